@@ -1,0 +1,101 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash disable=SC2034
+#
+# What every script shares: the places, messages and the cache protocol.
+
+set -euo pipefail
+shopt -s inherit_errexit
+
+checkout=$(realpath "${BASH_SOURCE[0]%/*}/..")
+scripts=$checkout/scripts
+cache=$(realpath -m "${RDMASTRESS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rdmastress}")
+
+say()
+{
+	printf '%s\n' "$*" >&2
+}
+
+# die LINE...: exit with $failure, which a script may set to a status of its own.
+die()
+{
+	say "${0##*/}: $1"
+	shift
+	(($# == 0)) || printf '  %s\n' "$@" >&2
+	exit "${failure:-1}"
+}
+
+# Print a short name for standard input.
+digest()
+{
+	sha256sum | cut -c1-12
+}
+
+# What is built from this checkout, apart from what other checkouts build.
+output=$cache/output/$(digest <<<"$checkout")
+
+# enter_env ARG...: restart the calling script in the build environment.
+enter_env()
+{
+	[[ ${RDMASTRESS_ENV-} ]] || exec "$scripts/env" "$(realpath "$0")" "$@"
+}
+
+# locked PATH COMMAND...: run COMMAND in a subshell that has PATH to itself.
+locked()
+(
+	mkdir -p "${1%/*}"
+	exec {lock}>"$1.lock"
+	if ! flock --nonblock "$lock"; then
+		say "Waiting for another process to finish with $1"
+		flock "$lock"
+	fi
+	"${@:2}"
+)
+
+# cached DIR KEY COMMAND...: unless DIR was made for KEY, run COMMAND in a new,
+# empty DIR.
+#
+# Build trees record their own paths, so DIR is filled in place. Its stamp
+# comes last and by rename: work that was interrupted has none, and is redone.
+cached()
+{
+	is_fresh "$1" "$2" || locked "$1" refresh "$@"
+}
+
+is_fresh()
+{
+	[[ -f $1/.stamp && $(<"$1/.stamp") == "$2" ]]
+}
+
+refresh()
+{
+	local dir=$1 key=$2
+
+	! is_fresh "$dir" "$key" || return 0
+	rm -f "$dir/.stamp"
+	rm -rf "$dir"
+	mkdir "$dir"
+	cd "$dir"
+	"${@:3}" >&2 </dev/null
+	printf '%s\n' "$key" >"$dir/.stamp.new"
+	mv "$dir/.stamp.new" "$dir/.stamp"
+}
+
+# step TITLE COMMAND...: announce a slow command; show its output if it fails.
+step()
+{
+	local log status
+
+	say "$1"
+	# Testing the command with || would switch errexit off inside it.
+	set +e
+	log=$(set -e; "${@:2}" 2>&1)
+	status=$?
+	set -e
+	((status == 0)) || { tail -n 40 <<<"$log" >&2; die "failed: $1"; }
+}
+
+# kmake TREE ARG...: run the kernel's make in a tree made by setup/kernel.
+kmake()
+{
+	make -s -C "$1" -j"$(nproc)" KERNELRELEASE="$(<"$1/.release")" "${@:2}"
+}
