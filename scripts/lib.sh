@@ -80,18 +80,47 @@ refresh()
 	mv "$dir/.stamp.new" "$dir/.stamp"
 }
 
+# try COMMAND...: run COMMAND in a subshell and leave its exit status in $status.
+# Testing a function with "if" or "||" would switch errexit off inside it.
+try()
+{
+	set +e
+	(set -e; "$@")
+	status=$?
+	set -e
+}
+
+# building DIR COMMAND...: run COMMAND, which builds incrementally in DIR.
+#
+# A compiler that is killed leaves a truncated object that make takes for good,
+# so DIR is discarded after a build that did not end by itself.
+building()
+{
+	locked "$1" build_guarded "$@"
+}
+
+build_guarded()
+{
+	local status
+
+	[[ ! -e $1.busy ]] || rm -rf "$1"
+	touch "$1.busy"
+	try "${@:2}"
+	((status > 128)) || rm "$1.busy"
+	return "$status"
+}
+
 # step TITLE COMMAND...: announce a slow command; show its output if it fails.
 step()
 {
 	local log status
 
 	say "$1"
-	# Testing the command with || would switch errexit off inside it.
-	set +e
-	log=$(set -e; "${@:2}" 2>&1)
-	status=$?
-	set -e
-	((status == 0)) || { tail -n 40 <<<"$log" >&2; die "failed: $1"; }
+	log=$(mktemp)
+	try "${@:2}" >"$log" 2>&1
+	((status == 0)) || tail -n 40 "$log" >&2
+	rm "$log"
+	((status == 0)) || die "failed: $1"
 }
 
 # kmake TREE ARG...: run the kernel's make in a tree made by setup/kernel.

@@ -16,7 +16,7 @@ share()
 	qemu+=(-virtfs "local,mount_tag=$1,path=${2//,/,,},security_model=none,multidevs=remap${3:+,$3}")
 }
 
-# start_model: start the firmware model, and plug its adapter in.
+# Start the firmware model, and plug its adapter in.
 start_model()
 {
 	local socket=$run/hca.socket
@@ -30,20 +30,21 @@ start_model()
 	qemu+=(-device '{"driver":"vfio-user-pci","socket":{"type":"unix","path":"'"$socket"'"}}')
 }
 
-# start_machine ACCELERATOR: start QEMU in the background.
+# start_machine ACCELERATOR: start QEMU in the background. It enters the
+# uncompressed kernel directly, which is quicker than the way through vmlinuz.
 start_machine()
 {
-	local input=/dev/null
 	local options="console=ttyS0 loglevel=5 panic=-1 mitigations=off no_timer_check tsc=reliable"
 	local qemu=(qemu-system-x86_64 -nodefaults -no-user-config -display none -no-reboot
 		    -machine "q35,memory-backend=ram,sata=off,smbus=off" -smp 2
 		    -object "memory-backend-memfd,id=ram,size=$memory,share=on"
-		    -kernel "$kernel/${RDMASTRESS_IMG:-vmlinuz}" -initrd "$run/initramfs"
+		    -kernel "$kernel/tree/vmlinux" -initrd "$run/initramfs"
 		    -append "$options ${RDMASTRESS_APPEND-}" -serial "file:$run/console")
 
 	case $1 in
 	kvm) qemu+=(-accel kvm -cpu host) ;;
-	tcg) qemu+=(-accel "tcg,thread=multi" -cpu "${RDMASTRESS_CPU:-qemu64}") ;;
+	# Without RDRAND, the first getrandom() waits over a second for entropy.
+	tcg) qemu+=(-accel "tcg,thread=multi" -cpu "qemu64,rdrand=on") ;;
 	esac
 
 	share vm "$vm"
@@ -51,17 +52,22 @@ start_machine()
 	share checkout "$checkout"
 	if $interactive; then
 		qemu+=(-chardev "stdio,id=shell,signal=off" -serial chardev:shell)
-		input=/dev/stdin
 	fi
 	[[ -z $model ]] || start_model
 
-	"${qemu[@]}" <"$input" 2>"$run/qemu.log" &
+	# Without the redirection, a background job reads /dev/null.
+	"${qemu[@]}" <&0 2>"$run/qemu.log" &
 	qemu_pid=$!
 }
 
 stop_machine()
 {
-	kill "$qemu_pid" ${model_pid:+"$model_pid"} 2>/dev/null || true
-	wait "$qemu_pid" ${model_pid:+"$model_pid"} 2>/dev/null || true
+	local pid
+
+	for pid in ${qemu_pid-} ${model_pid-}; do
+		kill "$pid" 2>/dev/null || true
+		wait "$pid" || true
+	done
+	unset qemu_pid model_pid
 	rm -f "$run/hca.socket"
 }
