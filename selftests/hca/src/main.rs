@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Firmware models of three Mellanox adapters, served to QEMU over vfio-user.
+//!
+//! See `Documentation/emulated-adapters.rst`.
+
+mod command;
+mod control;
+mod fault;
+mod field;
+mod firmware;
+mod hcr;
+mod host;
+mod icm;
+mod mad;
+mod mlx5;
+mod objects;
+mod pci;
+mod qp;
+mod server;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use firmware::Firmware;
+
+const USAGE: &str = "usage: rdmastress-hca --model mthca|mlx4|mlx5 --socket PATH";
+
+fn model(name: &str) -> Result<Box<dyn Firmware>, String> {
+    match name {
+        "mthca" => Ok(Box::new(hcr::Model::new(&hcr::Arbel))),
+        "mlx4" => Ok(Box::new(hcr::Model::new(&hcr::ConnectX3))),
+        "mlx5" => Ok(Box::<mlx5::Model>::default()),
+        _ => Err(format!("no model is called '{name}'")),
+    }
+}
+
+fn options(mut args: impl Iterator<Item = String>) -> Result<(Box<dyn Firmware>, PathBuf), String> {
+    let (mut firmware, mut socket) = (None, None);
+    while let Some(option) = args.next() {
+        let mut value = || args.next().ok_or(format!("{option} needs a value"));
+        match option.as_str() {
+            "--model" => firmware = Some(model(&value()?)?),
+            "--socket" => socket = Some(PathBuf::from(value()?)),
+            _ => return Err(format!("unknown option '{option}'")),
+        }
+    }
+    Ok((
+        firmware.ok_or("--model is missing")?,
+        socket.ok_or("--socket is missing")?,
+    ))
+}
+
+fn main() -> ExitCode {
+    let (firmware, socket) = match options(std::env::args().skip(1)) {
+        Ok(options) => options,
+        Err(error) => {
+            eprintln!("rdmastress-hca: {error}\n{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    match server::serve(firmware, &socket) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("rdmastress-hca: {}: {error}", socket.display());
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,239 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! ConnectX-5 with one InfiniBand port, for `mlx5_core` and `mlx5_ib`.
+//!
+//! This file is the register file of BAR 0 and the life of a command. Fields are given by bit
+//! position and width, as in `include/linux/mlx5/mlx5_ifc.h`.
+
+mod caps;
+mod commands;
+mod eq;
+mod opcode;
+mod pages;
+mod port;
+mod qpc;
+mod queue;
+mod resources;
+
+use std::time::Instant;
+
+use crate::command::{Gate, Status};
+use crate::fault::Fault;
+use crate::field::{fill, overlay, Field};
+use crate::firmware::{Figures, Firmware};
+use crate::host::{Host, PAGE_SIZE};
+use crate::pci::Identity;
+use commands::Progress;
+use eq::Event;
+use opcode::Opcode;
+use pages::Pool;
+use queue::Command;
+use resources::Resources;
+
+const IDENTITY: Identity = Identity {
+    name: "mlx5",
+    device: 0x1017,
+    class: [0x02, 0x07, 0x00],
+    bar2_size: 0,
+    msix_table: 0x2000,
+    msix_pending: 0x3000,
+};
+
+// `struct mlx5_init_seg`, at the start of BAR 0.
+const SEGMENT_SIZE: usize = 0x1014;
+const VERSION_MINOR: Field = Field::bytes(0x00, 2);
+const VERSION_MAJOR: Field = Field::bytes(0x02, 2);
+const INTERFACE_REVISION: Field = Field::bytes(0x04, 2);
+const QUEUE_ADDRESS_HIGH: usize = 0x10;
+const QUEUE_ADDRESS_LOW: usize = 0x14;
+const INTERFACE_STATE: Field = Field::word(QUEUE_ADDRESS_LOW, 10, 8);
+const QUEUE_LOG_SLOTS: Field = Field::word(QUEUE_ADDRESS_LOW, 7, 4);
+const QUEUE_LOG_SLOT_SIZE: Field = Field::word(QUEUE_ADDRESS_LOW, 3, 0);
+const COMMAND_DOORBELL: usize = 0x18;
+const HEALTH_SYNDROME: Field = Field::bytes(0x23d, 1);
+const HEALTH_COUNTER: Field = Field::bytes(0x1010, 4);
+
+const INTERFACE_DISABLED: u64 = 1;
+const SYNDROME_INTERNAL_ERROR: u64 = 1;
+
+// Doorbells in each UAR page. The pages before the first hold the segment and the MSI-X table.
+const FIRST_UAR: u64 = 4;
+const UAR_EQ_ARM: u64 = 0x40;
+
+#[derive(Default)]
+pub struct Model {
+    queue_address: [u8; 8],
+    heartbeat: u64,
+    failed: bool,
+    figure_withheld: bool,
+    resources: Resources,
+    pool: Pool,
+    /// Creates that wait for the host to give pages.
+    waiting: Vec<Command>,
+    gate: Gate,
+}
+
+impl Model {
+    fn ring(&mut self, host: &Host, slots: u32) {
+        let queue = u64::from_be_bytes(self.queue_address);
+        for slot in (0..queue::SLOTS).filter(|slot| slots & (1 << slot) != 0) {
+            match Command::fetch(host, queue, slot) {
+                Ok(command) => self.accept(host, command),
+                Err(_) => eprintln!("rdmastress-hca: command slot {slot} is malformed"),
+            }
+        }
+    }
+
+    fn accept(&mut self, host: &Host, command: Command) {
+        let now = Instant::now();
+        let opcode = Opcode::decode(command.code());
+        let succeeded = match opcode {
+            Ok(opcode) if !self.gate.admits(command.code()) => {
+                self.finish(host, &command, Err(opcode.refusal()));
+                false
+            }
+            _ => self.run(host, command),
+        };
+        if opcode == Ok(Opcode::ManagePages) {
+            let starved = self.pool.answered() || !succeeded;
+            for command in std::mem::take(&mut self.waiting) {
+                if starved {
+                    self.finish(host, &command, Err(Status::NoResources));
+                } else {
+                    self.run(host, command);
+                }
+            }
+            if starved {
+                // To ask again at once would only spin. The next tick will.
+                return;
+            }
+        } else {
+            self.pool.busy_at(now);
+        }
+        self.tick(host, now);
+    }
+
+    /// Runs a command, or sets it aside until there are pages. Returns false if it failed.
+    fn run(&mut self, host: &Host, command: Command) -> bool {
+        let opcode = Opcode::decode(command.code());
+        let outcome = match opcode.and_then(|opcode| self.execute(opcode, &command.input)) {
+            Ok(Progress::NeedsPages) => {
+                self.waiting.push(command);
+                return true;
+            }
+            Ok(Progress::Done(output)) => Ok(output),
+            Err(status) => Err(status),
+        };
+        let succeeded = outcome.is_ok();
+        self.finish(host, &command, outcome);
+        succeeded
+    }
+
+    fn finish(&mut self, host: &Host, command: &Command, outcome: Result<Vec<u8>, Status>) {
+        self.gate.count(&outcome);
+        if command.complete(host, outcome).is_err() {
+            eprintln!("rdmastress-hca: a reply lies outside guest memory");
+        }
+        // The driver polls for the command that creates the queue for these events.
+        let polled = Opcode::decode(command.code()) == Ok(Opcode::CreateEq)
+            && eq::takes_commands(&command.input);
+        if !polled {
+            self.resources.post(host, Event::command(command.slot));
+        }
+    }
+}
+
+impl Firmware for Model {
+    fn identity(&self) -> &'static Identity {
+        &IDENTITY
+    }
+
+    fn read(&mut self, offset: usize, data: &mut [u8]) {
+        self.heartbeat = self.heartbeat.wrapping_add(1);
+        let mut segment = [0; SEGMENT_SIZE];
+        let fields = [
+            (VERSION_MAJOR, 16),
+            (VERSION_MINOR, 35),
+            (INTERFACE_REVISION, 5),
+            (QUEUE_LOG_SLOTS, queue::SLOTS.ilog2().into()),
+            (QUEUE_LOG_SLOT_SIZE, queue::SLOT_SIZE.ilog2().into()),
+            (HEALTH_COUNTER, self.heartbeat),
+        ];
+        fill(&mut segment, &fields);
+        if self.failed {
+            INTERFACE_STATE.set(&mut segment, INTERFACE_DISABLED);
+            HEALTH_SYNDROME.set(&mut segment, SYNDROME_INTERNAL_ERROR);
+        }
+        overlay(data, offset, &segment, 0);
+    }
+
+    fn write(&mut self, host: &Host, offset: usize, value: [u8; 4]) {
+        overlay(&mut self.queue_address, QUEUE_ADDRESS_HIGH, &value, offset);
+        let (page, register) = (offset as u64 / PAGE_SIZE, offset as u64 % PAGE_SIZE);
+        match offset {
+            // A new command queue means a new driver, and ends a fatal error.
+            QUEUE_ADDRESS_LOW => self.reset(),
+            COMMAND_DOORBELL if !self.failed => self.ring(host, u32::from_be_bytes(value)),
+            _ if page >= FIRST_UAR && register == UAR_EQ_ARM => self.resources.arm(host, &value),
+            _ => {}
+        }
+    }
+
+    fn reset(&mut self) {
+        self.failed = false;
+        self.resources = Resources::default();
+        self.waiting.clear();
+        self.pool.reset();
+    }
+
+    fn tick(&mut self, host: &Host, now: Instant) {
+        if self.resources.can_request_pages() {
+            if let Some(pages) = self.pool.request(now) {
+                self.resources.post(host, Event::page_request(pages));
+            }
+        }
+    }
+
+    fn figures(&self) -> Figures {
+        [self.pool.figures(), self.gate.figures()].concat()
+    }
+
+    fn objects(&self) -> Figures {
+        self.resources.counts()
+    }
+
+    fn mark(&mut self) {
+        self.pool.mark();
+        self.gate.mark();
+    }
+
+    fn offer_figure(&mut self, offered: bool) -> Result<(), String> {
+        self.figure_withheld = !offered;
+        Ok(())
+    }
+
+    fn inject(&mut self, host: &Host, fault: Fault) -> Result<String, String> {
+        match fault {
+            Fault::Lose(bytes) => self.pool.faults.lose = bytes,
+            Fault::Late(delay) => self.pool.faults.late = delay,
+            Fault::Limit(pages) => self.pool.faults.limit = Some(pages),
+            Fault::Refuse { command, every } => self.gate.refuse(Opcode::NAMES, &command, every)?,
+            Fault::Overrun(wanted) => {
+                let cqn = self.resources.overrun_victim(wanted)?;
+                self.resources.post(host, Event::overrun(cqn));
+                return Ok(format!("{cqn:#x}\n"));
+            }
+            // The driver will take its memory back without asking, so let go of it now.
+            Fault::Fatal => {
+                self.reset();
+                self.failed = true;
+            }
+            Fault::None => {
+                self.pool.faults = pages::Faults::default();
+                self.gate.refuse_none();
+            }
+        }
+        self.tick(host, Instant::now());
+        Ok(String::new())
+    }
+}

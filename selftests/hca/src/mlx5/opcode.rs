@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The commands of mlx5, under the names of `mlx5_ifc.h`.
+
+use crate::command::{opcodes, Status};
+
+opcodes! {
+    QueryHcaCap = 0x100 "QUERY_HCA_CAP",
+    QueryAdapter = 0x101 "QUERY_ADAPTER",
+    InitHca = 0x102 "INIT_HCA",
+    TeardownHca = 0x103 "TEARDOWN_HCA",
+    EnableHca = 0x104 "ENABLE_HCA",
+    DisableHca = 0x105 "DISABLE_HCA",
+    QueryPages = 0x107 "QUERY_PAGES",
+    ManagePages = 0x108 "MANAGE_PAGES",
+    SetHcaCap = 0x109 "SET_HCA_CAP",
+    QueryIssi = 0x10a "QUERY_ISSI",
+    SetIssi = 0x10b "SET_ISSI",
+    CreateMkey = 0x200 "CREATE_MKEY",
+    DestroyMkey = 0x202 "DESTROY_MKEY",
+    CreateEq = 0x301 "CREATE_EQ",
+    DestroyEq = 0x302 "DESTROY_EQ",
+    CreateCq = 0x400 "CREATE_CQ",
+    DestroyCq = 0x401 "DESTROY_CQ",
+    QueryCq = 0x402 "QUERY_CQ",
+    CreateQp = 0x500 "CREATE_QP",
+    DestroyQp = 0x501 "DESTROY_QP",
+    Rst2InitQp = 0x502 "RST2INIT_QP",
+    Init2RtrQp = 0x503 "INIT2RTR_QP",
+    Rtr2RtsQp = 0x504 "RTR2RTS_QP",
+    Rts2RtsQp = 0x505 "RTS2RTS_QP",
+    ToErrQp = 0x507 "2ERR_QP",
+    ToRstQp = 0x50a "2RST_QP",
+    QueryQp = 0x50b "QUERY_QP",
+    MadIfc = 0x50d "MAD_IFC",
+    Init2InitQp = 0x50e "INIT2INIT_QP",
+    QueryHcaVportContext = 0x762 "QUERY_HCA_VPORT_CONTEXT",
+    QueryHcaVportGid = 0x764 "QUERY_HCA_VPORT_GID",
+    QueryHcaVportPkey = 0x765 "QUERY_HCA_VPORT_PKEY",
+    QueryVnicEnv = 0x76f "QUERY_VNIC_ENV",
+    QueryVportCounter = 0x770 "QUERY_VPORT_COUNTER",
+    AllocPd = 0x800 "ALLOC_PD",
+    DeallocPd = 0x801 "DEALLOC_PD",
+    AllocUar = 0x802 "ALLOC_UAR",
+    DeallocUar = 0x803 "DEALLOC_UAR",
+    AccessReg = 0x805 "ACCESS_REG",
+    Nop = 0x80d "NOP",
+    CreateRmp = 0x90c "CREATE_RMP",
+    ModifyRmp = 0x90d "MODIFY_RMP",
+    DestroyRmp = 0x90e "DESTROY_RMP",
+    QueryRmp = 0x90f "QUERY_RMP",
+}
+
+impl Opcode {
+    /// The status with which a fault refuses this command.
+    pub fn refusal(self) -> Status {
+        match self {
+            Self::CreateMkey
+            | Self::CreateEq
+            | Self::CreateCq
+            | Self::CreateQp
+            | Self::CreateRmp
+            | Self::AllocPd
+            | Self::AllocUar => Status::ExceedsLimit,
+            _ => Status::BadResourceState,
+        }
+    }
+}
