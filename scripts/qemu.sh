@@ -55,8 +55,9 @@ start_machine()
 	fi
 	[[ -z $model ]] || start_model
 
-	# Without the redirection, a background job reads /dev/null.
-	"${qemu[@]}" <&0 2>"$run/qemu.log" &
+	# timeout sets no limit here, but follows an ignored SIGTERM with SIGKILL.
+	# Without the redirection, a background job would read /dev/null.
+	timeout --foreground --kill-after=5 0 "${qemu[@]}" <&0 2>"$run/qemu.log" &
 	qemu_pid=$!
 }
 
