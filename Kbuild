@@ -1,0 +1,32 @@
+# SPDX-License-Identifier: GPL-2.0
+
+obj-m := rdmastress.o
+
+rdmastress-y := src/rdmastress.o
+rdmastress-y += src/sys/core.o
+rdmastress-y += src/sys/rdma.o
+rdmastress-y += src/sys/trace.o
+
+# The kernel's own bindings leave out the RDMA headers, and its bindgen rule is
+# private to rust/. libclang does not know GCC's options, so it gets only those
+# that decide what the headers declare.
+bindgen-cflags = $(filter -I% -D% -std=% -nostdinc -fms-% -funsigned-char -fshort-wchar, \
+			  $(NOSTDINC_FLAGS) $(LINUXINCLUDE) $(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS)) \
+		 $(addprefix -include $(srctree)/include/linux/, \
+			     compiler-version.h kconfig.h compiler_types.h) \
+		 --target=x86_64-linux-gnu -w -fno-builtin -Wp,-MMD,$(depfile) \
+		 -D__BINDGEN__ -DMODULE -DKBUILD_MODNAME='"rdmastress"'
+
+quiet_cmd_bindgen = BINDGEN $@
+      cmd_bindgen = mkdir -p $(@D); $(BINDGEN) $< -o $@ \
+		    $(shell grep -v '^\#' $(src)/src/sys/bindgen_parameters) -- $(bindgen-cflags)
+
+$(obj)/src/sys/bindings_generated.rs: $(src)/src/sys/bindings.h \
+		$(src)/src/sys/bindgen_parameters FORCE
+	$(call if_changed_dep,bindgen)
+
+targets += src/sys/bindings_generated.rs
+
+$(obj)/src/rdmastress.o: $(obj)/src/sys/bindings_generated.rs
+
+export RDMASTRESS_BINDINGS := $(abspath $(obj)/src/sys/bindings_generated.rs)

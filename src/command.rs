@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The command language: text to typed commands, from one table that also yields the help.
+
+pub(crate) mod common;
+pub(crate) mod cycle;
+mod help;
+mod input;
+mod key;
+mod parse;
+
+pub(crate) use help::help;
+pub(crate) use input::{Input, Script};
+pub(crate) use key::Name;
+pub(crate) use parse::{parse, requested_format};
+
+use crate::refusal::Refusal;
+use common::Common;
+use cycle::Cycle;
+use kernel::prelude::*;
+use key::{Args, Key};
+
+/// One checked line of input.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Command {
+    /// Put a device to work.
+    Run(Common, Work),
+    /// List the devices.
+    Devices,
+    /// List the commands.
+    Help,
+    /// End the current run.
+    Stop,
+}
+
+/// What a run does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Work {
+    /// Create and destroy objects.
+    Cycle(Cycle),
+}
+
+/// A row of the command table.
+struct Spec {
+    /// The name, then any other spellings.
+    names: &'static [&'static str],
+    help: &'static str,
+    keys: &'static [&'static Key],
+    build: Build,
+}
+
+enum Build {
+    /// A command that answers at once.
+    Plain(Command),
+    /// A command that takes the keys of every run, and its default timeout in seconds.
+    Run(fn(&Args<'_>) -> Result<Work, Refusal>, u64),
+}
+
+impl Spec {
+    fn name(&self) -> &'static str {
+        self.names.first().copied().unwrap_or_default()
+    }
+
+    fn all_keys(&self) -> impl Iterator<Item = &'static Key> + Clone {
+        let shared = match self.build {
+            Build::Plain(_) => common::PLAIN_KEYS,
+            Build::Run(..) => common::RUN_KEYS,
+        };
+        [self.keys, shared].into_iter().flatten().copied()
+    }
+}
+
+const COMMANDS: &[Spec] = &[
+    Spec {
+        names: &["cycle", "1"],
+        help: "create and destroy objects, and report what leaks",
+        keys: cycle::KEYS,
+        build: Build::Run(|args| Cycle::new(args).map(Work::Cycle), 600),
+    },
+    Spec {
+        names: &["devices"],
+        help: "list devices, their ports and limits, and the ledgers that work on them",
+        keys: &[],
+        build: Build::Plain(Command::Devices),
+    },
+    Spec {
+        names: &["help"],
+        help: "list commands and keys",
+        keys: &[],
+        build: Build::Plain(Command::Help),
+    },
+    Spec {
+        names: &["stop"],
+        help: "end the current run",
+        keys: &[],
+        build: Build::Plain(Command::Stop),
+    },
+];

@@ -1,0 +1,240 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The keys of `cycle`.
+
+use super::{
+    common::optional,
+    key::{Args, Key, Takes},
+};
+use crate::{
+    refusal::{refusal, Refusal},
+    shape::{Object, QpState, QpType, Queues, Shape},
+    text::{joined, named, Named},
+};
+use core::{fmt, net::IpAddr};
+use kernel::prelude::*;
+
+named! {
+    /// The order in which the objects of a round are destroyed.
+    Order {
+        /// Oldest first.
+        Fifo = "fifo",
+        /// Newest first.
+        Lifo = "lifo",
+        /// Shuffled by the seed.
+        Random = "random",
+    }
+}
+
+const fn number(name: &'static str, min: u64, max: u64, default: u64, help: &'static str) -> Key {
+    Key {
+        name,
+        takes: Takes::Number(min, max),
+        default: Some(default),
+        help,
+    }
+}
+
+const fn choice<T: Named>(name: &'static str, help: &'static str) -> Key {
+    Key {
+        name,
+        takes: Takes::Choice(T::NAMES),
+        default: Some(0),
+        help,
+    }
+}
+
+const OBJ: Key = choice::<Object>("obj", "what to create");
+const COUNT: Key = Key {
+    name: "count",
+    takes: Takes::Number(1, 1 << 24),
+    default: None,
+    help: "objects in a round; by default 4096 (128 for conn), or fewer if they would not fit",
+};
+const ROUNDS: Key = Key {
+    name: "rounds",
+    takes: Takes::Number(1, 1_000_000_000),
+    default: None,
+    help: "rounds to run; by default until the verdict is settled",
+};
+const ORDER: Key = choice::<Order>("order", "the order of destruction");
+const THREADS: Key = number("threads", 1, 1024, 1, "threads that share the count");
+const TYPE: Key = choice::<QpType>("type", "the service of a QP");
+const STATE: Key = choice::<QpState>("state", "how far to take each QP through its states");
+const CQE: Key = number("cqe", 1, 1 << 30, 16, "entries in a CQ");
+const SEND_WR: Key = number("send_wr", 1, 1 << 24, 4, "send requests of a QP");
+const RECV_WR: Key = number("recv_wr", 1, 1 << 24, 4, "receive requests of a QP or SRQ");
+const SEND_SGE: Key = number("send_sge", 1, 1024, 1, "SGEs in a send request");
+const RECV_SGE: Key = number("recv_sge", 1, 1024, 1, "SGEs in a receive request");
+const INLINE: Key = number("inline", 0, 1 << 16, 0, "inline bytes in a send request");
+const PAGES: Key = number("pages", 1, 1 << 24, 16, "pages that an MR can map");
+const ADDR: Key = Key {
+    name: "addr",
+    takes: Takes::Address,
+    default: None,
+    help: "the local address for rdma_cm; by default the port's first",
+};
+const TCP_PORT: Key = number("tcp_port", 0, 65535, 0, "the port to listen on; 0 is any");
+const TOS: Key = number("tos", 0, 255, 0, "the type of service of a connection");
+const RETRY: Key = number("retry", 0, 7, 6, "transport retries; 7 can mean for ever");
+const ACK_TIMEOUT: Key = Key {
+    name: "ack_timeout",
+    takes: Takes::Number(0, 31),
+    default: None,
+    help: "wait 4.096 us times 2 to this power for an ACK; by default rdma_cm's choice",
+};
+
+pub(super) const KEYS: &[&Key] = &[
+    &OBJ,
+    &COUNT,
+    &ROUNDS,
+    &ORDER,
+    &THREADS,
+    &TYPE,
+    &STATE,
+    &CQE,
+    &SEND_WR,
+    &RECV_WR,
+    &SEND_SGE,
+    &RECV_SGE,
+    &INLINE,
+    &PAGES,
+    &ADDR,
+    &TCP_PORT,
+    &TOS,
+    &RETRY,
+    &ACK_TIMEOUT,
+];
+
+/// The keys that mean something only for some objects.
+const ONLY_FOR: &[(&[&Key], &[Object])] = &[
+    (&[&TYPE, &STATE], &[Object::Qp]),
+    (&[&CQE], &[Object::Cq, Object::Qp, Object::Conn]),
+    (&[&SEND_WR, &SEND_SGE, &INLINE], &[Object::Qp, Object::Conn]),
+    (
+        &[&RECV_WR, &RECV_SGE],
+        &[Object::Qp, Object::Srq, Object::Conn],
+    ),
+    (&[&PAGES], &[Object::Mr]),
+    (&[&ADDR], &[Object::CmId, Object::Conn]),
+    (&[&TCP_PORT, &TOS, &RETRY, &ACK_TIMEOUT], &[Object::Conn]),
+];
+
+/// How to make connections.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Link {
+    /// The local address.
+    pub(crate) addr: Option<IpAddr>,
+    /// The port to listen on, or 0 for any.
+    pub(crate) tcp_port: u16,
+    /// The type of service.
+    pub(crate) tos: u8,
+    /// The transport's retry count.
+    pub(crate) retry: u8,
+    /// The exponent of the ACK timeout.
+    pub(crate) ack_timeout: Option<u8>,
+}
+
+/// The settings of a `cycle`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Cycle {
+    /// What to create.
+    pub(crate) object: Object,
+    /// Objects in a round, over all threads.
+    pub(crate) count: Option<u64>,
+    /// Rounds to run, if not until the verdict is settled.
+    pub(crate) rounds: Option<u64>,
+    /// The order of destruction.
+    pub(crate) order: Order,
+    /// Threads that share the count.
+    pub(crate) threads: u64,
+    /// The service and last state of a QP, unless both are left to the defaults.
+    pub(crate) qp: Option<(QpType, QpState)>,
+    /// The sizes.
+    pub(crate) shape: Shape,
+    /// How to connect.
+    pub(crate) link: Link,
+}
+
+impl Cycle {
+    pub(super) fn new(args: &Args<'_>) -> Result<Self, Refusal> {
+        let object = args.choice(&OBJ);
+        for (keys, objects) in ONLY_FOR {
+            let stray = keys.iter().find(|key| args.has(key));
+            if let Some(key) = stray.filter(|_| object != Object::All && !objects.contains(&object))
+            {
+                let (name, objects) = (key.name, joined(*objects, ", "));
+                return Err(refusal!(
+                    EINVAL,
+                    "{name} means nothing for obj={object}; it is for obj={objects}"
+                ));
+            }
+        }
+        // The ranges of the keys make these casts exact.
+        Ok(Self {
+            object,
+            count: args.given(&COUNT),
+            rounds: args.given(&ROUNDS),
+            order: args.choice(&ORDER),
+            threads: args.number(&THREADS),
+            qp: (args.has(&TYPE) || args.has(&STATE))
+                .then(|| (args.choice(&TYPE), args.choice(&STATE))),
+            shape: Shape {
+                cqe: args.small(&CQE),
+                queues: Queues {
+                    send_wr: args.small(&SEND_WR),
+                    recv_wr: args.small(&RECV_WR),
+                    send_sge: args.small(&SEND_SGE),
+                    recv_sge: args.small(&RECV_SGE),
+                    inline: args.small(&INLINE),
+                },
+                pages: args.small(&PAGES),
+            },
+            link: Link {
+                addr: args.address(&ADDR),
+                tcp_port: args.number(&TCP_PORT) as u16,
+                tos: args.number(&TOS) as u8,
+                retry: args.number(&RETRY) as u8,
+                ack_timeout: args.given(&ACK_TIMEOUT).map(|it| it as u8),
+            },
+        })
+    }
+
+    fn uses(&self, key: &Key) -> bool {
+        ONLY_FOR.iter().all(|(keys, objects)| {
+            self.object == Object::All
+                || objects.contains(&self.object)
+                || keys.iter().all(|it| it.name != key.name)
+        })
+    }
+}
+
+/// Writes the command so that parsing it gives the same work.
+impl fmt::Display for Cycle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (shape, queues, link) = (&self.shape, &self.shape.queues, &self.link);
+        write!(f, "cycle obj={}", self.object)?;
+        optional(f, &COUNT, self.count)?;
+        optional(f, &ROUNDS, self.rounds)?;
+        write!(f, " order={} threads={}", self.order, self.threads)?;
+        if let Some((service, state)) = self.qp.filter(|_| self.uses(&TYPE)) {
+            write!(f, " type={service} state={state}")?;
+        }
+        optional(f, &ADDR, link.addr.filter(|_| self.uses(&ADDR)))?;
+        let numbers = [
+            (&CQE, Some(shape.cqe)),
+            (&SEND_WR, Some(queues.send_wr)),
+            (&RECV_WR, Some(queues.recv_wr)),
+            (&SEND_SGE, Some(queues.send_sge)),
+            (&RECV_SGE, Some(queues.recv_sge)),
+            (&INLINE, Some(queues.inline)),
+            (&PAGES, Some(shape.pages)),
+            (&TCP_PORT, Some(link.tcp_port.into())),
+            (&TOS, Some(link.tos.into())),
+            (&RETRY, Some(link.retry.into())),
+            (&ACK_TIMEOUT, link.ack_timeout.map(u32::from)),
+        ];
+        let mut numbers = numbers.into_iter().filter(|(key, _)| self.uses(key));
+        numbers.try_for_each(|(key, value)| optional(f, key, value))
+    }
+}

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Joins the writes to one open file into whole lines.
+
+use crate::refusal::{refusal, Refusal};
+use kernel::prelude::*;
+
+/// Whole lines of input.
+#[derive(Default)]
+pub(crate) struct Script {
+    bytes: KVVec<u8>,
+    lines_before: usize,
+}
+
+impl Script {
+    /// Returns each line with its number in the file. Lines end with LF, CRLF or CR.
+    pub(super) fn lines(&self) -> impl Iterator<Item = (usize, &[u8])> {
+        let lines = self.bytes.split_inclusive(|&byte| byte == b'\n');
+        let lines = lines.flat_map(|line| {
+            let line = line.strip_suffix(b"\n").unwrap_or(line);
+            let line = line.strip_suffix(b"\r").unwrap_or(line);
+            line.split(|&byte| byte == b'\r')
+        });
+        (self.lines_before + 1..).zip(lines)
+    }
+}
+
+/// What has been written to one open file and has not yet been run.
+#[derive(Default)]
+pub(crate) struct Input {
+    tail: KVVec<u8>,
+    lines_before: usize,
+}
+
+impl Input {
+    /// The most bytes in one write, and in one line.
+    pub(crate) const MAX: usize = 64 << 10;
+    /// stdio cuts text at multiples of this.
+    const BLOCK: usize = 4096;
+
+    /// Adds one write, and returns the lines that it completes.
+    pub(crate) fn feed(&mut self, write: &[u8]) -> Result<Script, Refusal> {
+        if write.len() > Self::MAX || self.tail.len() > Self::MAX {
+            self.tail.clear();
+            return Err(refusal!(E2BIG, "a write or a line is over 64 KiB"));
+        }
+        let whole = match write.len() % Self::BLOCK {
+            0 => write.iter().rposition(|&b| b == b'\n').map(|end| end + 1),
+            _ => Some(write.len()),
+        };
+        let Some((lines, tail)) = whole.and_then(|end| write.split_at_checked(end)) else {
+            self.tail.extend_from_slice(write, GFP_KERNEL)?;
+            return Ok(Script::default());
+        };
+        self.tail.extend_from_slice(lines, GFP_KERNEL)?;
+        let script = self.finish();
+        self.tail.extend_from_slice(tail, GFP_KERNEL)?;
+        Ok(script)
+    }
+
+    /// Returns what is still waiting for the end of its line.
+    pub(crate) fn finish(&mut self) -> Script {
+        let script = Script {
+            bytes: core::mem::take(&mut self.tail),
+            lines_before: self.lines_before,
+        };
+        self.lines_before += script.lines().count();
+        script
+    }
+}

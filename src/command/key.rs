@@ -1,0 +1,212 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Keys, the values that they take, and the keys given on one line.
+
+use crate::{
+    refusal::{refusal, Refusal},
+    text::{display, joined, lossy, Named},
+};
+use core::{fmt, net::IpAddr};
+use kernel::prelude::*;
+
+/// One `key=value` that a command accepts.
+pub(super) struct Key {
+    pub(super) name: &'static str,
+    pub(super) takes: Takes,
+    /// Absent where the default depends on the device or other keys; `help` then explains it.
+    pub(super) default: Option<u64>,
+    pub(super) help: &'static str,
+}
+
+/// The values that a key takes.
+pub(super) enum Takes {
+    /// A number in this inclusive range.
+    Number(u64, u64),
+    /// One of these words, held as its index.
+    Choice(&'static [&'static str]),
+    /// `all`, `none` or some of these words, held as a bit each.
+    Set(&'static [&'static str]),
+    /// The name of a device.
+    Name,
+    /// An IPv4 or IPv6 address.
+    Address,
+}
+
+impl Takes {
+    /// Displays a value as a user would write it.
+    pub(super) fn show(&self, value: u64) -> impl fmt::Display + '_ {
+        display(move |f| match *self {
+            Self::Choice(names) => f.write_str(names.get(value as usize).unwrap_or(&"")),
+            Self::Set(_) if value == u64::MAX => f.write_str("all"),
+            Self::Set(_) if value == 0 => f.write_str("none"),
+            Self::Set(names) => {
+                let names = names.iter().zip(0..);
+                let chosen = names.filter(|(_, bit)| value >> bit & 1 == 1);
+                write!(f, "{}", joined(chosen.map(|(name, _)| name), ","))
+            }
+            _ => write!(f, "{value}"),
+        })
+    }
+
+    fn parse(&self, word: &str) -> Option<Given> {
+        let index = |names: &[&str], word: &str| {
+            let found = names.iter().position(|it| it.eq_ignore_ascii_case(word));
+            found.map(|index| index as u64)
+        };
+        let number = match *self {
+            Self::Number(min, max) => number(word).filter(|n| (min..=max).contains(n)),
+            Self::Choice(names) => index(names, word),
+            Self::Set(_) if word.eq_ignore_ascii_case("all") => Some(u64::MAX),
+            Self::Set(_) if word.eq_ignore_ascii_case("none") => Some(0),
+            Self::Set(names) => word
+                .split(',')
+                .try_fold(0, |set, word| Some(set | 1 << index(names, word)?)),
+            Self::Name => return Name::new(word.as_bytes()).map(Given::Name),
+            Self::Address => return word.parse().ok().map(Given::Address),
+        };
+        number.map(Given::Number)
+    }
+}
+
+impl fmt::Display for Takes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Number(min, max) => write!(f, "a whole number from {min} to {max}"),
+            Self::Choice(names) => write!(f, "one of {}", joined(names, ", ")),
+            Self::Set(names) => write!(f, "all, none or a list of {}", joined(names, ",")),
+            Self::Name => write!(f, "a device name of up to {} bytes", Name::MAX),
+            Self::Address => f.write_str("an IPv4 or IPv6 address"),
+        }
+    }
+}
+
+/// Reads `4096`, `0x1000`, or a decimal number with a binary unit: `4k`, `4K`, `4KB`, `4KiB`.
+fn number(word: &str) -> Option<u64> {
+    if let Some(digits) = word.strip_prefix("0x").or(word.strip_prefix("0X")) {
+        return u64::from_str_radix(digits, 16).ok();
+    }
+    let digits = word.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let mut unit = word.strip_prefix(digits)?.chars();
+    let shift = match unit.next().map(|c| c.to_ascii_lowercase()) {
+        None => 0,
+        Some('k') => 10,
+        Some('m') => 20,
+        Some('g') => 30,
+        Some('t') => 40,
+        Some(_) => return None,
+    };
+    let mut endings = ["", "b", "ib"].into_iter();
+    endings.find(|it| it.eq_ignore_ascii_case(unit.as_str()))?;
+    digits.parse::<u64>().ok()?.checked_mul(1 << shift)
+}
+
+/// The name of a device, which may hold any bytes but NUL.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Name([u8; Self::MAX]);
+
+impl Name {
+    const MAX: usize = 63;
+
+    /// Returns the name, unless `bytes` is empty or too long to be one.
+    fn new(bytes: &[u8]) -> Option<Self> {
+        (1..=Self::MAX)
+            .contains(&bytes.len())
+            .then(|| Self::truncated(bytes))
+    }
+
+    /// Returns the name in `bytes`, up to the first NUL.
+    pub(crate) fn truncated(bytes: &[u8]) -> Self {
+        let mut name = [0; Self::MAX];
+        for (to, from) in name.iter_mut().zip(bytes.iter().take_while(|&&b| b != 0)) {
+            *to = *from;
+        }
+        Self(name)
+    }
+
+    /// Tells whether this is `all`, which stands for every device.
+    pub(crate) fn is_all(&self) -> bool {
+        Self::new(b"all").is_some_and(|all| all.0.eq_ignore_ascii_case(&self.0))
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        lossy(&self.0).fmt(f)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Given {
+    Number(u64),
+    Name(Name),
+    Address(IpAddr),
+}
+
+/// The checked keys of one line.
+#[derive(Default)]
+pub(super) struct Args<'a>(KVVec<(&'a Key, Given)>);
+
+impl<'a> Args<'a> {
+    /// Checks `value` and adds it.
+    pub(super) fn add(&mut self, key: &'a Key, value: &str) -> Result<(), Refusal> {
+        let (name, takes) = (key.name, &key.takes);
+        if self.has(key) {
+            return Err(refusal!(EINVAL, "{name} is given twice"));
+        }
+        let unquoted = ['"', '\''].map(|quote| value.strip_prefix(quote)?.strip_suffix(quote));
+        let given = takes.parse(unquoted.into_iter().flatten().next().unwrap_or(value));
+        let given =
+            given.ok_or_else(|| refusal!(EINVAL, "{name}={value:.80}: {name} takes {takes}"))?;
+        Ok(self.0.push((key, given), GFP_KERNEL)?)
+    }
+
+    fn find(&self, key: &Key) -> Option<Given> {
+        let found = self.0.iter().find(|(it, _)| it.name == key.name);
+        found.map(|(_, given)| *given)
+    }
+
+    /// Tells whether the line has `key`.
+    pub(super) fn has(&self, key: &Key) -> bool {
+        self.find(key).is_some()
+    }
+
+    /// Returns the number on the line, if there is one.
+    pub(super) fn given(&self, key: &Key) -> Option<u64> {
+        match self.find(key)? {
+            Given::Number(number) => Some(number),
+            _ => None,
+        }
+    }
+
+    /// Returns the number on the line, or the default.
+    pub(super) fn number(&self, key: &Key) -> u64 {
+        self.given(key).or(key.default).unwrap_or_default()
+    }
+
+    /// Like [`Self::number`], for a key whose range fits in 32 bits.
+    pub(super) fn small(&self, key: &Key) -> u32 {
+        self.number(key).try_into().unwrap_or(u32::MAX)
+    }
+
+    /// Returns the choice on the line, or the default.
+    pub(super) fn choice<T: Named>(&self, key: &Key) -> T {
+        let choice = T::ALL.get(self.number(key) as usize);
+        choice.copied().unwrap_or_default()
+    }
+
+    /// Returns the name on the line, if there is one.
+    pub(super) fn name(&self, key: &Key) -> Option<Name> {
+        match self.find(key)? {
+            Given::Name(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// Returns the address on the line, if there is one.
+    pub(super) fn address(&self, key: &Key) -> Option<IpAddr> {
+        match self.find(key)? {
+            Given::Address(address) => Some(address),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One run on one device: what its workers and its supervisor share.
+//!
+//! Lock order: `run`, then `books`. `crew` and `progress` are leaves. Only `books` is held while a
+//! driver is called, so the supervisor never waits for that one.
+
+mod supervisor;
+mod watchdog;
+mod worker;
+
+pub(crate) use supervisor::{supervise, Stranded};
+pub(crate) use worker::Worker;
+
+use crate::{
+    command::common::Common,
+    ledger::Books,
+    report::Run,
+    sys::Net,
+    text::{text, Text},
+    verbs::{Adapter, Device, Port},
+};
+use core::{
+    fmt,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+
+/// The work of one run. It displays as its command, without the keys that every run takes.
+pub(crate) trait Scenario: fmt::Display + Send + Sync {
+    /// Returns a short name for the result line.
+    fn title(&self) -> Result<Text>;
+
+    /// Does the work, and records the results in the job's run.
+    ///
+    /// An error makes the run inconclusive.
+    fn run(&self, worker: &Worker<'_>) -> Result;
+}
+
+/// A run that has been checked and has not started.
+pub(crate) struct Task {
+    /// The device.
+    pub(crate) adapter: Arc<Adapter>,
+    /// The settings, with the device, port and seed filled in.
+    pub(crate) common: Common,
+    /// The memory budget, in bytes.
+    pub(crate) budget: u64,
+    /// The work.
+    pub(crate) scenario: KBox<dyn Scenario>,
+}
+
+/// A run in progress. It holds off the removal of its device.
+#[pin_data]
+pub(crate) struct Job {
+    /// The settings, with the device, port and seed filled in.
+    pub(crate) common: Common,
+    /// The memory budget, in bytes.
+    pub(crate) budget: u64,
+    /// The network namespace of whoever asked for the run.
+    pub(crate) net: Net,
+    /// The results so far.
+    #[pin]
+    pub(crate) run: Mutex<Run>,
+    /// The ledgers, while they are open.
+    #[pin]
+    pub(crate) books: Mutex<Option<Books>>,
+    #[pin]
+    crew: Mutex<KVec<watchdog::Member>>,
+    #[pin]
+    progress: Mutex<Text>,
+    halted: AtomicBool,
+    title: Text,
+    scenario: KBox<dyn Scenario>,
+    device: Device,
+}
+
+impl Job {
+    /// Creates the job for `task`. Fails with `ENODEV` if the device has gone.
+    pub(crate) fn new(task: Task) -> Result<Arc<Self>> {
+        let device = Device::open(&task.adapter)?;
+        let title = text!("{} on {}", task.scenario.title()?, device.name())?;
+        let run = Run::new(&title, format_args!("{}{}", &*task.scenario, task.common))?;
+        let job = pin_init!(Self {
+            common: task.common,
+            budget: task.budget,
+            net: Net::current(),
+            run <- new_mutex!(run),
+            books <- new_mutex!(None),
+            crew <- new_mutex!(KVec::new()),
+            progress <- new_mutex!(Text::new()),
+            halted: AtomicBool::new(false),
+            title,
+            scenario: task.scenario,
+            device,
+        });
+        Arc::pin_init(job, GFP_KERNEL)
+    }
+
+    /// Returns the port to work on.
+    pub(crate) fn port(&self) -> Result<Port<'_>> {
+        let number = self.common.port.ok_or(EINVAL)?;
+        Port::new(&self.device, number).ok_or(EINVAL)
+    }
+
+    /// Says what the run is doing, for other readers and the kernel log.
+    pub(crate) fn set_progress(&self, progress: impl fmt::Display) {
+        *self.progress.lock() = Text::of(progress).unwrap_or_default();
+    }
+
+    /// Returns a stand-in for the run that says how far it is.
+    pub(crate) fn progress(&self) -> Result<Run> {
+        let mut run = Run::new(
+            &self.title,
+            format_args!("{}{}", &*self.scenario, self.common),
+        )?;
+        let progress = self.progress.lock();
+        run.facts.set("running", true)?;
+        run.facts.set("progress", &**progress)?;
+        run.doubt(format_args!("still running: {}", *progress))?;
+        Ok(run)
+    }
+
+    /// Asks the workers to destroy what they hold and return.
+    fn halt(&self) {
+        self.halted.store(true, Relaxed);
+    }
+
+    fn is_halted(&self) -> bool {
+        self.halted.load(Relaxed)
+    }
+}

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A thread that calls verbs, and the pulse by which it is watched.
+
+use super::{watchdog::Member, Job};
+use crate::sys::thread;
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use kernel::{
+    prelude::*,
+    sync::{aref::ARef, Arc},
+    task::{might_sleep, Task},
+};
+
+/// The signs of life of one thread, which alone writes them.
+pub(super) struct Pulse {
+    pub(super) task: ARef<Task>,
+    pub(super) beats: AtomicU64,
+    pub(super) destroying: AtomicBool,
+}
+
+/// A thread's handle on its job.
+///
+/// A thread that does not call [`Self::beat`] or [`Self::go_on`] for long is taken to have hung.
+pub(crate) struct Worker<'a> {
+    job: &'a Job,
+    pulse: Arc<Pulse>,
+}
+
+impl<'a> Worker<'a> {
+    /// Puts the calling thread under the watch of `job`, until the value is dropped.
+    pub(super) fn enlist(job: &'a Job) -> Result<Self> {
+        let pulse = Pulse {
+            task: thread::current(),
+            beats: AtomicU64::new(0),
+            destroying: AtomicBool::new(false),
+        };
+        let pulse = Arc::new(pulse, GFP_KERNEL)?;
+        let member = Member::new(pulse.clone());
+        job.crew.lock().push(member, GFP_KERNEL)?;
+        Ok(Self { job, pulse })
+    }
+
+    /// Returns the job.
+    pub(crate) fn job(&self) -> &'a Job {
+        self.job
+    }
+
+    /// Shows that the thread is getting on.
+    #[inline]
+    pub(crate) fn beat(&self) {
+        let beats = &self.pulse.beats;
+        beats.store(beats.load(Relaxed).wrapping_add(1), Relaxed);
+        might_sleep();
+    }
+
+    /// Beats, and fails with `EINTR` if the run is to end.
+    #[inline]
+    pub(crate) fn go_on(&self) -> Result {
+        self.beat();
+        match self.job.is_halted() {
+            true => Err(EINTR),
+            false => Ok(()),
+        }
+    }
+
+    /// Destroys `object`. Nothing that a destroy waits for should take seconds.
+    #[inline]
+    pub(crate) fn destroy<T>(&self, object: T) {
+        self.pulse.destroying.store(true, Relaxed);
+        drop(object);
+        self.pulse.destroying.store(false, Relaxed);
+        self.beat();
+    }
+
+    /// Calls `body` on each of `items` at once, with a worker for each.
+    pub(crate) fn each<T: Send>(&self, items: &mut [T], body: &(dyn Fn(&Self, &mut T) + Sync)) {
+        let body = |item: &mut T| {
+            let is_new = *thread::current() != *self.pulse.task;
+            let own = is_new.then(|| Self::enlist(self.job)).and_then(Result::ok);
+            body(own.as_ref().unwrap_or(self), item);
+        };
+        thread::each(items, &body, &|| self.beat());
+    }
+}
+
+impl Drop for Worker<'_> {
+    fn drop(&mut self) {
+        let mut crew = self.job.crew.lock();
+        crew.retain(|member| !member.has(&self.pulse));
+    }
+}

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Accounts of what a device holds, kept while a scenario works on it.
+//!
+//! A scenario opens an [`Audit`] and gives it a lap's worth of work to repeat. The audit reads each
+//! [`Ledger`] between laps, and goes on until all of them can tell.
+
+mod audit;
+mod books;
+mod counters;
+mod memory;
+mod scope;
+mod sites;
+mod stacks;
+mod tracker;
+mod warnings;
+
+pub(crate) use audit::{Audit, Plan, Tally};
+pub(crate) use books::Books;
+
+use crate::{
+    command::common::Account,
+    refusal::Refusal,
+    report::{Record, Run},
+    verbs::Port,
+    verdict::{shortage::Evidence, Stage, Standing},
+};
+use core::ops::Range;
+use kernel::{prelude::*, sync::Arc};
+use scope::Scope;
+
+/// One account. Methods are called by one thread at a time, in the order given here.
+trait Ledger: Send {
+    /// Notes that `lap` is about to start.
+    fn begin(&mut self, _port: Port<'_>, _lap: usize) -> Result {
+        Ok(())
+    }
+
+    /// Adds to `cost` what each of `objects` takes, all of which are alive now.
+    fn peak(&mut self, _port: Port<'_>, _objects: u64, _cost: &mut Record) -> Result {
+        Ok(())
+    }
+
+    /// Adds what was seen during this lap that could explain a refused create.
+    fn evidence(&self, _evidence: &mut Evidence) {}
+
+    /// Takes the reading at the end of a lap.
+    fn lap(&mut self, port: Port<'_>, stage: &Stage) -> Result;
+
+    /// Takes a reading while the run is idle, and tells whether something came back.
+    fn idle(&mut self, port: Port<'_>) -> Result<bool>;
+
+    /// Notes that the run has been idle for long enough.
+    fn settle(&mut self) {}
+
+    /// Tells whether another lap would overflow the ledger or lose more than `budget` bytes.
+    fn is_spent(&self, _budget: u64) -> bool {
+        false
+    }
+
+    /// Judges the readings so far.
+    fn standing(&self, stage: &Stage) -> Standing;
+
+    /// Adds the columns of `lap` to its row in the report.
+    fn row(&self, _lap: usize, _row: &mut Record) -> Result {
+        Ok(())
+    }
+
+    /// Records a finding for each fault, and a doubt for all else that is not clear.
+    fn conclude(&self, course: &Course<'_>, run: &mut Run) -> Result;
+}
+
+/// What a ledger is opened with.
+struct Setup<'a> {
+    port: Port<'a>,
+    plan: &'a Plan,
+    scope: &'a Arc<Scope>,
+}
+
+/// The work that the readings are to be set against.
+struct Course<'a> {
+    stage: Stage,
+    plan: &'a Plan,
+    laps: &'a [Tally],
+}
+
+impl Course<'_> {
+    /// Returns what prose calls one of the objects.
+    fn noun(&self) -> &'static str {
+        self.plan.object.noun()
+    }
+
+    /// Returns the objects cycled and the rounds run in `laps`.
+    fn work(&self, laps: Range<usize>) -> (u64, u64) {
+        let laps = self.laps.iter().take(laps.end).skip(laps.start);
+        laps.fold((0, 0), |sum, lap| (sum.0 + lap.objects, sum.1 + lap.rounds))
+    }
+
+    /// Says why growth that was seen could not be judged.
+    fn why_undecided(&self, shared: bool) -> &'static str {
+        match shared {
+            true => "other consumers were growing too, and could account for it",
+            false if self.plan.rounds.is_some() => {
+                "more rounds are needed to tell a leak from warm-up or a cache"
+            }
+            false => "the growth is too uneven to tell a leak from a cache",
+        }
+    }
+}
+
+/// A row of the ledger table.
+struct Kind {
+    account: Account,
+    /// Says why the ledger has nothing to observe on a port, if that is so.
+    absent: fn(Port<'_>) -> Option<&'static str>,
+    open: fn(&Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal>,
+}
+
+const LEDGERS: &[Kind] = &[
+    Kind {
+        account: Account::Memory,
+        absent: |_| None,
+        open: memory::open,
+    },
+    Kind {
+        account: Account::References,
+        absent: |_| None,
+        open: counters::open_references,
+    },
+    Kind {
+        account: Account::Restrack,
+        absent: |_| None,
+        open: counters::open_restrack,
+    },
+    Kind {
+        account: Account::Warnings,
+        absent: |_| None,
+        open: warnings::open,
+    },
+];
+
+/// Says for each ledger whether it can be used on `port`, without attaching anything.
+pub(crate) fn usable(port: Port<'_>) -> Result<Record> {
+    use crate::text::{text, Named};
+
+    let mut record = Record::default();
+    for kind in LEDGERS {
+        let state = match (kind.absent)(port) {
+            Some(reason) => text!("no: {reason}"),
+            None => text!("yes"),
+        };
+        record.set(kind.account.name(), state)?;
+    }
+    Ok(record)
+}

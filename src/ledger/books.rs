@@ -1,0 +1,324 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! All the ledgers of one run, and the laps that they were read after.
+
+use super::{
+    scope::{Follower, Scope},
+    Course, Ledger, Plan, Setup, Tally, LEDGERS,
+};
+use crate::{
+    command::common::{Account, Accounts},
+    probe::Attached,
+    report::{record, Finding, Fraction, Kind, Record, Run, Value},
+    sys::MILLISECOND,
+    text::{errno, text, Named},
+    verbs::{Port, Resource},
+    verdict::{
+        capacity::Capacity,
+        schedule::{Schedule, Step},
+        shortage::Evidence,
+        Levels, Stage, Standing,
+    },
+};
+use kernel::{prelude::*, sync::Arc};
+
+/// A create that failed.
+#[derive(Clone, Copy)]
+struct Refused {
+    error: Error,
+    evidence: Evidence,
+}
+
+/// The state of an audit.
+///
+/// It belongs to the job and not to the worker, so that it can be closed, and its probes detached,
+/// even if the worker never returns.
+pub(crate) struct Books {
+    pub(super) schedule: Schedule,
+    plan: Plan,
+    ledgers: KVec<(Account, KBox<dyn Ledger>)>,
+    follower: Option<Attached<Follower>>,
+    laps: KVVec<Tally>,
+    capacity: Capacity,
+    refused: Option<Refused>,
+    /// The objects of all consumers, read while we have none.
+    objects: Levels,
+    cost: Record,
+    /// What had been found when the run last settled, in case it is cut short.
+    confirmed: KVVec<Finding>,
+    pub(super) complete: bool,
+}
+
+impl Books {
+    /// Opens the ledgers of `accounts`, and records in `run` which are on.
+    pub(super) fn open(
+        port: Port<'_>,
+        plan: Plan,
+        accounts: Accounts,
+        scope: &Arc<Scope>,
+        run: &mut Run,
+    ) -> Result<Self> {
+        let follower = (!accounts.is_empty()).then(|| Attached::new(Follower(scope.clone())));
+        if let Some(Err(refusal)) = &follower {
+            run.doubt(format_args!("queued work cannot be followed: {refusal}"))?;
+        }
+        let setup = Setup {
+            port,
+            plan: &plan,
+            scope,
+        };
+        let (mut ledgers, mut states) = (KVec::new(), Record::default());
+        for kind in LEDGERS {
+            let account = kind.account;
+            let state = match (kind.absent)(port) {
+                Some(reason) => text!("off: {reason}"),
+                None if !accounts.has(account) => text!("off: not in account="),
+                None => match (kind.open)(&setup) {
+                    Ok(ledger) => {
+                        ledgers.push((account, ledger), GFP_KERNEL)?;
+                        text!("on")
+                    }
+                    Err(refusal) => {
+                        run.doubt(format_args!("the {account} ledger is off: {refusal}"))?;
+                        text!("off: {refusal}")
+                    }
+                },
+            };
+            states.set(account.name(), state)?;
+        }
+        run.facts.set("ledgers", states)?;
+        if ledgers.is_empty() {
+            run.note("no ledger was on, so leaks were not checked")?;
+        }
+        Ok(Self {
+            schedule: Schedule::new(plan.count, plan.rounds, plan.lap_objects),
+            capacity: Capacity::new(plan.count),
+            plan,
+            ledgers,
+            follower: follower.and_then(Result::ok),
+            laps: KVVec::new(),
+            refused: None,
+            objects: Levels::default(),
+            cost: Record::default(),
+            confirmed: KVVec::new(),
+            complete: false,
+        })
+    }
+
+    fn each(&mut self) -> impl Iterator<Item = &mut KBox<dyn Ledger>> {
+        self.ledgers.iter_mut().map(|(_, ledger)| ledger)
+    }
+
+    fn all_objects(port: Port<'_>) -> i64 {
+        let counts = Resource::ALL.iter().map(|&it| port.device().count(it));
+        counts.map(i64::from).sum()
+    }
+
+    /// Returns the rounds run so far.
+    pub(super) fn rounds(&self) -> u64 {
+        self.laps.iter().map(|lap| lap.rounds).sum()
+    }
+
+    /// Returns how long the longest lap took, in nanoseconds.
+    pub(super) fn longest_lap(&self) -> u64 {
+        self.laps.iter().map(|lap| lap.nanos).max().unwrap_or(0)
+    }
+
+    pub(super) fn begin(&mut self, port: Port<'_>) -> Result {
+        let lap = self.laps.len();
+        self.each().try_for_each(|ledger| ledger.begin(port, lap))
+    }
+
+    /// Measures the cost of an object, in the warm-up and then better in the lap after it.
+    pub(super) fn peak(&mut self, port: Port<'_>, objects: u64) -> Result {
+        if self.laps.len() < 2 && objects > 0 {
+            for (_, ledger) in self.ledgers.iter_mut() {
+                ledger.peak(port, objects, &mut self.cost)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn lap(&mut self, port: Port<'_>, tally: Tally) -> Result {
+        if let Some(error) = tally.refusal {
+            let device = port.device();
+            let resource = Resource::of(self.plan.object);
+            let mut evidence = Evidence {
+                held: tally.granted,
+                foreign: resource.map_or(0, |it| device.count(it).into()),
+                advertised: device.most(self.plan.object),
+                size_works: tally.objects > 0 || self.laps.iter().any(|lap| lap.objects > 0),
+                ..Evidence::default()
+            };
+            self.each().for_each(|it| it.evidence(&mut evidence));
+            self.refused = Some(Refused { error, evidence });
+        }
+        if tally.objects == 0 && self.laps.is_empty() {
+            self.schedule.end();
+        }
+        self.capacity.lap(tally.granted)?;
+        self.objects.push(Self::all_objects(port))?;
+        self.schedule.lap_done(tally.rounds);
+        self.laps.push(tally, GFP_KERNEL)?;
+        let stage = self.schedule.stage(0);
+        self.each().try_for_each(|it| it.lap(port, &stage))
+    }
+
+    /// Takes a reading while idle, and tells whether something came back.
+    pub(super) fn idle(&mut self, port: Port<'_>) -> Result<bool> {
+        self.objects.revise(Self::all_objects(port));
+        self.each()
+            .try_fold(false, |any, it| Ok(any | it.idle(port)?))
+    }
+
+    pub(super) fn settle(&mut self) -> Result {
+        self.each().for_each(|ledger| ledger.settle());
+        self.capacity.settle();
+        self.schedule.settle_done();
+        self.confirmed = self.findings_only()?;
+        Ok(())
+    }
+
+    fn stage(&self) -> Stage {
+        let growth = self.objects.now().zip(self.objects.after(0));
+        let growth = growth.map_or(0, |(now, first)| (now - first).max(0).unsigned_abs());
+        let stage = self.schedule.stage(growth);
+        let mut restrack = self.ledgers.iter().filter(|it| it.0 == Account::Restrack);
+        match restrack.any(|(_, ledger)| ledger.standing(&stage) == Standing::Faulty) {
+            true => self.schedule.stage(0),
+            false => stage,
+        }
+    }
+
+    fn standings(&self) -> impl Iterator<Item = Standing> + '_ {
+        let stage = self.stage();
+        let shortage = self.refused.map(|it| it.evidence.shortage());
+        let ledgers = self.ledgers.iter().map(move |(_, it)| it.standing(&stage));
+        Iterator::chain(ledgers, [self.capacity.judge(&stage, shortage)])
+    }
+
+    /// Tells whether no ledger has anything against the run.
+    pub(super) fn is_clear(&self) -> bool {
+        self.standings().all(|it| it == Standing::Clear)
+    }
+
+    /// Decides what follows.
+    pub(super) fn next(&mut self, budget: u64) -> Step {
+        let faulty = self.standings().any(|it| it == Standing::Faulty);
+        let spent = self.ledgers.iter().any(|(_, it)| it.is_spent(budget));
+        if spent || faulty && self.schedule.stops_at_fault() {
+            self.schedule.end();
+        }
+        let pending = self.standings().filter(|&it| it != Standing::Faulty).max();
+        self.schedule.next(pending.unwrap_or(Standing::Clear))
+    }
+
+    fn conclude(&self, run: &mut Run) -> Result {
+        let course = Course {
+            stage: self.stage(),
+            plan: &self.plan,
+            laps: &self.laps,
+        };
+        self.conclude_capacity(&course, run)?;
+        let mut ledgers = self.ledgers.iter();
+        ledgers.try_for_each(|(_, ledger)| ledger.conclude(&course, run))
+    }
+
+    fn findings_only(&self) -> Result<KVVec<Finding>> {
+        let mut scratch = Run::default();
+        self.conclude(&mut scratch)?;
+        Ok(scratch.into_findings())
+    }
+
+    fn conclude_capacity(&self, course: &Course<'_>, run: &mut Run) -> Result {
+        let Some((Refused { error, evidence }, least)) =
+            self.refused.zip(self.capacity.shortfall())
+        else {
+            return Ok(());
+        };
+        let (noun, asked, name) = (course.noun(), self.plan.count, errno(error));
+        let (shortage, why) = (evidence.shortage(), evidence.explanation());
+        if error == EOPNOTSUPP && !evidence.size_works {
+            return run.skip(format_args!(
+                "the driver does not support this sort of {noun}"
+            ));
+        }
+        let refusal = record! { "errno": text!("{name}"), "ran_out": shortage.name(), "why": why };
+        run.facts.set("refusal", refusal)?;
+
+        let faulty = self.capacity.judge(&course.stage, Some(shortage)) == Standing::Faulty;
+        let Some(fall) = self.capacity.fall().filter(|_| faulty) else {
+            return run.doubt(format_args!(
+                "a round got only {least} of {asked} {noun}s, then {name}: {why}"
+            ));
+        };
+        let (from, to, now) = (fall.from, fall.to, fall.now);
+        let round = course.work(0..fall.lap).1 + 1;
+        let finding = Finding::new(
+            Kind::Capacity,
+            format_args!(
+                "capacity fell from {from} {noun}s to {to} in round {round}, and is now {now}; \
+                 creates fail with {name}: {why}"
+            ),
+        )?;
+        run.find(finding.with_facts(record! {
+            "from": from, "to": to, "round": round, "now": now, "ran_out": shortage.name(),
+        }?))?;
+        run.note("reloading the driver should bring the lost capacity back")
+    }
+
+    fn rows(&self) -> Result<Value> {
+        let condensed = self.laps.iter().any(|lap| lap.rounds > 1);
+        let mut before = 0;
+        Value::list(self.laps.iter().enumerate().map(|(index, lap)| {
+            let mut row = record! { "round": before + 1 }?;
+            before += lap.rounds;
+            if condensed {
+                row.set("last_round", before)?;
+                row.set("objects", lap.objects)?;
+            }
+            row.set("created", lap.granted)?;
+            row.set("ms", Fraction(lap.nanos, MILLISECOND))?;
+            for (_, ledger) in &self.ledgers {
+                ledger.row(index, &mut row)?;
+            }
+            Ok(row)
+        }))
+    }
+
+    /// Writes the results into `run`, and detaches the probes.
+    pub(crate) fn close(mut self, run: &mut Run) -> Result {
+        if !self.cost.fields().is_empty() {
+            let cost = core::mem::take(&mut self.cost);
+            run.facts.set("object_cost", cost)?;
+        }
+        run.facts.set("rounds", self.rows())?;
+        if !self.complete {
+            let findings = match self.findings_only()? {
+                now if now.len() >= self.confirmed.len() => now,
+                _ => self.confirmed,
+            };
+            return findings.into_iter().try_for_each(|it| run.find(it));
+        }
+
+        self.conclude(run)?;
+        if let Some(lost @ 1..) = self.follower.as_ref().map(|it| it.0.lost()) {
+            run.doubt(format_args!(
+                "events were lost: {lost} work items were not followed"
+            ))?;
+        }
+        if self.schedule.is_cut_short() && self.laps.iter().any(|lap| lap.objects > 0) {
+            let rounds = self.rounds();
+            run.doubt(format_args!(
+                "stopped after {rounds} rounds, since more was kept than the budget or the \
+                 ledger allows"
+            ))?;
+        }
+        let window = self.stage().window_after(self.laps.len());
+        if let Some(window) = window.filter(|_| !self.ledgers.is_empty()) {
+            let objects = self.laps.iter().skip(1).take(window).map(|lap| lap.objects);
+            run.facts.set("finds_one_leak_in", objects.sum::<u64>())?;
+        }
+        Ok(())
+    }
+}

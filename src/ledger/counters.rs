@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reference counts and the core's counts of objects, which every consumer of the device moves.
+
+use super::{Course, Ledger, Setup};
+use crate::{
+    refusal::Refusal,
+    report::{record, Finding, Fraction, Kind, Record, Run},
+    text::{display, Named},
+    verbs::{Port, Reference, Resource},
+    verdict::{gauge::Gauge, Stage, Standing},
+};
+use core::fmt;
+use kernel::prelude::*;
+
+/// The most references that one object of another consumer is taken to hold.
+const REFERENCES_PER_OBJECT: u64 = 4;
+
+#[derive(Clone, Copy)]
+enum Counter {
+    Reference(Reference),
+    Resource(Resource),
+}
+
+impl Counter {
+    fn read(self, port: Port<'_>) -> Option<i64> {
+        match self {
+            Self::Reference(reference) => port.references(reference),
+            Self::Resource(resource) => Some(port.device().count(resource).into()),
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Reference(reference) => reference.name(),
+            Self::Resource(resource) => resource.name(),
+        }
+    }
+
+    fn what(self) -> impl fmt::Display {
+        display(move |f| match self {
+            Self::Reference(reference) => write!(f, "{reference} references"),
+            Self::Resource(resource) => write!(f, "restrack entries of type {resource}"),
+        })
+    }
+
+    fn consequence(self) -> &'static str {
+        match self {
+            Self::Reference(Reference::Netdev) => "the interface cannot be deleted until a reboot",
+            Self::Reference(Reference::Module) => "the driver cannot be unloaded until a reboot",
+            Self::Reference(Reference::Device) => "removing the device will hang until a reboot",
+            Self::Reference(Reference::Kobject) => "the device's memory is lost until a reboot",
+            Self::Resource(_) => "the leaked objects stay until the device is removed",
+        }
+    }
+}
+
+struct Counters {
+    column: &'static str,
+    gauges: KVec<(Counter, Gauge)>,
+}
+
+pub(super) fn open_references(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
+    let counters = Reference::ALL.iter().copied().map(Counter::Reference);
+    open(setup.port, "references", counters, REFERENCES_PER_OBJECT)
+}
+
+pub(super) fn open_restrack(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
+    // The growth of other consumers is taken from these very counts, so it cannot excuse them.
+    let counters = Resource::ALL.iter().copied().map(Counter::Resource);
+    open(setup.port, "restrack", counters, 0)
+}
+
+fn open(
+    port: Port<'_>,
+    column: &'static str,
+    counters: impl Iterator<Item = Counter>,
+    per_object: u64,
+) -> Result<KBox<dyn Ledger>, Refusal> {
+    let mut gauges = KVec::new();
+    for counter in counters {
+        if let Some(initial) = counter.read(port) {
+            gauges.push((counter, Gauge::new(initial, per_object)), GFP_KERNEL)?;
+        }
+    }
+    Ok(KBox::new(Counters { column, gauges }, GFP_KERNEL)?)
+}
+
+impl Ledger for Counters {
+    /// The PD and CQ that a scenario has made by now are not part of the rounds.
+    fn begin(&mut self, port: Port<'_>, lap: usize) -> Result {
+        for (counter, gauge) in self.gauges.iter_mut().filter(|_| lap == 0) {
+            gauge.restart(counter.read(port).ok_or(ENODEV)?);
+        }
+        Ok(())
+    }
+
+    fn lap(&mut self, port: Port<'_>, _: &Stage) -> Result {
+        let mut gauges = self.gauges.iter_mut();
+        gauges.try_for_each(|(counter, gauge)| gauge.lap(counter.read(port).ok_or(ENODEV)?))
+    }
+
+    fn idle(&mut self, port: Port<'_>) -> Result<bool> {
+        let mut fell = false;
+        for (counter, gauge) in self.gauges.iter_mut() {
+            fell |= gauge.idle(counter.read(port).ok_or(ENODEV)?);
+        }
+        Ok(fell)
+    }
+
+    fn settle(&mut self) {
+        self.gauges.iter_mut().for_each(|(_, gauge)| gauge.settle());
+    }
+
+    fn standing(&self, stage: &Stage) -> Standing {
+        let standings = self.gauges.iter().map(|(_, gauge)| gauge.judge(stage));
+        standings.fold(Standing::Clear, Standing::max)
+    }
+
+    fn row(&self, lap: usize, row: &mut Record) -> Result {
+        let changes = self.gauges.iter().map(|(_, it)| it.change_after(lap));
+        row.set(self.column, changes.sum::<Option<i64>>())
+    }
+
+    fn conclude(&self, course: &Course<'_>, run: &mut Run) -> Result {
+        for (counter, gauge) in &self.gauges {
+            let (what, change) = (counter.what(), gauge.change());
+            match gauge.judge(&course.stage) {
+                Standing::Clear if gauge.idle_rise() > 0 => run.note(format_args!(
+                    "others were moving the count of {what}, which could hide a slow leak"
+                ))?,
+                Standing::Clear => (),
+                Standing::Faulty => {
+                    run.find(finding(*counter, gauge, course)?)?;
+                    run.note(counter.consequence())?;
+                }
+                _ => {
+                    let why = course.why_undecided(gauge.is_shared(&course.stage));
+                    run.doubt(format_args!("{what} rose by {change}, but {why}"))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn finding(counter: Counter, gauge: &Gauge, course: &Course<'_>) -> Result<Finding> {
+    let (since, growth) = gauge.growth();
+    let (objects, rounds) = course.work(since + 1..course.laps.len());
+    let (per_object, per_round) = (Fraction(growth, objects), Fraction(growth, rounds));
+    let (what, noun) = (counter.what(), course.noun());
+    let finding = Finding::new(
+        Kind::Reference,
+        format_args!("{what} are never dropped: {per_object} per {noun}, {per_round} per round"),
+    )?;
+    Ok(finding.with_facts(record! {
+        "counter": counter.name(),
+        "per_object": per_object,
+        "per_round": per_round,
+        "lost": gauge.change(),
+    }?))
+}

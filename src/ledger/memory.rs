@@ -1,0 +1,210 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Host memory: slab, page, vmalloc and per-CPU allocations in scope, freed from anywhere.
+
+use super::{
+    scope::Scope,
+    sites::{Exclusions, Sites},
+    tracker::{Live, Tracker},
+    Course, Ledger, Setup,
+};
+use crate::{
+    probe::{self, Allocation, Attached, Context, Event, Hooks, Listener, Space},
+    refusal::Refusal,
+    report::{Fraction, Kind, Record, Run},
+    verbs::Port,
+    verdict::{shortage::Evidence, Stage, Standing},
+};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
+
+const PAGE: u64 = PAGE_SIZE as u64;
+/// Marks the site of pages that probably back a vmalloc area, and so are counted with it.
+const BACKING: usize = 1;
+/// What `kmalloc` returns for no bytes.
+const ZERO_SIZE_PTR: u64 = 16;
+
+const EXCLUSIONS: Exclusions = Exclusions {
+    callers: &[
+        // Sheaves and object extensions of the slab allocator, wherever the compiler put them.
+        "__alloc_empty_sheaf",
+        "alloc_empty_sheaf",
+        "alloc_full_sheaf",
+        "__pcs_replace_empty_main",
+        "__pcs_replace_full_main",
+        "__kfree_rcu_sheaf",
+        "kmem_cache_prefill_sheaf",
+        "alloc_slab_obj_exts",
+        // The records of vmalloc's address space, which outlive the areas.
+        "alloc_vmap_area",
+        "__alloc_vmap_area",
+        "va_alloc",
+        "va_clip",
+        // Chunks of the per-CPU allocator.
+        "pcpu_mem_zalloc",
+        "pcpu_alloc_chunk",
+        "pcpu_create_chunk",
+        "pcpu_get_vm_areas",
+        // TCP keeps the record of a port through TIME_WAIT, a minute after its socket is gone. It
+        // can leak only with a socket, which would be seen.
+        "inet_bind_bucket_create",
+        "inet_bind2_bucket_create",
+        "inet_csk_get_port",
+        "__inet_hash_connect",
+    ],
+    page_users: &[
+        // Counted as the area.
+        "__vmalloc_node_range_noprof",
+        // Counted as the variables.
+        "pcpu_populate_chunk",
+        // The queue of `kfree_rcu`.
+        "kvfree_call_rcu",
+        "fill_page_cache_func",
+    ],
+    // Counted as the objects, or part of an address space.
+    other: |live| live.space == Space::Pages && probe::is_allocator_page(live.key >> 2),
+};
+
+/// Returns a key that no live object of another allocator has.
+#[inline]
+fn key(space: Space, object: u64) -> u64 {
+    match space {
+        Space::Pages => object << 2 | 1,
+        Space::PerCpu => object | 2,
+        _ => object,
+    }
+}
+
+struct Probe {
+    scope: Arc<Scope>,
+    tracker: Tracker,
+    failures: AtomicU64,
+}
+
+impl Probe {
+    #[inline]
+    fn allocated(&self, context: Context, allocation: Allocation) {
+        let Allocation {
+            space,
+            object,
+            size,
+            site,
+            ..
+        } = allocation;
+        // An address that is handed out again was freed, even if that was not seen.
+        let key = key(space, object);
+        self.tracker.freed(key);
+
+        let Some(unbacked) = self.scope.word(context) else {
+            return;
+        };
+        if object == 0 {
+            let failed = allocation.is_insistent();
+            self.failures.fetch_add(failed.into(), Relaxed);
+            return;
+        }
+        let (site, size) = match space {
+            Space::Slab if object == ZERO_SIZE_PTR => return,
+            Space::Vmalloc => {
+                let mapped = size.saturating_sub(PAGE);
+                unbacked.store(mapped, Relaxed);
+                (size as usize, mapped)
+            }
+            // Backing taken in bulk is not traced, so this is a guess. It only affects the cost of
+            // an object: if such pages stay, their stack decides what they are.
+            Space::Pages => match unbacked.load(Relaxed).checked_sub(size) {
+                Some(rest) if allocation.may_be_unmapped() => {
+                    unbacked.store(rest, Relaxed);
+                    (size as usize | BACKING, size)
+                }
+                _ => (size as usize, size),
+            },
+            _ => (site, size),
+        };
+        self.tracker.allocated(key, space, site, size);
+    }
+}
+
+impl Listener for Probe {
+    const HOOKS: Hooks = Hooks::Memory;
+
+    #[inline]
+    fn event(&self, context: Context, event: Event) {
+        match event {
+            Event::Allocated(allocation) => self.allocated(context, allocation),
+            Event::Freed(space, object) => self.tracker.freed(key(space, object)),
+            _ => (),
+        }
+    }
+}
+
+struct Memory {
+    probe: Attached<Probe>,
+    sites: Sites,
+}
+
+pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
+    // An object of a hardware driver can come with dozens of debugfs files.
+    let each = match setup.port.device().is_software() {
+        true => 48,
+        false => 192,
+    };
+    let probe = Probe {
+        scope: setup.scope.clone(),
+        tracker: Tracker::new(setup.plan.room().saturating_mul(each))?,
+        failures: AtomicU64::new(0),
+    };
+    let sites = Sites::new(&EXCLUSIONS)?;
+    let probe = Attached::new(probe)?;
+    Ok(KBox::new(Memory { probe, sites }, GFP_KERNEL)?)
+}
+
+impl Ledger for Memory {
+    fn begin(&mut self, _: Port<'_>, lap: usize) -> Result {
+        self.probe.tracker.begin(lap);
+        self.probe.failures.store(0, Relaxed);
+        Ok(())
+    }
+
+    fn peak(&mut self, _: Port<'_>, objects: u64, cost: &mut Record) -> Result {
+        let is_backing = |live: &Live| live.space == Space::Pages && live.site & BACKING != 0;
+        let amount = self.sites.peak(&self.probe.tracker, is_backing)?;
+        cost.set("bytes", Fraction(amount.bytes, objects))?;
+        cost.set("allocations", Fraction(amount.allocations, objects))
+    }
+
+    fn evidence(&self, evidence: &mut Evidence) {
+        evidence.failed_allocations = Some(self.probe.failures.load(Relaxed));
+    }
+
+    fn lap(&mut self, _: Port<'_>, stage: &Stage) -> Result {
+        self.sites.lap(&self.probe.tracker, stage)
+    }
+
+    fn idle(&mut self, _: Port<'_>) -> Result<bool> {
+        self.sites.idle(&self.probe.tracker)
+    }
+
+    fn settle(&mut self) {
+        self.sites.settle();
+    }
+
+    fn is_spent(&self, budget: u64) -> bool {
+        self.sites.is_spent(&self.probe.tracker, budget)
+    }
+
+    fn standing(&self, stage: &Stage) -> Standing {
+        self.sites.standing(&self.probe.tracker, stage)
+    }
+
+    fn row(&self, lap: usize, row: &mut Record) -> Result {
+        let kept = self.sites.kept(lap);
+        row.set("kept_allocations", kept.map(|it| it.allocations))?;
+        row.set("kept_bytes", kept.map(|it| it.bytes))
+    }
+
+    fn conclude(&self, course: &Course<'_>, run: &mut Run) -> Result {
+        let tracker = &self.probe.tracker;
+        self.sites.conclude(tracker, Kind::Memory, course, run)
+    }
+}

@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe access to what the rest of the kernel is doing: events and call stacks.
+
+mod event;
+pub(crate) mod stack;
+
+pub(crate) use event::{is_allocator_page, Allocation, Context, Event, Space};
+
+use crate::{
+    refusal::{refusal, Refusal},
+    sys::c,
+    text::{errno, lossy},
+};
+use core::ops::Deref;
+use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
+
+/// A group of hooks that are attached together.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub(crate) enum Hooks {
+    /// Every allocation and free of host memory.
+    Memory = c::RDMASTRESS_HOOKS_MEMORY,
+    /// The queueing and running of work items and timers.
+    Deferred = c::RDMASTRESS_HOOKS_DEFERRED,
+    /// Warnings and oopses.
+    Warnings = c::RDMASTRESS_HOOKS_WARNINGS,
+}
+
+/// Receives the events of a group of hooks.
+pub(crate) trait Listener: Send + Sync + 'static {
+    /// The hooks to attach.
+    const HOOKS: Hooks;
+
+    /// Handles an event from anywhere on the machine.
+    ///
+    /// This runs in the context of the event, on many CPUs at once, with any locks held and
+    /// perhaps interrupting itself. It must not sleep, allocate or take a lock.
+    fn event(&self, context: Context, event: Event);
+}
+
+#[repr(C)]
+struct Sink<L> {
+    raw: c::rdmastress_sink,
+    listener: L,
+}
+
+/// A listener that receives events until it is dropped.
+///
+/// # Invariants
+///
+/// `attachment` came from `rdmastress_attach` with `sink`, and has not been detached.
+pub(crate) struct Attached<L> {
+    attachment: *mut c::rdmastress_attachment,
+    sink: Arc<Sink<L>>,
+}
+
+// SAFETY: Hooks may be detached from any thread, and the listener is `Send` and `Sync`.
+unsafe impl<L: Listener> Send for Attached<L> {}
+// SAFETY: A shared reference gives access only to the listener, which is `Sync`.
+unsafe impl<L: Listener> Sync for Attached<L> {}
+
+impl<L: Listener> Attached<L> {
+    /// Attaches `listener` to its hooks.
+    pub(crate) fn new(listener: L) -> Result<Self, Refusal> {
+        let raw = c::rdmastress_sink {
+            deliver: Some(Self::deliver),
+        };
+        let sink = Arc::new(Sink { raw, listener }, GFP_KERNEL)?;
+        let mut missing = c"the kernel".as_char_ptr();
+        // SAFETY: The sink stays where it is until `drop` has detached it.
+        let attachment = unsafe {
+            c::rdmastress_attach(L::HOOKS as u32, Arc::as_ptr(&sink).cast(), &mut missing)
+        };
+        let attachment = from_err_ptr(attachment).map_err(|error| {
+            // SAFETY: `missing` is a static C string.
+            let hook = lossy(unsafe { CStr::from_char_ptr(missing) }.to_bytes());
+            refusal!(error, "hooking {hook} failed with {}", errno(error))
+        })?;
+        // INVARIANT: Just attached.
+        Ok(Self { attachment, sink })
+    }
+
+    /// # Safety
+    ///
+    /// `sink` must point to a live `Sink<L>`, and `event` to an event.
+    unsafe extern "C" fn deliver(
+        sink: *const c::rdmastress_sink,
+        event: *const c::rdmastress_event,
+    ) {
+        // SAFETY: Guaranteed by the caller.
+        let (sink, raw) = unsafe { (&*sink.cast::<Sink<L>>(), &*event) };
+        if let Some((context, event)) = Event::decode(raw) {
+            sink.listener.event(context, event);
+        }
+    }
+}
+
+impl<L> Deref for Attached<L> {
+    type Target = L;
+
+    fn deref(&self) -> &L {
+        &self.sink.listener
+    }
+}
+
+impl<L> Drop for Attached<L> {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant. This waits for the probes that are running.
+        unsafe { c::rdmastress_detach(self.attachment) }
+    }
+}

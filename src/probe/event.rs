@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The events that hooks deliver.
+
+use crate::{sys::c, text::named};
+
+named! {
+    /// Where an allocation comes from.
+    Space {
+        /// `kmalloc` and slab caches.
+        Slab = "slab",
+        /// The page allocator.
+        Pages = "pages",
+        /// `vmalloc`, and other mappings in its range.
+        Vmalloc = "vmalloc",
+        /// Per-CPU variables.
+        PerCpu = "percpu",
+    }
+}
+
+/// A thread of execution: a task, or the softirqs of one CPU.
+#[derive(Clone, Copy)]
+pub(crate) struct Context(usize);
+
+impl Context {
+    /// Returns the caller's context.
+    pub(crate) fn current() -> Self {
+        // SAFETY: No preconditions.
+        Self(unsafe { c::rdmastress_context() })
+    }
+
+    /// Returns a number that no other context has, or 0 in a hard interrupt.
+    pub(crate) fn id(self) -> u64 {
+        self.0 as u64
+    }
+
+    /// Tells whether this is a task.
+    pub(crate) fn is_task(self) -> bool {
+        self.0 > u32::MAX as usize
+    }
+}
+
+/// An attempt to allocate.
+#[derive(Clone, Copy)]
+pub(crate) struct Allocation {
+    /// The allocator.
+    pub(crate) space: Space,
+    /// The address or page frame number, or 0 if the attempt failed.
+    pub(crate) object: u64,
+    /// The bytes given, with the guard page of a vmalloc area.
+    pub(crate) size: u64,
+    /// The return address of the caller, or 0 if the allocator does not tell.
+    pub(crate) site: usize,
+    gfp: u32,
+}
+
+impl Allocation {
+    /// Tells whether the caller wanted the allocator to try hard, and so has no cheap fallback.
+    pub(crate) fn is_insistent(&self) -> bool {
+        let effort = c::RDMASTRESS_GFP_DIRECT_RECLAIM | c::RDMASTRESS_GFP_NORETRY;
+        self.gfp & effort == c::RDMASTRESS_GFP_DIRECT_RECLAIM
+    }
+
+    /// Tells whether the memory need not be in the direct map, like that behind a vmalloc area.
+    pub(crate) fn may_be_unmapped(&self) -> bool {
+        self.gfp & c::RDMASTRESS_GFP_HIGHMEM != 0
+    }
+}
+
+/// Something that happened in the kernel.
+#[derive(Clone, Copy)]
+pub(crate) enum Event {
+    /// Memory was asked for.
+    Allocated(Allocation),
+    /// Memory was freed, or handed to `kfree_rcu`.
+    Freed(Space, u64),
+    /// The work item or timer at this address was queued.
+    Queued(u64),
+    /// The timer at this address was cancelled, or is about to expire.
+    Dequeued(u64),
+    /// The work item or timer at this address starts to run.
+    Started(u64),
+    /// A work item or timer has run.
+    Ended,
+    /// The kernel warned at this address.
+    Warned(usize),
+    /// The kernel oopsed at this address.
+    Oopsed(usize),
+}
+
+impl Event {
+    #[inline(always)]
+    pub(super) fn decode(raw: &c::rdmastress_event) -> Option<(Context, Self)> {
+        let object = raw.object as u64;
+        let allocated = |space| {
+            Self::Allocated(Allocation {
+                space,
+                object,
+                size: raw.size as u64,
+                site: raw.site,
+                gfp: raw.gfp,
+            })
+        };
+        let event = match raw.kind {
+            c::RDMASTRESS_SLAB_ALLOC => allocated(Space::Slab),
+            c::RDMASTRESS_SLAB_FREE => Self::Freed(Space::Slab, object),
+            c::RDMASTRESS_PAGE_ALLOC => allocated(Space::Pages),
+            c::RDMASTRESS_PAGE_FREE => Self::Freed(Space::Pages, object),
+            c::RDMASTRESS_VMAP_ALLOC => allocated(Space::Vmalloc),
+            c::RDMASTRESS_VMAP_FREE => Self::Freed(Space::Vmalloc, object),
+            c::RDMASTRESS_PERCPU_ALLOC => allocated(Space::PerCpu),
+            c::RDMASTRESS_PERCPU_FREE => Self::Freed(Space::PerCpu, object),
+            c::RDMASTRESS_DEFERRED_QUEUE => Self::Queued(object),
+            c::RDMASTRESS_DEFERRED_CANCEL => Self::Dequeued(object),
+            c::RDMASTRESS_DEFERRED_START => Self::Started(object),
+            c::RDMASTRESS_DEFERRED_END => Self::Ended,
+            c::RDMASTRESS_WARNING => Self::Warned(raw.site),
+            c::RDMASTRESS_OOPS => Self::Oopsed(raw.site),
+            _ => return None,
+        };
+        Some((Context(raw.context), event))
+    }
+}
+
+/// Tells whether a page has become a slab, a page table or a large `kmalloc` object.
+pub(crate) fn is_allocator_page(pfn: u64) -> bool {
+    // SAFETY: The shim checks that the number is that of a page.
+    unsafe { c::rdmastress_pfn_has_type(pfn as usize) }
+}

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Call stacks and their symbols.
+
+use crate::text::{lossy, Text};
+use kernel::{bindings, prelude::*, task::Task};
+
+/// The most frames in a stack.
+pub(crate) const DEPTH: usize = 32;
+
+/// Return addresses, innermost first, padded with zeros.
+pub(crate) type Frames = [usize; DEPTH];
+
+/// Returns the caller's stack from `site` outwards, or all of it if `site` is not on it.
+///
+/// This is safe in any context.
+pub(crate) fn capture(site: usize) -> Frames {
+    let mut frames = [0; DEPTH];
+    // SAFETY: `frames` has room for `DEPTH` entries.
+    unsafe { bindings::stack_trace_save(frames.as_mut_ptr(), DEPTH as u32, 0) };
+    let above = frames.iter().position(|&frame| frame == site && site != 0);
+    frames
+        .iter_mut()
+        .take(above.unwrap_or(0))
+        .for_each(|it| *it = 0);
+    frames.rotate_left(above.unwrap_or(0));
+    frames
+}
+
+/// Returns the stack of another task.
+pub(crate) fn of(task: &Task) -> Frames {
+    let mut frames = [0; DEPTH];
+    // SAFETY: `task` is valid, and `frames` has room for `DEPTH` entries.
+    unsafe { bindings::stack_trace_save_tsk(task.as_ptr(), frames.as_mut_ptr(), DEPTH as u32, 0) };
+    frames
+}
+
+/// Returns `function+0x1c/0x80 [module]`, and never a raw address.
+pub(crate) fn symbol(address: usize) -> Result<Text> {
+    // `KSYM_SYMBOL_LEN` is a little over 600.
+    let mut buffer = KVec::from_elem(0u8, 1024, GFP_KERNEL)?;
+    // SAFETY: `buffer` is longer than `KSYM_SYMBOL_LEN`, and any address may be looked up.
+    unsafe { bindings::sprint_symbol(buffer.as_mut_ptr(), address) };
+    match buffer.starts_with(b"0x") {
+        true => Text::of("(unknown)"),
+        false => Text::of(lossy(&buffer)),
+    }
+}
+
+/// Returns the function of a [`symbol`], without any suffix that the compiler gave it.
+pub(crate) fn function(symbol: &str) -> &str {
+    symbol.split(['+', '.']).next().unwrap_or_default()
+}
+
+/// Returns the module of a [`symbol`].
+pub(crate) fn module(symbol: &str) -> Option<&str> {
+    symbol.strip_suffix(']')?.rsplit('[').next()
+}
+
+/// Returns the symbols of the part of a stack that is neither our probe nor our caller.
+pub(crate) fn symbols(frames: &Frames) -> Result<KVVec<Text>> {
+    let mut symbols = KVVec::new();
+    for &frame in frames.iter().take_while(|&&frame| frame != 0) {
+        let symbol = self::symbol(frame)?;
+        let ours = module(&symbol) == Some("rdmastress");
+        if ours && !symbols.is_empty() {
+            break;
+        }
+        if !ours && !symbol.starts_with("__traceiter_") {
+            symbols.push(symbol, GFP_KERNEL)?;
+        }
+    }
+    Ok(symbols)
+}
+
+/// Returns the frame that best names the owner of a stack: the innermost in any module.
+pub(crate) fn owner(symbols: &[Text]) -> &str {
+    let in_module = symbols.iter().find(|symbol| module(symbol).is_some());
+    in_module.or(symbols.first()).map_or("(unknown)", |it| it)
+}

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Stresses RDMA drivers through the kernel verbs, and says what they leak or lose.
+//!
+//! Data flows one way: text arrives in [`control`], becomes a [`command`], and is run as a
+//! [`scenario`] inside a [`job`], with the [`ledger`]s read between rounds. Their figures go to
+//! [`verdict`], and the findings to [`report`]. Only [`verbs`], [`probe`] and [`sys`] touch C.
+
+mod command;
+mod control;
+mod job;
+mod latency;
+mod ledger;
+mod probe;
+mod random;
+mod refusal;
+mod report;
+mod scenario;
+mod shape;
+mod sys;
+mod table;
+mod text;
+mod verbs;
+mod verdict;
+
+use control::{file::Session, Control};
+use kernel::{
+    miscdevice::{MiscDeviceOptions, MiscDeviceRegistration},
+    prelude::*,
+    sync::Arc,
+};
+
+module! {
+    type: RdmaStress,
+    name: "rdmastress",
+    description: "Stress test and leak detector for RDMA drivers",
+    license: "GPL",
+}
+
+kernel::sync::global_lock! {
+    // SAFETY: Initialised first thing in `init`.
+    unsafe(uninit) static CONTROL: Mutex<Option<Arc<Control>>> = None;
+}
+
+/// Keeps [`CONTROL`] filled, where `open` can find it.
+struct Published;
+
+impl Drop for Published {
+    fn drop(&mut self) {
+        *CONTROL.lock() = None;
+    }
+}
+
+/// Open files and running threads pin the module, so nothing is active when this is dropped.
+struct RdmaStress {
+    _device: Pin<KBox<MiscDeviceRegistration<Session>>>,
+    _control: Published,
+}
+
+impl kernel::Module for RdmaStress {
+    fn init(_: &'static ThisModule) -> Result<Self> {
+        // SAFETY: A module is initialised once.
+        unsafe { CONTROL.init() };
+        *CONTROL.lock() = Some(Control::new(verbs::Client::register()?)?);
+        let control = Published;
+
+        let options = MiscDeviceOptions {
+            name: c"rdmastress",
+        };
+        Ok(Self {
+            _device: KBox::pin_init(MiscDeviceRegistration::register(options), GFP_KERNEL)?,
+            _control: control,
+        })
+    }
+}

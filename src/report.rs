@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What runs found, in one model that both writers print.
+
+mod json;
+mod ktap;
+mod value;
+
+pub(crate) use value::{record, Fraction, Record, Value};
+
+use crate::{
+    refusal::Refusal,
+    text::{named, Text},
+};
+use core::fmt;
+use kernel::prelude::*;
+
+named! {
+    /// How a report is written.
+    Format {
+        /// The kernel's test output format, laid out for a person.
+        Ktap = "ktap",
+        /// One JSON object.
+        Json = "json",
+    }
+}
+
+named! {
+    /// The result of a run or a report. A later variant outranks an earlier one.
+    Verdict {
+        /// The device can do none of what was asked.
+        Skip = "skip",
+        /// The work was done and nothing was found.
+        Pass = "pass",
+        /// The work could not be done, or could not be judged.
+        Inconclusive = "inconclusive",
+        /// A command was refused or cut short.
+        Error = "error",
+        /// There is at least one finding.
+        Fail = "fail",
+    }
+}
+
+named! {
+    /// What sort of fault a finding describes.
+    Kind {
+        /// Host memory that is never freed.
+        Memory = "memory",
+        /// The device grants fewer objects than it did.
+        Capacity = "capacity",
+        /// A reference or a tracked resource that is never dropped.
+        Reference = "reference",
+        /// A verb broke its contract.
+        Conformance = "conformance",
+        /// A verb blocked, or its caller died.
+        Stall = "stall",
+        /// The kernel warned or oopsed.
+        KernelWarning = "kernel-warning",
+    }
+}
+
+/// One fault.
+pub(crate) struct Finding {
+    /// Its sort.
+    pub(crate) kind: Kind,
+    /// What happened and how much, in a sentence.
+    pub(crate) summary: Text,
+    /// The figures behind the summary.
+    pub(crate) facts: Record,
+    /// Where it happened, innermost frame first.
+    pub(crate) stack: KVVec<Text>,
+}
+
+impl Finding {
+    /// Creates a finding with no figures and no stack.
+    pub(crate) fn new(kind: Kind, summary: impl fmt::Display) -> Result<Self> {
+        Ok(Self {
+            kind,
+            summary: Text::of(summary)?,
+            facts: Record::default(),
+            stack: KVVec::new(),
+        })
+    }
+
+    /// Sets the figures.
+    pub(crate) fn with_facts(self, facts: Record) -> Self {
+        Self { facts, ..self }
+    }
+
+    /// Sets the stack.
+    pub(crate) fn with_stack(self, stack: KVVec<Text>) -> Self {
+        Self { stack, ..self }
+    }
+}
+
+/// The result of one command on one device.
+///
+/// The verdict is derived. It stays inconclusive until [`Run::finish`], and doubts and findings
+/// count even when there is no memory to describe them, so no error path can end in a pass.
+#[derive(Default)]
+pub(crate) struct Run {
+    /// A short name for the result line.
+    pub(crate) title: Text,
+    /// The command line that repeats this run.
+    pub(crate) command: Text,
+    /// Everything that was measured.
+    pub(crate) facts: Record,
+    findings: KVVec<Finding>,
+    notes: KVVec<Text>,
+    state: Option<Verdict>,
+    reason: Text,
+}
+
+impl Run {
+    /// Creates a run that has not finished.
+    pub(crate) fn new(title: impl fmt::Display, command: impl fmt::Display) -> Result<Self> {
+        Ok(Self {
+            title: Text::of(title)?,
+            command: Text::of(command)?,
+            ..Self::default()
+        })
+    }
+
+    /// Returns the result so far.
+    pub(crate) fn verdict(&self) -> Verdict {
+        self.state.unwrap_or(Verdict::Inconclusive)
+    }
+
+    /// Returns why the run was skipped or is inconclusive.
+    pub(crate) fn reason(&self) -> Option<&str> {
+        match (self.verdict(), &*self.reason) {
+            (Verdict::Pass | Verdict::Fail, _) => None,
+            (_, "") => Some("the run did not finish"),
+            (_, reason) => Some(reason),
+        }
+    }
+
+    /// Returns the faults found.
+    pub(crate) fn findings(&self) -> &[Finding] {
+        &self.findings
+    }
+
+    /// Returns the faults found, and drops the rest.
+    pub(crate) fn into_findings(self) -> KVVec<Finding> {
+        self.findings
+    }
+
+    /// Records a fault, which fails the run.
+    pub(crate) fn find(&mut self, finding: Finding) -> Result {
+        if self.state.replace(Verdict::Fail) == Some(Verdict::Inconclusive) {
+            let doubt = core::mem::take(&mut self.reason);
+            self.notes.push(doubt, GFP_KERNEL)?;
+        }
+        Ok(self.findings.push(finding, GFP_KERNEL)?)
+    }
+
+    /// Records why the run cannot pass.
+    pub(crate) fn doubt(&mut self, reason: impl fmt::Display) -> Result {
+        if self.state >= Some(Verdict::Inconclusive) {
+            return self.note(reason);
+        }
+        self.state = Some(Verdict::Inconclusive);
+        self.reason = Text::of(reason)?;
+        Ok(())
+    }
+
+    /// Records that the device cannot do what was asked.
+    pub(crate) fn skip(&mut self, reason: impl fmt::Display) -> Result {
+        if self.state.is_some() {
+            return self.note(reason);
+        }
+        self.state = Some(Verdict::Skip);
+        self.reason = Text::of(reason)?;
+        Ok(())
+    }
+
+    /// Records something that the reader should know and that does not change the verdict.
+    pub(crate) fn note(&mut self, note: impl fmt::Display) -> Result {
+        let note = Text::of(note)?;
+        if !self.notes.contains(&note) {
+            self.notes.push(note, GFP_KERNEL)?;
+        }
+        Ok(())
+    }
+
+    /// Marks the work as done: the run passes unless something was recorded against it.
+    pub(crate) fn finish(&mut self) {
+        self.state.get_or_insert(Verdict::Pass);
+    }
+}
+
+/// The results of the commands written through one open file.
+#[derive(Default)]
+pub(crate) struct Report {
+    /// How to write it.
+    pub(crate) format: Format,
+    /// The release of the running kernel.
+    pub(crate) kernel: Text,
+    /// The runs, in order.
+    pub(crate) runs: KVVec<Run>,
+    /// The writes that were refused or cut short.
+    pub(crate) errors: KVVec<Refusal>,
+}
+
+impl Report {
+    /// Returns the gravest result.
+    pub(crate) fn verdict(&self) -> Verdict {
+        let runs = self.runs.iter().map(Run::verdict);
+        let errors = self.errors.iter().map(|_| Verdict::Error);
+        Iterator::chain(runs, errors).max().unwrap_or_default()
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.format {
+            Format::Ktap => ktap::write(self, f),
+            Format::Json => json::write(self, f),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Named facts, which the writers print without knowing what they mean.
+
+use crate::text::Text;
+use core::fmt;
+use kernel::prelude::*;
+
+/// A quotient, shown with as many decimals as it needs for three significant digits.
+#[derive(Clone, Copy)]
+pub(crate) struct Fraction(pub(crate) u64, pub(crate) u64);
+
+impl fmt::Display for Fraction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let divisor = self.1.max(1);
+        let (mut scaled, mut rest) = (self.0 / divisor, self.0 % divisor);
+        let mut decimals = 0;
+        while rest != 0 && scaled < 100 && decimals < 9 {
+            rest = rest.saturating_mul(10);
+            (scaled, rest) = (scaled * 10 + rest / divisor, rest % divisor);
+            decimals += 1;
+        }
+        scaled += u64::from(rest >= divisor - rest);
+        while decimals > 0 && scaled % 10 == 0 {
+            (scaled, decimals) = (scaled / 10, decimals - 1);
+        }
+        let unit = 10u64.pow(decimals as u32);
+        match decimals {
+            0 => write!(f, "{scaled}"),
+            _ => write!(f, "{}.{:0decimals$}", scaled / unit, scaled % unit),
+        }
+    }
+}
+
+/// One fact.
+pub(crate) enum Value {
+    /// Not measured. Never shown as zero.
+    Unknown,
+    /// Yes or no.
+    Bool(bool),
+    /// A count.
+    Unsigned(u64),
+    /// A difference.
+    Signed(i64),
+    /// A rate.
+    Fraction(Fraction),
+    /// Words, possibly from outside the module.
+    Text(Text),
+    /// A sequence. Flat records with the same keys are shown as a table.
+    List(KVVec<Value>),
+    /// A group of facts.
+    Record(Record),
+}
+
+/// Converts to a [`Value`], which may need memory.
+pub(crate) trait IntoValue {
+    /// Does the conversion.
+    fn into_value(self) -> Result<Value>;
+}
+
+macro_rules! into_value {
+    ($($type:ty => |$it:ident| $value:expr,)+) => {$(
+        impl IntoValue for $type {
+            fn into_value(self) -> Result<Value> {
+                let $it = self;
+                Ok($value)
+            }
+        }
+    )+};
+}
+
+into_value! {
+    Value => |it| it,
+    bool => |it| Value::Bool(it),
+    u32 => |it| Value::Unsigned(it.into()),
+    u64 => |it| Value::Unsigned(it),
+    usize => |it| Value::Unsigned(it as u64),
+    i64 => |it| Value::Signed(it),
+    Fraction => |it| Value::Fraction(it),
+    Text => |it| Value::Text(it),
+    &str => |it| Value::Text(Text::of(it)?),
+    Record => |it| Value::Record(it),
+}
+
+impl<T: IntoValue> IntoValue for Option<T> {
+    fn into_value(self) -> Result<Value> {
+        self.map_or(Ok(Value::Unknown), T::into_value)
+    }
+}
+
+impl<T: IntoValue> IntoValue for Result<T> {
+    fn into_value(self) -> Result<Value> {
+        self?.into_value()
+    }
+}
+
+impl Value {
+    /// Collects `items` into a list.
+    pub(crate) fn list(items: impl IntoIterator<Item: IntoValue>) -> Result<Self> {
+        let mut list = KVVec::new();
+        for item in items {
+            list.push(item.into_value()?, GFP_KERNEL)?;
+        }
+        Ok(Self::List(list))
+    }
+}
+
+/// Facts by name, in the order in which they were first set.
+#[derive(Default)]
+pub(crate) struct Record(KVVec<(&'static str, Value)>);
+
+impl Record {
+    /// Sets the fact called `key`.
+    pub(crate) fn set(&mut self, key: &'static str, value: impl IntoValue) -> Result {
+        let value = value.into_value()?;
+        match self.0.iter_mut().find(|(name, _)| *name == key) {
+            Some((_, old)) => *old = value,
+            None => self.0.push((key, value), GFP_KERNEL)?,
+        }
+        Ok(())
+    }
+
+    /// Returns the names and facts.
+    pub(crate) fn fields(&self) -> &[(&'static str, Value)] {
+        &self.0
+    }
+}
+
+/// Builds a `Result<Record>` from `"key": value` pairs.
+macro_rules! record {
+    ($($key:literal: $value:expr),+ $(,)?) => {{
+        let mut record = $crate::report::Record::default();
+        Ok(())$(.and(record.set($key, $value)))+.map(|()| record)
+    }};
+}
+pub(crate) use record;

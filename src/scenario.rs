@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What each command does. Checks a command against the devices, and turns it into tasks.
+
+mod cycle;
+pub(crate) mod devices;
+
+use crate::{
+    command::{common::Common, Work},
+    job::{Scenario, Task},
+    refusal::{refusal, Refusal},
+    sys,
+    text::{joined, size},
+    verbs::{Device, Port},
+};
+use kernel::prelude::*;
+
+/// Where a scenario is to run.
+struct Target<'a> {
+    port: Port<'a>,
+    /// The memory budget, in bytes.
+    budget: u64,
+}
+
+/// Returns the tasks of one command, given the devices that its writer can see.
+pub(crate) fn plan(common: Common, work: Work, devices: &[Device]) -> Result<KVVec<Task>, Refusal> {
+    let budget = budget(&common)?;
+    let mut tasks = KVVec::new();
+    for device in choose_devices(&common, devices)? {
+        let port = choose_port(&common, device)?;
+        let common = Common {
+            dev: Some(device.name()),
+            port: Some(port.number()),
+            seed: common.seed.or(Some(sys::random() >> 32)),
+            ..common
+        };
+        let target = Target { port, budget };
+        let mut add = |scenario: KBox<dyn Scenario>| {
+            let task = Task {
+                adapter: device.adapter().clone(),
+                common,
+                budget,
+                scenario,
+            };
+            Ok(tasks.push(task, GFP_KERNEL)?)
+        };
+        match work {
+            Work::Cycle(cycle) => cycle::plan(cycle, &target, &mut add)?,
+        }
+    }
+    Ok(tasks)
+}
+
+fn budget(common: &Common) -> Result<u64, Refusal> {
+    let available = sys::available_memory();
+    match common.mem {
+        Some(mem) if mem > available => Err(refusal!(
+            E2BIG,
+            "mem={mem} is more than the {} that are available",
+            size(available)
+        )),
+        mem => Ok(mem.unwrap_or(available / 3)),
+    }
+}
+
+fn choose_devices<'a>(common: &Common, devices: &'a [Device]) -> Result<&'a [Device], Refusal> {
+    let names = joined(devices.iter().map(Device::name), ", ");
+    let named = devices.iter().find(|it| Some(it.name()) == common.dev);
+    match (named, common.dev, devices.len()) {
+        (Some(device), ..) => Ok(core::slice::from_ref(device)),
+        (_, _, 0) => Err(refusal!(
+            ENODEV,
+            "there is no RDMA device; load a driver, or try: rdma link add rxe0 type rxe netdev eth0"
+        )),
+        (_, Some(name), _) if name.is_all() => Ok(devices),
+        (_, Some(name), _) => Err(refusal!(ENODEV, "dev={name}: no such device; choose from {names}, all")),
+        (_, None, 1) => Ok(devices),
+        (_, None, _) => Err(refusal!(EINVAL, "there are several devices; set dev= to one of {names}, all")),
+    }
+}
+
+fn choose_port<'a>(common: &Common, device: &'a Device) -> Result<Port<'a>, Refusal> {
+    let port = match common.port {
+        Some(number) => Port::new(device, number),
+        None => (device.ports().find(|port| port.is_active())).or(device.ports().next()),
+    };
+    port.ok_or_else(|| {
+        let (name, numbers) = (
+            device.name(),
+            joined(device.ports().map(Port::number), ", "),
+        );
+        let number = common.port.unwrap_or_default();
+        refusal!(
+            EINVAL,
+            "port={number}: {name} has no such port; choose from {numbers}"
+        )
+    })
+}

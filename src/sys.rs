@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe wrappers for the parts of the core kernel that the `kernel` crate does not cover.
+
+mod latch;
+mod net;
+pub(crate) mod thread;
+
+pub(crate) use latch::Latch;
+pub(crate) use net::{LocalAddress, Net};
+
+use crate::text::lossy;
+use core::fmt;
+use kernel::{
+    bindings,
+    page::PAGE_SIZE,
+    prelude::*,
+    time::{ClockSource, Monotonic},
+};
+
+/// The RDMA headers and this module's C shims.
+#[allow(
+    clippy::all,
+    clippy::cast_lossless,
+    clippy::ptr_as_ptr,
+    clippy::ref_as_ptr,
+    clippy::undocumented_unsafe_blocks,
+    dead_code,
+    improper_ctypes,
+    missing_docs,
+    non_camel_case_types,
+    non_snake_case,
+    non_upper_case_globals,
+    unreachable_pub,
+    unsafe_op_in_unsafe_fn
+)]
+pub(crate) mod c {
+    include!(env!("RDMASTRESS_BINDINGS"));
+}
+
+/// Nanoseconds in a millisecond.
+pub(crate) const MILLISECOND: u64 = 1_000_000;
+/// Nanoseconds in a second.
+pub(crate) const SECOND: u64 = 1000 * MILLISECOND;
+
+/// Returns the monotonic time in nanoseconds.
+pub(crate) fn now() -> u64 {
+    Monotonic::ktime_get().unsigned_abs()
+}
+
+/// Sleeps without adding to the load average.
+pub(crate) fn sleep(millis: u32) {
+    let jiffies = kernel::time::msecs_to_jiffies(millis);
+    // SAFETY: No preconditions but a context that may sleep.
+    unsafe { bindings::schedule_timeout_idle(jiffies as c_long) };
+}
+
+/// Waits for the RCU callbacks that are queued, and for those that they queue.
+pub(crate) fn flush_rcu() {
+    kernel::sync::rcu::rcu_barrier();
+    kernel::sync::rcu::rcu_barrier();
+}
+
+/// Returns how many bytes could be allocated without swapping.
+pub(crate) fn available_memory() -> u64 {
+    // SAFETY: No preconditions.
+    let pages = unsafe { bindings::si_mem_available() };
+    (pages.max(0) as u64).saturating_mul(PAGE_SIZE as u64)
+}
+
+/// Tells whether the caller has `CAP_SYS_ADMIN`.
+pub(crate) fn is_admin() -> bool {
+    // SAFETY: The capability is a valid one.
+    unsafe { bindings::capable(bindings::CAP_SYS_ADMIN as c_int) }
+}
+
+/// Tells whether a signal is pending that asks the caller to give up.
+///
+/// Not every signal does: a shell gets `SIGCHLD` whenever a background job ends.
+pub(crate) fn is_interrupted() -> bool {
+    use bindings::{SIGALRM, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    // SAFETY: No preconditions but task context.
+    let pending = unsafe { c::rdmastress_pending_signals() };
+    let signals = [
+        SIGHUP, SIGINT, SIGQUIT, SIGKILL, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM,
+    ];
+    signals
+        .iter()
+        .any(|signal| pending >> (signal - 1) & 1 == 1)
+}
+
+/// Returns bits that a peer cannot guess.
+pub(crate) fn random() -> u64 {
+    // SAFETY: No preconditions.
+    unsafe { bindings::get_random_u64() }
+}
+
+/// Tells whether the kernel has warned since it booted.
+pub(crate) fn has_warned() -> bool {
+    // SAFETY: The flag is a valid one.
+    unsafe { bindings::test_taint(bindings::TAINT_WARN) != 0 }
+}
+
+/// Keeps this module loaded until the machine reboots.
+pub(crate) fn pin_module() {
+    // SAFETY: The module is live, since its code is running.
+    unsafe { c::rdmastress_pin_module() }
+}
+
+/// Displays the release of the running kernel.
+pub(crate) fn kernel_release() -> impl fmt::Display {
+    // SAFETY: The release in the initial UTS namespace is a static C string that never changes.
+    lossy(unsafe { CStr::from_char_ptr(c::rdmastress_kernel_release()) }.to_bytes())
+}
+
+/// Writes one line to the kernel log, with outside text made harmless.
+macro_rules! log {
+    ($level:ident, $($arg:tt)+) => {
+        kernel::$level!(
+            "{}\n",
+            core::format_args!("{}", $crate::text::one_line(core::format_args!($($arg)+)))
+        )
+    };
+}
+pub(crate) use log;

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* The input of bindgen. */
+
+#include <linux/in.h>
+#include <linux/in6.h>
+#include <rdma/ib_cache.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/rdma_cm.h>
+#include <rdma/restrack.h>
+
+#include "core.h"
+#include "rdma.h"
+#include "trace.h"

@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Macros and inline functions of the core kernel, as functions for Rust. */
+
+#ifndef RDMASTRESS_CORE_H
+#define RDMASTRESS_CORE_H
+
+#include <linux/types.h>
+
+struct completion;
+struct net;
+struct net_device;
+struct task_struct;
+
+/* Implemented in Rust: the body of every thread. */
+void rdmastress_thread_main(void *data);
+
+struct task_struct *rdmastress_thread_start(void *data, const char *name);
+bool rdmastress_task_is_exiting(const struct task_struct *task);
+bool rdmastress_task_is_running(const struct task_struct *task);
+unsigned long rdmastress_pending_signals(void);
+void rdmastress_init_completion(struct completion *completion);
+
+void rdmastress_pin_module(void);
+const char *rdmastress_kernel_release(void);
+bool rdmastress_pfn_has_type(unsigned long pfn);
+
+typedef void (*rdmastress_address_fn)(void *data, int ifindex, const u8 *address,
+				      size_t length);
+
+struct net *rdmastress_get_current_net(void);
+void rdmastress_put_net(struct net *net);
+void rdmastress_for_each_address(struct net *net, rdmastress_address_fn fn, void *data);
+void rdmastress_dev_put(struct net_device *netdev);
+
+#endif

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/module.h>
+
+#include "rdma.h"
+
+bool rdmastress_is_port_valid(const struct ib_device *device, u32 port)
+{
+	return rdma_is_port_valid(device, port);
+}
+
+u32 rdmastress_start_port(const struct ib_device *device)
+{
+	return rdma_start_port(device);
+}
+
+bool rdmastress_protocol_iwarp(const struct ib_device *device, u32 port)
+{
+	return rdma_protocol_iwarp(device, port);
+}
+
+bool rdmastress_protocol_roce(const struct ib_device *device, u32 port)
+{
+	return rdma_protocol_roce(device, port);
+}
+
+bool rdmastress_is_grh_required(const struct ib_device *device, u32 port)
+{
+	return rdma_is_grh_required(device, port);
+}
+
+enum rdma_ah_attr_type rdmastress_ah_find_type(struct ib_device *device, u32 port)
+{
+	return rdma_ah_find_type(device, port);
+}
+
+void rdmastress_ah_set_dlid(struct rdma_ah_attr *attr, u32 dlid)
+{
+	rdma_ah_set_dlid(attr, dlid);
+}
+
+const char *rdmastress_driver_name(const struct ib_device *device)
+{
+	return module_name(device->ops.owner);
+}
+
+unsigned int rdmastress_device_refs(const struct ib_device *device)
+{
+	return refcount_read(&device->refcount);
+}
+
+unsigned int rdmastress_device_kobject_refs(const struct ib_device *device)
+{
+	return kref_read(&device->dev.kobj.kref);
+}
+
+int rdmastress_netdev_refs(const struct net_device *netdev)
+{
+	return netdev_refcnt_read(netdev);
+}
+
+int rdmastress_pd_users(const struct ib_pd *pd)
+{
+	return atomic_read(&pd->usecnt);
+}

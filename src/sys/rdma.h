@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Macros and inline functions of the RDMA core, as functions for Rust. */
+
+#ifndef RDMASTRESS_RDMA_H
+#define RDMASTRESS_RDMA_H
+
+#include <rdma/ib_verbs.h>
+
+bool rdmastress_is_port_valid(const struct ib_device *device, u32 port);
+u32 rdmastress_start_port(const struct ib_device *device);
+bool rdmastress_protocol_iwarp(const struct ib_device *device, u32 port);
+bool rdmastress_protocol_roce(const struct ib_device *device, u32 port);
+bool rdmastress_is_grh_required(const struct ib_device *device, u32 port);
+enum rdma_ah_attr_type rdmastress_ah_find_type(struct ib_device *device, u32 port);
+void rdmastress_ah_set_dlid(struct rdma_ah_attr *attr, u32 dlid);
+
+const char *rdmastress_driver_name(const struct ib_device *device);
+unsigned int rdmastress_device_refs(const struct ib_device *device);
+unsigned int rdmastress_device_kobject_refs(const struct ib_device *device);
+int rdmastress_netdev_refs(const struct net_device *netdev);
+int rdmastress_pd_users(const struct ib_pd *pd);
+
+#endif

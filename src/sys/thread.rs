@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Kernel threads that may hang or die.
+//!
+//! A work item that dies takes a shared worker with it, and cannot be given up on, so verbs are
+//! called from threads of our own. Each thread pins the module until it returns.
+
+use super::{c, Latch};
+use core::ptr::NonNull;
+use kernel::{
+    bindings,
+    error::from_err_ptr,
+    prelude::*,
+    sync::{aref::ARef, Arc},
+    task::Task,
+};
+
+struct Start<'a> {
+    body: KBox<dyn FnMut() + Send + 'a>,
+    done: Arc<Latch>,
+}
+
+/// The body of every thread.
+///
+/// # Safety
+///
+/// `data` must come from `KBox::<Start>::into_raw`, and must not be used again.
+#[no_mangle]
+unsafe extern "C" fn rdmastress_thread_main(data: *mut c_void) {
+    // SAFETY: Guaranteed by the caller.
+    let start = unsafe { KBox::from_raw(data.cast::<Start<'_>>()) };
+    let Start { mut body, done } = KBox::into_inner(start);
+    body();
+    drop(body);
+    done.open();
+}
+
+/// A handle to a thread. Dropping it leaves the thread running.
+pub(crate) struct Thread {
+    task: ARef<Task>,
+    done: Arc<Latch>,
+}
+
+impl Thread {
+    /// Starts a thread.
+    pub(crate) fn spawn(name: &CStr, body: impl FnOnce() + Send + 'static) -> Result<Self> {
+        // SAFETY: `body` borrows nothing.
+        unsafe { Self::spawn_borrowing(name, body) }
+    }
+
+    /// Starts a thread whose body may borrow.
+    ///
+    /// # Safety
+    ///
+    /// What `body` borrows must stay valid until [`Self::wait`] returns true.
+    unsafe fn spawn_borrowing(name: &CStr, body: impl FnOnce() + Send) -> Result<Self> {
+        let done = Arc::pin_init(Latch::new(), GFP_KERNEL)?;
+        let mut body = Some(body);
+        let body = KBox::new(move || body.take().map_or((), |body| body()), GFP_KERNEL)?;
+        let start = Start {
+            body,
+            done: done.clone(),
+        };
+        let start = KBox::into_raw(KBox::new(start, GFP_KERNEL)?);
+        // SAFETY: `name` is a C string, and `start` is what `rdmastress_thread_main` expects.
+        let task = unsafe { c::rdmastress_thread_start(start.cast(), name.as_char_ptr()) };
+        let task = from_err_ptr(task).inspect_err(|_| {
+            // SAFETY: No thread was started, so `start` is still ours.
+            drop(unsafe { KBox::from_raw(start) });
+        })?;
+        // SAFETY: The shim returned a task with a reference for us, and `Task` is transparent.
+        let task = unsafe { ARef::from_raw(NonNull::new_unchecked(task.cast())) };
+        Ok(Self { task, done })
+    }
+
+    /// Waits up to `millis` for the body to return, and tells whether it has.
+    pub(crate) fn wait(&self, millis: u32) -> bool {
+        self.done.wait(millis)
+    }
+
+    /// Tells whether the body has returned.
+    pub(crate) fn is_done(&self) -> bool {
+        self.done.is_open()
+    }
+}
+
+impl Drop for Thread {
+    /// Waits for a thread that is done to release the module, so that `rmmod` may follow at once.
+    fn drop(&mut self) {
+        if self.is_done() {
+            // SAFETY: The task is a kthread, and we hold a reference to it.
+            unsafe { bindings::kthread_stop(self.task.as_ptr()) };
+        }
+    }
+}
+
+/// Calls `body` on each of `items` at once, a thread for each, and calls `idle` while waiting.
+///
+/// If one of the threads dies this never returns, so nothing that it borrowed is ever freed. An
+/// item whose thread cannot be started is done by the caller, after the others.
+pub(crate) fn each<T: Send>(items: &mut [T], body: &(dyn Fn(&mut T) + Sync), idle: &dyn Fn()) {
+    let mut threads = KVVec::new();
+    if items.len() > 1 && threads.reserve(items.len(), GFP_KERNEL).is_ok() {
+        for item in items.iter_mut() {
+            // SAFETY: The loop below waits for every thread, and `threads` has room for all.
+            match unsafe { Thread::spawn_borrowing(c"rdmastress/crew", move || body(item)) } {
+                Ok(thread) => drop(threads.push_within_capacity(thread)),
+                Err(_) => break,
+            }
+        }
+    }
+    for thread in &threads {
+        while !thread.wait(100) {
+            idle();
+        }
+    }
+    items.iter_mut().skip(threads.len()).for_each(body);
+}
+
+/// Returns the calling task.
+pub(crate) fn current() -> ARef<Task> {
+    ARef::from(&**current!())
+}
+
+/// Tells whether `task` has exited or is about to.
+pub(crate) fn is_exiting(task: &Task) -> bool {
+    // SAFETY: `task` is valid.
+    unsafe { c::rdmastress_task_is_exiting(task.as_ptr().cast()) }
+}
+
+/// Tells whether `task` is waiting for something other than a CPU.
+pub(crate) fn is_blocked(task: &Task) -> bool {
+    // SAFETY: `task` is valid.
+    unsafe { !c::rdmastress_task_is_running(task.as_ptr().cast()) }
+}

@@ -1,0 +1,304 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/ftrace.h>
+#include <linux/kdebug.h>
+#include <linux/mm.h>
+#include <linux/slab.h>
+#include <linux/tracepoint.h>
+#include <trace/events/error_report.h>
+#include <trace/events/kmem.h>
+#include <trace/events/percpu.h>
+#include <trace/events/timer.h>
+#include <trace/events/vmalloc.h>
+#include <trace/events/workqueue.h>
+
+#include "trace.h"
+
+struct probe {
+	const char *name;
+	void *function;
+};
+
+struct rdmastress_attachment {
+	const struct rdmastress_sink *sink;
+	const struct probe *probes;
+	unsigned int attached;
+	struct ftrace_ops untraced_frees;
+	struct notifier_block oops;
+};
+
+/* The task; or the CPU plus one, in a softirq; or 0, in any other interrupt. */
+static __always_inline unsigned long context(void)
+{
+	if (in_task())
+		return (unsigned long)current;
+	return in_hardirq() || in_nmi() ? 0 : raw_smp_processor_id() + 1;
+}
+
+unsigned long rdmastress_context(void)
+{
+	return context();
+}
+
+static __always_inline void emit(const struct rdmastress_sink *sink,
+				 enum rdmastress_event_kind kind, unsigned long object,
+				 unsigned long size, unsigned long site, gfp_t gfp)
+{
+	const struct rdmastress_event event = { kind, gfp, context(), object, size, site };
+
+	sink->deliver(sink, &event);
+}
+
+#define emit_alloc(sink, kind, object, size, site, gfp) \
+	emit(sink, RDMASTRESS_##kind, (unsigned long)(object), size, site, gfp)
+#define emit_object(sink, kind, object) emit_alloc(sink, kind, object, 0, 0, 0)
+
+static void on_kmalloc(void *sink, unsigned long site, const void *ptr, size_t asked,
+		       size_t given, gfp_t gfp, int node)
+{
+	emit_alloc(sink, SLAB_ALLOC, ptr, given, site, gfp);
+}
+
+static void on_kmem_cache_alloc(void *sink, unsigned long site, const void *ptr,
+				struct kmem_cache *cache, gfp_t gfp, int node)
+{
+	emit_alloc(sink, SLAB_ALLOC, ptr, kmem_cache_size(cache), site, gfp);
+}
+
+static void on_kfree(void *sink, unsigned long site, const void *ptr)
+{
+	emit_object(sink, SLAB_FREE, ptr);
+}
+
+static void on_kmem_cache_free(void *sink, unsigned long site, const void *ptr,
+			       const struct kmem_cache *cache)
+{
+	emit_object(sink, SLAB_FREE, ptr);
+}
+
+static void on_mm_page_alloc(void *sink, struct page *page, unsigned int order, gfp_t gfp,
+			     int migratetype)
+{
+	emit_alloc(sink, PAGE_ALLOC, page ? page_to_pfn(page) : 0, PAGE_SIZE << order, 0, gfp);
+}
+
+static void on_mm_page_free(void *sink, struct page *page, unsigned int order)
+{
+	emit_object(sink, PAGE_FREE, page_to_pfn(page));
+}
+
+static void on_alloc_vmap_area(void *sink, unsigned long addr, unsigned long size,
+			       unsigned long align, unsigned long start, unsigned long end,
+			       int failed)
+{
+	emit_alloc(sink, VMAP_ALLOC, failed ? 0 : addr, size, 0, 0);
+}
+
+static void on_free_vmap_area_noflush(void *sink, unsigned long addr, unsigned long lazy,
+				      unsigned long lazy_max)
+{
+	emit_object(sink, VMAP_FREE, addr);
+}
+
+static void on_percpu_alloc_percpu(void *sink, unsigned long site, bool reserved, bool atomic,
+				   size_t size, size_t align, void *base, int offset,
+				   void __percpu *ptr, size_t given, gfp_t gfp)
+{
+	emit_alloc(sink, PERCPU_ALLOC, base + offset, size * num_possible_cpus(), site, gfp);
+}
+
+static void on_percpu_free_percpu(void *sink, void *base, int offset, void __percpu *ptr)
+{
+	emit_object(sink, PERCPU_FREE, base + offset);
+}
+
+/* Neither kfree_rcu() nor a bulk free passes a tracepoint. */
+static void on_untraced_free(unsigned long ip, unsigned long parent, struct ftrace_ops *ops,
+			     struct ftrace_regs *regs)
+{
+	unsigned long second = ftrace_regs_get_argument(regs, 1);
+	void **objects = (void **)ftrace_regs_get_argument(regs, 2);
+
+	/* The hook follows the ENDBR instruction, if there is one. */
+	if (ip - (unsigned long)kvfree_call_rcu <= FTRACE_MCOUNT_MAX_OFFSET) {
+		emit_object(ops->private, SLAB_FREE, second);
+		return;
+	}
+	while (second--)
+		emit_object(ops->private, SLAB_FREE, *objects++);
+}
+
+static void on_workqueue_queue_work(void *sink, int cpu, struct pool_workqueue *pwq,
+				    struct work_struct *work)
+{
+	emit_object(sink, DEFERRED_QUEUE, work);
+}
+
+static void on_workqueue_execute_start(void *sink, struct work_struct *work)
+{
+	emit_object(sink, DEFERRED_START, work);
+}
+
+static void on_workqueue_execute_end(void *sink, struct work_struct *work, work_func_t function)
+{
+	emit_object(sink, DEFERRED_END, work);
+}
+
+static void on_timer_start(void *sink, struct timer_list *timer, unsigned long expiry)
+{
+	emit_object(sink, DEFERRED_QUEUE, timer);
+}
+
+static void on_timer_cancel(void *sink, struct timer_list *timer)
+{
+	emit_object(sink, DEFERRED_CANCEL, timer);
+}
+
+static void on_timer_expire_entry(void *sink, struct timer_list *timer, unsigned long clock)
+{
+	emit_object(sink, DEFERRED_START, timer);
+}
+
+static void on_timer_expire_exit(void *sink, struct timer_list *timer)
+{
+	emit_object(sink, DEFERRED_END, timer);
+}
+
+static void on_error_report_end(void *sink, enum error_detector detector, unsigned long id)
+{
+	emit_alloc(sink, WARNING, 0, 0, id, 0);
+}
+
+static int on_die(struct notifier_block *block, unsigned long reason, void *data)
+{
+	struct rdmastress_attachment *it = container_of(block, typeof(*it), oops);
+	const struct die_args *args = data;
+
+	if (reason == DIE_OOPS)
+		emit_alloc(it->sink, OOPS, 0, 0, instruction_pointer(args->regs), 0);
+	return NOTIFY_DONE;
+}
+
+/* The sizeof makes the compiler check the probe's type, and generates no code. */
+#define PROBE(name) \
+	{ #name, (void *)on_##name + 0 * sizeof((check_trace_callback_type_##name(on_##name), 0)) }
+
+/* Frees and ends are attached first, so that none is missed for something that was seen. */
+static const struct probe *const probes[] = {
+	[RDMASTRESS_HOOKS_MEMORY] = (const struct probe[]) {
+		PROBE(kfree), PROBE(kmem_cache_free), PROBE(mm_page_free),
+		PROBE(free_vmap_area_noflush), PROBE(percpu_free_percpu),
+		PROBE(kmalloc), PROBE(kmem_cache_alloc), PROBE(mm_page_alloc),
+		PROBE(alloc_vmap_area), PROBE(percpu_alloc_percpu), {}
+	},
+	[RDMASTRESS_HOOKS_DEFERRED] = (const struct probe[]) {
+		PROBE(workqueue_execute_end), PROBE(timer_expire_exit),
+		PROBE(workqueue_execute_start), PROBE(timer_expire_entry),
+		PROBE(timer_cancel), PROBE(workqueue_queue_work), PROBE(timer_start), {}
+	},
+	[RDMASTRESS_HOOKS_WARNINGS] = (const struct probe[]) {
+		PROBE(error_report_end), {}
+	},
+};
+
+struct search {
+	const char *name;
+	struct tracepoint *found;
+};
+
+static void match(struct tracepoint *tracepoint, void *data)
+{
+	struct search *search = data;
+
+	if (!strcmp(tracepoint->name, search->name))
+		search->found = tracepoint;
+}
+
+/* Most of the tracepoints are not exported. */
+static struct tracepoint *find(const struct probe *probe)
+{
+	struct search search = { .name = probe->name };
+
+	for_each_kernel_tracepoint(match, &search);
+	return search.found;
+}
+
+/* Unlike a kprobe, this cannot miss a call from an interrupt that comes during another. */
+static int hook_untraced_frees(struct rdmastress_attachment *it)
+{
+	unsigned long functions[] = {
+		(unsigned long)kvfree_call_rcu,
+		(unsigned long)kmem_cache_free_bulk,
+	};
+	struct ftrace_ops *ops = &it->untraced_frees;
+	int err;
+
+	ops->func = on_untraced_free;
+	ops->flags = FTRACE_OPS_FL_PERMANENT;
+	ops->private = (void *)it->sink;
+
+	err = ftrace_set_filter_ips(ops, functions, ARRAY_SIZE(functions), 0, 0) ?:
+	      register_ftrace_function(ops);
+	if (err) {
+		ftrace_free_filter(ops);
+		ops->func = NULL;
+	}
+	return err;
+}
+
+/* On failure, @missing names the hook that could not be attached. */
+struct rdmastress_attachment *rdmastress_attach(enum rdmastress_hooks hooks,
+						const struct rdmastress_sink *sink,
+						const char **missing)
+{
+	struct rdmastress_attachment *it = kzalloc(sizeof(*it), GFP_KERNEL);
+	const struct probe *probe;
+	int err = 0;
+
+	if (!it)
+		return ERR_PTR(-ENOMEM);
+	it->sink = sink;
+	it->probes = probes[hooks];
+
+	if (hooks == RDMASTRESS_HOOKS_MEMORY) {
+		*missing = "ftrace";
+		err = hook_untraced_frees(it);
+	} else if (hooks == RDMASTRESS_HOOKS_WARNINGS) {
+		it->oops.notifier_call = on_die;
+		err = register_die_notifier(&it->oops);
+	}
+
+	for (probe = it->probes; !err && probe->name; probe++) {
+		struct tracepoint *tracepoint = find(probe);
+
+		*missing = probe->name;
+		err = tracepoint ?
+		      tracepoint_probe_register(tracepoint, probe->function, (void *)sink) :
+		      -ENOENT;
+		it->attached += !err;
+	}
+
+	if (err) {
+		rdmastress_detach(it);
+		return ERR_PTR(err);
+	}
+	return it;
+}
+
+/* Returns when no probe can still be using the sink. */
+void rdmastress_detach(struct rdmastress_attachment *it)
+{
+	while (it->attached--) {
+		const struct probe *probe = &it->probes[it->attached];
+
+		tracepoint_probe_unregister(find(probe), probe->function, (void *)it->sink);
+	}
+	if (it->untraced_frees.func) {
+		unregister_ftrace_function(&it->untraced_frees);
+		ftrace_free_filter(&it->untraced_frees);
+	}
+	if (it->oops.notifier_call)
+		unregister_die_notifier(&it->oops);
+	tracepoint_synchronize_unregister();
+	kfree(it);
+}

@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * Kernel hooks, translated into one sort of event.
+ *
+ * A tracepoint takes its probe as an untyped pointer, and only C can check a
+ * probe against the tracepoint's declaration. So the probes are in C, and do
+ * nothing but pass their arguments on.
+ */
+
+#ifndef RDMASTRESS_TRACE_H
+#define RDMASTRESS_TRACE_H
+
+#include <linux/types.h>
+
+enum rdmastress_event_kind {
+	RDMASTRESS_SLAB_ALLOC,
+	RDMASTRESS_SLAB_FREE,
+	RDMASTRESS_PAGE_ALLOC,
+	RDMASTRESS_PAGE_FREE,
+	RDMASTRESS_VMAP_ALLOC,
+	RDMASTRESS_VMAP_FREE,
+	RDMASTRESS_PERCPU_ALLOC,
+	RDMASTRESS_PERCPU_FREE,
+	RDMASTRESS_DEFERRED_QUEUE,
+	RDMASTRESS_DEFERRED_CANCEL,
+	RDMASTRESS_DEFERRED_START,
+	RDMASTRESS_DEFERRED_END,
+	RDMASTRESS_WARNING,
+	RDMASTRESS_OOPS,
+};
+
+struct rdmastress_event {
+	enum rdmastress_event_kind kind;
+	gfp_t gfp;
+	/* As rdmastress_context() gives it. */
+	unsigned long context;
+	/* An address or a page frame number; 0 if an allocation failed. */
+	unsigned long object;
+	unsigned long size;
+	/* The return address of the allocator's caller, if it is known. */
+	unsigned long site;
+};
+
+struct rdmastress_sink {
+	void (*deliver)(const struct rdmastress_sink *sink,
+			const struct rdmastress_event *event);
+};
+
+enum rdmastress_hooks {
+	RDMASTRESS_HOOKS_MEMORY,
+	RDMASTRESS_HOOKS_DEFERRED,
+	RDMASTRESS_HOOKS_WARNINGS,
+};
+
+/* bindgen cannot evaluate the macros. */
+static const gfp_t RDMASTRESS_GFP_HIGHMEM = __GFP_HIGHMEM;
+static const gfp_t RDMASTRESS_GFP_NORETRY = __GFP_NORETRY;
+static const gfp_t RDMASTRESS_GFP_DIRECT_RECLAIM = __GFP_DIRECT_RECLAIM;
+
+struct rdmastress_attachment;
+
+unsigned long rdmastress_context(void);
+struct rdmastress_attachment *rdmastress_attach(enum rdmastress_hooks hooks,
+						const struct rdmastress_sink *sink,
+						const char **missing);
+void rdmastress_detach(struct rdmastress_attachment *attachment);
+
+#endif

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Owning wrappers for the kernel verbs.
+//!
+//! An object borrows what it depends on, so destroying things in the wrong order does not compile.
+//! Dropping an object destroys it. A destroy that fails is recorded on the [`Device`].
+
+mod ah;
+mod client;
+mod cm;
+mod connection;
+mod cq;
+mod device;
+mod mr;
+mod pd;
+mod port;
+mod qp;
+mod srq;
+
+pub(crate) use ah::{Ah, Path};
+pub(crate) use client::{Adapter, Client};
+pub(crate) use cm::{CmId, Endpoint};
+pub(crate) use connection::Listener;
+pub(crate) use cq::Cq;
+pub(crate) use device::{Device, Reference, Resource};
+pub(crate) use mr::Mr;
+pub(crate) use pd::Pd;
+pub(crate) use port::{Port, Transport};
+pub(crate) use qp::{Qp, QpSpec};
+pub(crate) use srq::Srq;
+
+use kernel::{error::from_err_ptr, prelude::*};
+
+/// The owner that `rdma resource` shows for our objects.
+const OWNER: &CStr = c"rdmastress";
+
+/// The pointer inside a wrapper.
+struct Handle<T>(*mut T);
+
+// SAFETY: Verbs objects belong to no thread.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: The verbs are reentrant (Documentation/infiniband/core_locking.rst), and the wrappers
+// take `&mut self` for those that must not run at once on one object.
+unsafe impl<T> Sync for Handle<T> {}
+
+impl<T> Handle<T> {
+    /// Takes what a create returned.
+    fn new(created: *mut T) -> Result<Self> {
+        match from_err_ptr(created)? {
+            object if object.is_null() => Err(EFAULT),
+            object => Ok(Self(object)),
+        }
+    }
+}

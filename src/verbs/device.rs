@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A device that is in use.
+
+use super::{Adapter, Port};
+use crate::{
+    command::Name,
+    shape::{Object, Queues, Shape},
+    sys::{self, c, Net},
+    text::{lossy, named, Text},
+};
+use core::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
+use kernel::{prelude::*, sync::Arc};
+
+named! {
+    /// A reference count that objects of a device can hold.
+    Reference {
+        /// The registration of the device, which holds off its removal.
+        Device = "device",
+        /// Its `struct device`, which keeps its memory.
+        Kobject = "kobject",
+        /// The network interface of the port.
+        Netdev = "netdev",
+        /// The module of the driver.
+        Module = "module",
+    }
+}
+
+named! {
+    /// A sort of object that the RDMA core counts.
+    Resource {
+        /// Protection domains.
+        Pd = "pd",
+        /// Completion queues.
+        Cq = "cq",
+        /// Queue pairs.
+        Qp = "qp",
+        /// Memory regions.
+        Mr = "mr",
+        /// Shared receive queues.
+        Srq = "srq",
+        /// rdma_cm identifiers.
+        CmId = "cm_id",
+    }
+}
+
+impl Resource {
+    /// Returns the resource that `object` is counted as, if it is counted.
+    pub(crate) fn of(object: Object) -> Option<Self> {
+        match object {
+            Object::Pd => Some(Self::Pd),
+            Object::Cq => Some(Self::Cq),
+            Object::Qp => Some(Self::Qp),
+            Object::Mr => Some(Self::Mr),
+            Object::Srq => Some(Self::Srq),
+            Object::CmId => Some(Self::CmId),
+            Object::Ah | Object::Conn | Object::All => None,
+        }
+    }
+}
+
+/// Holds off the removal of a device. Holders must watch [`Adapter::is_leaving`].
+///
+/// # Invariants
+///
+/// `adapter` has been acquired for this value.
+pub(crate) struct Device {
+    adapter: Arc<Adapter>,
+    failed_destroys: AtomicU64,
+    destroy_errno: AtomicI32,
+}
+
+impl Device {
+    /// Starts to use `adapter`. Fails with `ENODEV` if it is leaving.
+    pub(crate) fn open(adapter: &Arc<Adapter>) -> Result<Self> {
+        adapter.acquire()?;
+        // INVARIANT: Just acquired.
+        Ok(Self {
+            adapter: adapter.clone(),
+            failed_destroys: AtomicU64::new(0),
+            destroy_errno: AtomicI32::new(0),
+        })
+    }
+
+    /// Returns the device as it may be remembered without holding off its removal.
+    pub(crate) fn adapter(&self) -> &Arc<Adapter> {
+        &self.adapter
+    }
+
+    /// Returns the C structure, which is valid for as long as `self`.
+    pub(crate) fn as_ptr(&self) -> *mut c::ib_device {
+        self.adapter.raw.0
+    }
+
+    /// Returns what the device advertises.
+    pub(super) fn attrs(&self) -> &c::ib_device_attr {
+        // SAFETY: The device is valid by the invariant, and this is constant once it is registered.
+        unsafe { &(*self.as_ptr()).attrs }
+    }
+
+    pub(super) fn ops(&self) -> &c::ib_device_ops {
+        // SAFETY: The device is valid by the invariant, and this is constant once it is registered.
+        unsafe { &(*self.as_ptr()).ops }
+    }
+
+    /// Returns the present name.
+    pub(crate) fn name(&self) -> Name {
+        // SAFETY: The device is valid by the invariant. A rename may tear the copy, which is only
+        // bytes.
+        let name = unsafe { (&raw const (*self.as_ptr()).name).read_volatile() };
+        Name::truncated(&name)
+    }
+
+    /// Returns the name of the driver's module.
+    pub(crate) fn driver(&self) -> Result<Text> {
+        // SAFETY: The device is valid by the invariant, and so are its module and that one's name.
+        let name = unsafe { CStr::from_char_ptr(c::rdmastress_driver_name(self.as_ptr())) };
+        Text::of(lossy(name.to_bytes()))
+    }
+
+    /// Returns the version of the firmware, if there is any.
+    pub(crate) fn firmware(&self) -> Result<Option<Text>> {
+        // `IB_FW_VERSION_NAME_MAX` is 32.
+        let mut version = [0u8; 64];
+        // SAFETY: The device is valid by the invariant, and the buffer is long enough.
+        unsafe { c::ib_get_device_fw_str(self.as_ptr(), version.as_mut_ptr()) };
+        Ok(Some(Text::of(lossy(&version))?).filter(|it| !it.is_empty()))
+    }
+
+    /// Tells whether the device is rxe or siw, which no misuse can damage.
+    pub(crate) fn is_software(&self) -> bool {
+        matches!(
+            self.ops().driver_id,
+            c::RDMA_DRIVER_RXE | c::RDMA_DRIVER_SIW
+        )
+    }
+
+    /// Tells whether tasks in `net` may use the device.
+    pub(crate) fn is_visible_in(&self, net: &Net) -> bool {
+        // SAFETY: Both are valid.
+        unsafe { c::rdma_dev_access_netns(self.as_ptr(), net.as_ptr()) }
+    }
+
+    /// Returns the ports.
+    pub(crate) fn ports(&self) -> impl Iterator<Item = Port<'_>> + Clone {
+        // SAFETY: The device is valid by the invariant.
+        let first = unsafe { c::rdmastress_start_port(self.as_ptr()) };
+        (first..).map_while(|number| Port::new(self, number))
+    }
+
+    /// Returns how many of `object` the device says can exist, if it says.
+    pub(crate) fn most(&self, object: Object) -> Option<u64> {
+        let attrs = self.attrs();
+        let most = match object {
+            Object::Cq => attrs.max_cq,
+            Object::Qp => attrs.max_qp,
+            Object::Pd => attrs.max_pd,
+            Object::Mr => attrs.max_mr,
+            Object::Srq => attrs.max_srq,
+            Object::Ah => attrs.max_ah,
+            Object::Conn => attrs.max_qp / 2,
+            Object::CmId | Object::All => 0,
+        };
+        (most > 0).then_some(most.into())
+    }
+
+    /// Returns the largest sizes that the device advertises. It advertises no inline size.
+    pub(crate) fn largest(&self) -> Shape {
+        let attrs = self.attrs();
+        Shape {
+            cqe: attrs.max_cqe,
+            queues: Queues {
+                send_wr: attrs.max_qp_wr,
+                recv_wr: attrs.max_qp_wr,
+                send_sge: attrs.max_send_sge,
+                recv_sge: attrs.max_recv_sge,
+                inline: 0,
+            },
+            pages: attrs.max_fast_reg_page_list_len,
+        }
+    }
+
+    /// Returns how many of `resource` exist, over all consumers.
+    pub(crate) fn count(&self, resource: Resource) -> u32 {
+        let kind = match resource {
+            Resource::Pd => c::RDMA_RESTRACK_PD,
+            Resource::Cq => c::RDMA_RESTRACK_CQ,
+            Resource::Qp => c::RDMA_RESTRACK_QP,
+            Resource::Mr => c::RDMA_RESTRACK_MR,
+            Resource::Srq => c::RDMA_RESTRACK_SRQ,
+            Resource::CmId => c::RDMA_RESTRACK_CM_ID,
+        };
+        // SAFETY: The device is valid by the invariant.
+        unsafe { c::rdma_restrack_count(self.as_ptr(), kind, true) }
+    }
+
+    /// Records what a destroy returned.
+    pub(super) fn destroyed(&self, result: c_int) {
+        // The object stays, and it points to our name and callbacks.
+        if result != 0 && self.failed_destroys.fetch_add(1, Relaxed) == 0 {
+            self.destroy_errno.store(result, Relaxed);
+            sys::pin_module();
+        }
+    }
+
+    /// Returns how many destroys have failed, and the error of the first.
+    pub(crate) fn failed_destroys(&self) -> Option<(u64, Error)> {
+        let errno = self.destroy_errno.load(Relaxed);
+        let error = || Error::from_errno(errno.saturating_abs().saturating_neg());
+        (errno != 0).then(|| (self.failed_destroys.load(Relaxed), error()))
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        self.adapter.release();
+    }
+}

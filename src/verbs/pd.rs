@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Protection domains.
+
+use super::{Device, Handle, OWNER};
+use crate::sys::c;
+use core::ptr::null_mut;
+use kernel::prelude::*;
+
+/// A protection domain.
+///
+/// # Invariants
+///
+/// `raw` is a PD of `device` that this value owns.
+pub(crate) struct Pd<'a> {
+    pub(super) raw: Handle<c::ib_pd>,
+    pub(super) device: &'a Device,
+}
+
+impl<'a> Pd<'a> {
+    /// Allocates a PD.
+    pub(crate) fn new(device: &'a Device) -> Result<Self> {
+        // SAFETY: The device is valid, and the name is static.
+        let raw =
+            Handle::new(unsafe { c::__ib_alloc_pd(device.as_ptr(), 0, OWNER.as_char_ptr()) })?;
+        // INVARIANT: Just allocated.
+        Ok(Self { raw, device })
+    }
+}
+
+impl Drop for Pd<'_> {
+    fn drop(&mut self) {
+        // The core would free a PD under an object that a driver failed to destroy.
+        // SAFETY: The PD is valid by the invariant.
+        let result = match unsafe { c::rdmastress_pd_users(self.raw.0) } {
+            // SAFETY: By the invariant we own the PD, and nothing uses it.
+            0 => unsafe { c::ib_dealloc_pd_user(self.raw.0, null_mut()) },
+            _ => EBUSY.to_errno(),
+        };
+        self.device.destroyed(result);
+    }
+}

@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A port of a device.
+
+use super::{Device, Reference};
+use crate::{sys::c, text::named};
+use kernel::{bindings, error::to_result, prelude::*};
+
+named! {
+    /// The protocol of a port.
+    Transport {
+        /// InfiniBand or Omni-Path.
+        InfiniBand = "infiniband",
+        /// RDMA over Converged Ethernet.
+        Roce = "roce",
+        /// RDMA over TCP.
+        Iwarp = "iwarp",
+    }
+}
+
+/// A port.
+///
+/// # Invariants
+///
+/// `number` is that of a port of `device`.
+#[derive(Clone, Copy)]
+pub(crate) struct Port<'a> {
+    device: &'a Device,
+    number: u32,
+}
+
+impl<'a> Port<'a> {
+    /// Returns the port of that number, if there is one.
+    pub(crate) fn new(device: &'a Device, number: u32) -> Option<Self> {
+        // SAFETY: The device is valid.
+        let valid = unsafe { c::rdmastress_is_port_valid(device.as_ptr(), number) };
+        // INVARIANT: Just checked.
+        valid.then_some(Self { device, number })
+    }
+
+    /// Returns the device.
+    pub(crate) fn device(self) -> &'a Device {
+        self.device
+    }
+
+    /// Returns the number.
+    pub(crate) fn number(self) -> u32 {
+        self.number
+    }
+
+    /// Returns the protocol.
+    pub(crate) fn transport(self) -> Transport {
+        let (device, number) = (self.device.as_ptr(), self.number);
+        // SAFETY: The device is valid, and by the invariant so is the port.
+        let (iwarp, roce) = unsafe {
+            (
+                c::rdmastress_protocol_iwarp(device, number),
+                c::rdmastress_protocol_roce(device, number),
+            )
+        };
+        match (iwarp, roce) {
+            (true, _) => Transport::Iwarp,
+            (_, true) => Transport::Roce,
+            _ => Transport::InfiniBand,
+        }
+    }
+
+    /// Tells whether the port is active. This asks the core's cache, so it cannot hang.
+    pub(crate) fn is_active(self) -> bool {
+        let mut state = c::IB_PORT_NOP;
+        // SAFETY: The device is valid, and `state` may be written.
+        unsafe { c::ib_get_cached_port_state(self.device.as_ptr(), self.number, &mut state) };
+        state == c::IB_PORT_ACTIVE
+    }
+
+    /// Asks the driver for the attributes.
+    pub(super) fn query(self) -> Result<c::ib_port_attr> {
+        let mut attr = c::ib_port_attr::default();
+        // SAFETY: The device is valid, and `attr` may be written.
+        to_result(unsafe { c::ib_query_port(self.device.as_ptr(), self.number, &mut attr) })?;
+        Ok(attr)
+    }
+
+    /// Returns a reference count, unless there is nothing of that sort to refer to.
+    pub(crate) fn references(self, reference: Reference) -> Option<i64> {
+        let device = self.device.as_ptr();
+        match reference {
+            // SAFETY: The device is valid.
+            Reference::Device => Some(unsafe { c::rdmastress_device_refs(device) }.into()),
+            // SAFETY: The device is valid.
+            Reference::Kobject => Some(unsafe { c::rdmastress_device_kobject_refs(device) }.into()),
+            Reference::Module => {
+                let module = self.device.ops().owner;
+                // SAFETY: A driver stays loaded until its devices are removed.
+                (!module.is_null())
+                    .then(|| unsafe { bindings::module_refcount(module.cast()) }.into())
+            }
+            Reference::Netdev => {
+                // SAFETY: The device is valid, and by the invariant so is the port.
+                let netdev = unsafe { c::ib_device_get_netdev(device, self.number) };
+                // SAFETY: We hold a reference to the netdev, and drop it after its last use.
+                (!netdev.is_null()).then(|| unsafe {
+                    let count = c::rdmastress_netdev_refs(netdev);
+                    c::rdmastress_dev_put(netdev);
+                    count.into()
+                })
+            }
+        }
+    }
+}

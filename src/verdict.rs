@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! From figures taken between rounds to a judgement.
+//!
+//! The unit of judgement is the *lap*: one round, or as many short rounds as it takes to cycle a
+//! fair number of objects. The first lap is warm-up, and nothing is ever accused for it.
+//!
+//! Nothing is accused either until the run has *settled*, that is, stood idle for long enough for
+//! late frees to arrive. Settling is slow, so a judge asks for it by answering
+//! [`Standing::Ripe`], and a healthy driver is usually cleared without it.
+
+pub(crate) mod capacity;
+pub(crate) mod gauge;
+mod levels;
+pub(crate) mod schedule;
+pub(crate) mod shortage;
+pub(crate) mod survivors;
+
+pub(crate) use levels::Levels;
+
+/// Laps that must show growth before a run that could go on calls it a leak.
+const PROOF: usize = 6;
+/// Laps that must show growth, with none that does not, when no more can be run.
+const LEAST_PROOF: usize = 3;
+
+/// What the figures so far say. A later variant outranks an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Standing {
+    /// Nothing is wrong.
+    Clear,
+    /// It cannot be told, and more laps will not help.
+    Unclear,
+    /// More laps are needed.
+    Open,
+    /// The run must settle before it can be told.
+    Ripe,
+    /// There is a fault.
+    Faulty,
+}
+
+/// The moment at which a judge is asked.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stage {
+    /// How many laps in a row without growth clear a suspect.
+    pub(crate) window: usize,
+    /// Whether the run has settled since its last lap.
+    pub(crate) settled: bool,
+    /// Whether there will be no more laps.
+    pub(crate) last: bool,
+    /// How many objects other consumers of the device have gained since the warm-up.
+    pub(crate) foreign: u64,
+}
+
+impl Stage {
+    /// Returns the window that applies after `laps`, or `None` if they are too few to clear anyone.
+    pub(crate) fn window_after(&self, laps: usize) -> Option<usize> {
+        let measured = laps.saturating_sub(1);
+        (measured >= self.window || self.last && measured > 0).then(|| self.window.min(measured))
+    }
+
+    /// Returns the answer of a judge who cannot tell yet.
+    fn undecided(&self) -> Standing {
+        match self.last {
+            true => Standing::Unclear,
+            false => Standing::Open,
+        }
+    }
+
+    /// Tells whether growth in `growing` of `laps` is enough to accuse.
+    fn proves(&self, growing: usize, laps: usize) -> bool {
+        growing >= PROOF || self.last && growing >= LEAST_PROOF && growing + 1 == laps
+    }
+}

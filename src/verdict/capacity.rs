@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Judges how many objects the device granted in each lap.
+
+use super::{shortage::Shortage, Stage, Standing};
+use kernel::prelude::*;
+
+#[derive(Clone, Copy)]
+struct Grant {
+    objects: u64,
+    settled: bool,
+}
+
+/// A loss of capacity that has lasted until now.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Fall {
+    /// What the device granted before.
+    pub(crate) from: u64,
+    /// The first lap that got less.
+    pub(crate) lap: usize,
+    /// What that lap got.
+    pub(crate) to: u64,
+    /// What the last lap got.
+    pub(crate) now: u64,
+}
+
+/// The history of what a device granted.
+pub(crate) struct Capacity {
+    asked: u64,
+    grants: KVVec<Grant>,
+}
+
+impl Capacity {
+    /// Starts the history of a run that asks for `asked` objects in each round.
+    pub(crate) fn new(asked: u64) -> Self {
+        let grants = KVVec::new();
+        Self { asked, grants }
+    }
+
+    /// Adds the fewest objects that a round of a lap got.
+    pub(crate) fn lap(&mut self, objects: u64) -> Result {
+        let settled = false;
+        Ok(self.grants.push(Grant { objects, settled }, GFP_KERNEL)?)
+    }
+
+    /// Records that the run has settled since the last lap.
+    pub(crate) fn settle(&mut self) {
+        if let Some(last) = self.grants.last_mut() {
+            last.settled = true;
+        }
+    }
+
+    /// Returns the fewest objects that any round got, if that is less than was asked.
+    pub(crate) fn shortfall(&self) -> Option<u64> {
+        let least = self.grants.iter().map(|grant| grant.objects).min();
+        least.filter(|&least| least < self.asked)
+    }
+
+    /// Returns the fall, if capacity has only gone down since it was last at its best.
+    pub(crate) fn fall(&self) -> Option<Fall> {
+        let from = self.grants.iter().map(|grant| grant.objects).max()?;
+        let lap = self.grants.iter().rposition(|it| it.objects == from)? + 1;
+        let fallen = self.grants.get(lap..)?;
+        let (to, now) = (fallen.first()?.objects, fallen.last()?.objects);
+        let lasting = fallen.is_sorted_by(|old, new| new.objects <= old.objects);
+        lasting.then_some(Fall { from, lap, to, now })
+    }
+
+    /// Judges the history, given what the last refusal ran out of.
+    pub(crate) fn judge(&self, stage: &Stage, shortage: Option<Shortage>) -> Standing {
+        if self.shortfall().is_none() {
+            return Standing::Clear;
+        }
+        let fall = self
+            .fall()
+            .filter(|fall| fall.from - fall.now > stage.foreign);
+        let Some(fall) = fall.filter(|_| shortage != Some(Shortage::HostMemory)) else {
+            return match self.grants.len() > stage.window {
+                true => Standing::Unclear,
+                false => stage.undecided(),
+            };
+        };
+        // What is released late comes back after a wait, so the fall must outlast one.
+        let waited = self.grants.get(fall.lap..self.grants.len() - 1);
+        match waited.is_some_and(|laps| laps.iter().any(|grant| grant.settled)) {
+            true => Standing::Faulty,
+            false if !stage.settled && !stage.last => Standing::Ripe,
+            false => stage.undecided(),
+        }
+    }
+}

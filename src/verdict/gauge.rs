@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Judges a counter that other users of the device move too.
+//!
+//! Nothing says who moved it, so the evidence is timing: growth is ours if it comes with our laps,
+//! stops when we stand idle, and comes again with the next laps.
+
+use super::{Levels, Stage, Standing, PROOF};
+use kernel::prelude::*;
+
+/// The history of one counter.
+pub(crate) struct Gauge {
+    initial: i64,
+    latest: i64,
+    levels: Levels,
+    idle_rise: u64,
+    per_object: u64,
+}
+
+impl Gauge {
+    /// Starts from the reading before the first lap.
+    ///
+    /// One object of another consumer can raise the counter by at most `per_object`.
+    pub(crate) fn new(initial: i64, per_object: u64) -> Self {
+        Self {
+            initial,
+            latest: initial,
+            levels: Levels::default(),
+            idle_rise: 0,
+            per_object,
+        }
+    }
+
+    /// Starts again from `initial`.
+    pub(crate) fn restart(&mut self, initial: i64) {
+        *self = Self::new(initial, self.per_object);
+    }
+
+    /// Adds the reading at the end of a lap.
+    pub(crate) fn lap(&mut self, value: i64) -> Result {
+        self.latest = value;
+        self.levels.push(value)
+    }
+
+    /// Adds a reading taken while idle, and tells whether it is the lowest since the last lap.
+    pub(crate) fn idle(&mut self, value: i64) -> bool {
+        let rise = value.saturating_sub(self.latest).max(0).unsigned_abs();
+        let fell = self.levels.now().is_some_and(|now| value < now);
+        self.idle_rise = self.idle_rise.saturating_add(rise);
+        self.latest = value;
+        self.levels.revise(value);
+        fell
+    }
+
+    /// Records that the run has settled since the last lap.
+    pub(crate) fn settle(&mut self) {
+        self.levels.settle();
+    }
+
+    /// Returns the change from before the first lap to the end of `lap`.
+    pub(crate) fn change_after(&self, lap: usize) -> Option<i64> {
+        Some(self.levels.after(lap)?.saturating_sub(self.initial))
+    }
+
+    /// Returns the change from before the first lap to now.
+    pub(crate) fn change(&self) -> i64 {
+        self.levels
+            .now()
+            .map_or(0, |now| now.saturating_sub(self.initial))
+    }
+
+    /// Returns the first lap that can be believed, and the growth since it ended.
+    pub(crate) fn growth(&self) -> (usize, u64) {
+        let (lap, base) = self.levels.trusted().next().unwrap_or((0, self.latest));
+        let now = self.levels.now().unwrap_or(base);
+        (lap, now.saturating_sub(base).max(0).unsigned_abs())
+    }
+
+    /// Returns how far others raised the counter while the run stood idle.
+    pub(crate) fn idle_rise(&self) -> u64 {
+        self.idle_rise
+    }
+
+    /// Tells whether other users could account for the growth.
+    pub(crate) fn is_shared(&self, stage: &Stage) -> bool {
+        // A wait lasts at least as long as a lap, so others add no more in a lap than in a wait.
+        let unseen = self.idle_rise.saturating_mul(4 * self.levels.laps() as u64);
+        let others = unseen.max(stage.foreign.saturating_mul(self.per_object));
+        others > 0 && self.growth().1 <= others
+    }
+
+    /// Judges the counter.
+    pub(crate) fn judge(&self, stage: &Stage) -> Standing {
+        let (levels, laps) = (&self.levels, self.levels.laps());
+        let window = stage.window_after(laps);
+        if self.change() <= 0 && (window.is_some() || stage.last) {
+            return Standing::Clear;
+        }
+        if let Some((window, now)) = window.zip(levels.now()) {
+            let older = levels.trusted().filter(|&(lap, _)| lap + window < laps);
+            let recent = older
+                .clone()
+                .filter(|&(lap, _)| lap + 2 * window + 1 >= laps);
+            let base = recent.map(|(_, value)| value).min();
+            let base = base.or(older.map(|(_, value)| value).next_back());
+            if base.is_some_and(|base| now <= base) {
+                return Standing::Clear;
+            }
+        }
+        if !stage.settled {
+            let suspect = levels.rises() >= PROOF || levels.is_late() || laps > 4 * PROOF;
+            return match stage.last || suspect && laps > PROOF {
+                true => Standing::Ripe,
+                false => Standing::Open,
+            };
+        }
+
+        // The readings of a counter that falls late say nothing until it has settled, so the
+        // first settled one only stands in for the warm-up.
+        let pairs = levels.settled().rev().zip(levels.settled().rev().skip(1));
+        let repeats = pairs.take_while(|(new, old)| new > old).count();
+        let proved = match levels.is_late() {
+            true => repeats >= 2,
+            false => stage.proves(levels.rises(), laps) && (repeats >= 1 || stage.last),
+        };
+        match proved && !self.is_shared(stage) {
+            true => Standing::Faulty,
+            false => stage.undecided(),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Cuts a run into laps, and decides what follows each.
+
+use super::{Stage, Standing};
+
+/// The most laps in a run.
+pub(crate) const MAX_LAPS: usize = 512;
+/// A fixed number of rounds is cut into at most this many laps...
+const MOST_FIXED_LAPS: u64 = 128;
+/// ...and into at least this many, if there are that many rounds.
+const FEWEST_FIXED_LAPS: u64 = 12;
+/// Laps in a row without growth that clear a suspect.
+const WINDOW: usize = 3;
+/// How often a run settles before it gives up.
+const MAX_SETTLES: usize = 4;
+
+/// What to do next.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Step {
+    /// Run a lap of this many rounds.
+    Lap(u64),
+    /// Stand idle until late frees have arrived.
+    Settle,
+    /// Write the report.
+    Conclude,
+}
+
+/// The course of one run.
+#[derive(Debug)]
+pub(crate) struct Schedule {
+    rounds_per_lap: u64,
+    /// Rounds still to run, if their number is fixed.
+    remaining: Option<u64>,
+    window: usize,
+    laps: usize,
+    settles: usize,
+    settled_after: Option<usize>,
+    ended: bool,
+}
+
+impl Schedule {
+    /// Plans for rounds of `count` objects, with about `lap_objects` objects in a lap.
+    pub(crate) fn new(count: u64, rounds: Option<u64>, lap_objects: u64) -> Self {
+        let ideal = lap_objects.div_ceil(count.max(1)).max(1);
+        let rounds_per_lap = rounds.map_or(ideal, |rounds| {
+            let longest = rounds / FEWEST_FIXED_LAPS;
+            ideal
+                .min(longest)
+                .max(rounds.div_ceil(MOST_FIXED_LAPS))
+                .max(1)
+        });
+        // Whoever asks for a long run is after a rare leak, so the window grows with it.
+        let fixed_laps = rounds.map_or(0, |rounds| rounds / rounds_per_lap);
+        Self {
+            rounds_per_lap,
+            remaining: rounds,
+            window: WINDOW.max(fixed_laps as usize / 4),
+            laps: 0,
+            settles: 0,
+            settled_after: None,
+            ended: false,
+        }
+    }
+
+    /// Returns the present moment, for a judge.
+    pub(crate) fn stage(&self, foreign: u64) -> Stage {
+        Stage {
+            window: self.window,
+            settled: self.settled_after == Some(self.laps),
+            last: self.ended || self.remaining == Some(0) || self.laps >= MAX_LAPS,
+            foreign,
+        }
+    }
+
+    /// Records a lap of `rounds`.
+    pub(crate) fn lap_done(&mut self, rounds: u64) {
+        self.laps += 1;
+        self.remaining = self.remaining.map(|left| left.saturating_sub(rounds));
+    }
+
+    /// Records that the run has settled.
+    pub(crate) fn settle_done(&mut self) {
+        self.settles += 1;
+        self.settled_after = Some(self.laps);
+        self.ended |= self.remaining.is_none() && self.settles >= MAX_SETTLES;
+    }
+
+    /// Allows no more laps.
+    pub(crate) fn end(&mut self) {
+        self.ended = true;
+    }
+
+    /// Tells whether fewer rounds were run than were asked for.
+    pub(crate) fn is_cut_short(&self) -> bool {
+        self.remaining > Some(0)
+    }
+
+    /// Tells whether this is a moment at which the run could end.
+    pub(crate) fn could_end(&self) -> bool {
+        self.stage(0).last || self.remaining.is_none() && self.laps > self.window
+    }
+
+    /// Chooses the next step, given the gravest standing of any ledger.
+    ///
+    /// Call [`Self::end`] first if that is [`Standing::Faulty`] and [`Self::stops_at_fault`].
+    pub(crate) fn next(&self, standing: Standing) -> Step {
+        let stage = self.stage(0);
+        let rested = |lap: usize| self.laps >= lap + self.window && self.settles < MAX_SETTLES;
+        let may_settle = !stage.settled && (stage.last || self.settled_after.is_none_or(rested));
+        match standing {
+            Standing::Ripe if may_settle => Step::Settle,
+            _ if stage.last => Step::Conclude,
+            Standing::Clear | Standing::Unclear if self.could_end() => Step::Conclude,
+            // The last lap takes the odd rounds too, since a short lap would prove little.
+            _ => Step::Lap(match self.remaining {
+                Some(left) if left < 2 * self.rounds_per_lap => left,
+                _ => self.rounds_per_lap,
+            }),
+        }
+    }
+
+    /// Tells whether the run ends once a fault is confirmed, since a faulty driver keeps what it
+    /// leaks. Only a fixed number of rounds overrides that.
+    pub(crate) fn stops_at_fault(&self) -> bool {
+        self.remaining.is_none()
+    }
+}
