@@ -142,7 +142,7 @@ pub(crate) fn size(bytes: u64) -> impl fmt::Display {
         let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
         match units.into_iter().find(|(shift, _)| bytes >> shift >= 4) {
             Some((shift, unit)) => {
-                let tenths = (bytes >> (shift - 10)).saturating_mul(10) >> 10;
+                let tenths = ((bytes >> (shift - 10)) * 10 + 512) >> 10;
                 write!(f, "{}.{} {unit}", tenths / 10, tenths % 10)
             }
             None => write!(f, "{bytes} bytes"),

@@ -1,0 +1,25 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tests of the pure modules, built from the same files as the kernel module.
+//!
+//! `RDMASTRESS_EFFORT=100` tries a hundred times as many seeds.
+
+// The kernel's build lints these files, by its own rules and with all their callers in sight.
+#[allow(unused, clippy::all)]
+#[path = "../../../src"]
+mod pure {
+    pub(crate) mod command;
+    pub(crate) mod latency;
+    pub(crate) mod random;
+    pub(crate) mod refusal;
+    pub(crate) mod report;
+    pub(crate) mod shape;
+    pub(crate) mod table;
+    pub(crate) mod text;
+    pub(crate) mod verdict;
+}
+use pure::*;
+
+mod seeded;
+
+mod figures;
