@@ -1,0 +1,194 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# The device node: who may use it, what it refuses, and how a run is ended.
+
+# The tests are called by name, and jq expands what is in single quotes.
+# shellcheck disable=SC2016,SC2317
+
+# shellcheck source=selftests/lib.sh
+. "${0%/*}/lib.sh"
+
+quick="cycle count=8 rounds=4 account=none dev=$dev"
+long='cycle rounds=1000000'
+# Runs, and is inconclusive on any device.
+failing="cycle obj=qp send_sge=1000 count=1 account=none dev=$dev"
+
+# runs N: require that N runs have begun since mark_log.
+runs()
+{
+	local count
+
+	count=$(new_log | grep -c '^rdmastress: cycle obj=[a-z]* count=' || true)
+	((count == $1)) || fail "$count runs began, expected $1"
+}
+
+only_an_administrator_may_open()
+{
+	[[ $(stat -c %a $node) == 600 ]]
+	setpriv --bounding-set -sys_admin cat $node 2>&1 | errno_of >"$report" || true
+	says EPERM
+}
+
+bad_input_runs_nothing()
+{
+	mark_log
+	send EINVAL 'cylce'
+	says "^not ok 1 EINVAL # ERROR line 1: unknown command 'cylce'; choose from cycle"
+	stress EINVAL 'cycle count=0'
+	holds '.verdict == "error" and .runs == [] and (.errors[0].message | test("count=0.* 1 to "))'
+	stress EINVAL 'cycle obj=cqq'
+	says 'one of cq, qp'
+	stress EINVAL 'cycle send_wr=8'
+	says 'nothing for obj=cq'
+	stress EINVAL 'cycle port=99'
+	says 'no such port'
+	send ENODEV 'cycle dev=nonesuch'
+	says "choose from .*$dev"
+
+	# A later line is checked, against the device too, before the first runs.
+	printf '%s\n' "$quick" 'cycle dev=nonesuch' >"$tmp/script"
+	! cat "$tmp/script" 2>/dev/null >$node || fail "a bad second line was accepted"
+	grep -q 'line 2: dev=nonesuch' $node
+	runs 0
+}
+
+requests_over_the_limits_run_nothing()
+{
+	mark_log
+	stress E2BIG 'cycle count=4096 mem=1m'
+	says 'over the memory budget.*would fit'
+	stress E2BIG 'cycle obj=qp count=16m send_wr=16m'
+	stress E2BIG 'cycle mem=1000t'
+	says 'are available'
+	head -c 70000 /dev/zero | tr '\0' '\n' >"$tmp/script"
+	dd if="$tmp/script" of=$node bs=70000 2>&1 | errno_of >"$report" || true
+	says E2BIG
+	runs 0
+}
+
+default_count_fits_the_budget()
+{
+	stress pass 'cycle mem=1m rounds=4 account=none'
+	holds '.runs[0].rounds[0].created | . > 10 and . < 128'
+}
+
+failure_runs_once_from_every_writer()
+{
+	local writer writers=(
+		'bash -c "echo $failing >$node"'
+		'bash -c "printf %s \"$failing\" >$node"'
+		'dash -c "echo $failing >$node"'
+		'busybox sh -c "echo $failing >$node"'
+		'echo "$failing" | tee $node'
+		'echo "$failing" | busybox tee $node'
+		'/bin/echo "$failing" >$node'
+		'python3 -c "with open(\"$node\", \"w\") as f: f.write(\"$failing\")"'
+		'python3 -c "with open(\"$node\", \"w\") as f: print(\"$failing\", file=f, flush=True)"'
+	)
+
+	command -v dash busybox python3 >/dev/null || skip "needs dash, busybox and python3"
+	for writer in "${writers[@]}"; do
+		mark_log
+		! eval "$writer" >/dev/null 2>&1 || fail "no failing status from: $writer"
+		runs 1 || fail "from: $writer"
+	done
+}
+
+failure_runs_again_after_its_report_is_read()
+{
+	mark_log
+	exec 3<>$node
+	! echo "$failing" 2>/dev/null >&3 || fail "it passed"
+	cat <&3 >/dev/null
+	! echo "$failing" 2>/dev/null >&3 || fail "it passed"
+	runs 2
+}
+
+text_is_taken_as_saved()
+{
+	printf '\xef\xbb\xbf# \xe9\r\n\r\nCYCLE\tCount=0x10  ROUNDS=4 dev=%s # x\r\ncycle count=1K rounds=4 dev=%s format=JSON' \
+		"$dev" "$dev" >"$tmp/script"
+	cat "$tmp/script" >$node
+	cat $node >"$report"
+	holds '[.runs[].rounds[0].created] == [16, 1024]'
+}
+
+line_cut_at_a_block_waits()
+{
+	# The first block ends after "count=1".
+	{ printf '#%4081s\n' ''; echo "cycle count=12 rounds=4 account=none dev=$dev format=json"; } >"$tmp/script"
+	dd if="$tmp/script" of=$node bs=4096 status=none
+	cat $node >"$report"
+	holds '[.runs[].rounds[0].created] == [12]'
+
+	printf '%4096s' "$quick format=json" >"$tmp/script"
+	cat "$tmp/script" >$node
+	cat $node >"$report"
+	holds '[.runs[].rounds[0].created] == [8]'
+}
+
+one_file_is_one_report()
+{
+	exec 3<>$node
+	echo "$quick format=json" >&3
+	echo devices >$node
+	echo "$quick obj=pd" >&3
+	cat <&3 >"$report"
+	holds '[.runs[].command | .[0:12]] == ["cycle obj=cq", "cycle obj=pd"]'
+	cmp "$report" $node
+}
+
+help_devices_and_stop_answer_during_a_run()
+{
+	start "$long"
+	stress EBUSY cycle
+	send pass help
+	says 'cycle, 1: '
+	send pass 'devices format=json'
+	holds --arg dev "$dev" 'any(.runs[0].devices[]; .name == $dev and .ledgers.memory == "yes" and
+		.advertised_counts.cq > 0 and .ports[0].port >= 0)'
+	is_running
+
+	send pass stop
+	ends EINTR
+	holds '.verdict == "error" and .errors[0].errno == "EINTR" and .runs[0].verdict == "inconclusive"'
+	send pass stop
+	says 'no run was active'
+	send pass "$quick"
+}
+
+stopped_command_is_not_retried()
+{
+	mark_log
+	python3 -c "import os; os.write(os.open('$node', os.O_WRONLY), b'$long dev=$dev')" 2>/dev/null &
+	await 60 is_running
+	send pass stop
+	! wait $! || fail "the stopped write succeeded"
+	runs 1
+}
+
+signal_ends_the_run()
+{
+	local signal
+
+	for signal in TERM KILL; do
+		start "$long"
+		kill -s $signal "$writer"
+		wait "$writer" 2>/dev/null || true
+		grep -q 'stopped or interrupted' $node
+		send pass "$quick"
+	done
+}
+
+end_of_a_background_job_does_not()
+{
+	bash -c 'sleep 0.3 & echo "$1" >"$2"' - "cycle rounds=20 dev=$dev" $node
+}
+
+run_tests only_an_administrator_may_open bad_input_runs_nothing \
+	requests_over_the_limits_run_nothing default_count_fits_the_budget \
+	failure_runs_once_from_every_writer failure_runs_again_after_its_report_is_read \
+	text_is_taken_as_saved line_cut_at_a_block_waits one_file_is_one_report \
+	help_devices_and_stop_answer_during_a_run stopped_command_is_not_retried \
+	signal_ends_the_run end_of_a_background_job_does_not

@@ -1,0 +1,209 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Each detector firing and staying quiet, on rxe with bugs/made-up-faults.patch.
+
+# The tests are called by name, and jq expands what is in single quotes.
+# shellcheck disable=SC2016,SC2317
+
+# shellcheck source=selftests/lib.sh
+. "${0%/*}/lib.sh"
+
+parameters=/sys/module/rdma_rxe/parameters
+
+plant()
+{
+	[[ -e $parameters/fault ]] || skip "needs bugs/made-up-faults.patch"
+	echo "$1" >$parameters/fault
+}
+
+# leaks FAULT: require that the fault is found. Nothing here frees late.
+leaks()
+{
+	plant "$1"
+	stress EUCLEAN 'cycle settle=1'
+}
+
+no_fault_is_quiet()
+{
+	plant none
+	stress pass cycle
+}
+
+untraced_frees_are_seen()
+{
+	plant frees
+	stress pass cycle
+	holds '[.runs[0].rounds[1:-1][].kept_allocations] | add == 0'
+}
+
+late_frees_are_no_leak()
+{
+	plant late
+	stress pass cycle
+}
+
+ring_of_buffers_is_no_leak()
+{
+	plant ring
+	stress pass 'cycle settle=1'
+	holds '[.runs[0].rounds[].kept_allocations] | add >= 6000'
+}
+
+leak_among_late_frees()
+{
+	plant late-and-rare
+	stress EUCLEAN 'cycle settle=3'
+	finds memory fault_late_and_rare
+	holds '.findings[0].allocations_per_round | . >= 4 and . < 4.5'
+}
+
+vmalloc_leak()
+{
+	leaks vmalloc
+	finds memory fault_create
+	# The area is counted once, with a little for its records.
+	holds '.findings[0] | .allocator == "vmalloc" and (.bytes_per_object | . >= 256 and . < 260)'
+}
+
+page_leak()
+{
+	leaks pages
+	finds memory fault_create
+	holds '.findings[0] | .allocator == "pages" and .bytes_per_object == 128'
+}
+
+percpu_leak()
+{
+	leaks percpu
+	finds memory fault_create
+	holds '.findings[0] | .allocator == "percpu" and .allocations_per_object == 1'
+}
+
+delayed_work_leak()
+{
+	leaks delayed
+	finds memory fault_in_delayed_work
+	holds '.findings[0].bytes_per_object | . > 95 and . < 97'
+}
+
+lost_events_are_inconclusive()
+{
+	plant flood
+	stress ENODATA 'cycle count=2048 rounds=2 settle=4'
+	holds '.verdict == "inconclusive" and (.runs[0].reason | test("events were lost"))'
+}
+
+reference_leaks()
+{
+	local counter
+
+	for counter in device kobject module; do
+		leaks $counter
+		holds --arg counter $counter '[.findings[] | [.kind, .counter, .per_round]] ==
+			[["reference", $counter, 64]]'
+	done
+}
+
+restrack_leak()
+{
+	leaks restrack
+	holds 'any(.findings[]; .kind == "reference" and .counter == "pd" and .per_round == 64)'
+	holds 'any(.findings[]; .kind == "memory" and any(.stack[]; startswith("fault_create")))'
+}
+
+ledger_that_is_off_finds_nothing()
+{
+	plant module
+	stress pass 'cycle account=memory,warnings'
+	holds '.runs[0].ledgers | .memory == "on" and (.references | startswith("off"))'
+}
+
+falling_capacity()
+{
+	leaks capacity
+	holds '.findings | length == 1'
+	holds '.findings[0] | .kind == "capacity" and .from == 4096 and .round == 3 and .now < .to'
+	holds '.findings[0].summary | test("ENOMEM.*not host memory")'
+}
+
+steady_shortage_is_inconclusive()
+{
+	plant scarce
+	stress ENODATA cycle
+	holds '.runs[0].reason | test("only 100 of 4096")'
+}
+
+warning_elsewhere_is_inconclusive()
+{
+	plant none
+	start 'cycle rounds=40'
+	echo 1 >$parameters/warn_elsewhere
+	ends ENODATA
+	holds '.runs[0].reason | test("warned at vunmap")'
+}
+
+warning_in_the_driver()
+{
+	leaks warn
+	finds kernel-warning fault_create
+}
+
+slow_destroy()
+{
+	leaks slow
+	finds stall fault_destroy
+	holds '.findings[0] | .destroy and .seconds >= 5'
+	stress pass cycle
+}
+
+can_run()
+{
+	stress pass 'cycle count=16 rounds=4' 2>/dev/null
+}
+
+hung_verb_releases_the_writer()
+{
+	plant hang
+	stress EUCLEAN 'cycle timeout=1'
+	finds stall fault_create
+	holds 'any(.runs[0].notes[]; test("reboot"))'
+	! grep -q kvfree_call_rcu /sys/kernel/tracing/enabled_functions || fail "a probe is attached"
+
+	stress EBUSY cycle
+	says 'until it returns'
+	send pass devices
+	! rmmod rdmastress 2>/dev/null || fail "the module was not pinned"
+
+	plant none
+	await 30 can_run
+	rmmod rdmastress
+	insmod "$RDMASTRESS_KO"
+}
+
+# This pins the module for good, so it comes last.
+failed_destroy()
+{
+	leaks busy
+	holds 'any(.findings[]; .kind == "conformance" and .errno == "EBUSY" and .failed == 1)'
+	! rmmod rdmastress 2>/dev/null || fail "the module was not pinned"
+}
+
+# This kills the worker and taints the guest, so oops.sh gives it one of its own.
+dead_worker()
+{
+	leaks oops
+	holds 'any(.findings[]; .kind == "stall" and (.summary | test("died")))'
+	holds 'any(.findings[]; .kind == "kernel-warning" and .oops and
+		(.stack[0] | startswith("fault_create")))'
+	stress EBUSY cycle
+	says 'a reboot is needed'
+	! rmmod rdmastress 2>/dev/null || fail "the module was not pinned"
+}
+
+run_tests no_fault_is_quiet untraced_frees_are_seen late_frees_are_no_leak \
+	ring_of_buffers_is_no_leak leak_among_late_frees vmalloc_leak page_leak percpu_leak \
+	delayed_work_leak lost_events_are_inconclusive reference_leaks restrack_leak \
+	ledger_that_is_off_finds_nothing falling_capacity steady_shortage_is_inconclusive \
+	warning_elsewhere_is_inconclusive warning_in_the_driver slow_destroy \
+	hung_verb_releases_the_writer failed_destroy

@@ -1,0 +1,126 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Loading and unloading, and devices that come and go. For rxe in scripts/vm.
+
+# The tests are called by name, and jq expands what is in single quotes.
+# shellcheck disable=SC2016,SC2317
+
+# shellcheck source=selftests/lib.sh
+. "${0%/*}/lib.sh"
+
+tracing=/sys/kernel/tracing
+
+is_probing()
+{
+	grep -q kvfree_call_rcu $tracing/enabled_functions
+}
+
+add_device()
+{
+	rdma link add "$1" type rxe netdev "$2"
+}
+
+loading_runs_nothing()
+{
+	needs_test_machine
+	rmmod rdmastress
+	mark_log
+	insmod "$RDMASTRESS_KO"
+	cat $node >"$report"
+	says '^cycle, 1: '
+	! is_probing || fail "a probe is attached"
+	! new_log | grep -q 'rdmastress: cycle' || fail "something ran"
+	grep -q N /sys/module/rdmastress/taint
+}
+
+probes_last_only_as_long_as_a_run()
+{
+	needs_test_machine
+	start 'cycle rounds=1000000'
+	is_probing
+	send pass stop
+	ends EINTR
+	! is_probing || fail "a probe is attached"
+}
+
+several_devices_need_a_name()
+{
+	needs_test_machine
+	ip link add second up type dummy
+	add_device other second
+	send EINVAL 1
+	says 'several devices.*other'
+	send pass 'cycle dev=ALL count=8 rounds=4 format=json'
+	holds --arg dev "$dev" '[.runs[].device.name] == [$dev, "other"]'
+	ip link delete second
+	await 10 test ! -e /sys/class/infiniband/other
+}
+
+removal_ends_a_run_cleanly()
+{
+	local work
+
+	needs_test_machine
+	mark_log
+	for work in 'obj=qp threads=2' 'obj=conn threads=2'; do
+		start "cycle $work rounds=1000000"
+		timeout 60 rdma link delete "$dev"
+		ends ENODEV
+		holds '.errors[0].errno == "ENODEV" and .findings == [] and (.runs | length == 1)'
+		send ENODEV 1
+		says 'no RDMA device'
+		add_device "$dev" dummy0
+	done
+	stress pass 'cycle count=8 rounds=4'
+	! new_log | grep -E 'WARNING|BUG' || fail "the kernel complained"
+}
+
+# Print how many of the allocations that were traced have not been freed.
+outstanding()
+{
+	awk '{ for (i = 1; i <= NF; i++) if ($i ~ /^ptr=/) ptr = $i }
+	     / kmalloc: / { live[ptr]; next }
+	     / kfree: / { delete live[ptr] }
+	     END { for (ptr in live) count++; print count + 0 }' $tracing/trace
+}
+
+vmalloc_areas()
+{
+	grep -cE 'rust|kvrealloc|rdmastress' /proc/vmallocinfo || true
+}
+
+# No other Rust code runs in the guest, so all that Rust allocates is ours.
+module_leaks_nothing()
+{
+	local filter areas
+
+	needs_test_machine
+	rmmod rdmastress
+	areas=$(vmalloc_areas)
+	filter=$(awk '$3 ~ /^rust_helper_k.*realloc|^kvrealloc_node|kernel5alloc9allocator.*(Kmalloc|KVmalloc|ReallocFunc)/ &&
+		      $2 ~ /^[tT]$/ && $3 !~ /^__pfx/ { printf "%scall_site.function == %s", n++ ? " || " : "", $3 }' /proc/kallsyms)
+	echo 'ptr > 16' >$tracing/events/kmem/kfree/filter
+	echo "$filter" >$tracing/events/kmem/kmalloc/filter
+	echo 0 >$tracing/options/hash-ptr
+	echo 8192 >$tracing/buffer_size_kb
+	echo 1 | tee $tracing/events/kmem/{kmalloc,kfree}/enable >/dev/null
+
+	insmod "$RDMASTRESS_KO"
+	stress pass 'cycle obj=all count=4 threads=2 rounds=4'
+	send EINVAL nonsense
+	send pass $'help\ndevices'
+	(($(outstanding) > 0)) || fail "the latest report is held, but the trace does not show it"
+	rmmod rdmastress
+
+	echo 0 >$tracing/events/kmem/enable
+	! grep -qE '^overrun: [1-9]' $tracing/per_cpu/*/stats || fail "the trace lost events"
+	(($(outstanding) == 0)) || fail "$(outstanding) allocations were not freed"
+	(($(vmalloc_areas) == areas)) || fail "vmalloc areas were not freed"
+	! pgrep rdmastress || fail "a thread is left"
+	insmod "$RDMASTRESS_KO"
+	stress pass 'cycle count=8 rounds=4'
+}
+
+run_tests loading_runs_nothing probes_last_only_as_long_as_a_run several_devices_need_a_name \
+	removal_ends_a_run_cleanly module_leaks_nothing

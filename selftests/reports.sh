@@ -1,0 +1,78 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Reports as other programs read them.
+
+# The tests are called by name, and jq expands what is in single quotes.
+# shellcheck disable=SC2016,SC2317
+
+# shellcheck source=selftests/lib.sh
+. "${0%/*}/lib.sh"
+
+quick="count=8 rounds=4 dev=$dev"
+
+# parses STATUS SUMMARY: require this of the kernel's own KTAP parser.
+parses()
+{
+	local status=0 kunit=${KDIR:-/lib/modules/$(uname -r)/build}/tools/testing/kunit/kunit.py
+
+	[[ -e $kunit ]] || skip "needs KDIR= with the kernel's kunit.py"
+	python3 "$kunit" parse "$report" >"$tmp/parsed" || status=$?
+	if ((status != $1)) || ! grep -q "Testing complete. $2\$" "$tmp/parsed"; then
+		fail "$(<"$tmp/parsed")"
+	fi
+}
+
+kunit_accepts_a_pass()
+{
+	send pass "cycle $quick"$'\n'"help"$'\n'devices
+	parses 0 'Ran 3 tests: passed: 3'
+}
+
+kunit_sees_a_failure_after_a_pass()
+{
+	exec 3<>$node
+	echo "cycle $quick" >&3
+	echo "cycle obj=qp send_sge=1000 $quick" 2>/dev/null >&3 || true
+	echo 'x"\y' 2>/dev/null >&3 || true
+	cat <&3 >"$report"
+	says '^not ok 2 .* # ERROR '
+	parses 1 'Ran 3 tests: passed: 1, failed: 2'
+}
+
+log_has_the_command_and_one_verdict()
+{
+	mark_log
+	send pass "cycle $quick seed=7"
+	new_log >"$report"
+	says '^rdmastress: cycle obj=cq count=8 .* seed=7$'
+	[[ $(grep -c 'verdict' "$report") == 1 ]]
+	says '^rdmastress: verdict: pass$'
+}
+
+report_names_the_machine()
+{
+	stress pass 'cycle count=8 rounds=4'
+	holds --arg kernel "$(uname -r)" --arg dev "$dev" '.kernel == $kernel and
+		(.runs[0].device | .name == $dev and (.driver | length > 0) and has("firmware"))'
+}
+
+device_name_stays_text()
+{
+	local name=$'a" # SKIP\\\nok 2 \e[0m'
+
+	needs_test_machine
+	rdma dev set "$dev" name "$name"
+	trap 'rdma dev set "$name" name "$dev"' EXIT
+	send pass 'cycle count=8 rounds=4 format=json'
+	holds --arg name "$name" '.runs[0].device.name == $name'
+	mark_log
+	send ENODATA 'cycle obj=qp send_sge=1000 count=1'
+	parses 1 'Ran 1 tests: failed: 1'
+	! new_log | cat - "$report" | grep -qE $'^ok 2|\e' || fail "the name broke out"
+	rdma dev set "$name" name "$dev"
+	trap - EXIT
+}
+
+run_tests kunit_accepts_a_pass kunit_sees_a_failure_after_a_pass \
+	log_has_the_command_and_one_verdict report_names_the_machine device_name_stays_text
