@@ -85,7 +85,6 @@ impl Model {
     }
 
     fn accept(&mut self, host: &Host, command: Command) {
-        let now = Instant::now();
         let opcode = Opcode::decode(command.code());
         let succeeded = match opcode {
             Ok(opcode) if !self.gate.admits(command.code()) => {
@@ -107,10 +106,8 @@ impl Model {
                 // To ask again at once would only spin. The next tick will.
                 return;
             }
-        } else {
-            self.pool.busy_at(now);
         }
-        self.tick(host, now);
+        self.tick(host, Instant::now());
     }
 
     /// Runs a command, or sets it aside until there are pages. Returns false if it failed.

@@ -168,12 +168,6 @@ impl Model {
                 owned.qps.insert(number, Qp::default());
                 self.modify_qp(command, Transition::ResetToInit)?;
             }
-            ToErrQp => {
-                if owned.qps.get(number).is_err() {
-                    owned.qps.insert(number, Qp::default());
-                }
-                self.modify_qp(command, Transition::ToError)?;
-            }
             Init2InitQp => self.modify_qp(command, Transition::InitToInit)?,
             Init2RtrQp => self.modify_qp(command, Transition::InitToRtr)?,
             Rtr2RtsQp => self.modify_qp(command, Transition::RtrToRts)?,
@@ -181,6 +175,7 @@ impl Model {
             Rts2SqdQp => self.modify_qp(command, Transition::RtsToSqd)?,
             Sqd2SqdQp => self.modify_qp(command, Transition::SqdToSqd)?,
             Sqd2RtsQp => self.modify_qp(command, Transition::SqdToRts)?,
+            ToErrQp => self.modify_qp(command, Transition::ToError)?,
             // This is also sent for QPs that never left RESET, so a missing one is no error.
             ToRstQp => _ = owned.qps.remove(number),
             QueryQp => {

@@ -118,6 +118,10 @@ impl Model {
             // These need no answer, or one of zeros.
             EnableHca | DisableHca | SetHcaCap | SetIssi | Nop => {}
             QueryAdapter | QueryVnicEnv | QueryVportCounter => {}
+            ModifyHcaVportContext => {
+                let context = tail(input, HEADER_SIZE);
+                owned.port_capabilities = port::modify(owned.port_capabilities, context);
+            }
             ManagePages => return self.manage_pages(input),
 
             DeallocPd => owned.pds.destroy(pool, number)?,
@@ -160,7 +164,7 @@ impl Model {
                 placed(HEADER_SIZE, &caps::general(icm.is_some()))
             }
             QueryHcaCap => Vec::new(),
-            QueryHcaVportContext => placed(HEADER_SIZE, &port::context()),
+            QueryHcaVportContext => placed(HEADER_SIZE, &port::context(owned.port_capabilities)),
             QueryHcaVportGid => {
                 let mut output = placed(HEADER_SIZE, &port::gid(TABLE_INDEX.get(input)));
                 GID_COUNT.set(&mut output, 1);

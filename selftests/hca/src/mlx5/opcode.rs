@@ -35,6 +35,7 @@ opcodes! {
     MadIfc = 0x50d "MAD_IFC",
     Init2InitQp = 0x50e "INIT2INIT_QP",
     QueryHcaVportContext = 0x762 "QUERY_HCA_VPORT_CONTEXT",
+    ModifyHcaVportContext = 0x763 "MODIFY_HCA_VPORT_CONTEXT",
     QueryHcaVportGid = 0x764 "QUERY_HCA_VPORT_GID",
     QueryHcaVportPkey = 0x765 "QUERY_HCA_VPORT_PKEY",
     QueryVnicEnv = 0x76f "QUERY_VNIC_ENV",

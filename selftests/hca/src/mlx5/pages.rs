@@ -24,7 +24,7 @@ const STEP_PAGES: u64 = 64;
 pub struct Faults {
     /// Bytes that stay charged when an object is destroyed.
     pub lose: u64,
-    /// How long the firmware must be idle before it offers pages back.
+    /// How long no object must come or go before pages are offered back.
     pub late: Duration,
     pub limit: Option<u64>,
 }
@@ -43,7 +43,8 @@ pub struct Pool {
     /// Whether the driver has yet to answer a request. There is one at a time.
     asking: bool,
     host_is_short: bool,
-    last_busy: Option<Instant>,
+    /// Since when no object has come or gone. Unknown until the clock is next seen.
+    idle_since: Option<Instant>,
     given: u64,
     returned: u64,
 }
@@ -97,27 +98,23 @@ impl Pool {
             return Ok(false);
         }
         self.charged = self.charged.saturating_add(bytes);
+        self.idle_since = None;
         Ok(true)
     }
 
     pub fn refund(&mut self, bytes: u64) {
         self.charged = self.charged.saturating_sub(bytes);
         self.lost = self.lost.saturating_add(self.faults.lose);
-    }
-
-    pub fn busy_at(&mut self, now: Instant) {
-        self.last_busy = Some(now);
+        self.idle_since = None;
     }
 
     /// How many pages to ask for now, or to offer if negative.
     pub fn request(&mut self, now: Instant) -> Option<i64> {
+        let idle = now.duration_since(*self.idle_since.get_or_insert(now));
         if self.asking || !self.running {
             return None;
         }
         let change = (self.target() as i64).saturating_sub(self.held() as i64);
-        let idle = self
-            .last_busy
-            .map_or(Duration::MAX, |then| now.duration_since(then));
         // Waiting creates are tried again only on an answer, so for them ask even for nothing new.
         let change = match change {
             ..=0 if self.wanted != 0 => 1,

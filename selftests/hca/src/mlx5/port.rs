@@ -2,14 +2,14 @@
 
 //! The one port, which is down, and the registers behind ACCESS_REG.
 //!
-//! Each function returns what follows the 16-byte header of its command's output.
+//! Each query returns what follows the 16-byte header of its command's output.
 
 use crate::command::Status;
 use crate::field::{build, Field};
 use crate::mad::{self, DEFAULT_PKEY, EIGHT_VLS, LINK_LOCAL_PREFIX, NODE_GUID};
 
 pub const PORT: u64 = 1;
-const REPLY_SIZE: usize = 0x40;
+const REPLY_SIZE: usize = 0x80;
 
 // `hca_vport_context`.
 const PHYSICAL_STATE: Field = Field::bits(0x110, 4);
@@ -18,6 +18,8 @@ const VPORT_STATE: Field = Field::bits(0x11c, 4);
 const SYSTEM_GUID: Field = Field::bits(0x140, 64);
 const PORT_GUID: Field = Field::bits(0x180, 64);
 const OWN_GUID: Field = Field::bits(0x1c0, 64);
+const CAPABILITIES: Field = Field::bits(0x200, 32);
+const CAPABILITIES_TO_CHANGE: Field = Field::bits(0x220, 32);
 
 const GID_PREFIX: Field = Field::bits(0x00, 64);
 const GID_GUID: Field = Field::bits(0x40, 64);
@@ -43,7 +45,13 @@ const MTU: u64 = 4096;
 const WIDTH_4X: u64 = 1 << 2;
 const SPEED_EDR: u64 = 1 << 5;
 
-pub fn context() -> Vec<u8> {
+/// The port's capability mask once the context of MODIFY_HCA_VPORT_CONTEXT is applied to it.
+pub fn modify(capabilities: u64, context: &[u8]) -> u64 {
+    let chosen = CAPABILITIES_TO_CHANGE.get(context);
+    (capabilities & !chosen) | (CAPABILITIES.get(context) & chosen)
+}
+
+pub fn context(capabilities: u64) -> Vec<u8> {
     let fields = [
         (PHYSICAL_STATE, mad::PHYSICAL_POLLING),
         (PORT_STATE, mad::PORT_DOWN),
@@ -51,6 +59,8 @@ pub fn context() -> Vec<u8> {
         (SYSTEM_GUID, NODE_GUID),
         (PORT_GUID, mad::port_guid(PORT)),
         (OWN_GUID, NODE_GUID),
+        (CAPABILITIES, capabilities),
+        (CAPABILITIES_TO_CHANGE, u64::MAX),
     ];
     build(REPLY_SIZE, &fields)
 }

@@ -79,6 +79,7 @@ pub struct Resources {
     pub mkeys: Numbered<()>,
     pub eqs: Numbered<Eq>,
     pub uars: Numbered<()>,
+    pub port_capabilities: u64,
 }
 
 impl Default for Resources {
@@ -91,6 +92,7 @@ impl Default for Resources {
             mkeys: Numbered::new(FIRST_NUMBER..1 << caps::LOG_MKEYS, 64),
             eqs: Numbered::new(FIRST_NUMBER..1 << caps::LOG_EQS, 256),
             uars: Numbered::new(FIRST_UAR..BAR0_SIZE / PAGE_SIZE, 64),
+            port_capabilities: 0,
         }
     }
 }

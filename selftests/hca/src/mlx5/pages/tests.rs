@@ -13,26 +13,32 @@ fn started() -> Pool {
     pool
 }
 
-fn settle(pool: &mut Pool, now: Instant) {
-    while let Some(change) = pool.request(now) {
-        match change {
-            1.. => pool.give((0..change.unsigned_abs()).collect()).unwrap(),
-            _ => drop(pool.take(change.unsigned_abs())),
-        }
-        pool.answered();
+/// Answers one request. Returns false if there is none.
+fn answer(pool: &mut Pool, now: Instant) -> bool {
+    match pool.request(now) {
+        None => return false,
+        Some(pages @ 1..) => pool.give((0..pages.unsigned_abs()).collect()).unwrap(),
+        Some(pages) => drop(pool.take(pages.unsigned_abs())),
     }
+    pool.answered();
+    true
+}
+
+fn settle(pool: &mut Pool, now: Instant) {
+    answer(pool, now);
+    assert!(!answer(pool, now), "one answer should be enough");
 }
 
 fn create(pool: &mut Pool, now: Instant) -> Result<(), Status> {
-    while !pool.charge(QP)? {
-        settle(pool, now);
+    if !pool.charge(QP)? {
+        assert!(answer(pool, now));
+        assert!(pool.charge(QP)?);
     }
     Ok(())
 }
 
 /// Creates and destroys `count` QPs. Returns the pages held at the peak and at the end.
 fn burst(pool: &mut Pool, count: u64, now: Instant) -> (u64, u64) {
-    pool.busy_at(now);
     (0..count).for_each(|_| create(pool, now).unwrap());
     let peak = pool.held();
     (0..count).for_each(|_| pool.refund(QP));
