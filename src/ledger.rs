@@ -8,6 +8,8 @@
 mod audit;
 mod books;
 mod counters;
+mod dma;
+mod icm;
 mod memory;
 mod scope;
 mod sites;
@@ -21,11 +23,12 @@ pub(crate) use books::Books;
 use crate::{
     command::common::Account,
     refusal::Refusal,
-    report::{Record, Run},
+    report::{Fraction, Record, Run},
+    text::display,
     verbs::Port,
-    verdict::{shortage::Evidence, Stage, Standing},
+    verdict::{drift::Streak, shortage::Evidence, Stage, Standing},
 };
-use core::ops::Range;
+use core::{fmt, ops::Range};
 use kernel::{prelude::*, sync::Arc};
 use scope::Scope;
 
@@ -66,6 +69,11 @@ trait Ledger: Send {
         Ok(())
     }
 
+    /// Records what was measured over the whole run, even one that was cut short.
+    fn summarise(&self, _course: &Course<'_>, _run: &mut Run) -> Result {
+        Ok(())
+    }
+
     /// Records a finding for each fault, and a doubt for all else that is not clear.
     fn conclude(&self, course: &Course<'_>, run: &mut Run) -> Result;
 }
@@ -96,6 +104,19 @@ impl Course<'_> {
         laps.fold((0, 0), |sum, lap| (sum.0 + lap.objects, sum.1 + lap.rounds))
     }
 
+    /// Describes a drift of ICM addresses.
+    fn drift(&self, streak: Streak) -> impl fmt::Display {
+        let (before, rounds) = (
+            self.work(0..streak.start).1,
+            self.work(streak.start..streak.end).1,
+        );
+        let (rate, pages) = (Fraction(streak.addresses, rounds), streak.pages);
+        display(move |f| {
+            let (first, last) = (before + 1, before + rounds);
+            write!(f, "{rate} new addresses a round in rounds {first} to {last}, at a net of {pages} pages")
+        })
+    }
+
     /// Says why growth that was seen could not be judged.
     fn why_undecided(&self, shared: bool) -> &'static str {
         match shared {
@@ -121,6 +142,16 @@ const LEDGERS: &[Kind] = &[
         account: Account::Memory,
         absent: |_| None,
         open: memory::open,
+    },
+    Kind {
+        account: Account::Dma,
+        absent: dma::absent,
+        open: dma::open,
+    },
+    Kind {
+        account: Account::Icm,
+        absent: icm::absent,
+        open: icm::open,
     },
     Kind {
         account: Account::References,

@@ -1,11 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Safe access to what the rest of the kernel is doing: events and call stacks.
+//! Safe access to what the rest of the kernel is doing: events, calls, stacks and drivers' data.
 
+mod calls;
 mod event;
+mod layout;
+pub(crate) mod mlx5;
 pub(crate) mod stack;
 
+pub(crate) use calls::{Call, Function, Hooked, Observer};
 pub(crate) use event::{is_allocator_page, Allocation, Context, Event, Space};
+pub(crate) use layout::{Address, Layouts};
 
 use crate::{
     refusal::{refusal, Refusal},
@@ -21,6 +26,8 @@ use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
 pub(crate) enum Hooks {
     /// Every allocation and free of host memory.
     Memory = c::RDMASTRESS_HOOKS_MEMORY,
+    /// Every DMA allocation and mapping, and its undoing.
+    Dma = c::RDMASTRESS_HOOKS_DMA,
     /// The queueing and running of work items and timers.
     Deferred = c::RDMASTRESS_HOOKS_DEFERRED,
     /// Warnings and oopses.

@@ -6,11 +6,13 @@
 //! [`scenario`] inside a [`job`], with the [`ledger`]s read between rounds. Their figures go to
 //! [`verdict`], and the findings to [`report`]. Only [`verbs`], [`probe`] and [`sys`] touch C.
 
+mod btf;
 mod command;
 mod control;
 mod job;
 mod latency;
 mod ledger;
+mod pagemap;
 mod probe;
 mod random;
 mod refusal;

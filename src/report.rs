@@ -46,6 +46,10 @@ named! {
     Kind {
         /// Host memory that is never freed.
         Memory = "memory",
+        /// A DMA allocation or mapping that is never undone.
+        Dma = "dma",
+        /// Something that the adapter was lent and never gives back.
+        Icm = "icm",
         /// The device grants fewer objects than it did.
         Capacity = "capacity",
         /// A reference or a tracked resource that is never dropped.

@@ -10,6 +10,7 @@
 //! [`Standing::Ripe`], and a healthy driver is usually cleared without it.
 
 pub(crate) mod capacity;
+pub(crate) mod drift;
 pub(crate) mod gauge;
 mod levels;
 pub(crate) mod schedule;

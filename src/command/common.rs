@@ -14,6 +14,10 @@ named! {
     Account {
         /// Slab, vmalloc, page and per-CPU allocations.
         Memory = "memory",
+        /// DMA allocations and mappings.
+        Dma = "dma",
+        /// Memory lent to the adapter, and commands that its firmware refuses.
+        Icm = "icm",
         /// References on the device, its netdev and its driver.
         References = "references",
         /// The RDMA core's counts of objects.

@@ -11,7 +11,7 @@ use crate::{
     probe::Attached,
     report::{record, Finding, Fraction, Kind, Record, Run, Value},
     sys::MILLISECOND,
-    text::{errno, text, Named},
+    text::{display, errno, text, Named},
     verbs::{Port, Resource},
     verdict::{
         capacity::Capacity,
@@ -140,6 +140,7 @@ impl Books {
     }
 
     pub(super) fn lap(&mut self, port: Port<'_>, tally: Tally) -> Result {
+        self.capacity.lap(tally.granted)?;
         if let Some(error) = tally.refusal {
             let device = port.device();
             let resource = Resource::of(self.plan.object);
@@ -151,12 +152,15 @@ impl Books {
                 ..Evidence::default()
             };
             self.each().for_each(|it| it.evidence(&mut evidence));
+            let fall = self.capacity.fall();
+            evidence.drift = evidence
+                .drift
+                .filter(|it| fall.is_some_and(|fall| it.leads_to(fall.lap)));
             self.refused = Some(Refused { error, evidence });
         }
         if tally.objects == 0 && self.laps.is_empty() {
             self.schedule.end();
         }
-        self.capacity.lap(tally.granted)?;
         self.objects.push(Self::all_objects(port))?;
         self.schedule.lap_done(tally.rounds);
         self.laps.push(tally, GFP_KERNEL)?;
@@ -213,12 +217,16 @@ impl Books {
         self.schedule.next(pending.unwrap_or(Standing::Clear))
     }
 
-    fn conclude(&self, run: &mut Run) -> Result {
-        let course = Course {
+    fn course(&self) -> Course<'_> {
+        Course {
             stage: self.stage(),
             plan: &self.plan,
             laps: &self.laps,
-        };
+        }
+    }
+
+    fn conclude(&self, run: &mut Run) -> Result {
+        let course = self.course();
         self.conclude_capacity(&course, run)?;
         let mut ledgers = self.ledgers.iter();
         ledgers.try_for_each(|(_, ledger)| ledger.conclude(&course, run))
@@ -254,11 +262,15 @@ impl Books {
         };
         let (from, to, now) = (fall.from, fall.to, fall.now);
         let round = course.work(0..fall.lap).1 + 1;
+        let drift = display(|f| match evidence.drift {
+            Some(streak) => write!(f, "; the driver had used {}", course.drift(streak)),
+            None => Ok(()),
+        });
         let finding = Finding::new(
             Kind::Capacity,
             format_args!(
                 "capacity fell from {from} {noun}s to {to} in round {round}, and is now {now}; \
-                 creates fail with {name}: {why}"
+                 creates fail with {name}: {why}{drift}"
             ),
         )?;
         run.find(finding.with_facts(record! {
@@ -293,6 +305,9 @@ impl Books {
             run.facts.set("object_cost", cost)?;
         }
         run.facts.set("rounds", self.rows())?;
+        for (_, ledger) in &self.ledgers {
+            ledger.summarise(&self.course(), run)?;
+        }
         if !self.complete {
             let findings = match self.findings_only()? {
                 now if now.len() >= self.confirmed.len() => now,

@@ -15,6 +15,10 @@ named! {
         Vmalloc = "vmalloc",
         /// Per-CPU variables.
         PerCpu = "percpu",
+        /// `dma_alloc_coherent` and its relatives.
+        DmaBuffer = "dma-buffer",
+        /// Streaming DMA mappings.
+        DmaMapping = "dma-mapping",
     }
 }
 
@@ -67,6 +71,17 @@ impl Allocation {
     }
 }
 
+/// Memory that a device can reach.
+#[derive(Clone, Copy)]
+pub(crate) struct Dma {
+    /// The address of the `struct device`.
+    pub(crate) device: u64,
+    /// Where the device sees the first byte.
+    pub(crate) address: u64,
+    /// The bytes, when they are mapped.
+    pub(crate) size: u64,
+}
+
 /// Something that happened in the kernel.
 #[derive(Clone, Copy)]
 pub(crate) enum Event {
@@ -74,6 +89,10 @@ pub(crate) enum Event {
     Allocated(Allocation),
     /// Memory was freed, or handed to `kfree_rcu`.
     Freed(Space, u64),
+    /// A device was given access to memory.
+    Mapped(Space, Dma),
+    /// That access was ended.
+    Unmapped(Dma),
     /// The work item or timer at this address was queued.
     Queued(u64),
     /// The timer at this address was cancelled, or is about to expire.
@@ -101,6 +120,13 @@ impl Event {
                 gfp: raw.gfp,
             })
         };
+        let dma = || {
+            (object != u64::MAX).then_some(Dma {
+                device: raw.site as u64,
+                address: object,
+                size: raw.size as u64,
+            })
+        };
         let event = match raw.kind {
             c::RDMASTRESS_SLAB_ALLOC => allocated(Space::Slab),
             c::RDMASTRESS_SLAB_FREE => Self::Freed(Space::Slab, object),
@@ -110,6 +136,9 @@ impl Event {
             c::RDMASTRESS_VMAP_FREE => Self::Freed(Space::Vmalloc, object),
             c::RDMASTRESS_PERCPU_ALLOC => allocated(Space::PerCpu),
             c::RDMASTRESS_PERCPU_FREE => Self::Freed(Space::PerCpu, object),
+            c::RDMASTRESS_DMA_ALLOC => Self::Mapped(Space::DmaBuffer, dma()?),
+            c::RDMASTRESS_DMA_MAP => Self::Mapped(Space::DmaMapping, dma()?),
+            c::RDMASTRESS_DMA_RELEASE => Self::Unmapped(dma()?),
             c::RDMASTRESS_DEFERRED_QUEUE => Self::Queued(object),
             c::RDMASTRESS_DEFERRED_CANCEL => Self::Dequeued(object),
             c::RDMASTRESS_DEFERRED_START => Self::Started(object),

@@ -9,5 +9,6 @@
 #include <rdma/restrack.h>
 
 #include "core.h"
+#include "driver.h"
 #include "rdma.h"
 #include "trace.h"

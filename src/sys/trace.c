@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/dma-mapping.h>
 #include <linux/ftrace.h>
 #include <linux/kdebug.h>
 #include <linux/mm.h>
 #include <linux/slab.h>
 #include <linux/tracepoint.h>
+#include <trace/events/dma.h>
 #include <trace/events/error_report.h>
 #include <trace/events/kmem.h>
 #include <trace/events/percpu.h>
@@ -128,6 +130,67 @@ static void on_untraced_free(unsigned long ip, unsigned long parent, struct ftra
 		emit_object(ops->private, SLAB_FREE, *objects++);
 }
 
+#define emit_dma(sink, kind, dev, addr, size) \
+	emit_alloc(sink, DMA_##kind, addr, size, (unsigned long)(dev), 0)
+
+static void on_dma_alloc(void *sink, struct device *dev, void *cpu, dma_addr_t addr, size_t size,
+			 enum dma_data_direction dir, gfp_t gfp, unsigned long attrs)
+{
+	emit_dma(sink, ALLOC, dev, cpu ? addr : DMA_MAPPING_ERROR, size);
+}
+
+static void on_dma_free(void *sink, struct device *dev, void *cpu, dma_addr_t addr, size_t size,
+			enum dma_data_direction dir, unsigned long attrs)
+{
+	emit_dma(sink, RELEASE, dev, cpu ? addr : DMA_MAPPING_ERROR, 0);
+}
+
+#define on_dma_alloc_pages on_dma_alloc
+#define on_dma_free_pages on_dma_free
+
+static void on_dma_alloc_sgt(void *sink, struct device *dev, struct sg_table *sgt, size_t size,
+			     enum dma_data_direction dir, gfp_t gfp, unsigned long attrs)
+{
+	emit_dma(sink, ALLOC, dev, sg_dma_address(sgt->sgl), size);
+}
+
+static void on_dma_free_sgt(void *sink, struct device *dev, struct sg_table *sgt, size_t size,
+			    enum dma_data_direction dir)
+{
+	emit_dma(sink, RELEASE, dev, sg_dma_address(sgt->sgl), 0);
+}
+
+static void on_dma_map_phys(void *sink, struct device *dev, phys_addr_t phys, dma_addr_t addr,
+			    size_t size, enum dma_data_direction dir, unsigned long attrs)
+{
+	emit_dma(sink, MAP, dev, addr, size);
+}
+
+static void on_dma_unmap_phys(void *sink, struct device *dev, dma_addr_t addr, size_t size,
+			      enum dma_data_direction dir, unsigned long attrs)
+{
+	emit_dma(sink, RELEASE, dev, addr, 0);
+}
+
+/* A list is one mapping, known by its first address. */
+static void on_dma_map_sg(void *sink, struct device *dev, struct scatterlist *list, int given,
+			  int mapped, enum dma_data_direction dir, unsigned long attrs)
+{
+	struct scatterlist *sg;
+	size_t size = 0;
+	int i;
+
+	for_each_sg(list, sg, mapped, i)
+		size += sg_dma_len(sg);
+	emit_dma(sink, MAP, dev, sg_dma_address(list), size);
+}
+
+static void on_dma_unmap_sg(void *sink, struct device *dev, struct scatterlist *list, int given,
+			    enum dma_data_direction dir, unsigned long attrs)
+{
+	emit_dma(sink, RELEASE, dev, given ? sg_dma_address(list) : DMA_MAPPING_ERROR, 0);
+}
+
 static void on_workqueue_queue_work(void *sink, int cpu, struct pool_workqueue *pwq,
 				    struct work_struct *work)
 {
@@ -190,6 +253,12 @@ static const struct probe *const probes[] = {
 		PROBE(free_vmap_area_noflush), PROBE(percpu_free_percpu),
 		PROBE(kmalloc), PROBE(kmem_cache_alloc), PROBE(mm_page_alloc),
 		PROBE(alloc_vmap_area), PROBE(percpu_alloc_percpu), {}
+	},
+	[RDMASTRESS_HOOKS_DMA] = (const struct probe[]) {
+		PROBE(dma_free), PROBE(dma_free_pages), PROBE(dma_free_sgt),
+		PROBE(dma_unmap_phys), PROBE(dma_unmap_sg),
+		PROBE(dma_alloc), PROBE(dma_alloc_pages), PROBE(dma_alloc_sgt),
+		PROBE(dma_map_phys), PROBE(dma_map_sg), {}
 	},
 	[RDMASTRESS_HOOKS_DEFERRED] = (const struct probe[]) {
 		PROBE(workqueue_execute_end), PROBE(timer_expire_exit),

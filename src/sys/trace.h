@@ -21,6 +21,9 @@ enum rdmastress_event_kind {
 	RDMASTRESS_VMAP_FREE,
 	RDMASTRESS_PERCPU_ALLOC,
 	RDMASTRESS_PERCPU_FREE,
+	RDMASTRESS_DMA_ALLOC,
+	RDMASTRESS_DMA_MAP,
+	RDMASTRESS_DMA_RELEASE,
 	RDMASTRESS_DEFERRED_QUEUE,
 	RDMASTRESS_DEFERRED_CANCEL,
 	RDMASTRESS_DEFERRED_START,
@@ -34,10 +37,10 @@ struct rdmastress_event {
 	gfp_t gfp;
 	/* As rdmastress_context() gives it. */
 	unsigned long context;
-	/* An address or a page frame number; 0 if an allocation failed. */
+	/* An address or a page frame number. For none: 0, or with DMA all ones. */
 	unsigned long object;
 	unsigned long size;
-	/* The return address of the allocator's caller, if it is known. */
+	/* The return address of the allocator's caller, if it is known; for DMA, the device. */
 	unsigned long site;
 };
 
@@ -48,6 +51,7 @@ struct rdmastress_sink {
 
 enum rdmastress_hooks {
 	RDMASTRESS_HOOKS_MEMORY,
+	RDMASTRESS_HOOKS_DMA,
 	RDMASTRESS_HOOKS_DEFERRED,
 	RDMASTRESS_HOOKS_WARNINGS,
 };

@@ -111,11 +111,37 @@ impl Device {
         Name::truncated(&name)
     }
 
+    fn driver_name(&self) -> &[u8] {
+        // SAFETY: The device is valid by the invariant, and so are its module and that one's name.
+        unsafe { CStr::from_char_ptr(c::rdmastress_driver_name(self.as_ptr())) }.to_bytes()
+    }
+
     /// Returns the name of the driver's module.
     pub(crate) fn driver(&self) -> Result<Text> {
-        // SAFETY: The device is valid by the invariant, and so are its module and that one's name.
-        let name = unsafe { CStr::from_char_ptr(c::rdmastress_driver_name(self.as_ptr())) };
-        Text::of(lossy(name.to_bytes()))
+        Text::of(lossy(self.driver_name()))
+    }
+
+    /// Tells whether `module` is the driver's.
+    pub(crate) fn is_run_by(&self, module: &str) -> bool {
+        self.driver_name() == module.as_bytes()
+    }
+
+    /// Returns the vendor's number for this model, which is its PCI device ID.
+    pub(crate) fn part(&self) -> u32 {
+        self.attrs().vendor_part_id
+    }
+
+    /// Tells whether the device is a PCI function itself.
+    pub(crate) fn is_pci_function(&self) -> bool {
+        // SAFETY: The device is valid by the invariant.
+        unsafe { c::rdmastress_parent_is_pci(self.as_ptr()) }
+    }
+
+    /// Returns the address of the `struct device` that memory is mapped for, if any is.
+    pub(crate) fn dma_device(&self) -> Option<u64> {
+        // SAFETY: The device is valid by the invariant, and this is constant once it is registered.
+        let device = unsafe { (*self.as_ptr()).dma_device };
+        (!device.is_null()).then_some(device as u64)
     }
 
     /// Returns the version of the firmware, if there is any.

@@ -80,6 +80,10 @@ impl Capacity {
                 false => stage.undecided(),
             };
         };
+        // A drift that came first is a second witness, and no wait would undo it.
+        if shortage == Some(Shortage::Addresses) {
+            return Standing::Faulty;
+        }
         // What is released late comes back after a wait, so the fall must outlast one.
         let waited = self.grants.get(fall.lap..self.grants.len() - 1);
         match waited.is_some_and(|laps| laps.iter().any(|grant| grant.settled)) {

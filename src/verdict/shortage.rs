@@ -2,6 +2,7 @@
 
 //! Explains a refused create. Drivers return the same few errnos whatever ran out.
 
+use super::drift::Streak;
 use crate::text::named;
 
 named! {
@@ -15,6 +16,8 @@ named! {
         Count = "count-limit",
         /// The firmware refused a command.
         Firmware = "firmware",
+        /// The driver has moved through all its ICM addresses.
+        Addresses = "icm-address-space",
         /// An allocation of host memory failed.
         HostMemory = "host-memory",
     }
@@ -35,6 +38,8 @@ pub(crate) struct Evidence {
     pub(crate) failed_allocations: Option<u64>,
     /// Commands that the firmware refused, if that can be seen on this device.
     pub(crate) firmware_refusals: Option<u64>,
+    /// The drift of ICM addresses that led up to a fall in capacity, if there was one.
+    pub(crate) drift: Option<Streak>,
 }
 
 impl Evidence {
@@ -49,6 +54,8 @@ impl Evidence {
             Shortage::Firmware
         } else if self.advertised.is_some_and(full) {
             Shortage::Count
+        } else if self.drift.is_some() {
+            Shortage::Addresses
         } else if !self.size_works && self.failed_allocations.is_some() {
             Shortage::Size
         } else {
@@ -62,6 +69,12 @@ impl Evidence {
             Shortage::HostMemory => "host memory ran out",
             Shortage::Firmware => "the firmware refused, so its resources ran out and not memory",
             Shortage::Count => "the device has as many as it advertises",
+            Shortage::Addresses if self.failed_allocations.is_some() => {
+                "ICM address space ran out, and not memory"
+            }
+            Shortage::Addresses => {
+                "ICM address space seems to have run out; memory was not watched"
+            }
             Shortage::Size => "not even one was granted, so the sizes are probably past a limit",
             Shortage::Unknown if self.failed_allocations.is_some() => {
                 "a resource inside the driver ran out; it was not host memory"

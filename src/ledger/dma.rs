@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! DMA allocations and mappings for the device that are made in scope, and undone from anywhere.
+//!
+//! The scope is what keeps out the Ethernet traffic of the same PCI function.
+
+use super::{
+    scope::Scope,
+    sites::{Exclusions, Sites},
+    tracker::Tracker,
+    Course, Ledger, Setup,
+};
+use crate::{
+    probe::{Attached, Context, Event, Hooks, Listener},
+    refusal::Refusal,
+    report::{Fraction, Kind, Record, Run},
+    verbs::Port,
+    verdict::{Stage, Standing},
+};
+use kernel::{prelude::*, sync::Arc};
+
+/// Room for the mappings of one object. A queue can have one for each page.
+const PER_OBJECT: usize = 48;
+
+/// The DMA API keeps nothing for itself that its tracepoints show.
+const EXCLUSIONS: Exclusions = Exclusions {
+    callers: &[],
+    page_users: &[],
+    other: |_| false,
+};
+
+struct Probe {
+    device: u64,
+    scope: Arc<Scope>,
+    tracker: Tracker,
+}
+
+impl Listener for Probe {
+    const HOOKS: Hooks = Hooks::Dma;
+
+    #[inline]
+    fn event(&self, context: Context, event: Event) {
+        // 0 is a DMA address like any other, and no key.
+        let key = |address: u64| address.wrapping_add(1);
+        match event {
+            Event::Mapped(space, it) if it.device == self.device && self.scope.has(context) => {
+                // The tracepoints name no caller, so mappings are sorted by size until one is
+                // suspect.
+                let site = it.size as usize;
+                self.tracker
+                    .allocated(key(it.address), space, site, it.size);
+            }
+            Event::Unmapped(it) if it.device == self.device => self.tracker.freed(key(it.address)),
+            _ => (),
+        }
+    }
+}
+
+struct Dma {
+    probe: Attached<Probe>,
+    sites: Sites,
+}
+
+pub(super) fn absent(port: Port<'_>) -> Option<&'static str> {
+    let device = port.device().dma_device();
+    device.is_none().then_some("the driver does no DMA")
+}
+
+pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
+    let probe = Probe {
+        device: setup.port.device().dma_device().ok_or(ENODEV)?,
+        scope: setup.scope.clone(),
+        tracker: Tracker::new(setup.plan.room().saturating_mul(PER_OBJECT))?,
+    };
+    let sites = Sites::new(&EXCLUSIONS)?;
+    let probe = Attached::new(probe)?;
+    Ok(KBox::new(Dma { probe, sites }, GFP_KERNEL)?)
+}
+
+impl Ledger for Dma {
+    fn begin(&mut self, _: Port<'_>, lap: usize) -> Result {
+        self.probe.tracker.begin(lap);
+        Ok(())
+    }
+
+    fn peak(&mut self, _: Port<'_>, objects: u64, cost: &mut Record) -> Result {
+        let amount = self.sites.peak(&self.probe.tracker, |_| false)?;
+        cost.set("dma_bytes", Fraction(amount.bytes, objects))
+    }
+
+    fn lap(&mut self, _: Port<'_>, stage: &Stage) -> Result {
+        self.sites.lap(&self.probe.tracker, stage)
+    }
+
+    fn idle(&mut self, _: Port<'_>) -> Result<bool> {
+        self.sites.idle(&self.probe.tracker)
+    }
+
+    fn settle(&mut self) {
+        self.sites.settle();
+    }
+
+    fn is_spent(&self, budget: u64) -> bool {
+        self.sites.is_spent(&self.probe.tracker, budget)
+    }
+
+    fn standing(&self, stage: &Stage) -> Standing {
+        self.sites.standing(&self.probe.tracker, stage)
+    }
+
+    fn row(&self, lap: usize, row: &mut Record) -> Result {
+        row.set("kept_dma", self.sites.kept(lap).map(|it| it.bytes))
+    }
+
+    fn conclude(&self, course: &Course<'_>, run: &mut Run) -> Result {
+        let tracker = &self.probe.tracker;
+        self.sites.conclude(tracker, Kind::Dma, course, run)
+    }
+}

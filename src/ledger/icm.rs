@@ -1,0 +1,329 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! ICM: host memory that the driver lends to the adapter, and the firmware commands that fail.
+//!
+//! Pages are shared between objects, so those of all consumers of the device are counted.
+
+mod activity;
+mod findings;
+mod hcr;
+mod mlx4;
+mod mlx5;
+mod mthca;
+
+use super::{Course, Ledger, Setup};
+use crate::{
+    pagemap::ICM_PAGE,
+    probe::{Call, Function, Hooked, Layouts, Observer},
+    refusal::Refusal,
+    report::{Fraction, Record, Run},
+    sys::{self, SECOND},
+    verbs::{Device, Port},
+    verdict::{
+        drift::{Drift, Movement},
+        gauge::Gauge,
+        schedule::MAX_LAPS,
+        shortage::Evidence,
+        Stage, Standing,
+    },
+};
+use activity::{Activity, Totals};
+use kernel::prelude::*;
+
+/// The most pages that one object of another consumer is taken to hold: a chunk in each of eight
+/// tables.
+const PAGES_PER_OBJECT: u64 = 8 * 64;
+/// A run waits for round-robin numbers to wrap if that takes no longer than this.
+const CHEAP_WRAP: u64 = 20 * SECOND;
+
+/// What is known of one driver's ways with ICM.
+trait Driver: Send + Sync {
+    /// Records in `activity` what `call` did for our device. Returns `None` if that cannot be read.
+    ///
+    /// This runs in a probe.
+    fn returned(&self, call: &Call<'_>, activity: &Activity) -> Option<()>;
+
+    /// Says why the pages cannot be seen from here, if that is so.
+    fn hidden(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Reads the counter of [`Family::meter`], if this device has it. This may sleep.
+    fn meter(&self, _device: &Device) -> Result<Option<i64>> {
+        Ok(None)
+    }
+
+    /// Returns how many object numbers there are, if they are handed out round-robin.
+    fn numbers(&self) -> Option<u64> {
+        None
+    }
+}
+
+/// A counter that a driver offers besides the pages.
+struct Meter {
+    /// Its name in the report.
+    key: &'static str,
+    /// What it counts, for a person.
+    what: &'static str,
+    /// Whether it is a finer measure of the pages.
+    is_pages: bool,
+    /// The most that one object of another consumer is taken to add.
+    per_object: u64,
+}
+
+/// A row of the driver table.
+struct Family {
+    /// The module that registers the RDMA device.
+    module: &'static str,
+    /// Says why a device has no ICM to observe, if that is so.
+    absent: fn(&Device) -> Option<&'static str>,
+    open: fn(&Device, &Layouts) -> Result<KBox<dyn Driver>, Refusal>,
+    functions: &'static [Function],
+    /// The opcodes and names of the commands with which the driver takes something back.
+    releases: &'static [(u16, &'static str)],
+    /// Whether the driver chooses ICM addresses, and not the firmware.
+    has_addresses: bool,
+    meter: Option<Meter>,
+}
+
+const FAMILIES: &[&Family] = &[&mthca::FAMILY, &mlx4::FAMILY, &mlx5::FAMILY];
+
+const VIRTUAL_FUNCTION: &str = "the ICM of a virtual function is lent by its physical function";
+
+fn family(device: &Device) -> Option<&'static Family> {
+    FAMILIES
+        .iter()
+        .copied()
+        .find(|it| device.is_run_by(it.module))
+}
+
+pub(super) fn absent(port: Port<'_>) -> Option<&'static str> {
+    let device = port.device();
+    match family(device) {
+        Some(family) => (family.absent)(device),
+        None if device.is_software() => Some("a software device has no ICM"),
+        None => Some("the ICM of this driver is not known; any shows in the dma ledger"),
+    }
+}
+
+struct Probe {
+    driver: KBox<dyn Driver>,
+    activity: Activity,
+}
+
+impl Observer for Probe {
+    fn returned(&self, call: &Call<'_>) {
+        if self.driver.returned(call, &self.activity).is_none() {
+            self.activity.lose();
+        }
+    }
+}
+
+struct Icm {
+    family: &'static Family,
+    probe: Hooked<Probe>,
+    /// The totals before the first lap, and after each.
+    readings: KVVec<Totals>,
+    held: Gauge,
+    meter: Option<Gauge>,
+    drift: Drift,
+    /// The totals, the pages in use and the time when this lap began.
+    began: (Totals, i64, u64),
+    /// The most pages that a lap's objects have taken.
+    peak: u64,
+    lap_objects: u64,
+    await_wrap: bool,
+    was_disarmed: bool,
+    verbs_failed: bool,
+}
+
+pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
+    let device = setup.port.device();
+    let family = family(device).ok_or(ENODEV)?;
+    let probe = Probe {
+        driver: (family.open)(device, &Layouts::load()?)?,
+        activity: Activity::new(family, setup.scope.clone())?,
+    };
+    let icm = Icm {
+        family,
+        probe: Hooked::new(family.functions, probe)?,
+        readings: KVVec::new(),
+        held: Gauge::new(0, PAGES_PER_OBJECT),
+        meter: None,
+        drift: Drift::default(),
+        began: Default::default(),
+        peak: 0,
+        lap_objects: setup.plan.count.max(setup.plan.lap_objects),
+        await_wrap: false,
+        was_disarmed: false,
+        verbs_failed: false,
+    };
+    Ok(KBox::new(icm, GFP_KERNEL)?)
+}
+
+impl Icm {
+    fn totals(&self) -> Totals {
+        self.probe.activity.totals()
+    }
+
+    fn lost(&self) -> u64 {
+        let unseen = self.probe.missed().max(self.was_disarmed.into());
+        self.probe.activity.lost().saturating_add(unseen)
+    }
+
+    /// Returns the meter and its history, if the device has one.
+    fn metered(&self) -> Option<(&'static Meter, &Gauge)> {
+        self.family.meter.as_ref().zip(self.meter.as_ref())
+    }
+
+    fn read_meter(&self, port: Port<'_>) -> Result<i64> {
+        self.probe.driver.meter(port.device())?.ok_or(ENODEV)
+    }
+
+    /// Returns the finest measure there is of the pages in use.
+    fn in_use(&self, port: Port<'_>) -> Result<Option<i64>> {
+        match self.metered() {
+            Some((meter, _)) if meter.is_pages => self.read_meter(port).map(Some),
+            _ => Ok(self.seen(self.totals().held())),
+        }
+    }
+
+    /// Returns a figure about pages, unless they are hidden.
+    fn seen<T>(&self, figure: T) -> Option<T> {
+        self.probe.driver.hidden().is_none().then_some(figure)
+    }
+
+    /// Returns a figure about addresses, if there are any.
+    fn addressed<T>(&self, figure: T) -> Option<T> {
+        self.family.has_addresses.then_some(figure)
+    }
+
+    fn is_wrap_near(&self) -> bool {
+        let laps = self.probe.driver.numbers();
+        let laps = laps.map_or(u64::MAX, |it| it.div_ceil(self.lap_objects.max(1)));
+        let nanos = sys::now().saturating_sub(self.began.2);
+        laps < MAX_LAPS as u64 / 2 && laps.saturating_mul(nanos) <= CHEAP_WRAP
+    }
+}
+
+impl Ledger for Icm {
+    /// The PD and CQ that a scenario has made by now are not part of the rounds.
+    fn begin(&mut self, port: Port<'_>, _: usize) -> Result {
+        let totals = self.totals();
+        if self.readings.is_empty() {
+            self.readings.push(totals, GFP_KERNEL)?;
+            self.held.restart(totals.held());
+            let initial = self.probe.driver.meter(port.device())?;
+            let meter = initial.zip(self.family.meter.as_ref());
+            self.meter = meter.map(|(initial, meter)| Gauge::new(initial, meter.per_object));
+        }
+        self.began = (totals, self.in_use(port)?.unwrap_or(0), sys::now());
+        Ok(())
+    }
+
+    /// Pages that come back late make the next lap look free, so the dearest lap counts.
+    fn peak(&mut self, port: Port<'_>, objects: u64, cost: &mut Record) -> Result {
+        let Some(now) = self.in_use(port)? else {
+            return cost.set("icm_bytes", None::<u64>);
+        };
+        let pages = now.saturating_sub(self.began.1).max(0).unsigned_abs();
+        if pages >= self.peak {
+            self.peak = pages;
+            cost.set(
+                "icm_bytes",
+                Fraction(pages.saturating_mul(ICM_PAGE), objects),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn evidence(&self, evidence: &mut Evidence) {
+        let lap = self.totals().since(self.began.0);
+        evidence.firmware_refusals = Some(lap.refusals);
+        if lap.unfunded > 0 {
+            let others = evidence.failed_allocations.unwrap_or(0);
+            evidence.failed_allocations = Some(others.saturating_add(lap.unfunded));
+        }
+        evidence.drift = self.drift.streak().filter(|_| self.lost() == 0);
+    }
+
+    fn lap(&mut self, port: Port<'_>, _: &Stage) -> Result {
+        self.was_disarmed |= !self.probe.is_armed();
+        self.verbs_failed = port.device().failed_destroys().is_some();
+        self.await_wrap = self.is_wrap_near();
+        let value = self.meter.is_some().then(|| self.read_meter(port));
+        if let Some((gauge, value)) = self.meter.as_mut().zip(value) {
+            gauge.lap(value?)?;
+        }
+        let totals = self.totals();
+        let lap = totals.since(self.readings.last().copied().unwrap_or_default());
+        self.readings.push(totals, GFP_KERNEL)?;
+        self.held.lap(totals.held())?;
+        self.drift.lap(Movement {
+            addresses: lap.addresses.saturating_sub(lap.numbered),
+            numbered: lap.numbered,
+            pages: lap.held(),
+        })
+    }
+
+    fn idle(&mut self, port: Port<'_>) -> Result<bool> {
+        let value = self.meter.is_some().then(|| self.read_meter(port));
+        let meter = self.meter.as_mut().zip(value.transpose()?);
+        let fell = meter.is_some_and(|(gauge, value)| gauge.idle(value));
+        // What comes back late belongs to the lap before.
+        let totals = self.totals();
+        if let [_, .., last] = &mut *self.readings {
+            (last.mapped, last.unmapped) = (totals.mapped, totals.unmapped);
+        }
+        Ok(self.held.idle(totals.held()) | fell)
+    }
+
+    fn settle(&mut self) {
+        self.held.settle();
+        self.meter.iter_mut().for_each(Gauge::settle);
+    }
+
+    fn is_spent(&self, budget: u64) -> bool {
+        let pages = self.held.change().max(0).unsigned_abs();
+        self.lost() > 0 || pages.saturating_mul(ICM_PAGE) > budget
+    }
+
+    fn standing(&self, stage: &Stage) -> Standing {
+        if self.probe.activity.refused_releases().next().is_some() {
+            return Standing::Faulty;
+        }
+        if self.lost() > 0 {
+            return Standing::Unclear;
+        }
+        let gauges = Iterator::chain(self.meter.iter(), [&self.held]);
+        let drift = self.drift.judge(stage, self.await_wrap);
+        gauges.map(|it| it.judge(stage)).fold(drift, Standing::max)
+    }
+
+    fn row(&self, lap: usize, row: &mut Record) -> Result {
+        let since = |index: usize| {
+            let (now, then) = self.readings.get(lap + 1).zip(self.readings.get(index))?;
+            self.seen(now.since(*then))
+        };
+        let (own, all) = (since(lap), since(0));
+        row.set("icm_mapped", own.map(|it| it.mapped))?;
+        row.set("icm_unmapped", own.map(|it| it.unmapped))?;
+        row.set("icm_held", all.map(|it| it.held()))?;
+        if self.family.has_addresses {
+            row.set("icm_fresh", own.map(|it| it.fresh))?;
+            row.set("new_addresses", own.map(|it| it.addresses))?;
+        }
+        let meter = self.metered();
+        meter.map_or(Ok(()), |(it, gauge)| {
+            row.set(it.key, gauge.change_after(lap))
+        })
+    }
+
+    fn summarise(&self, course: &Course<'_>, run: &mut Run) -> Result {
+        findings::summarise(self, course, run)
+    }
+
+    fn conclude(&self, course: &Course<'_>, run: &mut Run) -> Result {
+        findings::conclude(self, course, run)
+    }
+}

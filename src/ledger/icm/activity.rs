@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the probes have seen a driver do, in terms that all drivers share.
+
+use super::Family;
+use crate::{
+    ledger::{scope::Scope, stacks::Stacks},
+    pagemap::PageMap,
+    probe::{
+        stack::{self, Frames},
+        Call, Context,
+    },
+};
+use core::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
+use kernel::{prelude::*, sync::Arc};
+
+/// Room for 16 GiB of ICM address space.
+const BLOCKS: usize = 1 << 16;
+
+/// Counts since the ledger was opened.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Totals<T = u64> {
+    /// Pages lent to the adapter.
+    pub(super) mapped: T,
+    /// Pages taken back.
+    pub(super) unmapped: T,
+    /// Pages at addresses that had never been mapped.
+    pub(super) fresh: T,
+    /// Maps that started where none had.
+    pub(super) addresses: T,
+    /// Those of them that follow from round-robin object numbers.
+    pub(super) numbered: T,
+    /// Commands of the run that the firmware refused.
+    pub(super) refusals: T,
+    /// Requests for pages that the host had no memory for.
+    pub(super) unfunded: T,
+}
+
+impl<T> Totals<T> {
+    fn combine<U>(&self, other: &Totals<U>, with: impl Fn(&T, &U) -> u64) -> Totals {
+        Totals {
+            mapped: with(&self.mapped, &other.mapped),
+            unmapped: with(&self.unmapped, &other.unmapped),
+            fresh: with(&self.fresh, &other.fresh),
+            addresses: with(&self.addresses, &other.addresses),
+            numbered: with(&self.numbered, &other.numbered),
+            refusals: with(&self.refusals, &other.refusals),
+            unfunded: with(&self.unfunded, &other.unfunded),
+        }
+    }
+}
+
+impl Totals {
+    pub(super) fn held(&self) -> i64 {
+        self.mapped.wrapping_sub(self.unmapped) as i64
+    }
+
+    pub(super) fn since(&self, earlier: Self) -> Self {
+        self.combine(&earlier, |now, then| now.saturating_sub(*then))
+    }
+}
+
+/// How the firmware refused a command.
+#[derive(Clone, Copy)]
+pub(super) enum Answer {
+    /// With this status.
+    Status(u8),
+    /// With a status that the driver turned into this negative errno.
+    Errno(c_int),
+}
+
+/// The refusals of one command that takes something back.
+pub(super) struct Release {
+    pub(super) name: &'static str,
+    opcode: u16,
+    count: AtomicU64,
+    /// The latest: a status, or a negative errno.
+    answer: AtomicI32,
+    stack: Stacks,
+}
+
+impl Release {
+    pub(super) fn count(&self) -> u64 {
+        self.count.load(Relaxed)
+    }
+
+    pub(super) fn answer(&self) -> Answer {
+        let answer = self.answer.load(Relaxed);
+        u8::try_from(answer).map_or(Answer::Errno(answer), Answer::Status)
+    }
+
+    /// Returns the stack of the first.
+    pub(super) fn stack(&self) -> Option<Frames> {
+        self.stack.get(0)
+    }
+}
+
+/// The record of one device. All that changes it is safe in a probe.
+pub(super) struct Activity {
+    scope: Arc<Scope>,
+    pages: PageMap,
+    totals: Totals<AtomicU64>,
+    releases: KVec<Release>,
+    lost: AtomicU64,
+}
+
+impl Activity {
+    pub(super) fn new(family: &Family, scope: Arc<Scope>) -> Result<Self> {
+        let mut releases = KVec::new();
+        for &(opcode, name) in family.releases {
+            let release = Release {
+                name,
+                opcode,
+                count: AtomicU64::new(0),
+                answer: AtomicI32::new(0),
+                stack: Stacks::new(1)?,
+            };
+            releases.push(release, GFP_KERNEL)?;
+        }
+        Ok(Self {
+            scope,
+            pages: PageMap::new(if family.has_addresses { BLOCKS } else { 0 })?,
+            totals: Totals::default(),
+            releases,
+            lost: AtomicU64::new(0),
+        })
+    }
+
+    /// Records that `pages` were mapped at `address`, which may follow from an object's number.
+    pub(super) fn map(&self, address: u64, pages: u64, numbered: bool) -> Option<()> {
+        let (mapping, totals) = (self.pages.map(address, pages)?, &self.totals);
+        self.lend(mapping.pages);
+        totals.fresh.fetch_add(mapping.fresh, Relaxed);
+        if mapping.is_new_address {
+            totals.numbered.fetch_add(numbered.into(), Relaxed);
+            totals.addresses.fetch_add(1, Relaxed);
+        }
+        Some(())
+    }
+
+    pub(super) fn unmap(&self, address: u64, pages: u64) -> Option<()> {
+        self.pages.unmap(address, pages).map(|it| self.reclaim(it))
+    }
+
+    /// Records that the firmware got `pages`, to use as it likes.
+    pub(super) fn lend(&self, pages: u64) {
+        self.totals.mapped.fetch_add(pages, Relaxed);
+    }
+
+    pub(super) fn reclaim(&self, pages: u64) {
+        self.totals.unmapped.fetch_add(pages, Relaxed);
+    }
+
+    /// Records that the firmware asked for pages, and the host had none.
+    pub(super) fn cannot_lend(&self) {
+        self.totals.unfunded.fetch_add(1, Relaxed);
+    }
+
+    /// Records that the firmware refused `call`, unless another consumer made that.
+    pub(super) fn refuse(&self, call: &Call<'_>, opcode: u16, answer: Answer) {
+        if !self.scope.has(Context::current()) {
+            return;
+        }
+        let Some(release) = self.releases.iter().find(|it| it.opcode == opcode) else {
+            self.totals.refusals.fetch_add(1, Relaxed);
+            return;
+        };
+        let answer = match answer {
+            Answer::Status(status) => status.into(),
+            Answer::Errno(errno) => errno,
+        };
+        release.answer.store(answer, Relaxed);
+        if release.stack().is_none() {
+            release.stack.save(&stack::capture(call.site));
+        }
+        release.count.fetch_add(1, Relaxed);
+    }
+
+    /// Records that a call could not be accounted for.
+    pub(super) fn lose(&self) {
+        self.lost.fetch_add(1, Relaxed);
+    }
+
+    /// Returns the counts. The refusals are those of commands that release nothing.
+    pub(super) fn totals(&self) -> Totals {
+        self.totals.combine(&self.totals, |it, _| it.load(Relaxed))
+    }
+
+    pub(super) fn refused_releases(&self) -> impl Iterator<Item = &Release> {
+        self.releases.iter().filter(|it| it.count() > 0)
+    }
+
+    pub(super) fn lost(&self) -> u64 {
+        self.lost.load(Relaxed)
+    }
+}

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Puts the ICM ledger into words.
+
+use super::{
+    activity::{Answer, Release},
+    Icm,
+};
+use crate::{
+    ledger::Course,
+    probe::stack,
+    report::{record, Finding, Fraction, Kind, Run},
+    text::{errno, text},
+    verdict::{gauge::Gauge, Standing},
+};
+use kernel::prelude::*;
+
+const RECOVERY: &str = "reloading the driver should bring back what the adapter has kept";
+
+/// Records the totals, and what the addresses did.
+pub(super) fn summarise(icm: &Icm, course: &Course<'_>, run: &mut Run) -> Result {
+    let totals = icm.totals();
+    let releases = icm.probe.activity.refused_releases().map(Release::count);
+    let facts = record! {
+        "mapped": icm.seen(totals.mapped),
+        "unmapped": icm.seen(totals.unmapped),
+        "held": icm.seen(totals.held()),
+        "fresh": icm.addressed(totals.fresh),
+        "new_addresses": icm.addressed(totals.addresses),
+        "refused_commands": releases.fold(totals.refusals, u64::saturating_add),
+    };
+    run.facts.set("icm", facts)?;
+
+    if let Some(why) = icm.probe.driver.hidden() {
+        run.note(format_args!("ICM pages were not counted: {why}"))?;
+    }
+    if icm.family.meter.is_some() && icm.meter.is_none() && !course.laps.is_empty() {
+        run.note("the firmware does not tell how much ICM is in use, only what it was lent")?;
+    }
+    if let Some(streak) = icm.drift.streak() {
+        let drift = course.drift(streak);
+        run.note(format_args!("ICM addresses drifted: {drift}"))?;
+    }
+    match (icm.drift.numbered(), icm.drift.is_advancing(&course.stage)) {
+        (0, _) => Ok(()),
+        (count, true) => run.note(format_args!(
+            "{count} new ICM addresses are in tables indexed by QP number, which the driver hands \
+             out round-robin; the numbers were counted instead, and were not followed to the wrap"
+        )),
+        (count, false) => run.note(format_args!(
+            "{count} new ICM addresses followed the driver's round-robin QP numbers, until those \
+             wrapped"
+        )),
+    }
+}
+
+pub(super) fn conclude(icm: &Icm, course: &Course<'_>, run: &mut Run) -> Result {
+    for release in icm.probe.activity.refused_releases() {
+        run.find(refused(release, icm.verbs_failed, course)?)?;
+        run.note(RECOVERY)?;
+    }
+    if let lost @ 1.. = icm.lost() {
+        return run.doubt(format_args!(
+            "events were lost: the icm ledger missed at least {lost} calls"
+        ));
+    }
+
+    // Where the firmware has its own figure for the pages, one finding is enough.
+    let is_faulty = |gauge: &Gauge| gauge.judge(&course.stage) == Standing::Faulty;
+    let (meter, leaks) = (icm.metered(), is_faulty(&icm.held));
+    if leaks || !meter.is_some_and(|(meter, gauge)| meter.is_pages && is_faulty(gauge)) {
+        judge("icm_held", "ICM pages", &icm.held, course, run)?;
+    }
+    if let Some((meter, gauge)) = meter.filter(|(meter, _)| !(meter.is_pages && leaks)) {
+        judge(meter.key, meter.what, gauge, course, run)?;
+    }
+
+    // Pages that stay need new addresses, and a refused create has its own verdict.
+    let is_explained = leaks || course.laps.iter().any(|lap| lap.refusal.is_some());
+    if is_explained || icm.drift.judge(&course.stage, false) == Standing::Clear {
+        return Ok(());
+    }
+    let why = match course.stage.foreign {
+        0 => "more rounds would show whether they run out",
+        _ => course.why_undecided(true),
+    };
+    run.doubt(format_args!(
+        "the driver was still moving to new ICM addresses at the end; {why}"
+    ))
+}
+
+fn judge(key: &str, what: &str, gauge: &Gauge, course: &Course<'_>, run: &mut Run) -> Result {
+    match gauge.judge(&course.stage) {
+        Standing::Clear if gauge.idle_rise() > 0 => run.note(format_args!(
+            "others were moving the count of {what}, which could hide a slow leak"
+        )),
+        Standing::Clear => Ok(()),
+        Standing::Faulty => {
+            run.find(leak(key, what, gauge, course)?)?;
+            run.note(RECOVERY)
+        }
+        _ => {
+            let why = course.why_undecided(gauge.is_shared(&course.stage));
+            run.doubt(format_args!("{what} rose by {}, but {why}", gauge.change()))
+        }
+    }
+}
+
+fn leak(key: &str, what: &str, gauge: &Gauge, course: &Course<'_>) -> Result<Finding> {
+    let (since, growth) = gauge.growth();
+    let (objects, rounds) = course.work(since + 1..course.laps.len());
+    let (per_object, per_round) = (Fraction(growth, objects), Fraction(growth, rounds));
+    let noun = course.noun();
+    let finding = Finding::new(
+        Kind::Icm,
+        format_args!("{what} are never given back: {per_object} per {noun}, {per_round} per round"),
+    )?;
+    Ok(finding.with_facts(record! {
+        "counter": key,
+        "per_object": per_object,
+        "per_round": per_round,
+        "lost": gauge.change(),
+    }?))
+}
+
+fn refused(release: &Release, verbs_failed: bool, course: &Course<'_>) -> Result<Finding> {
+    let (name, count) = (release.name, release.count());
+    let answer = match release.answer() {
+        Answer::Status(status) => text!("status {status:#x}")?,
+        Answer::Errno(code) => text!("{}", errno(Error::from_errno(code)))?,
+    };
+    let verb = match verbs_failed {
+        true => "",
+        false => ", and yet every destroy returned 0",
+    };
+    let (objects, rounds) = course.work(0..course.laps.len());
+    let noun = course.noun();
+    let finding = Finding::new(
+        Kind::Icm,
+        format_args!(
+            "the firmware refused {name} with {answer}, {count} times in {objects} {noun}s{verb}; \
+             the adapter keeps what it was to release"
+        ),
+    )?;
+    let facts = record! {
+        "firmware_command": name,
+        "answer": answer,
+        "refused": count,
+        "per_object": Fraction(count, objects),
+        "per_round": Fraction(count, rounds),
+    }?;
+    let stack = release.stack().map(|it| stack::symbols(&it)).transpose()?;
+    Ok(finding
+        .with_facts(facts)
+        .with_stack(stack.unwrap_or_default()))
+}

@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queries mlx5 firmware through its driver.
+
+use super::{Address, Layouts};
+use crate::{refusal::Refusal, sys::c, verbs::Device};
+use kernel::{error::to_result, prelude::*};
+
+/// The `mlx5_core_dev` of an RDMA device.
+///
+/// # Invariants
+///
+/// `address` is the core device for as long as `owner` is a registered device of `mlx5_ib`.
+pub(crate) struct Core {
+    owner: usize,
+    address: Address,
+}
+
+impl Core {
+    /// Finds the core device of `device`. Fails if another driver runs that.
+    pub(crate) fn of(device: &Device, layouts: &Layouts) -> Result<Self, Refusal> {
+        if !device.is_run_by("mlx5_ib") {
+            return Err(EINVAL.into());
+        }
+        let types = layouts.of("mlx5_ib")?;
+        let outer = Address::around(device, &types, "mlx5_ib_dev.ib_dev")?;
+        let address = outer.follow(types.pointer("mlx5_ib_dev.mdev", "mlx5_core_dev")?);
+        // INVARIANT: The driver sets this pointer before it registers the device.
+        Ok(Self {
+            owner: device.as_ptr() as usize,
+            address: address.ok_or(EFAULT)?,
+        })
+    }
+
+    /// Returns where it is.
+    pub(crate) fn address(&self) -> Address {
+        self.address
+    }
+
+    /// Reads the firmware's register `id`, which has `N` bytes.
+    pub(crate) fn register<const N: usize>(&self, device: &Device, id: u16) -> Result<[u8; N]> {
+        if device.as_ptr() as usize != self.owner {
+            return Err(EINVAL);
+        }
+        let (core, mut data) = (self.address.0 as *mut c_void, [0; N]);
+        // SAFETY: `device` holds off its removal, so the core device is valid by the invariant.
+        // `data` has `N` bytes.
+        to_result(unsafe {
+            c::rdmastress_mlx5_read_register(core, id, data.as_mut_ptr().cast(), N as c_int)
+        })?;
+        Ok(data)
+    }
+}

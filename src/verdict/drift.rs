@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Judges the ICM addresses that each lap was the first to use.
+//!
+//! Laps are alike, so after the warm-up a healthy driver uses the same addresses again. One that
+//! keeps moving may be running out of them while it holds no more pages. That is only a suspicion:
+//! the proof is a fall in capacity, and the end of the drift clears it.
+
+use super::{Stage, Standing};
+use kernel::prelude::*;
+
+/// This many laps without a new address end a streak.
+const GAP: usize = 3;
+
+/// What one lap did.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Movement {
+    /// New addresses, but for the `numbered` ones.
+    pub(crate) addresses: u64,
+    /// New addresses that follow from object numbers which are handed out round-robin.
+    pub(crate) numbered: u64,
+    /// The change in pages held.
+    pub(crate) pages: i64,
+}
+
+/// A stretch of laps after the warm-up, of which at least two had new addresses.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Streak {
+    /// Its first lap.
+    pub(crate) start: usize,
+    /// The lap after its last.
+    pub(crate) end: usize,
+    /// Its new addresses.
+    pub(crate) addresses: u64,
+    /// Its change in pages held.
+    pub(crate) pages: i64,
+}
+
+impl Streak {
+    /// Tells whether the drift was under way when `lap` began.
+    pub(crate) fn leads_to(&self, lap: usize) -> bool {
+        (self.start + 1..self.end + GAP).contains(&lap)
+    }
+}
+
+/// The history of a driver's addresses.
+#[derive(Default)]
+pub(crate) struct Drift(KVVec<Movement>);
+
+impl Drift {
+    /// Adds a lap.
+    pub(crate) fn lap(&mut self, movement: Movement) -> Result {
+        Ok(self.0.push(movement, GFP_KERNEL)?)
+    }
+
+    /// Returns the laps after the warm-up, latest first.
+    fn measured(&self) -> impl Iterator<Item = (usize, &Movement)> {
+        self.0.iter().enumerate().skip(1).rev()
+    }
+
+    /// Returns the latest streak, if there is ground for suspicion.
+    pub(crate) fn streak(&self) -> Option<Streak> {
+        let mut moving = self.measured().filter(|(_, it)| it.addresses > 0);
+        let last = moving.next()?.0;
+        let mut start = last;
+        while let Some((earlier, _)) = moving.next().filter(|(lap, _)| lap + GAP >= start) {
+            start = earlier;
+        }
+        let laps = self.0.get(start..=last).filter(|laps| laps.len() > 1)?;
+        Some(Streak {
+            start,
+            end: last + 1,
+            addresses: laps.iter().map(|it| it.addresses).sum(),
+            pages: laps.iter().map(|it| it.pages).sum(),
+        })
+    }
+
+    /// Returns the new addresses after the warm-up that round-robin numbers explain.
+    pub(crate) fn numbered(&self) -> u64 {
+        self.measured().map(|(_, it)| it.numbered).sum()
+    }
+
+    /// Tells whether round-robin numbers have yet to come back to addresses that were seen.
+    pub(crate) fn is_advancing(&self, stage: &Stage) -> bool {
+        let mut recent = self.measured().take(stage.window);
+        recent.any(|(_, it)| it.numbered > 0)
+    }
+
+    /// Judges the history. With `await_wrap`, the run goes on until round-robin numbers wrap.
+    pub(crate) fn judge(&self, stage: &Stage, await_wrap: bool) -> Standing {
+        let quiet = self.measured().take_while(|(_, it)| it.addresses == 0);
+        let (quiet, measured) = (quiet.count(), self.0.len().saturating_sub(1));
+        let is_still = quiet >= stage.window;
+        match stage.last {
+            // One lap with new addresses, and then none, is the rest of the warm-up.
+            true if is_still || quiet == measured || quiet > 0 && self.streak().is_none() => {
+                Standing::Clear
+            }
+            false if is_still && !(await_wrap && self.is_advancing(stage)) => Standing::Clear,
+            _ => stage.undecided(),
+        }
+    }
+}
