@@ -127,9 +127,10 @@ impl Model {
                 owned.log_mpts = INIT_HCA_LOG_MPTS.get(&profile);
                 owned.mtt_base = INIT_HCA_MTT_BASE.get(&profile);
             }
+            CloseHca => *owned = Resources::default(),
             // The model needs no memory of its own and has no ports to set up.
-            MapFa | UnmapFa | MapIcmAux | UnmapIcmAux | RunFw | ModStatCfg | CloseHca
-            | InitPort | ClosePort | SetPort | ConfSpecialQp | SyncTpt | Nop => {}
+            MapFa | UnmapFa | MapIcmAux | UnmapIcmAux | RunFw | ModStatCfg | InitPort
+            | ClosePort | SetPort | ConfSpecialQp | SyncTpt | Nop => {}
 
             MapIcm => self.icm.map(&command.segments()?)?,
             UnmapIcm => {
