@@ -40,7 +40,8 @@ impl Input {
 
     /// Adds one write, and returns the lines that it completes.
     pub(crate) fn feed(&mut self, write: &[u8]) -> Result<Script, Refusal> {
-        if write.len() > Self::MAX || self.tail.len() > Self::MAX {
+        let rest_of_line = write.iter().take_while(|&&byte| byte != b'\n').count();
+        if write.len() > Self::MAX || self.tail.len() + rest_of_line > Self::MAX {
             self.tail.clear();
             return Err(refusal!(E2BIG, "a write or a line is over 64 KiB"));
         }

@@ -82,6 +82,9 @@ impl fmt::Display for Takes {
 
 /// Reads `4096`, `0x1000`, or a decimal number with a binary unit: `4k`, `4K`, `4KB`, `4KiB`.
 fn number(word: &str) -> Option<u64> {
+    if word.contains('+') {
+        return None;
+    }
     if let Some(digits) = word.strip_prefix("0x").or(word.strip_prefix("0X")) {
         return u64::from_str_radix(digits, 16).ok();
     }

@@ -22,4 +22,8 @@ use pure::*;
 
 mod seeded;
 
+mod commands;
 mod figures;
+mod input;
+mod reports;
+mod tables;

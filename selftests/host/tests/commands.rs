@@ -1,0 +1,300 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The command language.
+
+use crate::{
+    command::{
+        common::{Account, Common},
+        cycle::{Cycle, Order},
+        help, parse, requested_format, Command, Input, Work,
+    },
+    random::Random,
+    refusal::Refusal,
+    report::Format,
+    seeded::for_seeds,
+    shape::Object,
+    text::Named,
+};
+use kernel::{alloc::failing, prelude::*};
+
+/// Returns the commands, with their line numbers, of a file that is given `writes` and closed.
+pub(crate) fn written<'a>(
+    writes: impl IntoIterator<Item = &'a [u8]>,
+) -> Result<Vec<(usize, Command)>, Refusal> {
+    let (mut input, mut commands) = (Input::default(), Vec::new());
+    for write in writes {
+        commands.extend(parse(&input.feed(write)?)?);
+    }
+    commands.extend(parse(&input.finish())?);
+    Ok(commands)
+}
+
+/// Returns the one command in `text`.
+#[track_caller]
+pub(crate) fn accepted(text: impl AsRef<[u8]>) -> Command {
+    match written([text.as_ref()]).as_deref() {
+        Ok(&[(_, command)]) => command,
+        Ok(commands) => panic!("not one command: {commands:?}"),
+        Err(refusal) => panic!("{}: {refusal}", text.as_ref().escape_ascii()),
+    }
+}
+
+/// Returns why `text` is a bad command.
+#[track_caller]
+pub(crate) fn refused(text: impl AsRef<[u8]>) -> String {
+    let Err(refusal) = written([text.as_ref()]) else {
+        panic!("{} is accepted", text.as_ref().escape_ascii());
+    };
+    assert_eq!(refusal.errno, EINVAL);
+    refusal.to_string()
+}
+
+#[track_caller]
+fn cycle(text: &str) -> (Common, Cycle) {
+    match accepted(text) {
+        Command::Run(common, Work::Cycle(cycle)) => (common, cycle),
+        other => panic!("not a cycle: {other:?}"),
+    }
+}
+
+/// Returns the items that follow `lead` in an error.
+fn listed(error: &str, lead: &str) -> Vec<String> {
+    let list = error.rsplit_once(lead).unwrap().1;
+    list.split(", ").map(String::from).collect()
+}
+
+fn commands() -> Vec<String> {
+    listed(&refused("?"), "choose from ")
+}
+
+fn keys(command: &str) -> Vec<String> {
+    listed(&refused(format!("{command} ?")), " takes ")
+}
+
+/// Returns what an error says that `key` takes.
+fn takes(command: &str, key: &str) -> String {
+    let error = refused(format!("{command} {key}"));
+    error.split_once("VALUE is ").unwrap().1.into()
+}
+
+fn range(takes: &str) -> Option<(u64, u64)> {
+    let range = takes.strip_prefix("a whole number from ")?;
+    let (least, most) = range.split_once(" to ")?;
+    least.parse().ok().zip(most.parse().ok())
+}
+
+/// Returns a value that fits the description in `takes`.
+fn value(takes: &str, random: &mut Random) -> String {
+    if let Some((least, most)) = range(takes) {
+        let between = random.between(least, most);
+        random.pick(&[least, between, most]).to_string()
+    } else if takes.starts_with("one of ") {
+        random.pick(&listed(takes, "one of "))
+    } else if let Some(names) = takes.strip_prefix("all, none or a list of ") {
+        let names: Vec<_> = names.split(',').collect();
+        let two = [random.pick(&names), random.pick(&names)].join(",");
+        random.pick(&["all", "none", &two]).into()
+    } else if takes.contains("address") {
+        random.pick(&["192.0.2.1", "2001:db8::1"]).into()
+    } else {
+        random.pick(&["rxe0", "MLX5_0", "all", "a=b", "é"]).into()
+    }
+}
+
+/// Returns a `cycle` with some of the keys that go with its object.
+fn any_cycle(random: &mut Random) -> String {
+    let (keys, mut line) = (
+        keys("cycle"),
+        format!("cycle obj={}", random.pick(Object::ALL)),
+    );
+    for _ in 0..random.below(12) {
+        let key = random.pick(&keys);
+        let longer = format!("{line} {key}={}", value(&takes("cycle", &key), random));
+        match written([longer.as_bytes()]).map_err(|it| it.to_string()) {
+            Ok(_) => line = longer,
+            Err(it) => assert!(it.contains("twice") || it.contains("means nothing"), "{it}"),
+        }
+    }
+    line
+}
+
+#[test]
+fn one_is_a_cycle_with_the_documented_defaults() {
+    assert_eq!(accepted("1\n"), accepted("cycle"));
+    let (common, work) = cycle("1");
+    assert_eq!((work.object, work.order), (Object::Cq, Order::Fifo));
+    assert_eq!((work.count, work.rounds, work.threads), (None, None, 1));
+    assert_eq!(work.link.retry, 6);
+    assert_eq!((common.dev, common.mem, common.seed), (None, None, None));
+    assert!(Account::ALL.iter().all(|&it| common.accounts.has(it)));
+}
+
+#[test]
+fn text_is_taken_as_people_type_and_save_it() {
+    let (_, work) = cycle("cycle obj=qp count=8");
+    assert_eq!((work.object, work.count), (Object::Qp, Some(8)));
+    for text in [
+        &b"CYCLE Obj=QP COUNT=8\n"[..],
+        b" \tcycle\tobj=qp   count=8\t \n",
+        b"\n\n# cycle obj=pd\ncycle obj=qp count=8 # count=9\n\n",
+        b"cycle obj=qp count=8# caf\xe9 in Latin-1",
+        b"\r\ncycle obj=qp count=8\r\n",
+        b"# one\rcycle obj=qp count=8\r",
+        b"\xef\xbb\xbfcycle obj=qp count=8",
+        b"\xef\xbb\xbf# saved by Notepad\r\ncycle obj=qp count=8\r\n",
+        b"cycle\xc2\xa0obj=qp count=8",
+        b"cycle count='8' obj=\"qp\"",
+    ] {
+        assert_eq!(accepted(text), accepted("cycle obj=qp count=8"));
+    }
+}
+
+#[test]
+fn the_name_of_a_device_keeps_its_case() {
+    let name = |text| cycle(text).0.dev.unwrap();
+    assert_eq!(name("cycle DEV=Rxe0").to_string(), "Rxe0");
+    assert!(name("cycle dev=ALL").is_all() && !name("cycle dev=all0").is_all());
+}
+
+#[test]
+fn account_takes_a_list() {
+    let accounts = cycle("cycle account=Memory,restrack").0.accounts;
+    let on = Account::ALL.iter().filter(|&&it| accounts.has(it));
+    assert!(on.eq(&[Account::Memory, Account::Restrack]));
+    assert!(cycle("cycle account=none").0.accounts.is_empty());
+}
+
+#[test]
+fn numbers_have_several_forms() {
+    let seed = |word: &str| cycle(&format!("cycle seed={word}")).0.seed.unwrap();
+    for word in [
+        "4096", "04096", "4k", "4K", "4KB", "4KiB", "0x1000", "0X1000",
+    ] {
+        assert_eq!(seed(word), 4096, "{word}");
+    }
+    assert_eq!(["3m", "3G", "3t"].map(seed), [3 << 20, 3 << 30, 3 << 40]);
+    assert_eq!(["0x1b", "0xffffffffffffffff"].map(seed), [27, u64::MAX]);
+
+    let wrong = "-1 1.5k 4,096 1e3 k 0x 0x1k 4kk 4é ４ 0x+1 0x10000000000000000 16777216t";
+    for word in wrong.split(' ') {
+        let error = refused(format!("cycle seed={word}"));
+        assert!(error.contains(&format!("seed={word}: ")), "{error}");
+    }
+}
+
+#[test]
+fn an_error_names_the_line_the_word_and_what_would_do() {
+    for (line, word, remedy) in [
+        ("cycel", "'cycel'", "choose from cycle, "),
+        ("cycle cuont=1", "'cuont=1'", "takes obj, count, "),
+        ("cycle obj=qq", "obj=qq", "one of cq, qp, pd, "),
+        ("cycle threads=0", "threads=0", "from 1 to 1024"),
+        ("cycle count = 8", "'count'", "count=VALUE with no spaces"),
+        ("cycle count=1 COUNT=2", "count", "twice"),
+        (
+            "cycle account=memory,",
+            "account=memory,",
+            "list of memory,",
+        ),
+        ("cycle obj=conn addr=1.2.3", "addr=1.2.3", "IPv4 or IPv6"),
+        ("cycle obj=pd cqe=4", "cqe", "it is for obj=cq, "),
+        ("help count=1", "'count=1'", "takes format"),
+    ] {
+        let error = refused(format!("help\r\n\n# comment\r{line}\nalso bad"));
+        let complete = error.contains(word) && error.contains(remedy);
+        assert!(error.starts_with("line 4: ") && complete, "{error}");
+    }
+    assert!(refused(b"\xff\xfe1\0").contains("UTF-16"));
+    assert!(refused(b"1\0\n\0").contains("UTF-16"));
+}
+
+#[test]
+fn an_error_is_short_however_long_the_word() {
+    for start in ["", "cycle ", "cycle count=", "cycle dev="] {
+        assert!(refused(format!("{start}{}", "é".repeat(20_000))).len() < 1000);
+    }
+}
+
+#[test]
+fn the_range_that_an_error_states_is_the_range_that_is_taken() {
+    for key in keys("cycle") {
+        let takes = takes("cycle", &key);
+        let Some((least, most)) = range(&takes) else {
+            continue;
+        };
+        for number in [least, most] {
+            let (common, work) = cycle(&format!("cycle obj=all {key}={number}"));
+            assert!(format!("{work}{common} ").contains(&format!(" {key}={number} ")));
+        }
+        for number in [i128::from(least) - 1, i128::from(most) + 1] {
+            assert!(refused(format!("cycle obj=all {key}={number}")).ends_with(&takes));
+        }
+    }
+}
+
+#[test]
+fn a_displayed_command_parses_back_to_the_same() {
+    for_seeds(500, |random| {
+        let (common, work) = cycle(&any_cycle(random));
+        assert_eq!(cycle(&format!("{work}{common}")), (common, work));
+    });
+}
+
+#[test]
+fn help_names_every_command_and_key() {
+    let help = help().to_string();
+    assert!(commands().len() >= 4);
+    for command in commands() {
+        let heads = |mark| help.contains(&format!("\n{command}{mark} "));
+        assert!(heads(':') || heads(','), "{command}");
+        for key in keys(&command) {
+            assert!(help.contains(&format!("\n    {key} ")), "{key}");
+            assert!(help.contains(&takes(&command, &key)), "{key}");
+        }
+    }
+}
+
+#[test]
+fn a_bad_command_can_still_ask_for_json() {
+    let format = |text: &str| requested_format(&Input::default().feed(text.as_bytes()).ok()?);
+    assert_eq!(format("cycel FORMAT=JSON count=x"), Some(Format::Json));
+    assert_eq!(format("1 format=json\n1 format=ktap"), Some(Format::Ktap));
+    assert_eq!(format("1 format=xml # format=json"), None);
+}
+
+#[test]
+fn mangled_text_is_accepted_or_refused_with_a_reason() {
+    let scraps = "= # \" ' , \0 \r \n \t 0x k é \u{feff} \u{2028} 99999999999999999999";
+    let mut scraps: Vec<_> = scraps.split(' ').map(str::as_bytes).collect();
+    scraps.extend([&b" "[..], b"", b"\xff", b"\xc3"]);
+    for_seeds(2000, |random| {
+        let command = random.pick(&commands());
+        let key = random.pick(&keys(&command));
+        let value = value(&takes(&command, &key), random);
+        let mut text = format!("{command} {key}={value}").into_bytes();
+        for _ in 0..random.between(1, 4) {
+            let start = random.below(text.len() + 1);
+            let end = text.len().min(start + random.below(3));
+            text.splice(start..end, random.pick(&scraps).iter().copied());
+        }
+        if written([&*text]).is_err() {
+            assert!(refused(&text).starts_with("line "));
+        }
+    });
+}
+
+#[test]
+fn a_lack_of_memory_never_changes_a_command() {
+    let text = b"cycle obj=qp count=8 rounds=2 account=none\nhelp\ncycle seed=1";
+    let expected = written([&text[..]]).ok();
+    for number in 0.. {
+        let (commands, failed) = failing(number..number + 1, || written([&text[..]]));
+        match commands {
+            Ok(commands) => assert_eq!(Some(commands), expected),
+            Err(refusal) => assert!(failed && refusal.errno == ENOMEM),
+        }
+        if !failed {
+            break;
+        }
+    }
+}
