@@ -23,6 +23,8 @@ pub(crate) use levels::Levels;
 const PROOF: usize = 6;
 /// Laps that must show growth, with none that does not, when no more can be run.
 const LEAST_PROOF: usize = 3;
+/// The most windows without growth that are asked of a suspect that has grown before.
+const PATIENCE: usize = 4;
 
 /// What the figures so far say. A later variant outranks an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,6 +59,23 @@ impl Stage {
     pub(crate) fn window_after(&self, laps: usize) -> Option<usize> {
         let measured = laps.saturating_sub(1);
         (measured >= self.window || self.last && measured > 0).then(|| self.window.min(measured))
+    }
+
+    /// Returns how many laps without growth clear a suspect that has grown in `growing` laps.
+    ///
+    /// A leak at random spares a window now and then, so each earlier growth asks for one more.
+    fn probation(&self, window: usize, growing: usize) -> usize {
+        match self.last {
+            true => window,
+            false => window * PATIENCE.min(growing + 1),
+        }
+    }
+
+    /// Tells whether a total that went from `base` to `now` has stopped growing.
+    ///
+    /// A fall can hide a leak, so it has to do only when there is no time left to look again.
+    fn is_level(&self, base: i64, now: i64) -> bool {
+        now == base || now < base && self.last
     }
 
     /// Returns the answer of a judge who cannot tell yet.

@@ -11,7 +11,6 @@ use kernel::prelude::*;
 /// The history of one counter.
 pub(crate) struct Gauge {
     initial: i64,
-    latest: i64,
     levels: Levels,
     idle_rise: u64,
     per_object: u64,
@@ -24,7 +23,6 @@ impl Gauge {
     pub(crate) fn new(initial: i64, per_object: u64) -> Self {
         Self {
             initial,
-            latest: initial,
             levels: Levels::default(),
             idle_rise: 0,
             per_object,
@@ -38,18 +36,16 @@ impl Gauge {
 
     /// Adds the reading at the end of a lap.
     pub(crate) fn lap(&mut self, value: i64) -> Result {
-        self.latest = value;
         self.levels.push(value)
     }
 
     /// Adds a reading taken while idle, and tells whether it is the lowest since the last lap.
     pub(crate) fn idle(&mut self, value: i64) -> bool {
-        let rise = value.saturating_sub(self.latest).max(0).unsigned_abs();
-        let fell = self.levels.now().is_some_and(|now| value < now);
-        self.idle_rise = self.idle_rise.saturating_add(rise);
-        self.latest = value;
+        let lowest = self.levels.now().unwrap_or(value);
+        let rise = value.saturating_sub(lowest).max(0).unsigned_abs();
+        self.idle_rise = self.idle_rise.max(rise);
         self.levels.revise(value);
-        fell
+        value < lowest
     }
 
     /// Records that the run has settled since the last lap.
@@ -71,22 +67,28 @@ impl Gauge {
 
     /// Returns the first lap that can be believed, and the growth since it ended.
     pub(crate) fn growth(&self) -> (usize, u64) {
-        let (lap, base) = self.levels.trusted().next().unwrap_or((0, self.latest));
-        let now = self.levels.now().unwrap_or(base);
+        let now = self.levels.now().unwrap_or(self.initial);
+        let (lap, base) = self.levels.trusted().next().unwrap_or((0, now));
         (lap, now.saturating_sub(base).max(0).unsigned_abs())
     }
 
-    /// Returns how far others raised the counter while the run stood idle.
+    /// Returns the furthest that others raised the counter in one wait.
     pub(crate) fn idle_rise(&self) -> u64 {
         self.idle_rise
     }
 
     /// Tells whether other users could account for the growth.
     pub(crate) fn is_shared(&self, stage: &Stage) -> bool {
+        // The latest stretch is the least likely to include a cache that is filling.
+        let (since, growth) = self.growth();
+        let (laps, growth) = match self.levels.stretches().next() {
+            Some([from, to]) => (to.0 - from.0, to.1.saturating_sub(from.1).max(0) as u64),
+            None => (self.levels.laps() - since, growth),
+        };
         // A wait lasts at least as long as a lap, so others add no more in a lap than in a wait.
-        let unseen = self.idle_rise.saturating_mul(4 * self.levels.laps() as u64);
+        let unseen = self.idle_rise.saturating_mul(3 * laps as u64);
         let others = unseen.max(stage.foreign.saturating_mul(self.per_object));
-        others > 0 && self.growth().1 <= others
+        others > 0 && growth <= others
     }
 
     /// Judges the counter.
@@ -97,13 +99,12 @@ impl Gauge {
             return Standing::Clear;
         }
         if let Some((window, now)) = window.zip(levels.now()) {
-            let older = levels.trusted().filter(|&(lap, _)| lap + window < laps);
-            let recent = older
-                .clone()
-                .filter(|&(lap, _)| lap + 2 * window + 1 >= laps);
-            let base = recent.map(|(_, value)| value).min();
-            let base = base.or(older.map(|(_, value)| value).next_back());
-            if base.is_some_and(|base| now <= base) {
+            let span = match levels.is_late() {
+                true => window,
+                false => stage.probation(window, levels.rises()),
+            };
+            let base = levels.trusted().rfind(|&(lap, _)| lap + span < laps);
+            if base.is_some_and(|(_, base)| stage.is_level(base, now)) {
                 return Standing::Clear;
             }
         }
@@ -115,14 +116,11 @@ impl Gauge {
             };
         }
 
-        // The readings of a counter that falls late say nothing until it has settled, so the
-        // first settled one only stands in for the warm-up.
-        let pairs = levels.settled().rev().zip(levels.settled().rev().skip(1));
-        let repeats = pairs.take_while(|(new, old)| new > old).count();
-        let proved = match levels.is_late() {
-            true => repeats >= 2,
-            false => stage.proves(levels.rises(), laps) && (repeats >= 1 || stage.last),
-        };
+        // The readings of a counter that falls say nothing unless they were taken after settling.
+        let stretch = levels.stretches().next();
+        let repeats = stretch.is_some_and(|[from, to]| to.1 > from.1);
+        let plain = !levels.is_late() && levels.is_even() && stage.proves(levels.rises(), laps);
+        let proved = plain && (repeats || stage.last) || levels.climbs(stage);
         match proved && !self.is_shared(stage) {
             true => Standing::Faulty,
             false => stage.undecided(),

@@ -2,7 +2,14 @@
 
 //! A total, read after each lap.
 
+use super::Stage;
 use kernel::prelude::*;
+
+/// The fewest laps over which settled readings must climb, which a filling cache does not keep up.
+const CLIMB: usize = 9;
+
+/// A lap, and the total after it.
+type Point = (usize, i64);
 
 #[derive(Clone, Copy)]
 struct Reading {
@@ -13,32 +20,37 @@ struct Reading {
 /// The readings of one total, and which of them can be believed.
 ///
 /// A reading taken right after a lap includes whatever is about to be freed late. Once the total
-/// has been seen to fall while the run stood idle, only readings taken after settling count.
+/// has been seen to fall, only readings taken after settling count.
 #[derive(Default)]
 pub(crate) struct Levels {
     readings: KVVec<Reading>,
     late: bool,
+    /// Whether the last reading taken while idle was lower than the one before.
+    falling: bool,
 }
 
 impl Levels {
     /// Adds the reading at the end of a lap.
     pub(crate) fn push(&mut self, value: i64) -> Result {
+        self.late |= self.now().is_some_and(|before| value < before);
+        self.falling = false;
         let settled = false;
         Ok(self.readings.push(Reading { value, settled }, GFP_KERNEL)?)
     }
 
     /// Adds a reading taken while idle. The lowest since the last lap stands.
     pub(crate) fn revise(&mut self, value: i64) {
-        if let Some(last) = self.readings.last_mut().filter(|last| value < last.value) {
-            last.value = value;
-            self.late = true;
+        if let Some(last) = self.readings.last_mut() {
+            self.falling = value < last.value;
+            self.late |= self.falling;
+            last.value = last.value.min(value);
         }
     }
 
-    /// Records that the run has settled since the last lap.
+    /// Records that the run has settled since the last lap, unless it cut a fall short.
     pub(crate) fn settle(&mut self) {
         if let Some(last) = self.readings.last_mut() {
-            last.settled = true;
+            last.settled = !self.falling;
         }
     }
 
@@ -57,22 +69,45 @@ impl Levels {
         self.readings.last().map(|reading| reading.value)
     }
 
-    /// Tells whether the total has fallen while the run stood idle.
+    /// Tells whether the total has ever fallen.
     pub(super) fn is_late(&self) -> bool {
         self.late
     }
 
     /// Returns the laps whose readings can be believed, with the readings.
-    pub(super) fn trusted(&self) -> impl DoubleEndedIterator<Item = (usize, i64)> + Clone + '_ {
+    pub(super) fn trusted(&self) -> impl DoubleEndedIterator<Item = Point> + Clone + '_ {
         let readings = self.readings.iter().enumerate();
         let trusted = readings.filter(|(_, reading)| reading.settled || !self.late);
         trusted.map(|(lap, reading)| (lap, reading.value))
     }
 
-    /// Returns the readings taken after settling.
-    pub(super) fn settled(&self) -> impl DoubleEndedIterator<Item = i64> + '_ {
-        let settled = self.readings.iter().filter(|reading| reading.settled);
-        settled.map(|reading| reading.value)
+    /// Returns the stretches from each reading taken after settling to the next, latest first.
+    pub(super) fn stretches(&self) -> impl Iterator<Item = [Point; 2]> + Clone + '_ {
+        let readings = self.readings.iter().enumerate().rev();
+        let settled = readings.filter(|(_, reading)| reading.settled);
+        let points = settled.map(|(lap, reading)| (lap, reading.value));
+        points.clone().skip(1).zip(points).map(Into::into)
+    }
+
+    /// Tells whether the total has grown from each settling to the next, without slowing down.
+    pub(super) fn climbs(&self, stage: &Stage) -> bool {
+        let rising = self.stretches().take_while(|[from, to]| to.1 > from.1);
+        let mut stretches = rising.take(3);
+        let enough = stretches.clone().count() >= if stage.last { 2 } else { 3 };
+        let ends = stretches.next().zip(stretches.last());
+        let lasts = |(new, old): ([Point; 2], [Point; 2])| {
+            new[1].0 - old[0].0 >= CLIMB && keeps_pace(old, new)
+        };
+        enough && ends.is_some_and(lasts)
+    }
+
+    /// Tells whether the second half of the run kept pace with the first.
+    pub(super) fn is_even(&self) -> bool {
+        let last = self.laps().saturating_sub(1);
+        match [0, last / 2, last].map(|lap| Some((lap, self.after(lap)?))) {
+            [Some(first), Some(middle), Some(last)] => keeps_pace([first, middle], [middle, last]),
+            _ => false,
+        }
     }
 
     /// Returns how many laps ended higher than the one before.
@@ -80,4 +115,11 @@ impl Levels {
         let pairs = self.readings.iter().zip(self.readings.iter().skip(1));
         pairs.filter(|(old, new)| new.value > old.value).count()
     }
+}
+
+/// Tells whether a total grew at least half as fast in the `new` stretch as in the `old`.
+fn keeps_pace(old: [Point; 2], new: [Point; 2]) -> bool {
+    let growth = |[from, to]: [Point; 2]| to.1.saturating_sub(from.1);
+    let laps = |[from, to]: [Point; 2]| (to.0 - from.0) as i64;
+    growth(new).saturating_mul(2 * laps(old)) >= growth(old).saturating_mul(laps(new))
 }

@@ -106,7 +106,9 @@ impl Schedule {
     /// Call [`Self::end`] first if that is [`Standing::Faulty`] and [`Self::stops_at_fault`].
     pub(crate) fn next(&self, standing: Standing) -> Step {
         let stage = self.stage(0);
-        let rested = |lap: usize| self.laps >= lap + self.window && self.settles < MAX_SETTLES;
+        // Laps are cheap and settling is slow, so each pause is twice as long as the one before.
+        let pause = || self.window << self.settles.saturating_sub(1);
+        let rested = |lap: usize| self.settles < MAX_SETTLES && self.laps >= lap + pause();
         let may_settle = !stage.settled && (stage.last || self.settled_after.is_none_or(rested));
         match standing {
             Standing::Ripe if may_settle => Step::Settle,

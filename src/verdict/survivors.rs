@@ -11,6 +11,12 @@ use super::{Levels, Stage, Standing, PROOF};
 
 /// Laps after the clean window that may still hold something.
 const RECENT: usize = 2;
+/// Allocations by which those laps may raise the total above any that was seen before.
+const STRAYS: i64 = 8;
+/// The percentage of one half's survivors that the other half of a leak may have...
+const ROUGHLY_EVEN: u64 = 300;
+/// ...and the same when no total supports the accusation.
+const EVEN: u64 = 115;
 /// Allocations of ours that one object of another consumer can keep alive, by sharing them.
 const PINNED_PER_OBJECT: u64 = 4;
 
@@ -37,11 +43,30 @@ impl Site<'_> {
         window.and_then(|it| self.clean_until(it)).unwrap_or(1)
     }
 
-    /// Tells whether objects that other consumers gained could account for the survivors.
+    fn live(&self) -> i64 {
+        self.born.iter().sum::<u64>() as i64
+    }
+
+    /// Returns the earlier lap, and its total, with which the present total is compared.
+    ///
+    /// That is the middle of the suspect laps if it can be believed, to let a cache fill first.
+    fn base(&self, stage: &Stage) -> Option<(usize, i64)> {
+        let laps = self.born.len();
+        let window = stage.window_after(laps)?;
+        let middle = (self.suspect_since(stage) + laps) / 2;
+        let trusted = self.totals.trusted();
+        let mut older = trusted.filter(|&(lap, _)| lap + window < laps);
+        let base = older.clone().rfind(|&(lap, _)| lap < middle);
+        base.or(older.next())
+    }
+
+    /// Tells whether objects that other consumers gained could account for the growth.
     pub(crate) fn is_shared(&self, stage: &Stage) -> bool {
-        let suspects = self.born.iter().skip(self.suspect_since(stage));
-        let pinned = stage.foreign.saturating_mul(PINNED_PER_OBJECT);
-        (1..=pinned).contains(&suspects.sum())
+        let growth = match self.base(stage) {
+            Some((_, total)) => (self.live() - total).max(0).unsigned_abs(),
+            None => self.born.iter().skip(self.suspect_since(stage)).sum(),
+        };
+        (1..=stage.foreign.saturating_mul(PINNED_PER_OBJECT)).contains(&growth)
     }
 
     /// Judges the site.
@@ -57,41 +82,76 @@ impl Site<'_> {
         let clean_until = self.clean_until(window);
         let since = clean_until.unwrap_or(1);
         let tail = self.born.get(since..).unwrap_or_default();
-        let growing = tail.iter().filter(|&&count| count > 0).count();
-        if clean_until.is_some() && growing <= RECENT {
-            return Standing::Clear;
+        let growing = occupied(tail);
+        // A cache at the same site blurs the ages, and leaves only the totals to go by.
+        let climbs = self.totals.climbs(stage);
+        if clean_until.is_some() && growing <= RECENT && !self.surges() && !climbs {
+            let before = self.born.get(1..since).unwrap_or_default();
+            let clean = before.iter().rev().take_while(|&&count| count == 0).count();
+            return match clean >= stage.probation(window, occupied(before)) {
+                true => Standing::Clear,
+                false => Standing::Open,
+            };
         }
 
         // A cache that replaces its entries slowly has survivors of every age too, but its total
-        // is level. Compare with the middle of the tail, to let it fill first.
-        let middle = (since + tail.len() / 2).min(laps - window);
-        let base = self.totals.trusted().rfind(|&(lap, _)| lap < middle);
-        let live: u64 = self.born.iter().sum();
-        let growth = base.map(|(_, total)| live.saturating_sub(total.unsigned_abs()));
+        // is level.
+        let base = self.base(stage);
+        let level = base.is_some_and(|(_, total)| stage.is_level(total, self.live()));
         if !stage.settled {
-            let level = growth == Some(0) && laps > PROOF;
-            return match stage.last || growing >= PROOF || level || tail.len() > 4 * PROOF {
+            let telling = laps > PROOF && (level || base.is_none());
+            let due = telling || growing >= PROOF || tail.len() > 4 * PROOF;
+            return match stage.last || due {
                 true => Standing::Ripe,
                 false => Standing::Open,
             };
         }
-        if growth == Some(0) {
+        if level {
             return Standing::Clear;
         }
 
-        let added = base.zip(growth).is_none_or(|((lap, _), growth)| {
-            let newer = self.born.get(lap + 1..laps - 1).unwrap_or_default();
-            2 * growth >= newer.iter().sum()
-        });
-        match stage.proves(growing, laps) && added && is_steady(tail) && !self.is_shared(stage) {
+        match (climbs || self.is_plain_leak(stage, tail)) && !self.is_shared(stage) {
             true => Standing::Faulty,
             false => stage.undecided(),
         }
     }
+
+    /// Tells whether the laps of `tail` left survivors evenly, and added them to the total.
+    fn is_plain_leak(&self, stage: &Stage, tail: &[u64]) -> bool {
+        let (laps, growing) = (self.born.len(), occupied(tail));
+        // Survivors that only replaced others add nothing to the total. Where no earlier total
+        // can be believed, it shows in their ages alone: the old ones are fewer.
+        let added = match self.base(stage) {
+            Some((lap, total)) => {
+                let newer = self.born.get(lap + 1..laps - 1).unwrap_or_default();
+                self.live() - total >= newer.iter().sum::<u64>().max(1) as i64
+            }
+            None => stage.last && growing >= PROOF && is_steady(tail, EVEN),
+        };
+        let rises = match self.totals.is_late() {
+            true => growing,
+            false => growing.min(self.totals.rises()),
+        };
+        stage.proves(rises, laps) && added && is_steady(tail, ROUGHLY_EVEN)
+    }
+
+    /// Tells whether the recent laps hold more than ever before, as when a leak has just begun.
+    fn surges(&self) -> bool {
+        let earlier = 0..self.born.len().saturating_sub(RECENT).max(1);
+        let peak = earlier.filter_map(|lap| self.totals.after(lap)).max();
+        peak.is_some_and(|peak| self.live() > peak + STRAYS)
+    }
+}
+
+/// Returns how many of `laps` have survivors.
+fn occupied(laps: &[u64]) -> usize {
+    laps.iter().filter(|&&count| count > 0).count()
 }
 
 /// Tells whether survivors are spread evenly, unlike those of a cache that is filling or ageing.
-fn is_steady(tail: &[u64]) -> bool {
+///
+/// Neither half of `tail` may have more than `percent` of what the other has.
+fn is_steady(tail: &[u64], percent: u64) -> bool {
     // The last lap may hold a cache's newest entries on top of the leak.
     let Some((&last, body)) = tail.split_last() else {
         return false;
@@ -100,5 +160,5 @@ fn is_steady(tail: &[u64]) -> bool {
     let rate = |laps: &[u64], other: &[u64]| laps.iter().sum::<u64>() * other.len() as u64;
     let (older, newer) = (rate(older, newer), rate(newer, older));
     let least = body.iter().copied().min().unwrap_or(0);
-    3 * older >= newer && 3 * newer >= older && 2 * last >= least
+    100 * older.max(newer) <= percent * older.min(newer) && 2 * last >= least
 }

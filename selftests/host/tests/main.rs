@@ -25,5 +25,6 @@ mod seeded;
 mod commands;
 mod figures;
 mod input;
+mod judges;
 mod reports;
 mod tables;

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The judges, on simulated drivers: no false alarm, and no false pass.
+
+mod audit;
+mod driver;
+mod healthy;
+mod leaky;
+mod schedule;
+
+use crate::{command::cycle::Order, random::Random, seeded::for_seeds, text::Named};
+use audit::{Case, Judge, Others, Outcome};
+use driver::{Cache, Frees, Habits, SECOND};
+
+/// Objects in a lap of most sorts of object.
+const LAP: u64 = 4096;
+/// Objects in a lap of connections. Most tests use it, since the judges count in laps.
+const SHORT_LAP: u64 = 128;
+
+/// The judges of what is left after a lap.
+const JUDGES: [Judge; 2] = [Judge::Survivors, Judge::Gauge];
+
+/// The caches that are full once they have been offered as much as they hold.
+const CACHES: [Cache; 5] = [
+    Cache::StackPool,
+    Cache::QueuePool,
+    Cache::Lifo,
+    Cache::Fifo,
+    Cache::Random,
+];
+
+impl Case {
+    /// Returns an open run on a flawless driver, with any count and order and at any speed.
+    fn any(judge: Judge, lap_objects: u64, random: &mut Random) -> Self {
+        let uneven = random.between(2, lap_objects);
+        Self {
+            judge,
+            habits: Habits::default(),
+            others: Others::Nothing,
+            count: random.pick(&[1, uneven, lap_objects, lap_objects]),
+            rounds: None,
+            order: random.pick(Order::ALL),
+            lap_objects,
+            lap_time: SECOND * random.pick(&[3, 10, 30, 100, 150]) / 100,
+        }
+    }
+
+    /// Returns how many rounds do the work of `laps` of an open run.
+    fn rounds_of(&self, laps: u64) -> u64 {
+        laps * self.lap_objects.div_ceil(self.count)
+    }
+
+    /// Fixes the rounds at the work of `least` to `most` laps, and returns their number.
+    fn fix_rounds(&mut self, least: u64, most: u64, random: &mut Random) -> u64 {
+        let rounds = random.between(self.rounds_of(least), self.rounds_of(most));
+        *self.rounds.insert(rounds)
+    }
+
+    /// Gives the driver one of `caches`, of up to three laps' worth.
+    fn add_cache(&mut self, caches: &[Cache], random: &mut Random) {
+        let most = random.pick(&[8, self.lap_objects, 3 * self.lap_objects]);
+        self.habits.cache = Some((random.pick(caches), random.between(1, most)));
+    }
+
+    /// Makes the driver free up to eight seconds late.
+    fn add_lateness(&mut self, random: &mut Random) {
+        let most = random.pick(&[SECOND / 10, SECOND, 8 * SECOND]);
+        let time = random.between(most / 10, most);
+        self.habits.frees = random.pick(&[Frees::After(time), Frees::Every(time)]);
+    }
+}
+
+/// Runs `seeds` cases for each of `judges`, as changed by `arrange`, and returns the share of them
+/// whose outcome is not `good`, with the first as an example.
+fn failures(
+    judges: &[Judge],
+    (seeds, lap_objects): (u64, u64),
+    arrange: impl Fn(&mut Case, &mut Random),
+    good: impl Fn(&Outcome) -> bool,
+) -> (f64, String) {
+    let shares = judges.iter().map(|&judge| {
+        let (mut all, mut bad, mut example) = (0, 0, None);
+        for_seeds(seeds, |random| {
+            let mut case = Case::any(judge, lap_objects, random);
+            arrange(&mut case, random);
+            let outcome = case.run(random);
+            assert!(case.rounds.is_none_or(|rounds| rounds == outcome.rounds));
+            all += 1;
+            if !good(&outcome) {
+                bad += 1;
+                example.get_or_insert(format!("{outcome:?} for {case:?}"));
+            }
+        });
+        let example = example.map(|it| format!("{bad} of {all}, such as {it}\n"));
+        (f64::from(bad) / f64::from(all), example.unwrap_or_default())
+    });
+    shares.fold((0.0, String::new()), |(worst, examples), (share, more)| {
+        (share.max(worst), examples + &more)
+    })
+}
+
+/// Asserts that every outcome is `good`.
+#[track_caller]
+fn always(
+    judges: &[Judge],
+    arrange: impl Fn(&mut Case, &mut Random),
+    good: impl Fn(&Outcome) -> bool,
+) {
+    all_but_one_in(u32::MAX, judges, arrange, good);
+}
+
+/// Asserts that at most one outcome in `cases` is not `good`, where chance alone can mislead.
+#[track_caller]
+fn all_but_one_in(
+    cases: u32,
+    judges: &[Judge],
+    arrange: impl Fn(&mut Case, &mut Random),
+    good: impl Fn(&Outcome) -> bool,
+) {
+    let (share, examples) = failures(judges, (300, SHORT_LAP), arrange, good);
+    assert!(share * f64::from(cases) <= 1.0, "{examples}");
+}

@@ -1,0 +1,226 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A simulated run, which consults the judges as `src/ledger/{audit,books,sites}.rs` do.
+
+use super::driver::{Driver, Habits, SECOND};
+use crate::{
+    command::cycle::Order,
+    random::Random,
+    verdict::{
+        capacity::Capacity,
+        gauge::Gauge,
+        schedule::{Schedule, Step, MAX_LAPS},
+        survivors::Site,
+        Levels, Stage, Standing,
+    },
+};
+
+const POLL: u64 = SECOND / 5;
+const QUIET: u64 = 10 * SECOND;
+const LONGEST_SETTLE: u64 = 6;
+const REFERENCES_PER_OBJECT: u64 = 4;
+
+/// How the driver's units are watched.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Judge {
+    /// As the allocations of a site.
+    Survivors,
+    /// As a counter.
+    Gauge,
+    /// Only through the creates that fail.
+    Capacity,
+}
+
+/// What other consumers hold.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) enum Others {
+    #[default]
+    Nothing,
+    /// Up to this many units, and a different number at each reading.
+    Noise(u64),
+    /// One more unit each time that this long has passed.
+    Units(u64),
+    /// The same, with an object of theirs to show for each unit.
+    Objects(u64),
+}
+
+/// One run.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Case {
+    pub(super) judge: Judge,
+    pub(super) habits: Habits,
+    pub(super) others: Others,
+    pub(super) count: u64,
+    pub(super) rounds: Option<u64>,
+    pub(super) order: Order,
+    pub(super) lap_objects: u64,
+    /// About how long `lap_objects` take.
+    pub(super) lap_time: u64,
+}
+
+/// How a run ended.
+#[derive(Debug)]
+pub(super) struct Outcome {
+    pub(super) standing: Standing,
+    pub(super) rounds: u64,
+    pub(super) laps: usize,
+    pub(super) settles: usize,
+}
+
+struct Audit {
+    case: Case,
+    random: Random,
+    driver: Driver,
+    schedule: Schedule,
+    totals: Levels,
+    gauge: Gauge,
+    capacity: Capacity,
+    objects: Levels,
+    /// Allocations of ours that the objects of others keep alive.
+    pinned: u64,
+    longest_lap: u64,
+}
+
+impl Case {
+    pub(super) fn run(self, random: &mut Random) -> Outcome {
+        let mut audit = Audit {
+            case: self,
+            random: Random::new(random.bits()),
+            driver: Driver::new(self.habits, Random::new(random.bits())),
+            schedule: Schedule::new(self.count, self.rounds, self.lap_objects),
+            totals: Levels::default(),
+            gauge: Gauge::new(0, REFERENCES_PER_OBJECT),
+            capacity: Capacity::new(self.count),
+            objects: Levels::default(),
+            pinned: 0,
+            longest_lap: 0,
+        };
+        let initial = audit.counter();
+        audit.gauge.restart(initial);
+        audit.pinned = audit.foreign_objects();
+
+        let (mut rounds, mut laps, mut settles) = (0, 0, 0);
+        loop {
+            match audit.next() {
+                Step::Lap(more) => {
+                    audit.lap(more);
+                    (rounds, laps) = (rounds + more, laps + 1);
+                }
+                Step::Settle => {
+                    audit.settle();
+                    settles += 1;
+                }
+                Step::Conclude => break,
+            }
+            assert!(laps <= MAX_LAPS && settles <= laps, "no end: {self:?}");
+        }
+        Outcome {
+            standing: audit.standing(),
+            rounds,
+            laps,
+            settles,
+        }
+    }
+}
+
+impl Audit {
+    fn foreign_objects(&self) -> u64 {
+        match self.case.others {
+            Others::Objects(period) => self.driver.now / period,
+            _ => 0,
+        }
+    }
+
+    fn foreign_units(&mut self) -> u64 {
+        match self.case.others {
+            Others::Nothing => 0,
+            Others::Noise(most) => self.random.between(0, most),
+            Others::Units(period) | Others::Objects(period) => self.driver.now / period,
+        }
+    }
+
+    fn counter(&mut self) -> i64 {
+        (self.driver.live + self.foreign_units()) as i64
+    }
+
+    fn stage(&self) -> Stage {
+        let growth = self.objects.now().zip(self.objects.after(0));
+        let growth = growth.map_or(0, |(now, first)| (now - first).max(0));
+        self.schedule.stage(growth as u64)
+    }
+
+    fn standing(&self) -> Standing {
+        let (born, totals, stage) = (&self.driver.born, &self.totals, self.stage());
+        match self.case.judge {
+            Judge::Survivors => Site { born, totals }.judge(&stage),
+            Judge::Gauge => self.gauge.judge(&stage),
+            Judge::Capacity => self.capacity.judge(&stage, None),
+        }
+    }
+
+    fn next(&mut self) -> Step {
+        let standing = self.standing();
+        if standing != Standing::Faulty {
+            return self.schedule.next(standing);
+        }
+        if self.schedule.stops_at_fault() {
+            self.schedule.end();
+        }
+        self.schedule.next(Standing::Clear)
+    }
+
+    fn lap(&mut self, rounds: u64) {
+        let (case, start) = (self.case, self.driver.now);
+        let pace = case.lap_time * self.random.between(80, 120) / 100 / case.lap_objects;
+        let mut granted = case.count;
+        self.driver.born.push(0);
+        for _ in 0..rounds {
+            let foreign = self.foreign_units();
+            granted = granted.min(self.driver.round(case.count, case.order, pace, foreign));
+        }
+        while case.judge == Judge::Survivors && self.pinned < self.foreign_objects() {
+            self.driver.take();
+            self.pinned += 1;
+        }
+        self.longest_lap = self.longest_lap.max(self.driver.now - start);
+
+        let counter = self.counter();
+        self.gauge.lap(counter).unwrap();
+        self.totals.push(self.driver.live as i64).unwrap();
+        self.capacity.lap(granted).unwrap();
+        self.objects.push(self.foreign_objects() as i64).unwrap();
+        self.schedule.lap_done(rounds);
+        if self.schedule.could_end() && self.standing() != Standing::Clear {
+            self.idle(SECOND / 50);
+        }
+    }
+
+    /// Takes a reading after `time`, and tells whether something came back.
+    fn idle(&mut self, time: u64) -> bool {
+        self.driver.wait(time);
+        let (live, counter) = (self.driver.live as i64, self.counter());
+        let freed = self.totals.now().is_some_and(|before| live < before);
+        self.totals.revise(live);
+        let fell = self.gauge.idle(counter);
+        freed || fell && self.case.judge == Judge::Gauge
+    }
+
+    fn settle(&mut self) {
+        let (quiet, start) = (QUIET.max(self.longest_lap), self.driver.now);
+        let mut last_change = start;
+        loop {
+            if self.idle(POLL) {
+                last_change = self.driver.now;
+            }
+            let now = self.driver.now;
+            let waited = now - last_change >= quiet || now - start >= quiet * LONGEST_SETTLE;
+            if waited || self.standing() == Standing::Clear {
+                break;
+            }
+        }
+        self.totals.settle();
+        self.gauge.settle();
+        self.capacity.settle();
+        self.schedule.settle_done();
+    }
+}

@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Leaks never pass within the sensitivity that a report states, and an open run names them.
+
+use super::{
+    driver::{Leak, WarmUp},
+    *,
+};
+use crate::verdict::{
+    schedule::{Schedule, Step},
+    Standing::{Clear, Faulty},
+};
+
+fn is_accused(outcome: &Outcome) -> bool {
+    outcome.standing == Faulty
+}
+
+fn does_not_pass(outcome: &Outcome) -> bool {
+    outcome.standing != Clear
+}
+
+fn leak(case: &mut Case, one_in: u64) -> &mut Leak {
+    case.habits.leak.insert(Leak {
+        one_in,
+        at_random: false,
+        from_round: 0,
+    })
+}
+
+/// Gives the driver a leak as rare as the `finds_one_leak_in` of its report, or a commoner one.
+fn leak_within_sensitivity(case: &mut Case, random: &mut Random) {
+    let mut schedule = Schedule::new(case.count, case.rounds, case.lap_objects);
+    let mut laps = Vec::new();
+    while let Step::Lap(rounds) = schedule.next(Clear) {
+        schedule.lap_done(rounds);
+        laps.push(rounds * case.count);
+    }
+    let window = schedule.stage(0).window_after(laps.len()).unwrap_or(0);
+    let rarest = laps[1..=window].iter().sum::<u64>().max(1);
+    let between = random.between(1, rarest);
+    leak(case, random.pick(&[1, between, between, rarest]));
+}
+
+/// Puts a cache, late frees or both at the site of the leak.
+fn cover(case: &mut Case, random: &mut Random) {
+    let (cache, late) = random.pick(&[(true, false), (false, true), (true, true)]);
+    if cache {
+        case.add_cache(&CACHES, random);
+    }
+    if late {
+        case.add_lateness(random);
+    }
+}
+
+#[test]
+fn a_leak_of_every_object_is_named_promptly() {
+    let arrange = |case: &mut Case, _: &mut Random| _ = leak(case, 1);
+    always(&[Judge::Survivors], arrange, |it| {
+        is_accused(it) && (it.laps, it.settles) == (7, 1)
+    });
+    always(&[Judge::Gauge], arrange, |it| {
+        is_accused(it) && (it.laps, it.settles) == (10, 2)
+    });
+}
+
+#[test]
+fn a_leak_of_every_object_is_named_in_four_rounds_or_more() {
+    let arrange = |case: &mut Case, random: &mut Random| {
+        leak(case, 1);
+        case.rounds = Some(random.between(4, 40));
+    };
+    always(&JUDGES, arrange, is_accused);
+}
+
+#[test]
+fn one_object_in_a_thousand_or_in_ten_thousand_is_named() {
+    for (one_in, at_random) in [(1000, false), (1000, true), (10_000, false)] {
+        let arrange = |case: &mut Case, _: &mut Random| leak(case, one_in).at_random = at_random;
+        let (share, examples) = failures(&JUDGES, (20, LAP), arrange, is_accused);
+        assert!(share == 0.0, "{examples}");
+    }
+}
+
+#[test]
+fn an_open_run_names_a_leak_within_its_sensitivity() {
+    always(&JUDGES, leak_within_sensitivity, is_accused);
+}
+
+#[test]
+fn an_open_run_names_a_leak_under_a_cache_or_late_frees() {
+    let arrange = |case: &mut Case, random: &mut Random| {
+        leak_within_sensitivity(case, random);
+        cover(case, random);
+    };
+    // Close to the limit, a pool or pending frees can make up exactly for what is leaked.
+    all_but_one_in(1000, &JUDGES, arrange, is_accused);
+}
+
+#[test]
+fn no_fixed_run_passes_a_leak_within_its_sensitivity() {
+    let bare = |case: &mut Case, random: &mut Random| {
+        let most = random.pick(&[8, 60]);
+        case.rounds = Some(random.between(1, most));
+        leak_within_sensitivity(case, random);
+    };
+    let covered = |case: &mut Case, random: &mut Random| {
+        bare(case, random);
+        cover(case, random);
+    };
+    always(&JUDGES, bare, does_not_pass);
+    all_but_one_in(1000, &JUDGES, covered, does_not_pass);
+}
+
+/// A leak at random can spare the three laps that clear a healthy driver. Little else is missed.
+#[test]
+fn a_leak_at_random_passes_about_as_rarely_as_it_spares_three_laps() {
+    for one_in in [SHORT_LAP / 2, SHORT_LAP, SHORT_LAP * 10_000 / LAP] {
+        let arrange = |case: &mut Case, _: &mut Random| {
+            case.count = SHORT_LAP;
+            leak(case, one_in).at_random = true;
+        };
+        let spared = (-3.0 * SHORT_LAP as f64 / one_in as f64).exp();
+        let (share, examples) = failures(&JUDGES, (1000, SHORT_LAP), arrange, does_not_pass);
+        assert!(share <= 1.5 * spared + 0.01, "{spared}: {examples}");
+    }
+}
+
+#[test]
+fn a_leak_that_starts_late_in_a_long_run_does_not_pass() {
+    let starting = |first: u64, last: u64, rarest: u64, covered: bool| {
+        move |case: &mut Case, random: &mut Random| {
+            let rounds = case.fix_rounds(40, 130, random);
+            let from_round = (rounds - 1) * random.between(first, last) / 100;
+            leak(case, random.between(1, rarest)).from_round = from_round;
+            if covered {
+                cover(case, random);
+            }
+        }
+    };
+    always(&JUDGES, starting(10, 75, 64, false), is_accused);
+    always(&JUDGES, starting(10, 85, 64, true), does_not_pass);
+    always(&JUDGES, starting(90, 99, 1, false), does_not_pass);
+}
+
+#[test]
+fn a_pool_that_shrinks_does_not_hide_a_leak() {
+    let within = |laps: u64| {
+        move |case: &mut Case, random: &mut Random| {
+            leak_within_sensitivity(case, random);
+            case.habits.warm_up = Some(WarmUp {
+                round: 0,
+                units: 10_000,
+                until: Some(random.between(1, case.rounds_of(laps) - 1)),
+            });
+        }
+    };
+    always(&JUDGES, within(10), is_accused);
+    always(&[Judge::Survivors], within(30), is_accused);
+    always(&[Judge::Gauge], within(30), does_not_pass);
+}
+
+#[test]
+fn a_reference_leak_that_outgrows_the_noise_is_named() {
+    let under = |most: u64| {
+        move |case: &mut Case, random: &mut Random| {
+            leak(case, 1);
+            case.others = Others::Noise(random.between(1, most));
+        }
+    };
+    always(&[Judge::Gauge], under(SHORT_LAP / 4), is_accused);
+    always(&[Judge::Gauge], under(2 * SHORT_LAP), does_not_pass);
+}
+
+#[test]
+fn the_growth_of_other_consumers_does_not_clear_a_leak() {
+    let arrange = |case: &mut Case, random: &mut Random| {
+        leak_within_sensitivity(case, random);
+        case.others = Others::Objects(random.between(SECOND / 10, 8 * SECOND));
+    };
+    always(&JUDGES, arrange, does_not_pass);
+}
+
+#[test]
+fn capacity_that_leaks_away_is_named() {
+    let arrange = |case: &mut Case, random: &mut Random| {
+        leak(case, random.between(1, SHORT_LAP / 4));
+        case.count = SHORT_LAP;
+        case.habits.limit = Some(random.between(SHORT_LAP / 2, SHORT_LAP));
+    };
+    always(&[Judge::Capacity], arrange, is_accused);
+}
