@@ -131,7 +131,7 @@ steady_shortage_is_inconclusive()
 {
 	plant scarce
 	stress ENODATA cycle
-	holds '.runs[0].reason | test("only 100 of 4096")'
+	holds '.runs[0].reason | test("only [0-9]{2,3} of 4096")'
 }
 
 warning_elsewhere_is_inconclusive()

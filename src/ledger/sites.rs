@@ -93,7 +93,8 @@ impl Sites {
 
     /// Returns the site of `live`, unless it is excluded.
     fn site(&mut self, tracker: &Tracker, live: &Live) -> Result<Option<&mut Site>> {
-        if (self.exclusions.other)(live) || self.is_stack_excluded(tracker, live)? {
+        self.examine_stack(tracker, live)?;
+        if self.is_excluded(live) {
             return Ok(None);
         }
         let key = (live.site, live.space);
@@ -119,17 +120,22 @@ impl Sites {
         Ok(self.sites.get_mut(index).filter(|site| !site.excluded))
     }
 
-    fn is_stack_excluded(&mut self, tracker: &Tracker, live: &Live) -> Result<bool> {
+    fn is_excluded(&self, live: &Live) -> bool {
+        let stack = live.stack.and_then(|index| *self.stacks.get(index)?);
+        stack == Some(true) || (self.exclusions.other)(live)
+    }
+
+    fn examine_stack(&mut self, tracker: &Tracker, live: &Live) -> Result {
         let index = live.stack.filter(|_| live.space == Space::Pages);
         let Some((index, known)) = index.and_then(|it| Some((it, self.stacks.get_mut(it)?))) else {
-            return Ok(false);
+            return Ok(());
         };
         if let Some(frames) = known.is_none().then(|| tracker.stack(index)).flatten() {
             let symbols = stack::symbols(&frames)?;
             let mut functions = symbols.iter().map(|symbol| stack::function(symbol));
             *known = Some(functions.any(|it| self.exclusions.page_users.contains(&it)));
         }
-        Ok(*known == Some(true))
+        Ok(())
     }
 
     /// Counts what is live. What a lap that has not ended allocated is left for later.

@@ -8,6 +8,9 @@ use kernel::{bindings, prelude::*, task::Task};
 /// The most frames in a stack.
 pub(crate) const DEPTH: usize = 32;
 
+/// A warning names the start of its instruction, and the stack has the end.
+const LONGEST_INSTRUCTION: usize = 15;
+
 /// Return addresses, innermost first, padded with zeros.
 pub(crate) type Frames = [usize; DEPTH];
 
@@ -18,7 +21,9 @@ pub(crate) fn capture(site: usize) -> Frames {
     let mut frames = [0; DEPTH];
     // SAFETY: `frames` has room for `DEPTH` entries.
     unsafe { bindings::stack_trace_save(frames.as_mut_ptr(), DEPTH as u32, 0) };
-    let above = frames.iter().position(|&frame| frame == site && site != 0);
+    let above = frames
+        .iter()
+        .position(|&frame| site != 0 && frame.wrapping_sub(site) <= LONGEST_INSTRUCTION);
     frames
         .iter_mut()
         .take(above.unwrap_or(0))

@@ -4,7 +4,10 @@
 
 use super::{Amount, Site, Sites};
 use crate::{
-    ledger::{tracker::Tracker, Course},
+    ledger::{
+        tracker::{Live, Tracker},
+        Course,
+    },
     probe::{stack, Space},
     report::{record, Finding, Fraction, Kind, Run, Value},
     text::{size, Named, Text},
@@ -60,7 +63,9 @@ impl Sites {
         for site in &self.sites {
             match site.history().judge(&course.stage) {
                 Standing::Clear => (),
-                Standing::Faulty => site.leaks(tracker, course, &mut leaks)?,
+                Standing::Faulty => {
+                    site.leaks(tracker, &|it| self.is_excluded(it), course, &mut leaks)?
+                }
                 _ if doubts.next().is_some() => site.doubt(course, run)?,
                 _ => (),
             }
@@ -101,7 +106,13 @@ impl Site {
     }
 
     /// Adds a leak for each stack of this site that leaks. `leaks` is kept largest first.
-    fn leaks(&self, tracker: &Tracker, course: &Course<'_>, leaks: &mut KVVec<Leak>) -> Result {
+    fn leaks(
+        &self,
+        tracker: &Tracker,
+        is_excluded: &dyn Fn(&Live) -> bool,
+        course: &Course<'_>,
+        leaks: &mut KVVec<Leak>,
+    ) -> Result {
         let (laps, since) = (self.born.len(), self.history().suspect_since(&course.stage));
         let traced = self.traced_since.filter(|&lap| lap < laps);
         let first = traced.unwrap_or(since).max(since);
@@ -110,7 +121,8 @@ impl Site {
 
         let mut traces = KVVec::<Trace>::new();
         tracker.scan(|live| {
-            if (live.site, live.space) != (self.address, self.space) || !span.contains(&live.lap) {
+            let here = (live.site, live.space) == (self.address, self.space);
+            if !here || !span.contains(&live.lap) || is_excluded(&live) {
                 return Ok(());
             }
             if !traces.iter().any(|trace| trace.stack == live.stack) {
