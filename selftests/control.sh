@@ -139,6 +139,24 @@ one_file_is_one_report()
 	cmp "$report" $node
 }
 
+unfinished_write_never_reads_as_a_result()
+{
+	local reads=0
+
+	exec 3<>$node
+	{ for _ in $(seq 20); do echo "$quick format=json"; done; echo "$long dev=$dev"; } >"$tmp/script"
+	cat "$tmp/script" 2>/dev/null >&3 &
+	await 60 grep -q 'still running' $node
+	until grep -q 'rounds=1000000' "$report"; do
+		cat $node >"$report"
+		says '"running": true'
+		((++reads < 1000))
+	done
+	cat <&3 >"$report"
+	holds '.verdict == "inconclusive" and .runs[0].running'
+	send pass stop
+}
+
 help_devices_and_stop_answer_during_a_run()
 {
 	start "$long"
@@ -190,5 +208,6 @@ run_tests only_an_administrator_may_open bad_input_runs_nothing \
 	requests_over_the_limits_run_nothing default_count_fits_the_budget \
 	failure_runs_once_from_every_writer failure_runs_again_after_its_report_is_read \
 	text_is_taken_as_saved line_cut_at_a_block_waits one_file_is_one_report \
+	unfinished_write_never_reads_as_a_result \
 	help_devices_and_stop_answer_during_a_run stopped_command_is_not_retried \
 	signal_ends_the_run end_of_a_background_job_does_not

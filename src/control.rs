@@ -11,7 +11,7 @@ pub(crate) mod file;
 use crate::{
     job::{Job, Stranded},
     refusal::{refusal, Refusal},
-    report::{Format, Report},
+    report::{Format, Report, Run},
     sys::{self, Net},
     text::{text, Text},
     verbs::{Adapter, Client, Device},
@@ -36,10 +36,9 @@ fn blank_report() -> Result<Report> {
 #[derive(Default)]
 struct State {
     latest: Option<Arc<Sheet>>,
-    /// Whether a write holds a [`Turn`].
-    busy: bool,
-    /// The job that is running, and the format that its writer wants.
-    running: Option<(Arc<Job>, Format)>,
+    /// The format that its writer wants, while a write holds the [`Turn`].
+    busy: Option<Format>,
+    running: Option<Arc<Job>>,
     stranded: KVec<Stranded>,
 }
 
@@ -85,18 +84,28 @@ impl Control {
     /// Asks the write that is running, if any, to end, and tells whether there was one.
     fn stop(&self) -> bool {
         let state = self.state.lock();
-        self.stopping.store(state.busy, Relaxed);
-        state.busy
+        self.stopping.store(state.busy.is_some(), Relaxed);
+        state.busy.is_some()
     }
 
     /// Returns what a file that has not been written to reads.
     fn view(&self) -> Result<Text> {
         let state = self.state.lock();
-        match (&state.running, &state.latest) {
-            (Some((job, format)), _) => {
+        match (state.busy, &state.latest) {
+            // Between two runs of one write, the report so far could be taken for the result.
+            (Some(format), _) => {
+                let mut run = match &state.running {
+                    Some(job) => job.progress()?,
+                    None => {
+                        let mut run = Run::new("run", "")?;
+                        run.doubt("still running: between two runs")?;
+                        run
+                    }
+                };
+                run.facts.set("running", true)?;
                 let mut report = blank_report()?;
-                report.format = *format;
-                report.runs.push(job.progress()?, GFP_KERNEL)?;
+                report.format = format;
+                report.runs.push(run, GFP_KERNEL)?;
                 Text::of(report)
             }
             (None, Some(sheet)) => Text::of(&*sheet.lock()),
@@ -109,15 +118,15 @@ impl Control {
 struct Turn(Arc<Control>);
 
 impl Turn {
-    fn take(control: &Arc<Control>) -> Result<Arc<Self>, Refusal> {
+    fn take(control: &Arc<Control>, format: Format) -> Result<Arc<Self>, Refusal> {
         let mut state = control.state.lock();
-        if state.busy {
+        if state.busy.is_some() {
             return Err(refusal!(
                 EBUSY,
                 "another run is active; wait for it, or write stop"
             ));
         }
-        state.busy = true;
+        state.busy = Some(format);
         control.stopping.store(false, Relaxed);
         drop(state);
         Ok(Arc::new(Self(control.clone()), GFP_KERNEL)?)
@@ -131,7 +140,7 @@ impl Turn {
 impl Drop for Turn {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
-        state.busy = false;
+        state.busy = None;
         state.running = None;
         self.0.stopping.store(false, Relaxed);
     }

@@ -118,7 +118,6 @@ impl Job {
             format_args!("{}{}", &*self.scenario, self.common),
         )?;
         let progress = self.progress.lock();
-        run.facts.set("running", true)?;
         run.facts.set("progress", &**progress)?;
         run.doubt(format_args!("still running: {}", *progress))?;
         Ok(run)

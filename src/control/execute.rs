@@ -151,9 +151,10 @@ impl<'a> Write<'a> {
     }
 
     fn run(&mut self, task: Task) -> Result<(), Refusal> {
+        let format = self.sheet.lock().format;
         let turn = match &self.turn {
             Some(turn) => turn.clone(),
-            None => self.turn.insert(Turn::take(self.control)?).clone(),
+            None => self.turn.insert(Turn::take(self.control, format)?).clone(),
         };
         let stopped = || refusal!(EINTR, "the run was stopped or interrupted");
         if turn.is_stopped() || sys::is_interrupted() {
@@ -172,16 +173,12 @@ impl<'a> Write<'a> {
         }
 
         // The supervisor must be able to hand in its results, even if memory has run out.
-        let format = {
-            let mut report = self.sheet.lock();
-            report.runs.reserve(1, GFP_KERNEL)?;
-            report.format
-        };
+        self.sheet.lock().runs.reserve(1, GFP_KERNEL)?;
         let ended = Arc::pin_init(kernel::new_mutex!(None), GFP_KERNEL)?;
         {
             let mut state = self.control.state.lock();
             state.stranded.reserve(1, GFP_KERNEL)?;
-            state.running = Some((job.clone(), format));
+            state.running = Some(job.clone());
         }
         let supervisor = Thread::spawn(c"rdmastress", {
             let (sheet, ended) = (self.sheet.clone(), ended.clone());

@@ -22,6 +22,8 @@ struct State {
     reading: Text,
     /// Whether the next read starts again. A write that fails cannot move the file's position.
     rewound: bool,
+    /// Writes that have not returned. Their report is not the result yet.
+    writing: usize,
 }
 
 /// The state of one open file.
@@ -45,20 +47,25 @@ impl Session {
                 Some((_, error)) => return Err(*error),
                 None => state.failed = None,
             }
+            state.writing += 1;
             state.input.feed(&bytes)
         };
-        Write::execute(&self.control, &self.sheet, script).inspect_err(|&error| {
-            let mut state = self.state.lock();
+        let result = Write::execute(&self.control, &self.sheet, script);
+        let mut state = self.state.lock();
+        state.writing -= 1;
+        state.rewound = true;
+        if let Err(error) = result {
             // The writer will not finish the line, and half a command must not run at the close.
             state.input.finish();
             let ran = matches!(error, EUCLEAN | ENODATA | EOPNOTSUPP | EINTR);
             state.failed = ran.then_some((bytes, error));
-        })
+        }
+        result
     }
 
-    fn view(&self) -> Result<Text> {
+    fn view(&self, state: &State) -> Result<Text> {
         let report = self.sheet.lock();
-        if !report.runs.is_empty() || !report.errors.is_empty() {
+        if state.writing == 0 && !(report.runs.is_empty() && report.errors.is_empty()) {
             return Text::of(&*report);
         }
         drop(report);
@@ -105,7 +112,7 @@ impl MiscDevice for Session {
         let mut state = session.state.lock();
         let position = kiocb.ki_pos_mut();
         if core::mem::take(&mut state.rewound) || *position == 0 {
-            (state.reading, state.failed, *position) = (session.view()?, None, 0);
+            (state.reading, state.failed, *position) = (session.view(&state)?, None, 0);
         }
         iov.simple_read_from_buffer(position, state.reading.as_bytes())
     }
