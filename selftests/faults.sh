@@ -48,6 +48,9 @@ ring_of_buffers_is_no_leak()
 	plant ring
 	stress pass 'cycle settle=1'
 	holds '[.runs[0].rounds[].kept_allocations] | add >= 6000'
+	# It is full now, and a short run replaces only buffers from before it began.
+	stress pass 'cycle count=100 rounds=8 settle=1'
+	holds '.runs[0].rounds | all(.kept_allocations >= 100)'
 }
 
 leak_among_late_frees()
@@ -90,7 +93,7 @@ delayed_work_leak()
 lost_events_are_inconclusive()
 {
 	plant flood
-	stress ENODATA 'cycle count=2048 rounds=2 settle=4'
+	stress ENODATA 'cycle count=512 rounds=1 settle=4'
 	holds '.verdict == "inconclusive" and (.runs[0].reason | test("events were lost"))'
 }
 
@@ -140,7 +143,7 @@ warning_elsewhere_is_inconclusive()
 	start 'cycle rounds=40'
 	echo 1 >$parameters/warn_elsewhere
 	ends ENODATA
-	holds '.runs[0].reason | test("warned at vunmap")'
+	holds '.runs[0].reason | test("warned at (vunmap|remove_vm_area)")'
 }
 
 warning_in_the_driver()

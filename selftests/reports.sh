@@ -59,7 +59,9 @@ report_names_the_machine()
 
 device_name_stays_text()
 {
-	local name=$'a" # SKIP\\\nok 2 \e[0m'
+	local name
+
+	printf -v name 'a" # SKIP\\\nok 2 \e[0m'
 
 	needs_test_machine
 	rdma dev set "$dev" name "$name"

@@ -22,6 +22,7 @@ use key::{Args, Key};
 
 /// One checked line of input.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "nearly every line is a run")]
 pub(crate) enum Command {
     /// Put a device to work.
     Run(Common, Work),
@@ -51,7 +52,7 @@ struct Spec {
 
 enum Build {
     /// A command that answers at once.
-    Plain(Command),
+    Plain(&'static Command),
     /// A command that takes the keys of every run, and its default timeout in seconds.
     Run(fn(&Args<'_>) -> Result<Work, Refusal>, u64),
 }
@@ -81,18 +82,18 @@ const COMMANDS: &[Spec] = &[
         names: &["devices"],
         help: "list devices, their ports and limits, and the ledgers that work on them",
         keys: &[],
-        build: Build::Plain(Command::Devices),
+        build: Build::Plain(&Command::Devices),
     },
     Spec {
         names: &["help"],
         help: "list commands and keys",
         keys: &[],
-        build: Build::Plain(Command::Help),
+        build: Build::Plain(&Command::Help),
     },
     Spec {
         names: &["stop"],
         help: "end the current run",
         keys: &[],
-        build: Build::Plain(Command::Stop),
+        build: Build::Plain(&Command::Stop),
     },
 ];

@@ -55,8 +55,11 @@ impl<const N: usize> Table<N> {
     /// Returns the buckets in which `key` may be, in order.
     #[inline(always)]
     fn path(&self, key: u64) -> impl Iterator<Item = (usize, &Bucket)> {
-        let hash = key.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let (first, stride) = ((hash >> 32) as usize, (hash >> 20) as usize | 1);
+        // Allocators hand out neighbours, and keeping their keys together saves cache and TLB
+        // misses. Keys that collide part ways after the first bucket.
+        let hash = |key: u64| (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize;
+        let first = hash(key >> 12) + (key as usize >> 6 & 63);
+        let stride = hash(key) | 1;
         let mask = self.buckets.len().wrapping_sub(1);
         (0..REACH).map_while(move |step| {
             let index = first.wrapping_add(step.wrapping_mul(stride)) & mask;

@@ -87,7 +87,7 @@ fn command<'a>(mut words: impl Iterator<Item = &'a str>) -> Result<Option<Comman
     }
 
     Ok(Some(match spec.build {
-        Build::Plain(command) => command,
+        Build::Plain(command) => *command,
         Build::Run(work, timeout) => Command::Run(Common::new(&args, timeout), work(&args)?),
     }))
 }

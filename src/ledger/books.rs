@@ -10,7 +10,7 @@ use crate::{
     command::common::{Account, Accounts},
     probe::Attached,
     report::{record, Finding, Fraction, Kind, Record, Run, Value},
-    sys::MILLISECOND,
+    sys::{thread, MILLISECOND},
     text::{display, errno, text, Named},
     verbs::{Port, Resource},
     verdict::{
@@ -300,6 +300,18 @@ impl Books {
 
     /// Writes the results into `run`, and detaches the probes.
     pub(crate) fn close(mut self, run: &mut Run) -> Result {
+        let result = self.report(run);
+        // Each probe waits for a grace period as it is detached, and they can share one.
+        let mut parts = KVec::<Option<KBox<dyn Send>>>::new();
+        parts.push(Some(KBox::new(self.follower, GFP_KERNEL)?), GFP_KERNEL)?;
+        for ledger in self.ledgers {
+            parts.push(Some(KBox::new(ledger, GFP_KERNEL)?), GFP_KERNEL)?;
+        }
+        thread::each(&mut parts, &|part| *part = None, &|| ());
+        result
+    }
+
+    fn report(&mut self, run: &mut Run) -> Result {
         if !self.cost.fields().is_empty() {
             let cost = core::mem::take(&mut self.cost);
             run.facts.set("object_cost", cost)?;
@@ -311,7 +323,7 @@ impl Books {
         if !self.complete {
             let findings = match self.findings_only()? {
                 now if now.len() >= self.confirmed.len() => now,
-                _ => self.confirmed,
+                _ => core::mem::take(&mut self.confirmed),
             };
             return findings.into_iter().try_for_each(|it| run.find(it));
         }

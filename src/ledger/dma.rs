@@ -50,7 +50,9 @@ impl Listener for Probe {
                 self.tracker
                     .allocated(key(it.address), space, site, it.size);
             }
-            Event::Unmapped(it) if it.device == self.device => self.tracker.freed(key(it.address)),
+            Event::Unmapped(it) if it.device == self.device => {
+                drop(self.tracker.freed(key(it.address)))
+            }
             _ => (),
         }
     }

@@ -21,6 +21,8 @@ use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 const PAGE: u64 = PAGE_SIZE as u64;
 /// Marks the site of pages that probably back a vmalloc area, and so are counted with it.
 const BACKING: usize = 1;
+/// Makes the keys of adjacent pages as far apart as those of small slab objects.
+const PAGE_KEY_SHIFT: u32 = 5;
 /// What `kmalloc` returns for no bytes.
 const ZERO_SIZE_PTR: u64 = 16;
 
@@ -62,14 +64,17 @@ const EXCLUSIONS: Exclusions = Exclusions {
         "fill_page_cache_func",
     ],
     // Counted as the objects, or part of an address space.
-    other: |live| live.space == Space::Pages && probe::is_allocator_page(live.key >> 2),
+    other: |live| {
+        live.space == Space::Pages && probe::is_allocator_page(live.key >> PAGE_KEY_SHIFT)
+    },
 };
 
-/// Returns a key that no live object of another allocator has.
+/// Returns a key that no live object of another allocator has, with neighbours kept close.
 #[inline]
 fn key(space: Space, object: u64) -> u64 {
     match space {
-        Space::Pages => object << 2 | 1,
+        Space::Pages => object << PAGE_KEY_SHIFT | 1,
+        Space::Vmalloc => (object / PAGE) << PAGE_KEY_SHIFT | 3,
         Space::PerCpu => object | 2,
         _ => object,
     }
@@ -132,7 +137,12 @@ impl Listener for Probe {
     fn event(&self, context: Context, event: Event) {
         match event {
             Event::Allocated(allocation) => self.allocated(context, allocation),
-            Event::Freed(space, object) => self.tracker.freed(key(space, object)),
+            Event::Freeing(object) if object.address() > ZERO_SIZE_PTR => {
+                if !self.tracker.freed(object.address()) && self.scope.has(context) {
+                    self.tracker.displaced(object.site, object.size());
+                }
+            }
+            Event::Freed(space, object) => drop(self.tracker.freed(key(space, object))),
             _ => (),
         }
     }

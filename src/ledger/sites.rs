@@ -46,6 +46,8 @@ struct Site {
     born: KVVec<u64>,
     bytes: u64,
     totals: Levels,
+    /// How many older allocations like these the same module freed during the run.
+    displaced: u64,
     /// The first of the laps in which stacks have been taken.
     traced_since: Option<usize>,
 }
@@ -60,6 +62,33 @@ impl Site {
 
     fn live(&self) -> u64 {
         self.born.iter().sum()
+    }
+
+    fn judge(&self, stage: &Stage) -> Standing {
+        match self.history().judge(stage) {
+            Standing::Clear => Standing::Clear,
+            // Going on until the ring has turned over is the better proof.
+            _ if survivors::is_ring(self.live(), self.displaced) => match stage.last {
+                true => Standing::Clear,
+                false => Standing::Open,
+            },
+            standing => standing,
+        }
+    }
+
+    fn count_displaced(&mut self, tracker: &Tracker) -> Result {
+        self.displaced = 0;
+        let size = self.bytes.checked_div(self.live());
+        let Some(size) = size.filter(|_| self.space == Space::Slab) else {
+            return Ok(());
+        };
+        tracker.scan_displaced(size, |site, count| {
+            let (freer, owner) = (stack::symbol(site)?, stack::symbol(self.address)?);
+            if stack::module(&freer) == stack::module(&owner) {
+                self.displaced = self.displaced.saturating_add(count);
+            }
+            Ok(())
+        })
     }
 
     /// Tells whether the site has kept something from after the warm-up through a further lap.
@@ -110,6 +139,7 @@ impl Sites {
                 born: KVVec::from_elem(0, self.kept.len(), GFP_KERNEL)?,
                 bytes: 0,
                 totals: Levels::default(),
+                displaced: 0,
                 traced_since: None,
             };
             self.sites.reserve(1, GFP_KERNEL)?;
@@ -159,7 +189,10 @@ impl Sites {
                 kept.add(1, live.size);
             }
             Ok(())
-        })
+        })?;
+        self.sites
+            .iter_mut()
+            .try_for_each(|site| site.count_displaced(tracker))
     }
 
     /// Gives each site a total for every lap. One that is new had nothing live before.
@@ -244,7 +277,7 @@ impl Sites {
             0 => Standing::Open,
             _ => Standing::Unclear,
         };
-        let standings = self.sites.iter().map(|site| site.history().judge(stage));
+        let standings = self.sites.iter().map(|site| site.judge(stage));
         standings.fold(least, Standing::max)
     }
 }

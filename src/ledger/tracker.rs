@@ -42,6 +42,8 @@ pub(super) struct Live {
 /// A stack costs several times what a create does, so one is taken only for a suspect site.
 pub(super) struct Tracker {
     live: Table<2>,
+    /// The site, size and count of the frees that the run made of what others allocated.
+    displaced: Table<3>,
     lap: AtomicU64,
     suspects: Table<0>,
     suspect_count: AtomicUsize,
@@ -53,6 +55,7 @@ impl Tracker {
     pub(super) fn new(allocations: usize) -> Result<Self> {
         Ok(Self {
             live: Table::new(allocations)?,
+            displaced: Table::new(STACKS)?,
             lap: AtomicU64::new(0),
             suspects: Table::new(STACKS)?,
             suspect_count: AtomicUsize::new(0),
@@ -81,10 +84,32 @@ impl Tracker {
         index.map_or(0, |index| index as u64 + 1)
     }
 
-    /// Records a free by anyone.
+    /// Records a free by anyone, and tells whether the allocation was the run's.
     #[inline]
-    pub(super) fn freed(&self, key: u64) {
-        self.live.remove(key);
+    pub(super) fn freed(&self, key: u64) -> bool {
+        self.live.remove(key)
+    }
+
+    /// Records that the run freed, from `site`, `size` bytes that it had not allocated.
+    pub(super) fn displaced(&self, site: usize, size: u64) {
+        let key = site as u64 ^ size << 40;
+        match self.displaced.get(key) {
+            Some([_, _, count]) => drop(count.fetch_add(1, Relaxed)),
+            None => self.displaced.insert(key, [site as u64, size, 1]),
+        }
+    }
+
+    /// Calls `visit` with each site that displaced allocations of `size`, and how many.
+    pub(super) fn scan_displaced(
+        &self,
+        size: u64,
+        mut visit: impl FnMut(usize, u64) -> Result,
+    ) -> Result {
+        self.displaced
+            .scan(|_, [site, of, count]| match of == size {
+                true => visit(site as usize, count),
+                false => Ok(()),
+            })
     }
 
     /// Dates later allocations to `lap`.

@@ -82,12 +82,39 @@ pub(crate) struct Dma {
     pub(crate) size: u64,
 }
 
+/// The argument of a call to `kfree` or `kmem_cache_free`.
+///
+/// # Invariants
+///
+/// The object has not been released yet. A listener cannot keep this value, which is not `Send`.
+#[derive(Clone, Copy)]
+pub(crate) struct SlabObject {
+    pointer: *const kernel::ffi::c_void,
+    /// The return address of the caller.
+    pub(crate) site: usize,
+}
+
+impl SlabObject {
+    /// Returns the address, which may be that of no object.
+    pub(crate) fn address(&self) -> u64 {
+        self.pointer as u64
+    }
+
+    /// Returns the bytes that were given, or 0 if there is no object.
+    pub(crate) fn size(&self) -> u64 {
+        // SAFETY: By the invariant, the pointer is one that `kfree` accepts.
+        unsafe { kernel::bindings::ksize(self.pointer) as u64 }
+    }
+}
+
 /// Something that happened in the kernel.
 #[derive(Clone, Copy)]
 pub(crate) enum Event {
     /// Memory was asked for.
     Allocated(Allocation),
-    /// Memory was freed, or handed to `kfree_rcu`.
+    /// A slab object is about to be freed.
+    Freeing(SlabObject),
+    /// Other memory was freed, or an object was freed in bulk or handed to `kfree_rcu`.
     Freed(Space, u64),
     /// A device was given access to memory.
     Mapped(Space, Dma),
@@ -129,6 +156,10 @@ impl Event {
         };
         let event = match raw.kind {
             c::RDMASTRESS_SLAB_ALLOC => allocated(Space::Slab),
+            c::RDMASTRESS_SLAB_FREE if raw.site != 0 => Self::Freeing(SlabObject {
+                pointer: raw.object as *const _,
+                site: raw.site,
+            }),
             c::RDMASTRESS_SLAB_FREE => Self::Freed(Space::Slab, object),
             c::RDMASTRESS_PAGE_ALLOC => allocated(Space::Pages),
             c::RDMASTRESS_PAGE_FREE => Self::Freed(Space::Pages, object),

@@ -69,13 +69,13 @@ static void on_kmem_cache_alloc(void *sink, unsigned long site, const void *ptr,
 
 static void on_kfree(void *sink, unsigned long site, const void *ptr)
 {
-	emit_object(sink, SLAB_FREE, ptr);
+	emit_alloc(sink, SLAB_FREE, ptr, 0, site, 0);
 }
 
 static void on_kmem_cache_free(void *sink, unsigned long site, const void *ptr,
 			       const struct kmem_cache *cache)
 {
-	emit_object(sink, SLAB_FREE, ptr);
+	emit_alloc(sink, SLAB_FREE, ptr, 0, site, 0);
 }
 
 static void on_mm_page_alloc(void *sink, struct page *page, unsigned int order, gfp_t gfp,

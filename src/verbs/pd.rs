@@ -21,8 +21,8 @@ impl<'a> Pd<'a> {
     /// Allocates a PD.
     pub(crate) fn new(device: &'a Device) -> Result<Self> {
         // SAFETY: The device is valid, and the name is static.
-        let raw =
-            Handle::new(unsafe { c::__ib_alloc_pd(device.as_ptr(), 0, OWNER.as_char_ptr()) })?;
+        let raw = unsafe { c::__ib_alloc_pd(device.as_ptr(), 0, OWNER.as_char_ptr()) };
+        let raw = Handle::new(raw)?;
         // INVARIANT: Just allocated.
         Ok(Self { raw, device })
     }

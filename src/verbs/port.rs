@@ -92,8 +92,8 @@ impl<'a> Port<'a> {
             Reference::Module => {
                 let module = self.device.ops().owner;
                 // SAFETY: A driver stays loaded until its devices are removed.
-                (!module.is_null())
-                    .then(|| unsafe { bindings::module_refcount(module.cast()) }.into())
+                let count = || unsafe { bindings::module_refcount(module.cast()) };
+                (!module.is_null()).then(count).map(i64::from)
             }
             Reference::Netdev => {
                 // SAFETY: The device is valid, and by the invariant so is the port.

@@ -20,6 +20,17 @@ const EVEN: u64 = 115;
 /// Allocations of ours that one object of another consumer can keep alive, by sharing them.
 const PINNED_PER_OBJECT: u64 = 4;
 
+/// The most entries that a ring is taken to have.
+const LARGEST_RING: u64 = 1 << 15;
+
+/// Tells whether `live` allocations have only taken the place of `displaced` ones.
+///
+/// A ring of buffers that was full before the run, such as the receive queue of the MAD layer,
+/// keeps all that the run allocates until it has turned over, yet does not grow.
+pub(crate) fn is_ring(live: u64, displaced: u64) -> bool {
+    (1..=LARGEST_RING).contains(&live) && live.abs_diff(displaced) <= live / 8
+}
+
 /// The history of one site.
 pub(crate) struct Site<'a> {
     /// For each lap, how many of its allocations are live now.

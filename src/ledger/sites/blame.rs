@@ -61,7 +61,7 @@ impl Sites {
         let mut leaks = KVVec::new();
         let mut doubts = 0..MOST;
         for site in &self.sites {
-            match site.history().judge(&course.stage) {
+            match site.judge(&course.stage) {
                 Standing::Clear => (),
                 Standing::Faulty => {
                     site.leaks(tracker, &|it| self.is_excluded(it), course, &mut leaks)?
