@@ -127,5 +127,6 @@ step()
 # kmake TREE ARG...: run the kernel's make in a tree made by setup/kernel.
 kmake()
 {
-	make -s -C "$1" -j"$(nproc)" KERNELRELEASE="$(<"$1/.release")" "${@:2}"
+	# A named pipe would clash with that of a make in another PID namespace.
+	make -s -C "$1" -j"$(nproc)" --jobserver-style=pipe KERNELRELEASE="$(<"$1/.release")" "${@:2}"
 }

@@ -169,7 +169,8 @@ run_tests()
 			echo "ok $number $name # SKIP $(<"$tmp/skip")" ;;
 		*)
 			failed=$((failed + 1))
-			head -c 8000 "$report" | awk '{ print "# | " $0 }'
+			{ jq -c 'del(.runs[] | select(.verdict == "pass" or .verdict == "skip"))' "$report" ||
+				cat "$report"; } 2>/dev/null | head -c 8000 | awk '{ print "# | " $0 }'
 			echo "not ok $number $name"
 			echo stop >"$node" ;;
 		esac

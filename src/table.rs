@@ -57,7 +57,8 @@ impl<const N: usize> Table<N> {
     fn path(&self, key: u64) -> impl Iterator<Item = (usize, &Bucket)> {
         // Allocators hand out neighbours, and keeping their keys together saves cache and TLB
         // misses. Keys that collide part ways after the first bucket.
-        let hash = |key: u64| (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize;
+        let mix = |bits: u64| bits.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let hash = |key: u64| (mix(mix(key) ^ mix(key) >> 32) >> 32) as usize;
         let first = hash(key >> 12) + (key as usize >> 6 & 63);
         let stride = hash(key) | 1;
         let mask = self.buckets.len().wrapping_sub(1);

@@ -50,7 +50,7 @@ pub(crate) struct Stage {
     pub(crate) settled: bool,
     /// Whether there will be no more laps.
     pub(crate) last: bool,
-    /// How many objects other consumers of the device have gained since the warm-up.
+    /// How many objects other consumers of the device have gained during the run.
     pub(crate) foreign: u64,
 }
 

@@ -13,6 +13,8 @@ use kernel::{prelude::*, sync::Arc};
 
 /// How often the ledgers are read while the run settles.
 const POLL_MS: u32 = 200;
+/// A quiet period lasts at least as long as this many laps.
+const QUIET_LAPS: u64 = 3;
 /// Settling ends after this many quiet periods' worth of time, even if frees keep trickling in.
 const LONGEST_SETTLE: u64 = 6;
 
@@ -126,8 +128,8 @@ impl<'a> Audit<'a> {
         let (rounds, lap) = self.books(|books| Ok((books.rounds(), books.longest_lap())))?;
         job.set_progress(format_args!("waiting for late frees after round {rounds}"));
 
-        // No shorter than a lap, so that another consumer's growth would show.
-        let quiet = (job.common.settle * SECOND).max(lap);
+        // Long enough for a consumer that grew in every lap to show itself.
+        let quiet = (job.common.settle * SECOND).max(QUIET_LAPS * lap);
         let start = sys::now();
         let mut last_change = start;
         loop {
@@ -137,8 +139,9 @@ impl<'a> Audit<'a> {
             if changed {
                 last_change = now;
             }
-            if clear || now - last_change >= quiet || now - start >= quiet * LONGEST_SETTLE {
-                return self.books(Books::settle);
+            let waited = now - last_change >= quiet || now - start >= quiet * LONGEST_SETTLE;
+            if clear || waited {
+                return self.books(|books| books.settle(waited));
             }
             sys::sleep(POLL_MS);
             self.worker.go_on()?;

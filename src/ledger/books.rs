@@ -43,6 +43,7 @@ pub(crate) struct Books {
     refused: Option<Refused>,
     /// The objects of all consumers, read while we have none.
     objects: Levels,
+    objects_before: i64,
     cost: Record,
     /// What had been found when the run last settled, in case it is cut short.
     confirmed: KVVec<Finding>,
@@ -99,6 +100,7 @@ impl Books {
             laps: KVVec::new(),
             refused: None,
             objects: Levels::default(),
+            objects_before: 0,
             cost: Record::default(),
             confirmed: KVVec::new(),
             complete: false,
@@ -126,6 +128,9 @@ impl Books {
 
     pub(super) fn begin(&mut self, port: Port<'_>) -> Result {
         let lap = self.laps.len();
+        if lap == 0 {
+            self.objects_before = Self::all_objects(port);
+        }
         self.each().try_for_each(|ledger| ledger.begin(port, lap))
     }
 
@@ -175,17 +180,23 @@ impl Books {
             .try_fold(false, |any, it| Ok(any | it.idle(port)?))
     }
 
-    pub(super) fn settle(&mut self) -> Result {
-        self.each().for_each(|ledger| ledger.settle());
-        self.capacity.settle();
+    /// Ends a wait. One that was cut short because all was clear vouches for no reading.
+    pub(super) fn settle(&mut self, waited: bool) -> Result {
+        if waited {
+            self.each().for_each(|ledger| ledger.settle());
+            self.capacity.settle();
+        }
         self.schedule.settle_done();
         self.confirmed = self.findings_only()?;
         Ok(())
     }
 
     fn stage(&self) -> Stage {
-        let growth = self.objects.now().zip(self.objects.after(0));
-        let growth = growth.map_or(0, |(now, first)| (now - first).max(0).unsigned_abs());
+        let growth = self
+            .objects
+            .now()
+            .map_or(0, |now| now - self.objects_before);
+        let growth = growth.max(0).unsigned_abs();
         let stage = self.schedule.stage(growth);
         let mut restrack = self.ledgers.iter().filter(|it| it.0 == Account::Restrack);
         match restrack.any(|(_, ledger)| ledger.standing(&stage) == Standing::Faulty) {

@@ -51,7 +51,7 @@ impl Listener for Probe {
                     .allocated(key(it.address), space, site, it.size);
             }
             Event::Unmapped(it) if it.device == self.device => {
-                drop(self.tracker.freed(key(it.address)))
+                self.tracker.freed(key(it.address));
             }
             _ => (),
         }

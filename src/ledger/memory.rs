@@ -47,8 +47,9 @@ const EXCLUSIONS: Exclusions = Exclusions {
         "pcpu_alloc_chunk",
         "pcpu_create_chunk",
         "pcpu_get_vm_areas",
-        // TCP keeps the record of a port through TIME_WAIT, a minute after its socket is gone. It
-        // can leak only with a socket, which would be seen.
+        // What TCP keeps through TIME_WAIT, for a minute after a socket is gone. The record of a
+        // port can leak only with a socket, which would be seen.
+        "inet_twsk_alloc",
         "inet_bind_bucket_create",
         "inet_bind2_bucket_create",
         "inet_csk_get_port",

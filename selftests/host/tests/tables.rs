@@ -69,7 +69,6 @@ fn the_reserved_keys_are_never_held() {
 }
 
 #[test]
-#[ignore = "the hash crowds some spacings into few buckets"]
 fn evenly_spaced_addresses_fill_three_quarters_without_loss() {
     for room in [7000, 100_000] {
         for spacing in [1, 8, 96, 192, 1024, 4096, 5 << 12, 1 << 21] {

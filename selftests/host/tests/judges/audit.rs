@@ -17,6 +17,7 @@ use crate::{
 
 const POLL: u64 = SECOND / 5;
 const QUIET: u64 = 10 * SECOND;
+const QUIET_LAPS: u64 = 3;
 const LONGEST_SETTLE: u64 = 6;
 const REFERENCES_PER_OBJECT: u64 = 4;
 
@@ -76,6 +77,7 @@ struct Audit {
     gauge: Gauge,
     capacity: Capacity,
     objects: Levels,
+    objects_before: i64,
     /// Allocations of ours that the objects of others keep alive.
     pinned: u64,
     longest_lap: u64,
@@ -92,12 +94,14 @@ impl Case {
             gauge: Gauge::new(0, REFERENCES_PER_OBJECT),
             capacity: Capacity::new(self.count),
             objects: Levels::default(),
+            objects_before: 0,
             pinned: 0,
             longest_lap: 0,
         };
         let initial = audit.counter();
         audit.gauge.restart(initial);
         audit.pinned = audit.foreign_objects();
+        audit.objects_before = audit.pinned as i64;
 
         let (mut rounds, mut laps, mut settles) = (0, 0, 0);
         loop {
@@ -144,8 +148,7 @@ impl Audit {
     }
 
     fn stage(&self) -> Stage {
-        let growth = self.objects.now().zip(self.objects.after(0));
-        let growth = growth.map_or(0, |(now, first)| (now - first).max(0));
+        let growth = self.objects.now().map_or(0, |now| now - self.objects_before);
         self.schedule.stage(growth as u64)
     }
 
@@ -206,21 +209,23 @@ impl Audit {
     }
 
     fn settle(&mut self) {
-        let (quiet, start) = (QUIET.max(self.longest_lap), self.driver.now);
+        let (quiet, start) = (QUIET.max(QUIET_LAPS * self.longest_lap), self.driver.now);
         let mut last_change = start;
-        loop {
+        let waited = loop {
             if self.idle(POLL) {
                 last_change = self.driver.now;
             }
             let now = self.driver.now;
             let waited = now - last_change >= quiet || now - start >= quiet * LONGEST_SETTLE;
             if waited || self.standing() == Standing::Clear {
-                break;
+                break waited;
             }
+        };
+        if waited {
+            self.totals.settle();
+            self.gauge.settle();
+            self.capacity.settle();
         }
-        self.totals.settle();
-        self.gauge.settle();
-        self.capacity.settle();
         self.schedule.settle_done();
     }
 }
