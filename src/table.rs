@@ -16,7 +16,7 @@ const EMPTY: u64 = 0;
 const CLAIMED: u64 = u64::MAX;
 const WAYS: usize = 7;
 /// The most buckets that an insertion tries.
-const REACH: usize = 64;
+const REACH: usize = 256;
 
 #[derive(Default)]
 #[repr(align(64))]
