@@ -72,6 +72,12 @@ impl<'a> Worker<'a> {
         self.beat();
     }
 
+    /// Notes that all that the thread has left to do is to destroy things.
+    pub(crate) fn wind_down(&self) {
+        self.pulse.destroying.store(true, Relaxed);
+        self.beat();
+    }
+
     /// Calls `body` on each of `items` at once, with a worker for each.
     pub(crate) fn each<T: Send>(&self, items: &mut [T], body: &(dyn Fn(&Self, &mut T) + Sync)) {
         let body = |item: &mut T| {

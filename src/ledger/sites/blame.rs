@@ -218,8 +218,8 @@ fn finding(kind: Kind, owner: &str, leaks: &[Leak], course: &Course<'_>) -> Resu
     let finding = Finding::new(
         kind,
         format_args!(
-            "what {owner} allocates is never freed: {bytes} bytes in {allocations} allocations \
-             per {noun}, {round_bytes} bytes in {round_allocations} per round"
+            "what {owner} allocates is never freed: {bytes} bytes per {noun}; {round_bytes} bytes \
+             in {round_allocations} allocations per round"
         ),
     )?;
     Ok(finding.with_facts(facts).with_stack(stack))

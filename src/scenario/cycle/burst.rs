@@ -99,6 +99,8 @@ impl<'a> Burst<'a> {
             .lock()
             .facts
             .set("latency_ns", latency)?;
+        // A reference that each object leaked on the PD or CQ shows when those are destroyed.
+        self.worker.wind_down();
         result
     }
 
