@@ -114,6 +114,13 @@ text_is_taken_as_saved()
 	holds '[.runs[].rounds[0].created] == [16, 1024]'
 }
 
+sample_runs()
+{
+	needs_test_machine
+	cat "${0%/*}/../samples/leaks.conf" >$node
+	[[ $(grep -c '^ok . cycle' $node) == 3 ]]
+}
+
 line_cut_at_a_block_waits()
 {
 	# The first block ends after "count=1".
@@ -207,7 +214,7 @@ end_of_a_background_job_does_not()
 run_tests only_an_administrator_may_open bad_input_runs_nothing \
 	requests_over_the_limits_run_nothing default_count_fits_the_budget \
 	failure_runs_once_from_every_writer failure_runs_again_after_its_report_is_read \
-	text_is_taken_as_saved line_cut_at_a_block_waits one_file_is_one_report \
+	text_is_taken_as_saved sample_runs line_cut_at_a_block_waits one_file_is_one_report \
 	unfinished_write_never_reads_as_a_result \
 	help_devices_and_stop_answer_during_a_run stopped_command_is_not_retried \
 	signal_ends_the_run end_of_a_background_job_does_not
