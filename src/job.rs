@@ -39,6 +39,14 @@ pub(crate) trait Scenario: fmt::Display + Send + Sync {
     ///
     /// An error makes the run inconclusive.
     fn run(&self, worker: &Worker<'_>) -> Result;
+
+    /// Tells whether the work is to go on until the timeout, which is then no reason for doubt.
+    ///
+    /// Such a scenario sees [`Worker::go_on`] fail at the timeout. Any error but that `EINTR`
+    /// still makes the run inconclusive.
+    fn ends_at_timeout(&self) -> bool {
+        false
+    }
 }
 
 /// A run that has been checked and has not started.

@@ -99,7 +99,9 @@ fn start(job: &Arc<Job>) -> Result<Thread> {
     Thread::spawn(c"rdmastress/work", move || {
         let result = Worker::enlist(&job).and_then(|worker| job.scenario.run(&worker));
         // The supervisor knows better why a run that it halted did not finish.
-        if let (Err(error), false) = (result, job.is_halted()) {
+        let excused =
+            |error| job.is_halted() && (error == EINTR || !job.scenario.ends_at_timeout());
+        if let Some(error) = result.err().filter(|&error| !excused(error)) {
             let (mut run, error) = (job.run.lock(), errno(error));
             let _ = run.doubt(format_args!("the work could not be done: {error}"));
         }
@@ -149,7 +151,8 @@ fn watch(job: &Arc<Job>, stopped: &dyn Fn() -> bool, outcome: &mut Outcome) -> R
     };
 
     let mut run = job.run.lock();
-    if let Some(halt) = halt {
+    let natural = job.scenario.ends_at_timeout() && outcome.stranded.is_none();
+    if let Some(halt) = halt.filter(|&halt| !(natural && halt == Halt::TimedOut)) {
         run.doubt(explain(halt, job, reserve)?)?;
     }
     if let Some(finding) = watchdog.finding()? {
