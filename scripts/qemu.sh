@@ -54,6 +54,7 @@ start_machine()
 		qemu+=(-chardev "stdio,id=shell,signal=off" -serial chardev:shell)
 	fi
 	[[ -z $model ]] || start_model
+	((guest == 0)) || plug_link
 
 	# timeout sets no limit here, but follows an ignored SIGTERM with SIGKILL.
 	# Without the redirection, a background job would read /dev/null.

@@ -94,12 +94,21 @@ hung_boot_is_retried_and_told_apart()
 		vm 122 -- true && said 'trying again' && said 'boot failure'
 }
 
+peer_is_reachable_until_frozen()
+{
+	vm 0 --no-load --timeout 120 --peer 'echo up; echo hello >$RDMASTRESS_SHARED/note; sleep 600' -- '
+		reach() { busybox ping -c 1 -W 2 192.0.2.2 >/dev/null; }
+		reach && peer freeze && ! reach && peer thaw && reach && cat $RDMASTRESS_SHARED/note' &&
+	said 'peer: up' && [[ $(<"$tmp/out") == hello ]]
+}
+
 tests=(
 	bad_usage_is_refused
 	useless_patches_are_refused
 	command_owns_output_and_status
 	patch_reaches_the_guest
 	later_runs_are_unpatched
+	peer_is_reachable_until_frozen
 	panic_is_reported
 	hang_is_reported
 	hung_boot_is_retried_and_told_apart

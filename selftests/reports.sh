@@ -61,7 +61,7 @@ device_name_stays_text()
 {
 	local name
 
-	printf -v name 'a" # SKIP\\\nok 2 \e[0m'
+	name=$(printf 'a" # SKIP\\\nok 2 \e[0m')
 
 	needs_test_machine
 	rdma dev set "$dev" name "$name"
