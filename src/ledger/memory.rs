@@ -113,7 +113,10 @@ impl Probe {
             Space::Slab if object == ZERO_SIZE_PTR => return,
             Space::Vmalloc => {
                 let mapped = size.saturating_sub(PAGE);
-                unbacked.store(mapped, Relaxed);
+                // A large area gets another for its list of pages, before it gets the pages.
+                let outer = unbacked.load(Relaxed);
+                let is_list = mapped == (outer / PAGE * 8).next_multiple_of(PAGE);
+                unbacked.store(mapped + if is_list { outer } else { 0 }, Relaxed);
                 (size as usize, mapped)
             }
             // Backing taken in bulk is not traced, so this is a guess. It only affects the cost of
