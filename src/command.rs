@@ -7,7 +7,9 @@ pub(crate) mod cycle;
 mod help;
 mod input;
 mod key;
+pub(crate) mod limits;
 mod parse;
+mod sizes;
 
 pub(crate) use help::help;
 pub(crate) use input::{Input, Script};
@@ -19,6 +21,7 @@ use common::Common;
 use cycle::Cycle;
 use kernel::prelude::*;
 use key::{Args, Key};
+use limits::Limits;
 
 /// One checked line of input.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,6 +42,8 @@ pub(crate) enum Command {
 pub(crate) enum Work {
     /// Create and destroy objects.
     Cycle(Cycle),
+    /// Find what a device grants.
+    Limits(Limits),
 }
 
 /// A row of the command table.
@@ -77,6 +82,12 @@ const COMMANDS: &[Spec] = &[
         help: "create and destroy objects, and report what leaks",
         keys: cycle::KEYS,
         build: Build::Run(|args| Cycle::new(args).map(Work::Cycle), 600),
+    },
+    Spec {
+        names: &["limits"],
+        help: "find the largest sizes that the device grants, or try the sizes given",
+        keys: limits::KEYS,
+        build: Build::Run(|args| Limits::new(args).map(Work::Limits), 600),
     },
     Spec {
         names: &["devices"],

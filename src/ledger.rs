@@ -17,13 +17,14 @@ mod stacks;
 mod tracker;
 mod warnings;
 
-pub(crate) use audit::{Audit, Plan, Tally};
+pub(crate) use audit::{Aim, Audit, Plan, Tally};
 pub(crate) use books::Books;
 
 use crate::{
     command::common::Account,
     refusal::Refusal,
     report::{Fraction, Record, Run},
+    shape::Object,
     text::display,
     verbs::Port,
     verdict::{drift::Streak, shortage::Evidence, Stage, Standing},
@@ -95,7 +96,10 @@ struct Course<'a> {
 impl Course<'_> {
     /// Returns what prose calls one of the objects.
     fn noun(&self) -> &'static str {
-        self.plan.object.noun()
+        match self.plan.aim {
+            Aim::Sizes => "create",
+            _ => self.plan.object.noun(),
+        }
     }
 
     /// Returns the objects cycled and the rounds run in `laps`.
@@ -169,6 +173,13 @@ const LEDGERS: &[Kind] = &[
         open: warnings::open,
     },
 ];
+
+/// Returns the most memory that the ledgers' own tables take for each `object` of a round.
+pub(crate) fn overhead(port: Port<'_>, object: Object) -> u64 {
+    // An entry takes 26 bytes, and a table is rounded up to a power of two.
+    let entries = memory::per_object(port) + dma::absent(port).map_or(dma::PER_OBJECT, |_| 0);
+    entries as u64 * 2 * 26 * Plan::parts(object)
+}
 
 /// Says for each ledger whether it can be used on `port`, without attaching anything.
 pub(crate) fn usable(port: Port<'_>) -> Result<Record> {

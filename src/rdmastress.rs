@@ -19,6 +19,7 @@ mod refusal;
 mod report;
 mod scenario;
 mod shape;
+mod sizing;
 mod sys;
 mod table;
 mod text;

@@ -54,6 +54,8 @@ named! {
         Capacity = "capacity",
         /// A reference or a tracked resource that is never dropped.
         Reference = "reference",
+        /// The device refuses a request, or a size that it advertises.
+        Limit = "limit",
         /// A verb broke its contract.
         Conformance = "conformance",
         /// A verb blocked, or its caller died.

@@ -2,8 +2,10 @@
 
 //! What each command does. Checks a command against the devices, and turns it into tasks.
 
+mod consent;
 mod cycle;
 pub(crate) mod devices;
+mod limits;
 
 use crate::{
     command::{common::Common, Work},
@@ -46,6 +48,7 @@ pub(crate) fn plan(common: Common, work: Work, devices: &[Device]) -> Result<KVV
         };
         match work {
             Work::Cycle(cycle) => cycle::plan(cycle, &target, &mut add)?,
+            Work::Limits(limits) => limits::plan(limits, &target, &mut add)?,
         }
     }
     Ok(tasks)

@@ -2,6 +2,10 @@
 
 //! What a verbs object is asked to be, and roughly what it will cost.
 
+mod field;
+
+pub(crate) use field::Field;
+
 use crate::text::named;
 
 named! {
@@ -86,6 +90,8 @@ pub(crate) struct Queues {
     pub(crate) recv_sge: u32,
     /// Bytes of inline data in a send request.
     pub(crate) inline: u32,
+    /// Transfers of the core's `rdma_rw` interface, for which it adds send requests and MRs.
+    pub(crate) rdma_ctxs: u32,
 }
 
 /// Everything that decides the size of an object.
@@ -104,24 +110,31 @@ impl Shape {
     ///
     /// The budget has to be checked before anything is created, so this cannot be measured. It
     /// follows the most generous drivers, which add a spare slot and round both the number and the
-    /// size of slots up to a power of two.
+    /// size of slots up to a power of two. What the core adds for `rdma_ctxs` is not included.
     pub(crate) fn estimate(&self, object: Object) -> u64 {
         const SGE: u64 = 16;
         let ring = |slots: u32, bytes: u64| {
             let slots = (u64::from(slots) + 1).next_power_of_two();
-            slots.saturating_mul(bytes.next_power_of_two())
+            let ring = slots.saturating_mul(bytes.next_power_of_two());
+            // Its list of pages.
+            ring.saturating_add(ring / 64)
         };
+        // Hardware drivers keep tables beside their work queues, which are never large.
+        let work = |ring: u64| ring.saturating_add(ring.min(4 << 20) / 2);
         let queues = &self.queues;
         let payload = (u64::from(queues.send_sge) * SGE).max(queues.inline.into());
-        let send = ring(queues.send_wr, 224 + payload);
-        let recv = ring(queues.recv_wr, 64 + u64::from(queues.recv_sge) * SGE);
+        let send = work(ring(queues.send_wr, 224 + payload));
+        let recv = work(ring(queues.recv_wr, 64 + u64::from(queues.recv_sge) * SGE));
         let qp = send.saturating_add(recv).saturating_add(24 << 10);
         match object {
-            Object::Cq => ring(self.cqe, 128) + (12 << 10),
+            // No driver whose entries take over 64 bytes allows more than a million.
+            Object::Cq => ring(self.cqe.min(1 << 20), 128).max(ring(self.cqe, 64)) + (12 << 10),
             Object::Qp | Object::All => qp,
             Object::Srq => recv.saturating_add(12 << 10),
-            Object::Mr => u64::from(self.pages) * 32 + (4 << 10),
-            Object::Pd | Object::Ah | Object::CmId => 4 << 10,
+            // mlx4 takes a page for any list.
+            Object::Mr => u64::from(self.pages) * 32 + (6 << 10),
+            Object::Pd | Object::Ah => 2 << 10,
+            Object::CmId => 4 << 10,
             Object::Conn => qp.saturating_add(16 << 10).saturating_mul(2),
         }
     }

@@ -101,6 +101,16 @@ pub(crate) fn has_warned() -> bool {
     unsafe { bindings::test_taint(bindings::TAINT_WARN) != 0 }
 }
 
+/// Tells whether the sysctl at `path` is other than 0, if the caller can read it.
+///
+/// This is for those whose variables the kernel does not export.
+pub(crate) fn is_sysctl_set(path: &CStr) -> Option<bool> {
+    let mut first = 0;
+    // SAFETY: The path is a C string, and there is room for one byte.
+    let read = unsafe { c::rdmastress_read_file(path.as_char_ptr(), &mut first, 1) };
+    (read == 1).then_some(first != b'0')
+}
+
 /// Keeps this module loaded until the machine reboots.
 pub(crate) fn pin_module() {
     // SAFETY: The module is live, since its code is running.

@@ -91,6 +91,13 @@ const SEED: Key = Key {
     default: None,
     help: "repeats the random choices of an earlier run; by default a new one",
 };
+/// For the commands that can do harm.
+pub(super) const FORCE: Key = Key {
+    name: "force",
+    takes: Takes::Number(0, 1),
+    default: Some(0),
+    help: "1 allows what could starve other consumers, or make the kernel warn",
+};
 
 /// The keys of a command that runs nothing.
 pub(super) const PLAIN_KEYS: &[&Key] = &[&FORMAT];

@@ -4,12 +4,13 @@
 
 use super::{
     common::optional,
-    key::{Args, Key, Takes},
+    key::{choice, number, Args, Key, Takes},
+    sizes::{self, CQE, INLINE, PAGES, RECV_SGE, RECV_WR, SEND_SGE, SEND_WR, TYPE},
 };
 use crate::{
     refusal::{refusal, Refusal},
-    shape::{Object, QpState, QpType, Queues, Shape},
-    text::{joined, named, Named},
+    shape::{Object, QpState, QpType, Shape},
+    text::{joined, named},
 };
 use core::{fmt, net::IpAddr};
 use kernel::prelude::*;
@@ -23,24 +24,6 @@ named! {
         Lifo = "lifo",
         /// Shuffled by the seed.
         Random = "random",
-    }
-}
-
-const fn number(name: &'static str, min: u64, max: u64, default: u64, help: &'static str) -> Key {
-    Key {
-        name,
-        takes: Takes::Number(min, max),
-        default: Some(default),
-        help,
-    }
-}
-
-const fn choice<T: Named>(name: &'static str, help: &'static str) -> Key {
-    Key {
-        name,
-        takes: Takes::Choice(T::NAMES),
-        default: Some(0),
-        help,
     }
 }
 
@@ -59,15 +42,7 @@ const ROUNDS: Key = Key {
 };
 const ORDER: Key = choice::<Order>("order", "the order of destruction");
 const THREADS: Key = number("threads", 1, 1024, 1, "threads that share the count");
-const TYPE: Key = choice::<QpType>("type", "the service of a QP");
 const STATE: Key = choice::<QpState>("state", "how far to take each QP through its states");
-const CQE: Key = number("cqe", 1, 1 << 30, 16, "entries in a CQ");
-const SEND_WR: Key = number("send_wr", 1, 1 << 24, 4, "send requests of a QP");
-const RECV_WR: Key = number("recv_wr", 1, 1 << 24, 4, "receive requests of a QP or SRQ");
-const SEND_SGE: Key = number("send_sge", 1, 1024, 1, "SGEs in a send request");
-const RECV_SGE: Key = number("recv_sge", 1, 1024, 1, "SGEs in a receive request");
-const INLINE: Key = number("inline", 0, 1 << 16, 0, "inline bytes in a send request");
-const PAGES: Key = number("pages", 1, 1 << 24, 16, "pages that an MR can map");
 const ADDR: Key = Key {
     name: "addr",
     takes: Takes::Address,
@@ -135,6 +110,19 @@ pub(crate) struct Link {
     pub(crate) ack_timeout: Option<u8>,
 }
 
+impl Link {
+    pub(super) fn new(args: &Args<'_>) -> Self {
+        // The ranges of the keys make these casts exact.
+        Self {
+            addr: args.address(&ADDR),
+            tcp_port: args.number(&TCP_PORT) as u16,
+            tos: args.number(&TOS) as u8,
+            retry: args.number(&RETRY) as u8,
+            ack_timeout: args.given(&ACK_TIMEOUT).map(|it| it as u8),
+        }
+    }
+}
+
 /// The settings of a `cycle`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Cycle {
@@ -170,7 +158,6 @@ impl Cycle {
                 ));
             }
         }
-        // The ranges of the keys make these casts exact.
         Ok(Self {
             object,
             count: args.given(&COUNT),
@@ -179,24 +166,8 @@ impl Cycle {
             threads: args.number(&THREADS),
             qp: (args.has(&TYPE) || args.has(&STATE))
                 .then(|| (args.choice(&TYPE), args.choice(&STATE))),
-            shape: Shape {
-                cqe: args.small(&CQE),
-                queues: Queues {
-                    send_wr: args.small(&SEND_WR),
-                    recv_wr: args.small(&RECV_WR),
-                    send_sge: args.small(&SEND_SGE),
-                    recv_sge: args.small(&RECV_SGE),
-                    inline: args.small(&INLINE),
-                },
-                pages: args.small(&PAGES),
-            },
-            link: Link {
-                addr: args.address(&ADDR),
-                tcp_port: args.number(&TCP_PORT) as u16,
-                tos: args.number(&TOS) as u8,
-                retry: args.number(&RETRY) as u8,
-                ack_timeout: args.given(&ACK_TIMEOUT).map(|it| it as u8),
-            },
+            shape: sizes::shape(|key| args.small(key)),
+            link: Link::new(args),
         })
     }
 

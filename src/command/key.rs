@@ -18,6 +18,32 @@ pub(super) struct Key {
     pub(super) help: &'static str,
 }
 
+/// Declares a key that takes a number.
+pub(super) const fn number(
+    name: &'static str,
+    min: u64,
+    max: u64,
+    default: u64,
+    help: &'static str,
+) -> Key {
+    Key {
+        name,
+        takes: Takes::Number(min, max),
+        default: Some(default),
+        help,
+    }
+}
+
+/// Declares a key that takes a `T`, by default the first.
+pub(super) const fn choice<T: Named>(name: &'static str, help: &'static str) -> Key {
+    Key {
+        name,
+        takes: Takes::Choice(T::NAMES),
+        default: Some(0),
+        help,
+    }
+}
+
 /// The values that a key takes.
 pub(super) enum Takes {
     /// A number in this inclusive range.
@@ -54,7 +80,7 @@ impl Takes {
             found.map(|index| index as u64)
         };
         let number = match *self {
-            Self::Number(min, max) => number(word).filter(|n| (min..=max).contains(n)),
+            Self::Number(min, max) => parse_number(word).filter(|n| (min..=max).contains(n)),
             Self::Choice(names) => index(names, word),
             Self::Set(_) if word.eq_ignore_ascii_case("all") => Some(u64::MAX),
             Self::Set(_) if word.eq_ignore_ascii_case("none") => Some(0),
@@ -81,7 +107,7 @@ impl fmt::Display for Takes {
 }
 
 /// Reads `4096`, `0x1000`, or a decimal number with a binary unit: `4k`, `4K`, `4KB`, `4KiB`.
-fn number(word: &str) -> Option<u64> {
+fn parse_number(word: &str) -> Option<u64> {
     if word.contains('+') {
         return None;
     }

@@ -7,7 +7,11 @@ use crate::{
     job::Worker,
     shape::Object,
     sys::{self, SECOND},
-    verdict::schedule::Step,
+    verdict::{
+        capacity::Capacity,
+        schedule::{Schedule, Step},
+        shortage::Evidence,
+    },
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -17,13 +21,30 @@ const POLL_MS: u32 = 200;
 const QUIET_LAPS: u64 = 3;
 /// Settling ends after this many quiet periods' worth of time, even if frees keep trickling in.
 const LONGEST_SETTLE: u64 = 6;
+/// A large queue has entries for each page, so this much of it takes the room of an object.
+const BYTES_PER_OBJECT: u64 = 128 << 10;
+
+/// What the rounds of an audit ask of the device.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Aim {
+    /// Objects that it should grant.
+    Cycle,
+    /// As many objects as it will grant.
+    Fill,
+    /// Objects of any sort, one at a time, most of which it should refuse.
+    Sizes,
+}
 
 /// The work that an audit is for.
 pub(crate) struct Plan {
+    /// What the rounds ask for.
+    pub(crate) aim: Aim,
     /// What is created.
     pub(crate) object: Object,
     /// How many a round asks for.
     pub(crate) count: u64,
+    /// The most memory that they take together, in bytes.
+    pub(crate) bytes: u64,
     /// How many rounds to run, if not until the ledgers can tell.
     pub(crate) rounds: Option<u64>,
     /// How many objects make a fair lap.
@@ -31,10 +52,33 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    /// Returns how many objects the ledgers take one `object` for.
+    pub(super) fn parts(object: Object) -> u64 {
+        match object {
+            Object::Conn => 4,
+            _ => 1,
+        }
+    }
+
     /// Returns how many objects the ledgers need room for.
     pub(super) fn room(&self) -> usize {
-        let parts = if self.object == Object::Conn { 4 } else { 1 };
-        self.count.saturating_mul(parts).max(4096) as usize
+        let parts = self.count.saturating_mul(Self::parts(self.object));
+        parts.max(self.bytes / BYTES_PER_OBJECT).max(4096) as usize
+    }
+
+    pub(super) fn schedule(&self) -> Schedule {
+        let schedule = Schedule::new(self.count, self.rounds, self.lap_objects);
+        match self.aim {
+            Aim::Fill => schedule.brief(),
+            _ => schedule,
+        }
+    }
+
+    pub(super) fn capacity(&self) -> Capacity {
+        match self.aim {
+            Aim::Cycle => Capacity::new(self.count),
+            _ => Capacity::open_ended(),
+        }
     }
 }
 
@@ -84,6 +128,11 @@ impl<'a> Audit<'a> {
     pub(crate) fn peak(&self, objects: u64) -> Result {
         let port = self.worker.job().port()?;
         self.books(|books| books.peak(port, objects))
+    }
+
+    /// Returns what the ledgers have seen since this lap began that could explain a refusal.
+    pub(crate) fn evidence(&self) -> Result<Evidence> {
+        self.books(|books| Ok(books.evidence(Evidence::default())))
     }
 
     /// Calls `lap` with a number of rounds to run, as often as it takes.

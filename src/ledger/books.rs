@@ -4,7 +4,7 @@
 
 use super::{
     scope::{Follower, Scope},
-    Course, Ledger, Plan, Setup, Tally, LEDGERS,
+    Aim, Course, Ledger, Plan, Setup, Tally, LEDGERS,
 };
 use crate::{
     command::common::{Account, Accounts},
@@ -92,8 +92,8 @@ impl Books {
             run.note("no ledger was on, so leaks were not checked")?;
         }
         Ok(Self {
-            schedule: Schedule::new(plan.count, plan.rounds, plan.lap_objects),
-            capacity: Capacity::new(plan.count),
+            schedule: plan.schedule(),
+            capacity: plan.capacity(),
             plan,
             ledgers,
             follower: follower.and_then(Result::ok),
@@ -144,19 +144,34 @@ impl Books {
         Ok(())
     }
 
+    /// Adds to `evidence` what the ledgers have seen during this lap.
+    pub(super) fn evidence(&mut self, mut evidence: Evidence) -> Evidence {
+        self.each().for_each(|it| it.evidence(&mut evidence));
+        evidence
+    }
+
+    /// Returns what each lap was granted, with the error that ended it.
+    pub(crate) fn grants(&self) -> impl DoubleEndedIterator<Item = (u64, Option<Error>)> + '_ {
+        self.laps.iter().map(|lap| (lap.granted, lap.refusal))
+    }
+
+    /// Returns what was observed around the latest refusal.
+    pub(crate) fn refusal(&self) -> Option<Evidence> {
+        self.refused.map(|it| it.evidence)
+    }
+
     pub(super) fn lap(&mut self, port: Port<'_>, tally: Tally) -> Result {
         self.capacity.lap(tally.granted)?;
         if let Some(error) = tally.refusal {
             let device = port.device();
             let resource = Resource::of(self.plan.object);
-            let mut evidence = Evidence {
+            let mut evidence = self.evidence(Evidence {
                 held: tally.granted,
                 foreign: resource.map_or(0, |it| device.count(it).into()),
                 advertised: device.most(self.plan.object),
                 size_works: tally.objects > 0 || self.laps.iter().any(|lap| lap.objects > 0),
                 ..Evidence::default()
-            };
-            self.each().for_each(|it| it.evidence(&mut evidence));
+            });
             let fall = self.capacity.fall();
             evidence.drift = evidence
                 .drift
@@ -255,7 +270,7 @@ impl Books {
         else {
             return Ok(());
         };
-        let (noun, asked, name) = (course.noun(), self.plan.count, errno(error));
+        let (noun, asked, name) = (course.noun(), self.capacity.expected(), errno(error));
         let (shortage, why) = (evidence.shortage(), evidence.explanation());
         if error == EOPNOTSUPP && !evidence.size_works {
             return run.skip(format_args!(
@@ -300,7 +315,10 @@ impl Books {
                 row.set("last_round", before)?;
                 row.set("objects", lap.objects)?;
             }
-            row.set("created", lap.granted)?;
+            match self.plan.aim {
+                Aim::Sizes => row.set("repeated", lap.granted)?,
+                _ => row.set("created", lap.granted)?,
+            }
             row.set("ms", Fraction(lap.nanos, MILLISECOND))?;
             for (_, ledger) in &self.ledgers {
                 ledger.row(index, &mut row)?;

@@ -20,7 +20,7 @@ use crate::{
 use kernel::{prelude::*, sync::Arc};
 
 /// Room for the mappings of one object. A queue can have one for each page.
-const PER_OBJECT: usize = 48;
+pub(super) const PER_OBJECT: usize = 48;
 
 /// The DMA API keeps nothing for itself that its tracepoints show.
 const EXCLUSIONS: Exclusions = Exclusions {

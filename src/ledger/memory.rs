@@ -157,12 +157,17 @@ struct Memory {
     sites: Sites,
 }
 
-pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
+/// Returns how many allocations of each object there is room for.
+pub(super) fn per_object(port: Port<'_>) -> usize {
     // An object of a hardware driver can come with dozens of debugfs files.
-    let each = match setup.port.device().is_software() {
+    match port.device().is_software() {
         true => 48,
         false => 192,
-    };
+    }
+}
+
+pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
+    let each = per_object(setup.port);
     let probe = Probe {
         scope: setup.scope.clone(),
         tracker: Tracker::new(setup.plan.room().saturating_mul(each))?,

@@ -8,7 +8,7 @@ use super::Target;
 use crate::{
     command::cycle::Cycle,
     job::{Scenario, Worker},
-    ledger::{Audit, Plan},
+    ledger::{Aim, Audit, Plan},
     refusal::{refusal, Refusal},
     shape::{Object, QpState, QpType},
     text::{size, text, Named, Text},
@@ -103,6 +103,13 @@ impl Scenario for Cycle {
     }
 
     fn run(&self, worker: &Worker<'_>) -> Result {
+        self.rounds(worker, Aim::Cycle)
+    }
+}
+
+impl Cycle {
+    /// Runs the rounds under an audit.
+    pub(super) fn rounds(&self, worker: &Worker<'_>, aim: Aim) -> Result {
         let job = worker.job();
         let skip = |reason: &dyn fmt::Display| job.run.lock().skip(reason);
         let port = job.port()?;
@@ -136,11 +143,17 @@ impl Scenario for Cycle {
                 .set("address", Text::of(endpoint.ip()))?;
         }
 
+        let count = self.count.unwrap_or(1);
         let plan = Plan {
+            aim,
             object: self.object,
-            count: self.count.unwrap_or(1),
+            count,
+            bytes: self.shape.estimate(self.object).saturating_mul(count),
             rounds: self.rounds,
-            lap_objects: usual_count(self.object),
+            lap_objects: match aim {
+                Aim::Cycle => usual_count(self.object),
+                _ => 1,
+            },
         };
         let audit = Audit::open(worker, plan)?;
         let burst = Burst::new(self, worker, &audit);

@@ -7,6 +7,7 @@
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
 #include <rdma/restrack.h>
+#include <rdma/rw.h>
 
 #include "core.h"
 #include "driver.h"

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/fs.h>
 #include <linux/inetdevice.h>
 #include <linux/kthread.h>
 #include <linux/memory_hotplug.h>
@@ -63,6 +64,24 @@ void rdmastress_pin_module(void)
 const char *rdmastress_kernel_release(void)
 {
 	return init_utsname()->release;
+}
+
+ssize_t rdmastress_read_file(const char *path, u8 *buffer, size_t size)
+{
+	struct file *file;
+	loff_t start = 0;
+	ssize_t result;
+
+	/* A task that closes its files as it exits has no root directory. */
+	if (!current->fs)
+		return -ENOENT;
+
+	file = filp_open(path, O_RDONLY | O_NONBLOCK, 0);
+	if (IS_ERR(file))
+		return PTR_ERR(file);
+	result = kernel_read(file, buffer, size, &start);
+	filp_close(file, NULL);
+	return result;
 }
 
 bool rdmastress_pfn_has_type(unsigned long pfn)

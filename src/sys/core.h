@@ -22,6 +22,7 @@ void rdmastress_init_completion(struct completion *completion);
 
 void rdmastress_pin_module(void);
 const char *rdmastress_kernel_release(void);
+ssize_t rdmastress_read_file(const char *path, u8 *buffer, size_t size);
 bool rdmastress_pfn_has_type(unsigned long pfn);
 
 typedef void (*rdmastress_address_fn)(void *data, int ifindex, const u8 *address,

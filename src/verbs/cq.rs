@@ -43,6 +43,12 @@ impl<'a> Cq<'a> {
         // INVARIANT: Just created.
         Ok(Self { raw, device })
     }
+
+    /// Returns how many entries were granted.
+    pub(crate) fn entries(&self) -> u32 {
+        // SAFETY: The CQ is valid by the invariant, and is never resized.
+        unsafe { (*self.raw.0).cqe }.try_into().unwrap_or(0)
+    }
 }
 
 impl Drop for Cq<'_> {

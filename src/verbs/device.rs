@@ -200,9 +200,18 @@ impl Device {
                 recv_wr: attrs.max_qp_wr,
                 send_sge: attrs.max_send_sge,
                 recv_sge: attrs.max_recv_sge,
-                inline: 0,
+                ..Queues::default()
             },
             pages: attrs.max_fast_reg_page_list_len,
+        }
+    }
+
+    /// Returns the largest sizes that the device advertises for an SRQ.
+    pub(crate) fn largest_srq(&self) -> Queues {
+        Queues {
+            recv_wr: self.attrs().max_srq_wr,
+            recv_sge: self.attrs().max_srq_sge,
+            ..Queues::default()
         }
     }
 

@@ -73,6 +73,12 @@ impl<'a> Port<'a> {
         state == c::IB_PORT_ACTIVE
     }
 
+    /// Returns how many send requests the core adds to a QP for each of its `rdma_ctxs`.
+    pub(crate) fn requests_per_context(self) -> u32 {
+        // SAFETY: The device is valid, and by the invariant so is the port.
+        unsafe { c::rdma_rw_max_send_wr(self.device.as_ptr(), self.number, 1, 0) }
+    }
+
     /// Asks the driver for the attributes.
     pub(super) fn query(self) -> Result<c::ib_port_attr> {
         let mut attr = c::ib_port_attr::default();

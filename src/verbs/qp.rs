@@ -42,7 +42,7 @@ impl QpSpec<'_> {
                 max_send_sge: self.queues.send_sge,
                 max_recv_sge: self.queues.recv_sge,
                 max_inline_data: self.queues.inline,
-                max_rdma_ctxs: 0,
+                max_rdma_ctxs: self.queues.rdma_ctxs,
             },
             sq_sig_type: c::IB_SIGNAL_REQ_WR,
             qp_type: match self.service {
@@ -69,12 +69,25 @@ pub(crate) struct Qp<'a> {
 impl<'a> Qp<'a> {
     /// Creates a QP in the reset state.
     pub(crate) fn new(spec: &'a QpSpec<'a>) -> Result<Self> {
+        Self::with_grant(spec).map(|(qp, _)| qp)
+    }
+
+    /// Like [`Self::new`], and also returns the sizes that were granted.
+    pub(crate) fn with_grant(spec: &'a QpSpec<'a>) -> Result<(Self, Queues)> {
         let mut init = spec.init_attr();
         // SAFETY: The PD and the CQ outlive the QP, and the name is static.
         let raw = unsafe { c::ib_create_qp_kernel(spec.pd.raw.0, &mut init, OWNER.as_char_ptr()) };
         let raw = Handle::new(raw)?;
+        let granted = Queues {
+            send_wr: init.cap.max_send_wr,
+            recv_wr: init.cap.max_recv_wr,
+            send_sge: init.cap.max_send_sge,
+            recv_sge: init.cap.max_recv_sge,
+            inline: init.cap.max_inline_data,
+            rdma_ctxs: init.cap.max_rdma_ctxs,
+        };
         // INVARIANT: Just created.
-        Ok(Self { raw, spec })
+        Ok((Self { raw, spec }, granted))
     }
 
     /// Returns the QP number.

@@ -3,7 +3,7 @@
 //! Shared receive queues.
 
 use super::{Handle, Pd};
-use crate::sys::c;
+use crate::{shape::Queues, sys::c};
 use core::ptr::null_mut;
 use kernel::prelude::*;
 
@@ -20,6 +20,11 @@ pub(crate) struct Srq<'a> {
 impl<'a> Srq<'a> {
     /// Creates an SRQ for `requests` of `sges` each.
     pub(crate) fn new(pd: &'a Pd<'a>, requests: u32, sges: u32) -> Result<Self> {
+        Self::with_grant(pd, requests, sges).map(|(srq, _)| srq)
+    }
+
+    /// Like [`Self::new`], and also returns the sizes that were granted.
+    pub(crate) fn with_grant(pd: &'a Pd<'a>, requests: u32, sges: u32) -> Result<(Self, Queues)> {
         // The core calls the driver's method without checking that there is one.
         pd.device.ops().create_srq.ok_or(EOPNOTSUPP)?;
         let mut init = c::ib_srq_init_attr {
@@ -30,8 +35,13 @@ impl<'a> Srq<'a> {
         // SAFETY: The PD is valid, and the attributes point to nothing.
         let raw = unsafe { c::ib_create_srq_user(pd.raw.0, &mut init, null_mut(), null_mut()) };
         let raw = Handle::new(raw)?;
+        let granted = Queues {
+            recv_wr: init.attr.max_wr,
+            recv_sge: init.attr.max_sge,
+            ..Queues::default()
+        };
         // INVARIANT: Just created.
-        Ok(Self { raw, pd })
+        Ok((Self { raw, pd }, granted))
     }
 }
 

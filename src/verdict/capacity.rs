@@ -26,15 +26,27 @@ pub(crate) struct Fall {
 
 /// The history of what a device granted.
 pub(crate) struct Capacity {
-    asked: u64,
+    asked: Option<u64>,
     grants: KVVec<Grant>,
 }
 
 impl Capacity {
     /// Starts the history of a run that asks for `asked` objects in each round.
     pub(crate) fn new(asked: u64) -> Self {
-        let grants = KVVec::new();
+        let (asked, grants) = (Some(asked), KVVec::new());
         Self { asked, grants }
+    }
+
+    /// Starts the history of a run that takes as many objects as it can get.
+    pub(crate) fn open_ended() -> Self {
+        let (asked, grants) = (None, KVVec::new());
+        Self { asked, grants }
+    }
+
+    /// Returns how many objects a round should get.
+    pub(crate) fn expected(&self) -> u64 {
+        let best = self.grants.iter().map(|grant| grant.objects).max();
+        self.asked.unwrap_or(best.unwrap_or(0).max(1))
     }
 
     /// Adds the fewest objects that a round of a lap got.
@@ -51,9 +63,15 @@ impl Capacity {
     }
 
     /// Returns the fewest objects that any round got, if that is less than was asked.
+    ///
+    /// A run that takes all it can get is short only while it gets less than it once did.
     pub(crate) fn shortfall(&self) -> Option<u64> {
-        let least = self.grants.iter().map(|grant| grant.objects).min();
-        least.filter(|&least| least < self.asked)
+        let mut grants = self.grants.iter().map(|grant| grant.objects);
+        let least = match self.asked {
+            Some(_) => grants.min(),
+            None => grants.next_back(),
+        };
+        least.filter(|&least| least < self.expected())
     }
 
     /// Returns the fall, if capacity has only gone down since it was last at its best.

@@ -63,6 +63,11 @@ impl Schedule {
         }
     }
 
+    /// Lets one lap without growth clear a suspect, for laps that fill the device.
+    pub(crate) fn brief(self) -> Self {
+        Self { window: 1, ..self }
+    }
+
     /// Returns the present moment, for a judge.
     pub(crate) fn stage(&self, foreign: u64) -> Stage {
         Stage {

@@ -50,10 +50,11 @@ impl Evidence {
         let full = |most: u64| existing >= most - most / 128;
         if self.failed_allocations > Some(0) {
             Shortage::HostMemory
+        } else if self.advertised.is_some_and(full) {
+            // On mlx5 it is the firmware that enforces the count.
+            Shortage::Count
         } else if self.firmware_refusals > Some(0) {
             Shortage::Firmware
-        } else if self.advertised.is_some_and(full) {
-            Shortage::Count
         } else if self.drift.is_some() {
             Shortage::Addresses
         } else if !self.size_works && self.failed_allocations.is_some() {

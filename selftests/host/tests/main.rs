@@ -14,6 +14,7 @@ mod pure {
     pub(crate) mod refusal;
     pub(crate) mod report;
     pub(crate) mod shape;
+    pub(crate) mod sizing;
     pub(crate) mod table;
     pub(crate) mod text;
     pub(crate) mod verdict;
@@ -26,5 +27,6 @@ mod commands;
 mod figures;
 mod input;
 mod judges;
+mod limits;
 mod reports;
 mod tables;

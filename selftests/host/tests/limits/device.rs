@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A device that sizes its queues as mlx5 does, with other figures and faults to choose.
+
+use crate::{
+    random::Random,
+    shape::{Field, Object, QpType, Queues, Shape},
+    sizing::{search::Search, Answer, Bench, Claims, Denial, Request},
+    verdict::shortage::Evidence,
+};
+use kernel::prelude::*;
+
+/// What is seen around a create that the driver itself refuses.
+pub(super) const QUIET: Evidence = Evidence {
+    held: 0,
+    foreign: 0,
+    advertised: Some(1000),
+    size_works: false,
+    failed_allocations: Some(0),
+    firmware_refusals: Some(0),
+    drift: None,
+};
+
+#[derive(Clone)]
+pub(super) struct Device {
+    pub(super) claims: Claims,
+    /// The real limits of each field alone.
+    pub(super) most: Shape,
+    /// The bytes in the largest send queue.
+    pub(super) send_bytes: u64,
+    /// Whether inline data is accepted and then not granted, as on mlx4.
+    pub(super) drops_inline: bool,
+    pub(super) room: u64,
+    /// Given the number of a create and its request, a refusal that has nothing to do with limits.
+    pub(super) fault: fn(usize, &Request) -> Option<Denial>,
+    pub(super) tried: Vec<Request>,
+}
+
+pub(super) fn request(object: Object, sizes: &[(Field, u32)]) -> Request {
+    let least = Request {
+        object,
+        service: QpType::Rc,
+        shape: Shape::LEAST,
+    };
+    sizes.iter().fold(least, |it, size| it.with(size.0, size.1))
+}
+
+impl Device {
+    pub(super) fn mlx5() -> Self {
+        let most = Shape {
+            cqe: (1 << 22) - 1,
+            queues: Queues {
+                send_wr: u32::MAX,
+                recv_wr: 16384,
+                send_sge: 30,
+                recv_sge: 32,
+                inline: 888,
+                rdma_ctxs: u32::MAX,
+            },
+            pages: 65536,
+        };
+        let mut sizes = most.with(Field::Inline, 0).with(Field::RdmaCtxs, 0);
+        (sizes.queues.send_wr, sizes.queues.recv_wr) = (4096, 4096);
+        Self {
+            claims: Claims {
+                sizes,
+                srq: most.queues,
+                requests_per_context: 1,
+            },
+            most,
+            send_bytes: 1 << 20,
+            drops_inline: false,
+            room: 1 << 30,
+            fault: |_, _| None,
+            tried: Vec::new(),
+        }
+    }
+
+    /// Returns a device whose claims may be above or below its limits.
+    pub(super) fn random(random: &mut Random) -> Self {
+        let mut it = Self::mlx5();
+        for (field, bits) in [
+            (Field::Cqe, 22),
+            (Field::SendWr, 20),
+            (Field::RecvWr, 20),
+            (Field::SendSge, 6),
+            (Field::RecvSge, 6),
+            (Field::Pages, 16),
+        ] {
+            let bits = random.between(1, bits);
+            let real = random.between(1, 1 << bits);
+            let other = random.between(1, 2 * real);
+            let claimed = random.pick(&[real, real, real + 1, other]);
+            it.most = it.most.with(field, real as u32);
+            it.claims.sizes = it.claims.sizes.with(field, claimed as u32);
+        }
+        it.most.queues.inline = random.between(0, 1000) as u32;
+        it.claims.srq = it.claims.sizes.queues;
+        it.claims.requests_per_context = random.pick(&[1, 3]);
+        it.send_bytes = 1 << random.between(12, 28);
+        it.drops_inline = random.one_in(4);
+        it.room = 1 << random.between(20, 34);
+        it
+    }
+
+    pub(super) fn search(&self) -> Search<Self> {
+        Search::new(self.clone(), self.claims)
+    }
+
+    fn answer(&self, request: &Request) -> Answer {
+        let mut shape = self.claims.needed(request);
+        let queues = &mut shape.queues;
+        if queues.rdma_ctxs > 0 {
+            queues.send_wr = queues.send_wr.min(self.claims.sizes.queues.send_wr);
+        }
+        let payload = (16 * queues.send_sge).max(queues.inline + 4);
+        let slot = u64::from(132 + payload).next_multiple_of(64);
+        let bytes = (u64::from(queues.send_wr) * slot).next_power_of_two();
+        if self.drops_inline {
+            queues.inline = 0;
+        }
+        let mut fields = Field::of(request.object).iter();
+        match fields.any(|&field| shape.get(field) > self.most.get(field)) {
+            true => Err(Denial::Failed(EINVAL, QUIET)),
+            false if bytes > self.send_bytes => Err(Denial::Failed(ENOMEM, QUIET)),
+            false => Ok(shape),
+        }
+    }
+
+    /// Tells whether a consumer gets all that `request` asks for.
+    pub(super) fn serves(&self, request: &Request) -> bool {
+        let queues = request.shape.queues;
+        let send_wr = queues.send_wr + queues.rdma_ctxs * self.claims.requests_per_context;
+        self.answer(request)
+            .is_ok_and(|it| it.queues.send_wr >= send_wr && it.queues.inline >= queues.inline)
+    }
+}
+
+impl Bench for Device {
+    fn create(&mut self, request: &Request) -> Result<Answer> {
+        assert!(self.claims.footprint(request) <= self.room, "{request:?}");
+        assert_eq!(self.claims.hazard(request), None);
+        self.tried.push(*request);
+        let fault = (self.fault)(self.tried.len(), request);
+        Ok(fault.map_or(self.answer(request), Err))
+    }
+
+    fn room(&self) -> u64 {
+        self.room
+    }
+}

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The explanation of a refused request.
+
+use super::device::{request, Device, QUIET};
+use crate::{
+    seeded::for_seeds,
+    shape::{Field, Field::*, Object},
+    sizing::{
+        diagnosis::{diagnose, Diagnosis, Remedy},
+        Denial,
+    },
+    verdict::shortage::{Evidence, Shortage},
+};
+use kernel::prelude::*;
+
+const FIRMWARE: Evidence = Evidence {
+    firmware_refusals: Some(1),
+    ..QUIET
+};
+
+fn diagnosis(device: &Device, sizes: &[(Field, u32)]) -> Diagnosis {
+    diagnose(&mut device.search(), request(Object::Qp, sizes)).unwrap()
+}
+
+#[track_caller]
+fn remedy(device: &Device, sizes: &[(Field, u32)]) -> Remedy {
+    match diagnosis(device, sizes) {
+        Diagnosis::TooLarge(denial, remedy) if denial.cause() == Shortage::Size => remedy,
+        _ => panic!("not a size limit"),
+    }
+}
+
+fn cuts(remedy: &Remedy) -> Vec<(Field, u32)> {
+    let cuts = remedy.cuts.iter();
+    cuts.map(|cut| (cut.field, cut.largest())).collect()
+}
+
+#[test]
+fn each_field_that_would_do_is_offered() {
+    let mlx5 = &Device::mlx5();
+    let deep = remedy(mlx5, &[(SendWr, 16384), (SendSge, 2)]);
+    assert_eq!(cuts(&deep), [(SendWr, 5461)]);
+    let wide = remedy(mlx5, &[(SendWr, 5000), (SendSge, 30)]);
+    assert_eq!(cuts(&wide), [(SendWr, 1638), (SendSge, 3)]);
+    assert!(!wide.needs_all);
+}
+
+#[test]
+fn fields_that_are_all_too_large_are_cut_together() {
+    let both = remedy(&Device::mlx5(), &[(SendWr, 16384), (SendSge, 40)]);
+    assert_eq!(cuts(&both), [(SendWr, 1638), (SendSge, 30)]);
+    assert!(both.needs_all);
+}
+
+#[test]
+fn sges_and_inline_bytes_that_share_their_room_are_traded_together() {
+    let sizes = [(SendWr, 16384), (SendSge, 16), (Inline, 256)];
+    let trades = remedy(&Device::mlx5(), &sizes).trade_offs;
+    assert_eq!(trades.len(), 1);
+    assert_eq!(trades[0].request, request(Object::Qp, &[(SendWr, 5461)]));
+}
+
+#[test]
+fn a_grant_of_less_is_a_refusal() {
+    let mut device = Device::mlx5();
+    device.claims.requests_per_context = 3;
+    let clamped = remedy(&device, &[(SendWr, 1096), (RdmaCtxs, 2000)]);
+    assert_eq!(cuts(&clamped), [(RdmaCtxs, 1000)]);
+    device.drops_inline = true;
+    assert_eq!(cuts(&remedy(&device, &[(Inline, 220)])), [(Inline, 0)]);
+}
+
+#[test]
+fn no_field_is_blamed_when_nothing_is_granted() {
+    const FULL: Evidence = Evidence {
+        foreign: 1000,
+        ..FIRMWARE
+    };
+    let mut device = Device::mlx5();
+    let shortage = |device: &Device| match diagnosis(device, &[(SendWr, 100)]) {
+        Diagnosis::Exhausted(denial) => denial.shortage(),
+        _ => panic!("not exhausted"),
+    };
+    device.fault = |_, _| Some(Denial::Failed(ENOMEM, FIRMWARE));
+    assert_eq!(shortage(&device), Shortage::Firmware);
+    device.fault = |_, _| Some(Denial::Failed(ENOMEM, FULL));
+    assert_eq!(shortage(&device), Shortage::Count);
+    device.fault = |_, _| Some(Denial::Failed(ENOMEM, QUIET));
+    assert_eq!(shortage(&device), Shortage::Unknown);
+}
+
+#[test]
+fn no_field_is_blamed_when_refusals_come_and_go() {
+    let mut device = Device::mlx5();
+    let faults: [fn(usize, &_) -> _; 2] = [
+        |number, _| (number == 1).then_some(Denial::Failed(ENOMEM, QUIET)),
+        |number, _| (number % 2 == 1).then_some(Denial::Failed(ENOMEM, QUIET)),
+    ];
+    for fault in faults {
+        device.fault = fault;
+        let diagnosis = diagnosis(&device, &[(SendWr, 100)]);
+        assert!(matches!(diagnosis, Diagnosis::Unsteady(_)));
+    }
+}
+
+#[test]
+fn the_cause_follows_the_evidence() {
+    let no_memory = Evidence {
+        failed_allocations: Some(1),
+        ..QUIET
+    };
+    for (error, evidence, cause) in [
+        (ENOMEM, QUIET, Shortage::Size),
+        (ENOMEM, no_memory, Shortage::HostMemory),
+        (ENOMEM, FIRMWARE, Shortage::Firmware),
+        (EINVAL, FIRMWARE, Shortage::Size),
+        (ENOMEM, Evidence::default(), Shortage::Unknown),
+        (EINVAL, Evidence::default(), Shortage::Size),
+    ] {
+        assert_eq!(Denial::Failed(error, evidence).cause(), cause);
+    }
+}
+
+#[test]
+fn every_remedy_works_and_none_could_be_larger() {
+    let mut sorts = [0; 3];
+    for_seeds(3000, |random| {
+        let device = Device::random(random);
+        let mut asked = request(Object::Qp, &[]);
+        for &field in Field::of(Object::Qp) {
+            let near = u64::from(device.most.get(field).min(20_000));
+            if random.one_in(2) {
+                asked = asked.with(field, random.between(1, near + near / 2 + 1) as u32);
+            }
+        }
+        if device.claims.footprint(&asked) > device.room {
+            return;
+        }
+        let remedy = match diagnose(&mut device.search(), asked).unwrap() {
+            Diagnosis::Granted(_) => {
+                sorts[2] += 1;
+                return assert!(device.serves(&asked));
+            }
+            Diagnosis::TooLarge(_, remedy) => remedy,
+            _ => panic!("{asked:?} is not explained"),
+        };
+        sorts[usize::from(remedy.needs_all)] += 1;
+        assert!(!device.serves(&asked) && device.serves(&remedy.works));
+        for limit in remedy.cuts.iter().chain(&remedy.trade_offs) {
+            let (field, largest) = (limit.field, limit.largest());
+            assert!(device.serves(&limit.request));
+            let next = limit.request.with(field, largest + 1);
+            assert!(largest == asked.get(field) || !device.serves(&next));
+        }
+        for cut in remedy.cuts.iter().filter(|_| !remedy.needs_all) {
+            assert_eq!(cut.request, asked.with(cut.field, cut.largest()));
+        }
+    });
+    assert!(sorts.iter().all(|&count| count > 100), "{sorts:?}");
+}

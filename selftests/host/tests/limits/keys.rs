@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The keys, and the estimate that they are checked with.
+
+use super::device::{request, Device};
+use crate::{
+    command::{limits::Limits, Command, Work},
+    commands::{accepted, refused},
+    shape::{Field::*, Object},
+};
+
+fn limits(text: &str) -> Limits {
+    match accepted(text) {
+        Command::Run(_, Work::Limits(limits)) => limits,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn the_object_is_inferred_and_the_command_repeats_itself() {
+    for (keys, shown) in [
+        ("", "obj=all type=rc"),
+        ("type=ud", "obj=qp type=ud"),
+        ("cqe=4k", "obj=cq cqe=4096"),
+        ("pages=9 force=1", "obj=mr pages=9 force=1"),
+        ("obj=srq recv_wr=1", "obj=srq recv_wr=1 recv_sge=1"),
+        ("obj=ah COUNT=MAX", "obj=ah count=max"),
+        ("count=max cqe=8", "obj=cq count=max cqe=8"),
+        (
+            "cqe=8 rdma_ctxs=2",
+            "obj=qp type=rc cqe=8 send_wr=1 recv_wr=1 rdma_ctxs=2 send_sge=1 recv_sge=1 inline=0",
+        ),
+    ] {
+        let limits = limits(&format!("limits {keys}"));
+        assert_eq!(limits.to_string(), format!("limits {shown}"));
+        assert_eq!(self::limits(&limits.to_string()), limits);
+    }
+}
+
+#[test]
+fn keys_that_do_not_belong_together_are_refused() {
+    for (keys, reason) in [
+        ("obj=srq send_wr=1", "send_wr means nothing for obj=srq"),
+        ("pages=1 recv_wr=1", "it is for obj=qp, srq"),
+        ("obj=cq type=ud", "type means nothing"),
+        ("obj=pd", "add count=max"),
+        ("count=7", "count takes one of max"),
+    ] {
+        assert!(refused(format!("limits {keys}")).contains(reason), "{keys}");
+    }
+}
+
+#[test]
+fn the_largest_keys_do_not_overflow_the_estimate() {
+    let mut claims = Device::mlx5().claims;
+    claims.requests_per_context = 3;
+    let qp = limits(
+        "limits cqe=1g send_wr=16m recv_wr=16m rdma_ctxs=16m send_sge=1k recv_sge=1k inline=64k",
+    );
+    assert!(claims.footprint(&qp.request) > 1 << 42);
+    assert!(claims.hazard(&qp.request).is_some());
+    // 2^24 requests of 256 bytes are 0 bytes to mlx5.
+    let wraps = request(Object::Qp, &[(SendWr, 1 << 24), (SendSge, 4)]);
+    assert!(claims.hazard(&wraps).is_some());
+    let usual = request(Object::Qp, &[(SendWr, 16384), (SendSge, 2)]);
+    assert!(claims.hazard(&usual).is_none() && claims.footprint(&usual) < 16 << 20);
+}

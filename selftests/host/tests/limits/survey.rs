@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The search for each maximum.
+
+use super::device::{request, Device, QUIET};
+use crate::{
+    seeded::for_seeds,
+    shape::{Field, Object},
+    sizing::{
+        search::Bound,
+        survey::{survey, Row},
+        Denial,
+    },
+    verdict::shortage::Evidence,
+};
+use kernel::prelude::*;
+
+/// Returns the rows, and how many creates they took.
+fn rows(device: &Device, object: Object) -> (KVVec<Row>, u64) {
+    let (mut search, mut rows) = (device.search(), KVVec::new());
+    let denial = survey(&mut search, request(object, &[]), &mut rows).unwrap();
+    assert!(denial.is_none());
+    (rows, search.tries)
+}
+
+#[test]
+fn every_bound_is_true_and_takes_a_logarithmic_number_of_tries() {
+    let mut seen = Vec::new();
+    for_seeds(400, |random| {
+        let device = Device::random(random);
+        for object in [Object::Cq, Object::Qp, Object::Srq, Object::Mr] {
+            let (rows, tries) = rows(&device, object);
+            let bits = rows.iter().map(|row| {
+                let most = row.limit.largest().max(row.advertised.unwrap_or(0));
+                u64::from((most + 2).ilog2()) + 1
+            });
+            assert!(tries <= bits.map(|bits| 3 * bits + 4).sum(), "{tries}");
+            for row in &rows {
+                let limit = row.limit;
+                let next = limit.request.with(limit.field, limit.largest() + 1);
+                assert!(device.serves(&limit.request), "{row:?}");
+                match limit.bound {
+                    Bound::Refused(_) => assert!(!device.serves(&next), "{row:?}"),
+                    Bound::Budget => assert!(device.claims.footprint(&next) > device.room),
+                    Bound::Untried => assert!(
+                        Some(limit.largest() / 16) >= row.advertised
+                            || device.claims.hazard(&next).is_some()
+                    ),
+                    Bound::Unsteady(_) => panic!("{row:?}"),
+                }
+                let claimed = row.advertised.map(|it| limit.request.with(limit.field, it));
+                let is_false =
+                    row.raised.is_none() && claimed.is_some_and(|it| !device.serves(&it));
+                let is_refused = matches!(limit.bound, Bound::Refused(_));
+                assert_eq!(row.is_false_claim(), is_false && is_refused, "{row:?}");
+                seen.push((limit.bound.name(), row.is_false_claim()));
+            }
+        }
+    });
+    for outcome in [
+        ("refused", false),
+        ("refused", true),
+        ("budget", false),
+        ("untried", false),
+    ] {
+        assert!(seen.contains(&outcome), "{outcome:?}");
+    }
+}
+
+#[test]
+fn a_true_claim_costs_two_refusals() {
+    let (mut search, mut rows) = (Device::mlx5().search(), KVVec::new());
+    survey(&mut search, request(Object::Cq, &[]), &mut rows).unwrap();
+    assert_eq!((search.tries, search.refused), (4, 2));
+    assert_eq!(search.failures.len(), 1);
+}
+
+#[test]
+fn the_search_stops_short_of_what_makes_kmalloc_warn() {
+    let mut device = Device::mlx5();
+    (device.most.pages, device.claims.sizes.pages) = (u32::MAX, u32::MAX);
+    let row = rows(&device, Object::Mr).0[0];
+    assert_eq!(row.limit.largest(), 1 << 18);
+    assert!(matches!(row.limit.bound, Bound::Untried) && !row.is_false_claim());
+}
+
+#[test]
+fn a_resource_that_runs_out_or_flickers_is_no_false_claim() {
+    const LACK: Denial = Denial::Failed(ENOMEM, QUIET);
+    const NO_MEMORY: Evidence = Evidence {
+        failed_allocations: Some(1),
+        ..QUIET
+    };
+    let faults: [fn(usize, &_) -> _; 3] = [
+        |number, _| (number > 1).then_some(LACK),
+        |number, _| (number == 2).then_some(LACK),
+        |_, it: &crate::sizing::Request| {
+            (it.get(Field::Cqe) > 1000).then_some(Denial::Failed(ENOMEM, NO_MEMORY))
+        },
+    ];
+    for fault in faults {
+        let device = Device {
+            fault,
+            ..Device::mlx5()
+        };
+        let row = rows(&device, Object::Cq).0[0];
+        assert!(row.unmet().is_some() && !row.is_false_claim(), "{row:?}");
+    }
+}

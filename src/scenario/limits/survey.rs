@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `limits` with no sizes: the advertised maxima against the real ones.
+
+use super::{
+    rig::{audited, keys},
+    why,
+};
+use crate::{
+    command::limits::Limits,
+    job::{Scenario, Worker},
+    report::{record, Finding, Kind, Record, Run, Value},
+    shape::{Field, Object},
+    sizing::{
+        search::Bound,
+        survey::{survey, Row},
+        Denial, Request,
+    },
+    text::{text, Named, Text},
+    verdict::shortage::Shortage,
+};
+use core::fmt;
+use kernel::prelude::*;
+
+/// A survey of one sort of object, or of all that have sizes.
+pub(super) struct Survey(pub(super) Limits);
+
+impl fmt::Display for Survey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Scenario for Survey {
+    fn title(&self) -> Result<Text> {
+        match self.0.request.object {
+            Object::All => text!("limits"),
+            object => text!("limits obj={object}"),
+        }
+    }
+
+    fn run(&self, worker: &Worker<'_>) -> Result {
+        let (job, asked) = (worker.job(), self.0.request);
+        let device = job.port()?.device();
+        let is_asked = |it| !Field::of(it).is_empty() && [it, Object::All].contains(&asked.object);
+        audited(worker, &self.0, &|search| {
+            let mut rows = KVVec::new();
+            for &object in Object::ALL.iter().filter(|&&it| is_asked(it)) {
+                let done = rows.len();
+                // Drivers that have no SRQs refuse one with various errnos.
+                let denial = match object == Object::Srq && device.most(object).is_none() {
+                    true => Some(Denial::Failed(EOPNOTSUPP, Default::default())),
+                    false => survey(search, Request { object, ..asked }, &mut rows)?,
+                };
+                let mut run = job.run.lock();
+                run.facts
+                    .set("limits", Value::list(rows.iter().map(cells)))?;
+                rows.iter()
+                    .skip(done)
+                    .try_for_each(|row| judge(row, &mut run))?;
+                if let Some(denial) = denial {
+                    refused(object, denial, asked.object == object, &mut run)?;
+                }
+            }
+            Ok(None)
+        })
+    }
+}
+
+/// Records that not even the least `object` was granted.
+fn refused(object: Object, denial: Denial, alone: bool, run: &mut Run) -> Result {
+    let noun = object.noun();
+    let unsupported = text!("the driver does not support this sort of {noun}")?;
+    match denial.error() == Some(EOPNOTSUPP) {
+        true if alone => run.skip(unsupported),
+        true => run.note(unsupported),
+        false => run.doubt(format_args!(
+            "even the least {noun} is refused with {denial}: {}",
+            why(denial.shortage())
+        )),
+    }
+}
+
+fn cells(row: &Row) -> Result<Record> {
+    let Row { limit, .. } = row;
+    let past = limit.bound.denial().map(|denial| match denial {
+        Denial::Short { granted, .. } => text!("grants {granted}"),
+        Denial::Failed(..) => Text::of(denial),
+    });
+    record! {
+        "object": limit.request.object.name(),
+        "field": limit.field.name(),
+        "with": Text::of(keys(limit.request.with(limit.field, limit.field.least()))),
+        "advertised": row.advertised,
+        "largest": limit.largest(),
+        "bound": limit.bound.name(),
+        "one_more": past,
+        "cause": limit.bound.cause().map(Named::name),
+    }
+}
+
+/// Records what `row` means for the verdict.
+fn judge(row: &Row, run: &mut Run) -> Result {
+    let Row { limit, .. } = row;
+    let (field, largest, noun) = (limit.field, limit.largest(), limit.request.object.noun());
+    match (limit.bound, row.unmet()) {
+        (Bound::Refused(denial), Some(advertised)) if row.is_false_claim() => {
+            let finding = Finding::new(
+                Kind::Limit,
+                format_args!(
+                    "the device advertises {field}={advertised} for {noun}s, but with every other \
+                     field at its least it grants at most {largest}; one more gives {denial}"
+                ),
+            )?;
+            run.find(finding.with_facts(cells(row)?))
+        }
+        (Bound::Refused(denial), _) => match denial.cause() {
+            Shortage::Size => Ok(()),
+            // What was advertised has been granted, so only the cause is missing.
+            Shortage::Unknown if row.unmet().is_none() => Ok(()),
+            cause => run.doubt(format_args!(
+                "{field} of {noun}s ends at {largest} with {denial}, which may not be its limit: {}",
+                why(cause)
+            )),
+        },
+        (Bound::Unsteady(denial), _) => run.doubt(format_args!(
+            "{field} of {noun}s was refused with {denial} near {largest}, but not steadily: {}",
+            why(denial.shortage())
+        )),
+        (Bound::Budget, _) => run.note(
+            "bound=budget: one more would not fit the memory budget, so the limit may be higher, \
+             and an advertised value above it was not checked; raise mem= to go on",
+        ),
+        (Bound::Untried, _) => run.note(
+            "bound=untried: the driver refused nothing, and the search stops at 16 times the \
+             advertised value, or short of what could upset the kernel",
+        ),
+    }
+}

@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The largest value of each field of an object.
+
+use super::{
+    search::{Bound, Limit, Search},
+    Bench, Denial, Request,
+};
+use crate::{
+    shape::{Field, Object},
+    verdict::shortage::Shortage,
+};
+use kernel::prelude::*;
+
+/// How many times the advertised value is tried, on a driver that never refuses.
+const REACH: u32 = 16;
+/// What stands in for the advertised value where there is none, as for inline bytes.
+const UNADVERTISED: u32 = 4096;
+/// The first guess there.
+const FIRST_GUESS: u32 = 1;
+
+/// One limit of an object.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Row {
+    /// What was found.
+    pub(crate) limit: Limit,
+    /// The one other field that was not at its least, if any.
+    pub(crate) raised: Option<Field>,
+    /// What the device advertises.
+    pub(crate) advertised: Option<u32>,
+}
+
+impl Row {
+    /// Returns the advertised value, if it is promised for this row and was not reached.
+    pub(crate) fn unmet(&self) -> Option<u32> {
+        let is_unmet = |&most: &u32| self.raised.is_none() && self.limit.largest() < most;
+        self.advertised.filter(is_unmet)
+    }
+
+    /// Tells whether the device's own size limit is below what it advertises.
+    pub(crate) fn is_false_claim(&self) -> bool {
+        let is_size = |denial: Denial| denial.cause() == Shortage::Size;
+        self.unmet().is_some() && matches!(self.limit.bound, Bound::Refused(it) if is_size(it))
+    }
+}
+
+/// Returns the fields that take room from the depth `field`, each with its usual values.
+pub(super) fn rivals(field: Field) -> &'static [(Field, &'static [u32])] {
+    match field {
+        Field::SendWr | Field::RdmaCtxs => &[(Field::SendSge, &[4, 16]), (Field::Inline, &[256])],
+        Field::RecvWr => &[(Field::RecvSge, &[])],
+        _ => &[],
+    }
+}
+
+/// Adds the limits of the object of `request` to `rows`, unless not even the least is granted.
+pub(crate) fn survey(
+    search: &mut Search<impl Bench>,
+    request: Request,
+    rows: &mut KVVec<Row>,
+) -> Result<Option<Denial>> {
+    let (least, object) = (request.least(), request.object);
+    if let Err(denial) = search.ask(&least, None)? {
+        return Ok(Some(denial));
+    }
+    // The CQ has its own row, and `rdma_ctxs` is the core's way to ask for send requests.
+    let is_own = |field| field != Field::RdmaCtxs && (field != Field::Cqe || object == Object::Cq);
+    let mut alone = KVVec::new();
+    for &field in Field::of(object).iter().filter(|&&it| is_own(it)) {
+        let advertised = search.claims.advertised(object, field);
+        let most = advertised.unwrap_or(UNADVERTISED).saturating_mul(REACH);
+        let row = Row {
+            limit: search.largest(least, field, advertised.unwrap_or(FIRST_GUESS), most)?,
+            raised: None,
+            advertised,
+        };
+        alone.push(row, GFP_KERNEL)?;
+    }
+
+    for row in &alone {
+        rows.push(*row, GFP_KERNEL)?;
+        for &(rival, usual) in rivals(row.limit.field) {
+            let limit = alone.iter().find(|it| it.limit.field == rival);
+            let top = limit.map_or(0, |it| it.limit.largest());
+            let usual = usual.iter().copied().filter(|&it| it < top);
+            let mut depth = row.limit.largest();
+            for value in Iterator::chain(usual, [top]).filter(|&it| it > rival.least()) {
+                let most = row.limit.largest().saturating_add(1);
+                let limit =
+                    search.largest(least.with(rival, value), row.limit.field, depth, most)?;
+                depth = limit.largest();
+                let raised = Some(rival);
+                rows.push(
+                    Row {
+                        limit,
+                        raised,
+                        ..*row
+                    },
+                    GFP_KERNEL,
+                )?;
+            }
+        }
+    }
+    Ok(None)
+}
