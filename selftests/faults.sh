@@ -51,6 +51,7 @@ ring_of_buffers_is_no_leak()
 	# It is full now, and a short run replaces only buffers from before it began.
 	stress pass 'cycle count=100 rounds=8 settle=1'
 	holds '.runs[0].rounds | all(.kept_allocations >= 100)'
+	holds 'any(.runs[0].notes[]; test("fault_healthy_ring.*taken for a ring"))'
 }
 
 leak_among_late_frees()
@@ -67,6 +68,8 @@ vmalloc_leak()
 	finds memory fault_create
 	# The area is counted once, with a little for its records.
 	holds '.findings[0] | .allocator == "vmalloc" and (.bytes_per_object | . >= 256 and . < 260)'
+	stress EUCLEAN 'cycle count=512 rounds=12 settle=1'
+	holds '.runs[0].rounds | all(.kept_bytes < 260 * 512)'
 }
 
 page_leak()
@@ -160,6 +163,12 @@ slow_destroy()
 	stress pass cycle
 }
 
+spinning_destroy()
+{
+	leaks spin
+	holds '[.findings[] | [.kind, .destroy, .seconds >= 20]] == [["stall", true, true]]'
+}
+
 can_run()
 {
 	stress pass 'cycle count=16 rounds=4' 2>/dev/null
@@ -184,11 +193,11 @@ hung_verb_releases_the_writer()
 	insmod "$RDMASTRESS_KO"
 }
 
-# This pins the module for good, so it comes last.
+# This pins the module for good, like restrack_leak, so they come last.
 failed_destroy()
 {
 	leaks busy
-	holds 'any(.findings[]; .kind == "conformance" and .errno == "EBUSY" and .failed == 1)'
+	holds 'any(.findings[]; .kind == "conformance" and .errno == "EBUSY" and .failed == 4096)'
 	! rmmod rdmastress 2>/dev/null || fail "the module was not pinned"
 }
 
@@ -206,7 +215,7 @@ dead_worker()
 
 run_tests no_fault_is_quiet untraced_frees_are_seen late_frees_are_no_leak \
 	ring_of_buffers_is_no_leak leak_among_late_frees vmalloc_leak page_leak percpu_leak \
-	delayed_work_leak lost_events_are_inconclusive reference_leaks restrack_leak \
+	delayed_work_leak lost_events_are_inconclusive reference_leaks \
 	ledger_that_is_off_finds_nothing falling_capacity steady_shortage_is_inconclusive \
 	warning_elsewhere_is_inconclusive warning_in_the_driver slow_destroy \
-	hung_verb_releases_the_writer failed_destroy
+	spinning_destroy hung_verb_releases_the_writer failed_destroy restrack_leak

@@ -14,6 +14,8 @@ use kernel::prelude::*;
 const EMPTY: u64 = 0;
 /// The key of a slot whose value is being written.
 const CLAIMED: u64 = u64::MAX;
+/// More would be past what `kvmalloc` takes without a warning.
+const MOST_BUCKETS: usize = 1 << 23;
 const WAYS: usize = 7;
 /// The most buckets that an insertion tries.
 const REACH: usize = 256;
@@ -34,10 +36,10 @@ pub(crate) struct Table<const N: usize> {
 }
 
 impl<const N: usize> Table<N> {
-    /// Creates a table with room for at least `entries`.
+    /// Creates a table with room for at least `entries`, or for 58 million if that is fewer.
     pub(crate) fn new(entries: usize) -> Result<Self> {
         let count = entries.div_ceil(WAYS).checked_next_power_of_two();
-        let count = count.ok_or(ENOMEM)?;
+        let count = count.unwrap_or(MOST_BUCKETS).min(MOST_BUCKETS);
         let mut buckets = KVVec::with_capacity(count, GFP_KERNEL)?;
         let mut values = KVVec::with_capacity(count, GFP_KERNEL)?;
         for _ in 0..count {

@@ -20,6 +20,8 @@ pub(super) const TICK_MS: u32 = 100;
 pub(super) const SECOND: u32 = 1000 / TICK_MS;
 /// A destroy that is blocked for this long is a finding.
 const SLOW: u32 = 5 * SECOND;
+/// So is one that keeps a CPU busy for this long. Freeing a huge queue can take seconds.
+const SLOW_WHEN_BUSY: u32 = 20 * SECOND;
 /// A verb is given up on after this long. rxe gives up on a reference after 50 s.
 const HUNG: u32 = 60 * SECOND;
 /// The same, once someone is waiting for the run to end.
@@ -33,6 +35,7 @@ pub(super) struct Member {
     silent: u32,
     /// How many of those it spent blocked.
     blocked: u32,
+    is_slow: bool,
     slow_destroys: u32,
 }
 
@@ -43,6 +46,7 @@ impl Member {
             beats: 0,
             silent: 0,
             blocked: 0,
+            is_slow: false,
             slow_destroys: 0,
         }
     }
@@ -98,6 +102,7 @@ impl Watchdog {
         let beats = pulse.beats.load(Relaxed);
         if beats != member.beats {
             (member.beats, member.silent, member.blocked) = (beats, 0, 0);
+            member.is_slow = false;
             return Health::Well;
         }
         let blocked = thread::is_blocked(&pulse.task);
@@ -105,8 +110,9 @@ impl Watchdog {
         member.blocked += u32::from(blocked);
 
         let destroying = pulse.destroying.load(Relaxed);
-        let slow = destroying && member.blocked >= SLOW;
-        member.slow_destroys += u32::from(slow && blocked && member.blocked == SLOW);
+        let slow = destroying && (member.blocked >= SLOW || member.silent >= SLOW_WHEN_BUSY);
+        member.slow_destroys += u32::from(slow && !member.is_slow);
+        member.is_slow = slow;
         let hung = member.silent >= HUNG || urgent && member.blocked >= HUNG_WHEN_URGENT;
         let longest = self
             .stall

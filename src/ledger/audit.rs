@@ -108,7 +108,7 @@ impl<'a> Audit<'a> {
     pub(crate) fn open(worker: &'a Worker<'a>, plan: Plan) -> Result<Self> {
         let (job, scope) = (worker.job(), Scope::new(plan.room())?);
         let accounts = job.common.accounts;
-        let books = Books::open(job.port()?, plan, accounts, &scope, &mut job.run.lock())?;
+        let books = Books::open(job.port()?, plan, accounts, &scope, &job.run)?;
         *job.books.lock() = Some(books);
         Ok(Self { worker, scope })
     }

@@ -20,7 +20,10 @@ use crate::{
         Levels, Stage, Standing,
     },
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::{Arc, Mutex},
+};
 
 /// A create that failed.
 #[derive(Clone, Copy)]
@@ -52,16 +55,19 @@ pub(crate) struct Books {
 
 impl Books {
     /// Opens the ledgers of `accounts`, and records in `run` which are on.
+    ///
+    /// Opening may hang, so `run` is not kept locked.
     pub(super) fn open(
         port: Port<'_>,
         plan: Plan,
         accounts: Accounts,
         scope: &Arc<Scope>,
-        run: &mut Run,
+        run: &Mutex<Run>,
     ) -> Result<Self> {
         let follower = (!accounts.is_empty()).then(|| Attached::new(Follower(scope.clone())));
         if let Some(Err(refusal)) = &follower {
-            run.doubt(format_args!("queued work cannot be followed: {refusal}"))?;
+            run.lock()
+                .doubt(format_args!("queued work cannot be followed: {refusal}"))?;
         }
         let setup = Setup {
             port,
@@ -80,13 +86,15 @@ impl Books {
                         text!("on")
                     }
                     Err(refusal) => {
-                        run.doubt(format_args!("the {account} ledger is off: {refusal}"))?;
+                        run.lock()
+                            .doubt(format_args!("the {account} ledger is off: {refusal}"))?;
                         text!("off: {refusal}")
                     }
                 },
             };
             states.set(account.name(), state)?;
         }
+        let mut run = run.lock();
         run.facts.set("ledgers", states)?;
         if ledgers.is_empty() {
             run.note("no ledger was on, so leaks were not checked")?;
@@ -178,7 +186,8 @@ impl Books {
                 .filter(|it| fall.is_some_and(|fall| it.leads_to(fall.lap)));
             self.refused = Some(Refused { error, evidence });
         }
-        if tally.objects == 0 && self.laps.is_empty() {
+        let is_losing = port.device().failed_destroys().is_some() && self.schedule.stops_at_fault();
+        if is_losing || tally.objects == 0 && self.laps.is_empty() {
             self.schedule.end();
         }
         self.objects.push(Self::all_objects(port))?;

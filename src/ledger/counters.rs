@@ -6,6 +6,7 @@ use super::{Course, Ledger, Setup};
 use crate::{
     refusal::Refusal,
     report::{record, Finding, Fraction, Kind, Record, Run},
+    sys,
     text::{display, Named},
     verbs::{Port, Reference, Resource},
     verdict::{gauge::Gauge, Stage, Standing},
@@ -50,7 +51,9 @@ impl Counter {
             Self::Reference(Reference::Module) => "the driver cannot be unloaded until a reboot",
             Self::Reference(Reference::Device) => "removing the device will hang until a reboot",
             Self::Reference(Reference::Kobject) => "the device's memory is lost until a reboot",
-            Self::Resource(_) => "the leaked objects stay until the device is removed",
+            Self::Resource(_) => {
+                "the leaked objects may refer to this module, so it stays loaded until a reboot"
+            }
         }
     }
 }
@@ -133,6 +136,10 @@ impl Ledger for Counters {
                 Standing::Faulty => {
                     run.find(finding(*counter, gauge, course)?)?;
                     run.note(counter.consequence())?;
+                    // The entries may name us as their owner.
+                    if matches!(counter, Counter::Resource(_)) {
+                        sys::pin_module();
+                    }
                 }
                 _ => {
                     let why = course.why_undecided(gauge.is_shared(&course.stage));

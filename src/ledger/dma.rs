@@ -26,6 +26,7 @@ pub(super) const PER_OBJECT: usize = 48;
 const EXCLUSIONS: Exclusions = Exclusions {
     callers: &[],
     page_users: &[],
+    likely: |_| false,
     other: |_| false,
 };
 
@@ -86,7 +87,7 @@ impl Ledger for Dma {
     }
 
     fn peak(&mut self, _: Port<'_>, objects: u64, cost: &mut Record) -> Result {
-        let amount = self.sites.peak(&self.probe.tracker, |_| false)?;
+        let amount = self.sites.peak(&self.probe.tracker)?;
         cost.set("dma_bytes", Fraction(amount.bytes, objects))
     }
 

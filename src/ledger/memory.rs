@@ -47,6 +47,14 @@ const EXCLUSIONS: Exclusions = Exclusions {
         "pcpu_alloc_chunk",
         "pcpu_create_chunk",
         "pcpu_get_vm_areas",
+        // The IOMMU's ranges, which each CPU caches. A mapping that leaks shows in the DMA ledger.
+        "alloc_iova_mem",
+        "alloc_iova",
+        "alloc_iova_fast",
+        "iova_magazine_alloc",
+        "__iova_rcache_insert",
+        "iova_rcache_insert",
+        "free_iova_fast",
         // What TCP keeps through TIME_WAIT, for a minute after a socket is gone. The record of a
         // port can leak only with a socket, which would be seen.
         "inet_twsk_alloc",
@@ -60,15 +68,22 @@ const EXCLUSIONS: Exclusions = Exclusions {
         "__vmalloc_node_range_noprof",
         // Counted as the variables.
         "pcpu_populate_chunk",
+        // The IOMMU's page tables.
+        "iommu_alloc_pages_node_sz",
         // The queue of `kfree_rcu`.
         "kvfree_call_rcu",
         "fill_page_cache_func",
     ],
+    likely: is_backing,
     // Counted as the objects, or part of an address space.
     other: |live| {
         live.space == Space::Pages && probe::is_allocator_page(live.key >> PAGE_KEY_SHIFT)
     },
 };
+
+fn is_backing(live: &Live) -> bool {
+    live.space == Space::Pages && live.site & BACKING != 0
+}
 
 /// Returns a key that no live object of another allocator has, with neighbours kept close.
 #[inline]
@@ -186,8 +201,7 @@ impl Ledger for Memory {
     }
 
     fn peak(&mut self, _: Port<'_>, objects: u64, cost: &mut Record) -> Result {
-        let is_backing = |live: &Live| live.space == Space::Pages && live.site & BACKING != 0;
-        let amount = self.sites.peak(&self.probe.tracker, is_backing)?;
+        let amount = self.sites.peak(&self.probe.tracker)?;
         cost.set("bytes", Fraction(amount.bytes, objects))?;
         cost.set("allocations", Fraction(amount.allocations, objects))
     }

@@ -20,6 +20,8 @@ pub(super) struct Exclusions {
     pub(super) callers: &'static [&'static str],
     /// Functions under which pages are left out.
     pub(super) page_users: &'static [&'static str],
+    /// Tells the pages that are probably under one of those, when there is no stack to show it.
+    pub(super) likely: fn(&Live) -> bool,
     /// Any further test.
     pub(super) other: fn(&Live) -> bool,
 }
@@ -42,6 +44,8 @@ struct Site {
     space: Space,
     address: usize,
     excluded: bool,
+    /// Whether a stack of the site was excluded. Stacks are then taken for good.
+    mixed: bool,
     /// For each lap, how many of its allocations are live.
     born: KVVec<u64>,
     bytes: u64,
@@ -64,11 +68,15 @@ impl Site {
         self.born.iter().sum()
     }
 
+    fn is_ring(&self) -> bool {
+        survivors::is_ring(self.live(), self.displaced)
+    }
+
     fn judge(&self, stage: &Stage) -> Standing {
         match self.history().judge(stage) {
             Standing::Clear => Standing::Clear,
             // Going on until the ring has turned over is the better proof.
-            _ if survivors::is_ring(self.live(), self.displaced) => match stage.last {
+            _ if self.is_ring() => match stage.last {
                 true => Standing::Clear,
                 false => Standing::Open,
             },
@@ -84,7 +92,7 @@ impl Site {
         };
         tracker.scan_displaced(size, |site, count| {
             let (freer, owner) = (stack::symbol(site)?, stack::symbol(self.address)?);
-            if stack::module(&freer) == stack::module(&owner) {
+            if stack::module(&freer).is_some_and(|it| Some(it) == stack::module(&owner)) {
                 self.displaced = self.displaced.saturating_add(count);
             }
             Ok(())
@@ -123,7 +131,7 @@ impl Sites {
     /// Returns the site of `live`, unless it is excluded.
     fn site(&mut self, tracker: &Tracker, live: &Live) -> Result<Option<&mut Site>> {
         self.examine_stack(tracker, live)?;
-        if self.is_excluded(live) {
+        if (self.exclusions.other)(live) {
             return Ok(None);
         }
         let key = (live.site, live.space);
@@ -136,6 +144,7 @@ impl Sites {
                 space: live.space,
                 address: live.site,
                 excluded: self.exclusions.callers.contains(&stack::function(&caller)),
+                mixed: false,
                 born: KVVec::from_elem(0, self.kept.len(), GFP_KERNEL)?,
                 bytes: 0,
                 totals: Levels::default(),
@@ -147,7 +156,12 @@ impl Sites {
             inserted.map_err(|_| ENOMEM)?;
         }
         let (Ok(index) | Err(index)) = found;
-        Ok(self.sites.get_mut(index).filter(|site| !site.excluded))
+        let by_stack = self.is_excluded(live);
+        let unproven = live.stack.is_none() && (self.exclusions.likely)(live);
+        Ok(self.sites.get_mut(index).and_then(|site| {
+            site.mixed |= by_stack;
+            (!(site.excluded || by_stack || site.mixed && unproven)).then_some(site)
+        }))
     }
 
     fn is_excluded(&self, live: &Live) -> bool {
@@ -208,11 +222,14 @@ impl Sites {
         Ok(())
     }
 
-    /// Returns what the lap that is running has live, without that for which `skip` holds.
-    pub(super) fn peak(&mut self, tracker: &Tracker, skip: fn(&Live) -> bool) -> Result<Amount> {
+    /// Returns what the lap that is running has live.
+    pub(super) fn peak(&mut self, tracker: &Tracker) -> Result<Amount> {
         let mut amount = Amount::default();
         tracker.scan(|live| {
-            if live.lap == self.kept.len() && !skip(&live) && self.site(tracker, &live)?.is_some() {
+            if live.lap == self.kept.len()
+                && !(self.exclusions.likely)(&live)
+                && self.site(tracker, &live)?.is_some()
+            {
                 amount.add(1, live.size);
             }
             Ok(())
@@ -231,7 +248,7 @@ impl Sites {
             self.idle(tracker)?;
         }
         for site in self.sites.iter_mut() {
-            let suspect = site.is_suspect(stage);
+            let suspect = site.mixed || site.is_suspect(stage);
             if suspect != site.traced_since.is_some() {
                 tracker.trace(site.address, suspect);
                 site.traced_since = suspect.then_some(self.kept.len());

@@ -20,8 +20,8 @@ use kernel::{prelude::*, sync::Arc};
 
 /// The most distinct stacks of each sort.
 const STACKS: usize = 8;
-/// The beginnings of the names of modules that take part in RDMA, besides the driver.
-const RDMA_MODULES: &[&str] = &["ib_", "iw_", "rdma_", "rdmavt", "mlx4_", "mlx5_"];
+/// The modules that do the work of a run, besides the driver.
+const RDMA_MODULES: &[&str] = &["ib_core", "ib_cm", "iw_cm", "rdma_cm", "rdmavt"];
 
 struct Probe {
     scope: Arc<Scope>,
@@ -82,7 +82,7 @@ impl Warnings {
     fn is_rdma(&self, frames: &Frames) -> bool {
         let symbols = stack::symbols(frames).unwrap_or_default();
         let mut modules = symbols.iter().filter_map(|symbol| stack::module(symbol));
-        modules.any(|it| it == &*self.driver || RDMA_MODULES.iter().any(|p| it.starts_with(p)))
+        modules.any(|it| it == &*self.driver || RDMA_MODULES.contains(&it))
     }
 }
 

@@ -33,7 +33,7 @@ impl Context {
         Self(unsafe { c::rdmastress_context() })
     }
 
-    /// Returns a number that no other context has, or 0 in a hard interrupt.
+    /// Returns a number that no other context has, or 0 in a hard interrupt or in reclaim.
     pub(crate) fn id(self) -> u64 {
         self.0 as u64
     }

@@ -29,11 +29,14 @@ struct rdmastress_attachment {
 	struct notifier_block oops;
 };
 
-/* The task; or the CPU plus one, in a softirq; or 0, in any other interrupt. */
+/*
+ * The task; or the CPU plus one, in a softirq; or 0, in any other interrupt and
+ * in direct reclaim, which works for the whole machine.
+ */
 static __always_inline unsigned long context(void)
 {
 	if (in_task())
-		return (unsigned long)current;
+		return current->reclaim_state ? 0 : (unsigned long)current;
 	return in_hardirq() || in_nmi() ? 0 : raw_smp_processor_id() + 1;
 }
 

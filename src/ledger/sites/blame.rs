@@ -62,6 +62,13 @@ impl Sites {
         let mut doubts = 0..MOST;
         for site in &self.sites {
             match site.judge(&course.stage) {
+                Standing::Clear if site.history().judge(&course.stage) != Standing::Clear => {
+                    let (count, caller) = (site.live(), stack::symbol(site.address)?);
+                    run.note(format_args!(
+                        "{count} allocations by {caller} were kept, and taken for a ring since \
+                         as many older ones were freed; a run without rounds= would prove it"
+                    ))?;
+                }
                 Standing::Clear => (),
                 Standing::Faulty => {
                     site.leaks(tracker, &|it| self.is_excluded(it), course, &mut leaks)?
