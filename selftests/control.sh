@@ -59,12 +59,26 @@ requests_over_the_limits_run_nothing()
 	stress E2BIG 'cycle count=4096 mem=1m'
 	says 'over the memory budget.*would fit'
 	stress E2BIG 'cycle obj=qp count=16m send_wr=16m'
+	# These would fit, but not with their entries in the ledgers.
+	stress E2BIG 'cycle obj=pd count=20000 mem=50m'
 	stress E2BIG 'cycle mem=1000t'
 	says 'are available'
 	head -c 70000 /dev/zero | tr '\0' '\n' >"$tmp/script"
 	dd if="$tmp/script" of=$node bs=70000 2>&1 | errno_of >"$report" || true
 	says E2BIG
 	runs 0
+}
+
+most_of_a_device_needs_force()
+{
+	local command='cycle obj=ah count=20000 rounds=1 account=none'
+
+	needs_test_machine
+	sysctl -q kernel.panic_on_oops=1
+	trap 'sysctl -q kernel.panic_on_oops=0' EXIT
+	stress EPERM "$command"
+	says 'add force=1'
+	stress pass "$command force=1"
 }
 
 default_count_fits_the_budget()
@@ -212,7 +226,8 @@ end_of_a_background_job_does_not()
 }
 
 run_tests only_an_administrator_may_open bad_input_runs_nothing \
-	requests_over_the_limits_run_nothing default_count_fits_the_budget \
+	requests_over_the_limits_run_nothing most_of_a_device_needs_force \
+	default_count_fits_the_budget \
 	failure_runs_once_from_every_writer failure_runs_again_after_its_report_is_read \
 	text_is_taken_as_saved sample_runs line_cut_at_a_block_waits one_file_is_one_report \
 	unfinished_write_never_reads_as_a_result \

@@ -3,7 +3,7 @@
 //! The keys of `cycle`.
 
 use super::{
-    common::optional,
+    common::{optional, FORCE},
     key::{choice, number, Args, Key, Takes},
     sizes::{self, CQE, INLINE, PAGES, RECV_SGE, RECV_WR, SEND_SGE, SEND_WR, TYPE},
 };
@@ -79,6 +79,7 @@ pub(super) const KEYS: &[&Key] = &[
     &TOS,
     &RETRY,
     &ACK_TIMEOUT,
+    &FORCE,
 ];
 
 /// The keys that mean something only for some objects.
@@ -142,6 +143,8 @@ pub(crate) struct Cycle {
     pub(crate) shape: Shape,
     /// How to connect.
     pub(crate) link: Link,
+    /// Whether the count may leave other consumers less than half of the device.
+    pub(crate) force: bool,
 }
 
 impl Cycle {
@@ -168,6 +171,7 @@ impl Cycle {
                 .then(|| (args.choice(&TYPE), args.choice(&STATE))),
             shape: sizes::shape(|key| args.small(key)),
             link: Link::new(args),
+            force: args.number(&FORCE) == 1,
         })
     }
 
@@ -204,6 +208,7 @@ impl fmt::Display for Cycle {
             (&TOS, Some(link.tos.into())),
             (&RETRY, Some(link.retry.into())),
             (&ACK_TIMEOUT, link.ack_timeout.map(u32::from)),
+            (&FORCE, self.force.then_some(1)),
         ];
         let mut numbers = numbers.into_iter().filter(|(key, _)| self.uses(key));
         numbers.try_for_each(|(key, value)| optional(f, key, value))

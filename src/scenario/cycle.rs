@@ -4,11 +4,11 @@
 
 mod burst;
 
-use super::Target;
+use super::{consent, Target};
 use crate::{
     command::cycle::Cycle,
     job::{Scenario, Worker},
-    ledger::{Aim, Audit, Plan},
+    ledger::{self, Aim, Audit, Plan},
     refusal::{refusal, Refusal},
     shape::{Object, QpState, QpType},
     text::{size, text, Named, Text},
@@ -59,15 +59,16 @@ pub(super) fn plan(
     Ok(())
 }
 
-/// Chooses or checks the count. With `lenient`, one above the device's limit is lowered.
+/// Chooses or checks the count. With `lenient`, one that the device has no room for is lowered.
 fn count(cycle: &Cycle, target: &Target<'_>, lenient: bool) -> Result<u64, Refusal> {
     let (object, device) = (cycle.object, target.port.device());
-    let (each, noun) = (cycle.shape.estimate(object), object.noun());
+    let (noun, overhead) = (object.noun(), ledger::overhead(target.port, object));
+    let each = cycle.shape.estimate(object).saturating_add(overhead);
     let most = device.most(object).unwrap_or(u64::MAX);
     let fit = target.budget.checked_div(each).unwrap_or(0);
     // By default, leave other consumers half of the device.
     let count = match cycle.count {
-        Some(count) if count > most && lenient => most / 2,
+        Some(count) if lenient && (count > most || !cycle.force) => count.min(most / 2),
         Some(count) => count,
         None => usual_count(object).min(most / 2).min(fit),
     };
@@ -87,6 +88,10 @@ fn count(cycle: &Cycle, target: &Target<'_>, lenient: bool) -> Result<u64, Refus
             EINVAL,
             "count={count}: {name} has room for at most {most} {noun}s"
         ));
+    }
+    if count > most.div_ceil(2) {
+        let harm = text!("count={count} is most of the {most} {noun}s that all consumers share")?;
+        consent::check(device, cycle.force, harm)?;
     }
     Ok(count)
 }

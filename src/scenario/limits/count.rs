@@ -68,6 +68,7 @@ pub(super) fn plan(
                 qp: Some((asked.service, QpState::Reset)),
                 shape: asked.shape,
                 link,
+                force: true,
             },
             budgeted: fit < reach.min(MOST),
         };
