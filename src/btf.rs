@@ -284,8 +284,22 @@ impl<'a> Types<'a> {
             let result = self.resolve(it.operand);
             it.kind == FUNC_PROTO && result.is_some_and(|it| (it.kind, it.operand) == (INT, 4))
         });
-        let prototype = prototype
-            .ok_or_else(|| refusal!(ENOENT, "the BTF of {module} has no int {function}()"))?;
+        prototype.ok_or_else(|| refusal!(ENOENT, "the BTF of {module} has no int {function}()"))?;
+        self.parameters(function, names, most)
+    }
+
+    /// Like [`Self::arguments`], for a function whose result does not matter.
+    pub(crate) fn parameters<const N: usize>(
+        &self,
+        function: &str,
+        names: [&str; N],
+        most: usize,
+    ) -> Result<[Argument; N], Refusal> {
+        let module = self.module;
+        let prototype = self.find(FUNC, function);
+        let prototype = prototype.and_then(|it| self.resolve(it.operand));
+        let prototype = (prototype.filter(|it| it.kind == FUNC_PROTO))
+            .ok_or_else(|| refusal!(ENOENT, "the BTF of {module} has no {function}()"))?;
 
         // Anything but a scalar moves the arguments after it.
         let parameters = prototype.items.chunks_exact(8).take(most).enumerate();

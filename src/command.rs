@@ -44,6 +44,8 @@ pub(crate) enum Work {
     Cycle(Cycle),
     /// Find what a device grants.
     Limits(Limits),
+    /// Observe other consumers.
+    Watch,
 }
 
 /// A row of the command table.
@@ -90,6 +92,12 @@ const COMMANDS: &[Spec] = &[
         build: Build::Run(|args| Limits::new(args).map(Work::Limits), 600),
     },
     Spec {
+        names: &["watch"],
+        help: "list other consumers' CQs, and name the owner of one that overruns",
+        keys: &[],
+        build: Build::Run(|_| Ok(Work::Watch), 60),
+    },
+    Spec {
         names: &["devices"],
         help: "list devices, their ports and limits, and the ledgers that work on them",
         keys: &[],
@@ -103,7 +111,7 @@ const COMMANDS: &[Spec] = &[
     },
     Spec {
         names: &["stop"],
-        help: "end the current run",
+        help: "end the current run, or else the watch",
         keys: &[],
         build: Build::Plain(&Command::Stop),
     },

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `/dev/rdmastress`: open files, one run at a time, stopping.
+//! `/dev/rdmastress`: open files, one run and one watch at a time, stopping.
 //!
 //! Lock order: a file's state, then [`Control::state`], then a sheet or a job's locks. None is held
 //! while a writer waits.
@@ -16,7 +16,6 @@ use crate::{
     text::{text, Text},
     verbs::{Adapter, Client, Device},
 };
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -33,13 +32,59 @@ fn blank_report() -> Result<Report> {
     })
 }
 
+/// One of the two runs that can be active at once.
+#[derive(Clone, Copy, PartialEq)]
+enum Lane {
+    Work,
+    Watch,
+}
+
+/// The write that holds the [`Turn`] of a lane.
+struct Holder {
+    /// The format that it wants.
+    format: Format,
+    sheet: Arc<Sheet>,
+    running: Option<Arc<Job>>,
+    stopping: bool,
+}
+
+impl Holder {
+    fn progress(&self) -> Result<Run> {
+        let mut run = match &self.running {
+            Some(job) => job.progress()?,
+            // Between two runs of one write, the report so far could be taken for the result.
+            None => {
+                let mut run = Run::new("run", "")?;
+                run.doubt("still running: between two runs")?;
+                run
+            }
+        };
+        run.facts.set("running", true)?;
+        Ok(run)
+    }
+}
+
 #[derive(Default)]
 struct State {
     latest: Option<Arc<Sheet>>,
-    /// The format that its writer wants, while a write holds the [`Turn`].
-    busy: Option<Format>,
-    running: Option<Arc<Job>>,
+    work: Option<Holder>,
+    watch: Option<Holder>,
     stranded: KVec<Stranded>,
+}
+
+impl State {
+    fn holder(&mut self, lane: Lane) -> &mut Option<Holder> {
+        match lane {
+            Lane::Work => &mut self.work,
+            Lane::Watch => &mut self.watch,
+        }
+    }
+
+    fn set_running(&mut self, lane: Lane, job: Option<Arc<Job>>) {
+        if let Some(holder) = self.holder(lane) {
+            holder.running = job;
+        }
+    }
 }
 
 /// What all open files share.
@@ -47,7 +92,6 @@ struct State {
 pub(crate) struct Control {
     #[pin]
     state: Mutex<State>,
-    stopping: AtomicBool,
     client: Client,
 }
 
@@ -56,7 +100,6 @@ impl Control {
     pub(crate) fn new(client: Client) -> Result<Arc<Self>> {
         let control = pin_init!(Self {
             state <- new_mutex!(State::default()),
-            stopping: AtomicBool::new(false),
             client,
         });
         Arc::pin_init(control, GFP_KERNEL)
@@ -81,31 +124,35 @@ impl Control {
         worker.map(Stranded::consequence)
     }
 
-    /// Asks the write that is running, if any, to end, and tells whether there was one.
-    fn stop(&self) -> bool {
-        let state = self.state.lock();
-        self.stopping.store(state.busy.is_some(), Relaxed);
-        state.busy.is_some()
+    /// Asks the write that holds `lane`, if any, to end, and tells whether there was one.
+    fn stop(&self, lane: Lane) -> bool {
+        let mut state = self.state.lock();
+        let holder = state.holder(lane).as_mut();
+        holder.map(|it| it.stopping = true).is_some()
     }
 
-    /// Returns what a file that has not been written to reads.
-    fn view(&self) -> Result<Text> {
+    /// Tells whether the write that holds `lane` has been asked to end.
+    fn is_stopping(&self, lane: Lane) -> bool {
+        let mut state = self.state.lock();
+        state.holder(lane).as_ref().is_some_and(|it| it.stopping)
+    }
+
+    /// Returns what a file reads that has no report: it has not been written to, or is `writing`.
+    fn view(&self, writing: bool) -> Result<Text> {
         let state = self.state.lock();
-        match (state.busy, &state.latest) {
-            // Between two runs of one write, the report so far could be taken for the result.
-            (Some(format), _) => {
-                let mut run = match &state.running {
-                    Some(job) => job.progress()?,
-                    None => {
-                        let mut run = Run::new("run", "")?;
-                        run.doubt("still running: between two runs")?;
-                        run
-                    }
-                };
-                run.facts.set("running", true)?;
+        // A watch can last for days, and must not hide the results of what is run beside it.
+        let watch = state.watch.as_ref().filter(|watch| {
+            let overtaken =
+                (state.latest.as_ref()).is_some_and(|it| !Arc::ptr_eq(it, &watch.sheet));
+            writing || state.work.is_some() || !overtaken
+        });
+        match (state.work.as_ref().or(watch), &state.latest) {
+            (Some(first), _) => {
                 let mut report = blank_report()?;
-                report.format = format;
-                report.runs.push(run, GFP_KERNEL)?;
+                report.format = first.format;
+                for holder in [state.work.as_ref(), watch].into_iter().flatten() {
+                    report.runs.push(holder.progress()?, GFP_KERNEL)?;
+                }
                 Text::of(report)
             }
             (None, Some(sheet)) => Text::of(&*sheet.lock()),
@@ -114,34 +161,46 @@ impl Control {
     }
 }
 
-/// The right to run, held by one write at a time and by the supervisor of its job.
-struct Turn(Arc<Control>);
+/// The right to run in a lane, held by one write at a time and by the supervisor of its job.
+struct Turn {
+    control: Arc<Control>,
+    lane: Lane,
+}
 
 impl Turn {
-    fn take(control: &Arc<Control>, format: Format) -> Result<Arc<Self>, Refusal> {
+    fn take(control: &Arc<Control>, lane: Lane, sheet: &Arc<Sheet>) -> Result<Arc<Self>, Refusal> {
         let mut state = control.state.lock();
-        if state.busy.is_some() {
+        if state.holder(lane).is_some() {
+            let other = match lane {
+                Lane::Work => "run",
+                Lane::Watch => "watch",
+            };
             return Err(refusal!(
                 EBUSY,
-                "another run is active; wait for it, or write stop"
+                "another {other} is active; wait for it, or write stop"
             ));
         }
-        state.busy = Some(format);
-        control.stopping.store(false, Relaxed);
+        *state.holder(lane) = Some(Holder {
+            format: sheet.lock().format,
+            sheet: sheet.clone(),
+            running: None,
+            stopping: false,
+        });
+        if lane == Lane::Watch {
+            state.latest = Some(sheet.clone());
+        }
         drop(state);
-        Ok(Arc::new(Self(control.clone()), GFP_KERNEL)?)
+        let control = control.clone();
+        Ok(Arc::new(Self { control, lane }, GFP_KERNEL)?)
     }
 
     fn is_stopped(&self) -> bool {
-        self.0.stopping.load(Relaxed)
+        self.control.is_stopping(self.lane)
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        let mut state = self.0.state.lock();
-        state.busy = None;
-        state.running = None;
-        self.0.stopping.store(false, Relaxed);
+        *self.control.state.lock().holder(self.lane) = None;
     }
 }

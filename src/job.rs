@@ -47,6 +47,13 @@ pub(crate) trait Scenario: fmt::Display + Send + Sync {
     fn ends_at_timeout(&self) -> bool {
         false
     }
+
+    /// Tells whether the work leaves the device and the machine's memory to others.
+    ///
+    /// One such run may go on beside any other, and through a shortage of memory.
+    fn only_observes(&self) -> bool {
+        false
+    }
 }
 
 /// A run that has been checked and has not started.

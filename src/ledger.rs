@@ -19,6 +19,7 @@ mod warnings;
 
 pub(crate) use audit::{Aim, Audit, Plan, Tally};
 pub(crate) use books::Books;
+pub(crate) use stacks::Stacks;
 
 use crate::{
     command::common::Account,

@@ -6,11 +6,13 @@ mod calls;
 mod event;
 mod layout;
 pub(crate) mod mlx5;
+mod queues;
 pub(crate) mod stack;
 
-pub(crate) use calls::{Call, Function, Hooked, Observer};
+pub(crate) use calls::{Call, Entries, EntryObserver, Function, Hooked, Observer};
 pub(crate) use event::{is_allocator_page, Allocation, Context, Event, Space};
 pub(crate) use layout::{Address, Layouts};
+pub(crate) use queues::{CqState, QpState, Registry};
 
 use crate::{
     refusal::{refusal, Refusal},

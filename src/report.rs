@@ -56,6 +56,8 @@ named! {
         Reference = "reference",
         /// The device refuses a request, or a size that it advertises.
         Limit = "limit",
+        /// A CQ had no room for a completion.
+        Overrun = "overrun",
         /// A verb broke its contract.
         Conformance = "conformance",
         /// A verb blocked, or its caller died.

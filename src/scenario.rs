@@ -6,6 +6,7 @@ mod consent;
 mod cycle;
 pub(crate) mod devices;
 mod limits;
+mod watch;
 
 use crate::{
     command::{common::Common, Work},
@@ -49,6 +50,7 @@ pub(crate) fn plan(common: Common, work: Work, devices: &[Device]) -> Result<KVV
         match work {
             Work::Cycle(cycle) => cycle::plan(cycle, &target, &mut add)?,
             Work::Limits(limits) => limits::plan(limits, &target, &mut add)?,
+            Work::Watch => add(KBox::new(watch::Watch, GFP_KERNEL)?)?,
         }
     }
     Ok(tasks)

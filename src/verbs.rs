@@ -11,6 +11,7 @@ mod cm;
 mod connection;
 mod cq;
 mod device;
+mod events;
 mod mr;
 mod pd;
 mod port;
@@ -23,6 +24,7 @@ pub(crate) use cm::{CmId, Endpoint};
 pub(crate) use connection::Listener;
 pub(crate) use cq::Cq;
 pub(crate) use device::{Device, Reference, Resource};
+pub(crate) use events::{AsyncEvent, Subscriber, Subscription};
 pub(crate) use mr::Mr;
 pub(crate) use pd::Pd;
 pub(crate) use port::{Port, Transport};
@@ -32,7 +34,7 @@ pub(crate) use srq::Srq;
 use kernel::{error::from_err_ptr, prelude::*};
 
 /// The owner that `rdma resource` shows for our objects.
-const OWNER: &CStr = c"rdmastress";
+pub(crate) const OWNER: &CStr = c"rdmastress";
 
 /// The pointer inside a wrapper.
 struct Handle<T>(*mut T);

@@ -2,7 +2,7 @@
 
 //! Carries out the lines of one write.
 
-use super::{Control, Sheet, Turn};
+use super::{Control, Lane, Sheet, Turn};
 use crate::{
     command::{self, Command, Script},
     job::{supervise, Job, Task},
@@ -12,7 +12,6 @@ use crate::{
     sys::{self, log, thread::Thread, SECOND},
     text::{display, Text},
 };
-use core::sync::atomic::Ordering::Relaxed;
 use kernel::{prelude::*, sync::Arc};
 
 /// The most results in one report.
@@ -135,29 +134,43 @@ impl<'a> Write<'a> {
 
     fn stop(&self) -> Result<Run> {
         let mut run = Run::new("stop", "stop")?;
-        let active = self.turn.is_none() && self.control.stop();
+        // One at a time, so that ending a run does not end the watch over it.
+        let own = self.turn.as_ref().map(|turn| turn.lane);
+        let mut lanes = [Lane::Work, Lane::Watch].into_iter();
+        let lane = lanes.find(|&lane| Some(lane) != own && self.control.stop(lane));
         let deadline = sys::now() + GRACE;
-        let ending = || active && self.control.stopping.load(Relaxed);
+        let ending = || lane.is_some_and(|lane| self.control.is_stopping(lane));
         while ending() && sys::now() < deadline && !sys::is_interrupted() {
             sys::sleep(20);
         }
-        run.note(match (active, ending()) {
-            (false, _) => "no run was active",
-            (true, false) => "the run has ended",
-            (true, true) => "the run was told to stop, and is still destroying its objects",
+        run.note(match (lane, ending()) {
+            (None, _) => "no run was active",
+            (Some(Lane::Work), false) => "the run has ended",
+            (Some(Lane::Work), true) => {
+                "the run was told to stop, and is still destroying its objects"
+            }
+            (Some(Lane::Watch), false) => "the watch has ended",
+            (Some(Lane::Watch), true) => "the watch was told to stop, and has not ended yet",
         })?;
+        if lane == Some(Lane::Work) && own.is_none() && self.control.state.lock().watch.is_some() {
+            run.note("the watch goes on; write stop again to end it")?;
+        }
         run.finish();
         Ok(run)
     }
 
     fn run(&mut self, task: Task) -> Result<(), Refusal> {
-        let format = self.sheet.lock().format;
-        let turn = match &self.turn {
-            Some(turn) => turn.clone(),
-            None => self.turn.insert(Turn::take(self.control, format)?).clone(),
+        let lane = match task.scenario.only_observes() {
+            true => Lane::Watch,
+            false => Lane::Work,
         };
+        let turn = match self.turn.as_ref().filter(|turn| turn.lane == lane) {
+            Some(turn) => turn.clone(),
+            None => Turn::take(self.control, lane, self.sheet)?,
+        };
+        let was_stopped = (self.turn.replace(turn.clone())).is_some_and(|last| last.is_stopped());
         let stopped = || refusal!(EINTR, "the run was stopped or interrupted");
-        if turn.is_stopped() || sys::is_interrupted() {
+        if was_stopped || turn.is_stopped() || sys::is_interrupted() {
             return Err(stopped());
         }
         let stranded = self.control.stranded_on(&task.adapter);
@@ -178,7 +191,7 @@ impl<'a> Write<'a> {
         {
             let mut state = self.control.state.lock();
             state.stranded.reserve(1, GFP_KERNEL)?;
-            state.running = Some(job.clone());
+            state.set_running(lane, Some(job.clone()));
         }
         let supervisor = Thread::spawn(c"rdmastress", {
             let (sheet, ended) = (self.sheet.clone(), ended.clone());
@@ -188,7 +201,7 @@ impl<'a> Write<'a> {
         let mut deadline = u64::MAX;
         while !supervisor.wait(100) && sys::now() < deadline {
             if deadline == u64::MAX && sys::is_interrupted() {
-                self.control.stop();
+                self.control.stop(lane);
                 deadline = sys::now() + GRACE;
             }
         }
@@ -219,8 +232,8 @@ fn oversee(turn: &Turn, job: &Arc<Job>, sheet: &Arc<Sheet>) -> Result<Verdict, R
     log!(pr_info, "{}: {verdict}{reason}", run.title);
     drop(reason);
 
-    let mut state = turn.0.state.lock();
-    state.running = None;
+    let mut state = turn.control.state.lock();
+    state.set_running(turn.lane, None);
     state.latest = Some(sheet.clone());
     if let Some(stranded) = outcome.stranded {
         log!(pr_err, "{}", stranded.consequence());

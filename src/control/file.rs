@@ -69,7 +69,7 @@ impl Session {
             return Text::of(&*report);
         }
         drop(report);
-        self.control.view()
+        self.control.view(state.writing > 0)
     }
 }
 

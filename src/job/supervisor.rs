@@ -113,6 +113,7 @@ fn watch(job: &Arc<Job>, stopped: &dyn Fn() -> bool, outcome: &mut Outcome) -> R
     // Leave the machine an eighth of what it had, or less if the user's budget asks for that.
     let available = sys::available_memory();
     let reserve = (available / 8).min(available.saturating_sub(job.budget) / 2);
+    let observes = job.scenario.only_observes();
 
     let thread = start(job)?;
     let mut watchdog = Watchdog::default();
@@ -123,7 +124,7 @@ fn watch(job: &Arc<Job>, stopped: &dyn Fn() -> bool, outcome: &mut Outcome) -> R
             () if job.device.adapter().is_leaving() => Some(Halt::Removed),
             () if stopped() => Some(Halt::Stopped),
             () if sys::now() > deadline => Some(Halt::TimedOut),
-            () if sys::available_memory() < reserve => Some(Halt::LowMemory),
+            () if !observes && sys::available_memory() < reserve => Some(Halt::LowMemory),
             () => None,
         });
         health = watchdog.tick(job, halt.is_some());
@@ -132,7 +133,8 @@ fn watch(job: &Arc<Job>, stopped: &dyn Fn() -> bool, outcome: &mut Outcome) -> R
             halted_ticks += 1;
         }
         ticks = ticks.wrapping_add(1);
-        if ticks % PROGRESS == 0 {
+        // An observer may run for days, and logs what it sees itself.
+        if ticks % PROGRESS == 0 && !observes {
             log!(pr_info, "{}: {}", job.title, *job.progress.lock());
         }
     }

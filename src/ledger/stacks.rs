@@ -19,11 +19,11 @@ struct Slot {
 }
 
 /// A set of stacks of fixed capacity.
-pub(super) struct Stacks(KVVec<Slot>);
+pub(crate) struct Stacks(KVVec<Slot>);
 
 impl Stacks {
     /// Creates a set with room for `capacity` stacks.
-    pub(super) fn new(capacity: usize) -> Result<Self> {
+    pub(crate) fn new(capacity: usize) -> Result<Self> {
         let mut slots = KVVec::with_capacity(capacity, GFP_KERNEL)?;
         for _ in 0..capacity {
             slots.push(Slot::default(), GFP_KERNEL)?;
@@ -32,7 +32,7 @@ impl Stacks {
     }
 
     /// Returns the index of `frames`, storing them if they are new. Safe in any context.
-    pub(super) fn save(&self, frames: &Frames) -> Option<usize> {
+    pub(crate) fn save(&self, frames: &Frames) -> Option<usize> {
         let mix = |hash: usize, frame: &usize| {
             (hash.rotate_left(23) ^ frame).wrapping_mul(0x9e37_79b9_7f4a_7c15)
         };
@@ -52,7 +52,7 @@ impl Stacks {
     }
 
     /// Returns the stack at `index`.
-    pub(super) fn get(&self, index: usize) -> Option<Frames> {
+    pub(crate) fn get(&self, index: usize) -> Option<Frames> {
         let slot = self
             .0
             .get(index)
@@ -61,7 +61,7 @@ impl Stacks {
     }
 
     /// Returns all the stacks.
-    pub(super) fn all(&self) -> impl Iterator<Item = Frames> + '_ {
+    pub(crate) fn all(&self) -> impl Iterator<Item = Frames> + '_ {
         (0..self.0.len()).filter_map(|index| self.get(index))
     }
 }

@@ -2,6 +2,10 @@
 
 //! Calls to a driver's functions, seen as they return.
 
+mod entry;
+
+pub(crate) use entry::{Entries, EntryObserver};
+
 use crate::{
     btf::{Argument, Types},
     refusal::{refusal, Refusal},
@@ -19,12 +23,13 @@ const ARGUMENTS: usize = c::RDMASTRESS_CALL_ARGUMENTS as usize;
 const MOST_ACTIVE: c_int = 2048;
 const CANARY: Function = Function(c"rdmastress:rdmastress_canary");
 
-/// The name of a function that returns an `int`, as `module:function`.
+/// The name of a function, as `module:function`.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Function(pub(crate) &'static CStr);
 
 impl Function {
-    /// Finds the arguments called `names` in the `types` of the function's module.
+    /// Finds the arguments called `names` in the `types` of the function's module. It must
+    /// return an `int`.
     pub(crate) fn arguments<const N: usize>(
         self,
         types: &Types<'_>,

@@ -11,5 +11,6 @@
 
 #include "core.h"
 #include "driver.h"
+#include "entry.h"
 #include "rdma.h"
 #include "trace.h"
