@@ -137,15 +137,15 @@ a_count_stops_at_the_budget()
 a_count_ends_at_the_same_place_twice()
 {
 	stress pass "limits obj=$scarce count=max force=1"
-	holds --argjson most "$most" --arg ran_out "$ran_out" '.runs[0].count |
-		.bound == "refused" and .ran_out == $ran_out and .first == $most and .again == $most'
+	jq -c '.runs[0].count' "$report"
+	holds '.runs[0].count | .bound == "refused" and .ran_out == "count-limit" and
+		.first == .advertised and .again == .advertised'
 }
 
-# An object that can be used up in seconds. mthca has doorbell records for a tenth of its CQs.
+# An object that can be used up in seconds. The emulated adapters have none.
 case ${RDMASTRESS_HCA-} in
-rxe)	scarce=ah most=32767 ran_out=count-limit ;;
-siw)	scarce=pd most=102400 ran_out=count-limit ;;
-mthca)	scarce=cq most=6138 ran_out=unknown ;;
+rxe)	scarce=ah ;;
+siw)	scarce=pd ;;
 esac
 
 run_tests the_survey_passes_quietly every_maximum_is_confirmed a_granted_request_shows_its_cost \

@@ -119,7 +119,7 @@ fn judge(row: &Row, run: &mut Run) -> Result {
             // What was advertised has been granted, so only the cause is missing.
             Shortage::Unknown if row.unmet().is_none() => Ok(()),
             cause => run.doubt(format_args!(
-                "{field} of {noun}s ends at {largest} with {denial}, which may not be its limit: {}",
+                "{field} of {noun}s ends at {largest} with {denial}, maybe short of its limit: {}",
                 why(cause)
             )),
         },

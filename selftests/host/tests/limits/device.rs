@@ -107,6 +107,8 @@ impl Device {
         Search::new(self.clone(), self.claims)
     }
 
+    // An errno is larger here than in the kernel.
+    #[allow(clippy::result_large_err)]
     fn answer(&self, request: &Request) -> Answer {
         let mut shape = self.claims.needed(request);
         let queues = &mut shape.queues;
