@@ -36,10 +36,10 @@ pub(crate) struct Table<const N: usize> {
 }
 
 impl<const N: usize> Table<N> {
-    /// Creates a table with room for at least `entries`, or for 58 million if that is fewer.
+    /// Creates a table with room for at least `entries`.
     pub(crate) fn new(entries: usize) -> Result<Self> {
         let count = entries.div_ceil(WAYS).checked_next_power_of_two();
-        let count = count.unwrap_or(MOST_BUCKETS).min(MOST_BUCKETS);
+        let count = count.filter(|&it| it <= MOST_BUCKETS).ok_or(ENOMEM)?;
         let mut buckets = KVVec::with_capacity(count, GFP_KERNEL)?;
         let mut values = KVVec::with_capacity(count, GFP_KERNEL)?;
         for _ in 0..count {

@@ -208,7 +208,7 @@ impl fmt::Display for Cycle {
             (&TOS, Some(link.tos.into())),
             (&RETRY, Some(link.retry.into())),
             (&ACK_TIMEOUT, link.ack_timeout.map(u32::from)),
-            (&FORCE, self.force.then_some(1)),
+            (&FORCE, Some(self.force.into())),
         ];
         let mut numbers = numbers.into_iter().filter(|(key, _)| self.uses(key));
         numbers.try_for_each(|(key, value)| optional(f, key, value))

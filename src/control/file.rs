@@ -50,6 +50,7 @@ impl Session {
             state.writing += 1;
             state.input.feed(&bytes)
         };
+        let runs = self.sheet.lock().runs.len();
         let result = Write::execute(&self.control, &self.sheet, script);
         let mut state = self.state.lock();
         state.writing -= 1;
@@ -57,7 +58,7 @@ impl Session {
         if let Err(error) = result {
             // The writer will not finish the line, and half a command must not run at the close.
             state.input.finish();
-            let ran = matches!(error, EUCLEAN | ENODATA | EOPNOTSUPP | EINTR);
+            let ran = error == EINTR || self.sheet.lock().runs.len() > runs;
             state.failed = ran.then_some((bytes, error));
         }
         result

@@ -3,7 +3,7 @@
 //! Sees a job through to its report, whatever its workers do. Calls no verb itself.
 
 use super::{
-    watchdog::{Health, Watchdog, SECOND, TICK_MS},
+    watchdog::{Health, Watchdog, TICKS_PER_SECOND, TICK_MS},
     Job, Worker,
 };
 use crate::{
@@ -17,9 +17,9 @@ use crate::{
 use kernel::{prelude::*, sync::Arc};
 
 /// Ticks between two progress lines in the kernel log.
-const PROGRESS: u32 = 5 * SECOND;
+const PROGRESS: u32 = 5 * TICKS_PER_SECOND;
 /// Ticks that the workers get to destroy what they hold, once the run is to end.
-const CLEAN_UP: u32 = 120 * SECOND;
+const CLEAN_UP: u32 = 120 * TICKS_PER_SECOND;
 
 /// A worker that was given up on. It still holds its objects, and pins the module.
 pub(crate) struct Stranded {

@@ -16,16 +16,15 @@ use kernel::{prelude::*, sync::Arc};
 
 /// The time between two looks at the workers.
 pub(super) const TICK_MS: u32 = 100;
-/// Ticks in a second.
-pub(super) const SECOND: u32 = 1000 / TICK_MS;
+pub(super) const TICKS_PER_SECOND: u32 = 1000 / TICK_MS;
 /// A destroy that is blocked for this long is a finding.
-const SLOW: u32 = 5 * SECOND;
+const SLOW: u32 = 5 * TICKS_PER_SECOND;
 /// So is one that keeps a CPU busy for this long. Freeing a huge queue can take seconds.
-const SLOW_WHEN_BUSY: u32 = 20 * SECOND;
+const SLOW_WHEN_BUSY: u32 = 20 * TICKS_PER_SECOND;
 /// A verb is given up on after this long. rxe gives up on a reference after 50 s.
-const HUNG: u32 = 60 * SECOND;
+const HUNG: u32 = 60 * TICKS_PER_SECOND;
 /// The same, once someone is waiting for the run to end.
-const HUNG_WHEN_URGENT: u32 = 10 * SECOND;
+const HUNG_WHEN_URGENT: u32 = 10 * TICKS_PER_SECOND;
 
 /// What has been seen of one worker.
 pub(super) struct Member {
@@ -147,7 +146,7 @@ impl Watchdog {
             return Ok(None);
         };
         let symbols = stack::symbols(&stall.frames)?;
-        let (place, seconds) = (stack::owner(&symbols), stall.ticks / SECOND);
+        let (place, seconds) = (stack::owner(&symbols), stall.ticks / TICKS_PER_SECOND);
         let verb = if stall.destroying { "destroy" } else { "verb" };
         let finding = Finding::new(
             Kind::Stall,
