@@ -9,6 +9,7 @@ mod audit;
 mod books;
 mod counters;
 mod dma;
+mod growth;
 mod icm;
 mod memory;
 mod scope;

@@ -2,16 +2,17 @@
 
 //! All the ledgers of one run, and the laps that they were read after.
 
+mod closing;
+
 use super::{
     scope::{Follower, Scope},
-    Aim, Course, Ledger, Plan, Setup, Tally, LEDGERS,
+    Ledger, Plan, Setup, Tally, LEDGERS,
 };
 use crate::{
     command::common::{Account, Accounts},
     probe::Attached,
-    report::{record, Finding, Fraction, Kind, Record, Run, Value},
-    sys::{thread, MILLISECOND},
-    text::{display, errno, text, Named},
+    report::{Finding, Record, Run},
+    text::{text, Named},
     verbs::{Port, Resource},
     verdict::{
         capacity::Capacity,
@@ -250,140 +251,5 @@ impl Books {
         }
         let pending = self.standings().filter(|&it| it != Standing::Faulty).max();
         self.schedule.next(pending.unwrap_or(Standing::Clear))
-    }
-
-    fn course(&self) -> Course<'_> {
-        Course {
-            stage: self.stage(),
-            plan: &self.plan,
-            laps: &self.laps,
-        }
-    }
-
-    fn conclude(&self, run: &mut Run) -> Result {
-        let course = self.course();
-        self.conclude_capacity(&course, run)?;
-        let mut ledgers = self.ledgers.iter();
-        ledgers.try_for_each(|(_, ledger)| ledger.conclude(&course, run))
-    }
-
-    fn findings_only(&self) -> Result<KVVec<Finding>> {
-        let mut scratch = Run::default();
-        self.conclude(&mut scratch)?;
-        Ok(scratch.into_findings())
-    }
-
-    fn conclude_capacity(&self, course: &Course<'_>, run: &mut Run) -> Result {
-        let Some((Refused { error, evidence }, least)) =
-            self.refused.zip(self.capacity.shortfall())
-        else {
-            return Ok(());
-        };
-        let (noun, asked, name) = (course.noun(), self.capacity.expected(), errno(error));
-        let (shortage, why) = (evidence.shortage(), evidence.explanation());
-        if error == EOPNOTSUPP && !evidence.size_works {
-            return run.skip(format_args!(
-                "the driver does not support this sort of {noun}"
-            ));
-        }
-        let refusal = record! { "errno": text!("{name}"), "ran_out": shortage.name(), "why": why };
-        run.facts.set("refusal", refusal)?;
-
-        let faulty = self.capacity.judge(&course.stage, Some(shortage)) == Standing::Faulty;
-        let Some(fall) = self.capacity.fall().filter(|_| faulty) else {
-            return run.doubt(format_args!(
-                "a round got only {least} of {asked} {noun}s, then {name}: {why}"
-            ));
-        };
-        let (from, to, now) = (fall.from, fall.to, fall.now);
-        let round = course.work(0..fall.lap).1 + 1;
-        let drift = display(|f| match evidence.drift {
-            Some(streak) => write!(f, "; the driver had used {}", course.drift(streak)),
-            None => Ok(()),
-        });
-        let finding = Finding::new(
-            Kind::Capacity,
-            format_args!(
-                "capacity fell from {from} {noun}s to {to} in round {round}, and is now {now}; \
-                 creates fail with {name}: {why}{drift}"
-            ),
-        )?;
-        run.find(finding.with_facts(record! {
-            "from": from, "to": to, "round": round, "now": now, "ran_out": shortage.name(),
-        }?))?;
-        run.note("reloading the driver should bring the lost capacity back")
-    }
-
-    fn rows(&self) -> Result<Value> {
-        let condensed = self.laps.iter().any(|lap| lap.rounds > 1);
-        let mut before = 0;
-        Value::list(self.laps.iter().enumerate().map(|(index, lap)| {
-            let mut row = record! { "round": before + 1 }?;
-            before += lap.rounds;
-            if condensed {
-                row.set("last_round", before)?;
-                row.set("objects", lap.objects)?;
-            }
-            match self.plan.aim {
-                Aim::Sizes => row.set("repeated", lap.granted)?,
-                _ => row.set("created", lap.granted)?,
-            }
-            row.set("ms", Fraction(lap.nanos, MILLISECOND))?;
-            for (_, ledger) in &self.ledgers {
-                ledger.row(index, &mut row)?;
-            }
-            Ok(row)
-        }))
-    }
-
-    /// Writes the results into `run`, and detaches the probes.
-    pub(crate) fn close(mut self, run: &mut Run) -> Result {
-        let result = self.report(run);
-        // Each probe waits for a grace period as it is detached, and they can share one.
-        let mut parts = KVec::<Option<KBox<dyn Send>>>::new();
-        parts.push(Some(KBox::new(self.follower, GFP_KERNEL)?), GFP_KERNEL)?;
-        for ledger in self.ledgers {
-            parts.push(Some(KBox::new(ledger, GFP_KERNEL)?), GFP_KERNEL)?;
-        }
-        thread::each(&mut parts, &|part| *part = None, &|| ());
-        result
-    }
-
-    fn report(&mut self, run: &mut Run) -> Result {
-        if !self.cost.fields().is_empty() {
-            let cost = core::mem::take(&mut self.cost);
-            run.facts.set("object_cost", cost)?;
-        }
-        run.facts.set("rounds", self.rows())?;
-        for (_, ledger) in &self.ledgers {
-            ledger.summarise(&self.course(), run)?;
-        }
-        if !self.complete {
-            let findings = match self.findings_only()? {
-                now if now.len() >= self.confirmed.len() => now,
-                _ => core::mem::take(&mut self.confirmed),
-            };
-            return findings.into_iter().try_for_each(|it| run.find(it));
-        }
-
-        self.conclude(run)?;
-        if let Some(lost @ 1..) = self.follower.as_ref().map(|it| it.0.lost()) {
-            run.doubt(format_args!(
-                "events were lost: {lost} work items were not followed"
-            ))?;
-        }
-        if self.schedule.is_cut_short() && self.laps.iter().any(|lap| lap.objects > 0) {
-            let rounds = self.rounds();
-            run.doubt(format_args!(
-                "stopped after {rounds} rounds, since more was kept than the budget or the \
-                 ledger allows"
-            ))?;
-        }
-        let window = self.stage().window_after(self.laps.len());
-        if let Some(window) = window.filter(|_| !self.ledgers.is_empty()) {
-            let objects = self.laps.iter().skip(1).take(window).map(|lap| lap.objects);
-            run.facts.set("finds_one_leak_in", objects.sum::<u64>())?;
-        }
-        Ok(())
     }
 }

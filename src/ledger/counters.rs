@@ -2,10 +2,10 @@
 
 //! Reference counts and the core's counts of objects, which every consumer of the device moves.
 
-use super::{Course, Ledger, Setup};
+use super::{growth::Subject, Course, Ledger, Setup};
 use crate::{
     refusal::Refusal,
-    report::{record, Finding, Fraction, Kind, Record, Run},
+    report::{Kind, Record, Run},
     sys,
     text::{display, Named},
     verbs::{Port, Reference, Resource},
@@ -127,43 +127,19 @@ impl Ledger for Counters {
 
     fn conclude(&self, course: &Course<'_>, run: &mut Run) -> Result {
         for (counter, gauge) in &self.gauges {
-            let (what, change) = (counter.what(), gauge.change());
-            match gauge.judge(&course.stage) {
-                Standing::Clear if gauge.idle_rise() > 0 => run.note(format_args!(
-                    "others were moving the count of {what}, which could hide a slow leak"
-                ))?,
-                Standing::Clear => (),
-                Standing::Faulty => {
-                    run.find(finding(*counter, gauge, course)?)?;
-                    run.note(counter.consequence())?;
-                    // The entries may name us as their owner.
-                    if matches!(counter, Counter::Resource(_)) {
-                        sys::pin_module();
-                    }
-                }
-                _ => {
-                    let why = course.why_undecided(gauge.is_shared(&course.stage));
-                    run.doubt(format_args!("{what} rose by {change}, but {why}"))?;
-                }
+            let subject = Subject {
+                kind: Kind::Reference,
+                key: counter.name(),
+                what: &counter.what(),
+                consequence: counter.consequence(),
+            };
+            subject.conclude(gauge, course, run)?;
+            // Leaked entries may name us as their owner.
+            let is_resource = matches!(counter, Counter::Resource(_));
+            if is_resource && gauge.judge(&course.stage) == Standing::Faulty {
+                sys::pin_module();
             }
         }
         Ok(())
     }
-}
-
-fn finding(counter: Counter, gauge: &Gauge, course: &Course<'_>) -> Result<Finding> {
-    let (since, growth) = gauge.growth();
-    let (objects, rounds) = course.work(since + 1..course.laps.len());
-    let (per_object, per_round) = (Fraction(growth, objects), Fraction(growth, rounds));
-    let (what, noun) = (counter.what(), course.noun());
-    let finding = Finding::new(
-        Kind::Reference,
-        format_args!("{what} are never dropped: {per_object} per {noun}, {per_round} per round"),
-    )?;
-    Ok(finding.with_facts(record! {
-        "counter": counter.name(),
-        "per_object": per_object,
-        "per_round": per_round,
-        "lost": gauge.change(),
-    }?))
 }

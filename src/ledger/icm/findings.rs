@@ -7,7 +7,7 @@ use super::{
     Icm,
 };
 use crate::{
-    ledger::Course,
+    ledger::{growth::Subject, Course},
     probe::stack,
     report::{record, Finding, Fraction, Kind, Run},
     text::{errno, text},
@@ -90,37 +90,13 @@ pub(super) fn conclude(icm: &Icm, course: &Course<'_>, run: &mut Run) -> Result 
 }
 
 fn judge(key: &str, what: &str, gauge: &Gauge, course: &Course<'_>, run: &mut Run) -> Result {
-    match gauge.judge(&course.stage) {
-        Standing::Clear if gauge.idle_rise() > 0 => run.note(format_args!(
-            "others were moving the count of {what}, which could hide a slow leak"
-        )),
-        Standing::Clear => Ok(()),
-        Standing::Faulty => {
-            run.find(leak(key, what, gauge, course)?)?;
-            run.note(RECOVERY)
-        }
-        _ => {
-            let why = course.why_undecided(gauge.is_shared(&course.stage));
-            run.doubt(format_args!("{what} rose by {}, but {why}", gauge.change()))
-        }
-    }
-}
-
-fn leak(key: &str, what: &str, gauge: &Gauge, course: &Course<'_>) -> Result<Finding> {
-    let (since, growth) = gauge.growth();
-    let (objects, rounds) = course.work(since + 1..course.laps.len());
-    let (per_object, per_round) = (Fraction(growth, objects), Fraction(growth, rounds));
-    let noun = course.noun();
-    let finding = Finding::new(
-        Kind::Icm,
-        format_args!("{what} are never given back: {per_object} per {noun}, {per_round} per round"),
-    )?;
-    Ok(finding.with_facts(record! {
-        "counter": key,
-        "per_object": per_object,
-        "per_round": per_round,
-        "lost": gauge.change(),
-    }?))
+    let subject = Subject {
+        kind: Kind::Icm,
+        key,
+        what: &what,
+        consequence: RECOVERY,
+    };
+    subject.conclude(gauge, course, run)
 }
 
 fn refused(release: &Release, verbs_failed: bool, course: &Course<'_>) -> Result<Finding> {

@@ -148,7 +148,10 @@ impl Audit {
     }
 
     fn stage(&self) -> Stage {
-        let growth = self.objects.now().map_or(0, |now| now - self.objects_before);
+        let growth = self
+            .objects
+            .now()
+            .map_or(0, |now| now - self.objects_before);
         self.schedule.stage(growth as u64)
     }
 

@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Puts the verdict on a counter into words.
+
+use super::Course;
+use crate::{
+    report::{record, Finding, Fraction, Kind, Run},
+    verdict::{gauge::Gauge, Standing},
+};
+use core::fmt;
+use kernel::prelude::*;
+
+/// What a gauge counts.
+pub(super) struct Subject<'a> {
+    /// The sort of finding that a leak is.
+    pub(super) kind: Kind,
+    /// Its name in the report.
+    pub(super) key: &'a str,
+    /// What it counts, for a person.
+    pub(super) what: &'a dyn fmt::Display,
+    /// What a leak means for the user.
+    pub(super) consequence: &'a str,
+}
+
+impl Subject<'_> {
+    /// Records a finding, a doubt or nothing, as `gauge` deserves.
+    pub(super) fn conclude(&self, gauge: &Gauge, course: &Course<'_>, run: &mut Run) -> Result {
+        let what = self.what;
+        match gauge.judge(&course.stage) {
+            Standing::Clear if gauge.idle_rise() > 0 => run.note(format_args!(
+                "others were moving the count of {what}, which could hide a slow leak"
+            )),
+            Standing::Clear => Ok(()),
+            Standing::Faulty => {
+                run.find(self.finding(gauge, course)?)?;
+                run.note(self.consequence)
+            }
+            _ => {
+                let why = course.why_undecided(gauge.is_shared(&course.stage));
+                run.doubt(format_args!("{what} rose by {}, but {why}", gauge.change()))
+            }
+        }
+    }
+
+    fn finding(&self, gauge: &Gauge, course: &Course<'_>) -> Result<Finding> {
+        let (since, growth) = gauge.growth();
+        let (objects, rounds) = course.work(since + 1..course.laps.len());
+        let (per_object, per_round) = (Fraction(growth, objects), Fraction(growth, rounds));
+        let (what, noun) = (self.what, course.noun());
+        let finding = Finding::new(
+            self.kind,
+            format_args!(
+                "{what} are never given back: {per_object} per {noun}, {per_round} per round"
+            ),
+        )?;
+        Ok(finding.with_facts(record! {
+            "counter": self.key,
+            "per_object": per_object,
+            "per_round": per_round,
+            "lost": gauge.change(),
+        }?))
+    }
+}
