@@ -18,7 +18,9 @@ const ROUGHLY_EVEN: u64 = 300;
 /// ...and the same when no total supports the accusation.
 const EVEN: u64 = 115;
 /// Allocations of ours that one object of another consumer can keep alive, by sharing them.
-const PINNED_PER_OBJECT: u64 = 4;
+///
+/// One mlx4 QP holds a chunk of ICM in each of six tables, and they come from the same sites.
+const PINNED_PER_OBJECT: u64 = 8;
 
 /// The most entries that a ring is taken to have.
 const LARGEST_RING: u64 = 1 << 15;
