@@ -33,7 +33,7 @@ use kernel::prelude::*;
 /// The most pages that one object of another consumer is taken to hold: a chunk in each of eight
 /// tables.
 const PAGES_PER_OBJECT: u64 = 8 * 64;
-/// A run waits for round-robin numbers to wrap if that takes no longer than this.
+/// A run waits for round-robin numbers to wrap if that is no further off than this.
 const CHEAP_WRAP: u64 = 20 * SECOND;
 
 /// What is known of one driver's ways with ICM.
@@ -71,13 +71,15 @@ struct Meter {
     per_object: u64,
 }
 
+type Open = fn(&Device, &Layouts) -> Result<KBox<dyn Driver>, Refusal>;
+
 /// A row of the driver table.
 struct Family {
     /// The module that registers the RDMA device.
     module: &'static str,
     /// Says why a device has no ICM to observe, if that is so.
     absent: fn(&Device) -> Option<&'static str>,
-    open: fn(&Device, &Layouts) -> Result<KBox<dyn Driver>, Refusal>,
+    open: Open,
     functions: &'static [Function],
     /// The opcodes and names of the commands with which the driver takes something back.
     releases: &'static [(u16, &'static str)],
@@ -127,8 +129,10 @@ struct Icm {
     held: Gauge,
     meter: Option<Gauge>,
     drift: Drift,
-    /// The totals, the pages in use and the time when this lap began.
-    began: (Totals, i64, u64),
+    /// When the first lap began.
+    started: u64,
+    /// The totals and the pages in use when this lap began.
+    began: (Totals, i64),
     /// The most pages that a lap's objects have taken.
     peak: u64,
     lap_objects: u64,
@@ -151,6 +155,7 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
         held: Gauge::new(0, PAGES_PER_OBJECT),
         meter: None,
         drift: Drift::default(),
+        started: 0,
         began: Default::default(),
         peak: 0,
         lap_objects: setup.plan.count.max(setup.plan.lap_objects),
@@ -198,11 +203,13 @@ impl Icm {
         self.family.has_addresses.then_some(figure)
     }
 
+    /// Tells whether round-robin numbers will soon wrap, at the pace of the laps so far.
     fn is_wrap_near(&self) -> bool {
         let laps = self.probe.driver.numbers();
         let laps = laps.map_or(u64::MAX, |it| it.div_ceil(self.lap_objects.max(1)));
-        let nanos = sys::now().saturating_sub(self.began.2);
-        laps < MAX_LAPS as u64 / 2 && laps.saturating_mul(nanos) <= CHEAP_WRAP
+        let done = self.readings.len().max(1) as u64;
+        let pace = sys::now().saturating_sub(self.started) / done;
+        laps < MAX_LAPS as u64 / 2 && laps.saturating_sub(done).saturating_mul(pace) <= CHEAP_WRAP
     }
 }
 
@@ -212,12 +219,13 @@ impl Ledger for Icm {
         let totals = self.totals();
         if self.readings.is_empty() {
             self.readings.push(totals, GFP_KERNEL)?;
+            self.started = sys::now();
             self.held.restart(totals.held());
             let initial = self.probe.driver.meter(port.device())?;
             let meter = initial.zip(self.family.meter.as_ref());
             self.meter = meter.map(|(initial, meter)| Gauge::new(initial, meter.per_object));
         }
-        self.began = (totals, self.in_use(port)?.unwrap_or(0), sys::now());
+        self.began = (totals, self.in_use(port)?.unwrap_or(0));
         Ok(())
     }
 

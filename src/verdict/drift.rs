@@ -81,7 +81,7 @@ impl Drift {
     }
 
     /// Tells whether round-robin numbers have yet to come back to addresses that were seen.
-    pub(crate) fn is_advancing(&self, stage: &Stage) -> bool {
+    fn is_advancing(&self, stage: &Stage) -> bool {
         let mut recent = self.measured().take(stage.window);
         recent.any(|(_, it)| it.numbered > 0)
     }

@@ -41,7 +41,9 @@ pub(super) fn summarise(icm: &Icm, course: &Course<'_>, run: &mut Run) -> Result
         let drift = course.drift(streak);
         run.note(format_args!("ICM addresses drifted: {drift}"))?;
     }
-    match (icm.drift.numbered(), icm.drift.is_advancing(&course.stage)) {
+    let (objects, _) = course.work(0..course.laps.len());
+    let is_short = icm.probe.driver.numbers() > Some(objects);
+    match (icm.drift.numbered(), is_short) {
         (0, _) => Ok(()),
         (count, true) => run.note(format_args!(
             "{count} new ICM addresses are in tables indexed by QP number, which the driver hands \
@@ -114,7 +116,7 @@ fn refused(release: &Release, verbs_failed: bool, course: &Course<'_>) -> Result
     let finding = Finding::new(
         Kind::Icm,
         format_args!(
-            "the firmware refused {name} with {answer}, {count} times in {objects} {noun}s{verb}; \
+            "the firmware refused {name} with {answer} for {count} of {objects} {noun}s{verb}; \
              the adapter keeps what it was to release"
         ),
     )?;
