@@ -8,8 +8,10 @@
 #[allow(unused, clippy::all)]
 #[path = "../../../src"]
 mod pure {
+    pub(crate) mod btf;
     pub(crate) mod command;
     pub(crate) mod latency;
+    pub(crate) mod pagemap;
     pub(crate) mod random;
     pub(crate) mod refusal;
     pub(crate) mod report;
@@ -25,8 +27,10 @@ mod seeded;
 
 mod commands;
 mod figures;
+mod icm;
 mod input;
 mod judges;
+mod layouts;
 mod limits;
 mod reports;
 mod tables;
