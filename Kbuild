@@ -4,6 +4,7 @@ obj-m := rdmastress.o
 
 rdmastress-y := src/rdmastress.o
 rdmastress-y += src/sys/core.o
+rdmastress-y += src/sys/data.o
 rdmastress-y += src/sys/driver.o
 rdmastress-y += src/sys/entry.o
 rdmastress-y += src/sys/rdma.o

@@ -23,6 +23,7 @@ mod sizing;
 mod sys;
 mod table;
 mod text;
+mod traffic;
 mod verbs;
 mod verdict;
 

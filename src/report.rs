@@ -58,6 +58,10 @@ named! {
         Limit = "limit",
         /// A CQ had no room for a completion.
         Overrun = "overrun",
+        /// A request never completes, or the event for its completion never comes.
+        LostCompletion = "lost-completion",
+        /// A message arrived damaged, or a request completed with an error.
+        Data = "data",
         /// A verb broke its contract.
         Conformance = "conformance",
         /// A verb blocked, or its caller died.

@@ -2,10 +2,12 @@
 
 //! Safe wrappers for the parts of the core kernel that the `kernel` crate does not cover.
 
+mod bell;
 mod latch;
 mod net;
 pub(crate) mod thread;
 
+pub(crate) use bell::Bell;
 pub(crate) use latch::Latch;
 pub(crate) use net::{LocalAddress, Net};
 
@@ -53,6 +55,11 @@ pub(crate) fn sleep(millis: u32) {
     let jiffies = kernel::time::msecs_to_jiffies(millis);
     // SAFETY: No preconditions but a context that may sleep.
     unsafe { bindings::schedule_timeout_idle(jiffies as c_long) };
+}
+
+/// Sleeps for less than a jiffy.
+pub(crate) fn nap(micros: u32) {
+    kernel::time::delay::fsleep(kernel::time::Delta::from_micros(micros.into()));
 }
 
 /// Waits for the RCU callbacks that are queued, and for those that they queue.

@@ -6,28 +6,39 @@
 //! Dropping an object destroys it. A destroy that fails is recorded on the [`Device`].
 
 mod ah;
+mod buffer;
 mod client;
 mod cm;
 mod connection;
 mod cq;
 mod device;
 mod events;
+mod door;
+mod endpoint;
+mod handlers;
+mod inbox;
 mod mr;
 mod pd;
 mod port;
+mod post;
 mod qp;
 mod srq;
 
 pub(crate) use ah::{Ah, Path};
+pub(crate) use buffer::{Access, Buffer, Span};
 pub(crate) use client::{Adapter, Client};
-pub(crate) use cm::{CmId, Endpoint};
+pub(crate) use cm::CmId;
 pub(crate) use connection::Listener;
-pub(crate) use cq::Cq;
+pub(crate) use cq::{Batch, Cq, BATCH};
 pub(crate) use device::{Device, Reference, Resource};
 pub(crate) use events::{AsyncEvent, Subscriber, Subscription};
+pub(crate) use door::{Dialled, Door, Request};
+pub(crate) use endpoint::Endpoint;
+pub(crate) use handlers::Events;
 pub(crate) use mr::Mr;
 pub(crate) use pd::Pd;
 pub(crate) use port::{Port, Transport};
+pub(crate) use post::Verb;
 pub(crate) use qp::{Qp, QpSpec};
 pub(crate) use srq::Srq;
 

@@ -182,11 +182,8 @@ impl Cycle {
 
         let cq = &Cq::new(device, shape.cqe)?;
         let mut spec = QpSpec {
-            port,
-            pd,
-            cq,
             service,
-            queues,
+            ..QpSpec::new(port, pd, cq, queues)
         };
         if let Some(endpoint) = endpoint {
             spec.service = QpType::Rc;

@@ -1,194 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! rdma_cm identifiers and their events.
+//! rdma_cm identifiers.
 
-use super::{Handle, Port, QpSpec, OWNER};
-use crate::sys::{c, LocalAddress, Net};
-use core::{
-    net::IpAddr,
-    ptr::null_mut,
-    sync::atomic::{AtomicPtr, AtomicU32, Ordering::SeqCst},
+use super::{
+    inbox::{handler, Inbox},
+    Buffer, Endpoint, Handle, Port, QpSpec, OWNER,
 };
-use kernel::{
-    error::to_result,
-    new_condvar, new_mutex,
-    prelude::*,
-    sync::{Arc, CondVar, Mutex},
-    time::msecs_to_jiffies,
+use crate::{
+    command::cycle::Link,
+    sys::{self, c, SECOND},
 };
+use core::{net::IpAddr, ptr::null_mut, sync::atomic::Ordering::SeqCst};
+use kernel::{error::to_result, prelude::*, sync::Arc};
 
-/// An address that rdma_cm takes to mean one port.
-#[derive(Clone, Copy)]
-pub(crate) struct Endpoint<'a> {
-    port: Port<'a>,
-    net: &'a Net,
-    address: LocalAddress,
-}
+/// How long rdma_cm may take to resolve an address or a route.
+const RESOLVE_MS: usize = 5000;
+/// How long one step of connecting may take. The CM retries lost messages within this.
+const STEP: u64 = 30 * SECOND;
 
-impl<'a> Endpoint<'a> {
-    /// Finds an address of `port` in `net`, which must be `wanted` if that is given.
-    ///
-    /// Only rdma_cm knows which port an address leads to on each transport, so this asks it.
-    pub(crate) fn find(
-        port: Port<'a>,
-        net: &'a Net,
-        wanted: Option<IpAddr>,
-    ) -> Result<Option<Self>> {
-        let mut addresses = net.addresses()?;
-        addresses.retain(|address| wanted.is_none_or(|ip| ip == address.ip));
-        let rank = |address: &LocalAddress| match address.ip {
-            IpAddr::V4(_) => 0,
-            IpAddr::V6(ip) => 1 + u8::from(ip.is_unicast_link_local()),
-        };
-        let ranked =
-            (0..3).flat_map(|it| addresses.iter().filter(move |address| rank(address) == it));
-        let mut endpoints = ranked.map(|&address| Self { port, net, address });
-        Ok(endpoints.find(|endpoint| CmId::bound(endpoint, 0).is_ok()))
-    }
-
-    /// Returns the IP address.
-    pub(crate) fn ip(&self) -> IpAddr {
-        self.address.ip
-    }
-
-    pub(super) fn socket_address(&self, tcp_port: u16) -> SocketAddress {
-        let mut address = SocketAddress {
-            v6: c::sockaddr_in6::default(),
-        };
-        match self.address.ip {
-            IpAddr::V4(ip) => {
-                address.v4 = c::sockaddr_in {
-                    sin_family: c::AF_INET as u16,
-                    sin_port: tcp_port.to_be(),
-                    sin_addr: c::in_addr {
-                        s_addr: ip.to_bits().to_be(),
-                    },
-                    ..Default::default()
-                }
-            }
-            IpAddr::V6(ip) => {
-                let mut v6 = c::sockaddr_in6 {
-                    sin6_family: c::AF_INET6 as u16,
-                    sin6_port: tcp_port.to_be(),
-                    sin6_scope_id: self.address.interface,
-                    ..Default::default()
-                };
-                v6.sin6_addr.in6_u.u6_addr8 = ip.octets();
-                address.v6 = v6;
-            }
+/// Waits for one step of connecting. `go_on` is called meanwhile, and ends the wait if it fails.
+pub(super) fn wait(
+    inbox: &Inbox,
+    event: c::rdma_cm_event_type,
+    go_on: &dyn Fn() -> Result,
+) -> Result {
+    let deadline = sys::now() + STEP;
+    while !inbox.wait(event, 100)? {
+        go_on()?;
+        if sys::now() > deadline {
+            return Err(ETIMEDOUT);
         }
-        address
     }
-}
-
-#[repr(C)]
-pub(super) union SocketAddress {
-    v4: c::sockaddr_in,
-    v6: c::sockaddr_in6,
-}
-
-impl SocketAddress {
-    pub(super) fn as_ptr(&mut self) -> *mut c::sockaddr {
-        core::ptr::from_mut(self).cast()
-    }
-}
-
-/// The events that one identifier has received.
-#[pin_data]
-pub(super) struct Inbox {
-    /// A bit for each type of event.
-    seen: AtomicU32,
-    /// The identifier that a connection request brought, until a [`CmId`] takes it.
-    request: AtomicPtr<c::rdma_cm_id>,
-    /// For a listener, the inbox of each request that it expects, by the request's token.
-    #[pin]
-    pub(super) expected: Mutex<KVec<(u64, Arc<Inbox>)>>,
-    #[pin]
-    changed: CondVar,
-}
-
-impl Inbox {
-    pub(super) fn new() -> Result<Arc<Self>> {
-        let inbox = pin_init!(Self {
-            seen: AtomicU32::new(0),
-            request: AtomicPtr::new(null_mut()),
-            expected <- new_mutex!(KVec::new()),
-            changed <- new_condvar!(),
-        });
-        Arc::pin_init(inbox, GFP_KERNEL)
-    }
-
-    fn post(&self, event: c::rdma_cm_event_type) {
-        let _guard = self.expected.lock();
-        self.seen
-            .fetch_or(1u32.checked_shl(event).unwrap_or(0), SeqCst);
-        self.changed.notify_all();
-    }
-
-    /// Waits up to `millis` for `event`, and tells whether it has come.
-    ///
-    /// Fails if an event has come that rules it out.
-    pub(super) fn wait(&self, event: c::rdma_cm_event_type, millis: u32) -> Result<bool> {
-        const FAILURES: [(c::rdma_cm_event_type, Error); 7] = [
-            (c::RDMA_CM_EVENT_DEVICE_REMOVAL, ENODEV),
-            (c::RDMA_CM_EVENT_ADDR_ERROR, EADDRNOTAVAIL),
-            (c::RDMA_CM_EVENT_ROUTE_ERROR, ENETUNREACH),
-            (c::RDMA_CM_EVENT_UNREACHABLE, EHOSTUNREACH),
-            (c::RDMA_CM_EVENT_REJECTED, ECONNREFUSED),
-            (c::RDMA_CM_EVENT_CONNECT_ERROR, ECONNABORTED),
-            (c::RDMA_CM_EVENT_DISCONNECTED, ECONNRESET),
-        ];
-        let has = |event: u32| self.seen.load(SeqCst) >> event & 1 == 1;
-        let state = || match FAILURES.iter().find(|(failure, _)| has(*failure)) {
-            Some((_, error)) if !has(event) => Err(*error),
-            _ => Ok(has(event)),
-        };
-        let mut guard = self.expected.lock();
-        if !state()? {
-            let jiffies = msecs_to_jiffies(millis);
-            let _ = self.changed.wait_interruptible_timeout(&mut guard, jiffies);
-        }
-        state()
-    }
-
-    /// Hands a connection request to whoever expects it. Anyone else's is rejected.
-    ///
-    /// # Safety
-    ///
-    /// The arguments must be those of a handler call for `RDMA_CM_EVENT_CONNECT_REQUEST`.
-    unsafe fn admit(&self, id: *mut c::rdma_cm_id, event: &c::rdma_cm_event) -> Option<()> {
-        // SAFETY: The listener is of a connected port space, so `conn` is the active member.
-        let param = unsafe { &event.param.conn };
-        if param.private_data.is_null() || usize::from(param.private_data_len) < size_of::<u64>() {
-            return None;
-        }
-        // SAFETY: The private data is valid during the call, and long enough.
-        let token = unsafe { param.private_data.cast::<u64>().read_unaligned() };
-        let mut expected = self.expected.lock();
-        let index = expected.iter().position(|(it, _)| *it == token)?;
-        let (_, inbox) = expected.remove(index).ok()?;
-        // SAFETY: No other event of `id` is handled meanwhile. Whoever expected the request keeps
-        // the inbox until it has taken the identifier, which it looks for under the same lock.
-        unsafe { (*id).context = Arc::as_ptr(&inbox).cast_mut().cast() };
-        inbox.request.store(id, SeqCst);
-        drop(expected);
-        inbox.post(event.event);
-        Some(())
-    }
-}
-
-/// # Safety
-///
-/// Only for rdma_cm to call, on an identifier whose context is a live [`Inbox`].
-unsafe extern "C" fn handler(id: *mut c::rdma_cm_id, event: *mut c::rdma_cm_event) -> c_int {
-    // SAFETY: Guaranteed by the caller. A new request has the context of its listener.
-    let (inbox, event) = unsafe { (&*(*id).context.cast::<Inbox>(), &*event) };
-    if event.event != c::RDMA_CM_EVENT_CONNECT_REQUEST {
-        inbox.post(event.event);
-        return 0;
-    }
-    // SAFETY: This is such a call. Failing makes rdma_cm reject and destroy the new identifier.
-    unsafe { inbox.admit(id, event) }.map_or(ECONNREFUSED.to_errno(), |()| 0)
+    Ok(())
 }
 
 /// An rdma_cm identifier, and its QP if it has one.
@@ -196,10 +39,11 @@ unsafe extern "C" fn handler(id: *mut c::rdma_cm_id, event: *mut c::rdma_cm_even
 /// # Invariants
 ///
 /// `raw` is an identifier that this value owns, with `inbox` as its context. If it has a QP, that
-/// one's PD and CQ live for `'a`.
+/// one's PD, CQs and SRQ live for `'a`, and its requests use no memory but `buffer`.
 pub(crate) struct CmId<'a> {
     pub(super) raw: Handle<c::rdma_cm_id>,
     pub(super) inbox: Arc<Inbox>,
+    pub(super) buffer: Option<&'a Buffer<'a>>,
     port: Port<'a>,
 }
 
@@ -218,15 +62,20 @@ impl<'a> CmId<'a> {
                 OWNER.as_char_ptr(),
             )
         })?;
-        let port = endpoint.port;
+        let port = endpoint.port();
         // INVARIANT: Just created.
-        Ok(Self { raw, inbox, port })
+        Ok(Self {
+            raw,
+            inbox,
+            buffer: None,
+            port,
+        })
     }
 
     /// Creates an identifier and binds it to `tcp_port`, or to any if that is 0.
     pub(crate) fn bound(endpoint: &Endpoint<'a>, tcp_port: u16) -> Result<Self> {
         let id = Self::new(endpoint)?;
-        let mut address = endpoint.socket_address(tcp_port);
+        let mut address = endpoint.socket_address(endpoint.ip(), tcp_port);
         // SAFETY: The identifier is valid by the invariant, and so is the address.
         to_result(unsafe { c::rdma_bind_addr(id.raw.0, address.as_ptr()) })?;
         id.check_port()?;
@@ -236,9 +85,14 @@ impl<'a> CmId<'a> {
     /// Takes the identifier that a connection request left in `inbox`.
     pub(super) fn requested(endpoint: &Endpoint<'a>, inbox: Arc<Inbox>) -> Option<Self> {
         let raw = Handle::new(inbox.request.swap(null_mut(), SeqCst)).ok()?;
-        let port = endpoint.port;
+        let port = endpoint.port();
         // INVARIANT: `admit` kept the identifier and set its context, and only we have taken it.
-        Some(Self { raw, inbox, port })
+        Some(Self {
+            raw,
+            inbox,
+            buffer: None,
+            port,
+        })
     }
 
     /// Fails unless rdma_cm chose our port. Another device can share its address.
@@ -264,9 +118,67 @@ impl<'a> CmId<'a> {
     /// Creates the QP, which rdma_cm then takes through its states.
     pub(super) fn create_qp(&mut self, spec: &QpSpec<'a>) -> Result {
         self.check_port()?;
-        // SAFETY: The identifier is valid by the invariant.
-        // INVARIANT: The PD and the CQ live for `'a`.
-        to_result(unsafe { c::rdma_create_qp(self.raw.0, spec.pd.raw.0, &mut spec.init_attr()) })
+        let mut init = spec.init_attr();
+        init.qp_context = (&raw const self.inbox.qp_events).cast_mut().cast();
+        // SAFETY: The identifier is valid by the invariant, and the inbox outlives the QP.
+        // INVARIANT: All that `spec` names lives for `'a`.
+        to_result(unsafe { c::rdma_create_qp(self.raw.0, spec.pd.raw.0, &mut init) })?;
+        self.buffer = spec.buffer;
+        Ok(())
+    }
+
+    /// Returns an identifier with a route from `endpoint` to `to`.
+    pub(super) fn resolve(
+        endpoint: &Endpoint<'a>,
+        to: (IpAddr, u16),
+        link: &Link,
+        go_on: &dyn Fn() -> Result,
+    ) -> Result<Self> {
+        let id = Self::new(endpoint)?;
+        // SAFETY: The identifier is valid.
+        unsafe { c::rdma_set_service_type(id.raw.0, link.tos.into()) };
+        id.set_ack_timeout(link)?;
+
+        let mut from = endpoint.socket_address(endpoint.ip(), 0);
+        let mut to = endpoint.socket_address(to.0, to.1);
+        // SAFETY: The identifier is valid, and the addresses are copied at once.
+        to_result(unsafe {
+            c::rdma_resolve_addr(id.raw.0, from.as_ptr(), to.as_ptr(), RESOLVE_MS)
+        })?;
+        wait(&id.inbox, c::RDMA_CM_EVENT_ADDR_RESOLVED, go_on)?;
+        // SAFETY: The identifier is valid.
+        to_result(unsafe { c::rdma_resolve_route(id.raw.0, RESOLVE_MS) })?;
+        wait(&id.inbox, c::RDMA_CM_EVENT_ROUTE_RESOLVED, go_on)?;
+        Ok(id)
+    }
+
+    pub(super) fn set_ack_timeout(&self, link: &Link) -> Result {
+        link.ack_timeout.map_or(Ok(()), |timeout| {
+            // SAFETY: The identifier is valid.
+            to_result(unsafe { c::rdma_set_ack_timeout(self.raw.0, timeout) })
+        })
+    }
+
+    /// Accepts the request that brought this identifier, which must have a QP.
+    pub(super) fn accept_with(&self, mut param: c::rdma_conn_param) -> Result {
+        // SAFETY: The identifier is valid, rdma_cm checks its state, and this is not its handler.
+        to_result(unsafe {
+            c::rdma_lock_handler(self.raw.0);
+            let result = c::rdma_accept(self.raw.0, &mut param);
+            c::rdma_unlock_handler(self.raw.0);
+            result
+        })
+    }
+
+    /// Tells whether the peer has ended the connection, or it has failed.
+    pub(crate) fn is_disconnected(&self) -> bool {
+        self.inbox.wait(c::RDMA_CM_EVENT_DISCONNECTED, 0) != Ok(false)
+    }
+
+    /// Ends the connection, which flushes the QP.
+    pub(crate) fn disconnect(&self) -> Result {
+        // SAFETY: The identifier is valid, and rdma_cm checks its state.
+        to_result(unsafe { c::rdma_disconnect(self.raw.0) })
     }
 }
 

@@ -2,17 +2,13 @@
 
 //! Connections from a port to itself.
 
-use super::{cm::Inbox, CmId, Endpoint, QpSpec};
+use super::{cm::wait, inbox::Inbox, CmId, Endpoint, QpSpec};
 use crate::{
     command::cycle::Link,
-    sys::{self, c, SECOND},
+    sys::{self, c},
 };
 use kernel::{error::to_result, prelude::*};
 
-/// How long rdma_cm may take to resolve an address or a route.
-const RESOLVE_MS: usize = 5000;
-/// How long one step of connecting may take. The CM retries lost messages within this.
-const STEP: u64 = 30 * SECOND;
 /// How long to wait for the other end to acknowledge a disconnect.
 const DISCONNECT_MS: u32 = 1000;
 
@@ -38,12 +34,25 @@ impl<'a> Listener<'a> {
         spec: &QpSpec<'a>,
         go_on: &dyn Fn() -> Result,
     ) -> Result<Connection<'a>> {
-        let mut client = self.resolve(go_on)?;
-        client.create_qp(spec)?;
+        self.connect_unlike(spec, spec, go_on)
+    }
+
+    /// Like [`Self::connect`], with a QP of its own sort at each end.
+    pub(crate) fn connect_unlike(
+        &self,
+        client_spec: &QpSpec<'a>,
+        server_spec: &QpSpec<'a>,
+        go_on: &dyn Fn() -> Result,
+    ) -> Result<Connection<'a>> {
+        let to = (self.endpoint.ip(), self.id.tcp_port());
+        let mut client = CmId::resolve(&self.endpoint, to, &self.link, go_on)?;
+        client.create_qp(client_spec)?;
 
         let (token, inbox) = (sys::random(), Inbox::new()?);
-        let expected = &self.id.inbox.expected;
-        expected.lock().push((token, inbox.clone()), GFP_KERNEL)?;
+        let mail = &self.id.inbox.mail;
+        mail.lock()
+            .expected
+            .push((token, inbox.clone()), GFP_KERNEL)?;
         let mut param = c::rdma_conn_param {
             private_data: (&raw const token).cast(),
             private_data_len: size_of_val(&token) as u8,
@@ -58,44 +67,16 @@ impl<'a> Listener<'a> {
             })
         });
         // After this no request can arrive, so one that came at the last moment is not lost.
-        expected.lock().retain(|(it, _)| *it != token);
+        mail.lock().expected.retain(|(it, _)| *it != token);
         let server = CmId::requested(&self.endpoint, inbox);
         let mut server = requested.and(server.ok_or(ECONNABORTED))?;
 
-        self.set_ack_timeout(&server)?;
-        server.create_qp(spec)?;
-        // SAFETY: The identifier came with a request, and has a QP.
-        to_result(unsafe { c::rdma_accept(server.raw.0, &mut self.param()) })?;
+        server.set_ack_timeout(&self.link)?;
+        server.create_qp(server_spec)?;
+        server.accept_with(self.param())?;
         wait(&client.inbox, c::RDMA_CM_EVENT_ESTABLISHED, go_on)?;
         wait(&server.inbox, c::RDMA_CM_EVENT_ESTABLISHED, go_on)?;
         Ok(Connection { client, server })
-    }
-
-    /// Returns an identifier with a route to this listener.
-    fn resolve(&self, go_on: &dyn Fn() -> Result) -> Result<CmId<'a>> {
-        let id = CmId::new(&self.endpoint)?;
-        // SAFETY: The identifier is valid.
-        unsafe { c::rdma_set_service_type(id.raw.0, self.link.tos.into()) };
-        self.set_ack_timeout(&id)?;
-
-        let mut from = self.endpoint.socket_address(0);
-        let mut to = self.endpoint.socket_address(self.id.tcp_port());
-        // SAFETY: The identifier is valid, and the addresses are copied at once.
-        to_result(unsafe {
-            c::rdma_resolve_addr(id.raw.0, from.as_ptr(), to.as_ptr(), RESOLVE_MS)
-        })?;
-        wait(&id.inbox, c::RDMA_CM_EVENT_ADDR_RESOLVED, go_on)?;
-        // SAFETY: The identifier is valid.
-        to_result(unsafe { c::rdma_resolve_route(id.raw.0, RESOLVE_MS) })?;
-        wait(&id.inbox, c::RDMA_CM_EVENT_ROUTE_RESOLVED, go_on)?;
-        Ok(id)
-    }
-
-    fn set_ack_timeout(&self, id: &CmId<'_>) -> Result {
-        self.link.ack_timeout.map_or(Ok(()), |timeout| {
-            // SAFETY: The identifier is valid.
-            to_result(unsafe { c::rdma_set_ack_timeout(id.raw.0, timeout) })
-        })
     }
 
     fn param(&self) -> c::rdma_conn_param {
@@ -109,31 +90,20 @@ impl<'a> Listener<'a> {
     }
 }
 
-fn wait(inbox: &Inbox, event: c::rdma_cm_event_type, go_on: &dyn Fn() -> Result) -> Result {
-    let deadline = sys::now() + STEP;
-    while !inbox.wait(event, 100)? {
-        go_on()?;
-        if sys::now() > deadline {
-            return Err(ETIMEDOUT);
-        }
-    }
-    Ok(())
-}
-
 /// Both ends of an established connection.
 pub(crate) struct Connection<'a> {
-    client: CmId<'a>,
-    server: CmId<'a>,
+    /// The end that connected.
+    pub(crate) client: CmId<'a>,
+    /// The end that accepted.
+    pub(crate) server: CmId<'a>,
 }
 
 impl Drop for Connection<'_> {
     /// Disconnects in the orderly way. If a step fails, destroying the ends does the rest.
     fn drop(&mut self) {
-        // SAFETY: The identifier is valid, and rdma_cm checks its state.
-        let disconnect = |id: &CmId<'_>| unsafe { c::rdma_disconnect(id.raw.0) };
         let await_end = |id: &CmId<'_>| id.inbox.wait(c::RDMA_CM_EVENT_DISCONNECTED, DISCONNECT_MS);
-        if disconnect(&self.client) == 0 && await_end(&self.server) == Ok(true) {
-            disconnect(&self.server);
+        if self.client.disconnect().is_ok() && await_end(&self.server) == Ok(true) {
+            let _ = self.server.disconnect();
             let _ = await_end(&self.client);
         }
     }

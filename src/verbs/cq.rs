@@ -2,52 +2,116 @@
 
 //! Completion queues.
 
-use super::{Device, Handle, OWNER};
-use crate::sys::c;
+use super::{handlers, Device, Events, Handle, OWNER};
+use crate::{
+    sys::{c, Bell},
+    traffic::{Completion, Status},
+};
 use core::ptr::null_mut;
-use kernel::prelude::*;
+use kernel::{error::to_result, prelude::*, sync::Arc};
 
-/// A completion queue that is never armed.
+/// The most completions that one poll returns.
+pub(crate) const BATCH: usize = 16;
+
+/// Room for the result of one poll.
+#[derive(Default)]
+pub(crate) struct Batch([c::ib_wc; BATCH]);
+
+/// A completion queue.
 ///
 /// # Invariants
 ///
-/// `raw` is a CQ of `device` that this value owns.
+/// `raw` is a CQ of `device` that this value owns. Its context is `events`, or null.
 pub(crate) struct Cq<'a> {
     pub(super) raw: Handle<c::ib_cq>,
     device: &'a Device,
+    events: Option<Arc<Events>>,
 }
 
-/// Some drivers call the handler without checking that there is one.
-extern "C" fn ignore(_: *mut c::ib_cq, _: *mut c_void) {}
-
 impl<'a> Cq<'a> {
-    /// Creates a CQ of at least `entries`.
+    /// Creates a CQ of at least `entries`, whose events are ignored.
     pub(crate) fn new(device: &'a Device, entries: u32) -> Result<Self> {
+        Self::create(device, entries, None)
+    }
+
+    /// Creates a CQ whose events are counted, and ring `bell` if there is one.
+    pub(crate) fn counted(
+        device: &'a Device,
+        entries: u32,
+        bell: Option<&Arc<Bell>>,
+    ) -> Result<Self> {
+        let events = Arc::new(Events::new(bell.cloned()), GFP_KERNEL)?;
+        Self::create(device, entries, Some(events))
+    }
+
+    fn create(device: &'a Device, entries: u32, events: Option<Arc<Events>>) -> Result<Self> {
         // The core warns about a size of zero.
         let attr = c::ib_cq_init_attr {
             cqe: entries.max(1),
             ..Default::default()
         };
-        let owner = OWNER.as_char_ptr();
-        // SAFETY: The device is valid, the name is static, and the handler needs no context.
+        let context = events.as_ref().map(|it| Arc::as_ptr(it).cast_mut().cast());
+        // SAFETY: The device is valid, the name is static, and the context outlives the CQ.
         let raw = Handle::new(unsafe {
             c::__ib_create_cq(
                 device.as_ptr(),
-                Some(ignore),
-                None,
-                null_mut(),
+                Some(handlers::completed),
+                Some(handlers::happened),
+                context.unwrap_or(null_mut()),
                 &attr,
-                owner,
+                OWNER.as_char_ptr(),
             )
         })?;
         // INVARIANT: Just created.
-        Ok(Self { raw, device })
+        Ok(Self {
+            raw,
+            device,
+            events,
+        })
     }
 
     /// Returns how many entries were granted.
     pub(crate) fn entries(&self) -> u32 {
         // SAFETY: The CQ is valid by the invariant, and is never resized.
         unsafe { (*self.raw.0).cqe }.try_into().unwrap_or(0)
+    }
+
+    /// Returns the counters, if the CQ was made by [`Self::counted`].
+    pub(crate) fn events(&self) -> Option<&Events> {
+        self.events.as_deref()
+    }
+
+    /// Returns how many overruns have been counted.
+    pub(crate) fn overruns(&self) -> u32 {
+        self.events().map_or(0, Events::overruns)
+    }
+
+    /// Takes up to [`BATCH`] completions. Fewer means that the CQ was emptied.
+    pub(crate) fn poll<'b>(
+        &self,
+        batch: &'b mut Batch,
+    ) -> Result<impl ExactSizeIterator<Item = Completion> + use<'b>> {
+        let room = batch.0.as_mut_ptr();
+        // SAFETY: The CQ is valid by the invariant, and there is room for that many.
+        let count = unsafe { c::rdmastress_poll_cq(self.raw.0, BATCH as c_int, room) };
+        to_result(count)?;
+        let polled = batch.0.get(..count as usize).ok_or(EOVERFLOW)?;
+        Ok(polled.iter().map(|wc| Completion {
+            // SAFETY: Both members are eight plain bytes.
+            id: unsafe { wc.__bindgen_anon_1.wr_id },
+            status: Status(wc.status),
+            vendor: wc.vendor_err,
+            bytes: wc.byte_len,
+            qp: wc.qp as u64,
+        }))
+    }
+
+    /// Asks for an event at the next completion, and tells whether one may have been missed since
+    /// the last poll. If so, the caller must poll again.
+    pub(crate) fn arm(&self) -> Result<bool> {
+        // SAFETY: The CQ is valid by the invariant, and has a handler.
+        let missed = unsafe { c::rdmastress_arm_cq(self.raw.0) };
+        to_result(missed).map(|()| missed > 0)
     }
 }
 
@@ -56,5 +120,8 @@ impl Drop for Cq<'_> {
         // SAFETY: By the invariant we own the CQ. The core refuses if a QP still uses it.
         let result = unsafe { c::ib_destroy_cq_user(self.raw.0, null_mut()) };
         self.device.destroyed(result);
+        if result != 0 {
+            core::mem::forget(self.events.take());
+        }
     }
 }

@@ -13,7 +13,7 @@ use kernel::prelude::*;
 ///
 /// `raw` is an MR of `pd` that this value owns.
 pub(crate) struct Mr<'a> {
-    raw: Handle<c::ib_mr>,
+    pub(super) raw: Handle<c::ib_mr>,
     pd: &'a Pd<'a>,
 }
 

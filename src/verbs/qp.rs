@@ -2,7 +2,7 @@
 
 //! Queue pairs.
 
-use super::{Cq, Handle, Path, Pd, Port, OWNER};
+use super::{handlers, Buffer, Cq, Handle, Path, Pd, Port, Srq, OWNER};
 use crate::{
     shape::{QpState, QpType, Queues},
     sys::c,
@@ -18,24 +18,42 @@ pub(crate) struct QpSpec<'a> {
     pub(crate) port: Port<'a>,
     /// Its protection domain.
     pub(crate) pd: &'a Pd<'a>,
-    /// The CQ of both its queues.
+    /// The CQ of its send queue, and by default of its receive queue.
     pub(crate) cq: &'a Cq<'a>,
+    /// Another CQ for its receive queue.
+    pub(crate) recv_cq: Option<&'a Cq<'a>>,
+    /// The SRQ that takes the place of its receive queue.
+    pub(crate) srq: Option<&'a Srq<'a>>,
+    /// The memory that its requests may use.
+    pub(crate) buffer: Option<&'a Buffer<'a>>,
     /// Its service.
     pub(crate) service: QpType,
     /// Its sizes.
     pub(crate) queues: Queues,
 }
 
-/// Some drivers call the handler without checking that there is one.
-extern "C" fn ignore(_: *mut c::ib_event, _: *mut c_void) {}
+impl<'a> QpSpec<'a> {
+    /// Describes an RC QP with one CQ, no SRQ and no buffer.
+    pub(crate) fn new(port: Port<'a>, pd: &'a Pd<'a>, cq: &'a Cq<'a>, queues: Queues) -> Self {
+        Self {
+            port,
+            pd,
+            cq,
+            recv_cq: None,
+            srq: None,
+            buffer: None,
+            service: QpType::Rc,
+            queues,
+        }
+    }
 
-impl QpSpec<'_> {
     /// Returns fresh attributes. A create overwrites the sizes with what it granted.
     pub(super) fn init_attr(&self) -> c::ib_qp_init_attr {
         c::ib_qp_init_attr {
-            event_handler: Some(ignore),
+            event_handler: Some(handlers::happened),
             send_cq: self.cq.raw.0,
-            recv_cq: self.cq.raw.0,
+            recv_cq: self.recv_cq.unwrap_or(self.cq).raw.0,
+            srq: self.srq.map_or(null_mut(), |srq| srq.raw.0),
             cap: c::ib_qp_cap {
                 max_send_wr: self.queues.send_wr,
                 max_recv_wr: self.queues.recv_wr,
@@ -75,7 +93,7 @@ impl<'a> Qp<'a> {
     /// Like [`Self::new`], and also returns the sizes that were granted.
     pub(crate) fn with_grant(spec: &'a QpSpec<'a>) -> Result<(Self, Queues)> {
         let mut init = spec.init_attr();
-        // SAFETY: The PD and the CQ outlive the QP, and the name is static.
+        // SAFETY: All that `spec` names outlives the QP, and the name is static.
         let raw = unsafe { c::ib_create_qp_kernel(spec.pd.raw.0, &mut init, OWNER.as_char_ptr()) };
         let raw = Handle::new(raw)?;
         let granted = Queues {

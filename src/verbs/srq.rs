@@ -2,7 +2,7 @@
 
 //! Shared receive queues.
 
-use super::{Handle, Pd};
+use super::{Buffer, Handle, Pd};
 use crate::{shape::Queues, sys::c};
 use core::ptr::null_mut;
 use kernel::prelude::*;
@@ -13,14 +13,27 @@ use kernel::prelude::*;
 ///
 /// `raw` is an SRQ of `pd` that this value owns.
 pub(crate) struct Srq<'a> {
-    raw: Handle<c::ib_srq>,
+    pub(super) raw: Handle<c::ib_srq>,
     pd: &'a Pd<'a>,
+    pub(super) buffer: Option<&'a Buffer<'a>>,
 }
 
 impl<'a> Srq<'a> {
     /// Creates an SRQ for `requests` of `sges` each.
     pub(crate) fn new(pd: &'a Pd<'a>, requests: u32, sges: u32) -> Result<Self> {
         Self::with_grant(pd, requests, sges).map(|(srq, _)| srq)
+    }
+
+    /// Creates an SRQ that receives into `buffer`.
+    pub(crate) fn over(
+        pd: &'a Pd<'a>,
+        requests: u32,
+        sges: u32,
+        buffer: &'a Buffer<'a>,
+    ) -> Result<Self> {
+        let mut srq = Self::new(pd, requests, sges)?;
+        srq.buffer = Some(buffer);
+        Ok(srq)
     }
 
     /// Like [`Self::new`], and also returns the sizes that were granted.
@@ -41,7 +54,14 @@ impl<'a> Srq<'a> {
             ..Queues::default()
         };
         // INVARIANT: Just created.
-        Ok((Self { raw, pd }, granted))
+        Ok((
+            Self {
+                raw,
+                pd,
+                buffer: None,
+            },
+            granted,
+        ))
     }
 }
 

@@ -73,11 +73,8 @@ impl Rig<'_> {
 
     fn spec<'a>(&'a self, request: &Request, pd: &'a Pd<'a>, cq: &'a Cq<'a>) -> QpSpec<'a> {
         QpSpec {
-            port: self.port,
-            pd,
-            cq,
             service: request.service,
-            queues: request.shape.queues,
+            ..QpSpec::new(self.port, pd, cq, request.shape.queues)
         }
     }
 
