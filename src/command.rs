@@ -4,21 +4,25 @@
 
 pub(crate) mod common;
 pub(crate) mod cycle;
+pub(crate) mod exchange;
 mod help;
 mod input;
 mod key;
 pub(crate) mod limits;
+mod networks;
 mod parse;
 mod sizes;
 
 pub(crate) use help::help;
 pub(crate) use input::{Input, Script};
 pub(crate) use key::Name;
+pub(crate) use networks::Networks;
 pub(crate) use parse::{parse, requested_format};
 
 use crate::refusal::Refusal;
 use common::Common;
 use cycle::Cycle;
+use exchange::{Exchange, Serve};
 use kernel::prelude::*;
 use key::{Args, Key};
 use limits::Limits;
@@ -46,6 +50,10 @@ pub(crate) enum Work {
     Limits(Limits),
     /// Observe other consumers.
     Watch,
+    /// Exchange messages with a peer.
+    Exchange(Exchange),
+    /// Be the peer of other hosts.
+    Serve(Serve),
 }
 
 /// A row of the command table.
@@ -96,6 +104,24 @@ const COMMANDS: &[Spec] = &[
         help: "list other consumers' CQs, and name the owner of one that overruns",
         keys: &[],
         build: Build::Run(|_| Ok(Work::Watch), 60),
+    },
+    Spec {
+        names: &["pingpong"],
+        help: "exchange messages on many RC QPs, and report what is lost or damaged",
+        keys: exchange::PINGPONG_KEYS,
+        build: Build::Run(|args| Exchange::pingpong(args).map(Work::Exchange), 1800),
+    },
+    Spec {
+        names: &["bw"],
+        help: "measure bandwidth by message size",
+        keys: exchange::BW_KEYS,
+        build: Build::Run(|args| Exchange::bw(args).map(Work::Exchange), 1800),
+    },
+    Spec {
+        names: &["serve"],
+        help: "be the peer of another host's pingpong or bw",
+        keys: exchange::SERVE_KEYS,
+        build: Build::Run(|args| Serve::new(args).map(Work::Serve), 3600),
     },
     Spec {
         names: &["devices"],

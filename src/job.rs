@@ -16,7 +16,7 @@ use crate::{
     command::common::Common,
     ledger::Books,
     report::Run,
-    sys::Net,
+    sys::{log, Net},
     text::{text, Text},
     verbs::{Adapter, Device, Port},
 };
@@ -124,6 +124,12 @@ impl Job {
     /// Says what the run is doing, for other readers and the kernel log.
     pub(crate) fn set_progress(&self, progress: impl fmt::Display) {
         *self.progress.lock() = Text::of(progress).unwrap_or_default();
+    }
+
+    /// Like [`Self::set_progress`], and logs it at once.
+    pub(crate) fn announce(&self, progress: impl fmt::Display) {
+        log!(pr_info, "{}: {progress}", self.title);
+        self.set_progress(progress);
     }
 
     /// Returns a stand-in for the run that says how far it is.

@@ -5,6 +5,7 @@
 mod consent;
 mod cycle;
 pub(crate) mod devices;
+mod exchange;
 mod limits;
 mod watch;
 
@@ -30,7 +31,7 @@ pub(crate) fn plan(common: Common, work: Work, devices: &[Device]) -> Result<KVV
     let budget = budget(&common)?;
     let mut tasks = KVVec::new();
     for device in choose_devices(&common, devices)? {
-        let port = choose_port(&common, device)?;
+        let port = choose_port("port", common.port, device)?;
         let common = Common {
             dev: Some(device.name()),
             port: Some(port.number()),
@@ -51,6 +52,8 @@ pub(crate) fn plan(common: Common, work: Work, devices: &[Device]) -> Result<KVV
             Work::Cycle(cycle) => cycle::plan(cycle, &target, &mut add)?,
             Work::Limits(limits) => limits::plan(limits, &target, &mut add)?,
             Work::Watch => add(KBox::new(watch::Watch, GFP_KERNEL)?)?,
+            Work::Exchange(it) => add(exchange::plan(it, &target, devices)?)?,
+            Work::Serve(serve) => add(exchange::serve::plan(serve, &target)?)?,
         }
     }
     Ok(tasks)
@@ -84,8 +87,12 @@ fn choose_devices<'a>(common: &Common, devices: &'a [Device]) -> Result<&'a [Dev
     }
 }
 
-fn choose_port<'a>(common: &Common, device: &'a Device) -> Result<Port<'a>, Refusal> {
-    let port = match common.port {
+fn choose_port<'a>(
+    key: &str,
+    wanted: Option<u32>,
+    device: &'a Device,
+) -> Result<Port<'a>, Refusal> {
+    let port = match wanted {
         Some(number) => Port::new(device, number),
         None => (device.ports().find(|port| port.is_active())).or(device.ports().next()),
     };
@@ -94,10 +101,10 @@ fn choose_port<'a>(common: &Common, device: &'a Device) -> Result<Port<'a>, Refu
             device.name(),
             joined(device.ports().map(Port::number), ", "),
         );
-        let number = common.port.unwrap_or_default();
+        let number = wanted.unwrap_or_default();
         refusal!(
             EINVAL,
-            "port={number}: {name} has no such port; choose from {numbers}"
+            "{key}={number}: {name} has no such port; choose from {numbers}"
         )
     })
 }

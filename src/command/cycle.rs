@@ -43,16 +43,16 @@ const ROUNDS: Key = Key {
 const ORDER: Key = choice::<Order>("order", "the order of destruction");
 const THREADS: Key = number("threads", 1, 1024, 1, "threads that share the count");
 const STATE: Key = choice::<QpState>("state", "how far to take each QP through its states");
-const ADDR: Key = Key {
+pub(super) const ADDR: Key = Key {
     name: "addr",
     takes: Takes::Address,
     default: None,
     help: "the local address for rdma_cm; by default the port's first",
 };
-const TCP_PORT: Key = number("tcp_port", 0, 65535, 0, "the port to listen on; 0 is any");
-const TOS: Key = number("tos", 0, 255, 0, "the type of service of a connection");
-const RETRY: Key = number("retry", 0, 7, 6, "transport retries; 7 can mean for ever");
-const ACK_TIMEOUT: Key = Key {
+pub(super) const TCP_PORT: Key = number("tcp_port", 0, 65535, 0, "the port to listen on; 0 is any");
+pub(super) const TOS: Key = number("tos", 0, 255, 0, "the type of service of a connection");
+pub(super) const RETRY: Key = number("retry", 0, 7, 6, "transport retries; 7 can mean for ever");
+pub(super) const ACK_TIMEOUT: Key = Key {
     name: "ack_timeout",
     takes: Takes::Number(0, 31),
     default: None,

@@ -2,6 +2,7 @@
 
 //! Keys, the values that they take, and the keys given on one line.
 
+use super::networks::Networks;
 use crate::{
     refusal::{refusal, Refusal},
     text::{display, joined, lossy, Named},
@@ -48,6 +49,8 @@ pub(super) const fn choice<T: Named>(name: &'static str, help: &'static str) -> 
 pub(super) enum Takes {
     /// A number in this inclusive range.
     Number(u64, u64),
+    /// A number from 1 to this, or `all`, which is held as 0.
+    NumberOrAll(u64),
     /// One of these words, held as its index.
     Choice(&'static [&'static str]),
     /// `all`, `none` or some of these words, held as a bit each.
@@ -56,6 +59,10 @@ pub(super) enum Takes {
     Name,
     /// An IPv4 or IPv6 address.
     Address,
+    /// An address, or else the name of a device.
+    Peer,
+    /// Addresses or prefixes.
+    Networks,
 }
 
 impl Takes {
@@ -81,6 +88,8 @@ impl Takes {
         };
         let number = match *self {
             Self::Number(min, max) => parse_number(word).filter(|n| (min..=max).contains(n)),
+            Self::NumberOrAll(_) if word.eq_ignore_ascii_case("all") => Some(0),
+            Self::NumberOrAll(max) => parse_number(word).filter(|n| (1..=max).contains(n)),
             Self::Choice(names) => index(names, word),
             Self::Set(_) if word.eq_ignore_ascii_case("all") => Some(u64::MAX),
             Self::Set(_) if word.eq_ignore_ascii_case("none") => Some(0),
@@ -89,6 +98,8 @@ impl Takes {
                 .try_fold(0, |set, word| Some(set | 1 << index(names, word)?)),
             Self::Name => return Name::new(word.as_bytes()).map(Given::Name),
             Self::Address => return word.parse().ok().map(Given::Address),
+            Self::Peer => return Self::Address.parse(word).or(Self::Name.parse(word)),
+            Self::Networks => return Networks::parse(word).map(Given::Networks),
         };
         number.map(Given::Number)
     }
@@ -102,6 +113,13 @@ impl fmt::Display for Takes {
             Self::Set(names) => write!(f, "all, none or a list of {}", joined(names, ",")),
             Self::Name => write!(f, "a device name of up to {} bytes", Name::MAX),
             Self::Address => f.write_str("an IPv4 or IPv6 address"),
+            Self::NumberOrAll(max) => write!(f, "all, or a whole number from 1 to {max}"),
+            Self::Peer => f.write_str("an IPv4 or IPv6 address, or a device name"),
+            Self::Networks => write!(
+                f,
+                "a list of up to {} addresses or prefixes, such as 192.0.2.0/24",
+                Networks::MOST
+            ),
         }
     }
 }
@@ -169,6 +187,7 @@ enum Given {
     Number(u64),
     Name(Name),
     Address(IpAddr),
+    Networks(Networks),
 }
 
 /// The checked keys of one line.
@@ -227,6 +246,14 @@ impl<'a> Args<'a> {
     pub(super) fn name(&self, key: &Key) -> Option<Name> {
         match self.find(key)? {
             Given::Name(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// Returns the networks on the line, if there are any.
+    pub(super) fn networks(&self, key: &Key) -> Option<Networks> {
+        match self.find(key)? {
+            Given::Networks(networks) => Some(networks),
             _ => None,
         }
     }

@@ -5,6 +5,7 @@
 use super::{scope::Scope, Books};
 use crate::{
     job::Worker,
+    report::Run,
     shape::Object,
     sys::{self, SECOND},
     verdict::{
@@ -111,6 +112,12 @@ impl<'a> Audit<'a> {
         let books = Books::open(job.port()?, plan, accounts, &scope, &job.run)?;
         *job.books.lock() = Some(books);
         Ok(Self { worker, scope })
+    }
+
+    /// Closes the ledgers before the job ends, and has them report to `run`.
+    pub(crate) fn close(self, run: &mut Run) -> Result {
+        let books = self.worker.job().books.lock().take();
+        books.ok_or(EINTR)?.close(run)
     }
 
     fn books<T>(&self, with: impl FnOnce(&mut Books) -> Result<T>) -> Result<T> {

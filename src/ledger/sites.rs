@@ -75,11 +75,13 @@ impl Site {
     fn judge(&self, stage: &Stage) -> Standing {
         match self.history().judge(stage) {
             Standing::Clear => Standing::Clear,
-            // Going on until the ring has turned over is the better proof.
-            _ if self.is_ring() => match stage.last {
-                true => Standing::Clear,
-                false => Standing::Open,
-            },
+            // A run of few connections would take dozens of laps to turn the ring over.
+            _ if self.is_ring() => {
+                match stage.last || stage.window_after(self.history().born.len()).is_some() {
+                    true => Standing::Clear,
+                    false => Standing::Open,
+                }
+            }
             standing => standing,
         }
     }

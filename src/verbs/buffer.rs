@@ -150,8 +150,11 @@ impl<'a> Buffer<'a> {
     ) -> Result {
         let (mut at, end) = (offset, offset.checked_add(bytes).ok_or(ERANGE)?);
         while at < end {
-            let chunk = self.chunks.get(at / self.chunk).ok_or(ERANGE)?;
-            let within = at % self.chunk;
+            let chunk = self
+                .chunks
+                .get(at >> self.chunk.trailing_zeros())
+                .ok_or(ERANGE)?;
+            let within = at & (self.chunk - 1);
             let length = (self.chunk - within).min(end - at);
             let memory = chunk.memory.as_ptr().wrapping_add(within);
             each(memory, chunk.address.wrapping_add(within as u64), length)?;

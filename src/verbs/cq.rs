@@ -17,6 +17,14 @@ pub(crate) const BATCH: usize = 16;
 #[derive(Default)]
 pub(crate) struct Batch([c::ib_wc; BATCH]);
 
+impl Batch {
+    /// Allocates one. A few of them would take much of a kernel stack.
+    #[inline(never)]
+    pub(crate) fn boxed() -> Result<KBox<Self>> {
+        Ok(KBox::new(Self::default(), GFP_KERNEL)?)
+    }
+}
+
 /// A completion queue.
 ///
 /// # Invariants

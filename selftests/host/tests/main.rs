@@ -19,6 +19,7 @@ mod pure {
     pub(crate) mod sizing;
     pub(crate) mod table;
     pub(crate) mod text;
+    pub(crate) mod traffic;
     pub(crate) mod verdict;
 }
 use pure::*;
@@ -26,6 +27,7 @@ use pure::*;
 mod seeded;
 
 mod commands;
+mod exchanges;
 mod figures;
 mod icm;
 mod input;

@@ -1,0 +1,96 @@
+#!/usr/bin/python3
+# SPDX-License-Identifier: GPL-2.0
+"""Usage: bad-peer.py ADDRESS PORT
+
+Send bad requests to a "serve" under test, and require the reason for each refusal.
+Then get a good request accepted, and vanish. For InfiniBand and RoCE, which can
+connect without a QP.
+"""
+
+import ctypes as c
+import socket
+import struct
+import sys
+
+CONNECT_RESPONSE, REJECTED = 5, 8
+REFUSED = 5
+
+
+class Param(c.Structure):
+    """struct rdma_conn_param"""
+
+    _fields_ = [("data", c.c_void_p), ("length", c.c_uint8), ("others", c.c_uint8 * 6),
+                ("qp_num", c.c_uint32)]
+
+
+class Event(c.Structure):
+    """struct rdma_cm_event"""
+
+    _fields_ = [("id", c.c_void_p), ("listen_id", c.c_void_p), ("event", c.c_int),
+                ("status", c.c_int), ("param", Param)]
+
+
+cm = c.CDLL("librdmacm.so.1")
+cm.rdma_create_event_channel.restype = c.c_void_p
+channel = c.c_void_p(cm.rdma_create_event_channel())
+
+
+def step(result):
+    """Return the type and the private data of the event that follows a call."""
+    event = c.POINTER(Event)()
+    if result or cm.rdma_get_cm_event(channel, c.byref(event)):
+        sys.exit("an rdma_cm call failed")
+    kind, param = event.contents.event, event.contents.param
+    data = c.string_at(param.data, param.length) if param.data else b""
+    cm.rdma_ack_cm_event(event)
+    return kind, data
+
+
+def ask(data, qp_num):
+    """Request a connection, and return the answer."""
+    to = struct.pack("=H", socket.AF_INET) + struct.pack("!H", int(sys.argv[2]))
+    to += socket.inet_aton(sys.argv[1]) + bytes(8)
+    cm_id = c.c_void_p()
+    cm.rdma_create_id(channel, c.byref(cm_id), None, 0x106)
+    step(cm.rdma_resolve_addr(cm_id, None, to, 5000))
+    step(cm.rdma_resolve_route(cm_id, 5000))
+    param = Param(data=c.cast(data, c.c_void_p), length=len(data), qp_num=qp_num)
+    answer = step(cm.rdma_connect(cm_id, c.byref(param)))
+    cm.rdma_destroy_id(cm_id)
+    return answer
+
+
+def frame(code, body, version=1, length=None):
+    """Return a message with a correct sum."""
+    data = b"RDMS" + bytes([version, code, length or len(body) + 11]) + body
+    total = 0x811C9DC5
+    for byte in data:
+        total = (total ^ byte) * 0x01000193 % 2**32
+    return data + struct.pack("<I", total)
+
+
+def offer(qps=1, size=64, mode=0):
+    """Return the body that asks for a pingpong."""
+    return struct.pack("<QQH4B4I", 7, 7, 0, 0, mode, 0, 0, qps, 1, size, min(qps, 64))
+
+
+CASES = [
+    (b"", "not from rdmastress"),
+    (b"\xff" * 56, "not from rdmastress"),
+    (frame(1, offer(), version=2), "version 2"),
+    (frame(1, offer())[:30], "truncated"),
+    (frame(1, offer()[:20]), "truncated"),
+    (frame(1, offer() + b"more"), "oversized"),
+    (frame(1, offer(), length=255), "oversized"),
+    (frame(1, offer(qps=2**32 - 1)), "out of range"),
+    (frame(1, offer(mode=9)), "out of range"),
+    (frame(3, bytes(12)), "no such run"),
+    (frame(1, offer(qps=2**16, size=2**20)), "over the memory budget"),
+]
+
+for number, (request, reason) in enumerate(CASES, 1000):
+    outcome, reply = ask(request, number)
+    if outcome != REJECTED or reply[5:6] != bytes([REFUSED]) or reason.encode() not in reply:
+        sys.exit(f"{request!r} gave event {outcome} and {reply!r}, not: {reason}")
+if ask(frame(1, offer()), 2000)[0] != CONNECT_RESPONSE:
+    sys.exit("a good request was not accepted")

@@ -1,0 +1,123 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Usage: selftests/data-faults.sh [missed_event]
+#
+# The detectors of the data path, on rxe with bugs/made-up-data-faults.patch, or with
+# bugs/rxe-missed-event.patch.
+
+# The tests are called by name, and jq expands what is in single quotes.
+# shellcheck disable=SC2016,SC2317
+
+# shellcheck source=selftests/lib.sh
+. "${0%/*}/lib.sh"
+
+switch=/sys/module/rdma_rxe/parameters/data_fault
+
+# breaks FAULT COMMAND: require a finding. The faults affect only messages of 100 bytes.
+breaks()
+{
+	[[ -e $switch ]] || skip "needs bugs/made-up-data-faults.patch"
+	echo "$1" >$switch
+	mark_log
+	stress EUCLEAN "$2 size=100"
+	jq -r '.findings[].summary' "$report"
+}
+
+no_fault_is_quiet()
+{
+	stress pass 'pingpong qps=8 size=100 mode=event account=none'
+	stress pass 'bw size=100 account=none'
+}
+
+# names_the_ignored ROUNDS: require just the QPs that the driver says it ignored, within 10 s.
+names_the_ignored()
+{
+	local ignored
+
+	breaks doorbell "pingpong qps=40 rounds=$1 account=none"
+	ignored=$(new_log | sed -n 's/.*ignored the doorbell of QP //p' | jq -sc unique)
+	holds --argjson ignored "$ignored" '([.findings[].stuck[].qp] | sort) == $ignored and
+		all(.findings[]; .kind == "lost-completion" and .lost == "completion") and
+		all(.findings[].stuck[]; .step == "send" and .state == "rts" and .round == 1)'
+	dmesg | tac | sed "/$mark/q" | tr -d '[]' | awk '
+		/ignored the doorbell/ { stalled = $1 }
+		/lost-completion/ { reported = $1 }
+		END { print "reported after", reported - stalled, "s"; exit reported - stalled > 10 }'
+}
+
+ignored_doorbells_are_named()
+{
+	names_the_ignored 1
+	(($(new_log | grep -cE 'pass 1: [0-9]+/40 completions') >= 5))
+}
+
+stuck_qps_are_named_while_others_work()
+{
+	names_the_ignored 1000000000
+}
+
+lost_completion_is_told_from_a_lost_message()
+{
+	breaks drop 'pingpong qps=8 mode=event account=none'
+	holds '[.findings[].stuck[] | [.step, .lost]] == [["receive-completion", "completion"]]'
+	breaks drop 'bw account=none'
+	holds '[.findings[] | [.kind, .fault]] == [["lost-completion", "skipped"]]'
+}
+
+lost_event_is_told_from_a_lost_completion()
+{
+	breaks mute 'pingpong qps=8 rounds=1000 mode=event account=none'
+	holds 'all(.findings[]; .kind == "lost-completion" and .lost == "event")'
+}
+
+missed_event()
+{
+	stress pass 'pingpong qps=8 account=none'
+	stress EUCLEAN 'pingpong qps=8 mode=event'
+	jq -r '.findings[].summary' "$report"
+	holds 'all(.findings[]; .kind == "lost-completion" and .lost == "event")'
+}
+
+stalled_stream_is_found()
+{
+	breaks deaf 'bw account=none'
+	holds '[.findings[] | [.kind, .posted, .completed]] == [["lost-completion", 128, 0]]'
+}
+
+corruption_is_found()
+{
+	breaks corrupt 'pingpong qps=8 account=none'
+	holds '[.findings[] | [.kind, .offset, .wrong_bytes]] == [["data", 77, 1]]'
+}
+
+duplicates_are_found()
+{
+	local command
+
+	for command in 'pingpong qps=8' 'pingpong qps=8 srq=1' bw; do
+		breaks duplicate "$command account=none"
+		holds '[.findings[].fault] == ["duplicate"]'
+	done
+}
+
+overrun_is_explained()
+{
+	stress EUCLEAN 'bw size=2 iters=5000 cqe=1 account=none'
+	holds 'all(.findings[]; .kind == "overrun" and .safe_cqe == 640)'
+}
+
+leak_in_a_post_is_found()
+{
+	breaks leak 'bw iters=50 settle=2'
+	finds memory fault_post
+}
+
+if (($#)); then
+	run_tests "$@"
+else
+	run_tests no_fault_is_quiet ignored_doorbells_are_named stuck_qps_are_named_while_others_work \
+		lost_completion_is_told_from_a_lost_message lost_event_is_told_from_a_lost_completion \
+		stalled_stream_is_found corruption_is_found duplicates_are_found overrun_is_explained \
+		leak_in_a_post_is_found
+fi

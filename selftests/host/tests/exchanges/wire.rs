@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The messages between two hosts.
+
+use crate::{
+    random::Random,
+    report::{Kind, Verdict},
+    seeded::for_seeds,
+    text::Named,
+    traffic::{
+        stream::{Row, Timing},
+        terms::*,
+        wire::*,
+    },
+};
+
+fn any_terms(random: &mut Random) -> Terms {
+    let mut upto = |most: u32| random.magnitude().clamp(1, most.into()) as u32;
+    let qps = upto(MOST_QPS);
+    let (rounds, size, cqs) = (upto(MOST_REPEATS), upto(LARGEST), upto(qps));
+    let (tx_depth, rx_depth, cqe) = (upto(DEEPEST), upto(DEEPEST), upto(MOST_CQE));
+    let (a, b) = (random.one_in(2), random.one_in(2));
+    match random.one_in(2) {
+        true => Terms::Pingpong(Pingpong {
+            qps,
+            rounds,
+            size: size.min(LARGEST_PING),
+            cqs,
+            mode: random.pick(Mode::ALL),
+            split: a,
+            srq: b,
+        }),
+        false => Terms::Bw(Bw {
+            op: random.pick(Op::ALL),
+            size: random.pick(&[None, Some(size)]),
+            iters: rounds,
+            capped: a,
+            tx_depth,
+            rx_depth,
+            cqe,
+            bidir: b,
+        }),
+    }
+}
+
+fn any_message(random: &mut Random) -> Message {
+    let offer = Offer {
+        token: random.bits(),
+        seed: random.bits(),
+        passes: random.between(0, MOST_PASSES.into()) as u16,
+        terms: any_terms(random),
+    };
+    let reason = Reason::of("é\n\x1bx".repeat(random.below(60)));
+    let verdict = random.pick(&[
+        Verdict::Pass,
+        Verdict::Skip,
+        Verdict::Inconclusive,
+        Verdict::Fail,
+    ]);
+    let timing = Timing {
+        nanos: random.magnitude(),
+        peak: random.magnitude(),
+    };
+    let messages = [
+        Message::Hello(offer),
+        Message::Spare(offer),
+        Message::Join(random.bits(), random.bits() as u32),
+        Message::Wait,
+        Message::Refused(reason),
+        Message::Beat,
+        Message::Ready(random.bits() as u32),
+        Message::Credit(random.magnitude()),
+        Message::Timed(random.below(SIZES) as u8, timing),
+        Message::Bye(Farewell {
+            verdict,
+            kind: random.pick(Kind::ALL),
+            reason,
+        }),
+    ];
+    random.pick(&messages)
+}
+
+#[test]
+fn a_message_survives_the_wire_and_its_padding() {
+    for_seeds(3000, |random| {
+        let message = any_message(random);
+        let mut bytes = message.encode().bytes().to_vec();
+        // What a request can carry on InfiniBand.
+        let request = matches!(
+            message,
+            Message::Hello(_) | Message::Spare(_) | Message::Join(..)
+        );
+        assert!(bytes.len() <= if request { 56 } else { LONGEST });
+        bytes.resize(bytes.len() + random.below(100), 0);
+        assert_eq!(Message::decode(&bytes), Ok(message));
+    });
+}
+
+#[test]
+fn a_cut_changed_or_lengthened_frame_is_refused() {
+    for_seeds(1000, |random| {
+        let bytes = any_message(random).encode().bytes().to_vec();
+        assert!((0..bytes.len()).all(|end| Message::decode(&bytes[..end]).is_err()));
+        let mut changed = bytes.clone();
+        changed[random.below(bytes.len())] ^= random.between(1, 255) as u8;
+        assert!(Message::decode(&changed).is_err());
+        assert_eq!(
+            Message::decode(&[&bytes[..], &[0, 1]].concat()),
+            Err(Flaw::Oversized)
+        );
+        changed = bytes;
+        changed[4] = VERSION + 1;
+        assert_eq!(Message::decode(&changed), Err(Flaw::Version(VERSION + 1)));
+    });
+}
+
+#[test]
+fn a_forged_frame_gives_only_what_is_safe_to_use() {
+    for_seeds(20_000, |random| {
+        let mut bytes = any_message(random).encode().bytes().to_vec();
+        bytes.truncate(bytes.len() - 4);
+        for _ in 0..random.between(1, 4) {
+            let (at, any) = (5 + random.below(bytes.len() - 5), random.bits() as u8);
+            bytes[at] = random.pick(&[0, 1, 255, any]);
+        }
+        let step = |sum: u32, &byte: &u8| (sum ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+        bytes.extend(bytes.iter().fold(0x811c_9dc5, step).to_le_bytes());
+        match Message::decode(&bytes) {
+            Ok(Message::Hello(Offer { terms, .. })) => {
+                assert!(terms.is_valid() && terms.estimate() > 0 && terms.shape(1).cqe > 0);
+            }
+            Ok(Message::Refused(reason) | Message::Bye(Farewell { reason, .. })) => {
+                assert!(reason.to_string().bytes().all(|it| (32..127).contains(&it)));
+            }
+            Ok(Message::Timed(index, timing)) => {
+                let mut row = Row::new((LARGEST, MOST_REPEATS)).unwrap();
+                (0..2).for_each(|_| row.add([Some(timing); 2]));
+                assert!(usize::from(index) < SIZES && row.record().is_ok());
+                assert!(!row.average().1.to_string().is_empty());
+            }
+            _ => (),
+        }
+    });
+}

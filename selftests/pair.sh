@@ -1,0 +1,149 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Usage: scripts/vm --peer 'selftests/pair.sh peer' -- 'selftests/pair.sh [QPS]'
+#
+# "pingpong" and "bw" against "serve" in another guest. With QPS, just one "pingpong"
+# of that many.
+
+# The tests are called by name, and jq expands what is in single quotes.
+# shellcheck disable=SC2016,SC2317
+
+# shellcheck source=selftests/lib.sh
+. "${0%/*}/lib.sh"
+
+shared=${RDMASTRESS_SHARED:?needs scripts/vm --peer}
+qps=${1-}
+
+# The second guest runs each command that the first leaves for it.
+obey()
+{
+	while :; do
+		await 10000 test -e "$shared/command"
+		mv "$shared/command" "$shared/taken"
+		cat "$shared/taken" >$node &
+		await 60 grep -qs 'listening on' $node && : >"$shared/listening"
+		while [[ $(jobs -pr) ]]; do
+			[[ ! -e $shared/command ]] || echo stop >$node
+			sleep 0.3
+		done
+		cat $node >"$shared/new"
+		jq -c '.findings[].summary, .runs[0].reason, .runs[0].clients[]?.reason | values' "$shared/new"
+		mv "$shared/new" "$shared/report"
+	done
+}
+
+# serve KEYS: start the server in the second guest.
+serve()
+{
+	rm -f "$shared/listening"
+	echo "serve $1 format=json" >"$shared/next"
+	mv "$shared/next" "$shared/command"
+	await 90 test -e "$shared/listening"
+	rm -f "$shared/report"
+}
+
+# served: wait for the server to end, and make its report the one that is examined.
+served()
+{
+	await 90 test -e "$shared/report"
+	cp "$shared/report" "$report"
+}
+
+many_qps_pass()
+{
+	serve 'addr=192.0.2.2 clients=1'
+	stress pass "pingpong peer=192.0.2.2 qps=$qps"
+	jq -c '.runs[0].traffic' "$report"
+	served
+	holds --argjson qps "$qps" '.verdict == "pass" and (.runs[0].clients[0] |
+		.verdict == "pass" and .traffic.completions == .traffic.passes * $qps * 8)'
+}
+
+both_sides_report()
+{
+	serve 'addr=192.0.2.2 clients=1'
+	stress pass 'pingpong peer=192.0.2.2 qps=8 mode=event srq=1'
+	served
+	holds '.verdict == "pass" and .runs[0].ledgers.memory == "on" and (.runs[0].clients[0] |
+		.address == "192.0.2.1" and .verdict == "pass" and (.command | test("qps=8 .*srq=1")) and
+		.traffic.completions == .traffic.passes * 64 and (.audit.rounds | length >= 4))'
+}
+
+bandwidth_over_ipv6()
+{
+	local op figure
+
+	serve 'addr=2001:db8::2 allow=2001:db8::/64 clients=3 tcp_port=7000 account=none'
+	for op in send write read; do
+		stress pass "bw peer=2001:db8::2 tcp_port=7000 op=$op size=8k iters=100 bidir=1 account=none"
+	done
+	figure=$(jq '.runs[0].bandwidth[0].average_mib_s' "$report")
+	served
+	holds --argjson figure "$figure" '.verdict == "pass" and
+		.runs[0].clients[2].bandwidth[0].average_mib_s == $figure'
+}
+
+refusals_carry_their_reason()
+{
+	serve 'addr=192.0.2.2 allow=192.0.2.1 mem=8M clients=1 account=none'
+	stress ENODATA 'pingpong peer=192.0.2.2 qps=1000 account=none'
+	says 'the server refused: .*over the memory budget'
+	ip address add 192.0.2.7/24 dev eth0
+	trap 'ip address delete 192.0.2.7/24 dev eth0' EXIT
+	sleep 1
+	stress ENODATA 'bw peer=192.0.2.2 addr=192.0.2.7 account=none'
+	says '192.0.2.7 is not in allow='
+	stress ENODATA 'bw peer=192.0.2.2 addr=192.0.2.1 tcp_port=7001 account=none'
+	says 'is serve running there'
+	stress pass 'pingpong peer=192.0.2.2 addr=192.0.2.1 qps=2 account=none'
+	served
+	holds '.verdict == "pass" and .runs[0].refused == {not_allowed: 1, malformed: 0, excessive: 1}'
+}
+
+server_outlives_a_bad_peer()
+{
+	serve 'addr=192.0.2.2 clients=2 account=none'
+	"${0%/*}/bad-peer.py" 192.0.2.2 18616
+	stress pass 'pingpong peer=192.0.2.2 qps=2 account=none'
+	served
+	holds '.verdict == "pass" and (.runs[0] | .refused.malformed == 10 and .refused.excessive == 1 and
+		[.clients[].verdict] == ["inconclusive", "pass"])'
+}
+
+# freeze_in_a_sweep KEYS: require that the server's silence is reported as exceeded retries.
+freeze_in_a_sweep()
+{
+	serve 'addr=192.0.2.2 account=none'
+	trap 'peer thaw' EXIT
+	{
+		await 90 grep -qE 'pass 1: ([48]|[0-9]{2,}) bytes' $node
+		peer freeze
+	} &
+	stress EUCLEAN "bw peer=192.0.2.2 size=all iters=1500 tx_depth=255 rx_depth=255 account=none $1"
+	jq -r '.findings[].summary' "$report"
+	holds '.runs[0].bandwidth[0].bytes == 2 and (.findings[0] | .status == "RETRY_EXC_ERR" and
+		.completed >= 1500 and .posted > .completed and .posted <= .completed + 255)'
+}
+
+frozen_peer_exceeds_the_retries()
+{
+	freeze_in_a_sweep ''
+	holds '.findings | length == 1'
+}
+
+frozen_peer_overruns_a_small_cq()
+{
+	# The least that holds either queue. rxe grants one less than a power of two.
+	freeze_in_a_sweep cqe=255
+	holds '.findings[1] | .kind == "overrun" and .after_error and .safe_cqe == 510 and
+		.sends + .receives > .entries'
+}
+
+case $qps,$RDMASTRESS_HCA in
+peer,*)	obey ;;
+,rxe)	run_tests both_sides_report bandwidth_over_ipv6 refusals_carry_their_reason \
+		server_outlives_a_bad_peer frozen_peer_exceeds_the_retries frozen_peer_overruns_a_small_cq ;;
+,*)	run_tests both_sides_report bandwidth_over_ipv6 refusals_carry_their_reason ;;
+*)	run_tests many_qps_pass ;;
+esac

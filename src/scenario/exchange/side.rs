@@ -1,0 +1,282 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One side of one pass: connects, works, takes its leave, and destroys everything.
+//!
+//! Drivers are called from deep in here, on a stack of 16 KiB. The steps of a pass are therefore
+//! kept from being inlined into each other, which would add up their frames.
+
+use super::{
+    bw, held::pace, kit::Kit, line::Line, pingpong, porter::Porter, score::Score, stop::Stop,
+};
+use crate::{
+    command::cycle::Link,
+    job::Worker,
+    report::Verdict,
+    sys,
+    text::errno,
+    traffic::{
+        terms::Terms,
+        wire::{Farewell, Flaw, Message, Offer},
+        Role,
+    },
+    verbs::{CmId, Dialled, Endpoint, Pd, Port, QpSpec, Request},
+};
+use core::{fmt, net::IpAddr};
+use kernel::prelude::*;
+
+/// The pause before a server that is busy is tried again.
+const RETRY_MS: u32 = 100;
+/// How often a rejection without a reason is tried again. The CM gives one to a QP whose number it
+/// remembers from the last pass.
+const STALE_RETRIES: u32 = 3;
+
+/// How a side gets its connections.
+#[derive(Clone, Copy)]
+pub(super) enum Way<'a> {
+    /// By asking this address.
+    Dial(IpAddr, u16),
+    /// By being asked.
+    Answer(&'a Porter<'a>),
+}
+
+/// How a pass begins.
+pub(super) enum Opening<'a> {
+    /// With this [`Message::Hello`] or [`Message::Spare`] to the server.
+    Call(Message),
+    /// With this request from the client.
+    Called(Request<'a>),
+}
+
+/// What stays the same for one side from pass to pass.
+#[derive(Clone, Copy)]
+pub(super) struct Side<'a> {
+    pub(super) endpoint: Endpoint<'a>,
+    pub(super) way: Way<'a>,
+    pub(super) link: Link,
+    pub(super) offer: Offer,
+    /// The most exchanges of a `pingpong` that are begun at once.
+    pub(super) burst: u32,
+    /// Whether the other side is on this host, and so known to be running.
+    pub(super) local: bool,
+}
+
+/// A pass that has its control connection.
+pub(super) struct Pass<'a> {
+    pub(super) side: &'a Side<'a>,
+    pub(super) worker: &'a Worker<'a>,
+    pub(super) port: Port<'a>,
+    pub(super) pd: &'a Pd<'a>,
+    pub(super) line: &'a Line<'a>,
+    pub(super) role: Role,
+    number: u64,
+}
+
+type Prepare<'a, 'b> = &'b mut dyn FnMut(&CmId<'a>) -> Result;
+
+impl<'a> Side<'a> {
+    /// Runs one pass. A server that rejects a [`Message::Spare`] gives [`Stop::Told`].
+    pub(super) fn pass(
+        &self,
+        worker: &Worker<'_>,
+        opening: Opening<'_>,
+        score: &mut Score,
+    ) -> Result<(), Stop> {
+        let port = self.endpoint.port();
+        let pd = Pd::new(port.device()).map_err(Stop::at("allocate a PD"))?;
+        let kit = Kit::new(port, &pd).map_err(Stop::at("set up the control connection"))?;
+        let (role, id) = self.open(worker, opening, &kit.spec(port, &pd))?;
+        let line = Line::new(id, &kit, worker, port)?;
+        // The client's QP may not be ready when the server's is, so the client sends first.
+        match role {
+            Role::Client => line.say(Message::Beat),
+            Role::Server if self.local => (),
+            Role::Server => line.until("speak", || Ok(line.has_spoken().then_some(())))?,
+        }
+        let pass = Pass {
+            side: self,
+            worker,
+            port,
+            pd: &pd,
+            line: &line,
+            role,
+            number: score.passes + 1,
+        };
+        let result = match self.offer.terms {
+            Terms::Pingpong(terms) => pingpong::run(&pass, terms, score),
+            Terms::Bw(terms) => bw::run(&pass, terms, score),
+        };
+        score.passes += u64::from(result.is_ok());
+        worker.destroy(line);
+        worker.destroy(kit);
+        worker.destroy(pd);
+        result
+    }
+
+    /// Makes the control connection.
+    #[inline(never)]
+    fn open<'b>(
+        &self,
+        worker: &Worker<'_>,
+        opening: Opening<'b>,
+        spec: &QpSpec<'b>,
+    ) -> Result<(Role, CmId<'b>), Stop>
+    where
+        'a: 'b,
+    {
+        Ok(match opening {
+            Opening::Call(hello) => {
+                let go_on = || Ok(worker.go_on()?);
+                (
+                    Role::Client,
+                    self.dial(worker, spec, hello, &mut Kit::prepare, &go_on)?,
+                )
+            }
+            Opening::Called(request) => {
+                let accepted = request.accept(spec, &self.link, &mut Kit::prepare);
+                (
+                    Role::Server,
+                    accepted.map_err(Stop::at("accept the client"))?,
+                )
+            }
+        })
+    }
+
+    fn dial<'b>(
+        &self,
+        worker: &Worker<'_>,
+        spec: &QpSpec<'b>,
+        message: Message,
+        prepare: Prepare<'b, '_>,
+        go_on: &dyn Fn() -> Result<(), Stop>,
+    ) -> Result<CmId<'b>, Stop>
+    where
+        'a: 'b,
+    {
+        let Way::Dial(ip, tcp_port) = self.way else {
+            return Err(EINVAL.into());
+        };
+        let (frame, to, mut unexplained) = (message.encode(), (ip, tcp_port), 0);
+        let waiting = || go_on().map_err(|_| EINTR);
+        loop {
+            let dialled = CmId::dial(
+                &self.endpoint,
+                to,
+                &self.link,
+                spec,
+                frame.bytes(),
+                prepare,
+                &waiting,
+            );
+            let answer = match dialled {
+                Ok(Dialled::Accepted(id)) => return Ok(id),
+                Ok(Dialled::Rejected(answer)) => answer,
+                Err(error) => {
+                    go_on()?;
+                    let error = errno(error);
+                    return Err(Stop::doubt(format_args!(
+                        "could not connect to {ip} port {tcp_port}: {error}"
+                    )));
+                }
+            };
+            match Message::decode(&answer) {
+                Ok(Message::Wait) => worker.job().set_progress("waiting for the server, which is busy"),
+                Ok(Message::Bye(farewell)) if matches!(message, Message::Spare(_)) => return Err(Stop::told(farewell)),
+                Ok(Message::Refused(reason)) => return Err(Stop::doubt(format_args!("the server refused: {reason}"))),
+                Err(Flaw::Foreign) if unexplained < STALE_RETRIES => unexplained += 1,
+                Err(Flaw::Foreign) => {
+                    return Err(Stop::doubt(format_args!("{ip} rejected the connection; is serve running there, with tcp_port={tcp_port}?")))
+                }
+                other => {
+                    let flaw = other.err().unwrap_or(Flaw::Invalid);
+                    return Err(Stop::doubt(format_args!("the server's answer was refused: {flaw}")));
+                }
+            }
+            sys::sleep(RETRY_MS);
+            go_on()?;
+        }
+    }
+}
+
+impl<'a> Pass<'a> {
+    /// Makes the data connection of `index`. `prepare` may post receives first.
+    #[inline(never)]
+    pub(super) fn connect<'b>(
+        &self,
+        index: u32,
+        spec: &QpSpec<'b>,
+        prepare: Prepare<'b, '_>,
+    ) -> Result<CmId<'b>, Stop>
+    where
+        'a: 'b,
+    {
+        let join = Message::Join(self.side.offer.token, index);
+        let Way::Answer(porter) = self.side.way else {
+            pace(self.port);
+            return self.side.dial(self.worker, spec, join, prepare, &|| {
+                self.line.go_on().map(drop)
+            });
+        };
+        let request = self.line.until("connect", || {
+            Ok(match porter.next(20) {
+                Some((request, message)) if message == join => Some(request),
+                Some((request, message)) => {
+                    porter.put_off(request, &message);
+                    None
+                }
+                None => None,
+            })
+        })?;
+        let accepted = request.accept(spec, &self.side.link, prepare);
+        accepted.map_err(Stop::at(format_args!("accept connection {}", index + 1)))
+    }
+
+    /// Notes that all connections are made, so that others need not wait at the door.
+    pub(super) fn connected(&self) {
+        if let (Way::Answer(porter), false) = (self.side.way, self.side.local) {
+            porter.door.shut();
+        }
+    }
+
+    /// Logs how far the pass is. In a local run the client speaks for both.
+    pub(super) fn announce(&self, progress: impl fmt::Display) {
+        if self.role == Role::Client || !self.side.local {
+            self.worker
+                .job()
+                .announce(format_args!("pass {}: {progress}", self.number));
+        }
+    }
+
+    /// Tells whether a stall can be blamed on a device. If the peer is down, the transport or the
+    /// line will say so in time.
+    pub(super) fn may_blame(&self) -> bool {
+        self.side.local || self.line.is_alive()
+    }
+
+    /// Takes leave of the peer, before anything is destroyed. Returns the result of the pass.
+    #[inline(never)]
+    pub(super) fn part(&self, result: Result<(), Stop>) -> Result<(), Stop> {
+        let farewell = result.as_ref().err().map(Stop::farewell);
+        let parted = self
+            .line
+            .part(farewell.unwrap_or(Farewell::new(Verdict::Pass, "")));
+        let told = self.line.farewell.get();
+        match (result, told.map(|it| it.verdict)) {
+            (Ok(()), _) => parted,
+            // Only a peer that was at work to the end shows that something was lost on the way.
+            (Err(Stop::Starved(_)), Some(Verdict::Inconclusive | Verdict::Skip))
+                if !self.side.local =>
+            {
+                parted
+            }
+            (Err(Stop::Starved(finding)), None) if !self.side.local => {
+                self.line.check(0)?;
+                Err(Stop::doubt(format_args!(
+                    "the peer stopped answering: {}",
+                    finding.summary
+                )))
+            }
+            (Err(Stop::Doubt(_)), Some(Verdict::Fail | Verdict::Skip)) => parted,
+            (result, _) => result,
+        }
+    }
+}
