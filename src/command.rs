@@ -10,6 +10,7 @@ mod input;
 mod key;
 pub(crate) mod limits;
 mod networks;
+pub(crate) mod overrun;
 mod parse;
 mod sizes;
 
@@ -26,6 +27,7 @@ use exchange::{Exchange, Serve};
 use kernel::prelude::*;
 use key::{Args, Key};
 use limits::Limits;
+use overrun::Overrun;
 
 /// One checked line of input.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,6 +52,8 @@ pub(crate) enum Work {
     Limits(Limits),
     /// Observe other consumers.
     Watch,
+    /// Overfill a CQ.
+    Overrun(Overrun),
     /// Exchange messages with a peer.
     Exchange(Exchange),
     /// Be the peer of other hosts.
@@ -122,6 +126,12 @@ const COMMANDS: &[Spec] = &[
         help: "be the peer of another host's pingpong or bw",
         keys: exchange::SERVE_KEYS,
         build: Build::Run(|args| Serve::new(args).map(Work::Serve), 3600),
+    },
+    Spec {
+        names: &["overrun"],
+        help: "overfill a CQ on purpose, and check that it is reported and contained",
+        keys: overrun::KEYS,
+        build: Build::Run(|args| Ok(Work::Overrun(Overrun::new(args))), 300),
     },
     Spec {
         names: &["devices"],

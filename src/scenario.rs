@@ -8,6 +8,7 @@ pub(crate) mod devices;
 mod exchange;
 mod limits;
 mod watch;
+mod overrun;
 
 use crate::{
     command::{common::Common, Work},
@@ -50,6 +51,7 @@ pub(crate) fn plan(common: Common, work: Work, devices: &[Device]) -> Result<KVV
         };
         match work {
             Work::Cycle(cycle) => cycle::plan(cycle, &target, &mut add)?,
+            Work::Overrun(it) => overrun::plan(it, &target, &mut add)?,
             Work::Limits(limits) => limits::plan(limits, &target, &mut add)?,
             Work::Watch => add(KBox::new(watch::Watch, GFP_KERNEL)?)?,
             Work::Exchange(it) => add(exchange::plan(it, &target, devices)?)?,

@@ -3,6 +3,7 @@
 //! The bookkeeping of the data path. Nothing here touches a device.
 
 mod fault;
+pub(crate) mod overflow;
 pub(crate) mod payload;
 pub(crate) mod rally;
 mod status;

@@ -28,7 +28,7 @@ pub(crate) use ah::{Ah, Path};
 pub(crate) use buffer::{Access, Buffer, Span};
 pub(crate) use client::{Adapter, Client};
 pub(crate) use cm::CmId;
-pub(crate) use connection::Listener;
+pub(crate) use connection::{Connection, Listener};
 pub(crate) use cq::{Batch, Cq, BATCH};
 pub(crate) use device::{Device, Reference, Resource};
 pub(crate) use door::{Dialled, Door, Request};

@@ -6,7 +6,7 @@
 //! so the ledgers are read when nothing is in flight.
 
 mod bw;
-mod client;
+pub(super) mod client;
 mod held;
 mod kit;
 mod line;

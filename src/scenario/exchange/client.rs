@@ -79,7 +79,7 @@ impl<'a> Party<'a> {
 
 /// Returns the address of `port` to use, or records why there is none.
 #[inline(never)]
-pub(super) fn endpoint<'a>(
+pub(in crate::scenario) fn endpoint<'a>(
     job: &'a Job,
     port: Port<'a>,
     wanted: Option<IpAddr>,

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The keys of `overrun`.
+
+use super::{
+    common::{optional, FORCE},
+    cycle::{Link, ACK_TIMEOUT, ADDR, RETRY, TCP_PORT, TOS},
+    key::{choice, number, Args, Key},
+};
+use crate::text::named;
+use core::fmt;
+
+named! {
+    /// Which CQ is overfilled.
+    Side {
+        /// Each of the others in turn.
+        All = "all",
+        /// That of a send queue.
+        Send = "send",
+        /// That of a receive queue.
+        Recv = "recv",
+        /// One that both a send queue and a receive queue complete to.
+        Shared = "shared",
+    }
+}
+
+const SIDE: Key = choice::<Side>("side", "the CQ to overfill");
+const CQE: Key = number("cqe", 1, 1024, 16, "its entries");
+const ROUNDS: Key = number("rounds", 1, 1000, 4, "how often to do it");
+
+pub(super) const KEYS: &[&Key] = &[
+    &SIDE,
+    &CQE,
+    &ROUNDS,
+    &FORCE,
+    &ADDR,
+    &TCP_PORT,
+    &TOS,
+    &RETRY,
+    &ACK_TIMEOUT,
+];
+
+/// The settings of an `overrun`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Overrun {
+    /// The CQ to overfill.
+    pub(crate) side: Side,
+    /// The entries to ask for.
+    pub(crate) cqe: u32,
+    /// How often to do it.
+    pub(crate) rounds: u64,
+    /// Whether harm is allowed.
+    pub(crate) force: bool,
+    /// How to connect.
+    pub(crate) link: Link,
+}
+
+impl Overrun {
+    pub(super) fn new(args: &Args<'_>) -> Self {
+        Self {
+            side: args.choice(&SIDE),
+            cqe: args.small(&CQE),
+            rounds: args.number(&ROUNDS),
+            force: args.number(&FORCE) == 1,
+            link: Link::new(args),
+        }
+    }
+}
+
+/// Writes the command so that parsing it gives the same work.
+impl fmt::Display for Overrun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (side, cqe, rounds) = (self.side, self.cqe, self.rounds);
+        let force = if self.force { " force=1" } else { "" };
+        write!(f, "overrun side={side} cqe={cqe} rounds={rounds}{force}")?;
+        let link = &self.link;
+        optional(f, &ADDR, link.addr)?;
+        write!(
+            f,
+            " tcp_port={} tos={} retry={}",
+            link.tcp_port, link.tos, link.retry
+        )?;
+        optional(f, &ACK_TIMEOUT, link.ack_timeout)
+    }
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `overrun`: overfills a CQ on purpose, and checks that this is reported and contained.
+
+mod trial;
+
+use super::{consent, exchange::client::endpoint, Target};
+use crate::{
+    command::overrun::{Overrun, Side},
+    job::{Scenario, Worker},
+    ledger::{Aim, Audit, Plan, Tally},
+    refusal::{refusal, Refusal},
+    report::{record, Finding, Kind, Record, Run, Value},
+    shape::{Object, Shape},
+    sys,
+    text::{size, text, Named, Text},
+    traffic::overflow::{Outcome, Overflow},
+    verbs::{Buffer, Listener, Pd},
+};
+use core::fmt;
+use kernel::prelude::*;
+use trial::{Rig, Sign};
+
+/// Returns the most memory that a trial takes, if the driver doubles the CQ.
+fn estimate(overrun: &Overrun) -> u64 {
+    let messages = trial::messages(overrun.cqe.saturating_mul(2));
+    let shape = Shape {
+        cqe: messages.saturating_mul(4),
+        queues: trial::queues(messages),
+        pages: 0,
+    };
+    2 * (shape.estimate(Object::Conn) + shape.estimate(Object::Cq))
+}
+
+/// Calls `add` with the run for each side that `overrun` asks for.
+pub(super) fn plan(
+    overrun: Overrun,
+    target: &Target<'_>,
+    add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
+) -> Result<(), Refusal> {
+    let harm = "an overrun can take a whole adapter down";
+    consent::check(target.port.device(), overrun.force, harm)?;
+    if estimate(&overrun) > target.budget {
+        let (cqe, needed, budget) = (overrun.cqe, size(estimate(&overrun)), size(target.budget));
+        return Err(refusal!(
+            E2BIG,
+            "cqe={cqe} could take {needed}, over the memory budget of {budget}"
+        ));
+    }
+    let sides = Side::ALL.iter().filter(|&&side| side != Side::All);
+    for &side in sides.filter(|&&side| [side, Side::All].contains(&overrun.side)) {
+        add(KBox::new(Overrun { side, ..overrun }, GFP_KERNEL)?)?;
+    }
+    Ok(())
+}
+
+impl Scenario for Overrun {
+    fn title(&self) -> Result<Text> {
+        text!("overrun side={}", self.side)
+    }
+
+    fn run(&self, worker: &Worker<'_>) -> Result {
+        let (job, port) = (worker.job(), worker.job().port()?);
+        let Some(endpoint) = endpoint(job, port, self.link.addr, None)? else {
+            return Ok(());
+        };
+        let plan = Plan {
+            aim: Aim::Cycle,
+            object: Object::Conn,
+            count: 1,
+            bytes: estimate(self),
+            rounds: Some(self.rounds),
+            lap_objects: 1,
+        };
+        let audit = Audit::open(worker, plan)?;
+        let pd = &Pd::new(port.device())?;
+        let rig = Rig {
+            worker,
+            port,
+            pd,
+            buffer: &Buffer::new(pd, trial::BYTES, 8)?,
+            listener: &Listener::new(endpoint, self.link)?,
+        };
+
+        let mut overflows = KVVec::with_capacity(self.rounds as usize, GFP_KERNEL)?;
+        let mut has_verdict = false;
+        let result = audit.repeat(&mut |rounds| {
+            let start = sys::now();
+            for _ in 0..rounds {
+                let mut tell = |sign| {
+                    if let Sign::Overflow(overflow) = sign {
+                        overflows
+                            .push_within_capacity(overflow)
+                            .map_err(|_| ENOMEM)?;
+                    }
+                    has_verdict |= !judge(sign, &mut job.run.lock())?;
+                    Ok(())
+                };
+                audit.charge(|| rig.trial(self.side, self.cqe, &mut tell))?;
+                // A device that has gone wrong once is not made to go through it again.
+                if has_verdict {
+                    return Err(ECANCELED);
+                }
+            }
+            Ok(Tally {
+                rounds,
+                objects: rounds,
+                granted: 1,
+                refusal: None,
+                nanos: sys::now().saturating_sub(start),
+            })
+        });
+        let rows = Value::list(overflows.iter().map(counts));
+        job.run.lock().facts.set("overruns", rows)?;
+        worker.wind_down();
+        result.or_else(|error| has_verdict.then_some(()).ok_or(error))
+    }
+}
+
+fn counts(overflow: &Overflow) -> Result<Record> {
+    record! {
+        "entries": overflow.entries,
+        "owed": overflow.owed,
+        "kept": overflow.kept,
+        "lost": overflow.lost(),
+        "spurious": overflow.spurious,
+        "events": overflow.events,
+    }
+}
+
+/// Records what is wrong with `sign`, and tells whether all is well.
+fn judge(sign: Sign, run: &mut Run) -> Result<bool> {
+    let finding = |summary: fmt::Arguments<'_>| Finding::new(Kind::Overrun, summary);
+    match sign {
+        Sign::Unfit(fault) => run.doubt(format_args!("traffic does not work even before an overrun: {fault}")),
+        Sign::Bystander(fault) => run.find(finding(format_args!("the overrun broke a connection that did not use the CQ: {fault}"))?),
+        Sign::Newcomer(fault) => run.find(finding(format_args!("after the overrun, a new connection does not work: {fault}"))?),
+        Sign::Overflow(overflow) => {
+            let Overflow { entries, owed, kept, .. } = overflow;
+            let lost = overflow.lost();
+            let mut find = |summary: fmt::Arguments<'_>| run.find(finding(summary)?.with_facts(counts(&overflow)?));
+            match overflow.outcome() {
+                Outcome::Reported => return Ok(true),
+                Outcome::Silent => find(format_args!(
+                    "a CQ of {entries} lost {lost} of {owed} completions, and raised no \
+                     IB_EVENT_CQ_ERR"
+                )),
+                Outcome::FalseAlarm => find(format_args!(
+                    "a CQ of {entries} raised IB_EVENT_CQ_ERR, yet kept all {owed} completions"
+                )),
+                Outcome::Missed => run.doubt(format_args!(
+                    "nothing overran: a CQ of {entries} was owed {owed} completions, and held {kept}"
+                )),
+            }
+        }
+    }
+    .map(|()| false)
+}
