@@ -7,8 +7,8 @@ mod cycle;
 pub(crate) mod devices;
 mod exchange;
 mod limits;
-mod watch;
 mod overrun;
+mod watch;
 
 use crate::{
     command::{common::Common, Work},
