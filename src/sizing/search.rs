@@ -9,7 +9,7 @@ use kernel::prelude::*;
 /// What stands one step past the largest value.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Bound {
-    /// The device refused it, twice.
+    /// The device refused it twice, or once for lack of host memory.
     Refused(Denial),
     /// It would not fit the memory budget.
     Budget,
@@ -89,7 +89,7 @@ pub(crate) struct Search<B> {
     pub(crate) tries: u64,
     /// How many of those were refused.
     pub(crate) refused: u64,
-    /// One failure of each sort.
+    /// One failure of each sort that is harmless to repeat.
     pub(crate) failures: KVVec<Failure>,
     /// The first request that did not fail.
     pub(crate) first_created: Option<Request>,
@@ -149,7 +149,8 @@ impl<B: Bench> Search<B> {
         let is_same = |old: &Failure| {
             sort(old) == sort(&new) || (old.request, old.error) == (new.request, new.error)
         };
-        if !self.failures.iter().any(is_same) {
+        // An allocation that fails can log a warning, or set the kernel to reclaim memory.
+        if new.shortage != Shortage::HostMemory && !self.failures.iter().any(is_same) {
             self.failures.push(new, GFP_KERNEL)?;
         }
         Ok(())
@@ -190,6 +191,7 @@ impl<B: Bench> Search<B> {
         let bound = match bad {
             None if top < safe => Bound::Budget,
             None => Bound::Untried,
+            Some((_, denial)) if denial.cause() == Shortage::HostMemory => Bound::Refused(denial),
             // A resource that comes and goes, or has just run out, would pass for a limit.
             Some((bad, first)) => match self.ask(&at(bad), Some(field))? {
                 Err(denial) if good >= guess || self.ask(&at(good), Some(field))?.is_ok() => {

@@ -54,9 +54,13 @@ pub(super) fn rivals(field: Field) -> &'static [(Field, &'static [u32])] {
 }
 
 /// Adds the limits of the object of `request` to `rows`, unless not even the least is granted.
+///
+/// Without `force` an MR gets one page more than is advertised. A driver may allocate the page list
+/// before it checks the length, and log the failure of so large an allocation.
 pub(crate) fn survey(
     search: &mut Search<impl Bench>,
     request: Request,
+    force: bool,
     rows: &mut KVVec<Row>,
 ) -> Result<Option<Denial>> {
     let (least, object) = (request.least(), request.object);
@@ -68,7 +72,10 @@ pub(crate) fn survey(
     let mut alone = KVVec::new();
     for &field in Field::of(object).iter().filter(|&&it| is_own(it)) {
         let advertised = search.claims.advertised(object, field);
-        let most = advertised.unwrap_or(UNADVERTISED).saturating_mul(REACH);
+        let most = match advertised {
+            Some(most) if field == Field::Pages && !force => most.saturating_add(1),
+            _ => advertised.unwrap_or(UNADVERTISED).saturating_mul(REACH),
+        };
         let row = Row {
             limit: search.largest(least, field, advertised.unwrap_or(FIRST_GUESS), most)?,
             raised: None,

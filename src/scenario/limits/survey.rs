@@ -50,7 +50,7 @@ impl Scenario for Survey {
                 // Drivers that have no SRQs refuse one with various errnos.
                 let denial = match object == Object::Srq && device.most(object).is_none() {
                     true => Some(Denial::Failed(EOPNOTSUPP, Default::default())),
-                    false => survey(search, Request { object, ..asked }, &mut rows)?,
+                    false => survey(search, Request { object, ..asked }, self.0.force, &mut rows)?,
                 };
                 let mut run = job.run.lock();
                 run.facts
@@ -133,7 +133,8 @@ fn judge(row: &Row, run: &mut Run) -> Result {
         ),
         (Bound::Untried, _) => run.note(
             "bound=untried: the driver refused nothing, and the search stops at 16 times the \
-             advertised value, or short of what could upset the kernel",
+             advertised value, or short of what could upset the kernel; for the pages of an MR \
+             it stops at one more than is advertised, unless force=1",
         ),
     }
 }

@@ -11,14 +11,14 @@ use crate::{
         survey::{survey, Row},
         Denial,
     },
-    verdict::shortage::Evidence,
+    verdict::shortage::{Evidence, Shortage},
 };
 use kernel::prelude::*;
 
 /// Returns the rows, and how many creates they took.
 fn rows(device: &Device, object: Object) -> (KVVec<Row>, u64) {
     let (mut search, mut rows) = (device.search(), KVVec::new());
-    let denial = survey(&mut search, request(object, &[]), &mut rows).unwrap();
+    let denial = survey(&mut search, request(object, &[]), true, &mut rows).unwrap();
     assert!(denial.is_none());
     (rows, search.tries)
 }
@@ -70,7 +70,7 @@ fn every_bound_is_true_and_takes_a_logarithmic_number_of_tries() {
 #[test]
 fn a_true_claim_costs_two_refusals() {
     let (mut search, mut rows) = (Device::mlx5().search(), KVVec::new());
-    survey(&mut search, request(Object::Cq, &[]), &mut rows).unwrap();
+    survey(&mut search, request(Object::Cq, &[]), true, &mut rows).unwrap();
     assert_eq!((search.tries, search.refused), (4, 2));
     assert_eq!(search.failures.len(), 1);
 }
@@ -106,4 +106,31 @@ fn a_resource_that_runs_out_or_flickers_is_no_false_claim() {
         let row = rows(&device, Object::Cq).0[0];
         assert!(row.unmet().is_some() && !row.is_false_claim(), "{row:?}");
     }
+}
+
+#[test]
+fn without_force_an_mr_gets_one_page_more_than_is_advertised() {
+    let mut device = Device::mlx5();
+    device.most.pages = u32::MAX;
+    let (mut search, mut rows) = (device.search(), KVVec::new());
+    survey(&mut search, request(Object::Mr, &[]), false, &mut rows).unwrap();
+    let tried = search.bench.tried.iter().map(|it| it.get(Field::Pages));
+    assert_eq!(tried.max(), Some(65537));
+    assert!(matches!(rows[0].limit.bound, Bound::Untried));
+}
+
+#[test]
+fn an_allocation_that_failed_is_not_tried_again() {
+    const NO_MEMORY: Evidence = Evidence {
+        failed_allocations: Some(1),
+        ..QUIET
+    };
+    let device = Device {
+        fault: |_, it| (it.get(Field::Pages) > 65536).then_some(Denial::Failed(ENOMEM, NO_MEMORY)),
+        ..Device::mlx5()
+    };
+    let (mut search, mut rows) = (device.search(), KVVec::new());
+    survey(&mut search, request(Object::Mr, &[]), false, &mut rows).unwrap();
+    assert_eq!((search.refused, search.failures.len()), (1, 0));
+    assert_eq!(rows[0].limit.bound.cause(), Some(Shortage::HostMemory));
 }
