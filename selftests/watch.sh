@@ -197,6 +197,7 @@ quiet_adapter_passes()
 	stress pass 'watch timeout=4'
 	holds --argjson cqs "$(rdma -j resource show cq dev "$dev")" '.findings == [] and
 		[.runs[0].cqs[] | [.cq_id, .size, .owner]] == [$cqs[] | [.cqn, .cqe, (.comm | gsub("[][]"; ""))]]'
+	[[ $hca != mlx5 ]] || says 'enhanced IPoIB.* neither listed nor watched'
 }
 
 # The cycle's ICM ledger has probes of its own in the driver.

@@ -99,6 +99,7 @@ impl Sight {
                 overruns::MOST_CQS
             ))?;
         }
+        drivers::hidden_cqs(device).map_or(Ok(()), |it| run.note(it))?;
         if !run.findings().is_empty() && !device.is_software() {
             run.note(
                 "an adapter reports an access violation on a CQ with the same event as an \

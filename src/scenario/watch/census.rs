@@ -37,8 +37,8 @@ impl Census {
         worker: &Worker<'_>,
     ) -> Result<Self> {
         let (mut census, places) = (Self::default(), Table::<1>::new(4 * MOST_CQS)?);
-        let cqs = registry.cqs(|_| true).take(FARTHEST);
-        for state in cqs.inspect(|_| worker.beat()).flatten() {
+        let mut cqs = registry.cqs(|_| true).inspect(|_| worker.beat());
+        for state in cqs.by_ref().take(FARTHEST).flatten() {
             if state.owner.is_us() {
                 continue;
             }
@@ -51,10 +51,13 @@ impl Census {
             places.insert(state.address.0, [census.cqs.len() as u64]);
             census.cqs.push(Cq::new(state, layout), GFP_KERNEL)?;
         }
+        census.is_cut |= cqs.next().is_some();
 
         let place = |cq: Address| places.get(cq.0).map(|[it]| it.load(Relaxed) as usize);
-        let qps = registry.qps(|cq| place(cq).is_some()).take(FARTHEST);
-        for state in qps.inspect(|_| worker.beat()).flatten() {
+        let mut qps = registry
+            .qps(|cq| place(cq).is_some())
+            .inspect(|_| worker.beat());
+        for state in qps.by_ref().take(FARTHEST).flatten() {
             let [send, recv] = state.cqs;
             for address in [send, recv].into_iter().skip(usize::from(send == recv)) {
                 let cq = place(address).and_then(|it| census.cqs.get_mut(it));
@@ -67,6 +70,11 @@ impl Census {
                     true => census.qps.push((cq.state.id, qp), GFP_KERNEL)?,
                     false => census.is_cut = true,
                 }
+            }
+        }
+        if qps.next().is_some() {
+            for cq in census.cqs.iter_mut() {
+                cq.is_partial = cq.other_queues() > 0;
             }
         }
         Ok(census)
@@ -91,7 +99,7 @@ impl Census {
         run.facts.set("qps", Value::List(qps))?;
         if self.is_cut || earlier.is_cut {
             run.note(format_args!(
-                "only the oldest {MOST_CQS} CQs and {MOST_QPS} of their QPs are listed; all were watched"
+                "at most the oldest {MOST_CQS} CQs and {MOST_QPS} of their QPs are listed; all were watched"
             ))?;
         }
         Ok(())

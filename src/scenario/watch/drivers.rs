@@ -131,6 +131,14 @@ const DRIVERS: &[Driver] = &[
     },
 ];
 
+/// Names the CQs of `device` that its driver makes behind the core's back, if it makes any.
+pub(super) fn hidden_cqs(device: &Device) -> Option<&'static str> {
+    device.is_run_by("mlx5_ib").then_some(
+        "the CQs of enhanced IPoIB, of Ethernet and of DEVX are neither listed nor watched; for \
+         the first two, look for mlx5e_cq_error_event in dmesg, which names the interface",
+    )
+}
+
 impl Driver {
     /// Tells whether an overrun shows only when the function returns.
     pub(super) fn shows_at_return(&self) -> bool {

@@ -3,7 +3,7 @@
 //! Puts an overrun into words.
 
 use super::{
-    overruns::{Case, Overruns, Sighting},
+    overruns::{Case, Overruns, Sighting, FARTHEST},
     view::{self, Cq, Qp},
 };
 use crate::{
@@ -36,6 +36,10 @@ pub(super) fn finding(
         }
         match &first.cq {
             Some(cq) => write!(f, ": {}", account(cq, qps.clone())),
+            None if first.is_cut => write!(
+                f,
+                "; its owner is unknown, as the search stopped after {FARTHEST} CQs"
+            ),
             None => write!(
                 f,
                 "; its owner is unknown, as it was not found among the tracked CQs"
@@ -71,11 +75,17 @@ fn account<'a>(cq: &'a Cq, qps: impl Iterator<Item = &'a Qp> + Clone + 'a) -> im
         let named = qps.clone().take(NAMED_QPS).map(|qp| qp.phrase(cq));
         write!(f, "{}", joined(named, ", "))?;
         match (cq.qps as usize).checked_sub(NAMED_QPS) {
+            _ if cq.qps == 0 && cq.is_partial => write!(f, "QPs that were not reached")?,
             _ if cq.qps == 0 => write!(f, "no tracked QP")?,
             Some(more @ 1..) => write!(f, " and {more} more")?,
             _ => (),
         }
         match cq.requests.filter(|&it| it > cq.state.size.into()) {
+            _ if cq.is_partial => write!(
+                f,
+                "; the search stopped after {FARTHEST} QPs, with {} of its queues not found",
+                cq.other_queues()
+            ),
             Some(requests) => write!(f, ", which can have {requests} requests outstanding"),
             None => Ok(()),
         }

@@ -25,7 +25,7 @@ pub(super) const MOST_CQS: usize = 128;
 /// The most QPs that a finding lists. All are counted.
 const MOST_QPS: usize = 16;
 /// The most objects of a sort that are looked at, which bounds the time spent in an interrupt.
-const FARTHEST: usize = 1 << 16;
+pub(super) const FARTHEST: usize = 1 << 16;
 
 /// The first overrun of a CQ.
 pub(super) struct Sighting {
@@ -33,6 +33,8 @@ pub(super) struct Sighting {
     pub(super) number: Option<u32>,
     /// Absent if the driver gave a number that no tracked CQ has.
     pub(super) cq: Option<Cq>,
+    /// Whether the search for that number ended at [`FARTHEST`].
+    pub(super) is_cut: bool,
     /// The index of the stack that made the CQ.
     pub(super) birth: Option<usize>,
 }
@@ -80,14 +82,15 @@ impl Overruns {
 
     fn called(&self, call: &Call<'_>) -> Option<()> {
         let (registry, layout) = (&self.registry, &self.layout);
-        let (state, number) = match layout.victim(call)? {
+        let (state, number, is_cut) = match layout.victim(call)? {
             Victim::At(cq) => {
                 registry.cq_id(cq)?;
-                (registry.cq(cq), layout.number(cq))
+                (registry.cq(cq), layout.number(cq), false)
             }
             Victim::Numbered(number) => {
-                let cqs = registry.cqs(move |cq| layout.number(cq) == Some(number));
-                (cqs.take(FARTHEST).flatten().next(), Some(number))
+                let mut cqs = registry.cqs(move |cq| layout.number(cq) == Some(number));
+                let state = cqs.by_ref().take(FARTHEST).flatten().next();
+                (state, Some(number), state.is_none() && cqs.next().is_some())
             }
         };
         // Drivers soon use a number again, and the core does not.
@@ -108,6 +111,7 @@ impl Overruns {
                 case.first.populate(Sighting {
                     time: sys::now(),
                     number,
+                    is_cut,
                     birth: state.and_then(|it| self.births.of(it.address)),
                     cq: state.map(|it| self.survey(it, case)),
                 });
@@ -121,8 +125,8 @@ impl Overruns {
     /// Finds the QPs of a CQ, and keeps the first few in `case`.
     fn survey(&self, state: CqState, case: &Case) -> Cq {
         let (mut cq, mut places) = (Cq::new(state, Some(&self.layout)), case.qps.iter());
-        let qps = self.registry.qps(move |it| it == state.address);
-        for qp in qps.take(FARTHEST).flatten() {
+        let mut qps = self.registry.qps(move |it| it == state.address);
+        for qp in qps.by_ref().take(FARTHEST).flatten() {
             let qp = Qp::new(qp, state.address, Some(&self.layout));
             cq.add(&qp);
             if let Some(place) = places.next() {
@@ -132,6 +136,7 @@ impl Overruns {
                 break;
             }
         }
+        cq.is_partial = cq.other_queues() > 0 && qps.next().is_some();
         cq
     }
 }

@@ -83,6 +83,8 @@ pub(super) struct Cq {
     queues: u32,
     /// What those queues can hold in all, unless the depth of one is not known.
     pub(super) requests: Option<u64>,
+    /// Whether the search for its QPs was cut short, so that the sums may be too low.
+    pub(super) is_partial: bool,
     serves_mads: bool,
 }
 
@@ -94,6 +96,7 @@ impl Cq {
             qps: 0,
             queues: 0,
             requests: Some(0),
+            is_partial: false,
             serves_mads: false,
         }
     }
@@ -131,9 +134,10 @@ impl Cq {
         row.set("pid", self.state.owner.pid)?;
         row.set("role", self.role())?;
         row.set("size", self.state.size)?;
-        row.set("qp_count", self.qps)?;
-        row.set("requests", self.requests)?;
-        row.set("other_queues", self.other_queues())?;
+        let is_whole = !self.is_partial;
+        row.set("qp_count", is_whole.then_some(self.qps))?;
+        row.set("requests", self.requests.filter(|_| is_whole))?;
+        row.set("other_queues", is_whole.then(|| self.other_queues()))?;
         Ok(row)
     }
 }
