@@ -159,6 +159,17 @@ impl<'a> CmId<'a> {
         })
     }
 
+    /// Asks the driver for the ACK timeout of the connected QP, which the peer may have chosen.
+    pub(crate) fn ack_timeout(&self) -> Result<u8> {
+        let (mut attr, mut init) = (c::ib_qp_attr::default(), c::ib_qp_init_attr::default());
+        // SAFETY: The identifier is valid by the invariant, and only we set its QP.
+        let qp = Handle::new(unsafe { (*self.raw.0).qp })?;
+        let mask = c::IB_QP_TIMEOUT as c_int;
+        // SAFETY: The QP is valid, and both structures may be written.
+        to_result(unsafe { c::ib_query_qp(qp.0, &mut attr, mask, &mut init) })?;
+        Ok(attr.timeout)
+    }
+
     /// Accepts the request that brought this identifier, which must have a QP.
     pub(super) fn accept_with(&self, mut param: c::rdma_conn_param) -> Result {
         // SAFETY: The identifier is valid, rdma_cm checks its state, and this is not its handler.
@@ -184,13 +195,24 @@ impl<'a> CmId<'a> {
 
 impl Drop for CmId<'_> {
     fn drop(&mut self) {
-        // SAFETY: By the invariant we own the identifier and its QP. Destroying it waits for its
-        // handler, so the inbox may go afterwards.
-        unsafe {
-            if !(*self.raw.0).qp.is_null() {
-                c::rdma_destroy_qp(self.raw.0);
-            }
+        // `rdma_destroy_qp` would hide a failure. Without its lock the identifier must go first, so
+        // that rdma_cm is done with the QP.
+        // SAFETY: By the invariant we own the identifier. Destroying it waits for its handler, and
+        // leaves the QP.
+        let qp = unsafe {
+            let qp = (*self.raw.0).qp;
             c::rdma_destroy_id(self.raw.0);
+            qp
+        };
+        if qp.is_null() {
+            return;
+        }
+        // SAFETY: By the invariant we own the QP, and nothing else refers to it any more.
+        let result = unsafe { c::ib_destroy_qp_user(qp, null_mut()) };
+        self.port.device().destroyed(result);
+        if result != 0 {
+            // The QP lives on, and counts its events in the inbox.
+            core::mem::forget(self.inbox.clone());
         }
     }
 }
