@@ -69,9 +69,9 @@ def frame(code, body, version=1, length=None):
     return data + struct.pack("<I", total)
 
 
-def offer(qps=1, size=64, mode=0):
+def offer(qps=1, size=64, mode=0, cqs=64, split=0):
     """Return the body that asks for a pingpong."""
-    return struct.pack("<QQH4B4I", 7, 7, 0, 0, mode, 0, 0, qps, 1, size, min(qps, 64))
+    return struct.pack("<QQH4B4I", 7, 7, 0, 0, mode, split, 0, qps, 1, size, min(qps, cqs))
 
 
 CASES = [
@@ -86,6 +86,7 @@ CASES = [
     (frame(1, offer(mode=9)), "out of range"),
     (frame(3, bytes(12)), "no such run"),
     (frame(1, offer(qps=2**16, size=2**20)), "over the memory budget"),
+    (frame(1, offer(qps=2**18, cqs=2**18, split=1)), "CQs could starve"),
 ]
 
 for number, (request, reason) in enumerate(CASES, 1000):

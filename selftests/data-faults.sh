@@ -1,10 +1,10 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Usage: selftests/data-faults.sh [missed_event]
+# Usage: selftests/data-faults.sh [more | missed_event]
 #
-# The detectors of the data path, on rxe with bugs/made-up-data-faults.patch, or with
-# bugs/rxe-missed-event.patch.
+# The detectors of the data path, on rxe with bugs/made-up-data-faults.patch, or for
+# missed_event with bugs/rxe-missed-event.patch.
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -19,6 +19,7 @@ breaks()
 {
 	[[ -e $switch ]] || skip "needs bugs/made-up-data-faults.patch"
 	echo "$1" >$switch
+	trap 'echo >$switch' EXIT
 	mark_log
 	stress EUCLEAN "$2 size=100"
 	jq -r '.findings[].summary' "$report"
@@ -113,11 +114,24 @@ leak_in_a_post_is_found()
 	finds memory fault_post
 }
 
-if (($#)); then
-	run_tests "$@"
-else
-	run_tests no_fault_is_quiet ignored_doorbells_are_named stuck_qps_are_named_while_others_work \
-		lost_completion_is_told_from_a_lost_message lost_event_is_told_from_a_lost_completion \
-		stalled_stream_is_found corruption_is_found duplicates_are_found overrun_is_explained \
-		leak_in_a_post_is_found
-fi
+long_ack_timeout_is_waited_for()
+{
+	breaks deaf 'pingpong qps=1 ack_timeout=20 account=none'
+	holds '[.findings[].seconds] | length == 1 and min >= 3 * 4.096e-6 * pow(2; 20)'
+}
+
+# This leaves objects behind, so it must come last.
+failed_destroy_is_found()
+{
+	breaks undead 'pingpong qps=8 account=none'
+	holds '[.findings[] | [.kind, .errno]] == [["conformance", "EIO"]]'
+}
+
+case ${1-} in
+'')	run_tests no_fault_is_quiet ignored_doorbells_are_named lost_event_is_told_from_a_lost_completion \
+		corruption_is_found duplicates_are_found overrun_is_explained ;;
+more)	run_tests stuck_qps_are_named_while_others_work lost_completion_is_told_from_a_lost_message \
+		stalled_stream_is_found leak_in_a_post_is_found long_ack_timeout_is_waited_for \
+		failed_destroy_is_found ;;
+*)	run_tests "$@" ;;
+esac

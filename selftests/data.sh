@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Usage: selftests/data.sh [QPS]
+# Usage: selftests/data.sh [more | sample | QPS]
 #
 # What "pingpong" and "bw" do on a healthy driver, within one host. With QPS, just
 # one "pingpong" of that many.
@@ -103,6 +103,33 @@ stop_ends_the_traffic()
 	ends EINTR
 }
 
+# Whatever the test machine sends through dummy0 is dropped.
+dead_peer_is_not_blamed_on_the_driver()
+{
+	needs_test_machine
+	stress ENODATA 'bw peer=192.0.2.9 timeout=1 account=none'
+	holds '.findings == [] and (.runs[0].reason | test("timeout=1"))'
+}
+
+# siw gets as far as a TCP connection, and then waits for an answer.
+mute_peer_is_not_blamed_on_the_driver()
+{
+	needs_test_machine
+	exec 5< <(python3 -c 'import socket, time
+door = socket.create_server(("192.0.2.1", 7002))
+print(flush=True)
+time.sleep(30)')
+	read -r -u 5
+	stress ENODATA 'bw peer=192.0.2.1 tcp_port=7002 timeout=1 account=none'
+	holds '.findings == [] and (.runs[0].reason | test("timeout=1"))'
+}
+
+sample_passes()
+{
+	needs_test_machine
+	send pass "$(<"${0%/*}/../samples/data-path.conf")"
+}
+
 ipv6_and_a_second_device()
 {
 	needs_test_machine
@@ -127,10 +154,12 @@ ipv6_and_a_second_device()
 	holds '.runs[0] | .peer_device.name == "second" and .peer_address == "198.51.100.2"'
 }
 
-if [[ $qps ]]; then
-	run_tests many_qps_pass
-else
-	run_tests pingpong_passes_under_the_ledgers every_layout_passes bw_passes_under_the_ledgers \
+case $qps in
+'')	run_tests pingpong_passes_under_the_ledgers every_layout_passes bw_passes_under_the_ledgers \
 		every_operation_passes minimum_fails_the_run excess_is_refused small_cq_needs_consent \
-		idle_server_passes_at_its_timeout stop_ends_the_traffic ipv6_and_a_second_device
-fi
+		idle_server_passes_at_its_timeout stop_ends_the_traffic ;;
+more)	run_tests ipv6_and_a_second_device dead_peer_is_not_blamed_on_the_driver \
+		mute_peer_is_not_blamed_on_the_driver ;;
+sample)	run_tests sample_passes ;;
+*)	run_tests many_qps_pass ;;
+esac

@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Usage: scripts/vm --peer 'selftests/pair.sh peer' -- 'selftests/pair.sh [QPS]'
+# Usage: scripts/vm --peer selftests/pair-peer.sh -- 'selftests/pair.sh [more | QPS]'
 #
 # "pingpong" and "bw" against "serve" in another guest. With QPS, just one "pingpong"
 # of that many.
@@ -63,7 +63,10 @@ many_qps_pass()
 both_sides_report()
 {
 	serve 'addr=192.0.2.2 clients=1'
+	mark_log
+	# The server turns the client away while it reads its ledgers, which must flush nothing.
 	stress pass 'pingpong peer=192.0.2.2 qps=8 mode=event srq=1'
+	! new_log | grep 'queue full' || fail "a CQ overran"
 	served
 	holds '.verdict == "pass" and .runs[0].ledgers.memory == "on" and (.runs[0].clients[0] |
 		.address == "192.0.2.1" and .verdict == "pass" and (.command | test("qps=8 .*srq=1")) and
@@ -107,8 +110,30 @@ server_outlives_a_bad_peer()
 	"${0%/*}/bad-peer.py" 192.0.2.2 18616
 	stress pass 'pingpong peer=192.0.2.2 qps=2 account=none'
 	served
-	holds '.verdict == "pass" and (.runs[0] | .refused.malformed == 10 and .refused.excessive == 1 and
-		[.clients[].verdict] == ["inconclusive", "pass"])'
+	holds '.verdict == "pass" and (.runs[0] | .refused.malformed == 10 and .refused.excessive == 2 and
+		[.clients[].verdict] == ["inconclusive", "pass"] and
+		(.clients[0].reason | test("closed the connection|nothing came|control connection failed")))'
+}
+
+# faulty_client FAULT EXPECTED: require that a fault of this guest's driver does not fail the server.
+faulty_client()
+{
+	local switch=/sys/module/rdma_rxe/parameters/data_fault
+
+	[[ -e $switch ]] || skip "needs bugs/made-up-data-faults.patch"
+	serve 'addr=192.0.2.2 clients=1 account=none'
+	echo "$1" >$switch
+	stress EUCLEAN 'pingpong peer=192.0.2.2 qps=8 size=100 account=none'
+	echo >$switch
+	served
+	holds --arg fault "$2" '.verdict == "inconclusive" and .findings == [] and
+		.runs[0].clients[0].unproven.fault == $fault'
+}
+
+client_cannot_fail_the_server()
+{
+	faulty_client corrupt corrupt
+	faulty_client deaf stall
 }
 
 # freeze_in_a_sweep KEYS: require that the server's silence is reported as exceeded retries.
@@ -142,8 +167,9 @@ frozen_peer_overruns_a_small_cq()
 
 case $qps,$RDMASTRESS_HCA in
 peer,*)	obey ;;
-,rxe)	run_tests both_sides_report bandwidth_over_ipv6 refusals_carry_their_reason \
-		server_outlives_a_bad_peer frozen_peer_exceeds_the_retries frozen_peer_overruns_a_small_cq ;;
+more,*)	run_tests bandwidth_over_ipv6 refusals_carry_their_reason client_cannot_fail_the_server \
+		frozen_peer_exceeds_the_retries ;;
+,rxe)	run_tests both_sides_report server_outlives_a_bad_peer frozen_peer_overruns_a_small_cq ;;
 ,*)	run_tests both_sides_report bandwidth_over_ipv6 refusals_carry_their_reason ;;
 *)	run_tests many_qps_pass ;;
 esac

@@ -19,10 +19,17 @@ use crate::text::named;
 /// Ticks in a second. A side counts at most one each time that it runs, so a machine that is paused
 /// or slow as a whole does not look like a stall.
 pub(crate) const TICKS: u32 = 10;
-/// Ticks without progress that make a stall.
+/// The fewest ticks without progress that make a stall.
 pub(crate) const PATIENCE: u32 = 65;
 /// Marks the identifier of a receive.
 const RECEIVE: u64 = 1 << 63;
+
+/// Returns the ticks that make a stall on a QP with this `ack_timeout`. A healthy one is silent for
+/// a timeout each time that a packet is lost, so they cover three.
+pub(crate) fn patience(ack_timeout: u8) -> u32 {
+    let nanos = (3 * 4096u64) << ack_timeout.min(31);
+    PATIENCE.max(nanos.div_ceil(1_000_000_000 / u64::from(TICKS)) as u32)
+}
 
 named! {
     /// One side of a run.

@@ -120,6 +120,26 @@ impl Record {
         Ok(())
     }
 
+    /// Cuts its lists, and those of its records, to `quota` rows in all, and lowers that by the
+    /// rows that are kept. Tells whether any were cut.
+    pub(crate) fn ration(&mut self, quota: &mut usize) -> Result<bool> {
+        let mut is_cut = false;
+        for (_, value) in self.0.iter_mut() {
+            match value {
+                Value::List(rows) if rows.len() > *quota => {
+                    // A list that was only truncated would keep its memory.
+                    let kept = core::mem::take(rows).into_iter();
+                    *value = Value::list(kept.take(core::mem::take(quota)))?;
+                    is_cut = true;
+                }
+                Value::List(rows) => *quota -= rows.len(),
+                Value::Record(record) => is_cut |= record.ration(quota)?,
+                _ => (),
+            }
+        }
+        Ok(is_cut)
+    }
+
     /// Returns the names and facts.
     pub(crate) fn fields(&self) -> &[(&'static str, Value)] {
         &self.0

@@ -73,8 +73,7 @@ pub(super) fn plan(
             }
             if exchange.open_cqs {
                 let room = sides.clone().map(|it| it.device().largest().cqe).min();
-                let each = room.unwrap_or(0).saturating_sub(2) >> u32::from(!terms.split);
-                terms.cqs = terms.qps.div_ceil(each.max(1));
+                terms.cqs = terms.fewest_cqs(room.unwrap_or(0));
             }
             if software {
                 let burst = (SOFT_BURST.0 / terms.size).clamp(1, SOFT_BURST.1);

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/sched/signal.h>
+#include <linux/timer.h>
+
 #include "data.h"
 
 int rdmastress_post_send(struct ib_qp *qp, const struct ib_send_wr *wr,
@@ -70,4 +73,32 @@ void rdmastress_sg_set(struct scatterlist *sg, void *memory, u64 address, u32 si
 	sg_dma_len(sg) = size;
 	if (last)
 		sg_mark_end(sg);
+}
+
+struct rdmastress_alarm {
+	struct timer_list timer;
+	struct task_struct *task;
+};
+
+static void ring(struct timer_list *timer)
+{
+	send_sig(SIGALRM, container_of(timer, struct rdmastress_alarm, timer)->task, 1);
+}
+
+/* For a kernel thread. An interruptible wait within the call ends after @millis. */
+int rdmastress_connect_within(struct rdma_cm_id *id, struct rdma_conn_param *param,
+			      unsigned int millis)
+{
+	struct rdmastress_alarm alarm = { .task = current };
+	int result;
+
+	allow_kernel_signal(SIGALRM);
+	timer_setup_on_stack(&alarm.timer, ring, 0);
+	mod_timer(&alarm.timer, jiffies + msecs_to_jiffies(millis));
+	result = rdma_connect(id, param);
+	timer_delete_sync(&alarm.timer);
+	timer_destroy_on_stack(&alarm.timer);
+	/* This also discards the signal, if it was sent. */
+	disallow_signal(SIGALRM);
+	return result;
 }

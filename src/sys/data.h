@@ -5,6 +5,7 @@
 #define RDMASTRESS_DATA_H
 
 #include <rdma/ib_verbs.h>
+#include <rdma/rdma_cm.h>
 
 int rdmastress_post_send(struct ib_qp *qp, const struct ib_send_wr *wr,
 			 const struct ib_send_wr **bad);
@@ -21,5 +22,7 @@ void rdmastress_dma_unmap(struct ib_device *device, u64 address, size_t size);
 void rdmastress_dma_to_cpu(struct ib_device *device, u64 address, size_t size);
 void rdmastress_dma_to_device(struct ib_device *device, u64 address, size_t size);
 void rdmastress_sg_set(struct scatterlist *sg, void *memory, u64 address, u32 size, bool last);
+int rdmastress_connect_within(struct rdma_cm_id *id, struct rdma_conn_param *param,
+			      unsigned int millis);
 
 #endif

@@ -17,6 +17,8 @@ pub(crate) enum Fault {
     Failed,
     /// Its request has completed before.
     Duplicate,
+    /// Its receive was posted, but no message was due.
+    Extra,
     /// No such request was posted on its QP.
     Stray,
     /// This many earlier requests of its queue have not completed.
@@ -44,6 +46,15 @@ impl Failure {
     /// Tells whether this only follows from an error that is reported elsewhere.
     pub(crate) fn is_flush(&self) -> bool {
         self.fault == Fault::Failed && self.completion.status == Status::FLUSHED
+    }
+
+    /// Tells whether a sound device would show this too, given a peer that misbehaves or leaves.
+    pub(crate) fn peer_could_cause(&self) -> bool {
+        match self.fault {
+            Fault::Failed => self.completion.status.peer_could_cause(),
+            Fault::Length(_) | Fault::Corrupt(_) | Fault::Extra => true,
+            Fault::Duplicate | Fault::Stray | Fault::Skipped(_) => false,
+        }
     }
 
     /// Keeps the first failure, unless it is a flush and `later` is an error that explains it.
@@ -91,6 +102,10 @@ impl Failure {
             Fault::Duplicate => {
                 let summary = text!("a {queue} completed twice {place}, {when}");
                 (Kind::Conformance, "duplicate", summary)
+            }
+            Fault::Extra => {
+                let summary = text!("a message arrived that was not due {place}, {when}");
+                (Kind::Conformance, "extra", summary)
             }
             Fault::Stray => {
                 let summary = text!("a {queue} that was never posted completed {place}, {when}");

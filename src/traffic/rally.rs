@@ -247,7 +247,7 @@ impl Rally {
             // The peer sends only when it has had our last message, so this one came twice.
             let expected = player.posted + u32::from(self.role == Role::Server);
             if player.received >= expected.min(self.terms.rounds) {
-                return Err(Fault::Duplicate);
+                return Err(Fault::Extra);
             }
             if completion.bytes != self.terms.size {
                 return Err(Fault::Length(self.terms.size));

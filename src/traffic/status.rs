@@ -70,6 +70,21 @@ impl Status {
         self.row().0
     }
 
+    /// Tells whether what a peer sends, or fails to send, can lead to it.
+    pub(crate) fn peer_could_cause(self) -> bool {
+        let name = self.name();
+        name.starts_with("REM_")
+            || name.ends_with("RETRY_EXC_ERR")
+            || matches!(
+                name,
+                "LOC_LEN_ERR"
+                    | "WR_FLUSH_ERR"
+                    | "BAD_RESP_ERR"
+                    | "LOC_ACCESS_ERR"
+                    | "RESP_TIMEOUT_ERR"
+            )
+    }
+
     /// Says what usually leads to it.
     pub(crate) fn cause(self) -> &'static str {
         self.row().2

@@ -162,7 +162,7 @@ impl Stream {
     fn received(&mut self, completion: &Completion) -> Result<(), Fault> {
         self.receives.check(completion)?;
         if !self.is_expecting() {
-            return Err(Fault::Duplicate);
+            return Err(Fault::Extra);
         }
         let (index, end) = &mut self.arriving;
         if self.receives.completed == *end {
@@ -212,6 +212,26 @@ impl Stream {
     /// Tells whether messages are still to arrive.
     pub(crate) fn is_expecting(&self) -> bool {
         self.receives.completed < self.incoming
+    }
+}
+
+/// Times how long neither side has got any further.
+#[derive(Default)]
+pub(crate) struct Headway {
+    most: [u64; 2],
+    idle: u32,
+}
+
+impl Headway {
+    /// Counts a tick, at which the sides claim `counts`. Returns the ticks since one was a record.
+    pub(crate) fn tick(&mut self, counts: [u64; 2]) -> u32 {
+        self.idle = self.idle.saturating_add(1);
+        for (most, count) in self.most.iter_mut().zip(counts) {
+            if count > *most {
+                (*most, self.idle) = (count, 0);
+            }
+        }
+        self.idle
     }
 }
 

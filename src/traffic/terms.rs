@@ -2,7 +2,7 @@
 
 //! What the two sides of a run agree on, and the sizes that follow from it.
 
-use super::{Role, PATIENCE};
+use super::Role;
 use crate::{
     shape::{Object, Queues, Shape},
     text::named,
@@ -23,6 +23,8 @@ pub(crate) const MOST_REPEATS: u32 = 1_000_000_000;
 pub(crate) const DEEPEST: u32 = 1 << 16;
 /// The largest `cqe`.
 pub(crate) const MOST_CQE: u32 = 1 << 22;
+/// The entries that a CQ of a `pingpong` has for strays.
+const SPARE_CQE: u32 = 2;
 /// What each size moves when iterations are capped.
 const VOLUME: u32 = 16 << 20;
 
@@ -80,8 +82,27 @@ impl Pingpong {
     }
 
     /// Returns the size of a CQ that holds all that can be outstanding, and a stray or two.
+    ///
+    /// The peer chooses which QPs take the receives of an SRQ, so one CQ can get them all.
     pub(crate) fn cqe(&self) -> u32 {
-        (self.qps.div_ceil(self.cqs.max(1)) << u32::from(!self.split)) + 2
+        let sends = self.qps.div_ceil(self.cqs.max(1));
+        let receives = if self.srq { self.qps } else { sends };
+        receives + if self.split { 0 } else { sends } + SPARE_CQE
+    }
+
+    /// Returns the fewest `cqs` for which [`Self::cqe`] is within `room`, or 1 if none is.
+    pub(crate) fn fewest_cqs(&self, room: u32) -> u32 {
+        let room = room.saturating_sub(SPARE_CQE);
+        let each = match (self.srq, self.split) {
+            (true, true) => 0,
+            (true, false) => room.saturating_sub(self.qps),
+            (false, true) => room,
+            (false, false) => room / 2,
+        };
+        match each {
+            0 => 1,
+            _ => self.qps.div_ceil(each),
+        }
     }
 
     /// Returns the distance between two messages in memory. They share no cache line.
@@ -156,9 +177,9 @@ impl Bw {
         self.tx_depth + self.receives()
     }
 
-    /// Returns the ticks without a completion that make a stall. A large message gets longer.
-    pub(crate) fn patience(&self) -> u32 {
-        PATIENCE + (self.largest() >> 17)
+    /// Returns the ticks that the largest message is given to travel, before a stall can begin.
+    pub(crate) fn transit(&self) -> u32 {
+        self.largest() >> 17
     }
 }
 
@@ -204,6 +225,14 @@ impl Terms {
     pub(crate) fn connections(&self) -> u64 {
         match self {
             Self::Pingpong(it) => u64::from(it.qps) + 1,
+            Self::Bw(_) => 2,
+        }
+    }
+
+    /// Returns how many CQs a side has, with that of the control connection.
+    pub(crate) fn cqs(&self) -> u64 {
+        match self {
+            Self::Pingpong(it) => u64::from(it.all_cqs()) + 1,
             Self::Bw(_) => 2,
         }
     }

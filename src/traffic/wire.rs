@@ -126,8 +126,8 @@ pub(crate) enum Message {
     Wait,
     /// Rejects a request for good.
     Refused(Reason),
-    /// Shows that the sender is alive.
-    Beat,
+    /// Shows that the sender is alive, and says how many requests of its `bw` have completed.
+    Beat(u64),
     /// The sender is set up, and this is the key of its buffer if that is exposed.
     Ready(u32),
     /// The sender has posted this many receives in all.
@@ -298,7 +298,7 @@ impl Message {
             Self::Join(token, index) => (3, frame.put(&token.to_le_bytes()).words(&[*index])),
             Self::Wait => (4, &mut frame),
             Self::Refused(reason) => (5, frame.put(reason.bytes())),
-            Self::Beat => (6, &mut frame),
+            Self::Beat(count) => (6, frame.put(&count.to_le_bytes())),
             Self::Ready(rkey) => (7, frame.words(&[*rkey])),
             Self::Credit(count) => (8, frame.put(&count.to_le_bytes())),
             Self::Timed(index, it) => {
@@ -340,7 +340,7 @@ impl Message {
             3 => Self::Join(body.long()?, body.word()?),
             4 => Self::Wait,
             5 => Self::Refused(body.reason()?),
-            6 => Self::Beat,
+            6 => Self::Beat(body.long()?),
             7 => Self::Ready(body.word()?),
             8 => Self::Credit(body.long()?),
             9 => match (body.take()?, body.long()?, body.long()?) {

@@ -6,7 +6,7 @@ use super::{
     cm::wait,
     endpoint::SocketAddress,
     inbox::{private_data, Inbox},
-    CmId, Device, Endpoint, QpSpec,
+    CmId, Device, Endpoint, QpSpec, Transport,
 };
 use crate::{command::cycle::Link, sys::c};
 use core::{net::IpAddr, sync::atomic::Ordering::SeqCst};
@@ -18,6 +18,9 @@ const LOBBY: usize = 16;
 const READS: u32 = 16;
 /// A sender that finds no receive waits 0.64 ms, and not the default of 655 ms.
 const RNR_TIMER: u8 = 12;
+/// How long siw may block in TCP's handshake. With a dead peer that would last for minutes, and the
+/// watchdog would blame the driver.
+const TCP_CONNECT_MS: u32 = 8000;
 
 /// A request that the handler has kept. Its identifier is in its inbox.
 struct Caller {
@@ -31,6 +34,7 @@ struct Caller {
 pub(super) struct Lobby {
     callers: KVec<Caller>,
     open: bool,
+    is_roce: bool,
     /// What a request is rejected with when it cannot wait.
     busy: KVec<u8>,
 }
@@ -46,6 +50,26 @@ unsafe fn reject(id: *mut c::rdma_cm_id, data: &[u8]) {
     // SAFETY: Guaranteed by the caller, and the data is copied at once. If this fails, destroying
     // the identifier rejects the request.
     unsafe { c::rdma_reject(id, data.as_ptr().cast(), length, reason) };
+}
+
+/// Returns the address that a request comes from.
+///
+/// Except on iWARP, rdma_cm's own address is only what the caller wrote in a header. On RoCE the
+/// GID of the path is an IP address too, and is where the connection's packets will go.
+///
+/// # Safety
+///
+/// `id` must be a valid identifier that came with a request.
+unsafe fn origin(id: *mut c::rdma_cm_id, is_roce: bool) -> Option<IpAddr> {
+    // SAFETY: Guaranteed by the caller. A path is null or valid, any bytes are a GID, and the
+    // address has room for either family.
+    unsafe {
+        let route = &raw const (*id).route;
+        match is_roce {
+            true => Some(IpAddr::from((*route).path_rec.as_ref()?.dgid.raw).to_canonical()),
+            false => (*(&raw const (*route).addr.dst_addr).cast::<SocketAddress>()).ip(),
+        }
+    }
 }
 
 impl Lobby {
@@ -64,10 +88,13 @@ impl Lobby {
             unsafe { reject(id, &self.busy) };
             return None;
         }
-        // SAFETY: Guaranteed by the caller. The address has room for either family.
+        // SAFETY: Guaranteed by the caller.
         let (from, sent, param) = unsafe {
-            let from = (&raw const (*id).route.addr.dst_addr).cast::<SocketAddress>();
-            ((*from).ip()?, private_data(event), &event.param.conn)
+            (
+                origin(id, self.is_roce)?,
+                private_data(event),
+                &event.param.conn,
+            )
         };
         let (inbox, mut data) = (Inbox::new().ok()?, KVec::new());
         data.extend_from_slice(sent, GFP_KERNEL).ok()?;
@@ -99,6 +126,7 @@ impl<'a> Door<'a> {
         let mut lobby = Lobby {
             callers: KVec::new(),
             open: false,
+            is_roce: endpoint.port().transport() == Transport::Roce,
             busy: KVec::new(),
         };
         lobby.busy.extend_from_slice(busy, GFP_KERNEL)?;
@@ -172,7 +200,7 @@ impl Drop for Door<'_> {
 /// A request for a connection. Dropping it rejects it.
 pub(crate) struct Request<'a> {
     id: CmId<'a>,
-    /// The address that it claims to come from.
+    /// The address that it comes from. On InfiniBand this is only its own claim.
     pub(crate) from: IpAddr,
     /// Its private data, which InfiniBand and RoCE pad with zeros.
     pub(crate) data: KVec<u8>,
@@ -241,7 +269,9 @@ impl<'a> CmId<'a> {
 
     /// Connects to a [`Door`] at `to`, and tells it `data`, of up to 56 bytes.
     ///
-    /// `prepare` may post receives first. `go_on` is called while waiting, and can end the wait.
+    /// `prepare` may post receives, once the peer has accepted: a rejection would flush them into a
+    /// CQ that the caller goes on using. So the peer must not send until it has heard from us.
+    /// `go_on` is called while waiting, and can end the wait.
     pub(crate) fn dial(
         endpoint: &Endpoint<'a>,
         to: (IpAddr, u16),
@@ -253,13 +283,23 @@ impl<'a> CmId<'a> {
     ) -> Result<Dialled<'a>> {
         let mut id = Self::resolve(endpoint, to, link, go_on)?;
         let mut param = id.equip(spec, link, u8::MAX)?;
-        prepare(&id)?;
         param.private_data = data.as_ptr().cast();
         param.private_data_len = data.len().try_into()?;
+        let port = endpoint.port();
+        let iwarp = port.transport() == Transport::Iwarp;
         // SAFETY: The identifier has a route and a QP, and the private data is copied at once.
-        to_result(unsafe { c::rdma_connect(id.raw.0, &mut param) })?;
-        match wait(&id.inbox, c::RDMA_CM_EVENT_ESTABLISHED, go_on) {
-            Ok(()) => Ok(Dialled::Accepted(id)),
+        let requested = to_result(unsafe {
+            match iwarp && port.device().is_software() {
+                true => c::rdmastress_connect_within(id.raw.0, &mut param, TCP_CONNECT_MS),
+                false => c::rdma_connect(id.raw.0, &mut param),
+            }
+        });
+        requested.map_err(|it| if it == ERESTARTSYS { ETIMEDOUT } else { it })?;
+        // iWARP cannot call off a request. A destroy would block until the driver gives up on it,
+        // and be taken for a stall.
+        let go_on = || go_on().or_else(|error| if iwarp { Ok(()) } else { Err(error) });
+        match wait(&id.inbox, c::RDMA_CM_EVENT_ESTABLISHED, &go_on) {
+            Ok(()) => prepare(&id).map(|()| Dialled::Accepted(id)),
             Err(ECONNREFUSED) => {
                 let data = core::mem::take(&mut id.inbox.mail.lock().rejection);
                 Ok(Dialled::Rejected(data))

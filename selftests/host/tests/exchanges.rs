@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The bookkeeping and the messages of `pingpong`, `bw` and `serve`.
+//! The bookkeeping and the messages of `pingpong`, `bw`, `serve` and `overrun`.
 
 mod keys;
+mod overflow;
 mod rally;
 mod stream;
+mod terms;
 mod wire;

@@ -297,3 +297,19 @@ fn a_refusal_keeps_its_errno_without_memory() {
     assert_eq!(refusal.errno, EBUSY);
     assert_eq!(refusal.to_string(), "failed with EBUSY");
 }
+
+#[test]
+fn tables_share_a_quota_of_rows() {
+    let table = |rows: u32| Value::list(0..rows);
+    let inner = record! { "b": table(4), "c": table(1) };
+    let (mut facts, mut quota) = (record! { "a": table(3), "inner": inner }.unwrap(), 13);
+    assert_eq!((facts.ration(&mut quota), quota), (Ok(false), 5));
+    assert_eq!((facts.ration(&mut quota), quota), (Ok(true), 0));
+    let [(_, Value::List(a)), (_, Value::Record(inner))] = facts.fields() else {
+        panic!("the facts changed");
+    };
+    let [(_, Value::List(b)), (_, Value::List(c))] = inner.fields() else {
+        panic!("the facts changed");
+    };
+    assert_eq!([a.len(), b.len(), c.len()], [3, 2, 0]);
+}

@@ -4,14 +4,14 @@
 
 mod explain;
 
-use super::{held::Held, score::Score, side::Pass, stop::Stop};
+use super::{held::Held, line::SILENT, score::Score, side::Pass, stop::Stop};
 use crate::{
     report::{Finding, Kind, Verdict},
     sys,
     text::{size, text, Text},
     traffic::{
         rally::SUSPECT,
-        stream::Stream,
+        stream::{Headway, Stream},
         terms::{Bw, Op, Terms},
         wire::Message,
         Failure, Fault, Status, PATIENCE, TICKS,
@@ -37,6 +37,8 @@ struct Engine<'a> {
     last_busy: u64,
     /// Ticks since the last completion.
     quiet: u32,
+    /// The completions of both sides. The target of RDMA has none of its own to go by.
+    headway: Headway,
     score: &'a mut Score,
 }
 
@@ -114,6 +116,7 @@ pub(super) fn run(pass: &Pass<'_>, terms: Bw, score: &mut Score) -> Result<(), S
         size: 0,
         last_busy: connected,
         quiet: 0,
+        headway: Headway::default(),
         score,
     };
     let result = engine.sweep();
@@ -278,11 +281,22 @@ impl Engine<'_> {
             .farewell
             .get()
             .is_some_and(|it| it.verdict == Verdict::Fail);
-        let patience = self.terms.patience() - if asked { SUSPECT } else { 0 };
+        let patience = self.pass.patience + self.terms.transit() - if asked { SUSPECT } else { 0 };
         if self.quiet >= patience && self.pass.may_blame() && self.poll(&mut *Batch::boxed()?)? == 0
         {
             return Err(self.stall()?);
         }
-        line.check(2 * TICKS)
+        line.check(2 * TICKS)?;
+
+        let done = sends.completed + self.book.receives.completed;
+        line.done.set(done);
+        // By then a sound peer has reported its own stall, and a dead one has been given up on.
+        match self.headway.tick([done, line.peer_done.get()]) {
+            idle if idle < patience + SILENT => Ok(()),
+            idle => Err(Stop::doubt(format_args!(
+                "the peer did no work for {} s",
+                idle / TICKS
+            ))),
+        }
     }
 }

@@ -28,7 +28,7 @@ const MOST_BEATS: u32 = 8;
 /// A peer that has been silent for this many ticks may be down.
 const QUIET: u32 = 3 * TICKS;
 /// It is given up on after this many.
-const SILENT: u32 = 20 * TICKS;
+pub(super) const SILENT: u32 = 20 * TICKS;
 /// Ticks that a side waits for the other to do its part.
 const LONGEST_WAIT: u32 = 120 * TICKS;
 
@@ -75,6 +75,10 @@ pub(super) struct Line<'a> {
     posted: Cell<u64>,
     sent: Cell<u64>,
     broken: Cell<Option<(Break, u32)>>,
+    /// How many requests of a `bw` have completed on this side, for the beats to say.
+    pub(super) done: Cell<u64>,
+    /// What the peer's last beat said.
+    pub(super) peer_done: Cell<u64>,
     /// The key of the peer's buffer, once it is ready.
     pub(super) ready: Cell<Option<u32>>,
     /// How many receives the peer has said that it has posted.
@@ -107,6 +111,8 @@ impl<'a> Line<'a> {
             posted: Cell::new(0),
             sent: Cell::new(0),
             broken: Cell::new(None),
+            done: Cell::new(0),
+            peer_done: Cell::new(0),
             ready: Cell::new(None),
             credit: Cell::new(0),
             timings: Default::default(),
@@ -161,7 +167,7 @@ impl<'a> Line<'a> {
             .read(span.offset, bytes)
             .map_err(Break::Verb)?;
         match Message::decode(bytes).map_err(Break::Garbled)? {
-            Message::Beat => (),
+            Message::Beat(count) => self.peer_done.set(count),
             Message::Ready(rkey) => self.ready.set(Some(rkey)),
             Message::Credit(count) => self.credit.set(count),
             Message::Timed(index, timing) => self
@@ -197,13 +203,15 @@ impl<'a> Line<'a> {
         }
         self.next_tick.set(self.now() + SECOND / u64::from(TICKS));
         self.ticks.set(self.ticks.get() + 1);
+        // A server waits for the client's first message, which shows that it can receive.
+        let may_speak = self.has_spoken() || self.posted.get() > 0;
         if closed {
             self.fail(Break::Closed);
         } else if self.silence() >= SILENT {
             self.fail(Break::Silent);
-        } else if self.is_new_second() && self.beats.get() < MOST_BEATS {
+        } else if self.is_new_second() && may_speak && self.beats.get() < MOST_BEATS {
             self.beats.set(self.beats.get() + 1);
-            self.say(Message::Beat);
+            self.say(Message::Beat(self.done.get()));
         }
         true
     }

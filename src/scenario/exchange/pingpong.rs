@@ -14,7 +14,7 @@ use crate::{
         rally::{Rally, Turn, SUSPECT},
         terms::{Mode, Pingpong, Terms},
         wire::Message,
-        Completion, Failure, Fault, Role, PATIENCE, TICKS,
+        Completion, Failure, Fault, Role, TICKS,
     },
     verbs::{Batch, Buffer, CmId, Cq, Events, QpSpec, Span, Srq, Verb, BATCH},
 };
@@ -212,7 +212,7 @@ impl Engine<'_> {
             .farewell
             .get()
             .is_some_and(|it| it.verdict == Verdict::Fail);
-        let patience = if asked { SUSPECT } else { PATIENCE };
+        let patience = if asked { SUSPECT } else { self.pass.patience };
         if self.book.is_stalled(patience) && self.pass.may_blame() {
             self.diagnose(patience)?;
         }

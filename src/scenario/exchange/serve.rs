@@ -17,10 +17,10 @@ use crate::{
     job::{Scenario, Worker},
     ledger::Audit,
     refusal::{refusal, Refusal},
-    report::{record, Record, Run, Value, Verdict},
+    report::{record, Finding, Record, Run, Value, Verdict},
     shape::Object,
     sys::{self, SECOND},
-    text::{Named, Text},
+    text::{text, Named, Text},
     traffic::{
         terms::Terms,
         wire::{Farewell, Message, Offer},
@@ -33,8 +33,21 @@ use kernel::prelude::*;
 
 /// How long a client keeps its turn between two passes, if another is waiting.
 const TURN: u64 = 30 * SECOND;
+/// How long it keeps it otherwise. That covers its ledgers' longest wait for late frees by
+/// default, which is a minute or, if passes are slow, [`SETTLE_PASSES`] of them.
+const LONE_TURN: u64 = 70 * SECOND;
+const SETTLE_PASSES: u64 = 20;
 /// The most clients that a report describes, and the most findings that it holds.
 const MOST_LISTED: usize = 256;
+/// The most rows in the tables of all its findings, and again in those of all its clients.
+const MOST_ROWS: usize = 16384;
+
+/// What is left of the room in the report, which must not grow with what clients do.
+struct Room {
+    clients: usize,
+    client_rows: usize,
+    finding_rows: usize,
+}
 
 struct Server {
     serve: Serve,
@@ -85,6 +98,11 @@ impl Scenario for Server {
         };
 
         let (mut served, mut clients) = (0, KVVec::new());
+        let mut room = Room {
+            clients: MOST_LISTED,
+            client_rows: MOST_ROWS,
+            finding_rows: MOST_ROWS,
+        };
         let mut serve = || -> Result {
             while self.serve.clients != Some(served) {
                 job.set_progress(format_args!(
@@ -100,9 +118,10 @@ impl Scenario for Server {
                     burst: u32::MAX,
                     local: false,
                 };
-                let client = Visit::new(worker, &porter, side, request)?.attend()?;
+                let client = Visit::new(worker, &porter, side, request)?.attend(&mut room)?;
                 served = served.saturating_add(1);
-                if clients.len() < MOST_LISTED {
+                if room.clients > 0 {
+                    room.clients -= 1;
                     clients.push(client, GFP_KERNEL)?;
                 }
             }
@@ -149,13 +168,18 @@ impl Server {
 
     fn vet(&self, terms: &Terms, port: Port<'_>, budget: u64) -> Result<(), Refusal> {
         check_limits(terms, port)?;
+        for (object, count) in [(Object::Qp, terms.connections()), (Object::Cq, terms.cqs())] {
+            let half = port.device().most(object).map_or(u64::MAX, |it| it / 2);
+            if count > half && !self.serve.force {
+                return Err(refusal!(
+                    EPERM,
+                    "over {half} {}s could starve other consumers; serve needs force=1 for that",
+                    object.noun()
+                ));
+            }
+        }
         check_budget(terms, [port].into_iter(), budget)?;
-        let half = port.device().most(Object::Qp).map_or(u64::MAX, |it| it / 2);
         match terms {
-            _ if terms.connections() > half && !self.serve.force => Err(refusal!(
-                EPERM,
-                "over {half} QPs could starve other consumers; serve needs force=1 for that"
-            )),
             Terms::Bw(bw) if bw.cqe < bw.safe_cqe() && !self.may_overrun => {
                 let (cqe, safe) = (bw.cqe, bw.safe_cqe());
                 Err(refusal!(
@@ -177,6 +201,7 @@ struct Visit<'a> {
     /// The request for the first pass, until that begins.
     first: Option<Request<'a>>,
     score: Score,
+    longest_pass: u64,
 }
 
 impl<'a> Visit<'a> {
@@ -194,6 +219,7 @@ impl<'a> Visit<'a> {
             from: first.from,
             first: Some(first),
             score,
+            longest_pass: 0,
         })
     }
 
@@ -204,6 +230,7 @@ impl<'a> Visit<'a> {
             return Ok((request, true));
         }
         let (start, offer) = (sys::now(), self.side.offer);
+        let mut turn = LONE_TURN.max(self.longest_pass.saturating_mul(SETTLE_PASSES));
         self.porter.door.open();
         loop {
             self.worker.go_on()?;
@@ -212,21 +239,27 @@ impl<'a> Visit<'a> {
                 Some((request, Message::Spare(it))) if it == offer => return Ok((request, false)),
                 Some((request, message)) => {
                     self.porter.put_off(request, &message);
-                    if matches!(message, Message::Hello(_)) && sys::now() - start > TURN {
-                        return Err(Stop::doubt(
-                            "the client did not come back, and another was waiting",
-                        ));
+                    if matches!(message, Message::Hello(_)) {
+                        turn = TURN;
                     }
                 }
                 None => (),
+            }
+            if sys::now().saturating_sub(start) > turn {
+                return Err(Stop::doubt(format_args!(
+                    "the client did not come back within {} s",
+                    turn / SECOND
+                )));
             }
         }
     }
 
     fn pass(&mut self, request: Request<'_>) -> Result<(), Stop> {
+        let start = sys::now();
         let result = self
             .side
             .pass(self.worker, Opening::Called(request), &mut self.score);
+        self.longest_pass = self.longest_pass.max(sys::now().saturating_sub(start));
         self.porter.door.shut();
         result
     }
@@ -247,7 +280,7 @@ impl<'a> Visit<'a> {
         });
         self.porter.door.shut();
         audit.close(run)?;
-        stop.map_or(Ok(result?), Err)
+        stop.map_or(result.map_err(Stop::from), Err)
     }
 
     /// Runs the passes that the client still needs, and tells it the result.
@@ -267,30 +300,47 @@ impl<'a> Visit<'a> {
 
     /// Serves the run. Adds its findings to the job's, and returns the rest of its report.
     ///
-    /// What a client does wrong or leaves undone is in that report, and not in the server's verdict.
+    /// What a client leaves undone is only in that report. What it could have caused is a doubt.
     #[inline(never)]
-    fn attend(&mut self) -> Result<Record> {
+    fn attend(&mut self, room: &mut Room) -> Result<Record> {
         let (job, from, terms) = (self.worker.job(), self.from, self.side.offer.terms);
         job.announce(format_args!("{from} asks for {terms}"));
+        let doubt = |reason: &str| match room.clients {
+            0 => job
+                .run
+                .lock()
+                .doubt("there is doubt about a client that is not listed"),
+            _ => job.run.lock().doubt(format_args!("with {from}: {reason}")),
+        };
         let mut run = Run::default();
         let result = self.audit(&mut run).and_then(|()| {
             run.finish();
-            if let Some(doubt) = run.reason() {
-                job.run.lock().doubt(format_args!("with {from}: {doubt}"))?;
-            }
+            run.reason().map_or(Ok(()), doubt)?;
             self.see_off(&run)
         });
+        let mut unproven = Run::default();
         match result {
             Ok(()) => (),
             Err(Stop::Halted) => run.doubt("serve ended before the client did")?,
+            Err(stop @ (Stop::Starved(_) | Stop::Disputed(_))) => {
+                stop.report(Role::Client, &mut unproven)?
+            }
             Err(stop) => stop.report(Role::Client, &mut run)?,
         }
-
-        self.hand_in(run)
+        for finding in unproven.findings() {
+            doubt(&text!(
+                "the client or this device is at fault: {}",
+                finding.summary
+            )?)?;
+            run.doubt(&finding.summary)?;
+        }
+        let unproven = unproven.into_findings().into_iter().next();
+        self.hand_in(run, unproven, room)
     }
 
+    /// `unproven` is what this side saw go wrong, if the client could have brought that about.
     #[inline(never)]
-    fn hand_in(&self, mut run: Run) -> Result<Record> {
+    fn hand_in(&self, mut run: Run, unproven: Option<Finding>, room: &mut Room) -> Result<Record> {
         let (job, from, terms) = (self.worker.job(), self.from, self.side.offer.terms);
         let verdict = run.verdict();
         job.announce(format_args!(
@@ -305,6 +355,10 @@ impl<'a> Visit<'a> {
         }?;
         self.score.report(&mut client)?;
         client.set("audit", core::mem::take(&mut run.facts))?;
+        if let Some(finding) = unproven {
+            client.set("unproven", finding.facts)?;
+        }
+        let mut is_cut = room.clients > 0 && client.ration(&mut room.client_rows)?;
 
         let mut all = job.run.lock();
         if !matches!(verdict, Verdict::Pass | Verdict::Fail) {
@@ -314,8 +368,16 @@ impl<'a> Visit<'a> {
             finding.facts.set("client", Text::of(from))?;
             match all.findings().len() {
                 MOST_LISTED.. => all.note("later findings are left out")?,
-                _ => all.find(finding)?,
+                _ => {
+                    is_cut |= finding.facts.ration(&mut room.finding_rows)?;
+                    all.find(finding)?
+                }
             }
+        }
+        if is_cut {
+            all.note(format_args!(
+                "tables are cut short once they have {MOST_ROWS} rows in all"
+            ))?;
         }
         Ok(client)
     }

@@ -15,6 +15,7 @@ use crate::{
     sys,
     text::errno,
     traffic::{
+        patience,
         terms::Terms,
         wire::{Farewell, Flaw, Message, Offer},
         Role,
@@ -68,6 +69,8 @@ pub(super) struct Pass<'a> {
     pub(super) pd: &'a Pd<'a>,
     pub(super) line: &'a Line<'a>,
     pub(super) role: Role,
+    /// Ticks without progress that make a stall.
+    pub(super) patience: u32,
     number: u64,
 }
 
@@ -85,10 +88,11 @@ impl<'a> Side<'a> {
         let pd = Pd::new(port.device()).map_err(Stop::at("allocate a PD"))?;
         let kit = Kit::new(port, &pd).map_err(Stop::at("set up the control connection"))?;
         let (role, id) = self.open(worker, opening, &kit.spec(port, &pd))?;
+        let patience = self.patience(&id);
         let line = Line::new(id, &kit, worker, port)?;
-        // The client's QP may not be ready when the server's is, so the client sends first.
+        // The client posts its receives after the server has accepted, so the client sends first.
         match role {
-            Role::Client => line.say(Message::Beat),
+            Role::Client => line.say(Message::Beat(0)),
             Role::Server if self.local => (),
             Role::Server => line.until("speak", || Ok(line.has_spoken().then_some(())))?,
         }
@@ -99,6 +103,7 @@ impl<'a> Side<'a> {
             pd: &pd,
             line: &line,
             role,
+            patience,
             number: score.passes + 1,
         };
         let result = match self.offer.terms {
@@ -110,6 +115,13 @@ impl<'a> Side<'a> {
         worker.destroy(kit);
         worker.destroy(pd);
         result
+    }
+
+    /// Returns the patience for connections that are made like `id`.
+    #[inline(never)]
+    fn patience(&self, id: &CmId<'_>) -> u32 {
+        let timeout = id.ack_timeout().ok().or(self.link.ack_timeout);
+        patience(timeout.unwrap_or(0))
     }
 
     /// Makes the control connection.
@@ -198,7 +210,7 @@ impl<'a> Side<'a> {
 }
 
 impl<'a> Pass<'a> {
-    /// Makes the data connection of `index`. `prepare` may post receives first.
+    /// Makes the data connection of `index`. `prepare` posts its first receives.
     #[inline(never)]
     pub(super) fn connect<'b>(
         &self,

@@ -17,6 +17,8 @@ use kernel::{alloc::AllocError, prelude::*};
 pub(super) enum Stop {
     /// A fault on this side, and the overrun that followed from it if one did.
     Found(KBox<(Finding, Option<Finding>)>),
+    /// The same, where a peer that misbehaves would cause it too. Only a client trusts its peer.
+    Disputed(KBox<(Finding, Option<Finding>)>),
     /// This side waited in vain or was cut off, which a fault on the other side would explain.
     Starved(KBox<Finding>),
     /// The work could not be done.
@@ -32,6 +34,14 @@ pub(super) enum Stop {
 impl Stop {
     pub(super) fn found(finding: Finding, overrun: Option<Finding>) -> Self {
         KBox::new((finding, overrun), GFP_KERNEL).map_or_else(Self::from, Self::Found)
+    }
+
+    /// Notes whether the peer could have caused what was found.
+    pub(super) fn disputed_if(self, disputed: bool) -> Self {
+        match self {
+            Self::Found(findings) if disputed => Self::Disputed(findings),
+            other => other,
+        }
     }
 
     pub(super) fn starved(finding: Finding) -> Self {
@@ -62,7 +72,7 @@ impl Stop {
     /// Tells how much this explains, among the stops of the two sides of a local run.
     pub(super) fn rank(&self) -> u8 {
         match self {
-            Self::Found(..) => 5,
+            Self::Found(_) | Self::Disputed(_) => 5,
             Self::Halted => 4,
             Self::Starved(_) => 3,
             Self::Unsupported(_) => 2,
@@ -74,7 +84,7 @@ impl Stop {
     /// Returns what to tell the peer.
     pub(super) fn farewell(&self) -> Farewell {
         match self {
-            Self::Found(findings) => failed(&findings.0),
+            Self::Found(findings) | Self::Disputed(findings) => failed(&findings.0),
             Self::Starved(finding) => failed(finding),
             Self::Doubt(reason) => Farewell::new(Verdict::Inconclusive, reason),
             Self::Unsupported(reason) => Farewell::new(Verdict::Skip, reason),
@@ -90,7 +100,7 @@ impl Stop {
     #[inline(never)]
     pub(super) fn report(self, peer: Role, run: &mut Run) -> Result {
         match self {
-            Self::Found(findings) => {
+            Self::Found(findings) | Self::Disputed(findings) => {
                 let (first, second) = KBox::into_inner(findings);
                 run.find(first)?;
                 second.map_or(Ok(()), |it| run.find(it))

@@ -67,7 +67,7 @@ fn any_message(random: &mut Random) -> Message {
         Message::Join(random.bits(), random.bits() as u32),
         Message::Wait,
         Message::Refused(reason),
-        Message::Beat,
+        Message::Beat(random.bits()),
         Message::Ready(random.bits() as u32),
         Message::Credit(random.magnitude()),
         Message::Timed(random.below(SIZES) as u8, timing),

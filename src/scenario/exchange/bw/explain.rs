@@ -83,8 +83,10 @@ impl Engine<'_> {
         let flushed = failure.is_some_and(|it| it.fault == Fault::Failed && !it.is_flush());
         let overrun = (self.cq.overruns() > 0).then(|| self.overrun(flushed, unfinished));
         let overrun = overrun.transpose()?;
+        // The client chose the size of the CQ.
+        let is_small = self.cq.entries() < self.terms.safe_cqe();
         let Some(failure) = failure else {
-            return Ok(overrun.map(|it| Stop::found(it, None)));
+            return Ok(overrun.map(|it| Stop::found(it, None).disputed_if(is_small)));
         };
         let mut finding =
             failure.finding(self.pass.role, Some(self.qp.qp_number()), self.when()?)?;
@@ -94,9 +96,12 @@ impl Engine<'_> {
             .set("qp_events", Text::of(self.qp.qp_events()))?;
         Ok(Some(match overrun {
             // Gaps and flushes are what an overrun leads to.
-            Some(overrun) if !flushed => Stop::found(overrun, None),
+            Some(overrun) if !flushed => Stop::found(overrun, None).disputed_if(is_small),
             None if failure.is_flush() => Stop::starved(finding),
-            overrun => Stop::found(finding, overrun),
+            overrun => {
+                let disputed = failure.peer_could_cause() && (overrun.is_none() || is_small);
+                Stop::found(finding, overrun).disputed_if(disputed)
+            }
         }))
     }
 

@@ -53,6 +53,7 @@ impl Engine<'_> {
         let finding = failure.finding(self.pass.role, qp.map(CmId::qp_number), when)?;
         Ok(match self.overrun()? {
             None if failure.is_flush() => Stop::starved(finding),
+            None => Stop::found(finding, None).disputed_if(failure.peer_could_cause()),
             overrun => Stop::found(finding, overrun),
         })
     }

@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The sizes and times that follow from the terms of a run, and what a peer can be blamed for.
+
+use crate::{
+    seeded::for_seeds,
+    traffic::{
+        patience,
+        stream::Headway,
+        terms::{Mode, Pingpong},
+        Completion, Failure, Fault, Status, PATIENCE, TICKS,
+    },
+};
+
+#[test]
+fn each_cq_holds_all_that_a_peer_can_steer_to_it() {
+    for_seeds(500, |random| {
+        let qps = random.between(1, 300) as u32;
+        let terms = Pingpong {
+            qps,
+            rounds: 1,
+            size: 64,
+            cqs: random.between(1, qps.into()) as u32,
+            mode: Mode::Poll,
+            split: random.one_in(2),
+            srq: random.one_in(2),
+        };
+        for cq in 0..terms.all_cqs() as usize {
+            let [sends, receivers] =
+                [0, 1].map(|queue| (0..qps).filter(|&qp| terms.cqs_of(qp)[queue] == cq).count());
+            let receives = match terms.srq && receivers > 0 {
+                true => qps as usize,
+                false => receivers,
+            };
+            assert!(sends + receives <= terms.cqe() as usize, "{terms:?}");
+        }
+
+        let room = random.between(0, 700) as u32;
+        let fewest = (1..=qps).find(|&cqs| Pingpong { cqs, ..terms }.cqe() <= room);
+        assert_eq!(terms.fewest_cqs(room), fewest.unwrap_or(1), "{terms:?}");
+    });
+}
+
+#[test]
+fn a_stall_outlasts_three_ack_timeouts() {
+    for timeout in 0..=31 {
+        let seconds = f64::from(patience(timeout)) / f64::from(TICKS);
+        assert!(seconds >= 3.0 * 4.096e-6 * 2f64.powi(timeout.into()));
+        assert_eq!(patience(timeout) == PATIENCE, timeout <= 19);
+    }
+    assert_eq!(patience(u8::MAX), patience(31));
+}
+
+#[test]
+fn only_a_count_that_rises_is_headway() {
+    let mut headway = Headway::default();
+    let claims = [[0, 0], [0, 5], [0, 5], [0, 4], [0, 5], [1, 5], [1, 5]];
+    assert_eq!(claims.map(|it| headway.tick(it)), [1, 0, 1, 2, 3, 0, 1]);
+}
+
+#[test]
+fn a_peer_is_suspected_only_of_what_it_can_do() {
+    let suspects = |fault, status| {
+        let completion = Completion {
+            status: Status(status),
+            ..Completion::default()
+        };
+        let failure = Failure {
+            fault,
+            completion,
+            posted: 1,
+            completed: 0,
+        };
+        failure.peer_could_cause()
+    };
+    let statuses: Vec<_> = (1..30).filter(|&it| suspects(Fault::Failed, it)).collect();
+    assert_eq!(statuses, [1, 5, 7, 8, 9, 10, 11, 12, 13, 15, 16, 20]);
+    assert!(suspects(Fault::Length(1), 0) && suspects(Fault::Extra, 0));
+    assert!(![Fault::Duplicate, Fault::Stray, Fault::Skipped(1)]
+        .into_iter()
+        .any(|it| suspects(it, 0)));
+}
