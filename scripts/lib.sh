@@ -124,9 +124,33 @@ step()
 	((status == 0)) || die "failed: $1"
 }
 
-# kmake TREE ARG...: run the kernel's make in a tree made by setup/kernel.
+# Give APT lists of its own, in ./apt, since the build environment is read-only.
+update_apt()
+{
+	mkdir -p apt/lists/partial
+	printf '%s "%s";\n' Dir::State "$PWD/apt" Dir::State::Lists "$PWD/apt/lists" \
+		Dir::State::Status /dev/null Dir::Cache "$PWD/apt" \
+		Acquire::Languages none APT::Sandbox::User root >apt/config
+	export APT_CONFIG=$PWD/apt/config
+	apt-get update --error-on=any
+}
+
+# unpack_packages NAME...: unpack these packages, and none that they need, into $PWD.
+unpack_packages()
+{
+	update_apt
+	apt-get download "$@"
+	printf '%s\n' ./*.deb | xargs -I{} dpkg-deb --extract {} .
+	rm -r apt ./*.deb
+}
+
+# kmake TREE ARG...: run the kernel's make in a tree made by a script in setup/.
 kmake()
 {
+	local toolchain=()
+
+	[[ ! -e $1/.toolchain ]] || mapfile -t toolchain <"$1/.toolchain"
 	# A named pipe would clash with that of a make in another PID namespace.
-	make -s -C "$1" -j"$(nproc)" --jobserver-style=pipe KERNELRELEASE="$(<"$1/.release")" "${@:2}"
+	make -s -C "$1" -j"$(nproc)" --jobserver-style=pipe KERNELRELEASE="$(<"$1/.release")" \
+		"${toolchain[@]}" "${@:2}"
 }

@@ -34,6 +34,7 @@ bad_usage_is_refused()
 {
 	vm 125 --hca none && said 'choose rxe' &&
 	vm 125 --kernel 2.6 && said 'stock' &&
+	vm 125 --kernel debug --hca mlx5 && said 'no driver for mlx5' &&
 	vm 125 --memory lots && said '512M' &&
 	vm 125 --timeout soon && said 'seconds' &&
 	vm 125 --patch && said 'needs a value' &&

@@ -53,6 +53,8 @@ sources()
 {
 	local module names=()
 
+	# The debug kernel lacks some of the drivers.
+	[[ -d $stock/$installed/$1 ]] || return 0
 	for module in "$stock/$installed/$1"/*.ko; do
 		names+=("$(basename "$module" .ko)")
 	done

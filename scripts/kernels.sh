@@ -1,0 +1,20 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash disable=SC2034
+#
+# The kernels of the test machine. Part of scripts/vm.
+
+# The script in setup/, with any arguments, that prints each one's directory.
+declare -A kernel_setups=(
+	[stock]=kernel
+	[debug]=debug-kernel
+)
+
+# The adapters that a kernel has drivers for, if not all.
+declare -A kernel_adapters=(
+	[debug]="rxe siw mthca"
+)
+
+# The seconds that a kernel may take to boot, if not the usual.
+declare -A kernel_boot_timeouts=(
+	[debug]=600
+)
