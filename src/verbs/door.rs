@@ -294,7 +294,11 @@ impl<'a> CmId<'a> {
                 false => c::rdma_connect(id.raw.0, &mut param),
             }
         });
-        requested.map_err(|it| if it == ERESTARTSYS { ETIMEDOUT } else { it })?;
+        match requested {
+            Err(ERESTARTSYS) => return Err(ETIMEDOUT),
+            Err(ECONNREFUSED) => return Ok(Dialled::Rejected(KVec::new())),
+            other => other?,
+        }
         // iWARP cannot call off a request. A destroy would block until the driver gives up on it,
         // and be taken for a stall.
         let go_on = || go_on().or_else(|error| if iwarp { Ok(()) } else { Err(error) });
