@@ -19,15 +19,24 @@ REFUSED = 5
 class Param(c.Structure):
     """struct rdma_conn_param"""
 
-    _fields_ = [("data", c.c_void_p), ("length", c.c_uint8), ("others", c.c_uint8 * 6),
-                ("qp_num", c.c_uint32)]
+    _fields_ = [
+        ("data", c.c_void_p),
+        ("length", c.c_uint8),
+        ("others", c.c_uint8 * 6),
+        ("qp_num", c.c_uint32),
+    ]
 
 
 class Event(c.Structure):
     """struct rdma_cm_event"""
 
-    _fields_ = [("id", c.c_void_p), ("listen_id", c.c_void_p), ("event", c.c_int),
-                ("status", c.c_int), ("param", Param)]
+    _fields_ = [
+        ("id", c.c_void_p),
+        ("listen_id", c.c_void_p),
+        ("event", c.c_int),
+        ("status", c.c_int),
+        ("param", Param),
+    ]
 
 
 cm = c.CDLL("librdmacm.so.1")
@@ -71,7 +80,9 @@ def frame(code, body, version=1, length=None):
 
 def offer(qps=1, size=64, mode=0, cqs=64, split=0):
     """Return the body that asks for a pingpong."""
-    return struct.pack("<QQH4B4I", 7, 7, 0, 0, mode, split, 0, qps, 1, size, min(qps, cqs))
+    return struct.pack(
+        "<QQH4B4I", 7, 7, 0, 0, mode, split, 0, qps, 1, size, min(qps, cqs)
+    )
 
 
 CASES = [
@@ -91,7 +102,11 @@ CASES = [
 
 for number, (request, reason) in enumerate(CASES, 1000):
     outcome, reply = ask(request, number)
-    if outcome != REJECTED or reply[5:6] != bytes([REFUSED]) or reason.encode() not in reply:
+    if (
+        outcome != REJECTED
+        or reply[5:6] != bytes([REFUSED])
+        or reason.encode() not in reply
+    ):
         sys.exit(f"{request!r} gave event {outcome} and {reply!r}, not: {reason}")
 if ask(frame(1, offer()), 2000)[0] != CONNECT_RESPONSE:
     sys.exit("a good request was not accepted")

@@ -79,8 +79,8 @@ impl<'a> Buffer<'a> {
         };
         for _ in 0..count {
             // SAFETY: No preconditions but a context that may sleep.
-            let memory =
-                NonNull::new(unsafe { c::rdmastress_alloc_zeroed(chunk) }).ok_or(ENOMEM)?;
+            let memory = unsafe { c::rdmastress_alloc_zeroed(chunk) };
+            let memory = NonNull::new(memory).ok_or(ENOMEM)?;
             let mut address = 0;
             // SAFETY: The device is valid, and the memory is contiguous and that long.
             if unsafe { c::rdmastress_dma_map(device, memory.as_ptr(), chunk, &mut address) } != 0 {
@@ -135,10 +135,9 @@ impl<'a> Buffer<'a> {
 
     /// Returns the key by which a peer reaches the buffer, if it is exposed.
     pub(crate) fn rkey(&self) -> Option<u32> {
+        let (mr, _) = self.region.as_ref()?;
         // SAFETY: The MR is valid, and its key is constant.
-        self.region
-            .as_ref()
-            .map(|(mr, _)| unsafe { (*mr.raw.0).rkey })
+        Some(unsafe { (*mr.raw.0).rkey })
     }
 
     /// Calls `each` with the memory, the bus address and the length of each part of a range.
