@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Usage: selftests/data.sh [more | sample | QPS]
+# Usage: selftests/data.sh [more | sample | QPS [KEY=VALUE]]
 #
 # What "pingpong" and "bw" do on a healthy driver, within one host. With QPS, just
 # one "pingpong" of that many.
@@ -12,11 +12,11 @@
 # shellcheck source=selftests/lib.sh
 . "${0%/*}/lib.sh"
 
-qps=${1-}
+qps=${1-} keys=${2-}
 
 many_qps_pass()
 {
-	stress pass "pingpong qps=$qps"
+	stress pass "pingpong qps=$qps $keys"
 	holds --argjson qps "$qps" '.runs[0].traffic | .completions == .passes * $qps * 8'
 	jq -c '.runs[0].traffic' "$report"
 }

@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Usage: scripts/vm --peer selftests/pair-peer.sh -- 'selftests/pair.sh [more | QPS]'
+# Usage: scripts/vm --peer selftests/pair-peer.sh -- 'selftests/pair.sh [more | QPS [KEY=VALUE]]'
 #
 # "pingpong" and "bw" against "serve" in another guest. With QPS, just one "pingpong"
 # of that many.
@@ -13,7 +13,7 @@
 . "${0%/*}/lib.sh"
 
 shared=${RDMASTRESS_SHARED:?needs scripts/vm --peer}
-qps=${1-}
+qps=${1-} keys=${2-}
 
 # The second guest runs each command that the first leaves for it.
 obey()
@@ -52,8 +52,8 @@ served()
 
 many_qps_pass()
 {
-	serve 'addr=192.0.2.2 clients=1'
-	stress pass "pingpong peer=192.0.2.2 qps=$qps"
+	serve "addr=192.0.2.2 clients=1 $keys"
+	stress pass "pingpong peer=192.0.2.2 qps=$qps $keys"
 	jq -c '.runs[0].traffic' "$report"
 	served
 	holds --argjson qps "$qps" '.verdict == "pass" and (.runs[0].clients[0] |
