@@ -2,6 +2,7 @@
 
 //! The command language: text to typed commands, from one table that also yields the help.
 
+pub(crate) mod check;
 pub(crate) mod common;
 pub(crate) mod cycle;
 pub(crate) mod exchange;
@@ -21,6 +22,7 @@ pub(crate) use networks::Networks;
 pub(crate) use parse::{parse, requested_format};
 
 use crate::refusal::Refusal;
+use check::Check;
 use common::Common;
 use cycle::Cycle;
 use exchange::{Exchange, Serve};
@@ -48,6 +50,8 @@ pub(crate) enum Command {
 pub(crate) enum Work {
     /// Create and destroy objects.
     Cycle(Cycle),
+    /// Run every case that is safe.
+    Check(Check),
     /// Find what a device grants.
     Limits(Limits),
     /// Observe other consumers.
@@ -96,6 +100,12 @@ const COMMANDS: &[Spec] = &[
         help: "create and destroy objects, and report what leaks",
         keys: cycle::KEYS,
         build: Build::Run(|args| Cycle::new(args).map(Work::Cycle), 600),
+    },
+    Spec {
+        names: &["check"],
+        help: "run every case that is safe on the device, each under the ledgers",
+        keys: check::KEYS,
+        build: Build::Run(|args| Check::new(args).map(Work::Check), 600),
     },
     Spec {
         names: &["limits"],

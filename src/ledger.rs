@@ -100,6 +100,7 @@ impl Course<'_> {
     fn noun(&self) -> &'static str {
         match self.plan.aim {
             Aim::Sizes => "create",
+            Aim::Trials => "trial",
             _ => self.plan.object.noun(),
         }
     }

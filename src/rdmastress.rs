@@ -8,6 +8,7 @@
 
 mod btf;
 mod command;
+mod contract;
 mod control;
 mod job;
 mod latency;

@@ -81,6 +81,8 @@ pub(crate) struct Finding {
     pub(crate) facts: Record,
     /// Where it happened, innermost frame first.
     pub(crate) stack: KVVec<Text>,
+    /// The command line that repeats it, if there is a shorter one than its run's.
+    pub(crate) command: Option<Text>,
 }
 
 impl Finding {
@@ -91,6 +93,7 @@ impl Finding {
             summary: Text::of(summary)?,
             facts: Record::default(),
             stack: KVVec::new(),
+            command: None,
         })
     }
 
@@ -117,6 +120,8 @@ pub(crate) struct Run {
     pub(crate) command: Text,
     /// Everything that was measured.
     pub(crate) facts: Record,
+    /// Whether it follows a like run, so that a person needs its facts only if it goes wrong.
+    pub(crate) is_brief: bool,
     findings: KVVec<Finding>,
     notes: KVVec<Text>,
     state: Option<Verdict>,

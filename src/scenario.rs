@@ -2,6 +2,7 @@
 
 //! What each command does. Checks a command against the devices, and turns it into tasks.
 
+mod check;
 mod consent;
 mod cycle;
 pub(crate) mod devices;
@@ -50,6 +51,7 @@ pub(crate) fn plan(common: Common, work: Work, devices: &[Device]) -> Result<KVV
             Ok(tasks.push(task, GFP_KERNEL)?)
         };
         match work {
+            Work::Check(it) => check::plan(it, &target, &mut add)?,
             Work::Cycle(cycle) => cycle::plan(cycle, &target, &mut add)?,
             Work::Overrun(it) => overrun::plan(it, &target, &mut add)?,
             Work::Limits(limits) => limits::plan(limits, &target, &mut add)?,

@@ -118,6 +118,21 @@ pub(crate) fn is_sysctl_set(path: &CStr) -> Option<bool> {
     (read == 1).then_some(first != b'0')
 }
 
+/// Tells whether the kernel was built to fail allocations on request.
+pub(crate) fn can_inject_faults() -> bool {
+    // SAFETY: No preconditions.
+    unsafe { c::rdmastress_can_inject_faults() }
+}
+
+/// Calls `work`, fails its `nth` allocation, counted from 1, and tells whether it made that many.
+pub(crate) fn failing<T>(nth: u32, work: impl FnOnce() -> T) -> (T, bool) {
+    // SAFETY: No preconditions but task context.
+    let swap = |nth| unsafe { c::rdmastress_swap_fail_nth(nth) };
+    swap(nth);
+    let result = work();
+    (result, can_inject_faults() && swap(0) == 0)
+}
+
 /// Keeps this module loaded until the machine reboots.
 pub(crate) fn pin_module() {
     // SAFETY: The module is live, since its code is running.

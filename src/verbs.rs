@@ -15,14 +15,19 @@ mod device;
 mod door;
 mod endpoint;
 mod events;
+mod gid;
 mod handlers;
 mod inbox;
+mod mishap;
+pub(crate) mod misuse;
 mod mr;
+mod pair;
 mod pd;
 mod port;
 mod post;
 mod qp;
 mod srq;
+mod view;
 
 pub(crate) use ah::{Ah, Path};
 pub(crate) use buffer::{Access, Buffer, Span};
@@ -35,12 +40,15 @@ pub(crate) use door::{Dialled, Door, Request};
 pub(crate) use endpoint::Endpoint;
 pub(crate) use events::{AsyncEvent, Subscriber, Subscription};
 pub(crate) use handlers::Events;
+pub(crate) use mishap::{BadBind, Mishap};
 pub(crate) use mr::Mr;
+pub(crate) use pair::{Arena, Pair, Site};
 pub(crate) use pd::Pd;
 pub(crate) use port::{Port, Transport};
 pub(crate) use post::Verb;
 pub(crate) use qp::{Qp, QpSpec};
 pub(crate) use srq::Srq;
+pub(crate) use view::{QpView, Spoil, Wiring};
 
 use kernel::{error::from_err_ptr, prelude::*};
 

@@ -53,7 +53,7 @@ pub(super) enum Takes {
     NumberOrAll(u64),
     /// One of these words, held as its index.
     Choice(&'static [&'static str]),
-    /// `all`, `none` or some of these words, held as a bit each.
+    /// `all`, `none` or some of these words, held as a bit each. `a` stands for every `a-*`.
     Set(&'static [&'static str]),
     /// The name of a device.
     Name,
@@ -93,9 +93,20 @@ impl Takes {
             Self::Choice(names) => index(names, word),
             Self::Set(_) if word.eq_ignore_ascii_case("all") => Some(u64::MAX),
             Self::Set(_) if word.eq_ignore_ascii_case("none") => Some(0),
-            Self::Set(names) => word
-                .split(',')
-                .try_fold(0, |set, word| Some(set | 1 << index(names, word)?)),
+            Self::Set(names) => word.split(',').try_fold(0, |set, word| {
+                let is_named = |name: &str| {
+                    [Some(name), name.split('-').next()]
+                        .into_iter()
+                        .flatten()
+                        .any(|it| it.eq_ignore_ascii_case(word))
+                };
+                let named = names.iter().zip(0..).filter(|(name, _)| is_named(name));
+                Some(
+                    set | named
+                        .map(|(_, bit)| 1 << bit)
+                        .reduce(|all: u64, it| all | it)?,
+                )
+            }),
             Self::Name => return Name::new(word.as_bytes()).map(Given::Name),
             Self::Address => return word.parse().ok().map(Given::Address),
             Self::Peer => return Self::Address.parse(word).or(Self::Name.parse(word)),

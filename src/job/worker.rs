@@ -66,10 +66,17 @@ impl<'a> Worker<'a> {
     /// Destroys `object`. Nothing that a destroy waits for should take seconds.
     #[inline]
     pub(crate) fn destroy<T>(&self, object: T) {
+        self.destroying(|| drop(object));
+    }
+
+    /// Calls `work`, which destroys something.
+    #[inline]
+    pub(crate) fn destroying<T>(&self, work: impl FnOnce() -> T) -> T {
         self.pulse.destroying.store(true, Relaxed);
-        drop(object);
+        let result = work();
         self.pulse.destroying.store(false, Relaxed);
         self.beat();
+        result
     }
 
     /// Notes that all that the thread has left to do is to destroy things.

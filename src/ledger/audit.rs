@@ -34,6 +34,8 @@ pub(crate) enum Aim {
     Fill,
     /// Objects of any sort, one at a time, most of which it should refuse.
     Sizes,
+    /// The trials of a case.
+    Trials,
 }
 
 /// The work that an audit is for.

@@ -47,7 +47,12 @@ impl Counter {
 
     fn consequence(self) -> &'static str {
         match self {
-            Self::Reference(Reference::Netdev) => "the interface cannot be deleted until a reboot",
+            Self::Reference(Reference::Netdev | Reference::InDevice) => {
+                "the interface cannot be deleted until a reboot"
+            }
+            Self::Reference(Reference::Gid) => {
+                "the GID entry is lost, and the core will warn when the device is removed"
+            }
             Self::Reference(Reference::Module) => "the driver cannot be unloaded until a reboot",
             Self::Reference(Reference::Device) => "removing the device will hang until a reboot",
             Self::Reference(Reference::Kobject) => "the device's memory is lost until a reboot",

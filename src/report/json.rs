@@ -47,7 +47,11 @@ fn findings(run: &Run) -> impl Iterator<Item = impl Display + '_> + Clone {
             member(f, "stack", array(finding.stack.iter().map(string)))?;
             members(f, &finding.facts)?;
             member(f, "run", string(&run.title))?;
-            member(f, "command", string(&run.command))?;
+            member(
+                f,
+                "command",
+                string(finding.command.as_ref().unwrap_or(&run.command)),
+            )?;
             write!(f, "}}")
         })
     })

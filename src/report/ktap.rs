@@ -56,8 +56,10 @@ fn result(
 }
 
 fn details(f: &mut Formatter<'_>, run: &Run) -> Result {
-    line(f, 0, format_args!("command: {}", run.command))?;
-    facts(f, 0, &run.facts)?;
+    if !run.is_brief || run.verdict() > Verdict::Pass {
+        line(f, 0, format_args!("command: {}", run.command))?;
+        facts(f, 0, &run.facts)?;
+    }
     for finding in &run.findings {
         let (kind, summary) = (finding.kind, &finding.summary);
         line(f, 0, format_args!("FINDING ({kind}): {summary}"))?;
@@ -65,7 +67,8 @@ fn details(f: &mut Formatter<'_>, run: &Run) -> Result {
             line(f, 2, frame)?;
         }
         facts(f, 1, &finding.facts)?;
-        line(f, 1, format_args!("repeat with: {}", run.command))?;
+        let command = finding.command.as_ref().unwrap_or(&run.command);
+        line(f, 1, format_args!("repeat with: {command}"))?;
     }
     let mut notes = run.notes.iter();
     notes.try_for_each(|note| line(f, 0, format_args!("note: {note}")))

@@ -60,7 +60,7 @@ pub(super) fn plan(
 }
 
 /// Chooses or checks the count. With `lenient`, one that the device has no room for is lowered.
-fn count(cycle: &Cycle, target: &Target<'_>, lenient: bool) -> Result<u64, Refusal> {
+pub(super) fn count(cycle: &Cycle, target: &Target<'_>, lenient: bool) -> Result<u64, Refusal> {
     let (object, device) = (cycle.object, target.port.device());
     let (noun, overhead) = (object.noun(), ledger::overhead(target.port, object));
     let each = cycle.shape.estimate(object).saturating_add(overhead);
@@ -108,13 +108,13 @@ impl Scenario for Cycle {
     }
 
     fn run(&self, worker: &Worker<'_>) -> Result {
-        self.rounds(worker, Aim::Cycle)
+        self.rounds(worker, Aim::Cycle, usual_count(self.object))
     }
 }
 
 impl Cycle {
-    /// Runs the rounds under an audit.
-    pub(super) fn rounds(&self, worker: &Worker<'_>, aim: Aim) -> Result {
+    /// Runs the rounds under an audit, in laps of at least `lap_objects`.
+    pub(super) fn rounds(&self, worker: &Worker<'_>, aim: Aim, lap_objects: u64) -> Result {
         let job = worker.job();
         let skip = |reason: &dyn fmt::Display| job.run.lock().skip(reason);
         let port = job.port()?;
@@ -155,10 +155,7 @@ impl Cycle {
             count,
             bytes: self.shape.estimate(self.object).saturating_mul(count),
             rounds: self.rounds,
-            lap_objects: match aim {
-                Aim::Cycle => usual_count(self.object),
-                _ => 1,
-            },
+            lap_objects,
         };
         let audit = Audit::open(worker, plan)?;
         let burst = Burst::new(self, worker, &audit);
@@ -192,7 +189,8 @@ impl Cycle {
         }
         burst.repeat(&|_| {
             let mut qp = Qp::new(&spec)?;
-            path.iter().try_for_each(|path| qp.advance(state, path))?;
+            path.iter()
+                .try_for_each(|path| qp.advance(state.into(), path))?;
             Ok(qp)
         })
     }

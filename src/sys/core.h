@@ -20,6 +20,9 @@ bool rdmastress_task_is_running(const struct task_struct *task);
 unsigned long rdmastress_pending_signals(void);
 void rdmastress_init_completion(struct completion *completion);
 
+bool rdmastress_can_inject_faults(void);
+unsigned int rdmastress_swap_fail_nth(unsigned int nth);
+
 void rdmastress_pin_module(void);
 const char *rdmastress_kernel_release(void);
 ssize_t rdmastress_read_file(const char *path, u8 *buffer, size_t size);

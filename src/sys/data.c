@@ -28,9 +28,9 @@ int rdmastress_poll_cq(struct ib_cq *cq, int room, struct ib_wc *wc)
 	return ib_poll_cq(cq, room, wc);
 }
 
-int rdmastress_arm_cq(struct ib_cq *cq)
+int rdmastress_arm_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 {
-	return ib_req_notify_cq(cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS);
+	return ib_req_notify_cq(cq, flags);
 }
 
 void *rdmastress_alloc_zeroed(size_t size)

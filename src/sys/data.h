@@ -14,7 +14,7 @@ int rdmastress_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr,
 int rdmastress_post_srq_recv(struct ib_srq *srq, const struct ib_recv_wr *wr,
 			     const struct ib_recv_wr **bad);
 int rdmastress_poll_cq(struct ib_cq *cq, int room, struct ib_wc *wc);
-int rdmastress_arm_cq(struct ib_cq *cq);
+int rdmastress_arm_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags);
 void *rdmastress_alloc_zeroed(size_t size);
 void rdmastress_free_zeroed(void *memory, size_t size);
 int rdmastress_dma_map(struct ib_device *device, void *memory, size_t size, u64 *address);

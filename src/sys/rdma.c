@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/inetdevice.h>
 #include <linux/module.h>
 
 #include "rdma.h"
@@ -12,6 +13,11 @@ bool rdmastress_is_port_valid(const struct ib_device *device, u32 port)
 u32 rdmastress_start_port(const struct ib_device *device)
 {
 	return rdma_start_port(device);
+}
+
+int rdmastress_gid_table_length(const struct ib_device *device, u32 port)
+{
+	return device->port_data[port].immutable.gid_tbl_len;
 }
 
 bool rdmastress_protocol_iwarp(const struct ib_device *device, u32 port)
@@ -57,6 +63,27 @@ unsigned int rdmastress_device_kobject_refs(const struct ib_device *device)
 int rdmastress_netdev_refs(const struct net_device *netdev)
 {
 	return netdev_refcnt_read(netdev);
+}
+
+int rdmastress_in_device_refs(const struct net_device *netdev)
+{
+	const struct in_device *in_dev;
+
+	guard(rcu)();
+	in_dev = __in_dev_get_rcu(netdev);
+	return in_dev ? refcount_read(&in_dev->refcnt) : -ENOENT;
+}
+
+/* How the core's private entry begins. The caller checks that it still does. */
+struct gid_entry {
+	struct kref kref;
+	struct work_struct work;
+	struct ib_gid_attr attr;
+};
+
+unsigned long rdmastress_gid_refs_address(const struct ib_gid_attr *attr)
+{
+	return (unsigned long)attr - offsetof(struct gid_entry, attr);
 }
 
 int rdmastress_pd_users(const struct ib_pd *pd)

@@ -8,6 +8,7 @@
 
 bool rdmastress_is_port_valid(const struct ib_device *device, u32 port);
 u32 rdmastress_start_port(const struct ib_device *device);
+int rdmastress_gid_table_length(const struct ib_device *device, u32 port);
 bool rdmastress_protocol_iwarp(const struct ib_device *device, u32 port);
 bool rdmastress_protocol_roce(const struct ib_device *device, u32 port);
 bool rdmastress_is_grh_required(const struct ib_device *device, u32 port);
@@ -18,6 +19,8 @@ const char *rdmastress_driver_name(const struct ib_device *device);
 unsigned int rdmastress_device_refs(const struct ib_device *device);
 unsigned int rdmastress_device_kobject_refs(const struct ib_device *device);
 int rdmastress_netdev_refs(const struct net_device *netdev);
+int rdmastress_in_device_refs(const struct net_device *netdev);
+unsigned long rdmastress_gid_refs_address(const struct ib_gid_attr *attr);
 int rdmastress_pd_users(const struct ib_pd *pd);
 
 #endif

@@ -4,10 +4,11 @@
 
 use super::{Handle, Pd, Port, Transport};
 use crate::sys::c;
-use core::ptr::null_mut;
+use core::{net::IpAddr, ptr::null_mut};
 use kernel::{error::to_result, prelude::*};
 
 /// The way from a port to itself.
+#[derive(Clone, Copy)]
 pub(crate) struct Path {
     pub(super) attr: c::rdma_ah_attr,
     pub(super) mtu: c::ib_mtu,
@@ -21,6 +22,17 @@ impl Path {
     ///
     /// Fails with `EOPNOTSUPP` on iWARP, and with `EADDRNOTAVAIL` if the port has no usable GID.
     pub(crate) fn loopback(port: Port<'_>) -> Result<Self> {
+        Self::through(port, None)
+    }
+
+    /// Like [`Self::loopback`]. On RoCE, the GID is that of `ip` if one is given.
+    pub(crate) fn through(port: Port<'_>, ip: Option<IpAddr>) -> Result<Self> {
+        let wanted = ip
+            .filter(|_| port.transport() == Transport::Roce)
+            .map(|ip| match ip {
+                IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+                IpAddr::V6(ip) => ip.octets(),
+            });
         if port.transport() == Transport::Iwarp {
             return Err(EOPNOTSUPP);
         }
@@ -40,7 +52,12 @@ impl Path {
         let global = unsafe { c::rdmastress_is_grh_required(device, number) };
         if global || port.transport() == Transport::Roce {
             let mut indexes = (0..=u8::MAX).take(state.gid_tbl_len.max(0) as usize);
-            let found = indexes.any(|index| route_to_gid(port, index, &mut attr).is_ok());
+            let found = indexes.any(|index| {
+                let is_routed = route_to_gid(port, index, &mut attr).is_ok();
+                // SAFETY: A GID is plain bytes.
+                let gid = unsafe { attr.grh.dgid.raw };
+                is_routed && wanted.is_none_or(|it| it == gid)
+            });
             found.then_some(()).ok_or(EADDRNOTAVAIL)?;
         }
         let mtu = state.active_mtu.max(c::IB_MTU_256);
@@ -79,7 +96,7 @@ fn route_to_gid(port: Port<'_>, index: u8, attr: &mut c::rdma_ah_attr) -> Result
 ///
 /// `raw` is an AH of `pd` that this value owns.
 pub(crate) struct Ah<'a> {
-    raw: Handle<c::ib_ah>,
+    pub(super) raw: Handle<c::ib_ah>,
     pd: &'a Pd<'a>,
 }
 
@@ -92,6 +109,20 @@ impl<'a> Ah<'a> {
         let raw = Handle::new(raw)?;
         // INVARIANT: Just created.
         Ok(Self { raw, pd })
+    }
+
+    /// Makes the AH one for `path`.
+    pub(crate) fn modify(&self, path: &Path) -> Result {
+        let mut attr = path.attr;
+        // SAFETY: The AH is valid by the invariant, and the attributes point to nothing.
+        to_result(unsafe { c::rdma_modify_ah(self.raw.0, &mut attr) })
+    }
+
+    /// Asks the driver for the attributes.
+    pub(crate) fn query(&self) -> Result {
+        let mut attr = c::rdma_ah_attr::default();
+        // SAFETY: The AH is valid by the invariant, and `attr` may be written.
+        to_result(unsafe { c::rdma_query_ah(self.raw.0, &mut attr) })
     }
 }
 

@@ -141,7 +141,7 @@ impl<'a> Buffer<'a> {
     }
 
     /// Calls `each` with the memory, the bus address and the length of each part of a range.
-    fn parts(
+    pub(super) fn parts(
         &self,
         offset: usize,
         bytes: usize,

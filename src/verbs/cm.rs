@@ -44,7 +44,7 @@ pub(crate) struct CmId<'a> {
     pub(super) raw: Handle<c::rdma_cm_id>,
     pub(super) inbox: Arc<Inbox>,
     pub(super) buffer: Option<&'a Buffer<'a>>,
-    port: Port<'a>,
+    pub(super) port: Port<'a>,
 }
 
 impl<'a> CmId<'a> {

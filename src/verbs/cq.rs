@@ -4,6 +4,7 @@
 
 use super::{handlers, Device, Events, Handle, OWNER};
 use crate::{
+    contract::Arming,
     sys::{c, Bell},
     traffic::{Completion, Status},
 };
@@ -25,6 +26,14 @@ impl Batch {
     }
 }
 
+fn sized(entries: u32) -> c::ib_cq_init_attr {
+    c::ib_cq_init_attr {
+        // The core warns about a size of zero.
+        cqe: entries.max(1),
+        ..Default::default()
+    }
+}
+
 /// A completion queue.
 ///
 /// # Invariants
@@ -39,7 +48,7 @@ pub(crate) struct Cq<'a> {
 impl<'a> Cq<'a> {
     /// Creates a CQ of at least `entries`, whose events are ignored.
     pub(crate) fn new(device: &'a Device, entries: u32) -> Result<Self> {
-        Self::create(device, entries, None)
+        Self::create(device, sized(entries), None)
     }
 
     /// Creates a CQ whose events are counted, and ring `bell` if there is one.
@@ -49,15 +58,14 @@ impl<'a> Cq<'a> {
         bell: Option<&Arc<Bell>>,
     ) -> Result<Self> {
         let events = Arc::new(Events::new(bell.cloned()), GFP_KERNEL)?;
-        Self::create(device, entries, Some(events))
+        Self::create(device, sized(entries), Some(events))
     }
 
-    fn create(device: &'a Device, entries: u32, events: Option<Arc<Events>>) -> Result<Self> {
-        // The core warns about a size of zero.
-        let attr = c::ib_cq_init_attr {
-            cqe: entries.max(1),
-            ..Default::default()
-        };
+    pub(super) fn create(
+        device: &'a Device,
+        attr: c::ib_cq_init_attr,
+        events: Option<Arc<Events>>,
+    ) -> Result<Self> {
         let context = events.as_ref().map(|it| Arc::as_ptr(it).cast_mut().cast());
         // SAFETY: The device is valid, the name is static, and the context outlives the CQ.
         let raw = Handle::new(unsafe {
@@ -94,16 +102,20 @@ impl<'a> Cq<'a> {
         self.events().map_or(0, Events::overruns)
     }
 
+    pub(super) fn take<'b>(&self, batch: &'b mut Batch) -> Result<&'b [c::ib_wc]> {
+        let room = batch.0.as_mut_ptr();
+        // SAFETY: The CQ is valid by the invariant, and there is room for that many.
+        let count = unsafe { c::rdmastress_poll_cq(self.raw.0, BATCH as c_int, room) };
+        to_result(count)?;
+        batch.0.get(..count as usize).ok_or(EOVERFLOW)
+    }
+
     /// Takes up to [`BATCH`] completions. Fewer means that the CQ was emptied.
     pub(crate) fn poll<'b>(
         &self,
         batch: &'b mut Batch,
     ) -> Result<impl ExactSizeIterator<Item = Completion> + use<'b>> {
-        let room = batch.0.as_mut_ptr();
-        // SAFETY: The CQ is valid by the invariant, and there is room for that many.
-        let count = unsafe { c::rdmastress_poll_cq(self.raw.0, BATCH as c_int, room) };
-        to_result(count)?;
-        let polled = batch.0.get(..count as usize).ok_or(EOVERFLOW)?;
+        let polled = self.take(batch)?;
         Ok(polled.iter().map(|wc| Completion {
             // SAFETY: Both members are eight plain bytes.
             id: unsafe { wc.__bindgen_anon_1.wr_id },
@@ -117,8 +129,22 @@ impl<'a> Cq<'a> {
     /// Asks for an event at the next completion, and tells whether one may have been missed since
     /// the last poll. If so, the caller must poll again.
     pub(crate) fn arm(&self) -> Result<bool> {
+        self.arm_for(Arming {
+            solicited: false,
+            report_missed: true,
+        })
+    }
+
+    /// Like [`Self::arm`], in any mode.
+    pub(crate) fn arm_for(&self, arming: Arming) -> Result<bool> {
+        let mode = if arming.solicited {
+            c::IB_CQ_SOLICITED
+        } else {
+            c::IB_CQ_NEXT_COMP
+        };
+        let flags = mode | (u32::from(arming.report_missed) * c::IB_CQ_REPORT_MISSED_EVENTS);
         // SAFETY: The CQ is valid by the invariant, and has a handler.
-        let missed = unsafe { c::rdmastress_arm_cq(self.raw.0) };
+        let missed = unsafe { c::rdmastress_arm_cq(self.raw.0, flags) };
         to_result(missed).map(|()| missed > 0)
     }
 }

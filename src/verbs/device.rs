@@ -21,6 +21,10 @@ named! {
         Kobject = "kobject",
         /// The network interface of the port.
         Netdev = "netdev",
+        /// The IPv4 side of that interface.
+        InDevice = "in_device",
+        /// The entries of the port's GID table.
+        Gid = "gid",
         /// The module of the driver.
         Module = "module",
     }

@@ -208,6 +208,11 @@ pub(crate) struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
+    /// Returns its identifier, which has given no answer.
+    pub(super) fn into_id(self) -> CmId<'a> {
+        self.id
+    }
+
     /// Rejects the request, and tells the peer `data`, of up to 148 bytes.
     pub(crate) fn reject(self, data: &[u8]) {
         // SAFETY: The identifier is valid, and came with a request.

@@ -30,7 +30,7 @@ impl Events {
         }
     }
 
-    fn count(&self, event: c::ib_event_type) -> u32 {
+    pub(super) fn count(&self, event: c::ib_event_type) -> u32 {
         let count = self.counts.get(event as usize);
         count.map_or(0, |it| it.load(SeqCst))
     }

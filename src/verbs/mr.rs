@@ -20,8 +20,12 @@ pub(crate) struct Mr<'a> {
 impl<'a> Mr<'a> {
     /// Allocates an MR that can map `pages`.
     pub(crate) fn new(pd: &'a Pd<'a>, pages: u32) -> Result<Self> {
+        Self::of_type(pd, c::IB_MR_TYPE_MEM_REG, pages)
+    }
+
+    pub(super) fn of_type(pd: &'a Pd<'a>, kind: c::ib_mr_type, pages: u32) -> Result<Self> {
         // SAFETY: The PD is valid.
-        let raw = Handle::new(unsafe { c::ib_alloc_mr(pd.raw.0, c::IB_MR_TYPE_MEM_REG, pages) })?;
+        let raw = Handle::new(unsafe { c::ib_alloc_mr(pd.raw.0, kind, pages) })?;
         // INVARIANT: Just allocated.
         Ok(Self { raw, pd })
     }

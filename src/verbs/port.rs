@@ -101,15 +101,20 @@ impl<'a> Port<'a> {
                 let count = || unsafe { bindings::module_refcount(module.cast()) };
                 (!module.is_null()).then(count).map(i64::from)
             }
-            Reference::Netdev => {
+            Reference::Gid => self.gid_references(),
+            Reference::Netdev | Reference::InDevice => {
                 // SAFETY: The device is valid, and by the invariant so is the port.
                 let netdev = unsafe { c::ib_device_get_netdev(device, self.number) };
                 // SAFETY: We hold a reference to the netdev, and drop it after its last use.
-                (!netdev.is_null()).then(|| unsafe {
-                    let count = c::rdmastress_netdev_refs(netdev);
+                let count = (!netdev.is_null()).then(|| unsafe {
+                    let count = match reference {
+                        Reference::Netdev => c::rdmastress_netdev_refs(netdev),
+                        _ => c::rdmastress_in_device_refs(netdev),
+                    };
                     c::rdmastress_dev_put(netdev);
-                    count.into()
-                })
+                    count
+                });
+                count.filter(|&it| it >= 0).map(i64::from)
             }
         }
     }

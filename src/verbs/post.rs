@@ -4,7 +4,7 @@
 
 use super::{
     buffer::{IOVA, MOST_SGES},
-    Buffer, CmId, Events, Span, Srq,
+    Buffer, CmId, Events, QpView, Span, Srq,
 };
 use crate::sys::c;
 use core::{ops::Range, ptr::null};
@@ -73,14 +73,18 @@ impl CmId<'_> {
         &self.inbox.qp_events
     }
 
+    /// Returns the QP, for the verbs that do not end its life.
+    pub(super) fn view(&self) -> Result<QpView<'_>> {
+        let qp = self.qp()?;
+        // SAFETY: The QP lives as long as the identifier, and is on its port.
+        Ok(unsafe { QpView::new(qp, self.port) })
+    }
+
     /// Asks the driver for the state of the QP.
     pub(crate) fn qp_state(&self) -> Result<&'static str> {
         const STATES: [&str; 7] = ["reset", "init", "rtr", "rts", "sqd", "sqe", "error"];
-        let (mut attr, mut init) = (c::ib_qp_attr::default(), c::ib_qp_init_attr::default());
-        let mask = c::IB_QP_STATE as c_int;
-        // SAFETY: The QP is valid, and both structures may be written.
-        to_result(unsafe { c::ib_query_qp(self.qp()?, &mut attr, mask, &mut init) })?;
-        STATES.get(attr.qp_state as usize).copied().ok_or(ERANGE)
+        let state = self.view()?.query()?.state;
+        STATES.get(state as usize).copied().ok_or(ERANGE)
     }
 
     /// Posts a signalled request on `span` of the QP's buffer for each of `ids`.

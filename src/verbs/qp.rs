@@ -2,14 +2,14 @@
 
 //! Queue pairs.
 
-use super::{handlers, Buffer, Cq, Handle, Path, Pd, Port, Srq, OWNER};
+use super::{handlers, Buffer, Cq, Events, Handle, Path, Pd, Port, QpView, Srq, Wiring, OWNER};
 use crate::{
-    shape::{QpState, QpType, Queues},
+    contract::State,
+    shape::{QpType, Queues},
     sys::c,
-    text::Named,
 };
 use core::ptr::null_mut;
-use kernel::{error::to_result, prelude::*};
+use kernel::prelude::*;
 
 /// What a QP is made from.
 #[derive(Clone, Copy)]
@@ -30,6 +30,8 @@ pub(crate) struct QpSpec<'a> {
     pub(crate) service: QpType,
     /// Its sizes.
     pub(crate) queues: Queues,
+    /// Whether it signals every send.
+    pub(crate) signal_all: bool,
 }
 
 impl<'a> QpSpec<'a> {
@@ -44,6 +46,7 @@ impl<'a> QpSpec<'a> {
             buffer: None,
             service: QpType::Rc,
             queues,
+            signal_all: false,
         }
     }
 
@@ -62,7 +65,11 @@ impl<'a> QpSpec<'a> {
                 max_inline_data: self.queues.inline,
                 max_rdma_ctxs: self.queues.rdma_ctxs,
             },
-            sq_sig_type: c::IB_SIGNAL_REQ_WR,
+            sq_sig_type: if self.signal_all {
+                c::IB_SIGNAL_ALL_WR
+            } else {
+                c::IB_SIGNAL_REQ_WR
+            },
             qp_type: match self.service {
                 QpType::Rc => c::IB_QPT_RC,
                 QpType::Uc => c::IB_QPT_UC,
@@ -71,6 +78,18 @@ impl<'a> QpSpec<'a> {
             port_num: self.port.number(),
             ..Default::default()
         }
+    }
+}
+
+/// Returns the sizes in `cap`.
+pub(super) fn sizes(cap: &c::ib_qp_cap) -> Queues {
+    Queues {
+        send_wr: cap.max_send_wr,
+        recv_wr: cap.max_recv_wr,
+        send_sge: cap.max_send_sge,
+        recv_sge: cap.max_recv_sge,
+        inline: cap.max_inline_data,
+        rdma_ctxs: cap.max_rdma_ctxs,
     }
 }
 
@@ -92,73 +111,46 @@ impl<'a> Qp<'a> {
 
     /// Like [`Self::new`], and also returns the sizes that were granted.
     pub(crate) fn with_grant(spec: &'a QpSpec<'a>) -> Result<(Self, Queues)> {
+        // SAFETY: The attributes are those of `spec`.
+        unsafe { Self::create(spec, spec.init_attr()) }
+    }
+
+    /// Like [`Self::with_grant`], for a QP whose asynchronous events are counted.
+    pub(super) fn counted(spec: &'a QpSpec<'a>, events: &'a Events) -> Result<(Self, Queues)> {
         let mut init = spec.init_attr();
-        // SAFETY: All that `spec` names outlives the QP, and the name is static.
+        init.qp_context = core::ptr::from_ref(events).cast_mut().cast();
+        // SAFETY: The attributes are those of `spec`, and the context outlives the QP.
+        unsafe { Self::create(spec, init) }
+    }
+
+    /// # Safety
+    ///
+    /// What `init` points to must live for `'a`.
+    pub(super) unsafe fn create(
+        spec: &'a QpSpec<'a>,
+        mut init: c::ib_qp_init_attr,
+    ) -> Result<(Self, Queues)> {
+        // SAFETY: Guaranteed by the caller. The PD outlives the QP, and the name is static.
         let raw = unsafe { c::ib_create_qp_kernel(spec.pd.raw.0, &mut init, OWNER.as_char_ptr()) };
-        let raw = Handle::new(raw)?;
-        let granted = Queues {
-            send_wr: init.cap.max_send_wr,
-            recv_wr: init.cap.max_recv_wr,
-            send_sge: init.cap.max_send_sge,
-            recv_sge: init.cap.max_recv_sge,
-            inline: init.cap.max_inline_data,
-            rdma_ctxs: init.cap.max_rdma_ctxs,
-        };
+        let (raw, granted) = (Handle::new(raw)?, sizes(&init.cap));
         // INVARIANT: Just created.
         Ok((Self { raw, spec }, granted))
     }
 
-    /// Returns the QP number.
-    pub(crate) fn number(&self) -> u32 {
-        // SAFETY: The QP is valid by the invariant, and its number is constant.
-        unsafe { (*self.raw.0).qp_num }
+    /// Returns the QP, for the verbs that do not end its life.
+    pub(crate) fn view(&self) -> QpView<'_> {
+        // SAFETY: The QP is valid by the invariant, and is on that port.
+        unsafe { QpView::new(self.raw.0, self.spec.port) }
     }
 
     /// Takes a new QP through each state up to `last`, connected to itself by `path`.
-    pub(crate) fn advance(&mut self, last: QpState, path: &Path) -> Result {
-        let mut states = QpState::ALL.iter().skip(1).take_while(|&&it| it <= last);
-        states.try_for_each(|&state| self.enter(state, path))
-    }
-
-    /// Moves to `state` with just the attributes that the specification requires.
-    fn enter(&mut self, state: QpState, path: &Path) -> Result {
-        use QpType::{Rc, Uc, Ud};
-        const BIND: u32 = c::IB_QP_PKEY_INDEX | c::IB_QP_PORT;
-        const CONNECT: u32 = c::IB_QP_AV | c::IB_QP_PATH_MTU | c::IB_QP_DEST_QPN | c::IB_QP_RQ_PSN;
-        const RESPOND: u32 = c::IB_QP_MAX_DEST_RD_ATOMIC | c::IB_QP_MIN_RNR_TIMER;
-        const REQUEST: u32 =
-            c::IB_QP_TIMEOUT | c::IB_QP_RETRY_CNT | c::IB_QP_RNR_RETRY | c::IB_QP_MAX_QP_RD_ATOMIC;
-
-        let (qp_state, required) = match (state, self.spec.service) {
-            (QpState::Reset, _) => (c::IB_QPS_RESET, 0),
-            (QpState::Init, Rc | Uc) => (c::IB_QPS_INIT, BIND | c::IB_QP_ACCESS_FLAGS),
-            (QpState::Init, Ud) => (c::IB_QPS_INIT, BIND | c::IB_QP_QKEY),
-            (QpState::Rtr, Rc) => (c::IB_QPS_RTR, CONNECT | RESPOND),
-            (QpState::Rtr, Uc) => (c::IB_QPS_RTR, CONNECT),
-            (QpState::Rtr, Ud) => (c::IB_QPS_RTR, 0),
-            (QpState::Rts, Rc) => (c::IB_QPS_RTS, c::IB_QP_SQ_PSN | REQUEST),
-            (QpState::Rts, Uc | Ud) => (c::IB_QPS_RTS, c::IB_QP_SQ_PSN),
-            (QpState::Error, _) => (c::IB_QPS_ERR, 0),
-        };
-        let attrs = self.spec.pd.device.attrs();
-        let mut attr = c::ib_qp_attr {
-            qp_state,
-            port_num: self.spec.port.number(),
-            qkey: 1,
-            ah_attr: path.attr,
-            path_mtu: path.mtu,
-            dest_qp_num: self.number(),
-            max_dest_rd_atomic: u8::from(attrs.max_qp_rd_atom > 0),
-            max_rd_atomic: u8::from(attrs.max_qp_init_rd_atom > 0),
-            min_rnr_timer: 12,
-            timeout: 14,
-            retry_cnt: 6,
-            rnr_retry: 6,
-            ..Default::default()
-        };
-        let mask = (c::IB_QP_STATE | required) as c_int;
-        // SAFETY: The QP is valid by the invariant, and the attributes point to nothing.
-        to_result(unsafe { c::ib_modify_qp(self.raw.0, &mut attr, mask) })
+    pub(crate) fn advance(&mut self, last: State, path: &Path) -> Result {
+        let qp = self.view();
+        qp.walk(
+            State::Reset,
+            last.route().ok_or(EINVAL)?,
+            &Wiring::to(qp, Some(path)),
+        )
     }
 }
 

@@ -79,6 +79,14 @@ impl<T> KVVec<T> {
         Ok(())
     }
 
+    pub fn push_within_capacity(&mut self, item: T) -> Result<(), T> {
+        if self.0.len() == self.0.capacity() {
+            return Err(item);
+        }
+        self.0.push(item);
+        Ok(())
+    }
+
     pub fn pop(&mut self) -> Option<T> {
         self.0.pop()
     }

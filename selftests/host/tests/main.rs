@@ -10,6 +10,7 @@
 mod pure {
     pub(crate) mod btf;
     pub(crate) mod command;
+    pub(crate) mod contract;
     pub(crate) mod latency;
     pub(crate) mod pagemap;
     pub(crate) mod random;
@@ -27,6 +28,7 @@ use pure::*;
 mod seeded;
 
 mod commands;
+mod contracts;
 mod exchanges;
 mod figures;
 mod icm;

@@ -86,6 +86,7 @@ impl Books {
                 row.set("objects", lap.objects)?;
             }
             match self.plan.aim {
+                Aim::Trials => row.set("trials", lap.objects)?,
                 Aim::Sizes => row.set("repeated", lap.granted)?,
                 _ => row.set("created", lap.granted)?,
             }

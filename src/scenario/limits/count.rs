@@ -90,7 +90,7 @@ impl Scenario for Count {
 
     fn run(&self, worker: &Worker<'_>) -> Result {
         let job = worker.job();
-        let result = self.cycle.rounds(worker, Aim::Fill);
+        let result = self.cycle.rounds(worker, Aim::Fill, 1);
         let (port, mut run) = (job.port()?, job.run.lock());
         if let Some(books) = &*job.books.lock() {
             self.describe(books, port, &mut run)?;

@@ -1,0 +1,141 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Usage: check.sh [TEST]...
+#
+# "check" on an unpatched driver.
+
+# The tests are called by name, and jq expands what is in single quotes.
+# shellcheck disable=SC2016,SC2317
+
+# shellcheck source=selftests/lib.sh
+. "${0%/*}/lib.sh"
+
+# verdicts VERDICT PATTERN: require that of each case whose name matches, and that there are some.
+verdicts()
+{
+	holds --arg verdict "$1" --arg name "^check ($2)" \
+		'[.runs[] | select(.name | test($name)) | .verdict == $verdict] | length > 0 and all'
+}
+
+is_software()
+{
+	[[ ${RDMASTRESS_HCA-} =~ rxe|siw ]]
+}
+
+passes()
+{
+	local started=$SECONDS
+
+	mark_log
+	stress pass check
+	echo "check took $((SECONDS - started)) s"
+	verdicts pass 'cycle-(pd|cq|qp)|limits|queries|transitions'
+	verdicts skip 'zero|strict'
+	holds 'all(.runs[] | select(.verdict == "pass"); .ledgers.memory == "on" and (.rounds | length > 1))'
+	new_log | grep -q 'check queries on .*: case 10 of '
+	if is_software; then
+		verdicts pass 'opcodes|flags|flush|arming|srq|regions|bad|oversize|not-ready|exhaust-ah|random'
+		holds '[.runs[].trials.run // 0] | add > 1000'
+	fi
+}
+
+# The adapters' ports are down, so they send no traffic.
+passes_with_force()
+{
+	needs_test_machine
+	stress pass 'check force=1'
+	verdicts pass 'cycle-(pd|cq|qp)|limits|queries|transitions|bad-(cq|qp|queries|transitions|modifies)'
+	verdicts skip 'opcodes|bad-keys|random'
+	holds '.runs[] | select(.name | test("opcodes")) | .reason | test("not active")'
+}
+
+ten_times()
+{
+	local test=passes_with_force
+
+	! is_software || test=passes
+	for _ in {1..10}; do
+		$test
+	done
+}
+
+misuse_needs_force()
+{
+	needs_test_machine
+	if is_software; then
+		sysctl -q kernel.panic_on_warn=1
+		trap 'sysctl -q kernel.panic_on_warn=0' EXIT
+	fi
+	stress pass 'check only=queries,bad,exhaust,wear,random,no-memory'
+	verdicts pass queries
+	holds 'all(.runs[1:][]; .verdict == "skip" and (.reason | test("force=1")))'
+	stress pass 'check only=bad-cq force=1'
+}
+
+report_is_short()
+{
+	local kunit=${KDIR-}/tools/testing/kunit/kunit.py
+
+	send pass "check only=queries,bad-cq,bad-mr,zero skip=zero force=1 dev=$dev"
+	says '^1\.\.3$'
+	says '^ok 2 check bad-cq on '
+	(($(grep -c '^# ledgers' "$report") == 1))
+	[[ ! -e $kunit ]] || python3 -B "$kunit" parse "$report"
+}
+
+one_trial_is_repeated()
+{
+	stress pass 'check only=queries trial=1'
+	holds '.runs[0].trials.run == 1'
+	stress ENODATA 'check only=queries trial=9999'
+	holds '.runs[0].reason | test("no trial 9999")'
+}
+
+can_be_stopped()
+{
+	start 'check only=random sequences=100000'
+	echo stop >"$node"
+	ends EINTR
+	holds '.findings == []'
+}
+
+# For the debug kernel.
+survives_without_memory()
+{
+	mark_log
+	stress pass 'check only=no-memory'
+	holds '.runs[0].trials.run >= 10'
+	new_log | grep -c 'forcing a failure'
+}
+
+# only_these PATTERN...: require a finding for each pattern, and a pattern for each finding.
+only_these()
+{
+	local pattern
+
+	for pattern; do
+		holds --arg pattern "$pattern" 'any(.findings[]; .summary | test($pattern))'
+	done
+	holds --arg any "$(IFS='|' && echo "$*")" 'all(.findings[]; .summary | test($any))'
+}
+
+# Documentation/check-results.rst traces each of these.
+rxe_has_known_faults()
+{
+	stress EUCLEAN 'check only=strict'
+	only_these 'armed CQ never came' '^RDMA_WRITE .* never completed' 'SQ_DRAINED never came' \
+		'^receive of 9001 .* never completed'
+}
+
+siw_has_known_faults()
+{
+	stress EUCLEAN check
+	only_these 'refused with ENOMEM' '^RDMA_READ .* completed twice' \
+		'^RDMA_READ .* fenced.* bad_wr' 'event came without cause' 'armed CQ never came'
+	verdicts pass 'cycle-[^a]|limits|queries|transitions|opcodes|srq|regions|bad-(cq|qp|mr|srq|binds|connects)|exhaust-pd|wear'
+	holds 'all(.runs[]; .verdict != "inconclusive")'
+}
+
+(($# > 0)) || set -- passes misuse_needs_force report_is_short one_trial_is_repeated
+run_tests "$@"

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Choosing cases and trials.
+
+use crate::{
+    command::{check::Check, Command, Work},
+    commands::{accepted, refused},
+    contract::case::Case,
+    text::Named,
+};
+
+#[track_caller]
+fn check(text: &str) -> Check {
+    match accepted(text) {
+        Command::Run(_, Work::Check(check)) => check,
+        other => panic!("not a check: {other:?}"),
+    }
+}
+
+fn names(text: &str) -> Vec<&'static str> {
+    check(text).cases().map(Named::name).collect()
+}
+
+#[test]
+fn cases_are_chosen_by_name_and_by_group() {
+    assert_eq!(names("check"), Case::NAMES);
+    assert_eq!(names("check only=Arming,flush"), ["flush", "arming"]);
+    assert_eq!(names("check only=zero"), ["zero-cq", "zero-sge"]);
+    assert_eq!(
+        names("check only=srq,zero skip=zero-cq"),
+        ["srq", "zero-sge"]
+    );
+    assert!(refused("check only=bad-").contains("bad-keys"));
+    assert!(refused("check only=flush skip=flush").contains("no case"));
+}
+
+#[test]
+fn a_case_that_upsets_a_healthy_kernel_must_be_named() {
+    for text in ["check", "check only=all force=1", "check skip=cycle"] {
+        assert!(check(text).withholds(Case::ZeroCq).is_some());
+        assert!(check(text).withholds(Case::BadCq).is_none());
+    }
+    assert!(check("check only=zero-cq")
+        .withholds(Case::ZeroCq)
+        .is_none());
+}
+
+#[test]
+fn a_trial_belongs_to_one_case() {
+    assert!(refused("check trial=3").contains("one case"));
+    assert!(refused("check only=limits trial=3").contains("no trials"));
+    assert!(refused("check only=flush steps=3").contains("trial="));
+}
+
+#[test]
+fn a_printed_command_parses_to_itself() {
+    for text in [
+        "check",
+        "check skip=cycle,limits force=1 addr=2001:db8::1 tcp_port=7",
+        "check only=random trial=9 steps=0xffffffffffffffff sequences=9",
+    ] {
+        assert_eq!(check(&check(text).to_string()), check(text));
+    }
+}
