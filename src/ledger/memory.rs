@@ -23,6 +23,8 @@ const PAGE: u64 = PAGE_SIZE as u64;
 const BACKING: usize = 1;
 /// Makes the keys of adjacent pages as far apart as those of small slab objects.
 const PAGE_KEY_SHIFT: u32 = 5;
+/// The size, and so the site, of the pages in which KASAN and kmemleak save stacks.
+const DEPOT_POOL: usize = 4 * PAGE_SIZE;
 /// What `kmalloc` returns for no bytes.
 const ZERO_SIZE_PTR: u64 = 16;
 
@@ -42,6 +44,12 @@ const EXCLUSIONS: Exclusions = Exclusions {
         "__alloc_vmap_area",
         "va_alloc",
         "va_clip",
+        "preload_this_cpu_lock",
+        // The record that kmemleak keeps of each allocation, among them those above.
+        "mem_pool_alloc",
+        "__alloc_object",
+        "add_scan_area",
+        "kmemleak_scan_area",
         // Chunks of the per-CPU allocator.
         "pcpu_mem_zalloc",
         "pcpu_alloc_chunk",
@@ -73,6 +81,9 @@ const EXCLUSIONS: Exclusions = Exclusions {
         // The queue of `kfree_rcu`.
         "kvfree_call_rcu",
         "fill_page_cache_func",
+        // The stacks that KASAN and kmemleak save, and KASAN's shadow of vmalloc's address space.
+        "stack_depot_save_flags",
+        "__kasan_populate_vmalloc",
     ],
     likely: is_backing,
     // Counted as the objects, or part of an address space.
@@ -188,6 +199,10 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
         tracker: Tracker::new(setup.plan.room().saturating_mul(each))?,
         failures: AtomicU64::new(0),
     };
+    // The stack depot takes a pool too seldom for its site to become a suspect in time.
+    if cfg!(CONFIG_STACKDEPOT_ALWAYS_INIT) {
+        probe.tracker.trace(DEPOT_POOL, true);
+    }
     let sites = Sites::new(&EXCLUSIONS)?;
     let probe = Attached::new(probe)?;
     Ok(KBox::new(Memory { probe, sites }, GFP_KERNEL)?)

@@ -61,7 +61,8 @@ static __always_inline void emit(const struct rdmastress_sink *sink,
 static void on_kmalloc(void *sink, unsigned long site, const void *ptr, size_t asked,
 		       size_t given, gfp_t gfp, int node)
 {
-	emit_alloc(sink, SLAB_ALLOC, ptr, given, site, gfp);
+	/* What ksize() will say. @given includes the red zones of KASAN and slab_debug. */
+	emit_alloc(sink, SLAB_ALLOC, ptr, kmalloc_size_roundup(asked), site, gfp);
 }
 
 static void on_kmem_cache_alloc(void *sink, unsigned long site, const void *ptr,
