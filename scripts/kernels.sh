@@ -14,6 +14,13 @@ declare -A kernel_adapters=(
 	[debug]="rxe siw mthca"
 )
 
+# Options for a kernel's command line. Slab debugging does away with sheaves, whose
+# stale pointers hide the latest leaks from kmemleak; by itself it would also
+# unhash the pointers in the log.
+declare -A kernel_options=(
+	[debug]="slab_debug=Z hash_pointers=always"
+)
+
 # The seconds that a kernel may take to boot, if not the usual.
 declare -A kernel_boot_timeouts=(
 	[debug]=600

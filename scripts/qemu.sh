@@ -39,7 +39,7 @@ start_machine()
 		    -machine "q35,memory-backend=ram,sata=off,smbus=off" -smp 2
 		    -object "memory-backend-memfd,id=ram,size=$memory,share=on"
 		    -kernel "$kernel/tree/vmlinux" -initrd "$run/initramfs"
-		    -append "$options ${RDMASTRESS_APPEND-}" -serial "file:$run/console")
+		    -append "$options $append ${RDMASTRESS_APPEND-}" -serial "file:$run/console")
 
 	case $1 in
 	kvm) qemu+=(-accel kvm -cpu host) ;;
