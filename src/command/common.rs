@@ -142,7 +142,7 @@ impl Common {
 /// Writes the keys, each after a space, so that parsing them gives the same settings.
 impl fmt::Display for Common {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        optional(f, &DEV, self.dev)?;
+        optional(f, &DEV, self.dev.map(Name::as_value))?;
         optional(f, &PORT, self.port)?;
         write!(f, " account={}", ACCOUNT.takes.show(self.accounts.0))?;
         write!(f, " timeout={} settle={}", self.timeout, self.settle)?;

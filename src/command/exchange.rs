@@ -284,7 +284,10 @@ impl fmt::Display for Exchange {
         optional(f, &MIN_BW, self.min_bw)?;
         optional(f, &FORCE, self.force.then_some(1))?;
         match self.peer {
-            Peer::Local(name, port) => optional(f, &PEER, name).and(optional(f, &PEER_PORT, port)),
+            Peer::Local(name, port) => {
+                optional(f, &PEER, name.map(Name::as_value))?;
+                optional(f, &PEER_PORT, port)
+            }
             Peer::Remote(ip) => optional(f, &PEER, Some(ip)),
         }?;
         optional(f, &PASSES, self.passes)?;

@@ -181,6 +181,15 @@ impl Name {
         Self(name)
     }
 
+    /// Displays the name as the value of a key, from which parsing takes one pair of quotes.
+    pub(super) fn as_value(self) -> impl fmt::Display {
+        let quote = match self.0 {
+            [b'"' | b'\'', ..] => "'",
+            _ => "",
+        };
+        display(move |f| write!(f, "{quote}{self}{quote}"))
+    }
+
     /// Tells whether this is `all`, which stands for every device.
     pub(crate) fn is_all(&self) -> bool {
         Self::new(b"all").is_some_and(|all| all.0.eq_ignore_ascii_case(&self.0))
