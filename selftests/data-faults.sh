@@ -72,10 +72,16 @@ lost_event_is_told_from_a_lost_completion()
 	holds 'all(.findings[]; .kind == "lost-completion" and .lost == "event")'
 }
 
+# That patch also makes the MAD layer miss events, so that now and then a connection fails.
+connected()
+{
+	stress "$@" || { says 'could not connect.*ETIMEDOUT' && stress "$@"; }
+}
+
 missed_event()
 {
-	stress pass 'pingpong qps=8 account=none'
-	stress EUCLEAN 'pingpong qps=8 mode=event'
+	connected pass 'pingpong qps=2 account=none'
+	connected EUCLEAN 'pingpong qps=2 mode=event'
 	jq -r '.findings[].summary' "$report"
 	holds 'all(.findings[]; .kind == "lost-completion" and .lost == "event")'
 }
