@@ -31,6 +31,7 @@ mod commands;
 mod contracts;
 mod exchanges;
 mod figures;
+pub mod fuzzed;
 mod icm;
 mod input;
 mod judges;

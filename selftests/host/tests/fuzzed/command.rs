@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Any text that is written to the device.
+
+use crate::{
+    command::{requested_format, Command, Input, Work},
+    commands::{accepted, written},
+    traffic::terms::Terms,
+};
+use kernel::prelude::*;
+
+const BLOCK: usize = 4096;
+
+/// Requires that `text` is refused with a reason, or else gives commands that can be repeated.
+pub fn check(text: &[u8]) {
+    if text.len() > BLOCK {
+        return;
+    }
+    requested_format(&Input::default().feed(text).ok().unwrap());
+    match written([text]) {
+        Ok(commands) => commands.into_iter().for_each(|it| repeats(it.1)),
+        Err(refusal) => {
+            let message = refusal.to_string();
+            let (line, _) = message["line ".len()..].split_once(": ").unwrap();
+            let lines = text.split(|byte| b"\r\n".contains(byte)).count();
+            assert_eq!(refusal.errno, EINVAL, "{message}");
+            assert!((1..=lines).contains(&line.parse().unwrap()), "{message}");
+            assert!(message.len() < 1000, "{message}");
+        }
+    }
+    survives_a_cut(text);
+}
+
+/// A report shows the line that repeats a run, so that line has to mean the same.
+fn repeats(command: Command) {
+    let Command::Run(common, mut work) = command else {
+        return;
+    };
+    // The line gives the sizes that were left open.
+    if let Work::Exchange(it) = &mut work {
+        let open = matches!(it.terms, Terms::Bw(_));
+        (it.open_qps, it.open_cqs) = (open, open);
+    }
+    let line = match work {
+        Work::Cycle(it) => format!("{it}{common}"),
+        Work::Limits(it) => format!("{it}{common}"),
+        Work::Watch => format!("watch{common}"),
+        Work::Overrun(it) => format!("{it}{common}"),
+        Work::Exchange(it) => format!("{it}{common}"),
+        Work::Serve(it) => format!("{it}{common}"),
+    };
+    assert_eq!(accepted(&line), Command::Run(common, work), "{line}");
+}
+
+/// Puts a comment in front, of such a length that stdio would cut `text` in the middle.
+fn survives_a_cut(text: &[u8]) {
+    let mut file = vec![b'#'; BLOCK - text.len() / 2 - 1];
+    file.push(b'\n');
+    file.extend(text);
+    let outcome = |size| written(file.chunks(size)).map_err(|it| it.to_string());
+    assert_eq!(outcome(BLOCK), outcome(file.len()));
+}
