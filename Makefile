@@ -28,9 +28,17 @@ test:
 test-full:
 	@selftests/run --full
 
+.PHONY: test-debug
+test-debug:
+	@selftests/run --debug
+
 .PHONY: bench
 bench:
 	@selftests/run --bench
+
+.PHONY: fuzz
+fuzz:
+	@scripts/fuzz
 
 .PHONY: lint
 lint:
@@ -47,7 +55,9 @@ help:
 	@echo 'make demo       boot a guest, run "echo 1 >/dev/rdmastress", print the report'
 	@echo 'make test       run the host tests, and each detector in a guest'
 	@echo 'make test-full  also the repetitions and every planted bug'
+	@echo 'make test-debug run tests on a kernel with KASAN, lockdep and kmemleak'
 	@echo 'make bench      run the benchmarks'
+	@echo 'make fuzz       fuzz the parser, the report writers and the peer protocol'
 	@echo 'make lint       run rustfmt, Clippy, ShellCheck, Ruff and mypy'
 	@echo 'make clean      remove what was built from this checkout'
 	@echo

@@ -1,7 +1,10 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
+# Usage: selftests/control.sh [brief]
+#
 # The device node: who may use it, what it refuses, and how a run is ended.
+# "brief" leaves out the tests that would take minutes on the debug kernel.
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -225,11 +228,11 @@ end_of_a_background_job_does_not()
 	bash -c 'sleep 0.3 & echo "$1" >"$2"' - "cycle rounds=20 dev=$dev" $node
 }
 
-run_tests only_an_administrator_may_open bad_input_runs_nothing \
-	requests_over_the_limits_run_nothing most_of_a_device_needs_force \
-	default_count_fits_the_budget \
-	failure_runs_once_from_every_writer failure_runs_again_after_its_report_is_read \
-	text_is_taken_as_saved sample_runs line_cut_at_a_block_waits one_file_is_one_report \
-	unfinished_write_never_reads_as_a_result \
-	help_devices_and_stop_answer_during_a_run stopped_command_is_not_retried \
-	signal_ends_the_run end_of_a_background_job_does_not
+tests=(only_an_administrator_may_open bad_input_runs_nothing requests_over_the_limits_run_nothing
+       failure_runs_again_after_its_report_is_read line_cut_at_a_block_waits one_file_is_one_report
+       help_devices_and_stop_answer_during_a_run stopped_command_is_not_retried signal_ends_the_run)
+[[ ${1-} == brief ]] ||
+	tests+=(most_of_a_device_needs_force default_count_fits_the_budget
+		failure_runs_once_from_every_writer text_is_taken_as_saved sample_runs
+		unfinished_write_never_reads_as_a_result end_of_a_background_job_does_not)
+run_tests "${tests[@]}"
