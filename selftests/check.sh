@@ -125,7 +125,7 @@ rxe_has_known_faults()
 {
 	stress EUCLEAN 'check only=strict'
 	only_these 'armed CQ never came' '^RDMA_WRITE .* never completed' 'SQ_DRAINED never came' \
-		'^receive of 9001 .* never completed'
+		'^RDMA_READ .* never completed' '^receive of 9001 .* never completed'
 }
 
 siw_has_known_faults()

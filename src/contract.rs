@@ -41,6 +41,8 @@ pub(crate) struct Profile {
     pub(crate) regions: bool,
     /// Whether there are atomics.
     pub(crate) atomics: bool,
+    /// Whether the device says that it can resize an SRQ.
+    pub(crate) resizes: bool,
 }
 
 /// How long a requester keeps trying.

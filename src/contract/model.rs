@@ -77,6 +77,8 @@ pub(crate) struct Model {
     reading: bool,
     /// Whether any of it can reach memory after all that is due has completed.
     trailing: bool,
+    /// Whether no completion will show that the latest request of a reliable connection has landed.
+    unconfirmed: bool,
 }
 
 impl Model {
@@ -97,6 +99,7 @@ impl Model {
             in_flight: false,
             reading: false,
             trailing: false,
+            unconfirmed: false,
         })
     }
 
@@ -114,6 +117,7 @@ impl Model {
         (self.lives, self.limit) = ([Life::Invalid; 2], Limit::default());
         (self.drained, self.last_wqe, self.epoch) = (0, 0, 0);
         (self.rushing, self.in_flight, self.reading, self.trailing) = Default::default();
+        self.unconfirmed = false;
         self.book.clear();
         self.shadow.reset()
     }
@@ -298,7 +302,7 @@ impl Model {
             self.book.abort(queue, FLUSH, true);
         }
         // An unsignalled request that has not been acknowledged is flushed too.
-        self.side_mut(end).bell.doubt();
+        self.side_mut(end).bell.forget();
         let (iwarp, from) = (self.profile.iwarp, self.state(end));
         if end == End::B && self.setup.srq && !iwarp && from != State::Reset {
             self.last_wqe = 1;
@@ -309,10 +313,12 @@ impl Model {
     }
 
     fn reset(&mut self, end: End) {
+        // rxe cannot use a send queue again that was reset with requests in it.
+        let is_spoilt = end == End::A && self.book.open(Queue::Sends) > 0 && !self.setup.strict;
         self.queues(end).for_each(|queue| self.book.discard(queue));
         let side = self.side_mut(end);
         let was_spent = core::mem::take(&mut side.spent);
-        side.failing = false;
+        side.failing = is_spoilt;
         self.epoch += u32::from(was_spent && self.sides.iter().all(|it| !it.spent));
     }
 
@@ -331,15 +337,25 @@ impl Model {
         self.lives[region as usize] = Life::Gone;
     }
 
-    /// Takes in that the limit of the SRQ was set.
-    pub(crate) fn limited(&mut self, limit: u32) {
-        self.limit
-            .arm(limit, self.book.waiting(Queue::Receives(End::B)));
+    /// Takes in what setting the limit of the SRQ returned.
+    pub(crate) fn limited(&mut self, limit: u32, result: Result) -> Result<(), Breach> {
+        let waiting = self.book.waiting(Queue::Receives(End::B));
+        match result {
+            Ok(()) => self.limit.arm(limit, waiting),
+            Err(error) if error == EOPNOTSUPP || self.setup.misuse => (),
+            Err(error) => return Err(Rule::Verb("setting the limit of the SRQ", error).into()),
+        }
+        Ok(())
     }
 
-    /// Takes in that the SRQ was resized.
-    pub(crate) fn resized(&mut self, requests: u32) {
-        self.profile.queues.recv_wr = requests;
+    /// Takes in what resizing the SRQ returned.
+    pub(crate) fn resized(&mut self, requests: u32, result: Result) -> Result<(), Breach> {
+        match result {
+            Ok(()) => self.profile.queues.recv_wr = requests,
+            Err(_) if !self.profile.resizes || self.setup.misuse => (),
+            Err(error) => return Err(Rule::Verb("resizing the SRQ", error).into()),
+        }
+        Ok(())
     }
 
     /// Stops or starts the waiting after each step.

@@ -68,6 +68,21 @@ impl Script {
         &self.steps
     }
 
+    /// Tells whether the steps that `taken` has a bit for include a request that the trial is about.
+    pub(crate) fn is_tried_by(&self, taken: u64) -> bool {
+        let is_work = |step: &Step| match step {
+            Step::Post(_, it) | Step::Among(_, it) | Step::Deliver(it) => {
+                !matches!(it.op, Op::Register | Op::Receive)
+            }
+            _ => false,
+        };
+        let mut steps = self.steps.iter().zip(0..u64::BITS);
+        match self.steps.iter().any(is_work) {
+            true => steps.any(|(step, bit)| is_work(step) && (taken >> bit) & 1 == 1),
+            false => taken != 0,
+        }
+    }
+
     fn step(&mut self, step: Step) -> &mut Self {
         self.is_cut |=
             self.steps.len() == MOST_STEPS || self.steps.push_within_capacity(step).is_err();

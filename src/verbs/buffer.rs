@@ -179,6 +179,8 @@ impl<'a> Buffer<'a> {
     }
 
     /// Fills `bytes` with what the device left at `offset`.
+    ///
+    /// Nothing is synced back: with bounce buffers, that would undo what has arrived meanwhile.
     pub(crate) fn read(&self, offset: usize, mut bytes: &mut [u8]) -> Result {
         let device = self.pd.device.as_ptr();
         self.parts(offset, bytes.len(), |memory, address, length| {
@@ -190,7 +192,6 @@ impl<'a> Buffer<'a> {
             unsafe {
                 c::rdmastress_dma_to_cpu(device, address, length);
                 copy_nonoverlapping(memory, part.as_mut_ptr(), length);
-                c::rdmastress_dma_to_device(device, address, length);
             }
             Ok(())
         })

@@ -57,10 +57,10 @@ named! {
     }
 }
 
-/// Creates a QP with `flags` as its `create_flags`, and returns its sizes.
+/// Creates a QP with `flags` as its `create_flags`, and returns its sizes or the driver's refusal.
 ///
 /// Fails with `EOPNOTSUPP` for a flag or an oddity that an adapter's driver does not expect.
-pub(crate) fn qp(spec: &QpSpec<'_>, oddity: Oddity, flags: u32) -> Result<Queues> {
+pub(crate) fn qp(spec: &QpSpec<'_>, oddity: Oddity, flags: u32) -> Result<Result<Queues>> {
     // The other flags are for user processes. mlx5 takes one of them from the kernel too, and then
     // frees a QP that it has not destroyed.
     const FOR_KERNEL: c::ib_qp_create_flags = c::IB_QP_CREATE_IPOIB_UD_LSO
@@ -86,7 +86,7 @@ pub(crate) fn qp(spec: &QpSpec<'_>, oddity: Oddity, flags: u32) -> Result<Queues
         Oddity::NoRecvCq => init.recv_cq = null_mut(),
     }
     // SAFETY: The attributes point to nothing but what `spec` names.
-    unsafe { Qp::create(spec, init) }.map(|(_, granted)| granted)
+    Ok(unsafe { Qp::create(spec, init) }.map(|(_, granted)| granted))
 }
 
 /// Creates an SRQ with a limit, and returns its sizes.

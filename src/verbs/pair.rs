@@ -106,6 +106,7 @@ impl<'a> Site<'a> {
             self.port.transport() == Transport::Iwarp,
         );
         let attrs = device.attrs();
+        let has = |flag: c::ib_device_cap_flags| attrs.device_cap_flags & flag as u64 != 0;
         let reads = attrs.max_qp_rd_atom.min(attrs.max_qp_init_rd_atom) > 0;
         Profile {
             iwarp,
@@ -115,8 +116,12 @@ impl<'a> Site<'a> {
             mtu: self
                 .path
                 .map_or(1024, |it| 128 << it.mtu.min(c::IB_MTU_4096)),
-            regions: device.ops().alloc_mr.is_some(),
-            atomics: !iwarp && attrs.atomic_cap != c::IB_ATOMIC_NONE,
+            regions: has(c::IB_DEVICE_MEM_MGT_EXTENSIONS) && device.ops().alloc_mr.is_some(),
+            // mlx5 has them for user processes only.
+            atomics: !iwarp
+                && attrs.atomic_cap != c::IB_ATOMIC_NONE
+                && !device.is_run_by("mlx5_ib"),
+            resizes: has(c::IB_DEVICE_SRQ_RESIZE),
         }
     }
 

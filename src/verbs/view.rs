@@ -145,7 +145,8 @@ impl<'a> QpView<'a> {
         Ok(Queried {
             state: *State::ALL.get(attr.qp_state as usize).ok_or(ERANGE)?,
             draining: attr.sq_draining != 0,
-            queues: sizes(&attr.cap),
+            // cxgb4 leaves `attr.cap` empty.
+            queues: sizes(&init.cap),
         })
     }
 

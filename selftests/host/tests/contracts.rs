@@ -24,6 +24,7 @@ const ROCE: Profile = Profile {
     mtu: 1024,
     regions: true,
     atomics: true,
+    resizes: true,
 };
 
 /// One like siw.

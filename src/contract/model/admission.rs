@@ -33,7 +33,10 @@ impl Model {
             Op::Read => reliable && profile.read_sge > 0,
             Op::ReadInv => profile.iwarp,
             Op::SendInv | Op::Invalidate => reliable && profile.regions,
-            Op::Register => service != QpType::Ud && profile.regions,
+            // mlx5 would give its adapter half a request on a UC QP.
+            Op::Register => {
+                profile.regions && (reliable || service == QpType::Uc && profile.software)
+            }
             Op::CompareSwap | Op::FetchAdd => reliable && profile.atomics,
             _ => false,
         }
@@ -146,7 +149,7 @@ impl Model {
             twist_applies,
             self.supports(op) || self.setup.any_opcode,
             !needs_mr || profile.regions && !self.lives.contains(&Life::Unknown),
-            op != Op::Register || !request.unsignalled && !is_datagram,
+            op != Op::Register || !request.unsignalled && self.supports(op),
             op != Op::ReadInv || request.via_mr || !profile.iwarp,
         ]
         .iter()
@@ -207,6 +210,8 @@ impl Model {
                         == self.book.waiting(Queue::Receives(End::B));
                 is_calm && is_srq_known && self.sides.iter().all(|it| !it.spent && !it.failing)
             }
+            // Some adapters take this for an error.
+            State::Sqd if !self.profile.software && !self.setup.misuse => false,
             // A send that waits for a receive would never drain.
             State::Sqd => is_calm && end == End::A && self.book.next(Queue::Sends).is_none(),
             State::Rts if side.state == State::Sqd => {
@@ -242,7 +247,11 @@ impl Model {
                     && list.all(|it| self.admits_post(end, &it, None))
             }
             Step::Move(end, to) => self.admits_move(end, to),
-            Step::Arm(..) => is_calm && self.sides.iter().all(|it| it.state != State::Error),
+            // An unsignalled request may be flushed at any time.
+            Step::Arm(..) => {
+                let is_sound = self.sides.iter().all(|it| it.state != State::Error);
+                is_calm && (is_sound || self.book.open(Queue::Sends) == 0)
+            }
             Step::Rearm(end) => self.rushing && self.side(end).bell.has_rung(),
             Step::Free(region) => {
                 let is_idle = self.book.next(Queue::Sends).is_none();

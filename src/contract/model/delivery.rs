@@ -4,7 +4,7 @@
 
 use super::{
     owed::{Outcome, Queue, ANY},
-    Model,
+    Model, Side,
 };
 use crate::{
     contract::{Breach, End, Rule, State},
@@ -113,11 +113,8 @@ impl Model {
     pub(crate) fn settled(&mut self) {
         (self.in_flight, self.reading, self.trailing) = (false, false, false);
         self.sides.iter_mut().for_each(|side| side.bell.settle());
-        if self
-            .sides
-            .iter()
-            .all(|it| !it.failing && it.state != State::Error)
-        {
+        let is_sound = |it: &Side| !it.failing && it.state != State::Error;
+        if !self.unconfirmed && self.sides.iter().all(is_sound) {
             self.shadow.tighten();
         }
         self.advance();

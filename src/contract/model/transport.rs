@@ -139,7 +139,9 @@ impl Model {
             self.ring(End::A, Some(false));
         }
         // Only the acknowledgement of InfiniBand's RC says that the responder has the data.
-        self.trailing |= !is_signalled || self.profile.iwarp || self.setup.service != QpType::Rc;
+        let reliable = self.setup.service == QpType::Rc;
+        self.unconfirmed = reliable && (!is_signalled || self.profile.iwarp);
+        self.trailing |= self.unconfirmed || !reliable;
     }
 
     fn carry_out(&mut self, id: usize, request: &Request) {
@@ -196,6 +198,8 @@ impl Model {
         if was_in_flight {
             self.disrupt();
         }
+        // The failure is waited for, or a later step could forestall it.
+        self.rushing = false;
         self.limit.forget();
         let is_signalled = !request.unsignalled || self.setup.signal_all;
         let (allowed, required) = match *fate {

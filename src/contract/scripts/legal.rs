@@ -267,6 +267,13 @@ pub(super) fn arming(visit: &mut Visitor<'_>) -> Result {
                 s.bystanders()
                     .step(arm(end, false, false))
                     .walk(end, &[State::Error]);
+                // This is how `ib_drain_qp` is woken.
+                s.step(arm(end, false, false));
+                s.step(Step::Post(end, s.room_for(64)));
+                s.step(arm(End::A, false, false))
+                    .walk(End::A, &[State::Error]);
+                s.step(arm(End::A, false, false))
+                    .post(Request::new(Op::Send, 64));
             })?;
         }
     }

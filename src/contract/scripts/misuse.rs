@@ -6,7 +6,7 @@
 
 use super::{opcodes, services, Script, Visitor, CARRIERS, UP};
 use crate::{
-    contract::{Arming, End, Op, Request, Retries, Setup, State, Step},
+    contract::{Arming, End, Op, Region, Request, Retries, Setup, State, Step},
     shape::QpType,
 };
 use kernel::prelude::*;
@@ -319,35 +319,31 @@ pub(super) fn resizes(visit: &mut Visitor<'_>) -> Result {
     Ok(())
 }
 
-/// An error counts as solicited, a fence survives a retry, and SQD lets go of what it held and
-/// drains a queue that has gone round.
+/// An error counts as solicited, SQD lets go of what it held and drains a queue that has gone
+/// round, a reset empties a send queue, and a fence survives a retry.
 pub(super) fn strict(visit: &mut Visitor<'_>) -> Result {
-    let (arming, uc) = (
-        Arming {
-            solicited: true,
-            report_missed: false,
-        },
-        Setup {
-            service: QpType::Uc,
-            ..Setup::default()
-        },
-    );
+    let arming = Arming {
+        solicited: true,
+        report_missed: false,
+    };
     visit(Setup::default(), &|s| {
         _ = s
             .bystanders()
             .step(Step::Arm(End::B, arming))
             .walk(End::B, &[State::Error])
     })?;
-    for setup in [Setup::default(), uc] {
-        visit(setup, &|s| {
-            _ = s
-                .walk(End::A, &[State::Sqd])
-                .post(Request::new(Op::Write, 0))
-                .walk(End::A, &[State::Rts])
-        })?;
-    }
+    visit(Setup::default(), &|s| {
+        s.expose().walk(End::A, &[State::Sqd]);
+        s.post(Request::new(Op::Write, 64))
+            .walk(End::A, &[State::Rts]);
+    })?;
     visit(Setup::default(), &|s| {
         _ = s.times(20, Script::message).walk(End::A, &[State::Sqd])
+    })?;
+    visit(Setup::default(), &|s| {
+        s.expose().walk(End::B, &[State::Error]);
+        s.post(Request::new(Op::Write, 64)).reconnect();
+        s.invalidate(Region::Local).post(Request::new(Op::Read, 64));
     })?;
     retransmission(visit, true)
 }

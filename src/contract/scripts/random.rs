@@ -14,7 +14,7 @@ use crate::{
 use kernel::prelude::*;
 
 /// The most steps that one choice adds.
-const LONGEST_CHOICE: usize = 8;
+const LONGEST_CHOICE: usize = 10;
 
 fn pick<T: Copy + Default>(random: &mut Random, choices: &[T]) -> T {
     choices
@@ -106,7 +106,8 @@ fn choose(random: &mut Random, s: &mut Script) {
             .register(Region::Remote, Rights::All),
         80..90 => s.step(Step::Limit(random.below(4) as u32)),
         90..92 => s.step(Step::Resize(8 + random.below(24) as u32)),
-        92..96 => s.reconnect(),
+        // The message leaves no unsignalled request in the send queue.
+        92..96 => s.step(Step::Wait).message().reconnect(),
         96..97 => s.walk(end, &[State::Error]),
         97..99 => s.deliver(Request::new(op, 64).twisted(pick(random, Twist::ALL))),
         _ => s.deliver(Request::new(pick(random, Op::ALL), 64)),

@@ -106,7 +106,7 @@ pub(super) fn qps(trials: &mut Trials<'_>) -> Result {
             for size in Iterator::chain(past(device, most), [0]) {
                 trials.attempt(Either, format_args!("{what} {field}={size}"), || {
                     let queues = small.with(field, size).queues;
-                    let granted = misuse::qp(&QpSpec { queues, ..spec }, Oddity::None, 0);
+                    let granted = misuse::qp(&QpSpec { queues, ..spec }, Oddity::None, 0)?;
                     covers(
                         if is_ignored { 0 } else { size },
                         granted.map(|queues| Shape { queues, ..small }.get(field)),
@@ -118,12 +118,12 @@ pub(super) fn qps(trials: &mut Trials<'_>) -> Result {
             trials.attempt(
                 Either,
                 format_args!("{what} create_flags={flags:#x}"),
-                || Ok(misuse::qp(&spec, Oddity::None, flags)),
+                || misuse::qp(&spec, Oddity::None, flags),
             )?;
         }
         for &oddity in Oddity::ALL.iter().skip(1).filter(|_| service == QpType::Rc) {
             trials.attempt(Either, format_args!("{what} {oddity}"), || {
-                Ok(misuse::qp(&spec, oddity, 0))
+                misuse::qp(&spec, oddity, 0)
             })?;
         }
     }
@@ -133,7 +133,7 @@ pub(super) fn qps(trials: &mut Trials<'_>) -> Result {
         ..SMALL
     };
     trials.attempt(Grant, "creating a QP with rdma_ctxs=2", || {
-        Ok(misuse::qp(&QpSpec { queues, ..plain }, Oddity::None, 0))
+        misuse::qp(&QpSpec { queues, ..plain }, Oddity::None, 0)
     })
 }
 
@@ -226,7 +226,7 @@ pub(super) fn wear(worker: &Worker<'_>, check: &Check) -> Result {
             recv_sge: most.queues.recv_sge.saturating_mul(2),
             ..SMALL
         };
-        let qp = |queues| misuse::qp(&QpSpec { queues, ..spec }, Oddity::None, 0).map(drop);
+        let qp = |queues| misuse::qp(&QpSpec { queues, ..spec }, Oddity::None, 0)?.map(drop);
         let creates: [(Object, &dyn Fn(bool) -> Result); 3] = [
             (Object::Cq, &|fits| {
                 Cq::new(device, if fits { 1 } else { most.cqe.saturating_add(1) }).map(drop)

@@ -162,17 +162,8 @@ impl Player {
                 worker.destroying(|| pair.free(region))?;
                 model.freed(region);
             }
-            // Both are optional.
-            Step::Limit(limit) => pair
-                .srq()?
-                .modify(None, Some(limit))
-                .iter()
-                .for_each(|()| model.limited(limit)),
-            Step::Resize(size) => pair
-                .srq()?
-                .modify(Some(size), None)
-                .iter()
-                .for_each(|()| model.resized(size)),
+            Step::Limit(limit) => model.limited(limit, pair.srq()?.modify(None, Some(limit)))?,
+            Step::Resize(size) => model.resized(size, pair.srq()?.modify(Some(size), None))?,
             Step::Rush | Step::Wait | Step::Abandon => model.rush(step == Step::Rush),
         }
         match self.model.is_rushing() {

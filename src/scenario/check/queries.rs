@@ -5,7 +5,7 @@
 use super::trials::{Reply, Trials, SMALL};
 use crate::{
     contract::{Latitude::*, State},
-    shape::QpType,
+    shape::{Object, QpType},
     text::Named,
     verbs::{
         misuse::{self, Question},
@@ -55,6 +55,7 @@ pub(super) fn legal(trials: &mut Trials<'_>) -> Result {
         )?;
     }
     trials.attempt(Grant, "ib_query_srq", || {
+        device.most(Object::Srq).ok_or(EOPNOTSUPP)?;
         let srq = Srq::new(spec.pd, SMALL.recv_wr, 1)?;
         Ok(match srq.query() {
             Ok((requests, _)) if requests < SMALL.recv_wr => {

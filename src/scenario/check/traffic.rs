@@ -31,7 +31,7 @@ const HASTE: u64 = 150 * MILLISECOND;
 /// How often a script that fails is played again to shrink it.
 const TRIES: u32 = 48;
 /// The most distinct faults that a case waits for.
-const MOST_WAITS: usize = 4;
+const MOST_WAITS: usize = 6;
 
 struct Table<'a> {
     site: Site<'a>,
@@ -128,10 +128,10 @@ impl Table<'_> {
             }
             played = self.play(trials, setup, writer, chosen, PATIENCE);
         }
-        trials.count(!matches!(
-            played,
-            Err(EOPNOTSUPP) | Ok(Played { steps: 0, .. })
-        ));
+        trials.count(match played {
+            Ok(it) => it.breach.is_some() || self.script.is_tried_by(it.steps),
+            Err(error) => error != EOPNOTSUPP,
+        });
         match played {
             Err(EOPNOTSUPP) | Ok(Played { breach: None, .. }) => Ok(()),
             Err(error) => {

@@ -363,7 +363,7 @@ fn an_srq_tells_when_it_falls_below_its_limit() {
         },
     );
     (0..4).for_each(|_| trial.post(B, Request::new(Op::Receive, 64)));
-    trial.model.limited(2);
+    trial.model.limited(2, Ok(())).unwrap();
     let (none, one) = (
         Heard::default(),
         Heard {
@@ -379,4 +379,43 @@ fn an_srq_tells_when_it_falls_below_its_limit() {
     trial.model.moved(B, State::Error, Ok(())).unwrap();
     let rule = trial.model.lacks_event(&one).unwrap().rule;
     assert_eq!(rule, Rule::Unheard("IB_EVENT_QP_LAST_WQE_REACHED"));
+}
+
+#[test]
+fn a_flush_raises_an_event() {
+    let heard = |count| Heard {
+        completions: [0, count],
+        ..Heard::default()
+    };
+    let mut trial = Trial::new();
+    trial.post(B, Request::new(Op::Receive, 64));
+    trial.model.armed(B, Arming::default());
+    trial.model.moved(B, State::Error, Ok(())).unwrap();
+    assert!(trial.model.lacks_event(&heard(0)).is_some());
+    assert_eq!(trial.model.lacks_event(&heard(1)), None);
+
+    trial.model.settled();
+    trial.model.armed(B, Arming::default());
+    trial.post(B, Request::new(Op::Receive, 64));
+    assert!(trial.model.lacks_event(&heard(1)).is_some());
+    assert_eq!(trial.model.lacks_event(&heard(2)), None);
+}
+
+#[test]
+fn an_srq_takes_the_changes_that_it_offers() {
+    let mut model = Model::new().unwrap();
+    for resizes in [false, true] {
+        model.begin(Profile { resizes, ..ROCE }, Setup::default());
+        assert_eq!(model.resized(20, Err(EINVAL)).is_err(), resizes);
+    }
+    assert!(model.limited(2, Err(EINVAL)).is_err());
+    assert!(model.limited(2, Err(EOPNOTSUPP)).is_ok());
+}
+
+#[test]
+fn a_failure_is_waited_for() {
+    let mut trial = Trial::new();
+    trial.model.rush(true);
+    trial.post(A, Request::new(Op::Write, 64).twisted(Twist::WrongRkey));
+    assert!(!trial.model.is_rushing());
 }

@@ -49,8 +49,8 @@ fn take(
         Step::Arm(end, arming) => model.armed(end, arming),
         Step::Rearm(end) => model.rearmed(end, answer().is_ok()),
         Step::Free(region) => model.freed(region),
-        Step::Limit(limit) => model.limited(limit),
-        Step::Resize(size) => model.resized(size),
+        Step::Limit(limit) => drop(model.limited(limit, answer())),
+        Step::Resize(size) => drop(model.resized(size, answer())),
         Step::Rush | Step::Wait | Step::Abandon => model.rush(step == Step::Rush),
     }
     let mut posted = Vec::new();
@@ -194,7 +194,7 @@ fn no_driver_can_make_the_model_panic() {
 #[test]
 fn shrinking_keeps_just_what_is_needed() {
     for_seeds(200, |random| {
-        let needed = (0..random.below(5)).fold(0, |set, _| set | 1 << random.below(64));
+        let needed = (0..random.below(5)).fold(0, |set, _| set | (1 << random.below(64)));
         let all = random.bits() | needed;
         assert_eq!(
             shrink(all, u32::MAX, |steps| Ok(steps & needed == needed)),

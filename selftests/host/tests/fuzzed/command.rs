@@ -44,6 +44,7 @@ fn repeats(command: Command) {
     let line = match work {
         Work::Cycle(it) => format!("{it}{common}"),
         Work::Limits(it) => format!("{it}{common}"),
+        Work::Check(it) => format!("{it}{common}"),
         Work::Watch => format!("watch{common}"),
         Work::Overrun(it) => format!("{it}{common}"),
         Work::Exchange(it) => format!("{it}{common}"),
