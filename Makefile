@@ -40,6 +40,10 @@ bench:
 fuzz:
 	@scripts/fuzz
 
+.PHONY: htmldocs
+htmldocs:
+	@scripts/manual
+
 .PHONY: lint
 lint:
 	@scripts/lint
@@ -58,7 +62,8 @@ help:
 	@echo 'make test-debug run tests on a kernel with KASAN, lockdep and kmemleak'
 	@echo 'make bench      run the benchmarks'
 	@echo 'make fuzz       fuzz the parser, the report writers and the peer protocol'
-	@echo 'make lint       run rustfmt, Clippy, ShellCheck, Ruff and mypy'
+	@echo 'make htmldocs   build the manual'
+	@echo 'make lint       run rustfmt, Clippy, ShellCheck, Ruff, mypy and Sphinx'
 	@echo 'make clean      remove what was built from this checkout'
 	@echo
 	@echo 'The targets from demo to lint set up what they need in a cache, and leave'
