@@ -123,6 +123,8 @@ only_these()
 # Documentation/check-results.rst traces each of these.
 rxe_has_known_faults()
 {
+	stress EUCLEAN 'check only=zero-cq'
+	only_these 'warned at __ib_create_cq'
 	stress EUCLEAN 'check only=strict'
 	only_these 'armed CQ never came' '^RDMA_WRITE .* never completed' 'SQ_DRAINED never came' \
 		'^RDMA_READ .* never completed' '^receive of 9001 .* never completed'
@@ -132,7 +134,8 @@ siw_has_known_faults()
 {
 	stress EUCLEAN check
 	only_these 'refused with ENOMEM' '^RDMA_READ .* completed twice' \
-		'^RDMA_READ .* fenced.* bad_wr' 'event came without cause' 'armed CQ never came'
+		'^RDMA_READ .* fenced.* bad_wr' 'event came without cause' 'armed CQ never came' \
+		'^RDMA_READ .* (when a later request did|out of order)'
 	verdicts pass 'cycle-[^a]|limits|queries|transitions|opcodes|srq|regions|bad-(cq|qp|mr|srq|binds|connects)|exhaust-pd|wear'
 	holds 'all(.runs[]; .verdict != "inconclusive")'
 }

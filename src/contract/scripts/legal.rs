@@ -133,6 +133,12 @@ pub(super) fn flags(visit: &mut Visitor<'_>) -> Result {
             });
         })?;
     }
+    // Without a fence, a request may be carried out before a READ, but completes after it.
+    visit(Setup::default(), &|s| {
+        let read = Request::new(Op::Read, s.longest());
+        s.expose().step(Step::Rush);
+        s.times(6, |s| s.post(read).message());
+    })?;
     // A fence keeps a write from overtaking the READs before it.
     for op in [Op::Write, Op::FetchAdd] {
         visit(Setup::default(), &|s| {

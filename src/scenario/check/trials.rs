@@ -7,7 +7,7 @@
 
 use crate::{
     command::check::Check,
-    contract::Latitude,
+    contract::{case::Case, Latitude},
     job::Worker,
     ledger::{Aim, Audit, Plan, Tally},
     report::{record, Finding, Kind},
@@ -21,6 +21,8 @@ use kernel::prelude::*;
 
 /// The most findings in a case.
 const MOST_FINDINGS: u32 = 8;
+/// Enough laps to tell a leak from a cache.
+const LAPS_PAST_A_WARNING: u64 = 12;
 
 /// The sizes of a QP or an SRQ, where they do not matter.
 pub(super) const SMALL: Queues = Queues {
@@ -171,7 +173,11 @@ pub(super) fn run(
         object: Object::All,
         count: 1,
         bytes: 0,
-        rounds: None,
+        // The warning that is to be expected here would end an open run before a leak could show.
+        rounds: check
+            .cases()
+            .eq([Case::ZeroCq])
+            .then_some(LAPS_PAST_A_WARNING),
         lap_objects: 1,
     };
     let audit = &Audit::open(worker, plan)?;
