@@ -32,7 +32,6 @@ is_found()
 	mlx5-advertised-wr)		described limit 'advertises send_wr' ;;
 	rxe-qp-socket-leak)		described memory rxe_qp_from_init ;;
 	rxe-rnr-packet-leak)		described stall 'destroy did not return' ;;
-	rxe-invalidate-mr-ref)		described stall 'rxe_dereg_mr' ;;
 	core-failed-ah-gid-ref)		described reference '^gid references' ;;
 	rxe-missed-event)		described lost-completion 'REPORT_MISSED_EVENTS .* returned 0' ;;
 	rxe-recv-not-flushed)		described lost-completion '^receive .* never completed' ;;
@@ -45,6 +44,9 @@ is_found()
 	made-up-work-item-leak)		described memory rxe_qp_init_counters ;;
 	made-up-netdev-ref)		described reference '^netdev references' ;;
 	made-up-siw-wear)		described conformance 'CQ after 102400 were refused' ;;
+	rxe-invalidate-mr-ref)
+		described stall rxe_dereg_mr
+		holds 'any(.runs[]; .reason // "" | test("^not run, since two cases"))' ;;
 	core-cq-zero-size-leak)
 		keys=only=zero-cq
 		described memory __ib_create_cq ;;

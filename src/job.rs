@@ -149,7 +149,7 @@ impl Job {
         self.halted.store(true, Relaxed);
     }
 
-    fn is_halted(&self) -> bool {
+    pub(crate) fn is_halted(&self) -> bool {
         self.halted.load(Relaxed)
     }
 }

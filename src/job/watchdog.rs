@@ -36,6 +36,8 @@ pub(super) struct Member {
     blocked: u32,
     is_slow: bool,
     slow_destroys: u32,
+    /// Where it was last seen since that beat.
+    frames: Frames,
 }
 
 impl Member {
@@ -47,6 +49,7 @@ impl Member {
             blocked: 0,
             is_slow: false,
             slow_destroys: 0,
+            frames: Frames::default(),
         }
     }
 
@@ -101,7 +104,7 @@ impl Watchdog {
         let beats = pulse.beats.load(Relaxed);
         if beats != member.beats {
             (member.beats, member.silent, member.blocked) = (beats, 0, 0);
-            member.is_slow = false;
+            (member.is_slow, member.frames) = Default::default();
             return Health::Well;
         }
         let blocked = thread::is_blocked(&pulse.task);
@@ -121,8 +124,12 @@ impl Watchdog {
             let frames = stack::of(&pulse.task);
             // If it has got on meanwhile, the stack is that of something else.
             if pulse.beats.load(Relaxed) == beats {
+                // A task that is on a CPU has no stack to show.
+                if frames != Frames::default() {
+                    member.frames = frames;
+                }
                 self.stall = Some(Stall {
-                    frames,
+                    frames: member.frames,
                     ticks: member.silent,
                     destroying,
                 });

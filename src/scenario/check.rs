@@ -21,8 +21,14 @@ use crate::{
     shape::Object,
     text::{text, Text},
 };
-use core::fmt;
-use kernel::prelude::*;
+use core::{
+    fmt,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+};
+use kernel::{prelude::*, sync::Arc};
+
+/// How many cases may stall or time out. The rest would each take as long to tell the same.
+const MOST_HALTS: u32 = 2;
 
 /// What a case comes to on a device.
 enum Body {
@@ -42,6 +48,8 @@ struct Run {
     body: Body,
     /// Its place among the cases, and their number.
     place: (usize, usize),
+    /// How many of the cases have been cut short.
+    halts: Arc<AtomicU32>,
 }
 
 /// Calls `add` with the run for each case that `check` lists.
@@ -50,12 +58,14 @@ pub(super) fn plan(
     target: &Target<'_>,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
 ) -> Result<(), Refusal> {
+    let halts = Arc::new(AtomicU32::new(0), GFP_KERNEL)?;
     for (index, case) in check.cases().enumerate() {
         let run = Run {
             check: check.of(case),
             case,
             body: body(&check, case, target).unwrap_or_else(Body::Hindered),
             place: (index + 1, check.cases().count()),
+            halts: halts.clone(),
         };
         add(KBox::new(run, GFP_KERNEL)?)?;
     }
@@ -108,11 +118,24 @@ impl Scenario for Run {
     }
 
     fn run(&self, worker: &Worker<'_>) -> Result {
-        let (job, check, (place, cases)) = (worker.job(), &self.check, self.place);
+        let (job, (place, cases)) = (worker.job(), self.place);
         job.run.lock().is_brief = place > 1;
         if !matches!(self.body, Body::Skipped(_)) {
+            if self.halts.load(Relaxed) >= MOST_HALTS {
+                let reason = "not run, since two cases have stalled or been cut short";
+                return job.run.lock().doubt(reason);
+            }
             job.announce(format_args!("case {place} of {cases}"));
         }
+        let result = self.work(worker);
+        self.halts.fetch_add(job.is_halted().into(), Relaxed);
+        result
+    }
+}
+
+impl Run {
+    fn work(&self, worker: &Worker<'_>) -> Result {
+        let (job, check) = (worker.job(), &self.check);
         match (&self.body, self.case) {
             (Body::Skipped(reason), _) => job.run.lock().skip(reason),
             (Body::Hindered(reason), _) => job.run.lock().doubt(reason),
