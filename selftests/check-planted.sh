@@ -24,13 +24,18 @@ described()
 	jq -r --arg kind "$1" --arg pattern "$2" "first($filter) | .run + \": \" + .summary" "$report"
 }
 
+is_proved_once()
+{
+	holds '(.findings | length <= 3) and any(.runs[]; .reason // "" | test("an earlier case has found"))'
+}
+
 is_found()
 {
 	needs_test_machine
 	case $patch in
 	mthca-doorbell-slots)		described capacity 'fell from 1024 CQs .* address space' ;;
 	mlx5-advertised-wr)		described limit 'advertises send_wr' ;;
-	rxe-qp-socket-leak)		described memory rxe_qp_from_init ;;
+	rxe-qp-socket-leak)		described memory rxe_qp_from_init; is_proved_once ;;
 	rxe-rnr-packet-leak)		described stall 'destroy did not return' ;;
 	core-failed-ah-gid-ref)		described reference '^gid references' ;;
 	rxe-missed-event)		described lost-completion 'REPORT_MISSED_EVENTS .* returned 0' ;;
@@ -42,7 +47,7 @@ is_found()
 	rxe-failed-qp-double-put)	described kernel-warning refcount_warn_saturate ;;
 	made-up-rare-cq-leak)		described memory rxe_cq_init_stamp ;;
 	made-up-work-item-leak)		described memory rxe_qp_init_counters ;;
-	made-up-netdev-ref)		described reference '^netdev references' ;;
+	made-up-netdev-ref)		described reference '^netdev references'; is_proved_once ;;
 	made-up-siw-wear)		described conformance 'CQ after 102400 were refused' ;;
 	rxe-invalidate-mr-ref)
 		described stall rxe_dereg_mr

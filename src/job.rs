@@ -14,7 +14,7 @@ pub(crate) use worker::Worker;
 
 use crate::{
     command::common::Common,
-    ledger::Books,
+    ledger::{Books, Precedents},
     report::Run,
     sys::{log, Net},
     text::{text, Text},
@@ -53,6 +53,11 @@ pub(crate) trait Scenario: fmt::Display + Send + Sync {
     /// One such run may go on beside any other, and through a shortage of memory.
     fn only_observes(&self) -> bool {
         false
+    }
+
+    /// Returns the leaks that need no second proof.
+    fn precedents(&self) -> Precedents {
+        Precedents::default()
     }
 }
 
@@ -121,6 +126,11 @@ impl Job {
         Port::new(&self.device, number).ok_or(EINVAL)
     }
 
+    /// Returns the leaks that need no second proof.
+    pub(crate) fn precedents(&self) -> Precedents {
+        self.scenario.precedents()
+    }
+
     /// Says what the run is doing, for other readers and the kernel log.
     pub(crate) fn set_progress(&self, progress: impl fmt::Display) {
         *self.progress.lock() = Text::of(progress).unwrap_or_default();
@@ -149,6 +159,7 @@ impl Job {
         self.halted.store(true, Relaxed);
     }
 
+    /// Tells whether the run has been cut short.
     pub(crate) fn is_halted(&self) -> bool {
         self.halted.load(Relaxed)
     }

@@ -12,6 +12,7 @@ mod dma;
 mod growth;
 mod icm;
 mod memory;
+mod precedents;
 mod scope;
 mod sites;
 mod stacks;
@@ -20,6 +21,7 @@ mod warnings;
 
 pub(crate) use audit::{Aim, Audit, Plan, Tally};
 pub(crate) use books::Books;
+pub(crate) use precedents::Precedents;
 pub(crate) use stacks::Stacks;
 
 use crate::{
@@ -86,6 +88,7 @@ struct Setup<'a> {
     port: Port<'a>,
     plan: &'a Plan,
     scope: &'a Arc<Scope>,
+    precedents: &'a Precedents,
 }
 
 /// The work that the readings are to be set against.

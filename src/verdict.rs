@@ -61,6 +61,17 @@ impl Stage {
         (measured >= self.window || self.last && measured > 0).then(|| self.window.min(measured))
     }
 
+    /// Revises the `standing` after `laps` of a suspect that another run has proved to leak.
+    ///
+    /// It is worth neither more laps nor settling, and so cannot be accused.
+    pub(crate) fn given_proof(&self, standing: Standing, laps: usize) -> Standing {
+        match standing {
+            Standing::Clear => Standing::Clear,
+            _ if self.last || self.window_after(laps).is_some() => Standing::Unclear,
+            _ => Standing::Open,
+        }
+    }
+
     /// Returns how many laps without growth clear a suspect that has grown in `growing` laps.
     ///
     /// A leak at random spares a window now and then, so each earlier growth asks for one more.

@@ -110,8 +110,8 @@ impl<'a> Audit<'a> {
     /// Opens the ledgers. They are closed, and report, when the job ends.
     pub(crate) fn open(worker: &'a Worker<'a>, plan: Plan) -> Result<Self> {
         let (job, scope) = (worker.job(), Scope::new(plan.room())?);
-        let accounts = job.common.accounts;
-        let books = Books::open(job.port()?, plan, accounts, &scope, &job.run)?;
+        let (accounts, precedents) = (job.common.accounts, job.precedents());
+        let books = Books::open(job.port()?, plan, accounts, &scope, &precedents, &job.run)?;
         *job.books.lock() = Some(books);
         Ok(Self { worker, scope })
     }

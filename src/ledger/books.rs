@@ -6,7 +6,7 @@ mod closing;
 
 use super::{
     scope::{Follower, Scope},
-    Ledger, Plan, Setup, Tally, LEDGERS,
+    Ledger, Plan, Precedents, Setup, Tally, LEDGERS,
 };
 use crate::{
     command::common::{Account, Accounts},
@@ -63,6 +63,7 @@ impl Books {
         plan: Plan,
         accounts: Accounts,
         scope: &Arc<Scope>,
+        precedents: &Precedents,
         run: &Mutex<Run>,
     ) -> Result<Self> {
         let follower = (!accounts.is_empty()).then(|| Attached::new(Follower(scope.clone())));
@@ -74,6 +75,7 @@ impl Books {
             port,
             plan: &plan,
             scope,
+            precedents,
         };
         let (mut ledgers, mut states) = (KVec::new(), Record::default());
         for kind in LEDGERS {

@@ -2,7 +2,11 @@
 
 //! Reference counts and the core's counts of objects, which every consumer of the device moves.
 
-use super::{growth::Subject, Course, Ledger, Setup};
+use super::{
+    growth::Subject,
+    precedents::{Culprit, Precedents, PROVED},
+    Course, Ledger, Setup,
+};
 use crate::{
     refusal::Refusal,
     report::{Kind, Record, Run},
@@ -66,32 +70,55 @@ impl Counter {
 struct Counters {
     column: &'static str,
     gauges: KVec<(Counter, Gauge)>,
+    precedents: Precedents,
+    /// The counters that had been proved to leak when the run began.
+    proved: KVec<&'static str>,
+    laps: usize,
 }
 
 pub(super) fn open_references(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
     let counters = Reference::ALL.iter().copied().map(Counter::Reference);
-    open(setup.port, "references", counters, REFERENCES_PER_OBJECT)
+    open(setup, "references", counters, REFERENCES_PER_OBJECT)
 }
 
 pub(super) fn open_restrack(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
     // The growth of other consumers is taken from these very counts, so it cannot excuse them.
     let counters = Resource::ALL.iter().copied().map(Counter::Resource);
-    open(setup.port, "restrack", counters, 0)
+    open(setup, "restrack", counters, 0)
 }
 
 fn open(
-    port: Port<'_>,
+    setup: &Setup<'_>,
     column: &'static str,
     counters: impl Iterator<Item = Counter>,
     per_object: u64,
 ) -> Result<KBox<dyn Ledger>, Refusal> {
-    let mut gauges = KVec::new();
+    let mut counts = Counters {
+        column,
+        gauges: KVec::new(),
+        precedents: setup.precedents.clone(),
+        proved: KVec::new(),
+        laps: 0,
+    };
     for counter in counters {
-        if let Some(initial) = counter.read(port) {
-            gauges.push((counter, Gauge::new(initial, per_object)), GFP_KERNEL)?;
+        if let Some(initial) = counter.read(setup.port) {
+            let gauge = Gauge::new(initial, per_object);
+            counts.gauges.push((counter, gauge), GFP_KERNEL)?;
+        }
+        if setup.precedents.has(Culprit::Counter(counter.name())) {
+            counts.proved.push(counter.name(), GFP_KERNEL)?;
         }
     }
-    Ok(KBox::new(Counters { column, gauges }, GFP_KERNEL)?)
+    Ok(KBox::new(counts, GFP_KERNEL)?)
+}
+
+impl Counters {
+    fn judge(&self, counter: Counter, gauge: &Gauge, stage: &Stage) -> Standing {
+        match self.proved.contains(&counter.name()) {
+            true => stage.given_proof(gauge.judge(stage), self.laps),
+            false => gauge.judge(stage),
+        }
+    }
 }
 
 impl Ledger for Counters {
@@ -104,6 +131,7 @@ impl Ledger for Counters {
     }
 
     fn lap(&mut self, port: Port<'_>, _: &Stage) -> Result {
+        self.laps += 1;
         let mut gauges = self.gauges.iter_mut();
         gauges.try_for_each(|(counter, gauge)| gauge.lap(counter.read(port).ok_or(ENODEV)?))
     }
@@ -121,7 +149,10 @@ impl Ledger for Counters {
     }
 
     fn standing(&self, stage: &Stage) -> Standing {
-        let standings = self.gauges.iter().map(|(_, gauge)| gauge.judge(stage));
+        let standings = self
+            .gauges
+            .iter()
+            .map(|(counter, gauge)| self.judge(*counter, gauge, stage));
         standings.fold(Standing::Clear, Standing::max)
     }
 
@@ -132,6 +163,12 @@ impl Ledger for Counters {
 
     fn conclude(&self, course: &Course<'_>, run: &mut Run) -> Result {
         for (counter, gauge) in &self.gauges {
+            let standing = self.judge(*counter, gauge, &course.stage);
+            if standing != Standing::Clear && self.proved.contains(&counter.name()) {
+                let (what, rise) = (counter.what(), gauge.change());
+                run.doubt(format_args!("{what} rose by {rise}, but {PROVED}"))?;
+                continue;
+            }
             let subject = Subject {
                 kind: Kind::Reference,
                 key: counter.name(),
@@ -139,10 +176,12 @@ impl Ledger for Counters {
                 consequence: counter.consequence(),
             };
             subject.conclude(gauge, course, run)?;
-            // Leaked entries may name us as their owner.
-            let is_resource = matches!(counter, Counter::Resource(_));
-            if is_resource && gauge.judge(&course.stage) == Standing::Faulty {
-                sys::pin_module();
+            if standing == Standing::Faulty {
+                self.precedents.add(Culprit::Counter(counter.name()))?;
+                // Leaked entries may name us as their owner.
+                if matches!(counter, Counter::Resource(_)) {
+                    sys::pin_module();
+                }
             }
         }
         Ok(())

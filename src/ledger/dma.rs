@@ -75,7 +75,7 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
         scope: setup.scope.clone(),
         tracker: Tracker::new(setup.plan.room().saturating_mul(PER_OBJECT))?,
     };
-    let sites = Sites::new(&EXCLUSIONS)?;
+    let sites = Sites::new(&EXCLUSIONS, setup.precedents.clone())?;
     let probe = Attached::new(probe)?;
     Ok(KBox::new(Dma { probe, sites }, GFP_KERNEL)?)
 }

@@ -203,7 +203,7 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
     if cfg!(CONFIG_STACKDEPOT_ALWAYS_INIT) {
         probe.tracker.trace(DEPOT_POOL, true);
     }
-    let sites = Sites::new(&EXCLUSIONS)?;
+    let sites = Sites::new(&EXCLUSIONS, setup.precedents.clone())?;
     let probe = Attached::new(probe)?;
     Ok(KBox::new(Memory { probe, sites }, GFP_KERNEL)?)
 }

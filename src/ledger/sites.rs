@@ -4,7 +4,10 @@
 
 mod blame;
 
-use super::tracker::{Live, Tracker, STACKS};
+use super::{
+    precedents::{Culprit, Precedents},
+    tracker::{Live, Tracker, STACKS},
+};
 use crate::{
     probe::{stack, Space},
     sys,
@@ -44,6 +47,8 @@ struct Site {
     space: Space,
     address: usize,
     excluded: bool,
+    /// Whether an earlier run has proved that it leaks.
+    proved: bool,
     /// Whether a stack of the site was excluded. Stacks are then taken for good.
     mixed: bool,
     /// For each lap, how many of its allocations are live.
@@ -75,6 +80,7 @@ impl Site {
     fn judge(&self, stage: &Stage) -> Standing {
         match self.history().judge(stage) {
             Standing::Clear => Standing::Clear,
+            standing if self.proved => stage.given_proof(standing, self.born.len()),
             // A run of few connections would take dozens of laps to turn the ring over.
             _ if self.is_ring() => {
                 match stage.last || stage.window_after(self.history().born.len()).is_some() {
@@ -112,6 +118,7 @@ impl Site {
 /// What was live at each reading of a tracker.
 pub(super) struct Sites {
     exclusions: &'static Exclusions,
+    precedents: Precedents,
     /// Sorted by address and space.
     sites: KVVec<Site>,
     /// Whether each stack is excluded, once that is known.
@@ -121,9 +128,10 @@ pub(super) struct Sites {
 }
 
 impl Sites {
-    pub(super) fn new(exclusions: &'static Exclusions) -> Result<Self> {
+    pub(super) fn new(exclusions: &'static Exclusions, precedents: Precedents) -> Result<Self> {
         Ok(Self {
             exclusions,
+            precedents,
             sites: KVVec::new(),
             stacks: KVVec::from_elem(None, STACKS, GFP_KERNEL)?,
             kept: KVVec::new(),
@@ -146,6 +154,7 @@ impl Sites {
                 space: live.space,
                 address: live.site,
                 excluded: self.exclusions.callers.contains(&stack::function(&caller)),
+                proved: self.precedents.has(Culprit::Site(live.site)),
                 mixed: false,
                 born: KVVec::from_elem(0, self.kept.len(), GFP_KERNEL)?,
                 bytes: 0,

@@ -16,7 +16,7 @@ use crate::{
     command::{check::Check, cycle::Cycle, limits::Limits},
     contract::case::{Borrowed, Case, Leave},
     job::{Scenario, Worker},
-    ledger::Aim,
+    ledger::{Aim, Precedents},
     refusal::Refusal,
     shape::Object,
     text::{text, Text},
@@ -50,6 +50,7 @@ struct Run {
     place: (usize, usize),
     /// How many of the cases have been cut short.
     halts: Arc<AtomicU32>,
+    precedents: Precedents,
 }
 
 /// Calls `add` with the run for each case that `check` lists.
@@ -59,6 +60,7 @@ pub(super) fn plan(
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
 ) -> Result<(), Refusal> {
     let halts = Arc::new(AtomicU32::new(0), GFP_KERNEL)?;
+    let precedents = Precedents::new()?;
     for (index, case) in check.cases().enumerate() {
         let run = Run {
             check: check.of(case),
@@ -66,6 +68,7 @@ pub(super) fn plan(
             body: body(&check, case, target).unwrap_or_else(Body::Hindered),
             place: (index + 1, check.cases().count()),
             halts: halts.clone(),
+            precedents: precedents.clone(),
         };
         add(KBox::new(run, GFP_KERNEL)?)?;
     }
@@ -115,6 +118,10 @@ impl fmt::Display for Run {
 impl Scenario for Run {
     fn title(&self) -> Result<Text> {
         text!("check {}", self.case)
+    }
+
+    fn precedents(&self) -> Precedents {
+        self.precedents.clone()
     }
 
     fn run(&self, worker: &Worker<'_>) -> Result {

@@ -5,6 +5,7 @@
 use super::{Amount, Site, Sites};
 use crate::{
     ledger::{
+        precedents::{Culprit, PROVED},
         tracker::{Live, Tracker},
         Course,
     },
@@ -71,6 +72,7 @@ impl Sites {
                 }
                 Standing::Clear => (),
                 Standing::Faulty => {
+                    self.precedents.add(Culprit::Site(site.address))?;
                     site.leaks(tracker, &|it| self.is_excluded(it), course, &mut leaks)?
                 }
                 _ if doubts.next().is_some() => site.doubt(course, run)?,
@@ -104,7 +106,10 @@ impl Sites {
 
 impl Site {
     fn doubt(&self, course: &Course<'_>, run: &mut Run) -> Result {
-        let why = course.why_undecided(self.history().is_shared(&course.stage));
+        let why = match self.proved {
+            true => PROVED,
+            false => course.why_undecided(self.history().is_shared(&course.stage)),
+        };
         let (count, space, bytes) = (self.live(), self.space, size(self.bytes));
         let caller = stack::symbol(self.address)?;
         run.doubt(format_args!(
