@@ -88,6 +88,7 @@ one_trial_is_repeated()
 {
 	stress pass 'check only=queries trial=1'
 	holds '.runs[0].trials.run == 1'
+	! is_software || stress pass 'check only=flush trial=1 steps=0x2'
 	stress ENODATA 'check only=queries trial=9999'
 	holds '.runs[0].reason | test("no trial 9999")'
 }

@@ -12,7 +12,8 @@ use kernel::{
 };
 
 /// Why a run does not pursue a suspect.
-pub(super) const PROVED: &str = "an earlier case has found that leak already";
+pub(super) const PROVED: &str =
+    "an earlier case has found a leak there; run this one alone to tell whether it is another";
 
 /// Something that leaks.
 #[derive(Clone, Copy, PartialEq)]

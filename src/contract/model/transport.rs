@@ -140,8 +140,10 @@ impl Model {
         }
         // Only the acknowledgement of InfiniBand's RC says that the responder has the data.
         let reliable = self.setup.service == QpType::Rc;
-        self.unconfirmed = reliable && (!is_signalled || self.profile.iwarp);
-        self.trailing |= self.unconfirmed || !reliable;
+        self.trailing |= !is_signalled || self.profile.iwarp || !reliable;
+        // On iWARP, the answer to a READ says so of all that went before it.
+        let is_answered = !self.profile.iwarp || request.op.is_read();
+        self.unconfirmed = reliable && !(is_signalled && is_answered);
     }
 
     fn carry_out(&mut self, id: usize, request: &Request) {

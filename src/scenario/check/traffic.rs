@@ -129,6 +129,7 @@ impl Table<'_> {
             played = self.play(trials, setup, writer, chosen, PATIENCE);
         }
         trials.count(match played {
+            Ok(it) if trials.check.steps.is_some() => it.steps != 0,
             Ok(it) => it.breach.is_some() || self.script.is_tried_by(it.steps),
             Err(error) => error != EOPNOTSUPP,
         });
