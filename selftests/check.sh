@@ -33,7 +33,7 @@ passes()
 	verdicts pass 'cycle-(pd|cq|qp)|limits|queries|transitions'
 	verdicts skip 'zero|strict'
 	holds 'all(.runs[] | select(.verdict == "pass"); .ledgers.memory == "on" and (.rounds | length > 1))'
-	new_log | grep -q 'check queries on .*: case 10 of '
+	logged 'check queries on .*: case 10 of '
 	if is_software; then
 		verdicts pass 'opcodes|flags|flush|arming|srq|regions|bad|oversize|not-ready|exhaust-ah|random'
 		holds '[.runs[].trials.run // 0] | add > 1000'

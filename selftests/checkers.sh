@@ -54,7 +54,7 @@ first_allocation_can_be_failed()
 	for kind in kmalloc page highmem; do
 		mark_log
 		bait "fail-$kind"
-		new_log | grep "bait: $kind: spared, then failed" >/dev/null || fail "$kind did not fail"
+		logged "bait: $kind: spared, then failed" || fail "$kind did not fail"
 	done
 }
 

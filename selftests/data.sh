@@ -27,7 +27,7 @@ pingpong_passes_under_the_ledgers()
 	stress pass 'pingpong qps=8 rounds=3'
 	holds '.runs[0] | .ledgers.memory == "on" and .latency_ns.round_trip.median > 0 and
 		(.traffic | .passes >= 4 and .completions == .passes * 8 * 3 * 2 and .events == 0)'
-	new_log | grep -c 'pass 1: 8/8 completions in round 3 of 3' >/dev/null
+	logged 'pass 1: 8/8 completions in round 3 of 3'
 }
 
 every_layout_passes()

@@ -136,6 +136,12 @@ new_log()
 	dmesg --notime | sed -n "/^$mark\$/,\$p"
 }
 
+# logged PATTERN: tell whether a new line matches. "grep -q" would break the pipe.
+logged()
+{
+	new_log | grep -E -- "$1" >/dev/null
+}
+
 # The tests that damage the kernel, or change its set-up, run only in scripts/vm.
 needs_test_machine()
 {

@@ -30,7 +30,7 @@ loading_runs_nothing()
 	cat $node >"$report"
 	says '^cycle, 1: '
 	! is_probing || fail "a probe is attached"
-	! new_log | grep -q 'rdmastress: cycle' || fail "something ran"
+	! logged 'rdmastress: cycle' || fail "something ran"
 	grep -q N /sys/module/rdmastress/taint
 }
 

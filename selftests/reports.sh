@@ -71,7 +71,7 @@ device_name_stays_text()
 	mark_log
 	send ENODATA 'cycle obj=qp send_sge=1000 count=1'
 	parses 1 'Ran 1 tests: failed: 1'
-	! new_log | cat - "$report" | grep -qE $'^ok 2|\e' || fail "the name broke out"
+	! new_log | cat - "$report" | grep -E $'^ok 2|\e' >/dev/null || fail "the name broke out"
 	rdma dev set "$name" name "$dev"
 	trap - EXIT
 }

@@ -13,11 +13,6 @@ filler=${0%/*}/filler.py
 hcactl=${0%/*}/hca/hcactl
 hca=${RDMASTRESS_HCA-}
 
-logged()
-{
-	new_log | grep -E -- "$1" >/dev/null
-}
-
 # begin_watch [KEY=VALUE]: start a watch through a file of its own, and wait for its hooks.
 begin_watch()
 {
