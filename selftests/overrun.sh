@@ -14,7 +14,7 @@ each_side_is_reported_and_contained()
 	needs_test_machine
 	stress pass overrun
 	holds '[.runs[].name | capture("side=(?<it>\\w+)").it] == ["send", "recv", "shared"]'
-	holds '.runs | all(.ledgers.memory == "on" and (.overruns | length == 4 and
+	holds '.runs | all(.ledgers.memory == "on" and (.overruns | length >= 4 and
 		all(.events > 0 and .lost > 0 and .kept >= .entries and .kept + .lost == .owed)))'
 }
 

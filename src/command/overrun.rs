@@ -5,7 +5,7 @@
 use super::{
     common::{optional, FORCE},
     cycle::{Link, ACK_TIMEOUT, ADDR, RETRY, TCP_PORT, TOS},
-    key::{choice, number, Args, Key},
+    key::{choice, number, Args, Key, Takes},
 };
 use crate::text::named;
 use core::fmt;
@@ -26,7 +26,12 @@ named! {
 
 const SIDE: Key = choice::<Side>("side", "the CQ to overfill");
 const CQE: Key = number("cqe", 1, 1024, 16, "its entries");
-const ROUNDS: Key = number("rounds", 1, 1000, 4, "how often to do it");
+const ROUNDS: Key = Key {
+    name: "rounds",
+    takes: Takes::Number(1, Overrun::MOST_ROUNDS),
+    default: None,
+    help: "how often to do it; by default until the verdict is settled",
+};
 
 pub(super) const KEYS: &[&Key] = &[
     &SIDE,
@@ -47,8 +52,8 @@ pub(crate) struct Overrun {
     pub(crate) side: Side,
     /// The entries to ask for.
     pub(crate) cqe: u32,
-    /// How often to do it.
-    pub(crate) rounds: u64,
+    /// How often to do it, if not until the verdict is settled.
+    pub(crate) rounds: Option<u64>,
     /// Whether harm is allowed.
     pub(crate) force: bool,
     /// How to connect.
@@ -56,11 +61,14 @@ pub(crate) struct Overrun {
 }
 
 impl Overrun {
+    /// The most rounds that can be asked for, and that a report lists.
+    pub(crate) const MOST_ROUNDS: u64 = 1000;
+
     pub(super) fn new(args: &Args<'_>) -> Self {
         Self {
             side: args.choice(&SIDE),
             cqe: args.small(&CQE),
-            rounds: args.number(&ROUNDS),
+            rounds: args.given(&ROUNDS),
             force: args.number(&FORCE) == 1,
             link: Link::new(args),
         }
@@ -70,9 +78,10 @@ impl Overrun {
 /// Writes the command so that parsing it gives the same work.
 impl fmt::Display for Overrun {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (side, cqe, rounds) = (self.side, self.cqe, self.rounds);
+        let (side, cqe) = (self.side, self.cqe);
         let force = if self.force { " force=1" } else { "" };
-        write!(f, "overrun side={side} cqe={cqe} rounds={rounds}{force}")?;
+        write!(f, "overrun side={side} cqe={cqe}{force}")?;
+        optional(f, &ROUNDS, self.rounds)?;
         let link = &self.link;
         optional(f, &ADDR, link.addr)?;
         write!(

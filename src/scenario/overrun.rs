@@ -69,7 +69,7 @@ impl Scenario for Overrun {
             object: Object::Conn,
             count: 1,
             bytes: estimate(self),
-            rounds: Some(self.rounds),
+            rounds: self.rounds,
             lap_objects: 1,
         };
         let audit = Audit::open(worker, plan)?;
@@ -82,16 +82,15 @@ impl Scenario for Overrun {
             listener: &Listener::new(endpoint, self.link)?,
         };
 
-        let mut overflows = KVVec::with_capacity(self.rounds as usize, GFP_KERNEL)?;
+        // Growing it later would be charged to the driver.
+        let mut overflows = KVVec::with_capacity(Self::MOST_ROUNDS as usize, GFP_KERNEL)?;
         let mut has_verdict = false;
         let result = audit.repeat(&mut |rounds| {
             let start = sys::now();
             for _ in 0..rounds {
                 let mut tell = |sign| {
                     if let Sign::Overflow(overflow) = sign {
-                        overflows
-                            .push_within_capacity(overflow)
-                            .map_err(|_| ENOMEM)?;
+                        let _ = overflows.push_within_capacity(overflow);
                     }
                     has_verdict |= !judge(sign, &mut job.run.lock())?;
                     Ok(())
