@@ -237,15 +237,15 @@ impl Model {
             self.shadow.loosen(layout::target(id, request));
         }
 
-        // An error ends an RC QP. On iWARP the responder ends both, and a requester that fails by
-        // itself leaves the flush to its consumer.
+        // An error ends an RC QP. On iWARP the responder ends both, but an end that fails while it
+        // sends, be it a request or the answer to a READ, leaves the flush to its consumer.
         let is_fatal = match fate {
             Fate::Rejected(_) => reliable,
             Fate::Local(_) => reliable && !iwarp,
             _ => false,
         };
         self.fail(End::A, is_fatal);
-        self.fail(End::B, is_fatal && iwarp);
+        self.fail(End::B, is_fatal && iwarp && !request.op.is_read());
         if is_fatal && !iwarp {
             self.side_mut(End::A).state = State::Error;
         }
