@@ -37,6 +37,8 @@ const TURN: u64 = 30 * SECOND;
 /// default, which is a minute or, if passes are slow, [`SETTLE_PASSES`] of them.
 const LONE_TURN: u64 = 70 * SECOND;
 const SETTLE_PASSES: u64 = 20;
+/// How long a client can ask for its result again.
+const LINGER: u64 = SECOND;
 /// The most clients that a report describes, and the most findings that it holds.
 const MOST_LISTED: usize = 256;
 /// The most rows in the tables of all its findings, and again in those of all its clients.
@@ -291,10 +293,27 @@ impl<'a> Visit<'a> {
             if !needed {
                 let plain = || Farewell::new(run.verdict(), run.reason().unwrap_or_default());
                 let farewell = run.findings().first().map_or_else(plain, failed);
-                request.reject(Message::Bye(farewell).encode().bytes());
+                self.bid(farewell, request);
                 return Ok(());
             }
             self.pass(request)?;
+        }
+    }
+
+    /// Rejects `request` with the result, and likewise its repeats: the data of a rejection can be
+    /// lost, as when siw sees the connection close before it has read the reply.
+    #[inline(never)]
+    fn bid(&self, farewell: Farewell, request: Request<'_>) {
+        let (bye, start) = (Message::Bye(farewell).encode(), sys::now());
+        request.reject(bye.bytes());
+        while sys::now().saturating_sub(start) < LINGER && self.worker.go_on().is_ok() {
+            match self.porter.next(100) {
+                Some((request, Message::Spare(it))) if it == self.side.offer => {
+                    request.reject(bye.bytes())
+                }
+                Some((request, message)) => self.porter.put_off(request, &message),
+                None => (),
+            }
         }
     }
 

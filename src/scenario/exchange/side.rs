@@ -27,8 +27,8 @@ use kernel::prelude::*;
 
 /// The pause before a server that is busy is tried again.
 const RETRY_MS: u32 = 100;
-/// How often a rejection without a reason is tried again. The CM gives one to a QP whose number it
-/// remembers from the last pass.
+/// How often in a row a rejection without a reason is tried again. The CM gives one to a QP whose
+/// number it remembers from the last pass, and siw can lose the reason.
 const STALE_RETRIES: u32 = 3;
 
 /// How a side gets its connections.
@@ -191,7 +191,10 @@ impl<'a> Side<'a> {
                 }
             };
             match Message::decode(&answer) {
-                Ok(Message::Wait) => worker.job().set_progress("waiting for the server, which is busy"),
+                Ok(Message::Wait) => {
+                    unexplained = 0;
+                    worker.job().set_progress("waiting for the server, which is busy")
+                }
                 Ok(Message::Bye(farewell)) if matches!(message, Message::Spare(_)) => return Err(Stop::told(farewell)),
                 Ok(Message::Refused(reason)) => return Err(Stop::doubt(format_args!("the server refused: {reason}"))),
                 Err(Flaw::Foreign) if unexplained < STALE_RETRIES => unexplained += 1,
