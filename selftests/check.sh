@@ -101,6 +101,19 @@ can_be_stopped()
 	holds '.findings == []'
 }
 
+link_flap_is_no_finding()
+{
+	needs_test_machine
+	start 'check only=random sequences=100000'
+	ip link set dummy0 down
+	sleep 2
+	ip link set dummy0 up
+	echo stop >"$node"
+	wait "$writer" || true
+	cat "$node" >"$report"
+	holds '.findings == [] and any(.runs[0].notes[]; . == "the port went down during the run")'
+}
+
 # For the debug kernel.
 survives_without_memory()
 {

@@ -5,6 +5,7 @@
 //! Lock order: `run`, then `books`. `crew` and `progress` are leaves. Only `books` is held while a
 //! driver is called, so the supervisor never waits for that one.
 
+mod outage;
 mod supervisor;
 mod watchdog;
 mod worker;
@@ -55,6 +56,11 @@ pub(crate) trait Scenario: fmt::Display + Send + Sync {
         false
     }
 
+    /// Tells whether the link is under test too, so that a fault that it causes is a finding.
+    fn tests_the_link(&self) -> bool {
+        false
+    }
+
     /// Returns the leaks that need no second proof.
     fn precedents(&self) -> Precedents {
         Precedents::default()
@@ -93,6 +99,7 @@ pub(crate) struct Job {
     #[pin]
     progress: Mutex<Text>,
     halted: AtomicBool,
+    outage: Arc<outage::Outage>,
     title: Text,
     scenario: KBox<dyn Scenario>,
     device: Device,
@@ -104,6 +111,7 @@ impl Job {
         let device = Device::open(&task.adapter)?;
         let title = text!("{} on {}", task.scenario.title()?, device.name())?;
         let run = Run::new(&title, format_args!("{}{}", &*task.scenario, task.common))?;
+        let outage = Arc::new(outage::Outage::new(task.common.port), GFP_KERNEL)?;
         let job = pin_init!(Self {
             common: task.common,
             budget: task.budget,
@@ -113,6 +121,7 @@ impl Job {
             crew <- new_mutex!(KVec::new()),
             progress <- new_mutex!(Text::new()),
             halted: AtomicBool::new(false),
+            outage,
             title,
             scenario: task.scenario,
             device,

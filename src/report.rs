@@ -171,6 +171,23 @@ impl Run {
         Ok(self.findings.push(finding, GFP_KERNEL)?)
     }
 
+    /// Turns the findings of `kinds` into doubts, since `cause` can explain them.
+    pub(crate) fn withdraw(&mut self, kinds: &[Kind], cause: &str) -> Result {
+        let is_explained = |finding: &Finding| kinds.contains(&finding.kind);
+        let Some(first) = self.findings.iter().find(|it| is_explained(it)) else {
+            return Ok(());
+        };
+        let reason = Text::of(format_args!(
+            "{cause}, which can explain: {}",
+            first.summary
+        ))?;
+        self.findings.retain(|it| !is_explained(it));
+        if self.findings.is_empty() {
+            self.state = None;
+        }
+        self.doubt(reason)
+    }
+
     /// Records why the run cannot pass.
     pub(crate) fn doubt(&mut self, reason: impl fmt::Display) -> Result {
         if self.state >= Some(Verdict::Inconclusive) {

@@ -3,6 +3,7 @@
 //! Sees a job through to its report, whatever its workers do. Calls no verb itself.
 
 use super::{
+    outage,
     watchdog::{Health, Watchdog, TICKS_PER_SECOND, TICK_MS},
     Job, Worker,
 };
@@ -80,7 +81,12 @@ pub(crate) fn supervise(job: &Arc<Job>, stopped: &dyn Fn() -> bool) -> Outcome {
     outcome.run = core::mem::take(&mut *job.run.lock());
     let run = &mut outcome.run;
     let closed = books.map_or(Ok(()), |books| books.close(run));
-    match result.and(closed).and(failed_destroys(job, run)) {
+    let weighed = outage::allow_for(job, run);
+    match result
+        .and(closed)
+        .and(weighed)
+        .and(failed_destroys(job, run))
+    {
         Ok(()) => run.finish(),
         // The doubt counts even if there is no memory for its text.
         Err(error) => drop(run.doubt(format_args!("the run failed with {}", errno(error)))),
@@ -97,7 +103,8 @@ fn start(job: &Arc<Job>) -> Result<Thread> {
 
     let job = job.clone();
     Thread::spawn(c"rdmastress/work", move || {
-        let result = Worker::enlist(&job).and_then(|worker| job.scenario.run(&worker));
+        let result = Worker::enlist(&job)
+            .and_then(|worker| outage::follow(&job, || job.scenario.run(&worker)));
         // The supervisor knows better why a run that it halted did not finish.
         let excused =
             |error| job.is_halted() && (error == EINTR || !job.scenario.ends_at_timeout());

@@ -239,6 +239,29 @@ fn the_gravest_event_decides_and_no_doubt_goes_unreported() {
 }
 
 #[test]
+fn a_withdrawn_finding_leaves_a_doubt_and_the_other_findings() {
+    for (kinds, verdict, left) in [
+        (&[][..], Verdict::Pass, 0),
+        (&[Kind::Data, Kind::Data], Verdict::Inconclusive, 0),
+        (&[Kind::Data, Kind::Memory], Verdict::Fail, 1),
+        (&[Kind::Memory], Verdict::Fail, 1),
+    ] {
+        let (mut report, mut run) = (Report::default(), Run::default());
+        for &kind in kinds {
+            run.find(Finding::new(kind, "a fault").unwrap()).unwrap();
+        }
+        run.withdraw(&[Kind::Data], "an outage").unwrap();
+        run.finish();
+        assert_eq!((run.verdict(), run.findings().len()), (verdict, left));
+
+        report.runs.push(run, GFP_KERNEL).unwrap();
+        let text = write(&mut report, Format::Ktap);
+        let is_told = text.contains("an outage, which can explain: a fault");
+        assert_eq!(is_told, kinds.contains(&Kind::Data));
+    }
+}
+
+#[test]
 fn a_lack_of_memory_never_turns_a_run_into_a_pass() {
     for (history, lasting) in histories().flat_map(|it| [(it.clone(), 1), (it, 1000)]) {
         let gravest = history.iter().filter_map(|it| it.1).max();

@@ -113,6 +113,10 @@ impl Scenario for Client {
         Text::of(self.exchange.terms.name())
     }
 
+    fn tests_the_link(&self) -> bool {
+        true
+    }
+
     fn run(&self, worker: &Worker<'_>) -> Result {
         let (job, exchange) = (worker.job(), &self.exchange);
         let (port, link) = (job.port()?, exchange.link);

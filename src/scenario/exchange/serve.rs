@@ -81,6 +81,10 @@ impl Scenario for Server {
         true
     }
 
+    fn tests_the_link(&self) -> bool {
+        true
+    }
+
     fn run(&self, worker: &Worker<'_>) -> Result {
         let (
             job,
