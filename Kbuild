@@ -10,6 +10,10 @@ rdmastress-y += src/sys/entry.o
 rdmastress-y += src/sys/rdma.o
 rdmastress-y += src/sys/trace.o
 
+# KASAN's red zones make Rust's frames several times larger, which overflows the
+# stack. Its other checks stay on.
+RUSTFLAGS_KASAN := $(subst -asan-stack=1,-asan-stack=0,$(RUSTFLAGS_KASAN))
+
 # The kernel's own bindings leave out the RDMA headers, and its bindgen rule is
 # private to rust/. libclang does not know GCC's options, so it gets only those
 # that decide what the headers declare.
