@@ -83,6 +83,13 @@ panic_is_reported()
 	vm 123 -- 'echo c >/proc/sysrq-trigger' && said 'Kernel panic'
 }
 
+stale_code_is_told_from_a_crash()
+{
+	local oops='echo "<2>Oops: int3: 0000" >/dev/kmsg; echo "<2>Code: 43 20 BYTE <90> 4c" >/dev/kmsg'
+
+	vm 121 -- "${oops/BYTE/66}" && said 'had replaced' && vm 123 -- "${oops/BYTE/cc}"
+}
+
 hang_is_reported()
 {
 	vm 124 --timeout 1 -- 'echo begun; sleep 1000' && said 'console log' &&
@@ -110,6 +117,7 @@ tests=(
 	patch_reaches_the_guest
 	later_runs_are_unpatched
 	peer_is_reachable_until_frozen
+	stale_code_is_told_from_a_crash
 	panic_is_reported
 	hang_is_reported
 	hung_boot_is_retried_and_told_apart
