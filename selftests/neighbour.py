@@ -50,9 +50,9 @@ def open_device(name):
     sys.exit(f"no device {name}")
 
 
-def burst(context, size):
+def burst(context, size, most_qps):
     with contextlib.ExitStack() as stack:
-        for _ in range(size):
+        for _ in range(min(size, most_qps)):
             pd = call("ibv_alloc_pd", context)
             stack.callback(verbs.ibv_dealloc_pd, pd)
             cq = call("ibv_create_cq", context, 16, None, None, 0)
@@ -60,7 +60,7 @@ def burst(context, size):
             attr = QpInitAttr(None, cq, cq, None, (4, 4, 1, 1, 0), IBV_QPT_RC, 0)
             qp = call("ibv_create_qp", pd, ctypes.byref(attr))
             stack.callback(verbs.ibv_destroy_qp, qp)
-
+        for _ in range(size):
             stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
             file = os.memfd_create("neighbour")
             stack.callback(os.close, file)
@@ -72,8 +72,10 @@ def burst(context, size):
 def main():
     context = open_device(sys.argv[1])
     sizes = random.Random(1)
+    # On siw, a process gets ENOSPC once it has 144 queues.
+    most_qps = 40 if sys.argv[1].startswith("siw") else 200
     for count in itertools.count(1):
-        burst(context, sizes.randint(1, 200))
+        burst(context, sizes.randint(1, 200), most_qps)
         print(count, flush=True)
 
 
