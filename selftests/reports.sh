@@ -68,10 +68,12 @@ device_name_stays_text()
 	trap 'rdma dev set "$name" name "$dev"' EXIT
 	send pass 'cycle count=8 rounds=4 format=json'
 	holds --arg name "$name" '.runs[0].device.name == $name'
-	mark_log
 	send ENODATA 'cycle obj=qp send_sge=1000 count=1'
 	parses 1 'Ran 1 tests: failed: 1'
-	! new_log | cat - "$report" | grep -E $'^ok 2|\e' >/dev/null || fail "the name broke out"
+	! grep -E $'^ok 2|\e' "$report" || fail "the name broke out of the report"
+	# rxe logs the name as it is. /dev/kmsg has a line for each record, and ends with EAGAIN.
+	{ dd if=/dev/kmsg iflag=nonblock bs=8k 2>/dev/null || true; } | grep ';rdmastress: .*SKIP' >"$tmp/ours"
+	! grep -E '\\x(0a|1b)' "$tmp/ours" || fail "the name broke out of the log"
 	rdma dev set "$name" name "$dev"
 	trap - EXIT
 }
