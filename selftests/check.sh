@@ -93,6 +93,12 @@ one_trial_is_repeated()
 	holds '.runs[0].reason | test("no trial 9999")'
 }
 
+# This sequence refills an SRQ while a message is on its way, so no limit event is owed.
+race_is_no_finding()
+{
+	stress pass 'check only=random trial=27 seed=1779340789'
+}
+
 can_be_stopped()
 {
 	start 'check only=random sequences=100000'

@@ -203,7 +203,7 @@ impl Model {
             self.lives[request.region as usize] = Life::Unknown;
         }
         match side.state {
-            _ if queue == Queue::Receives(End::B) && self.setup.srq => (),
+            _ if queue == Queue::Receives(End::B) && self.setup.srq => self.overtake(),
             State::Error if request.op == Op::Receive || !side.failing => {
                 self.book.start(id, FLUSH, true);
                 self.ring(end, None);
@@ -232,6 +232,13 @@ impl Model {
         }
         if end == End::A || !self.setup.srq {
             self.book.abort(Queue::Receives(end), ERRORS, flushes);
+        }
+    }
+
+    /// Notes a change to the SRQ, which a message in flight may meet or miss.
+    fn overtake(&mut self) {
+        if self.in_flight {
+            self.limit.forget();
         }
     }
 
@@ -339,6 +346,7 @@ impl Model {
 
     /// Takes in what setting the limit of the SRQ returned.
     pub(crate) fn limited(&mut self, limit: u32, result: Result) -> Result<(), Breach> {
+        self.overtake();
         let waiting = self.book.waiting(Queue::Receives(End::B));
         match result {
             Ok(()) => self.limit.arm(limit, waiting),
