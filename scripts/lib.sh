@@ -11,6 +11,9 @@ scripts=$checkout/scripts
 cache=$(realpath -m "${RDMASTRESS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rdmastress}")
 export RDMASTRESS_CACHE=$cache
 
+# The exit status of scripts/vm for a crash that is the emulator's doing.
+misemulated=121
+
 say()
 {
 	printf '%s\n' "$*" >&2
