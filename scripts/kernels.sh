@@ -7,6 +7,8 @@
 declare -A kernel_setups=(
 	[stock]=kernel
 	[debug]=debug-kernel
+	[7.2]="kernel 7.2"
+	[7.3]="kernel 7.3"
 )
 
 # The adapters that a kernel has drivers for, if not all.

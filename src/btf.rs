@@ -240,6 +240,11 @@ impl<'a> Types<'a> {
         Some((member, current))
     }
 
+    /// Finds whatever is at `path`, which may be just the name of a structure.
+    pub(crate) fn member(&self, path: &str) -> Option<Member> {
+        self.follow(path).map(|it| it.0)
+    }
+
     fn checked(&self, path: &str, fits: impl Fn(Type<'_>) -> bool) -> Result<Member, Refusal> {
         let module = self.module;
         match self.follow(path) {

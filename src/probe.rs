@@ -11,7 +11,7 @@ pub(crate) mod stack;
 
 pub(crate) use calls::{Call, Entries, EntryObserver, Function, Hooked, Observer};
 pub(crate) use event::{is_allocator_page, Allocation, Context, Event, Space};
-pub(crate) use layout::{Address, Layouts};
+pub(crate) use layout::{is_out_of_tree, Address, Layouts};
 pub(crate) use queues::{CqState, QpState, Registry};
 
 use crate::{

@@ -40,6 +40,12 @@ module! {
     name: "rdmastress",
     description: "Stress test and leak detector for RDMA drivers",
     license: "GPL",
+    params: {
+        trust_core: u8 {
+            default: 0,
+            description: "1: do not verify that the RDMA core matches the headers",
+        },
+    },
 }
 
 kernel::sync::global_lock! {
@@ -66,6 +72,12 @@ impl kernel::Module for RdmaStress {
     fn init(_: &'static ThisModule) -> Result<Self> {
         // SAFETY: A module is initialised once.
         unsafe { CONTROL.init() };
+        if !sys::compat::is_set(module_parameters::trust_core.value()) {
+            verbs::abi::check().map_err(|refusal| {
+                sys::log!(pr_err, "{refusal}");
+                refusal.errno
+            })?;
+        }
         *CONTROL.lock() = Some(Control::new(verbs::Client::register()?)?);
         let control = Published;
 

@@ -3,6 +3,7 @@
 //! Safe wrappers for the parts of the core kernel that the `kernel` crate does not cover.
 
 mod bell;
+pub(crate) mod compat;
 mod latch;
 mod net;
 pub(crate) mod thread;
@@ -64,8 +65,8 @@ pub(crate) fn nap(micros: u32) {
 
 /// Waits for the RCU callbacks that are queued, and for those that they queue.
 pub(crate) fn flush_rcu() {
-    kernel::sync::rcu::rcu_barrier();
-    kernel::sync::rcu::rcu_barrier();
+    compat::rcu_barrier();
+    compat::rcu_barrier();
 }
 
 /// Returns how many bytes could be allocated without swapping.

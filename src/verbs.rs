@@ -5,6 +5,7 @@
 //! An object borrows what it depends on, so destroying things in the wrong order does not compile.
 //! Dropping an object destroys it. A destroy that fails is recorded on the [`Device`].
 
+pub(crate) mod abi;
 mod ah;
 mod buffer;
 mod client;

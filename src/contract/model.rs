@@ -20,6 +20,7 @@ pub(crate) use owed::Outcome;
 use super::{
     Arming, Breach, End, Latitude, Op, Profile, Region, Request, Rights, Rule, Setup, State, Step,
 };
+use crate::sys::compat::EOPNOTSUPP;
 use bell::{Bell, Limit};
 use kernel::prelude::*;
 use owed::{Book, Queue, ANY, ERRORS, FLUSH};

@@ -9,7 +9,13 @@ use crate::{
     refusal::{refusal, Refusal},
     report::{Run, Value, Verdict},
     scenario::{self, devices},
-    sys::{self, log, thread::Thread, SECOND},
+    sys::{
+        self,
+        compat::{ENODATA, EOPNOTSUPP, EUCLEAN},
+        log,
+        thread::Thread,
+        SECOND,
+    },
     text::{display, Text},
 };
 use kernel::{prelude::*, sync::Arc};

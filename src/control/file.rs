@@ -3,7 +3,15 @@
 //! One open file.
 
 use super::{blank_report, execute::Write, Control, Sheet};
-use crate::{command::Input, sys, text::Text, CONTROL};
+use crate::{
+    command::Input,
+    sys::{
+        self,
+        compat::{self, ECANCELED},
+    },
+    text::Text,
+    CONTROL,
+};
 use kernel::{
     fs::{File, Kiocb},
     iov::{IovIterDest, IovIterSource},
@@ -78,7 +86,8 @@ impl Session {
 impl MiscDevice for Session {
     type Ptr = Pin<KBox<Self>>;
 
-    fn open(_: &File, _: &MiscDeviceRegistration<Self>) -> Result<Self::Ptr> {
+    fn open(file: &File, _: &MiscDeviceRegistration<Self>) -> Result<Self::Ptr> {
+        compat::pin_module_for(file)?;
         if !sys::is_admin() {
             return Err(EPERM);
         }

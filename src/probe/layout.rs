@@ -9,6 +9,7 @@ use crate::{
     text::{errno, text},
     verbs::Device,
 };
+use core::fmt;
 use kernel::{error::from_err_ptr, prelude::*, types::ScopeGuard};
 
 /// The BTF of the running kernel, which that of each module builds on.
@@ -27,7 +28,8 @@ impl Layouts {
 }
 
 fn load(name: &str) -> Result<Blob, Refusal> {
-    read_btf(name).and_then(Blob::new).map_err(|error| {
+    let bytes = read_sysfs(format_args!("kernel/btf/{name}"));
+    bytes.and_then(Blob::new).map_err(|error| {
         let why = errno(error);
         match error {
             ENOENT => refusal!(
@@ -39,8 +41,8 @@ fn load(name: &str) -> Result<Blob, Refusal> {
     })
 }
 
-fn read_btf(name: &str) -> Result<KVVec<u8>> {
-    let path = text!("kernel/btf/{name}\0")?;
+fn read_sysfs(path: fmt::Arguments<'_>) -> Result<KVVec<u8>> {
+    let path = text!("{path}\0")?;
     // SAFETY: The path ends with a NUL.
     let file = from_err_ptr(unsafe { c::rdmastress_sysfs_open(path.as_ptr()) })?;
     // SAFETY: The file is open, and is not used after this.
@@ -52,11 +54,22 @@ fn read_btf(name: &str) -> Result<KVVec<u8>> {
         let (to, room) = (rest.as_mut_ptr().cast(), rest.len());
         // SAFETY: The file is open, and `to` has room for `room` bytes.
         match unsafe { c::rdmastress_file_read(file, to, room, done as i64) } {
+            0 => bytes.truncate(done),
             count @ 1.. => done += count.unsigned_abs(),
-            _ => return Err(EIO),
+            error => return Err(Error::from_errno(error as c_int)),
         }
     }
     Ok(bytes)
+}
+
+/// Tells whether a loaded module was built outside the kernel's tree.
+pub(crate) fn is_out_of_tree(module: &str) -> Result<bool> {
+    match read_sysfs(format_args!("module/{module}/taint")) {
+        Ok(taints) => Ok(taints.contains(&b'O')),
+        // It is built in.
+        Err(ENOENT) => Ok(false),
+        Err(error) => Err(error),
+    }
 }
 
 /// A place in a driver's memory. Reading it is safe in any context, and fails if it is not mapped.

@@ -11,6 +11,7 @@ use crate::{
     ledger::{self, Aim, Audit, Plan},
     refusal::{refusal, Refusal},
     shape::{Object, QpState, QpType},
+    sys::compat::{EADDRNOTAVAIL, EOPNOTSUPP},
     text::{size, text, Named, Text},
     verbs::{Ah, CmId, Cq, Endpoint, Listener, Mr, Path, Pd, Qp, QpSpec, Srq},
 };

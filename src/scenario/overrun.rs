@@ -12,7 +12,7 @@ use crate::{
     refusal::{refusal, Refusal},
     report::{record, Finding, Kind, Record, Run, Value},
     shape::{Object, Shape},
-    sys,
+    sys::{self, compat::ECANCELED},
     text::{size, text, Named, Text},
     traffic::overflow::{Outcome, Overflow},
     verbs::{Buffer, Listener, Pd},

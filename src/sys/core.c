@@ -75,6 +75,23 @@ void rdmastress_pin_module(void)
 	__module_get(THIS_MODULE);
 }
 
+/* The VFS drops the reference after the last call. misc_open() serialises the callers. */
+int rdmastress_own_file(struct file *file)
+{
+	static struct file_operations owned;
+
+	if (file->f_op->owner)
+		return 0;
+	if (!try_module_get(THIS_MODULE))
+		return -ENODEV;
+	if (!owned.owner) {
+		owned = *file->f_op;
+		owned.owner = THIS_MODULE;
+	}
+	file->f_op = &owned;
+	return 0;
+}
+
 const char *rdmastress_kernel_release(void)
 {
 	return init_utsname()->release;

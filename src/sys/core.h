@@ -7,6 +7,7 @@
 #include <linux/types.h>
 
 struct completion;
+struct file;
 struct net;
 struct net_device;
 struct task_struct;
@@ -24,6 +25,7 @@ bool rdmastress_can_inject_faults(void);
 unsigned int rdmastress_swap_fail_nth(unsigned int nth);
 
 void rdmastress_pin_module(void);
+int rdmastress_own_file(struct file *file);
 const char *rdmastress_kernel_release(void);
 ssize_t rdmastress_read_file(const char *path, u8 *buffer, size_t size);
 bool rdmastress_pfn_has_type(unsigned long pfn);

@@ -3,7 +3,10 @@
 //! Address vectors and address handles.
 
 use super::{Handle, Pd, Port, Transport};
-use crate::sys::c;
+use crate::sys::{
+    c,
+    compat::{EADDRNOTAVAIL, EOPNOTSUPP},
+};
 use core::{net::IpAddr, ptr::null_mut};
 use kernel::{error::to_result, prelude::*};
 

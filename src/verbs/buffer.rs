@@ -3,7 +3,7 @@
 //! Memory that a device can reach.
 
 use super::{Mr, Pd};
-use crate::sys::c;
+use crate::sys::{c, compat::EOPNOTSUPP};
 use core::ptr::{copy_nonoverlapping, NonNull};
 use kernel::{error::to_result, page::PAGE_SIZE, prelude::*};
 

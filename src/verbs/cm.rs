@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     command::cycle::Link,
-    sys::{self, c, SECOND},
+    sys::{self, c, compat::EADDRNOTAVAIL, SECOND},
 };
 use core::{net::IpAddr, ptr::null_mut, sync::atomic::Ordering::SeqCst};
 use kernel::{error::to_result, prelude::*, sync::Arc};

@@ -5,7 +5,7 @@
 use super::{cm::wait, inbox::Inbox, CmId, Endpoint, QpSpec};
 use crate::{
     command::cycle::Link,
-    sys::{self, c},
+    sys::{self, c, compat::ECONNABORTED},
 };
 use kernel::{error::to_result, prelude::*};
 

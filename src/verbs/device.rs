@@ -6,7 +6,7 @@ use super::{Adapter, Port};
 use crate::{
     command::Name,
     shape::{Object, Queues, Shape},
-    sys::{self, c, Net},
+    sys::{self, c, compat::unsigned, Net},
     text::{lossy, named, Text},
 };
 use core::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
@@ -191,6 +191,7 @@ impl Device {
             Object::Conn => attrs.max_qp / 2,
             Object::CmId | Object::All => 0,
         };
+        let most = unsigned(most);
         (most > 0).then_some(most.into())
     }
 
@@ -198,12 +199,12 @@ impl Device {
     pub(crate) fn largest(&self) -> Shape {
         let attrs = self.attrs();
         Shape {
-            cqe: attrs.max_cqe,
+            cqe: unsigned(attrs.max_cqe),
             queues: Queues {
-                send_wr: attrs.max_qp_wr,
-                recv_wr: attrs.max_qp_wr,
-                send_sge: attrs.max_send_sge,
-                recv_sge: attrs.max_recv_sge,
+                send_wr: unsigned(attrs.max_qp_wr),
+                recv_wr: unsigned(attrs.max_qp_wr),
+                send_sge: unsigned(attrs.max_send_sge),
+                recv_sge: unsigned(attrs.max_recv_sge),
                 ..Queues::default()
             },
             pages: attrs.max_fast_reg_page_list_len,
@@ -213,10 +214,17 @@ impl Device {
     /// Returns the largest sizes that the device advertises for an SRQ.
     pub(crate) fn largest_srq(&self) -> Queues {
         Queues {
-            recv_wr: self.attrs().max_srq_wr,
-            recv_sge: self.attrs().max_srq_sge,
+            recv_wr: unsigned(self.attrs().max_srq_wr),
+            recv_sge: unsigned(self.attrs().max_srq_sge),
             ..Queues::default()
         }
+    }
+
+    /// Returns how many READs a QP can have outstanding: from its peer, and each way.
+    pub(super) fn reads(&self) -> (u32, u32) {
+        let incoming = unsigned(self.attrs().max_qp_rd_atom);
+        let outgoing = unsigned(self.attrs().max_qp_init_rd_atom);
+        (incoming, incoming.min(outgoing))
     }
 
     /// Returns how many of `resource` exist, over all consumers.
@@ -230,7 +238,7 @@ impl Device {
             Resource::CmId => c::RDMA_RESTRACK_CM_ID,
         };
         // SAFETY: The device is valid by the invariant.
-        unsafe { c::rdma_restrack_count(self.as_ptr(), kind, true) }
+        unsigned(unsafe { c::rdma_restrack_count(self.as_ptr(), kind, true) })
     }
 
     /// Records what a destroy returned.

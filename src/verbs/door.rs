@@ -8,7 +8,10 @@ use super::{
     inbox::{private_data, Inbox},
     CmId, Device, Endpoint, QpSpec, Transport,
 };
-use crate::{command::cycle::Link, sys::c};
+use crate::{
+    command::cycle::Link,
+    sys::{c, compat::ECONNREFUSED},
+};
 use core::{net::IpAddr, sync::atomic::Ordering::SeqCst};
 use kernel::{error::to_result, prelude::*, sync::Arc, time::msecs_to_jiffies};
 
@@ -244,10 +247,7 @@ pub(crate) enum Dialled<'a> {
 }
 
 fn reads(device: &Device) -> u8 {
-    let attrs = device.attrs();
-    READS
-        .min(attrs.max_qp_rd_atom)
-        .min(attrs.max_qp_init_rd_atom) as u8
+    READS.min(device.reads().1) as u8
 }
 
 impl<'a> CmId<'a> {

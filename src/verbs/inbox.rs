@@ -3,7 +3,10 @@
 //! The events of rdma_cm identifiers.
 
 use super::{door::Lobby, Events};
-use crate::sys::c;
+use crate::sys::{
+    c,
+    compat::{EADDRNOTAVAIL, ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTUNREACH, ENETUNREACH},
+};
 use core::{
     ptr::null_mut,
     sync::atomic::{AtomicPtr, AtomicU32, Ordering::SeqCst},

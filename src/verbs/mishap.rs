@@ -3,7 +3,11 @@
 //! Binds and connections that go wrong on purpose. None goes to any address but the port's own.
 
 use super::{cm::wait, CmId, Door, Endpoint, QpSpec, Transport};
-use crate::{command::cycle::Link, sys::c, text::named};
+use crate::{
+    command::cycle::Link,
+    sys::{c, compat::EOPNOTSUPP},
+    text::named,
+};
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use kernel::{error::to_result, prelude::*};
 

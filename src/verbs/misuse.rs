@@ -3,7 +3,11 @@
 //! Verbs with arguments that a driver should refuse. What is granted all the same is destroyed.
 
 use super::{Cq, Device, Mr, Path, Pd, Port, Qp, QpSpec, QpView, Srq};
-use crate::{shape::Queues, sys::c, text::named};
+use crate::{
+    shape::Queues,
+    sys::{c, compat::EOPNOTSUPP},
+    text::named,
+};
 use core::ptr::null_mut;
 use kernel::{error::to_result, prelude::*};
 

@@ -15,7 +15,10 @@ use super::{
 use crate::{
     contract::{End, Heard, Profile, Region, Setup, State, MOST_REQUESTS},
     shape::{Object, QpType, Queues},
-    sys::c,
+    sys::{
+        c,
+        compat::{unsigned, EOPNOTSUPP},
+    },
 };
 use core::mem::ManuallyDrop;
 use kernel::prelude::*;
@@ -107,12 +110,12 @@ impl<'a> Site<'a> {
         );
         let attrs = device.attrs();
         let has = |flag: c::ib_device_cap_flags| attrs.device_cap_flags & flag as u64 != 0;
-        let reads = attrs.max_qp_rd_atom.min(attrs.max_qp_init_rd_atom) > 0;
+        let reads = device.reads().1 > 0;
         Profile {
             iwarp,
             software: device.is_software(),
             queues,
-            read_sge: u32::from(reads) * attrs.max_sge_rd.max(1),
+            read_sge: u32::from(reads) * unsigned(attrs.max_sge_rd).max(1),
             mtu: self
                 .path
                 .map_or(1024, |it| 128 << it.mtu.min(c::IB_MTU_4096)),

@@ -3,7 +3,10 @@
 //! Shared receive queues.
 
 use super::{handlers, Buffer, Events, Handle, Pd};
-use crate::{shape::Queues, sys::c};
+use crate::{
+    shape::Queues,
+    sys::{c, compat::EOPNOTSUPP},
+};
 use core::ptr::null_mut;
 use kernel::{error::to_result, prelude::*};
 

@@ -199,6 +199,7 @@ impl<'a> QpView<'a> {
             Retries::FewForAnswers => (8, 1, 7),
         };
         let (route, port_num) = (wiring.path.map(|it| it.attr), self.port.number());
+        let (incoming, each_way) = self.port.device().reads();
         let mut attr = c::ib_qp_attr {
             qp_state: to as u32,
             cur_qp_state: from as u32,
@@ -212,10 +213,8 @@ impl<'a> QpView<'a> {
             dest_qp_num: wiring.peer,
             rq_psn: wiring.psn & 0xff_ffff,
             sq_psn: wiring.psn & 0xff_ffff,
-            max_dest_rd_atomic: READS.min(attrs.max_qp_rd_atom) as u8,
-            max_rd_atomic: READS
-                .min(attrs.max_qp_rd_atom)
-                .min(attrs.max_qp_init_rd_atom) as u8,
+            max_dest_rd_atomic: READS.min(incoming) as u8,
+            max_rd_atomic: READS.min(each_way) as u8,
             en_sqd_async_notify: 1,
             min_rnr_timer: 12,
             timeout,

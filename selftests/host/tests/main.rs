@@ -25,6 +25,10 @@ mod pure {
 }
 use pure::*;
 
+mod sys {
+    pub(crate) use kernel::error::code as compat;
+}
+
 mod seeded;
 
 mod commands;

@@ -6,7 +6,7 @@ use super::{Books, Refused};
 use crate::{
     ledger::{Aim, Course},
     report::{record, Finding, Fraction, Kind, Run, Value},
-    sys::{thread, MILLISECOND},
+    sys::{compat::EOPNOTSUPP, thread, MILLISECOND},
     text::{display, errno, text, Named},
     verdict::Standing,
 };

@@ -11,7 +11,7 @@ use crate::{
     contract::{Latitude::*, State},
     job::Worker,
     shape::{Field, Object, QpType, Queues, Shape},
-    sys,
+    sys::{self, compat::EOPNOTSUPP},
     text::{text, Named},
     verbs::{
         misuse::{self, Detour, MrType, Oddity},

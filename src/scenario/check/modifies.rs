@@ -8,7 +8,10 @@ use crate::{
     contract::{Latitude, State},
     job::Worker,
     shape::QpType,
-    sys,
+    sys::{
+        self,
+        compat::{EADDRNOTAVAIL, EOPNOTSUPP},
+    },
     text::{text, Named},
     verbs::{
         misuse::{self, Detour},

@@ -6,6 +6,7 @@ use super::trials::{Reply, Trials, SMALL};
 use crate::{
     contract::{Latitude::*, State},
     shape::{Object, QpType},
+    sys::compat::EOPNOTSUPP,
     text::Named,
     verbs::{
         misuse::{self, Question},

@@ -17,7 +17,10 @@ use crate::{
     job::Worker,
     report::{record, Finding, Value},
     scenario::exchange::client::endpoint,
-    sys::{MILLISECOND, SECOND},
+    sys::{
+        compat::{EADDRNOTAVAIL, ENETUNREACH, EOPNOTSUPP},
+        MILLISECOND, SECOND,
+    },
     text::{errno, Text},
     verbs::{Arena, Listener, Path, Pd, Site, Transport},
 };

@@ -12,7 +12,7 @@ use crate::{
     ledger::{Aim, Audit, Plan, Tally},
     report::{record, Finding, Kind},
     shape::{Object, Queues},
-    sys,
+    sys::{self, compat::EOPNOTSUPP},
     text::{errno, text, Text},
     verbs::{Cq, Pd, Port, QpSpec},
 };

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     job::Worker,
     report::Verdict,
-    sys::{self, MILLISECOND, SECOND},
+    sys::{self, compat::ENOBUFS, MILLISECOND, SECOND},
     traffic::{
         stream::Timing,
         terms::SIZES,

@@ -4,6 +4,7 @@
 
 use crate::{
     report::{record, Finding, Run, Verdict},
+    sys::compat::EOPNOTSUPP,
     text::{errno, text, Named, Text},
     traffic::{
         wire::{Farewell, Reason},

@@ -16,6 +16,7 @@ use crate::{
         search::Limit,
         Bench, Claims, Denial, Request,
     },
+    sys::compat::EOPNOTSUPP,
     text::{display, errno, joined, text, Named, Text},
     verdict::shortage::Shortage,
 };

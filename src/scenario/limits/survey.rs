@@ -16,6 +16,7 @@ use crate::{
         survey::{survey, Row},
         Denial, Request,
     },
+    sys::compat::EOPNOTSUPP,
     text::{text, Named, Text},
     verdict::shortage::Shortage,
 };

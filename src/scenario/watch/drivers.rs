@@ -8,6 +8,7 @@ use crate::{
     btf::{Argument, Member, Types},
     probe::{Address, Call, Function, Layouts, QpState},
     refusal::{refusal, Refusal},
+    sys::compat::EOPNOTSUPP,
     text::{display, joined},
     verbs::Device,
 };
