@@ -96,8 +96,7 @@ idle_server_passes_at_its_timeout()
 
 stop_ends_the_traffic()
 {
-	bash -c 'echo "$1" >"$2"' - "pingpong qps=4 rounds=1000000000 account=none dev=$dev" $node 2>"$tmp/result" &
-	writer=$!
+	launch 'pingpong qps=4 rounds=1000000000 account=none'
 	await 60 grep -q completions $node
 	echo stop >$node
 	ends EINTR

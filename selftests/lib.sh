@@ -1,34 +1,17 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# What the kselftest programs share. A program defines a function for each test
-# and ends with "run_tests FUNCTION...". A test fails at its first command that
-# fails, and its output is then shown with the latest report.
+# What the programs that drive the module share. Each ends with "run_tests
+# FUNCTION...". A test that fails is shown with the latest report.
 #
-# On a real machine, load the module first, and set RDMASTRESS_DEV if the first
-# RDMA device is not the one to test.
+# On a real machine, load or install the module first, and set RDMASTRESS_DEV if
+# the first RDMA device is not the one to test.
 
-export LC_ALL=C
+# shellcheck source=selftests/ktap.sh
+. "${BASH_SOURCE[0]%/*}/ktap.sh"
 
 node=/dev/rdmastress
 dev=${RDMASTRESS_DEV:-$(find /sys/class/infiniband -mindepth 1 -printf '%f\n' 2>/dev/null | sort | head -n 1)}
-tmp=$(mktemp -d)
-report=$tmp/report
-ksft_skip=4
-trap 'rm -rf "$tmp"' EXIT
-
-fail()
-{
-	echo "$*" >&2
-	return 1
-}
-
-# skip REASON: end the test without a result.
-skip()
-{
-	echo "$*" >"$tmp/skip"
-	exit $ksft_skip
-}
 
 # errno_of: print the name of the errno in the shell's message on standard input.
 errno_of()
@@ -73,12 +56,6 @@ holds()
 	jq -e "$@" "$report" >/dev/null || fail "not true of the report: ${*: -1}"
 }
 
-# says PATTERN: require that a line of the report matches.
-says()
-{
-	grep -qE -- "$1" "$report" || fail "not in the report: $1"
-}
-
 # finds KIND FUNCTION: require just one finding, of KIND, with FUNCTION on its stack.
 finds()
 {
@@ -88,28 +65,23 @@ finds()
 		 any(.findings[0].stack[]; test("^" + $function + "[+.]"))'
 }
 
-# await SECONDS COMMAND...: wait for COMMAND to succeed.
-await()
-{
-	local deadline=$((SECONDS + $1))
-
-	until "${@:2}"; do
-		((SECONDS < deadline)) || fail "gave up waiting for: ${*:2}" || return
-		sleep 0.1
-	done
-}
-
 is_running()
 {
 	grep -q 'still running: round' "$node"
 }
 
-# start COMMAND: begin a run on $dev in the background, and wait for its rounds.
-start()
+# launch COMMAND: begin a run on $dev in the background, written by process $writer.
+launch()
 {
 	rm -f "$tmp/result"
 	bash -c 'echo "$1" >"$2"' - "$1 dev=$dev format=json" "$node" 2>"$tmp/result" &
 	writer=$!
+}
+
+# start COMMAND: the same, and wait for its rounds.
+start()
+{
+	launch "$1"
 	await 60 is_running
 }
 
@@ -148,39 +120,18 @@ needs_test_machine()
 	[[ ${RDMASTRESS_HCA-} ]] || skip "only for the test machine"
 }
 
+after_failure()
+{
+	{ jq -c 'del(.runs[] | select(.verdict == "pass" or .verdict == "skip"))' "$report" ||
+		cat "$report"; } 2>/dev/null
+	[[ ! -c $node ]] || echo stop >"$node"
+}
+
 run_tests()
 {
-	local number=0 failed=0 skipped=0 name started status
-
-	echo "KTAP version 1"
+	[[ -c $node || ! $dev ]] || modprobe --quiet rdmastress
 	if ((EUID != 0)) || [[ ! -c $node || ! $dev ]] || ! command -v jq >/dev/null; then
-		echo "1..0 # SKIP needs root, jq, an RDMA device and the module loaded"
-		exit $ksft_skip
+		skip_all "needs root, jq, an RDMA device and the module"
 	fi
-	# shellcheck disable=SC2086
-	[[ -z ${RDMASTRESS_TESTS-} ]] || set -- $RDMASTRESS_TESTS
-	echo "1..$#"
-	for name; do
-		number=$((number + 1)) started=$SECONDS
-		: >"$report"
-		# Not the condition of an "if", which would switch errexit off.
-		(set -eo pipefail; "$name") >"$tmp/output" 2>&1
-		status=$?
-		sed 's/^/# /' "$tmp/output"
-		case $status in
-		0)
-			echo "ok $number $name # $((SECONDS - started)) s" ;;
-		"$ksft_skip")
-			skipped=$((skipped + 1))
-			echo "ok $number $name # SKIP $(<"$tmp/skip")" ;;
-		*)
-			failed=$((failed + 1))
-			{ jq -c 'del(.runs[] | select(.verdict == "pass" or .verdict == "skip"))' "$report" ||
-				cat "$report"; } 2>/dev/null | head -c 8000 | awk '{ print "# | " $0 }'
-			echo "not ok $number $name"
-			echo stop >"$node" ;;
-		esac
-	done
-	((failed == 0)) || exit 1
-	((skipped < number)) || exit $ksft_skip
+	run_plan "$@"
 }

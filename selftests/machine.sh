@@ -6,22 +6,25 @@
 # The tests are called by name, and their commands are for the guest's shell.
 # shellcheck disable=SC2016,SC2317
 
+# shellcheck source=selftests/ktap.sh
+. "${0%/*}/ktap.sh"
+
 cd "${0%/*}/.." || exit
-tmp=$(mktemp -d)
 saved=.machine-test-$$
 trap 'rm -rf "$tmp" "$saved"' EXIT
 
 # vm STATUS ARG...: run scripts/vm, and require that exit status.
 vm()
 {
-	scripts/vm "${@:2}" >"$tmp/out" 2>"$tmp/err"
-	set -- "$1" $?
-	(($1 == $2)) || { echo "exit status $2, expected $1" >>"$tmp/err"; return 1; }
+	local status=0
+
+	scripts/vm "${@:2}" >"$tmp/out" 2>"$report" || status=$?
+	((status == $1)) || fail "exit status $status, expected $1"
 }
 
 said()
 {
-	grep -qF -- "$1" "$tmp/err" || { echo "expected the message: $1" >>"$tmp/err"; return 1; }
+	grep -qF -- "$1" "$report" || fail "expected the message: $1"
 }
 
 # new_file PATH: print a patch that creates PATH.
@@ -123,16 +126,4 @@ tests=(
 	hung_boot_is_retried_and_told_apart
 )
 
-echo "KTAP version 1"
-echo "1..${#tests[@]}"
-status=0
-for i in "${!tests[@]}"; do
-	if "${tests[i]}"; then
-		echo "ok $((i + 1)) ${tests[i]}"
-	else
-		sed 's/^/# /' "$tmp/err"
-		echo "not ok $((i + 1)) ${tests[i]}"
-		status=1
-	fi
-done
-exit $status
+run_plan "${tests[@]}"

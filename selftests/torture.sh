@@ -73,8 +73,7 @@ disturb()
 	for command in "${commands[@]}"; do
 		delay=$((RANDOM % latest_ms))
 		mark_log
-		bash -c 'echo "$1" >"$2"' - "$command dev=$dev" $node 2>"$tmp/result" &
-		writer=$!
+		launch "$command"
 		sleep "${delay}e-3"
 		$1
 		await $patience has_ended
