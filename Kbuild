@@ -10,6 +10,18 @@ rdmastress-y += src/sys/entry.o
 rdmastress-y += src/sys/rdma.o
 rdmastress-y += src/sys/trace.o
 
+# From scripts/rust-metadata, for headers that have none.
+ifdef RUST_METADATA
+rustflags-remove-y += --target=$(objtree)/scripts/target.json
+RUSTFLAGS_src/rdmastress.o += --target=$(RUST_METADATA)/target.json -L $(RUST_METADATA)
+endif
+
+# A vendor's RDMA stack, whose headers hide the kernel's.
+ifdef RDMA_DIR
+LINUXINCLUDE := -I$(RDMA_DIR)/include -I$(RDMA_DIR)/include/uapi $(LINUXINCLUDE)
+KBUILD_EXTRA_SYMBOLS += $(RDMA_DIR)/Module.symvers
+endif
+
 # KASAN's red zones make Rust's frames several times larger, which overflows the
 # stack. Its other checks stay on.
 RUSTFLAGS_KASAN := $(subst -asan-stack=1,-asan-stack=0,$(RUSTFLAGS_KASAN))

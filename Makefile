@@ -4,17 +4,31 @@
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
 
-# Objects go to build/: Kbuild refuses out-of-tree builds, such as the test
-# machine's, from a source directory that holds any.
 .PHONY: modules
 modules:
-	@test -e "$(KDIR)/rust/libkernel.rmeta" || { \
-		echo "$(KDIR) cannot build Rust modules: it has no rust/libkernel.rmeta."; \
-		echo "Set KDIR= to a kernel tree built with CONFIG_RUST=y,"; \
-		echo "or run 'make demo' to try the module in a virtual machine."; \
-		exit 1; } >&2
-	$(MAKE) -C "$(KDIR)" M="$(CURDIR)" MO="$(CURDIR)/build" modules
-	cp build/rdmastress.ko .
+	+@scripts/kbuild "$(KDIR)"
+
+rdmastress.ko:
+	+@scripts/kbuild "$(KDIR)"
+
+# The module is installed as it is, with any signature, for the kernel that it was built for.
+release = $(or $(firstword $(shell /sbin/modinfo -F vermagic rdmastress.ko 2>/dev/null)),$(shell uname -r))
+installed = "$(INSTALL_MOD_PATH)/lib/modules/$(release)/updates/rdmastress.ko"
+depmod = /sbin/depmod -b "$(INSTALL_MOD_PATH)/" $(release)
+
+.PHONY: install
+install: rdmastress.ko
+	install -D -m 644 $< $(installed)
+	$(depmod)
+
+.PHONY: uninstall
+uninstall:
+	rm -f $(installed)
+	$(depmod)
+
+.PHONY: deb
+deb:
+	@scripts/package/deb
 
 .PHONY: demo
 demo:
@@ -56,6 +70,8 @@ clean:
 .PHONY: help
 help:
 	@echo 'make            build rdmastress.ko for the running kernel, or for KDIR='
+	@echo 'make install    install it, for modprobe; make uninstall removes it'
+	@echo 'make deb        build a Debian package that DKMS builds for each kernel'
 	@echo 'make demo       boot a guest, run "echo 1 >/dev/rdmastress", print the report'
 	@echo 'make test       run the host tests, and each detector in a guest'
 	@echo 'make test-full  also the repetitions and every planted bug'

@@ -8,7 +8,7 @@ shopt -s inherit_errexit
 
 checkout=$(realpath "${BASH_SOURCE[0]%/*}/..")
 scripts=$checkout/scripts
-cache=$(realpath -m "${RDMASTRESS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rdmastress}")
+cache=$(realpath -m "${RDMASTRESS_CACHE:-${XDG_CACHE_HOME:-${HOME-}/.cache}/rdmastress}")
 export RDMASTRESS_CACHE=$cache
 
 # The exit status of scripts/vm for a crash that is the emulator's doing.

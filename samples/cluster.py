@@ -1,0 +1,112 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""Run a file of rdmastress commands on many nodes, and merge their JSON reports.
+
+    samples/cluster.py 'node[01-64]' samples/leaks.conf >report.json
+
+The nodes are reached as ClusterShell reaches them, by default with ssh, and as root.
+The exit status is 0 for a pass, 1 for a finding, 4 if all was skipped, and otherwise 2.
+"""
+
+import argparse
+import base64
+import json
+import sys
+from typing import Any
+
+from ClusterShell.NodeSet import NodeSet, NodeSetException
+from ClusterShell.Task import task_self
+
+Report = dict[str, Any]
+
+# The worst verdict comes first.
+STATUS = {"fail": 1, "error": 2, "inconclusive": 2, "pass": 0, "skip": 4}
+LARGEST_WRITE = 64 * 1024
+
+# The file goes in one write, so that all of it is checked before anything runs. The
+# last line lists the node's devices, and makes the whole report JSON.
+REMOTE = """
+test -c /dev/rdmastress || modprobe rdmastress || exit
+exec 3<>/dev/rdmastress
+echo {commands} | base64 -d | dd bs=128K iflag=fullblock status=none >&3
+echo 'devices format=json' >&3
+cat <&3
+"""
+
+
+def failure(message: str) -> Report:
+    """Stand in for the report of a node that sent none."""
+    return {"verdict": "error", "errors": [{"message": message}]}
+
+
+def decode(output: bytes, complaint: bytes) -> Report:
+    try:
+        report = json.loads(output)
+    except ValueError:
+        return failure(complaint.decode(errors="replace") or "no JSON report")
+    if not isinstance(report, dict) or report.get("verdict") not in STATUS:
+        return failure("not a report of rdmastress")
+    # The list of devices always passes, and vouches for nothing.
+    verdicts = [run["verdict"] for run in report["runs"][:-1]]
+    if report["verdict"] == "pass" and "pass" not in verdicts:
+        report["verdict"] = "skip"
+    return report
+
+
+def collect(nodes: NodeSet, commands: bytes, user: str) -> dict[str, Report]:
+    task = task_self()
+    task.set_info("ssh_user", user)
+    script = REMOTE.format(commands=base64.b64encode(commands).decode())
+    task.run(script, nodes=nodes, stderr=True, stdin=False)
+    return {
+        node: decode(task.node_buffer(node), task.node_error(node)) for node in nodes
+    }
+
+
+def merge(reports: dict[str, Report]) -> Report:
+    """Make one report of the usual form, in which each entry names its node."""
+    verdicts = {node: report["verdict"] for node, report in reports.items()}
+    merged: Report = {
+        "version": 1,
+        "verdict": min(verdicts.values(), key=list(STATUS).index),
+        "nodes": verdicts,
+    }
+    for key in ("findings", "errors", "runs"):
+        merged[key] = [
+            {"node": node, **entry}
+            for node, report in reports.items()
+            for entry in report.get(key, [])
+        ]
+    return merged
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("nodes", help="such as node[01-64] or @compute")
+    parser.add_argument("commands", type=argparse.FileType("rb"), help="a file, or -")
+    parser.add_argument("--user", default="root")
+    arguments = parser.parse_args()
+
+    try:
+        nodes = NodeSet(arguments.nodes)
+    except NodeSetException as error:
+        parser.error(f"nodes: {error}")
+    if not nodes:
+        parser.error("nodes: the set is empty")
+    commands = arguments.commands.read(LARGEST_WRITE) + b"\n"
+    if len(commands) > LARGEST_WRITE:
+        parser.error("commands: the file is over 64 KiB")
+
+    merged = merge(collect(nodes, commands, arguments.user))
+    json.dump(merged, sys.stdout, indent=1)
+    print()
+    for verdict in STATUS:
+        if having := [node for node in nodes if merged["nodes"][node] == verdict]:
+            print(f"{verdict}: {NodeSet.fromlist(having)}", file=sys.stderr)
+    return STATUS[merged["verdict"]]
+
+
+if __name__ == "__main__":
+    sys.exit(main())
