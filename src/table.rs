@@ -17,8 +17,14 @@ const CLAIMED: u64 = u64::MAX;
 /// More would be past what `kvmalloc` takes without a warning.
 const MOST_BUCKETS: usize = 1 << 23;
 const WAYS: usize = 7;
-/// The most buckets that an insertion tries.
+/// The most buckets that an insertion tries, besides the key's home.
 const REACH: usize = 256;
+/// The distance between those. It is a prime, and more than any count, so it reaches them all.
+const STRIDE: usize = 2_654_435_761;
+/// Keys that differ only in this many low bits share a home...
+const NEAR_BITS: u32 = 7;
+/// ...and those that differ in this many have homes in a row.
+const REGION_BITS: u32 = 14;
 
 #[derive(Default)]
 #[repr(align(64))]
@@ -28,7 +34,25 @@ struct Bucket {
     passed: AtomicU64,
 }
 
+impl Bucket {
+    /// Returns the first way that holds `key` and that `accept` takes.
+    #[inline(always)]
+    fn find(&self, key: u64, accept: &impl Fn(&AtomicU64) -> bool) -> Option<usize> {
+        let mut keys = self.keys.iter();
+        keys.position(|held| held.load(Acquire) == key && accept(held))
+    }
+}
+
+/// Maps `key` evenly to a number below `count`.
+#[inline(always)]
+fn hash(key: u64, count: usize) -> usize {
+    let mix = |bits: u64| bits.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (((mix(mix(key) ^ mix(key) >> 32) >> 32) * count as u64) >> 32) as usize
+}
+
 /// A multimap of fixed capacity, from keys other than 0 and `u64::MAX` to `N` words.
+///
+/// A key is in its home bucket unless that was full. Only that rare case is not inlined.
 pub(crate) struct Table<const N: usize> {
     buckets: KVVec<Bucket>,
     values: KVVec<[[AtomicU64; N]; WAYS]>,
@@ -38,8 +62,11 @@ pub(crate) struct Table<const N: usize> {
 impl<const N: usize> Table<N> {
     /// Creates a table with room for at least `entries`.
     pub(crate) fn new(entries: usize) -> Result<Self> {
-        let count = entries.div_ceil(WAYS).checked_next_power_of_two();
-        let count = count.filter(|&it| it <= MOST_BUCKETS).ok_or(ENOMEM)?;
+        // The last free slots of a table are hard to find, so each bucket has one to spare.
+        let count = entries.div_ceil(WAYS - 1).max(1);
+        if count > MOST_BUCKETS {
+            return Err(ENOMEM);
+        }
         let mut buckets = KVVec::with_capacity(count, GFP_KERNEL)?;
         let mut values = KVVec::with_capacity(count, GFP_KERNEL)?;
         for _ in 0..count {
@@ -54,43 +81,54 @@ impl<const N: usize> Table<N> {
         })
     }
 
-    /// Returns the buckets in which `key` may be, in order.
+    /// Allocators hand out neighbours, and keeping their keys together saves cache and TLB misses.
     #[inline(always)]
-    fn path(&self, key: u64) -> impl Iterator<Item = (usize, &Bucket)> {
-        // Allocators hand out neighbours, and keeping their keys together saves cache and TLB
-        // misses. Keys that collide part ways after the first bucket.
-        let mix = |bits: u64| bits.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let hash = |key: u64| (mix(mix(key) ^ mix(key) >> 32) >> 32) as usize;
-        let first = hash(key >> 12) + (key as usize >> 6 & 63);
-        let stride = hash(key) | 1;
-        let mask = self.buckets.len().wrapping_sub(1);
-        (0..REACH).map_while(move |step| {
-            let index = first.wrapping_add(step.wrapping_mul(stride)) & mask;
-            Some((index, self.buckets.get(index)?))
-        })
+    fn home(&self, key: u64) -> Option<(usize, &Bucket)> {
+        let count = self.buckets.len();
+        let index =
+            hash(key >> REGION_BITS, count) + (key as usize % (1 << REGION_BITS) >> NEAR_BITS);
+        let index = if index < count {
+            index
+        } else {
+            index.checked_rem(count)?
+        };
+        let bucket = self.buckets.get(index)?;
+        (key != EMPTY && key != CLAIMED).then_some((index, bucket))
     }
 
+    /// Returns the buckets in which `key` may be, in order. Neighbours part ways after the first.
+    fn path(&self, key: u64) -> impl Iterator<Item = (usize, &Bucket)> {
+        let count = self.buckets.len();
+        let second = hash(key, count);
+        let rest = (0..REACH).map_while(move |step| {
+            let index = (second + step * STRIDE).checked_rem(count)?;
+            Some((index, self.buckets.get(index)?))
+        });
+        Iterator::chain(self.home(key).into_iter(), rest)
+    }
+
+    #[inline(always)]
     fn slot(&self, bucket: usize, way: usize) -> Option<&[AtomicU64; N]> {
         self.values.get(bucket)?.get(way)
     }
 
-    /// Returns the first entry for `key` that `take` accepts, and how many buckets it passed.
+    /// Returns the place of the first entry for `key` that `accept` takes, and how many buckets
+    /// it passed.
     #[inline(always)]
-    fn search<'a, T>(
-        &'a self,
-        key: u64,
-        take: impl Fn(&AtomicU64, &'a [AtomicU64; N]) -> Option<T>,
-    ) -> Option<(usize, T)> {
-        if key == EMPTY || key == CLAIMED {
-            return None;
+    fn search(&self, key: u64, accept: impl Fn(&AtomicU64) -> bool) -> Option<[usize; 3]> {
+        let (index, home) = self.home(key)?;
+        match home.find(key, &accept) {
+            Some(way) => Some([index, way, 0]),
+            None if home.passed.load(Relaxed) == 0 => None,
+            None => self.search_further(key, &accept),
         }
-        for (step, (index, bucket)) in self.path(key).enumerate() {
-            for (way, held) in bucket.keys.iter().enumerate() {
-                if held.load(Acquire) == key {
-                    if let Some(found) = take(held, self.slot(index, way)?) {
-                        return Some((step, found));
-                    }
-                }
+    }
+
+    #[cold]
+    fn search_further(&self, key: u64, accept: &dyn Fn(&AtomicU64) -> bool) -> Option<[usize; 3]> {
+        for (passed, (index, bucket)) in self.path(key).enumerate().skip(1) {
+            if let Some(way) = bucket.find(key, &accept) {
+                return Some([index, way, passed]);
             }
             if bucket.passed.load(Relaxed) == 0 {
                 break;
@@ -99,6 +137,7 @@ impl<const N: usize> Table<N> {
         None
     }
 
+    #[cold]
     fn unpass(&self, key: u64, buckets: usize) {
         for (_, bucket) in self.path(key).take(buckets) {
             bucket.passed.fetch_sub(1, Relaxed);
@@ -106,36 +145,59 @@ impl<const N: usize> Table<N> {
     }
 
     /// Returns the value of an entry for `key`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, key: u64) -> Option<&[AtomicU64; N]> {
-        self.search(key, |_, value| Some(value)).map(|it| it.1)
+        let [index, way, _] = self.search(key, |_| true)?;
+        self.slot(index, way)
     }
 
     /// Removes an entry for `key`, and tells whether there was one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&self, key: u64) -> bool {
-        let take = |held: &AtomicU64, _| held.compare_exchange(key, EMPTY, Release, Relaxed).ok();
+        let take = |held: &AtomicU64| held.compare_exchange(key, EMPTY, Release, Relaxed).is_ok();
         let found = self.search(key, take);
-        found.map(|(passed, _)| self.unpass(key, passed)).is_some()
+        if let Some([_, _, passed @ (1..)]) = found {
+            self.unpass(key, passed);
+        }
+        found.is_some()
+    }
+
+    /// Adds an entry to one bucket, if that has room.
+    #[inline(always)]
+    fn place(&self, (index, bucket): (usize, &Bucket), key: u64, value: [u64; N]) -> Option<()> {
+        let claim = |held: &AtomicU64| {
+            held.compare_exchange(EMPTY, CLAIMED, Acquire, Relaxed)
+                .is_ok()
+        };
+        let way = bucket.find(EMPTY, &claim)?;
+        for (word, new) in self.slot(index, way)?.iter().zip(value) {
+            word.store(new, Relaxed);
+        }
+        bucket.keys.get(way).map(|held| held.store(key, Release))
     }
 
     /// Adds an entry, or counts it as lost if there is no room.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert(&self, key: u64, value: [u64; N]) {
-        if key != EMPTY && key != CLAIMED {
-            for (index, bucket) in self.path(key) {
-                for (way, held) in bucket.keys.iter().enumerate() {
-                    let claim = || held.compare_exchange(EMPTY, CLAIMED, Acquire, Relaxed);
-                    if held.load(Relaxed) == EMPTY && claim().is_ok() {
-                        for (word, new) in self.slot(index, way).into_iter().flatten().zip(value) {
-                            word.store(new, Relaxed);
-                        }
-                        return held.store(key, Release);
-                    }
+        if self
+            .home(key)
+            .and_then(|home| self.place(home, key, value))
+            .is_none()
+        {
+            self.insert_further(key, value);
+        }
+    }
+
+    #[cold]
+    fn insert_further(&self, key: u64, value: [u64; N]) {
+        if self.home(key).is_some() {
+            for next in self.path(key) {
+                if self.place(next, key, value).is_some() {
+                    return;
                 }
-                bucket.passed.fetch_add(1, Relaxed);
+                next.1.passed.fetch_add(1, Relaxed);
             }
-            self.unpass(key, REACH);
+            self.unpass(key, usize::MAX);
         }
         self.lost.fetch_add(1, Relaxed);
     }
@@ -143,6 +205,10 @@ impl<const N: usize> Table<N> {
     /// Calls `visit` with each entry. One that comes or goes meanwhile may or may not be seen.
     pub(crate) fn scan(&self, mut visit: impl FnMut(u64, [u64; N]) -> Result) -> Result {
         for (bucket, values) in self.buckets.iter().zip(self.values.iter()) {
+            let keys = bucket.keys.iter().map(|held| held.load(Relaxed));
+            if keys.fold(EMPTY, |any, key| any | key) == EMPTY {
+                continue;
+            }
             for (held, value) in bucket.keys.iter().zip(values) {
                 let key = held.load(Acquire);
                 if key != EMPTY && key != CLAIMED {

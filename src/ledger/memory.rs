@@ -97,11 +97,11 @@ fn is_backing(live: &Live) -> bool {
 }
 
 /// Returns a key that no live object of another allocator has, with neighbours kept close.
-#[inline]
+#[inline(always)]
 fn key(space: Space, object: u64) -> u64 {
     match space {
         Space::Pages => object << PAGE_KEY_SHIFT | 1,
-        Space::Vmalloc => (object / PAGE) << PAGE_KEY_SHIFT | 3,
+        Space::Vmalloc => (object / PAGE) << (PAGE_KEY_SHIFT - 1) | 3,
         Space::PerCpu => object | 2,
         _ => object,
     }
@@ -114,7 +114,7 @@ struct Probe {
 }
 
 impl Probe {
-    #[inline]
+    #[inline(always)]
     fn allocated(&self, context: Context, allocation: Allocation) {
         let Allocation {
             space,
@@ -163,7 +163,7 @@ impl Probe {
 impl Listener for Probe {
     const HOOKS: Hooks = Hooks::Memory;
 
-    #[inline]
+    #[inline(always)]
     fn event(&self, context: Context, event: Event) {
         match event {
             Event::Allocated(allocation) => self.allocated(context, allocation),

@@ -43,7 +43,7 @@ impl Scope {
     }
 
     /// Returns the word of `context`, if it is in scope.
-    #[inline]
+    #[inline(always)]
     pub(super) fn word(&self, context: Context) -> Option<&AtomicU64> {
         self.contexts.get(context.id()).map(|[word]| word)
     }
@@ -65,7 +65,7 @@ pub(super) struct Follower(pub(super) Arc<Scope>);
 impl Listener for Follower {
     const HOOKS: Hooks = Hooks::Deferred;
 
-    #[inline]
+    #[inline(always)]
     fn event(&self, context: Context, event: Event) {
         let scope = &self.0;
         match event {

@@ -64,7 +64,7 @@ impl Tracker {
     }
 
     /// Records an allocation by the calling context.
-    #[inline]
+    #[inline(always)]
     pub(super) fn allocated(&self, key: u64, space: Space, site: usize, size: u64) {
         let any = self.suspect_count.load(Relaxed) > 0;
         let stack = match any && self.suspects.get(site as u64).is_some() {
@@ -85,7 +85,7 @@ impl Tracker {
     }
 
     /// Records a free by anyone, and tells whether the allocation was the run's.
-    #[inline]
+    #[inline(always)]
     pub(super) fn freed(&self, key: u64) -> bool {
         self.live.remove(key)
     }
