@@ -8,8 +8,8 @@
 
 # shellcheck source=selftests/lib.sh
 . "${0%/*}/lib.sh"
-
-tracing=/sys/kernel/tracing
+# shellcheck source=selftests/memory.sh
+. "${0%/*}/memory.sh"
 
 is_probing()
 {
@@ -57,6 +57,14 @@ several_devices_need_a_name()
 	await 10 test ! -e /sys/class/infiniband/other
 }
 
+open_file_keeps_the_module()
+{
+	needs_test_machine
+	exec 3<$node
+	exits 1 rmmod rdmastress
+	says 'in use'
+}
+
 removal_ends_a_run_cleanly()
 {
 	local work
@@ -76,51 +84,32 @@ removal_ends_a_run_cleanly()
 	! new_log | grep -E 'WARNING|BUG' || fail "the kernel complained"
 }
 
-# Print how many of the allocations that were traced have not been freed.
-outstanding()
+module_holds_little_and_leaks_nothing()
 {
-	awk '{ for (i = 1; i <= NF; i++) if ($i ~ /^ptr=/) ptr = $i }
-	     / kmalloc: / { live[ptr]; next }
-	     / kfree: / { delete live[ptr] }
-	     END { for (ptr in live) count++; print count + 0 }' $tracing/trace
-}
-
-vmalloc_areas()
-{
-	grep -cE 'rust|kvrealloc|rdmastress' /proc/vmallocinfo || true
-}
-
-# No other Rust code runs in the guest, so all that Rust allocates is ours.
-module_leaks_nothing()
-{
-	local filter areas
+	local before idle
 
 	needs_test_machine
 	rmmod rdmastress
-	areas=$(vmalloc_areas)
-	filter=$(awk '$3 ~ /^rust_helper_k.*realloc|^kvrealloc_node|kernel5alloc9allocator.*(Kmalloc|KVmalloc|ReallocFunc)/ &&
-		      $2 ~ /^[tT]$/ && $3 !~ /^__pfx/ { printf "%scall_site.function == %s", n++ ? " || " : "", $3 }' /proc/kallsyms)
-	echo 'ptr > 16' >$tracing/events/kmem/kfree/filter
-	echo "$filter" >$tracing/events/kmem/kmalloc/filter
-	echo 0 >$tracing/options/hash-ptr
-	echo 8192 >$tracing/buffer_size_kb
-	echo 1 | tee $tracing/events/kmem/{kmalloc,kfree}/enable >/dev/null
+	trace_rust_memory
+	before=$(rust_bytes)
 
 	insmod "$RDMASTRESS_KO"
 	stress pass 'cycle obj=all count=4 threads=2 rounds=4'
+	idle=$(($(rust_bytes) - before))
+	echo "idle: $idle bytes, beside $(</sys/module/rdmastress/coresize) of code, data and symbols"
+	((idle > 0)) || fail "the latest report is held, but the trace does not show it"
+	((idle < 1 << 20))
 	send EINVAL nonsense
 	send pass $'help\ndevices'
-	(($(outstanding) > 0)) || fail "the latest report is held, but the trace does not show it"
 	rmmod rdmastress
 
-	echo 0 >$tracing/events/kmem/enable
-	! grep -qE '^overrun: [1-9]' $tracing/per_cpu/*/stats || fail "the trace lost events"
-	(($(outstanding) == 0)) || fail "$(outstanding) allocations were not freed"
-	(($(vmalloc_areas) == areas)) || fail "vmalloc areas were not freed"
+	end_trace
+	! grep -qE '^dropped events: [1-9]' $tracing/per_cpu/*/stats || fail "the trace lost events"
+	(($(rust_bytes) == before)) || fail "$(($(rust_bytes) - before)) bytes were not freed"
 	! pgrep rdmastress || fail "a thread is left"
 	insmod "$RDMASTRESS_KO"
 	stress pass 'cycle count=8 rounds=4'
 }
 
 run_tests loading_runs_nothing probes_last_only_as_long_as_a_run several_devices_need_a_name \
-	removal_ends_a_run_cleanly module_leaks_nothing
+	open_file_keeps_the_module removal_ends_a_run_cleanly module_holds_little_and_leaks_nothing

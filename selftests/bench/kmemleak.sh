@@ -1,0 +1,80 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# "cycle" against kmemleak, on the debug kernel with the four planted leaks at once.
+# Both see the same work; kmemleak's time is that of the work without ledgers, and
+# of its scans. Only rdmastress is held to the planted figures.
+
+# The tests are called by name, and jq expands what is in single quotes.
+# shellcheck disable=SC2016,SC2317
+
+# shellcheck source=selftests/bench/lib.sh
+. "${0%/*}/lib.sh"
+
+kmemleak=/sys/kernel/debug/kmemleak
+
+# An object has to be five seconds old, and unchanged between two scans.
+scan()
+{
+	echo scan >$kmemleak
+	sleep 5
+	echo scan >$kmemleak
+}
+
+# run_both COMMAND: leave our report in $report, and kmemleak's in $tmp/leaks.
+run_both()
+{
+	local ours work scans
+
+	[[ -e $kmemleak ]] || skip "needs scripts/vm --kernel debug"
+	work=$(milliseconds stress pass "$1 account=none")
+	objects=$(jq '[.runs[0].rounds[] | .objects // .created] | add' "$report")
+	scans=$(milliseconds scan)
+	cat $kmemleak >"$tmp/leaks"
+	echo "$1: $objects objects; kmemleak took $work + $scans ms"
+
+	ours=$(milliseconds stress EUCLEAN "$1")
+	echo "rdmastress took $ours ms"
+	jq -r '.findings[].summary' "$report"
+	# What that run leaked is not to count for the next.
+	scan
+	echo clear >$kmemleak
+}
+
+# counted FUNCTION PLANTED: print how many of the leaked objects kmemleak has under FUNCTION.
+counted()
+{
+	awk -v name=" $1[+.]" -v planted="$2" '/^unreferenced/ { seen = 0 } $0 ~ name && !seen++ { count++ }
+		END { print "kmemleak reports " count + 0 " of the " planted " objects of" substr(name, 1, length(name) - 4) }' "$tmp/leaks"
+}
+
+# found FUNCTION FILTER: require that of the finding with FUNCTION on its stack.
+found()
+{
+	holds --arg function "$1" 'any(.findings[]; any(.stack[]; startswith($function)) and '"$2"')'
+}
+
+rare_cq_leak()
+{
+	run_both 'cycle obj=cq count=1000 rounds=7'
+	counted rxe_cq_init_stamp $((objects / 1000))
+	found rxe_cq_init_stamp '.allocations_per_round == 1'
+}
+
+qp_leaks()
+{
+	run_both 'cycle obj=qp count=64 rounds=7'
+	counted rxe_qp_init_counters "$objects"
+	found rxe_qp_init_counters '.allocations_per_object == 1'
+	found rxe_qp_from_init '.allocations_per_object >= 1'
+	counted rxe_qp_from_init $((objects * $(jq '[.findings[].allocations_per_object] | max | round' "$report")))
+}
+
+netdev_reference()
+{
+	run_both 'cycle obj=ah count=64 rounds=7'
+	echo "kmemleak reports $(grep -c ^unreferenced "$tmp/leaks") objects"
+	holds 'any(.findings[]; .counter == "netdev" and .per_object == 1)'
+}
+
+run_tests rare_cq_leak qp_leaks netdev_reference
