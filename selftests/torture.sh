@@ -16,14 +16,16 @@
 . "${0%/*}/hca/lib.sh"
 
 seed=${RDMASTRESS_SEED:-1}
-latest_ms=3000
-patience=120
+failslab=/sys/kernel/debug/failslab
+latest_ms=3000 patience=120 budget=
+# The debug kernel is several times slower.
+[[ ! -d $failslab ]] || latest_ms=10000 patience=300 budget=mem=64m
 # The commands for which the disturbance is itself a finding.
 may_fail=none
 
 commands=(
 	'cycle obj=qp count=256 threads=2 rounds=1000000'
-	'limits'
+	"limits $budget"
 	'check only=queries,transitions'
 	'watch'
 )
@@ -62,31 +64,44 @@ is_as_before()
 	[[ $(resources | cut -d: -f2-) == "$before" ]]
 }
 
+# Require that the run ends, and that all is well after UNDO.
+#
+# recover LABEL [UNDO]
+recover()
+{
+	await $patience has_ended
+	wait "$writer" 2>/dev/null || true
+	cat $node >"$report"
+	echo "$command, $1: $(sed 's/.*: //' "$tmp/result" | grep . || echo no error)"
+	${2-}
+	[[ $(errno_of <"$tmp/result") != EUCLEAN || $command =~ ^($may_fail) ]] ||
+		fail "a healthy driver was blamed"
+	[[ $(errno_of <"$tmp/result") != EOPNOTSUPP || $name == link_down ]] || fail "nothing ran"
+	await $patience is_as_before
+	stress pass 'cycle obj=qp count=2 rounds=2 account=none'
+	! new_log | grep -A 40 -E 'WARNING|BUG|INFO: task' || fail "the kernel complained"
+}
+
+begin()
+{
+	needs_test_machine
+	RANDOM=$((seed + $(cksum <<<"$name" | cut -d' ' -f1)))
+	before=$(resources | cut -d: -f2-)
+}
+
 # disturb HOW [UNDO]: do that to each command in turn.
 disturb()
 {
-	local command delay before
+	local command delay
 
-	needs_test_machine
-	RANDOM=$((seed + $(cksum <<<"$1" | cut -d' ' -f1)))
-	before=$(resources | cut -d: -f2-)
+	begin
 	for command in "${commands[@]}"; do
 		delay=$((RANDOM % latest_ms))
 		mark_log
 		launch "$command"
 		sleep "${delay}e-3"
 		$1
-		await $patience has_ended
-		wait "$writer" 2>/dev/null || true
-		cat $node >"$report"
-		echo "$command, after $delay ms: $(sed 's/.*: //' "$tmp/result" | grep . || echo no error)"
-		${2-}
-		[[ $(errno_of <"$tmp/result") != EUCLEAN || $command =~ ^($may_fail) ]] ||
-			fail "a healthy driver was blamed"
-		[[ $(errno_of <"$tmp/result") != EOPNOTSUPP || $1 == take_link_down ]] || fail "nothing ran"
-		await $patience is_as_before
-		stress pass 'cycle obj=qp count=2 rounds=2 account=none'
-		! new_log | grep -A 40 -E 'WARNING|BUG|INFO: task' || fail "the kernel complained"
+		recover "after $delay ms" "${2-}"
 	done
 }
 
@@ -215,6 +230,57 @@ take_all_memory()
 memory_taken()
 {
 	disturb take_all_memory
+}
+
+# set_faults ATTRIBUTE=VALUE...
+set_faults()
+{
+	local setting
+
+	for setting; do
+		echo "${setting#*=}" >"$failslab/${setting%=*}"
+	done
+}
+
+# Print how many of the faults since mark_log hit an allocation of Rust's.
+own_faults()
+{
+	new_log | awk '/^FAULT_INJECTION/ { seen = 0 } / _R.*(5alloc|alloc::)|rust_helper_.*alloc/ && !/ \? / && !seen++ { count++ }
+		       END { print count + 0 }'
+}
+
+# Fail a few calls of kmalloc, a random number apart, from the open to the report. The
+# module's threads inherit their mark from kthreadd.
+allocations_failed()
+{
+	local command apart last hits=0
+
+	[[ -d $failslab ]] || skip "needs scripts/vm --kernel debug"
+	begin
+	echo 1 | tee /sys/kernel/slab/kmalloc-*/failslab >/dev/null
+	set_faults cache-filter=1 task-filter=1 verbose=2 verbose_ratelimit_interval_ms=0
+	for command in "${commands[@]}" "${commands[@]}" "${commands[@]}"; do
+		apart=$((2 + RANDOM % (8 << RANDOM % 6)))
+		mark_log
+		set_faults interval=$apart times=$((1 + RANDOM % 3)) probability=100
+		echo 1 >/proc/2/make-it-fail
+		bash -c 'echo 1 >/proc/self/make-it-fail; echo "$1" >"$2"' - "$command dev=$dev" $node 2>"$tmp/result" &
+		writer=$! last=$((SECONDS + 2 * latest_ms / 1000))
+		await $patience is_spent_or_over
+		sleep 2
+		set_faults probability=0
+		echo 0 >/proc/2/make-it-fail
+		recover "faults $apart apart"
+		hits=$((hits + $(own_faults)))
+	done
+	echo "$hits faults hit the module"
+	((hits >= ${#commands[@]}))
+}
+
+# An idle server or watch allocates nothing more.
+is_spent_or_over()
+{
+	[[ $(<$failslab/times) == 0 || ! -e /proc/$writer ]] || ((SECONDS > last))
 }
 
 break_adapter()
