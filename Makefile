@@ -40,7 +40,7 @@ test:
 
 .PHONY: test-full
 test-full:
-	@selftests/run --full
+	@selftests/run --full; status=$$?; RDMASTRESS_KERNEL=7.2 selftests/run && exit $$status
 
 .PHONY: test-debug
 test-debug:
@@ -74,7 +74,7 @@ help:
 	@echo 'make deb        build a Debian package that DKMS builds for each kernel'
 	@echo 'make demo       boot a guest, run "echo 1 >/dev/rdmastress", print the report'
 	@echo 'make test       run the host tests, and each detector in a guest'
-	@echo 'make test-full  also the repetitions and every planted bug'
+	@echo 'make test-full  also the repetitions, every planted bug, and Linux 7.2'
 	@echo 'make test-debug run tests on a kernel with KASAN, lockdep and kmemleak'
 	@echo 'make bench      run the benchmarks'
 	@echo 'make fuzz       fuzz the parser, the report writers and the peer protocol'

@@ -143,9 +143,26 @@ builds_against_headers_with_downloaded_source()
 	APT_CONFIG=$tmp/apt/config builds "$tmp/debian/usr/src/linux-headers-$release" "$release"
 }
 
+builds_against_a_vendor_stack()
+{
+	local patch=$checkout/selftests/bugs/mock-vendor-stack.patch modules module
+
+	modules=$("$checkout/scripts/setup/modules" "${stock%/*}" rxe "$patch")
+	mkdir -p "$tmp/vendor/include"
+	cp -r "$modules/tree/include/rdma" "$tmp/vendor/include"
+	grep drivers/infiniband/core/ "$stock/Module.symvers" | sed 's,drivers/infiniband,vendor,' >"$tmp/vendor/Module.symvers"
+	exits 0 make KDIR="$stock" RDMA_DIR="$tmp/vendor"
+
+	# The guest sees the cache.
+	module=$("$checkout/scripts/build")
+	strip --strip-debug -o "${module%/*}/vendor" rdmastress.ko
+	strip --strip-debug -o "${module%/*}/stock" "$module"
+	exits 0 "$checkout/scripts/vm" --patch "$patch" --no-load -- selftests/vendor.sh "${module%/*}"/{stock,vendor}
+}
+
 case ${1-} in
 slow)	run_plan builds_against_a_gcc_tree builds_against_a_clang_tree \
-		builds_against_headers_with_downloaded_source ;;
+		builds_against_headers_with_downloaded_source builds_against_a_vendor_stack ;;
 *)	run_plan wrong_kernels_are_explained wrong_tools_are_explained missing_packages_are_explained \
 		vendor_stack_is_pointed_out package_has_what_dkms_builds ;;
 esac

@@ -131,13 +131,6 @@ text_is_taken_as_saved()
 	holds '[.runs[].rounds[0].created] == [16, 1024]'
 }
 
-sample_runs()
-{
-	needs_test_machine
-	cat "${0%/*}/../samples/leaks.conf" >$node
-	[[ $(grep -c '^ok . cycle' $node) == 3 ]]
-}
-
 line_cut_at_a_block_waits()
 {
 	# The first block ends after "count=1".
@@ -233,6 +226,6 @@ tests=(only_an_administrator_may_open bad_input_runs_nothing requests_over_the_l
        help_devices_and_stop_answer_during_a_run stopped_command_is_not_retried signal_ends_the_run)
 [[ ${1-} == brief ]] ||
 	tests+=(most_of_a_device_needs_force default_count_fits_the_budget
-		failure_runs_once_from_every_writer text_is_taken_as_saved sample_runs
+		failure_runs_once_from_every_writer text_is_taken_as_saved
 		unfinished_write_never_reads_as_a_result end_of_a_background_job_does_not)
 run_tests "${tests[@]}"

@@ -11,6 +11,8 @@
 
 # shellcheck source=selftests/lib.sh
 . "${0%/*}/lib.sh"
+# shellcheck source=selftests/readme.sh
+. "${0%/*}/readme.sh"
 
 packages=${1:?name the packages}
 checkout=$(realpath "${0%/*}/..")
@@ -68,12 +70,22 @@ clone_needs_headers()
 	exits 0 env DEBIAN_FRONTEND=noninteractive dpkg --install "$packages"/*.deb
 }
 
-make_install_works()
+readme_works()
+(
+	make() { as_user make "$@"; }
+	sudo() { command "$@"; }
+
+	cd $clone
+	eval "$(block 3)" >"$report" 2>&1
+	says '^# verdict: pass'
+	[[ -z $(as_user git status --porcelain) ]] || fail "the build left files that git shows"
+)
+
+selftests_load_what_is_installed()
 {
-	exits 0 as_user make -C $clone
-	[[ -z $(as_user git -C $clone status --porcelain) ]] || fail "the build left files that git shows"
-	exits 0 make -C $clone install
-	works
+	rmmod rdmastress
+	exits 0 env RDMASTRESS_TESTS=report_names_the_machine $clone/selftests/reports.sh
+	rmmod rdmastress
 	exits 0 make -C $clone uninstall
 	is_gone
 }
@@ -117,4 +129,5 @@ after_failure()
 }
 
 [[ ${RDMASTRESS_HCA-} ]] || skip_all "only for the test machine"
-run_plan clone_needs_headers make_install_works signature_is_installed package_works dkms_works
+run_plan clone_needs_headers readme_works selftests_load_what_is_installed signature_is_installed \
+	package_works dkms_works

@@ -42,4 +42,5 @@ mod judges;
 mod layouts;
 mod limits;
 mod reports;
+mod samples;
 mod tables;

@@ -1,0 +1,82 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Usage: scripts/vm --patch selftests/bugs/made-up-rare-cq-leak.patch --peer selftests/cluster.sh \
+#	-- selftests/cluster.sh
+#
+# samples/cluster.py, over ssh to both guests. The second only serves.
+
+# The tests are called by name, and jq expands what is in single quotes.
+# shellcheck disable=SC2016,SC2317
+
+# shellcheck source=selftests/lib.sh
+. "${0%/*}/lib.sh"
+
+shared=${RDMASTRESS_SHARED:?needs scripts/vm --peer}
+cluster=${0%/*}/../samples/cluster.py
+both='192.0.2.[1-2]'
+
+serve_ssh()
+{
+	mkdir -p /etc/dropbear
+	await 60 test -s "$shared/key.pub"
+	install -D -m 600 "$shared/key.pub" ~/.ssh/authorized_keys
+	dropbear -R -s
+}
+
+# runs STATUS NODES TEXT
+runs()
+{
+	local status=0
+
+	printf '%s' "$3" | "$cluster" "$2" - >"$report" 2>"$tmp/summary" || status=$?
+	((status == $1)) || fail "exit status $status, expected $1: $(<"$tmp/summary")"
+}
+
+reports_are_merged()
+{
+	runs 0 "$both" $'\xef\xbb\xbfcycle obj=pd count=8 rounds=4 format=ktap # it\'s "$(text)"\r\nLIMITS obj=mr'
+	holds '.version == 1 and .verdict == "pass" and .nodes == {"192.0.2.1": "pass", "192.0.2.2": "pass"}'
+	holds '[.runs[] | select(.command | startswith("cycle obj=pd")).node] == ["192.0.2.1", "192.0.2.2"]'
+	grep -qxF "pass: $both" "$tmp/summary"
+}
+
+bad_input_is_no_pass()
+{
+	runs 2 "$both" cylce
+	holds '.verdict == "error" and (.errors | length == 2 and all(.errno == "EINVAL"))'
+	runs 4 "$both" '# nothing'
+	holds '.verdict == "skip"'
+	runs 2 'node[' 1
+	grep -q 'error: nodes' "$tmp/summary"
+	runs 2 "$both" "$(head -c 70000 /dev/zero | tr '\0' ' ')"
+	grep -q '64 KiB' "$tmp/summary"
+}
+
+# 192.0.2.3 is on the guests' own link, where nobody has it.
+lost_node_is_no_pass()
+{
+	runs 2 '192.0.2.[2-3]' 'cycle obj=pd count=8 rounds=4'
+	holds '.nodes == {"192.0.2.2": "pass", "192.0.2.3": "error"} and (.errors[0].message | test("ssh"))'
+}
+
+finding_names_its_node()
+{
+	rmmod rdmastress
+	runs 1 "$both" 'cycle settle=1'
+	holds '.verdict == "fail" and [.findings[] | .node, .kind] == ["192.0.2.2", "memory"]'
+	holds '.errors[0] | .node == "192.0.2.1" and (.message | test("rdmastress not found"))'
+}
+
+if ip -4 address show eth0 | grep 192.0.2.2/ >/dev/null; then
+	serve_ssh && : >"$shared/serving"
+	exec sleep infinity
+fi
+
+mkdir -p ~/.ssh
+ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_ed25519
+echo 'StrictHostKeyChecking no' >~/.ssh/config
+cp ~/.ssh/id_ed25519.pub "$shared/key.pub"
+serve_ssh
+await 60 test -e "$shared/serving"
+run_tests reports_are_merged bad_input_is_no_pass lost_node_is_no_pass finding_names_its_node

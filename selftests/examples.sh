@@ -1,0 +1,74 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# What the README and the manual tell users to run, on rxe in scripts/vm.
+
+# The tests are called by name, and jq expands what is in single quotes.
+# shellcheck disable=SC2016,SC2317
+
+# shellcheck source=selftests/lib.sh
+. "${0%/*}/lib.sh"
+# shellcheck source=selftests/readme.sh
+. "${0%/*}/readme.sh"
+
+selftests=$(realpath "${0%/*}")
+
+readme_commands_work()
+{
+	local command commands
+
+	needs_test_machine
+	mapfile -t commands < <(table_commands)
+	((${#commands[@]} > 10))
+	ip address add 192.0.2.2/24 dev dummy0
+	for command in "${commands[@]}"; do
+		echo "$command, at $SECONDS s"
+		case $command in
+		serve* | watch*)
+			launch "$command"
+			await 60 grep -qE 'still running: (listening|watching)' $node
+			send pass stop
+			ends EINTR ;;
+		*)
+			send pass "$command" ;;
+		esac
+	done
+}
+
+# As Notepad saves them. The host tests show that other forms parse to the same commands.
+command_files_work()
+{
+	local sample
+
+	needs_test_machine
+	for sample in "$selftests"/../samples/*; do
+		case $sample in
+		*.conf)
+			echo "${sample##*/}"
+			send pass $'\xef\xbb\xbf'"$(sed 's/$/\r/' "$sample")"
+			[[ $(grep -c '^ok ' "$report") == "$(grep -c '^[a-z]' "$sample")" ]] ;;
+		*)
+			grep -q "samples/${sample##*/}" "$selftests"/*.sh || fail "no test runs $sample" ;;
+		esac
+	done
+}
+
+kselftest_runner_passes()
+{
+	local linux=$tmp/linux
+
+	needs_test_machine
+	mkdir "$linux" "$tmp/work"
+	mount -t tmpfs tmpfs "$tmp/work"
+	mkdir "$tmp"/work/{upper,work}
+	mount -t overlay -o "lowerdir=$(realpath "$KDIR"),upperdir=$tmp/work/upper,workdir=$tmp/work/work" linux "$linux"
+	trap 'umount "$tmp"/{linux,work}' EXIT
+
+	cp -r "$selftests" "$linux/tools/testing/selftests/rdmastress"
+	exits 0 make -C "$linux/tools/testing/selftests" TARGETS=rdmastress install INSTALL_PATH="$tmp/kselftest"
+	# As on a real machine.
+	exits 0 env -u RDMASTRESS_HCA "$tmp/kselftest/run_kselftest.sh" --collection rdmastress
+	says '^# Totals: pass:3 fail:0 xfail:0 xpass:0 skip:0'
+}
+
+run_tests command_files_work kselftest_runner_passes readme_commands_work
