@@ -137,8 +137,7 @@ builds_against_headers_with_downloaded_source()
 		dpkg-deb --extract "$deb" "$tmp/debian"
 	done
 	sed -i "s,/usr/src,$tmp/debian&," "$tmp/debian/usr/src/linux-headers-$release/Makefile"
-	# shellcheck source=scripts/lib.sh
-	(. "$checkout/scripts/lib.sh" && cd "$tmp" && update_apt >/dev/null)
+	env -C "$tmp" bash -c ". $copy/scripts/lib.sh; update_apt" >/dev/null
 	rm -rf build
 	APT_CONFIG=$tmp/apt/config builds "$tmp/debian/usr/src/linux-headers-$release" "$release"
 }

@@ -90,7 +90,7 @@ module_holds_little_and_leaks_nothing()
 
 	needs_test_machine
 	rmmod rdmastress
-	trace_rust_memory
+	trace_rust_memory 8192
 	before=$(rust_bytes)
 
 	insmod "$RDMASTRESS_KO"

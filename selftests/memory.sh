@@ -6,7 +6,7 @@
 
 tracing=/sys/kernel/tracing
 
-# trace_rust_memory [KIB]: trace Rust's calls of kmalloc, and all frees, until so much is full.
+# trace_rust_memory KIB: trace Rust's calls of kmalloc, and all frees, until so much is full.
 trace_rust_memory()
 {
 	awk '$3 ~ /^rust_helper_k.*realloc|^kvrealloc_node|kernel5alloc9allocator.*(Kmalloc|KVmalloc|ReallocFunc)/ &&
@@ -14,7 +14,7 @@ trace_rust_memory()
 	     END { print "" }' /proc/kallsyms >$tracing/events/kmem/kmalloc/filter
 	echo 'ptr > 16' >$tracing/events/kmem/kfree/filter
 	echo 0 | tee $tracing/options/{hash-ptr,overwrite} >/dev/null
-	echo "${1:-8192}" >$tracing/buffer_size_kb
+	echo "$1" >$tracing/buffer_size_kb
 	: >$tracing/trace
 	echo 1 | tee $tracing/events/kmem/{kmalloc,kfree}/enable >/dev/null
 }

@@ -76,7 +76,7 @@ recover()
 	${2-}
 	[[ $(errno_of <"$tmp/result") != EUCLEAN || $command =~ ^($may_fail) ]] ||
 		fail "a healthy driver was blamed"
-	[[ $(errno_of <"$tmp/result") != EOPNOTSUPP || $name == link_down ]] || fail "nothing ran"
+	[[ $(errno_of <"$tmp/result") != EOPNOTSUPP || $name =~ link|address ]] || fail "nothing ran"
 	await $patience is_as_before
 	stress pass 'cycle obj=qp count=2 rounds=2 account=none'
 	! new_log | grep -A 40 -E 'WARNING|BUG|INFO: task' || fail "the kernel complained"
@@ -191,6 +191,24 @@ bring_link_up()
 link_down()
 {
 	may_fail='pingpong|bw' disturb take_link_down bring_link_up
+}
+
+remove_addresses()
+{
+	ip address flush dummy0 scope global
+	sleep 3
+}
+
+restore_addresses()
+{
+	ip address add 192.0.2.1/24 dev dummy0
+	ip address add 2001:db8::1/64 dev dummy0 nodad
+	sleep 1
+}
+
+address_removed()
+{
+	may_fail='pingpong|bw' disturb remove_addresses restore_addresses
 }
 
 crowd_in()
