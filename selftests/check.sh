@@ -107,17 +107,28 @@ can_be_stopped()
 	holds '.findings == []'
 }
 
-link_flap_is_no_finding()
+# is_excused CAUSE BREAK MEND
+is_excused()
 {
 	needs_test_machine
 	start 'check only=random sequences=100000'
-	ip link set dummy0 down
+	$2
 	sleep 2
-	ip link set dummy0 up
+	$3
 	echo stop >"$node"
 	wait "$writer" || true
 	cat "$node" >"$report"
-	holds '.findings == [] and any(.runs[0].notes[]; . == "the port went down during the run")'
+	holds --arg cause "$1 during the run" '.findings == [] and any(.runs[0].notes[]; . == $cause)'
+}
+
+link_flap_is_no_finding()
+{
+	is_excused 'the port went down' 'ip link set dummy0 '{down,up}
+}
+
+lost_address_is_no_finding()
+{
+	is_excused 'the port lost its IP address' 'ip address '{delete,add}' 192.0.2.1/24 dev dummy0'
 }
 
 # For the debug kernel.

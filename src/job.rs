@@ -2,8 +2,8 @@
 
 //! One run on one device: what its workers and its supervisor share.
 //!
-//! Lock order: `run`, then `books`. `crew` and `progress` are leaves. Only `books` is held while a
-//! driver is called, so the supervisor never waits for that one.
+//! Lock order: `run`, then `books`. `addresses`, `crew` and `progress` are leaves.
+//! Only `books` is held while a driver is called, so the supervisor never waits for that one.
 
 mod outage;
 mod supervisor;
@@ -19,10 +19,11 @@ use crate::{
     report::Run,
     sys::{log, Net},
     text::{text, Text},
-    verbs::{Adapter, Device, Port},
+    verbs::{Adapter, Device, Endpoint, Port},
 };
 use core::{
     fmt,
+    net::IpAddr,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 use kernel::{
@@ -94,6 +95,9 @@ pub(crate) struct Job {
     /// The ledgers, while they are open.
     #[pin]
     pub(crate) books: Mutex<Option<Books>>,
+    /// The IP addresses that the work relies on.
+    #[pin]
+    addresses: Mutex<KVec<IpAddr>>,
     #[pin]
     crew: Mutex<KVec<watchdog::Member>>,
     #[pin]
@@ -118,6 +122,7 @@ impl Job {
             net: Net::current(),
             run <- new_mutex!(run),
             books <- new_mutex!(None),
+            addresses <- new_mutex!(KVec::new()),
             crew <- new_mutex!(KVec::new()),
             progress <- new_mutex!(Text::new()),
             halted: AtomicBool::new(false),
@@ -133,6 +138,25 @@ impl Job {
     pub(crate) fn port(&self) -> Result<Port<'_>> {
         let number = self.common.port.ok_or(EINVAL)?;
         Port::new(&self.device, number).ok_or(EINVAL)
+    }
+
+    /// Finds an address of `port`, as [`Endpoint::find`] or [`Endpoint::toward`] does.
+    ///
+    /// If the address is removed later, the driver is not blamed for what follows.
+    pub(crate) fn endpoint<'a>(
+        &'a self,
+        port: Port<'a>,
+        wanted: Option<IpAddr>,
+        toward: Option<IpAddr>,
+    ) -> Result<Option<Endpoint<'a>>> {
+        let found = match toward {
+            Some(peer) => Endpoint::toward(port, &self.net, wanted, peer),
+            None => Endpoint::find(port, &self.net, wanted),
+        }?;
+        if let Some(endpoint) = found {
+            self.addresses.lock().push(endpoint.ip(), GFP_KERNEL)?;
+        }
+        Ok(found)
     }
 
     /// Returns the leaks that need no second proof.

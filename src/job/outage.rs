@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Notices that a run's port went down, so that the driver is not blamed for what followed.
+//! Notices that a run's port went down or lost its address, so that the driver is not blamed for
+//! what followed.
 
 use super::Job;
 use crate::{
@@ -10,7 +11,7 @@ use crate::{
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use kernel::prelude::*;
 
-/// What a healthy driver shows when its port goes down.
+/// What a healthy driver shows during an outage.
 const SYMPTOMS: [Kind; 5] = [
     Kind::Capacity,
     Kind::Conformance,
@@ -19,17 +20,19 @@ const SYMPTOMS: [Kind; 5] = [
     Kind::Overrun,
 ];
 
-/// Whether a port has gone down.
+/// What has happened to a port.
 pub(super) struct Outage {
     port: Option<u32>,
-    happened: AtomicBool,
+    went_down: AtomicBool,
+    lost_address: AtomicBool,
 }
 
 impl Outage {
     pub(super) fn new(port: Option<u32>) -> Self {
         Self {
             port,
-            happened: AtomicBool::new(false),
+            went_down: AtomicBool::new(false),
+            lost_address: AtomicBool::new(false),
         }
     }
 }
@@ -37,7 +40,7 @@ impl Outage {
 impl Subscriber for Outage {
     fn event(&self, event: AsyncEvent) {
         if event.is_port_error() && event.port == self.port {
-            self.happened.store(true, Relaxed);
+            self.went_down.store(true, Relaxed);
         }
     }
 }
@@ -52,14 +55,28 @@ pub(super) fn follow(job: &Job, work: impl FnOnce() -> Result) -> Result {
     work()
 }
 
+/// Looks whether `job` still has its addresses. iWARP has no event for the loss of one.
+pub(super) fn check_addresses(job: &Job) -> Result {
+    let needed = job.addresses.lock();
+    if !needed.is_empty() {
+        let present = job.net.addresses()?;
+        let is_gone = |ip| present.iter().all(|it| it.ip != ip);
+        let lost = needed.iter().copied().any(is_gone);
+        job.outage.lost_address.fetch_or(lost, Relaxed);
+    }
+    Ok(())
+}
+
 /// Has `run` allow for an outage, if there was one.
 pub(super) fn allow_for(job: &Job, run: &mut Run) -> Result {
-    const CAUSE: &str = "the port went down during the run";
-    if !job.outage.happened.load(Relaxed) {
-        return Ok(());
-    }
+    let checked = check_addresses(job);
+    let cause = match &*job.outage {
+        it if it.went_down.load(Relaxed) => "the port went down during the run",
+        it if it.lost_address.load(Relaxed) => "the port lost its IP address during the run",
+        _ => return checked,
+    };
     if !job.scenario.tests_the_link() {
-        run.withdraw(&SYMPTOMS, CAUSE)?;
+        run.withdraw(&SYMPTOMS, cause)?;
     }
-    run.note(CAUSE)
+    run.note(cause)
 }

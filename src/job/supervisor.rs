@@ -134,6 +134,8 @@ fn watch(job: &Arc<Job>, stopped: &dyn Fn() -> bool, outcome: &mut Outcome) -> R
             () if !observes && sys::available_memory() < reserve => Some(Halt::LowMemory),
             () => None,
         });
+        // For lack of memory, one look can be skipped.
+        let _ = outage::check_addresses(job);
         health = watchdog.tick(job, halt.is_some());
         if halt.is_some() || health > Health::Well {
             job.halt();

@@ -13,7 +13,7 @@ use crate::{
     shape::{Object, QpState, QpType},
     sys::compat::{EADDRNOTAVAIL, EOPNOTSUPP},
     text::{size, text, Named, Text},
-    verbs::{Ah, CmId, Cq, Endpoint, Listener, Mr, Path, Pd, Qp, QpSpec, Srq},
+    verbs::{Ah, CmId, Cq, Listener, Mr, Path, Pd, Qp, QpSpec, Srq},
 };
 use burst::Burst;
 use core::fmt;
@@ -130,7 +130,7 @@ impl Cycle {
             path => path?,
         };
         let needs_address = matches!(self.object, Object::CmId | Object::Conn);
-        let endpoint = needs_address.then(|| Endpoint::find(port, &job.net, self.link.addr));
+        let endpoint = needs_address.then(|| job.endpoint(port, self.link.addr, None));
         let endpoint = match (endpoint.transpose()?, self.link.addr) {
             (Some(None), Some(ip)) => {
                 let mut run = job.run.lock();

@@ -6,14 +6,14 @@ use super::c;
 use core::borrow::Borrow;
 use kernel::{bindings, error::to_result, fs::File, prelude::*};
 
+const fn errno(number: u32) -> Error {
+    assert!(0 < number && number <= bindings::MAX_ERRNO);
+    // SAFETY: An `Error` is nothing but a negative errno, as its size confirms, and this is one.
+    unsafe { core::mem::transmute::<c_int, Error>(-(number as c_int)) }
+}
+
 macro_rules! errnos {
-    ($($name:ident)+) => {
-        $(
-            // SAFETY: An `Error` is nothing but a negative errno, which the size confirms.
-            pub(crate) const $name: Error =
-                unsafe { core::mem::transmute::<c_int, Error>(-(bindings::$name as c_int)) };
-        )+
-    };
+    ($($name:ident)+) => { $(pub(crate) const $name: Error = errno(bindings::$name);)+ };
 }
 
 // 7.2 has no constants for these, and no way to make one.

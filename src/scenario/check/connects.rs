@@ -9,13 +9,13 @@ use crate::{
     job::Worker,
     scenario::exchange::client::endpoint,
     text::Named,
-    verbs::{BadBind, Endpoint, Mishap},
+    verbs::{BadBind, Mishap},
 };
 use kernel::prelude::*;
 
 pub(super) fn binds(worker: &Worker<'_>, check: &Check) -> Result {
     let job = worker.job();
-    let Some(endpoint) = Endpoint::find(job.port()?, &job.net, check.link.addr)? else {
+    let Some(endpoint) = job.endpoint(job.port()?, check.link.addr, None)? else {
         return job
             .run
             .lock()

@@ -15,7 +15,7 @@ use crate::{
     text::{text, Named},
     verbs::{
         misuse::{self, Detour, MrType, Oddity},
-        Ah, CmId, Cq, Device, Endpoint, Mr, Path, Pd, Qp, QpSpec, Srq,
+        Ah, CmId, Cq, Device, Mr, Path, Pd, Qp, QpSpec, Srq,
     },
 };
 use kernel::prelude::*;
@@ -290,7 +290,7 @@ pub(super) fn without_memory(worker: &Worker<'_>, check: &Check) -> Result {
     }
     let (path, endpoint) = (
         Path::loopback(port).ok(),
-        Endpoint::find(port, &job.net, check.link.addr)?,
+        job.endpoint(port, check.link.addr, None)?,
     );
     trials::run(worker, check, &|trials| {
         let (device, plain) = (port.device(), trials.spec);

@@ -85,10 +85,7 @@ pub(in crate::scenario) fn endpoint<'a>(
     wanted: Option<IpAddr>,
     toward: Option<IpAddr>,
 ) -> Result<Option<Endpoint<'a>>> {
-    let found = match toward {
-        Some(peer) => Endpoint::toward(port, &job.net, wanted, peer),
-        None => Endpoint::find(port, &job.net, wanted),
-    }?;
+    let found = job.endpoint(port, wanted, toward)?;
     let name = text!("port {} of {}", port.number(), port.device().name())?;
     let mut run = job.run.lock();
     match (found, wanted, toward) {
