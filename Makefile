@@ -8,8 +8,11 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 modules:
 	+@scripts/kbuild "$(KDIR)"
 
-rdmastress.ko:
-	+@scripts/kbuild "$(KDIR)"
+# Building as root would leave files that the user cannot replace.
+rdmastress.ko: Kbuild $(shell find src -type f)
+	@echo "$@ is missing or out of date; run make first" >&2; exit 1
+
+.NOTPARALLEL:
 
 # The module is installed as it is, with any signature, for the kernel that it was built for.
 release = $(or $(firstword $(shell /sbin/modinfo -F vermagic rdmastress.ko 2>/dev/null)),$(shell uname -r))
@@ -18,6 +21,10 @@ depmod = /sbin/depmod -b "$(INSTALL_MOD_PATH)/" $(release)
 
 .PHONY: install
 install: rdmastress.ko
+ifneq ($(origin KDIR),file)
+	@grep -qF '"$(release)"' $(KDIR)/include/generated/utsrelease.h || \
+		{ echo "$< was built for $(release), not for $(KDIR); run make first" >&2; exit 1; }
+endif
 	install -D -m 644 $< $(installed)
 	$(depmod)
 

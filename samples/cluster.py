@@ -4,13 +4,14 @@
 
     samples/cluster.py 'node[01-64]' samples/leaks.conf >report.json
 
-The nodes are reached as ClusterShell reaches them, by default with ssh, and as root.
+The nodes are reached as ClusterShell reaches them, with ssh.
 The exit status is 0 for a pass, 1 for a finding, 4 if all was skipped, and otherwise 2.
 """
 
 import argparse
 import base64
 import json
+import shlex
 import sys
 from typing import Any
 
@@ -22,6 +23,8 @@ Report = dict[str, Any]
 # The worst verdict comes first.
 STATUS = {"fail": 1, "error": 2, "inconclusive": 2, "pass": 0, "skip": 4}
 LARGEST_WRITE = 64 * 1024
+# A faulty driver can take its node down, and ssh would wait for hours.
+KEEP_ALIVE = "-oServerAliveInterval=10 -oServerAliveCountMax=6"
 
 # The file goes in one write, so that all of it is checked before anything runs. The
 # last line lists the node's devices, and makes the whole report JSON.
@@ -56,8 +59,10 @@ def decode(output: bytes, complaint: bytes) -> Report:
 def collect(nodes: NodeSet, commands: bytes, user: str) -> dict[str, Report]:
     task = task_self()
     task.set_info("ssh_user", user)
+    task.set_info("ssh_options", f"{task.info('ssh_options') or ''} {KEEP_ALIVE}")
     script = REMOTE.format(commands=base64.b64encode(commands).decode())
-    task.run(script, nodes=nodes, stderr=True, stdin=False)
+    shell = "sh" if user == "root" else "sudo -n sh"
+    task.run(f"{shell} -c {shlex.quote(script)}", nodes=nodes, stderr=True, stdin=False)
     return {
         node: decode(task.node_buffer(node), task.node_error(node)) for node in nodes
     }
@@ -86,7 +91,7 @@ def main() -> int:
     )
     parser.add_argument("nodes", help="such as node[01-64] or @compute")
     parser.add_argument("commands", type=argparse.FileType("rb"), help="a file, or -")
-    parser.add_argument("--user", default="root")
+    parser.add_argument("--user", default="root", help="one who needs no sudo password")
     arguments = parser.parse_args()
 
     try:

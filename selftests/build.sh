@@ -15,6 +15,7 @@
 checkout=$(realpath "${0%/*}/..")
 stock=$("$checkout/scripts/setup/kernel")/tree
 copy=$tmp/rdmastress
+export RDMASTRESS_METADATA=$tmp/metadata
 mkdir "$copy"
 cp -r "$checkout"/{CHANGELOG.md,Documentation,Kbuild,Makefile,README.md,dkms.conf,samples,scripts,src} "$copy"
 cd "$copy" || exit
@@ -90,6 +91,45 @@ vendor_stack_is_pointed_out()
 	! grep -q replaces "$report" || fail "the kernel's own core was taken for a vendor's"
 }
 
+stale_module_is_not_installed()
+{
+	exits 2 make install INSTALL_MOD_PATH="$tmp/root"
+	says 'run make first'
+	touch --date=yesterday rdmastress.ko
+	exits 2 make install INSTALL_MOD_PATH="$tmp/root"
+	says 'out of date'
+	touch rdmastress.ko
+	mock 's/RELEASE ".*/RELEASE "7.3.0-other"/'
+	exits 2 make install INSTALL_MOD_PATH="$tmp/root" KDIR="$tmp/headers"
+	says 'not for .*headers'
+	refuses 'no Rust metadata'
+	[[ ! -e rdmastress.ko && ! -e $tmp/root ]]
+}
+
+# dkms_builds STATUS RELEASE
+dkms_builds()
+{
+	mkdir -p "$tmp"/dkms/{tree,modules} "$tmp/dkms/source"
+	ln -sfn "$copy" "$tmp/dkms/source/rdmastress-$(sed -n 's/^PACKAGE_VERSION=//p' dkms.conf)"
+	exits "$1" dkms build "$(basename "$tmp"/dkms/source/* | tr - /)" -k "$2" --kernelsourcedir "$tmp/headers" \
+		--dkmstree "$tmp/dkms/tree" --sourcetree "$tmp/dkms/source" --installtree "$tmp/dkms/modules"
+}
+
+dkms_passes_over_what_it_cannot_build()
+{
+	mock ''
+	echo '#define LINUX_PACKAGE_ID " Debian 7.3.0-0~gone"' >"$tmp/headers/include/generated/package.h"
+	dkms_builds 77 7.3.0
+	says 'neither installed nor on offer'
+	rm "$tmp/headers/include/generated/package.h"
+
+	install -D /dev/null "$tmp/headers/rust/libkernel.rmeta"
+	dkms_builds 77 7.4.0
+	# It does try this one, which has no Makefile.
+	dkms_builds 10 7.3.0
+	rm -r "$tmp/headers/rust"
+}
+
 package_has_what_dkms_builds()
 {
 	exits 0 make deb
@@ -163,5 +203,6 @@ case ${1-} in
 slow)	run_plan builds_against_a_gcc_tree builds_against_a_clang_tree \
 		builds_against_headers_with_downloaded_source builds_against_a_vendor_stack ;;
 *)	run_plan wrong_kernels_are_explained wrong_tools_are_explained missing_packages_are_explained \
-		vendor_stack_is_pointed_out package_has_what_dkms_builds ;;
+		vendor_stack_is_pointed_out stale_module_is_not_installed \
+		dkms_passes_over_what_it_cannot_build package_has_what_dkms_builds ;;
 esac

@@ -60,12 +60,28 @@ lost_node_is_no_pass()
 	holds '.nodes == {"192.0.2.2": "pass", "192.0.2.3": "error"} and (.errors[0].message | test("ssh"))'
 }
 
+other_user_goes_through_sudo()
+{
+	printf '#!/bin/sh\necho "sudo $1 $2 as $(id -un)" >&2\n' | install /dev/stdin /usr/bin/sudo
+	echo 'user:x:1000:1000::/home/user:/bin/sh' >>/etc/passwd
+	install -D -m 644 "$shared/key.pub" /home/user/.ssh/authorized_keys
+	exits 2 "$cluster" --user user 192.0.2.1 /dev/null
+	says 'sudo -n sh as user'
+}
+
 finding_names_its_node()
 {
 	rmmod rdmastress
 	runs 1 "$both" 'cycle settle=1'
 	holds '.verdict == "fail" and [.findings[] | .node, .kind] == ["192.0.2.2", "memory"]'
 	holds '.errors[0] | .node == "192.0.2.1" and (.message | test("rdmastress not found"))'
+}
+
+crashed_node_is_given_up()
+{
+	(sleep 10; peer freeze) &
+	runs 2 192.0.2.2 'watch timeout=600'
+	holds '.errors[0].message | test("Timeout|not responding")'
 }
 
 if ip -4 address show eth0 | grep 192.0.2.2/ >/dev/null; then
@@ -79,4 +95,5 @@ echo 'StrictHostKeyChecking no' >~/.ssh/config
 cp ~/.ssh/id_ed25519.pub "$shared/key.pub"
 serve_ssh
 await 60 test -e "$shared/serving"
-run_tests reports_are_merged bad_input_is_no_pass lost_node_is_no_pass finding_names_its_node
+run_tests reports_are_merged bad_input_is_no_pass lost_node_is_no_pass other_user_goes_through_sudo \
+	finding_names_its_node crashed_node_is_given_up

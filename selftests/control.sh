@@ -104,7 +104,7 @@ failure_runs_once_from_every_writer()
 		'python3 -c "with open(\"$node\", \"w\") as f: print(\"$failing\", file=f, flush=True)"'
 	)
 
-	command -v dash busybox python3 >/dev/null || skip "needs dash, busybox and python3"
+	needs dash busybox python3
 	for writer in "${writers[@]}"; do
 		mark_log
 		! eval "$writer" >/dev/null 2>&1 || fail "no failing status from: $writer"
@@ -195,6 +195,7 @@ help_devices_and_stop_answer_during_a_run()
 
 stopped_command_is_not_retried()
 {
+	needs python3
 	mark_log
 	python3 -c "import os; os.write(os.open('$node', os.O_WRONLY), b'$long dev=$dev')" 2>/dev/null &
 	await 60 is_running

@@ -24,6 +24,12 @@ skip()
 	exit $ksft_skip
 }
 
+# needs PROGRAM...
+needs()
+{
+	hash "$@" 2>/dev/null || skip "needs $*"
+}
+
 skip_all()
 {
 	printf '%s\n' "KTAP version 1" "1..0 # SKIP $*"

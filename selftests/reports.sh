@@ -17,6 +17,7 @@ parses()
 	local status=0 kunit=${KDIR:-/lib/modules/$(uname -r)/build}/tools/testing/kunit/kunit.py
 
 	[[ -e $kunit ]] || skip "needs KDIR= with the kernel's kunit.py"
+	needs python3
 	python3 "$kunit" parse "$report" >"$tmp/parsed" || status=$?
 	if ((status != $1)) || ! grep -q "Testing complete. $2\$" "$tmp/parsed"; then
 		fail "$(<"$tmp/parsed")"
