@@ -267,6 +267,15 @@ own_faults()
 		       END { print count + 0 }'
 }
 
+# The mark goes before the process closes its files: 9p does not survive a fault there.
+write_marked()
+{
+	exec 3>/proc/self/make-it-fail
+	echo 1 >&3
+	echo "$1" >$node || true
+	echo 0 >&3
+}
+
 # Fail a few calls of kmalloc, a random number apart, from the open to the report. The
 # module's threads inherit their mark from kthreadd.
 allocations_failed()
@@ -282,7 +291,7 @@ allocations_failed()
 		mark_log
 		set_faults interval=$apart times=$((1 + RANDOM % 3)) probability=100
 		echo 1 >/proc/2/make-it-fail
-		bash -c 'echo 1 >/proc/self/make-it-fail; echo "$1" >"$2"' - "$command dev=$dev" $node 2>"$tmp/result" &
+		write_marked "$command dev=$dev" 2>"$tmp/result" &
 		writer=$! last=$((SECONDS + 2 * latest_ms / 1000))
 		await $patience is_spent_or_over
 		sleep 2
