@@ -18,7 +18,8 @@ both='192.0.2.[1-2]'
 
 serve_ssh()
 {
-	mkdir -p /etc/dropbear
+	install -d -o root /etc/dropbear ~
+	printf '%s\n' /bin/{sh,bash} >/etc/shells
 	await 60 test -s "$shared/key.pub"
 	install -D -m 600 "$shared/key.pub" ~/.ssh/authorized_keys
 	dropbear -R -s
