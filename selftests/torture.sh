@@ -5,7 +5,7 @@
 #
 # Disturb every command at a random moment. The run has to end, blame the driver
 # for nothing and leave nothing behind, and the next one has to work.
-# RDMASTRESS_SEED picks other moments.
+# RDMASTRESS_SEED picks other moments, and RDMASTRESS_TRIALS only so many of the commands.
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -87,6 +87,10 @@ begin()
 	needs_test_machine
 	RANDOM=$((seed + $(cksum <<<"$name" | cut -d' ' -f1)))
 	before=$(resources | cut -d: -f2-)
+	while ((${#commands[@]} > ${RDMASTRESS_TRIALS:-${#commands[@]}})); do
+		unset "commands[$((RANDOM % ${#commands[@]}))]"
+		commands=("${commands[@]}")
+	done
 }
 
 # disturb HOW [UNDO]: do that to each command in turn.
