@@ -142,15 +142,9 @@ device_removed()
 	disturb remove_device restore_device
 }
 
-# The kernel refuses to unload a module that is in use, and either outcome will do.
-try_unload()
-{
-	timeout $patience rmmod "$1" 2>&1 | grep -v 'in use\|temporarily unavailable' || true
-}
-
 unload_driver()
 {
-	try_unload "$driver"
+	timeout $patience rmmod "$driver"
 }
 
 driver_unloaded()
@@ -158,9 +152,10 @@ driver_unloaded()
 	disturb unload_driver restore_device
 }
 
+# The kernel refuses to unload a module that is in use, and either outcome will do.
 unload_module()
 {
-	try_unload rdmastress
+	timeout $patience rmmod rdmastress 2>&1 | grep -v 'in use\|temporarily unavailable' || true
 	until [[ -c $node ]]; do
 		# The writer came too late, and may have made a plain file.
 		wait "$writer" || true
