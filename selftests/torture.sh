@@ -32,6 +32,7 @@ commands=(
 case ${RDMASTRESS_HCA-} in
 rxe) driver=rdma_rxe ;;&
 siw) driver=siw ;;&
+mthca) driver=ib_mthca ;;
 rxe | siw)
 	commands+=(
 		'cycle obj=conn count=16 rounds=1000000'
@@ -142,6 +143,7 @@ device_removed()
 	disturb remove_device restore_device
 }
 
+# With lockdep, the sockets of rxe pin it.
 unload_driver()
 {
 	timeout $patience rmmod "$driver"
