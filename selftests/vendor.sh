@@ -36,7 +36,7 @@ own_layout_works()
 
 unverifiable_core_needs_trust()
 {
-	objcopy --remove-section='.BTF*' "$(modinfo -n ib_core)" "$tmp/ib_core.ko"
+	objcopy --remove-section=.BTF "$(modinfo -n ib_core)" "$tmp/ib_core.ko"
 	modprobe --remove rdma_ucm rdma_rxe ib_uverbs
 	insmod "$tmp/ib_core.ko"
 	modprobe rdma_cm

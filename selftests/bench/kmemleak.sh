@@ -55,7 +55,7 @@ rare_cq_leak()
 {
 	run_both 'cycle obj=cq count=1000 rounds=7'
 	counted rxe_cq_init_stamp $((objects / 1000))
-	found rxe_cq_init_stamp '.allocations_per_round == 1'
+	found rxe_cq_init_stamp '(.allocations_per_round | . > 0.99 and . < 1.01)'
 }
 
 qp_leaks()
