@@ -37,7 +37,7 @@ own_layout_works()
 unverifiable_core_needs_trust()
 {
 	objcopy --remove-section=.BTF "$(modinfo -n ib_core)" "$tmp/ib_core.ko"
-	modprobe --remove rdma_ucm rdma_rxe ib_uverbs
+	grep -oE '^(rdma|ib|iw)_\w+' /proc/modules | xargs rmmod
 	insmod "$tmp/ib_core.ko"
 	modprobe rdma_cm
 	is_refused "$vendor" 'no BTF .* trust_core=1'
