@@ -13,11 +13,13 @@ milliseconds()
 {
 	local start=${EPOCHREALTIME/./}
 
-	"$@"
+	# A command substitution does not inherit errexit.
+	"$@" || return
 	echo $(((${EPOCHREALTIME/./} - start) / 1000))
 }
 
 # in_turn COMMAND...: run each, which prints a figure, and leave their medians in $medians.
+# All the figures of the Nth are in $tmp/figuresN.
 in_turn()
 {
 	local i

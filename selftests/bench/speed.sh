@@ -33,7 +33,7 @@ default_run_is_quick()
 	in_turn "milliseconds write $node cycle dev=$dev" "unaccounted cq 4096 4" "accounted cq 1 1"
 	ratio "the default run, all ledgers to none" "${medians[0]}" "${medians[1]}"
 	echo "one CQ with all ledgers: ${medians[2]}"
-	((medians[0] <= 5000))
+	(($(sort -n "$tmp/figures1" | tail -n 1) <= 5000)) || fail "the slowest default run took over 5 s"
 }
 
 loop_and_ledgers_cost_little()
