@@ -182,9 +182,9 @@ const LEDGERS: &[Kind] = &[
 
 /// Returns the most memory that the ledgers' own tables take for each `object` of a round.
 pub(crate) fn overhead(port: Port<'_>, object: Object) -> u64 {
-    // An entry takes 30 bytes, and the room for the object's work items 86.
+    // An entry takes 32 bytes, and the room for the object's work items 86.
     let entries = memory::per_object(port) + dma::absent(port).map_or(dma::PER_OBJECT, |_| 0);
-    (entries as u64 * 30 + 86) * Plan::parts(object)
+    (entries as u64 * 32 + 86) * Plan::parts(object)
 }
 
 /// Says for each ledger whether it can be used on `port`, without attaching anything.

@@ -72,8 +72,11 @@ unsafe impl<L: Listener> Sync for Attached<L> {}
 impl<L: Listener> Attached<L> {
     /// Attaches `listener` to its hooks.
     pub(crate) fn new(listener: L) -> Result<Self, Refusal> {
+        macro_rules! for_kinds {
+            ($($kind:literal)+) => { [$(Some(Self::deliver::<$kind>)),+] };
+        }
         let raw = c::rdmastress_sink {
-            deliver: Some(Self::deliver),
+            deliver: for_kinds!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16),
         };
         let sink = Arc::new(Sink { raw, listener }, GFP_KERNEL)?;
         let mut missing = c"the kernel".as_char_ptr();
@@ -90,16 +93,29 @@ impl<L: Listener> Attached<L> {
         Ok(Self { attachment, sink })
     }
 
+    /// Each kind of event has its own copy of this, from which the other kinds' code falls away.
+    ///
     /// # Safety
     ///
-    /// `sink` must point to a live `Sink<L>`, and `event` to an event.
-    unsafe extern "C" fn deliver(
+    /// `sink` must point to a live `Sink<L>`, and the rest must be an event of that kind.
+    unsafe extern "C" fn deliver<const KIND: u32>(
         sink: *const c::rdmastress_sink,
-        event: *const c::rdmastress_event,
+        context: usize,
+        object: usize,
+        size: usize,
+        site: usize,
+        gfp: u32,
     ) {
         // SAFETY: Guaranteed by the caller.
-        let (sink, raw) = unsafe { (&*sink.cast::<Sink<L>>(), &*event) };
-        if let Some((context, event)) = Event::decode(raw) {
+        let sink = unsafe { &*sink.cast::<Sink<L>>() };
+        let raw = event::Raw {
+            context,
+            object,
+            size,
+            site,
+            gfp,
+        };
+        if let Some((context, event)) = Event::decode(KIND, raw) {
             sink.listener.event(context, event);
         }
     }

@@ -14,8 +14,6 @@ use kernel::prelude::*;
 const EMPTY: u64 = 0;
 /// The key of a slot whose value is being written.
 const CLAIMED: u64 = u64::MAX;
-/// More would be past what `kvmalloc` takes without a warning.
-const MOST_BUCKETS: usize = 1 << 23;
 const WAYS: usize = 7;
 /// The most buckets that an insertion tries, besides the key's home.
 const REACH: usize = 256;
@@ -26,20 +24,62 @@ const NEAR_BITS: u32 = 7;
 /// ...and those that differ in this many have homes in a row.
 const REGION_BITS: u32 = 14;
 
-#[derive(Default)]
-#[repr(align(64))]
-struct Bucket {
+/// The keys and their count fill the first cache line.
+#[repr(C, align(64))]
+struct Bucket<const N: usize> {
     keys: [AtomicU64; WAYS],
     /// How many entries found this bucket full and live further on.
     passed: AtomicU64,
+    values: [[AtomicU64; N]; WAYS],
 }
 
-impl Bucket {
-    /// Returns the first way that holds `key` and that `accept` takes.
+impl<const N: usize> Bucket<N> {
+    const fn new() -> Self {
+        Self {
+            keys: [const { AtomicU64::new(EMPTY) }; WAYS],
+            passed: AtomicU64::new(0),
+            values: [const { [const { AtomicU64::new(0) }; N] }; WAYS],
+        }
+    }
+
+    /// Returns the slots that hold `key`.
     #[inline(always)]
-    fn find(&self, key: u64, accept: &impl Fn(&AtomicU64) -> bool) -> Option<usize> {
-        let mut keys = self.keys.iter();
-        keys.position(|held| held.load(Acquire) == key && accept(held))
+    fn slots(&self, key: u64) -> impl Iterator<Item = Slot<'_, N>> {
+        let all = self.keys.iter().zip(&self.values);
+        let found = all.filter(move |(held, _)| held.load(Acquire) == key);
+        found.map(|(key, value)| Slot { key, value })
+    }
+
+    #[inline(always)]
+    fn is_passed(&self) -> bool {
+        self.passed.load(Relaxed) != 0
+    }
+}
+
+struct Slot<'a, const N: usize> {
+    key: &'a AtomicU64,
+    value: &'a [AtomicU64; N],
+}
+
+impl<const N: usize> Slot<'_, N> {
+    /// Empties the slot, unless another CPU has taken `key` from it.
+    #[inline(always)]
+    fn take(&self, key: u64) -> bool {
+        let taken = self.key.compare_exchange(key, EMPTY, Release, Relaxed);
+        taken.is_ok()
+    }
+
+    /// Fills the slot, unless another CPU has.
+    #[inline(always)]
+    fn fill(&self, key: u64, value: [u64; N]) -> bool {
+        let claim = self.key.compare_exchange(EMPTY, CLAIMED, Acquire, Relaxed);
+        if claim.is_ok() {
+            for (word, new) in self.value.iter().zip(value) {
+                word.store(new, Relaxed);
+            }
+            self.key.store(key, Release);
+        }
+        claim.is_ok()
     }
 }
 
@@ -47,15 +87,15 @@ impl Bucket {
 #[inline(always)]
 fn hash(key: u64, count: usize) -> usize {
     let mix = |bits: u64| bits.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    (((mix(mix(key) ^ mix(key) >> 32) >> 32) * count as u64) >> 32) as usize
+    ((mix(mix(key) ^ mix(key) >> 32) >> 32).wrapping_mul(count as u64) >> 32) as usize
 }
 
 /// A multimap of fixed capacity, from keys other than 0 and `u64::MAX` to `N` words.
 ///
-/// A key is in its home bucket unless that was full. Only that rare case is not inlined.
+/// Each operation makes one inlined try in the key's home bucket. Only if that is full, or another
+/// CPU comes between, does it walk the key's whole path.
 pub(crate) struct Table<const N: usize> {
-    buckets: KVVec<Bucket>,
-    values: KVVec<[[AtomicU64; N]; WAYS]>,
+    buckets: KVVec<Bucket<N>>,
     lost: AtomicU64,
 }
 
@@ -64,82 +104,64 @@ impl<const N: usize> Table<N> {
     pub(crate) fn new(entries: usize) -> Result<Self> {
         // The last free slots of a table are hard to find, so each bucket has one to spare.
         let count = entries.div_ceil(WAYS - 1).max(1);
-        if count > MOST_BUCKETS {
+        // More would be past what `kvmalloc` takes without a warning.
+        if count.saturating_mul(size_of::<Bucket<N>>()) > i32::MAX as usize {
             return Err(ENOMEM);
         }
         let mut buckets = KVVec::with_capacity(count, GFP_KERNEL)?;
-        let mut values = KVVec::with_capacity(count, GFP_KERNEL)?;
         for _ in 0..count {
-            buckets.push(Bucket::default(), GFP_KERNEL)?;
-            let zeros = [const { [const { AtomicU64::new(0) }; N] }; WAYS];
-            values.push(zeros, GFP_KERNEL)?;
+            buckets.push(Bucket::new(), GFP_KERNEL)?;
         }
         Ok(Self {
             buckets,
-            values,
             lost: AtomicU64::new(0),
         })
     }
 
     /// Allocators hand out neighbours, and keeping their keys together saves cache and TLB misses.
     #[inline(always)]
-    fn home(&self, key: u64) -> Option<(usize, &Bucket)> {
+    fn home(&self, key: u64) -> Option<&Bucket<N>> {
         let count = self.buckets.len();
         let index =
             hash(key >> REGION_BITS, count) + (key as usize % (1 << REGION_BITS) >> NEAR_BITS);
-        let index = if index < count {
-            index
-        } else {
-            index.checked_rem(count)?
-        };
-        let bucket = self.buckets.get(index)?;
-        (key != EMPTY && key != CLAIMED).then_some((index, bucket))
+        let wrapped = || self.buckets.get(index.checked_rem(count)?);
+        let bucket = self.buckets.get(index).or_else(wrapped);
+        bucket.filter(|_| key != EMPTY && key != CLAIMED)
     }
 
     /// Returns the buckets in which `key` may be, in order. Neighbours part ways after the first.
-    fn path(&self, key: u64) -> impl Iterator<Item = (usize, &Bucket)> {
-        let count = self.buckets.len();
+    fn path(&self, key: u64) -> impl Iterator<Item = &Bucket<N>> {
+        let (count, home) = (self.buckets.len(), self.home(key));
         let second = hash(key, count);
         let rest = (0..REACH).map_while(move |step| {
-            let index = (second + step * STRIDE).checked_rem(count)?;
-            Some((index, self.buckets.get(index)?))
+            home.and(
+                self.buckets
+                    .get((second + step * STRIDE).checked_rem(count)?),
+            )
         });
-        Iterator::chain(self.home(key).into_iter(), rest)
+        Iterator::chain(home.into_iter(), rest)
     }
 
-    #[inline(always)]
-    fn slot(&self, bucket: usize, way: usize) -> Option<&[AtomicU64; N]> {
-        self.values.get(bucket)?.get(way)
-    }
-
-    /// Returns the place of the first entry for `key` that `accept` takes, and how many buckets
-    /// it passed.
-    #[inline(always)]
-    fn search(&self, key: u64, accept: impl Fn(&AtomicU64) -> bool) -> Option<[usize; 3]> {
-        let (index, home) = self.home(key)?;
-        match home.find(key, &accept) {
-            Some(way) => Some([index, way, 0]),
-            None if home.passed.load(Relaxed) == 0 => None,
-            None => self.search_further(key, &accept),
-        }
-    }
-
+    /// Returns the first slot of `key` that `accept` takes, and how many buckets it passed.
     #[cold]
-    fn search_further(&self, key: u64, accept: &dyn Fn(&AtomicU64) -> bool) -> Option<[usize; 3]> {
-        for (passed, (index, bucket)) in self.path(key).enumerate().skip(1) {
-            if let Some(way) = bucket.find(key, &accept) {
-                return Some([index, way, passed]);
+    fn search(
+        &self,
+        key: u64,
+        accept: impl Fn(&Slot<'_, N>) -> bool,
+    ) -> Option<(Slot<'_, N>, usize)> {
+        for (passed, bucket) in self.path(key).enumerate() {
+            if let Some(slot) = bucket.slots(key).find(&accept) {
+                return Some((slot, passed));
             }
-            if bucket.passed.load(Relaxed) == 0 {
+            if !bucket.is_passed() {
                 break;
             }
         }
         None
     }
 
-    #[cold]
     fn unpass(&self, key: u64, buckets: usize) {
-        for (_, bucket) in self.path(key).take(buckets) {
+        for bucket in self.path(key).take(buckets) {
             bucket.passed.fetch_sub(1, Relaxed);
         }
     }
@@ -147,69 +169,59 @@ impl<const N: usize> Table<N> {
     /// Returns the value of an entry for `key`.
     #[inline(always)]
     pub(crate) fn get(&self, key: u64) -> Option<&[AtomicU64; N]> {
-        let [index, way, _] = self.search(key, |_| true)?;
-        self.slot(index, way)
+        let home = self.home(key)?;
+        match home.slots(key).next() {
+            Some(slot) => Some(slot.value),
+            None if home.is_passed() => self.search(key, |_| true).map(|(slot, _)| slot.value),
+            None => None,
+        }
     }
 
     /// Removes an entry for `key`, and tells whether there was one.
     #[inline(always)]
     pub(crate) fn remove(&self, key: u64) -> bool {
-        let take = |held: &AtomicU64| held.compare_exchange(key, EMPTY, Release, Relaxed).is_ok();
-        let found = self.search(key, take);
-        if let Some([_, _, passed @ (1..)]) = found {
-            self.unpass(key, passed);
-        }
-        found.is_some()
+        self.home(key)
+            .is_some_and(|home| match home.slots(key).next() {
+                Some(slot) => slot.take(key) || self.remove_on_path(key),
+                None => home.is_passed() && self.remove_on_path(key),
+            })
     }
 
-    /// Adds an entry to one bucket, if that has room.
-    #[inline(always)]
-    fn place(&self, (index, bucket): (usize, &Bucket), key: u64, value: [u64; N]) -> Option<()> {
-        let claim = |held: &AtomicU64| {
-            held.compare_exchange(EMPTY, CLAIMED, Acquire, Relaxed)
-                .is_ok()
-        };
-        let way = bucket.find(EMPTY, &claim)?;
-        for (word, new) in self.slot(index, way)?.iter().zip(value) {
-            word.store(new, Relaxed);
-        }
-        bucket.keys.get(way).map(|held| held.store(key, Release))
+    #[cold]
+    fn remove_on_path(&self, key: u64) -> bool {
+        let found = self.search(key, |slot| slot.take(key));
+        found.map(|(_, passed)| self.unpass(key, passed)).is_some()
     }
 
     /// Adds an entry, or counts it as lost if there is no room.
     #[inline(always)]
     pub(crate) fn insert(&self, key: u64, value: [u64; N]) {
-        if self
-            .home(key)
-            .and_then(|home| self.place(home, key, value))
-            .is_none()
-        {
-            self.insert_further(key, value);
+        let slot = self.home(key).and_then(|home| home.slots(EMPTY).next());
+        if !slot.is_some_and(|slot| slot.fill(key, value)) {
+            self.insert_on_path(key, value);
         }
     }
 
     #[cold]
-    fn insert_further(&self, key: u64, value: [u64; N]) {
-        if self.home(key).is_some() {
-            for next in self.path(key) {
-                if self.place(next, key, value).is_some() {
-                    return;
-                }
-                next.1.passed.fetch_add(1, Relaxed);
+    fn insert_on_path(&self, key: u64, value: [u64; N]) {
+        for bucket in self.path(key) {
+            if bucket.slots(EMPTY).any(|slot| slot.fill(key, value)) {
+                return;
             }
-            self.unpass(key, usize::MAX);
+            bucket.passed.fetch_add(1, Relaxed);
         }
+        self.unpass(key, usize::MAX);
         self.lost.fetch_add(1, Relaxed);
     }
 
     /// Calls `visit` with each entry. One that comes or goes meanwhile may or may not be seen.
     pub(crate) fn scan(&self, mut visit: impl FnMut(u64, [u64; N]) -> Result) -> Result {
-        for (bucket, values) in self.buckets.iter().zip(self.values.iter()) {
+        for bucket in self.buckets.iter() {
             let keys = bucket.keys.iter().map(|held| held.load(Relaxed));
             if keys.fold(EMPTY, |any, key| any | key) == EMPTY {
                 continue;
             }
-            for (held, value) in bucket.keys.iter().zip(values) {
+            for (held, value) in bucket.keys.iter().zip(&bucket.values) {
                 let key = held.load(Acquire);
                 if key != EMPTY && key != CLAIMED {
                     let value = value.each_ref().map(|word| word.load(Acquire));

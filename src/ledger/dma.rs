@@ -39,7 +39,7 @@ struct Probe {
 impl Listener for Probe {
     const HOOKS: Hooks = Hooks::Dma;
 
-    #[inline]
+    #[inline(always)]
     fn event(&self, context: Context, event: Event) {
         // 0 is a DMA address like any other, and no key.
         let key = |address: u64| address.wrapping_add(1);

@@ -139,15 +139,30 @@ impl Sites {
     }
 
     /// Returns the site of `live`, unless it is excluded.
+    #[inline(always)]
     fn site(&mut self, tracker: &Tracker, live: &Live) -> Result<Option<&mut Site>> {
-        self.examine_stack(tracker, live)?;
-        if (self.exclusions.other)(live) {
-            return Ok(None);
-        }
         let key = (live.site, live.space);
         let found = self
             .sites
             .binary_search_by_key(&key, |it| (it.address, it.space));
+        // Most of what outlives a lap is the allocators' own, so that case is the quick one.
+        match found.ok().and_then(|index| self.sites.get(index)) {
+            Some(site) if site.excluded => Ok(None),
+            _ => self.examine(tracker, live, found),
+        }
+    }
+
+    /// Does the rest for [`Self::site`], which has `found` the site or the place for it.
+    fn examine(
+        &mut self,
+        tracker: &Tracker,
+        live: &Live,
+        found: Result<usize, usize>,
+    ) -> Result<Option<&mut Site>> {
+        self.examine_stack(tracker, live)?;
+        if (self.exclusions.other)(live) {
+            return Ok(None);
+        }
         if let Err(index) = found {
             let caller = stack::symbol(live.site)?;
             let site = Site {

@@ -134,9 +134,18 @@ pub(crate) enum Event {
     Oopsed(usize),
 }
 
+/// The arguments that a hook delivers.
+pub(super) struct Raw {
+    pub(super) context: usize,
+    pub(super) object: usize,
+    pub(super) size: usize,
+    pub(super) site: usize,
+    pub(super) gfp: u32,
+}
+
 impl Event {
     #[inline(always)]
-    pub(super) fn decode(raw: &c::rdmastress_event) -> Option<(Context, Self)> {
+    pub(super) fn decode(kind: u32, raw: Raw) -> Option<(Context, Self)> {
         let object = raw.object as u64;
         let allocated = |space| {
             Self::Allocated(Allocation {
@@ -154,7 +163,7 @@ impl Event {
                 size: raw.size as u64,
             })
         };
-        let event = match raw.kind {
+        let event = match kind {
             c::RDMASTRESS_SLAB_ALLOC => allocated(Space::Slab),
             c::RDMASTRESS_SLAB_FREE if raw.site != 0 => Self::Freeing(SlabObject {
                 pointer: raw.object as *const _,

@@ -49,9 +49,7 @@ static __always_inline void emit(const struct rdmastress_sink *sink,
 				 enum rdmastress_event_kind kind, unsigned long object,
 				 unsigned long size, unsigned long site, gfp_t gfp)
 {
-	const struct rdmastress_event event = { kind, gfp, context(), object, size, site };
-
-	sink->deliver(sink, &event);
+	sink->deliver[kind](sink, context(), object, size, site, gfp);
 }
 
 #define emit_alloc(sink, kind, object, size, site, gfp) \

@@ -30,23 +30,21 @@ enum rdmastress_event_kind {
 	RDMASTRESS_DEFERRED_END,
 	RDMASTRESS_WARNING,
 	RDMASTRESS_OOPS,
+	RDMASTRESS_EVENT_KINDS
 };
 
-struct rdmastress_event {
-	enum rdmastress_event_kind kind;
-	gfp_t gfp;
-	/* As rdmastress_context() gives it. */
-	unsigned long context;
-	/* An address or a page frame number. For none: 0, or with DMA all ones. */
-	unsigned long object;
-	unsigned long size;
-	/* The return address of the allocator's caller, if it is known; for DMA, the device. */
-	unsigned long site;
-};
-
+/*
+ * A function for each kind of event. The arguments fit in registers, so that a
+ * probe can end with a jump to it.
+ *
+ * @context: as rdmastress_context() gives it
+ * @object:  an address or a page frame number; for none, 0, or with DMA all ones
+ * @site:    the return address of the allocator's caller, if known; for DMA, the device
+ */
 struct rdmastress_sink {
-	void (*deliver)(const struct rdmastress_sink *sink,
-			const struct rdmastress_event *event);
+	void (*deliver[RDMASTRESS_EVENT_KINDS])(const struct rdmastress_sink *sink,
+						unsigned long context, unsigned long object,
+						unsigned long size, unsigned long site, gfp_t gfp);
 };
 
 enum rdmastress_hooks {

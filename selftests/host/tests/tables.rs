@@ -89,10 +89,8 @@ fn scattered_addresses_fill_three_quarters_without_loss() {
 #[test]
 fn a_table_that_cannot_be_had_is_an_error() {
     assert_eq!(Table::<1>::new(usize::MAX).err(), Some(ENOMEM));
-    for number in 0..2 {
-        let (table, _) = failing(number..number + 1, || Table::<1>::new(100));
-        assert_eq!(table.err(), Some(ENOMEM));
-    }
+    let (table, _) = failing(0..1, || Table::<1>::new(100));
+    assert_eq!(table.err(), Some(ENOMEM));
 }
 
 #[test]
