@@ -10,8 +10,6 @@
 # shellcheck source=selftests/lib.sh
 . "${0%/*}/lib.sh"
 
-kmemleak=/sys/kernel/debug/kmemleak
-
 # Once the module is gone, so are its pointers to whatever it failed to free.
 module_unloads()
 {
@@ -21,12 +19,8 @@ module_unloads()
 
 kmemleak_finds_nothing()
 {
-	[[ -e $kmemleak ]] || skip "needs scripts/vm --kernel debug"
-	# An object has to be five seconds old, and unchanged between two scans.
-	echo scan >$kmemleak
-	sleep 5
-	echo scan >$kmemleak
-	cat $kmemleak >"$tmp/leaks"
+	needs_debug_kernel
+	scan_for_leaks >"$tmp/leaks"
 	head -n 200 "$tmp/leaks"
 	[[ ! -s $tmp/leaks ]] || fail "leaked objects: $(grep -c '^unreferenced' "$tmp/leaks")"
 }
@@ -34,7 +28,7 @@ kmemleak_finds_nothing()
 # Lockdep gives up at its first report, and when its tables are full.
 lockdep_is_still_on()
 {
-	[[ -e /proc/lockdep_stats ]] || skip "needs scripts/vm --kernel debug"
+	needs_debug_kernel
 	grep -qE '^ *debug_locks: +1$' /proc/lockdep_stats || fail "lockdep has switched itself off"
 }
 

@@ -11,6 +11,7 @@
 . "${BASH_SOURCE[0]%/*}/ktap.sh"
 
 node=/dev/rdmastress
+kmemleak=/sys/kernel/debug/kmemleak
 dev=${RDMASTRESS_DEV:-$(find /sys/class/infiniband -mindepth 1 -printf '%f\n' 2>/dev/null | sort | head -n 1)}
 
 # errno_of: print the name of the errno in the shell's message on standard input.
@@ -112,6 +113,21 @@ new_log()
 logged()
 {
 	new_log | grep -E -- "$1" >/dev/null
+}
+
+# Print the objects that kmemleak reports. One has to be five seconds old, and
+# unchanged between two scans.
+scan_for_leaks()
+{
+	echo scan >$kmemleak
+	sleep 5
+	echo scan >$kmemleak
+	cat $kmemleak
+}
+
+needs_debug_kernel()
+{
+	[[ -e $kmemleak ]] || skip "needs scripts/vm --kernel debug"
 }
 
 # The tests that damage the kernel, or change its set-up, run only in scripts/vm.

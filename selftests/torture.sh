@@ -283,7 +283,7 @@ allocations_failed()
 {
 	local command apart last hits=0
 
-	[[ -d $failslab ]] || skip "needs scripts/vm --kernel debug"
+	needs_debug_kernel
 	begin
 	echo 1 | tee /sys/kernel/slab/kmalloc-*/failslab >/dev/null
 	set_faults cache-filter=1 task-filter=1 verbose=2 verbose_ratelimit_interval_ms=0

@@ -11,14 +11,9 @@
 # shellcheck source=selftests/bench/lib.sh
 . "${0%/*}/lib.sh"
 
-kmemleak=/sys/kernel/debug/kmemleak
-
-# An object has to be five seconds old, and unchanged between two scans.
 scan()
 {
-	echo scan >$kmemleak
-	sleep 5
-	echo scan >$kmemleak
+	scan_for_leaks >"$tmp/leaks"
 }
 
 # run_both COMMAND: leave our report in $report, and kmemleak's in $tmp/leaks.
@@ -26,11 +21,10 @@ run_both()
 {
 	local ours work scans
 
-	[[ -e $kmemleak ]] || skip "needs scripts/vm --kernel debug"
+	needs_debug_kernel
 	work=$(milliseconds stress pass "$1 account=none")
 	objects=$(jq '[.runs[0].rounds[] | .objects // .created] | add' "$report")
 	scans=$(milliseconds scan)
-	cat $kmemleak >"$tmp/leaks"
 	echo "$1: $objects objects; kmemleak took $work + $scans ms"
 
 	ours=$(milliseconds stress EUCLEAN "$1")
@@ -38,11 +32,12 @@ run_both()
 	jq -r '.findings[].summary' "$report"
 }
 
-# counted FUNCTION PLANTED: print how many of the leaked objects kmemleak has under FUNCTION.
+# counted FUNCTION PLANTED: leave in $count how many leaked objects kmemleak has under FUNCTION.
 counted()
 {
-	awk -v name=" $1[+.]" -v planted="$2" '/^unreferenced/ { seen = 0 } $0 ~ name && !seen++ { count++ }
-		END { print "kmemleak reports " count + 0 " of the " planted " objects of" substr(name, 1, length(name) - 4) }' "$tmp/leaks"
+	count=$(awk -v name=" $1[+.]" '/^unreferenced/ { seen = 0 } $0 ~ name && !seen++ { count++ }
+		END { print count + 0 }' "$tmp/leaks")
+	echo "$1 leaked $2 times, and kmemleak reports $count objects"
 }
 
 # found FUNCTION FILTER: require that of the finding with FUNCTION on its stack.
@@ -63,8 +58,9 @@ qp_leaks()
 	run_both 'cycle obj=qp count=64 rounds=7'
 	counted rxe_qp_init_counters "$objects"
 	found rxe_qp_init_counters '.allocations_per_object == 1'
-	found rxe_qp_from_init '.allocations_per_object >= 1'
-	counted rxe_qp_from_init $((objects * $(jq '[.findings[].allocations_per_object] | max | round' "$report")))
+	# A socket is several allocations, and the two tools have to agree on how many.
+	counted rxe_qp_from_init "$objects"
+	found rxe_qp_from_init ".allocations_per_object == ($count / $objects | round)"
 }
 
 netdev_reference()

@@ -5,7 +5,7 @@
 use super::{handlers, Device, Events, Handle, OWNER};
 use crate::{
     contract::Arming,
-    sys::{c, Bell},
+    sys::{c, compat, Bell},
     traffic::{Completion, Status},
 };
 use core::ptr::null_mut;
@@ -89,7 +89,7 @@ impl<'a> Cq<'a> {
     /// Returns how many entries were granted.
     pub(crate) fn entries(&self) -> u32 {
         // SAFETY: The CQ is valid by the invariant, and is never resized.
-        unsafe { (*self.raw.0).cqe }.try_into().unwrap_or(0)
+        compat::unsigned(unsafe { (*self.raw.0).cqe })
     }
 
     /// Returns the counters, if the CQ was made by [`Self::counted`].
