@@ -75,7 +75,7 @@ impl<const N: usize> Slot<'_, N> {
         let claim = self.key.compare_exchange(EMPTY, CLAIMED, Acquire, Relaxed);
         if claim.is_ok() {
             for (word, new) in self.value.iter().zip(value) {
-                word.store(new, Relaxed);
+                word.store(new, Release);
             }
             self.key.store(key, Release);
         }
@@ -214,7 +214,8 @@ impl<const N: usize> Table<N> {
         self.lost.fetch_add(1, Relaxed);
     }
 
-    /// Calls `visit` with each entry. One that comes or goes meanwhile may or may not be seen.
+    /// Calls `visit` with each entry. One that comes or goes meanwhile may or may not be seen,
+    /// and one that goes and comes back may be seen with words of both its values.
     pub(crate) fn scan(&self, mut visit: impl FnMut(u64, [u64; N]) -> Result) -> Result {
         for bucket in self.buckets.iter() {
             let keys = bucket.keys.iter().map(|held| held.load(Relaxed));

@@ -128,6 +128,8 @@ fn table(f: &mut Formatter<'_>, depth: usize, rows: &[Value]) -> Result {
         let room = widths
             .get(index)
             .map_or(0, |w| w.saturating_sub(width(text)));
+        // Formatting panics at a greater width.
+        let room = room.min(u16::MAX.into());
         let gap = if index == 0 { "" } else { "  " };
         match heading.get(index) {
             Some((_, Value::Text(_))) if index + 1 == heading.len() => write!(f, "{gap}{text}"),

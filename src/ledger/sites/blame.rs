@@ -157,7 +157,8 @@ impl Site {
         }
 
         let (objects, _) = course.work(span);
-        let bytes = traces.iter().map(|trace| trace.amount.bytes).sum();
+        let sizes = traces.iter().map(|trace| trace.amount.bytes);
+        let bytes = sizes.fold(0, u64::saturating_add);
         for trace in &traces {
             let mut frames = [0; stack::DEPTH];
             frames[0] = self.address;
