@@ -163,6 +163,15 @@ slow_destroy()
 	stress pass cycle
 }
 
+# The stall comes after the run was stopped, so its errno does not show it.
+torture_notices_a_finding()
+{
+	plant slow
+	exits 1 env RDMASTRESS_TESTS=stopped "${0%/*}/torture.sh" stopped
+	says 'obj=qp .*: Interrupted|obj=qp .*canceled'
+	says 'a healthy driver was blamed'
+}
+
 spinning_destroy()
 {
 	leaks spin
@@ -218,4 +227,5 @@ run_tests no_fault_is_quiet untraced_frees_are_seen late_frees_are_no_leak \
 	delayed_work_leak lost_events_are_inconclusive reference_leaks \
 	ledger_that_is_off_finds_nothing falling_capacity steady_shortage_is_inconclusive \
 	warning_elsewhere_is_inconclusive warning_in_the_driver slow_destroy \
-	spinning_destroy hung_verb_releases_the_writer failed_destroy restrack_leak
+	torture_notices_a_finding spinning_destroy hung_verb_releases_the_writer \
+	failed_destroy restrack_leak

@@ -30,7 +30,9 @@ commands=(
 	'watch'
 )
 case ${RDMASTRESS_HCA-} in
-rxe) driver=rdma_rxe ;;&
+rxe)
+	driver=rdma_rxe
+	commands+=('check only=bad-connects,random') ;;&
 siw) driver=siw ;;&
 mthca) driver=ib_mthca ;;
 rxe | siw)
@@ -75,8 +77,10 @@ recover()
 	cat $node >"$report"
 	echo "$command, $1: $(sed 's/.*: //' "$tmp/result" | grep . || echo no error)"
 	${2-}
-	[[ $(errno_of <"$tmp/result") != EUCLEAN || $command =~ ^($may_fail) ]] ||
-		fail "a healthy driver was blamed"
+	# The errno of a run that was cut short hides its verdict, and the log does not.
+	logged . || fail "the log has overflowed"
+	[[ $command =~ ^($may_fail) ]] || ! logged '^rdmastress: .*: fail(: |$)' ||
+		fail "a healthy driver was blamed: $(new_log | grep ^rdmastress:)"
 	[[ $(errno_of <"$tmp/result") != EOPNOTSUPP || $name =~ link|address ]] || fail "nothing ran"
 	await $patience is_as_before
 	stress pass 'cycle obj=qp count=2 rounds=2 account=none'
@@ -94,6 +98,20 @@ begin()
 	done
 }
 
+# Launch $command, and return in the middle of it, $delay milliseconds later. A run that
+# is over by then has to have passed, and is tried again with an earlier moment.
+reach_random_moment()
+{
+	for ((delay = RANDOM % latest_ms; ; delay /= 2)); do
+		mark_log
+		launch "$command"
+		sleep "${delay}e-3"
+		[[ ! -e /proc/$writer ]] || return 0
+		ends pass
+		((delay > 0)) || fail "$command is too short to disturb"
+	done
+}
+
 # disturb HOW [UNDO]: do that to each command in turn.
 disturb()
 {
@@ -101,10 +119,7 @@ disturb()
 
 	begin
 	for command in "${commands[@]}"; do
-		delay=$((RANDOM % latest_ms))
-		mark_log
-		launch "$command"
-		sleep "${delay}e-3"
+		reach_random_moment
 		$1
 		recover "after $delay ms" "${2-}"
 	done
