@@ -13,7 +13,7 @@
 
 is_probing()
 {
-	grep -q kvfree_call_rcu $tracing/enabled_functions
+	grep -q . $tracing/enabled_functions /sys/kernel/debug/kprobes/list
 }
 
 add_device()
@@ -36,12 +36,16 @@ loading_runs_nothing()
 
 probes_last_only_as_long_as_a_run()
 {
+	local command
+
 	needs_test_machine
-	start 'cycle rounds=1000000'
-	is_probing
-	send pass stop
-	ends EINTR
-	! is_probing || fail "a probe is attached"
+	for command in 'cycle rounds=1000000' watch; do
+		launch "$command"
+		await 60 is_probing
+		send pass stop
+		ends EINTR
+		! is_probing || fail "$command left a probe attached"
+	done
 }
 
 several_devices_need_a_name()
