@@ -22,7 +22,7 @@ version=$(sed -n 's/^PACKAGE_VERSION=//p' "$checkout/dkms.conf")
 
 # The test machine's own tree would hide what Debian's headers lack.
 unset KDIR
-# Emulation makes the preparation too slow to repeat for each way.
+# Emulation makes the preparation slow, so only the package repeats it.
 export RDMASTRESS_METADATA=/home/user/metadata
 
 as_user()
@@ -105,7 +105,7 @@ signature_is_installed()
 package_works()
 {
 	exits 0 as_user make -C $clone clean deb
-	exits 0 dpkg --install "$clone/build/rdmastress-dkms_${version}_all.deb"
+	exits 0 env -u RDMASTRESS_METADATA dpkg --install "$clone/build/rdmastress-dkms_${version}_all.deb"
 	[[ $(dkms status rdmastress) == *"$release"*installed ]]
 	[[ $(modinfo -F signer rdmastress) == DKMS* ]]
 	works
