@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# What the README and the manual tell users to run, on rxe in scripts/vm.
+# The README's commands, the samples and the manual's steps for kselftest, on rxe in scripts/vm.
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
