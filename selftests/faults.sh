@@ -178,6 +178,32 @@ spinning_destroy()
 	holds '[.findings[] | [.kind, .destroy, .seconds >= 20]] == [["stall", true, true]]'
 }
 
+# Detaching a probe waits for every task on the machine to sleep once.
+spin_elsewhere()
+{
+	plant none
+	timeout "$1" sh -c "echo 1 >$parameters/spin_elsewhere" &
+}
+
+slow_detach_is_no_stall()
+{
+	local began=$SECONDS
+
+	spin_elsewhere 16
+	stress pass 'watch timeout=1'
+	((SECONDS - began >= 15)) || fail "the watch did not have to wait"
+}
+
+# Too slow for the quick tier.
+hung_detach_is_inconclusive()
+{
+	spin_elsewhere 200
+	stress ENODATA 'watch timeout=1'
+	kill $!
+	holds '.findings == [] and (.runs[0].reason | test("outside any verb, in .*rcu_tasks"))'
+	await 30 can_run
+}
+
 can_run()
 {
 	stress pass 'cycle count=16 rounds=4' 2>/dev/null
@@ -227,5 +253,5 @@ run_tests no_fault_is_quiet untraced_frees_are_seen late_frees_are_no_leak \
 	delayed_work_leak lost_events_are_inconclusive reference_leaks \
 	ledger_that_is_off_finds_nothing falling_capacity steady_shortage_is_inconclusive \
 	warning_elsewhere_is_inconclusive warning_in_the_driver slow_destroy \
-	torture_notices_a_finding spinning_destroy hung_verb_releases_the_writer \
-	failed_destroy restrack_leak
+	torture_notices_a_finding spinning_destroy slow_detach_is_no_stall \
+	hung_verb_releases_the_writer failed_destroy restrack_leak

@@ -48,6 +48,17 @@ probes_last_only_as_long_as_a_run()
 	done
 }
 
+# Cycling PDs never sleeps, and detaching a hook waits for every task that does not give way.
+run_holds_up_no_other_probe()
+{
+	needs_test_machine
+	start 'cycle obj=pd rounds=1000000000 account=none'
+	timeout 14 sh -c "echo watch timeout=1 >$node" || fail "the watch could not detach its probes"
+	is_running
+	send pass stop
+	ends EINTR
+}
+
 several_devices_need_a_name()
 {
 	needs_test_machine
@@ -115,5 +126,6 @@ module_holds_little_and_leaks_nothing()
 	stress pass 'cycle count=8 rounds=4'
 }
 
-run_tests loading_runs_nothing probes_last_only_as_long_as_a_run several_devices_need_a_name \
-	open_file_keeps_the_module removal_ends_a_run_cleanly module_holds_little_and_leaks_nothing
+run_tests loading_runs_nothing probes_last_only_as_long_as_a_run run_holds_up_no_other_probe \
+	several_devices_need_a_name open_file_keeps_the_module removal_ends_a_run_cleanly \
+	module_holds_little_and_leaks_nothing

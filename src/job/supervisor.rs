@@ -162,14 +162,14 @@ fn watch(job: &Arc<Job>, stopped: &dyn Fn() -> bool, outcome: &mut Outcome) -> R
     };
 
     let mut run = job.run.lock();
-    let natural = job.scenario.ends_at_timeout() && outcome.stranded.is_none();
-    if let Some(halt) = halt.filter(|&halt| !(natural && halt == Halt::TimedOut)) {
-        run.doubt(explain(halt, job, reserve)?)?;
-    }
     if let Some(finding) = watchdog.finding()? {
         run.find(finding)?;
     } else if health > Health::Well {
-        run.doubt("a verb was slow")?;
+        run.doubt(watchdog.doubt()?)?;
+    }
+    let natural = job.scenario.ends_at_timeout() && outcome.stranded.is_none();
+    if let Some(halt) = halt.filter(|&halt| !(natural && halt == Halt::TimedOut)) {
+        run.doubt(explain(halt, job, reserve)?)?;
     }
     let stranded = outcome.stranded.as_ref();
     stranded.map_or(Ok(()), |stranded| run.note(stranded.consequence()))

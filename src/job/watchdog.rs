@@ -10,8 +10,9 @@ use crate::{
     probe::stack::{self, Frames},
     report::{record, Finding, Kind},
     sys::thread,
+    text::{text, Text},
 };
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use kernel::{prelude::*, sync::Arc};
 
 /// The time between two looks at the workers.
@@ -84,6 +85,8 @@ struct Stall {
 pub(super) struct Watchdog {
     health: Health,
     stall: Option<Stall>,
+    /// Where a worker was given up on that was in no verb.
+    delay: Option<Frames>,
 }
 
 impl Watchdog {
@@ -101,6 +104,8 @@ impl Watchdog {
         if thread::is_exiting(&pulse.task) {
             return Health::Dead;
         }
+        // In this order, so that the silence of an aside that has just ended is seen to be over.
+        let aside = pulse.aside.load(Acquire);
         let beats = pulse.beats.load(Relaxed);
         if beats != member.beats {
             (member.beats, member.silent, member.blocked) = (beats, 0, 0);
@@ -110,6 +115,13 @@ impl Watchdog {
         let blocked = thread::is_blocked(&pulse.task);
         member.silent += 1;
         member.blocked += u32::from(blocked);
+        if aside {
+            if member.silent < HUNG {
+                return Health::Well;
+            }
+            self.delay = Some(stack::of(&pulse.task));
+            return Health::Stuck;
+        }
 
         let destroying = pulse.destroying.load(Relaxed);
         let slow = destroying && (member.blocked >= SLOW || member.silent >= SLOW_WHEN_BUSY);
@@ -141,6 +153,18 @@ impl Watchdog {
             () if slow => Health::Slow,
             () => Health::Well,
         }
+    }
+
+    /// Says why the workers were not well, if there is no finding.
+    pub(super) fn doubt(&self) -> Result<Text> {
+        let Some(frames) = &self.delay else {
+            return Text::of("a verb was slow");
+        };
+        let symbols = stack::symbols(frames)?;
+        let (place, seconds) = (stack::owner(&symbols), HUNG / TICKS_PER_SECOND);
+        text!(
+            "the ledgers or probes waited {seconds} s for the kernel, outside any verb, in {place}"
+        )
     }
 
     /// Returns the finding for what was seen, if anything was.

@@ -4,11 +4,14 @@
 
 use super::{watchdog::Member, Job};
 use crate::sys::thread;
-use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{
+    AtomicBool, AtomicU64,
+    Ordering::{Relaxed, Release},
+};
 use kernel::{
     prelude::*,
     sync::{aref::ARef, Arc},
-    task::{might_sleep, Task},
+    task::Task,
 };
 
 /// The signs of life of one thread, which alone writes them.
@@ -16,6 +19,7 @@ pub(super) struct Pulse {
     pub(super) task: ARef<Task>,
     pub(super) beats: AtomicU64,
     pub(super) destroying: AtomicBool,
+    pub(super) aside: AtomicBool,
 }
 
 /// A thread's handle on its job.
@@ -33,6 +37,7 @@ impl<'a> Worker<'a> {
             task: thread::current(),
             beats: AtomicU64::new(0),
             destroying: AtomicBool::new(false),
+            aside: AtomicBool::new(false),
         };
         let pulse = Arc::new(pulse, GFP_KERNEL)?;
         let member = Member::new(pulse.clone());
@@ -50,7 +55,7 @@ impl<'a> Worker<'a> {
     pub(crate) fn beat(&self) {
         let beats = &self.pulse.beats;
         beats.store(beats.load(Relaxed).wrapping_add(1), Relaxed);
-        might_sleep();
+        thread::give_way();
     }
 
     /// Beats, and fails with `EINTR` if the run is to end.
@@ -76,6 +81,17 @@ impl<'a> Worker<'a> {
         let result = work();
         self.pulse.destroying.store(false, Relaxed);
         self.beat();
+        result
+    }
+
+    /// Calls `work`, which calls no verb but may wait for the whole machine, as detaching a probe
+    /// does. The driver is not blamed for the time that it takes.
+    pub(crate) fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.beat();
+        self.pulse.aside.store(true, Relaxed);
+        let result = work();
+        self.beat();
+        self.pulse.aside.store(false, Release);
         result
     }
 

@@ -111,7 +111,9 @@ impl<'a> Audit<'a> {
     pub(crate) fn open(worker: &'a Worker<'a>, plan: Plan) -> Result<Self> {
         let (job, scope) = (worker.job(), Scope::new(plan.room())?);
         let (accounts, precedents) = (job.common.accounts, job.precedents());
-        let books = Books::open(job.port()?, plan, accounts, &scope, &precedents, &job.run)?;
+        let port = job.port()?;
+        let books =
+            worker.aside(|| Books::open(port, plan, accounts, &scope, &precedents, &job.run))?;
         *job.books.lock() = Some(books);
         Ok(Self { worker, scope })
     }
@@ -119,13 +121,14 @@ impl<'a> Audit<'a> {
     /// Closes the ledgers before the job ends, and has them report to `run`.
     pub(crate) fn close(self, run: &mut Run) -> Result {
         let books = self.worker.job().books.lock().take();
-        books.ok_or(EINTR)?.close(run)
+        self.worker.aside(|| books.ok_or(EINTR)?.close(run))
     }
 
     fn books<T>(&self, with: impl FnOnce(&mut Books) -> Result<T>) -> Result<T> {
-        self.worker.beat();
-        let mut books = self.worker.job().books.lock();
-        with((*books).as_mut().ok_or(EINTR)?)
+        self.worker.aside(|| {
+            let mut books = self.worker.job().books.lock();
+            with((*books).as_mut().ok_or(EINTR)?)
+        })
     }
 
     /// Calls `work`, charging to the run what it allocates and queues. Any thread may call this.
@@ -191,7 +194,7 @@ impl<'a> Audit<'a> {
         let start = sys::now();
         let mut last_change = start;
         loop {
-            sys::flush_rcu();
+            self.worker.aside(sys::flush_rcu);
             let (changed, clear) = self.books(|books| Ok((books.idle(port)?, books.is_clear())))?;
             let now = sys::now();
             if changed {

@@ -131,7 +131,7 @@ impl Scenario for Watch {
 
         let (events, mut sight) = (Events::new()?, Sight::default());
         let subscription = Subscription::new(device, events.clone())?;
-        if let Err(why) = sight.gain(device) {
+        if let Err(why) = worker.aside(|| sight.gain(device)) {
             let blind = text!("{} cannot be seen: {why}", sight.missing())?;
             log!(pr_warn, "{title}: {blind}");
             job.run.lock().doubt(blind)?;
@@ -166,7 +166,7 @@ impl Scenario for Watch {
             sys::sleep(PERIOD_MS);
         }
         let watched = sys::now().saturating_sub(start) / MILLISECOND;
-        (sight.hook, sight.births) = (None, None);
+        worker.aside(|| (sight.hook, sight.births) = (None, None));
         drop(subscription);
         events.log(&title);
         let after = sight.census(worker);

@@ -44,6 +44,11 @@ bool rdmastress_task_is_running(const struct task_struct *task)
 	return task_is_running(task);
 }
 
+void rdmastress_give_way(void)
+{
+	cond_resched_tasks_rcu_qs();
+}
+
 unsigned long rdmastress_pending_signals(void)
 {
 	return (READ_ONCE(current->pending.signal.sig[0]) |

@@ -18,6 +18,7 @@ void rdmastress_thread_main(void *data);
 struct task_struct *rdmastress_thread_start(void *data, const char *name);
 bool rdmastress_task_is_exiting(const struct task_struct *task);
 bool rdmastress_task_is_running(const struct task_struct *task);
+void rdmastress_give_way(void);
 unsigned long rdmastress_pending_signals(void);
 void rdmastress_init_completion(struct completion *completion);
 

@@ -122,6 +122,16 @@ pub(crate) fn current() -> ARef<Task> {
     ARef::from(&**current!())
 }
 
+/// Lets other tasks run, and Tasks RCU get on. The caller may sleep.
+///
+/// Being preempted does not count for the latter, so a thread that never slept would block
+/// whoever detaches an ftrace, kprobe or BPF hook anywhere on the machine.
+#[inline]
+pub(crate) fn give_way() {
+    // SAFETY: No preconditions but a context that may sleep.
+    unsafe { c::rdmastress_give_way() }
+}
+
 /// Tells whether `task` has exited or is about to.
 pub(crate) fn is_exiting(task: &Task) -> bool {
     // SAFETY: `task` is valid.
