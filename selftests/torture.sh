@@ -79,7 +79,7 @@ recover()
 	${2-}
 	# The errno of a run that was cut short hides its verdict, and the log does not.
 	logged . || fail "the log has overflowed"
-	[[ $command =~ ^($may_fail) ]] || ! logged '^rdmastress: .*: fail(: |$)' ||
+	! new_log | grep -E '^rdmastress: .* on .*: fail(: |$)' | grep -vE "^rdmastress: ($may_fail)" ||
 		fail "a healthy driver was blamed: $(new_log | grep ^rdmastress:)"
 	[[ $(errno_of <"$tmp/result") != EOPNOTSUPP || $name =~ link|address ]] || fail "nothing ran"
 	await $patience is_as_before
@@ -231,6 +231,9 @@ crowd_in()
 {
 	local text others=()
 
+	# A watch is right to report the overruns that are made on purpose.
+	may_fail=none
+	[[ $command != overrun ]] || may_fail=watch
 	for text in devices help nonsense 'cycle count=2 rounds=2 account=none' 'watch timeout=1'; do
 		bash -c 'for _ in 1 2 3; do echo "$1" >"$2"; cat "$2"; done; true' - "$text" $node &>/dev/null &
 		others+=($!)
