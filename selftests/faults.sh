@@ -163,6 +163,14 @@ slow_destroy()
 	stress pass cycle
 }
 
+# A create is refused after 6 s, and the next destroy takes half a second.
+slow_create_is_no_slow_destroy()
+{
+	plant slow-refusal
+	stress ENODATA 'cycle count=16 settle=1'
+	holds '.findings == [] and (.runs[0].reason | test("only 7 of 16"))'
+}
+
 # The stall comes after the run was stopped, so its errno does not show it.
 torture_notices_a_finding()
 {
@@ -253,5 +261,5 @@ run_tests no_fault_is_quiet untraced_frees_are_seen late_frees_are_no_leak \
 	delayed_work_leak lost_events_are_inconclusive reference_leaks \
 	ledger_that_is_off_finds_nothing falling_capacity steady_shortage_is_inconclusive \
 	warning_elsewhere_is_inconclusive warning_in_the_driver slow_destroy \
-	torture_notices_a_finding spinning_destroy slow_detach_is_no_stall \
-	hung_verb_releases_the_writer failed_destroy restrack_leak
+	slow_create_is_no_slow_destroy torture_notices_a_finding spinning_destroy \
+	slow_detach_is_no_stall hung_verb_releases_the_writer failed_destroy restrack_leak

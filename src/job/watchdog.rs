@@ -11,6 +11,7 @@ use crate::{
     report::{record, Finding, Kind},
     sys::thread,
     text::{text, Text},
+    verbs::Transport,
 };
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use kernel::{prelude::*, sync::Arc};
@@ -92,6 +93,11 @@ pub(super) struct Watchdog {
 impl Watchdog {
     /// Looks at the workers. `urgent` says that someone is waiting for the run to end.
     pub(super) fn tick(&mut self, job: &Job, urgent: bool) -> Health {
+        // Destroying an iWARP identifier waits until the driver has given up on connecting it.
+        let urgent = urgent
+            && !job
+                .port()
+                .is_ok_and(|port| port.transport() == Transport::Iwarp);
         for member in job.crew.lock().iter_mut() {
             let health = self.examine(member, urgent);
             self.health = self.health.max(health);
@@ -104,8 +110,8 @@ impl Watchdog {
         if thread::is_exiting(&pulse.task) {
             return Health::Dead;
         }
-        // In this order, so that the silence of an aside that has just ended is seen to be over.
-        let aside = pulse.aside.load(Acquire);
+        // The flags come first; see `Pulse::turn`.
+        let (aside, destroying) = (pulse.aside.load(Acquire), pulse.destroying.load(Acquire));
         let beats = pulse.beats.load(Relaxed);
         if beats != member.beats {
             (member.beats, member.silent, member.blocked) = (beats, 0, 0);
@@ -123,7 +129,6 @@ impl Watchdog {
             return Health::Stuck;
         }
 
-        let destroying = pulse.destroying.load(Relaxed);
         let slow = destroying && (member.blocked >= SLOW || member.silent >= SLOW_WHEN_BUSY);
         member.slow_destroys += u32::from(slow && !member.is_slow);
         member.is_slow = slow;

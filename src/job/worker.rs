@@ -22,6 +22,21 @@ pub(super) struct Pulse {
     pub(super) aside: AtomicBool,
 }
 
+impl Pulse {
+    #[inline]
+    fn beat(&self) {
+        let beats = self.beats.load(Relaxed);
+        self.beats.store(beats.wrapping_add(1), Relaxed);
+    }
+
+    /// Changes a flag after a beat, so that earlier silence is not judged by its new value.
+    #[inline]
+    fn turn(&self, flag: &AtomicBool, on: bool) {
+        self.beat();
+        flag.store(on, Release);
+    }
+}
+
 /// A thread's handle on its job.
 ///
 /// A thread that does not call [`Self::beat`] or [`Self::go_on`] for long is taken to have hung.
@@ -53,8 +68,7 @@ impl<'a> Worker<'a> {
     /// Shows that the thread is getting on.
     #[inline]
     pub(crate) fn beat(&self) {
-        let beats = &self.pulse.beats;
-        beats.store(beats.load(Relaxed).wrapping_add(1), Relaxed);
+        self.pulse.beat();
         thread::give_way();
     }
 
@@ -77,28 +91,26 @@ impl<'a> Worker<'a> {
     /// Calls `work`, which destroys something.
     #[inline]
     pub(crate) fn destroying<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.pulse.destroying.store(true, Relaxed);
+        self.pulse.turn(&self.pulse.destroying, true);
         let result = work();
-        self.pulse.destroying.store(false, Relaxed);
-        self.beat();
+        self.pulse.turn(&self.pulse.destroying, false);
+        thread::give_way();
         result
     }
 
     /// Calls `work`, which calls no verb but may wait for the whole machine, as detaching a probe
     /// does. The driver is not blamed for the time that it takes.
     pub(crate) fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.beat();
-        self.pulse.aside.store(true, Relaxed);
+        self.pulse.turn(&self.pulse.aside, true);
         let result = work();
-        self.beat();
-        self.pulse.aside.store(false, Release);
+        self.pulse.turn(&self.pulse.aside, false);
+        thread::give_way();
         result
     }
 
     /// Notes that all that the thread has left to do is to destroy things.
     pub(crate) fn wind_down(&self) {
-        self.pulse.destroying.store(true, Relaxed);
-        self.beat();
+        self.pulse.turn(&self.pulse.destroying, true);
     }
 
     /// Calls `body` on each of `items` at once, with a worker for each.
