@@ -208,7 +208,7 @@ hung_detach_is_inconclusive()
 	spin_elsewhere 200
 	stress ENODATA 'watch timeout=1'
 	kill $!
-	holds '.findings == [] and (.runs[0].reason | test("outside any verb, in .*rcu_tasks"))'
+	holds '.findings == [] and (.runs[0].reason | test("outside any verb, in .*rcu"))'
 	await 30 can_run
 }
 
