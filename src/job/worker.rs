@@ -91,19 +91,20 @@ impl<'a> Worker<'a> {
     /// Calls `work`, which destroys something.
     #[inline]
     pub(crate) fn destroying<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.pulse.turn(&self.pulse.destroying, true);
-        let result = work();
-        self.pulse.turn(&self.pulse.destroying, false);
-        thread::give_way();
-        result
+        self.flagged(&self.pulse.destroying, work)
     }
 
     /// Calls `work`, which calls no verb but may wait for the whole machine, as detaching a probe
     /// does. The driver is not blamed for the time that it takes.
     pub(crate) fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.pulse.turn(&self.pulse.aside, true);
+        self.flagged(&self.pulse.aside, work)
+    }
+
+    #[inline]
+    fn flagged<T>(&self, flag: &AtomicBool, work: impl FnOnce() -> T) -> T {
+        self.pulse.turn(flag, true);
         let result = work();
-        self.pulse.turn(&self.pulse.aside, false);
+        self.pulse.turn(flag, false);
         thread::give_way();
         result
     }
