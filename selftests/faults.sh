@@ -223,7 +223,7 @@ hung_verb_releases_the_writer()
 	stress EUCLEAN 'cycle timeout=1'
 	finds stall fault_create
 	holds 'any(.runs[0].notes[]; test("reboot"))'
-	! grep -q kvfree_call_rcu /sys/kernel/tracing/enabled_functions || fail "a probe is attached"
+	! is_probing || fail "a probe is attached"
 
 	stress EBUSY cycle
 	says 'until it returns'

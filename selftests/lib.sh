@@ -71,6 +71,11 @@ is_running()
 	grep -q 'still running: round' "$node"
 }
 
+is_probing()
+{
+	grep -q . /sys/kernel/tracing/enabled_functions /sys/kernel/debug/kprobes/list
+}
+
 # launch COMMAND: begin a run on $dev in the background, written by process $writer.
 launch()
 {

@@ -11,11 +11,6 @@
 # shellcheck source=selftests/memory.sh
 . "${0%/*}/memory.sh"
 
-is_probing()
-{
-	grep -q . $tracing/enabled_functions /sys/kernel/debug/kprobes/list
-}
-
 add_device()
 {
 	rdma link add "$1" type rxe netdev "$2"
@@ -42,6 +37,7 @@ probes_last_only_as_long_as_a_run()
 	for command in 'cycle rounds=1000000' watch; do
 		launch "$command"
 		await 60 is_probing
+		[[ $command == watch ]] || await 60 is_running
 		send pass stop
 		ends EINTR
 		! is_probing || fail "$command left a probe attached"
