@@ -122,8 +122,8 @@ fn watch(job: &Arc<Job>, stopped: &dyn Fn() -> bool, outcome: &mut Outcome) -> R
     let reserve = (available / 8).min(available.saturating_sub(job.budget) / 2);
     let observes = job.scenario.only_observes();
 
+    let mut watchdog = Watchdog::new(job.port()?.transport());
     let thread = start(job)?;
-    let mut watchdog = Watchdog::default();
     let (mut halt, mut health) = (None, Health::Well);
     let (mut ticks, mut halted_ticks) = (0u32, 0u32);
     while health < Health::Stuck && halted_ticks < CLEAN_UP && !thread.wait(TICK_MS) {

@@ -82,8 +82,9 @@ struct Stall {
 }
 
 /// Watches the workers of one job.
-#[derive(Default)]
 pub(super) struct Watchdog {
+    /// Whether a verb may be given up on early, once someone is waiting.
+    may_hurry: bool,
     health: Health,
     stall: Option<Stall>,
     /// Where a worker was given up on that was in no verb.
@@ -91,15 +92,21 @@ pub(super) struct Watchdog {
 }
 
 impl Watchdog {
+    pub(super) fn new(transport: Transport) -> Self {
+        Self {
+            // iWARP cannot call off a connect. Until the driver gives up on it, the connect or the
+            // destroy of its identifier blocks, for a time that each driver chooses.
+            may_hurry: transport != Transport::Iwarp,
+            health: Health::Well,
+            stall: None,
+            delay: None,
+        }
+    }
+
     /// Looks at the workers. `urgent` says that someone is waiting for the run to end.
     pub(super) fn tick(&mut self, job: &Job, urgent: bool) -> Health {
-        // Destroying an iWARP identifier waits until the driver has given up on connecting it.
-        let urgent = urgent
-            && !job
-                .port()
-                .is_ok_and(|port| port.transport() == Transport::Iwarp);
         for member in job.crew.lock().iter_mut() {
-            let health = self.examine(member, urgent);
+            let health = self.examine(member, urgent && self.may_hurry);
             self.health = self.health.max(health);
         }
         self.health
