@@ -11,7 +11,7 @@ use crate::{
         rally::{Step, Stuck},
         TICKS,
     },
-    verbs::{Batch, CmId, BATCH},
+    verbs::{Batch, CmId, Transport, BATCH},
 };
 use core::fmt;
 use kernel::prelude::*;
@@ -22,6 +22,9 @@ const MOST_LISTED: usize = 16384;
 const MOST_NAMED: usize = 8;
 /// A shorter message could be in a buffer by chance.
 const TELLING: u32 = 8;
+/// What siw is known to do, if its accept is held up just after it has answered.
+const EARLY: &str = "; likely cause: the first message came before the server's driver had \
+                     finished accepting, and lies unread in its socket";
 
 /// What a QP is missing.
 #[derive(Clone, Copy, PartialEq)]
@@ -110,6 +113,14 @@ impl Engine<'_> {
             .is_ok())
     }
 
+    /// Tells whether all that is missing is the one message that can overtake an accept on iWARP.
+    /// The server has finished with each other connection before it answers for the next.
+    fn was_early(&self, suspects: &[(Stuck, Lost)]) -> bool {
+        let is_first_on_last = |it: &Stuck| it.round == 0 && it.qp + 1 == self.terms.qps;
+        self.pass.port.transport() == Transport::Iwarp
+            && matches!(suspects, [(stuck, Lost::Message)] if is_first_on_last(stuck))
+    }
+
     fn row(&self, &(stuck, lost): &(Stuck, Lost)) -> Result<Record> {
         self.pass.worker.beat();
         let qp = self.qps.get(stuck.qp as usize).ok_or(ERANGE)?;
@@ -153,9 +164,10 @@ impl Engine<'_> {
             0 => Ok(()),
             more => write!(f, " and {more} more"),
         });
+        let cause = if self.was_early(suspects) { EARLY } else { "" };
         let finding = Finding::new(
             Kind::LostCompletion,
-            format_args!("{}, at {progress}: QP {numbers}{more}", what?),
+            format_args!("{}, at {progress}: QP {numbers}{more}{cause}", what?),
         )?;
 
         let ticks = suspects.iter().map(|it| it.0.ticks).max().unwrap_or(0);
