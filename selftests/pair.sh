@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Usage: scripts/vm --peer selftests/pair-peer.sh -- 'selftests/pair.sh [more | QPS [KEY=VALUE]]'
+# Usage: scripts/vm --peer selftests/pair-peer.sh -- 'selftests/pair.sh [more | late | QPS [KEY=VALUE]]'
 #
 # "pingpong" and "bw" against "serve" in another guest. With QPS, just one "pingpong"
 # of that many.
@@ -165,7 +165,18 @@ frozen_peer_overruns_a_small_cq()
 		.sends + .receives > .entries'
 }
 
+# The server is back at work too late to confirm the stall.
+unconfirmed_stall_is_described()
+{
+	grep -qs 5500 /sys/module/siw/parameters/accept_pause_ms ||
+		skip "needs bugs/siw-slow-accept.patch, and siw.accept_pause_ms=5500"
+	serve 'addr=192.0.2.2 clients=1 account=none'
+	stress ENODATA 'pingpong peer=192.0.2.2 qps=1 account=none'
+	says 'the server reports: its peer gave up; before that, 1 of 1 QPs of the client wait'
+}
+
 case $qps,$RDMASTRESS_HCA in
+late,*)	run_tests unconfirmed_stall_is_described ;;
 peer,*)	obey ;;
 more,*)	run_tests bandwidth_over_ipv6 refusals_carry_their_reason client_cannot_fail_the_server \
 		frozen_peer_exceeds_the_retries ;;

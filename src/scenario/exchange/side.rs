@@ -278,10 +278,21 @@ impl<'a> Pass<'a> {
         match (result, told.map(|it| it.verdict)) {
             (Ok(()), _) => parted,
             // Only a peer that was at work to the end shows that something was lost on the way.
-            (Err(Stop::Starved(_)), Some(Verdict::Inconclusive | Verdict::Skip))
+            (Err(Stop::Starved(finding)), Some(Verdict::Inconclusive | Verdict::Skip))
                 if !self.side.local =>
             {
-                parted
+                match parted {
+                    // The server may have given up only because we did, which explains nothing.
+                    Err(Stop::Told(told))
+                        if told.verdict == Verdict::Inconclusive && self.role == Role::Client =>
+                    {
+                        Err(Stop::doubt(format_args!(
+                            "the server reports: {}; before that, {}",
+                            told.reason, finding.summary
+                        )))
+                    }
+                    other => other,
+                }
             }
             (Err(Stop::Starved(finding)), None) if !self.side.local => {
                 self.line.check(0)?;
