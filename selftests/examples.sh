@@ -1,7 +1,8 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# The README's commands, the samples and the manual's steps for kselftest, on rxe in scripts/vm.
+# The README's commands, the samples, and the manual's recipes and steps for kselftest, on rxe
+# in scripts/vm.
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -53,6 +54,27 @@ command_files_work()
 	done
 }
 
+# recipe COMMAND FILTER: require that the manual has it, and that its report has what to read.
+recipe()
+{
+	grep -qF -- "- \`\`$1\`\`" "$selftests/../Documentation/recipes.rst"
+	echo "$1, at $SECONDS s"
+	echo "$1 dev=$dev format=json" >$node || true
+	cat $node >"$report"
+	holds "$2"
+}
+
+short_recipes_work()
+{
+	needs_test_machine
+	recipe 'limits obj=qp count=max force=1' '.runs[0].count | .advertised > 0 and .first > 0'
+	recipe 'limits obj=conn count=max force=1' '.runs[0].count.ran_out'
+	recipe 'limits send_wr=128 inline=220' '.verdict == "pass"'
+	recipe 'limits send_wr=4096 recv_wr=4096' '[.. | .cqe_that_cannot_overrun? | values] == [8192]'
+	recipe 'limits obj=mr pages=256' '.runs[0].object_cost.bytes > 0'
+	recipe 'pingpong qps=1026 cqs=1' '.verdict == "pass"'
+}
+
 kselftest_runner_passes()
 {
 	local linux=$tmp/linux
@@ -71,4 +93,4 @@ kselftest_runner_passes()
 	says '^# Totals: pass:3 fail:0 xfail:0 xpass:0 skip:0'
 }
 
-run_tests command_files_work kselftest_runner_passes readme_commands_work
+run_tests command_files_work short_recipes_work kselftest_runner_passes readme_commands_work
