@@ -1,6 +1,23 @@
-#!/bin/sh
+#!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# The second guest's part in pair.sh, as one word for a row of the suites.
+# For scripts/vm --peer: run each command that the first guest leaves; see remote.sh.
 
-exec "${0%/*}/pair.sh" peer
+# shellcheck source=selftests/lib.sh
+. "${0%/*}/lib.sh"
+
+cd "${RDMASTRESS_SHARED:?needs scripts/vm --peer}" || exit
+while await 10000 test -e command; do
+	rm -f report
+	mv command taken
+	cat taken >$node &
+	[[ $(<taken) != serve* ]] || await 60 grep -qs 'listening on' $node
+	: >begun
+	while [[ $(jobs -pr) ]]; do
+		[[ ! -e command && ! -e stop ]] || echo stop >$node
+		sleep 0.3
+	done
+	cat $node >new
+	jq -c '.findings[].summary, .runs[0].reason, .runs[0].clients[]?.reason | values' new
+	mv new report
+done

@@ -11,51 +11,17 @@
 
 # shellcheck source=selftests/lib.sh
 . "${0%/*}/lib.sh"
+# shellcheck source=selftests/remote.sh
+. "${0%/*}/remote.sh"
 
-shared=${RDMASTRESS_SHARED:?needs scripts/vm --peer}
 qps=${1-} keys=${2-}
-
-# The second guest runs each command that the first leaves for it.
-obey()
-{
-	while :; do
-		await 10000 test -e "$shared/command"
-		mv "$shared/command" "$shared/taken"
-		cat "$shared/taken" >$node &
-		await 60 grep -qs 'listening on' $node && : >"$shared/listening"
-		while [[ $(jobs -pr) ]]; do
-			[[ ! -e $shared/command ]] || echo stop >$node
-			sleep 0.3
-		done
-		cat $node >"$shared/new"
-		jq -c '.findings[].summary, .runs[0].reason, .runs[0].clients[]?.reason | values' "$shared/new"
-		mv "$shared/new" "$shared/report"
-	done
-}
-
-# serve KEYS: start the server in the second guest.
-serve()
-{
-	rm -f "$shared/listening"
-	echo "serve $1 format=json" >"$shared/next"
-	mv "$shared/next" "$shared/command"
-	await 90 test -e "$shared/listening"
-	rm -f "$shared/report"
-}
-
-# served: wait for the server to end, and make its report the one that is examined.
-served()
-{
-	await 90 test -e "$shared/report"
-	cp "$shared/report" "$report"
-}
 
 many_qps_pass()
 {
 	serve "addr=192.0.2.2 clients=1 $keys"
 	stress pass "pingpong peer=192.0.2.2 qps=$qps $keys"
 	jq -c '.runs[0].traffic' "$report"
-	served
+	remote_ends
 	holds --argjson qps "$qps" '.verdict == "pass" and (.runs[0].clients[0] |
 		.verdict == "pass" and .traffic.completions == .traffic.passes * $qps * 8)'
 }
@@ -67,7 +33,7 @@ both_sides_report()
 	# The server turns the client away while it reads its ledgers, which must flush nothing.
 	stress pass 'pingpong peer=192.0.2.2 qps=8 mode=event srq=1'
 	! new_log | grep 'queue full' || fail "a CQ overran"
-	served
+	remote_ends
 	holds '.verdict == "pass" and .runs[0].ledgers.memory == "on" and (.runs[0].clients[0] |
 		.address == "192.0.2.1" and .verdict == "pass" and (.command | test("qps=8 .*srq=1")) and
 		.traffic.completions == .traffic.passes * 64 and (.audit.rounds | length >= 4))'
@@ -82,7 +48,7 @@ bandwidth_over_ipv6()
 		stress pass "bw peer=2001:db8::2 tcp_port=7000 op=$op size=8k iters=100 bidir=1 account=none"
 	done
 	figure=$(jq '.runs[0].bandwidth[0].average_mib_s' "$report")
-	served
+	remote_ends
 	holds --argjson figure "$figure" '.verdict == "pass" and
 		.runs[0].clients[2].bandwidth[0].average_mib_s == $figure'
 }
@@ -100,7 +66,7 @@ refusals_carry_their_reason()
 	stress ENODATA 'bw peer=192.0.2.2 addr=192.0.2.1 tcp_port=7001 account=none'
 	says 'is serve running there'
 	stress pass 'pingpong peer=192.0.2.2 addr=192.0.2.1 qps=2 account=none'
-	served
+	remote_ends
 	holds '.verdict == "pass" and .runs[0].refused == {not_allowed: 1, malformed: 0, excessive: 1}'
 }
 
@@ -109,7 +75,7 @@ server_outlives_a_bad_peer()
 	serve 'addr=192.0.2.2 clients=2 account=none'
 	"${0%/*}/bad-peer.py" 192.0.2.2 18616
 	stress pass 'pingpong peer=192.0.2.2 qps=2 account=none'
-	served
+	remote_ends
 	holds '.verdict == "pass" and (.runs[0] | .refused.malformed == 10 and .refused.excessive == 2 and
 		[.clients[].verdict] == ["inconclusive", "pass"] and
 		(.clients[0].reason | test("closed the connection|nothing came|control connection failed")))'
@@ -125,7 +91,7 @@ faulty_client()
 	echo "$1" >$switch
 	stress EUCLEAN 'pingpong peer=192.0.2.2 qps=8 size=100 account=none'
 	echo >$switch
-	served
+	remote_ends
 	holds --arg fault "$2" '.verdict == "inconclusive" and .findings == [] and
 		.runs[0].clients[0].unproven.fault == $fault'
 }
@@ -177,7 +143,6 @@ unconfirmed_stall_is_described()
 
 case $qps,$RDMASTRESS_HCA in
 late,*)	run_tests unconfirmed_stall_is_described ;;
-peer,*)	obey ;;
 more,*)	run_tests bandwidth_over_ipv6 refusals_carry_their_reason client_cannot_fail_the_server \
 		frozen_peer_exceeds_the_retries ;;
 ,rxe)	run_tests both_sides_report server_outlives_a_bad_peer frozen_peer_overruns_a_small_cq ;;

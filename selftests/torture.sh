@@ -6,6 +6,7 @@
 # Disturb every command at a random moment. The run has to end, blame the driver
 # for nothing and leave nothing behind, and the next one has to work.
 # RDMASTRESS_SEED picks other moments, and RDMASTRESS_TRIALS only so many of the commands.
+# With pair-peer.sh in a second guest, the commands are the two ends of traffic with it.
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -46,6 +47,17 @@ rxe | siw)
 	) ;;
 esac
 
+netdev=dummy0
+if [[ ${RDMASTRESS_SHARED-} ]]; then
+	# shellcheck source=selftests/remote.sh
+	. "${0%/*}/remote.sh"
+	netdev=eth0
+	traffic=('pingpong qps=16 mode=event rounds=1000000' 'pingpong qps=4 srq=1 passes=500'
+		 'bw size=all bidir=1' 'bw op=read size=all')
+	# The comment names the client.
+	commands=("${traffic[@]/%/ peer=192.0.2.2}" "${traffic[@]/#/serve addr=192.0.2.1 # }")
+fi
+
 has_device()
 {
 	[[ -e /sys/class/infiniband/$dev ]]
@@ -76,6 +88,7 @@ recover()
 	wait "$writer" 2>/dev/null || true
 	cat $node >"$report"
 	echo "$command, $1: $(sed 's/.*: //' "$tmp/result" | grep . || echo no error)"
+	[[ ! ${RDMASTRESS_SHARED-} ]] || other_end_recovers
 	${2-}
 	# The errno of a run that was cut short hides its verdict, and the log does not.
 	logged . || fail "the log has overflowed"
@@ -85,6 +98,33 @@ recover()
 	await $patience is_as_before
 	stress pass 'cycle obj=qp count=2 rounds=2 account=none'
 	! new_log | grep -A 40 -E 'WARNING|BUG|INFO: task' || fail "the kernel complained"
+}
+
+# A device that vanishes says no goodbye, and the other end is right to report the silence.
+other_end_recovers()
+{
+	local report=$tmp/other
+
+	# Time to notice.
+	sleep 3
+	stop_remote
+	[[ $name =~ device|driver ]] || holds '.findings == []' || fail "$(<"$report")"
+}
+
+# Launch $command and, if it has another end, that too.
+launch_both()
+{
+	case $command in
+	*' # '*)
+		launch "${command%% # *}"
+		await 60 grep -qs 'listening on' $node
+		remote "${command#* # } peer=192.0.2.1"
+		await 60 logged 'asks for' ;;
+	*peer=*)
+		serve addr=192.0.2.2 ;&
+	*)
+		launch "$command" ;;
+	esac
 }
 
 begin()
@@ -104,7 +144,7 @@ reach_random_moment()
 {
 	for ((delay = RANDOM % latest_ms; ; delay /= 2)); do
 		mark_log
-		launch "$command"
+		launch_both
 		sleep "${delay}e-3"
 		[[ ! -e /proc/$writer ]] || return 0
 		ends pass
@@ -150,7 +190,7 @@ remove_device()
 restore_device()
 {
 	modprobe "$driver"
-	has_device || rdma link add "$dev" type "$RDMASTRESS_HCA" netdev dummy0
+	has_device || rdma link add "$dev" type "$RDMASTRESS_HCA" netdev $netdev
 }
 
 device_removed()
