@@ -105,8 +105,9 @@ other_end_recovers()
 {
 	local report=$tmp/other
 
-	# Time to notice.
-	sleep 3
+	# Longer than it takes to report a stall or silence. An idle server does not end by itself.
+	await 25 test -e "$shared/report" 2>/dev/null || [[ $command == *peer=* ]] ||
+		fail "the client has not noticed"
 	stop_remote
 	[[ $name =~ device|driver ]] || holds '.findings == []' || fail "$(<"$report")"
 }
@@ -121,7 +122,7 @@ launch_both()
 		remote "${command#* # } peer=192.0.2.1"
 		await 60 logged 'asks for' ;;
 	*peer=*)
-		serve addr=192.0.2.2 ;&
+		serve 'addr=192.0.2.2 clients=1' ;&
 	*)
 		launch "$command" ;;
 	esac
