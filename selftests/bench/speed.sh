@@ -41,9 +41,10 @@ loop_and_ledgers_cost_little()
 	local work
 
 	for work in 'cq 4096 40' 'qp 4096 16'; do
-		in_turn "accounted $work" "unaccounted $work" "plain $work"
+		in_turn "accounted $work" "unaccounted $work" "plain $work" "libibverbs $work"
 		ratio "$work, no ledger to plain C" "${medians[1]}" "${medians[2]}" '<= 1.1'
 		ratio "$work, all ledgers to none" "${medians[0]}" "${medians[1]}" '<= 1.3'
+		ratio "$work, libibverbs to all ledgers" "${medians[3]}" "${medians[0]}"
 	done
 	all_met
 }
