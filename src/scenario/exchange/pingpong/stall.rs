@@ -23,7 +23,7 @@ const MOST_NAMED: usize = 8;
 /// A shorter message could be in a buffer by chance.
 const TELLING: u32 = 8;
 /// What siw is known to do, if its accept is held up just after it has answered.
-const EARLY: &str = "; likely cause: the first message came before the server's driver had \
+const EARLY: &str = "; likely cause, if the server is siw: the first message came before it had \
                      finished accepting, and lies unread in its socket";
 
 /// What a QP is missing.
