@@ -4,7 +4,7 @@
 
     samples/cluster.py 'node[01-64]' samples/leaks.conf >report.json
 
-The nodes are reached as ClusterShell reaches them, with ssh.
+ClusterShell reaches the nodes with ssh, whose options belong in ~/.ssh/config.
 The exit status is 0 for a pass, 1 for a finding, 4 if all was skipped, and otherwise 2.
 """
 
