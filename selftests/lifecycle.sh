@@ -44,6 +44,31 @@ probes_last_only_as_long_as_a_run()
 	done
 }
 
+# Print, for the last tracepoint of each set to be detached, whether it is enabled. The
+# kernel lists that nowhere, so a kprobe reads the static keys.
+tracepoints_on()
+{
+	local keys=(@__tracepoint_{kfree,workqueue_execute_end,error_report_end}+8:s32)
+
+	echo "p:peek __x64_sys_newuname ${keys[*]}" >$tracing/kprobe_events
+	: >$tracing/trace
+	echo 1 >$tracing/events/kprobes/peek/enable
+	uname >/dev/null
+	echo 0 >$tracing/events/kprobes/peek/enable
+	tail -n 1 $tracing/trace | grep -oP 'arg\d=\K\S+' | xargs
+	echo -:peek >>$tracing/kprobe_events
+}
+
+tracepoints_last_only_as_long_as_a_run()
+{
+	needs_test_machine
+	start 'cycle rounds=1000000'
+	[[ $(tracepoints_on) == '1 1 1' ]]
+	send pass stop
+	ends EINTR
+	[[ $(tracepoints_on) == '0 0 0' ]] || fail "a tracepoint is still enabled"
+}
+
 # Cycling PDs never sleeps, and detaching a hook waits for every task that does not give way.
 run_holds_up_no_other_probe()
 {
@@ -122,6 +147,9 @@ module_holds_little_and_leaks_nothing()
 	stress pass 'cycle count=8 rounds=4'
 }
 
-run_tests loading_runs_nothing probes_last_only_as_long_as_a_run run_holds_up_no_other_probe \
-	several_devices_need_a_name open_file_keeps_the_module removal_ends_a_run_cleanly \
-	module_holds_little_and_leaks_nothing
+tests=(loading_runs_nothing probes_last_only_as_long_as_a_run run_holds_up_no_other_probe
+       several_devices_need_a_name open_file_keeps_the_module removal_ends_a_run_cleanly
+       module_holds_little_and_leaks_nothing)
+# The debug kernel has no kprobe events.
+[[ -e $kmemleak ]] || tests+=(tracepoints_last_only_as_long_as_a_run)
+run_tests "${tests[@]}"
