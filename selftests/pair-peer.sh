@@ -6,12 +6,18 @@
 # shellcheck source=selftests/lib.sh
 . "${0%/*}/lib.sh"
 
+is_as_before()
+{
+	[[ $(rdma resource) == "$before" ]]
+}
+
+before=$(rdma resource)
 cd "${RDMASTRESS_SHARED:?needs scripts/vm --peer}" || exit
 while await 10000 test -e command; do
 	rm -f report
 	mv command taken
 	cat taken >$node &
-	[[ $(<taken) != serve* ]] || await 60 grep -qs 'listening on' $node
+	[[ $(<taken) != serve* ]] || await 60 grep -qs 'still running: listening' $node
 	: >begun
 	while [[ $(jobs -pr) ]]; do
 		[[ ! -e command && ! -e stop ]] || echo stop >$node
@@ -19,5 +25,9 @@ while await 10000 test -e command; do
 	done
 	cat $node >new
 	jq -c '.findings[].summary, .runs[0].reason, .runs[0].clients[]?.reason | values' new
+	{
+		await 30 is_as_before || rdma resource
+		dmesg | grep -A 40 -E 'WARNING|BUG|INFO: task'
+	} &>complaints
 	mv new report
 done

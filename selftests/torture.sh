@@ -100,16 +100,20 @@ recover()
 	! new_log | grep -A 40 -E 'WARNING|BUG|INFO: task' || fail "the kernel complained"
 }
 
-# A device that vanishes says no goodbye, and the other end is right to report the silence.
 other_end_recovers()
 {
-	local report=$tmp/other
+	local report=$tmp/other allowed='[]'
 
 	# Longer than it takes to report a stall or silence. An idle server does not end by itself.
-	await 25 test -e "$shared/report" 2>/dev/null || [[ $command == *peer=* ]] ||
-		fail "the client has not noticed"
+	case $command in
+	*peer=*) await 25 test -e "$shared/report" 2>/dev/null || true ;;
+	*) remote_ends ;;
+	esac
 	stop_remote
-	[[ $name =~ device|driver ]] || holds '.findings == []' || fail "$(<"$report")"
+	# It is right to report a peer that went without a goodbye.
+	[[ ! $name =~ device|link ]] || allowed='["data", "lost-completion"]'
+	holds --argjson allowed "$allowed" '[.findings[].kind] - $allowed == []' || fail "$(<"$report")"
+	! grep . "$shared/complaints" || fail "the other end is not as it was"
 }
 
 # Launch $command and, if it has another end, that too.
@@ -235,13 +239,13 @@ module_unloaded()
 
 take_link_down()
 {
-	ip link set dummy0 down
+	ip link set $netdev down
 	sleep 3
 }
 
 bring_link_up()
 {
-	ip link set dummy0 up
+	ip link set $netdev up
 	await $patience grep -q ACTIVE "/sys/class/infiniband/$dev/ports/1/state"
 }
 
@@ -252,14 +256,14 @@ link_down()
 
 remove_addresses()
 {
-	ip address flush dummy0 scope global
+	ip address flush $netdev scope global
 	sleep 3
 }
 
 restore_addresses()
 {
-	ip address add 192.0.2.1/24 dev dummy0
-	ip address add 2001:db8::1/64 dev dummy0 nodad
+	ip address add 192.0.2.1/24 dev $netdev
+	ip address add 2001:db8::1/64 dev $netdev nodad
 	sleep 1
 }
 
