@@ -54,13 +54,12 @@ command_files_work()
 	done
 }
 
-# recipe COMMAND FILTER: require that the manual has it, and that its report has what to read.
+# recipe COMMAND FILTER [KEYS]: require that the manual has it, and its report what to read.
 recipe()
 {
 	grep -qF -- "- \`\`$1\`\`" "$selftests/../Documentation/recipes.rst"
 	echo "$1, at $SECONDS s"
-	echo "$1 dev=$dev format=json" >$node || true
-	cat $node >"$report"
+	stress pass "$1 ${3-}"
 	holds "$2"
 }
 
@@ -68,7 +67,7 @@ short_recipes_work()
 {
 	needs_test_machine
 	recipe 'limits obj=qp count=max force=1' '.runs[0].count | .advertised > 0 and .first > 0'
-	recipe 'limits obj=conn count=max force=1' '.runs[0].count.ran_out'
+	recipe 'limits obj=conn count=max force=1' '.runs[0].count.bound == "budget"' mem=32m
 	recipe 'limits send_wr=128 inline=220' '.verdict == "pass"'
 	recipe 'limits send_wr=4096 recv_wr=4096' '[.. | .cqe_that_cannot_overrun? | values] == [8192]'
 	recipe 'limits obj=mr pages=256' '.runs[0].object_cost.bytes > 0'
