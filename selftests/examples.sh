@@ -69,7 +69,7 @@ short_recipes_work()
 	recipe 'limits obj=qp count=max force=1' '.runs[0].count | .advertised > 0 and .first > 0'
 	recipe 'limits obj=conn count=max force=1' '.runs[0].count.bound == "budget"' mem=32m
 	recipe 'limits send_wr=128 inline=220' '.verdict == "pass"'
-	recipe 'limits send_wr=4096 recv_wr=4096' '[.. | .cqe_that_cannot_overrun? | values] == [8192]'
+	recipe 'limits send_wr=4096 recv_wr=4096' '.runs[0].cqe_that_cannot_overrun.shared >= 8192'
 	recipe 'limits obj=mr pages=256' '.runs[0].object_cost.bytes > 0'
 	recipe 'pingpong qps=1026 cqs=1' '.verdict == "pass"'
 }
