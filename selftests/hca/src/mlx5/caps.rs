@@ -31,6 +31,7 @@ const IB_VIRT: Field = Field::bits(0x1a2, 1);
 const LOCAL_CA_ACK_DELAY: Field = Field::bits(0x1ab, 5);
 const NUM_PORTS: Field = Field::bits(0x1b8, 8);
 const LOG_MAX_MSG: Field = Field::bits(0x1c3, 5);
+const XRC: Field = Field::bits(0x23c, 1);
 const UD: Field = Field::bits(0x23d, 1);
 const UC: Field = Field::bits(0x23e, 1);
 const RC: Field = Field::bits(0x23f, 1);
@@ -62,6 +63,8 @@ pub fn general(nic_cap_reg: bool) -> Vec<u8> {
         (LOCAL_CA_ACK_DELAY, 16),
         (NUM_PORTS, 1),
         (LOG_MAX_MSG, 30),
+        // Linux 7.2 refuses an adapter without it.
+        (XRC, 1),
         (UD, 1),
         (UC, 1),
         (RC, 1),

@@ -71,6 +71,9 @@ impl Model {
         let created = match opcode {
             AllocPd => owned.pds.create(pool, (), 0)?,
             AllocUar => owned.uars.create(pool, (), 0)?,
+            AllocXrcd => owned.xrcds.create(pool, (), 0)?,
+            // The driver makes one for itself, and keeps its number among those of the RMPs.
+            CreateXrcSrq => owned.rmps.create(pool, vec![0; RMP_CONTEXT_SIZE], 0)?,
             CreateEq => owned.eqs.create(pool, Eq::new(input)?, 0)?,
             CreateQp => owned.qps.create(pool, Qp::default(), 0)?,
             CreateCq => {
@@ -126,10 +129,11 @@ impl Model {
 
             DeallocPd => owned.pds.destroy(pool, number)?,
             DeallocUar => owned.uars.destroy(pool, number)?,
+            DeallocXrcd => owned.xrcds.destroy(pool, number)?,
             DestroyEq => owned.eqs.destroy(pool, number)?,
             DestroyQp => owned.qps.destroy(pool, number)?,
             DestroyCq => owned.cqs.destroy(pool, number)?,
-            DestroyRmp => owned.rmps.destroy(pool, number)?,
+            DestroyRmp | DestroyXrcSrq => owned.rmps.destroy(pool, number)?,
             DestroyMkey => owned.mkeys.destroy(pool, number)?,
 
             Rst2InitQp => self.modify_qp(input, Transition::ResetToInit)?,

@@ -34,6 +34,8 @@ opcodes! {
     QueryQp = 0x50b "QUERY_QP",
     MadIfc = 0x50d "MAD_IFC",
     Init2InitQp = 0x50e "INIT2INIT_QP",
+    CreateXrcSrq = 0x705 "CREATE_XRC_SRQ",
+    DestroyXrcSrq = 0x706 "DESTROY_XRC_SRQ",
     QueryHcaVportContext = 0x762 "QUERY_HCA_VPORT_CONTEXT",
     ModifyHcaVportContext = 0x763 "MODIFY_HCA_VPORT_CONTEXT",
     QueryHcaVportGid = 0x764 "QUERY_HCA_VPORT_GID",
@@ -46,6 +48,8 @@ opcodes! {
     DeallocUar = 0x803 "DEALLOC_UAR",
     AccessReg = 0x805 "ACCESS_REG",
     Nop = 0x80d "NOP",
+    AllocXrcd = 0x80e "ALLOC_XRCD",
+    DeallocXrcd = 0x80f "DEALLOC_XRCD",
     CreateRmp = 0x90c "CREATE_RMP",
     ModifyRmp = 0x90d "MODIFY_RMP",
     DestroyRmp = 0x90e "DESTROY_RMP",
@@ -61,7 +65,9 @@ impl Opcode {
             | Self::CreateCq
             | Self::CreateQp
             | Self::CreateRmp
+            | Self::CreateXrcSrq
             | Self::AllocPd
+            | Self::AllocXrcd
             | Self::AllocUar => Status::ExceedsLimit,
             _ => Status::BadResourceState,
         }

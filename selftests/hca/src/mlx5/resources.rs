@@ -71,6 +71,7 @@ impl<T> Numbered<T> {
 
 pub struct Resources {
     pub pds: Numbered<()>,
+    pub xrcds: Numbered<()>,
     /// CQs, each with the context that it was created with.
     pub cqs: Numbered<Vec<u8>>,
     pub qps: Numbered<Qp>,
@@ -86,6 +87,7 @@ impl Default for Resources {
     fn default() -> Self {
         Self {
             pds: Numbered::new(FIRST_NUMBER..1 << caps::LOG_PDS, 16),
+            xrcds: Numbered::new(FIRST_NUMBER..1 << caps::LOG_PDS, 16),
             cqs: Numbered::new(FIRST_NUMBER..1 << caps::LOG_CQS, 256),
             qps: Numbered::new(FIRST_NUMBER..1 << caps::LOG_QPS, 1024),
             rmps: Numbered::new(FIRST_NUMBER..1 << caps::LOG_SRQS, 256),
