@@ -79,6 +79,18 @@ is_as_before()
 	[[ $(resources | cut -d: -f2-) == "$before" ]]
 }
 
+# Without this, later trials could pass by never getting as far as traffic.
+can_connect()
+{
+	if [[ ${RDMASTRESS_SHARED-} ]]; then
+		serve 'addr=192.0.2.2 clients=1 account=none'
+		stress pass 'pingpong peer=192.0.2.2 qps=1 account=none'
+		remote_ends
+	elif [[ $RDMASTRESS_HCA =~ rxe|siw ]]; then
+		stress pass 'cycle obj=conn count=1 rounds=1 account=none'
+	fi
+}
+
 # Require that the run ends, and that all is well after UNDO.
 #
 # recover LABEL [UNDO]
@@ -97,6 +109,7 @@ recover()
 	[[ $(errno_of <"$tmp/result") != EOPNOTSUPP || $name =~ link|address ]] || fail "nothing ran"
 	await $patience is_as_before
 	stress pass 'cycle obj=qp count=2 rounds=2 account=none'
+	can_connect
 	! new_log | grep -A 40 -E 'WARNING|BUG|INFO: task' || fail "the kernel complained"
 }
 
@@ -246,6 +259,11 @@ take_link_down()
 bring_link_up()
 {
 	ip link set $netdev up
+	# rxe of Linux 7.3 leaves its QP 1 in error, and could make no connection again.
+	if [[ $RDMASTRESS_HCA == rxe ]]; then
+		remove_device
+		restore_device
+	fi
 	await $patience grep -q ACTIVE "/sys/class/infiniband/$dev/ports/1/state"
 }
 
