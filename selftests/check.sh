@@ -126,6 +126,14 @@ link_flap_is_no_finding()
 	is_excused 'the port went down' 'ip link set dummy0 '{down,up}
 }
 
+# After link_flap_is_no_finding, which breaks rxe's QP 1.
+unanswered_connect_is_no_size_limit()
+{
+	rdma resource show qp | grep 'type GSI state ERR' || skip "needs a port whose QP 1 is in error"
+	stress ENODATA 'cycle obj=conn count=1'
+	holds '.runs[0].refusal | .errno == "ETIMEDOUT" and .ran_out == "unknown" and (.why | test("no answer"))'
+}
+
 lost_address_is_no_finding()
 {
 	is_excused 'the port lost its IP address' 'ip address '{delete,add}' 192.0.2.1/24 dev dummy0'

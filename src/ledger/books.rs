@@ -12,6 +12,7 @@ use crate::{
     command::common::{Account, Accounts},
     probe::Attached,
     report::{Finding, Record, Run},
+    sys::compat::{ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTUNREACH, ENETUNREACH},
     text::{text, Named},
     verbs::{Port, Resource},
     verdict::{
@@ -25,6 +26,16 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
 };
+
+/// The errors that speak of the network or of a silent adapter, and not of a shortage.
+const UNANSWERED: [Error; 6] = [
+    ETIMEDOUT,
+    ECONNABORTED,
+    ECONNREFUSED,
+    ECONNRESET,
+    EHOSTUNREACH,
+    ENETUNREACH,
+];
 
 /// A create that failed.
 #[derive(Clone, Copy)]
@@ -181,6 +192,7 @@ impl Books {
                 foreign: resource.map_or(0, |it| device.count(it).into()),
                 advertised: device.most(self.plan.object),
                 size_works: tally.objects > 0 || self.laps.iter().any(|lap| lap.objects > 0),
+                unanswered: UNANSWERED.contains(&error),
                 ..Evidence::default()
             });
             let fall = self.capacity.fall();

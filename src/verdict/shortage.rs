@@ -38,6 +38,8 @@ pub(crate) struct Evidence {
     pub(crate) failed_allocations: Option<u64>,
     /// Commands that the firmware refused, if that can be seen on this device.
     pub(crate) firmware_refusals: Option<u64>,
+    /// Whether the create failed for want of an answer, or of a way to the other end.
+    pub(crate) unanswered: bool,
     /// The drift of ICM addresses that led up to a fall in capacity, if there was one.
     pub(crate) drift: Option<Streak>,
 }
@@ -57,7 +59,7 @@ impl Evidence {
             Shortage::Firmware
         } else if self.drift.is_some() {
             Shortage::Addresses
-        } else if !self.size_works && self.failed_allocations.is_some() {
+        } else if !self.size_works && !self.unanswered && self.failed_allocations.is_some() {
             Shortage::Size
         } else {
             Shortage::Unknown
@@ -77,6 +79,9 @@ impl Evidence {
                 "ICM address space seems to have run out; memory was not watched"
             }
             Shortage::Size => "not even one was granted, so the sizes are probably past a limit",
+            Shortage::Unknown if self.unanswered => {
+                "a request got no answer or no connection, and nothing was seen to run out"
+            }
             Shortage::Unknown if self.failed_allocations.is_some() => {
                 "a resource inside the driver ran out; it was not host memory"
             }

@@ -18,6 +18,7 @@ pub(super) const QUIET: Evidence = Evidence {
     size_works: false,
     failed_allocations: Some(0),
     firmware_refusals: Some(0),
+    unanswered: false,
     drift: None,
 };
 
