@@ -30,6 +30,8 @@ obey()
 		case $request in
 		freeze)	printf '%s\n' 'set_link link off' stop ;;
 		thaw)	printf '%s\n' 'set_link link on' cont ;;
+		unplug)	echo 'set_link link off' ;;
+		plug)	echo 'set_link link on' ;;
 		esac
 	done
 }

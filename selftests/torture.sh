@@ -250,8 +250,18 @@ module_unloaded()
 	disturb unload_module reload_module
 }
 
+# rxe can leave its QP 1 in error, and would make no connection again.
+revive_device()
+{
+	if rdma resource show qp | grep 'type GSI state ERR' >/dev/null; then
+		remove_device
+		restore_device
+	fi
+}
+
 take_link_down()
 {
+	[[ ! ${RDMASTRESS_SHARED-} ]] || peer unplug
 	ip link set $netdev down
 	sleep 3
 }
@@ -259,11 +269,8 @@ take_link_down()
 bring_link_up()
 {
 	ip link set $netdev up
-	# rxe of Linux 7.3 leaves its QP 1 in error, and could make no connection again.
-	if [[ $RDMASTRESS_HCA == rxe ]]; then
-		remove_device
-		restore_device
-	fi
+	[[ ! ${RDMASTRESS_SHARED-} ]] || { peer plug; sleep 2; }
+	revive_device
 	await $patience grep -q ACTIVE "/sys/class/infiniband/$dev/ports/1/state"
 }
 
@@ -282,6 +289,7 @@ restore_addresses()
 {
 	ip address add 192.0.2.1/24 dev $netdev
 	ip address add 2001:db8::1/64 dev $netdev nodad
+	revive_device
 	sleep 1
 }
 
