@@ -135,7 +135,7 @@ launch_both()
 	case $command in
 	*' # '*)
 		launch "${command%% # *}"
-		await 60 grep -qs 'listening on' $node
+		await 60 grep -qs 'still running: listening' $node
 		remote "${command#* # } peer=192.0.2.1"
 		await 60 logged 'asks for' ;;
 	*peer=*)
