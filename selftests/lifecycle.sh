@@ -72,9 +72,14 @@ tracepoints_last_only_as_long_as_a_run()
 # Cycling PDs never sleeps, and detaching a hook waits for every task that does not give way.
 run_holds_up_no_other_probe()
 {
+	local seconds=1
+
 	needs_test_machine
+	# The debug kernel takes longer than that to attach them.
+	[[ ! -e $kmemleak ]] || seconds=20
 	start 'cycle obj=pd rounds=1000000000 account=none'
-	timeout 14 sh -c "echo watch timeout=1 >$node" || fail "the watch could not detach its probes"
+	timeout $((14 + 2 * (seconds - 1))) sh -c "echo watch timeout=$seconds >$node" ||
+		fail "the watch did not pass, or could not detach its probes"
 	is_running
 	send pass stop
 	ends EINTR
