@@ -12,13 +12,9 @@
 # shellcheck source=selftests/lib.sh
 . "${0%/*}/lib.sh"
 
-switch=/sys/module/siw/parameters/accept_pause_ms
-
 pause_accepts()
 {
-	[[ -e $switch ]] || skip "needs bugs/siw-slow-accept.patch"
-	echo "$1" >$switch
-	trap 'echo 0 >$switch' EXIT
+	set_switch /sys/module/siw/parameters/accept_pause_ms siw-slow-accept "$1" 0
 }
 
 early_message_is_lost()

@@ -12,14 +12,10 @@
 # shellcheck source=selftests/lib.sh
 . "${0%/*}/lib.sh"
 
-switch=/sys/module/rdma_rxe/parameters/data_fault
-
 # breaks FAULT COMMAND: require a finding. The faults affect only messages of 100 bytes.
 breaks()
 {
-	[[ -e $switch ]] || skip "needs bugs/made-up-data-faults.patch"
-	echo "$1" >$switch
-	trap 'echo >$switch' EXIT
+	set_switch /sys/module/rdma_rxe/parameters/data_fault made-up-data-faults "$1"
 	mark_log
 	stress EUCLEAN "$2 size=100"
 	jq -r '.findings[].summary' "$report"

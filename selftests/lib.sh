@@ -71,6 +71,11 @@ is_running()
 	grep -q 'still running: round' "$node"
 }
 
+is_listening()
+{
+	grep -qs 'still running: listening' "$node"
+}
+
 is_probing()
 {
 	grep -q . /sys/kernel/tracing/enabled_functions /sys/kernel/debug/kprobes/list
@@ -118,6 +123,21 @@ new_log()
 logged()
 {
 	new_log | grep -E -- "$1" >/dev/null
+}
+
+# Print what the kernel complained of, from a log on standard input.
+find_complaints()
+{
+	grep -A 40 -E 'WARNING|BUG|INFO: task'
+}
+
+# set_switch FILE PATCH VALUE [OFF]: set a parameter that PATCH adds, until the test ends.
+set_switch()
+{
+	[[ -e $1 ]] || skip "needs bugs/$2.patch"
+	# shellcheck disable=SC2064
+	trap "echo ${4-} >$1" EXIT
+	echo "$3" >"$1"
 }
 
 # Print the objects that kmemleak reports. One has to be five seconds old, and

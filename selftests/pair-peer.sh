@@ -17,7 +17,7 @@ while await 10000 test -e command; do
 	rm -f report
 	mv command taken
 	cat taken >$node &
-	[[ $(<taken) != serve* ]] || await 60 grep -qs 'still running: listening' $node
+	[[ $(<taken) != serve* ]] || await 60 is_listening
 	: >begun
 	while [[ $(jobs -pr) ]]; do
 		[[ ! -e command && ! -e stop ]] || echo stop >$node
@@ -27,7 +27,7 @@ while await 10000 test -e command; do
 	jq -c '.findings[].summary, .runs[0].reason, .runs[0].clients[]?.reason | values' new
 	{
 		await 30 is_as_before || rdma resource
-		dmesg | grep -A 40 -E 'WARNING|BUG|INFO: task'
+		dmesg | find_complaints
 	} &>complaints
 	mv new report
 done

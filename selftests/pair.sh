@@ -86,9 +86,8 @@ faulty_client()
 {
 	local switch=/sys/module/rdma_rxe/parameters/data_fault
 
-	[[ -e $switch ]] || skip "needs bugs/made-up-data-faults.patch"
+	set_switch $switch made-up-data-faults "$1"
 	serve 'addr=192.0.2.2 clients=1 account=none'
-	echo "$1" >$switch
 	stress EUCLEAN 'pingpong peer=192.0.2.2 qps=8 size=100 account=none'
 	echo >$switch
 	remote_ends

@@ -110,7 +110,7 @@ recover()
 	await $patience is_as_before
 	stress pass 'cycle obj=qp count=2 rounds=2 account=none'
 	can_connect
-	! new_log | grep -A 40 -E 'WARNING|BUG|INFO: task' || fail "the kernel complained"
+	! new_log | find_complaints || fail "the kernel complained"
 }
 
 other_end_recovers()
@@ -135,7 +135,7 @@ launch_both()
 	case $command in
 	*' # '*)
 		launch "${command%% # *}"
-		await 60 grep -qs 'still running: listening' $node
+		await 60 is_listening
 		remote "${command#* # } peer=192.0.2.1"
 		await 60 logged 'asks for' ;;
 	*peer=*)
