@@ -10,6 +10,7 @@ mod btf;
 mod command;
 mod contract;
 mod control;
+mod drivers;
 mod job;
 mod latency;
 mod ledger;

@@ -5,6 +5,7 @@
 use super::{Adapter, Port};
 use crate::{
     command::Name,
+    drivers::Driver,
     shape::{Object, Queues, Shape},
     sys::{self, c, compat::unsigned, Net},
     text::{lossy, named, Text},
@@ -157,12 +158,14 @@ impl Device {
         Ok(Some(Text::of(lossy(&version))?).filter(|it| !it.is_empty()))
     }
 
+    /// Returns what is known of the driver, beyond what the device advertises.
+    pub(crate) fn properties(&self) -> &'static Driver {
+        Driver::with_id(self.ops().driver_id)
+    }
+
     /// Tells whether the device is rxe or siw, which no misuse can damage.
     pub(crate) fn is_software(&self) -> bool {
-        matches!(
-            self.ops().driver_id,
-            c::RDMA_DRIVER_RXE | c::RDMA_DRIVER_SIW
-        )
+        self.properties().is_software
     }
 
     /// Tells whether tasks in `net` may use the device.

@@ -11,6 +11,7 @@ mod pure {
     pub(crate) mod btf;
     pub(crate) mod command;
     pub(crate) mod contract;
+    pub(crate) mod drivers;
     pub(crate) mod latency;
     pub(crate) mod pagemap;
     pub(crate) mod random;

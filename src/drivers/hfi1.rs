@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Omni-Path adapters, whose verbs are in rdmavt.
+
+use super::Driver;
+
+pub(super) const DRIVER: Driver = Driver {
+    id: 15,
+    // `rvt_create_cq`, `rvt_create_qp` and `rvt_alloc_rq` use vmalloc.
+    pages_queues: true,
+    ..Driver::UNKNOWN
+};

@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Mellanox ConnectX to ConnectX-3.
+
+use super::Driver;
+
+pub(super) const DRIVER: Driver = Driver {
+    id: 2,
+    // `mlx4_buf_alloc` takes anything over two pages one page at a time.
+    pages_queues: true,
+    ..Driver::UNKNOWN
+};

@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Mellanox Connect-IB, and ConnectX-4 and later.
+
+use super::Driver;
+
+pub(super) const DRIVER: Driver = Driver {
+    id: 1,
+    // `mlx5_frag_buf_alloc_node` takes one page at a time.
+    pages_queues: true,
+    ..Driver::UNKNOWN
+};
