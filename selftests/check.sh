@@ -81,7 +81,7 @@ report_is_short()
 	says '^1\.\.3$'
 	says '^ok 2 check bad-cq on '
 	(($(grep -c '^# ledgers' "$report") == 1))
-	[[ ! -e $kunit ]] || python3 -B "$kunit" parse "$report"
+	[[ ! ${RDMASTRESS_HCA-} ]] || python3 -B "$kunit" parse "$report"
 }
 
 one_trial_is_repeated()
@@ -121,15 +121,34 @@ is_excused()
 	holds --arg cause "$1 during the run" '.findings == [] and any(.runs[0].notes[]; . == $cause)'
 }
 
+qp1_is_in_error()
+{
+	rdma resource show qp | grep 'type GSI state ERR' >/dev/null
+}
+
+# rxe leaves its QP 1 in error once its link has been down, and then makes no connection.
+renew_device()
+{
+	ip link set dummy0 up
+	rdma link delete "$dev"
+	rdma link add "$dev" type "$RDMASTRESS_HCA" netdev dummy0
+}
+
 link_flap_is_no_finding()
 {
+	needs_test_machine
+	trap renew_device EXIT
 	is_excused 'the port went down' 'ip link set dummy0 '{down,up}
 }
 
-# After link_flap_is_no_finding, which breaks rxe's QP 1.
 unanswered_connect_is_no_size_limit()
 {
-	rdma resource show qp | grep 'type GSI state ERR' || skip "needs a port whose QP 1 is in error"
+	needs_test_machine
+	trap renew_device EXIT
+	ip link set dummy0 down
+	await 30 qp1_is_in_error
+	ip link set dummy0 up
+	await 30 grep -q ACTIVE "/sys/class/infiniband/$dev/ports/1/state"
 	stress ENODATA 'cycle obj=conn count=1'
 	holds '.runs[0].refusal | .errno == "ETIMEDOUT" and .ran_out == "unknown" and (.why | test("no answer"))'
 }

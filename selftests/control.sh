@@ -22,7 +22,8 @@ runs()
 {
 	local count
 
-	count=$(new_log | grep -c '^rdmastress: cycle obj=[a-z]* count=' || true)
+	new_log >"$tmp/log" || return
+	count=$(grep -c '^rdmastress: cycle obj=[a-z]* count=' "$tmp/log" || true)
 	((count == $1)) || fail "$count runs began, expected $1"
 }
 
@@ -219,7 +220,14 @@ signal_ends_the_run()
 
 end_of_a_background_job_does_not()
 {
-	bash -c 'sleep 0.3 & echo "$1" >"$2"' - "cycle rounds=20 dev=$dev" $node
+	bash -c 'sleep 600 & echo $! >"$1"; echo "$2" >"$3"' - "$tmp/job" "$long dev=$dev" $node 2>"$tmp/result" &
+	writer=$!
+	await 60 is_running
+	kill "$(<"$tmp/job")"
+	sleep 1
+	is_running
+	send pass stop
+	ends EINTR
 }
 
 tests=(only_an_administrator_may_open bad_input_runs_nothing requests_over_the_limits_run_nothing

@@ -37,10 +37,13 @@ names_the_ignored()
 	holds --argjson ignored "$ignored" '([.findings[].stuck[].qp] | sort) == $ignored and
 		all(.findings[]; .kind == "lost-completion" and .lost == "completion") and
 		all(.findings[].stuck[]; .step == "send" and .state == "rts" and .round == 1)'
-	dmesg | tac | sed -n "1,/$mark/p" | tr -d '[]' | awk '
-		/ignored the doorbell/ { stalled = $1 }
-		/lost-completion/ { reported = $1 }
-		END { print "reported after", reported - stalled, "s"; exit reported - stalled > 10 }'
+	dmesg | sed -n "/$mark\$/,\$p" | tr -d '[]' | awk '
+		/ignored the doorbell/ && !stalled { stalled = $1 }
+		/lost-completion/ && !reported { reported = $1 }
+		END {
+			print "stalled at", stalled, "s, reported at", reported, "s"
+			exit !(stalled && reported >= stalled && reported - stalled <= 10)
+		}'
 }
 
 ignored_doorbells_are_named()

@@ -47,31 +47,48 @@ command_files_work()
 		*.conf)
 			echo "${sample##*/}"
 			send pass $'\xef\xbb\xbf'"$(sed 's/$/\r/' "$sample")"
-			[[ $(grep -c '^ok ' "$report") == "$(grep -c '^[a-z]' "$sample")" ]] ;;
+			says "^# totals: pass=$(grep -c '^[a-z]' "$sample") fail=0 inconclusive=0 skip=0\$" ;;
 		*)
 			grep -q "samples/${sample##*/}" "$selftests"/*.sh || fail "no test runs $sample" ;;
 		esac
 	done
 }
 
-# recipe COMMAND FILTER [KEYS]: require that the manual has it, and its report what to read.
+# recipe EXPECTED COMMAND FILTER [KEYS]: require that the manual has it, and its report what to read.
 recipe()
 {
-	grep -qF -- "- \`\`$1\`\`" "$selftests/../Documentation/recipes.rst"
-	echo "$1, at $SECONDS s"
-	stress pass "$1 ${3-}"
-	holds "$2"
+	grep -qF -- "- \`\`$2\`\`" "$selftests/../Documentation/recipes.rst"
+	echo "$2, at $SECONDS s"
+	stress "$1" "$2 ${4-}"
+	holds "$3"
 }
 
 short_recipes_work()
 {
+	local small
+
 	needs_test_machine
-	recipe 'limits obj=qp count=max force=1' '.runs[0].count | .advertised > 0 and .first > 0'
-	recipe 'limits obj=conn count=max force=1' '.runs[0].count.bound == "budget"' mem=32m
-	recipe 'limits send_wr=128 inline=220' '.verdict == "pass"'
-	recipe 'limits send_wr=4096 recv_wr=4096' '.runs[0].cqe_that_cannot_overrun.shared >= 8192'
-	recipe 'limits obj=mr pages=256' '.runs[0].object_cost.bytes > 0'
-	recipe 'pingpong qps=1026 cqs=1' '.verdict == "pass"'
+	recipe pass 'limits obj=qp count=max force=1' '.runs[0].count | .advertised > 0 and .first > 0'
+	recipe pass 'limits obj=conn count=max force=1' '.runs[0].count | .bound == "budget" and .ran_out == null' mem=32m
+	recipe pass 'limits send_wr=4096 recv_wr=4096' '.runs[0].cqe_that_cannot_overrun.shared >= 8192'
+	stress pass 'limits obj=mr pages=16'
+	small=$(jq '.runs[0].object_cost.bytes' "$report")
+	recipe pass 'limits obj=mr pages=256' "$small > 0 and .runs[0].object_cost.bytes > $small"
+	recipe pass 'pingpong qps=1026 cqs=1' '.runs[0].traffic | .passes > 0 and .completions == .passes * 1026 * 8'
+	stress pass 'pingpong qps=1026 cqs=all account=none'
+	holds '.runs[0].traffic | .passes > 0 and .completions == .passes * 1026 * 8'
+}
+
+# rxe grants this QP, and siw does not.
+refused_qp_recipe_works()
+{
+	local dev=siw0
+
+	needs_test_machine
+	ip link add dummy1 up type dummy
+	trap 'rdma link delete siw0; ip link delete dummy1' EXIT
+	rdma link add $dev type siw netdev dummy1
+	recipe EUCLEAN 'limits send_wr=128 inline=220' '[.findings[] | [.field, .largest]] == [["inline", 80]]'
 }
 
 kselftest_runner_passes()
@@ -92,4 +109,5 @@ kselftest_runner_passes()
 	says '^# Totals: pass:3 fail:0 xfail:0 xpass:0 skip:0'
 }
 
-run_tests command_files_work short_recipes_work kselftest_runner_passes readme_commands_work
+run_tests command_files_work short_recipes_work refused_qp_recipe_works kselftest_runner_passes \
+	readme_commands_work

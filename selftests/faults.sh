@@ -24,6 +24,12 @@ leaks()
 	stress EUCLEAN 'cycle settle=1'
 }
 
+module_is_pinned()
+{
+	exits 1 rmmod rdmastress
+	says 'in use'
+}
+
 no_fault_is_quiet()
 {
 	plant none
@@ -223,12 +229,12 @@ hung_verb_releases_the_writer()
 	stress EUCLEAN 'cycle timeout=1'
 	finds stall fault_create
 	holds 'any(.runs[0].notes[]; test("reboot"))'
-	! is_probing || fail "a probe is attached"
+	no_probe_is_attached
 
 	stress EBUSY cycle
 	says 'until it returns'
 	send pass devices
-	! rmmod rdmastress 2>/dev/null || fail "the module was not pinned"
+	module_is_pinned
 
 	plant none
 	await 30 can_run
@@ -241,7 +247,7 @@ failed_destroy()
 {
 	leaks busy
 	holds 'any(.findings[]; .kind == "conformance" and .errno == "EBUSY" and .failed == 4096)'
-	! rmmod rdmastress 2>/dev/null || fail "the module was not pinned"
+	module_is_pinned
 }
 
 # This kills the worker and taints the guest, so oops.sh gives it one of its own.
@@ -253,7 +259,7 @@ dead_worker()
 		(.stack[0] | startswith("fault_create")))'
 	stress EBUSY cycle
 	says 'a reboot is needed'
-	! rmmod rdmastress 2>/dev/null || fail "the module was not pinned"
+	module_is_pinned
 }
 
 run_tests no_fault_is_quiet untraced_frees_are_seen late_frees_are_no_leak \

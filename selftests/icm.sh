@@ -34,7 +34,9 @@ software_has_neither_ledger()
 
 no_driver_is_needed_to_load()
 {
-	! modinfo -F depends "$RDMASTRESS_KO" | grep -E 'mthca|mlx'
+	modinfo -F depends "$RDMASTRESS_KO" >"$report"
+	says ib_core
+	no_match grep -E 'mthca|mlx' "$report"
 }
 
 # The counts are enough to need more ICM, if objects of the type need any.
@@ -76,7 +78,7 @@ all_types_pass_by_default()
 {
 	"$hcactl" mark
 	all_pass 'cycle obj=all'
-	holds --argjson model "$("$hcactl" stat)" '[.runs[].icm.mapped] | add == $model.mapped'
+	holds --argjson model "$("$hcactl" stat)" '[.runs[] | select(.verdict == "pass").icm.mapped] | add == $model.mapped'
 }
 
 one_passes()

@@ -51,6 +51,16 @@ exits()
 	((status == $1)) || fail "'${*:2}' exited with $status, expected $1"
 }
 
+# no_match COMMAND...: require that a search, such as grep or pgrep, works and finds nothing.
+# "! COMMAND" would also pass if it could not search.
+no_match()
+{
+	local status=0
+
+	"$@" || status=$?
+	((status == 1)) || fail "'$*' exited with $status, and should have found nothing"
+}
+
 # await SECONDS COMMAND...: wait for COMMAND to succeed.
 await()
 {

@@ -11,6 +11,7 @@
 . "${BASH_SOURCE[0]%/*}/ktap.sh"
 
 node=/dev/rdmastress
+strict_awk=$(realpath "${BASH_SOURCE[0]%/*}/strict.awk")
 kmemleak=/sys/kernel/debug/kmemleak
 dev=${RDMASTRESS_DEV:-$(find /sys/class/infiniband -mindepth 1 -printf '%f\n' 2>/dev/null | sort | head -n 1)}
 
@@ -51,10 +52,16 @@ stress()
 	send "$1" "$2 dev=$dev format=json"
 }
 
-# holds [JQ-OPTION]... FILTER: require that FILTER is true of the JSON report.
+# holds [JQ-OPTION]... FILTER: require that FILTER has results for the JSON report, and that all
+# are true. A missing key is an error unless it is written ".key?" or ".key // DEFAULT"; see
+# strict.awk.
 holds()
 {
-	jq -e "$@" "$report" >/dev/null || fail "not true of the report: ${*: -1}"
+	local filter
+
+	filter=$(awk -f "$strict_awk" "[input | (${*: -1})] | all") || return
+	jq --null-input --exit-status "${@:1:$#-1}" "$filter" "$report" >/dev/null ||
+		fail "not true of the report: ${*: -1}"
 }
 
 # finds KIND FUNCTION: require just one finding, of KIND, with FUNCTION on its stack.
@@ -79,6 +86,11 @@ is_listening()
 is_probing()
 {
 	grep -q . /sys/kernel/tracing/enabled_functions /sys/kernel/debug/kprobes/list
+}
+
+no_probe_is_attached()
+{
+	no_match grep . /sys/kernel/tracing/enabled_functions /sys/kernel/debug/kprobes/list
 }
 
 # launch COMMAND: begin a run on $dev in the background, written by process $writer.
@@ -116,13 +128,19 @@ mark_log()
 
 new_log()
 {
-	dmesg --notime | sed -n "/^$mark\$/,\$p"
+	dmesg --notime | sed -n "/^$mark\$/,\$p" | grep '' || fail "the log has overflowed"
 }
 
 # logged PATTERN: tell whether a new line matches. "grep -q" would break the pipe.
 logged()
 {
 	new_log | grep -E -- "$1" >/dev/null
+}
+
+# not_logged PATTERN: require that the new lines can be read, and that none matches.
+not_logged()
+{
+	new_log >"$tmp/new-log" && no_match grep -E -- "$1" "$tmp/new-log"
 }
 
 # Print what the kernel complained of, from a log on standard input.

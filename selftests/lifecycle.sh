@@ -24,8 +24,8 @@ loading_runs_nothing()
 	insmod "$RDMASTRESS_KO"
 	cat $node >"$report"
 	says '^cycle, 1: '
-	! is_probing || fail "a probe is attached"
-	! logged 'rdmastress: cycle' || fail "something ran"
+	no_probe_is_attached
+	not_logged 'rdmastress: cycle'
 	grep -q N /sys/module/rdmastress/taint
 }
 
@@ -40,7 +40,7 @@ probes_last_only_as_long_as_a_run()
 		[[ $command == watch ]] || await 60 is_running
 		send pass stop
 		ends EINTR
-		! is_probing || fail "$command left a probe attached"
+		no_probe_is_attached || fail "$command left a probe attached"
 	done
 }
 
@@ -122,7 +122,7 @@ removal_ends_a_run_cleanly()
 		add_device "$dev" dummy0
 	done
 	stress pass 'cycle count=8 rounds=4'
-	! new_log | grep -E 'WARNING|BUG' || fail "the kernel complained"
+	not_logged 'WARNING|BUG'
 }
 
 module_holds_little_and_leaks_nothing()
@@ -145,9 +145,9 @@ module_holds_little_and_leaks_nothing()
 	rmmod rdmastress
 
 	end_trace
-	! grep -qE '^dropped events: [1-9]' $tracing/per_cpu/*/stats || fail "the trace lost events"
+	no_match grep -E '^dropped events: [1-9]' $tracing/per_cpu/*/stats || fail "the trace lost events"
 	(($(rust_bytes) == before)) || fail "$(($(rust_bytes) - before)) bytes were not freed"
-	! pgrep rdmastress || fail "a thread is left"
+	no_match pgrep rdmastress || fail "a thread is left"
 	insmod "$RDMASTRESS_KO"
 	stress pass 'cycle count=8 rounds=4'
 }

@@ -15,7 +15,7 @@
 blames()
 {
 	holds --arg cause "$1" --argjson field "$2" --argjson largest "$3" \
-		'.findings | length == 1 and (.[0] | [.kind, .errno, .cause, .field, .largest] ==
+		'.findings | length == 1 and (.[0] | [.kind, .errno, .cause, .field?, .largest?] ==
 			["limit", "ENOMEM", $cause, $field, $largest])'
 }
 

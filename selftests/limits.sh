@@ -16,6 +16,14 @@ oom_kills()
 	sed -n 's/^oom_kill //p' /proc/vmstat
 }
 
+# Leave the report of a survey in $survey, unless an earlier test has.
+needs_survey()
+{
+	[[ ! -s $survey ]] || return 0
+	stress pass limits
+	cp "$report" "$survey"
+}
+
 the_survey_passes_quietly()
 {
 	local kills started=$SECONDS elapsed lines
@@ -33,7 +41,8 @@ the_survey_passes_quietly()
 	holds '.runs[0] | .tries.all < 200 and (.repeated_refusals | length >= 6)'
 	holds '.runs[0].limits | [.[] | select(.with == "" and .object != "mr") | .field] ==
 		["cqe", "send_wr", "recv_wr", "send_sge", "recv_sge", "inline", "recv_wr", "recv_sge"]'
-	holds '.runs[0].limits | all(.with != "" or .bound == "budget" or .largest >= .advertised)'
+	holds '.runs[0].limits | map(select(.advertised != null)) | length >= 7 and
+		all(.with != "" or .bound == "budget" or .largest >= .advertised)'
 	# Only rxe's MRs have no limit that is safe to look for.
 	holds '.runs[0] | .device.driver as $driver | .limits |
 		all(.bound == "refused" or .bound == "budget" or [$driver, .field] == ["rdma_rxe", "pages"])'
@@ -58,6 +67,7 @@ every_maximum_is_confirmed()
 {
 	local object field largest one_more with rows=0
 
+	needs_survey
 	while IFS=, read -r object field largest one_more with; do
 		create pass "$object" "$field=$largest" "$with"
 		if [[ $one_more == grants* ]]; then
@@ -119,6 +129,7 @@ the_field_at_fault_is_named()
 {
 	local most
 
+	needs_survey
 	most=$(jq '.runs[0].limits[] | select(.object == "qp" and .field == "recv_sge").largest' "$survey")
 	stress EUCLEAN 'limits send_wr=64 recv_wr=64 recv_sge=200 mem=8m'
 	holds --argjson most "$most" '.findings | length == 1 and (.[0] | .kind == "limit" and

@@ -32,7 +32,7 @@ both_sides_report()
 	mark_log
 	# The server turns the client away while it reads its ledgers, which must flush nothing.
 	stress pass 'pingpong peer=192.0.2.2 qps=8 mode=event srq=1'
-	! new_log | grep 'queue full' || fail "a CQ overran"
+	not_logged 'queue full' || fail "a CQ overran"
 	remote_ends
 	holds '.verdict == "pass" and .runs[0].ledgers.memory == "on" and (.runs[0].clients[0] |
 		.address == "192.0.2.1" and .verdict == "pass" and (.command | test("qps=8 .*srq=1")) and

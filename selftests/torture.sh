@@ -110,7 +110,8 @@ recover()
 	await $patience is_as_before
 	stress pass 'cycle obj=qp count=2 rounds=2 account=none'
 	can_connect
-	! new_log | find_complaints || fail "the kernel complained"
+	new_log >"$tmp/log"
+	no_match find_complaints <"$tmp/log" || fail "the kernel complained"
 }
 
 other_end_recovers()
@@ -126,7 +127,7 @@ other_end_recovers()
 	# It is right to report a peer that went without a goodbye.
 	[[ ! $name =~ device|link ]] || allowed='["data", "lost-completion"]'
 	holds --argjson allowed "$allowed" '[.findings[].kind] - $allowed == []' || fail "$(<"$report")"
-	! grep . "$shared/complaints" || fail "the other end is not as it was"
+	no_match grep . "$shared/complaints" || fail "the other end is not as it was"
 }
 
 # Launch $command and, if it has another end, that too.

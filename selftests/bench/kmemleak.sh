@@ -67,7 +67,7 @@ netdev_reference()
 {
 	run_both 'cycle obj=ah count=64 rounds=7'
 	echo "kmemleak reports $(grep -c ^unreferenced "$tmp/leaks") objects"
-	holds 'any(.findings[]; .counter == "netdev" and .per_object == 1)'
+	holds 'any(.findings[]; .kind == "reference" and .counter == "netdev" and .per_object == 1)'
 }
 
 # The first is the one that counts all that kmemleak reports.
