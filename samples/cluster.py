@@ -22,6 +22,7 @@ Report = dict[str, Any]
 
 # The worst verdict comes first.
 STATUS = {"fail": 1, "error": 2, "inconclusive": 2, "pass": 0, "skip": 4}
+TOTALS = ("pass", "fail", "inconclusive", "skip")
 LARGEST_WRITE = 64 * 1024
 # A faulty driver can take its node down, and ssh would wait for hours.
 KEEP_ALIVE = "-oServerAliveInterval=10 -oServerAliveCountMax=6"
@@ -42,6 +43,11 @@ def failure(message: str) -> Report:
     return {"verdict": "error", "errors": [{"message": message}]}
 
 
+def run_verdicts(report: Report) -> list[str]:
+    """Leave out the list of devices, which always passes and vouches for nothing."""
+    return [run["verdict"] for run in report.get("runs", [])[:-1]]
+
+
 def decode(output: bytes, complaint: bytes) -> Report:
     try:
         report = json.loads(output)
@@ -49,9 +55,7 @@ def decode(output: bytes, complaint: bytes) -> Report:
         return failure(complaint.decode(errors="replace") or "no JSON report")
     if not isinstance(report, dict) or report.get("verdict") not in STATUS:
         return failure("not a report of rdmastress")
-    # The list of devices always passes, and vouches for nothing.
-    verdicts = [run["verdict"] for run in report["runs"][:-1]]
-    if report["verdict"] == "pass" and "pass" not in verdicts:
+    if report["verdict"] == "pass" and "pass" not in run_verdicts(report):
         report["verdict"] = "skip"
     return report
 
@@ -71,9 +75,11 @@ def collect(nodes: NodeSet, commands: bytes, user: str) -> dict[str, Report]:
 def merge(reports: dict[str, Report]) -> Report:
     """Make one report of the usual form, in which each entry names its node."""
     verdicts = {node: report["verdict"] for node, report in reports.items()}
+    runs = [verdict for report in reports.values() for verdict in run_verdicts(report)]
     merged: Report = {
         "version": 1,
         "verdict": min(verdicts.values(), key=list(STATUS).index),
+        "totals": {verdict: runs.count(verdict) for verdict in TOTALS},
         "nodes": verdicts,
     }
     for key in ("findings", "errors", "runs"):

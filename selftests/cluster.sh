@@ -39,6 +39,7 @@ reports_are_merged()
 	runs 0 "$both" $'\xef\xbb\xbfcycle obj=pd count=8 rounds=4 format=ktap # it\'s "$(text)"\r\nLIMITS obj=mr'
 	holds '.version == 1 and .verdict == "pass" and .nodes == {"192.0.2.1": "pass", "192.0.2.2": "pass"}'
 	holds '[.runs[] | select(.command | startswith("cycle obj=pd")).node] == ["192.0.2.1", "192.0.2.2"]'
+	holds '.totals == {pass: 4, fail: 0, inconclusive: 0, skip: 0}'
 	grep -qxF "pass: $both" "$tmp/summary"
 }
 

@@ -38,6 +38,7 @@ kunit_sees_a_failure_after_a_pass()
 	echo 'x"\y' 2>/dev/null >&3 || true
 	cat <&3 >"$report"
 	says '^not ok 2 .* # ERROR '
+	says '^# totals: pass=1 fail=0 inconclusive=1 skip=0$'
 	parses 1 'Ran 3 tests: passed: 1, failed: 2'
 }
 
@@ -56,6 +57,7 @@ report_names_the_machine()
 	stress pass 'cycle count=8 rounds=4'
 	holds --arg kernel "$(uname -r)" --arg dev "$dev" '.kernel == $kernel and
 		(.runs[0].device | .name == $dev and (.driver | length > 0) and has("firmware"))'
+	holds '.totals == {pass: 1, fail: 0, inconclusive: 0, skip: 0}'
 }
 
 device_name_stays_text()

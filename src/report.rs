@@ -243,6 +243,15 @@ impl Report {
         let errors = self.errors.iter().map(|_| Verdict::Error);
         Iterator::chain(runs, errors).max().unwrap_or_default()
     }
+
+    /// Returns how many runs have each of the verdicts that a run can have.
+    fn totals(&self) -> [(Verdict, usize); 4] {
+        use Verdict::{Fail, Inconclusive, Pass, Skip};
+        [Pass, Fail, Inconclusive, Skip].map(|verdict| {
+            let runs = self.runs.iter().filter(|run| run.verdict() == verdict);
+            (verdict, runs.count())
+        })
+    }
 }
 
 impl fmt::Display for Report {

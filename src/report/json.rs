@@ -16,8 +16,12 @@ pub(super) fn write(report: &Report, f: &mut Formatter<'_>) -> Result {
         let (errno, message) = (string(errno(error.errno)), string(error));
         display(move |f| write!(f, r#"{{"errno": {errno}, "message": {message}}}"#))
     });
+    let totals = report.totals().into_iter();
+    let totals =
+        totals.map(|(verdict, count)| display(move |f| write!(f, "{}: {count}", string(verdict))));
     write!(f, r#"{{"version": {VERSION}"#)?;
     member(f, "verdict", string(report.verdict()))?;
+    member(f, "totals", format_args!("{{{}}}", joined(totals, ", ")))?;
     member(f, "kernel", string(&report.kernel))?;
     member(f, "findings", array(findings))?;
     member(f, "errors", array(errors))?;

@@ -29,6 +29,9 @@ pub(super) fn write(report: &Report, f: &mut Formatter<'_>) -> Result {
     for (error, number) in report.errors.iter().zip(numbers) {
         result(f, number, errno(error.errno), Verdict::Error, Some(error))?;
     }
+    let totals = report.totals().into_iter();
+    let totals = totals.map(|(verdict, count)| display(move |f| write!(f, "{verdict}={count}")));
+    line(f, 0, format_args!("totals: {}", joined(totals, " ")))?;
     line(f, 0, format_args!("verdict: {}", report.verdict()))
 }
 

@@ -12,6 +12,9 @@ use crate::{
 use kernel::{alloc::failing, prelude::*};
 use serde_json::{json, Value as Json};
 
+/// The verdicts that are counted, in the order of KTAP's line.
+const TOTALS: [&str; 4] = ["pass", "fail", "inconclusive", "skip"];
+
 /// Returns text that a device's name or a bad command could bring in.
 fn hostile(random: &mut Random) -> String {
     let scraps = "\nok 9 forged|\n1..0| # SKIP|# TODO|\nKTAP version 1|Subtest: x|\nBail out!|\
@@ -116,6 +119,13 @@ fn any_report(random: &mut Random) -> (Report, Json) {
     let mut ranks = ["fail", "error", "inconclusive", "pass"].into_iter();
     let gravest = ranks.find(|it| verdicts(&json).contains(it));
     json["verdict"] = json!(gravest.unwrap_or("skip"));
+    for verdict in TOTALS {
+        let count = verdicts(&json)
+            .iter()
+            .filter(|&&run| run == verdict)
+            .count();
+        json["totals"][verdict] = json!(count);
+    }
     (report, json)
 }
 
@@ -173,6 +183,8 @@ fn ktap_has_one_plan_and_gives_the_verdicts_that_json_does() {
         let verdict = format!("# verdict: {}", json["verdict"].as_str().unwrap());
         let findings = json["findings"].as_array().unwrap().len();
         assert!(starting("# verdict:").eq([verdict]));
+        let totals = TOTALS.map(|verdict| format!("{verdict}={}", json["totals"][verdict]));
+        assert!(starting("# totals:").eq([format!("# totals: {}", totals.join(" "))]));
         assert_eq!(starting("# FINDING").count(), findings);
         assert_eq!(starting("# Subtest:").count(), 0);
     });

@@ -93,6 +93,7 @@ fn check_json(written: &str, text: &str) {
     let row = json!({"left": text, "n": 1, "last": text});
     let expected = json!({
         "version": 1, "verdict": "fail", "kernel": text,
+        "totals": {"pass": 1, "fail": 1, "inconclusive": 1, "skip": 1},
         "findings": [{
             "kind": "memory", "summary": text, "stack": [text], "run": text, "command": text,
             "text": text, "list": [text], "group": row, "table": [row, row],
