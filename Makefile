@@ -45,9 +45,12 @@ demo:
 test:
 	@selftests/run
 
+resume = $(if $(filter-out 0,$(AFRESH)),,--resume)
+
 .PHONY: test-full
 test-full:
-	@selftests/run --full; status=$$?; RDMASTRESS_KERNEL=7.2 selftests/run && exit $$status
+	@selftests/run --full $(resume); status=$$?; \
+		RDMASTRESS_KERNEL=7.2 selftests/run $(resume) && exit $$status
 
 .PHONY: test-debug
 test-debug:
@@ -81,7 +84,8 @@ help:
 	@echo 'make deb        build a Debian package that DKMS builds for each kernel'
 	@echo 'make demo       boot a guest, run "echo 1 >/dev/rdmastress", print the report'
 	@echo 'make test       run the host tests, and each detector in a guest'
-	@echo 'make test-full  also the repetitions, every planted bug, and Linux 7.2'
+	@echo 'make test-full  also the repetitions, every planted bug, and Linux 7.2;'
+	@echo '                it resumes where it stopped, unless AFRESH=1'
 	@echo 'make test-debug run tests on a kernel with KASAN, lockdep and kmemleak'
 	@echo 'make bench      run the benchmarks'
 	@echo 'make fuzz       fuzz the parser, the report writers and the peer protocol'

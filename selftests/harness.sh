@@ -3,7 +3,7 @@
 #
 # Usage: scripts/env selftests/harness.sh
 #
-# Runs on the host: the helpers of the tests fail when they should.
+# Runs on the host: the helpers of the tests fail when they should, and selftests/run resumes.
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -85,5 +85,98 @@ lost_log_is_no_silence()
 	says overflowed
 }
 
+# Enter a checkout whose rows are made up, and whose test machine only names its kernel.
+made_up_checkout()
+{
+	local checkout
+
+	checkout=$(realpath "${0%/*}/..")
+	cd "$(mktemp -d -p "$tmp")"
+	export RDMASTRESS_CACHE=$PWD/cache state=$PWD
+	unset RDMASTRESS_KERNEL MAKEFLAGS AFRESH
+	mkdir checkout
+	env -C "$checkout" cp --parents Makefile scripts/lib.sh selftests/run "$PWD/checkout"
+	cd checkout
+	mkdir src
+	echo first >"$state/kernel"
+	printf '#!/bin/sh\ncat "$state/kernel"\n' | install /dev/stdin scripts/vm
+	install /dev/stdin row <<-'EOF'
+		#!/bin/sh
+		echo "$1${RDMASTRESS_KERNEL:+@$RDMASTRESS_KERNEL}" >>"$state/ran"
+		sh "$state/$1" && echo "ok 1 $1"
+	EOF
+	printf '%s | host | ./row %s\n' 'quick a' a 'full real-b' b 'full real-c' c 'bench d' d >selftests/suites
+	touch "$state"/{a,b,c,d}
+}
+
+# runs STATUS ROWS COMMAND...: require that exit status, and that just those rows ran.
+runs()
+{
+	local ran
+
+	: >"$state/ran"
+	exits "$1" "${@:3}"
+	ran=$(sort "$state/ran" | xargs)
+	[[ $ran == "$2" ]] || fail "'${*:3}' ran '$ran', expected '$2'"
+}
+
+full_run_resumes_without_the_benchmarks()
+{
+	made_up_checkout
+	echo false >"$state/b"
+	runs 2 'a a@7.2 b c' make test-full
+	runs 2 b make test-full
+	says '^pass real-c: earlier'
+	says '^check found 1 of 2 real bugs$'
+	says '^2 passed, 1 failed$'
+	: >"$state/b"
+	runs 0 b make test-full
+	runs 0 '' make test-full
+	says '^3 of 3 rows passed earlier.*AFRESH=1'
+	runs 0 'a a@7.2 b c' make test-full AFRESH=1
+	runs 0 a make test
+	runs 0 d make bench
+}
+
+interrupted_run_resumes()
+{
+	made_up_checkout
+	runs 0 'a b c' selftests/run --full
+	echo 'kill -KILL 0' >"$state/b"
+	RDMASTRESS_JOBS=1 runs 137 'a b' setsid --wait selftests/run --full
+	: >"$state/b"
+	runs 0 'b c' selftests/run --full --resume
+}
+
+any_change_runs_all_again()
+{
+	made_up_checkout
+	runs 0 a selftests/run --resume
+	touch row rdmastress.ko
+	runs 0 '' selftests/run --resume
+	echo '# edited' >>row
+	runs 0 a selftests/run --resume
+	echo second >"$state/kernel"
+	runs 0 a selftests/run --resume
+	RDMASTRESS_SEED=2 runs 0 a selftests/run --resume
+
+	echo 'touch edited' >"$state/a"
+	runs 0 a selftests/run
+	rm edited
+	runs 0 a selftests/run --resume
+}
+
+other_rows_keep_their_logs_and_do_not_count()
+{
+	made_up_checkout
+	echo 'echo broken; false' >"$state/b"
+	runs 1 'a b c' selftests/run --full
+	runs 0 c selftests/run --full real-c
+	says '^1 passed, 0 failed$'
+	grep -q broken "$RDMASTRESS_CACHE"/output/*/logs/stock/real-b.out
+	runs 1 '' selftests/run --full nonesuch
+}
+
 run_plan true_filters_hold missing_key_never_holds null_is_not_ordered nothing_never_holds \
-	failed_search_is_no_absence lost_log_is_no_silence
+	failed_search_is_no_absence lost_log_is_no_silence full_run_resumes_without_the_benchmarks \
+	interrupted_run_resumes any_change_runs_all_again other_rows_keep_their_logs_and_do_not_count
