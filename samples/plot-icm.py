@@ -2,8 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Plot the ICM pages held, the new ICM addresses and the capacity of each round.
 
+trap "samples/plot-icm.py /dev/rdmastress icm.png" EXIT
 echo cycle format=json >/dev/rdmastress
-samples/plot-icm.py /dev/rdmastress icm.png
 """
 
 import argparse
