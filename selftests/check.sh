@@ -18,6 +18,10 @@ verdicts()
 		'[.runs[] | select(.name | test($name)) | .verdict == $verdict] | length > 0 and all'
 }
 
+# The cases that the port cannot run.
+left_out=none
+grep -qs ACTIVE "/sys/class/infiniband/$dev/ports/"*/state || left_out=traffic
+
 is_software()
 {
 	[[ ${RDMASTRESS_HCA-} =~ rxe|siw ]]
@@ -28,7 +32,7 @@ passes()
 	local started=$SECONDS
 
 	mark_log
-	stress pass check
+	stress pass "check skip=$left_out"
 	echo "check took $((SECONDS - started)) s"
 	verdicts pass 'cycle-(pd|cq|qp)|limits|queries|transitions'
 	verdicts skip 'zero|strict'
@@ -44,10 +48,12 @@ passes()
 passes_with_force()
 {
 	needs_test_machine
-	stress pass 'check force=1'
+	stress ENODATA 'check only=queries,opcodes,cycle-conn,bad-keys force=1'
+	verdicts pass queries
+	verdicts inconclusive 'opcodes|cycle-conn|bad-keys'
+	says 'is not active: its state is DOWN'
+	stress pass 'check skip=traffic force=1'
 	verdicts pass 'cycle-(pd|cq|qp)|limits|queries|transitions|bad-(cq|qp|queries|transitions|modifies)'
-	verdicts skip 'opcodes|bad-keys|random'
-	holds '.runs[] | select(.name | test("opcodes")) | .reason | test("not active")'
 }
 
 ten_times()

@@ -277,7 +277,7 @@ bring_link_up()
 
 link_down()
 {
-	may_fail='pingpong|bw' disturb take_link_down bring_link_up
+	disturb take_link_down bring_link_up
 }
 
 remove_addresses()
@@ -296,7 +296,7 @@ restore_addresses()
 
 address_removed()
 {
-	may_fail='pingpong|bw' disturb remove_addresses restore_addresses
+	disturb remove_addresses restore_addresses
 }
 
 crowd_in()

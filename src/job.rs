@@ -2,7 +2,7 @@
 
 //! One run on one device: what its workers and its supervisor share.
 //!
-//! Lock order: `run`, then `books`. `addresses`, `crew` and `progress` are leaves.
+//! Lock order: `run`, then `books`. `crew`, `progress` and the lock in `outage` are leaves.
 //! Only `books` is held while a driver is called, so the supervisor never waits for that one.
 
 mod outage;
@@ -57,11 +57,6 @@ pub(crate) trait Scenario: fmt::Display + Send + Sync {
         false
     }
 
-    /// Tells whether the link is under test too, so that a fault that it causes is a finding.
-    fn tests_the_link(&self) -> bool {
-        false
-    }
-
     /// Returns the leaks that need no second proof.
     fn precedents(&self) -> Precedents {
         Precedents::default()
@@ -95,9 +90,6 @@ pub(crate) struct Job {
     /// The ledgers, while they are open.
     #[pin]
     pub(crate) books: Mutex<Option<Books>>,
-    /// The IP addresses that the work relies on.
-    #[pin]
-    addresses: Mutex<KVec<IpAddr>>,
     #[pin]
     crew: Mutex<KVec<watchdog::Member>>,
     #[pin]
@@ -115,14 +107,13 @@ impl Job {
         let device = Device::open(&task.adapter)?;
         let title = text!("{} on {}", task.scenario.title()?, device.name())?;
         let run = Run::new(&title, format_args!("{}{}", &*task.scenario, task.common))?;
-        let outage = Arc::new(outage::Outage::new(task.common.port), GFP_KERNEL)?;
+        let outage = outage::Outage::new()?;
         let job = pin_init!(Self {
             common: task.common,
             budget: task.budget,
             net: Net::current(),
             run <- new_mutex!(run),
             books <- new_mutex!(None),
-            addresses <- new_mutex!(KVec::new()),
             crew <- new_mutex!(KVec::new()),
             progress <- new_mutex!(Text::new()),
             halted: AtomicBool::new(false),
@@ -142,7 +133,7 @@ impl Job {
 
     /// Finds an address of `port`, as [`Endpoint::find`] or [`Endpoint::toward`] does.
     ///
-    /// If the address is removed later, the driver is not blamed for what follows.
+    /// If it, its interface or the route changes later, the driver is not blamed for what follows.
     pub(crate) fn endpoint<'a>(
         &'a self,
         port: Port<'a>,
@@ -154,7 +145,8 @@ impl Job {
             None => Endpoint::find(port, &self.net, wanted),
         }?;
         if let Some(endpoint) = found {
-            self.addresses.lock().push(endpoint.ip(), GFP_KERNEL)?;
+            self.follow_address(endpoint.address())?;
+            self.follow_route(endpoint.address(), toward.unwrap_or(endpoint.ip()))?;
         }
         Ok(found)
     }

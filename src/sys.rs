@@ -6,11 +6,13 @@ mod bell;
 pub(crate) mod compat;
 mod latch;
 mod net;
+mod netdev;
 pub(crate) mod thread;
 
 pub(crate) use bell::Bell;
 pub(crate) use latch::Latch;
-pub(crate) use net::{LocalAddress, Net};
+pub(crate) use net::{LocalAddress, Net, Route};
+pub(crate) use netdev::{NetdevEvent, NetdevSubscriber, NetdevSubscription};
 
 use crate::text::lossy;
 use core::fmt;

@@ -4,15 +4,19 @@
 
 mod fault;
 pub(crate) mod overflow;
+pub(crate) mod path;
 pub(crate) mod payload;
+pub(crate) mod peak;
 pub(crate) mod rally;
 mod status;
 pub(crate) mod stream;
 pub(crate) mod terms;
+mod timeout;
 pub(crate) mod wire;
 
 pub(crate) use fault::{Failure, Fault};
 pub(crate) use status::Status;
+pub(crate) use timeout::RetryPolicy;
 
 use crate::text::named;
 
@@ -23,13 +27,6 @@ pub(crate) const TICKS: u32 = 10;
 pub(crate) const PATIENCE: u32 = 65;
 /// Marks the identifier of a receive.
 const RECEIVE: u64 = 1 << 63;
-
-/// Returns the ticks that make a stall on a QP with this `ack_timeout`. A healthy one is silent for
-/// a timeout each time that a packet is lost, so they cover three.
-pub(crate) fn patience(ack_timeout: u8) -> u32 {
-    let nanos = (3 * 4096u64) << ack_timeout.min(31);
-    PATIENCE.max(nanos.div_ceil(1_000_000_000 / u64::from(TICKS)) as u32)
-}
 
 named! {
     /// One side of a run.

@@ -17,17 +17,26 @@ use crate::{
 use core::fmt;
 use kernel::prelude::*;
 
+const GROUPS: &[(&str, u64)] = &[("traffic", bits(&Case::TRAFFIC))];
+
+const fn bits(cases: &[Case]) -> u64 {
+    match cases {
+        [] => 0,
+        [first, rest @ ..] => 1 << *first as u32 | bits(rest),
+    }
+}
+
 const ONLY: Key = Key {
     name: "only",
-    takes: Takes::Set(Case::NAMES),
+    takes: Takes::Set(Case::NAMES, GROUPS),
     default: Some(u64::MAX),
     help: "the cases to run; bad stands for every bad-*, and so on",
 };
 const SKIP: Key = Key {
     name: "skip",
-    takes: Takes::Set(Case::NAMES),
+    takes: Takes::Set(Case::NAMES, GROUPS),
     default: Some(0),
-    help: "the cases to leave out",
+    help: "the cases to leave out; traffic stands for those that need an active port",
 };
 const TRIAL: Key = Key {
     name: "trial",

@@ -63,7 +63,7 @@ pub(super) const FORMAT: Key = Key {
 };
 const ACCOUNT: Key = Key {
     name: "account",
-    takes: Takes::Set(Account::NAMES),
+    takes: Takes::Set(Account::NAMES, &[]),
     default: Some(u64::MAX),
     help: "the ledgers to keep; with none, leaks are not checked",
 };

@@ -53,8 +53,9 @@ pub(super) enum Takes {
     NumberOrAll(u64),
     /// One of these words, held as its index.
     Choice(&'static [&'static str]),
-    /// `all`, `none` or some of these words, held as a bit each. `a` stands for every `a-*`.
-    Set(&'static [&'static str]),
+    /// `all`, `none` or some of these words, held as a bit each. `a` stands for every `a-*`, and
+    /// each word of the second list for its bits.
+    Set(&'static [&'static str], &'static [(&'static str, u64)]),
     /// The name of a device.
     Name,
     /// An IPv4 or IPv6 address.
@@ -70,9 +71,9 @@ impl Takes {
     pub(super) fn show(&self, value: u64) -> impl fmt::Display + '_ {
         display(move |f| match *self {
             Self::Choice(names) => f.write_str(names.get(value as usize).unwrap_or(&"")),
-            Self::Set(_) if value == u64::MAX => f.write_str("all"),
-            Self::Set(_) if value == 0 => f.write_str("none"),
-            Self::Set(names) => {
+            Self::Set(..) if value == u64::MAX => f.write_str("all"),
+            Self::Set(..) if value == 0 => f.write_str("none"),
+            Self::Set(names, _) => {
                 let names = names.iter().zip(0..);
                 let chosen = names.filter(|(_, bit)| value >> bit & 1 == 1);
                 write!(f, "{}", joined(chosen.map(|(name, _)| name), ","))
@@ -91,9 +92,15 @@ impl Takes {
             Self::NumberOrAll(_) if word.eq_ignore_ascii_case("all") => Some(0),
             Self::NumberOrAll(max) => parse_number(word).filter(|n| (1..=max).contains(n)),
             Self::Choice(names) => index(names, word),
-            Self::Set(_) if word.eq_ignore_ascii_case("all") => Some(u64::MAX),
-            Self::Set(_) if word.eq_ignore_ascii_case("none") => Some(0),
-            Self::Set(names) => word.split(',').try_fold(0, |set, word| {
+            Self::Set(..) if word.eq_ignore_ascii_case("all") => Some(u64::MAX),
+            Self::Set(..) if word.eq_ignore_ascii_case("none") => Some(0),
+            Self::Set(names, groups) => word.split(',').try_fold(0, |set, word| {
+                let group = groups
+                    .iter()
+                    .find(|(name, _)| name.eq_ignore_ascii_case(word));
+                if let Some((_, members)) = group {
+                    return Some(set | members);
+                }
                 let is_named = |name: &str| {
                     [Some(name), name.split('-').next()]
                         .into_iter()
@@ -121,7 +128,10 @@ impl fmt::Display for Takes {
         match *self {
             Self::Number(min, max) => write!(f, "a whole number from {min} to {max}"),
             Self::Choice(names) => write!(f, "one of {}", joined(names, ", ")),
-            Self::Set(names) => write!(f, "all, none or a list of {}", joined(names, ",")),
+            Self::Set(names, groups) => {
+                let words = Iterator::chain(names.iter(), groups.iter().map(|(name, _)| name));
+                write!(f, "all, none or a list of {}", joined(words, ","))
+            }
             Self::Name => write!(f, "a device name of up to {} bytes", Name::MAX),
             Self::Address => f.write_str("an IPv4 or IPv6 address"),
             Self::NumberOrAll(max) => write!(f, "all, or a whole number from 1 to {max}"),

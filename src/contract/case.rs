@@ -123,6 +123,36 @@ pub(crate) enum Borrowed {
 }
 
 impl Case {
+    /// The cases that send packets, and so need an active port. They are the group `traffic`.
+    pub(crate) const TRAFFIC: [Self; 15] = [
+        Self::CycleConn,
+        Self::Opcodes,
+        Self::Flags,
+        Self::Flush,
+        Self::Arming,
+        Self::Srq,
+        Self::Regions,
+        Self::BadConnects,
+        Self::BadRequests,
+        Self::BadStates,
+        Self::BadKeys,
+        Self::Oversize,
+        Self::NotReady,
+        Self::Random,
+        Self::BadResizes,
+    ];
+
+    /// Tells whether the case sends packets.
+    pub(crate) fn sends_traffic(self) -> bool {
+        // These two are left out of the group, so that `only=traffic` does not ask for them.
+        Self::TRAFFIC.contains(&self) || matches!(self, Self::Strict | Self::ZeroSge)
+    }
+
+    /// Tells whether the case is about rdma_cm's connections, which need an IP address.
+    pub(crate) fn tests_connections(self) -> bool {
+        matches!(self, Self::CycleConn | Self::BadConnects)
+    }
+
     /// Returns the work of another command that the case consists of, unless it has trials.
     pub(crate) fn borrows(self) -> Option<Borrowed> {
         use Borrowed::{Cycle, Exhaustion, Survey};

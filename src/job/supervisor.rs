@@ -104,7 +104,7 @@ fn start(job: &Arc<Job>) -> Result<Thread> {
     let job = job.clone();
     Thread::spawn(c"rdmastress/work", move || {
         let result = Worker::enlist(&job)
-            .and_then(|worker| outage::follow(&job, || job.scenario.run(&worker)));
+            .and_then(|worker| outage::follow(&worker, || job.scenario.run(&worker)));
         // The supervisor knows better why a run that it halted did not finish.
         let excused =
             |error| job.is_halted() && (error == EINTR || !job.scenario.ends_at_timeout());
@@ -135,7 +135,7 @@ fn watch(job: &Arc<Job>, stopped: &dyn Fn() -> bool, outcome: &mut Outcome) -> R
             () => None,
         });
         // For lack of memory, one look can be skipped.
-        let _ = outage::check_addresses(job);
+        let _ = outage::poll(job);
         health = watchdog.tick(job, halt.is_some());
         if halt.is_some() || health > Health::Well {
             job.halt();

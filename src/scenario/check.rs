@@ -7,6 +7,7 @@ mod creates;
 mod exhaustion;
 mod modifies;
 mod play;
+mod port;
 mod queries;
 mod traffic;
 mod trials;
@@ -143,6 +144,10 @@ impl Scenario for Run {
 impl Run {
     fn work(&self, worker: &Worker<'_>) -> Result {
         let (job, check) = (worker.job(), &self.check);
+        let is_skipped = matches!(self.body, Body::Skipped(_));
+        if !is_skipped && !port::is_ready(job, check, self.case)? {
+            return Ok(());
+        }
         match (&self.body, self.case) {
             (Body::Skipped(reason), _) => job.run.lock().skip(reason),
             (Body::Hindered(reason), _) => job.run.lock().doubt(reason),

@@ -38,6 +38,9 @@ const SOFT_BURST: (u32, u32) = (1 << 20, 256);
 /// The default `ack_timeout` of a `pingpong` there, about 2 s. The CPU does the adapter's work, so
 /// an ACK waits behind all the other QPs.
 const SOFT_ACK_TIMEOUT: u8 = 19;
+/// The same for a light load within one host, about 0.5 s. Its retries run out sooner, and so a
+/// stall is reported sooner.
+const SOFT_LIGHT_ACK_TIMEOUT: u8 = 17;
 
 /// Returns the run for a `pingpong` or a `bw`.
 pub(super) fn plan(
@@ -78,7 +81,13 @@ pub(super) fn plan(
             if software {
                 let burst = (SOFT_BURST.0 / terms.size).clamp(1, SOFT_BURST.1);
                 exchange.burst.get_or_insert(burst);
-                exchange.link.ack_timeout.get_or_insert(SOFT_ACK_TIMEOUT);
+                let is_light = other.is_some() && terms.qps <= burst / 4;
+                let ack_timeout = if is_light {
+                    SOFT_LIGHT_ACK_TIMEOUT
+                } else {
+                    SOFT_ACK_TIMEOUT
+                };
+                exchange.link.ack_timeout.get_or_insert(ack_timeout);
             }
         }
     }

@@ -14,5 +14,6 @@
 #include "data.h"
 #include "driver.h"
 #include "entry.h"
+#include "net.h"
 #include "rdma.h"
 #include "trace.h"

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Network namespaces and their addresses.
+//! Network namespaces, and their addresses and routes.
 
-use super::c;
+use super::{c, compat::ENOBUFS};
 use core::net::IpAddr;
-use kernel::prelude::*;
+use kernel::{error::to_result, prelude::*};
 
 /// An address of a local interface.
 #[derive(Clone, Copy)]
@@ -13,6 +13,23 @@ pub(crate) struct LocalAddress {
     pub(crate) ip: IpAddr,
     /// The index of the interface, which is the scope of a link-local address.
     pub(crate) interface: u32,
+}
+
+/// Where the routing tables send a packet.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Route {
+    interface: c_int,
+    gateway: [u8; 16],
+    mtu: u32,
+}
+
+fn in6_addr(ip: IpAddr) -> c::in6_addr {
+    let mut address = c::in6_addr::default();
+    address.in6_u.u6_addr8 = match ip {
+        IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+        IpAddr::V6(ip) => ip.octets(),
+    };
+    address
 }
 
 /// A network namespace.
@@ -38,6 +55,37 @@ impl Net {
     /// Returns the C structure, which is valid for as long as `self`.
     pub(crate) fn as_ptr(&self) -> *mut c::net {
         self.0
+    }
+
+    /// Returns the route from a local address to `to`, unless there is none.
+    pub(crate) fn route(&self, from: LocalAddress, to: IpAddr) -> Result<Option<Route>> {
+        let scope = from.interface.try_into()?;
+        let (from, to) = (in6_addr(from.ip), in6_addr(to));
+        // SAFETY: The namespace is valid by the invariant, and so are the addresses.
+        let route = unsafe { c::rdmastress_route_lookup(self.0, scope, &from, &to) };
+        match to_result(route.error) {
+            Ok(()) => Ok(Some(Route {
+                interface: route.ifindex,
+                // SAFETY: An address is plain bytes.
+                gateway: unsafe { route.gateway.in6_u.u6_addr8 },
+                mtu: route.mtu,
+            })),
+            // A lookup that ran out of memory says nothing about the tables.
+            Err(ENOMEM | ENOBUFS) => Err(ENOMEM),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// Returns a number that changes whenever a route may have.
+    pub(crate) fn route_generation(&self) -> u32 {
+        // SAFETY: The namespace is valid by the invariant.
+        unsafe { c::rdmastress_route_generation(self.0) }
+    }
+
+    /// Tells whether an interface takes IPv4 packets that come from another of this namespace.
+    pub(crate) fn accepts_local(&self, interface: u32) -> bool {
+        // SAFETY: The namespace is valid by the invariant, and any index may be looked up.
+        unsafe { c::rdmastress_accepts_local(self.0, interface as c_int) }
     }
 
     /// Returns the addresses of all interfaces.

@@ -3,6 +3,7 @@
 //! The books of one side of a `bw`, and its figures.
 
 use super::{
+    peak::Peak,
     terms::{Bw, Op},
     Completion, Failure, Fault, Role, Status, RECEIVE,
 };
@@ -13,8 +14,6 @@ use crate::{
 use core::ops::Range;
 use kernel::prelude::*;
 
-/// The peak is that of the best of this many stretches.
-const STRETCHES: u64 = 8;
 /// Picoseconds in 1,000 seconds, which is the period of a rate.
 const PERIOD: u64 = 1_000_000_000_000_000;
 
@@ -77,8 +76,9 @@ pub(crate) struct Stream {
     /// When each outstanding send was posted.
     times: KVVec<u64>,
     began: u64,
-    stretch_began: u64,
-    timing: Timing,
+    /// When the latest send completed.
+    ended: u64,
+    peak: Peak,
 }
 
 impl Stream {
@@ -95,15 +95,15 @@ impl Stream {
             leaving: 0..0,
             times: KVVec::from_elem(0, terms.tx_depth as usize, GFP_KERNEL)?,
             began: 0,
-            stretch_began: 0,
-            timing: Timing::default(),
+            ended: 0,
+            peak: Peak::new()?,
         })
     }
 
     /// Starts on the next size, of which there are `messages` to send.
     pub(crate) fn begin(&mut self, messages: u32) {
         self.leaving = self.sends.posted..self.sends.posted + u64::from(messages);
-        self.timing = Timing::default();
+        self.peak.reset();
     }
 
     /// Returns the identifiers of the sends to post `now`, and counts them as posted.
@@ -187,26 +187,20 @@ impl Stream {
             .get((number % u64::from(self.terms.tx_depth)) as usize);
         let posted = posted.copied().unwrap_or(now);
         self.sends.completed += 1;
-
-        // A stretch runs from a post to a completion, so late polling can only make it slower.
-        let stretch = (self.leaving.end - self.leaving.start)
-            .div_ceil(STRETCHES)
-            .max(1);
-        let place = number.saturating_sub(self.leaving.start) % stretch;
-        if place == 0 {
-            self.stretch_began = posted;
-        }
-        if place + 1 == stretch {
-            let rate = rate(stretch, now.saturating_sub(self.stretch_began));
-            self.timing.peak = self.timing.peak.max(rate);
-        }
-        self.timing.nanos = now.saturating_sub(self.began);
+        self.peak.add(posted, now);
+        self.ended = now;
         now.saturating_sub(posted)
     }
 
     /// Returns the timing of the present size, once all its sends have completed.
     pub(crate) fn timing(&self) -> Option<Timing> {
-        (self.sends.completed == self.leaving.end).then_some(self.timing)
+        (self.sends.completed == self.leaving.end).then(|| Timing {
+            nanos: self.ended.saturating_sub(self.began),
+            peak: self
+                .peak
+                .best()
+                .map_or(0, |(messages, nanos)| rate(messages, nanos)),
+        })
     }
 
     /// Tells whether messages are still to arrive.

@@ -3,9 +3,12 @@
 //! Address vectors and address handles.
 
 use super::{Handle, Pd, Port, Transport};
-use crate::sys::{
-    c,
-    compat::{EADDRNOTAVAIL, EOPNOTSUPP},
+use crate::{
+    sys::{
+        c,
+        compat::{EADDRNOTAVAIL, EOPNOTSUPP},
+    },
+    traffic::path::{choose_gid, choose_pkey, loopback_dlid, GidEntry, PkeyEntry},
 };
 use core::{net::IpAddr, ptr::null_mut};
 use kernel::{error::to_result, prelude::*};
@@ -15,6 +18,10 @@ use kernel::{error::to_result, prelude::*};
 pub(crate) struct Path {
     pub(super) attr: c::rdma_ah_attr,
     pub(super) mtu: c::ib_mtu,
+    /// The source and destination GID, if packets have a GRH.
+    pub(crate) gid: Option<GidEntry>,
+    /// The P_Key, unless the port is in no partition.
+    pub(crate) pkey: Option<PkeyEntry>,
 }
 
 // SAFETY: The only pointer in the attributes, to the source GID, is null.
@@ -30,12 +37,6 @@ impl Path {
 
     /// Like [`Self::loopback`]. On RoCE, the GID is that of `ip` if one is given.
     pub(crate) fn through(port: Port<'_>, ip: Option<IpAddr>) -> Result<Self> {
-        let wanted = ip
-            .filter(|_| port.transport() == Transport::Roce)
-            .map(|ip| match ip {
-                IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
-                IpAddr::V6(ip) => ip.octets(),
-            });
         if port.transport() == Transport::Iwarp {
             return Err(EOPNOTSUPP);
         }
@@ -47,50 +48,33 @@ impl Path {
             port_num: number,
             ..Default::default()
         };
-        // A port that no subnet manager has seen has LID 0, which is reserved.
+        let dlid = loopback_dlid(state.lid, attr.type_ == c::RDMA_AH_ATTR_TYPE_OPA);
         // SAFETY: `attr` is valid, and its type is set.
-        unsafe { c::rdmastress_ah_set_dlid(&mut attr, state.lid.max(1)) };
+        unsafe { c::rdmastress_ah_set_dlid(&mut attr, dlid) };
 
+        let is_roce = port.transport() == Transport::Roce;
         // SAFETY: The device and the port are valid.
-        let global = unsafe { c::rdmastress_is_grh_required(device, number) };
-        if global || port.transport() == Transport::Roce {
-            let mut indexes = (0..=u8::MAX).take(state.gid_tbl_len.max(0) as usize);
-            let found = indexes.any(|index| {
-                let is_routed = route_to_gid(port, index, &mut attr).is_ok();
-                // SAFETY: A GID is plain bytes.
-                let gid = unsafe { attr.grh.dgid.raw };
-                is_routed && wanted.is_none_or(|it| it == gid)
-            });
-            found.then_some(()).ok_or(EADDRNOTAVAIL)?;
+        let needs_grh = is_roce || unsafe { c::rdmastress_is_grh_required(device, number) };
+        let gid = needs_grh
+            .then(|| choose_gid(&port.gids()?, ip.filter(|_| is_roce)).ok_or(EADDRNOTAVAIL));
+        let gid = gid.transpose()?;
+        if let Some(entry) = gid {
+            attr.grh.dgid.raw = entry.gid.octets();
+            (attr.grh.sgid_index, attr.grh.hop_limit) = (entry.index, 1);
+            attr.ah_flags = c::IB_AH_GRH as u8;
+            // The core resolves the destination MAC only for user processes. rxe would not miss it.
+            if is_roce {
+                let dmac = port.mac_of_gid(entry.index).map_err(|_| EADDRNOTAVAIL)?;
+                attr.__bindgen_anon_1.roce = c::roce_ah_attr { dmac };
+            }
         }
-        let mtu = state.active_mtu.max(c::IB_MTU_256);
-        Ok(Self { attr, mtu })
+        Ok(Self {
+            attr,
+            mtu: state.active_mtu.max(c::IB_MTU_256),
+            gid,
+            pkey: choose_pkey(port.pkeys()),
+        })
     }
-}
-
-/// Makes the port's GID at `index` both the source and the destination of `attr`.
-fn route_to_gid(port: Port<'_>, index: u8, attr: &mut c::rdma_ah_attr) -> Result {
-    let device = port.device().as_ptr();
-    // SAFETY: The device and the port are valid.
-    let gid = unsafe { c::rdma_get_gid_attr(device, port.number(), index.into()) };
-    let gid = Handle::new(gid.cast_mut())?.0;
-    // SAFETY: We hold a reference to the entry, whose GID is constant.
-    attr.grh.dgid = unsafe { (*gid).gid };
-    (attr.grh.sgid_index, attr.grh.hop_limit) = (index, 1);
-    attr.ah_flags = c::IB_AH_GRH as u8;
-
-    // The core resolves the destination MAC only for user processes. rxe would not miss it.
-    let result = match port.transport() {
-        // SAFETY: We hold a reference to the entry, and `dmac` has room for a MAC address.
-        Transport::Roce => to_result(unsafe {
-            let mac = &raw mut attr.__bindgen_anon_1.roce.dmac;
-            c::rdma_read_gid_l2_fields(gid, null_mut(), mac.cast())
-        }),
-        _ => Ok(()),
-    };
-    // SAFETY: This drops the reference taken above.
-    unsafe { c::rdma_put_gid_attr(gid) };
-    result
 }
 
 /// An address handle.

@@ -4,11 +4,12 @@
 
 use super::{
     inbox::{handler, Inbox},
-    Buffer, Endpoint, Handle, Port, QpSpec, OWNER,
+    Buffer, Endpoint, Handle, Port, QpSpec, Transport, OWNER,
 };
 use crate::{
     command::cycle::Link,
     sys::{self, c, compat::EADDRNOTAVAIL, SECOND},
+    traffic::RetryPolicy,
 };
 use core::{net::IpAddr, ptr::null_mut, sync::atomic::Ordering::SeqCst};
 use kernel::{error::to_result, prelude::*, sync::Arc};
@@ -159,15 +160,33 @@ impl<'a> CmId<'a> {
         })
     }
 
-    /// Asks the driver for the ACK timeout of the connected QP, which the peer may have chosen.
-    pub(crate) fn ack_timeout(&self) -> Result<u8> {
+    /// Returns how the connected QP retransmits, which the peer may have chosen.
+    ///
+    /// If the driver does not say, the QP is taken to be as `link` asked.
+    pub(crate) fn retry_policy(&self, link: &Link) -> RetryPolicy {
+        let (ack_timeout, retry_count) = if self.port.transport() == Transport::Iwarp {
+            (0, 0)
+        } else {
+            let asked = (link.ack_timeout.unwrap_or(0), link.retry);
+            self.query_retries().unwrap_or(asked)
+        };
+        RetryPolicy {
+            ack_timeout,
+            retry_count,
+            is_software: self.port.device().is_software(),
+        }
+    }
+
+    /// Asks the driver for the QP's ACK timeout and retry count.
+    #[inline(never)]
+    fn query_retries(&self) -> Result<(u8, u8)> {
         let (mut attr, mut init) = (c::ib_qp_attr::default(), c::ib_qp_init_attr::default());
         // SAFETY: The identifier is valid by the invariant, and only we set its QP.
         let qp = Handle::new(unsafe { (*self.raw.0).qp })?;
-        let mask = c::IB_QP_TIMEOUT as c_int;
+        let mask = (c::IB_QP_TIMEOUT | c::IB_QP_RETRY_CNT) as c_int;
         // SAFETY: The QP is valid, and both structures may be written.
         to_result(unsafe { c::ib_query_qp(qp.0, &mut attr, mask, &mut init) })?;
-        Ok(attr.timeout)
+        Ok((attr.timeout, attr.retry_cnt))
     }
 
     /// Accepts the request that brought this identifier, which must have a QP.

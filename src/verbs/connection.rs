@@ -28,6 +28,11 @@ impl<'a> Listener<'a> {
         Ok(Self { id, endpoint, link })
     }
 
+    /// Returns how it makes connections.
+    pub(crate) fn link(&self) -> &Link {
+        &self.link
+    }
+
     /// Makes a connection. `go_on` is called while waiting, and ends the attempt if it fails.
     pub(crate) fn connect(
         &self,

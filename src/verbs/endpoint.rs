@@ -2,7 +2,7 @@
 
 //! IP addresses, as rdma_cm takes them.
 
-use super::{CmId, Port};
+use super::{CmId, Port, Transport};
 use crate::sys::{c, LocalAddress, Net};
 use core::net::IpAddr;
 use kernel::prelude::*;
@@ -68,6 +68,27 @@ impl<'a> Endpoint<'a> {
     /// Returns the IP address.
     pub(crate) fn ip(&self) -> IpAddr {
         self.address.ip
+    }
+
+    /// Returns the IP address and its interface.
+    pub(crate) fn address(&self) -> LocalAddress {
+        self.address
+    }
+
+    /// Tells whether `peer` is on another interface of this host, and a sysctl keeps the two apart.
+    ///
+    /// RoCE crosses the wire even within one host. IPv4 then drops the ARP packets, since they come
+    /// in with a local source address.
+    pub(crate) fn needs_accept_local(&self, peer: IpAddr) -> Result<bool> {
+        if self.port.transport() != Transport::Roce || !peer.is_ipv4() {
+            return Ok(false);
+        }
+        let (addresses, here) = (self.net.addresses()?, self.address.interface);
+        let there = addresses.iter().find(|address| address.ip == peer);
+        Ok(there.is_some_and(|there| {
+            there.interface != here
+                && !(self.net.accepts_local(here) && self.net.accepts_local(there.interface))
+        }))
     }
 
     /// Returns `ip`, which is this address or one that is reached from it, as C takes it.

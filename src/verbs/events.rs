@@ -25,11 +25,6 @@ impl AsyncEvent {
         lossy(unsafe { CStr::from_char_ptr(c::ib_event_msg(self.code)) }.to_bytes())
     }
 
-    /// Tells whether it says that a port has gone down.
-    pub(crate) fn is_port_error(self) -> bool {
-        self.code == c::IB_EVENT_PORT_ERR
-    }
-
     /// Tells whether it says that the device has failed.
     pub(crate) fn is_fatal(self) -> bool {
         self.code == c::IB_EVENT_DEVICE_FATAL

@@ -1,9 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The references on a port's GID entries, which the core counts in a private structure.
+//! A port's GID entries, and the references on them, which the core counts in a private structure.
 
-use super::{Handle, Port};
-use crate::{probe::Address, sys::c};
+use super::{Handle, Port, Transport};
+use crate::{
+    probe::Address,
+    sys::c,
+    traffic::path::{GidEntry, GidType},
+};
+use core::ptr::null_mut;
+use kernel::{error::to_result, prelude::*};
 
 /// The references that the table and we ourselves have.
 const OWN: i64 = 2;
@@ -51,12 +57,50 @@ impl Drop for Gid {
 }
 
 impl Port<'_> {
+    fn gid_table_length(self) -> i32 {
+        // SAFETY: The device and the port are valid.
+        unsafe { c::rdmastress_gid_table_length(self.device().as_ptr(), self.number()) }
+    }
+
+    /// Returns the entries of the GID table that are in use and that a GRH can name.
+    pub(super) fn gids(self) -> Result<KVec<GidEntry>> {
+        let mut table = KVec::new();
+        for index in (0..=u8::MAX).take(self.gid_table_length().max(0) as usize) {
+            let Some(entry) = Gid::get(self, index.into()) else {
+                continue;
+            };
+            // SAFETY: We hold a reference to the entry, whose GID and type are constant. A GID is
+            // plain bytes.
+            let (gid, gid_type) = unsafe { ((*entry.0).gid.raw, (*entry.0).gid_type) };
+            let gid_type = match gid_type {
+                c::IB_GID_TYPE_ROCE_UDP_ENCAP => GidType::RoceV2,
+                _ if self.transport() == Transport::Roce => GidType::RoceV1,
+                _ => GidType::InfiniBand,
+            };
+            let gid = gid.into();
+            table.push(
+                GidEntry {
+                    index,
+                    gid,
+                    gid_type,
+                },
+                GFP_KERNEL,
+            )?;
+        }
+        Ok(table)
+    }
+
+    /// Returns the MAC address of the interface that a RoCE GID belongs to.
+    pub(super) fn mac_of_gid(self, index: u8) -> Result<[u8; 6]> {
+        let (entry, mut mac) = (Gid::get(self, index.into()).ok_or(ENODEV)?, [0; 6]);
+        // SAFETY: We hold a reference to the entry, and `mac` has room for a MAC address.
+        to_result(unsafe { c::rdma_read_gid_l2_fields(entry.0, null_mut(), mac.as_mut_ptr()) })?;
+        Ok(mac)
+    }
+
     /// Returns how many references consumers have on the GIDs, unless that cannot be read.
     pub(super) fn gid_references(self) -> Option<i64> {
-        // SAFETY: The device and the port are valid.
-        let length =
-            unsafe { c::rdmastress_gid_table_length(self.device().as_ptr(), self.number()) };
-        let mut gids = (0..length)
+        let mut gids = (0..self.gid_table_length())
             .filter_map(|index| Gid::get(self, index))
             .peekable();
         gids.peek().is_none_or(Gid::is_count).then_some(())?;

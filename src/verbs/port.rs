@@ -3,7 +3,11 @@
 //! A port of a device.
 
 use super::{Device, Reference};
-use crate::{sys::c, text::named};
+use crate::{
+    sys::{c, Net},
+    text::named,
+    traffic::path::PkeyEntry,
+};
 use kernel::{bindings, error::to_result, prelude::*};
 
 named! {
@@ -65,12 +69,53 @@ impl<'a> Port<'a> {
         }
     }
 
-    /// Tells whether the port is active. This asks the core's cache, so it cannot hang.
-    pub(crate) fn is_active(self) -> bool {
+    /// Returns the logical state. This asks the core's cache, so it cannot hang.
+    fn state(self) -> c::ib_port_state {
         let mut state = c::IB_PORT_NOP;
         // SAFETY: The device is valid, and `state` may be written.
         unsafe { c::ib_get_cached_port_state(self.device.as_ptr(), self.number, &mut state) };
-        state == c::IB_PORT_ACTIVE
+        state
+    }
+
+    /// Tells whether the port is active. This cannot hang.
+    pub(crate) fn is_active(self) -> bool {
+        self.state() == c::IB_PORT_ACTIVE
+    }
+
+    /// Returns the logical state, as `rdma link` shows it.
+    pub(crate) fn state_name(self) -> &'static str {
+        match self.state() {
+            c::IB_PORT_DOWN => "DOWN",
+            c::IB_PORT_INIT => "INIT",
+            c::IB_PORT_ARMED => "ARMED",
+            c::IB_PORT_ACTIVE => "ACTIVE",
+            c::IB_PORT_ACTIVE_DEFER => "ACTIVE_DEFER",
+            _ => "NOP",
+        }
+    }
+
+    /// Returns the P_Key table, from the core's cache.
+    pub(super) fn pkeys(self) -> impl Iterator<Item = PkeyEntry> + 'a {
+        (0..=u16::MAX).map_while(move |index| {
+            let (device, mut pkey) = (self.device.as_ptr(), 0);
+            // SAFETY: The device is valid, `pkey` may be written, and the core checks the index.
+            let result =
+                unsafe { c::ib_get_cached_pkey(device, self.number, index.into(), &mut pkey) };
+            (result == 0).then_some(PkeyEntry { index, pkey })
+        })
+    }
+
+    /// Returns the index of the port's network interface, if it has one in `net`.
+    pub(crate) fn interface(self, net: &Net) -> Option<u32> {
+        // SAFETY: The device is valid, and by the invariant so is the port.
+        let netdev = unsafe { c::ib_device_get_netdev(self.device.as_ptr(), self.number) };
+        // SAFETY: We hold a reference to the netdev, and drop it after its last use.
+        let index = (!netdev.is_null()).then(|| unsafe {
+            let index = c::rdmastress_ifindex_in(netdev, net.as_ptr());
+            c::rdmastress_dev_put(netdev);
+            index
+        });
+        index.filter(|&index| index > 0).map(i32::unsigned_abs)
     }
 
     /// Returns how many send requests the core adds to a QP for each of its `rdma_ctxs`.

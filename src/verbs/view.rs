@@ -8,6 +8,7 @@ use crate::{
     shape::Queues,
     sys::c,
     text::{named, Named},
+    traffic::RetryPolicy,
 };
 use kernel::{error::to_result, prelude::*};
 
@@ -66,6 +67,27 @@ impl<'a> Wiring<'a> {
             shut: false,
             toggled: 0,
             spoil: Spoil::None,
+        }
+    }
+}
+
+impl Retries {
+    /// Returns the ACK timeout, the retry count and the RNR retry count.
+    fn attributes(self) -> (u8, u8, u8) {
+        match self {
+            Self::Many => (16, 7, 7),
+            Self::FewForReceives => (16, 7, 1),
+            Self::FewForAnswers => (8, 1, 7),
+        }
+    }
+
+    /// Returns how a QP on `port` that is given these retransmits.
+    pub(crate) fn policy(self, port: Port<'_>) -> RetryPolicy {
+        let (ack_timeout, retry_count, _) = self.attributes();
+        RetryPolicy {
+            ack_timeout,
+            retry_count,
+            is_software: port.device().is_software(),
         }
     }
 }
@@ -193,11 +215,9 @@ impl<'a> QpView<'a> {
             c::IB_QPT_RC => c::IB_ACCESS_REMOTE_WRITE | c::IB_ACCESS_REMOTE_READ | atomic,
             _ => c::IB_ACCESS_REMOTE_WRITE,
         };
-        let (timeout, retry_cnt, rnr_retry) = match wiring.retries {
-            Retries::Many => (16, 7, 7),
-            Retries::FewForReceives => (16, 7, 1),
-            Retries::FewForAnswers => (8, 1, 7),
-        };
+        let (timeout, retry_cnt, rnr_retry) = wiring.retries.attributes();
+        let pkey = wiring.path.and_then(|path| path.pkey);
+        let pkey_index = pkey.map_or(0, |entry| entry.index);
         let (route, port_num) = (wiring.path.map(|it| it.attr), self.port.number());
         let (incoming, each_way) = self.port.device().reads();
         let mut attr = c::ib_qp_attr {
@@ -206,6 +226,8 @@ impl<'a> QpView<'a> {
             qp_access_flags: access as c_int,
             port_num,
             alt_port_num: port_num,
+            pkey_index,
+            alt_pkey_index: pkey_index,
             qkey: QKEY,
             ah_attr: route.unwrap_or_default(),
             alt_ah_attr: route.unwrap_or_default(),

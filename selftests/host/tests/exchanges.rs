@@ -4,7 +4,9 @@
 
 mod keys;
 mod overflow;
+mod path;
 mod rally;
 mod stream;
 mod terms;
+mod timeout;
 mod wire;

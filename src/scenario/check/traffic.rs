@@ -4,6 +4,7 @@
 
 use super::{
     play::{Played, Player},
+    port::cannot_send,
     trials::{self, Trials},
 };
 use crate::{
@@ -12,22 +13,21 @@ use crate::{
         case::Case,
         scripts::{self, Dice, Script, Writer},
         shrink::shrink,
-        Breach, Rule, Setup,
+        Breach, Retries, Rule, Setup,
     },
-    job::Worker,
+    job::{Job, Worker},
     report::{record, Finding, Value},
-    scenario::exchange::client::endpoint,
     sys::{
         compat::{EADDRNOTAVAIL, ENETUNREACH, EOPNOTSUPP},
-        MILLISECOND, SECOND,
+        LocalAddress, MILLISECOND, SECOND,
     },
-    text::{errno, Text},
+    text::{errno, text, Named, Text},
     verbs::{Arena, Listener, Path, Pd, Site, Transport},
 };
 use core::cell::RefCell;
 use kernel::prelude::*;
 
-/// How long a completion or an event may take.
+/// How long a completion or an event may take, at the least.
 const PATIENCE: u64 = 5 * SECOND;
 /// The same while a script is shrunk, and for a fault that has been reported.
 const HASTE: u64 = 150 * MILLISECOND;
@@ -41,27 +41,69 @@ struct Table<'a> {
     player: KBox<Player>,
     script: Script,
     breaches: KVVec<Breach>,
+    /// How long a completion or an event may take. This outlasts the retries of a QP.
+    patience: u64,
+}
+
+/// Reports the GID and the P_Key of `path`.
+fn describe(job: &Job, path: &Path) -> Result {
+    let gid = path.gid.map(|entry| {
+        record! { "index": u32::from(entry.index), "value": Text::of(entry.gid), "type": entry.gid_type.name() }
+    });
+    let pkey = path.pkey.map(|entry| {
+        record! { "index": u32::from(entry.index), "value": text!("{:#06x}", entry.pkey) }
+    });
+    let mut run = job.run.lock();
+    run.facts.set("gid", gid)?;
+    run.facts.set("pkey", pkey)
+}
+
+/// Returns the path from the port to itself, or records why packets would not arrive by it.
+#[inline(never)]
+fn find_path(job: &Job, check: &Check) -> Result<Option<Path>> {
+    let port = job.port()?;
+    // Without an IP address, RoCE uses the default GID.
+    let endpoint = match port.transport() {
+        Transport::Roce => job.endpoint(port, check.link.addr, None)?,
+        _ => None,
+    };
+    let path = match Path::through(port, endpoint.map(|endpoint| endpoint.ip())) {
+        Err(EADDRNOTAVAIL) => return cannot_send(job, "has no usable GID").map(|()| None),
+        path => path?,
+    };
+    describe(job, &path)?;
+
+    if !path.pkey.is_some_and(|entry| entry.is_full_member()) {
+        let problem = "is a full member of no partition, so it cannot send to itself";
+        return cannot_send(job, problem).map(|()| None);
+    }
+    // rxe sends through the IP stack, which needs a route even to the port's own GID.
+    let needs_route = endpoint.is_none() && port.device().is_software();
+    if let Some(entry) = path.gid.filter(|_| needs_route) {
+        let (ip, interface) = (
+            entry.gid.to_canonical(),
+            port.interface(&job.net).unwrap_or(0),
+        );
+        if !job.follow_route(LocalAddress { ip, interface }, ip)? {
+            let problem = text!("has no IP address, and no route to its default GID {ip}")?;
+            return cannot_send(job, problem).map(|()| None);
+        }
+    }
+    Ok(Some(path))
 }
 
 pub(super) fn run(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
     let (job, port) = (worker.job(), worker.job().port()?);
-    let skip = |reason| job.run.lock().skip(reason);
-    // InfiniBand needs no IP address.
-    let endpoint = match port.transport() {
-        Transport::InfiniBand if !port.is_active() => return skip("the port is not active"),
-        Transport::InfiniBand => None,
-        _ => match endpoint(job, port, check.link.addr, None)? {
-            None => return Ok(()),
-            found => found,
-        },
-    };
-    let (path, listener) = match Path::through(port, endpoint.map(|it| it.ip())) {
-        Err(EOPNOTSUPP) => (
-            None,
-            Some(Listener::new(endpoint.ok_or(EINVAL)?, check.link)?),
-        ),
-        Err(EADDRNOTAVAIL) => return skip("the port has no GID for its address"),
-        path => (Some(path?), None),
+    let (path, listener, retrying) = if port.transport() == Transport::Iwarp {
+        let Some(endpoint) = job.endpoint(port, check.link.addr, None)? else {
+            return cannot_send(job, "has no IP address");
+        };
+        (None, Some(Listener::new(endpoint, check.link)?), 0)
+    } else {
+        let Some(path) = find_path(job, check)? else {
+            return Ok(());
+        };
+        (Some(path), None, Retries::Many.policy(port).max_nanos())
     };
     let pds = [Pd::new(port.device())?, Pd::new(port.device())?];
     let arena = Arena::new(&pds[0])?;
@@ -70,6 +112,7 @@ pub(super) fn run(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
         player: Player::new()?,
         script: Script::new()?,
         breaches: KVVec::new(),
+        patience: PATIENCE.max(retrying + SECOND),
     });
     let dice = Dice {
         seed: job.common.seed.unwrap_or(0),
@@ -120,7 +163,7 @@ impl Table<'_> {
             setup,
             writer,
             chosen,
-            if waits > 0 { HASTE } else { PATIENCE },
+            if waits > 0 { HASTE } else { self.patience },
         );
         let is_new = |it: &Breach| !self.breaches.iter().any(|known| known.resembles(it));
         let suspect = played.ok().and_then(|it| it.breach).filter(is_new);
@@ -129,7 +172,7 @@ impl Table<'_> {
                 trials.count(true);
                 return trials.doubt("something else did not come at once, and was not waited for");
             }
-            played = self.play(trials, setup, writer, chosen, PATIENCE);
+            played = self.play(trials, setup, writer, chosen, self.patience);
         }
         trials.count(match played {
             Ok(it) if trials.check.steps.is_some() => it.steps != 0,
@@ -160,13 +203,21 @@ impl Table<'_> {
             return trials.retire();
         }
         self.breaches.push(breach, GFP_KERNEL)?;
+        // After a change the path is stale, so the trials that follow would only fail too.
+        let job = trials.worker.job();
+        if let Some(change) = job.network_change()? {
+            let reason = text!("{change} during the run, which can explain: {breach}")?;
+            job.run.lock().doubt(reason)?;
+            return Err(ENETUNREACH);
+        }
         let profile = self.script.profile();
         if matches!(breach.rule, Rule::Lost | Rule::Failed(_)) && self.is_cut_off(trials)? {
-            let mut run = trials.worker.job().run.lock();
+            let mut run = job.run.lock();
             run.doubt(format_args!("not even the plainest message gets from the port to itself, and a route or a filter can be the cause: {breach}"))?;
             return Err(ENETUNREACH);
         }
 
+        let full_patience = self.patience;
         let mut fails = |steps, patience| {
             let played = self.play(trials, setup, writer, steps, patience);
             trials.worker.go_on()?;
@@ -178,7 +229,7 @@ impl Table<'_> {
         let tries = TRIES * u32::from(trials.has_room() && trials.check.steps.is_none());
         let short = shrink(steps, tries, |steps| fails(steps, HASTE))?;
         // A slow machine can make a part look as if it failed.
-        let steps = if short != steps && (!breach.is_slow() || fails(short, PATIENCE)?) {
+        let steps = if short != steps && (!breach.is_slow() || fails(short, full_patience)?) {
             short
         } else {
             steps
@@ -200,7 +251,7 @@ impl Table<'_> {
     fn is_cut_off(&mut self, trials: &Trials<'_>) -> Result<bool> {
         let mut is_cut_off = false;
         scripts::plainest(&mut |setup, writer| {
-            let played = self.play(trials, setup, writer, u64::MAX, PATIENCE)?;
+            let played = self.play(trials, setup, writer, u64::MAX, self.patience)?;
             is_cut_off = played.breach.is_some_and(|it| it.is_silence());
             Ok(())
         })?;

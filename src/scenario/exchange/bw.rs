@@ -6,11 +6,10 @@ mod explain;
 
 use super::{held::Held, line::SILENT, score::Score, side::Pass, stop::Stop};
 use crate::{
-    report::{Finding, Kind, Verdict},
+    report::{Finding, Kind},
     sys,
     text::{size, text, Text},
     traffic::{
-        rally::SUSPECT,
         stream::{Headway, Stream},
         terms::{Bw, Op, Terms},
         wire::Message,
@@ -277,11 +276,7 @@ impl Engine<'_> {
         }
         let waiting = sends.outstanding() > 0 || self.book.is_expecting();
         self.quiet = if waiting { self.quiet + 1 } else { 0 };
-        let asked = line
-            .farewell
-            .get()
-            .is_some_and(|it| it.verdict == Verdict::Fail);
-        let patience = self.pass.patience + self.terms.transit() - if asked { SUSPECT } else { 0 };
+        let patience = self.pass.stall_ticks().saturating_add(self.terms.transit());
         if self.quiet >= patience && self.pass.may_blame() && self.poll(&mut *Batch::boxed()?)? == 0
         {
             return Err(self.stall()?);

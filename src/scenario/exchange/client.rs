@@ -110,10 +110,6 @@ impl Scenario for Client {
         Text::of(self.exchange.terms.name())
     }
 
-    fn tests_the_link(&self) -> bool {
-        true
-    }
-
     fn run(&self, worker: &Worker<'_>) -> Result {
         let (job, exchange) = (worker.job(), &self.exchange);
         let (port, link) = (job.port()?, exchange.link);
@@ -137,6 +133,7 @@ impl Scenario for Client {
             },
             burst: exchange.burst.unwrap_or(u32::MAX),
             local: remote.is_none(),
+            loopback: false,
         };
         let Some((adapter, number)) = &self.other else {
             job.run
@@ -147,10 +144,15 @@ impl Scenario for Client {
         };
 
         if Arc::ptr_eq(adapter, port.device().adapter()) && *number == port.number() {
+            let client = Side {
+                loopback: true,
+                ..client
+            };
             return self.locally(worker, client, here);
         }
         let device = Device::open(adapter)?;
         let other = Port::new(&device, *number).ok_or(EINVAL)?;
+        let _port_events = job.follow_port(other)?;
         job.run.lock().facts.set("peer_device", identity(other))?;
         let result = match endpoint(job, other, None, Some(here.ip()))? {
             Some(there) => self.locally(worker, client, there),

@@ -7,11 +7,10 @@ mod stall;
 
 use super::{held::Held, score::Score, side::Pass, stop::Stop};
 use crate::{
-    report::Verdict,
     sys::{self, Bell},
     traffic::{
         payload::Payload,
-        rally::{Rally, Turn, SUSPECT},
+        rally::{Rally, Turn},
         terms::{Mode, Pingpong, Terms},
         wire::Message,
         Completion, Failure, Fault, Role, TICKS,
@@ -207,12 +206,7 @@ impl Engine<'_> {
         if let Some(overrun) = self.overrun()? {
             return Err(Stop::found(overrun, None));
         }
-        // A peer that has failed waits a little for this side to look at its own QPs.
-        let asked = line
-            .farewell
-            .get()
-            .is_some_and(|it| it.verdict == Verdict::Fail);
-        let patience = if asked { SUSPECT } else { self.pass.patience };
+        let patience = self.pass.stall_ticks();
         if self.book.is_stalled(patience) && self.pass.may_blame() {
             self.diagnose(patience)?;
         }

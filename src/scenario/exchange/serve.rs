@@ -81,10 +81,6 @@ impl Scenario for Server {
         true
     }
 
-    fn tests_the_link(&self) -> bool {
-        true
-    }
-
     fn run(&self, worker: &Worker<'_>) -> Result {
         let (
             job,
@@ -123,6 +119,7 @@ impl Scenario for Server {
                     offer,
                     burst: u32::MAX,
                     local: false,
+                    loopback: false,
                 };
                 let client = Visit::new(worker, &porter, side, request)?.attend(&mut room)?;
                 served = served.saturating_add(1);
@@ -345,6 +342,10 @@ impl<'a> Visit<'a> {
         match result {
             Ok(()) => (),
             Err(Stop::Halted) => run.doubt("serve ended before the client did")?,
+            Err(Stop::Retrying(reason)) => {
+                doubt(&reason)?;
+                run.doubt(reason)?
+            }
             Err(stop @ (Stop::Starved(_) | Stop::Disputed(_))) => {
                 stop.report(Role::Client, &mut unproven)?
             }

@@ -11,14 +11,13 @@ use super::{
 use crate::{
     command::cycle::Link,
     job::Worker,
-    report::Verdict,
+    report::{Finding, Verdict},
     sys,
     text::errno,
     traffic::{
-        patience,
         terms::Terms,
         wire::{Farewell, Flaw, Message, Offer},
-        Role,
+        RetryPolicy, Role,
     },
     verbs::{CmId, Dialled, Endpoint, Pd, Port, QpSpec, Request},
 };
@@ -59,6 +58,8 @@ pub(super) struct Side<'a> {
     pub(super) burst: u32,
     /// Whether the other side is on this host, and so known to be running.
     pub(super) local: bool,
+    /// Whether the other side is on the same port, so that no network lies between them.
+    pub(super) loopback: bool,
 }
 
 /// A pass that has its control connection.
@@ -69,8 +70,8 @@ pub(super) struct Pass<'a> {
     pub(super) pd: &'a Pd<'a>,
     pub(super) line: &'a Line<'a>,
     pub(super) role: Role,
-    /// Ticks without progress that make a stall.
-    pub(super) patience: u32,
+    /// How its connections retransmit.
+    retries: RetryPolicy,
     number: u64,
 }
 
@@ -88,7 +89,7 @@ impl<'a> Side<'a> {
         let pd = Pd::new(port.device()).map_err(Stop::at("allocate a PD"))?;
         let kit = Kit::new(port, &pd).map_err(Stop::at("set up the control connection"))?;
         let (role, id) = self.open(worker, opening, &kit.spec(port, &pd))?;
-        let patience = self.patience(&id);
+        let retries = id.retry_policy(&self.link);
         let line = Line::new(id, &kit, worker, port)?;
         // The client posts its receives after the server has accepted, so the client sends first.
         match role {
@@ -103,7 +104,7 @@ impl<'a> Side<'a> {
             pd: &pd,
             line: &line,
             role,
-            patience,
+            retries,
             number: score.passes + 1,
         };
         let result = match self.offer.terms {
@@ -115,13 +116,6 @@ impl<'a> Side<'a> {
         worker.destroy(kit);
         worker.destroy(pd);
         result
-    }
-
-    /// Returns the patience for connections that are made like `id`.
-    #[inline(never)]
-    fn patience(&self, id: &CmId<'_>) -> u32 {
-        let timeout = id.ack_timeout().ok().or(self.link.ack_timeout);
-        patience(timeout.unwrap_or(0))
     }
 
     /// Makes the control connection.
@@ -151,6 +145,20 @@ impl<'a> Side<'a> {
                 )
             }
         })
+    }
+
+    #[inline(never)]
+    fn explain_connect_failure(&self, (ip, tcp_port): (IpAddr, u16), error: Error) -> Stop {
+        let advice = if self.endpoint.needs_accept_local(ip) == Ok(true) {
+            "; RoCE between two interfaces of one host needs the sysctl \
+             net.ipv4.conf.all.accept_local=1, and an rp_filter other than 1"
+        } else {
+            ""
+        };
+        let error = errno(error);
+        Stop::doubt(format_args!(
+            "could not connect to {ip} port {tcp_port}: {error}{advice}"
+        ))
     }
 
     fn dial<'b>(
@@ -184,10 +192,7 @@ impl<'a> Side<'a> {
                 Ok(Dialled::Rejected(answer)) => answer,
                 Err(error) => {
                     go_on()?;
-                    let error = errno(error);
-                    return Err(Stop::doubt(format_args!(
-                        "could not connect to {ip} port {tcp_port}: {error}"
-                    )));
+                    return Err(self.explain_connect_failure(to, error));
                 }
             };
             match Message::decode(&answer) {
@@ -261,6 +266,28 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// Returns the ticks without progress that make a stall.
+    pub(super) fn stall_ticks(&self) -> u32 {
+        let farewell = self.line.farewell.get();
+        // A peer that has failed waits a little for this side to look at its own QPs.
+        self.retries
+            .stall_ticks(farewell.is_some_and(|told| told.verdict == Verdict::Fail))
+    }
+
+    /// Returns the stop for a stall in which a message or its ACK may only have failed to arrive.
+    ///
+    /// `has_stuck_send` tells whether this side waits for a send of its own.
+    pub(super) fn stalled(&self, stall: Finding, has_stuck_send: bool) -> Stop {
+        if !self.side.loopback && !self.retries.is_bounded() {
+            Stop::retrying(&stall)
+        } else if has_stuck_send {
+            // A peer that posts no receives holds up a send for ever.
+            Stop::found(stall, None).disputed_if(true)
+        } else {
+            Stop::starved(stall)
+        }
+    }
+
     /// Tells whether a stall can be blamed on a device. If the peer is down, the transport or the
     /// line will say so in time.
     pub(super) fn may_blame(&self) -> bool {
@@ -301,7 +328,9 @@ impl<'a> Pass<'a> {
                     finding.summary
                 )))
             }
-            (Err(Stop::Doubt(_)), Some(Verdict::Fail | Verdict::Skip)) => parted,
+            (Err(Stop::Retrying(_) | Stop::Doubt(_)), Some(Verdict::Fail | Verdict::Skip)) => {
+                parted
+            }
             (result, _) => result,
         }
     }

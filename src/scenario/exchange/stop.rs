@@ -22,6 +22,8 @@ pub(super) enum Stop {
     Disputed(KBox<(Finding, Option<Finding>)>),
     /// This side waited in vain or was cut off, which a fault on the other side would explain.
     Starved(KBox<Finding>),
+    /// A stall that dropped packets would explain, on a transport that does not give up on them.
+    Retrying(Text),
     /// The work could not be done.
     Doubt(Text),
     /// The device cannot do it.
@@ -54,6 +56,14 @@ impl Stop {
         Self::Doubt(Text::of(reason).unwrap_or_default())
     }
 
+    pub(super) fn retrying(stall: &Finding) -> Self {
+        let reason = text!(
+            "the transport may still be retransmitting, so a path that drops packets can explain: {}",
+            stall.summary
+        );
+        Self::Retrying(reason.unwrap_or_default())
+    }
+
     pub(super) fn told(farewell: Farewell) -> Self {
         KBox::new(farewell, GFP_KERNEL).map_or_else(Self::from, Self::Told)
     }
@@ -75,7 +85,7 @@ impl Stop {
         match self {
             Self::Found(_) | Self::Disputed(_) => 5,
             Self::Halted => 4,
-            Self::Starved(_) => 3,
+            Self::Starved(_) | Self::Retrying(_) => 3,
             Self::Unsupported(_) => 2,
             Self::Doubt(_) => 1,
             Self::Told(_) => 0,
@@ -87,7 +97,9 @@ impl Stop {
         match self {
             Self::Found(findings) | Self::Disputed(findings) => failed(&findings.0),
             Self::Starved(finding) => failed(finding),
-            Self::Doubt(reason) => Farewell::new(Verdict::Inconclusive, reason),
+            Self::Retrying(reason) | Self::Doubt(reason) => {
+                Farewell::new(Verdict::Inconclusive, reason)
+            }
             Self::Unsupported(reason) => Farewell::new(Verdict::Skip, reason),
             Self::Told(_) => Farewell::new(Verdict::Inconclusive, "its peer gave up"),
             Self::Halted => Farewell::new(
@@ -107,7 +119,7 @@ impl Stop {
                 second.map_or(Ok(()), |it| run.find(it))
             }
             Self::Starved(finding) => run.find(KBox::into_inner(finding)),
-            Self::Doubt(reason) => run.doubt(reason),
+            Self::Retrying(reason) | Self::Doubt(reason) => run.doubt(reason),
             Self::Unsupported(reason) => run.skip(reason),
             Self::Halted => Err(EINTR),
             Self::Told(told) => {

@@ -6,7 +6,7 @@ use crate::{
     command::overrun::Side,
     job::Worker,
     shape::Queues,
-    sys,
+    sys::{self, MILLISECOND},
     text::{errno, text, Text},
     traffic::{overflow::Overflow, Status},
     verbs::{Batch, Buffer, Connection, Cq, Listener, Pd, Port, QpSpec, Span, Verb},
@@ -15,7 +15,7 @@ use kernel::prelude::*;
 
 /// Waits are counted in naps, so that they stretch when the machine is slow.
 const NAP_MS: u32 = 10;
-/// Naps that an event or a completion may take.
+/// Naps that an event or a completion may take, beyond the time for retries.
 const PATIENCE: u32 = 300;
 /// Naps without an event after which no more are expected.
 const QUIET: u32 = 10;
@@ -82,6 +82,13 @@ impl Rig<'_> {
         done()
     }
 
+    /// Returns the naps to wait for what a send on `pair` leads to.
+    fn patience(&self, pair: &Connection<'_>) -> u32 {
+        let retrying = pair.client.retry_policy(self.listener.link()).max_nanos();
+        let naps = retrying.div_ceil(u64::from(NAP_MS) * MILLISECOND);
+        PATIENCE.saturating_add(naps.try_into().unwrap_or(u32::MAX))
+    }
+
     fn spec<'b>(&'b self, cq: &'b Cq<'b>, messages: u32) -> QpSpec<'b> {
         QpSpec {
             buffer: Some(self.buffer),
@@ -103,7 +110,7 @@ impl Rig<'_> {
             return text!("posting failed with {}", errno(error)).map(Some);
         }
         let (mut batch, mut count, mut failure) = (Batch::default(), 0, None);
-        self.wait(PATIENCE, || {
+        self.wait(self.patience(pair), || {
             for completion in cq.poll(&mut batch)? {
                 count += 1;
                 failure = failure.or(Some(completion.status).filter(|&it| it != Status::SUCCESS));
@@ -179,7 +186,7 @@ impl Rig<'_> {
         };
 
         let has_overrun = || Ok(victim.overruns() > 0);
-        self.wait(PATIENCE, has_overrun)?;
+        self.wait(self.patience(&pair), has_overrun)?;
         self.until_quiet(&victim)?;
         // This flushes what has not completed. It fails if the overrun ended the connection.
         let _ = (pair.client.disconnect(), pair.server.disconnect());

@@ -5,7 +5,10 @@
 use crate::{
     command::{check::Check, Command, Work},
     commands::{accepted, refused},
-    contract::case::Case,
+    contract::{
+        case::Case,
+        scripts::{self, Dice},
+    },
     text::Named,
 };
 
@@ -32,6 +35,34 @@ fn cases_are_chosen_by_name_and_by_group() {
     );
     assert!(refused("check only=bad-").contains("bad-keys"));
     assert!(refused("check only=flush skip=flush").contains("no case"));
+}
+
+#[test]
+fn the_traffic_group_has_every_case_with_scripts() {
+    let (with, without) = (check("check only=traffic"), check("check skip=Traffic"));
+    for &case in Case::ALL {
+        let (dice, mut has_scripts) = (
+            Dice {
+                seed: 0,
+                sequences: 1,
+            },
+            false,
+        );
+        scripts::each(case, dice, &mut |_, _| {
+            has_scripts = true;
+            Ok(())
+        })
+        .unwrap();
+        assert_eq!(
+            case.sends_traffic(),
+            has_scripts || case.tests_connections(),
+            "{case}"
+        );
+        // A case that must be named is not named by the group.
+        let is_member = case.sends_traffic() && without.withholds(case).is_none();
+        assert_eq!(with.cases().any(|chosen| chosen == case), is_member);
+        assert_eq!(without.cases().any(|chosen| chosen == case), !is_member);
+    }
 }
 
 #[test]

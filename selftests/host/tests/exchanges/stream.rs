@@ -2,10 +2,14 @@
 
 //! The books of `bw`.
 
-use crate::traffic::{
-    stream::{Row, Stream},
-    terms::{Bw, Op},
-    Completion, Fault, Role, Status,
+use crate::{
+    seeded::for_seeds,
+    traffic::{
+        peak::Peak,
+        stream::{Row, Stream},
+        terms::{Bw, Op},
+        Completion, Fault, Role, Status,
+    },
 };
 
 const TERMS: Bw = Bw {
@@ -52,6 +56,100 @@ fn the_figures_are_those_of_the_clock() {
     assert_eq!(book.timing().unwrap().peak, 1000 * 1000);
     row.add([book.timing(); 2]);
     assert_eq!(row.average().1.to_string(), "1000");
+}
+
+/// Requires that the peak of these posts and completions is the best that any pair of them gives.
+fn assert_peak_is_exact(times: &[(u64, u64)]) {
+    let mut peak = Peak::new().unwrap();
+    let mut best = (0, 1);
+    for (last, &(posted, completed)) in times.iter().enumerate() {
+        peak.add(posted, completed);
+        for (first, &(start, _)) in times[..=last].iter().enumerate() {
+            let run = ((last - first + 1) as u64, completed - start);
+            if run.0 * best.1 > best.0 * run.1 {
+                best = run;
+            }
+        }
+    }
+    let (messages, nanos) = peak.best().unwrap();
+    assert_eq!(messages * best.1, best.0 * nanos);
+}
+
+#[test]
+fn the_peak_is_that_of_the_best_run_of_messages() {
+    for_seeds(200, |random| {
+        let depth = random.pick(&[1, 2, 16, 128]);
+        let (mut times, mut now, mut pace) = (Vec::<(u64, u64)>::new(), 1, 100);
+        for number in 0..random.between(1, 600) as usize {
+            if random.one_in(40) {
+                pace = random.between(1, 1000);
+            }
+            // A message is posted when the one that is `depth` ahead of it has completed.
+            let posted = number.checked_sub(depth).map_or(0, |ahead| times[ahead].1);
+            now = (now + random.between(0, pace)).max(posted + 1);
+            times.push((posted, now));
+        }
+        assert_peak_is_exact(&times);
+    });
+}
+
+#[test]
+fn a_rate_that_keeps_rising_does_not_lose_the_peak() {
+    let mut now = 0;
+    let times = (1000..3000).rev().map(|gap| {
+        now += gap;
+        (now, now + 20_000)
+    });
+    assert_peak_is_exact(&times.collect::<Vec<_>>());
+}
+
+#[test]
+fn a_deep_queue_does_not_hide_the_peak() {
+    let mut book = Stream::new(
+        Bw {
+            tx_depth: 128,
+            ..TERMS
+        },
+        Role::Client,
+    )
+    .unwrap();
+    let mut now = 0;
+    book.begin(256);
+    // The first half takes 1 ms for each message, and the second 3 ms.
+    for id in 0..256 {
+        book.next_sends(u64::MAX, now);
+        now += if id < 128 { 1_000_000 } else { 3_000_000 };
+        book.complete(done(id, 0), now).unwrap();
+    }
+    assert_eq!(book.timing().unwrap().peak, 1000 * 1000);
+    book.begin(1);
+    let id = book.next_sends(u64::MAX, now).start;
+    book.complete(done(id, 0), now + 10_000_000).unwrap();
+    assert_eq!(book.timing().unwrap().peak, 100 * 1000);
+}
+
+#[test]
+fn a_brief_burst_is_the_peak() {
+    let mut book = Stream::new(
+        Bw {
+            tx_depth: 1,
+            ..TERMS
+        },
+        Role::Client,
+    )
+    .unwrap();
+    let mut now = 0;
+    book.begin(800);
+    for id in 0..800 {
+        book.next_sends(u64::MAX, now);
+        now += if (150..160).contains(&id) {
+            1_000_000
+        } else {
+            3_000_000
+        };
+        book.complete(done(id, 0), now).unwrap();
+    }
+    assert_eq!(book.timing().unwrap().peak, 1000 * 1000);
 }
 
 #[test]

@@ -5,10 +5,9 @@
 use crate::{
     seeded::for_seeds,
     traffic::{
-        patience,
         stream::Headway,
         terms::{Mode, Pingpong},
-        Completion, Failure, Fault, Status, PATIENCE, TICKS,
+        Completion, Failure, Fault, Status,
     },
 };
 
@@ -39,16 +38,6 @@ fn each_cq_holds_all_that_a_peer_can_steer_to_it() {
         let fewest = (1..=qps).find(|&cqs| Pingpong { cqs, ..terms }.cqe() <= room);
         assert_eq!(terms.fewest_cqs(room), fewest.unwrap_or(1), "{terms:?}");
     });
-}
-
-#[test]
-fn a_stall_outlasts_three_ack_timeouts() {
-    for timeout in 0..=31 {
-        let seconds = f64::from(patience(timeout)) / f64::from(TICKS);
-        assert!(seconds >= 3.0 * 4.096e-6 * 2f64.powi(timeout.into()));
-        assert_eq!(patience(timeout) == PATIENCE, timeout <= 19);
-    }
-    assert_eq!(patience(u8::MAX), patience(31));
 }
 
 #[test]

@@ -34,10 +34,7 @@ impl Engine<'_> {
             "side": side.name(), "fault": "stall", "qp": qp, "queue": name, "state": state,
             "posted": posted, "completed": completed, "seconds": seconds,
         }?);
-        Ok(match stuck {
-            true => Stop::found(finding, None),
-            false => Stop::starved(finding),
-        })
+        Ok(self.pass.stalled(finding, stuck))
     }
 
     /// Explains a post that failed, which is most often because the QP has.

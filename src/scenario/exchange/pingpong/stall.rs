@@ -9,6 +9,7 @@ use crate::{
     text::{display, joined, text, Named, Text},
     traffic::{
         rally::{Step, Stuck},
+        wire::LONGEST,
         TICKS,
     },
     verbs::{Batch, CmId, Transport, BATCH},
@@ -182,9 +183,18 @@ impl Engine<'_> {
             "stuck": list(true),
             "waiting": list(false),
         }?);
-        Ok(match stuck {
-            0 => Stop::starved(finding),
-            _ => Stop::found(finding, None),
+        // Neither the network nor the peer can keep back an event, or the completion of a message
+        // that has arrived.
+        let is_local_fault =
+            |&(qp, lost): &(Stuck, Lost)| lost == Lost::Event || qp.step == Step::ReceiveCompletion;
+        // The control connection shows that the path carries messages as short as its own.
+        let is_short = self.terms.size as usize <= LONGEST;
+        Ok(if suspects.iter().any(is_local_fault) {
+            Stop::found(finding, None)
+        } else if is_short && self.was_early(suspects) {
+            Stop::starved(finding)
+        } else {
+            self.pass.stalled(finding, stuck > 0)
         })
     }
 }

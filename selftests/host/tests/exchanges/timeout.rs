@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How long a QP may be silent.
+
+use crate::traffic::{RetryPolicy, PATIENCE, TICKS};
+
+fn policy(ack_timeout: u8, retry_count: u8, is_software: bool) -> RetryPolicy {
+    RetryPolicy {
+        ack_timeout,
+        retry_count,
+        is_software,
+    }
+}
+
+#[test]
+fn a_stall_outlasts_every_retry() {
+    for (is_software, lateness) in [(true, 1.12), (false, 4.0)] {
+        for ack_timeout in 1..=31 {
+            for retry_count in 0..=7 {
+                let each_try = lateness * 4.096e-6 * 2f64.powi(ack_timeout.into());
+                let policy = policy(ack_timeout, retry_count, is_software);
+                let (sender, receiver) = (policy.stall_ticks(true), policy.stall_ticks(false));
+                let seconds = f64::from(sender) / f64::from(TICKS);
+                assert!(
+                    seconds >= each_try * f64::from(retry_count + 1),
+                    "{policy:?}"
+                );
+                assert!(receiver >= sender + 2 * TICKS, "{policy:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn short_timeouts_give_a_prompt_verdict() {
+    assert_eq!(policy(17, 6, true).stall_ticks(false), PATIENCE);
+    assert_eq!(policy(0, 0, false).stall_ticks(false), PATIENCE);
+    assert!(policy(18, 6, true).stall_ticks(false) < 11 * TICKS);
+}
+
+#[test]
+fn some_transports_never_give_up() {
+    assert!(policy(17, 6, true).is_bounded());
+    assert!(!policy(17, 7, true).is_bounded());
+    assert!(!policy(0, 6, false).is_bounded());
+}
+
+#[test]
+fn a_driver_may_report_any_numbers() {
+    let (wild, largest) = (policy(u8::MAX, u8::MAX, false), policy(31, 7, false));
+    assert_eq!(wild.stall_ticks(false), largest.stall_ticks(false));
+}

@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Routes and the events of network interfaces, for Rust. */
+
+#ifndef RDMASTRESS_NET_H
+#define RDMASTRESS_NET_H
+
+#include <linux/in6.h>
+#include <linux/notifier.h>
+
+struct net;
+struct net_device;
+
+/* The result of a route lookup. Addresses of IPv4 are mapped to IPv6. */
+struct rdmastress_route {
+	int error;
+	int ifindex;
+	u32 mtu;
+	struct in6_addr gateway;
+};
+
+struct rdmastress_route rdmastress_route_lookup(struct net *net, int ifindex,
+						const struct in6_addr *from,
+						const struct in6_addr *to);
+u32 rdmastress_route_generation(const struct net *net);
+bool rdmastress_accepts_local(struct net *net, int ifindex);
+int rdmastress_ifindex_in(const struct net_device *netdev, const struct net *net);
+
+enum rdmastress_netdev_event {
+	RDMASTRESS_NETDEV_DOWN,
+	RDMASTRESS_NETDEV_MTU,
+	RDMASTRESS_NETDEV_MAC,
+	RDMASTRESS_NETDEV_FAILOVER,
+};
+
+struct rdmastress_netdev_notifier {
+	struct notifier_block block;
+	void (*call)(const void *data, int ifindex, enum rdmastress_netdev_event event);
+	const void *data;
+	bool leaving;
+};
+
+int rdmastress_netdev_notifier_register(struct net *net,
+					struct rdmastress_netdev_notifier *notifier);
+void rdmastress_netdev_notifier_unregister(struct net *net,
+					   struct rdmastress_netdev_notifier *notifier);
+
+#endif
