@@ -17,6 +17,7 @@ mod scope;
 mod sites;
 mod stacks;
 mod tracker;
+mod untracked;
 mod warnings;
 
 pub(crate) use audit::{Aim, Audit, Plan, Tally};
@@ -31,7 +32,7 @@ use crate::{
     shape::Object,
     text::display,
     verbs::Port,
-    verdict::{drift::Streak, shortage::Evidence, Stage, Standing},
+    verdict::{drift::Streak, fill::Suspects, shortage::Evidence, Stage, Standing},
 };
 use core::{fmt, ops::Range};
 use kernel::{prelude::*, sync::Arc};
@@ -68,6 +69,22 @@ trait Ledger: Send {
 
     /// Judges the readings so far.
     fn standing(&self, stage: &Stage) -> Standing;
+
+    /// Remembers what is [`Standing::Filling`], as the suspects of the fill that is to start.
+    fn mark_suspects(&mut self, _stage: &Stage) {}
+
+    /// Adds what those hold now, with `budget` bytes to lose. This may be called during a lap.
+    fn read_suspects(&self, _port: Port<'_>, _budget: u64, _suspects: &mut Suspects) -> Result {
+        Ok(())
+    }
+
+    /// Makes one lap of all the laps so far, which is then the warm-up.
+    fn extend_warm_up(&mut self) {}
+
+    /// Tells whether a pass rules out any leak that recurs within the stage's window.
+    fn is_exact(&self, _stage: &Stage) -> bool {
+        true
+    }
 
     /// Adds the columns of `lap` to its row in the report.
     fn row(&self, _lap: usize, _row: &mut Record) -> Result {
@@ -127,6 +144,27 @@ impl Course<'_> {
         })
     }
 
+    /// Says why steady growth is no finding, if `judge` has only that against it.
+    fn why_unproved(&self, judge: impl Fn(&Stage) -> Standing) -> Option<&'static str> {
+        let proved = Stage {
+            repetitions: u64::MAX,
+            has_pending_work: false,
+            ..self.stage
+        };
+        if judge(&proved) != Standing::Faulty {
+            None
+        } else if self.stage.has_pending_work {
+            Some("work that the run queued has yet to run, and may give them back")
+        } else if self.plan.rounds.is_some() {
+            Some("more rounds are needed to tell a leak from a cache that is filling")
+        } else {
+            Some(
+                "the run ended before it could fill a cache, which grows in the same way; \
+                 a longer timeout= may tell",
+            )
+        }
+    }
+
     /// Says why growth that was seen could not be judged.
     fn why_undecided(&self, shared: bool) -> &'static str {
         match shared {
@@ -182,9 +220,9 @@ const LEDGERS: &[Kind] = &[
 
 /// Returns the most memory that the ledgers' own tables take for each `object` of a round.
 pub(crate) fn overhead(port: Port<'_>, object: Object) -> u64 {
-    // An entry takes 32 bytes, and the room for the object's work items 86.
+    // An entry takes 32 bytes, and the room for the object's work items 256.
     let entries = memory::per_object(port) + dma::absent(port).map_or(dma::PER_OBJECT, |_| 0);
-    (entries as u64 * 32 + 86) * Plan::parts(object)
+    (entries as u64 * 32 + 256) * Plan::parts(object)
 }
 
 /// Says for each ledger whether it can be used on `port`, without attaching anything.

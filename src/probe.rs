@@ -8,11 +8,15 @@ mod layout;
 pub(crate) mod mlx5;
 mod queues;
 pub(crate) mod stack;
+mod taint;
 
 pub(crate) use calls::{Call, Entries, EntryObserver, Function, Hooked, Observer};
-pub(crate) use event::{is_allocator_page, Allocation, Context, Event, Space};
+pub(crate) use event::{
+    is_allocator_page, time_until, Allocation, Context, Deferred, Event, SlabObject, Space,
+};
 pub(crate) use layout::{is_out_of_tree, Address, Layouts};
 pub(crate) use queues::{CqState, QpState, Registry};
+pub(crate) use taint::Taint;
 
 use crate::{
     refusal::{refusal, Refusal},
@@ -32,7 +36,7 @@ pub(crate) enum Hooks {
     Dma = c::RDMASTRESS_HOOKS_DMA,
     /// The queueing and running of work items and timers.
     Deferred = c::RDMASTRESS_HOOKS_DEFERRED,
-    /// Warnings and oopses.
+    /// Warnings, oopses, and messages that report a bug.
     Warnings = c::RDMASTRESS_HOOKS_WARNINGS,
 }
 
@@ -76,7 +80,7 @@ impl<L: Listener> Attached<L> {
             ($($kind:literal)+) => { [$(Some(Self::deliver::<$kind>)),+] };
         }
         let raw = c::rdmastress_sink {
-            deliver: for_kinds!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16),
+            deliver: for_kinds!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17),
         };
         let sink = Arc::new(Sink { raw, listener }, GFP_KERNEL)?;
         let mut missing = c"the kernel".as_char_ptr();
@@ -115,7 +119,8 @@ impl<L: Listener> Attached<L> {
             site,
             gfp,
         };
-        if let Some((context, event)) = Event::decode(KIND, raw) {
+        // SAFETY: Guaranteed by the caller.
+        if let Some((context, event)) = unsafe { Event::decode(KIND, raw) } {
             sink.listener.event(context, event);
         }
     }

@@ -2,6 +2,10 @@
 
 //! Owned text whose allocations can fail.
 
+mod demangle;
+
+pub(crate) use demangle::demangle;
+
 use core::{fmt, ops::Deref};
 use kernel::prelude::*;
 

@@ -7,10 +7,12 @@
 //!
 //! Nothing is accused either until the run has *settled*, that is, stood idle for long enough for
 //! late frees to arrive. Settling is slow, so a judge asks for it by answering
-//! [`Standing::Ripe`], and a healthy driver is usually cleared without it.
+//! [`Standing::Ripe`], and a healthy driver is usually cleared without it. What still grows then
+//! has to outgrow any plausible cache; see [`fill`].
 
 pub(crate) mod capacity;
 pub(crate) mod drift;
+pub(crate) mod fill;
 pub(crate) mod gauge;
 mod levels;
 pub(crate) mod schedule;
@@ -37,6 +39,8 @@ pub(crate) enum Standing {
     Open,
     /// The run must settle before it can be told.
     Ripe,
+    /// It grows as a leak does, but so does a cache that is not full yet.
+    Filling,
     /// There is a fault.
     Faulty,
 }
@@ -52,6 +56,12 @@ pub(crate) struct Stage {
     pub(crate) last: bool,
     /// How many objects other consumers of the device have gained during the run.
     pub(crate) foreign: u64,
+    /// How often the run has repeated each piece of its work.
+    pub(crate) repetitions: u64,
+    /// Whether the run may go on to fill a cache.
+    pub(crate) can_fill: bool,
+    /// Whether work that the run queued is due too late to be waited for.
+    pub(crate) has_pending_work: bool,
 }
 
 impl Stage {
@@ -87,6 +97,22 @@ impl Stage {
     /// A fall can hide a leak, so it has to do only when there is no time left to look again.
     fn is_level(&self, base: i64, now: i64) -> bool {
         now == base || now < base && self.last
+    }
+
+    /// Judges steady growth to `entries`, by something that could be a cache of up to `cache`.
+    ///
+    /// Each repetition offers a cache an entry, so a rare leak is proved by the repetitions.
+    fn accuse(&self, entries: u64, cache: u64) -> Standing {
+        let filled = entries.max(self.repetitions);
+        if self.has_pending_work {
+            Standing::Unclear
+        } else if self.can_fill && filled <= cache {
+            Standing::Filling
+        } else if filled > fill::SMALL_CACHE {
+            Standing::Faulty
+        } else {
+            self.undecided()
+        }
     }
 
     /// Returns the answer of a judge who cannot tell yet.

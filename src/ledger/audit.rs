@@ -2,12 +2,15 @@
 
 //! Repeats a scenario's work until the ledgers can tell.
 
-use super::{scope::Scope, Books};
+use super::{
+    scope::{Pending, Scope},
+    Books,
+};
 use crate::{
     job::Worker,
     report::Run,
     shape::Object,
-    sys::{self, SECOND},
+    sys::{self, MILLISECOND, SECOND},
     verdict::{
         capacity::Capacity,
         schedule::{Schedule, Step},
@@ -18,6 +21,8 @@ use kernel::{prelude::*, sync::Arc};
 
 /// How often the ledgers are read while the run settles.
 const POLL_MS: u32 = 200;
+/// How often queued work is looked for while the run waits for it.
+const WORK_POLL_MS: u32 = 20;
 /// A quiet period lasts at least as long as this many laps.
 const QUIET_LAPS: u64 = 3;
 /// Settling ends after this many quiet periods' worth of time, even if frees keep trickling in.
@@ -30,6 +35,8 @@ const BYTES_PER_OBJECT: u64 = 128 << 10;
 pub(crate) enum Aim {
     /// Objects that it should grant.
     Cycle,
+    /// A pass of traffic, on connections that it should grant.
+    Traffic,
     /// As many objects as it will grant.
     Fill,
     /// Objects of any sort, one at a time, most of which it should refuse.
@@ -77,9 +84,19 @@ impl Plan {
         }
     }
 
+    /// Returns how often the lap of `tally` did each piece of the work.
+    pub(super) fn repetitions(&self, tally: &Tally) -> u64 {
+        match self.aim {
+            Aim::Cycle | Aim::Fill => tally.objects,
+            Aim::Traffic | Aim::Sizes => tally.rounds,
+            // Later rounds of a lap run only the trials that leave something behind.
+            Aim::Trials => 1,
+        }
+    }
+
     pub(super) fn capacity(&self) -> Capacity {
         match self.aim {
-            Aim::Cycle => Capacity::new(self.count),
+            Aim::Cycle | Aim::Traffic => Capacity::new(self.count),
             _ => Capacity::open_ended(),
         }
     }
@@ -104,6 +121,7 @@ pub(crate) struct Tally {
 pub(crate) struct Audit<'a> {
     worker: &'a Worker<'a>,
     scope: Arc<Scope>,
+    opened: u64,
 }
 
 impl<'a> Audit<'a> {
@@ -115,7 +133,11 @@ impl<'a> Audit<'a> {
         let books =
             worker.aside(|| Books::open(port, plan, accounts, &scope, &precedents, &job.run))?;
         *job.books.lock() = Some(books);
-        Ok(Self { worker, scope })
+        Ok(Self {
+            worker,
+            scope,
+            opened: sys::now(),
+        })
     }
 
     /// Closes the ledgers before the job ends, and has them report to `run`.
@@ -147,20 +169,56 @@ impl<'a> Audit<'a> {
         self.books(|books| Ok(books.evidence(Evidence::default())))
     }
 
+    /// Has the run go on after a kernel warning, which its work is known to cause.
+    pub(crate) fn expect_warning(&self) -> Result {
+        self.books(|books| {
+            books.schedule.outlast_faults();
+            Ok(())
+        })
+    }
+
+    /// During a fill, returns how many entries its suspects hold. A scenario can tell from this
+    /// which part of its work to repeat.
+    pub(crate) fn suspect_entries(&self) -> Result<Option<u64>> {
+        let job = self.worker.job();
+        let port = job.port()?;
+        // What the latest work has started belongs to it.
+        self.await_work(0, SECOND)?;
+        self.books(|books| books.suspect_entries(port, job.budget))
+    }
+
+    /// Returns the nanoseconds until the run's timeout.
+    fn time_left(&self) -> u64 {
+        let timeout = self.worker.job().common.timeout.saturating_mul(SECOND);
+        timeout.saturating_sub(sys::now().saturating_sub(self.opened))
+    }
+
     /// Calls `lap` with a number of rounds to run, as often as it takes.
     pub(crate) fn repeat(&self, lap: &mut dyn FnMut(u64) -> Result<Tally>) -> Result {
         let job = self.worker.job();
         let port = job.port()?;
+        // Queued work is waited for from the first lap that could be the last. A healthy run then
+        // waits only once, and what late work leaks shows in each lap from there on.
+        let mut awaits_work = false;
         loop {
             self.worker.go_on()?;
-            match self.books(|books| Ok(books.next(job.budget)))? {
+            match self.books(|books| books.next(port, job.budget, self.time_left()))? {
                 Step::Lap(rounds) => {
-                    let done = self.books(|books| {
+                    let (done, is_filling) = self.books(|books| {
                         books.begin(port)?;
-                        Ok(books.rounds())
+                        awaits_work |= books.schedule.could_end_after(rounds);
+                        Ok((books.rounds(), books.is_filling()))
                     })?;
-                    job.set_progress(format_args!("round {}", done + 1));
+                    let purpose = if is_filling {
+                        ", to tell a leak from a cache"
+                    } else {
+                        ""
+                    };
+                    job.set_progress(format_args!("round {}{purpose}", done + 1));
                     let tally = lap(rounds)?;
+                    if awaits_work {
+                        self.await_queued_work()?;
+                    }
                     self.books(|books| {
                         books.lap(port, tally)?;
                         // Most of what is outstanding waits only for a grace period.
@@ -182,10 +240,56 @@ impl<'a> Audit<'a> {
         }
     }
 
+    /// Waits for the timers and the work items that the run has given to modules, since they may
+    /// free what it left or leak something themselves. Tells the books of any that are too late.
+    fn await_queued_work(&self) -> Result {
+        let (start, patience) = (sys::now(), self.time_left() / 2);
+        let last = self.scope.pending(u64::MAX)?;
+        let Some(Pending { due_in, .. }) = last else {
+            return self.books(|books| Ok(books.awaited_work(0, None)));
+        };
+        let job = self.worker.job();
+        job.set_progress(format_args!(
+            "waiting {} s for queued work",
+            due_in.div_ceil(SECOND)
+        ));
+        let unfinished = if due_in > patience {
+            last
+        } else {
+            let running = job.common.settle.saturating_mul(LONGEST_SETTLE * SECOND);
+            self.await_work(due_in, patience.min(due_in.saturating_add(running)))?
+        };
+        let waited = sys::now().saturating_sub(start);
+        self.books(|books| Ok(books.awaited_work(waited, unfinished)))
+    }
+
+    /// Waits up to `patience` for the work that is due within `horizon`, and returns any that is
+    /// left. A timer that is armed again meanwhile is not waited for twice.
+    fn await_work(&self, horizon: u64, patience: u64) -> Result<Option<Pending>> {
+        let start = sys::now();
+        let mut was_pending = false;
+        loop {
+            let elapsed = sys::now().saturating_sub(start);
+            // Expiries are known only to the jiffy.
+            let slack = u64::from(WORK_POLL_MS) * MILLISECOND;
+            let pending = self
+                .scope
+                .pending(horizon.saturating_add(slack).saturating_sub(elapsed))?;
+            // Nothing shows between a timer's expiry and the start of its work, so look twice.
+            if pending.is_none() && !was_pending || elapsed > patience {
+                return Ok(pending);
+            }
+            was_pending = pending.is_some();
+            sys::sleep(WORK_POLL_MS);
+            self.worker.go_on()?;
+        }
+    }
+
     /// Stands idle until all is clear, or nothing has come back for a while.
     fn settle(&self) -> Result {
         let job = self.worker.job();
         let port = job.port()?;
+        self.await_queued_work()?;
         let (rounds, lap) = self.books(|books| Ok((books.rounds(), books.longest_lap())))?;
         job.set_progress(format_args!("waiting for late frees after round {rounds}"));
 

@@ -5,7 +5,7 @@
 mod closing;
 
 use super::{
-    scope::{Follower, Scope},
+    scope::{Follower, Pending, Scope},
     Ledger, Plan, Precedents, Setup, Tally, LEDGERS,
 };
 use crate::{
@@ -17,6 +17,7 @@ use crate::{
     verbs::{Port, Resource},
     verdict::{
         capacity::Capacity,
+        fill::{Fill, Progress, Suspects},
         schedule::{Schedule, Step},
         shortage::Evidence,
         Levels, Stage, Standing,
@@ -50,9 +51,16 @@ struct Refused {
 /// even if the worker never returns.
 pub(crate) struct Books {
     pub(super) schedule: Schedule,
+    fill: Fill,
     plan: Plan,
     ledgers: KVec<(Account, KBox<dyn Ledger>)>,
+    /// Whether those are all the ledgers that the device has.
+    has_all_ledgers: bool,
     follower: Option<Attached<Follower>>,
+    /// The nanoseconds spent waiting for work that the run had queued.
+    work_wait: u64,
+    /// Queued work that the latest wait did not see the end of.
+    pending_work: Option<Pending>,
     laps: KVVec<Tally>,
     capacity: Capacity,
     refused: Option<Refused>,
@@ -108,6 +116,7 @@ impl Books {
             };
             states.set(account.name(), state)?;
         }
+        let usable = LEDGERS.iter().filter(|kind| (kind.absent)(port).is_none());
         let mut run = run.lock();
         run.facts.set("ledgers", states)?;
         if ledgers.is_empty() {
@@ -115,10 +124,14 @@ impl Books {
         }
         Ok(Self {
             schedule: plan.schedule(),
+            fill: Fill::default(),
             capacity: plan.capacity(),
             plan,
+            has_all_ledgers: ledgers.len() == usable.count(),
             ledgers,
             follower: follower.and_then(Result::ok),
+            work_wait: 0,
+            pending_work: None,
             laps: KVVec::new(),
             refused: None,
             objects: Levels::default(),
@@ -143,9 +156,10 @@ impl Books {
         self.laps.iter().map(|lap| lap.rounds).sum()
     }
 
-    /// Returns how long the longest lap took, in nanoseconds.
+    /// Returns how long the longest lap took, in nanoseconds. A fill's laps do not count.
     pub(super) fn longest_lap(&self) -> u64 {
-        self.laps.iter().map(|lap| lap.nanos).max().unwrap_or(0)
+        let laps = self.laps.iter().skip(self.fill.has_run().into());
+        laps.map(|lap| lap.nanos).max().unwrap_or(0)
     }
 
     pub(super) fn begin(&mut self, port: Port<'_>) -> Result {
@@ -158,7 +172,7 @@ impl Books {
 
     /// Measures the cost of an object, in the warm-up and then better in the lap after it.
     pub(super) fn peak(&mut self, port: Port<'_>, objects: u64) -> Result {
-        if self.laps.len() < 2 && objects > 0 {
+        if self.laps.len() < 2 && objects > 0 && !self.is_filling() {
             for (_, ledger) in self.ledgers.iter_mut() {
                 ledger.peak(port, objects, &mut self.cost)?;
             }
@@ -206,10 +220,65 @@ impl Books {
             self.schedule.end();
         }
         self.objects.push(Self::all_objects(port))?;
-        self.schedule.lap_done(tally.rounds);
+        self.schedule
+            .lap_done(tally.rounds, self.plan.repetitions(&tally));
         self.laps.push(tally, GFP_KERNEL)?;
         let stage = self.schedule.stage(0);
-        self.each().try_for_each(|it| it.lap(port, &stage))
+        self.each().try_for_each(|it| it.lap(port, &stage))?;
+        if self.is_filling() {
+            self.extend_warm_up();
+        }
+        Ok(())
+    }
+
+    /// Makes one lap of all the laps so far.
+    fn extend_warm_up(&mut self) {
+        if let Some((warm_up, later)) = self.laps.split_first_mut() {
+            for lap in later {
+                warm_up.rounds += lap.rounds;
+                warm_up.objects += lap.objects;
+                warm_up.granted = warm_up.granted.min(lap.granted);
+                warm_up.refusal = lap.refusal.or(warm_up.refusal);
+                warm_up.nanos += lap.nanos;
+            }
+        }
+        self.laps.truncate(1);
+        self.schedule.extend_warm_up();
+        self.capacity.extend_warm_up();
+        self.objects.merge();
+        self.each().for_each(|ledger| ledger.extend_warm_up());
+    }
+
+    /// Records a wait of `nanos` for the work that the run had queued, and what is left of it.
+    pub(super) fn awaited_work(&mut self, nanos: u64, pending: Option<Pending>) {
+        self.work_wait = self.work_wait.saturating_add(nanos);
+        self.pending_work = pending;
+    }
+
+    /// Tells whether the laps are those of a fill.
+    pub(super) fn is_filling(&self) -> bool {
+        self.fill.is_active()
+    }
+
+    /// During a fill, returns how many entries its suspects hold.
+    pub(super) fn suspect_entries(&self, port: Port<'_>, budget: u64) -> Result<Option<u64>> {
+        if !self.is_filling() {
+            return Ok(None);
+        }
+        Ok(self.progress(port, budget)?.suspects.total)
+    }
+
+    fn progress(&self, port: Port<'_>, budget: u64) -> Result<Progress> {
+        let mut suspects = Suspects::default();
+        for (_, ledger) in &self.ledgers {
+            ledger.read_suspects(port, budget, &mut suspects)?;
+        }
+        Ok(Progress {
+            rounds: self.rounds(),
+            nanos: self.work_wait + self.laps.iter().map(|lap| lap.nanos).sum::<u64>(),
+            repetitions: self.schedule.stage(0).repetitions,
+            suspects,
+        })
     }
 
     /// Takes a reading while idle, and tells whether something came back.
@@ -236,10 +305,16 @@ impl Books {
             .now()
             .map_or(0, |now| now - self.objects_before);
         let growth = growth.max(0).unsigned_abs();
-        let stage = self.schedule.stage(growth);
+        let stage = Stage {
+            has_pending_work: self.pending_work.is_some(),
+            ..self.schedule.stage(growth)
+        };
         let mut restrack = self.ledgers.iter().filter(|it| it.0 == Account::Restrack);
-        match restrack.any(|(_, ledger)| ledger.standing(&stage) == Standing::Faulty) {
-            true => self.schedule.stage(0),
+        match restrack.any(|(_, ledger)| ledger.standing(&stage) >= Standing::Filling) {
+            true => Stage {
+                foreign: 0,
+                ..stage
+            },
             false => stage,
         }
     }
@@ -256,14 +331,48 @@ impl Books {
         self.standings().all(|it| it == Standing::Clear)
     }
 
-    /// Decides what follows.
-    pub(super) fn next(&mut self, budget: u64) -> Step {
+    /// Decides what follows, with `budget` bytes to lose and `time_left` nanoseconds to spend.
+    pub(super) fn next(&mut self, port: Port<'_>, budget: u64, time_left: u64) -> Result<Step> {
         let faulty = self.standings().any(|it| it == Standing::Faulty);
         let spent = self.ledgers.iter().any(|(_, it)| it.is_spent(budget));
         if spent || faulty && self.schedule.stops_at_fault() {
             self.schedule.end();
         }
+        if let Some(rounds) = self.next_fill(port, budget, time_left)? {
+            return Ok(Step::Lap(rounds));
+        }
         let pending = self.standings().filter(|&it| it != Standing::Faulty).max();
-        self.schedule.next(pending.unwrap_or(Standing::Clear))
+        Ok(self.schedule.next(pending.unwrap_or(Standing::Clear)))
+    }
+
+    /// Returns the rounds of the next lap, if that is to be part of a fill.
+    fn next_fill(&mut self, port: Port<'_>, budget: u64, time_left: u64) -> Result<Option<u64>> {
+        let stage = self.stage();
+        // A device that has begun to refuse creates is not pressed further.
+        let can_fill = stage.can_fill && self.capacity.shortfall().is_none();
+        if self.is_filling() && can_fill {
+            let progress = self.progress(port, budget)?;
+            return Ok(self.fill.advance(progress, time_left));
+        }
+        self.fill.stop();
+        if !self
+            .standings()
+            .any(|standing| standing == Standing::Filling)
+        {
+            return Ok(None);
+        }
+        let mut rounds = None;
+        if can_fill {
+            self.each().for_each(|ledger| ledger.mark_suspects(&stage));
+            let progress = self.progress(port, budget)?;
+            rounds = self
+                .fill
+                .start(progress, self.schedule.window_rounds(), time_left);
+        }
+        // Without a fill, the judges make what they can of the laps so far.
+        if rounds.is_none() {
+            self.schedule.end();
+        }
+        Ok(rounds)
     }
 }

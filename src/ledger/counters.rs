@@ -13,7 +13,7 @@ use crate::{
     sys,
     text::{display, Named},
     verbs::{Port, Reference, Resource},
-    verdict::{gauge::Gauge, Stage, Standing},
+    verdict::{fill::Suspects, gauge::Gauge, Stage, Standing},
 };
 use core::fmt;
 use kernel::prelude::*;
@@ -154,6 +154,32 @@ impl Ledger for Counters {
             .iter()
             .map(|(counter, gauge)| self.judge(*counter, gauge, stage));
         standings.fold(Standing::Clear, Standing::max)
+    }
+
+    fn mark_suspects(&mut self, stage: &Stage) {
+        for (counter, gauge) in self.gauges.iter_mut() {
+            if !self.proved.contains(&counter.name()) {
+                gauge.mark(gauge.judge(stage));
+            }
+        }
+    }
+
+    fn read_suspects(&self, port: Port<'_>, _: u64, suspects: &mut Suspects) -> Result {
+        for (counter, gauge) in &self.gauges {
+            gauge.add_to(suspects, counter.read(port).ok_or(ENODEV)?);
+        }
+        Ok(())
+    }
+
+    fn extend_warm_up(&mut self) {
+        self.laps = self.laps.min(1);
+        for (_, gauge) in self.gauges.iter_mut() {
+            gauge.extend_warm_up();
+        }
+    }
+
+    fn is_exact(&self, _: &Stage) -> bool {
+        self.gauges.iter().all(|(_, gauge)| gauge.is_exact())
     }
 
     fn row(&self, lap: usize, row: &mut Record) -> Result {

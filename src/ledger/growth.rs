@@ -36,7 +36,9 @@ impl Subject<'_> {
                 run.note(self.consequence)
             }
             _ => {
-                let why = course.why_undecided(gauge.is_shared(&course.stage));
+                let why = course
+                    .why_unproved(|stage| gauge.judge(stage))
+                    .unwrap_or(course.why_undecided(gauge.is_shared(&course.stage)));
                 run.doubt(format_args!("{what} rose by {}, but {why}", gauge.change()))
             }
         }

@@ -21,6 +21,7 @@ use crate::{
     verbs::{Device, Port},
     verdict::{
         drift::{Drift, Movement},
+        fill::Suspects,
         gauge::Gauge,
         schedule::MAX_LAPS,
         shortage::Evidence,
@@ -306,6 +307,35 @@ impl Ledger for Icm {
         let gauges = Iterator::chain(self.meter.iter(), [&self.held]);
         let drift = self.drift.judge(stage, self.await_wrap);
         gauges.map(|it| it.judge(stage)).fold(drift, Standing::max)
+    }
+
+    fn mark_suspects(&mut self, stage: &Stage) {
+        for gauge in Iterator::chain(self.meter.iter_mut(), [&mut self.held]) {
+            gauge.mark(gauge.judge(stage));
+        }
+    }
+
+    fn read_suspects(&self, port: Port<'_>, _: u64, suspects: &mut Suspects) -> Result {
+        self.held.add_to(suspects, self.totals().held());
+        if let Some(gauge) = &self.meter {
+            gauge.add_to(suspects, self.read_meter(port)?);
+        }
+        Ok(())
+    }
+
+    fn extend_warm_up(&mut self) {
+        if let [_, after_warm_up, .., latest] = &mut *self.readings {
+            *after_warm_up = *latest;
+        }
+        self.readings.truncate(2);
+        self.held.extend_warm_up();
+        self.meter.iter_mut().for_each(Gauge::extend_warm_up);
+        self.drift.extend_warm_up();
+    }
+
+    /// ICM is mapped in pages and chunks, each of which serves many objects.
+    fn is_exact(&self, _: &Stage) -> bool {
+        false
     }
 
     fn row(&self, lap: usize, row: &mut Record) -> Result {

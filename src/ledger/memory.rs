@@ -13,7 +13,7 @@ use crate::{
     refusal::Refusal,
     report::{Fraction, Kind, Record, Run},
     verbs::Port,
-    verdict::{shortage::Evidence, Stage, Standing},
+    verdict::{fill::Suspects, shortage::Evidence, Stage, Standing},
 };
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
@@ -128,6 +128,9 @@ impl Probe {
         self.tracker.freed(key);
 
         let Some(unbacked) = self.scope.word(context) else {
+            if space == Space::Slab && object > ZERO_SIZE_PTR {
+                self.tracker.untracked.allocated(site, size);
+            }
             return;
         };
         if object == 0 {
@@ -168,8 +171,10 @@ impl Listener for Probe {
         match event {
             Event::Allocated(allocation) => self.allocated(context, allocation),
             Event::Freeing(object) if object.address() > ZERO_SIZE_PTR => {
-                if !self.tracker.freed(object.address()) && self.scope.has(context) {
-                    self.tracker.displaced(object.site, object.size());
+                if !self.tracker.freed(object.address()) {
+                    self.tracker
+                        .untracked
+                        .freed(object, self.scope.has(context));
                 }
             }
             Event::Freed(space, object) => drop(self.tracker.freed(key(space, object))),
@@ -243,6 +248,23 @@ impl Ledger for Memory {
 
     fn standing(&self, stage: &Stage) -> Standing {
         self.sites.standing(&self.probe.tracker, stage)
+    }
+
+    fn mark_suspects(&mut self, stage: &Stage) {
+        self.sites.mark_suspects(stage);
+    }
+
+    fn read_suspects(&self, _: Port<'_>, budget: u64, suspects: &mut Suspects) -> Result {
+        self.sites
+            .read_suspects(&self.probe.tracker, budget, suspects)
+    }
+
+    fn extend_warm_up(&mut self) {
+        self.sites.extend_warm_up(&self.probe.tracker);
+    }
+
+    fn is_exact(&self, stage: &Stage) -> bool {
+        self.sites.is_exact(stage)
     }
 
     fn row(&self, lap: usize, row: &mut Record) -> Result {

@@ -6,10 +6,10 @@
 //! item or a timer that was queued from a context in scope.
 
 use crate::{
-    probe::{Context, Event, Hooks, Listener},
+    probe::{self, Context, Deferred, Event, Hooks, Listener},
     table::Table,
 };
-use core::sync::atomic::AtomicU64;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kernel::{prelude::*, sync::Arc};
 
 /// Room for the most threads of a run, and as many workers.
@@ -17,10 +17,20 @@ const CONTEXTS: usize = 3 * 1024;
 
 /// The contexts that are working for the run.
 pub(super) struct Scope {
-    /// Each with a word for the memory ledger.
-    contexts: Table<1>,
-    /// Work items and timers that will be in scope when they run.
-    queued: Table<0>,
+    /// Each with a word for the memory ledger, and the [`Deferred::function`] that it runs.
+    contexts: Table<2>,
+    /// Work items and timers that will be in scope when they run, each with its function and, for
+    /// a timer that is armed, its expiry.
+    queued: Table<2>,
+}
+
+/// Work that modules were given by the run and have not finished.
+#[derive(Clone, Copy)]
+pub(super) struct Pending {
+    /// The function that is due last.
+    pub(super) function: usize,
+    /// The time until then, in nanoseconds. It is 0 for work that is running.
+    pub(super) due_in: u64,
 }
 
 impl Scope {
@@ -36,7 +46,7 @@ impl Scope {
     /// Calls `work` with the caller's context in scope.
     pub(super) fn within<T>(&self, work: impl FnOnce() -> T) -> T {
         let context = Context::current().id();
-        self.contexts.insert(context, [0]);
+        self.contexts.insert(context, [0, 0]);
         let result = work();
         self.contexts.remove(context);
         result
@@ -45,12 +55,37 @@ impl Scope {
     /// Returns the word of `context`, if it is in scope.
     #[inline(always)]
     pub(super) fn word(&self, context: Context) -> Option<&AtomicU64> {
-        self.contexts.get(context.id()).map(|[word]| word)
+        self.contexts.get(context.id()).map(|[word, _]| word)
     }
 
     /// Tells whether `context` is in scope.
     pub(super) fn has(&self, context: Context) -> bool {
         self.word(context).is_some()
+    }
+
+    /// Returns the work that is running or is due within `horizon` nanoseconds, if there is any.
+    ///
+    /// A work item that is queued and has not started does not count, since its cancellation
+    /// passes no tracepoint.
+    pub(super) fn pending(&self, horizon: u64) -> Result<Option<Pending>> {
+        let mut last: Option<Pending> = None;
+        let mut add = |function: u64, due_in: u64| {
+            if function != 0 && due_in <= horizon && last.is_none_or(|last| due_in > last.due_in) {
+                let function = function as usize;
+                last = Some(Pending { function, due_in });
+            }
+        };
+        self.queued.scan(|_, [function, expiry]| {
+            if function != 0 && expiry != 0 {
+                add(function, probe::time_until(expiry as usize));
+            }
+            Ok(())
+        })?;
+        self.contexts.scan(|_, [_, function]| {
+            add(function, 0);
+            Ok(())
+        })?;
+        Ok(last)
     }
 
     /// Returns how many times work could not be followed.
@@ -70,16 +105,29 @@ impl Listener for Follower {
         let scope = &self.0;
         match event {
             // Whoever queued it last owns it, which also covers an address that is reused.
-            Event::Queued(item) => {
+            Event::Queued(Deferred {
+                item,
+                function,
+                expiry,
+            }) => {
                 scope.queued.remove(item);
                 if scope.has(context) {
-                    scope.queued.insert(item, []);
+                    scope.queued.insert(item, [function as u64, expiry as u64]);
                 }
             }
-            // In a softirq this may be the first step of expiring.
             Event::Dequeued(item) if context.is_task() => drop(scope.queued.remove(item)),
-            Event::Started(item) if scope.queued.remove(item) => {
-                scope.contexts.insert(context.id(), [0]);
+            // In a softirq this may be the first step of expiring, so the timer stays in scope.
+            Event::Dequeued(item) => {
+                if let Some([_, expiry]) = scope.queued.get(item) {
+                    expiry.store(0, Relaxed);
+                }
+            }
+            Event::Started(item) => {
+                let entry = scope.queued.get(item);
+                if let Some(function) = entry.map(|[function, _]| function.load(Relaxed)) {
+                    scope.queued.remove(item);
+                    scope.contexts.insert(context.id(), [0, function]);
+                }
             }
             Event::Ended => drop(scope.contexts.remove(context.id())),
             _ => (),

@@ -11,7 +11,11 @@ use super::{
 use crate::{
     probe::{stack, Space},
     sys,
-    verdict::{survivors, Levels, Stage, Standing},
+    text::Text,
+    verdict::{
+        fill::{Suspects, LARGE_CACHE, SMALL_CACHE},
+        survivors, Levels, Stage, Standing,
+    },
 };
 use kernel::prelude::*;
 
@@ -46,6 +50,8 @@ impl Amount {
 struct Site {
     space: Space,
     address: usize,
+    /// The symbol of the address.
+    caller: Text,
     excluded: bool,
     /// Whether an earlier run has proved that it leaks.
     proved: bool,
@@ -55,8 +61,10 @@ struct Site {
     born: KVVec<u64>,
     bytes: u64,
     totals: Levels,
-    /// How many older allocations like these the same module freed during the run.
+    /// See [`survivors::Site::displaced`].
     displaced: u64,
+    /// Whether the latest fill is for this site.
+    is_filling: bool,
     /// The first of the laps in which stacks have been taken.
     traced_since: Option<usize>,
 }
@@ -66,6 +74,13 @@ impl Site {
         survivors::Site {
             born: &self.born,
             totals: &self.totals,
+            bytes: self.bytes,
+            displaced: self.displaced,
+            // Room for DMA can be scarce, so no more of it is lost than the proof needs.
+            cache: match self.space {
+                Space::DmaBuffer | Space::DmaMapping => SMALL_CACHE,
+                _ => LARGE_CACHE,
+            },
         }
     }
 
@@ -73,38 +88,19 @@ impl Site {
         self.born.iter().sum()
     }
 
-    fn is_ring(&self) -> bool {
-        survivors::is_ring(self.live(), self.displaced)
-    }
-
     fn judge(&self, stage: &Stage) -> Standing {
-        match self.history().judge(stage) {
-            Standing::Clear => Standing::Clear,
-            standing if self.proved => stage.given_proof(standing, self.born.len()),
-            // A run of few connections would take dozens of laps to turn the ring over.
-            _ if self.is_ring() => {
-                match stage.last || stage.window_after(self.history().born.len()).is_some() {
-                    true => Standing::Clear,
-                    false => Standing::Open,
-                }
-            }
-            standing => standing,
+        let standing = self.history().judge(stage);
+        if self.proved {
+            stage.given_proof(standing, self.born.len())
+        } else {
+            standing
         }
     }
 
-    fn count_displaced(&mut self, tracker: &Tracker) -> Result {
-        self.displaced = 0;
-        let size = self.bytes.checked_div(self.live());
-        let Some(size) = size.filter(|_| self.space == Space::Slab) else {
-            return Ok(());
-        };
-        tracker.scan_displaced(size, |site, count| {
-            let (freer, owner) = (stack::symbol(site)?, stack::symbol(self.address)?);
-            if stack::module(&freer).is_some_and(|it| Some(it) == stack::module(&owner)) {
-                self.displaced = self.displaced.saturating_add(count);
-            }
-            Ok(())
-        })
+    /// Returns the module and the size of the live objects, if they could be part of a ring.
+    fn ring_class(&self) -> Option<(&str, u64)> {
+        let size = self.bytes.checked_div(self.live())?;
+        (self.space == Space::Slab).then_some((stack::module(&self.caller)?, size))
     }
 
     /// Tells whether the site has kept something from after the warm-up through a further lap.
@@ -168,13 +164,16 @@ impl Sites {
             let site = Site {
                 space: live.space,
                 address: live.site,
-                excluded: self.exclusions.callers.contains(&stack::function(&caller)),
+                excluded: self.exclusions.callers.contains(&stack::function(&caller))
+                    || stack::is_rust(&caller),
+                caller,
                 proved: self.precedents.has(Culprit::Site(live.site)),
                 mixed: false,
                 born: KVVec::from_elem(0, self.kept.len(), GFP_KERNEL)?,
                 bytes: 0,
                 totals: Levels::default(),
                 displaced: 0,
+                is_filling: false,
                 traced_since: None,
             };
             self.sites.reserve(1, GFP_KERNEL)?;
@@ -196,14 +195,18 @@ impl Sites {
     }
 
     fn examine_stack(&mut self, tracker: &Tracker, live: &Live) -> Result {
-        let index = live.stack.filter(|_| live.space == Space::Pages);
-        let Some((index, known)) = index.and_then(|it| Some((it, self.stacks.get_mut(it)?))) else {
+        let Some(index) = live.stack else {
+            return Ok(());
+        };
+        let Some(known) = self.stacks.get_mut(index) else {
             return Ok(());
         };
         if let Some(frames) = known.is_none().then(|| tracker.stack(index)).flatten() {
             let symbols = stack::symbols(&frames)?;
             let mut functions = symbols.iter().map(|symbol| stack::function(symbol));
-            *known = Some(functions.any(|it| self.exclusions.page_users.contains(&it)));
+            let is_allocators = live.space == Space::Pages
+                && functions.any(|function| self.exclusions.page_users.contains(&function));
+            *known = Some(is_allocators || stack::is_own_allocation(&frames)?);
         }
         Ok(())
     }
@@ -230,9 +233,26 @@ impl Sites {
             }
             Ok(())
         })?;
-        self.sites
-            .iter_mut()
-            .try_for_each(|site| site.count_displaced(tracker))
+        self.count_displaced(tracker)
+    }
+
+    fn count_displaced(&mut self, tracker: &Tracker) -> Result {
+        for index in 0..self.sites.len() {
+            let mut displaced = 0;
+            if let Some((module, size)) = self.sites.get(index).and_then(Site::ring_class) {
+                displaced = tracker.untracked.fall(module, size)?;
+                // An older buffer makes way for one survivor only, and not for one at each site.
+                for (other, site) in self.sites.iter().enumerate() {
+                    if other != index && site.ring_class() == Some((module, size)) {
+                        displaced = displaced.saturating_sub(site.born.iter().skip(1).sum());
+                    }
+                }
+            }
+            if let Some(site) = self.sites.get_mut(index) {
+                site.displaced = displaced;
+            }
+        }
+        Ok(())
     }
 
     /// Gives each site a total for every lap. One that is new had nothing live before.
@@ -300,18 +320,95 @@ impl Sites {
         self.sites.iter_mut().for_each(|site| site.totals.settle());
     }
 
+    pub(super) fn mark_suspects(&mut self, stage: &Stage) {
+        for site in self.sites.iter_mut() {
+            site.is_filling = site.judge(stage) == Standing::Filling;
+        }
+    }
+
+    pub(super) fn read_suspects(
+        &self,
+        tracker: &Tracker,
+        budget: u64,
+        suspects: &mut Suspects,
+    ) -> Result {
+        let mut amounts = KVVec::new();
+        for site in self.sites.iter().filter(|site| site.is_filling) {
+            amounts.push((site, Amount::default()), GFP_KERNEL)?;
+        }
+        if amounts.is_empty() {
+            return Ok(());
+        }
+        tracker.scan(|live| {
+            for (site, amount) in amounts.iter_mut() {
+                let is_here = (site.address, site.space) == (live.site, live.space);
+                if is_here && !self.is_excluded(&live) {
+                    amount.add(1, live.size);
+                }
+            }
+            Ok(())
+        })?;
+        for (site, amount) in &amounts {
+            let entries = survivors::cache_entries(amount.allocations, amount.bytes);
+            suspects.add(entries, site.history().cache);
+        }
+        suspects.headroom = suspects.headroom.min(self.headroom(tracker, budget));
+        Ok(())
+    }
+
+    pub(super) fn extend_warm_up(&mut self, tracker: &Tracker) {
+        tracker.extend_warm_up();
+        let kept = self.all_kept();
+        self.kept.truncate(1);
+        self.kept.fill(kept);
+        for site in self.sites.iter_mut() {
+            let live = site.live();
+            site.born.truncate(1);
+            site.born.fill(live);
+            site.totals.merge();
+            // Stacks are slow to take, and those of the warm-up are never shown.
+            if site.mixed {
+                site.traced_since = site.traced_since.and(Some(1));
+            } else if site.traced_since.take().is_some() {
+                tracker.trace(site.address, false);
+            }
+        }
+    }
+
+    /// Tells whether every site was cleared by the ages of its survivors, or by their total.
+    pub(super) fn is_exact(&self, stage: &Stage) -> bool {
+        !self
+            .sites
+            .iter()
+            .any(|site| site.history().is_excused(stage))
+    }
+
     /// Returns what is left of `lap`.
     pub(super) fn kept(&self, lap: usize) -> Option<Amount> {
         self.kept.get(lap).copied()
     }
 
+    fn all_kept(&self) -> Amount {
+        let mut total = Amount::default();
+        for lap in &self.kept {
+            total.add(lap.allocations, lap.bytes);
+        }
+        total
+    }
+
+    /// Returns how many times what has been kept fits in `budget`, and in `tracker` beside a lap.
+    fn headroom(&self, tracker: &Tracker, budget: u64) -> u64 {
+        let kept = self.all_kept();
+        let by_entries = (tracker.capacity() / 4 * 3).checked_div(kept.allocations);
+        let by_bytes = budget.checked_div(kept.bytes);
+        by_entries
+            .unwrap_or(u64::MAX)
+            .min(by_bytes.unwrap_or(u64::MAX))
+    }
+
     /// Tells whether another lap could overflow `tracker`, or more than `budget` is gone.
     pub(super) fn is_spent(&self, tracker: &Tracker, budget: u64) -> bool {
-        let mut total = Amount::default();
-        self.kept
-            .iter()
-            .for_each(|it| total.add(it.allocations, it.bytes));
-        tracker.lost() > 0 || total.allocations > tracker.capacity() / 4 * 3 || total.bytes > budget
+        tracker.lost() > 0 || self.headroom(tracker, budget) == 0
     }
 
     pub(super) fn standing(&self, tracker: &Tracker, stage: &Stage) -> Standing {

@@ -2,7 +2,7 @@
 
 //! The live allocations of a run, as its probes record them.
 
-use super::stacks::Stacks;
+use super::{stacks::Stacks, untracked::Untracked};
 use crate::{
     probe::{
         stack::{self, Frames},
@@ -42,9 +42,12 @@ pub(super) struct Live {
 /// A stack costs several times what a create does, so one is taken only for a suspect site.
 pub(super) struct Tracker {
     live: Table<2>,
-    /// The site, size and count of the frees that the run made of what others allocated.
-    displaced: Table<3>,
+    /// What is not in that table.
+    pub(super) untracked: Untracked,
+    /// The lap that is running, as entries record it.
     lap: AtomicU64,
+    /// Entries of this lap and earlier ones belong to the warm-up.
+    merged: AtomicUsize,
     suspects: Table<0>,
     suspect_count: AtomicUsize,
     stacks: Stacks,
@@ -55,8 +58,9 @@ impl Tracker {
     pub(super) fn new(allocations: usize) -> Result<Self> {
         Ok(Self {
             live: Table::new(allocations)?,
-            displaced: Table::new(STACKS)?,
+            untracked: Untracked::new()?,
             lap: AtomicU64::new(0),
+            merged: AtomicUsize::new(0),
             suspects: Table::new(STACKS)?,
             suspect_count: AtomicUsize::new(0),
             stacks: Stacks::new(STACKS)?,
@@ -90,31 +94,15 @@ impl Tracker {
         self.live.remove(key)
     }
 
-    /// Records that the run freed, from `site`, `size` bytes that it had not allocated.
-    pub(super) fn displaced(&self, site: usize, size: u64) {
-        let key = site as u64 ^ size << 40;
-        match self.displaced.get(key) {
-            Some([_, _, count]) => drop(count.fetch_add(1, Relaxed)),
-            None => self.displaced.insert(key, [site as u64, size, 1]),
-        }
-    }
-
-    /// Calls `visit` with each site that displaced allocations of `size`, and how many.
-    pub(super) fn scan_displaced(
-        &self,
-        size: u64,
-        mut visit: impl FnMut(usize, u64) -> Result,
-    ) -> Result {
-        self.displaced
-            .scan(|_, [site, of, count]| match of == size {
-                true => visit(site as usize, count),
-                false => Ok(()),
-            })
-    }
-
     /// Dates later allocations to `lap`.
     pub(super) fn begin(&self, lap: usize) {
+        let lap = lap.saturating_add(self.merged.load(Relaxed));
         self.lap.store(lap.min(MAX_LAPS) as u64, Relaxed);
+    }
+
+    /// Dates the allocations of all laps so far to the first.
+    pub(super) fn extend_warm_up(&self) {
+        self.merged.store(self.lap.load(Relaxed) as usize, Relaxed);
     }
 
     /// Starts or stops taking stacks at `site`.
@@ -129,6 +117,7 @@ impl Tracker {
 
     /// Calls `visit` with each live allocation.
     pub(super) fn scan(&self, mut visit: impl FnMut(Live) -> Result) -> Result {
+        let merged = self.merged.load(Relaxed);
         self.live.scan(|key, [site, mut word]| {
             let mut field = |bits: u32| {
                 let value = word & ((1 << bits) - 1);
@@ -141,7 +130,7 @@ impl Tracker {
                 space: Space::ALL.get(space).copied().unwrap_or_default(),
                 site: site as usize,
                 size: word,
-                lap,
+                lap: lap.saturating_sub(merged),
                 stack: stack.checked_sub(1),
             })
         })

@@ -1,17 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Kernel warnings and oopses raised during a run.
+//! What the kernel reports as a bug during a run: warnings, oopses, messages and taints.
 
 use super::{scope::Scope, stacks::Stacks, Course, Ledger, Setup};
 use crate::{
-    probe::{
-        stack::{self, Frames},
-        Attached, Context, Event, Hooks, Listener,
-    },
+    probe::{stack, Attached, Context, Event, Hooks, Listener, Taint},
     refusal::Refusal,
     report::{record, Finding, Kind, Run},
-    sys,
-    text::Text,
+    text::{Named, Text},
     verbs::Port,
     verdict::{Stage, Standing},
 };
@@ -23,67 +19,165 @@ const STACKS: usize = 8;
 /// The modules that do the work of a run, besides the driver.
 const RDMA_MODULES: &[&str] = &["ib_core", "ib_cm", "iw_cm", "rdma_cm", "rdmavt"];
 
-struct Probe {
-    scope: Arc<Scope>,
+/// The stacks of one sort of report.
+struct Origins {
     in_scope: Stacks,
     elsewhere: Stacks,
-    oopses: Stacks,
+}
+
+impl Origins {
+    fn new() -> Result<Self> {
+        Ok(Self {
+            in_scope: Stacks::new(STACKS)?,
+            elsewhere: Stacks::new(STACKS)?,
+        })
+    }
+}
+
+struct Probe {
+    scope: Arc<Scope>,
+    oopses: Origins,
+    warnings: Origins,
+    messages: Origins,
+    /// The oopses and warnings. Each logs a message too.
     count: AtomicU64,
+    message_count: AtomicU64,
 }
 
 impl Listener for Probe {
     const HOOKS: Hooks = Hooks::Warnings;
 
     fn event(&self, context: Context, event: Event) {
-        let (Event::Warned(site) | Event::Oopsed(site)) = event else {
-            return;
+        let (origins, count, site) = match event {
+            Event::Oopsed(site) => (&self.oopses, &self.count, site),
+            Event::Warned(site) => (&self.warnings, &self.count, site),
+            Event::LoggedBug => (&self.messages, &self.message_count, 0),
+            _ => return,
         };
-        let frames = stack::capture(site);
-        if matches!(event, Event::Oopsed(_)) {
-            self.oopses.save(&frames);
-        }
-        match self.scope.has(context) {
-            true => self.in_scope.save(&frames),
-            false => self.elsewhere.save(&frames),
+        let stacks = if self.scope.has(context) {
+            &origins.in_scope
+        } else {
+            &origins.elsewhere
         };
-        self.count.fetch_add(1, Relaxed);
+        stacks.save(&stack::capture(site));
+        count.fetch_add(1, Relaxed);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Oops,
+    Warning,
+    Message,
+}
+
+/// One place at which the kernel reported a bug.
+struct BugReport {
+    source: Source,
+    stack: KVVec<Text>,
+    /// Whether it has to do with the run.
+    is_ours: bool,
+}
+
+impl BugReport {
+    /// Returns the function that the report is about.
+    fn function(&self) -> &str {
+        stack::function(stack::owner(&self.stack))
     }
 }
 
 struct Warnings {
     probe: Attached<Probe>,
     driver: Text,
-    warned_before: bool,
+    taints_before: KVec<Taint>,
 }
 
 pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
+    let probe = Attached::new(Probe {
+        scope: setup.scope.clone(),
+        oopses: Origins::new()?,
+        warnings: Origins::new()?,
+        messages: Origins::new()?,
+        count: AtomicU64::new(0),
+        message_count: AtomicU64::new(0),
+    })?;
+    // After attaching, so that no new taint comes from a report that was missed.
+    let mut taints_before = KVec::new();
+    for &taint in Taint::ALL.iter().filter(|taint| taint.is_set()) {
+        taints_before.push(taint, GFP_KERNEL)?;
+    }
     let warnings = Warnings {
         driver: setup.port.device().driver()?,
-        warned_before: sys::has_warned(),
-        probe: Attached::new(Probe {
-            scope: setup.scope.clone(),
-            in_scope: Stacks::new(STACKS)?,
-            elsewhere: Stacks::new(STACKS)?,
-            oopses: Stacks::new(STACKS)?,
-            count: AtomicU64::new(0),
-        })?,
+        probe,
+        taints_before,
     };
     Ok(KBox::new(warnings, GFP_KERNEL)?)
 }
 
 impl Warnings {
-    /// Returns each stack, and whether it has to do with the run.
-    fn all(&self) -> impl Iterator<Item = (Frames, bool)> + '_ {
-        let elsewhere = self.probe.elsewhere.all();
-        let elsewhere = elsewhere.map(|frames| (frames, self.is_rdma(&frames)));
-        Iterator::chain(self.probe.in_scope.all().map(|it| (it, true)), elsewhere)
+    fn reports(&self) -> Result<KVVec<BugReport>> {
+        let mut reports = KVVec::<BugReport>::new();
+        for (source, origins) in [
+            (Source::Oops, &self.probe.oopses),
+            (Source::Warning, &self.probe.warnings),
+            (Source::Message, &self.probe.messages),
+        ] {
+            let in_scope = origins.in_scope.all().map(|frames| (frames, true));
+            let elsewhere = origins.elsewhere.all().map(|frames| (frames, false));
+            for (frames, is_in_scope) in Iterator::chain(in_scope, elsewhere) {
+                let mut stack = stack::symbols(&frames)?;
+                if source == Source::Message {
+                    drop_logging_frames(&mut stack);
+                }
+                let report = BugReport {
+                    source,
+                    is_ours: is_in_scope || self.is_rdma(&stack),
+                    stack,
+                };
+                // Oopses and warnings log messages too.
+                let is_repeat = source == Source::Message
+                    && reports.iter().any(|known| {
+                        known.is_ours == report.is_ours && known.function() == report.function()
+                    });
+                if !is_repeat {
+                    reports.push(report, GFP_KERNEL)?;
+                }
+            }
+        }
+        Ok(reports)
     }
 
-    fn is_rdma(&self, frames: &Frames) -> bool {
-        let symbols = stack::symbols(frames).unwrap_or_default();
+    fn is_rdma(&self, symbols: &[Text]) -> bool {
         let mut modules = symbols.iter().filter_map(|symbol| stack::module(symbol));
-        modules.any(|it| it == &*self.driver || RDMA_MODULES.contains(&it))
+        modules.any(|module| module == &*self.driver || RDMA_MODULES.contains(&module))
     }
+
+    /// Returns a taint that the kernel has gained with no report to explain it.
+    fn silent_taint(&self) -> Option<Taint> {
+        let mut taints = Taint::ALL.iter().copied();
+        let new = taints.find(|taint| taint.is_set() && !self.taints_before.contains(taint));
+        // A report is logged before it taints the kernel.
+        new.filter(|_| self.count() == 0)
+    }
+
+    fn count(&self) -> u64 {
+        let probe = &self.probe;
+        probe
+            .count
+            .load(Relaxed)
+            .max(probe.message_count.load(Relaxed))
+    }
+}
+
+/// Removes the innermost frames, which are those of `printk`.
+fn drop_logging_frames(stack: &mut KVVec<Text>) {
+    let is_logging = |symbol: &&Text| {
+        let function = stack::function(symbol);
+        function.contains("printk") || function.starts_with("trace_")
+    };
+    let logging = stack.iter().take_while(is_logging).count();
+    stack.rotate_left(logging);
+    stack.truncate(stack.len() - logging);
 }
 
 impl Ledger for Warnings {
@@ -95,21 +189,35 @@ impl Ledger for Warnings {
         Ok(false)
     }
 
+    fn extend_warm_up(&mut self) {}
+
     fn standing(&self, _: &Stage) -> Standing {
-        let standings = self.all().map(|(_, ours)| match ours {
-            true => Standing::Faulty,
-            false => Standing::Unclear,
-        });
-        standings.fold(Standing::Clear, Standing::max)
+        if self.silent_taint().is_some() {
+            Standing::Faulty
+        } else if self.count() == 0 {
+            Standing::Clear
+        } else if self
+            .reports()
+            .is_ok_and(|all| all.iter().any(|report| report.is_ours))
+        {
+            Standing::Faulty
+        } else {
+            Standing::Unclear
+        }
     }
 
     fn conclude(&self, _: &Course<'_>, run: &mut Run) -> Result {
-        for (frames, ours) in self.all() {
-            let symbols = stack::symbols(&frames)?;
-            let place = symbols.first().map_or("an unknown place", |it| it);
-            let oopsed = self.probe.oopses.all().any(|it| it == frames);
-            let what = if oopsed { "oopsed" } else { "warned" };
-            if !ours {
+        for report in self.reports()? {
+            let innermost = report
+                .stack
+                .first()
+                .map_or("an unknown place", |frame| frame);
+            let (what, place) = match report.source {
+                Source::Oops => ("oopsed", innermost),
+                Source::Warning => ("warned", innermost),
+                Source::Message => ("reported a bug", stack::owner(&report.stack)),
+            };
+            if !report.is_ours {
                 run.doubt(format_args!(
                     "the kernel {what} at {place}, with no sign that the run caused it; see dmesg"
                 ))?;
@@ -119,10 +227,20 @@ impl Ledger for Warnings {
                 Kind::KernelWarning,
                 format_args!("the kernel {what} at {place}; dmesg has its message"),
             )?;
-            let facts = record! { "oops": oopsed, "all_warnings": self.probe.count.load(Relaxed) }?;
-            run.find(finding.with_facts(facts).with_stack(symbols))?;
+            let facts = record! {
+                "oops": report.source == Source::Oops,
+                "all_warnings": self.count(),
+            }?;
+            run.find(finding.with_facts(facts).with_stack(report.stack))?;
         }
-        if self.warned_before {
+        if let Some(taint) = self.silent_taint() {
+            let finding = Finding::new(
+                Kind::KernelWarning,
+                format_args!("the kernel gained the taint {taint} during the run; see dmesg"),
+            )?;
+            run.find(finding.with_facts(record! { "oops": false, "taint": taint.name() }?))?;
+        }
+        if self.taints_before.contains(&Taint::Warn) {
             run.note("the kernel has warned before, and a WARN_ONCE does not fire twice")?;
         }
         Ok(())

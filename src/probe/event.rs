@@ -2,6 +2,7 @@
 
 //! The events that hooks deliver.
 
+use super::stack;
 use crate::{sys::c, text::named};
 
 named! {
@@ -107,6 +108,26 @@ impl SlabObject {
     }
 }
 
+/// A work item or a timer that is being queued.
+#[derive(Clone, Copy)]
+pub(crate) struct Deferred {
+    /// Its address.
+    pub(crate) item: u64,
+    /// The function that it will run, if that is a module's; or else 0.
+    pub(crate) function: usize,
+    /// When a timer is due, in jiffies; or 0 for a work item.
+    pub(crate) expiry: usize,
+}
+
+/// How the kernel's reports of its own bugs begin. Not all of them pass a tracepoint or taint it.
+const BUG_PREFIXES: [&[u8]; 5] = [
+    b"BUG",
+    b"WARNING: ",
+    b"kernel BUG",
+    b"watchdog: BUG",
+    b"UBSAN: ",
+];
+
 /// Something that happened in the kernel.
 #[derive(Clone, Copy)]
 pub(crate) enum Event {
@@ -120,8 +141,8 @@ pub(crate) enum Event {
     Mapped(Space, Dma),
     /// That access was ended.
     Unmapped(Dma),
-    /// The work item or timer at this address was queued.
-    Queued(u64),
+    /// A work item or timer was queued.
+    Queued(Deferred),
     /// The timer at this address was cancelled, or is about to expire.
     Dequeued(u64),
     /// The work item or timer at this address starts to run.
@@ -132,6 +153,8 @@ pub(crate) enum Event {
     Warned(usize),
     /// The kernel oopsed at this address.
     Oopsed(usize),
+    /// The kernel is logging a message that reports a bug.
+    LoggedBug,
 }
 
 /// The arguments that a hook delivers.
@@ -144,8 +167,11 @@ pub(super) struct Raw {
 }
 
 impl Event {
+    /// # Safety
+    ///
+    /// `raw` must be an event of that `kind`, and its hook must not have returned.
     #[inline(always)]
-    pub(super) fn decode(kind: u32, raw: Raw) -> Option<(Context, Self)> {
+    pub(super) unsafe fn decode(kind: u32, raw: Raw) -> Option<(Context, Self)> {
         let object = raw.object as u64;
         let allocated = |space| {
             Self::Allocated(Allocation {
@@ -179,16 +205,37 @@ impl Event {
             c::RDMASTRESS_DMA_ALLOC => Self::Mapped(Space::DmaBuffer, dma()?),
             c::RDMASTRESS_DMA_MAP => Self::Mapped(Space::DmaMapping, dma()?),
             c::RDMASTRESS_DMA_RELEASE => Self::Unmapped(dma()?),
-            c::RDMASTRESS_DEFERRED_QUEUE => Self::Queued(object),
+            c::RDMASTRESS_DEFERRED_QUEUE => Self::Queued(Deferred {
+                item: object,
+                function: if stack::is_in_module(raw.site) {
+                    raw.site
+                } else {
+                    0
+                },
+                expiry: raw.size,
+            }),
             c::RDMASTRESS_DEFERRED_CANCEL => Self::Dequeued(object),
             c::RDMASTRESS_DEFERRED_START => Self::Started(object),
             c::RDMASTRESS_DEFERRED_END => Self::Ended,
             c::RDMASTRESS_WARNING => Self::Warned(raw.site),
             c::RDMASTRESS_OOPS => Self::Oopsed(raw.site),
+            c::RDMASTRESS_MESSAGE => {
+                // SAFETY: By the caller's guarantee, these are the text and the length of a message.
+                let text =
+                    unsafe { core::slice::from_raw_parts(raw.object as *const u8, raw.size) };
+                let is_bug = BUG_PREFIXES.iter().any(|prefix| text.starts_with(prefix));
+                is_bug.then_some(Self::LoggedBug)?
+            }
             _ => return None,
         };
         Some((Context(raw.context), event))
     }
+}
+
+/// Returns the nanoseconds until a [`Deferred::expiry`], or 0 if that has passed.
+pub(crate) fn time_until(expiry: usize) -> u64 {
+    // SAFETY: No preconditions.
+    unsafe { c::rdmastress_time_until(expiry) }
 }
 
 /// Tells whether a page has become a slab, a page table or a large `kmalloc` object.

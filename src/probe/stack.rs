@@ -2,7 +2,10 @@
 
 //! Call stacks and their symbols.
 
-use crate::text::{lossy, Text};
+use crate::{
+    sys::c,
+    text::{demangle, lossy, Text},
+};
 use kernel::{bindings, prelude::*, task::Task};
 
 /// The most frames in a stack.
@@ -46,10 +49,31 @@ pub(crate) fn symbol(address: usize) -> Result<Text> {
     let mut buffer = KVec::from_elem(0u8, 1024, GFP_KERNEL)?;
     // SAFETY: `buffer` is longer than `KSYM_SYMBOL_LEN`, and any address may be looked up.
     unsafe { bindings::sprint_symbol(buffer.as_mut_ptr(), address) };
-    match buffer.starts_with(b"0x") {
-        true => Text::of("(unknown)"),
-        false => Text::of(lossy(&buffer)),
+    if buffer.starts_with(b"0x") {
+        return Text::of("(unknown)");
     }
+    Text::of(demangle(&Text::of(lossy(&buffer))?))
+}
+
+/// Tells whether `address` lies where modules are loaded. This is safe in any context.
+#[inline(always)]
+pub(crate) fn is_in_module(address: usize) -> bool {
+    // SAFETY: No preconditions.
+    unsafe { c::rdmastress_is_module_address(address) }
+}
+
+/// Tells whether a [`symbol`] is Rust code, or a C helper of it. No RDMA driver has any.
+pub(crate) fn is_rust(symbol: &str) -> bool {
+    symbol.contains("::") || symbol.starts_with("rust_helper_")
+}
+
+/// Tells whether the stack of an allocation is that of one of this module's boxes or vectors.
+pub(crate) fn is_own_allocation(frames: &Frames) -> Result<bool> {
+    let symbols = symbols(frames)?;
+    // Rust's allocators enter the kernel through `krealloc`, `vrealloc` and `kvrealloc`.
+    let is_allocator = |symbol: &Text| is_rust(symbol) || function(symbol).contains("realloc");
+    let has_driver = symbols.iter().any(|symbol| module(symbol).is_some());
+    Ok(!has_driver && symbols.last().is_some_and(is_allocator))
 }
 
 /// Returns the function of a [`symbol`], without any suffix that the compiler gave it.

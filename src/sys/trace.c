@@ -3,6 +3,7 @@
 #include <linux/dma-mapping.h>
 #include <linux/ftrace.h>
 #include <linux/kdebug.h>
+#include <linux/kthread.h>
 #include <linux/mm.h>
 #include <linux/slab.h>
 #include <linux/tracepoint.h>
@@ -10,6 +11,7 @@
 #include <trace/events/error_report.h>
 #include <trace/events/kmem.h>
 #include <trace/events/percpu.h>
+#include <trace/events/printk.h>
 #include <trace/events/timer.h>
 #include <trace/events/vmalloc.h>
 #include <trace/events/workqueue.h>
@@ -43,6 +45,17 @@ static __always_inline unsigned long context(void)
 unsigned long rdmastress_context(void)
 {
 	return context();
+}
+
+bool rdmastress_is_module_address(unsigned long address)
+{
+	return address >= MODULES_VADDR && address < MODULES_END;
+}
+
+/* In nanoseconds, and 0 once @expiry has passed. */
+u64 rdmastress_time_until(unsigned long expiry)
+{
+	return jiffies64_to_nsecs(max_t(long, expiry - jiffies, 0));
 }
 
 static __always_inline void emit(const struct rdmastress_sink *sink,
@@ -196,7 +209,7 @@ static void on_dma_unmap_sg(void *sink, struct device *dev, struct scatterlist *
 static void on_workqueue_queue_work(void *sink, int cpu, struct pool_workqueue *pwq,
 				    struct work_struct *work)
 {
-	emit_object(sink, DEFERRED_QUEUE, work);
+	emit_alloc(sink, DEFERRED_QUEUE, work, 0, (unsigned long)work->func, 0);
 }
 
 static void on_workqueue_execute_start(void *sink, struct work_struct *work)
@@ -209,9 +222,16 @@ static void on_workqueue_execute_end(void *sink, struct work_struct *work, work_
 	emit_object(sink, DEFERRED_END, work);
 }
 
+/* The timer of a delayed work item only queues that, so the item's function is given. */
 static void on_timer_start(void *sink, struct timer_list *timer, unsigned long expiry)
 {
-	emit_object(sink, DEFERRED_QUEUE, timer);
+	void *function = timer->function;
+
+	if (function == delayed_work_timer_fn)
+		function = container_of(timer, struct delayed_work, timer)->work.func;
+	else if (function == kthread_delayed_work_timer_fn)
+		function = container_of(timer, struct kthread_delayed_work, timer)->work.func;
+	emit_alloc(sink, DEFERRED_QUEUE, timer, expiry, (unsigned long)function, 0);
 }
 
 static void on_timer_cancel(void *sink, struct timer_list *timer)
@@ -232,6 +252,11 @@ static void on_timer_expire_exit(void *sink, struct timer_list *timer)
 static void on_error_report_end(void *sink, enum error_detector detector, unsigned long id)
 {
 	emit_alloc(sink, WARNING, 0, 0, id, 0);
+}
+
+static void on_console(void *sink, const char *text, size_t length)
+{
+	emit_alloc(sink, MESSAGE, text, length, 0, 0);
 }
 
 static int on_die(struct notifier_block *block, unsigned long reason, void *data)
@@ -268,7 +293,7 @@ static const struct probe *const probes[] = {
 		PROBE(timer_cancel), PROBE(workqueue_queue_work), PROBE(timer_start), {}
 	},
 	[RDMASTRESS_HOOKS_WARNINGS] = (const struct probe[]) {
-		PROBE(error_report_end), {}
+		PROBE(error_report_end), PROBE(console), {}
 	},
 };
 

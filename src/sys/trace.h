@@ -30,6 +30,7 @@ enum rdmastress_event_kind {
 	RDMASTRESS_DEFERRED_END,
 	RDMASTRESS_WARNING,
 	RDMASTRESS_OOPS,
+	RDMASTRESS_MESSAGE,
 	RDMASTRESS_EVENT_KINDS
 };
 
@@ -39,7 +40,9 @@ enum rdmastress_event_kind {
  *
  * @context: as rdmastress_context() gives it
  * @object:  an address or a page frame number; for none, 0, or with DMA all ones
- * @site:    the return address of the allocator's caller, if known; for DMA, the device
+ * @size:    in bytes; for a timer, its expiry in jiffies
+ * @site:    the return address of the allocator's caller, if known; for DMA, the device;
+ *           for a work item or a timer, its function
  */
 struct rdmastress_sink {
 	void (*deliver[RDMASTRESS_EVENT_KINDS])(const struct rdmastress_sink *sink,
@@ -62,6 +65,8 @@ static const gfp_t RDMASTRESS_GFP_DIRECT_RECLAIM = __GFP_DIRECT_RECLAIM;
 struct rdmastress_attachment;
 
 unsigned long rdmastress_context(void);
+bool rdmastress_is_module_address(unsigned long address);
+u64 rdmastress_time_until(unsigned long expiry);
 struct rdmastress_attachment *rdmastress_attach(enum rdmastress_hooks hooks,
 						const struct rdmastress_sink *sink,
 						const char **missing);

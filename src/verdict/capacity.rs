@@ -55,6 +55,15 @@ impl Capacity {
         Ok(self.grants.push(Grant { objects, settled }, GFP_KERNEL)?)
     }
 
+    /// Makes one lap of all the laps so far.
+    pub(crate) fn extend_warm_up(&mut self) {
+        let least = self.grants.iter().map(|grant| grant.objects).min();
+        self.grants.truncate(1);
+        if let Some((warm_up, least)) = self.grants.first_mut().zip(least) {
+            warm_up.objects = least;
+        }
+    }
+
     /// Records that the run has settled since the last lap.
     pub(crate) fn settle(&mut self) {
         if let Some(last) = self.grants.last_mut() {

@@ -53,6 +53,11 @@ impl Drift {
         Ok(self.0.push(movement, GFP_KERNEL)?)
     }
 
+    /// Makes all the laps so far the warm-up, whose addresses do not count.
+    pub(crate) fn extend_warm_up(&mut self) {
+        self.0.truncate(1);
+    }
+
     /// Returns the laps after the warm-up, latest first.
     fn measured(&self) -> impl Iterator<Item = (usize, &Movement)> {
         self.0.iter().enumerate().skip(1).rev()

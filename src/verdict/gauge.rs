@@ -5,7 +5,10 @@
 //! Nothing says who moved it, so the evidence is timing: growth is ours if it comes with our laps,
 //! stops when we stand idle, and comes again with the next laps.
 
-use super::{Levels, Stage, Standing, PROOF};
+use super::{
+    fill::{Suspects, SMALL_CACHE},
+    Levels, Stage, Standing, PROOF,
+};
 use kernel::prelude::*;
 
 /// The history of one counter.
@@ -14,6 +17,7 @@ pub(crate) struct Gauge {
     levels: Levels,
     idle_rise: u64,
     per_object: u64,
+    is_suspect: bool,
 }
 
 impl Gauge {
@@ -26,12 +30,39 @@ impl Gauge {
             levels: Levels::default(),
             idle_rise: 0,
             per_object,
+            is_suspect: false,
         }
     }
 
     /// Starts again from `initial`.
     pub(crate) fn restart(&mut self, initial: i64) {
         *self = Self::new(initial, self.per_object);
+    }
+
+    /// Makes all the laps so far the warm-up.
+    pub(crate) fn extend_warm_up(&mut self) {
+        self.levels.merge();
+    }
+
+    /// Remembers whether the fill that is about to start is for this counter.
+    pub(crate) fn mark(&mut self, standing: Standing) {
+        self.is_suspect = standing == Standing::Filling;
+    }
+
+    /// Adds the counter, which reads `value` now, to `suspects` if it was marked as one.
+    pub(crate) fn add_to(&self, suspects: &mut Suspects, value: i64) {
+        if self.is_suspect {
+            suspects.add(self.rise_to(value), SMALL_CACHE);
+        }
+    }
+
+    fn rise_to(&self, value: i64) -> u64 {
+        value.saturating_sub(self.initial).max(0).unsigned_abs()
+    }
+
+    /// Tells whether nothing else was seen to move the counter, which could hide a slow leak.
+    pub(crate) fn is_exact(&self) -> bool {
+        self.idle_rise == 0 && (!self.levels.is_late() || self.change() == 0)
     }
 
     /// Adds the reading at the end of a lap.
@@ -121,9 +152,9 @@ impl Gauge {
         let repeats = stretch.is_some_and(|[from, to]| to.1 > from.1);
         let plain = !levels.is_late() && levels.is_even() && stage.proves(levels.rises(), laps);
         let proved = plain && (repeats || stage.last) || levels.climbs(stage);
-        match proved && !self.is_shared(stage) {
-            true => Standing::Faulty,
-            false => stage.undecided(),
+        if !proved || self.is_shared(stage) {
+            return stage.undecided();
         }
+        stage.accuse(self.change().max(0).unsigned_abs(), SMALL_CACHE)
     }
 }

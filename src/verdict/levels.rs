@@ -54,6 +54,12 @@ impl Levels {
         }
     }
 
+    /// Makes one lap of all the laps so far.
+    pub(crate) fn merge(&mut self) {
+        self.readings.reverse();
+        self.readings.truncate(1);
+    }
+
     /// Returns the number of laps.
     pub(crate) fn laps(&self) -> usize {
         self.readings.len()

@@ -33,10 +33,16 @@ pub(crate) struct Schedule {
     /// Rounds still to run, if their number is fixed.
     remaining: Option<u64>,
     window: usize,
+    /// The laps, with a warm-up of any length as one.
     laps: usize,
+    /// The laps that were merged into the warm-up.
+    merged: usize,
+    repetitions: u64,
     settles: usize,
     settled_after: Option<usize>,
     ended: bool,
+    may_fill: bool,
+    stops_at_fault: bool,
 }
 
 impl Schedule {
@@ -57,30 +63,63 @@ impl Schedule {
             remaining: rounds,
             window: WINDOW.max(fixed_laps as usize / 4),
             laps: 0,
+            merged: 0,
+            repetitions: 0,
             settles: 0,
             settled_after: None,
             ended: false,
+            may_fill: rounds.is_none(),
+            stops_at_fault: rounds.is_none(),
         }
     }
 
     /// Lets one lap without growth clear a suspect, for laps that fill the device.
     pub(crate) fn brief(self) -> Self {
-        Self { window: 1, ..self }
+        Self {
+            window: 1,
+            may_fill: false,
+            ..self
+        }
+    }
+
+    /// Has the run go on after a fault, until the other judges can tell too.
+    pub(crate) fn outlast_faults(&mut self) {
+        self.stops_at_fault = false;
     }
 
     /// Returns the present moment, for a judge.
     pub(crate) fn stage(&self, foreign: u64) -> Stage {
+        let can_run =
+            !self.ended && self.remaining != Some(0) && self.merged + self.laps < MAX_LAPS;
+        let gave_up = self.remaining.is_none() && self.settles >= MAX_SETTLES;
         Stage {
             window: self.window,
             settled: self.settled_after == Some(self.laps),
-            last: self.ended || self.remaining == Some(0) || self.laps >= MAX_LAPS,
+            last: !can_run || gave_up,
             foreign,
+            repetitions: self.repetitions,
+            can_fill: can_run && self.may_fill,
+            has_pending_work: false,
         }
     }
 
-    /// Records a lap of `rounds`.
-    pub(crate) fn lap_done(&mut self, rounds: u64) {
+    /// Returns the rounds that it takes to clear a suspect.
+    pub(crate) fn window_rounds(&self) -> u64 {
+        self.rounds_per_lap.saturating_mul(self.window as u64)
+    }
+
+    /// Makes all the laps so far the warm-up.
+    pub(crate) fn extend_warm_up(&mut self) {
+        self.merged += self.laps.saturating_sub(1);
+        self.laps = self.laps.min(1);
+        self.settles = 0;
+        self.settled_after = None;
+    }
+
+    /// Records a lap of `rounds`, which did each piece of the work `repetitions` times.
+    pub(crate) fn lap_done(&mut self, rounds: u64, repetitions: u64) {
         self.laps += 1;
+        self.repetitions = self.repetitions.saturating_add(repetitions);
         self.remaining = self.remaining.map(|left| left.saturating_sub(rounds));
     }
 
@@ -88,7 +127,6 @@ impl Schedule {
     pub(crate) fn settle_done(&mut self) {
         self.settles += 1;
         self.settled_after = Some(self.laps);
-        self.ended |= self.remaining.is_none() && self.settles >= MAX_SETTLES;
     }
 
     /// Allows no more laps.
@@ -104,6 +142,14 @@ impl Schedule {
     /// Tells whether this is a moment at which the run could end.
     pub(crate) fn could_end(&self) -> bool {
         self.stage(0).last || self.remaining.is_none() && self.laps > self.window
+    }
+
+    /// Tells whether the run could end after a further lap of `rounds`.
+    pub(crate) fn could_end_after(&self, rounds: u64) -> bool {
+        match self.remaining {
+            Some(left) => left <= rounds,
+            None => self.laps >= self.window,
+        }
     }
 
     /// Chooses the next step, given the gravest standing of any ledger.
@@ -128,8 +174,8 @@ impl Schedule {
     }
 
     /// Tells whether the run ends once a fault is confirmed, since a faulty driver keeps what it
-    /// leaks. Only a fixed number of rounds overrides that.
+    /// leaks. A fixed number of rounds overrides that.
     pub(crate) fn stops_at_fault(&self) -> bool {
-        self.remaining.is_none()
+        self.stops_at_fault
     }
 }

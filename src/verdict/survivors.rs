@@ -7,7 +7,10 @@
 //! still hold (late frees, a cache that keeps the newest objects). Lateness can only delay that
 //! proof; it cannot fake it.
 
-use super::{Levels, Stage, Standing, PROOF};
+use super::{
+    fill::{CACHE_BYTES, LARGE_CACHE},
+    Levels, Stage, Standing, PROOF,
+};
 
 /// Laps after the clean window that may still hold something.
 const RECENT: usize = 2;
@@ -24,14 +27,8 @@ const PINNED_PER_OBJECT: u64 = 8;
 
 /// The most entries that a ring is taken to have.
 const LARGEST_RING: u64 = 1 << 15;
-
-/// Tells whether `live` allocations have only taken the place of `displaced` ones.
-///
-/// A ring of buffers that was full before the run, such as the receive queue of the MAD layer,
-/// keeps all that the run allocates until it has turned over, yet does not grow.
-pub(crate) fn is_ring(live: u64, displaced: u64) -> bool {
-    (1..=LARGEST_RING).contains(&live) && live.abs_diff(displaced) <= live / 8
-}
+/// A ring that gains this many entries in a lap soon turns over, and is made to.
+const QUICK_RING: i64 = 1 << 9;
 
 /// The history of one site.
 pub(crate) struct Site<'a> {
@@ -39,6 +36,21 @@ pub(crate) struct Site<'a> {
     pub(crate) born: &'a [u64],
     /// How many allocations were live after each lap.
     pub(crate) totals: &'a Levels,
+    /// The bytes that are live.
+    pub(crate) bytes: u64,
+    /// By how many the module's other allocations of this size have fallen since the run began.
+    pub(crate) displaced: u64,
+    /// The most entries that a cache at this site is taken to have.
+    pub(crate) cache: u64,
+}
+
+/// Returns the entries that `allocations` of so many `bytes` count as, against the size of a cache.
+pub(crate) fn cache_entries(allocations: u64, bytes: u64) -> u64 {
+    if bytes > CACHE_BYTES {
+        allocations.saturating_add(LARGE_CACHE)
+    } else {
+        allocations
+    }
 }
 
 impl Site<'_> {
@@ -82,8 +94,40 @@ impl Site<'_> {
         (1..=stage.foreign.saturating_mul(PINNED_PER_OBJECT)).contains(&growth)
     }
 
+    /// Tells whether the live allocations have only taken the place of older ones.
+    ///
+    /// A ring of buffers that was full before the run, such as the receive queue of the MAD layer,
+    /// keeps all that the run allocates until it has turned over. A run of few connections would
+    /// take hundreds of laps for that, but the counts prove that the module holds no more than it
+    /// did. Far more frees than survivors have some other cause, and excuse nothing.
+    fn is_ring(&self) -> bool {
+        let live = self.live().unsigned_abs();
+        (1..=LARGEST_RING).contains(&live) && (live..=live + live / 8).contains(&self.displaced)
+    }
+
+    /// Tells whether the site passes only because it is a ring.
+    pub(crate) fn is_excused(&self, stage: &Stage) -> bool {
+        self.is_ring() && self.judge_ages(stage) != Standing::Clear
+    }
+
     /// Judges the site.
     pub(crate) fn judge(&self, stage: &Stage) -> Standing {
+        let standing = self.judge_ages(stage);
+        if standing == Standing::Clear || !self.is_ring() {
+            return standing;
+        }
+        // A pool that is being drained hides a leak in the same way, until it is empty.
+        let laps = self.born.len();
+        let before = laps.checked_sub(2).and_then(|lap| self.totals.after(lap));
+        let is_quick = self.live() - before.unwrap_or(0) >= QUICK_RING;
+        if stage.last || stage.window_after(laps).is_some() && !is_quick {
+            Standing::Clear
+        } else {
+            Standing::Open
+        }
+    }
+
+    fn judge_ages(&self, stage: &Stage) -> Standing {
         let laps = self.born.len();
         let Some(window) = stage.window_after(laps) else {
             return match (stage.last, stage.settled) {
@@ -123,10 +167,13 @@ impl Site<'_> {
             return Standing::Clear;
         }
 
-        match (climbs || self.is_plain_leak(stage, tail)) && !self.is_shared(stage) {
-            true => Standing::Faulty,
-            false => stage.undecided(),
+        if !(climbs || self.is_plain_leak(stage, tail)) || self.is_shared(stage) {
+            return stage.undecided();
         }
+        stage.accuse(
+            cache_entries(self.live().unsigned_abs(), self.bytes),
+            self.cache,
+        )
     }
 
     /// Tells whether the laps of `tail` left survivors evenly, and added them to the total.

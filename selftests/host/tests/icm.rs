@@ -20,6 +20,9 @@ const GOING_ON: Stage = Stage {
     settled: false,
     last: false,
     foreign: 0,
+    repetitions: 1 << 14,
+    can_fill: false,
+    has_pending_work: false,
 };
 const LAST: Stage = Stage {
     last: true,

@@ -3,12 +3,16 @@
 //! The judges, on simulated drivers: no false alarm, and no false pass.
 
 mod audit;
+mod caches;
 mod driver;
 mod healthy;
 mod leaky;
 mod schedule;
 
-use crate::{command::cycle::Order, random::Random, seeded::for_seeds, text::Named};
+use crate::{
+    command::cycle::Order, random::Random, seeded::for_seeds, text::Named,
+    verdict::fill::LARGE_CACHE,
+};
 use audit::{Case, Judge, Others, Outcome};
 use driver::{Cache, Frees, Habits, SECOND};
 
@@ -31,6 +35,8 @@ const CACHES: [Cache; 5] = [
 
 impl Case {
     /// Returns an open run on a flawless driver, with any count and order and at any speed.
+    ///
+    /// It takes any cache to be full, so that only the judges of growth decide; see `caches`.
     fn any(judge: Judge, lap_objects: u64, random: &mut Random) -> Self {
         let uneven = random.between(2, lap_objects);
         Self {
@@ -42,6 +48,7 @@ impl Case {
             order: random.pick(Order::ALL),
             lap_objects,
             lap_time: SECOND * random.pick(&[3, 10, 30, 100, 150]) / 100,
+            repetitions: LARGE_CACHE,
         }
     }
 

@@ -5,8 +5,9 @@
 use super::{Books, Refused};
 use crate::{
     ledger::{Aim, Course},
+    probe::stack,
     report::{record, Finding, Fraction, Kind, Run, Value},
-    sys::{compat::EOPNOTSUPP, thread, MILLISECOND},
+    sys::{compat::EOPNOTSUPP, thread, MILLISECOND, SECOND},
     text::{display, errno, text, Named},
     verdict::Standing,
 };
@@ -120,6 +121,10 @@ impl Books {
         for (_, ledger) in &self.ledgers {
             ledger.summarise(&self.course(), run)?;
         }
+        if self.work_wait > 0 {
+            let waited = Fraction(self.work_wait, MILLISECOND);
+            run.facts.set("queued_work_ms", waited)?;
+        }
         if !self.complete {
             let findings = match self.findings_only()? {
                 now if now.len() >= self.confirmed.len() => now,
@@ -141,11 +146,44 @@ impl Books {
                  ledger allows"
             ))?;
         }
-        let window = self.stage().window_after(self.laps.len());
-        if let Some(window) = window.filter(|_| !self.ledgers.is_empty()) {
-            let objects = self.laps.iter().skip(1).take(window).map(|lap| lap.objects);
-            run.facts.set("finds_one_leak_in", objects.sum::<u64>())?;
+        if let Some(pending) = self.pending_work {
+            let symbol = stack::symbol(pending.function)?;
+            let (function, seconds) = (stack::function(&symbol), pending.due_in.div_ceil(SECOND));
+            run.doubt(display(|f| match seconds {
+                0 => write!(f, "{function}, which the run queued, did not finish"),
+                _ => write!(
+                    f,
+                    "{function}, which the run queued, is due only in {seconds} s; the run waits \
+                     for that with a timeout= of over twice as long"
+                ),
+            }))?;
+        }
+        if let Some(objects) = self.rarest_leak() {
+            run.facts.set("finds_one_leak_in", objects)?;
         }
         Ok(())
+    }
+
+    /// Returns the number of objects within which a leak cannot recur and pass, if there is one.
+    fn rarest_leak(&self) -> Option<u64> {
+        let stage = self.stage();
+        // The trials of a case, or the parts of a pass, are not alike as objects are.
+        let is_uniform = matches!(self.plan.aim, Aim::Cycle | Aim::Fill);
+        // A fixed run waits for queued work only at its end, where a few survivors are allowed.
+        let saw_late_work = self.plan.rounds.is_none() || self.work_wait == 0;
+        let is_exact = self
+            .ledgers
+            .iter()
+            .all(|(_, ledger)| ledger.is_exact(&stage));
+        let is_clear = self.is_clear() && self.pending_work.is_none();
+        if !(is_clear && is_uniform && saw_late_work && is_exact && self.has_all_ledgers) {
+            return None;
+        }
+        let window = self
+            .laps
+            .iter()
+            .skip(1)
+            .take(stage.window_after(self.laps.len())?);
+        Some(window.map(|lap| lap.objects).sum())
     }
 }

@@ -63,11 +63,11 @@ impl Sites {
         let mut doubts = 0..MOST;
         for site in &self.sites {
             match site.judge(&course.stage) {
-                Standing::Clear if site.history().judge(&course.stage) != Standing::Clear => {
-                    let (count, caller) = (site.live(), stack::symbol(site.address)?);
+                Standing::Clear if site.history().is_excused(&course.stage) => {
+                    let (count, caller) = (site.live(), &site.caller);
                     run.note(format_args!(
-                        "{count} allocations by {caller} were kept, and taken for a ring since \
-                         as many older ones were freed; a run without rounds= would prove it"
+                        "{count} allocations by {caller} were kept, and taken for a ring: the \
+                         module holds no more of that size than before"
                     ))?;
                 }
                 Standing::Clear => (),
@@ -106,12 +106,16 @@ impl Sites {
 
 impl Site {
     fn doubt(&self, course: &Course<'_>, run: &mut Run) -> Result {
-        let why = match self.proved {
-            true => PROVED,
-            false => course.why_undecided(self.history().is_shared(&course.stage)),
+        let history = self.history();
+        let why = if self.proved {
+            PROVED
+        } else {
+            course
+                .why_unproved(|stage| history.judge(stage))
+                .unwrap_or(course.why_undecided(history.is_shared(&course.stage)))
         };
         let (count, space, bytes) = (self.live(), self.space, size(self.bytes));
-        let caller = stack::symbol(self.address)?;
+        let caller = &self.caller;
         run.doubt(format_args!(
             "{count} {space} allocations ({bytes}) by {caller} were not freed, but {why}"
         ))
@@ -191,7 +195,8 @@ fn finding(kind: Kind, owner: &str, leaks: &[Leak], course: &Course<'_>) -> Resu
         rate.add(leak.rate.allocations, leak.rate.bytes);
         lost = lost.saturating_add(leak.lost);
     }
-    let (objects, rounds) = course.work(0..course.laps.len());
+    // The warm-up may have repeated only a part of the work.
+    let (objects, rounds) = course.work(1..course.laps.len());
     let per_round = |rate: u64| Fraction(scaled(rate, objects, rounds), SCALE);
     let (bytes, allocations) = (
         Fraction(rate.bytes, SCALE),

@@ -3,7 +3,8 @@
 //! Repeats the table of a case under the ledgers, and keeps its score.
 //!
 //! Each lap goes through the whole table, so a leak in any trial shows as growth. A trial that has
-//! failed is not repeated.
+//! failed is not repeated. Telling such growth from a cache takes thousands of repetitions, so a
+//! lap of several rounds finds in its first round which trials add to it, and repeats only those.
 
 use crate::{
     command::check::Check,
@@ -21,8 +22,6 @@ use kernel::prelude::*;
 
 /// The most findings in a case.
 const MOST_FINDINGS: u32 = 8;
-/// Enough laps to tell a leak from a cache.
-const LAPS_PAST_A_WARNING: u64 = 12;
 
 /// The sizes of a QP or an SRQ, where they do not matter.
 pub(super) const SMALL: Queues = Queues {
@@ -63,15 +62,58 @@ pub(super) struct Trials<'a> {
     unsupported: u64,
     failed: KVVec<u32>,
     findings: u32,
+    selection: Selection,
+    /// The trials that were seen to add to the suspects of a fill.
+    growing: KVVec<u32>,
+}
+
+/// The trials that a round runs.
+#[derive(Clone, Copy)]
+enum Selection {
+    All,
+    /// All, with the suspects read after each. They held this many entries at the latest reading.
+    Measured(u64),
+    /// Those in [`Trials::growing`].
+    Growing,
 }
 
 impl Trials<'_> {
     /// Goes on to the next trial, and tells whether to run it.
     pub(super) fn next(&mut self) -> Result<bool> {
         self.worker.go_on()?;
+        self.measure()?;
         self.number = self.number.saturating_add(1);
-        Ok(self.check.trial.is_none_or(|it| it == self.number)
-            && !self.failed.contains(&self.number))
+        let is_selected = match self.selection {
+            Selection::Growing => self.growing.contains(&self.number),
+            _ => self.check.trial.is_none_or(|trial| trial == self.number),
+        };
+        Ok(is_selected && !self.failed.contains(&self.number))
+    }
+
+    /// Notes whether the latest trial added to the suspects of a fill.
+    fn measure(&mut self) -> Result {
+        let Selection::Measured(before) = self.selection else {
+            return Ok(());
+        };
+        let now = self.audit.suspect_entries()?.unwrap_or(before);
+        if now > before && !self.growing.contains(&self.number) {
+            self.growing.push(self.number, GFP_KERNEL)?;
+        }
+        self.selection = Selection::Measured(now);
+        Ok(())
+    }
+
+    /// Goes through `table` once, and returns how many trials ran.
+    fn round(
+        &mut self,
+        table: &dyn Fn(&mut Trials<'_>) -> Result,
+        selection: Selection,
+    ) -> Result<u64> {
+        (self.number, self.ran, self.unsupported) = (0, 0, 0);
+        self.selection = selection;
+        table(self)?;
+        self.measure()?;
+        Ok(self.ran)
     }
 
     /// Counts the trial as run, or as one that the device has no means for.
@@ -173,14 +215,13 @@ pub(super) fn run(
         object: Object::All,
         count: 1,
         bytes: 0,
-        // The warning that is to be expected here would end an open run before a leak could show.
-        rounds: check
-            .cases()
-            .eq([Case::ZeroCq])
-            .then_some(LAPS_PAST_A_WARNING),
+        rounds: None,
         lap_objects: 1,
     };
     let audit = &Audit::open(worker, plan)?;
+    if check.cases().eq([Case::ZeroCq]) {
+        audit.expect_warning()?;
+    }
     let (pd, cq) = (Pd::new(port.device())?, Cq::new(port.device(), 16)?);
     let mut trials = Trials {
         worker,
@@ -193,16 +234,26 @@ pub(super) fn run(
         unsupported: 0,
         failed: KVVec::new(),
         findings: 0,
+        selection: Selection::All,
+        growing: KVVec::new(),
     };
     let mut first = None;
-    let result = audit.repeat(&mut |_| {
+    let result = audit.repeat(&mut |rounds| {
         let start = sys::now();
-        (trials.number, trials.ran, trials.unsupported) = (0, 0, 0);
-        table(&mut trials)?;
+        let suspects = if rounds > 1 {
+            audit.suspect_entries()?
+        } else {
+            None
+        };
+        let mut objects =
+            trials.round(table, suspects.map_or(Selection::All, Selection::Measured))?;
         first.get_or_insert((trials.ran, trials.unsupported));
+        for _ in 1..rounds {
+            objects += trials.round(table, Selection::Growing)?;
+        }
         Ok(Tally {
-            rounds: 1,
-            objects: trials.ran,
+            rounds,
+            objects,
             granted: 1,
             refusal: None,
             nanos: sys::now().saturating_sub(start),

@@ -8,6 +8,7 @@ use crate::{
     random::Random,
     verdict::{
         capacity::Capacity,
+        fill::{Fill, Progress, Suspects, LARGE_CACHE},
         gauge::Gauge,
         schedule::{Schedule, Step, MAX_LAPS},
         survivors::Site,
@@ -17,6 +18,7 @@ use crate::{
 
 const POLL: u64 = SECOND / 5;
 const QUIET: u64 = 10 * SECOND;
+const TIMEOUT: u64 = 600 * SECOND;
 const QUIET_LAPS: u64 = 3;
 const LONGEST_SETTLE: u64 = 6;
 const REFERENCES_PER_OBJECT: u64 = 4;
@@ -57,6 +59,8 @@ pub(super) struct Case {
     pub(super) lap_objects: u64,
     /// About how long `lap_objects` take.
     pub(super) lap_time: u64,
+    /// How often the run has done its work before, as when one simulated object stands for many.
+    pub(super) repetitions: u64,
 }
 
 /// How a run ended.
@@ -66,6 +70,8 @@ pub(super) struct Outcome {
     pub(super) rounds: u64,
     pub(super) laps: usize,
     pub(super) settles: usize,
+    /// The units that are live at the end.
+    pub(super) live: u64,
 }
 
 struct Audit {
@@ -73,6 +79,9 @@ struct Audit {
     random: Random,
     driver: Driver,
     schedule: Schedule,
+    fill: Fill,
+    /// The rounds so far, and the time that they took.
+    work: (u64, u64),
     totals: Levels,
     gauge: Gauge,
     capacity: Capacity,
@@ -90,6 +99,8 @@ impl Case {
             random: Random::new(random.bits()),
             driver: Driver::new(self.habits, Random::new(random.bits())),
             schedule: Schedule::new(self.count, self.rounds, self.lap_objects),
+            fill: Fill::default(),
+            work: (0, 0),
             totals: Levels::default(),
             gauge: Gauge::new(0, REFERENCES_PER_OBJECT),
             capacity: Capacity::new(self.count),
@@ -123,6 +134,7 @@ impl Case {
             rounds,
             laps,
             settles,
+            live: audit.driver.live,
         }
     }
 }
@@ -156,15 +168,61 @@ impl Audit {
     }
 
     fn standing(&self) -> Standing {
-        let (born, totals, stage) = (&self.driver.born, &self.totals, self.stage());
+        let stage = self.stage();
+        let site = Site {
+            born: &self.driver.born,
+            totals: &self.totals,
+            bytes: 0,
+            displaced: 0,
+            cache: LARGE_CACHE,
+        };
         match self.case.judge {
-            Judge::Survivors => Site { born, totals }.judge(&stage),
+            Judge::Survivors => site.judge(&stage),
             Judge::Gauge => self.gauge.judge(&stage),
             Judge::Capacity => self.capacity.judge(&stage, None),
         }
     }
 
+    fn progress(&mut self) -> Progress {
+        let mut suspects = Suspects::default();
+        if self.case.judge == Judge::Survivors {
+            suspects.add(self.driver.live, LARGE_CACHE);
+        } else {
+            let counter = self.counter();
+            self.gauge.add_to(&mut suspects, counter);
+        }
+        Progress {
+            rounds: self.work.0,
+            nanos: self.work.1 * 1000,
+            repetitions: self.stage().repetitions,
+            suspects,
+        }
+    }
+
+    fn next_fill(&mut self) -> Option<u64> {
+        let time_left = TIMEOUT.saturating_sub(self.driver.now) * 1000;
+        if self.fill.is_active() {
+            let progress = self.progress();
+            return self.fill.advance(progress, time_left);
+        }
+        if self.standing() != Standing::Filling {
+            return None;
+        }
+        self.gauge.mark(Standing::Filling);
+        let progress = self.progress();
+        let rounds = self
+            .fill
+            .start(progress, self.schedule.window_rounds(), time_left);
+        if rounds.is_none() {
+            self.schedule.end();
+        }
+        rounds
+    }
+
     fn next(&mut self) -> Step {
+        if let Some(rounds) = self.next_fill() {
+            return Step::Lap(rounds);
+        }
         let standing = self.standing();
         if standing != Standing::Faulty {
             return self.schedule.next(standing);
@@ -188,14 +246,30 @@ impl Audit {
             self.driver.take();
             self.pinned += 1;
         }
-        self.longest_lap = self.longest_lap.max(self.driver.now - start);
+        let took = self.driver.now - start;
+        let earlier = if self.work.0 == 0 {
+            case.repetitions
+        } else {
+            0
+        };
+        self.work = (self.work.0 + rounds, self.work.1 + took);
 
         let counter = self.counter();
         self.gauge.lap(counter).unwrap();
         self.totals.push(self.driver.live as i64).unwrap();
         self.capacity.lap(granted).unwrap();
         self.objects.push(self.foreign_objects() as i64).unwrap();
-        self.schedule.lap_done(rounds);
+        self.schedule.lap_done(rounds, earlier + rounds * granted);
+        if self.fill.is_active() {
+            self.driver.extend_warm_up();
+            self.schedule.extend_warm_up();
+            self.gauge.extend_warm_up();
+            self.capacity.extend_warm_up();
+            self.totals.merge();
+            self.objects.merge();
+        } else {
+            self.longest_lap = self.longest_lap.max(took);
+        }
         if self.schedule.could_end() && self.standing() != Standing::Clear {
             self.idle(SECOND / 50);
         }

@@ -106,6 +106,14 @@ impl Driver {
         lap
     }
 
+    /// Dates every unit to the first lap.
+    pub(super) fn extend_warm_up(&mut self) {
+        self.born = vec![self.live];
+        self.warm_up.fill(0);
+        self.cache.iter_mut().for_each(|unit| *unit = 0);
+        self.pending.iter_mut().for_each(|(_, unit)| *unit = 0);
+    }
+
     fn free(&mut self, unit: Unit) {
         match self.habits.frees {
             Frees::AtOnce => self.forget(unit),

@@ -171,14 +171,3 @@ fn a_device_that_is_merely_full_has_not_lost_capacity() {
     };
     always(&[Judge::Capacity], arrange, is_not_accused);
 }
-
-#[test]
-fn only_as_many_as_were_displaced_make_a_ring() {
-    use crate::verdict::survivors::is_ring;
-
-    assert!(is_ring(512, 512) && is_ring(512, 500) && is_ring(20, 20));
-    // Nothing displaced, a leak on top of a ring, a leak beside a larger flow, and no end in sight.
-    for (live, displaced) in [(3, 0), (1024, 512), (28, 4096), (1 << 20, 1 << 20)] {
-        assert!(!is_ring(live, displaced), "{live} for {displaced}");
-    }
-}

@@ -32,7 +32,7 @@ fn leak_within_sensitivity(case: &mut Case, random: &mut Random) {
     let mut schedule = Schedule::new(case.count, case.rounds, case.lap_objects);
     let mut laps = Vec::new();
     while let Step::Lap(rounds) = schedule.next(Clear) {
-        schedule.lap_done(rounds);
+        schedule.lap_done(rounds, 0);
         laps.push(rounds * case.count);
     }
     let window = schedule.stage(0).window_after(laps.len()).unwrap_or(0);

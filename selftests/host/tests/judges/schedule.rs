@@ -25,7 +25,7 @@ fn every_schedule_ends_and_runs_the_rounds_that_were_asked_for() {
             match schedule.next(answer) {
                 Step::Lap(more) => {
                     assert!(more > 0 && !stage.last);
-                    schedule.lap_done(more);
+                    schedule.lap_done(more, more);
                     (rounds, laps) = (rounds + more, laps + 1);
                 }
                 Step::Settle => {

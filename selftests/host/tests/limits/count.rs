@@ -23,7 +23,7 @@ fn judge(grants: &[u64]) -> (Standing, usize) {
             }
             Step::Lap(rounds) => {
                 capacity.lap(grants[laps.min(grants.len() - 1)]).unwrap();
-                schedule.lap_done(rounds);
+                schedule.lap_done(rounds, rounds);
                 laps += 1;
             }
         }

@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A cache, a ring or a late free is run down before a leak is accused, however short the laps.
+
+use super::{driver::Leak, *};
+use crate::verdict::{
+    fill::{Fill, Progress, Suspects, CACHE_BYTES, SMALL_CACHE},
+    survivors::Site,
+    Levels, Stage,
+    Standing::{self, Clear, Faulty, Filling, Open, Unclear},
+};
+
+/// Makes the laps as short as those of `check`, each taking up to `slowest` for an object.
+fn short_laps(case: &mut Case, slowest: u64, random: &mut Random) {
+    case.lap_objects = random.between(1, 4);
+    case.count = case.lap_objects;
+    case.lap_time = case.lap_objects * random.between(slowest / 10, slowest);
+    case.repetitions = 0;
+}
+
+fn leak(case: &mut Case, one_in: u64) {
+    case.habits.leak = Some(Leak {
+        one_in,
+        at_random: false,
+        from_round: 0,
+    });
+}
+
+#[test]
+fn a_cache_passes_short_laps() {
+    let arrange = |case: &mut Case, random: &mut Random| {
+        short_laps(case, SECOND / 100, random);
+        let largest = random.pick(&[64, 256, SMALL_CACHE]);
+        case.habits.cache = Some((random.pick(&CACHES), random.between(1, largest)));
+    };
+    always(&JUDGES, arrange, |outcome| outcome.standing == Clear);
+}
+
+#[test]
+fn a_cache_is_not_accused_however_slow_or_short_the_run() {
+    let arrange = |case: &mut Case, random: &mut Random| {
+        short_laps(case, random.pick(&[SECOND / 10, 3 * SECOND]), random);
+        case.habits.cache = Some((random.pick(&CACHES), random.between(1, SMALL_CACHE)));
+        if random.one_in(2) {
+            case.rounds = Some(random.between(1, 500));
+        }
+    };
+    always(&JUDGES, arrange, |outcome| outcome.standing != Faulty);
+}
+
+#[test]
+fn a_large_cache_of_host_memory_passes_a_quick_cycle() {
+    let arrange = |case: &mut Case, random: &mut Random| {
+        (case.count, case.lap_time, case.repetitions) = (LAP, SECOND / 2, 0);
+        case.habits.cache = Some((random.pick(&CACHES), random.between(6 * LAP, LARGE_CACHE)));
+    };
+    let passes = |outcome: &Outcome| outcome.standing == Clear;
+    let (share, examples) = failures(&[Judge::Survivors], (40, LAP), arrange, passes);
+    assert!(share == 0.0, "{examples}");
+}
+
+#[test]
+fn a_leak_is_named_in_short_laps_with_or_without_a_cache_above_it() {
+    let arrange = |case: &mut Case, random: &mut Random| {
+        short_laps(case, SECOND / 100, random);
+        leak(case, random.between(1, 2));
+        if random.one_in(2) {
+            case.habits.cache = Some((random.pick(&CACHES), random.between(1, 256)));
+        }
+    };
+    always(&JUDGES, arrange, |outcome| {
+        outcome.standing == Faulty && outcome.live < 2 * LARGE_CACHE
+    });
+}
+
+#[test]
+fn a_leak_that_is_too_slow_to_prove_is_inconclusive_and_does_not_use_up_the_timeout() {
+    let arrange = |case: &mut Case, random: &mut Random| {
+        short_laps(case, SECOND, random);
+        case.lap_time += case.lap_objects * SECOND / 5;
+        leak(case, 1);
+    };
+    always(&JUDGES, arrange, |outcome| {
+        outcome.standing == Unclear && outcome.live < 500
+    });
+}
+
+#[test]
+fn a_fill_that_is_not_needed_stays_within_the_budget() {
+    let with_headroom = |headroom| {
+        let mut suspects = Suspects {
+            headroom,
+            ..Suspects::default()
+        };
+        suspects.add(7 * LAP, LARGE_CACHE);
+        let progress = Progress {
+            rounds: 7,
+            nanos: 1000 * SECOND,
+            repetitions: 7 * LAP,
+            suspects,
+        };
+        Fill::default().start(progress, 3, 600_000 * SECOND)
+    };
+    assert_eq!((with_headroom(3), with_headroom(4)), (None, Some(3)));
+}
+
+const SETTLED: Stage = Stage {
+    window: 3,
+    settled: true,
+    last: false,
+    foreign: 0,
+    repetitions: 7,
+    can_fill: true,
+    has_pending_work: false,
+};
+
+/// Judges a site of which seven laps have each left `per_lap` allocations of `size`.
+fn judge_steady(per_lap: u64, size: u64, displaced: u64, stage: Stage) -> Standing {
+    let mut totals = Levels::default();
+    for lap in 1..=7 {
+        totals.push(lap * per_lap as i64).unwrap();
+    }
+    totals.settle();
+    let site = Site {
+        born: &[per_lap; 7],
+        totals: &totals,
+        bytes: 7 * per_lap * size,
+        displaced,
+        cache: LARGE_CACHE,
+    };
+    site.judge(&stage)
+}
+
+#[test]
+fn a_few_huge_allocations_are_no_cache() {
+    assert_eq!(judge_steady(1, CACHE_BYTES / 8, 0, SETTLED), Filling);
+    assert_eq!(judge_steady(1, CACHE_BYTES / 6, 0, SETTLED), Faulty);
+}
+
+#[test]
+fn nothing_is_accused_while_queued_work_could_free_it() {
+    let waiting = Stage {
+        has_pending_work: true,
+        ..SETTLED
+    };
+    assert_eq!(judge_steady(LARGE_CACHE, 64, 0, SETTLED), Faulty);
+    assert_eq!(judge_steady(LARGE_CACHE, 64, 0, waiting), Unclear);
+}
+
+#[test]
+fn only_a_ring_that_adds_nothing_is_excused() {
+    assert_eq!(judge_steady(20, 64, 140, SETTLED), Clear);
+    // Nothing displaced, a leak on top of a ring, and a leak beside a larger flow.
+    for displaced in [0, 139, 4096] {
+        assert_eq!(judge_steady(20, 64, displaced, SETTLED), Filling);
+    }
+}
+
+#[test]
+fn a_ring_that_can_be_turned_over_has_to_be() {
+    assert_eq!(judge_steady(LAP, 64, 7 * LAP, SETTLED), Open);
+    assert_eq!(
+        judge_steady(LARGE_CACHE, 64, 7 * LARGE_CACHE, SETTLED),
+        Faulty
+    );
+}
