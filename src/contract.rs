@@ -15,13 +15,17 @@ pub(crate) mod scripts;
 pub(crate) mod shrink;
 mod state;
 mod step;
+mod symptom;
 
 pub(crate) use breach::{Breach, Rule};
 pub(crate) use model::{Heard, Model, Outcome, Posted, MOST_REQUESTS};
 pub(crate) use state::{Latitude, State};
 pub(crate) use step::{Arming, End, Op, Region, Request, Rights, Step, Twist};
 
-use crate::shape::{QpType, Queues};
+use crate::{
+    drivers::Quirks,
+    shape::{QpType, Queues},
+};
 use core::fmt;
 
 /// What a device and a pair of its QPs can do.
@@ -43,6 +47,8 @@ pub(crate) struct Profile {
     pub(crate) atomics: bool,
     /// Whether the device says that it can resize an SRQ.
     pub(crate) resizes: bool,
+    /// The quirks of the driver.
+    pub(crate) quirks: Quirks,
 }
 
 /// How long a requester keeps trying.

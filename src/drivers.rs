@@ -2,13 +2,31 @@
 
 //! What is known of each driver that its devices do not advertise. Nothing here touches a device.
 //!
-//! A driver that has no file gets [`Driver::UNKNOWN`], which assumes what is safe on any hardware.
+//! A [`Quirk`] changes what `check` asks of a driver. A [`KnownFault`] changes no verdict: it is
+//! found like any other, and the finding then names it. A driver that has no file gets
+//! [`Driver::UNKNOWN`], which assumes what is safe on any hardware and excuses nothing.
 
+mod fault;
+mod quirk;
+
+mod bnxt_re;
+mod cxgb4;
+mod erdma;
 mod hfi1;
+mod hns;
+mod irdma;
+mod mana;
 mod mlx4;
 mod mlx5;
+mod qedr;
 mod rxe;
 mod siw;
+
+pub(crate) use fault::{KnownFault, Symptom};
+pub(crate) use quirk::{Quirk, Quirks};
+
+use crate::{report::Finding, text::Named};
+use kernel::prelude::*;
 
 /// The properties of a driver.
 #[derive(Debug)]
@@ -25,12 +43,24 @@ pub(crate) struct Driver {
     /// allocator warns. mthca and hns page their rings, but `kmalloc` the arrays of `wr_id`s. This
     /// says nothing of MRs, whose page lists even rxe and siw `kmalloc`.
     pub(crate) pages_queues: bool,
+    /// The departures from the verbs that `check` allows for.
+    pub(crate) quirks: Quirks,
+    /// Those that it reports. Where two fit a finding, the first is named.
+    pub(crate) known_faults: &'static [KnownFault],
 }
 
-const DRIVERS: [&Driver; 5] = [
+/// Every driver that has a file.
+pub(crate) const DRIVERS: [&Driver; 12] = [
+    &bnxt_re::DRIVER,
+    &cxgb4::DRIVER,
+    &erdma::DRIVER,
     &hfi1::DRIVER,
+    &hns::DRIVER,
+    &irdma::DRIVER,
+    &mana::DRIVER,
     &mlx4::DRIVER,
     &mlx5::DRIVER,
+    &qedr::DRIVER,
     &rxe::DRIVER,
     &siw::DRIVER,
 ];
@@ -41,11 +71,26 @@ impl Driver {
         id: 0,
         is_software: false,
         pages_queues: false,
+        quirks: Quirks::NONE,
+        known_faults: &[],
     };
 
     /// Returns the driver with this `enum rdma_driver_id`.
     pub(crate) fn with_id(id: u32) -> &'static Self {
         let known = DRIVERS.into_iter().find(|driver| driver.id == id);
         known.unwrap_or(&Self::UNKNOWN)
+    }
+
+    /// Adds to `finding` the known fault of this driver whose symptom it `shows`, if there is one.
+    pub(crate) fn name_known_fault(
+        &self,
+        finding: &mut Finding,
+        shows: impl Fn(Symptom) -> bool,
+    ) -> Result {
+        let Some(fault) = self.known_faults.iter().find(|fault| shows(fault.symptom)) else {
+            return Ok(());
+        };
+        finding.facts.set("known_fault", fault.symptom.name())?;
+        finding.facts.set("known_cause", fault.cause)
     }
 }

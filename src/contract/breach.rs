@@ -7,6 +7,12 @@ use crate::{report::Kind, text::errno, traffic::Status};
 use core::fmt;
 use kernel::prelude::*;
 
+// The names of the events by which known faults are recognised.
+pub(super) const ARMED_CQ_EVENT: &str = "the completion event of an armed CQ";
+pub(super) const COMPLETION_EVENT: &str = "a completion event";
+pub(super) const SQ_DRAINED: &str = "IB_EVENT_SQ_DRAINED";
+pub(super) const LAST_WQE_REACHED: &str = "IB_EVENT_QP_LAST_WQE_REACHED";
+
 /// What a driver did.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Rule {

@@ -148,6 +148,17 @@ impl Case {
         Self::TRAFFIC.contains(&self) || matches!(self, Self::Strict | Self::ZeroSge)
     }
 
+    /// Tells whether the case has nothing to try on a port that has no QPs, AHs or addresses.
+    pub(crate) fn needs_transport(self) -> bool {
+        use Case::*;
+        let is_about_qps = matches!(
+            self,
+            CycleQp | Transitions | BadQp | BadTransitions | ExhaustQp
+        );
+        let is_about_addresses = matches!(self, CycleAh | CycleCmId | BadAh | BadBinds | ExhaustAh);
+        self.sends_traffic() || is_about_qps || is_about_addresses
+    }
+
     /// Tells whether the case is about rdma_cm's connections, which need an IP address.
     pub(crate) fn tests_connections(self) -> bool {
         matches!(self, Self::CycleConn | Self::BadConnects)

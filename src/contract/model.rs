@@ -10,6 +10,7 @@ mod admission;
 mod bell;
 mod delivery;
 mod owed;
+mod quirks;
 mod shadow;
 mod transport;
 
@@ -321,8 +322,7 @@ impl Model {
     }
 
     fn reset(&mut self, end: End) {
-        // rxe cannot use a send queue again that was reset with requests in it.
-        let is_spoilt = end == End::A && self.book.open(Queue::Sends) > 0 && !self.setup.strict;
+        let is_spoilt = self.is_broken_by_reset(end);
         self.queues(end).for_each(|queue| self.book.discard(queue));
         let side = self.side_mut(end);
         let was_spent = core::mem::take(&mut side.spent);

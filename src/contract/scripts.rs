@@ -216,9 +216,13 @@ pub(crate) struct Dice {
     pub(crate) sequences: u32,
 }
 
-/// Gives `visit` the plainest trial, which shows whether traffic gets through at all.
-pub(crate) fn plainest(visit: &mut Visitor<'_>) -> Result {
-    visit(Setup::default(), &|script| _ = script.message())
+/// Gives `visit` the plainest trial on `service`, which shows whether traffic gets through at all.
+pub(crate) fn plainest(service: QpType, visit: &mut Visitor<'_>) -> Result {
+    let setup = Setup {
+        service,
+        ..Setup::default()
+    };
+    visit(setup, &|script| _ = script.message())
 }
 
 /// Gives `visit` each trial of `case`, which has none if it sends no traffic.

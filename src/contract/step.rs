@@ -233,6 +233,11 @@ impl Request {
             ..self
         }
     }
+
+    /// Tells whether it is a READ with no scatter-gather entry.
+    pub(crate) fn is_read_of_no_sge(self) -> bool {
+        self.op.is_read() && self.sges == 0
+    }
 }
 
 impl fmt::Display for Request {
@@ -303,6 +308,18 @@ pub(crate) enum Step {
     Wait,
     /// Destroy the QPs as they are, and do not flush them first.
     Abandon,
+}
+
+impl Step {
+    /// Returns the request that the step is about, if it posts any.
+    pub(crate) fn request(self) -> Option<Request> {
+        match self {
+            Self::Post(_, request) | Self::Among(_, request) | Self::Deliver(request) => {
+                Some(request)
+            }
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Display for Step {

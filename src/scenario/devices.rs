@@ -2,6 +2,8 @@
 
 //! `devices`: what there is to test. Asks only what the core has cached, so it always answers.
 
+pub(super) mod support;
+
 use crate::{
     ledger,
     report::{record, Record, Run, Value},

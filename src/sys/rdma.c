@@ -45,6 +45,11 @@ void rdmastress_ah_set_dlid(struct rdma_ah_attr *attr, u32 dlid)
 	rdma_ah_set_dlid(attr, dlid);
 }
 
+bool rdmastress_has_kernel_verbs(const struct ib_device *device)
+{
+	return device->kverbs_provider;
+}
+
 const char *rdmastress_driver_name(const struct ib_device *device)
 {
 	return module_name(device->ops.owner);

@@ -15,6 +15,7 @@ bool rdmastress_is_grh_required(const struct ib_device *device, u32 port);
 enum rdma_ah_attr_type rdmastress_ah_find_type(struct ib_device *device, u32 port);
 void rdmastress_ah_set_dlid(struct rdma_ah_attr *attr, u32 dlid);
 
+bool rdmastress_has_kernel_verbs(const struct ib_device *device);
 const char *rdmastress_driver_name(const struct ib_device *device);
 unsigned int rdmastress_device_refs(const struct ib_device *device);
 unsigned int rdmastress_device_kobject_refs(const struct ib_device *device);

@@ -30,14 +30,14 @@ unsafe impl Sync for Path {}
 impl Path {
     /// Finds the path.
     ///
-    /// Fails with `EOPNOTSUPP` on iWARP, and with `EADDRNOTAVAIL` if the port has no usable GID.
+    /// Fails with `EOPNOTSUPP` on iWARP and plain Ethernet, and with `EADDRNOTAVAIL` if the port has no usable GID.
     pub(crate) fn loopback(port: Port<'_>) -> Result<Self> {
         Self::through(port, None)
     }
 
     /// Like [`Self::loopback`]. On RoCE, the GID is that of `ip` if one is given.
     pub(crate) fn through(port: Port<'_>, ip: Option<IpAddr>) -> Result<Self> {
-        if port.transport() == Transport::Iwarp {
+        if matches!(port.transport(), Transport::Iwarp | Transport::Ethernet) {
             return Err(EOPNOTSUPP);
         }
         let (device, number) = (port.device().as_ptr(), port.number());

@@ -2,8 +2,12 @@
 
 //! Follows devices as they come and go.
 
-use super::Handle;
-use crate::sys::{self, c};
+use super::{qp::QpTypes, Device, Handle};
+use crate::{
+    command::Name,
+    sys::{self, c, Net},
+    text::Text,
+};
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use kernel::{error::to_result, prelude::*, sync::Arc, types::Opaque};
 
@@ -12,13 +16,17 @@ kernel::sync::global_lock! {
     unsafe(uninit) static ADAPTERS: Mutex<KVec<Arc<Adapter>>> = KVec::new();
 }
 
-/// A device that exists or once existed. To use it, get a [`Device`](super::Device).
+/// A device that exists or once existed. To use it, get a [`Device`].
 ///
 /// # Invariants
 ///
 /// `raw` is valid from a successful [`Self::acquire`] until the matching [`Self::release`].
 pub(crate) struct Adapter {
     pub(super) raw: Handle<c::ib_device>,
+    /// If not, the driver lacks methods that the core calls unchecked, so the adapter is never
+    /// handed out of this file.
+    has_kernel_verbs: bool,
+    pub(super) qp_types: QpTypes,
     users: AtomicUsize,
     leaving: AtomicBool,
 }
@@ -42,6 +50,14 @@ impl Adapter {
     pub(super) fn release(&self) {
         self.users.fetch_sub(1, SeqCst);
     }
+}
+
+/// A device that only user processes can use, such as those of efa and usnic.
+pub(crate) struct UserOnlyDevice {
+    /// Its name.
+    pub(crate) name: Name,
+    /// The name of the driver's module.
+    pub(crate) driver: Text,
 }
 
 /// The registration with the RDMA core.
@@ -68,12 +84,14 @@ impl Client {
         // SAFETY: This is reached only once.
         unsafe { ADAPTERS.init() };
 
-        let raw = c::ib_client {
+        let mut raw = c::ib_client {
             name: super::OWNER.as_char_ptr(),
             add: Some(add),
             remove: Some(remove),
             ..Default::default()
         };
+        // Such devices cannot be tested, but a user who has no others must be told why.
+        raw.set_no_kverbs_req(1);
         let raw = KBox::new(Opaque::new(raw), GFP_KERNEL)?;
         // SAFETY: The structure stays where it is until `drop` has unregistered it.
         to_result(unsafe { c::ib_register_client(raw.get()) })?;
@@ -81,11 +99,26 @@ impl Client {
         Ok(Self { raw })
     }
 
-    /// Returns the devices that exist, oldest first.
+    /// Returns the devices that have kernel verbs, oldest first.
     pub(crate) fn adapters(&self) -> Result<KVec<Arc<Adapter>>> {
         let mut adapters = KVec::new();
         adapters.extend_from_slice(&ADAPTERS.lock(), GFP_KERNEL)?;
+        adapters.retain(|adapter| adapter.has_kernel_verbs);
         Ok(adapters)
+    }
+
+    /// Returns the other devices that tasks in `net` can see.
+    pub(crate) fn user_only_devices(&self, net: &Net) -> Result<KVec<UserOnlyDevice>> {
+        let mut devices = KVec::new();
+        let adapters = ADAPTERS.lock();
+        let user_only = adapters.iter().filter(|adapter| !adapter.has_kernel_verbs);
+        for device in user_only.flat_map(Device::open) {
+            if device.is_visible_in(net) {
+                let (name, driver) = (device.name(), device.driver()?);
+                devices.push(UserOnlyDevice { name, driver }, GFP_KERNEL)?;
+            }
+        }
+        Ok(devices)
     }
 }
 
@@ -102,6 +135,9 @@ extern "C" fn add(raw: *mut c::ib_device) -> c_int {
         // INVARIANT: The core keeps the device until `remove` returns, which waits for all users.
         let adapter = Adapter {
             raw: Handle(raw),
+            // SAFETY: The core passes a valid device.
+            has_kernel_verbs: unsafe { c::rdmastress_has_kernel_verbs(raw) },
+            qp_types: QpTypes::default(),
             users: AtomicUsize::new(0),
             leaving: AtomicBool::new(false),
         };

@@ -123,7 +123,8 @@ impl<'a> CmId<'a> {
         init.qp_context = (&raw const self.inbox.qp_events).cast_mut().cast();
         // SAFETY: The identifier is valid by the invariant, and the inbox outlives the QP.
         // INVARIANT: All that `spec` names lives for `'a`.
-        to_result(unsafe { c::rdma_create_qp(self.raw.0, spec.pd.raw.0, &mut init) })?;
+        let result = unsafe { c::rdma_create_qp(self.raw.0, spec.pd.raw.0, &mut init) };
+        spec.classify(to_result(result))?;
         self.buffer = spec.buffer;
         Ok(())
     }

@@ -77,6 +77,9 @@ pub(crate) fn qp(spec: &QpSpec<'_>, oddity: Oddity, flags: u32) -> Result<Result
     }
     let mut init = spec.init_attr();
     init.create_flags = flags;
+    // Sizes for receives beside an SRQ are one of the misuses.
+    init.cap.max_recv_wr = spec.queues.recv_wr;
+    init.cap.max_recv_sge = spec.queues.recv_sge;
     match oddity {
         Oddity::None => (),
         Oddity::RawPacket => init.qp_type = c::IB_QPT_RAW_PACKET,
@@ -90,7 +93,12 @@ pub(crate) fn qp(spec: &QpSpec<'_>, oddity: Oddity, flags: u32) -> Result<Result
         Oddity::NoRecvCq => init.recv_cq = null_mut(),
     }
     // SAFETY: The attributes point to nothing but what `spec` names.
-    Ok(unsafe { Qp::create(spec, init) }.map(|(_, granted)| granted))
+    let created = unsafe { Qp::create_raw(spec, init) }.map(|(_, granted)| granted);
+    // An odd QP may be of another type than `spec`, and so says nothing about that one.
+    if oddity != Oddity::None {
+        return Ok(created);
+    }
+    Ok(spec.classify(created))
 }
 
 /// Creates an SRQ with a limit, and returns its sizes.

@@ -14,7 +14,8 @@ use super::{
 };
 use crate::{
     contract::{End, Heard, Profile, Region, Setup, State, MOST_REQUESTS},
-    shape::{Object, QpType, Queues},
+    drivers::Quirk,
+    shape::{QpType, Queues},
     sys::{
         c,
         compat::{unsigned, EOPNOTSUPP},
@@ -84,7 +85,13 @@ impl<'a> Site<'a> {
         };
         let is_granted = |&queues: &Queues| {
             let spec = QpSpec::new(port, &pds[0], cq, queues);
-            let is_granted = |service| Qp::new(&QpSpec { service, ..spec }).is_ok();
+            // A type of QP that the device lacks sets no limit for the others.
+            let is_granted = |service| {
+                matches!(
+                    Qp::new(&QpSpec { service, ..spec }),
+                    Ok(_) | Err(EOPNOTSUPP)
+                )
+            };
             // A datagram's header takes the room of some entries.
             is_granted(QpType::Rc) && (path.is_none() || is_granted(QpType::Ud))
         };
@@ -111,6 +118,7 @@ impl<'a> Site<'a> {
         let attrs = device.attrs();
         let has = |flag: c::ib_device_cap_flags| attrs.device_cap_flags & flag as u64 != 0;
         let reads = device.reads().1 > 0;
+        let quirks = device.properties().quirks;
         Profile {
             iwarp,
             software: device.is_software(),
@@ -120,11 +128,11 @@ impl<'a> Site<'a> {
                 .path
                 .map_or(1024, |it| 128 << it.mtu.min(c::IB_MTU_4096)),
             regions: has(c::IB_DEVICE_MEM_MGT_EXTENSIONS) && device.ops().alloc_mr.is_some(),
-            // mlx5 has them for user processes only.
             atomics: !iwarp
                 && attrs.atomic_cap != c::IB_ATOMIC_NONE
-                && !device.is_run_by("mlx5_ib"),
+                && !quirks.has(Quirk::NoKernelAtomics),
             resizes: has(c::IB_DEVICE_SRQ_RESIZE),
+            quirks,
         }
     }
 
@@ -140,7 +148,7 @@ impl<'a> Site<'a> {
         let (port, device) = (self.port, self.port.device());
         let needs_path =
             setup.service != QpType::Rc || setup.shut || setup.retries != Default::default();
-        if needs_path && self.path.is_none() || setup.srq && device.most(Object::Srq).is_none() {
+        if needs_path && self.path.is_none() {
             return Err(EOPNOTSUPP);
         }
         // Each of these outlives the QPs, whose requests refer to it.

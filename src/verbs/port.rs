@@ -19,6 +19,8 @@ named! {
         Roce = "roce",
         /// RDMA over TCP.
         Iwarp = "iwarp",
+        /// None: the port has only raw packet QPs, as on mlx5 with RoCE off.
+        Ethernet = "ethernet",
     }
 }
 
@@ -56,15 +58,17 @@ impl<'a> Port<'a> {
     pub(crate) fn transport(self) -> Transport {
         let (device, number) = (self.device.as_ptr(), self.number);
         // SAFETY: The device is valid, and by the invariant so is the port.
-        let (iwarp, roce) = unsafe {
+        let (iwarp, roce, link_layer) = unsafe {
             (
                 c::rdmastress_protocol_iwarp(device, number),
                 c::rdmastress_protocol_roce(device, number),
+                c::rdma_port_get_link_layer(device, number),
             )
         };
         match (iwarp, roce) {
             (true, _) => Transport::Iwarp,
             (_, true) => Transport::Roce,
+            _ if link_layer == c::IB_LINK_LAYER_ETHERNET => Transport::Ethernet,
             _ => Transport::InfiniBand,
         }
     }

@@ -2,11 +2,17 @@
 
 //! Queue pairs.
 
-use super::{handlers, Buffer, Cq, Events, Handle, Path, Pd, Port, QpView, Srq, Wiring, OWNER};
+mod types;
+
+pub(super) use types::QpTypes;
+
+use super::{
+    handlers, Buffer, Cq, Events, Handle, Path, Pd, Port, QpView, Srq, Transport, Wiring, OWNER,
+};
 use crate::{
     contract::State,
     shape::{QpType, Queues},
-    sys::c,
+    sys::{c, compat::EOPNOTSUPP},
 };
 use core::ptr::null_mut;
 use kernel::prelude::*;
@@ -28,7 +34,7 @@ pub(crate) struct QpSpec<'a> {
     pub(crate) buffer: Option<&'a Buffer<'a>>,
     /// Its service.
     pub(crate) service: QpType,
-    /// Its sizes.
+    /// Its sizes. Those for receives are ignored if there is an SRQ.
     pub(crate) queues: Queues,
     /// Whether it signals every send.
     pub(crate) signal_all: bool,
@@ -50,8 +56,25 @@ impl<'a> QpSpec<'a> {
         }
     }
 
+    /// Like [`Self::new`], with sizes that every driver grants.
+    pub(crate) fn smallest(port: Port<'a>, pd: &'a Pd<'a>, cq: &'a Cq<'a>) -> Self {
+        let queues = Queues {
+            send_wr: 1,
+            recv_wr: 1,
+            send_sge: 1,
+            recv_sge: 1,
+            ..Queues::default()
+        };
+        Self::new(port, pd, cq, queues)
+    }
+
     /// Returns fresh attributes. A create overwrites the sizes with what it granted.
     pub(super) fn init_attr(&self) -> c::ib_qp_init_attr {
+        // A QP on an SRQ has no receive queue, and mlx4 refuses one that asks for it.
+        let (max_recv_wr, max_recv_sge) = match self.srq {
+            Some(_) => (0, 0),
+            None => (self.queues.recv_wr, self.queues.recv_sge),
+        };
         c::ib_qp_init_attr {
             event_handler: Some(handlers::happened),
             send_cq: self.cq.raw.0,
@@ -59,9 +82,9 @@ impl<'a> QpSpec<'a> {
             srq: self.srq.map_or(null_mut(), |srq| srq.raw.0),
             cap: c::ib_qp_cap {
                 max_send_wr: self.queues.send_wr,
-                max_recv_wr: self.queues.recv_wr,
+                max_recv_wr,
                 max_send_sge: self.queues.send_sge,
-                max_recv_sge: self.queues.recv_sge,
+                max_recv_sge,
                 max_inline_data: self.queues.inline,
                 max_rdma_ctxs: self.queues.rdma_ctxs,
             },
@@ -123,13 +146,29 @@ impl<'a> Qp<'a> {
         unsafe { Self::create(spec, init) }
     }
 
+    /// Fails with `EOPNOTSUPP` if the device has no QPs of this type.
+    ///
     /// # Safety
     ///
     /// What `init` points to must live for `'a`.
-    pub(super) unsafe fn create(
+    unsafe fn create(spec: &'a QpSpec<'a>, init: c::ib_qp_init_attr) -> Result<(Self, Queues)> {
+        // SAFETY: Guaranteed by the caller.
+        spec.classify(unsafe { Self::create_raw(spec, init) })
+    }
+
+    /// Like [`Self::create`], but leaves the driver's errno as it is.
+    ///
+    /// # Safety
+    ///
+    /// What `init` points to must live for `'a`.
+    pub(super) unsafe fn create_raw(
         spec: &'a QpSpec<'a>,
         mut init: c::ib_qp_init_attr,
     ) -> Result<(Self, Queues)> {
+        // Such a port has no use for these types, and its driver may not expect them.
+        if spec.port.transport() == Transport::Ethernet {
+            return Err(EOPNOTSUPP);
+        }
         // SAFETY: Guaranteed by the caller. The PD outlives the QP, and the name is static.
         let raw = unsafe { c::ib_create_qp_kernel(spec.pd.raw.0, &mut init, OWNER.as_char_ptr()) };
         let (raw, granted) = (Handle::new(raw)?, sizes(&init.cap));

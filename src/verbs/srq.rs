@@ -4,7 +4,7 @@
 
 use super::{handlers, Buffer, Events, Handle, Pd};
 use crate::{
-    shape::Queues,
+    shape::{Object, Queues},
     sys::{c, compat::EOPNOTSUPP},
 };
 use core::ptr::null_mut;
@@ -53,6 +53,8 @@ impl<'a> Srq<'a> {
     ) -> Result<(Self, Queues)> {
         // The core calls the driver's method without checking that there is one.
         pd.device.ops().create_srq.ok_or(EOPNOTSUPP)?;
+        // cxgb4 has the method even on a card with no SRQs, and then gives `EINVAL`.
+        pd.device.most(Object::Srq).ok_or(EOPNOTSUPP)?;
         let mut init = c::ib_srq_init_attr {
             srq_type: c::IB_SRQT_BASIC,
             event_handler: Some(handlers::happened),

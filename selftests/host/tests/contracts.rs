@@ -2,11 +2,12 @@
 
 //! The model, the tables and the keys of `check`.
 
+mod drivers;
 mod keys;
 mod rules;
 mod tables;
 
-use crate::{contract::Profile, shape::Queues};
+use crate::{contract::Profile, drivers::Quirks, shape::Queues};
 
 /// A device like rxe.
 const ROCE: Profile = Profile {
@@ -25,6 +26,7 @@ const ROCE: Profile = Profile {
     regions: true,
     atomics: true,
     resizes: true,
+    quirks: Quirks::NONE,
 };
 
 /// One like siw.

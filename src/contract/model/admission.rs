@@ -82,6 +82,7 @@ impl Model {
         ];
         let optional = [
             request.checksum,
+            self.may_refuse_read(*request),
             request.inline && bytes == 0,
             op == Op::Register && self.setup.service == QpType::Uc,
             // A request that is invalid may be found out early.

@@ -2,7 +2,7 @@
 
 //! How many events must have come, and how many may have.
 
-use crate::contract::Rule;
+use crate::contract::{breach::ARMED_CQ_EVENT, Rule};
 
 /// The completion events of a CQ.
 #[derive(Clone, Copy, Default)]
@@ -77,7 +77,7 @@ impl Bell {
     pub(super) fn lacks(&self, heard: u64) -> Option<Rule> {
         (heard < self.least).then_some(match self.missed {
             true => Rule::Missed,
-            false => Rule::Unheard("the completion event of an armed CQ"),
+            false => Rule::Unheard(ARMED_CQ_EVENT),
         })
     }
 

@@ -7,7 +7,10 @@ use super::{
     Model, Side,
 };
 use crate::{
-    contract::{Breach, End, Rule, State},
+    contract::{
+        breach::{COMPLETION_EVENT, LAST_WQE_REACHED, SQ_DRAINED},
+        Breach, End, Rule, State,
+    },
     traffic::Status,
 };
 
@@ -52,11 +55,8 @@ impl Model {
     pub(crate) fn lacks_event(&self, heard: &Heard) -> Option<Breach> {
         let mut bells = self.sides.iter().zip(heard.completions);
         let events = [
-            (heard.drained < self.drained, "IB_EVENT_SQ_DRAINED"),
-            (
-                heard.last_wqe < self.last_wqe,
-                "IB_EVENT_QP_LAST_WQE_REACHED",
-            ),
+            (heard.drained < self.drained, SQ_DRAINED),
+            (heard.last_wqe < self.last_wqe, LAST_WQE_REACHED),
             (self.limit.lacks(heard.limit), "IB_EVENT_SRQ_LIMIT_REACHED"),
         ];
         let event = events.iter().find(|it| it.0).map(|it| Rule::Unheard(it.1));
@@ -70,7 +70,7 @@ impl Model {
         let events = [
             (
                 bells.any(|(side, heard)| side.bell.is_exceeded(heard)),
-                "a completion event",
+                COMPLETION_EVENT,
             ),
             (
                 self.limit.is_exceeded(heard.limit),

@@ -320,7 +320,7 @@ pub(super) fn resizes(visit: &mut Visitor<'_>) -> Result {
 }
 
 /// An error counts as solicited, SQD lets go of what it held and drains a queue that has gone
-/// round, a reset empties a send queue, and a fence survives a retry.
+/// round, a reset empties a send queue, a fence survives a retry, and a READ needs no entry.
 pub(super) fn strict(visit: &mut Visitor<'_>) -> Result {
     let arming = Arming {
         solicited: true,
@@ -345,5 +345,8 @@ pub(super) fn strict(visit: &mut Visitor<'_>) -> Result {
         s.post(Request::new(Op::Write, 64)).reconnect();
         s.invalidate(Region::Local).post(Request::new(Op::Read, 64));
     })?;
-    retransmission(visit, true)
+    retransmission(visit, true)?;
+    visit(Setup::default(), &|s| {
+        s.expose().post(Request::new(Op::Read, 0));
+    })
 }

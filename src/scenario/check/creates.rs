@@ -73,16 +73,21 @@ pub(super) fn empty_cq(trials: &mut Trials<'_>) -> Result {
 
 pub(super) fn qps(trials: &mut Trials<'_>) -> Result {
     let (device, plain) = (trials.port.device(), trials.spec);
-    let small = Shape {
-        queues: SMALL,
-        ..Shape::default()
-    };
     let srq = Srq::new(plain.pd, SMALL.recv_wr, 1).ok();
     let variants = QpType::ALL.iter().map(|&service| (service, None));
     for (service, srq) in Iterator::chain(variants, srq.as_ref().map(|it| (QpType::Rc, Some(it)))) {
+        let mut small = Shape {
+            queues: SMALL,
+            ..Shape::default()
+        };
+        // Otherwise mlx4 would refuse every try for its receive queue, and look no further.
+        if srq.is_some() {
+            small = small.with(Field::RecvWr, 0).with(Field::RecvSge, 0);
+        }
         let spec = QpSpec {
             service,
             srq,
+            queues: small.queues,
             ..plain
         };
         let what = text!(

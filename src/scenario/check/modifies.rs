@@ -6,6 +6,7 @@ use super::trials::{self, Reply, Trials};
 use crate::{
     command::check::Check,
     contract::{Latitude, State},
+    drivers::Symptom,
     job::Worker,
     shape::QpType,
     sys::{
@@ -74,8 +75,13 @@ fn step(qp: QpView<'_>, from: State, to: State, wiring: &Wiring<'_>) -> Result<R
             (Ok(()), Some(now)) if now.state != to => {
                 Reply::Wrong("it returned 0, and ib_query_qp gives another state")
             }
-            (Err(_), Some(now)) if now.state != from => {
-                Reply::Wrong("it failed, and changed the state")
+            (Err(error), Some(now)) if now.state != from => {
+                let fault = "it failed, and changed the state";
+                if error == EINVAL && to == State::Reset && now.state == to {
+                    Reply::Shows(Symptom::ResetReturnsError, fault)
+                } else {
+                    Reply::Wrong(fault)
+                }
             }
             _ => result.into(),
         },
@@ -109,6 +115,27 @@ fn transitions(trials: &mut Trials<'_>, path: Option<&Path>, is_legal: bool) -> 
     Ok(())
 }
 
+/// Takes `qp` from RTS through RESET and back, three times.
+fn reconnect(qp: QpView<'_>, wiring: &Wiring<'_>) -> Reply {
+    let round = [State::Rts, State::Reset, State::Init, State::Rtr];
+    let states = round.into_iter().cycle();
+    for (from, to) in states.clone().zip(states.skip(1)).take(3 * round.len()) {
+        match (qp.modify(from, to, wiring), to) {
+            (Ok(()), _) => (),
+            (Err(EINVAL), State::Reset) => {
+                let fault = "the move to RESET failed with EINVAL, and must succeed";
+                return Reply::Shows(Symptom::ResetReturnsError, fault);
+            }
+            (Err(EINVAL), State::Init) => {
+                let fault = "the move to INIT failed with EINVAL, and must succeed";
+                return Reply::Shows(Symptom::InitRefusedAfterReset, fault);
+            }
+            (Err(error), _) => return Reply::Refused(error),
+        }
+    }
+    Reply::Granted
+}
+
 pub(super) fn legal(trials: &mut Trials<'_>, path: Option<&Path>) -> Result {
     transitions(trials, path, true)?;
     // Whatever a transition allocates, it does so again after a reset.
@@ -121,11 +148,8 @@ pub(super) fn legal(trials: &mut Trials<'_>, path: Option<&Path>) -> Result {
             Latitude::Grant,
             format_args!("resetting a {service} QP and connecting it again"),
             || {
-                let route = [State::Reset, State::Init, State::Rtr, State::Rts];
                 with_qp(&spec, State::Rts, path, |qp, wiring| {
-                    Ok((0..3)
-                        .try_for_each(|_| qp.walk(State::Rts, &route, &wiring))
-                        .into())
+                    Ok(reconnect(qp, &wiring))
                 })
             },
         )?;

@@ -4,6 +4,7 @@
 
 use crate::{
     contract::{layout, Arming, Breach, End, Model, Request, Rule, Setup, State, Step},
+    drivers::Quirks,
     job::Worker,
     sys::{self, MILLISECOND},
     text::Named,
@@ -50,6 +51,8 @@ pub(super) struct Player {
     memory: KVVec<u8>,
     /// How long to wait for what is due, in nanoseconds.
     pub(super) patience: u64,
+    /// The quirks that have applied to any script so far.
+    pub(super) quirks: Quirks,
 }
 
 impl Player {
@@ -58,6 +61,7 @@ impl Player {
             model: Model::new()?,
             memory: KVVec::from_elem(0, layout::BYTES, GFP_KERNEL)?,
             patience: 0,
+            quirks: Quirks::NONE,
         };
         Ok(KBox::new(player, GFP_KERNEL)?)
     }
@@ -76,7 +80,13 @@ impl Player {
         let mut taken = 0;
         let mut run = || {
             for (step, bit) in steps.iter().zip((0..u64::BITS).map(|it| 1 << it)) {
-                if chosen & bit != 0 && self.model.admits(step) {
+                if chosen & bit == 0 {
+                    continue;
+                }
+                if let Some(quirk) = self.model.quirk_for(*step) {
+                    self.quirks = self.quirks.with(quirk);
+                }
+                if self.model.admits(step) {
                     taken |= bit;
                     if *step == Step::Abandon {
                         return Ok(());

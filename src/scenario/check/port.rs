@@ -9,6 +9,7 @@ use crate::{
     command::check::Check,
     contract::case::Case,
     job::Job,
+    scenario::devices::support,
     verbs::{Endpoint, Transport},
 };
 use core::fmt;
@@ -26,10 +27,13 @@ pub(super) fn cannot_send(job: &Job, problem: impl fmt::Display) -> Result {
 /// Tells whether the port has the state and the address that `case` needs, and if not records why.
 #[inline(never)]
 pub(super) fn is_ready(job: &Job, check: &Check, case: Case) -> Result<bool> {
+    let port = job.port()?;
+    if case.needs_transport() && !support::has_transport(job, port)? {
+        return Ok(false);
+    }
     if !case.sends_traffic() {
         return Ok(true);
     }
-    let port = job.port()?;
     if !port.is_active() {
         let state = port.state_name();
         cannot_send(job, format_args!("is not active: its state is {state}"))?;
@@ -39,7 +43,7 @@ pub(super) fn is_ready(job: &Job, check: &Check, case: Case) -> Result<bool> {
         // Only IPoIB gives it one, and many fabrics do without. Its connections are then skipped.
         Transport::InfiniBand => false,
         Transport::Roce => case.tests_connections() || check.link.addr.is_some(),
-        Transport::Iwarp => true,
+        Transport::Iwarp | Transport::Ethernet => true,
     };
     if !needs_address || Endpoint::find(port, &job.net, check.link.addr)?.is_some() {
         return Ok(true);

@@ -5,7 +5,7 @@
 use super::trials::{Reply, Trials, SMALL};
 use crate::{
     contract::{Latitude::*, State},
-    shape::{Object, QpType},
+    shape::QpType,
     sys::compat::EOPNOTSUPP,
     text::Named,
     verbs::{
@@ -56,7 +56,6 @@ pub(super) fn legal(trials: &mut Trials<'_>) -> Result {
         )?;
     }
     trials.attempt(Grant, "ib_query_srq", || {
-        device.most(Object::Srq).ok_or(EOPNOTSUPP)?;
         let srq = Srq::new(spec.pd, SMALL.recv_wr, 1)?;
         Ok(match srq.query() {
             Ok((requests, _)) if requests < SMALL.recv_wr => {

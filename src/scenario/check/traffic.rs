@@ -17,6 +17,7 @@ use crate::{
     },
     job::{Job, Worker},
     report::{record, Finding, Value},
+    shape::QpType,
     sys::{
         compat::{EADDRNOTAVAIL, ENETUNREACH, EOPNOTSUPP},
         LocalAddress, MILLISECOND, SECOND,
@@ -118,12 +119,15 @@ pub(super) fn run(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
         seed: job.common.seed.unwrap_or(0),
         sequences: check.sequences,
     };
-    trials::run(worker, check, &|trials| {
+    let result = trials::run(worker, check, &|trials| {
         let mut table = table.try_borrow_mut().map_err(|_| EBUSY)?;
         scripts::each(case, dice, &mut |setup, writer| {
             table.trial(trials, setup, writer)
         })
-    })
+    });
+    let quirks = table.try_borrow().map_err(|_| EBUSY)?.player.quirks;
+    quirks.report(&mut job.run.lock())?;
+    result
 }
 
 impl Table<'_> {
@@ -239,22 +243,29 @@ impl Table<'_> {
         let script = self.script.steps().iter().zip(0..u64::BITS);
         let taken = script
             .filter(|(_, bit)| steps >> bit & 1 == 1)
-            .map(|(step, _)| Text::of(step));
-        let facts = record! { "setup": Text::of(setup), "steps": Value::list(taken) }?;
-        trials.find(
-            Finding::new(breach.kind(), breach)?.with_facts(facts),
-            Some(steps),
-        )
+            .map(|(&step, _)| step);
+        let listed = Value::list(taken.clone().map(Text::of));
+        let facts = record! { "setup": Text::of(setup), "steps": listed }?;
+        let mut finding = Finding::new(breach.kind(), breach)?.with_facts(facts);
+        let driver = trials.port.device().properties();
+        driver.name_known_fault(&mut finding, |symptom| {
+            breach.shows(symptom, setup, taken.clone())
+        })?;
+        trials.find(finding, Some(steps))
     }
 
     /// Tells whether the packets of one plain message are lost, which need not be the driver's fault.
     fn is_cut_off(&mut self, trials: &Trials<'_>) -> Result<bool> {
         let mut is_cut_off = false;
-        scripts::plainest(&mut |setup, writer| {
+        let visit = &mut |setup, writer: &Writer<'_>| {
             let played = self.play(trials, setup, writer, u64::MAX, self.patience)?;
             is_cut_off = played.breach.is_some_and(|it| it.is_silence());
             Ok(())
-        })?;
+        };
+        match scripts::plainest(QpType::Rc, visit) {
+            Err(EOPNOTSUPP) => scripts::plainest(QpType::Ud, visit),
+            result => result,
+        }?;
         Ok(is_cut_off)
     }
 }

@@ -9,6 +9,7 @@
 use crate::{
     command::check::Check,
     contract::{case::Case, Latitude},
+    drivers::Symptom,
     job::Worker,
     ledger::{Aim, Audit, Plan, Tally},
     report::{record, Finding, Kind},
@@ -40,6 +41,8 @@ pub(super) enum Reply {
     Refused(Error),
     /// Whatever it returned, this is wrong.
     Wrong(&'static str),
+    /// The same, in a way that some drivers are known for.
+    Shows(Symptom, &'static str),
 }
 
 impl<T> From<Result<T>> for Reply {
@@ -188,7 +191,7 @@ impl Trials<'_> {
             (Err(error), _) | (Ok(Reply::Refused(error @ ENOMEM)), Latitude::Grant) => {
                 return self.doubt(format_args!("{what} could not be tried: {}", errno(error)))
             }
-            (Ok(Reply::Wrong(fault)), _) => Text::of(fault),
+            (Ok(Reply::Wrong(fault) | Reply::Shows(_, fault)), _) => Text::of(fault),
             (Ok(Reply::Granted), Latitude::Refuse) => text!("it succeeded, and must fail"),
             (Ok(Reply::Refused(error)), Latitude::Grant) => {
                 text!("it failed with {}, and must succeed", errno(error))
@@ -196,10 +199,12 @@ impl Trials<'_> {
             _ => return Ok(()),
         };
         self.worker.go_on()?;
-        self.find(
-            Finding::new(Kind::Conformance, format_args!("{what}: {}", fault?))?,
-            None,
-        )
+        let mut finding = Finding::new(Kind::Conformance, format_args!("{what}: {}", fault?))?;
+        if let Ok(Reply::Shows(seen, _)) = reply {
+            let driver = self.port.device().properties();
+            driver.name_known_fault(&mut finding, |symptom| symptom == seen)?;
+        }
+        self.find(finding, None)
     }
 }
 

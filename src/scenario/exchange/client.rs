@@ -14,7 +14,7 @@ use crate::{
     job::{Job, Scenario, Worker},
     ledger::Audit,
     report::{record, Finding, Kind, Verdict},
-    scenario::devices::identity,
+    scenario::devices::{identity, support},
     sys,
     text::{errno, text, Text},
     traffic::{
@@ -85,6 +85,9 @@ pub(in crate::scenario) fn endpoint<'a>(
     wanted: Option<IpAddr>,
     toward: Option<IpAddr>,
 ) -> Result<Option<Endpoint<'a>>> {
+    if !support::has_transport(job, port)? {
+        return Ok(None);
+    }
     let found = job.endpoint(port, wanted, toward)?;
     let name = text!("port {} of {}", port.number(), port.device().name())?;
     let mut run = job.run.lock();

@@ -18,6 +18,7 @@ use crate::{
     ledger::Audit,
     refusal::{refusal, Refusal},
     report::{record, Finding, Record, Run, Value, Verdict},
+    scenario::devices::support,
     shape::Object,
     sys::{self, SECOND},
     text::{text, Named, Text},
@@ -91,6 +92,9 @@ impl Scenario for Server {
         let Some(here) = endpoint(job, job.port()?, Some(addr), None)? else {
             return Ok(());
         };
+        if !support::has_rc(job, here.port())? {
+            return Ok(());
+        }
         job.run.lock().facts.set("address", Text::of(addr))?;
         let porter = match Porter::new(here, link.tcp_port, allow, None) {
             Ok(porter) => porter,

@@ -11,6 +11,7 @@ use crate::{
         shrink::shrink,
         End, Heard, Model, Op, Outcome, Posted, Profile, Request, Setup, Step,
     },
+    drivers::DRIVERS,
     random::Random,
     seeded::for_seeds,
     shape::QpType,
@@ -150,6 +151,7 @@ fn no_driver_can_make_the_model_panic() {
     let mut model = Model::new().unwrap();
     for_seeds(60, |random| {
         let mut profile = random.pick(&[ROCE, IWARP, ADAPTER]);
+        profile.quirks = random.pick(&DRIVERS).quirks;
         let queues = &mut profile.queues;
         for size in [
             &mut queues.send_wr,

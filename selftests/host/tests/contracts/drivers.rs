@@ -1,0 +1,294 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The quirks and known faults of drivers, most of which cannot run in the test machine.
+
+use super::{ADAPTER, IWARP, ROCE};
+use crate::{
+    contract::{
+        Arming, Breach, End::*, Heard, Model, Op, Posted, Profile, Region, Request, Retries, Rule,
+        Setup, State, Step,
+    },
+    drivers::{Driver, Quirk, Quirks, Symptom, DRIVERS},
+    report::{Finding, Run, Value},
+    shape::QpType,
+    text::Named,
+    traffic::Status,
+};
+use kernel::prelude::*;
+
+// From `enum rdma_driver_id`.
+const MLX5: u32 = 1;
+const CXGB4: u32 = 4;
+const MTHCA: u32 = 5;
+const BNXT_RE: u32 = 6;
+const IRDMA: u32 = 9;
+const QEDR: u32 = 11;
+const HNS: u32 = 12;
+const RXE: u32 = 14;
+const ERDMA: u32 = 19;
+const MANA: u32 = 20;
+
+const STRICT: Setup = Setup {
+    strict: true,
+    ..PLAIN
+};
+const PLAIN: Setup = Setup {
+    service: QpType::Rc,
+    unconnected: false,
+    srq: false,
+    signal_all: false,
+    stranger: false,
+    shut: false,
+    retries: Retries::Many,
+    misuse: false,
+    any_opcode: false,
+    strict: false,
+};
+
+fn model(id: u32, profile: Profile, setup: Setup) -> Model {
+    let mut model = Model::new().unwrap();
+    let quirks = Driver::with_id(id).quirks;
+    model.begin(Profile { quirks, ..profile }, setup);
+    model
+}
+
+/// Returns the known fault that a finding for `breach` names on driver `id`.
+fn known_fault(id: u32, breach: Breach, setup: Setup, steps: &[Step]) -> Option<String> {
+    let mut finding = Finding::new(breach.kind(), breach).unwrap();
+    let shows = |symptom| breach.shows(symptom, setup, steps.iter().copied());
+    let named = Driver::with_id(id).name_known_fault(&mut finding, shows);
+    assert_eq!(named, Ok(()));
+    match finding.facts.fields().first() {
+        Some(("known_fault", Value::Text(name))) => Some(name.to_string()),
+        _ => None,
+    }
+}
+
+/// Requires that driver `id` is known for `symptom`, and that rxe and mthca are not.
+#[track_caller]
+fn is_known(id: u32, symptom: Symptom, breach: Breach, steps: &[Step]) {
+    let name = known_fault(id, breach, PLAIN, steps);
+    assert_eq!(name.as_deref(), Some(symptom.name()));
+    assert_eq!(known_fault(RXE, breach, PLAIN, steps), None);
+    assert_eq!(known_fault(MTHCA, breach, PLAIN, steps), None);
+}
+
+fn refusal(mut model: Model, request: Request) -> Option<Breach> {
+    let refused = Posted::Refused(EINVAL, Some(0));
+    model.posted(A, &[request], refused).err()
+}
+
+fn register(model: &mut Model) {
+    for &region in Region::ALL {
+        let request = Request {
+            region,
+            ..Request::new(Op::Register, 0)
+        };
+        model.posted(A, &[request], Posted::All).unwrap();
+    }
+}
+
+#[test]
+fn each_driver_is_found_by_an_id_of_its_own() {
+    let found = (0..64).map(Driver::with_id);
+    let found: Vec<_> = found.map(|driver| format!("{driver:?}")).collect();
+    for driver in DRIVERS {
+        assert!(found[1..].contains(&format!("{driver:?}")), "{driver:?}");
+    }
+    let software = (0..64).filter(|&id| Driver::with_id(id).is_software);
+    assert!(software.eq([RXE, 18]));
+}
+
+#[test]
+fn an_unknown_driver_gets_no_allowance() {
+    for id in [0, 1000, u32::MAX] {
+        let driver = Driver::with_id(id);
+        assert!(!driver.is_software && !driver.pages_queues);
+        assert!(driver.quirks == Quirks::NONE && driver.known_faults.is_empty());
+    }
+}
+
+#[test]
+fn every_quirk_and_symptom_belongs_to_a_driver() {
+    for &quirk in Quirk::ALL {
+        assert!(
+            DRIVERS.iter().any(|driver| driver.quirks.has(quirk)),
+            "{quirk}"
+        );
+    }
+    let faults = || DRIVERS.iter().flat_map(|driver| driver.known_faults);
+    for &symptom in Symptom::ALL {
+        assert!(faults().any(|fault| fault.symptom == symptom), "{symptom}");
+    }
+}
+
+#[test]
+fn the_manual_has_every_quirk_and_known_fault() {
+    let manual = include_str!("../../../../Documentation/check-results.rst");
+    for name in Quirk::NAMES.iter().chain(Symptom::NAMES) {
+        assert!(manual.contains(&format!("``{name}``")), "{name}");
+    }
+}
+
+#[test]
+fn only_rxe_is_excused_for_a_reset_with_sends_outstanding() {
+    for (id, setup, is_excused) in [
+        (RXE, PLAIN, true),
+        (RXE, STRICT, false),
+        (MLX5, PLAIN, false),
+    ] {
+        let mut model = model(id, ROCE, setup);
+        let reset = Step::Move(A, State::Reset);
+        assert_eq!(model.quirk_for(reset), None);
+
+        let send = Request::new(Op::Send, 64);
+        model.posted(A, &[send], Posted::All).unwrap();
+        let quirk = is_excused.then_some(Quirk::ResetBreaksSendQueue);
+        assert_eq!(model.quirk_for(reset), quirk);
+        model.moved(A, State::Reset, Ok(())).unwrap();
+        model.moved(B, State::Reset, Ok(())).unwrap();
+        assert_eq!(model.admits(&Step::Move(A, State::Init)), !is_excused);
+    }
+}
+
+#[test]
+fn erdma_may_refuse_a_read_of_no_sge_except_in_strict() {
+    let (empty, full) = (Request::new(Op::Read, 0), Request::new(Op::Read, 64));
+    let step = Step::Post(A, empty);
+    let quirk = model(ERDMA, ROCE, PLAIN).quirk_for(step);
+    assert_eq!(quirk, Some(Quirk::ReadNeedsSge));
+    assert_eq!(refusal(model(ERDMA, ROCE, PLAIN), empty), None);
+    assert!(refusal(model(ERDMA, ROCE, PLAIN), full).is_some());
+    assert!(refusal(model(MLX5, ROCE, PLAIN), empty).is_some());
+
+    let breach = refusal(model(ERDMA, ROCE, STRICT), empty).unwrap();
+    is_known(ERDMA, Symptom::EmptyReadRefused, breach, &[step]);
+    assert_eq!(model(ERDMA, IWARP, PLAIN).quirk_for(step), None);
+}
+
+#[test]
+fn leaving_out_the_atomics_of_mlx5_is_reported() {
+    let atomic = Step::Deliver(Request::new(Op::FetchAdd, 8));
+    assert_eq!(model(MTHCA, ADAPTER, PLAIN).quirk_for(atomic), None);
+    let quirk = model(MLX5, ADAPTER, PLAIN).quirk_for(atomic).unwrap();
+
+    let mut run = Run::default();
+    Quirks::NONE.with(quirk).report(&mut run).unwrap();
+    let [("quirks", Value::List(names))] = run.facts.fields() else {
+        panic!("no list of quirks");
+    };
+    assert!(matches!(&names[..], [Value::Text(name)] if &**name == "no-kernel-atomics"));
+}
+
+#[test]
+fn a_write_that_passes_its_fence_is_known_on_cxgb4() {
+    let read = Step::Post(A, Request::new(Op::Read, 64));
+    let write = |fence| {
+        let request = Request::new(Op::Write, 64);
+        Step::Post(A, Request { fence, ..request })
+    };
+    let breach = Rule::Memory(0, 64).into();
+    is_known(
+        CXGB4,
+        Symptom::WriteIgnoresFence,
+        breach,
+        &[read, write(true)],
+    );
+    assert_eq!(
+        known_fault(CXGB4, breach, PLAIN, &[read, write(false)]),
+        None
+    );
+    assert_eq!(known_fault(CXGB4, breach, PLAIN, &[write(true)]), None);
+}
+
+#[test]
+fn the_faults_around_a_reset_are_known() {
+    let reset = [Step::Move(A, State::Reset)];
+    let refused = |model: &mut Model, to| model.moved(A, to, Err(EINVAL)).unwrap_err();
+
+    let mut model = model(QEDR, ADAPTER, PLAIN);
+    let breach = refused(&mut model, State::Reset);
+    is_known(QEDR, Symptom::ResetReturnsError, breach, &reset);
+    let breach = refused(&mut model, State::Error);
+    assert_eq!(known_fault(QEDR, breach, PLAIN, &reset), None);
+
+    model.moved(A, State::Reset, Ok(())).unwrap();
+    let breach = refused(&mut model, State::Init);
+    is_known(IRDMA, Symptom::InitRefusedAfterReset, breach, &reset);
+    assert_eq!(known_fault(IRDMA, breach, PLAIN, &[]), None);
+
+    let send = Request::new(Op::Send, 64);
+    for rule in [Rule::Lost, Rule::Twice(Status::SUCCESS)] {
+        let breach = Breach::of(send, rule);
+        is_known(BNXT_RE, Symptom::CompletionsWrongAfterReset, breach, &reset);
+        assert_eq!(known_fault(BNXT_RE, breach, PLAIN, &[]), None);
+    }
+}
+
+#[test]
+fn a_missing_last_wqe_event_is_known_on_irdma_and_qedr() {
+    let mut model = model(IRDMA, ADAPTER, Setup { srq: true, ..PLAIN });
+    model.moved(B, State::Error, Ok(())).unwrap();
+    let breach = model.lacks_event(&Heard::default()).unwrap();
+    is_known(IRDMA, Symptom::NoLastWqeEvent, breach, &[]);
+    is_known(QEDR, Symptom::NoLastWqeEvent, breach, &[]);
+}
+
+#[test]
+fn arming_for_all_in_place_of_solicited_is_known_on_irdma_and_mana() {
+    let heard = Heard {
+        completions: [0, 1],
+        ..Heard::default()
+    };
+    let breach = model(IRDMA, ADAPTER, PLAIN).heard(&heard).unwrap_err();
+    let arm = |solicited, report_missed| {
+        let arming = Arming {
+            solicited,
+            report_missed,
+        };
+        [Step::Arm(B, arming)]
+    };
+    is_known(
+        IRDMA,
+        Symptom::ReportMissedArmsForAll,
+        breach,
+        &arm(true, true),
+    );
+    assert_eq!(known_fault(IRDMA, breach, PLAIN, &arm(true, false)), None);
+    is_known(
+        MANA,
+        Symptom::SolicitedArmsForAll,
+        breach,
+        &arm(true, false),
+    );
+    assert_eq!(known_fault(MANA, breach, PLAIN, &arm(false, false)), None);
+}
+
+#[test]
+fn the_requests_that_hns_and_mana_refuse_are_known() {
+    let send = |sges| Request {
+        sges,
+        ..Request::new(Op::Send, 64)
+    };
+    let breach = |id, request| {
+        let mut model = model(id, ROCE, PLAIN);
+        register(&mut model);
+        refusal(model, request).unwrap()
+    };
+    for (id, symptom, request) in [
+        (
+            HNS,
+            Symptom::LocalInvRefused,
+            Request::new(Op::Invalidate, 0),
+        ),
+        (
+            MANA,
+            Symptom::SendWithImmRefused,
+            Request::new(Op::SendImm, 64),
+        ),
+        (MANA, Symptom::WideSendRefused, send(3)),
+    ] {
+        is_known(id, symptom, breach(id, request), &[]);
+        assert_eq!(known_fault(id, breach(id, send(2)), PLAIN, &[]), None);
+    }
+}

@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The faults that unmodified drivers are known to have.
+
+use crate::text::named;
+
+/// A fault of one driver.
+#[derive(Debug)]
+pub(crate) struct KnownFault {
+    /// What a run sees of it.
+    pub(crate) symptom: Symptom,
+    /// The function at fault, and what it does wrong.
+    pub(crate) cause: &'static str,
+}
+
+named! {
+    /// What a run sees of a known fault. Several drivers may show the same.
+    Symptom {
+        /// The deepest SRQ is one request short of the advertised depth.
+        SrqDepthOffByOne = "srq-depth-off-by-one",
+        /// A move to RESET returns `EINVAL`, and is made all the same.
+        ResetReturnsError = "reset-returns-error",
+        /// A QP that was reset cannot go to INIT again.
+        InitRefusedAfterReset = "init-refused-after-reset",
+        /// After a reset, completions are lost or name the wrong requests.
+        CompletionsWrongAfterReset = "completions-wrong-after-reset",
+        /// A QP that was reset with sends outstanding stalls when it is used again.
+        StallAfterReset = "stall-after-reset",
+        /// A send that was posted in SQD is not sent on the return to RTS.
+        StallAfterSqd = "stall-after-sqd",
+        /// Fenced requests stall when they are retransmitted.
+        FenceStallsRetry = "fence-stalls-retry",
+        /// A fenced WRITE overtakes the READs before it.
+        WriteIgnoresFence = "write-ignores-fence",
+        /// A fenced READ fails, and `bad_wr` is not set.
+        FencedReadFails = "fenced-read-fails",
+        /// A later request completes before a READ.
+        ReadOvertaken = "read-overtaken",
+        /// A READ that is flushed completes twice.
+        ReadFlushedTwice = "read-flushed-twice",
+        /// A READ of no SGE is refused.
+        EmptyReadRefused = "empty-read-refused",
+        /// `IB_WR_LOCAL_INV` is refused.
+        LocalInvRefused = "local-inv-refused",
+        /// `IB_WR_SEND_WITH_IMM` is refused.
+        SendWithImmRefused = "send-with-imm-refused",
+        /// A SEND of more than two SGEs is refused, although the QP was granted them.
+        WideSendRefused = "wide-send-refused",
+        /// After a request is refused, valid ones get `ENOMEM`.
+        RefusalBlocksQueue = "refusal-blocks-queue",
+        /// `IB_EVENT_SQ_DRAINED` does not come.
+        NoSqDrainedEvent = "no-sq-drained-event",
+        /// `IB_EVENT_QP_LAST_WQE_REACHED` does not come.
+        NoLastWqeEvent = "no-last-wqe-event",
+        /// A flush raises no event on a CQ that is armed for solicited completions.
+        FlushIsUnsolicited = "flush-is-unsolicited",
+        /// Arming for solicited completions cancels an arming for all.
+        SolicitedCancelsAll = "solicited-cancels-all",
+        /// A solicited SEND raises an event at the sender, and none at the receiver.
+        SolicitedAtSender = "solicited-at-sender",
+        /// Arming for solicited completions arms for all.
+        SolicitedArmsForAll = "solicited-arms-for-all",
+        /// The same, but only together with `IB_CQ_REPORT_MISSED_EVENTS`.
+        ReportMissedArmsForAll = "report-missed-arms-for-all",
+    }
+}
