@@ -132,7 +132,7 @@ mtu_change_is_inconclusive()
 start_pingpong()
 {
 	launch "pingpong qps=2 rounds=1000000000 account=none $1"
-	await 60 grep -q completions $node
+	await 60 grep -q 'still running: pass' $node
 }
 
 # The sender's packets become too long for the receiver.

@@ -101,6 +101,59 @@ client_cannot_fail_the_server()
 	faulty_client deaf stall
 }
 
+# drop_large_frames: have this guest drop each IPv4 packet of 1,024 bytes or more that comes in.
+drop_large_frames()
+{
+	tc qdisc add dev eth0 ingress
+	trap 'tc qdisc delete dev eth0 ingress' EXIT
+	tc filter add dev eth0 ingress protocol ip prio 1 u32 match u16 0 0xfc00 at 2 action pass
+	tc filter add dev eth0 ingress protocol ip prio 2 matchall action drop
+}
+
+# serve_remote COMMAND: serve that command of the second guest, and examine the client's report.
+serve_remote()
+{
+	launch 'serve addr=192.0.2.1 clients=1 account=none'
+	await 60 is_listening
+	remote "$1 peer=192.0.2.1 account=none"
+	remote_ends
+}
+
+dropped_frames_exceed_the_retries()
+{
+	local command
+
+	drop_large_frames
+	for command in 'bw op=write ack_timeout=18' 'pingpong qps=2 size=4096'; do
+		serve_remote "$command"
+		holds '[.findings[] | [.kind, .status]] == [["data", "RETRY_EXC_ERR"]]'
+		wait "$writer" || true
+		cat $node >"$report"
+		holds '.findings == []'
+	done
+}
+
+# TCP goes on retransmitting for many minutes.
+dropped_frames_are_inconclusive_on_iwarp()
+{
+	drop_large_frames
+	serve 'addr=192.0.2.2 clients=1 account=none'
+	stress ENODATA 'pingpong peer=192.0.2.2 qps=2 size=4096 account=none'
+	says 'may still be retransmitting'
+	remote_ends
+	holds '.findings == []'
+}
+
+# The server cannot tell this fault of its own from a client that posts no receives.
+stuck_send_does_not_fail_the_server()
+{
+	set_switch /sys/module/rdma_rxe/parameters/data_fault made-up-data-faults doorbell
+	serve_remote 'pingpong qps=40 rounds=1 size=100 ack_timeout=17'
+	holds '[.findings[].kind] == ["lost-completion"]'
+	ends ENODATA
+	holds '.runs[0].clients[0].unproven.stuck | length > 0 and all(.step == "send")'
+}
+
 # freeze_in_a_sweep KEYS: require that the server's silence is reported as exceeded retries.
 freeze_in_a_sweep()
 {
@@ -143,8 +196,10 @@ unconfirmed_stall_is_described()
 case $qps,$RDMASTRESS_HCA in
 late,*)	run_tests unconfirmed_stall_is_described ;;
 more,*)	run_tests bandwidth_over_ipv6 refusals_carry_their_reason client_cannot_fail_the_server \
+		dropped_frames_exceed_the_retries stuck_send_does_not_fail_the_server \
 		frozen_peer_exceeds_the_retries ;;
 ,rxe)	run_tests both_sides_report server_outlives_a_bad_peer frozen_peer_overruns_a_small_cq ;;
-,*)	run_tests both_sides_report bandwidth_over_ipv6 refusals_carry_their_reason ;;
+,*)	run_tests both_sides_report bandwidth_over_ipv6 refusals_carry_their_reason \
+		dropped_frames_are_inconclusive_on_iwarp ;;
 *)	run_tests many_qps_pass ;;
 esac

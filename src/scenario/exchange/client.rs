@@ -30,9 +30,6 @@ use core::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-/// The most passes that are run for the sake of the server's ledgers.
-const MOST_SPARE: u32 = 64;
-
 /// A run that has been checked.
 pub(super) struct Client {
     pub(super) exchange: Exchange,
@@ -156,6 +153,12 @@ impl Scenario for Client {
         let device = Device::open(adapter)?;
         let other = Port::new(&device, *number).ok_or(EINVAL)?;
         let _port_events = job.follow_port(other)?;
+        if !Arc::ptr_eq(adapter, port.device().adapter()) {
+            let name = device.name();
+            job.run.lock().note(format_args!(
+                "the DMA, ICM and references of {name} were not checked"
+            ))?;
+        }
         job.run.lock().facts.set("peer_device", identity(other))?;
         let result = match endpoint(job, other, None, Some(here.ip()))? {
             Some(there) => self.locally(worker, client, there),
@@ -249,18 +252,15 @@ impl Client {
         run.note("a pass did not finish, so the ledgers may have missed a leak")
     }
 
-    /// Offers a remote server more passes, until its own ledgers can tell.
+    /// Offers a remote server more passes, until its own ledgers can tell or the run times out.
     #[inline(never)]
     fn hear_verdict(worker: &Worker<'_>, client: &mut Party<'_>) -> Result<(), Stop> {
-        for _ in 0..MOST_SPARE {
+        loop {
             let opening = Opening::Call(Message::Spare(client.side.offer));
             match client.side.pass(worker, opening, &mut client.score) {
                 Err(Stop::Told(told)) if told.verdict == Verdict::Pass => return Ok(()),
                 result => result?,
             }
         }
-        Err(Stop::doubt(format_args!(
-            "the server had no verdict after {MOST_SPARE} more passes"
-        )))
     }
 }
