@@ -1,6 +1,8 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
+# Usage: limits-mlx5.sh [TEST]...
+#
 # How "limits" explains the ENOMEMs of mlx5, on the firmware model.
 
 # The tests are called by name, and jq expands what is in single quotes.
@@ -59,6 +61,31 @@ firmware_can_lack_room_for_a_large_object()
 	holds '.findings == [] and (.runs[0].reason | test("firmware"))'
 }
 
+an_unobserved_enomem_is_inconclusive()
+{
+	leave 16
+	stress ENODATA 'limits obj=mr account=memory,dma'
+	holds '.findings == [] and .runs[0].limits[0].cause != "size-limit"'
+	fault none
+	stress ENODATA 'limits send_wr=16384 send_sge=2 account=memory'
+	holds '.findings == [] and (.runs[0].refusal | [.cause, .largest] == ["unknown", 5461])'
+}
+
+the_survey_stays_within_the_advertised_sizes()
+{
+	stress pass 'limits obj=mr'
+	holds '.runs[0] | .tries.refused == 0 and
+		(.limits[0] | .bound == "advertised" and .largest == .advertised)'
+}
+
+# Bounce buffers map at most 256 KiB in one piece, which is a list of 32,768 pages.
+a_failed_mapping_is_no_size_limit()
+{
+	grep -qw swiotlb=force /proc/cmdline || skip "needs swiotlb=force"
+	stress ENODATA 'limits obj=mr'
+	holds '.findings == [] and (.runs[0].limits[0] | .cause == "dma-mapping" and .largest < .advertised)'
+}
+
 the_samples_are_explained()
 {
 	send EUCLEAN "$(<"${0%/*}/../samples/lustre-qp.conf")"
@@ -91,7 +118,9 @@ a_count_shows_lost_capacity()
 	holds '.runs[0].count | .again < .first'
 }
 
-run_tests a_deep_send_queue_is_a_size_limit fewer_sges_allow_more_requests \
+(($# > 0)) || set -- a_deep_send_queue_is_a_size_limit fewer_sges_allow_more_requests \
 	firmware_exhaustion_is_told_apart firmware_can_lack_room_for_a_large_object \
+	an_unobserved_enomem_is_inconclusive the_survey_stays_within_the_advertised_sizes \
 	the_samples_are_explained a_count_needs_force a_count_names_the_firmware \
 	a_count_shows_lost_capacity
+run_tests "$@"

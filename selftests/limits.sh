@@ -10,6 +10,9 @@
 . "${0%/*}/lib.sh"
 
 survey=$tmp/survey
+# Hardware needs force=1 to go past the advertised sizes.
+force=
+[[ ${RDMASTRESS_HCA-} =~ rxe|siw ]] || force=force=1
 
 oom_kills()
 {
@@ -20,7 +23,7 @@ oom_kills()
 needs_survey()
 {
 	[[ ! -s $survey ]] || return 0
-	stress pass limits
+	stress pass "limits $force"
 	cp "$report" "$survey"
 }
 
@@ -30,7 +33,7 @@ the_survey_passes_quietly()
 
 	kills=$(oom_kills)
 	mark_log
-	stress pass limits
+	stress pass "limits $force"
 	elapsed=$((SECONDS - started)) lines=$(new_log | wc -l)
 	cp "$report" "$survey"
 	echo "$elapsed s, $(jq .runs[0].tries.all "$report") creates, $lines lines of log"
@@ -60,7 +63,7 @@ create()
 	for key in "${least[@]}"; do
 		[[ $given == *$key=* ]] || given+=" $key=1"
 	done
-	stress "$1" "cycle obj=$2 $given count=1 rounds=1 account=none"
+	stress "$1" "cycle obj=$2 $given count=1 rounds=1 account=none $force"
 }
 
 every_maximum_is_confirmed()
@@ -71,7 +74,7 @@ every_maximum_is_confirmed()
 	while IFS=, read -r object field largest one_more with; do
 		create pass "$object" "$field=$largest" "$with"
 		if [[ $one_more == grants* ]]; then
-			stress EUCLEAN "limits obj=$object $field=$((largest + 1)) $with account=none"
+			stress EUCLEAN "limits obj=$object $field=$((largest + 1)) $with account=none $force"
 			holds --argjson most "$largest" '.findings[0] | .errno == null and .largest == $most'
 		else
 			create ENODATA "$object" "$field=$((largest + 1))" "$with"
@@ -86,11 +89,20 @@ every_maximum_is_confirmed()
 
 a_granted_request_shows_its_cost()
 {
-	stress pass 'limits send_wr=4000 send_sge=3 recv_wr=1000 recv_sge=4 cqe=100 mem=32m'
+	stress pass 'limits send_wr=4000 send_sge=3 recv_wr=1000 recv_sge=4 cqe=5000 mem=32m'
 	holds '.runs[0].sizes | all(.granted >= .asked and .works == .asked)'
 	holds '.runs[0] | .object_cost.bytes > 4000 * 64 and .object_cost.bytes <= .estimated_bytes'
 	holds '.runs[0] | .cqe_that_cannot_overrun.shared ==
 		([.sizes[] | select(.field | endswith("_wr")).granted] | add)'
+}
+
+a_cq_that_can_overrun_is_a_finding()
+{
+	stress EUCLEAN 'limits send_wr=300 recv_wr=300 cqe=300 account=none'
+	holds '.findings | length == 1 and (.[0] | [.kind, .field, .needed] == ["limit", "cqe", 600])'
+	stress pass 'limits send_wr=300 recv_wr=300 cqe=600 account=none'
+	# The grant has room for more than was asked, and the CQ only for that.
+	stress pass 'limits send_wr=600 recv_wr=300 cqe=900 account=none'
 	says 'can overrun, if both queues share it'
 }
 
@@ -160,6 +172,6 @@ siw)	scarce=pd ;;
 esac
 
 run_tests the_survey_passes_quietly every_maximum_is_confirmed a_granted_request_shows_its_cost \
-	rdma_contexts_add_requests_and_mrs what_is_unsupported_is_skipped \
+	a_cq_that_can_overrun_is_a_finding rdma_contexts_add_requests_and_mrs what_is_unsupported_is_skipped \
 	the_estimate_covers_each_object the_field_at_fault_is_named a_count_stops_at_the_budget \
 	${scarce:+a_count_ends_at_the_same_place_twice}

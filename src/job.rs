@@ -2,7 +2,8 @@
 
 //! One run on one device: what its workers and its supervisor share.
 //!
-//! Lock order: `run`, then `books`. `crew`, `progress` and the lock in `outage` are leaves.
+//! Lock order: `run`, then `books`. `crew`, `progress`, `refusal` and the lock in `outage` are
+//! leaves.
 //! Only `books` is held while a driver is called, so the supervisor never waits for that one.
 
 mod outage;
@@ -16,6 +17,7 @@ pub(crate) use worker::Worker;
 use crate::{
     command::common::Common,
     ledger::{Books, Precedents},
+    refusal::Refusal,
     report::Run,
     sys::{log, Net},
     text::{text, Text},
@@ -94,6 +96,9 @@ pub(crate) struct Job {
     crew: Mutex<KVec<watchdog::Member>>,
     #[pin]
     progress: Mutex<Text>,
+    /// Why the work was not admitted, if that was decided after the run began.
+    #[pin]
+    refusal: Mutex<Option<Refusal>>,
     halted: AtomicBool,
     outage: Arc<outage::Outage>,
     title: Text,
@@ -116,6 +121,7 @@ impl Job {
             books <- new_mutex!(None),
             crew <- new_mutex!(KVec::new()),
             progress <- new_mutex!(Text::new()),
+            refusal <- new_mutex!(None),
             halted: AtomicBool::new(false),
             outage,
             title,
@@ -177,6 +183,11 @@ impl Job {
         run.facts.set("progress", &**progress)?;
         run.doubt(format_args!("still running: {}", *progress))?;
         Ok(run)
+    }
+
+    /// Makes the write that asked for the run fail with `refusal`.
+    pub(crate) fn refuse(&self, refusal: Refusal) {
+        *self.refusal.lock() = Some(refusal);
     }
 
     /// Asks the workers to destroy what they hold and return.

@@ -22,6 +22,7 @@ mod warnings;
 
 pub(crate) use audit::{Aim, Audit, Plan, Tally};
 pub(crate) use books::Books;
+pub(crate) use memory::Meter;
 pub(crate) use precedents::Precedents;
 pub(crate) use stacks::Stacks;
 

@@ -6,6 +6,7 @@
 //! [`scenario`] inside a [`job`], with the [`ledger`]s read between rounds. Their figures go to
 //! [`verdict`], and the findings to [`report`]. Only [`verbs`], [`probe`] and [`sys`] touch C.
 
+mod admission;
 mod btf;
 mod command;
 mod contract;

@@ -2,8 +2,8 @@
 
 //! What each command does. Checks a command against the devices, and turns it into tasks.
 
+mod admit;
 mod check;
-mod consent;
 mod cycle;
 pub(crate) mod devices;
 mod exchange;
@@ -54,7 +54,10 @@ pub(crate) fn plan(common: Common, work: Work, devices: &[Device]) -> Result<KVV
             Work::Check(it) => check::plan(it, &target, &mut add)?,
             Work::Cycle(cycle) => cycle::plan(cycle, &target, &mut add)?,
             Work::Overrun(it) => overrun::plan(it, &target, &mut add)?,
-            Work::Limits(limits) => limits::plan(limits, &target, &mut add)?,
+            Work::Limits(limits) => {
+                let admission = admit::admission(port, admit::policy(limits.force, budget));
+                limits::plan(limits, port, &admission, &mut add)?
+            }
             Work::Watch => add(KBox::new(watch::Watch, GFP_KERNEL)?)?,
             Work::Exchange(it) => add(exchange::plan(it, &target, devices)?)?,
             Work::Serve(serve) => add(exchange::serve::plan(serve, &target)?)?,

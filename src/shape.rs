@@ -8,6 +8,9 @@ pub(crate) use field::Field;
 
 use crate::text::named;
 
+/// An upper estimate of what rdma_cm and the transport keep for one end of a connection, in bytes.
+pub(crate) const CONNECTION_END_BYTES: u64 = 16 << 10;
+
 named! {
     /// A sort of object.
     Object {
@@ -45,6 +48,15 @@ impl Object {
             Self::CmId => "CM ID",
             Self::Conn => "connection",
             Self::All => "object",
+        }
+    }
+
+    /// Returns how many QPs one such object has.
+    pub(crate) fn qps(self) -> u64 {
+        match self {
+            Self::Qp => 1,
+            Self::Conn => 2,
+            _ => 0,
         }
     }
 }
@@ -105,37 +117,61 @@ pub(crate) struct Shape {
     pub(crate) pages: u32,
 }
 
+/// Returns the bytes of a ring of `slots` of `bytes`, as the most generous drivers size it. They
+/// add a spare slot, and round both the number and the size of slots up to a power of two.
+fn ring_bytes(slots: u32, bytes: u64) -> u64 {
+    let slots = (u64::from(slots) + 1).next_power_of_two();
+    slots.saturating_mul(bytes.next_power_of_two())
+}
+
 impl Shape {
-    /// Returns an upper estimate of the host memory that one `object` takes, in bytes.
-    ///
-    /// The budget has to be checked before anything is created, so this cannot be measured. It
-    /// follows the most generous drivers, which add a spare slot and round both the number and the
-    /// size of slots up to a power of two. What the core adds for `rdma_ctxs` is not included.
-    pub(crate) fn estimate(&self, object: Object) -> u64 {
+    /// Returns upper estimates of the rings of the CQ, the send queue and the receive queue.
+    fn rings(&self) -> [u64; 3] {
         const SGE: u64 = 16;
-        let ring = |slots: u32, bytes: u64| {
-            let slots = (u64::from(slots) + 1).next_power_of_two();
-            let ring = slots.saturating_mul(bytes.next_power_of_two());
-            // Its list of pages.
-            ring.saturating_add(ring / 64)
-        };
-        // Hardware drivers keep tables beside their work queues, which are never large.
-        let work = |ring: u64| ring.saturating_add(ring.min(4 << 20) / 2);
         let queues = &self.queues;
         let payload = (u64::from(queues.send_sge) * SGE).max(queues.inline.into());
-        let send = work(ring(queues.send_wr, 224 + payload));
-        let recv = work(ring(queues.recv_wr, 64 + u64::from(queues.recv_sge) * SGE));
+        [
+            // No driver whose entries take over 64 bytes allows more than a million.
+            ring_bytes(self.cqe.min(1 << 20), 128).max(ring_bytes(self.cqe, 64)),
+            ring_bytes(queues.send_wr, 224 + payload),
+            ring_bytes(queues.recv_wr, 64 + u64::from(queues.recv_sge) * SGE),
+        ]
+    }
+
+    /// Returns an upper estimate of the largest single allocation for a queue of `object` or of its
+    /// CQ, in a driver that does not page its queues.
+    pub(crate) fn largest_queue(&self, object: Object) -> u64 {
+        // Some size each slot for their largest request, however few SGEs were asked for.
+        let [cq, send, recv] = self.rings();
+        let (send, recv) = (send.saturating_mul(2), recv.saturating_mul(2));
+        match object {
+            Object::Cq => cq,
+            Object::Qp | Object::Conn => cq.max(send).max(recv),
+            Object::Srq => recv,
+            _ => 0,
+        }
+    }
+
+    /// Returns an upper estimate of the host memory that one `object` takes, in bytes.
+    ///
+    /// It bounds what is created before anything has been measured. What the core adds for
+    /// `rdma_ctxs` is not included.
+    pub(crate) fn estimate(&self, object: Object) -> u64 {
+        // Each ring has a list of its pages.
+        let [cq, send, recv] = self.rings().map(|ring| ring.saturating_add(ring / 64));
+        // Hardware drivers keep tables beside their work queues, which are never large.
+        let work = |ring: u64| ring.saturating_add(ring.min(4 << 20) / 2);
+        let (send, recv) = (work(send), work(recv));
         let qp = send.saturating_add(recv).saturating_add(24 << 10);
         match object {
-            // No driver whose entries take over 64 bytes allows more than a million.
-            Object::Cq => ring(self.cqe.min(1 << 20), 128).max(ring(self.cqe, 64)) + (12 << 10),
+            Object::Cq => cq + (12 << 10),
             Object::Qp | Object::All => qp,
             Object::Srq => recv.saturating_add(12 << 10),
             // mlx4 takes a page for any list.
             Object::Mr => u64::from(self.pages) * 32 + (6 << 10),
             Object::Pd | Object::Ah => 2 << 10,
             Object::CmId => 4 << 10,
-            Object::Conn => qp.saturating_add(16 << 10).saturating_mul(2),
+            Object::Conn => qp.saturating_add(CONNECTION_END_BYTES).saturating_mul(2),
         }
     }
 }

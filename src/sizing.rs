@@ -10,12 +10,12 @@ pub(crate) mod diagnosis;
 pub(crate) mod search;
 pub(crate) mod survey;
 
-pub(crate) use claims::{Claims, SAFE_BYTES};
+pub(crate) use claims::{Claims, Hazard, SAFE_BYTES};
 
 use crate::{
     shape::{Field, Object, QpType, Shape},
     text::errno,
-    verdict::shortage::{Evidence, Shortage},
+    verdict::shortage::{is_lack, Evidence, Shortage},
 };
 use core::fmt;
 use kernel::prelude::*;
@@ -83,13 +83,21 @@ impl Denial {
         let Self::Failed(error, evidence) = *self else {
             return Shortage::Size;
         };
-        let is_lack = error == ENOMEM || error == EAGAIN;
         match evidence.shortage() {
-            Shortage::HostMemory => Shortage::HostMemory,
+            cause @ (Shortage::HostMemory | Shortage::DmaMapping) => cause,
             // Firmware also checks sizes, and then says that a parameter is bad.
             _ if evidence.firmware_refusals > Some(0) && error != EINVAL => Shortage::Firmware,
-            _ if is_lack && evidence.failed_allocations.is_none() => Shortage::Unknown,
+            _ if evidence.shares_a_pool => Shortage::Pool,
+            _ if self.is_unexplained() => Shortage::Unknown,
             _ => Shortage::Size,
+        }
+    }
+
+    /// Tells whether something may have run out where no ledger was watching.
+    pub(crate) fn is_unexplained(&self) -> bool {
+        match self {
+            Self::Failed(error, evidence) => is_lack(*error) && evidence.unwatched().is_some(),
+            Self::Short { .. } => false,
         }
     }
 
@@ -121,6 +129,9 @@ impl fmt::Display for Denial {
 pub(crate) trait Bench {
     /// Creates and destroys one object. An error means that the work cannot go on.
     fn create(&mut self, request: &Request) -> Result<Answer>;
+
+    /// Tells whether a second object of `request` is granted while the first exists.
+    fn grants_two(&mut self, request: &Request) -> Result<bool>;
 
     /// Returns how many bytes one create may take.
     fn room(&self) -> u64;

@@ -143,7 +143,7 @@ const CLIENTS: Key = open(
 
 #[rustfmt::skip]
 pub(super) const PINGPONG_KEYS: &[&Key] = &[
-    &QPS, &ROUNDS, &PING_SIZE, &CQS, &MODE, &SPLIT, &SRQ, &BURST,
+    &QPS, &ROUNDS, &PING_SIZE, &CQS, &MODE, &SPLIT, &SRQ, &BURST, &FORCE,
     &PEER, &PEER_PORT, &PASSES, &ADDR, &TCP_PORT, &TOS, &RETRY, &ACK_TIMEOUT,
 ];
 #[rustfmt::skip]

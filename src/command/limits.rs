@@ -36,7 +36,7 @@ const COUNT: Key = Key {
     name: "count",
     takes: Takes::Choice(&["max"]),
     default: None,
-    help: "find how many objects can exist at once; hardware needs force=1",
+    help: "find how many objects can exist at once; a device that is shared needs force=1",
 };
 const CQE: Key = least(sizes::CQE);
 const SEND_WR: Key = least(sizes::SEND_WR);
@@ -120,10 +120,11 @@ impl Limits {
                 "type means nothing for obj={object}; it is for obj=qp"
             ));
         }
-        if question == Question::Survey && object != Object::All && Field::of(object).is_empty() {
+        let has_own_sizes = object != Object::Conn && !Field::of(object).is_empty();
+        if !args.has(&COUNT) && object != Object::All && !has_own_sizes {
             return Err(refusal!(
                 EINVAL,
-                "obj={object} has no sizes; add count=max to find how many can exist"
+                "obj={object} has no sizes of its own; add count=max to find how many can exist"
             ));
         }
 

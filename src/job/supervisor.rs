@@ -158,7 +158,7 @@ fn watch(job: &Arc<Job>, stopped: &dyn Fn() -> bool, outcome: &mut Outcome) -> R
     outcome.cut = match halt {
         Some(Halt::Stopped) => Some(refusal!(EINTR, "the run was stopped or interrupted")),
         Some(Halt::Removed) => Some(refusal!(ENODEV, "the device was removed during the run")),
-        _ => None,
+        _ => job.refusal.lock().take(),
     };
 
     let mut run = job.run.lock();

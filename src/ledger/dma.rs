@@ -15,8 +15,9 @@ use crate::{
     refusal::Refusal,
     report::{Fraction, Kind, Record, Run},
     verbs::Port,
-    verdict::{Stage, Standing},
+    verdict::{fill::Suspects, shortage::Evidence, Stage, Standing},
 };
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kernel::{prelude::*, sync::Arc};
 
 /// Room for the mappings of one object. A queue can have one for each page.
@@ -34,6 +35,8 @@ struct Probe {
     device: u64,
     scope: Arc<Scope>,
     tracker: Tracker,
+    /// Mappings and allocations that have failed in this lap.
+    failures: AtomicU64,
 }
 
 impl Listener for Probe {
@@ -50,6 +53,9 @@ impl Listener for Probe {
                 let site = it.size as usize;
                 self.tracker
                     .allocated(key(it.address), space, site, it.size);
+            }
+            Event::MapFailed(device) if device == self.device && self.scope.has(context) => {
+                self.failures.fetch_add(1, Relaxed);
             }
             Event::Unmapped(it) if it.device == self.device => {
                 self.tracker.freed(key(it.address));
@@ -74,6 +80,7 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
         device: setup.port.device().dma_device().ok_or(ENODEV)?,
         scope: setup.scope.clone(),
         tracker: Tracker::new(setup.plan.room().saturating_mul(PER_OBJECT))?,
+        failures: AtomicU64::new(0),
     };
     let sites = Sites::new(&EXCLUSIONS, setup.precedents.clone())?;
     let probe = Attached::new(probe)?;
@@ -83,12 +90,17 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
 impl Ledger for Dma {
     fn begin(&mut self, _: Port<'_>, lap: usize) -> Result {
         self.probe.tracker.begin(lap);
+        self.probe.failures.store(0, Relaxed);
         Ok(())
     }
 
     fn peak(&mut self, _: Port<'_>, objects: u64, cost: &mut Record) -> Result {
         let amount = self.sites.peak(&self.probe.tracker)?;
         cost.set("dma_bytes", Fraction(amount.bytes, objects))
+    }
+
+    fn evidence(&self, evidence: &mut Evidence) {
+        evidence.failed_mappings = Some(self.probe.failures.load(Relaxed));
     }
 
     fn lap(&mut self, _: Port<'_>, stage: &Stage) -> Result {
@@ -109,6 +121,23 @@ impl Ledger for Dma {
 
     fn standing(&self, stage: &Stage) -> Standing {
         self.sites.standing(&self.probe.tracker, stage)
+    }
+
+    fn mark_suspects(&mut self, stage: &Stage) {
+        self.sites.mark_suspects(stage);
+    }
+
+    fn read_suspects(&self, _: Port<'_>, budget: u64, suspects: &mut Suspects) -> Result {
+        self.sites
+            .read_suspects(&self.probe.tracker, budget, suspects)
+    }
+
+    fn extend_warm_up(&mut self) {
+        self.sites.extend_warm_up(&self.probe.tracker);
+    }
+
+    fn is_exact(&self, stage: &Stage) -> bool {
+        self.sites.is_exact(stage)
     }
 
     fn row(&self, lap: usize, row: &mut Record) -> Result {

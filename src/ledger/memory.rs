@@ -2,6 +2,10 @@
 
 //! Host memory: slab, page, vmalloc and per-CPU allocations in scope, freed from anywhere.
 
+mod meter;
+
+pub(crate) use meter::Meter;
+
 use super::{
     scope::Scope,
     sites::{Exclusions, Sites},

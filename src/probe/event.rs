@@ -141,6 +141,8 @@ pub(crate) enum Event {
     Mapped(Space, Dma),
     /// That access was ended.
     Unmapped(Dma),
+    /// The `struct device` at this address could not be given access.
+    MapFailed(u64),
     /// A work item or timer was queued.
     Queued(Deferred),
     /// The timer at this address was cancelled, or is about to expire.
@@ -202,6 +204,9 @@ impl Event {
             c::RDMASTRESS_VMAP_FREE => Self::Freed(Space::Vmalloc, object),
             c::RDMASTRESS_PERCPU_ALLOC => allocated(Space::PerCpu),
             c::RDMASTRESS_PERCPU_FREE => Self::Freed(Space::PerCpu, object),
+            c::RDMASTRESS_DMA_ALLOC | c::RDMASTRESS_DMA_MAP if dma().is_none() => {
+                Self::MapFailed(raw.site as u64)
+            }
             c::RDMASTRESS_DMA_ALLOC => Self::Mapped(Space::DmaBuffer, dma()?),
             c::RDMASTRESS_DMA_MAP => Self::Mapped(Space::DmaMapping, dma()?),
             c::RDMASTRESS_DMA_RELEASE => Self::Unmapped(dma()?),

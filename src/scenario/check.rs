@@ -12,19 +12,22 @@ mod queries;
 mod traffic;
 mod trials;
 
-use super::{consent, cycle, limits, Target};
+use super::{admit, cycle::CycleRun, limits, Target};
 use crate::{
-    command::{check::Check, cycle::Cycle, limits::Limits},
+    admission::{Admission, Cost, Count, Demand, Policy},
+    command::{check::Check, limits::Limits},
     contract::case::{Borrowed, Case, Leave},
     job::{Scenario, Worker},
-    ledger::{Aim, Precedents},
+    ledger::Precedents,
     refusal::Refusal,
-    shape::Object,
+    shape::{Object, QpType, Shape},
+    sizing::Request,
     text::{text, Text},
+    verbs::Port,
 };
 use core::{
     fmt,
-    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -36,9 +39,9 @@ enum Body {
     Skipped(Text),
     /// It should run, and cannot.
     Hindered(Refusal),
-    Cycle(Cycle),
+    Cycle(KBox<CycleRun>),
     Limits(KBox<dyn Scenario>),
-    Exhaustion(Object, KBox<dyn Scenario>),
+    Exhaustion(KBox<limits::CountRun>),
     Trials,
 }
 
@@ -46,7 +49,10 @@ enum Body {
 struct Run {
     check: Check,
     case: Case,
-    body: Body,
+    policy: Policy,
+    /// Whether the device has had another consumer since the command was written. One that
+    /// connects again and again is there only part of the time.
+    saw_consumers: Arc<AtomicBool>,
     /// Its place among the cases, and their number.
     place: (usize, usize),
     /// How many of the cases have been cut short.
@@ -62,11 +68,18 @@ pub(super) fn plan(
 ) -> Result<(), Refusal> {
     let halts = Arc::new(AtomicU32::new(0), GFP_KERNEL)?;
     let precedents = Precedents::new()?;
+    let policy = Policy {
+        is_case: true,
+        ..admit::policy(check.force, target.budget)
+    };
+    let has_consumers = admit::has_consumers(target.port.device(), None);
+    let saw_consumers = Arc::new(AtomicBool::new(has_consumers), GFP_KERNEL)?;
     for (index, case) in check.cases().enumerate() {
         let run = Run {
             check: check.of(case),
             case,
-            body: body(&check, case, target).unwrap_or_else(Body::Hindered),
+            policy,
+            saw_consumers: saw_consumers.clone(),
             place: (index + 1, check.cases().count()),
             halts: halts.clone(),
             precedents: precedents.clone(),
@@ -76,34 +89,45 @@ pub(super) fn plan(
     Ok(())
 }
 
-fn body(check: &Check, case: Case, target: &Target<'_>) -> Result<Body, Refusal> {
-    let device = target.port.device();
+fn body(check: &Check, case: Case, port: Port<'_>, admission: &Admission) -> Result<Body, Refusal> {
     if let Some(reason) = check.withholds(case) {
         return Ok(Body::Skipped(text!(
             "{reason}; name it in only= to run it"
         )?));
     }
     if let Leave::Force(harm) | Leave::Request(harm) = case.leave() {
-        if let Err(refusal) = consent::check(device, check.force, harm) {
+        if let Err(refusal) = admission.allow(harm) {
             return Ok(Body::Skipped(Text::of(refusal)?));
         }
     }
     match case.borrows() {
-        None => Ok(Body::Trials),
-        Some(Borrowed::Survey) => borrow(Check::limits()?, target).map(Body::Limits),
-        Some(Borrowed::Cycle(object, count)) => {
-            let cycle = check.cycle(object)?;
-            let count = Some(cycle::count(&cycle, target, false)?.min(count));
-            Ok(Body::Cycle(Cycle { count, ..cycle }))
+        None => {
+            // A trial holds little more than one connection.
+            let request = Request {
+                object: Object::Conn,
+                service: QpType::Rc,
+                shape: Shape::LEAST,
+            };
+            admission.admit(&Demand::new(request, Count::Exactly(1)), Cost::Estimated)?;
+            Ok(Body::Trials)
         }
-        Some(Borrowed::Exhaustion(object)) => exhaustion::plan(check, object, target),
+        Some(Borrowed::Survey) => borrow(Check::limits()?, port, admission).map(Body::Limits),
+        Some(Borrowed::Cycle(object, count)) => {
+            let run = CycleRun::new(check.cycle(object)?, count, port, admission)?;
+            Ok(Body::Cycle(KBox::new(run, GFP_KERNEL)?))
+        }
+        Some(Borrowed::Exhaustion(object)) => exhaustion::plan(check, object, port, admission),
     }
 }
 
 /// Returns the one run that `limits` comes to.
-fn borrow(limits: Limits, target: &Target<'_>) -> Result<KBox<dyn Scenario>, Refusal> {
+fn borrow(
+    limits: Limits,
+    port: Port<'_>,
+    admission: &Admission,
+) -> Result<KBox<dyn Scenario>, Refusal> {
     let mut run = None;
-    limits::plan(limits, target, &mut |scenario| {
+    limits::plan(limits, port, admission, &mut |scenario| {
         run = Some(scenario);
         Ok(())
     })?;
@@ -128,32 +152,44 @@ impl Scenario for Run {
     fn run(&self, worker: &Worker<'_>) -> Result {
         let (job, (place, cases)) = (worker.job(), self.place);
         job.run.lock().is_brief = place > 1;
-        if !matches!(self.body, Body::Skipped(_)) {
+        let body = self.admit(job.port()?);
+        if !matches!(body, Body::Skipped(_)) {
             if self.halts.load(Relaxed) >= MOST_HALTS {
                 let reason = "not run, since two cases have stalled or been cut short";
                 return job.run.lock().doubt(reason);
             }
             job.announce(format_args!("case {place} of {cases}"));
         }
-        let result = self.work(worker);
+        let result = self.work(worker, &body);
         self.halts.fetch_add(job.is_halted().into(), Relaxed);
         result
     }
 }
 
 impl Run {
-    fn work(&self, worker: &Worker<'_>) -> Result {
+    /// Decides what the case comes to, by the state that the device is in now.
+    #[inline(never)]
+    fn admit(&self, port: Port<'_>) -> Body {
+        let mut admission = admit::admission(port, self.policy);
+        let had_consumers = self
+            .saw_consumers
+            .fetch_or(admission.has_consumers, Relaxed);
+        admission.has_consumers |= had_consumers;
+        body(&self.check, self.case, port, &admission).unwrap_or_else(Body::Hindered)
+    }
+
+    fn work(&self, worker: &Worker<'_>, body: &Body) -> Result {
         let (job, check) = (worker.job(), &self.check);
-        let is_skipped = matches!(self.body, Body::Skipped(_));
+        let is_skipped = matches!(body, Body::Skipped(_));
         if !is_skipped && !port::is_ready(job, check, self.case)? {
             return Ok(());
         }
-        match (&self.body, self.case) {
+        match (body, self.case) {
             (Body::Skipped(reason), _) => job.run.lock().skip(reason),
             (Body::Hindered(reason), _) => job.run.lock().doubt(reason),
-            (Body::Cycle(cycle), _) => cycle.rounds(worker, Aim::Cycle, 1),
+            (Body::Cycle(cycle), _) => cycle.run_briefly(worker),
             (Body::Limits(limits), _) => limits.run(worker),
-            (Body::Exhaustion(object, count), _) => exhaustion::run(worker, *object, &**count),
+            (Body::Exhaustion(count), _) => exhaustion::run(worker, count),
             (_, Case::Queries) => trials::run(worker, check, &queries::legal),
             (_, Case::BadQueries) => trials::run(worker, check, &queries::illegal),
             (_, Case::Transitions) => modifies::run(worker, check, modifies::legal),

@@ -4,16 +4,18 @@
 
 mod burst;
 
-use super::{consent, Target};
+use super::{admit, Target};
 use crate::{
+    admission::{Admission, Cost, Count, Demand, Grant, Policy},
     command::cycle::Cycle,
     job::{Scenario, Worker},
     ledger::{self, Aim, Audit, Plan},
-    refusal::{refusal, Refusal},
+    refusal::Refusal,
     shape::{Object, QpState, QpType},
+    sizing::Request,
     sys::compat::{EADDRNOTAVAIL, EOPNOTSUPP},
-    text::{size, text, Named, Text},
-    verbs::{Ah, CmId, Cq, Listener, Mr, Path, Pd, Qp, QpSpec, Srq},
+    text::{text, Named, Text},
+    verbs::{Ah, CmId, Cq, Listener, Mr, Path, Pd, Port, Qp, QpSpec, Srq},
 };
 use burst::Burst;
 use core::fmt;
@@ -26,6 +28,12 @@ const ALL_QPS: [(QpType, QpState); 4] = [
     (QpType::Uc, QpState::Error),
     (QpType::Ud, QpState::Error),
 ];
+
+/// The stack and the histograms of a thread.
+const THREAD_BYTES: u64 = 96 << 10;
+/// The default count is one part in this many of what is free. A driver that loses every object
+/// is found in three rounds, and must still leave other consumers half.
+const DEFAULT_SHARE: u64 = 6;
 
 /// Returns the default count, which is also what makes a fair lap.
 fn usual_count(object: Object) -> u64 {
@@ -42,6 +50,7 @@ pub(super) fn plan(
     target: &Target<'_>,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
 ) -> Result<(), Refusal> {
+    let admission = admit::admission(target.port, admit::policy(cycle.force, target.budget));
     let all = cycle.object == Object::All;
     let objects = Object::ALL.iter().filter(|&&it| it != Object::All);
     for &object in objects.filter(|&&it| all || it == cycle.object) {
@@ -53,69 +62,119 @@ pub(super) fn plan(
                 qp: Some(qp),
                 ..cycle
             };
-            cycle.count = Some(count(&cycle, target, all)?);
-            add(KBox::new(cycle, GFP_KERNEL)?)?;
+            // One count cannot suit every sort of object, so it is lowered where there is no room.
+            if let Some(count) = cycle.count.filter(|_| all) {
+                let free = admission.free(&cycle.request());
+                if count > free || !cycle.force {
+                    cycle.count = Some(count.min(free / 2));
+                }
+            }
+            let run = CycleRun::new(cycle, u64::MAX, target.port, &admission)?;
+            add(KBox::new(run, GFP_KERNEL)?)?;
         }
     }
     Ok(())
 }
 
-/// Chooses or checks the count. With `lenient`, one that the device has no room for is lowered.
-pub(super) fn count(cycle: &Cycle, target: &Target<'_>, lenient: bool) -> Result<u64, Refusal> {
-    let (object, device) = (cycle.object, target.port.device());
-    let (noun, overhead) = (object.noun(), ledger::overhead(target.port, object));
-    let each = cycle.shape.estimate(object).saturating_add(overhead);
-    let most = device.most(object).unwrap_or(u64::MAX);
-    let fit = target.budget.checked_div(each).unwrap_or(0);
-    // By default, leave other consumers half of the device.
-    let count = match cycle.count {
-        Some(count) if lenient && (count > most || !cycle.force) => count.min(most / 2),
-        Some(count) => count,
-        None => usual_count(object).min(most / 2).min(fit),
-    };
-    let count = count.max(cycle.threads);
-
-    if count > fit {
-        let (needed, budget) = (size(each.saturating_mul(count)), size(target.budget));
-        return Err(refusal!(
-            E2BIG,
-            "{count} {noun}s of these sizes could take {needed}, over the memory budget of \
-             {budget}; {fit} would fit, or raise mem="
-        ));
-    }
-    if count > most {
-        let name = device.name();
-        return Err(refusal!(
-            EINVAL,
-            "count={count}: {name} has room for at most {most} {noun}s"
-        ));
-    }
-    if count > most.div_ceil(2) {
-        let harm = text!("count={count} is most of the {most} {noun}s that all consumers share")?;
-        consent::check(device, cycle.force, harm)?;
-    }
-    Ok(count)
+/// A `cycle` of one sort of object.
+pub(super) struct CycleRun {
+    /// Its count is the most that a measurement could admit.
+    cycle: Cycle,
+    demand: Demand,
+    policy: Policy,
 }
 
-impl Scenario for Cycle {
+impl CycleRun {
+    /// Checks `cycle`, whose default count is to be at most `max_default`.
+    pub(super) fn new(
+        mut cycle: Cycle,
+        max_default: u64,
+        port: Port<'_>,
+        admission: &Admission,
+    ) -> Result<Self, Refusal> {
+        let share = admission.free(&cycle.request()) / DEFAULT_SHARE;
+        let default = usual_count(cycle.object).min(max_default).min(share);
+        let count = match cycle.count {
+            Some(count) => Count::Exactly(count.max(cycle.threads)),
+            None => Count::Between(cycle.threads, default),
+        };
+        let demand = cycle.demand(port, count);
+        cycle.count = Some(admission.admit(&demand, Cost::Pending)?.count);
+        Ok(Self {
+            cycle,
+            demand,
+            policy: admission.policy,
+        })
+    }
+
+    /// Runs the rounds of a case of `check`, whose laps are short.
+    pub(super) fn run_briefly(&self, worker: &Worker<'_>) -> Result {
+        match admit::start(worker, self.policy, &self.demand)? {
+            Some(grant) => self.cycle.rounds(worker, &grant, Aim::Cycle, 1),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for CycleRun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cycle.fmt(f)
+    }
+}
+
+impl Scenario for CycleRun {
     fn title(&self) -> Result<Text> {
-        match self
-            .qp
-            .filter(|&qp| self.object == Object::Qp && qp != ALL_QPS[0])
-        {
+        let Cycle { object, qp, .. } = self.cycle;
+        match qp.filter(|&qp| object == Object::Qp && qp != ALL_QPS[0]) {
             Some((service, state)) => text!("cycle obj=qp type={service} state={state}"),
-            None => text!("cycle obj={}", self.object),
+            None => text!("cycle obj={object}"),
         }
     }
 
     fn run(&self, worker: &Worker<'_>) -> Result {
-        self.rounds(worker, Aim::Cycle, usual_count(self.object))
+        let Some(grant) = admit::start(worker, self.policy, &self.demand)? else {
+            return Ok(());
+        };
+        let (job, count) = (worker.job(), Some(grant.count));
+        let cycle = Cycle {
+            count,
+            ..self.cycle
+        };
+        job.run.lock().command = text!("{cycle}{}", job.common)?;
+        cycle.rounds(worker, &grant, Aim::Cycle, usual_count(cycle.object))
     }
 }
 
 impl Cycle {
-    /// Runs the rounds under an audit, in laps of at least `lap_objects`.
-    pub(super) fn rounds(&self, worker: &Worker<'_>, aim: Aim, lap_objects: u64) -> Result {
+    fn request(&self) -> Request {
+        let service = match self.object {
+            Object::Qp => self.qp.unwrap_or_default().0,
+            _ => QpType::Rc,
+        };
+        Request {
+            object: self.object,
+            service,
+            shape: self.shape,
+        }
+    }
+
+    /// Returns what a round of `count` objects makes the kernel allocate.
+    pub(super) fn demand(&self, port: Port<'_>, count: Count) -> Demand {
+        Demand {
+            bytes_per_object: ledger::overhead(port, self.object),
+            bytes_per_run: self.threads.saturating_mul(THREAD_BYTES),
+            ..Demand::new(self.request(), count)
+        }
+    }
+
+    /// Runs rounds of what `grant` allows under an audit, in laps of at least `lap_objects`.
+    pub(super) fn rounds(
+        &self,
+        worker: &Worker<'_>,
+        grant: &Grant,
+        aim: Aim,
+        lap_objects: u64,
+    ) -> Result {
         let job = worker.job();
         let skip = |reason: &dyn fmt::Display| job.run.lock().skip(reason);
         let port = job.port()?;
@@ -149,17 +208,17 @@ impl Cycle {
                 .set("address", Text::of(endpoint.ip()))?;
         }
 
-        let count = self.count.unwrap_or(1);
+        let count = grant.count;
         let plan = Plan {
             aim,
             object: self.object,
             count,
-            bytes: self.shape.estimate(self.object).saturating_mul(count),
+            bytes: grant.object_bytes.saturating_mul(count),
             rounds: self.rounds,
             lap_objects,
         };
         let audit = Audit::open(worker, plan)?;
-        let burst = Burst::new(self, worker, &audit);
+        let burst = Burst::new(self, grant, worker, &audit);
         let (device, shape, queues) = (port.device(), &self.shape, self.shape.queues);
         match (self.object, &endpoint) {
             (Object::Cq, _) => return burst.repeat(&|_| Cq::new(device, shape.cqe)),

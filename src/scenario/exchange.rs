@@ -17,19 +17,22 @@ pub(super) mod serve;
 mod side;
 mod stop;
 
-use super::{choose_port, consent, Target};
+use super::{admit, choose_port, Target};
 use crate::{
+    admission::{Admission, Cost, Count, Demand, Policy},
     command::exchange::{Exchange, Peer},
-    job::{Job, Scenario},
+    job::{Job, Scenario, Worker},
     ledger::{self, Aim, Plan, Tally},
     refusal::{refusal, Refusal},
-    shape::Object,
+    shape::{Object, QpType, CONNECTION_END_BYTES},
+    sizing::Request,
     sys,
-    text::{joined, size},
-    traffic::terms::{Pingpong, Terms},
+    text::{joined, text, Text},
+    traffic::terms::Terms,
     verbs::{Device, Port},
 };
 use client::Client;
+use core::fmt;
 use kernel::prelude::*;
 
 /// Bytes and messages that a `pingpong` has in flight on rxe or siw by default. More would overflow
@@ -71,13 +74,6 @@ pub(super) fn plan(
     match &mut exchange.terms {
         Terms::Bw(terms) => terms.capped &= software,
         Terms::Pingpong(terms) => {
-            if exchange.open_qps {
-                lower_qps(terms, sides.clone(), target.budget);
-            }
-            if exchange.open_cqs {
-                let room = sides.clone().map(|it| it.device().largest().cqe).min();
-                terms.cqs = terms.fewest_cqs(room.unwrap_or(0));
-            }
             if software {
                 let burst = (SOFT_BURST.0 / terms.size).clamp(1, SOFT_BURST.1);
                 exchange.burst.get_or_insert(burst);
@@ -92,62 +88,158 @@ pub(super) fn plan(
         }
     }
 
-    let terms = &exchange.terms;
-    for side in sides.clone() {
-        check_limits(terms, side)?;
-        if let Terms::Bw(bw) = terms {
-            let (cqe, safe) = (bw.cqe, bw.safe_cqe());
-            if cqe < safe {
-                consent::check(
-                    side.device(),
-                    exchange.force,
-                    format_args!("cqe={cqe} can overrun where cqe={safe} cannot"),
-                )?;
+    let policy = admit::policy(exchange.force, target.budget);
+    let sides = Sides::new(port, other, policy)?;
+    sides.admit(&mut exchange, Cost::Pending)?;
+    let other = other.map(|it| (it.device().adapter().clone(), it.number()));
+    let client = Client { exchange, other };
+    Ok(KBox::new(ExchangeRun { client, policy }, GFP_KERNEL)?)
+}
+
+/// A `pingpong` or a `bw`, with the most QPs that a measurement could admit.
+struct ExchangeRun {
+    client: Client,
+    policy: Policy,
+}
+
+impl ExchangeRun {
+    /// Returns the client with as many QPs as are admitted now.
+    #[inline(never)]
+    fn admitted(&self, worker: &Worker<'_>) -> Result<KBox<Client>, Refusal> {
+        let (job, other) = (worker.job(), self.client.other.clone());
+        let port = job.port()?;
+        let peer = other.as_ref().map(|(adapter, _)| Device::open(adapter));
+        let peer = peer.transpose()?;
+        let peer_port = peer.as_ref().zip(other.as_ref());
+        let peer_port = peer_port.and_then(|(device, (_, number))| Port::new(device, *number));
+        let sides = Sides::new(port, peer_port, self.policy)?;
+
+        let mut exchange = self.client.exchange;
+        let demand = sides.admit(&mut exchange, Cost::Pending)?;
+        let cost = admit::cost(worker, &sides.own, &demand)?;
+        sides.admit(&mut exchange, cost)?;
+        job.run.lock().command = text!("{exchange}{}", job.common)?;
+        Ok(KBox::new(Client { exchange, other }, GFP_KERNEL)?)
+    }
+}
+
+impl fmt::Display for ExchangeRun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.client.fmt(f)
+    }
+}
+
+impl Scenario for ExchangeRun {
+    fn title(&self) -> Result<Text> {
+        self.client.title()
+    }
+
+    fn run(&self, worker: &Worker<'_>) -> Result {
+        match self.admitted(worker) {
+            Ok(client) => client.run(worker),
+            Err(refusal) => admit::refuse(worker, self.policy, refusal),
+        }
+    }
+}
+
+/// The devices of this host that a run uses.
+struct Sides<'a> {
+    port: Port<'a>,
+    own: KBox<Admission>,
+    /// How many of the two sides are on the run's own device.
+    own_sides: u64,
+    /// The other device, if the server is on one.
+    peer: Option<(Port<'a>, KBox<Admission>)>,
+}
+
+impl<'a> Sides<'a> {
+    #[inline(never)]
+    fn new(port: Port<'a>, other: Option<Port<'a>>, policy: Policy) -> Result<Self> {
+        let admission = |port| KBox::new(admit::admission(port, policy), GFP_KERNEL);
+        let is_own = |other: &Port<'_>| other.device().as_ptr() == port.device().as_ptr();
+        let peer = match other.filter(|other| !is_own(other)) {
+            Some(other) => Some((other, admission(other)?)),
+            None => None,
+        };
+        Ok(Self {
+            port,
+            own: admission(port)?,
+            own_sides: 1 + u64::from(other.as_ref().is_some_and(is_own)),
+            peer,
+        })
+    }
+
+    /// Fills in the default numbers of QPs and CQs, admits `exchange`, and returns its demand.
+    ///
+    /// `cost` is that of a QP of the run's own device.
+    fn admit(&self, exchange: &mut Exchange, cost: Cost) -> Result<Demand, Refusal> {
+        loop {
+            if let (true, Terms::Pingpong(terms)) = (exchange.open_cqs, &mut exchange.terms) {
+                let room = self.admissions().map(|side| side.claims.safe_cqe()).min();
+                terms.cqs = terms.fewest_cqs(room.unwrap_or(0));
+            }
+            let result = self.check(&exchange.terms, cost);
+            let qps = demand(&exchange.terms, self.port, self.own_sides).request;
+            let free = self.admissions().map(|side| side.free(&qps)).min();
+            let share = free.unwrap_or(0) / 2 / self.own_sides;
+            // Whatever is allowed, the default leaves other consumers half of each device.
+            let is_too_many = exchange.terms.connections() > share || result.is_err();
+            match &mut exchange.terms {
+                Terms::Pingpong(terms) if exchange.open_qps && is_too_many && terms.qps > 1 => {
+                    terms.qps -= terms.qps.div_ceil(16);
+                    terms.cqs = terms.cqs.min(terms.qps);
+                }
+                _ => return result,
             }
         }
     }
-    check_budget(terms, sides, target.budget)?;
-    let other = other.map(|it| (it.device().adapter().clone(), it.number()));
-    Ok(KBox::new(Client { exchange, other }, GFP_KERNEL)?)
-}
 
-/// Lowers the default number of QPs to fit the budget, and to leave others half of each device.
-fn lower_qps<'a>(terms: &mut Pingpong, sides: impl Iterator<Item = Port<'a>> + Clone, budget: u64) {
-    let most = sides
-        .clone()
-        .filter_map(|it| it.device().most(Object::Qp))
-        .min();
-    let most = most.map_or(u64::MAX, |it| it / 2 / sides.clone().count() as u64);
-    while terms.qps > 1
-        && (u64::from(terms.qps) > most || needs(&Terms::Pingpong(*terms), sides.clone()) > budget)
-    {
-        terms.qps -= terms.qps.div_ceil(16);
-        terms.cqs = terms.cqs.min(terms.qps);
+    fn admissions(&self) -> impl Iterator<Item = &Admission> {
+        let peer = self.peer.iter().map(|(_, admission)| &**admission);
+        Iterator::chain([&*self.own].into_iter(), peer)
+    }
+
+    fn check(&self, terms: &Terms, cost: Cost) -> Result<Demand, Refusal> {
+        let mut own = demand(terms, self.port, self.own_sides);
+        check_limits(terms, self.port)?;
+        allow_overrun(terms, &self.own)?;
+        if let Some((port, admission)) = &self.peer {
+            check_limits(terms, *port)?;
+            allow_overrun(terms, admission)?;
+            admission.admit(&demand(terms, *port, 1), Cost::Pending)?;
+            // The sides share one budget, and only the run's own device is sampled.
+            own.bytes_per_run += terms.estimate();
+        }
+        self.own.admit(&own, cost).map(|_| own)
     }
 }
 
-/// Returns the most memory that `sides` and their ledgers take.
-fn needs<'a>(terms: &Terms, sides: impl Iterator<Item = Port<'a>> + Clone) -> u64 {
-    let ledgers = sides
-        .clone()
-        .next()
-        .map_or(0, |port| ledger::overhead(port, Object::Conn));
-    terms.estimate() * sides.count() as u64 + ledgers * terms.connections()
+/// Returns what `sides` sides on `port` make the kernel allocate.
+fn demand(terms: &Terms, port: Port<'_>, sides: u64) -> Demand {
+    let request = Request {
+        object: Object::Qp,
+        service: QpType::Rc,
+        shape: terms.largest_shape(),
+    };
+    // The QP and the CQ of the control connection are small, and are counted with the buffers.
+    Demand {
+        request,
+        count: Count::Exactly((terms.connections() - 1) * sides),
+        cqs: (terms.cqs() - 1) * sides,
+        bytes_per_object: CONNECTION_END_BYTES + ledger::overhead(port, Object::Conn) / sides,
+        bytes_per_run: terms.buffer_bytes() * sides,
+    }
 }
 
-fn check_budget<'a>(
-    terms: &Terms,
-    sides: impl Iterator<Item = Port<'a>> + Clone,
-    budget: u64,
-) -> Result<(), Refusal> {
-    match needs(terms, sides) {
-        needed if needed > budget => Err(refusal!(
-            E2BIG,
-            "this {} could take {}, over the memory budget of {}; ask for less, or raise mem=",
-            terms.name(),
-            size(needed),
-            size(budget)
-        )),
+/// Refuses a CQ that can overrun, unless that is allowed.
+fn allow_overrun(terms: &Terms, admission: &Admission) -> Result<(), Refusal> {
+    match terms {
+        Terms::Bw(bw) if bw.cqe < bw.safe_cqe() => {
+            let (cqe, safe) = (bw.cqe, bw.safe_cqe());
+            admission.allow(format_args!(
+                "cqe={cqe} can overrun where cqe={safe} cannot"
+            ))
+        }
         _ => Ok(()),
     }
 }
@@ -160,28 +252,12 @@ fn check_limits(terms: &Terms, port: Port<'_>) -> Result<(), Refusal> {
         Terms::Pingpong(it) if it.srq => it.qps,
         _ => 0,
     };
+    let (asked, max) = (shape.queues, largest.queues);
     let limits = [
-        (
-            "QPs",
-            terms.connections(),
-            device.most(Object::Qp).unwrap_or(0),
-        ),
-        ("entries in a CQ", shape.cqe.into(), largest.cqe.into()),
-        (
-            "sends on a QP",
-            shape.queues.send_wr.into(),
-            largest.queues.send_wr.into(),
-        ),
-        (
-            "receives on a QP",
-            shape.queues.recv_wr.into(),
-            largest.queues.recv_wr.into(),
-        ),
-        (
-            "receives on an SRQ",
-            srq.into(),
-            device.largest_srq().recv_wr.into(),
-        ),
+        ("entries in a CQ", shape.cqe, largest.cqe),
+        ("sends on a QP", asked.send_wr, max.send_wr),
+        ("receives on a QP", asked.recv_wr, max.recv_wr),
+        ("receives on an SRQ", srq, device.largest_srq().recv_wr),
     ];
     // What a device has none of is skipped when it is tried.
     match limits
@@ -200,7 +276,7 @@ fn check_limits(terms: &Terms, port: Port<'_>) -> Result<(), Refusal> {
 fn audit_plan(job: &Job, terms: &Terms, passes: Option<u16>, sides: u64) -> Plan {
     let unaudited = job.common.accounts.is_empty().then_some(1);
     Plan {
-        aim: Aim::Cycle,
+        aim: Aim::Traffic,
         object: Object::Conn,
         count: terms.connections(),
         bytes: terms.estimate() * sides,

@@ -7,50 +7,44 @@ mod request;
 mod rig;
 mod survey;
 
-use super::Target;
+use super::admit;
 use crate::{
+    admission::{Admission, Cost, Count, Demand},
     command::limits::{Limits, Question},
     job::Scenario,
-    refusal::{refusal, Refusal},
+    refusal::Refusal,
     sizing::Claims,
-    text::size,
     verbs::Port,
     verdict::shortage::Shortage,
 };
 use kernel::prelude::*;
 
+pub(super) use count::CountRun;
+
 /// Calls `add` with each run that `limits` asks for.
 pub(super) fn plan(
     limits: Limits,
-    target: &Target<'_>,
+    port: Port<'_>,
+    admission: &Admission,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
 ) -> Result<(), Refusal> {
-    let (request, claims) = (&limits.request, claims(target.port));
-    let footprint = claims.footprint(request);
-    if footprint > target.budget {
-        let (noun, needed, budget) = (request.object.noun(), size(footprint), size(target.budget));
-        return Err(refusal!(
-            E2BIG,
-            "one {noun} of these sizes could take {needed}, over the memory budget of {budget}; \
-             lower them, or raise mem="
-        ));
-    }
-    if let Some(hazard) = claims.hazard(request).filter(|_| !limits.force) {
-        return Err(refusal!(EPERM, "{hazard}; add force=1 to try it"));
-    }
-    match limits.question {
-        Question::Survey => Ok(add(KBox::new(survey::Survey(limits), GFP_KERNEL)?)?),
-        Question::Request => Ok(add(KBox::new(request::Trial(limits), GFP_KERNEL)?)?),
-        Question::Count(link) => count::plan(limits, link, target, add),
-    }
+    let policy = admission.policy;
+    let scenario: KBox<dyn Scenario> = match limits.question {
+        Question::Count(link) => return count::plan(limits, link, port, admission, add),
+        Question::Survey => KBox::new(survey::Survey(limits, policy), GFP_KERNEL)?,
+        Question::Request => KBox::new(request::Trial(limits, policy), GFP_KERNEL)?,
+    };
+    // A search holds one object at a time, and keeps each within the same bounds as this one.
+    let demand = Demand::new(limits.request, Count::Exactly(1));
+    admission.admit(&demand, Cost::Pending)?;
+    Ok(add(scenario)?)
 }
 
-fn claims(port: Port<'_>) -> Claims {
-    Claims {
-        sizes: port.device().largest(),
-        srq: port.device().largest_srq(),
-        requests_per_context: port.requests_per_context(),
-    }
+/// Returns the claims that bound a search. With `force=1` it tries queues of any depth.
+fn claims(port: Port<'_>, limits: &Limits) -> Claims {
+    let mut claims = admit::claims(port);
+    claims.max_contiguous.take_if(|_| limits.force);
+    claims
 }
 
 /// Says what `cause` means, for a person.
@@ -61,6 +55,8 @@ fn why(cause: Shortage) -> &'static str {
         Shortage::Firmware => "the firmware is out of resources, not the host",
         Shortage::Addresses => "ICM address space ran out",
         Shortage::HostMemory => "host memory ran out",
+        Shortage::DmaMapping => "memory could not be mapped for DMA",
+        Shortage::Pool => "a pool inside the driver has room only for a smaller one",
         Shortage::Unknown => "the ledgers that are on did not see what ran out",
     }
 }

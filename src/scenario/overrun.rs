@@ -4,16 +4,18 @@
 
 mod trial;
 
-use super::{consent, exchange::client::endpoint, Target};
+use super::{admit, exchange::client::endpoint, Target};
 use crate::{
+    admission::{Admission, Cost, Count, Demand, Policy},
     command::overrun::{Overrun, Side},
     job::{Scenario, Worker},
     ledger::{Aim, Audit, Plan, Tally},
-    refusal::{refusal, Refusal},
+    refusal::Refusal,
     report::{record, Finding, Kind, Record, Run, Value},
-    shape::{Object, Shape},
+    shape::{Object, QpType, Shape},
+    sizing::Request,
     sys::{self, compat::ECANCELED},
-    text::{size, text, Named, Text},
+    text::{text, Named, Text},
     traffic::overflow::{Outcome, Overflow},
     verbs::{Buffer, Listener, Pd},
 };
@@ -21,15 +23,33 @@ use core::fmt;
 use kernel::prelude::*;
 use trial::{Rig, Sign};
 
-/// Returns the most memory that a trial takes, if the driver doubles the CQ.
-fn estimate(overrun: &Overrun) -> u64 {
+/// The overrun of one side.
+struct OverrunRun {
+    overrun: Overrun,
+    policy: Policy,
+}
+
+/// Admits a trial, and returns the most memory that it takes if the driver doubles the CQ.
+fn admit_trial(overrun: &Overrun, admission: &Admission) -> Result<u64, Refusal> {
+    admission.allow("an overrun can take a whole adapter down")?;
     let messages = trial::messages(overrun.cqe.saturating_mul(2));
     let shape = Shape {
         cqe: messages.saturating_mul(4),
         queues: trial::queues(messages),
         pages: 0,
     };
-    2 * (shape.estimate(Object::Conn) + shape.estimate(Object::Cq))
+    let request = Request {
+        object: Object::Conn,
+        service: QpType::Rc,
+        shape,
+    };
+    let demand = Demand {
+        cqs: 2,
+        ..Demand::new(request, Count::Exactly(2))
+    };
+    // The sizes depend on what the driver grants, so there is nothing to take a sample of.
+    admission.admit(&demand, Cost::Estimated)?;
+    Ok(admission.claims.footprint(&request).saturating_mul(2))
 }
 
 /// Calls `add` with the run for each side that `overrun` asks for.
@@ -38,37 +58,49 @@ pub(super) fn plan(
     target: &Target<'_>,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
 ) -> Result<(), Refusal> {
-    let harm = "an overrun can take a whole adapter down";
-    consent::check(target.port.device(), overrun.force, harm)?;
-    if estimate(&overrun) > target.budget {
-        let (cqe, needed, budget) = (overrun.cqe, size(estimate(&overrun)), size(target.budget));
-        return Err(refusal!(
-            E2BIG,
-            "cqe={cqe} could take {needed}, over the memory budget of {budget}"
-        ));
-    }
+    let policy = admit::policy(overrun.force, target.budget);
+    admit_trial(&overrun, &admit::admission(target.port, policy))?;
     let sides = Side::ALL.iter().filter(|&&side| side != Side::All);
     for &side in sides.filter(|&&side| [side, Side::All].contains(&overrun.side)) {
-        add(KBox::new(Overrun { side, ..overrun }, GFP_KERNEL)?)?;
+        let overrun = Overrun { side, ..overrun };
+        add(KBox::new(OverrunRun { overrun, policy }, GFP_KERNEL)?)?;
     }
     Ok(())
 }
 
-impl Scenario for Overrun {
+impl fmt::Display for OverrunRun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.overrun.fmt(f)
+    }
+}
+
+impl Scenario for OverrunRun {
     fn title(&self) -> Result<Text> {
-        text!("overrun side={}", self.side)
+        text!("overrun side={}", self.overrun.side)
     }
 
     fn run(&self, worker: &Worker<'_>) -> Result {
+        let port = worker.job().port()?;
+        match admit_trial(&self.overrun, &admit::admission(port, self.policy)) {
+            Ok(bytes) => self.overrun.trials(worker, bytes),
+            Err(refusal) => admit::refuse(worker, self.policy, refusal),
+        }
+    }
+}
+
+impl Overrun {
+    /// Repeats the trial, which takes at most `bytes`, under an audit.
+    #[inline(never)]
+    fn trials(&self, worker: &Worker<'_>, bytes: u64) -> Result {
         let (job, port) = (worker.job(), worker.job().port()?);
         let Some(endpoint) = endpoint(job, port, self.link.addr, None)? else {
             return Ok(());
         };
         let plan = Plan {
-            aim: Aim::Cycle,
+            aim: Aim::Traffic,
             object: Object::Conn,
             count: 1,
-            bytes: estimate(self),
+            bytes,
             rounds: self.rounds,
             lap_objects: 1,
         };

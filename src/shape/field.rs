@@ -28,12 +28,12 @@ named! {
 }
 
 impl Field {
-    /// Returns the fields of `object`. Those of a QP include the size of its CQ.
+    /// Returns the fields of `object`. Those of a QP or a connection include the size of its CQ.
     pub(crate) fn of(object: Object) -> &'static [Self] {
         use Field::*;
         match object {
             Object::Cq => &[Cqe],
-            Object::Qp => &[Cqe, SendWr, RecvWr, RdmaCtxs, SendSge, RecvSge, Inline],
+            Object::Qp | Object::Conn => &[Cqe, SendWr, RecvWr, RdmaCtxs, SendSge, RecvSge, Inline],
             Object::Srq => &[RecvWr, RecvSge],
             Object::Mr => &[Pages],
             _ => &[],

@@ -2,8 +2,9 @@
 
 //! What is known about a request before it is tried.
 
-use super::{Denial, Request};
+use super::{search::bisect, Denial, Request};
 use crate::shape::{Field, Object, Queues, Shape};
+use core::fmt;
 
 /// The most pages in an MR that the core makes for `rdma_ctxs`.
 const CONTEXT_PAGES: u32 = 256;
@@ -12,7 +13,31 @@ const SAFE_PAGES: u32 = 1 << 18;
 /// Drivers work out the size of a queue in an `int`, some before they check its depth.
 pub(crate) const SAFE_BYTES: u64 = 1 << 31;
 
-/// What a device says about itself.
+/// How a request could upset a healthy kernel.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Hazard {
+    /// An MR has more than [`SAFE_PAGES`].
+    PageList,
+    /// A queue of a size that is not advertised takes [`SAFE_BYTES`].
+    Overflow,
+    /// A queue could need more than [`Claims::max_contiguous`].
+    Contiguous,
+}
+
+impl fmt::Display for Hazard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::PageList => "an MR of so many pages makes some healthy drivers warn",
+            Self::Overflow => "a queue of 2 GiB can overflow a driver's arithmetic",
+            Self::Contiguous => {
+                "the driver may allocate so deep a queue in one piece, and the kernel warns if \
+                 that is more than its largest contiguous allocation"
+            }
+        })
+    }
+}
+
+/// What a device says about itself, and what is known of its driver.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Claims {
     /// Its largest sizes, with 0 for those that it does not give.
@@ -21,6 +46,8 @@ pub(crate) struct Claims {
     pub(crate) srq: Queues,
     /// The send requests that the core adds for each of `rdma_ctxs`. Over 1, it adds an MR too.
     pub(crate) requests_per_context: u32,
+    /// The bytes in the largest contiguous allocation, unless the driver pages its queues.
+    pub(crate) max_contiguous: Option<u64>,
 }
 
 impl Claims {
@@ -58,31 +85,55 @@ impl Claims {
         let mr = Shape::LEAST.with(Field::Pages, self.sizes.pages.min(CONTEXT_PAGES));
         let pool = mr.estimate(Object::Mr) * u64::from(self.pooled_mrs(request));
         let object = self.needed(request).estimate(request.object);
-        object.saturating_add(pool)
+        object.saturating_add(pool * request.object.qps())
     }
 
     /// Like [`Self::estimate`], with the CQ that a QP needs.
     pub(crate) fn footprint(&self, request: &Request) -> u64 {
-        let cq = (request.object == Object::Qp).then(|| request.shape.estimate(Object::Cq));
+        let cq = (request.object.qps() > 0).then(|| request.shape.estimate(Object::Cq));
         self.estimate(request).saturating_add(cq.unwrap_or(0))
     }
 
+    /// Returns the most entries that a CQ is advertised to have and can safely be asked for.
+    pub(crate) fn safe_cqe(&self) -> u32 {
+        let fits = |cqe| {
+            let bytes = Shape::LEAST.with(Field::Cqe, cqe).largest_queue(Object::Cq);
+            self.max_contiguous.is_none_or(|max| bytes <= max)
+        };
+        bisect(0, self.sizes.cqe, fits)
+    }
+
     /// Says how `request` could upset a healthy kernel, if it could.
-    pub(crate) fn hazard(&self, request: &Request) -> Option<&'static str> {
+    pub(crate) fn hazard(&self, request: &Request) -> Option<Hazard> {
         let is_unpromised = |&field: &Field| {
             let most = self.advertised(request.object, field);
             most.is_some_and(|most| request.get(field) > most)
         };
         let is_huge = |object| request.shape.estimate(object) >= SAFE_BYTES;
-        if request.get(Field::Pages) > SAFE_PAGES {
-            Some("an MR of so many pages makes some healthy drivers warn")
+        let has_cq = Field::of(request.object).contains(&Field::Cqe);
+        let largest_queue = self.needed(request).largest_queue(request.object);
+        if request.object == Object::Mr && request.get(Field::Pages) > SAFE_PAGES {
+            Some(Hazard::PageList)
         } else if Field::of(request.object).iter().any(is_unpromised)
-            && (is_huge(request.object) || is_huge(Object::Cq))
+            && (is_huge(request.object) || has_cq && is_huge(Object::Cq))
         {
-            Some("a queue of 2 GiB can overflow a driver's arithmetic")
+            Some(Hazard::Overflow)
+        } else if self.max_contiguous.is_some_and(|max| largest_queue > max) {
+            Some(Hazard::Contiguous)
         } else {
             None
         }
+    }
+
+    /// Returns how many requests the queues of `request` are asked to hold, if that is more than
+    /// the `cqe` entries that its CQ was granted. A size that is at its least was not asked for.
+    pub(crate) fn overrunning_depth(&self, request: &Request, cqe: u32) -> Option<u64> {
+        let needed = self.needed(request);
+        let asked = |field: Field| Some(needed.get(field)).filter(|&size| size > field.least());
+        let depths = [Field::SendWr, Field::RecvWr].into_iter().filter_map(asked);
+        let depth = depths.map(u64::from).sum();
+        let has_cq = request.object == Object::Qp && asked(Field::Cqe).is_some();
+        (has_cq && depth > u64::from(cqe)).then_some(depth)
     }
 
     /// Returns the refusal that `granted` amounts to, if it is less than `request` needs.

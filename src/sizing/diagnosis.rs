@@ -7,7 +7,10 @@ use super::{
     survey::rivals,
     Bench, Denial, Request,
 };
-use crate::shape::{Field, Shape};
+use crate::{
+    shape::{Field, Shape},
+    verdict::shortage::Shortage,
+};
 use kernel::prelude::*;
 
 /// What came of a request.
@@ -61,6 +64,10 @@ pub(crate) fn diagnose(search: &mut Search<impl Bench>, request: Request) -> Res
     let (Some(blamed), Ok(granted)) = (blamed, search.ask(&works, None)?) else {
         return Ok(Diagnosis::Unsteady(denial));
     };
+    // Only the search for the largest value can tell a pool from a size limit.
+    let at_limit = blamed.bound.denial();
+    let pooled = at_limit.filter(|denial| denial.cause() == Shortage::Pool);
+    let denial = pooled.unwrap_or(denial);
     let trade_offs = trade_offs(search, works, blamed.field, request.get(blamed.field))?;
     let remedy = Remedy {
         cuts,

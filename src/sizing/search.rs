@@ -2,17 +2,24 @@
 
 //! The search for the largest value of one field.
 
-use super::{Answer, Bench, Claims, Denial, Request};
-use crate::{shape::Field, verdict::shortage::Shortage};
+use super::{Answer, Bench, Claims, Denial, Hazard, Request};
+use crate::{
+    shape::Field,
+    verdict::shortage::{is_lack, Shortage},
+};
 use kernel::prelude::*;
 
 /// What stands one step past the largest value.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Bound {
-    /// The device refused it twice, or once for lack of host memory.
+    /// The device refused it twice, or once for lack of host memory or of a DMA mapping.
     Refused(Denial),
     /// It would not fit the memory budget.
     Budget,
+    /// It is more than the device advertises, and the search may not go further.
+    Advertised,
+    /// The driver might need more for it than the largest contiguous allocation.
+    Contiguous,
     /// It is past the end of the search, or is not safe to try.
     Untried,
     /// The device refused it, and then contradicted itself.
@@ -25,6 +32,8 @@ impl Bound {
         match self {
             Self::Refused(_) => "refused",
             Self::Budget => "budget",
+            Self::Advertised => "advertised",
+            Self::Contiguous => "contiguous",
             Self::Untried => "untried",
             Self::Unsteady(_) => "unsteady",
         }
@@ -34,7 +43,7 @@ impl Bound {
     pub(crate) fn denial(&self) -> Option<Denial> {
         match *self {
             Self::Refused(denial) | Self::Unsteady(denial) => Some(denial),
-            Self::Budget | Self::Untried => None,
+            Self::Budget | Self::Advertised | Self::Contiguous | Self::Untried => None,
         }
     }
 
@@ -43,7 +52,7 @@ impl Bound {
         match self {
             Self::Refused(denial) => Some(denial.cause()),
             Self::Unsteady(denial) => Some(denial.shortage()),
-            Self::Budget | Self::Untried => None,
+            Self::Budget | Self::Advertised | Self::Contiguous | Self::Untried => None,
         }
     }
 }
@@ -96,7 +105,7 @@ pub(crate) struct Search<B> {
 }
 
 /// Returns the largest of `least..=most` for which `holds`, or else `least`.
-fn bisect(mut least: u32, mut most: u32, holds: impl Fn(u32) -> bool) -> u32 {
+pub(super) fn bisect(mut least: u32, mut most: u32, holds: impl Fn(u32) -> bool) -> u32 {
     while least < most {
         let middle = most - (most - least) / 2;
         match holds(middle) {
@@ -150,10 +159,25 @@ impl<B: Bench> Search<B> {
             sort(old) == sort(&new) || (old.request, old.error) == (new.request, new.error)
         };
         // An allocation that fails can log a warning, or set the kernel to reclaim memory.
-        if new.shortage != Shortage::HostMemory && !self.failures.iter().any(is_same) {
+        if !new.shortage.is_of_host() && !self.failures.iter().any(is_same) {
             self.failures.push(new, GFP_KERNEL)?;
         }
         Ok(())
+    }
+
+    /// Adds to `denial` whether it came from a pool in which `largest` only just has room.
+    ///
+    /// Such a pool, like mlx4's MTT table, is seen by no ledger. But unlike a size limit it does
+    /// not grant two of the largest.
+    fn with_pool_test(&mut self, denial: Denial, largest: &Request) -> Result<Denial> {
+        let Denial::Failed(error, mut evidence) = denial else {
+            return Ok(denial);
+        };
+        let two_fit = self.claims.footprint(largest) <= self.bench.room() / 2;
+        if is_lack(error) && denial.cause() == Shortage::Size && two_fit {
+            evidence.shares_a_pool = !self.bench.grants_two(largest)?;
+        }
+        Ok(Denial::Failed(error, evidence))
     }
 
     /// Raises `field` of `base`, which is taken to work, as far as the device allows up to `most`.
@@ -190,12 +214,16 @@ impl<B: Bench> Search<B> {
 
         let bound = match bad {
             None if top < safe => Bound::Budget,
+            None if safe < most && claims.hazard(&at(safe + 1)) == Some(Hazard::Contiguous) => {
+                Bound::Contiguous
+            }
             None => Bound::Untried,
-            Some((_, denial)) if denial.cause() == Shortage::HostMemory => Bound::Refused(denial),
+            Some((_, denial)) if denial.cause().is_of_host() => Bound::Refused(denial),
             // A resource that comes and goes, or has just run out, would pass for a limit.
             Some((bad, first)) => match self.ask(&at(bad), Some(field))? {
-                Err(denial) if good >= guess || self.ask(&at(good), Some(field))?.is_ok() => {
-                    Bound::Refused(denial)
+                Err(denial) if good >= guess => Bound::Refused(denial),
+                Err(denial) if self.ask(&at(good), Some(field))?.is_ok() => {
+                    Bound::Refused(self.with_pool_test(denial, &at(good))?)
                 }
                 _ => Bound::Unsteady(first),
             },

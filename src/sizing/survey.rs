@@ -19,6 +19,18 @@ const UNADVERTISED: u32 = 4096;
 /// The first guess there.
 const FIRST_GUESS: u32 = 1;
 
+/// How far a survey goes past the advertised sizes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Reach {
+    /// Not at all.
+    Advertised,
+    /// Until the device refuses, except that an MR gets only one page more. A driver may allocate
+    /// the page list before it checks the length, and log the failure of so large an allocation.
+    Queues,
+    /// Until the device refuses.
+    All,
+}
+
 /// One limit of an object.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Row {
@@ -54,13 +66,10 @@ pub(super) fn rivals(field: Field) -> &'static [(Field, &'static [u32])] {
 }
 
 /// Adds the limits of the object of `request` to `rows`, unless not even the least is granted.
-///
-/// Without `force` an MR gets one page more than is advertised. A driver may allocate the page list
-/// before it checks the length, and log the failure of so large an allocation.
 pub(crate) fn survey(
     search: &mut Search<impl Bench>,
     request: Request,
-    force: bool,
+    reach: Reach,
     rows: &mut KVVec<Row>,
 ) -> Result<Option<Denial>> {
     let (least, object) = (request.least(), request.object);
@@ -69,15 +78,30 @@ pub(crate) fn survey(
     }
     // The CQ has its own row, and `rdma_ctxs` is the core's way to ask for send requests.
     let is_own = |field| field != Field::RdmaCtxs && (field != Field::Cqe || object == Object::Cq);
+    let largest = |search: &mut Search<_>, base, field, guess, most: u32| -> Result<Limit> {
+        let advertised = search.claims.advertised(object, field);
+        let ceiling = advertised.filter(|_| reach == Reach::Advertised);
+        let mut limit = search.largest(base, field, guess, most.min(ceiling.unwrap_or(most)))?;
+        if ceiling == Some(limit.largest()) {
+            limit.bound = Bound::Advertised;
+        }
+        Ok(limit)
+    };
     let mut alone = KVVec::new();
     for &field in Field::of(object).iter().filter(|&&it| is_own(it)) {
         let advertised = search.claims.advertised(object, field);
         let most = match advertised {
-            Some(most) if field == Field::Pages && !force => most.saturating_add(1),
+            Some(most) if field == Field::Pages && reach == Reach::Queues => most.saturating_add(1),
             _ => advertised.unwrap_or(UNADVERTISED).saturating_mul(REACH),
         };
         let row = Row {
-            limit: search.largest(least, field, advertised.unwrap_or(FIRST_GUESS), most)?,
+            limit: largest(
+                search,
+                least,
+                field,
+                advertised.unwrap_or(FIRST_GUESS),
+                most,
+            )?,
             raised: None,
             advertised,
         };
@@ -93,8 +117,13 @@ pub(crate) fn survey(
             let mut depth = row.limit.largest();
             for value in Iterator::chain(usual, [top]).filter(|&it| it > rival.least()) {
                 let most = row.limit.largest().saturating_add(1);
-                let limit =
-                    search.largest(least.with(rival, value), row.limit.field, depth, most)?;
+                let limit = largest(
+                    search,
+                    least.with(rival, value),
+                    row.limit.field,
+                    depth,
+                    most,
+                )?;
                 depth = limit.largest();
                 let raised = Some(rival);
                 rows.push(

@@ -257,21 +257,31 @@ impl Terms {
         }
     }
 
-    /// Returns an upper estimate of the memory that one side takes, in bytes.
-    pub(crate) fn estimate(&self) -> u64 {
-        let (shape, cqs, buffer) = match self {
+    /// Returns the largest sizes that each QP and CQ can have on any device.
+    pub(crate) fn largest_shape(&self) -> Shape {
+        match self {
+            Self::Pingpong(_) => self.shape(1),
+            Self::Bw(_) => self.shape(4),
+        }
+    }
+
+    /// Returns the bytes that one side takes for its messages and its control connection.
+    pub(crate) fn buffer_bytes(&self) -> u64 {
+        let messages = match self {
             Self::Pingpong(it) => {
                 let each = 2 * it.stride() as u64 + 512;
-                (
-                    self.shape(1),
-                    it.all_cqs(),
-                    each * u64::from(it.qps) + u64::from(it.size),
-                )
+                each * u64::from(it.qps) + u64::from(it.size)
             }
-            Self::Bw(it) => (self.shape(4), 1, it.largest().next_power_of_two().into()),
+            Self::Bw(it) => it.largest().next_power_of_two().into(),
         };
+        messages + (1 << 20)
+    }
+
+    /// Returns an upper estimate of the memory that one side takes, in bytes.
+    pub(crate) fn estimate(&self) -> u64 {
+        let shape = self.largest_shape();
         let qps = shape.estimate(Object::Conn) / 2 * (self.connections() - 1);
-        qps + shape.estimate(Object::Cq) * u64::from(cqs) + buffer + (1 << 20)
+        qps + shape.estimate(Object::Cq) * (self.cqs() - 1) + self.buffer_bytes()
     }
 }
 

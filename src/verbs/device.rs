@@ -8,10 +8,10 @@ use crate::{
     drivers::Driver,
     shape::{Object, Queues, Shape},
     sys::{self, c, compat::unsigned, Net},
-    text::{lossy, named, Text},
+    text::{lossy, named, Named, Text},
 };
 use core::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
-use kernel::{prelude::*, sync::Arc};
+use kernel::{bindings, page::PAGE_SIZE, prelude::*, sync::Arc};
 
 named! {
     /// A reference count that objects of a device can hold.
@@ -242,6 +242,24 @@ impl Device {
         };
         // SAFETY: The device is valid by the invariant.
         unsigned(unsafe { c::rdma_restrack_count(self.as_ptr(), kind, true) })
+    }
+
+    /// Returns how many objects of all sorts exist, over all consumers.
+    pub(crate) fn objects(&self) -> u64 {
+        let counts = Resource::ALL.iter().map(|&resource| self.count(resource));
+        counts.map(u64::from).sum()
+    }
+
+    /// Returns how many times processes have the device open.
+    pub(crate) fn contexts(&self) -> u32 {
+        // SAFETY: The device is valid by the invariant.
+        unsigned(unsafe { c::rdma_restrack_count(self.as_ptr(), c::RDMA_RESTRACK_CTX, true) })
+    }
+
+    /// Returns the bytes in the largest contiguous allocation, unless the driver pages its queues.
+    pub(crate) fn max_contiguous(&self) -> Option<u64> {
+        let bytes = (PAGE_SIZE as u64) << bindings::MAX_PAGE_ORDER;
+        (!self.properties().pages_queues).then_some(bytes)
     }
 
     /// Records what a destroy returned.

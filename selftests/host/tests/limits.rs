@@ -3,7 +3,7 @@
 //! `limits`: its keys, and its search and diagnosis against fake devices.
 
 mod count;
-mod device;
+pub(crate) mod device;
 mod diagnosis;
 mod keys;
 mod survey;

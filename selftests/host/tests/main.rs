@@ -8,6 +8,7 @@
 #[allow(unused, clippy::all)]
 #[path = "../../../src"]
 mod pure {
+    pub(crate) mod admission;
     pub(crate) mod btf;
     pub(crate) mod command;
     pub(crate) mod contract;
@@ -32,6 +33,7 @@ mod sys {
 
 mod seeded;
 
+mod admissions;
 mod commands;
 mod contracts;
 mod exchanges;

@@ -2,17 +2,17 @@
 
 //! Runs a device out of one sort of object, where that takes only seconds.
 
-use super::{borrow, trials::SMALL, Body};
+use super::{trials::SMALL, Body};
 use crate::{
+    admission::{Admission, Cost, Grant},
     command::{check::Check, limits::Question},
-    job::{Scenario, Worker},
-    ledger,
+    job::Worker,
     refusal::Refusal,
-    scenario::Target,
+    scenario::{admit, limits::CountRun},
     shape::Object,
     sys::{self, SECOND},
-    text::{size, text},
-    verbs::{Ah, Cq, Mr, Path, Pd, Qp, QpSpec, Srq},
+    text::{text, Text},
+    verbs::{Ah, Cq, Mr, Path, Pd, Port, Qp, QpSpec, Srq},
 };
 use kernel::prelude::*;
 
@@ -21,24 +21,32 @@ const LONGEST_ROUND: u64 = 5 * SECOND;
 /// The pace is that of the fastest of this many creates.
 const SAMPLES: usize = 32;
 
-pub(super) fn plan(check: &Check, object: Object, target: &Target<'_>) -> Result<Body, Refusal> {
+pub(super) fn plan(
+    check: &Check,
+    object: Object,
+    port: Port<'_>,
+    admission: &Admission,
+) -> Result<Body, Refusal> {
     let (mut limits, noun) = (Check::limits()?, object.noun());
-    let Some(most) = target.port.device().most(object) else {
+    let Some(most) = port.device().most(object) else {
         return Ok(Body::Skipped(text!(
             "the device advertises no number of {noun}s"
         )?));
     };
-    let each = limits.request.shape.estimate(object) + ledger::overhead(target.port, object);
-    let needed = most.saturating_mul(each);
-    if needed > target.budget {
-        return Ok(Body::Skipped(text!(
-            "{most} {noun}s could take {}, which is over the memory budget",
-            size(needed)
-        )?));
-    }
-    (limits.request.object, limits.question, limits.force) =
-        (object, Question::Count(check.link), true);
-    Ok(Body::Exhaustion(object, borrow(limits, target)?))
+    (limits.request.object, limits.question) = (object, Question::Count(check.link));
+    let count = CountRun::new(limits, check.link, port, admission.policy);
+    let grant = admission.admit(&count.demand, Cost::Pending)?;
+    Ok(match over_budget(object, most, &grant)? {
+        Some(reason) => Body::Skipped(reason),
+        None => Body::Exhaustion(KBox::new(count, GFP_KERNEL)?),
+    })
+}
+
+/// Returns the reason to skip the case, if `grant` would not use up the `most` that are advertised.
+fn over_budget(object: Object, most: u64, grant: &Grant) -> Result<Option<Text>> {
+    let (noun, fit) = (object.noun(), grant.count);
+    let reason = || text!("{most} {noun}s are over the memory budget, which holds at most {fit}");
+    (fit <= most).then(reason).transpose()
 }
 
 /// Returns how long it takes to create and destroy an `object`, unless that fails.
@@ -62,14 +70,23 @@ fn pace(worker: &Worker<'_>, object: Object) -> Result<u64> {
     })
 }
 
-pub(super) fn run(worker: &Worker<'_>, object: Object, count: &dyn Scenario) -> Result {
-    let (job, noun) = (worker.job(), object.noun());
-    let most = job.port()?.device().most(object).unwrap_or(0);
+pub(super) fn run(worker: &Worker<'_>, count: &CountRun) -> Result {
+    let (job, object) = (worker.job(), count.demand.request.object);
+    let (noun, most) = (
+        object.noun(),
+        job.port()?.device().most(object).unwrap_or(0),
+    );
+    let Some(grant) = admit::start(worker, count.policy, &count.demand)? else {
+        return Ok(());
+    };
+    if let Some(reason) = over_budget(object, most, &grant)? {
+        return job.run.lock().skip(reason);
+    }
     // The count itself says why there are none to be had.
     let round = pace(worker, object).unwrap_or(0).saturating_mul(most);
     if round > LONGEST_ROUND {
         let seconds = round / SECOND;
         return job.run.lock().skip(format_args!("a round of {most} {noun}s would take over {seconds} s; limits obj={object} count=max does it"));
     }
-    count.run(worker)
+    count.fill(worker, &grant)
 }

@@ -3,9 +3,9 @@
 //! `serve`: the server of other hosts' runs, one at a time, each under an audit of its own.
 
 use super::{
-    audit_plan, check_budget, check_limits,
+    admit, allow_overrun, audit_plan, check_limits,
     client::endpoint,
-    consent, lap,
+    demand, lap,
     porter::{Ground, Porter},
     score::Score,
     side::{Opening, Side, Way},
@@ -13,10 +13,11 @@ use super::{
     Target,
 };
 use crate::{
+    admission::Policy,
     command::exchange::Serve,
     job::{Scenario, Worker},
     ledger::Audit,
-    refusal::{refusal, Refusal},
+    refusal::Refusal,
     report::{record, Finding, Record, Run, Value, Verdict},
     scenario::devices::support,
     shape::Object,
@@ -27,7 +28,7 @@ use crate::{
         wire::{Farewell, Message, Offer},
         Role,
     },
-    verbs::{Port, Request},
+    verbs::Request,
 };
 use core::{fmt, net::IpAddr};
 use kernel::prelude::*;
@@ -54,8 +55,7 @@ struct Room {
 
 struct Server {
     serve: Serve,
-    /// Whether a client may ask for a CQ that can overrun.
-    may_overrun: bool,
+    policy: Policy,
 }
 
 /// Returns the run for a `serve`.
@@ -63,8 +63,8 @@ pub(in crate::scenario) fn plan(
     serve: Serve,
     target: &Target<'_>,
 ) -> Result<KBox<dyn Scenario>, Refusal> {
-    let may_overrun = consent::check(target.port.device(), serve.force, "").is_ok();
-    Ok(KBox::new(Server { serve, may_overrun }, GFP_KERNEL)?)
+    let policy = admit::policy(serve.force, target.budget);
+    Ok(KBox::new(Server { serve, policy }, GFP_KERNEL)?)
 }
 
 impl fmt::Display for Server {
@@ -154,17 +154,14 @@ impl Server {
         worker: &Worker<'_>,
         porter: &Porter<'a>,
     ) -> Result<(Request<'a>, Offer)> {
-        let job = worker.job();
         porter.door.open();
         loop {
             worker.go_on()?;
             match porter.next(100) {
-                Some((request, Message::Hello(offer))) => {
-                    match self.vet(&offer.terms, job.port()?, job.budget) {
-                        Ok(()) => return Ok((request, offer)),
-                        Err(refusal) => porter.refuse(request, Ground::Excessive, refusal),
-                    }
-                }
+                Some((request, Message::Hello(offer))) => match self.vet(worker, &offer.terms) {
+                    Ok(()) => return Ok((request, offer)),
+                    Err(refusal) => porter.refuse(request, Ground::Excessive, refusal),
+                },
                 Some((request, _)) => {
                     porter.refuse(request, Ground::Malformed, "no such run is in progress")
                 }
@@ -173,29 +170,20 @@ impl Server {
         }
     }
 
-    fn vet(&self, terms: &Terms, port: Port<'_>, budget: u64) -> Result<(), Refusal> {
+    /// Admits what a client asks for.
+    #[inline(never)]
+    fn vet(&self, worker: &Worker<'_>, terms: &Terms) -> Result<(), Refusal> {
+        let port = worker.job().port()?;
         check_limits(terms, port)?;
-        for (object, count) in [(Object::Qp, terms.connections()), (Object::Cq, terms.cqs())] {
-            let half = port.device().most(object).map_or(u64::MAX, |it| it / 2);
-            if count > half && !self.serve.force {
-                return Err(refusal!(
-                    EPERM,
-                    "over {half} {}s could starve other consumers; serve needs force=1 for that",
-                    object.noun()
-                ));
-            }
-        }
-        check_budget(terms, [port].into_iter(), budget)?;
-        match terms {
-            Terms::Bw(bw) if bw.cqe < bw.safe_cqe() && !self.may_overrun => {
-                let (cqe, safe) = (bw.cqe, bw.safe_cqe());
-                Err(refusal!(
-                    EPERM,
-                    "cqe={cqe} can overrun where cqe={safe} cannot; serve needs force=1 for that"
-                ))
-            }
-            _ => Ok(()),
-        }
+        let mut admission = admit::admission(port, self.policy);
+        // The listener and the requests that wait for it are CM IDs of this run.
+        admission.has_consumers = admit::has_consumers(port.device(), Some(Object::CmId));
+        allow_overrun(terms, &admission)?;
+
+        admission.policy.no_exemption = Some("the server is asked by another host");
+        let demand = demand(terms, port, 1);
+        let cost = admit::cost(worker, &admission, &demand)?;
+        admission.admit(&demand, cost).map(drop)
     }
 }
 

@@ -4,110 +4,159 @@
 //!
 //! This is a `cycle` that asks for more than the device should have, at least twice.
 
-use super::claims;
 use crate::{
+    admission::{Admission, Cost, Count, Demand, Grant, Policy},
     command::{
         cycle::{Cycle, Link, Order},
         limits::Limits,
     },
     job::{Scenario, Worker},
-    ledger::{self, Aim, Books},
+    ledger::{Aim, Books},
     refusal::Refusal,
-    report::{record, Run},
-    scenario::{consent, Target},
+    report::{record, Finding, Kind, Run},
+    scenario::admit,
     shape::{Object, QpState},
     sizing::Request,
     text::{errno, text, Named, Text},
     verbs::Port,
+    verdict::shortage::Evidence,
 };
 use core::fmt;
 use kernel::prelude::*;
 
-/// The most objects that a round asks for.
-const MOST: u64 = 1 << 24;
-
 /// The count of one sort of object.
-struct Count {
+pub(in crate::scenario) struct CountRun {
     limits: Limits,
     cycle: Cycle,
-    /// Whether the budget decided how many are asked for.
-    budgeted: bool,
+    /// What it asks for.
+    pub(in crate::scenario) demand: Demand,
+    /// What it is allowed.
+    pub(in crate::scenario) policy: Policy,
 }
 
 /// Calls `add` with the run for each sort of object that `limits` asks for.
 pub(super) fn plan(
     limits: Limits,
     link: Link,
-    target: &Target<'_>,
+    port: Port<'_>,
+    admission: &Admission,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
 ) -> Result<(), Refusal> {
-    let (device, asked) = (target.port.device(), limits.request);
-    let harm =
-        "count=max starves the other consumers of a device and drives it into its error paths";
-    consent::check(device, limits.force, harm)?;
-
-    let claims = claims(target.port);
+    let asked = limits.request;
     let objects = Object::ALL.iter().filter(|&&it| it != Object::All);
     for &object in objects.filter(|&&it| [it, Object::All].contains(&asked.object)) {
         let request = Request { object, ..asked };
-        let each = claims.estimate(&request);
-        let room = target
-            .budget
-            .saturating_sub(claims.footprint(&request) - each);
-        let fit = room / each.saturating_add(ledger::overhead(target.port, object));
-        // The real count can lie above the advertised one.
-        let reach = device.most(object).map_or(MOST, |most| most + most / 8 + 1);
-        let count = Count {
-            limits: Limits { request, ..limits },
-            cycle: Cycle {
-                object,
-                count: Some(fit.min(reach).clamp(1, MOST)),
-                rounds: None,
-                order: Order::Fifo,
-                threads: 1,
-                qp: Some((asked.service, QpState::Reset)),
-                shape: asked.shape,
-                link,
-                force: true,
-            },
-            budgeted: fit < reach.min(MOST),
-        };
-        add(KBox::new(count, GFP_KERNEL)?)?;
+        let run = CountRun::new(Limits { request, ..limits }, link, port, admission.policy);
+        admission.admit(&run.demand, Cost::Pending)?;
+        add(KBox::new(run, GFP_KERNEL)?)?;
     }
     Ok(())
 }
 
-impl fmt::Display for Count {
+impl fmt::Display for CountRun {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.limits.fmt(f)
     }
 }
 
-impl Scenario for Count {
+impl Scenario for CountRun {
     fn title(&self) -> Result<Text> {
         text!("limits obj={} count=max", self.cycle.object)
     }
 
     fn run(&self, worker: &Worker<'_>) -> Result {
-        let job = worker.job();
-        let result = self.cycle.rounds(worker, Aim::Fill, 1);
-        let (port, mut run) = (job.port()?, job.run.lock());
-        if let Some(books) = &*job.books.lock() {
-            self.describe(books, port, &mut run)?;
+        match admit::start(worker, self.policy, &self.demand)? {
+            Some(grant) => self.fill(worker, &grant),
+            None => Ok(()),
         }
-        result
     }
 }
 
-impl Count {
-    fn describe(&self, books: &Books, port: Port<'_>, run: &mut Run) -> Result {
+impl CountRun {
+    /// Returns the count of the one sort of object in `limits`.
+    pub(in crate::scenario) fn new(
+        limits: Limits,
+        link: Link,
+        port: Port<'_>,
+        policy: Policy,
+    ) -> Self {
+        let cycle = Cycle {
+            object: limits.request.object,
+            count: None,
+            rounds: None,
+            order: Order::Fifo,
+            threads: 1,
+            qp: Some((limits.request.service, QpState::Reset)),
+            shape: limits.request.shape,
+            link,
+            force: policy.force,
+        };
+        Self {
+            limits,
+            cycle,
+            demand: cycle.demand(port, Count::Max),
+            policy,
+        }
+    }
+
+    /// Runs the rounds, and reports what they got.
+    pub(in crate::scenario) fn fill(&self, worker: &Worker<'_>, grant: &Grant) -> Result {
+        let job = worker.job();
+        let result = self.cycle.rounds(worker, grant, Aim::Fill, 1);
+        let (port, mut run) = (job.port()?, job.run.lock());
+        if let Some(books) = &*job.books.lock() {
+            self.describe(books, grant, port, &mut run)?;
+            // A device that is going refuses everything.
+            if result.is_ok() && !job.is_halted() {
+                self.judge(books, port, &mut run)?;
+            }
+        }
+        result
+    }
+
+    /// Records a capacity that was far below the advertised one from the start.
+    fn judge(&self, books: &Books, port: Port<'_>, run: &mut Run) -> Result {
+        let request = self.limits.request;
+        // Larger objects rightly run out sooner, and so do the IP ports of connections.
+        let is_promised = request == request.least() && request.object != Object::Conn;
+        let is_steady = books.grants().count() > 1 && books.grants().all(|lap| lap.1.is_some());
+        let Some(evidence) = books.refusal().filter(|_| is_promised && is_steady) else {
+            return Ok(());
+        };
+        let held = books.grants().map(|lap| lap.0).max().unwrap_or(0);
+        let (evidence, others) = (Evidence { held, ..evidence }, port.device().objects());
+        let Some(advertised) = evidence
+            .advertised
+            .filter(|_| evidence.is_far_short(others))
+        else {
+            return Ok(());
+        };
+        let (noun, foreign) = (request.object.noun(), evidence.foreign);
+        let summary = text!(
+            "the device grants only {held} of the {advertised} {noun}s that it advertises, and \
+             other consumers hold {foreign}"
+        )?;
+        if let Some(reason) = evidence.unwatched() {
+            return run.doubt(format_args!("{summary}; {reason}"));
+        }
+        let summary = text!("{summary}; neither the host nor the firmware ran out of anything")?;
+        run.find(Finding::new(Kind::Capacity, summary)?.with_facts(record! {
+            "advertised": advertised,
+            "now": held,
+            "held_by_others": foreign,
+            "ran_out": evidence.shortage().name(),
+        }?))?;
+        run.note("if the driver has lost the rest, reloading it should bring them back")
+    }
+
+    fn describe(&self, books: &Books, grant: &Grant, port: Port<'_>, run: &mut Run) -> Result {
         let (object, mut grants) = (self.cycle.object, books.grants());
         let (Some(first), again) = (grants.next(), grants.next_back()) else {
             return Ok(());
         };
         let (last, error) = again.unwrap_or(first);
         let evidence = books.refusal().filter(|_| error.is_some());
-        let bound = match (error, self.budgeted) {
+        let bound = match (error, grant.is_budgeted) {
             (Some(_), _) => "refused",
             (None, true) => "budget",
             (None, false) => "untried",
@@ -122,7 +171,7 @@ impl Count {
             "ran_out": evidence.map(|it| it.shortage().name()),
         };
         run.facts.set("count", count)?;
-        let each = claims(port).estimate(&self.limits.request);
+        let each = admit::claims(port).estimate(&self.limits.request);
         run.facts.set("estimated_bytes", each)?;
 
         let noun = object.noun();
@@ -134,7 +183,7 @@ impl Count {
                 errno(error),
                 evidence.explanation()
             )),
-            None if self.budgeted => run.note(format_args!(
+            None if grant.is_budgeted => run.note(format_args!(
                 "the memory budget allows only {last} {noun}s, so the device's limit was not \
                  reached; raise mem= to go on"
             )),

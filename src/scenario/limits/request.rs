@@ -7,6 +7,7 @@ use super::{
     why,
 };
 use crate::{
+    admission::Policy,
     command::limits::Limits,
     job::{Scenario, Worker},
     report::{record, Finding, Kind, Record, Run, Value},
@@ -24,7 +25,7 @@ use core::fmt;
 use kernel::prelude::*;
 
 /// A trial of the user's own request.
-pub(super) struct Trial(pub(super) Limits);
+pub(super) struct Trial(pub(super) Limits, pub(super) Policy);
 
 impl fmt::Display for Trial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -41,8 +42,7 @@ impl Scenario for Trial {
 
     fn run(&self, worker: &Worker<'_>) -> Result {
         let (job, request) = (worker.job(), self.0.request);
-        let has_firmware = !job.port()?.device().is_software();
-        audited(worker, &self.0, &|search| {
+        audited(worker, &self.0, self.1, &|search| {
             let claims = search.claims;
             if claims.footprint(&request) > search.bench.room() {
                 let mut run = job.run.lock();
@@ -57,7 +57,10 @@ impl Scenario for Trial {
             };
             let mut run = job.run.lock();
             self.sizes(&claims, works, &mut run)?;
-            self.explain(&diagnosis, has_firmware, &mut run)?;
+            if let Diagnosis::Granted(granted) = diagnosis {
+                find_small_cq(&claims, &request, granted, &mut run)?;
+            }
+            self.explain(&diagnosis, &mut run)?;
             Ok(works.map(|(request, _)| request))
         })
     }
@@ -104,7 +107,7 @@ impl Trial {
     }
 
     /// Records the finding, if the request was refused.
-    fn explain(&self, diagnosis: &Diagnosis, has_firmware: bool, run: &mut Run) -> Result {
+    fn explain(&self, diagnosis: &Diagnosis, run: &mut Run) -> Result {
         let noun = self.0.request.object.noun();
         let (denial, cause, advice) = match diagnosis {
             Diagnosis::Granted(_) => return Ok(()),
@@ -142,15 +145,12 @@ impl Trial {
         if let Diagnosis::TooLarge(_, remedy) = diagnosis {
             self.remedy(remedy, &mut facts)?;
         }
-        run.find(Finding::new(Kind::Limit, summary)?.with_facts(facts))?;
-
-        let is_unwatched =
-            matches!(denial, Denial::Failed(_, it) if it.firmware_refusals.is_none());
-        if has_firmware && is_unwatched && cause == Shortage::Size && denial.error() == Some(ENOMEM)
-        {
-            run.note("the firmware was not watched, so a lack of its resources is not ruled out")?;
+        // It may have been a passing shortage, and nothing to do with the request or the device.
+        if cause == Shortage::Unknown && denial.is_unexplained() {
+            run.facts.set("refusal", facts)?;
+            return run.doubt(summary);
         }
-        Ok(())
+        run.find(Finding::new(Kind::Limit, summary)?.with_facts(facts))
     }
 
     fn remedy(&self, remedy: &Remedy, facts: &mut Record) -> Result {
@@ -206,6 +206,21 @@ fn advice(remedy: &Remedy) -> Result<Text> {
     }
 }
 
+/// Records a finding if the depths in `request` can overrun the CQ in it.
+fn find_small_cq(claims: &Claims, request: &Request, granted: Shape, run: &mut Run) -> Result {
+    let Some(depth) = claims.overrunning_depth(request, granted.cqe) else {
+        return Ok(());
+    };
+    let (asked, cqe) = (request.get(Field::Cqe), granted.cqe);
+    let summary = text!(
+        "the CQ can overrun: cqe={asked} gets {cqe} entries, and a flush of the queues completes \
+         {depth} requests; raise cqe to at least {depth}"
+    )?;
+    run.find(Finding::new(Kind::Limit, summary)?.with_facts(record! {
+        "field": Field::Cqe.name(), "asked": asked, "granted": cqe, "needed": depth,
+    }?))
+}
+
 /// Records the CQs that have room for a flush, in which every posted request completes.
 fn safe_cq(claims: &Claims, works: &Request, granted: Shape, run: &mut Run) -> Result {
     let (send, recv) = (granted.queues.send_wr, granted.queues.recv_wr);
@@ -219,7 +234,7 @@ fn safe_cq(claims: &Claims, works: &Request, granted: Shape, run: &mut Run) -> R
         ))
     } else if works.shape.cqe > Field::Cqe.least() && shared > cqe.into() {
         run.note(format_args!(
-            "a CQ of {cqe} entries can overrun, if both queues share it; they can hold {shared}"
+            "a CQ of {cqe} entries can overrun, if both queues share it; as granted they can hold {shared}"
         ))
     } else {
         Ok(())

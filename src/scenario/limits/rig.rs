@@ -7,10 +7,12 @@
 
 use super::claims;
 use crate::{
+    admission::Policy,
     command::limits::{Limits, Question},
     job::Worker,
     ledger::{Aim, Audit, Plan, Tally},
     report::{record, Value},
+    scenario::admit,
     shape::{Field, Object, Shape},
     sizing::{
         search::{Failure, Search},
@@ -19,9 +21,9 @@ use crate::{
     sys,
     text::{display, errno, joined, Named, Text},
     verbs::{Cq, Mr, Pd, Port, Qp, QpSpec, Resource, Srq},
-    verdict::shortage::Evidence,
+    verdict::shortage::{is_lack, Evidence},
 };
-use core::fmt;
+use core::{cell::Cell, fmt};
 use kernel::prelude::*;
 
 /// The cost of an object is the mean of up to this many, since ICM comes in large pieces...
@@ -34,6 +36,7 @@ pub(super) struct Rig<'a> {
     worker: &'a Worker<'a>,
     audit: &'a Audit<'a>,
     port: Port<'a>,
+    policy: Policy,
 }
 
 /// Displays the fields of `request` that are not at their least, as keys.
@@ -49,23 +52,41 @@ impl Rig<'_> {
     ///
     /// An error comes with the sort of object that was refused.
     fn attempt(&self, request: &Request) -> Result<Shape, (Object, Error)> {
+        self.attempt_with(request, &|| ())
+    }
+
+    /// Like [`Self::attempt`], and calls `meanwhile` while the object exists.
+    fn attempt_with(
+        &self,
+        request: &Request,
+        meanwhile: &dyn Fn(),
+    ) -> Result<Shape, (Object, Error)> {
         let (device, shape) = (self.port.device(), request.shape);
         let (queues, failed) = (shape.queues, |error| (request.object, error));
         let new_cq = || Cq::new(device, shape.cqe).map_err(|error| (Object::Cq, error));
         if request.object == Object::Cq {
-            return Ok(shape.with(Field::Cqe, new_cq()?.entries()));
+            let cq = new_cq()?;
+            meanwhile();
+            return Ok(shape.with(Field::Cqe, cq.entries()));
         }
         let pd = &Pd::new(device).map_err(|error| (Object::Pd, error))?;
         match request.object {
-            Object::Mr => Mr::new(pd, shape.pages).map(|_| shape).map_err(failed),
+            Object::Mr => {
+                let _mr = Mr::new(pd, shape.pages).map_err(failed)?;
+                meanwhile();
+                Ok(shape)
+            }
             Object::Srq => {
                 let srq = Srq::with_grant(pd, queues.recv_wr, queues.recv_sge);
-                let (_, queues) = srq.map_err(failed)?;
+                let (_srq, queues) = srq.map_err(failed)?;
+                meanwhile();
                 Ok(Shape { queues, ..shape })
             }
             _ => {
                 let cq = &new_cq()?;
-                let (_, queues) = Qp::with_grant(&self.spec(request, pd, cq)).map_err(failed)?;
+                let spec = self.spec(request, pd, cq);
+                let (_qp, queues) = Qp::with_grant(&spec).map_err(failed)?;
+                meanwhile();
                 Ok(Shape { queues, ..shape }.with(Field::Cqe, cq.entries()))
             }
         }
@@ -81,9 +102,10 @@ impl Rig<'_> {
     /// Lets the ledgers measure what an object of `request` costs. Returns how many they saw.
     fn weigh(&self, request: &Request) -> Result<u64> {
         let (device, shape) = (self.port.device(), request.shape);
-        let each = claims(self.port).estimate(request);
+        let admission = admit::admission(self.port, self.policy);
+        let each = admission.claims.estimate(request);
         let fit = self.room().min(SAMPLE_BYTES).checked_div(each).unwrap_or(0);
-        let share = device.most(request.object).map_or(SAMPLE, |most| most / 8);
+        let share = admission.free(request) / 8;
         let count = SAMPLE.min(fit).min(share).max(1);
 
         let (Ok(pd), Ok(cq)) = (&Pd::new(device), &Cq::new(device, 1)) else {
@@ -152,10 +174,20 @@ impl Bench for Rig<'_> {
             foreign: Resource::of(object).map_or(0, |it| device.count(it).into()),
             advertised: device.most(object),
             failed_allocations: since(after.failed_allocations, before.failed_allocations),
+            failed_mappings: since(after.failed_mappings, before.failed_mappings),
+            adapter_may_lack: !device.is_software() && is_lack(error),
             firmware_refusals: since(after.firmware_refusals, before.firmware_refusals),
             ..Evidence::default()
         };
         Ok(Err(Denial::Failed(error, evidence)))
+    }
+
+    fn grants_two(&mut self, request: &Request) -> Result<bool> {
+        let is_granted = Cell::new(false);
+        let second = || is_granted.set(self.attempt(request).is_ok());
+        let first = self.audit.charge(|| self.attempt_with(request, &second));
+        self.worker.go_on()?;
+        Ok(first.is_ok() && is_granted.get())
     }
 
     /// The supervisor cannot stop a create, so this leaves a margin whatever the budget.
@@ -171,10 +203,11 @@ impl Bench for Rig<'_> {
 pub(super) fn audited(
     worker: &Worker<'_>,
     limits: &Limits,
+    policy: Policy,
     work: &dyn Fn(&mut Search<Rig<'_>>) -> Result<Option<Request>>,
 ) -> Result {
     let (job, port) = (worker.job(), worker.job().port()?);
-    let claims = claims(port);
+    let claims = claims(port, limits);
     let plan = Plan {
         aim: Aim::Sizes,
         object: limits.request.object,
@@ -191,11 +224,12 @@ pub(super) fn audited(
         worker,
         audit,
         port,
+        policy,
     };
     let mut search = Search::new(rig, claims);
 
     let (mut searched, mut to_weigh) = (false, None);
-    audit.repeat(&mut |_| {
+    audit.repeat(&mut |rounds| {
         let start = sys::now();
         if !core::mem::replace(&mut searched, true) {
             to_weigh = work(&mut search)?.filter(|_| !job.common.accounts.is_empty());
@@ -205,12 +239,12 @@ pub(super) fn audited(
                 let sample = search.bench.weigh(&request)?;
                 job.run.lock().facts.set("cost_sample", sample)?;
             }
-            again(&search)?;
+            (0..rounds).try_for_each(|_| again(&search))?;
         }
         let creates = search.failures.len().max(1) as u64;
         Ok(Tally {
-            rounds: 1,
-            objects: creates,
+            rounds,
+            objects: creates.saturating_mul(rounds),
             granted: creates,
             refusal: None,
             nanos: sys::now().saturating_sub(start),
@@ -221,6 +255,7 @@ pub(super) fn audited(
 /// Repeats each failure or, if there was none, a create that worked.
 fn again(search: &Search<Rig<'_>>) -> Result {
     let rig = &search.bench;
+    rig.worker.go_on()?;
     if let Some(request) = search.first_created.filter(|_| search.failures.is_empty()) {
         let answer = rig.audit.charge(|| rig.attempt(&request));
         return answer.map(drop).map_err(|(_, error)| error);

@@ -7,13 +7,15 @@ use super::{
     why,
 };
 use crate::{
+    admission::Policy,
     command::limits::Limits,
     job::{Scenario, Worker},
     report::{record, Finding, Kind, Record, Run, Value},
+    scenario::admit,
     shape::{Field, Object},
     sizing::{
         search::Bound,
-        survey::{survey, Row},
+        survey::{survey, Reach, Row},
         Denial, Request,
     },
     sys::compat::EOPNOTSUPP,
@@ -24,7 +26,7 @@ use core::fmt;
 use kernel::prelude::*;
 
 /// A survey of one sort of object, or of all that have sizes.
-pub(super) struct Survey(pub(super) Limits);
+pub(super) struct Survey(pub(super) Limits, pub(super) Policy);
 
 impl fmt::Display for Survey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -43,15 +45,24 @@ impl Scenario for Survey {
     fn run(&self, worker: &Worker<'_>) -> Result {
         let (job, asked) = (worker.job(), self.0.request);
         let device = job.port()?.device();
-        let is_asked = |it| !Field::of(it).is_empty() && [it, Object::All].contains(&asked.object);
-        audited(worker, &self.0, &|search| {
+        let has_sizes = |object| object != Object::Conn && !Field::of(object).is_empty();
+        let is_asked = |object| has_sizes(object) && [object, Object::All].contains(&asked.object);
+        // A size past the advertised one drives the device into its error paths.
+        let reach = if self.0.force {
+            Reach::All
+        } else if admit::admission(job.port()?, self.1).allows_harm() {
+            Reach::Queues
+        } else {
+            Reach::Advertised
+        };
+        audited(worker, &self.0, self.1, &|search| {
             let mut rows = KVVec::new();
             for &object in Object::ALL.iter().filter(|&&it| is_asked(it)) {
                 let done = rows.len();
                 // Drivers that have no SRQs refuse one with various errnos.
                 let denial = match object == Object::Srq && device.most(object).is_none() {
                     true => Some(Denial::Failed(EOPNOTSUPP, Default::default())),
-                    false => survey(search, Request { object, ..asked }, self.0.force, &mut rows)?,
+                    false => survey(search, Request { object, ..asked }, reach, &mut rows)?,
                 };
                 let mut run = job.run.lock();
                 run.facts
@@ -131,6 +142,15 @@ fn judge(row: &Row, run: &mut Run) -> Result {
         (Bound::Budget, _) => run.note(
             "bound=budget: one more would not fit the memory budget, so the limit may be higher, \
              and an advertised value above it was not checked; raise mem= to go on",
+        ),
+        (Bound::Advertised, _) => run.note(
+            "bound=advertised: the advertised value was granted, and the limit may be higher; \
+             add force=1 to try more",
+        ),
+        (Bound::Contiguous, _) => run.note(
+            "bound=contiguous: the driver may allocate a queue in one piece, and one more could \
+             exceed the kernel's largest, so an advertised value above it was not checked; limits \
+             force=1 goes on, and may make a healthy kernel warn",
         ),
         (Bound::Untried, _) => run.note(
             "bound=untried: the driver refused nothing, and the search stops at 16 times the \

@@ -17,18 +17,23 @@ pub(super) const QUIET: Evidence = Evidence {
     advertised: Some(1000),
     size_works: false,
     failed_allocations: Some(0),
+    failed_mappings: Some(0),
     firmware_refusals: Some(0),
+    adapter_may_lack: true,
+    shares_a_pool: false,
     unanswered: false,
     drift: None,
 };
 
 #[derive(Clone)]
-pub(super) struct Device {
-    pub(super) claims: Claims,
+pub(crate) struct Device {
+    pub(crate) claims: Claims,
     /// The real limits of each field alone.
     pub(super) most: Shape,
     /// The bytes in the largest send queue.
     pub(super) send_bytes: u64,
+    /// Whether those are a pool that all QPs share.
+    pub(super) is_pooled: bool,
     /// Whether inline data is accepted and then not granted, as on mlx4.
     pub(super) drops_inline: bool,
     pub(super) room: u64,
@@ -37,7 +42,7 @@ pub(super) struct Device {
     pub(super) tried: Vec<Request>,
 }
 
-pub(super) fn request(object: Object, sizes: &[(Field, u32)]) -> Request {
+pub(crate) fn request(object: Object, sizes: &[(Field, u32)]) -> Request {
     let least = Request {
         object,
         service: QpType::Rc,
@@ -47,7 +52,7 @@ pub(super) fn request(object: Object, sizes: &[(Field, u32)]) -> Request {
 }
 
 impl Device {
-    pub(super) fn mlx5() -> Self {
+    pub(crate) fn mlx5() -> Self {
         let most = Shape {
             cqe: (1 << 22) - 1,
             queues: Queues {
@@ -67,9 +72,11 @@ impl Device {
                 sizes,
                 srq: most.queues,
                 requests_per_context: 1,
+                max_contiguous: None,
             },
             most,
             send_bytes: 1 << 20,
+            is_pooled: false,
             drops_inline: false,
             room: 1 << 30,
             fault: |_, _| None,
@@ -146,6 +153,11 @@ impl Bench for Device {
         self.tried.push(*request);
         let fault = (self.fault)(self.tried.len(), request);
         Ok(fault.map_or(self.answer(request), Err))
+    }
+
+    fn grants_two(&mut self, request: &Request) -> Result<bool> {
+        assert!(2 * self.claims.footprint(request) <= self.room);
+        Ok(!self.is_pooled)
     }
 
     fn room(&self) -> u64 {

@@ -110,7 +110,20 @@ fn the_cause_follows_the_evidence() {
         failed_allocations: Some(1),
         ..QUIET
     };
+    let (mut unmapped, mut no_dma, mut no_firmware) = (QUIET, QUIET, QUIET);
+    unmapped.failed_mappings = Some(1);
+    no_dma.failed_mappings = None;
+    no_firmware.firmware_refusals = None;
+    let software = Evidence {
+        failed_allocations: Some(0),
+        ..Evidence::default()
+    };
     for (error, evidence, cause) in [
+        (ENOMEM, unmapped, Shortage::DmaMapping),
+        (ENOMEM, no_dma, Shortage::Unknown),
+        (ENOMEM, no_firmware, Shortage::Unknown),
+        (EINVAL, no_firmware, Shortage::Size),
+        (ENOMEM, software, Shortage::Size),
         (ENOMEM, QUIET, Shortage::Size),
         (ENOMEM, no_memory, Shortage::HostMemory),
         (ENOMEM, FIRMWARE, Shortage::Firmware),
@@ -120,6 +133,40 @@ fn the_cause_follows_the_evidence() {
     ] {
         assert_eq!(Denial::Failed(error, evidence).cause(), cause);
     }
+}
+
+#[test]
+fn a_count_is_far_short_only_if_nothing_explains_it() {
+    let cqs = |held| Evidence {
+        held,
+        advertised: Some(65280),
+        size_works: true,
+        ..QUIET
+    };
+    assert!(cqs(506).is_far_short(8));
+    assert!(!cqs(506).is_far_short(15000));
+    assert!(!cqs(16000).is_far_short(8));
+    let firmware = Evidence {
+        firmware_refusals: Some(1),
+        ..cqs(506)
+    };
+    assert!(!firmware.is_far_short(8));
+}
+
+#[test]
+fn only_sizes_that_were_asked_for_can_overrun_a_cq() {
+    let claims = Device::mlx5().claims;
+    let depth = |sizes: &[_]| claims.overrunning_depth(&request(Object::Qp, sizes), 511);
+    assert_eq!(
+        depth(&[(SendWr, 300), (RecvWr, 300), (Cqe, 300)]),
+        Some(600)
+    );
+    assert_eq!(
+        depth(&[(SendWr, 300), (RdmaCtxs, 300), (Cqe, 300)]),
+        Some(600)
+    );
+    assert_eq!(depth(&[(SendWr, 511), (Cqe, 511)]), None);
+    assert_eq!(depth(&[(SendWr, 300), (RecvWr, 300)]), None);
 }
 
 #[test]

@@ -25,6 +25,10 @@ fn the_object_is_inferred_and_the_command_repeats_itself() {
         ("pages=9 force=1", "obj=mr pages=9 force=1"),
         ("obj=srq recv_wr=1", "obj=srq recv_wr=1 recv_sge=1"),
         ("obj=ah COUNT=MAX", "obj=ah count=max"),
+        (
+            "obj=conn send_wr=1k count=max",
+            "obj=conn count=max cqe=1 send_wr=1024 recv_wr=1 rdma_ctxs=0 send_sge=1 recv_sge=1 inline=0",
+        ),
         ("count=max cqe=8", "obj=cq count=max cqe=8"),
         (
             "cqe=8 rdma_ctxs=2",
@@ -44,6 +48,7 @@ fn keys_that_do_not_belong_together_are_refused() {
         ("pages=1 recv_wr=1", "it is for obj=qp, srq"),
         ("obj=cq type=ud", "type means nothing"),
         ("obj=pd", "add count=max"),
+        ("obj=conn send_wr=8", "add count=max"),
         ("count=7", "count takes one of max"),
     ] {
         assert!(refused(format!("limits {keys}")).contains(reason), "{keys}");

@@ -8,7 +8,7 @@ use crate::{
     shape::{Field, Object},
     sizing::{
         search::Bound,
-        survey::{survey, Row},
+        survey::{survey, Reach, Row},
         Denial,
     },
     verdict::shortage::{Evidence, Shortage},
@@ -18,7 +18,7 @@ use kernel::prelude::*;
 /// Returns the rows, and how many creates they took.
 fn rows(device: &Device, object: Object) -> (KVVec<Row>, u64) {
     let (mut search, mut rows) = (device.search(), KVVec::new());
-    let denial = survey(&mut search, request(object, &[]), true, &mut rows).unwrap();
+    let denial = survey(&mut search, request(object, &[]), Reach::All, &mut rows).unwrap();
     assert!(denial.is_none());
     (rows, search.tries)
 }
@@ -46,7 +46,7 @@ fn every_bound_is_true_and_takes_a_logarithmic_number_of_tries() {
                         Some(limit.largest() / 16) >= row.advertised
                             || device.claims.hazard(&next).is_some()
                     ),
-                    Bound::Unsteady(_) => panic!("{row:?}"),
+                    _ => panic!("{row:?}"),
                 }
                 let claimed = row.advertised.map(|it| limit.request.with(limit.field, it));
                 let is_false =
@@ -70,7 +70,7 @@ fn every_bound_is_true_and_takes_a_logarithmic_number_of_tries() {
 #[test]
 fn a_true_claim_costs_two_refusals() {
     let (mut search, mut rows) = (Device::mlx5().search(), KVVec::new());
-    survey(&mut search, request(Object::Cq, &[]), true, &mut rows).unwrap();
+    survey(&mut search, request(Object::Cq, &[]), Reach::All, &mut rows).unwrap();
     assert_eq!((search.tries, search.refused), (4, 2));
     assert_eq!(search.failures.len(), 1);
 }
@@ -113,7 +113,13 @@ fn without_force_an_mr_gets_one_page_more_than_is_advertised() {
     let mut device = Device::mlx5();
     device.most.pages = u32::MAX;
     let (mut search, mut rows) = (device.search(), KVVec::new());
-    survey(&mut search, request(Object::Mr, &[]), false, &mut rows).unwrap();
+    survey(
+        &mut search,
+        request(Object::Mr, &[]),
+        Reach::Queues,
+        &mut rows,
+    )
+    .unwrap();
     let tried = search.bench.tried.iter().map(|it| it.get(Field::Pages));
     assert_eq!(tried.max(), Some(65537));
     assert!(matches!(rows[0].limit.bound, Bound::Untried));
@@ -130,7 +136,45 @@ fn an_allocation_that_failed_is_not_tried_again() {
         ..Device::mlx5()
     };
     let (mut search, mut rows) = (device.search(), KVVec::new());
-    survey(&mut search, request(Object::Mr, &[]), false, &mut rows).unwrap();
+    survey(
+        &mut search,
+        request(Object::Mr, &[]),
+        Reach::Queues,
+        &mut rows,
+    )
+    .unwrap();
     assert_eq!((search.refused, search.failures.len()), (1, 0));
     assert_eq!(rows[0].limit.bound.cause(), Some(Shortage::HostMemory));
+}
+
+#[test]
+fn on_a_shared_device_nothing_past_the_advertised_is_tried() {
+    let mut device = Device::mlx5();
+    device.claims.max_contiguous = Some(4 << 20);
+    let (mut search, mut rows) = (device.search(), KVVec::new());
+    for object in [Object::Cq, Object::Qp, Object::Srq, Object::Mr] {
+        let least = request(object, &[]);
+        survey(&mut search, least, Reach::Advertised, &mut rows).unwrap();
+    }
+    for tried in &search.bench.tried {
+        for &field in Field::of(tried.object) {
+            let advertised = device.claims.advertised(tried.object, field);
+            assert!(advertised.is_none_or(|max| tried.get(field) <= max));
+        }
+    }
+    let ends = |row: &Row| (row.limit.largest(), row.limit.bound.name());
+    assert_eq!(ends(&rows[0]), (32767, "contiguous"));
+    assert_eq!(ends(&rows[1]), (4096, "advertised"));
+    assert!(!rows.iter().any(Row::is_false_claim));
+}
+
+#[test]
+fn a_pool_is_told_from_a_size_limit() {
+    let mut device = Device::mlx5();
+    device.send_bytes = 1 << 18;
+    assert!(rows(&device, Object::Qp).0[0].is_false_claim());
+    device.is_pooled = true;
+    let row = rows(&device, Object::Qp).0[0];
+    assert_eq!(row.limit.bound.cause(), Some(Shortage::Pool));
+    assert!(!row.is_false_claim());
 }

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Measures the host memory of a few objects, outside any audit and whatever `account=` says.
+
+use super::{per_object, Probe, EXCLUSIONS, PAGE};
+use crate::{
+    ledger::{scope::Scope, sites::Sites, tracker::Tracker, Precedents},
+    probe::{Attached, Context, Event, Hooks, Listener},
+    refusal::Refusal,
+    verbs::Port,
+};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use kernel::prelude::*;
+
+/// Whether the kernel has warned.
+struct Warned(AtomicBool);
+
+impl Listener for Warned {
+    const HOOKS: Hooks = Hooks::Warnings;
+
+    fn event(&self, _: Context, event: Event) {
+        if matches!(event, Event::Warned(_) | Event::LoggedBug) {
+            self.0.store(true, Relaxed);
+        }
+    }
+}
+
+/// The probes of the memory ledger, without its judge.
+pub(crate) struct Meter {
+    probe: Attached<Probe>,
+    warned: Attached<Warned>,
+    sites: Sites,
+}
+
+impl Meter {
+    /// Attaches the probes, with room for `objects` that take at most `bytes` together.
+    pub(crate) fn open(port: Port<'_>, objects: u64, bytes: u64) -> Result<Self, Refusal> {
+        // A page of a queue can come with an allocation that describes it.
+        let for_objects = objects.saturating_mul(per_object(port) as u64);
+        let allocations = for_objects.saturating_add(bytes / PAGE * 2);
+        let probe = Probe {
+            scope: Scope::new(1)?,
+            tracker: Tracker::new(allocations as usize)?,
+            failures: AtomicU64::new(0),
+        };
+        Ok(Self {
+            sites: Sites::new(&EXCLUSIONS, Precedents::default())?,
+            warned: Attached::new(Warned(AtomicBool::new(false)))?,
+            probe: Attached::new(probe)?,
+        })
+    }
+
+    /// Calls `work`, and counts what it allocates.
+    pub(crate) fn charge<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.probe.scope.within(work)
+    }
+
+    /// Returns the bytes that were counted and are still allocated. Fails if some were missed.
+    pub(crate) fn bytes(&mut self) -> Result<u64> {
+        if self.probe.tracker.lost() > 0 {
+            return Err(EOVERFLOW);
+        }
+        Ok(self.sites.peak(&self.probe.tracker)?.bytes)
+    }
+
+    /// Tells whether the kernel has warned since the probes were attached.
+    pub(crate) fn has_warned(&self) -> bool {
+        self.warned.0.load(Relaxed)
+    }
+}
