@@ -28,11 +28,16 @@ LARGEST_WRITE = 64 * 1024
 KEEP_ALIVE = "-oServerAliveInterval=10 -oServerAliveCountMax=6"
 
 # The file goes in one write, so that all of it is checked before anything runs. The
-# last line lists the node's devices, and makes the whole report JSON.
+# last line lists the node's devices, and makes the whole report JSON. Standard input
+# ends when the connection does, and that interrupts the write.
 REMOTE = """
 test -c /dev/rdmastress || modprobe rdmastress || exit
-exec 3<>/dev/rdmastress
-echo {commands} | base64 -d | dd bs=128K iflag=fullblock status=none >&3
+exec 3<>/dev/rdmastress 4<&0
+echo {commands} | base64 -d | dd bs=128K iflag=fullblock status=none >&3 &
+writer=$!
+(read -r _ <&4; kill $writer) >/dev/null 2>&1 3>&- &
+wait $writer
+kill $! 2>/dev/null
 echo 'devices format=json' >&3
 cat <&3
 """
@@ -66,7 +71,7 @@ def collect(nodes: NodeSet, commands: bytes, user: str) -> dict[str, Report]:
     task.set_info("ssh_options", f"{task.info('ssh_options') or ''} {KEEP_ALIVE}")
     script = REMOTE.format(commands=base64.b64encode(commands).decode())
     shell = "sh" if user == "root" else "sudo -n sh"
-    task.run(f"{shell} -c {shlex.quote(script)}", nodes=nodes, stderr=True, stdin=False)
+    task.run(f"{shell} -c {shlex.quote(script)}", nodes=nodes, stderr=True, stdin=True)
     return {
         node: decode(task.node_buffer(node), task.node_error(node)) for node in nodes
     }

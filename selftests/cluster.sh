@@ -71,6 +71,16 @@ other_user_goes_through_sudo()
 	says 'sudo -n sh as user'
 }
 
+interrupt_ends_the_run()
+{
+	echo 'cycle rounds=1000000' >"$tmp/commands"
+	# As Ctrl-C does. The shell would start a background job with that signal ignored.
+	env --default-signal=INT "$cluster" 192.0.2.1 "$tmp/commands" &>/dev/null &
+	await 60 is_running
+	kill -INT $!
+	await 60 grep -q 'stopped or interrupted' $node
+}
+
 finding_names_its_node()
 {
 	rmmod rdmastress
@@ -98,4 +108,4 @@ cp ~/.ssh/id_ed25519.pub "$shared/key.pub"
 serve_ssh
 await 60 test -e "$shared/serving"
 run_tests reports_are_merged bad_input_is_no_pass lost_node_is_no_pass other_user_goes_through_sudo \
-	finding_names_its_node crashed_node_is_given_up
+	interrupt_ends_the_run finding_names_its_node crashed_node_is_given_up
