@@ -134,16 +134,65 @@ text_is_taken_as_saved()
 
 line_cut_at_a_block_waits()
 {
-	# The first block ends after "count=1".
-	{ printf '#%4081s\n' ''; echo "cycle count=12 rounds=4 account=none dev=$dev format=json"; } >"$tmp/script"
-	dd if="$tmp/script" of=$node bs=4096 status=none
-	cat $node >"$report"
-	holds '[.runs[].rounds[0].created] == [12]'
+	local size
+
+	for size in 512 1536 4096; do
+		# The first block ends after "count=1".
+		printf "#%$((size - 15))s\\n%s\\n" '' "cycle count=12 rounds=4 account=none dev=$dev format=json" >"$tmp/script"
+		dd if="$tmp/script" of=$node bs=$size status=none
+		cat $node >"$report"
+		holds '[.runs[].rounds[0].created] == [12]'
+	done
 
 	printf '%4096s' "$quick format=json" >"$tmp/script"
 	cat "$tmp/script" >$node
 	cat $node >"$report"
 	holds '[.runs[].rounds[0].created] == [8]'
+}
+
+# The second half of this comment would be a command.
+rest_of_a_failed_write_does_not_run()
+{
+	mark_log
+	exec 3<>$node
+	printf '%512s' $'nonsense\n# not this: ' >"$tmp/script"
+	cat "$tmp/script" 2>&1 >&3 | errno_of >"$report" || true
+	says EINVAL
+	echo "$quick" 2>&1 >&3 | errno_of >"$report" || true
+	says EINVAL
+	runs 0
+	cat <&3 >/dev/null
+	echo "$quick" >&3
+	runs 1
+}
+
+# dd closes the file itself. A subshell leaves that to its exit, when it takes no more signals.
+run_at_the_close_can_be_killed()
+{
+	local closer
+
+	printf '%4096s' "$long dev=$dev" >"$tmp/script"
+	for closer in dd exit; do
+		case $closer in
+		dd)	dd if="$tmp/script" of=$node bs=4096 status=none & ;;
+		exit)	printf %s "$(<"$tmp/script")" >$node & ;;
+		esac
+		writer=$!
+		disown
+		await 60 is_running
+		kill -KILL "$writer"
+		await 30 test ! -e "/proc/$writer" || fail "the $closer survived"
+		grep -q 'stopped or interrupted' $node
+		send pass "$quick"
+	done
+}
+
+killed_writer_runs_no_half_line()
+{
+	mark_log
+	exits 137 bash -c 'exec 3>"$2"; printf %512s "$1" >&3; kill -KILL $$' - "$quick" $node
+	await 10 grep -q 'stopped or interrupted' $node
+	runs 0
 }
 
 one_file_is_one_report()
@@ -194,6 +243,29 @@ help_devices_and_stop_answer_during_a_run()
 	send pass "$quick"
 }
 
+# Each of these opens the device twice, as a person does.
+answer_is_read_once_during_a_run()
+{
+	start "$long"
+	echo devices format=json >$node
+	cat $node >"$report"
+	holds --arg dev "$dev" '(.runs | length == 1) and any(.runs[0].devices[]; .name == $dev)'
+	is_running
+	exits 1 bash -c 'echo "$1" >"$2"' - "$quick" $node
+	cat $node >"$report"
+	says 'EBUSY.*another run is active'
+	is_running
+	send pass stop
+	ends EINTR
+
+	# An answer that nobody has read does not hide the run's result.
+	start "$long"
+	echo help >$node
+	send pass stop
+	ends EINTR
+	holds '.errors[0].errno == "EINTR"'
+}
+
 stopped_command_is_not_retried()
 {
 	needs python3
@@ -232,7 +304,9 @@ end_of_a_background_job_does_not()
 
 tests=(only_an_administrator_may_open bad_input_runs_nothing requests_over_the_limits_run_nothing
        failure_runs_again_after_its_report_is_read line_cut_at_a_block_waits one_file_is_one_report
-       help_devices_and_stop_answer_during_a_run stopped_command_is_not_retried signal_ends_the_run)
+       help_devices_and_stop_answer_during_a_run stopped_command_is_not_retried signal_ends_the_run
+       rest_of_a_failed_write_does_not_run run_at_the_close_can_be_killed killed_writer_runs_no_half_line
+       answer_is_read_once_during_a_run)
 [[ ${1-} == brief ]] ||
 	tests+=(most_of_a_device_needs_force default_count_fits_the_budget
 		failure_runs_once_from_every_writer text_is_taken_as_saved

@@ -72,15 +72,17 @@ tracepoints_last_only_as_long_as_a_run()
 # Cycling PDs never sleeps, and detaching a hook waits for every task that does not give way.
 run_holds_up_no_other_probe()
 {
-	local seconds=1
+	local seconds=4
 
 	needs_test_machine
 	# The debug kernel takes longer than that to attach them.
 	[[ ! -e $kmemleak ]] || seconds=20
 	start 'cycle obj=pd rounds=1000000000 account=none'
-	timeout $((14 + 2 * (seconds - 1))) sh -c "echo watch timeout=$seconds >$node" ||
+	timeout $((12 + 2 * seconds)) sh -c "echo watch timeout=$seconds >$node" ||
 		fail "the watch did not pass, or could not detach its probes"
-	is_running
+	cat $node >"$report"
+	says '^ok 1 watch on '
+	says '^not ok 2 cycle .*still running'
 	send pass stop
 	ends EINTR
 }
@@ -96,6 +98,36 @@ several_devices_need_a_name()
 	holds --arg dev "$dev" '[.runs[].device.name] == [$dev, "other"]'
 	ip link delete second
 	await 10 test ! -e /sys/class/infiniband/other
+}
+
+# Too slow for the quick tier.
+many_devices_can_be_checked()
+{
+	local i
+
+	needs_test_machine
+	trap 'ip link delete group 29' EXIT
+	for i in {2..29}; do
+		ip link add "many$i" group 29 up type dummy
+		add_device "many$i" "many$i"
+	done
+	dev=all start check
+	send pass stop
+	ends EINTR
+	holds '[.errors[].errno] == ["EINTR"] and (.runs[0].command | startswith("check "))'
+
+	# As many runs as those checks have, but short ones.
+	for _ in {1..45}; do
+		echo 'cycle dev=all obj=pd count=1 rounds=1 account=none format=json'
+	done >"$tmp/script"
+	cat "$tmp/script" >$node
+	cat $node >"$report"
+	holds '.totals.pass == 29 * 45 and ([.runs[].device.name] | unique | length == 29)'
+	holds '(.runs[:1024] | all(has("rounds"))) and (.runs[1024:] | all(has("rounds") | not))'
+
+	cat "$tmp"/{script,script,script} >"$tmp/more"
+	exits 1 dd if="$tmp/more" of=$node bs=64k
+	says 'list too long'
 }
 
 open_file_keeps_the_module()

@@ -237,6 +237,8 @@ removal_ends_a_watch()
 	esac
 	watch_ends ENODEV
 	holds '.errors[0].errno == "ENODEV" and [.findings[].kind] == ["overrun"]'
+	holds '.verdict == "fail"'
+	logged '^rdmastress: verdict: fail: the device was removed'
 	not_logged 'WARNING|BUG'
 	no_match grep -E 'restrack|cq_(post|event)' /sys/kernel/tracing/enabled_functions || fail "a hook is left"
 }

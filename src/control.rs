@@ -2,20 +2,22 @@
 
 //! `/dev/rdmastress`: open files, one run and one watch at a time, stopping.
 //!
-//! Lock order: a file's state, then [`Control::state`], then a sheet or a job's locks. None is held
+//! Lock order: a file's state, then [`Control::state`], then a report or a job's locks. None is held
 //! while a writer waits.
 
 mod execute;
 pub(crate) mod file;
+mod writer;
 
 use crate::{
     job::{Job, Stranded},
     refusal::{refusal, Refusal},
     report::{Format, Report, Run},
-    sys::{self, Net},
+    sys::{self, suspend, Net},
     text::{text, Text},
     verbs::{Adapter, Client, Device},
 };
+use core::sync::atomic::AtomicUsize;
 use kernel::{
     new_mutex,
     prelude::*,
@@ -23,7 +25,31 @@ use kernel::{
 };
 
 /// The report of one open file, which outlives the file for as long as it is the latest.
-type Sheet = Mutex<Report>;
+#[pin_data]
+struct Sheet {
+    #[pin]
+    report: Mutex<Report>,
+    /// Writes that are still being carried out. Until there are none, the report is no result.
+    writes: AtomicUsize,
+}
+
+impl Sheet {
+    fn new() -> Result<Arc<Self>> {
+        let report = blank_report()?;
+        let sheet = pin_init!(Self {
+            report <- new_mutex!(report),
+            writes: AtomicUsize::new(0),
+        });
+        Arc::pin_init(sheet, GFP_KERNEL)
+    }
+}
+
+/// The report of a write that ended during another's run. The next reader gets it, once.
+struct Answer {
+    sheet: Arc<Sheet>,
+    /// Whether it is that of a watch, whose verdict could be taken for the run's.
+    has_verdict: bool,
+}
 
 fn blank_report() -> Result<Report> {
     Ok(Report {
@@ -37,6 +63,20 @@ fn blank_report() -> Result<Report> {
 enum Lane {
     Work,
     Watch,
+}
+
+impl Lane {
+    /// Returns the refusal for a run that finds this lane taken.
+    fn busy(self) -> Refusal {
+        let other = match self {
+            Self::Work => "run",
+            Self::Watch => "watch",
+        };
+        refusal!(
+            EBUSY,
+            "another {other} is active; wait for it, or write stop"
+        )
+    }
 }
 
 /// The write that holds the [`Turn`] of a lane.
@@ -67,6 +107,7 @@ impl Holder {
 #[derive(Default)]
 struct State {
     latest: Option<Arc<Sheet>>,
+    answer: Option<Answer>,
     work: Option<Holder>,
     watch: Option<Holder>,
     stranded: KVec<Stranded>,
@@ -93,23 +134,26 @@ pub(crate) struct Control {
     #[pin]
     state: Mutex<State>,
     client: Client,
+    _suspend: suspend::Notifier,
 }
 
 impl Control {
     /// Creates the shared state, which keeps `client` registered.
     pub(crate) fn new(client: Client) -> Result<Arc<Self>> {
+        let notifier = suspend::Notifier::register()?;
         let control = pin_init!(Self {
             state <- new_mutex!(State::default()),
             client,
+            _suspend: notifier,
         });
         Arc::pin_init(control, GFP_KERNEL)
     }
 
-    /// Returns the devices that the caller can see.
-    fn devices(&self) -> Result<KVec<Device>> {
-        let (net, mut devices) = (Net::current(), KVec::new());
+    /// Returns the devices that can be seen from `net`.
+    fn devices(&self, net: &Net) -> Result<KVec<Device>> {
+        let mut devices = KVec::new();
         for device in self.client.adapters()?.iter().flat_map(Device::open) {
-            if device.is_visible_in(&net) {
+            if device.is_visible_in(net) {
                 devices.push(device, GFP_KERNEL)?;
             }
         }
@@ -137,9 +181,26 @@ impl Control {
         state.holder(lane).as_ref().is_some_and(|it| it.stopping)
     }
 
+    /// Notes that `sheet` has been read through its own file, so that no other reader gets it.
+    fn mark_read(&self, sheet: &Arc<Sheet>) {
+        let answer = &mut self.state.lock().answer;
+        answer.take_if(|answer| Arc::ptr_eq(&answer.sheet, sheet));
+    }
+
     /// Returns what a file reads that has no report: it has not been written to, or is `writing`.
     fn view(&self, writing: bool) -> Result<Text> {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
+        let answer = state.answer.take_if(|_| !writing);
+        if let Some((answer, work)) = answer.zip(state.work.as_ref()) {
+            let mut report = answer.sheet.report.lock();
+            let runs = report.runs.len();
+            if answer.has_verdict {
+                report.runs.push(work.progress()?, GFP_KERNEL)?;
+            }
+            let text = Text::of(&*report);
+            report.runs.truncate(runs);
+            return text;
+        }
         // A watch can last for days, and must not hide the results of what is run beside it.
         let watch = state.watch.as_ref().filter(|watch| {
             let overtaken =
@@ -155,43 +216,36 @@ impl Control {
                 }
                 Text::of(report)
             }
-            (None, Some(sheet)) => Text::of(&*sheet.lock()),
+            (None, Some(sheet)) => Text::of(&*sheet.report.lock()),
             (None, None) => text!("{}", crate::command::help()),
         }
     }
 }
 
-/// The right to run in a lane, held by one write at a time and by the supervisor of its job.
+/// The right to run in a lane, held by one write at a time.
 struct Turn {
     control: Arc<Control>,
     lane: Lane,
 }
 
 impl Turn {
-    fn take(control: &Arc<Control>, lane: Lane, sheet: &Arc<Sheet>) -> Result<Arc<Self>, Refusal> {
+    fn take(control: &Arc<Control>, lane: Lane, sheet: &Arc<Sheet>) -> Result<Self, Refusal> {
         let mut state = control.state.lock();
         if state.holder(lane).is_some() {
-            let other = match lane {
-                Lane::Work => "run",
-                Lane::Watch => "watch",
-            };
-            return Err(refusal!(
-                EBUSY,
-                "another {other} is active; wait for it, or write stop"
-            ));
+            return Err(lane.busy());
         }
         *state.holder(lane) = Some(Holder {
-            format: sheet.lock().format,
+            format: sheet.report.lock().format,
             sheet: sheet.clone(),
             running: None,
             stopping: false,
         });
+        state.answer = None;
         if lane == Lane::Watch {
             state.latest = Some(sheet.clone());
         }
-        drop(state);
         let control = control.clone();
-        Ok(Arc::new(Self { control, lane }, GFP_KERNEL)?)
+        Ok(Self { control, lane })
     }
 
     fn is_stopped(&self) -> bool {

@@ -11,7 +11,7 @@ mod supervisor;
 mod watchdog;
 mod worker;
 
-pub(crate) use supervisor::{supervise, Stranded};
+pub(crate) use supervisor::{supervise, Outcome, Stranded};
 pub(crate) use worker::Worker;
 
 use crate::{
@@ -85,7 +85,7 @@ pub(crate) struct Job {
     /// The memory budget, in bytes.
     pub(crate) budget: u64,
     /// The network namespace of whoever asked for the run.
-    pub(crate) net: Net,
+    pub(crate) net: Arc<Net>,
     /// The results so far.
     #[pin]
     pub(crate) run: Mutex<Run>,
@@ -107,8 +107,8 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    /// Creates the job for `task`. Fails with `ENODEV` if the device has gone.
-    pub(crate) fn new(task: Task) -> Result<Arc<Self>> {
+    /// Creates the job for `task`, asked for in `net`. Fails with `ENODEV` if the device has gone.
+    pub(crate) fn new(task: Task, net: Arc<Net>) -> Result<Arc<Self>> {
         let device = Device::open(&task.adapter)?;
         let title = text!("{} on {}", task.scenario.title()?, device.name())?;
         let run = Run::new(&title, format_args!("{}{}", &*task.scenario, task.common))?;
@@ -116,7 +116,7 @@ impl Job {
         let job = pin_init!(Self {
             common: task.common,
             budget: task.budget,
-            net: Net::current(),
+            net,
             run <- new_mutex!(run),
             books <- new_mutex!(None),
             crew <- new_mutex!(KVec::new()),

@@ -237,6 +237,17 @@ pub(crate) struct Report {
 }
 
 impl Report {
+    /// This many runs are kept in full. After them, only those that went wrong are.
+    pub(crate) const DETAILED_RUNS: usize = 1024;
+
+    /// Adds `run`. A check of hundreds of VFs would hold hundreds of megabytes of unread figures.
+    pub(crate) fn add(&mut self, mut run: Run) -> Result {
+        if self.runs.len() >= Self::DETAILED_RUNS && run.verdict() <= Verdict::Pass {
+            run.facts.keep_only("device");
+        }
+        Ok(self.runs.push(run, GFP_KERNEL)?)
+    }
+
     /// Returns the gravest result.
     pub(crate) fn verdict(&self) -> Verdict {
         let runs = self.runs.iter().map(Run::verdict);

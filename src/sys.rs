@@ -7,6 +7,8 @@ pub(crate) mod compat;
 mod latch;
 mod net;
 mod netdev;
+pub(crate) mod signal;
+pub(crate) mod suspend;
 pub(crate) mod thread;
 
 pub(crate) use bell::Bell;
@@ -60,9 +62,16 @@ pub(crate) fn sleep(millis: u32) {
     unsafe { bindings::schedule_timeout_idle(jiffies as c_long) };
 }
 
-/// Sleeps for less than a jiffy.
+/// Like [`sleep`], for a process that holds no lock and may therefore be frozen meanwhile.
+pub(crate) fn sleep_freezable(millis: u32) {
+    // SAFETY: No preconditions but a context that may sleep.
+    unsafe { c::rdmastress_sleep_freezable(millis) }
+}
+
+/// Sleeps for less than a jiffy, without adding to the load average.
 pub(crate) fn nap(micros: u32) {
-    kernel::time::delay::fsleep(kernel::time::Delta::from_micros(micros.into()));
+    // SAFETY: No preconditions but a context that may sleep.
+    unsafe { c::rdmastress_nap(micros) }
 }
 
 /// Waits for the RCU callbacks that are queued, and for those that they queue.
@@ -84,31 +93,10 @@ pub(crate) fn is_admin() -> bool {
     unsafe { bindings::capable(bindings::CAP_SYS_ADMIN as c_int) }
 }
 
-/// Tells whether a signal is pending that asks the caller to give up.
-///
-/// Not every signal does: a shell gets `SIGCHLD` whenever a background job ends.
-pub(crate) fn is_interrupted() -> bool {
-    use bindings::{SIGALRM, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-    // SAFETY: No preconditions but task context.
-    let pending = unsafe { c::rdmastress_pending_signals() };
-    let signals = [
-        SIGHUP, SIGINT, SIGQUIT, SIGKILL, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM,
-    ];
-    signals
-        .iter()
-        .any(|signal| pending >> (signal - 1) & 1 == 1)
-}
-
 /// Returns bits that a peer cannot guess.
 pub(crate) fn random() -> u64 {
     // SAFETY: No preconditions.
     unsafe { bindings::get_random_u64() }
-}
-
-/// Tells whether the kernel has warned since it booted.
-pub(crate) fn has_warned() -> bool {
-    // SAFETY: The flag is a valid one.
-    unsafe { bindings::test_taint(bindings::TAINT_WARN) != 0 }
 }
 
 /// Tells whether the sysctl at `path` is other than 0, if the caller can read it.

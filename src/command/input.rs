@@ -35,8 +35,13 @@ pub(crate) struct Input {
 impl Input {
     /// The most bytes in one write, and in one line.
     pub(crate) const MAX: usize = 64 << 10;
-    /// stdio cuts text at multiples of this.
-    const BLOCK: usize = 4096;
+    /// stdio, `dd` and pipes cut text at multiples of this.
+    const BLOCK: usize = 512;
+
+    /// Tells whether the last line of `write` may go on in the next write.
+    pub(crate) fn is_cut(write: &[u8]) -> bool {
+        write.len() % Self::BLOCK == 0 && write.last().is_some_and(|&byte| byte != b'\n')
+    }
 
     /// Adds one write, and returns the lines that it completes.
     pub(crate) fn feed(&mut self, write: &[u8]) -> Result<Script, Refusal> {
@@ -45,9 +50,10 @@ impl Input {
             self.tail.clear();
             return Err(refusal!(E2BIG, "a write or a line is over 64 KiB"));
         }
-        let whole = match write.len() % Self::BLOCK {
-            0 => write.iter().rposition(|&b| b == b'\n').map(|end| end + 1),
-            _ => Some(write.len()),
+        let whole = if write.is_empty() || Self::is_cut(write) {
+            write.iter().rposition(|&b| b == b'\n').map(|end| end + 1)
+        } else {
+            Some(write.len())
         };
         let Some((lines, tail)) = whole.and_then(|end| write.split_at_checked(end)) else {
             self.tail.extend_from_slice(write, GFP_KERNEL)?;

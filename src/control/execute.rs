@@ -2,28 +2,30 @@
 
 //! Carries out the lines of one write.
 
-use super::{Control, Lane, Sheet, Turn};
+use super::{
+    writer::{Execution, Writer, GRACE, POLL_MS},
+    Answer, Control, Lane, Sheet, Turn,
+};
 use crate::{
     command::{self, Command, Script},
-    job::{supervise, Job, Task},
+    job::{supervise, Job, Outcome, Task},
     refusal::{refusal, Refusal},
-    report::{Run, Value, Verdict},
+    report::{Report, Run, Value, Verdict},
     scenario::{self, devices},
     sys::{
         self,
         compat::{ENODATA, EOPNOTSUPP, EUCLEAN},
         log,
-        thread::Thread,
-        SECOND,
     },
     text::{display, Text},
 };
+use core::sync::atomic::Ordering::{Relaxed, Release};
 use kernel::{prelude::*, sync::Arc};
 
-/// The most results in one report.
-const MOST_RESULTS: usize = 1024;
-/// How long an interrupted write, or `stop`, waits for the run to end.
-const GRACE: u64 = 15 * SECOND;
+/// The most errors in one report.
+const MAX_ERRORS: usize = 1024;
+/// One report takes this many runs for each device, which is enough for `check dev=all`.
+const MAX_RUNS_PER_DEVICE: usize = 128;
 
 enum Step {
     Run(Task),
@@ -33,42 +35,53 @@ enum Step {
 }
 
 /// One write in progress.
-pub(super) struct Write<'a> {
-    control: &'a Arc<Control>,
-    sheet: &'a Arc<Sheet>,
-    turn: Option<Arc<Turn>>,
+pub(super) struct Write {
+    control: Arc<Control>,
+    sheet: Arc<Sheet>,
+    writer: Arc<Writer>,
+    turn: Option<Turn>,
     /// The gravest verdict of this write's runs.
     verdict: Option<Verdict>,
+    /// Whether other files are to read its report.
+    is_published: bool,
 }
 
-impl<'a> Write<'a> {
-    /// Runs `script` and adds the results to `sheet`. Returns what the write is to return.
-    pub(super) fn execute(
-        control: &'a Arc<Control>,
-        sheet: &'a Arc<Sheet>,
-        script: Result<Script, Refusal>,
-    ) -> Result {
-        let mut write = Self {
-            control,
-            sheet,
+impl Write {
+    fn new(control: &Arc<Control>, sheet: &Arc<Sheet>, writer: &Arc<Writer>) -> Self {
+        sheet.writes.fetch_add(1, Relaxed);
+        Self {
+            control: control.clone(),
+            sheet: sheet.clone(),
+            writer: writer.clone(),
             turn: None,
             verdict: None,
-        };
-        let Err(refusal) = script.and_then(|script| write.all(&script)) else {
-            return write.conclude();
-        };
-        log!(pr_warn, "verdict: error: {refusal}");
-        let errno = refusal.errno;
-        let mut report = sheet.lock();
-        if report.errors.len() < MOST_RESULTS {
-            report.errors.push(refusal, GFP_KERNEL).map_err(|_| errno)?;
+            is_published: false,
         }
-        drop(report);
-        write.publish();
-        Err(errno)
     }
 
-    fn conclude(&self) -> Result {
+    /// Checks `script` and starts to run it, unless it has no commands. The results go to `sheet`.
+    pub(super) fn start(
+        control: &Arc<Control>,
+        sheet: &Arc<Sheet>,
+        script: Result<Script, Refusal>,
+    ) -> Result<Option<Execution>> {
+        let writer = Writer::current()?;
+        let mut checking = Self::new(control, sheet, &writer);
+        let started = script.and_then(|script| {
+            let steps = checking.check(&script)?;
+            if steps.is_empty() {
+                return Ok(None);
+            }
+            let mut running = Self::new(control, sheet, &writer);
+            Ok(Some(Execution::start(writer, move || running.all(steps))?))
+        });
+        started.map_err(|refusal| checking.refuse(refusal))
+    }
+
+    /// Carries out `steps`, and returns what the write is to return.
+    fn all(&mut self, steps: KVVec<Step>) -> Result {
+        let result = steps.into_iter().try_for_each(|step| self.step(step));
+        result.map_err(|refusal| self.refuse(refusal))?;
         let Some(verdict) = self.verdict else {
             return Ok(());
         };
@@ -81,24 +94,38 @@ impl<'a> Write<'a> {
         }
     }
 
-    fn publish(&self) {
-        self.control.state.lock().latest = Some(self.sheet.clone());
+    /// Records why the write was refused or cut short, and returns its errno.
+    fn refuse(&mut self, refusal: Refusal) -> Error {
+        // As in the report, a finding outranks the error.
+        let verdict = self.verdict.unwrap_or_default().max(Verdict::Error);
+        log!(pr_warn, "verdict: {verdict}: {refusal}");
+        let errno = refusal.errno;
+        let mut report = self.sheet.report.lock();
+        if report.errors.len() < MAX_ERRORS && report.errors.push(refusal, GFP_KERNEL).is_err() {
+            return errno;
+        }
+        drop(report);
+        self.publish();
+        errno
     }
 
-    fn all(&mut self, script: &Script) -> Result<(), Refusal> {
-        if let Some(format) = command::requested_format(script) {
-            self.sheet.lock().format = format;
-        }
-        for step in self.check(script)? {
-            match step {
-                Step::Run(task) => self.run(task)?,
-                Step::Devices => self.answer(devices::list(&self.control.devices()?)?)?,
-                Step::Help => self.answer(help()?)?,
-                // Others should go on seeing the report of the run that was stopped.
-                Step::Stop => {
-                    let run = self.stop()?;
-                    self.sheet.lock().runs.push(run, GFP_KERNEL)?;
-                }
+    fn publish(&mut self) {
+        self.control.state.lock().latest = Some(self.sheet.clone());
+        self.is_published = true;
+    }
+
+    fn step(&mut self, step: Step) -> Result<(), Refusal> {
+        match step {
+            Step::Run(task) => self.run(task)?,
+            Step::Devices => {
+                let run = devices::list(&self.control.devices(&self.writer.net)?)?;
+                self.answer(run)?;
+            }
+            Step::Help => self.answer(help()?)?,
+            // Others should go on seeing the report of the run that was stopped.
+            Step::Stop => {
+                let run = self.stop()?;
+                self.sheet.report.lock().add(run)?;
             }
         }
         Ok(())
@@ -106,17 +133,22 @@ impl<'a> Write<'a> {
 
     /// Checks every line, against the devices too, before anything runs.
     fn check(&self, script: &Script) -> Result<KVVec<Step>, Refusal> {
-        let (devices, mut steps) = (self.control.devices()?, KVVec::new());
-        let room = MOST_RESULTS.saturating_sub(self.sheet.lock().runs.len());
+        if let Some(format) = command::requested_format(script) {
+            self.sheet.report.lock().format = format;
+        }
+        let devices = self.control.devices(&self.writer.net)?;
+        let max_runs = devices.len().saturating_mul(MAX_RUNS_PER_DEVICE);
+        let max_runs = max_runs.max(Report::DETAILED_RUNS);
+        let room = max_runs.saturating_sub(self.sheet.report.lock().runs.len());
+        let mut steps = KVVec::new();
         for (line, command) in command::parse(script)? {
             match command {
                 Command::Devices => steps.push(Step::Devices, GFP_KERNEL)?,
                 Command::Help => steps.push(Step::Help, GFP_KERNEL)?,
                 Command::Stop => steps.push(Step::Stop, GFP_KERNEL)?,
                 Command::Run(common, work) => {
-                    for task in
-                        scenario::plan(common, work, &devices).map_err(|it| it.on_line(line))?
-                    {
+                    let tasks = scenario::plan(common, work, &devices);
+                    for task in tasks.map_err(|refusal| self.or_busy(refusal).on_line(line))? {
                         if let Some(reason) = self.control.stranded_on(&task.adapter) {
                             return Err(Refusal::new(EBUSY, reason).on_line(line));
                         }
@@ -125,15 +157,23 @@ impl<'a> Write<'a> {
                 }
             }
             if steps.len() > room {
-                let full = refusal!(E2BIG, "one open file takes at most {MOST_RESULTS} runs");
+                let full = refusal!(E2BIG, "one open file takes at most {max_runs} runs");
                 return Err(full.on_line(line));
             }
         }
         Ok(steps)
     }
 
-    fn answer(&self, run: Run) -> Result {
-        self.sheet.lock().runs.push(run, GFP_KERNEL)?;
+    /// An active run's objects make a device look shared, and `force=1` would not help with that.
+    fn or_busy(&self, refusal: Refusal) -> Refusal {
+        if refusal.errno == EPERM && self.control.state.lock().work.is_some() {
+            return Lane::Work.busy();
+        }
+        refusal
+    }
+
+    fn answer(&mut self, run: Run) -> Result {
+        self.sheet.report.lock().add(run)?;
         self.publish();
         Ok(())
     }
@@ -146,8 +186,8 @@ impl<'a> Write<'a> {
         let lane = lanes.find(|&lane| Some(lane) != own && self.control.stop(lane));
         let deadline = sys::now() + GRACE;
         let ending = || lane.is_some_and(|lane| self.control.is_stopping(lane));
-        while ending() && sys::now() < deadline && !sys::is_interrupted() {
-            sys::sleep(20);
+        while ending() && sys::now() < deadline && !self.writer.is_interrupted() {
+            sys::sleep(POLL_MS);
         }
         run.note(match (lane, ending()) {
             (None, _) => "no run was active",
@@ -170,17 +210,15 @@ impl<'a> Write<'a> {
             true => Lane::Watch,
             false => Lane::Work,
         };
-        let turn = match self.turn.as_ref().filter(|turn| turn.lane == lane) {
-            Some(turn) => turn.clone(),
-            None => Turn::take(self.control, lane, self.sheet)?,
-        };
-        let was_stopped = (self.turn.replace(turn.clone())).is_some_and(|last| last.is_stopped());
-        let stopped = || refusal!(EINTR, "the run was stopped or interrupted");
-        if was_stopped || turn.is_stopped() || sys::is_interrupted() {
-            return Err(stopped());
+        let was_stopped = self.is_stopped();
+        if self.turn.as_ref().is_none_or(|turn| turn.lane != lane) {
+            self.turn = Some(Turn::take(&self.control, lane, &self.sheet)?);
+        }
+        if was_stopped || self.is_stopped() {
+            return Err(refusal!(EINTR, "the run was stopped or interrupted"));
         }
         let stranded = self.control.stranded_on(&task.adapter);
-        let job = Job::new(task).map_err(|error| match error {
+        let job = Job::new(task, self.writer.net.clone()).map_err(|error| match error {
             ENODEV => refusal!(ENODEV, "the device was removed before its run"),
             error => error.into(),
         })?;
@@ -191,62 +229,66 @@ impl<'a> Write<'a> {
             return Ok(self.answer(run)?);
         }
 
-        // The supervisor must be able to hand in its results, even if memory has run out.
-        self.sheet.lock().runs.reserve(1, GFP_KERNEL)?;
-        let ended = Arc::pin_init(kernel::new_mutex!(None), GFP_KERNEL)?;
+        // The results have to be handed in, even if memory runs out meanwhile.
+        self.sheet.report.lock().runs.reserve(1, GFP_KERNEL)?;
         {
             let mut state = self.control.state.lock();
             state.stranded.reserve(1, GFP_KERNEL)?;
             state.set_running(lane, Some(job.clone()));
         }
-        let supervisor = Thread::spawn(c"rdmastress", {
-            let (sheet, ended) = (self.sheet.clone(), ended.clone());
-            move || *ended.lock() = Some(oversee(&turn, &job, &sheet))
-        })?;
+        let outcome = supervise(&job, &|| self.is_stopped());
+        self.hand_in(lane, outcome)
+    }
 
-        let mut deadline = u64::MAX;
-        while !supervisor.wait(100) && sys::now() < deadline {
-            if deadline == u64::MAX && sys::is_interrupted() {
-                self.control.stop(lane);
-                deadline = sys::now() + GRACE;
+    fn is_stopped(&self) -> bool {
+        self.turn.as_ref().is_some_and(Turn::is_stopped) || self.writer.is_interrupted()
+    }
+
+    fn hand_in(&mut self, lane: Lane, outcome: Outcome) -> Result<(), Refusal> {
+        log_result(&outcome.run);
+        self.verdict = self.verdict.max(Some(outcome.run.verdict()));
+        {
+            let mut state = self.control.state.lock();
+            state.set_running(lane, None);
+            if let Some(stranded) = outcome.stranded {
+                log!(pr_err, "{}", stranded.consequence());
+                state.stranded.push(stranded, GFP_KERNEL)?;
             }
         }
-        let ended = ended.lock().take();
-        self.verdict = self.verdict.max(Some(ended.ok_or_else(stopped)??));
-        Ok(())
+        self.answer(outcome.run)?;
+        outcome.cut.map_or(Ok(()), Err)
     }
 }
 
-/// The body of the supervisor thread. It outlives a writer that gives up waiting.
-fn oversee(turn: &Turn, job: &Arc<Job>, sheet: &Arc<Sheet>) -> Result<Verdict, Refusal> {
-    let outcome = supervise(job, &|| turn.is_stopped());
-    let (run, verdict) = (&outcome.run, outcome.run.verdict());
-    for finding in run.findings() {
-        log!(
-            pr_err,
-            "{}: {}: {}",
-            run.title,
-            finding.kind,
-            finding.summary
-        );
-        finding
-            .stack
-            .iter()
-            .for_each(|frame| log!(pr_err, "  {frame}"));
+impl Drop for Write {
+    fn drop(&mut self) {
+        self.turn = None;
+        self.sheet.writes.fetch_sub(1, Release);
+        // Without this, the progress of another's run would hide the report from its writer.
+        let mut state = self.control.state.lock();
+        let work = state.work.as_ref();
+        if self.is_published && work.is_some_and(|work| !Arc::ptr_eq(&work.sheet, &self.sheet)) {
+            state.answer = Some(Answer {
+                sheet: self.sheet.clone(),
+                has_verdict: self.verdict.is_some(),
+            });
+        }
     }
-    let reason = display(|f| run.reason().map_or(Ok(()), |it| write!(f, ": {it}")));
-    log!(pr_info, "{}: {verdict}{reason}", run.title);
-    drop(reason);
+}
 
-    let mut state = turn.control.state.lock();
-    state.set_running(turn.lane, None);
-    state.latest = Some(sheet.clone());
-    if let Some(stranded) = outcome.stranded {
-        log!(pr_err, "{}", stranded.consequence());
-        state.stranded.push(stranded, GFP_KERNEL)?;
+fn log_result(run: &Run) {
+    for finding in run.findings() {
+        let (kind, summary) = (finding.kind, &finding.summary);
+        log!(pr_err, "{}: {kind}: {summary}", run.title);
+        for frame in &finding.stack {
+            log!(pr_err, "  {frame}");
+        }
     }
-    sheet.lock().runs.push(outcome.run, GFP_KERNEL)?;
-    outcome.cut.map_or(Ok(verdict), Err)
+    let reason = display(|f| {
+        run.reason()
+            .map_or(Ok(()), |reason| write!(f, ": {reason}"))
+    });
+    log!(pr_info, "{}: {}{reason}", run.title, run.verdict());
 }
 
 fn help() -> Result<Run> {

@@ -2,7 +2,11 @@
 
 //! One open file.
 
-use super::{blank_report, execute::Write, Control, Sheet};
+use super::{
+    execute::Write,
+    writer::{Execution, POLL_MS},
+    Control, Sheet,
+};
 use crate::{
     command::Input,
     sys::{
@@ -12,6 +16,7 @@ use crate::{
     text::Text,
     CONTROL,
 };
+use core::sync::atomic::Ordering::Acquire;
 use kernel::{
     fs::{File, Kiocb},
     iov::{IovIterDest, IovIterSource},
@@ -24,14 +29,41 @@ use kernel::{
 #[derive(Default)]
 struct State {
     input: Input,
-    /// The last write, if it failed after work had begun and the report has not been read since.
+    /// The last write, if it failed in a way that [`State::repeated_error`] has to know of, and the
+    /// report has not been read since.
     failed: Option<(KVVec<u8>, Error)>,
     /// The text that is being read, so that it does not change between two reads.
     reading: Text,
     /// Whether the next read starts again. A write that fails cannot move the file's position.
     rewound: bool,
-    /// Writes that have not returned. Their report is not the result yet.
-    writing: usize,
+    /// Writes that have left the kernel for a signal, and will be restarted.
+    restarting: KVec<Started>,
+}
+
+impl State {
+    /// Returns the error for a write of `bytes` that only follows up one that failed.
+    fn repeated_error(&self, bytes: &[u8]) -> Option<Error> {
+        let (failed, error) = self.failed.as_ref()?;
+        // Buffered writers send the same bytes again after an error, when they are closed if not
+        // before. Others go on with the second half of a line whose first half was discarded.
+        let follows = **failed == *bytes || Input::is_cut(failed);
+        // Most programs retry on EINTR for ever.
+        follows.then_some(if *error == EINTR { ECANCELED } else { *error })
+    }
+
+    /// Takes the write that the caller is restarting, if it is.
+    fn take_restarted(&mut self, bytes: &[u8]) -> Option<Started> {
+        let is_same = |write: &Started| write.execution.is_of_caller() && *write.bytes == *bytes;
+        let index = self.restarting.iter().position(is_same)?;
+        self.restarting.remove(index).ok()
+    }
+}
+
+/// A write whose result has not been returned.
+struct Started {
+    bytes: KVVec<u8>,
+    runs_before: usize,
+    execution: Execution,
 }
 
 /// The state of one open file.
@@ -45,40 +77,74 @@ pub(crate) struct Session {
 
 impl Session {
     fn write(&self, bytes: KVVec<u8>) -> Result {
-        let script = {
-            let mut state = self.state.lock();
-            state.rewound = true;
-            // Buffered writers send the same bytes again after an error, when they are closed if not
-            // before, and most programs retry on EINTR for ever.
-            match state.failed.as_ref().filter(|(failed, _)| *failed == bytes) {
-                Some((_, EINTR)) => return Err(ECANCELED),
-                Some((_, error)) => return Err(*error),
-                None => state.failed = None,
-            }
-            state.writing += 1;
-            state.input.feed(&bytes)
-        };
-        let runs = self.sheet.lock().runs.len();
-        let result = Write::execute(&self.control, &self.sheet, script);
         let mut state = self.state.lock();
-        state.writing -= 1;
+        state.rewound = true;
+        if let Some(write) = state.take_restarted(&bytes) {
+            drop(state);
+            return self.wait(write);
+        }
+        if let Some(error) = state.repeated_error(&bytes) {
+            return Err(error);
+        }
+        state.failed = None;
+        let script = state.input.feed(&bytes);
+        drop(state);
+
+        let runs_before = self.runs();
+        match Write::start(&self.control, &self.sheet, script) {
+            Ok(Some(execution)) => self.wait(Started {
+                bytes,
+                runs_before,
+                execution,
+            }),
+            result => self.finish(bytes, runs_before, result.map(drop)),
+        }
+    }
+
+    fn wait(&self, write: Started) -> Result {
+        loop {
+            if let Some(result) = write.execution.wait() {
+                return self.finish(write.bytes, write.runs_before, result);
+            }
+            let mut state = self.state.lock();
+            if state.restarting.reserve(1, GFP_KERNEL).is_ok() {
+                state.restarting.push(write, GFP_KERNEL)?;
+                return Err(ERESTARTNOINTR);
+            }
+            // Without an entry the restart would run the commands again, so the signal must wait.
+            drop(state);
+            sys::sleep_freezable(POLL_MS);
+        }
+    }
+
+    /// Ends the write of `bytes`, and returns its `result`.
+    fn finish(&self, bytes: KVVec<u8>, runs_before: usize, result: Result) -> Result {
+        let mut state = self.state.lock();
         state.rewound = true;
         if let Err(error) = result {
             // The writer will not finish the line, and half a command must not run at the close.
             state.input.finish();
-            let ran = error == EINTR || self.sheet.lock().runs.len() > runs;
-            state.failed = ran.then_some((bytes, error));
+            let ran = error == EINTR || self.runs() > runs_before;
+            state.failed = (ran || Input::is_cut(&bytes)).then_some((bytes, error));
         }
         result
     }
 
-    fn view(&self, state: &State) -> Result<Text> {
-        let report = self.sheet.lock();
-        if state.writing == 0 && !(report.runs.is_empty() && report.errors.is_empty()) {
-            return Text::of(&*report);
+    fn runs(&self) -> usize {
+        self.sheet.report.lock().runs.len()
+    }
+
+    fn view(&self) -> Result<Text> {
+        let writing = self.sheet.writes.load(Acquire) > 0;
+        let report = self.sheet.report.lock();
+        if writing || report.runs.is_empty() && report.errors.is_empty() {
+            drop(report);
+            return self.control.view(writing);
         }
+        let text = Text::of(&*report);
         drop(report);
-        self.control.view(state.writing > 0)
+        self.control.mark_read(&self.sheet);
+        text
     }
 }
 
@@ -92,7 +158,7 @@ impl MiscDevice for Session {
             return Err(EPERM);
         }
         let control = CONTROL.lock().clone().ok_or(ENODEV)?;
-        let sheet = Arc::pin_init(new_mutex!(blank_report()?), GFP_KERNEL)?;
+        let sheet = Sheet::new()?;
         let session = pin_init!(Self {
             control,
             sheet,
@@ -102,9 +168,16 @@ impl MiscDevice for Session {
     }
 
     fn release(session: Self::Ptr, _: &File) {
-        let tail = session.state.lock().input.finish();
+        let mut state = core::mem::take(&mut *session.state.lock());
+        // A writer that never came back for its result did not finish its line either.
+        if !state.restarting.is_empty() {
+            return;
+        }
+        let tail = Ok(state.input.finish());
         // A close cannot fail; the result is in the report and the kernel log.
-        let _ = Write::execute(&session.control, &session.sheet, Ok(tail));
+        if let Ok(Some(execution)) = Write::start(&session.control, &session.sheet, tail) {
+            execution.wait_in_close();
+        }
     }
 
     fn write_iter(kiocb: Kiocb<'_, Self::Ptr>, iov: &mut IovIterSource<'_>) -> Result<usize> {
@@ -122,7 +195,7 @@ impl MiscDevice for Session {
         let mut state = session.state.lock();
         let position = kiocb.ki_pos_mut();
         if core::mem::take(&mut state.rewound) || *position == 0 {
-            (state.reading, state.failed, *position) = (session.view(&state)?, None, 0);
+            (state.reading, state.failed, *position) = (session.view()?, None, 0);
         }
         iov.simple_read_from_buffer(position, state.reading.as_bytes())
     }

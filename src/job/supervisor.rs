@@ -11,8 +11,8 @@ use crate::{
     refusal::{refusal, Refusal},
     report::{record, Finding, Kind, Run},
     scenario::devices::identity,
-    sys::{self, log, thread::Thread},
-    text::{errno, size, text, Text},
+    sys::{self, log, suspend, thread::Thread},
+    text::{errno, size, text, Named, Text},
     verbs::Adapter,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -74,6 +74,7 @@ enum Halt {
 /// Runs `job` until it ends or `stopped` returns true.
 pub(crate) fn supervise(job: &Arc<Job>, stopped: &dyn Fn() -> bool) -> Outcome {
     let mut outcome = Outcome::default();
+    let suspends = suspend::sequence();
     let result = watch(job, stopped, &mut outcome);
 
     // A worker that hangs while it reads a ledger keeps the books, and their probes with them.
@@ -82,7 +83,10 @@ pub(crate) fn supervise(job: &Arc<Job>, stopped: &dyn Fn() -> bool) -> Outcome {
     let run = &mut outcome.run;
     let closed = books.map_or(Ok(()), |books| books.close(run));
     let weighed = outage::allow_for(job, run);
+    let was_suspended = suspend::sequence() != suspends;
+    let suspended = allow_for_suspend(was_suspended, job, run);
     match result
+        .and(suspended)
         .and(closed)
         .and(weighed)
         .and(failed_destroys(job, run))
@@ -92,6 +96,25 @@ pub(crate) fn supervise(job: &Arc<Job>, stopped: &dyn Fn() -> bool) -> Outcome {
         Err(error) => drop(run.doubt(format_args!("the run failed with {}", errno(error)))),
     }
     outcome
+}
+
+/// Doubts the findings of a run that a suspend came into. Devices lose their state in one, peers
+/// time out, and frozen work items hold back frees.
+fn allow_for_suspend(was_suspended: bool, job: &Job, run: &mut Run) -> Result {
+    const CAUSE: &str = "the machine was suspended during the run";
+
+    if !was_suspended {
+        return Ok(());
+    }
+    if !job.scenario.only_observes() {
+        for &kind in Kind::ALL
+            .iter()
+            .filter(|&&kind| kind != Kind::KernelWarning)
+        {
+            run.withdraw(&[kind], CAUSE)?;
+        }
+    }
+    run.note(CAUSE)
 }
 
 fn start(job: &Arc<Job>) -> Result<Thread> {
@@ -116,7 +139,8 @@ fn start(job: &Arc<Job>) -> Result<Thread> {
 }
 
 fn watch(job: &Arc<Job>, stopped: &dyn Fn() -> bool, outcome: &mut Outcome) -> Result {
-    let deadline = sys::now() + job.common.timeout * sys::SECOND;
+    let mut last_tick = sys::now();
+    let mut deadline = last_tick + job.common.timeout * sys::SECOND;
     // Leave the machine an eighth of what it had, or less if the user's budget asks for that.
     let available = sys::available_memory();
     let reserve = (available / 8).min(available.saturating_sub(job.budget) / 2);
@@ -127,13 +151,24 @@ fn watch(job: &Arc<Job>, stopped: &dyn Fn() -> bool, outcome: &mut Outcome) -> R
     let (mut halt, mut health) = (None, Health::Well);
     let (mut ticks, mut halted_ticks) = (0u32, 0u32);
     while health < Health::Stuck && halted_ticks < CLEAN_UP && !thread.wait(TICK_MS) {
+        // The workers pause for a suspend, so it counts neither for the timeout nor as a stall.
+        let is_suspended = suspend::is_in_progress();
+        let now = sys::now();
+        if is_suspended {
+            deadline += now - last_tick;
+        }
+        last_tick = now;
+
         halt = halt.or(match () {
             () if job.device.adapter().is_leaving() => Some(Halt::Removed),
             () if stopped() => Some(Halt::Stopped),
-            () if sys::now() > deadline => Some(Halt::TimedOut),
+            () if now > deadline => Some(Halt::TimedOut),
             () if !observes && sys::available_memory() < reserve => Some(Halt::LowMemory),
             () => None,
         });
+        if is_suspended && halt.is_none() {
+            continue;
+        }
         // For lack of memory, one look can be skipped.
         let _ = outage::poll(job);
         health = watchdog.tick(job, halt.is_some());

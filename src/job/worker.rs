@@ -2,8 +2,11 @@
 
 //! A thread that calls verbs, and the pulse by which it is watched.
 
-use super::{watchdog::Member, Job};
-use crate::sys::thread;
+use super::{
+    watchdog::{Member, TICK_MS},
+    Job,
+};
+use crate::sys::{self, suspend, thread};
 use core::sync::atomic::{
     AtomicBool, AtomicU64,
     Ordering::{Relaxed, Release},
@@ -72,13 +75,25 @@ impl<'a> Worker<'a> {
         thread::give_way();
     }
 
-    /// Beats, and fails with `EINTR` if the run is to end.
+    /// Beats, and fails with `EINTR` if the run is to end. Pauses while the machine is suspended.
     #[inline]
     pub(crate) fn go_on(&self) -> Result {
         self.beat();
+        if suspend::is_in_progress() {
+            self.pause();
+        }
         match self.job.is_halted() {
             true => Err(EINTR),
             false => Ok(()),
+        }
+    }
+
+    /// Waits for the machine to resume, unless the run is to end, as when its device is removed.
+    #[cold]
+    fn pause(&self) {
+        while suspend::is_in_progress() && !self.job.is_halted() {
+            sys::sleep(TICK_MS);
+            self.beat();
         }
     }
 

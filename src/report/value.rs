@@ -120,6 +120,21 @@ impl Record {
         Ok(())
     }
 
+    /// Drops the other facts if there is one called `key`, and there is memory to move that.
+    pub(crate) fn keep_only(&mut self, key: &str) {
+        if self.0.iter().all(|(name, _)| *name != key) {
+            return;
+        }
+        // A list that was only truncated would keep its memory.
+        let Ok(kept) = KVVec::with_capacity(1, GFP_KERNEL) else {
+            return;
+        };
+        let mut fields = core::mem::replace(&mut self.0, kept).into_iter();
+        if let Some(field) = fields.find(|(name, _)| *name == key) {
+            let _ = self.0.push_within_capacity(field);
+        }
+    }
+
     /// Cuts its lists, and those of its records, to `quota` rows in all, and lowers that by the
     /// rows that are kept. Tells whether any were cut.
     pub(crate) fn ration(&mut self, quota: &mut usize) -> Result<bool> {

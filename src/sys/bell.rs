@@ -40,11 +40,14 @@ impl Bell {
         }
     }
 
-    /// Waits up to `millis` for a ring.
+    /// Waits up to `millis` for a ring. The wait is interruptible so that it adds no load.
     pub(crate) fn wait(&self, millis: u32) {
         let jiffies = msecs_to_jiffies(millis);
         // SAFETY: `inner` is initialised.
-        if unsafe { bindings::wait_for_completion_timeout(self.inner.get(), jiffies) } > 0 {
+        let left = unsafe {
+            bindings::wait_for_completion_interruptible_timeout(self.inner.get(), jiffies)
+        };
+        if left > 0 {
             self.rung.store(false, SeqCst);
         }
     }

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/delay.h>
 #include <linux/fs.h>
 #include <linux/inetdevice.h>
 #include <linux/kthread.h>
@@ -7,8 +8,12 @@
 #include <linux/module.h>
 #include <linux/netdevice.h>
 #include <linux/nsproxy.h>
+#include <linux/sched/signal.h>
+#include <linux/suspend.h>
+#include <linux/tracepoint.h>
 #include <linux/utsname.h>
 #include <net/addrconf.h>
+#include <trace/events/signal.h>
 
 #include "core.h"
 
@@ -49,16 +54,127 @@ void rdmastress_give_way(void)
 	cond_resched_tasks_rcu_qs();
 }
 
-unsigned long rdmastress_pending_signals(void)
+void rdmastress_sleep_freezable(unsigned int millis)
 {
-	return (READ_ONCE(current->pending.signal.sig[0]) |
-		READ_ONCE(current->signal->shared_pending.signal.sig[0])) &
-	       ~current->blocked.sig[0];
+	__set_current_state(TASK_IDLE | TASK_FREEZABLE);
+	schedule_timeout(msecs_to_jiffies(millis));
+}
+
+/* The slack is that of fsleep(). */
+void rdmastress_nap(unsigned int micros)
+{
+	usleep_range_idle(micros, micros + micros / 4);
 }
 
 void rdmastress_init_completion(struct completion *completion)
 {
 	init_completion(completion);
+}
+
+struct search {
+	const char *name;
+	struct tracepoint *found;
+};
+
+static void match(struct tracepoint *tracepoint, void *data)
+{
+	struct search *search = data;
+
+	if (!strcmp(tracepoint->name, search->name))
+		search->found = tracepoint;
+}
+
+/* Most of the tracepoints are not exported. */
+struct tracepoint *rdmastress_find_tracepoint(const char *name)
+{
+	struct search search = { .name = name };
+
+	for_each_kernel_tracepoint(match, &search);
+	return search.found;
+}
+
+/* A task that has died of a signal counts as having SIGKILL pending. */
+unsigned long rdmastress_pending_signals(const struct task_struct *task)
+{
+	if (READ_ONCE(task->flags) & PF_SIGNALED)
+		return sigmask(SIGKILL);
+
+	return (READ_ONCE(task->pending.signal.sig[0]) |
+		READ_ONCE(task->signal->shared_pending.signal.sig[0])) &
+	       ~READ_ONCE(task->blocked.sig[0]);
+}
+
+bool rdmastress_must_trap(void)
+{
+	return READ_ONCE(current->jobctl) & (JOBCTL_PENDING_MASK | JOBCTL_TRAP_FREEZE);
+}
+
+/* The sender holds the siglock of @task, so the probes of one process do not race. */
+static void on_signal_generate(void *data, int sig, struct kernel_siginfo *info,
+			       struct task_struct *task, int group, int result)
+{
+	struct rdmastress_signal_probe *probe = data;
+
+	if (task->signal != probe->task->signal || sig < 1 || sig > BITS_PER_LONG)
+		return;
+	if (task->sighand->action[sig - 1].sa.sa_handler != SIG_IGN)
+		WRITE_ONCE(probe->signals, probe->signals | sigmask(sig));
+}
+
+int rdmastress_attach_signal_probe(struct rdmastress_signal_probe *probe)
+{
+	check_trace_callback_type_signal_generate(on_signal_generate);
+
+	probe->task = current;
+	probe->tracepoint = rdmastress_find_tracepoint("signal_generate");
+	if (!probe->tracepoint)
+		return -ENOENT;
+	return tracepoint_probe_register(probe->tracepoint, on_signal_generate, probe);
+}
+
+unsigned long rdmastress_probed_signals(const struct rdmastress_signal_probe *probe)
+{
+	return READ_ONCE(probe->signals);
+}
+
+void rdmastress_detach_signal_probe(struct rdmastress_signal_probe *probe)
+{
+	tracepoint_probe_unregister(probe->tracepoint, on_signal_generate, probe);
+	tracepoint_synchronize_unregister();
+}
+
+/* The PM core serialises the calls of the notifier, which alone writes these. */
+static bool suspending;
+static unsigned int suspend_sequence;
+
+static int on_pm_event(struct notifier_block *block, unsigned long event, void *unused)
+{
+	WRITE_ONCE(suspend_sequence, suspend_sequence + 1);
+	WRITE_ONCE(suspending, event == PM_SUSPEND_PREPARE || event == PM_HIBERNATION_PREPARE ||
+			       event == PM_RESTORE_PREPARE);
+	return NOTIFY_OK;
+}
+
+static struct notifier_block pm_notifier = { .notifier_call = on_pm_event };
+
+int rdmastress_register_pm_notifier(void)
+{
+	return register_pm_notifier(&pm_notifier);
+}
+
+void rdmastress_unregister_pm_notifier(void)
+{
+	unregister_pm_notifier(&pm_notifier);
+}
+
+bool rdmastress_is_suspending(void)
+{
+	return READ_ONCE(suspending);
+}
+
+unsigned int rdmastress_suspend_sequence(void)
+{
+	return READ_ONCE(suspend_sequence);
 }
 
 bool rdmastress_can_inject_faults(void)

@@ -11,6 +11,7 @@ struct file;
 struct net;
 struct net_device;
 struct task_struct;
+struct tracepoint;
 
 /* Implemented in Rust: the body of every thread. */
 void rdmastress_thread_main(void *data);
@@ -19,8 +20,28 @@ struct task_struct *rdmastress_thread_start(void *data, const char *name);
 bool rdmastress_task_is_exiting(const struct task_struct *task);
 bool rdmastress_task_is_running(const struct task_struct *task);
 void rdmastress_give_way(void);
-unsigned long rdmastress_pending_signals(void);
+void rdmastress_sleep_freezable(unsigned int millis);
+void rdmastress_nap(unsigned int micros);
 void rdmastress_init_completion(struct completion *completion);
+
+struct tracepoint *rdmastress_find_tracepoint(const char *name);
+
+struct rdmastress_signal_probe {
+	struct tracepoint *tracepoint;
+	const struct task_struct *task;
+	unsigned long signals;
+};
+
+unsigned long rdmastress_pending_signals(const struct task_struct *task);
+bool rdmastress_must_trap(void);
+int rdmastress_attach_signal_probe(struct rdmastress_signal_probe *probe);
+unsigned long rdmastress_probed_signals(const struct rdmastress_signal_probe *probe);
+void rdmastress_detach_signal_probe(struct rdmastress_signal_probe *probe);
+
+int rdmastress_register_pm_notifier(void);
+void rdmastress_unregister_pm_notifier(void);
+bool rdmastress_is_suspending(void);
+unsigned int rdmastress_suspend_sequence(void);
 
 bool rdmastress_can_inject_faults(void);
 unsigned int rdmastress_swap_fail_nth(unsigned int nth);

@@ -42,10 +42,14 @@ impl Latch {
         unsafe { bindings::try_wait_for_completion(self.inner.get()) }
     }
 
-    /// Waits up to `millis`, and tells whether the latch is open. Signals do not end the wait.
+    /// Waits up to `millis` or for a signal, and tells whether the latch is open.
+    ///
+    /// A kernel thread gets no signals. Its wait is interruptible so that it adds no load.
     pub(crate) fn wait(&self, millis: u32) -> bool {
         let jiffies = msecs_to_jiffies(millis);
         // SAFETY: `inner` is initialised.
-        unsafe { bindings::wait_for_completion_timeout(self.inner.get(), jiffies) > 0 }
+        unsafe {
+            bindings::wait_for_completion_interruptible_timeout(self.inner.get(), jiffies) > 0
+        }
     }
 }

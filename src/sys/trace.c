@@ -16,6 +16,7 @@
 #include <trace/events/vmalloc.h>
 #include <trace/events/workqueue.h>
 
+#include "core.h"
 #include "trace.h"
 
 struct probe {
@@ -297,28 +298,6 @@ static const struct probe *const probes[] = {
 	},
 };
 
-struct search {
-	const char *name;
-	struct tracepoint *found;
-};
-
-static void match(struct tracepoint *tracepoint, void *data)
-{
-	struct search *search = data;
-
-	if (!strcmp(tracepoint->name, search->name))
-		search->found = tracepoint;
-}
-
-/* Most of the tracepoints are not exported. */
-static struct tracepoint *find(const struct probe *probe)
-{
-	struct search search = { .name = probe->name };
-
-	for_each_kernel_tracepoint(match, &search);
-	return search.found;
-}
-
 /* Unlike a kprobe, this cannot miss a call from an interrupt that comes during another. */
 static int hook_untraced_frees(struct rdmastress_attachment *it)
 {
@@ -365,7 +344,7 @@ struct rdmastress_attachment *rdmastress_attach(enum rdmastress_hooks hooks,
 	}
 
 	for (probe = it->probes; !err && probe->name; probe++) {
-		struct tracepoint *tracepoint = find(probe);
+		struct tracepoint *tracepoint = rdmastress_find_tracepoint(probe->name);
 
 		*missing = probe->name;
 		err = tracepoint ?
@@ -387,7 +366,8 @@ void rdmastress_detach(struct rdmastress_attachment *it)
 	while (it->attached--) {
 		const struct probe *probe = &it->probes[it->attached];
 
-		tracepoint_probe_unregister(find(probe), probe->function, (void *)it->sink);
+		tracepoint_probe_unregister(rdmastress_find_tracepoint(probe->name),
+					    probe->function, (void *)it->sink);
 	}
 	if (it->untraced_frees.func) {
 		unregister_ftrace_function(&it->untraced_frees);

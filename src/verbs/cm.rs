@@ -27,10 +27,11 @@ pub(super) fn wait(
 ) -> Result {
     let deadline = sys::now() + STEP;
     while !inbox.wait(event, 100)? {
-        go_on()?;
         if sys::now() > deadline {
             return Err(ETIMEDOUT);
         }
+        // This can pause for a suspend, so the event is looked for again before the clock is.
+        go_on()?;
     }
     Ok(())
 }

@@ -10,12 +10,12 @@ use crate::{
 };
 use kernel::prelude::*;
 
-const BLOCK: usize = 4096;
+const BLOCK: usize = 512;
 
 fn any_file(random: &mut Random) -> Vec<u8> {
     let ending = random.pick(&["\n", "\r\n", "\r"]);
     let mut text = String::from(random.pick(&["", "\u{feff}"]));
-    let length = random.below(4 * BLOCK);
+    let length = random.below(32 * BLOCK);
     while text.len() < length {
         let padding = random.pick(&[3, 3, 40, 2 * BLOCK]);
         let padding = random.below(padding);
@@ -37,7 +37,7 @@ fn any_file(random: &mut Random) -> Vec<u8> {
 }
 
 #[test]
-fn any_way_that_stdio_cuts_a_file_gives_the_same_commands() {
+fn any_way_that_blocks_cut_a_file_gives_the_same_commands() {
     for_seeds(200, |random| {
         let file = any_file(random);
         let whole = written([&*file]).ok().unwrap();
@@ -47,7 +47,7 @@ fn any_way_that_stdio_cuts_a_file_gives_the_same_commands() {
             let line = rest.iter().position(|&byte| byte == b'\n');
             let length = match line.filter(|_| random.one_in(3)) {
                 Some(end) => end + 1,
-                None => BLOCK * random.below(3),
+                None => BLOCK * random.pick(&[0, 1, 1, 2, 3, 8, 16]),
             };
             let (write, after) = rest.split_at(length.min(rest.len()));
             writes.push(write);
@@ -95,7 +95,7 @@ fn a_line_may_have_64_kib_however_it_is_cut() {
     for (length, errno) in [(64 << 10, None), ((64 << 10) + 1, Some(E2BIG))] {
         for ending in ["", "\n", "\nhelp\n"] {
             let text = format!("{:length$}{ending}", "help");
-            for size in [BLOCK, 5 * BLOCK, 16 * BLOCK] {
+            for size in [BLOCK, 5 * BLOCK, 128 * BLOCK] {
                 let refusal = written(text.as_bytes().chunks(size)).err();
                 assert_eq!(refusal.map(|it| it.errno), errno, "{length} by {size}");
             }
@@ -106,6 +106,6 @@ fn a_line_may_have_64_kib_however_it_is_cut() {
 #[test]
 fn nothing_is_left_of_a_line_that_was_too_long() {
     let (mut input, block) = (Input::default(), format!("{:BLOCK$}", "stop"));
-    assert!((0..32).any(|_| input.feed(block.as_bytes()).is_err()));
+    assert!((0..256).any(|_| input.feed(block.as_bytes()).is_err()));
     assert!(parse(&input.finish()).ok().unwrap().is_empty());
 }

@@ -348,3 +348,28 @@ fn tables_share_a_quota_of_rows() {
     };
     assert_eq!([a.len(), b.len(), c.len()], [3, 2, 0]);
 }
+
+#[test]
+fn a_long_report_keeps_the_figures_only_of_runs_that_went_wrong() {
+    let mut report = Report::default();
+    let mut add = |key, event: Event| {
+        let mut run = Run::default();
+        run.facts = record! { "rounds": Value::list(0..4u32) }.unwrap();
+        run.facts.set(key, "rxe0").unwrap();
+        event(&mut run).unwrap();
+        run.finish();
+        report.add(run).unwrap();
+        let facts = report.runs.last().unwrap().facts.fields();
+        facts.iter().map(|(key, _)| *key).collect::<Vec<_>>()
+    };
+    let [passes, skips, doubts, fails] = EVENTS.map(|(event, _)| event);
+    for _ in 0..Report::DETAILED_RUNS {
+        assert_eq!(add("device", passes), ["rounds", "device"]);
+    }
+    assert_eq!(add("device", passes), ["device"]);
+    assert_eq!(add("device", skips), ["device"]);
+    assert_eq!(add("device", doubts), ["rounds", "device"]);
+    assert_eq!(add("device", fails), ["rounds", "device"]);
+    // An answer such as that of `help` is on no device.
+    assert_eq!(add("help", passes), ["rounds", "help"]);
+}
