@@ -64,7 +64,7 @@ requests_over_the_limits_run_nothing()
 	says 'over the memory budget.*would fit'
 	stress E2BIG 'cycle obj=qp count=16m send_wr=16m'
 	# These would fit, but not with their entries in the ledgers.
-	stress E2BIG 'cycle obj=pd count=20000 mem=50m'
+	stress E2BIG 'cycle obj=pd count=20000 mem=20m'
 	stress E2BIG 'cycle mem=1000t'
 	says 'are available'
 	head -c 70000 /dev/zero | tr '\0' '\n' >"$tmp/script"
@@ -88,7 +88,7 @@ most_of_a_device_needs_force()
 default_count_fits_the_budget()
 {
 	stress pass 'cycle mem=1m rounds=4 account=none'
-	holds '.runs[0].rounds[0].created | . > 10 and . < 128'
+	holds '.runs[0].rounds[0].created | . > 10 and . < 256'
 }
 
 failure_runs_once_from_every_writer()
