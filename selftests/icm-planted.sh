@@ -82,6 +82,14 @@ table_leak_by_default()
 	holds 'any(.findings[]; .kind == "icm" and .counter == "icm_held")'
 }
 
+# The same numbers are used in every round, so the pages do not grow.
+lost_entries_are_found()
+{
+	stress EUCLEAN 'cycle obj=srq count=600 rounds=8 settle=1'
+	holds '.findings | length == 1 and (.[0] | .counter == "icm_entries" and .per_object == 1)'
+	holds '.runs[0].rounds | first.icm_held == last.icm_held'
+}
+
 round_robin_hides_no_lost_number()
 {
 	stress EUCLEAN 'cycle obj=qp type=ud count=200 rounds=8 settle=1'

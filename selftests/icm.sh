@@ -201,6 +201,43 @@ refused_destroy_is_found()
 	       (.summary | test("returned 0"))'
 }
 
+without_icm=account=memory,dma,numbers,references,restrack,warnings
+
+# refused_commands_are_seen KEYS
+refused_commands_are_seen()
+{
+	stress pass "cycle obj=qp count=50 rounds=4 $1"
+	holds '.runs[0] | (.ledgers.icm | test("^off")) and .icm == {refused_commands: 0} and
+	       (.rounds[0] | has("icm_held") | not)'
+
+	case $RDMASTRESS_HCA in
+	mlx5)	set -- "$1" DESTROY_QP qp ;;
+	mlx4)	set -- "$1" HW2SW_MPT mr ;;
+	mthca)	set -- "$1" HW2SW_CQ cq ;;
+	esac
+	fault refuse "$2" 1
+	stress EUCLEAN "cycle obj=$3 count=10 rounds=1 settle=1 $1"
+	holds --arg command "$2" '.findings | length == 1 and
+				  (.[0] | .firmware_command == $command and .refused == 10)'
+	"$hcactl" fault none
+
+	fault limit "$("$hcactl" stat | jq '.held + 64')"
+	stress ENODATA "cycle obj=qp rounds=1 settle=1 $1"
+	holds '.runs[0] | .refusal.ran_out == "firmware" and .icm.refused_commands > 0'
+}
+
+refusals_are_seen_without_the_ledger()
+{
+	refused_commands_are_seen $without_icm
+}
+
+# With RDMASTRESS_VF=1.
+refusals_are_seen_on_a_virtual_function()
+{
+	refused_commands_are_seen account=all
+	holds '.runs[0].ledgers.icm | test("virtual function")'
+}
+
 refused_cq_release_is_found()
 {
 	fault refuse HW2SW_CQ 10
@@ -224,10 +261,12 @@ neighbours_refusal_is_no_finding()
 common=(every_type_agrees_with_the_firmware all_types_pass page_limit_is_blamed_on_the_firmware)
 (($#)) || case ${RDMASTRESS_HCA-} in
 mthca)	set -- one_passes one_at_a_time_passes "${common[@]}" disarmed_probes_are_no_pass \
-		refused_cq_release_is_found ;;
-mlx4)	set -- "${common[@]}" round_robin_is_explained growing_neighbour_is_no_finding ;;
+		refused_cq_release_is_found refusals_are_seen_without_the_ledger ;;
+mlx4)	set -- "${common[@]}" round_robin_is_explained growing_neighbour_is_no_finding \
+		refusals_are_seen_without_the_ledger ;;
 mlx5)	set -- "${common[@]}" late_pages_are_no_finding slowly_lost_pages_are_found \
-		lost_pages_are_found refused_destroy_is_found neighbours_refusal_is_no_finding ;;
+		lost_pages_are_found refused_destroy_is_found neighbours_refusal_is_no_finding \
+		refusals_are_seen_without_the_ledger ;;
 *)	set -- software_has_neither_ledger no_driver_is_needed_to_load ;;
 esac
 run_tests "$@"

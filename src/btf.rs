@@ -196,6 +196,12 @@ impl<'a> Types<'a> {
         None
     }
 
+    /// Returns what `pointer` points to, if it is one.
+    fn target(&self, pointer: Type<'_>) -> Option<Type<'_>> {
+        self.resolve(pointer.operand)
+            .filter(|_| pointer.kind == PTR)
+    }
+
     fn find(&self, kind: u32, name: &str) -> Option<Type<'_>> {
         let mut all = Iterator::chain(self.own.all(), self.kernel.all());
         all.find(|it| it.kind == kind && self.is_called(it.name, name))
@@ -264,8 +270,16 @@ impl<'a> Types<'a> {
     /// Finds the pointer to a structure of type `name` at `path`.
     pub(crate) fn pointer(&self, path: &str, name: &str) -> Result<Member, Refusal> {
         self.checked(path, |it| {
-            let target = (it.kind == PTR).then(|| self.resolve(it.operand)).flatten();
+            let target = self.target(it);
             target.is_some_and(|it| self.is_called(it.name, name))
+        })
+    }
+
+    /// Finds the pointer to pointers to structures of type `name` at `path`.
+    pub(crate) fn pointer_to_pointers(&self, path: &str, name: &str) -> Result<Member, Refusal> {
+        self.checked(path, |member| {
+            let target = self.target(member).and_then(|inner| self.target(inner));
+            target.is_some_and(|target| self.is_called(target.name, name))
         })
     }
 

@@ -12,6 +12,7 @@ mod dma;
 mod growth;
 mod icm;
 mod memory;
+mod numbers;
 mod precedents;
 mod scope;
 mod sites;
@@ -23,11 +24,12 @@ mod warnings;
 pub(crate) use audit::{Aim, Audit, Plan, Tally};
 pub(crate) use books::Books;
 pub(crate) use memory::Meter;
+pub(crate) use numbers::free_numbers;
 pub(crate) use precedents::Precedents;
 pub(crate) use stacks::Stacks;
 
 use crate::{
-    command::common::Account,
+    command::common::{Account, Accounts},
     refusal::Refusal,
     report::{Fraction, Record, Run},
     shape::Object,
@@ -54,6 +56,9 @@ trait Ledger: Send {
     /// Adds what was seen during this lap that could explain a refused create.
     fn evidence(&self, _evidence: &mut Evidence) {}
 
+    /// Notes how many objects the lap has cycled.
+    fn cycled(&mut self, _objects: u64) {}
+
     /// Takes the reading at the end of a lap.
     fn lap(&mut self, port: Port<'_>, stage: &Stage) -> Result;
 
@@ -66,6 +71,11 @@ trait Ledger: Send {
     /// Tells whether another lap would overflow the ledger or lose more than `budget` bytes.
     fn is_spent(&self, _budget: u64) -> bool {
         false
+    }
+
+    /// Returns the most objects that the next lap should cycle, if the device could run short.
+    fn lap_limit(&self) -> Option<u64> {
+        None
     }
 
     /// Judges the readings so far.
@@ -105,6 +115,7 @@ trait Ledger: Send {
 struct Setup<'a> {
     port: Port<'a>,
     plan: &'a Plan,
+    accounts: Accounts,
     scope: &'a Arc<Scope>,
     precedents: &'a Precedents,
 }
@@ -203,6 +214,11 @@ const LEDGERS: &[Kind] = &[
         open: icm::open,
     },
     Kind {
+        account: Account::Numbers,
+        absent: numbers::absent,
+        open: numbers::open,
+    },
+    Kind {
         account: Account::References,
         absent: |_| None,
         open: counters::open_references,
@@ -223,7 +239,7 @@ const LEDGERS: &[Kind] = &[
 pub(crate) fn overhead(port: Port<'_>, object: Object) -> u64 {
     // An entry takes 32 bytes, and the room for the object's work items 256.
     let entries = memory::per_object(port) + dma::absent(port).map_or(dma::PER_OBJECT, |_| 0);
-    (entries as u64 * 32 + 256) * Plan::parts(object)
+    (entries as u64 * 32 + 256 + numbers::overhead(port)) * Plan::parts(object)
 }
 
 /// Says for each ledger whether it can be used on `port`, without attaching anything.

@@ -14,7 +14,7 @@ pub(crate) use calls::{Call, Entries, EntryObserver, Function, Hooked, Observer}
 pub(crate) use event::{
     is_allocator_page, time_until, Allocation, Context, Deferred, Event, SlabObject, Space,
 };
-pub(crate) use layout::{is_out_of_tree, Address, Layouts};
+pub(crate) use layout::{is_out_of_tree, Address, KernelMemory, Layouts};
 pub(crate) use queues::{CqState, QpState, Registry};
 pub(crate) use taint::Taint;
 

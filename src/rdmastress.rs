@@ -7,6 +7,7 @@
 //! [`verdict`], and the findings to [`report`]. Only [`verbs`], [`probe`] and [`sys`] touch C.
 
 mod admission;
+mod allocator;
 mod btf;
 mod command;
 mod contract;

@@ -50,6 +50,8 @@ named! {
         Dma = "dma",
         /// Something that the adapter was lent and never gives back.
         Icm = "icm",
+        /// Object numbers that are never given back.
+        Numbers = "numbers",
         /// The device grants fewer objects than it did.
         Capacity = "capacity",
         /// A reference or a tracked resource that is never dropped.

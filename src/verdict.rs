@@ -15,6 +15,7 @@ pub(crate) mod drift;
 pub(crate) mod fill;
 pub(crate) mod gauge;
 mod levels;
+pub(crate) mod numbers;
 pub(crate) mod schedule;
 pub(crate) mod shortage;
 pub(crate) mod survivors;

@@ -24,6 +24,8 @@ named! {
         Restrack = "restrack",
         /// Kernel warnings and oopses.
         Warnings = "warnings",
+        /// The numbers that the driver or its firmware gives to objects.
+        Numbers = "numbers",
     }
 }
 

@@ -5,6 +5,7 @@
 mod closing;
 
 use super::{
+    icm,
     scope::{Follower, Pending, Scope},
     Ledger, Plan, Precedents, Setup, Tally, LEDGERS,
 };
@@ -93,6 +94,7 @@ impl Books {
         let setup = Setup {
             port,
             plan: &plan,
+            accounts,
             scope,
             precedents,
         };
@@ -107,6 +109,8 @@ impl Books {
                         ledgers.push((account, ledger), GFP_KERNEL)?;
                         text!("on")
                     }
+                    // Most drivers' allocators cannot be read, so that is no reason for doubt.
+                    Err(refusal) if account == Account::Numbers => text!("off: {refusal}"),
                     Err(refusal) => {
                         run.lock()
                             .doubt(format_args!("the {account} ledger is off: {refusal}"))?;
@@ -117,7 +121,17 @@ impl Books {
             states.set(account.name(), state)?;
         }
         let usable = LEDGERS.iter().filter(|kind| (kind.absent)(port).is_none());
+        let counts_numbers = ledgers
+            .iter()
+            .any(|(account, _)| *account == Account::Numbers);
+        let has_all_ledgers = counts_numbers && ledgers.len() == usable.count();
+        if let Some(ledger) = icm::commands::open_instead(&setup, run)? {
+            ledgers.push((Account::Icm, ledger), GFP_KERNEL)?;
+        }
         let mut run = run.lock();
+        if accounts.has(Account::Numbers) && !counts_numbers {
+            run.note("object numbers were not checked")?;
+        }
         run.facts.set("ledgers", states)?;
         if ledgers.is_empty() {
             run.note("no ledger was on, so leaks were not checked")?;
@@ -127,7 +141,7 @@ impl Books {
             fill: Fill::default(),
             capacity: plan.capacity(),
             plan,
-            has_all_ledgers: ledgers.len() == usable.count(),
+            has_all_ledgers,
             ledgers,
             follower: follower.and_then(Result::ok),
             work_wait: 0,
@@ -223,6 +237,7 @@ impl Books {
         self.objects.push(Self::all_objects(port))?;
         self.schedule
             .lap_done(tally.rounds, self.plan.repetitions(&tally));
+        self.each().for_each(|ledger| ledger.cycled(tally.objects));
         self.laps.push(tally, GFP_KERNEL)?;
         let stage = self.schedule.stage(0);
         self.each().try_for_each(|it| it.lap(port, &stage))?;
@@ -340,10 +355,25 @@ impl Books {
             self.schedule.end();
         }
         if let Some(rounds) = self.next_fill(port, budget, time_left)? {
-            return Ok(Step::Lap(rounds));
+            return Ok(self.affordable_lap(rounds));
         }
         let pending = self.standings().filter(|&it| it != Standing::Faulty).max();
-        Ok(self.schedule.next(pending.unwrap_or(Standing::Clear)))
+        Ok(
+            match self.schedule.next(pending.unwrap_or(Standing::Clear)) {
+                Step::Lap(rounds) => self.affordable_lap(rounds),
+                step => step,
+            },
+        )
+    }
+
+    /// Returns a lap of `rounds`, or of fewer if a ledger fears that the device could run short.
+    fn affordable_lap(&self, rounds: u64) -> Step {
+        let limits = self
+            .ledgers
+            .iter()
+            .filter_map(|(_, ledger)| ledger.lap_limit());
+        let objects = limits.min().unwrap_or(u64::MAX);
+        Step::Lap(rounds.min(objects / self.plan.count.max(1)).max(1))
     }
 
     /// Returns the rounds of the next lap, if that is to be part of a fill.

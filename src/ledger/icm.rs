@@ -5,14 +5,17 @@
 //! Pages are shared between objects, so those of all consumers of the device are counted.
 
 mod activity;
+pub(super) mod commands;
 mod findings;
 mod hcr;
 mod mlx4;
 mod mlx5;
 mod mthca;
+mod tables;
 
 use super::{Course, Ledger, Setup};
 use crate::{
+    command::common::Account,
     pagemap::ICM_PAGE,
     probe::{Call, Function, Hooked, Layouts, Observer},
     refusal::Refusal,
@@ -49,8 +52,8 @@ trait Driver: Send + Sync {
         None
     }
 
-    /// Reads the counter of [`Family::meter`], if this device has it. This may sleep.
-    fn meter(&self, _device: &Device) -> Result<Option<i64>> {
+    /// Reads one of [`Family::meters`], if this device has it. This may sleep.
+    fn meter(&self, _counts: Counts, _device: &Device) -> Result<Option<i64>> {
         Ok(None)
     }
 
@@ -60,14 +63,24 @@ trait Driver: Send + Sync {
     }
 }
 
+/// What a meter counts.
+#[derive(Clone, Copy, PartialEq)]
+enum Counts {
+    /// The pages, more finely than by what is lent.
+    Pages,
+    /// What occupies the pages.
+    Entries,
+    /// The object numbers that decide the addresses.
+    Numbers,
+}
+
 /// A counter that a driver offers besides the pages.
 struct Meter {
     /// Its name in the report.
     key: &'static str,
     /// What it counts, for a person.
     what: &'static str,
-    /// Whether it is a finer measure of the pages.
-    is_pages: bool,
+    counts: Counts,
     /// The most that one object of another consumer is taken to add.
     per_object: u64,
 }
@@ -82,11 +95,14 @@ struct Family {
     absent: fn(&Device) -> Option<&'static str>,
     open: Open,
     functions: &'static [Function],
+    /// Like `open` and `functions`, for the firmware's refusals alone.
+    open_commands: Open,
+    command: &'static [Function],
     /// The opcodes and names of the commands with which the driver takes something back.
     releases: &'static [(u16, &'static str)],
     /// Whether the driver chooses ICM addresses, and not the firmware.
     has_addresses: bool,
-    meter: Option<Meter>,
+    meters: &'static [Meter],
 }
 
 const FAMILIES: &[&Family] = &[&mthca::FAMILY, &mlx4::FAMILY, &mlx5::FAMILY];
@@ -114,6 +130,14 @@ struct Probe {
     activity: Activity,
 }
 
+impl Probe {
+    fn read(&self, meter: &Meter, port: Port<'_>) -> Result<i64> {
+        self.driver
+            .meter(meter.counts, port.device())?
+            .ok_or(ENODEV)
+    }
+}
+
 impl Observer for Probe {
     fn returned(&self, call: &Call<'_>) {
         if self.driver.returned(call, &self.activity).is_none() {
@@ -128,7 +152,10 @@ struct Icm {
     /// The totals before the first lap, and after each.
     readings: KVVec<Totals>,
     held: Gauge,
-    meter: Option<Gauge>,
+    /// The meters that the device has, each with its history.
+    meters: KVec<(&'static Meter, Gauge)>,
+    /// Whether a loss of numbers is left to their own ledger.
+    has_numbers_ledger: bool,
     drift: Drift,
     /// When the first lap began.
     started: u64,
@@ -147,14 +174,15 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
     let family = family(device).ok_or(ENODEV)?;
     let probe = Probe {
         driver: (family.open)(device, &Layouts::load()?)?,
-        activity: Activity::new(family, setup.scope.clone())?,
+        activity: Activity::new(family, family.has_addresses, setup.scope.clone())?,
     };
     let icm = Icm {
         family,
         probe: Hooked::new(family.functions, probe)?,
         readings: KVVec::new(),
         held: Gauge::new(0, PAGES_PER_OBJECT),
-        meter: None,
+        meters: KVec::new(),
+        has_numbers_ledger: setup.accounts.has(Account::Numbers),
         drift: Drift::default(),
         started: 0,
         began: Default::default(),
@@ -177,20 +205,26 @@ impl Icm {
         self.probe.activity.lost().saturating_add(unseen)
     }
 
-    /// Returns the meter and its history, if the device has one.
-    fn metered(&self) -> Option<(&'static Meter, &Gauge)> {
-        self.family.meter.as_ref().zip(self.meter.as_ref())
+    /// Returns the meters that this ledger judges.
+    fn judged(&self) -> impl Iterator<Item = &(&'static Meter, Gauge)> {
+        let meters = self.meters.iter();
+        meters.filter(|(meter, _)| meter.counts != Counts::Numbers || !self.has_numbers_ledger)
     }
 
-    fn read_meter(&self, port: Port<'_>) -> Result<i64> {
-        self.probe.driver.meter(port.device())?.ok_or(ENODEV)
+    fn gauges(&mut self) -> impl Iterator<Item = &mut Gauge> {
+        let meters = self.meters.iter_mut().map(|(_, gauge)| gauge);
+        Iterator::chain(meters, [&mut self.held])
     }
 
     /// Returns the finest measure there is of the pages in use.
     fn in_use(&self, port: Port<'_>) -> Result<Option<i64>> {
-        match self.metered() {
-            Some((meter, _)) if meter.is_pages => self.read_meter(port).map(Some),
-            _ => Ok(self.seen(self.totals().held())),
+        match self
+            .meters
+            .iter()
+            .find(|(meter, _)| meter.counts == Counts::Pages)
+        {
+            Some((meter, _)) => self.probe.read(meter, port).map(Some),
+            None => Ok(self.seen(self.totals().held())),
         }
     }
 
@@ -222,9 +256,12 @@ impl Ledger for Icm {
             self.readings.push(totals, GFP_KERNEL)?;
             self.started = sys::now();
             self.held.restart(totals.held());
-            let initial = self.probe.driver.meter(port.device())?;
-            let meter = initial.zip(self.family.meter.as_ref());
-            self.meter = meter.map(|(initial, meter)| Gauge::new(initial, meter.per_object));
+            for meter in self.family.meters {
+                if let Some(initial) = self.probe.driver.meter(meter.counts, port.device())? {
+                    let gauge = Gauge::new(initial, meter.per_object);
+                    self.meters.push((meter, gauge), GFP_KERNEL)?;
+                }
+            }
         }
         self.began = (totals, self.in_use(port)?.unwrap_or(0));
         Ok(())
@@ -260,9 +297,8 @@ impl Ledger for Icm {
         self.was_disarmed |= !self.probe.is_armed();
         self.verbs_failed = port.device().failed_destroys().is_some();
         self.await_wrap = self.is_wrap_near();
-        let value = self.meter.is_some().then(|| self.read_meter(port));
-        if let Some((gauge, value)) = self.meter.as_mut().zip(value) {
-            gauge.lap(value?)?;
+        for (meter, gauge) in self.meters.iter_mut() {
+            gauge.lap(self.probe.read(meter, port)?)?;
         }
         let totals = self.totals();
         let lap = totals.since(self.readings.last().copied().unwrap_or_default());
@@ -276,9 +312,10 @@ impl Ledger for Icm {
     }
 
     fn idle(&mut self, port: Port<'_>) -> Result<bool> {
-        let value = self.meter.is_some().then(|| self.read_meter(port));
-        let meter = self.meter.as_mut().zip(value.transpose()?);
-        let fell = meter.is_some_and(|(gauge, value)| gauge.idle(value));
+        let mut fell = false;
+        for (meter, gauge) in self.meters.iter_mut() {
+            fell |= gauge.idle(self.probe.read(meter, port)?);
+        }
         // What comes back late belongs to the lap before.
         let totals = self.totals();
         if let [_, .., last] = &mut *self.readings {
@@ -288,8 +325,7 @@ impl Ledger for Icm {
     }
 
     fn settle(&mut self) {
-        self.held.settle();
-        self.meter.iter_mut().for_each(Gauge::settle);
+        self.gauges().for_each(Gauge::settle);
     }
 
     fn is_spent(&self, budget: u64) -> bool {
@@ -304,21 +340,21 @@ impl Ledger for Icm {
         if self.lost() > 0 {
             return Standing::Unclear;
         }
-        let gauges = Iterator::chain(self.meter.iter(), [&self.held]);
+        let gauges = Iterator::chain(self.judged().map(|(_, gauge)| gauge), [&self.held]);
         let drift = self.drift.judge(stage, self.await_wrap);
         gauges.map(|it| it.judge(stage)).fold(drift, Standing::max)
     }
 
     fn mark_suspects(&mut self, stage: &Stage) {
-        for gauge in Iterator::chain(self.meter.iter_mut(), [&mut self.held]) {
+        for gauge in self.gauges() {
             gauge.mark(gauge.judge(stage));
         }
     }
 
     fn read_suspects(&self, port: Port<'_>, _: u64, suspects: &mut Suspects) -> Result {
         self.held.add_to(suspects, self.totals().held());
-        if let Some(gauge) = &self.meter {
-            gauge.add_to(suspects, self.read_meter(port)?);
+        for (meter, gauge) in self.judged() {
+            gauge.add_to(suspects, self.probe.read(meter, port)?);
         }
         Ok(())
     }
@@ -328,8 +364,7 @@ impl Ledger for Icm {
             *after_warm_up = *latest;
         }
         self.readings.truncate(2);
-        self.held.extend_warm_up();
-        self.meter.iter_mut().for_each(Gauge::extend_warm_up);
+        self.gauges().for_each(Gauge::extend_warm_up);
         self.drift.extend_warm_up();
     }
 
@@ -351,10 +386,8 @@ impl Ledger for Icm {
             row.set("icm_fresh", own.map(|it| it.fresh))?;
             row.set("new_addresses", own.map(|it| it.addresses))?;
         }
-        let meter = self.metered();
-        meter.map_or(Ok(()), |(it, gauge)| {
-            row.set(it.key, gauge.change_after(lap))
-        })
+        let mut meters = self.meters.iter();
+        meters.try_for_each(|(meter, gauge)| row.set(meter.key, gauge.change_after(lap)))
     }
 
     fn summarise(&self, course: &Course<'_>, run: &mut Run) -> Result {

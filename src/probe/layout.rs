@@ -3,14 +3,20 @@
 //! Reads a driver's private structures, at the offsets that the loaded module itself declares.
 
 use crate::{
+    allocator::{Memory, XArrayLayout},
     btf::{Blob, Member, Types},
     refusal::{refusal, Refusal},
     sys::c,
     text::{errno, text},
     verbs::Device,
 };
-use core::fmt;
-use kernel::{error::from_err_ptr, prelude::*, types::ScopeGuard};
+use core::{fmt, mem::offset_of};
+use kernel::{
+    bindings::{xa_node, xarray},
+    error::from_err_ptr,
+    prelude::*,
+    types::ScopeGuard,
+};
 
 /// The BTF of the running kernel, which that of each module builds on.
 pub(crate) struct Layouts(Blob);
@@ -123,4 +129,26 @@ impl Address {
     pub(crate) fn follow(self, member: Member) -> Option<Self> {
         self.number(member).map(Self)
     }
+}
+
+/// The memory of the running kernel.
+pub(crate) struct KernelMemory;
+
+impl Memory for KernelMemory {
+    const XARRAY: XArrayLayout = XArrayLayout {
+        head: offset_of!(xarray, xa_head) as u64,
+        shift: offset_of!(xa_node, shift) as u64,
+        count: offset_of!(xa_node, count) as u64,
+        array: offset_of!(xa_node, array) as u64,
+        slots: offset_of!(xa_node, slots) as u64,
+        slot_count: array_length(|node: &xa_node| &node.slots),
+    };
+
+    fn read(&self, address: u64, to: &mut [u8]) -> Option<()> {
+        Address(address).copy(to)
+    }
+}
+
+const fn array_length<S, T, const N: usize>(_member: fn(&S) -> &[T; N]) -> u64 {
+    N as u64
 }

@@ -2,9 +2,27 @@
 
 //! Queries mlx5 firmware through its driver.
 
-use super::{Address, Layouts};
+use super::{Address, Function, Layouts};
 use crate::{refusal::Refusal, sys::c, verbs::Device};
 use kernel::{error::to_result, prelude::*};
+
+/// Every command passes this. The exported functions around it may be inlined into one another.
+pub(crate) const COMMAND: Function = Function(c"mlx5_core:cmd_exec");
+/// Which command an input is.
+pub(crate) const OPCODE: Field = Field(0x00, 16);
+/// Why the firmware refused, or 0, in an output.
+pub(crate) const STATUS: Field = Field(0x00, 8);
+
+/// A field of a big-endian layout: its offset from the top bit of the first byte, and its width.
+pub(crate) struct Field(pub(crate) usize, pub(crate) usize);
+
+impl Field {
+    /// Reads the field from `bytes`. No field crosses a 32-bit word.
+    pub(crate) fn of(&self, bytes: &[u8]) -> Option<u32> {
+        let word = u32::from_be_bytes(*bytes.get(self.0 / 32 * 4..)?.first_chunk()?);
+        Some(word << (self.0 % 32) >> (32 - self.1))
+    }
+}
 
 /// The `mlx5_core_dev` of an RDMA device.
 ///

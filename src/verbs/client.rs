@@ -4,12 +4,18 @@
 
 use super::{qp::QpTypes, Device, Handle};
 use crate::{
+    allocator::Allocators,
     command::Name,
     sys::{self, c, Net},
     text::Text,
 };
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use kernel::{error::to_result, prelude::*, sync::Arc, types::Opaque};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{Arc, SetOnce},
+    types::Opaque,
+};
 
 kernel::sync::global_lock! {
     // SAFETY: Initialised by `Client::register`, before the first use.
@@ -29,6 +35,8 @@ pub(crate) struct Adapter {
     pub(super) qp_types: QpTypes,
     users: AtomicUsize,
     leaving: AtomicBool,
+    /// Its allocators of object numbers, once a run has looked for them.
+    pub(crate) allocators: SetOnce<Allocators>,
 }
 
 impl Adapter {
@@ -140,6 +148,7 @@ extern "C" fn add(raw: *mut c::ib_device) -> c_int {
             qp_types: QpTypes::default(),
             users: AtomicUsize::new(0),
             leaving: AtomicBool::new(false),
+            allocators: SetOnce::new(),
         };
         let adapter = Arc::new(adapter, GFP_KERNEL)?;
         ADAPTERS.lock().push(adapter, GFP_KERNEL)?;

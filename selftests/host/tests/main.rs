@@ -9,6 +9,7 @@
 #[path = "../../../src"]
 mod pure {
     pub(crate) mod admission;
+    pub(crate) mod allocator;
     pub(crate) mod btf;
     pub(crate) mod command;
     pub(crate) mod contract;
@@ -34,6 +35,7 @@ mod sys {
 mod seeded;
 
 mod admissions;
+mod allocators;
 mod commands;
 mod contracts;
 mod exchanges;
@@ -44,6 +46,7 @@ mod input;
 mod judges;
 mod layouts;
 mod limits;
+mod numbers;
 mod reports;
 mod samples;
 mod tables;

@@ -105,7 +105,8 @@ pub(super) struct Activity {
 }
 
 impl Activity {
-    pub(super) fn new(family: &Family, scope: Arc<Scope>) -> Result<Self> {
+    /// Creates an empty record, which can take maps and unmaps if it `has_addresses`.
+    pub(super) fn new(family: &Family, has_addresses: bool, scope: Arc<Scope>) -> Result<Self> {
         let mut releases = KVec::new();
         for &(opcode, name) in family.releases {
             let release = Release {
@@ -119,7 +120,7 @@ impl Activity {
         }
         Ok(Self {
             scope,
-            pages: PageMap::new(if family.has_addresses { BLOCKS } else { 0 })?,
+            pages: PageMap::new(if has_addresses { BLOCKS } else { 0 })?,
             totals: Totals::default(),
             releases,
             lost: AtomicU64::new(0),
@@ -184,6 +185,12 @@ impl Activity {
     /// Returns the counts. The refusals are those of commands that release nothing.
     pub(super) fn totals(&self) -> Totals {
         self.totals.combine(&self.totals, |it, _| it.load(Relaxed))
+    }
+
+    /// Returns how many commands of any sort were refused.
+    pub(super) fn refused_commands(&self) -> u64 {
+        let releases = self.releases.iter().map(Release::count);
+        releases.fold(self.totals().refusals, u64::saturating_add)
     }
 
     pub(super) fn refused_releases(&self) -> impl Iterator<Item = &Release> {

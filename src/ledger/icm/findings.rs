@@ -3,8 +3,8 @@
 //! Puts the ICM ledger into words.
 
 use super::{
-    activity::{Answer, Release},
-    Icm,
+    activity::{Activity, Answer, Release},
+    Counts, Icm, Meter,
 };
 use crate::{
     ledger::{growth::Subject, Course},
@@ -20,21 +20,20 @@ const RECOVERY: &str = "reloading the driver should bring back what the adapter 
 /// Records the totals, and what the addresses did.
 pub(super) fn summarise(icm: &Icm, course: &Course<'_>, run: &mut Run) -> Result {
     let totals = icm.totals();
-    let releases = icm.probe.activity.refused_releases().map(Release::count);
     let facts = record! {
         "mapped": icm.seen(totals.mapped),
         "unmapped": icm.seen(totals.unmapped),
         "held": icm.seen(totals.held()),
         "fresh": icm.addressed(totals.fresh),
         "new_addresses": icm.addressed(totals.addresses),
-        "refused_commands": releases.fold(totals.refusals, u64::saturating_add),
+        "refused_commands": icm.probe.activity.refused_commands(),
     };
     run.facts.set("icm", facts)?;
 
     if let Some(why) = icm.probe.driver.hidden() {
         run.note(format_args!("ICM pages were not counted: {why}"))?;
     }
-    if icm.family.meter.is_some() && icm.meter.is_none() && !course.laps.is_empty() {
+    if icm.meters.len() < icm.family.meters.len() && !course.laps.is_empty() {
         run.note("the firmware does not tell how much ICM is in use, only what it was lent")?;
     }
     if let Some(streak) = icm.drift.streak() {
@@ -56,24 +55,43 @@ pub(super) fn summarise(icm: &Icm, course: &Course<'_>, run: &mut Run) -> Result
     }
 }
 
-pub(super) fn conclude(icm: &Icm, course: &Course<'_>, run: &mut Run) -> Result {
-    for release in icm.probe.activity.refused_releases() {
-        run.find(refused(release, icm.verbs_failed, course)?)?;
+/// Records a finding for each command with which the driver failed to take something back.
+pub(super) fn refusals(
+    activity: &Activity,
+    verbs_failed: bool,
+    course: &Course<'_>,
+    run: &mut Run,
+) -> Result {
+    for release in activity.refused_releases() {
+        run.find(refused(release, verbs_failed, course)?)?;
         run.note(RECOVERY)?;
     }
+    Ok(())
+}
+
+pub(super) fn conclude(icm: &Icm, course: &Course<'_>, run: &mut Run) -> Result {
+    refusals(&icm.probe.activity, icm.verbs_failed, course, run)?;
     if let lost @ 1.. = icm.lost() {
         return run.doubt(format_args!(
             "events were lost: the icm ledger missed at least {lost} calls"
         ));
     }
 
-    // Where the firmware has its own figure for the pages, one finding is enough.
+    // Pages stay because what is in them does, so one finding is enough for both.
     let is_faulty = |gauge: &Gauge| gauge.judge(&course.stage) == Standing::Faulty;
-    let (meter, leaks) = (icm.metered(), is_faulty(&icm.held));
-    if leaks || !meter.is_some_and(|(meter, gauge)| meter.is_pages && is_faulty(gauge)) {
+    let is_in_pages = |meter: &Meter| meter.counts != Counts::Numbers;
+    let leaks = is_faulty(&icm.held);
+    if leaks
+        || !icm
+            .judged()
+            .any(|(meter, gauge)| is_in_pages(meter) && is_faulty(gauge))
+    {
         judge("icm_held", "ICM pages", &icm.held, course, run)?;
     }
-    if let Some((meter, gauge)) = meter.filter(|(meter, _)| !(meter.is_pages && leaks)) {
+    for (meter, gauge) in icm
+        .judged()
+        .filter(|(meter, _)| !(leaks && is_in_pages(meter)))
+    {
         judge(meter.key, meter.what, gauge, course, run)?;
     }
 

@@ -2,7 +2,10 @@
 
 //! What mthca and mlx4 share: the commands of the HCR, and ICM as a list of chunks of segments.
 
-use super::activity::{Activity, Answer};
+use super::{
+    activity::{Activity, Answer},
+    Driver,
+};
 use crate::{
     btf::{Argument, Member, Types},
     pagemap::ICM_PAGE,
@@ -21,29 +24,46 @@ pub(super) const RELEASES: &[(u16, &str)] = &[
     (0x21, "2RST_QP"),
     (0x36, "HW2SW_SRQ"),
     (UNMAP_ICM, "UNMAP_ICM"),
+    // With SR-IOV, this is how a function of mlx4 gives back a number or its ICM.
+    (0xf01, "FREE_RES"),
 ];
 
 /// A longer list is taken to be broken. A table grows by 64 pages, so by at most as many chunks.
 const MOST_CHUNKS: usize = 4096;
 
-/// The function through which a driver sends every command.
-pub(super) struct Commands([Argument; 4]);
+/// The function through which a driver sends every command, and the device to watch.
+pub(super) struct Commands {
+    device: Address,
+    arguments: [Argument; 4],
+}
 
 impl Commands {
-    pub(super) fn new(function: Function, types: &Types<'_>) -> Result<Self, Refusal> {
-        let names = ["dev", "op", "in_param", "in_modifier"];
-        Ok(Self(function.arguments(types, names)?))
+    pub(super) fn new(
+        device: Address,
+        function: Function,
+        types: &Types<'_>,
+    ) -> Result<Self, Refusal> {
+        let arguments = function.arguments(types, ["dev", "op", "in_param", "in_modifier"])?;
+        Ok(Self { device, arguments })
     }
 
-    /// Records an unmap or a refusal on `device`.
-    pub(super) fn returned(&self, device: Address, call: &Call<'_>, to: &Activity) -> Option<()> {
-        let [dev, opcode, address, pages] = self.0.map(|it| call.get(it));
-        match (opcode as u16, call.result) {
-            _ if Address(dev) != device => (),
-            (UNMAP_ICM, 0) => to.unmap(address, pages)?,
-            // An adapter that has failed refuses nothing: it does not answer.
-            (_, errno) if errno >= 0 || errno == EIO.to_errno() => (),
-            (opcode, errno) => to.refuse(call, opcode, Answer::Errno(errno)),
+    /// Records an unmap or a refusal.
+    pub(super) fn record(&self, call: &Call<'_>, activity: &Activity) -> Option<()> {
+        let [dev, opcode, address, pages] = self.arguments.map(|argument| call.get(argument));
+        if Address(dev) == self.device && opcode as u16 == UNMAP_ICM && call.result == 0 {
+            activity.unmap(address, pages)?;
+        }
+        self.returned(call, activity)
+    }
+}
+
+impl Driver for Commands {
+    fn returned(&self, call: &Call<'_>, activity: &Activity) -> Option<()> {
+        let [dev, opcode, ..] = self.arguments.map(|argument| call.get(argument));
+        // An adapter that has failed refuses nothing: it does not answer.
+        let is_refused = call.result < 0 && call.result != EIO.to_errno();
+        if is_refused && Address(dev) == self.device {
+            activity.refuse(call, opcode as u16, Answer::Errno(call.result));
         }
         Some(())
     }

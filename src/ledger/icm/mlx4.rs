@@ -9,7 +9,8 @@
 use super::{
     activity::Activity,
     hcr::{Chunks, Commands, Segments, MAP_ICM, RELEASES},
-    Driver, Family, Meter, VIRTUAL_FUNCTION,
+    tables::{Tables, ENTRIES},
+    Counts, Driver, Family, Meter, VIRTUAL_FUNCTION,
 };
 use crate::{
     btf::{Argument, Member, Types},
@@ -27,6 +28,14 @@ const COMMAND: Function = Function(c"mlx4_core:__mlx4_cmd");
 /// PCI device IDs, which tell a virtual function in a guest too.
 const VIRTUAL_FUNCTIONS: &[u32] = &[0x1002, 0x1004];
 const QP_TABLES: [&str; 5] = ["qp", "auxc", "altc", "rdmarc", "cmpt"];
+const OTHER_TABLES: [&str; 6] = [
+    "cq_table.table",
+    "cq_table.cmpt_table",
+    "srq_table.table",
+    "srq_table.cmpt_table",
+    "mr_table.dmpt_table",
+    "mr_table.mtt_table",
+];
 
 pub(super) const FAMILY: Family = Family {
     module: "mlx4_ib",
@@ -36,14 +45,19 @@ pub(super) const FAMILY: Family = Family {
     },
     open,
     functions: &[MAP, COMMAND],
+    open_commands,
+    command: &[COMMAND],
     releases: RELEASES,
     has_addresses: true,
-    meter: Some(Meter {
-        key: "qp_numbers",
-        what: "QP numbers",
-        is_pages: false,
-        per_object: 4,
-    }),
+    meters: &[
+        Meter {
+            key: "qp_numbers",
+            what: "QP numbers",
+            counts: Counts::Numbers,
+            per_object: 4,
+        },
+        ENTRIES,
+    ],
 };
 
 struct Mlx4 {
@@ -60,6 +74,22 @@ struct Mlx4 {
     bitmap: Address,
     numbers: u64,
     free: Member,
+    tables: Tables,
+}
+
+fn tables(types: &Types<'_>, private: Address) -> Result<Tables, Refusal> {
+    let array = types.pointer_to_pointers("mlx4_icm_table.icm", "mlx4_icm")?;
+    let length = types.number("mlx4_icm_table.num_icm")?;
+    let mut tables = Tables::new(types, "mlx4_icm")?;
+    let qp_paths = QP_TABLES
+        .iter()
+        .map(|name| text!("mlx4_priv.qp_table.{name}_table"));
+    let other_paths = OTHER_TABLES.iter().map(|name| text!("mlx4_priv.{name}"));
+    for path in Iterator::chain(qp_paths, other_paths) {
+        let table = private.plus(types.structure(&path?, "mlx4_icm_table")?.offset);
+        tables.add(table.follow(array).ok_or(EFAULT)?, table.number(length))?;
+    }
+    Ok(tables)
 }
 
 fn qp_table(types: &Types<'_>, private: Address, name: &str) -> Result<Range<u64>, Refusal> {
@@ -74,11 +104,24 @@ fn qp_table(types: &Types<'_>, private: Address, name: &str) -> Result<Range<u64
     Ok(start..start.saturating_add(bytes))
 }
 
+/// Returns the `mlx4_dev` of `device`.
+fn core(device: &Device, layouts: &Layouts) -> Result<Address, Refusal> {
+    let types = &layouts.of("mlx4_ib")?;
+    let outer = Address::around(device, types, "mlx4_ib_dev.ib_dev")?;
+    Ok(outer
+        .follow(types.pointer("mlx4_ib_dev.dev", "mlx4_dev")?)
+        .ok_or(EFAULT)?)
+}
+
+/// A virtual function's commands pass the same function, on their way to its physical function.
+fn open_commands(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, Refusal> {
+    let commands = Commands::new(core(device, layouts)?, COMMAND, &layouts.of("mlx4_core")?)?;
+    Ok(KBox::new(commands, GFP_KERNEL)?)
+}
+
 fn open(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, Refusal> {
-    let (ib, types) = (&layouts.of("mlx4_ib")?, &layouts.of("mlx4_core")?);
-    let outer = Address::around(device, ib, "mlx4_ib_dev.ib_dev")?;
-    let device = outer.follow(ib.pointer("mlx4_ib_dev.dev", "mlx4_dev")?);
-    let device = device.ok_or(EFAULT)?;
+    let device = core(device, layouts)?;
+    let types = &layouts.of("mlx4_core")?;
 
     let private = device.container(types.structure("mlx4_priv.dev", "mlx4_dev")?);
     let mut qp_tables = [const { 0..0 }; QP_TABLES.len()];
@@ -92,7 +135,7 @@ fn open(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, Refusal>
     let driver = Mlx4 {
         device,
         map: MAP.arguments(types, ["dev", "op", "icm", "virt"])?,
-        commands: Commands::new(COMMAND, types)?,
+        commands: Commands::new(device, COMMAND, types)?,
         chunks: Chunks::new(types, "mlx4_icm")?,
         is_coherent: types.number("mlx4_icm_chunk.coherent")?,
         coherent: Segments::new(types, "mlx4_icm_chunk.buf", "mlx4_icm_buf", "size")?,
@@ -101,6 +144,7 @@ fn open(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, Refusal>
         bitmap,
         numbers: numbers.ok_or(EFAULT)?,
         free: types.number("mlx4_bitmap.avail")?,
+        tables: tables(types, private)?,
     };
     Ok(KBox::new(driver, GFP_KERNEL)?)
 }
@@ -108,7 +152,7 @@ fn open(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, Refusal>
 impl Driver for Mlx4 {
     fn returned(&self, call: &Call<'_>, activity: &Activity) -> Option<()> {
         if call.function == COMMAND {
-            return self.commands.returned(self.device, call, activity);
+            return self.commands.record(call, activity);
         }
         let [dev, opcode, icm, address] = self.map.map(|it| call.get(it));
         if call.result != 0 || Address(dev) != self.device || opcode != u64::from(MAP_ICM) {
@@ -126,7 +170,10 @@ impl Driver for Mlx4 {
         )
     }
 
-    fn meter(&self, _: &Device) -> Result<Option<i64>> {
+    fn meter(&self, counts: Counts, _: &Device) -> Result<Option<i64>> {
+        if counts == Counts::Entries {
+            return self.tables.entries().map(Some);
+        }
         let free = self.bitmap.number(self.free).ok_or(EFAULT)?;
         Ok(Some(self.numbers.wrapping_sub(free) as i64))
     }

@@ -6,18 +6,18 @@
 
 use super::{
     activity::{Activity, Answer},
-    Driver, Family, Meter, PAGES_PER_OBJECT, VIRTUAL_FUNCTION,
+    Counts, Driver, Family, Meter, PAGES_PER_OBJECT, VIRTUAL_FUNCTION,
 };
 use crate::{
-    btf::Argument,
-    probe::{mlx5::Core, Address, Call, Function, Layouts},
+    btf::{Argument, Types},
+    probe::{
+        mlx5::{Core, Field, COMMAND, OPCODE, STATUS},
+        Address, Call, Layouts,
+    },
     refusal::Refusal,
     verbs::Device,
 };
 use kernel::prelude::*;
-
-/// Every command passes this. The exported functions around it may be inlined into one another.
-const COMMAND: Function = Function(c"mlx5_core:cmd_exec");
 
 /// PCI device IDs, which tell a virtual function in a guest too. Later adapters all use 0x101e.
 const VIRTUAL_FUNCTIONS: &[u32] = &[
@@ -31,16 +31,11 @@ const PAGES_TAKE: u32 = 2;
 const REGISTER_NIC_CAP: u16 = 0xc00d;
 const REGISTER_VHCA_ICM_CTRL: u16 = 0xc010;
 
-/// A field of a big-endian layout: its offset from the top bit of the first byte, and its width.
-struct Field(usize, usize);
-
 // The first 16 bytes of a command's input and output.
-const OPCODE: Field = Field(0x00, 16);
 const MODE: Field = Field(0x30, 16);
 const FOR_EMBEDDED_CPU: Field = Field(0x40, 1);
 const FUNCTION_ID: Field = Field(0x50, 16);
 const PAGES_OFFERED: Field = Field(0x60, 32);
-const STATUS: Field = Field(0x00, 8);
 const PAGES_RETURNED: Field = Field(0x40, 32);
 // The general capabilities.
 const VHCA_ID: Field = Field(0x30, 16);
@@ -49,23 +44,21 @@ const HAS_NIC_CAP: Field = Field(0x251, 1);
 const HAS_VHCA_ICM_CTRL: Field = Field(0x1a, 1);
 const ICM_IN_USE: Field = Field(0xc0, 32);
 
-impl Field {
-    /// No field crosses a 32-bit word.
-    fn of(&self, bytes: &[u8]) -> Option<u32> {
-        let word = u32::from_be_bytes(*bytes.get(self.0 / 32 * 4..)?.first_chunk()?);
-        Some(word << (self.0 % 32) >> (32 - self.1))
-    }
-}
-
 pub(super) const FAMILY: Family = Family {
     module: "mlx5_ib",
-    absent: |device| match VIRTUAL_FUNCTIONS.contains(&device.part()) {
-        true => Some(VIRTUAL_FUNCTION),
-        false if device.is_pci_function() => None,
-        false => Some("the ICM of a subfunction is lent by its parent"),
+    absent: |device| {
+        if VIRTUAL_FUNCTIONS.contains(&device.part()) {
+            Some(VIRTUAL_FUNCTION)
+        } else if device.is_pci_function() {
+            None
+        } else {
+            Some("the ICM of a subfunction is lent by its parent")
+        }
     },
     open,
     functions: &[COMMAND],
+    open_commands,
+    command: &[COMMAND],
     releases: &[
         (0x202, "DESTROY_MKEY"),
         (0x302, "DESTROY_EQ"),
@@ -81,17 +74,56 @@ pub(super) const FAMILY: Family = Family {
         (0x90e, "DESTROY_RMP"),
     ],
     has_addresses: false,
-    meter: Some(Meter {
+    meters: &[Meter {
         key: "icm_in_use",
         what: "ICM pages in use by the firmware",
-        is_pages: true,
+        counts: Counts::Pages,
         per_object: PAGES_PER_OBJECT,
-    }),
+    }],
 };
 
-struct Mlx5 {
+/// The commands of one function.
+struct Commands {
     core: Core,
-    command: [Argument; 4],
+    arguments: [Argument; 4],
+}
+
+impl Commands {
+    fn new(core: Core, types: &Types<'_>) -> Result<Self, Refusal> {
+        let arguments = COMMAND.arguments(types, ["dev", "in", "out", "callback"])?;
+        Ok(Self { core, arguments })
+    }
+
+    /// Returns the input and the output of `call`, if our function's firmware has answered it.
+    fn answered(&self, call: &Call<'_>) -> Option<(Address, Address)> {
+        let [dev, input, output, callback] = self.arguments.map(|argument| call.get(argument));
+        // With a callback there is no answer yet. Kernel verbs and pages do not use one.
+        let is_answered = callback == 0 && call.result == 0;
+        (is_answered && Address(dev) == self.core.address())
+            .then_some((Address(input), Address(output)))
+    }
+}
+
+impl Driver for Commands {
+    fn returned(&self, call: &Call<'_>, activity: &Activity) -> Option<()> {
+        let Some((input, output)) = self.answered(call) else {
+            return Some(());
+        };
+        if let status @ 1.. = STATUS.of(&output.bytes::<4>()?)? {
+            let opcode = OPCODE.of(&input.bytes::<4>()?)? as u16;
+            activity.refuse(call, opcode, Answer::Status(status as u8));
+        }
+        Some(())
+    }
+}
+
+fn open_commands(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, Refusal> {
+    let commands = Commands::new(Core::of(device, layouts)?, &layouts.of("mlx5_core")?)?;
+    Ok(KBox::new(commands, GFP_KERNEL)?)
+}
+
+struct Mlx5 {
+    commands: Commands,
     /// How requests for pages name this function, and not one that it lends to.
     identity: (Option<u32>, Option<u32>),
     lends_pages: bool,
@@ -120,34 +152,30 @@ fn open(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, Refusal>
         ),
     };
     let driver = Mlx5 {
-        command: COMMAND.arguments(types, ["dev", "in", "out", "callback"])?,
         identity,
         lends_pages: read("mlx5_core_dev.priv.fw_pages")? > 0,
         has_nic_cap: HAS_NIC_CAP.of(&general) == Some(1),
-        core,
+        commands: Commands::new(core, types)?,
     };
     Ok(KBox::new(driver, GFP_KERNEL)?)
 }
 
 impl Driver for Mlx5 {
     fn returned(&self, call: &Call<'_>, activity: &Activity) -> Option<()> {
-        let [dev, input, output, callback] = self.command.map(|it| call.get(it));
-        // With a callback there is no answer yet. Kernel verbs and pages do not use one.
-        if Address(dev) != self.core.address() || callback != 0 || call.result != 0 {
+        self.commands.returned(call, activity)?;
+        let Some((input, output)) = self.commands.answered(call) else {
             return Some(());
-        }
-        let input = &Address(input).bytes::<16>()?;
-        let opcode = OPCODE.of(input)? as u16;
-        if let status @ 1.. = STATUS.of(&Address(output).bytes::<4>()?)? {
-            activity.refuse(call, opcode, Answer::Status(status as u8));
-        } else if opcode == MANAGE_PAGES
+        };
+        let input = &input.bytes::<16>()?;
+        if OPCODE.of(input)? as u16 == MANAGE_PAGES
+            && STATUS.of(&output.bytes::<4>()?)? == 0
             && (FUNCTION_ID.of(input), FOR_EMBEDDED_CPU.of(input)) == self.identity
         {
             match MODE.of(input)? {
                 PAGES_CANNOT_GIVE => activity.cannot_lend(),
                 PAGES_GIVE => activity.lend(PAGES_OFFERED.of(input)?.into()),
                 PAGES_TAKE => {
-                    let output = &Address(output).bytes::<16>()?;
+                    let output = &output.bytes::<16>()?;
                     activity.reclaim(PAGES_RETURNED.of(output)?.into());
                 }
                 _ => return None,
@@ -160,15 +188,16 @@ impl Driver for Mlx5 {
         (!self.lends_pages).then_some("another function lends them, such as a DPU's own")
     }
 
-    fn meter(&self, device: &Device) -> Result<Option<i64>> {
+    fn meter(&self, _: Counts, device: &Device) -> Result<Option<i64>> {
+        let core = &self.commands.core;
         let offers = || {
-            let capabilities = self.core.register::<0x10>(device, REGISTER_NIC_CAP);
+            let capabilities = core.register::<0x10>(device, REGISTER_NIC_CAP);
             capabilities.is_ok_and(|it| HAS_VHCA_ICM_CTRL.of(&it) == Some(1))
         };
         if !self.has_nic_cap || !offers() {
             return Ok(None);
         }
-        let control = self.core.register::<0x40>(device, REGISTER_VHCA_ICM_CTRL)?;
+        let control = core.register::<0x40>(device, REGISTER_VHCA_ICM_CTRL)?;
         Ok(ICM_IN_USE.of(&control).map(i64::from))
     }
 }

@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The firmware's refusals alone, for a run that does not count ICM pages.
+//!
+//! The drivers do not pass a refused destroy on to its caller, so nothing else would show one.
+
+use super::{activity::Activity, family, findings, Family, Probe};
+use crate::{
+    command::common::Account,
+    ledger::{Course, Ledger, Setup},
+    probe::{Hooked, Layouts},
+    refusal::Refusal,
+    report::{record, Run},
+    text::text,
+    verbs::Port,
+    verdict::{shortage::Evidence, Stage, Standing},
+};
+use kernel::{prelude::*, sync::Mutex};
+
+struct Refusals {
+    probe: Hooked<Probe>,
+    /// Those of commands that release nothing, when this lap began.
+    before_lap: u64,
+    was_disarmed: bool,
+    verbs_failed: bool,
+}
+
+/// Starts to watch the commands, if they are known and the ICM ledger is not to be opened.
+pub(in crate::ledger) fn open_instead(
+    setup: &Setup<'_>,
+    run: &Mutex<Run>,
+) -> Result<Option<KBox<dyn Ledger>>> {
+    let device = setup.port.device();
+    let is_asked_for = setup.accounts.has(Account::Icm);
+    let Some(family) = family(device).filter(|_| !setup.accounts.is_empty()) else {
+        return Ok(None);
+    };
+    if is_asked_for && (family.absent)(device).is_none() {
+        return Ok(None);
+    }
+    let refusal = match open(family, setup) {
+        Ok(ledger) => return Ok(Some(ledger)),
+        Err(refusal) => refusal,
+    };
+    let message = text!("the firmware's commands were not watched: {refusal}")?;
+    // Leaving `icm` out is the way to run on a kernel that cannot be hooked.
+    if is_asked_for {
+        run.lock().doubt(message)?;
+    } else {
+        run.lock().note(message)?;
+    }
+    Ok(None)
+}
+
+fn open(family: &Family, setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
+    let device = setup.port.device();
+    let probe = Probe {
+        driver: (family.open_commands)(device, &Layouts::load()?)?,
+        activity: Activity::new(family, false, setup.scope.clone())?,
+    };
+    let refusals = Refusals {
+        probe: Hooked::new(family.command, probe)?,
+        before_lap: 0,
+        was_disarmed: false,
+        verbs_failed: false,
+    };
+    Ok(KBox::new(refusals, GFP_KERNEL)?)
+}
+
+impl Refusals {
+    fn missed_calls(&self) -> u64 {
+        let unseen = self.probe.missed().max(self.was_disarmed.into());
+        self.probe.activity.lost().saturating_add(unseen)
+    }
+}
+
+impl Ledger for Refusals {
+    fn begin(&mut self, _: Port<'_>, _: usize) -> Result {
+        self.before_lap = self.probe.activity.totals().refusals;
+        Ok(())
+    }
+
+    fn evidence(&self, evidence: &mut Evidence) {
+        let refusals = self.probe.activity.totals().refusals;
+        evidence.firmware_refusals = Some(refusals.saturating_sub(self.before_lap));
+    }
+
+    fn lap(&mut self, port: Port<'_>, _: &Stage) -> Result {
+        self.was_disarmed |= !self.probe.is_armed();
+        self.verbs_failed = port.device().failed_destroys().is_some();
+        Ok(())
+    }
+
+    fn idle(&mut self, _: Port<'_>) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn is_spent(&self, _: u64) -> bool {
+        self.missed_calls() > 0
+    }
+
+    fn standing(&self, _: &Stage) -> Standing {
+        if self.probe.activity.refused_releases().next().is_some() {
+            Standing::Faulty
+        } else if self.missed_calls() > 0 {
+            Standing::Unclear
+        } else {
+            Standing::Clear
+        }
+    }
+
+    fn extend_warm_up(&mut self) {}
+
+    fn summarise(&self, _: &Course<'_>, run: &mut Run) -> Result {
+        let refused = self.probe.activity.refused_commands();
+        run.facts
+            .set("icm", record! { "refused_commands": refused })?;
+        run.note("ICM pages were not counted, but the firmware's commands were watched")
+    }
+
+    fn conclude(&self, course: &Course<'_>, run: &mut Run) -> Result {
+        findings::refusals(&self.probe.activity, self.verbs_failed, course, run)?;
+        match self.missed_calls() {
+            0 => Ok(()),
+            missed => run.doubt(format_args!(
+                "events were lost: at least {missed} firmware commands were missed"
+            )),
+        }
+    }
+}

@@ -1,0 +1,400 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Object numbers. A driver that loses them loses no memory, and works until it has none left.
+
+mod host;
+mod mlx5;
+
+pub(crate) use host::free_numbers;
+
+use super::{
+    precedents::{Culprit, Precedents, PROVED},
+    Aim, Course, Ledger, Setup,
+};
+use crate::{
+    refusal::Refusal,
+    report::{record, Finding, Fraction, Kind, Record, Run},
+    shape::Object,
+    text::{text, Text},
+    verbs::{Device, Port},
+    verdict::{fill::Suspects, numbers::Numbers, Stage, Standing},
+};
+use kernel::prelude::*;
+
+/// The sorts of object that can have a number.
+const SORTS: [Object; 6] = [
+    Object::Pd,
+    Object::Cq,
+    Object::Qp,
+    Object::Srq,
+    Object::Mr,
+    Object::Ah,
+];
+
+const UNKNOWN: &str = "the driver's allocator is not known, or is in its firmware";
+
+/// What can be told of the numbers of one sort.
+#[derive(Clone, Copy)]
+enum Coverage<'a> {
+    Counted,
+    /// Objects of the sort have none.
+    Unnumbered,
+    /// Nothing, for this reason.
+    Unknown(&'a str),
+}
+
+/// How many numbers there are of one sort.
+#[derive(Clone, Copy)]
+struct Supply {
+    free: u64,
+    capacity: u64,
+}
+
+/// A way to count the numbers that are taken.
+trait Source: Send {
+    fn coverage(&self, sort: Object) -> Coverage<'_>;
+
+    /// Returns the supply as it is now, if the device has a limit.
+    fn supply(&self, device: &Device, sort: Object) -> Option<Supply>;
+
+    /// Counts those that are taken, from any origin. Returns `None` if the count has been lost.
+    fn taken(&self, sort: Object) -> Option<i64>;
+
+    /// Returns how many of those belong to objects that are known to exist.
+    fn in_use(&self, _device: &Device, _sort: Object) -> i64 {
+        0
+    }
+}
+
+/// The numbers of one sort.
+struct Pool {
+    sort: Object,
+    numbers: Numbers,
+    supply: Option<Supply>,
+    /// Whether an earlier run of the command had proved a loss.
+    was_proved: bool,
+    is_unreadable: bool,
+}
+
+/// Returns the name of the numbers of `sort` in a report.
+fn key(sort: Object) -> &'static str {
+    match sort {
+        Object::Pd => "pd_numbers",
+        Object::Cq => "cq_numbers",
+        Object::Qp => "qp_numbers",
+        Object::Srq => "srq_numbers",
+        Object::Mr => "mr_numbers",
+        _ => "ah_numbers",
+    }
+}
+
+struct Pools {
+    source: KBox<dyn Source>,
+    pools: KVec<Pool>,
+    /// The sorts that the run creates and whose numbers cannot be checked, with the reasons.
+    unchecked: KVec<(Object, Text)>,
+    precedents: Precedents,
+    aim: Aim,
+    object: Object,
+    is_open_ended: bool,
+    /// What was taken for the run's sort when this lap began.
+    began: Option<i64>,
+    /// Whether that count has risen with the run's objects, once there has been a chance to see.
+    follows_objects: Option<bool>,
+    laps: usize,
+    /// How many objects the latest of those cycled.
+    lap_objects: u64,
+}
+
+pub(super) fn absent(port: Port<'_>) -> Option<&'static str> {
+    let device = port.device();
+    let is_known = device.is_run_by(mlx5::MODULE) || host::description(device).is_some();
+    (!is_known).then_some("the allocators of this driver are not known")
+}
+
+/// Returns the bytes that the ledger takes for each object of a round.
+pub(super) fn overhead(port: Port<'_>) -> u64 {
+    if port.device().is_run_by(mlx5::MODULE) {
+        mlx5::BYTES_PER_OBJECT
+    } else {
+        0
+    }
+}
+
+/// Returns the sorts that a run of `object` is about.
+fn sorts(device: &Device, object: Object) -> impl Iterator<Item = Object> + '_ {
+    SORTS.into_iter().filter(move |&sort| match object {
+        Object::All => device.most(sort).is_some(),
+        Object::Conn => sort == Object::Qp,
+        _ => sort == object,
+    })
+}
+
+pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
+    let device = setup.port.device();
+    let source = if device.is_run_by(mlx5::MODULE) {
+        mlx5::open(setup)?
+    } else {
+        host::open(device)?
+    };
+    let mut unchecked = KVec::new();
+    for sort in sorts(device, setup.plan.object) {
+        if let Coverage::Unknown(why) = source.coverage(sort) {
+            unchecked.push((sort, Text::of(why)?), GFP_KERNEL)?;
+        }
+    }
+    let pools = Pools {
+        source,
+        pools: KVec::new(),
+        unchecked,
+        precedents: setup.precedents.clone(),
+        aim: setup.plan.aim,
+        object: setup.plan.object,
+        is_open_ended: setup.plan.rounds.is_none(),
+        began: None,
+        follows_objects: None,
+        laps: 0,
+        lap_objects: 0,
+    };
+    Ok(KBox::new(pools, GFP_KERNEL)?)
+}
+
+/// Counts the numbers of `sort` that are taken and that no object accounts for.
+fn surplus(source: &dyn Source, device: &Device, sort: Object) -> Option<i64> {
+    Some(
+        source
+            .taken(sort)?
+            .saturating_sub(source.in_use(device, sort)),
+    )
+}
+
+impl Pool {
+    /// Takes a reading, unless one has failed.
+    fn read(&mut self, source: &dyn Source, device: &Device) -> Option<i64> {
+        let value = surplus(source, device, self.sort).filter(|_| !self.is_unreadable);
+        self.is_unreadable = value.is_none();
+        value
+    }
+
+    fn judge(&self, stage: &Stage, laps: usize) -> Standing {
+        if self.is_unreadable {
+            Standing::Unclear
+        } else if self.was_proved {
+            stage.given_proof(self.numbers.judge(stage), laps)
+        } else {
+            self.numbers.judge(stage)
+        }
+    }
+
+    fn finding(&self, course: &Course<'_>) -> Result<Finding> {
+        let (since, growth) = self.numbers.gauge().growth();
+        let (objects, rounds) = course.work(since + 1..course.laps.len());
+        let per_object = Fraction(growth, objects);
+        let per_round = Fraction(growth, rounds);
+        let lost = self.numbers.lost();
+        let finding = Finding::new(
+            Kind::Numbers,
+            format_args!(
+                "{} numbers are never given back: {per_object} per {}, {per_round} per round, \
+                 {lost} in this run",
+                self.sort.noun(),
+                course.noun(),
+            ),
+        )?;
+        Ok(finding.with_facts(record! {
+            "counter": key(self.sort),
+            "per_object": per_object,
+            "per_round": per_round,
+            "lost": lost,
+            "free_before": self.supply.map(|supply| supply.free),
+        }?))
+    }
+
+    /// Says why the numbers are neither cleared nor accused.
+    fn doubt(&self, course: &Course<'_>) -> Result<Text> {
+        let (noun, lost) = (self.sort.noun(), self.numbers.lost());
+        if self.is_unreadable {
+            return text!("events were lost: the count of {noun} numbers could not be followed");
+        }
+        let is_shared = self.numbers.is_shared(&course.stage);
+        let why = if self.was_proved {
+            PROVED
+        } else if self.numbers.is_scarce() && !is_shared {
+            "more rounds could use up those of other consumers; a smaller count= would tell"
+        } else {
+            let unproved = course.why_unproved(|stage| self.numbers.judge(stage));
+            unproved.unwrap_or(course.why_undecided(is_shared))
+        };
+        text!("{lost} {noun} numbers did not come back, but {why}")
+    }
+}
+
+impl Pools {
+    /// Tells whether the run has to leave numbers for others. One that fills the device has consent.
+    fn must_spare(&self) -> bool {
+        self.aim != Aim::Fill
+    }
+}
+
+impl Ledger for Pools {
+    /// The PD and CQ that a scenario has made by now are not part of the rounds.
+    fn begin(&mut self, port: Port<'_>, lap: usize) -> Result {
+        self.began = self.source.taken(self.object);
+        if lap > 0 {
+            return Ok(());
+        }
+        let (source, device) = (&*self.source, port.device());
+        for sort in SORTS {
+            if !matches!(source.coverage(sort), Coverage::Counted) {
+                continue;
+            }
+            let initial = surplus(source, device, sort);
+            let supply = source.supply(device, sort);
+            let (free, capacity) = supply.map_or((u64::MAX, u64::MAX), |supply| {
+                (supply.free, supply.capacity)
+            });
+            let pool = Pool {
+                sort,
+                numbers: Numbers::new(initial.unwrap_or(0), free, capacity),
+                supply,
+                was_proved: self.precedents.has(Culprit::Counter(key(sort))),
+                is_unreadable: initial.is_none(),
+            };
+            self.pools.push(pool, GFP_KERNEL)?;
+        }
+        Ok(())
+    }
+
+    /// A member can keep its name and change its meaning, so check that it counts our objects.
+    fn peak(&mut self, _: Port<'_>, objects: u64, _: &mut Record) -> Result {
+        let is_counted = self.pools.iter().any(|pool| pool.sort == self.object);
+        let readings = self.source.taken(self.object).zip(self.began);
+        if let Some((now, before)) = readings.filter(|_| is_counted) {
+            let rise = now.saturating_sub(before).max(0).unsigned_abs();
+            *self.follows_objects.get_or_insert(false) |= rise >= objects.div_ceil(2);
+        }
+        Ok(())
+    }
+
+    fn lap_limit(&self) -> Option<u64> {
+        let limits = self
+            .pools
+            .iter()
+            .filter_map(|pool| pool.numbers.lap_limit(pool.sort == self.object));
+        limits.min().filter(|_| self.aim == Aim::Cycle)
+    }
+
+    fn cycled(&mut self, objects: u64) {
+        self.lap_objects = objects;
+    }
+
+    fn lap(&mut self, port: Port<'_>, _: &Stage) -> Result {
+        self.laps += 1;
+        for pool in self.pools.iter_mut() {
+            if let Some(value) = pool.read(&*self.source, port.device()) {
+                pool.numbers.lap(value, self.lap_objects)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn idle(&mut self, port: Port<'_>) -> Result<bool> {
+        let mut fell = false;
+        for pool in self.pools.iter_mut() {
+            if let Some(value) = pool.read(&*self.source, port.device()) {
+                fell |= pool.numbers.idle(value);
+            }
+        }
+        Ok(fell)
+    }
+
+    fn settle(&mut self) {
+        self.pools.iter_mut().for_each(|pool| pool.numbers.settle());
+    }
+
+    fn is_spent(&self, _: u64) -> bool {
+        self.pools.iter().any(|pool| {
+            self.must_spare() && pool.numbers.is_scarce()
+                || self.is_open_ended && pool.numbers.has_recurred()
+        })
+    }
+
+    fn standing(&self, stage: &Stage) -> Standing {
+        let standings = self.pools.iter().map(|pool| pool.judge(stage, self.laps));
+        standings.fold(Standing::Clear, Standing::max)
+    }
+
+    fn mark_suspects(&mut self, stage: &Stage) {
+        for pool in self.pools.iter_mut() {
+            pool.numbers.mark(pool.judge(stage, self.laps));
+        }
+    }
+
+    fn read_suspects(&self, port: Port<'_>, _: u64, suspects: &mut Suspects) -> Result {
+        for pool in &self.pools {
+            if let Some(value) = surplus(&*self.source, port.device(), pool.sort) {
+                pool.numbers.gauge().add_to(suspects, value);
+            }
+        }
+        Ok(())
+    }
+
+    fn extend_warm_up(&mut self) {
+        self.laps = self.laps.min(1);
+        for pool in self.pools.iter_mut() {
+            pool.numbers.extend_warm_up();
+        }
+    }
+
+    fn is_exact(&self, _: &Stage) -> bool {
+        let is_covered = self.unchecked.is_empty() && self.follows_objects != Some(false);
+        is_covered
+            && self
+                .pools
+                .iter()
+                .all(|pool| pool.numbers.gauge().is_exact())
+    }
+
+    fn row(&self, lap: usize, row: &mut Record) -> Result {
+        let changes = self
+            .pools
+            .iter()
+            .map(|pool| pool.numbers.gauge().change_after(lap));
+        let is_measured = !self.pools.is_empty();
+        row.set(
+            "numbers",
+            changes.sum::<Option<i64>>().filter(|_| is_measured),
+        )
+    }
+
+    fn summarise(&self, _: &Course<'_>, run: &mut Run) -> Result {
+        for (sort, why) in &self.unchecked {
+            run.note(format_args!(
+                "{} numbers were not checked: {why}",
+                sort.noun()
+            ))?;
+        }
+        if self.follows_objects == Some(false) {
+            run.note(format_args!(
+                "{} numbers were not checked: the driver's allocator did not count the run's objects",
+                self.object.noun()
+            ))?;
+        }
+        Ok(())
+    }
+
+    fn conclude(&self, course: &Course<'_>, run: &mut Run) -> Result {
+        for pool in &self.pools {
+            match pool.judge(&course.stage, self.laps) {
+                Standing::Clear => (),
+                Standing::Faulty => {
+                    run.find(pool.finding(course)?)?;
+                    run.note("reloading the driver should bring the lost numbers back")?;
+                    self.precedents.add(Culprit::Counter(key(pool.sort)))?;
+                }
+                _ => run.doubt(pool.doubt(course)?)?,
+            }
+        }
+        Ok(())
+    }
+}
