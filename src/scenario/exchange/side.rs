@@ -12,7 +12,7 @@ use crate::{
     command::cycle::Link,
     job::Worker,
     report::{Finding, Verdict},
-    sys,
+    sys::{self, compat::EOPNOTSUPP},
     text::errno,
     traffic::{
         terms::Terms,
@@ -149,6 +149,9 @@ impl<'a> Side<'a> {
 
     #[inline(never)]
     fn explain_connect_failure(&self, (ip, tcp_port): (IpAddr, u16), error: Error) -> Stop {
+        if error == EOPNOTSUPP {
+            return Stop::at("connect an RC QP")(error);
+        }
         let advice = if self.endpoint.needs_accept_local(ip) == Ok(true) {
             "; RoCE between two interfaces of one host needs the sysctl \
              net.ipv4.conf.all.accept_local=1, and an rp_filter other than 1"
