@@ -25,7 +25,11 @@ mod siw;
 pub(crate) use fault::{KnownFault, Symptom};
 pub(crate) use quirk::{Quirk, Quirks};
 
-use crate::{report::Finding, text::Named};
+use crate::{
+    command::Name,
+    report::Finding,
+    text::{Named, Text},
+};
 use kernel::prelude::*;
 
 /// The properties of a driver.
@@ -93,4 +97,12 @@ impl Driver {
         finding.facts.set("known_fault", fault.symptom.name())?;
         finding.facts.set("known_cause", fault.cause)
     }
+}
+
+/// A device whose driver has no kernel verbs, as efa and usnic have none.
+pub(crate) struct UserOnlyDevice {
+    /// Its name.
+    pub(crate) name: Name,
+    /// The name of the driver's module.
+    pub(crate) driver: Text,
 }

@@ -9,10 +9,12 @@ pub(crate) mod devices;
 mod exchange;
 mod limits;
 mod overrun;
+mod support;
 mod watch;
 
 use crate::{
     command::{common::Common, Work},
+    drivers::UserOnlyDevice,
     job::{Scenario, Task},
     refusal::{refusal, Refusal},
     sys,
@@ -29,7 +31,13 @@ struct Target<'a> {
 }
 
 /// Returns the tasks of one command, given the devices that its writer can see.
-pub(crate) fn plan(common: Common, work: Work, devices: &[Device]) -> Result<KVVec<Task>, Refusal> {
+pub(crate) fn plan(
+    common: Common,
+    work: Work,
+    devices: &[Device],
+    user_only: &[UserOnlyDevice],
+) -> Result<KVVec<Task>, Refusal> {
+    refuse_user_only(&common, devices, user_only)?;
     let budget = budget(&common)?;
     let mut tasks = KVVec::new();
     for device in choose_devices(&common, devices)? {
@@ -76,6 +84,25 @@ fn budget(common: &Common) -> Result<u64, Refusal> {
         )),
         mem => Ok(mem.unwrap_or(available / 3)),
     }
+}
+
+/// Refuses a device that has no kernel verbs, if it is named or there is no other.
+fn refuse_user_only(
+    common: &Common,
+    devices: &[Device],
+    user_only: &[UserOnlyDevice],
+) -> Result<(), Refusal> {
+    let named = user_only
+        .iter()
+        .find(|device| Some(device.name) == common.dev);
+    let only_choice = user_only.first().filter(|_| devices.is_empty());
+    let Some(UserOnlyDevice { name, driver }) = named.or(only_choice) else {
+        return Ok(());
+    };
+    Err(refusal!(
+        ENODEV,
+        "{name} ({driver}) has no kernel verbs, so only user processes can use it"
+    ))
 }
 
 fn choose_devices<'a>(common: &Common, devices: &'a [Device]) -> Result<&'a [Device], Refusal> {

@@ -118,7 +118,9 @@ impl Write {
         match step {
             Step::Run(task) => self.run(task)?,
             Step::Devices => {
-                let run = devices::list(&self.control.devices(&self.writer.net)?)?;
+                let net = &self.writer.net;
+                let user_only = self.control.client.user_only_devices(net)?;
+                let run = devices::list(&self.control.devices(net)?, &user_only)?;
                 self.answer(run)?;
             }
             Step::Help => self.answer(help()?)?,
@@ -137,6 +139,7 @@ impl Write {
             self.sheet.report.lock().format = format;
         }
         let devices = self.control.devices(&self.writer.net)?;
+        let user_only = self.control.client.user_only_devices(&self.writer.net)?;
         let max_runs = devices.len().saturating_mul(MAX_RUNS_PER_DEVICE);
         let max_runs = max_runs.max(Report::DETAILED_RUNS);
         let room = max_runs.saturating_sub(self.sheet.report.lock().runs.len());
@@ -147,7 +150,7 @@ impl Write {
                 Command::Help => steps.push(Step::Help, GFP_KERNEL)?,
                 Command::Stop => steps.push(Step::Stop, GFP_KERNEL)?,
                 Command::Run(common, work) => {
-                    let tasks = scenario::plan(common, work, &devices);
+                    let tasks = scenario::plan(common, work, &devices, &user_only);
                     for task in tasks.map_err(|refusal| self.or_busy(refusal).on_line(line))? {
                         if let Some(reason) = self.control.stranded_on(&task.adapter) {
                             return Err(Refusal::new(EBUSY, reason).on_line(line));

@@ -54,10 +54,10 @@ pub(super) fn claims(port: Port<'_>) -> Claims {
 ///
 /// A process has a context, and a kernel consumer has a PD or, while it only listens, a CM ID.
 pub(super) fn has_consumers(device: &Device, own: Option<Object>) -> bool {
-    // ib_mad_port_open() allocates a PD for each port, and iWARP has no MADs.
+    // ib_mad_port_open() allocates a PD for each port, and iWARP and plain Ethernet have no MADs.
     let mad_ports = device
         .ports()
-        .filter(|port| port.transport() != Transport::Iwarp);
+        .filter(|port| matches!(port.transport(), Transport::InfiniBand | Transport::Roce));
     let has_pds_beside = |own: usize| device.count(Resource::Pd) as usize > mad_ports.count() + own;
     let has_pds = match own {
         Some(Object::Pd) => false,

@@ -4,7 +4,7 @@
 
 mod burst;
 
-use super::{admit, Target};
+use super::{admit, support, Target};
 use crate::{
     admission::{Admission, Cost, Count, Demand, Grant, Policy},
     command::cycle::Cycle,
@@ -180,6 +180,13 @@ impl Cycle {
         let port = job.port()?;
         let (service, state) = self.qp.unwrap_or_default();
 
+        let needs_transport = matches!(
+            self.object,
+            Object::Qp | Object::Ah | Object::CmId | Object::Conn
+        );
+        if needs_transport && !support::has_transport(job, port)? {
+            return Ok(());
+        }
         let needs_path =
             self.object == Object::Ah || self.object == Object::Qp && state > QpState::Reset;
         let path = match needs_path.then(|| Path::loopback(port)).transpose() {

@@ -2,9 +2,8 @@
 
 //! `devices`: what there is to test. Asks only what the core has cached, so it always answers.
 
-pub(super) mod support;
-
 use crate::{
+    drivers::UserOnlyDevice,
     ledger,
     report::{record, Record, Run, Value},
     shape::Object,
@@ -26,11 +25,16 @@ pub(crate) fn identity(port: Port<'_>) -> Result<Record> {
     }
 }
 
-/// Lists `devices`.
-pub(crate) fn list(devices: &[Device]) -> Result<Run> {
+/// Lists `devices`, and those that cannot be tested.
+pub(crate) fn list(devices: &[Device], user_only: &[UserOnlyDevice]) -> Result<Run> {
     let mut run = Run::new("devices", "devices")?;
     run.facts
         .set("devices", Value::list(devices.iter().map(describe)))?;
+    let user_only = user_only.iter().map(|device| {
+        record! { "name": Text::of(device.name), "driver": &*device.driver }
+    });
+    run.facts
+        .set("without_kernel_verbs", Value::list(user_only))?;
     run.finish();
     Ok(run)
 }

@@ -4,7 +4,7 @@
 
 mod trial;
 
-use super::{admit, exchange::client::endpoint, Target};
+use super::{admit, exchange::client::endpoint, support::NO_RC, Target};
 use crate::{
     admission::{Admission, Cost, Count, Demand, Policy},
     command::overrun::{Overrun, Side},
@@ -14,7 +14,10 @@ use crate::{
     report::{record, Finding, Kind, Record, Run, Value},
     shape::{Object, QpType, Shape},
     sizing::Request,
-    sys::{self, compat::ECANCELED},
+    sys::{
+        self,
+        compat::{ECANCELED, EOPNOTSUPP},
+    },
     text::{text, Named, Text},
     traffic::overflow::{Outcome, Overflow},
     verbs::{Buffer, Listener, Pd},
@@ -144,7 +147,11 @@ impl Overrun {
         let rows = Value::list(overflows.iter().map(counts));
         job.run.lock().facts.set("overruns", rows)?;
         worker.wind_down();
-        result.or_else(|error| has_verdict.then_some(()).ok_or(error))
+        match result {
+            Err(_) if has_verdict => Ok(()),
+            Err(EOPNOTSUPP) if overflows.is_empty() => job.run.lock().skip(NO_RC),
+            result => result,
+        }
     }
 }
 

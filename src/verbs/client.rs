@@ -5,9 +5,8 @@
 use super::{qp::QpTypes, Device, Handle};
 use crate::{
     allocator::Allocators,
-    command::Name,
+    drivers::UserOnlyDevice,
     sys::{self, c, Net},
-    text::Text,
 };
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use kernel::{
@@ -58,14 +57,6 @@ impl Adapter {
     pub(super) fn release(&self) {
         self.users.fetch_sub(1, SeqCst);
     }
-}
-
-/// A device that only user processes can use, such as those of efa and usnic.
-pub(crate) struct UserOnlyDevice {
-    /// Its name.
-    pub(crate) name: Name,
-    /// The name of the driver's module.
-    pub(crate) driver: Text,
 }
 
 /// The registration with the RDMA core.

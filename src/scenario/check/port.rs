@@ -9,7 +9,7 @@ use crate::{
     command::check::Check,
     contract::case::Case,
     job::Job,
-    scenario::devices::support,
+    scenario::support,
     verbs::{Endpoint, Transport},
 };
 use core::fmt;

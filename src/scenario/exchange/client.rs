@@ -14,7 +14,7 @@ use crate::{
     job::{Job, Scenario, Worker},
     ledger::Audit,
     report::{record, Finding, Kind, Verdict},
-    scenario::devices::{identity, support},
+    scenario::{devices::identity, support},
     sys,
     text::{errno, text, Text},
     traffic::{

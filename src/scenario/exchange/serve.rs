@@ -19,7 +19,7 @@ use crate::{
     ledger::Audit,
     refusal::Refusal,
     report::{record, Finding, Record, Run, Value, Verdict},
-    scenario::devices::support,
+    scenario::support,
     shape::Object,
     sys::{self, SECOND},
     text::{text, Named, Text},

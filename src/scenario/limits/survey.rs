@@ -9,6 +9,7 @@ use super::{
 use crate::{
     admission::Policy,
     command::limits::Limits,
+    drivers::{Driver, Symptom},
     job::{Scenario, Worker},
     report::{record, Finding, Kind, Record, Run, Value},
     scenario::admit,
@@ -44,7 +45,7 @@ impl Scenario for Survey {
 
     fn run(&self, worker: &Worker<'_>) -> Result {
         let (job, asked) = (worker.job(), self.0.request);
-        let device = job.port()?.device();
+        let driver = job.port()?.device().properties();
         let has_sizes = |object| object != Object::Conn && !Field::of(object).is_empty();
         let is_asked = |object| has_sizes(object) && [object, Object::All].contains(&asked.object);
         // A size past the advertised one drives the device into its error paths.
@@ -59,17 +60,13 @@ impl Scenario for Survey {
             let mut rows = KVVec::new();
             for &object in Object::ALL.iter().filter(|&&it| is_asked(it)) {
                 let done = rows.len();
-                // Drivers that have no SRQs refuse one with various errnos.
-                let denial = match object == Object::Srq && device.most(object).is_none() {
-                    true => Some(Denial::Failed(EOPNOTSUPP, Default::default())),
-                    false => survey(search, Request { object, ..asked }, reach, &mut rows)?,
-                };
+                let denial = survey(search, Request { object, ..asked }, reach, &mut rows)?;
                 let mut run = job.run.lock();
                 run.facts
                     .set("limits", Value::list(rows.iter().map(cells)))?;
                 rows.iter()
                     .skip(done)
-                    .try_for_each(|row| judge(row, &mut run))?;
+                    .try_for_each(|row| judge(row, driver, &mut run))?;
                 if let Some(denial) = denial {
                     refused(object, denial, asked.object == object, &mut run)?;
                 }
@@ -112,7 +109,7 @@ fn cells(row: &Row) -> Result<Record> {
 }
 
 /// Records what `row` means for the verdict.
-fn judge(row: &Row, run: &mut Run) -> Result {
+fn judge(row: &Row, driver: &Driver, run: &mut Run) -> Result {
     let Row { limit, .. } = row;
     let (field, largest, noun) = (limit.field, limit.largest(), limit.request.object.noun());
     match (limit.bound, row.unmet()) {
@@ -124,7 +121,13 @@ fn judge(row: &Row, run: &mut Run) -> Result {
                      field at its least it grants at most {largest}; one more gives {denial}"
                 ),
             )?;
-            run.find(finding.with_facts(cells(row)?))
+            let mut finding = finding.with_facts(cells(row)?);
+            let is_srq_depth = (limit.request.object, field) == (Object::Srq, Field::RecvWr);
+            let is_one_short = advertised.abs_diff(largest) == 1;
+            driver.name_known_fault(&mut finding, |symptom| {
+                symptom == Symptom::SrqDepthOffByOne && is_srq_depth && is_one_short
+            })?;
+            run.find(finding)
         }
         (Bound::Refused(denial), _) => match denial.cause() {
             Shortage::Size => Ok(()),

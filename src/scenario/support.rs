@@ -13,11 +13,11 @@ use crate::{
 use kernel::prelude::*;
 
 /// Why a run that makes connections is skipped.
-pub(in crate::scenario) const NO_RC: &str = "the driver does not support RC QPs for the kernel";
+pub(super) const NO_RC: &str = "the driver does not support RC QPs for the kernel";
 
 /// Tells whether `port` has an RDMA transport, and if not skips the run.
 #[inline(never)]
-pub(in crate::scenario) fn has_transport(job: &Job, port: Port<'_>) -> Result<bool> {
+pub(super) fn has_transport(job: &Job, port: Port<'_>) -> Result<bool> {
     if port.transport() != Transport::Ethernet {
         return Ok(true);
     }
@@ -30,7 +30,7 @@ pub(in crate::scenario) fn has_transport(job: &Job, port: Port<'_>) -> Result<bo
 
 /// Tells whether the kernel may get RC QPs on `port`, and if not skips the run.
 #[inline(never)]
-pub(in crate::scenario) fn has_rc(job: &Job, port: Port<'_>) -> Result<bool> {
+pub(super) fn has_rc(job: &Job, port: Port<'_>) -> Result<bool> {
     let create = || {
         let (pd, cq) = (Pd::new(port.device())?, Cq::new(port.device(), 1)?);
         let spec = QpSpec::smallest(port, &pd, &cq);
