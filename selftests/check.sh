@@ -200,6 +200,7 @@ siw_has_known_faults()
 	only_these 'refused with ENOMEM' '^RDMA_READ .* completed twice' \
 		'^RDMA_READ .* fenced.* bad_wr' 'event came without cause' 'armed CQ never came' \
 		'^RDMA_READ .* (when a later request did|out of order)'
+	holds 'all(.findings[]; has("known_fault"))'
 	verdicts pass 'cycle-[^a]|limits|queries|transitions|opcodes|srq|regions|bad-(cq|qp|mr|srq|binds|connects)|exhaust-pd|wear'
 	holds 'all(.runs[]; .verdict != "inconclusive")'
 }

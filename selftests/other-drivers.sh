@@ -60,7 +60,7 @@ mlx4_runs_qps_on_an_srq()
 mana_skips_rc_and_runs_ud()
 {
 	become mana
-	# With its ledgers, a run takes a refusal of the first object for a size limit.
+	# With the memory ledger on, a refusal of the first object looks like a size limit.
 	stress EOPNOTSUPP 'cycle obj=qp'
 	skips 'not support|cannot' 'cycle obj=qp type=uc' 'cycle obj=conn' \
 		'limits obj=qp' 'limits send_wr=64' 'limits obj=qp count=max force=1' \
@@ -154,5 +154,5 @@ faults_of_rxe_are_named()
 
 (($# > 0)) || set -- mlx4_runs_qps_on_an_srq mana_skips_rc_and_runs_ud cxgb4_skips_srqs \
 	full_device_or_large_size_is_not_skipped efa_has_no_kernel_verbs port_without_roce_is_ethernet \
-	known_faults_fail_and_are_named quirk_is_reported_and_only_for_its_driver
+	known_faults_fail_and_are_named quirk_is_reported_and_only_for_its_driver faults_of_rxe_are_named
 run_tests "$@"
