@@ -16,11 +16,12 @@ offered_packages()
 		xargs apt-cache madison | awk '{ print $1, $3 }' | sort -u
 }
 
-# kernel_packages SERIES RELEASE: print the packages that the test machine is made from.
+# kernel_packages SERIES RELEASE: print the packages that the test machine needs.
 # The signed image is published days after the rest, so this takes the unsigned one.
 kernel_packages()
 {
-	printf '%s\n' "linux-source-$1" linux-{base,binary-unsigned,headers,modules}-"$2"
+	printf '%s\n' "linux-source-$1" linux-{base,binary-unsigned,headers,modules}-"$2" \
+		"linux-headers-${2%-*}-common" "linux-kbuild-${2%-*}"
 }
 
 # newest_kernel SERIES LIST: print "VERSION RELEASE" for the newest version that has
