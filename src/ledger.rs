@@ -90,7 +90,7 @@ trait Ledger: Send {
     }
 
     /// Makes one lap of all the laps so far, which is then the warm-up.
-    fn extend_warm_up(&mut self) {}
+    fn extend_warm_up(&mut self);
 
     /// Tells whether a pass rules out any leak that recurs within the stage's window.
     fn is_exact(&self, _stage: &Stage) -> bool {

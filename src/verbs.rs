@@ -27,6 +27,7 @@ mod pd;
 mod port;
 mod post;
 mod qp;
+mod references;
 mod srq;
 mod view;
 
@@ -36,7 +37,7 @@ pub(crate) use client::{Adapter, Client};
 pub(crate) use cm::CmId;
 pub(crate) use connection::{Connection, Listener};
 pub(crate) use cq::{Batch, Cq, BATCH};
-pub(crate) use device::{Device, Reference, Resource};
+pub(crate) use device::{Device, Resource};
 pub(crate) use door::{Dialled, Door, Request};
 pub(crate) use endpoint::Endpoint;
 pub(crate) use events::{AsyncEvent, Subscriber, Subscription};
@@ -48,6 +49,7 @@ pub(crate) use pd::Pd;
 pub(crate) use port::{Port, Transport};
 pub(crate) use post::Verb;
 pub(crate) use qp::{Qp, QpSpec};
+pub(crate) use references::Reference;
 pub(crate) use srq::Srq;
 pub(crate) use view::{QpView, Spoil, Wiring};
 

@@ -51,8 +51,11 @@ impl Counter {
 
     fn consequence(self) -> &'static str {
         match self {
-            Self::Reference(Reference::Netdev | Reference::InDevice) => {
+            Self::Reference(Reference::Netdev | Reference::InDevice | Reference::UpperNetdev) => {
                 "the interface cannot be deleted until a reboot"
+            }
+            Self::Reference(Reference::NetNamespace) => {
+                "the namespace cannot be freed until a reboot"
             }
             Self::Reference(Reference::Gid) => {
                 "the GID entry is lost, and the core will warn when the device is removed"

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/if_arp.h>
 #include <linux/inetdevice.h>
 #include <linux/module.h>
+#include <net/sock.h>
 
 #include "rdma.h"
 
@@ -77,6 +79,52 @@ int rdmastress_in_device_refs(const struct net_device *netdev)
 	guard(rcu)();
 	in_dev = __in_dev_get_rcu(netdev);
 	return in_dev ? refcount_read(&in_dev->refcnt) : -ENOENT;
+}
+
+static int add_refs(struct net_device *netdev, struct netdev_nested_priv *priv)
+{
+	*(int *)priv->data += netdev_refcnt_read(netdev);
+	return 0;
+}
+
+/* The sum over all interfaces that are stacked on @netdev. */
+int rdmastress_upper_refs(struct net_device *netdev)
+{
+	int refs = 0;
+	struct netdev_nested_priv priv = { .data = &refs };
+
+	guard(rcu)();
+	netdev_walk_all_upper_dev_rcu(netdev, add_refs, &priv);
+	return refs;
+}
+
+/* IPoIB is not stacked on anything, but gives its interfaces the parent of their device. */
+int rdmastress_ipoib_refs(struct ib_device *device)
+{
+	struct net_device *netdev;
+	int refs = 0;
+
+	guard(rcu)();
+	for_each_netdev_rcu(rdma_dev_net(device), netdev)
+		if (netdev->type == ARPHRD_INFINIBAND && netdev->dev.parent == device->dev.parent)
+			refs += netdev_refcnt_read(netdev) + rdmastress_upper_refs(netdev);
+	return refs;
+}
+
+/*
+ * For the namespace of @netdev, or of @device if that is NULL. The references of
+ * sockets are left out, since every program on the machine moves those.
+ */
+int rdmastress_net_refs(struct ib_device *device, const struct net_device *netdev)
+{
+	struct net *net;
+	int refs;
+
+	guard(rcu)();
+	net = netdev ? dev_net_rcu(netdev) : rdma_dev_net(device);
+	refs = ns_ref_read(net);
+	/* The kernel does not count references to the initial namespace. */
+	return refs > 1 ? refs - sock_inuse_get(net) : refs;
 }
 
 /* How the core's private entry begins. The caller checks that it still does. */

@@ -14,24 +14,6 @@ use core::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 use kernel::{bindings, page::PAGE_SIZE, prelude::*, sync::Arc};
 
 named! {
-    /// A reference count that objects of a device can hold.
-    Reference {
-        /// The registration of the device, which holds off its removal.
-        Device = "device",
-        /// Its `struct device`, which keeps its memory.
-        Kobject = "kobject",
-        /// The network interface of the port.
-        Netdev = "netdev",
-        /// The IPv4 side of that interface.
-        InDevice = "in_device",
-        /// The entries of the port's GID table.
-        Gid = "gid",
-        /// The module of the driver.
-        Module = "module",
-    }
-}
-
-named! {
     /// A sort of object that the RDMA core counts.
     Resource {
         /// Protection domains.

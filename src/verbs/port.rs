@@ -2,13 +2,13 @@
 
 //! A port of a device.
 
-use super::{Device, Reference};
+use super::Device;
 use crate::{
     sys::{c, Net},
     text::named,
     traffic::path::PkeyEntry,
 };
-use kernel::{bindings, error::to_result, prelude::*};
+use kernel::{error::to_result, prelude::*};
 
 named! {
     /// The protocol of a port.
@@ -109,16 +109,24 @@ impl<'a> Port<'a> {
         })
     }
 
-    /// Returns the index of the port's network interface, if it has one in `net`.
-    pub(crate) fn interface(self, net: &Net) -> Option<u32> {
+    /// Calls `read` with the port's network interface, which is valid until that returns.
+    pub(super) fn with_netdev<T>(self, read: impl FnOnce(*mut c::net_device) -> T) -> Option<T> {
         // SAFETY: The device is valid, and by the invariant so is the port.
         let netdev = unsafe { c::ib_device_get_netdev(self.device.as_ptr(), self.number) };
-        // SAFETY: We hold a reference to the netdev, and drop it after its last use.
-        let index = (!netdev.is_null()).then(|| unsafe {
-            let index = c::rdmastress_ifindex_in(netdev, net.as_ptr());
-            c::rdmastress_dev_put(netdev);
-            index
-        });
+        if netdev.is_null() {
+            return None;
+        }
+        let result = read(netdev);
+        // SAFETY: `ib_device_get_netdev` gave us this reference.
+        unsafe { c::rdmastress_dev_put(netdev) };
+        Some(result)
+    }
+
+    /// Returns the index of the port's network interface, if it has one in `net`.
+    pub(crate) fn interface(self, net: &Net) -> Option<u32> {
+        // SAFETY: The netdev and the namespace are valid.
+        let index =
+            self.with_netdev(|netdev| unsafe { c::rdmastress_ifindex_in(netdev, net.as_ptr()) });
         index.filter(|&index| index > 0).map(i32::unsigned_abs)
     }
 
@@ -134,37 +142,5 @@ impl<'a> Port<'a> {
         // SAFETY: The device is valid, and `attr` may be written.
         to_result(unsafe { c::ib_query_port(self.device.as_ptr(), self.number, &mut attr) })?;
         Ok(attr)
-    }
-
-    /// Returns a reference count, unless there is nothing of that sort to refer to.
-    pub(crate) fn references(self, reference: Reference) -> Option<i64> {
-        let device = self.device.as_ptr();
-        match reference {
-            // SAFETY: The device is valid.
-            Reference::Device => Some(unsafe { c::rdmastress_device_refs(device) }.into()),
-            // SAFETY: The device is valid.
-            Reference::Kobject => Some(unsafe { c::rdmastress_device_kobject_refs(device) }.into()),
-            Reference::Module => {
-                let module = self.device.ops().owner;
-                // SAFETY: A driver stays loaded until its devices are removed.
-                let count = || unsafe { bindings::module_refcount(module.cast()) };
-                (!module.is_null()).then(count).map(i64::from)
-            }
-            Reference::Gid => self.gid_references(),
-            Reference::Netdev | Reference::InDevice => {
-                // SAFETY: The device is valid, and by the invariant so is the port.
-                let netdev = unsafe { c::ib_device_get_netdev(device, self.number) };
-                // SAFETY: We hold a reference to the netdev, and drop it after its last use.
-                let count = (!netdev.is_null()).then(|| unsafe {
-                    let count = match reference {
-                        Reference::Netdev => c::rdmastress_netdev_refs(netdev),
-                        _ => c::rdmastress_in_device_refs(netdev),
-                    };
-                    c::rdmastress_dev_put(netdev);
-                    count
-                });
-                count.filter(|&it| it >= 0).map(i64::from)
-            }
-        }
     }
 }
