@@ -60,6 +60,13 @@ ring_of_buffers_is_no_leak()
 	holds 'any(.runs[0].notes[]; test("fault_healthy_ring.*taken for a ring"))'
 }
 
+drained_pool_is_no_ring()
+{
+	echo 1 >$parameters/fill_pool
+	leaks pool
+	finds memory fault_drain_pool
+}
+
 leak_among_late_frees()
 {
 	plant late-and-rare
@@ -117,6 +124,22 @@ reference_leaks()
 	done
 }
 
+# The initial namespace has no count to leak, so the device gets another.
+namespace_reference_leak()
+{
+	local dev=rxe9
+
+	needs_test_machine
+	ip netns add other
+	ip -n other link add dummy9 up type dummy
+	ip netns exec other rdma link add $dev type rxe netdev dummy9
+	trap 'ip netns exec other rdma link delete rxe9' EXIT
+	plant none
+	stress pass cycle
+	leaks namespace
+	holds '[.findings[] | [.kind, .counter, .per_round]] == [["reference", "net_namespace", 64]]'
+}
+
 restrack_leak()
 {
 	leaks restrack
@@ -159,6 +182,20 @@ warning_in_the_driver()
 {
 	leaks warn
 	finds kernel-warning fault_create
+}
+
+bug_that_is_only_logged()
+{
+	leaks message
+	finds kernel-warning fault_create
+}
+
+taint_without_a_message()
+{
+	leaks taint
+	holds '[.findings[] | [.kind, .taint]] == [["kernel-warning", "TAINT_BAD_PAGE"]]'
+	# It is no news now.
+	stress pass cycle
 }
 
 slow_destroy()
@@ -263,9 +300,10 @@ dead_worker()
 }
 
 run_tests no_fault_is_quiet untraced_frees_are_seen late_frees_are_no_leak \
-	ring_of_buffers_is_no_leak leak_among_late_frees vmalloc_leak page_leak percpu_leak \
-	delayed_work_leak lost_events_are_inconclusive reference_leaks \
+	ring_of_buffers_is_no_leak drained_pool_is_no_ring leak_among_late_frees vmalloc_leak page_leak percpu_leak \
+	delayed_work_leak lost_events_are_inconclusive reference_leaks namespace_reference_leak \
 	ledger_that_is_off_finds_nothing falling_capacity steady_shortage_is_inconclusive \
-	warning_elsewhere_is_inconclusive warning_in_the_driver slow_destroy \
+	warning_elsewhere_is_inconclusive warning_in_the_driver bug_that_is_only_logged \
+	taint_without_a_message slow_destroy \
 	slow_create_is_no_slow_destroy torture_notices_a_finding spinning_destroy \
 	slow_detach_is_no_stall hung_verb_releases_the_writer failed_destroy restrack_leak

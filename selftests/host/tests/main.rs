@@ -49,4 +49,5 @@ mod limits;
 mod numbers;
 mod reports;
 mod samples;
+mod symbols;
 mod tables;
