@@ -133,6 +133,15 @@ dropped_frames_exceed_the_retries()
 	done
 }
 
+dropped_replies_exceed_the_retries()
+{
+	drop_large_frames
+	serve 'addr=192.0.2.2 clients=1 account=none'
+	stress EUCLEAN 'pingpong peer=192.0.2.2 qps=2 size=4096 ack_timeout=17 account=none'
+	holds '[.findings[] | .kind == "data" and (.summary | test("RETRY_EXC_ERR"))] == [true]'
+	remote_ends
+}
+
 # TCP goes on retransmitting for many minutes.
 dropped_frames_are_inconclusive_on_iwarp()
 {
@@ -196,8 +205,8 @@ unconfirmed_stall_is_described()
 case $qps,$RDMASTRESS_HCA in
 late,*)	run_tests unconfirmed_stall_is_described ;;
 more,*)	run_tests bandwidth_over_ipv6 refusals_carry_their_reason client_cannot_fail_the_server \
-		dropped_frames_exceed_the_retries stuck_send_does_not_fail_the_server \
-		frozen_peer_exceeds_the_retries ;;
+		dropped_frames_exceed_the_retries dropped_replies_exceed_the_retries \
+		stuck_send_does_not_fail_the_server frozen_peer_exceeds_the_retries ;;
 ,rxe)	run_tests both_sides_report server_outlives_a_bad_peer frozen_peer_overruns_a_small_cq ;;
 ,*)	run_tests both_sides_report bandwidth_over_ipv6 refusals_carry_their_reason \
 		dropped_frames_are_inconclusive_on_iwarp ;;

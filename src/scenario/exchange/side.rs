@@ -11,7 +11,7 @@ use super::{
 use crate::{
     command::cycle::Link,
     job::Worker,
-    report::{Finding, Verdict},
+    report::{Finding, Kind, Verdict},
     sys::{self, compat::EOPNOTSUPP},
     text::errno,
     traffic::{
@@ -323,6 +323,13 @@ impl<'a> Pass<'a> {
                     }
                     other => other,
                 }
+            }
+            // A send that failed at the server explains why the client waited.
+            (Err(Stop::Starved(_)), Some(Verdict::Fail))
+                if self.role == Role::Client
+                    && told.is_some_and(|told| told.kind == Kind::Data) =>
+            {
+                parted
             }
             (Err(Stop::Starved(finding)), None) if !self.side.local => {
                 self.line.check(0)?;
