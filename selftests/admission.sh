@@ -4,6 +4,7 @@
 # Usage: admission.sh [TEST]...
 #
 # What a command may create, given its budget, the device and its other consumers.
+# The tests that run by default are for rxe.
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -78,6 +79,8 @@ a_count_gives_way_to_a_newcomer()
 {
 	prepare_holder 1
 	start 'limits obj=qp count=max account=none'
+	# The run's own objects are no reason to ask for force=1.
+	stress EBUSY overrun
 	hold
 	ends EPERM
 	holds '.runs[0].reason | test("now has other consumers")'
@@ -88,13 +91,13 @@ the_budget_goes_by_the_measured_cost()
 	local count
 
 	needs_test_machine
-	stress pass 'limits obj=mr count=max mem=8m'
+	stress pass 'limits obj=qp count=max mem=8m'
 	holds '.runs[0] | .budget_sample.bytes_per_object / .object_cost.bytes | . > 0.9 and . < 1.1'
 	holds '.runs[0] | .count.first * .estimated_bytes > .memory_budget and
 		.count.first * .object_cost.bytes < .memory_budget'
 	count=$(jq '.runs[0].count.first' "$report")
 
-	stress pass "cycle obj=mr pages=1 count=$((count * 9 / 10)) mem=8m rounds=1 account=none"
+	stress pass "cycle obj=qp send_wr=1 recv_wr=1 count=$((count * 9 / 10)) mem=8m rounds=1 account=none"
 	stress E2BIG 'cycle cqe=32767 count=64 mem=16m account=none'
 	holds '.errors[0].message | test("at most [0-9]+ would fit")'
 	holds '.runs[0] | .budget_sample.objects < 4 and (has("rounds") | not)'
@@ -131,13 +134,13 @@ the_shared_cq_is_budgeted()
 	done
 }
 
-# On siw. By their estimate, its PDs would take over 350 MiB with their entries in the ledgers.
+# On siw. By their estimate, its QPs would take over 2.5 GiB, where they take about 1 GiB.
 exhaustion_goes_by_the_measured_cost()
 {
-	stress EOPNOTSUPP 'check only=exhaust-pd mem=170m'
+	stress EOPNOTSUPP 'check only=exhaust-qp mem=900m'
 	holds '.runs[0].reason | test("over the memory budget")'
 	# A slow machine skips it for the time that it would take.
-	stress pass 'check only=queries,exhaust-pd mem=256m'
+	stress pass 'check only=queries,exhaust-qp mem=1450m'
 	holds '.runs[1] | .budget_sample.objects == 64 and
 		(.verdict == "pass" or (.reason | test("would take over")))'
 }
@@ -199,15 +202,8 @@ capacity_that_was_lost_earlier_is_found()
 	holds '.runs[0].reason | test("only 506 of the 65280.*cannot be told")'
 }
 
-if (($# == 0)); then
-	case ${RDMASTRESS_HCA-} in
-	mthca)	set -- the_default_count_is_a_share_of_what_is_free a_cycle_backs_off_at_a_refusal ;;
-	mlx5)	set -- the_shared_cq_is_budgeted ;;
-	siw)	set -- exhaustion_goes_by_the_measured_cost the_budget_goes_by_the_measured_cost ;;
-	*)	set -- a_page_list_that_would_warn_needs_force a_consumer_ends_the_exemption \
-			check_leaves_an_rping_loop_alone a_count_gives_way_to_a_newcomer \
-			the_budget_goes_by_the_measured_cost a_small_round_takes_no_sample \
-			the_default_qps_fit_the_measured_cost connections_are_counted_with_their_sizes ;;
-	esac
-fi
+(($# > 0)) || set -- a_page_list_that_would_warn_needs_force a_consumer_ends_the_exemption \
+	check_leaves_an_rping_loop_alone the_budget_goes_by_the_measured_cost \
+	a_small_round_takes_no_sample the_default_qps_fit_the_measured_cost \
+	connections_are_counted_with_their_sizes
 run_tests "$@"

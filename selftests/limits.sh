@@ -101,7 +101,8 @@ a_cq_that_can_overrun_is_a_finding()
 	stress EUCLEAN 'limits send_wr=300 recv_wr=300 cqe=300 account=none'
 	holds '.findings | length == 1 and (.[0] | [.kind, .field, .needed] == ["limit", "cqe", 600])'
 	stress pass 'limits send_wr=300 recv_wr=300 cqe=600 account=none'
-	# The grant has room for more than was asked, and the CQ only for that.
+	# rxe rounds the queues up further than the CQ.
+	[[ ${RDMASTRESS_HCA-} == rxe ]] || return 0
 	stress pass 'limits send_wr=600 recv_wr=300 cqe=900 account=none'
 	says 'can overrun, if both queues share it'
 }

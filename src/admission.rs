@@ -254,7 +254,7 @@ impl Admission {
             let (supply, noun) = (self.supply(object), object.noun());
             let free = supply.free();
             // One object is always tried, since the refusal of a full device is worth explaining.
-            if count > free.div_ceil(2).max(1) {
+            if count > (free / 2).max(1) {
                 is_over_half = true;
                 self.allow(format_args!(
                     "{count} {noun}s could starve other consumers, being over half of the {free} \
