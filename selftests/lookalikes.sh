@@ -78,14 +78,16 @@ unproved_growth_is_inconclusive()
 
 late_frees_are_waited_for()
 {
-	plant late-free "${late:-3}"
-	stress pass "cycle settle=${settle:-1}"
-	holds --argjson late "${late:-3}" '.runs[0].queued_work_ms > 900 * $late'
+	local seconds=${1:-3}
+
+	plant late-free "$seconds"
+	stress pass 'cycle settle=1'
+	holds --argjson late "$seconds" '.runs[0].queued_work_ms > 900 * $late'
 }
 
 very_late_frees_are_waited_for()
 {
-	late=20 settle=10 late_frees_are_waited_for
+	late_frees_are_waited_for 20
 }
 
 work_past_the_timeout_is_inconclusive()
@@ -97,14 +99,14 @@ work_past_the_timeout_is_inconclusive()
 
 leak_in_late_work_is_found()
 {
-	plant late-leak "${late:-1}"
+	plant late-leak "${1:-1}"
 	stress EUCLEAN 'cycle settle=1'
 	finds memory plant_leak
 }
 
 leak_in_very_late_work_is_found()
 {
-	late=5 leak_in_late_work_is_found
+	leak_in_late_work_is_found 5
 }
 
 timewait_is_no_leak()
@@ -113,15 +115,21 @@ timewait_is_no_leak()
 	stress pass 'pingpong qps=4 ack_timeout=22'
 }
 
+# Another thread allocates what each destroy frees.
 leak_is_not_taken_for_a_ring()
 {
+	local command="${1:-check only=bad-cq} settle=1"
+
 	plant exchange
-	stress pass cycle
+	stress pass "$command"
 	plant leak-beside-exchange
-	stress EUCLEAN 'cycle settle=1'
+	stress EUCLEAN "$command"
 	finds memory plant_leak
-	stress EUCLEAN 'check only=bad-cq settle=1'
-	finds memory plant_leak
+}
+
+quick_leak_is_not_taken_for_a_ring()
+{
+	leak_is_not_taken_for_a_ring cycle
 }
 
 # Both tracers replace the return address of kfree(), which names its caller.
@@ -187,7 +195,7 @@ sleeping_in_atomic_is_found()
 case ${1-} in
 more)	run_tests large_cache_passes cache_passes_traffic leak_in_one_trial_with_traffic_is_found \
 		very_late_frees_are_waited_for leak_in_very_late_work_is_found timewait_is_no_leak \
-		traced_kfree_is_no_leak work_past_the_timeout_is_inconclusive ;;
+		traced_kfree_is_no_leak quick_leak_is_not_taken_for_a_ring work_past_the_timeout_is_inconclusive ;;
 *)	run_tests sensitivity_is_true_or_absent own_memory_is_not_charged cache_passes_short_laps \
 		leak_is_found_in_short_laps unproved_growth_is_inconclusive late_frees_are_waited_for \
 		leak_in_late_work_is_found leak_is_not_taken_for_a_ring reference_to_a_vlan_is_found \

@@ -11,18 +11,25 @@
 
 times=${RDMASTRESS_TIMES:-20}
 
+# repeat COMMAND
 repeat()
 {
 	local i
 
 	for ((i = 1; i <= times; i++)); do
-		stress pass 'cycle obj=all' || fail "in run $i"
+		stress pass "$1" || fail "in run $i"
 	done
 }
 
 passes_every_time()
 {
-	repeat
+	repeat 'cycle obj=all'
+}
+
+# For a port that is down.
+check_passes_every_time()
+{
+	repeat 'check skip=traffic'
 }
 
 passes_beside_other_users()
@@ -31,9 +38,10 @@ passes_beside_other_users()
 	# shellcheck disable=SC2064
 	trap "kill $!" EXIT
 	await 60 test -s "$tmp/neighbour"
-	repeat
+	repeat 'cycle obj=all'
 	kill -0 $! || fail "the neighbour stopped early"
 	echo "the neighbour finished $(tail -n 1 "$tmp/neighbour") bursts meanwhile"
 }
 
-run_tests passes_every_time passes_beside_other_users
+(($#)) || set -- passes_every_time passes_beside_other_users
+run_tests "$@"

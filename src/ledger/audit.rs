@@ -246,7 +246,7 @@ impl<'a> Audit<'a> {
         let (start, patience) = (sys::now(), self.time_left() / 2);
         let last = self.scope.pending(u64::MAX)?;
         let Some(Pending { due_in, .. }) = last else {
-            return self.books(|books| Ok(books.awaited_work(0, None)));
+            return self.awaited_work(0, None);
         };
         let job = self.worker.job();
         job.set_progress(format_args!(
@@ -260,7 +260,14 @@ impl<'a> Audit<'a> {
             self.await_work(due_in, patience.min(due_in.saturating_add(running)))?
         };
         let waited = sys::now().saturating_sub(start);
-        self.books(|books| Ok(books.awaited_work(waited, unfinished)))
+        self.awaited_work(waited, unfinished)
+    }
+
+    fn awaited_work(&self, nanos: u64, unfinished: Option<Pending>) -> Result {
+        self.books(|books| {
+            books.awaited_work(nanos, unfinished);
+            Ok(())
+        })
     }
 
     /// Waits up to `patience` for the work that is due within `horizon`, and returns any that is
