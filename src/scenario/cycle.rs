@@ -45,6 +45,7 @@ fn usual_count(object: Object) -> u64 {
 }
 
 /// Calls `add` with the run for each sort of object that `cycle` asks for.
+#[inline(never)]
 pub(super) fn plan(
     cycle: Cycle,
     target: &Target<'_>,

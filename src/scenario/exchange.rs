@@ -46,6 +46,7 @@ const SOFT_ACK_TIMEOUT: u8 = 19;
 const SOFT_LIGHT_ACK_TIMEOUT: u8 = 17;
 
 /// Returns the run for a `pingpong` or a `bw`.
+#[inline(never)]
 pub(super) fn plan(
     mut exchange: Exchange,
     target: &Target<'_>,
@@ -75,7 +76,7 @@ pub(super) fn plan(
         Terms::Bw(terms) => terms.capped &= software,
         Terms::Pingpong(terms) => {
             if software {
-                let burst = (SOFT_BURST.0 / terms.size).clamp(1, SOFT_BURST.1);
+                let burst = (SOFT_BURST.0 / terms.size.max(1)).clamp(1, SOFT_BURST.1);
                 exchange.burst.get_or_insert(burst);
                 let is_light = other.is_some() && terms.qps <= burst / 4;
                 let ack_timeout = if is_light {
@@ -181,7 +182,7 @@ impl<'a> Sides<'a> {
             let result = self.check(&exchange.terms, cost);
             let qps = demand(&exchange.terms, self.port, self.own_sides).request;
             let free = self.admissions().map(|side| side.free(&qps)).min();
-            let share = free.unwrap_or(0) / 2 / self.own_sides;
+            let share = free.unwrap_or(0) / 2 / self.own_sides.max(1);
             // Whatever is allowed, the default leaves other consumers half of each device.
             let is_too_many = exchange.terms.connections() > share || result.is_err();
             match &mut exchange.terms {
@@ -226,7 +227,8 @@ fn demand(terms: &Terms, port: Port<'_>, sides: u64) -> Demand {
         request,
         count: Count::Exactly((terms.connections() - 1) * sides),
         cqs: (terms.cqs() - 1) * sides,
-        bytes_per_object: CONNECTION_END_BYTES + ledger::overhead(port, Object::Conn) / sides,
+        bytes_per_object: CONNECTION_END_BYTES
+            + ledger::overhead(port, Object::Conn) / sides.max(1),
         bytes_per_run: terms.buffer_bytes() * sides,
     }
 }

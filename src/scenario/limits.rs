@@ -22,6 +22,7 @@ use kernel::prelude::*;
 pub(super) use count::CountRun;
 
 /// Calls `add` with each run that `limits` asks for.
+#[inline(never)]
 pub(super) fn plan(
     limits: Limits,
     port: Port<'_>,

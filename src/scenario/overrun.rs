@@ -56,6 +56,7 @@ fn admit_trial(overrun: &Overrun, admission: &Admission) -> Result<u64, Refusal>
 }
 
 /// Calls `add` with the run for each side that `overrun` asks for.
+#[inline(never)]
 pub(super) fn plan(
     overrun: Overrun,
     target: &Target<'_>,
