@@ -106,6 +106,13 @@ delayed_work_leak()
 	holds '.findings[0].bytes_per_object | . > 95 and . < 97'
 }
 
+# Too slow for the quick tier.
+leak_in_a_chain_of_delayed_work()
+{
+	leaks delayed-twice
+	finds memory fault_in_delayed_work
+}
+
 lost_events_are_inconclusive()
 {
 	plant flood

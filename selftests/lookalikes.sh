@@ -130,6 +130,7 @@ leak_is_not_taken_for_a_ring()
 quick_leak_is_not_taken_for_a_ring()
 {
 	leak_is_not_taken_for_a_ring cycle
+	stress ENODATA 'cycle count=64 rounds=1 settle=1'
 }
 
 # Both tracers replace the return address of kfree(), which names its caller.

@@ -102,6 +102,17 @@ impl Plan {
     }
 }
 
+/// How the waits for the work that a run has queued went.
+#[derive(Clone, Copy, Default)]
+pub(super) struct WorkWait {
+    /// How long they took, in nanoseconds.
+    pub(super) nanos: u64,
+    /// Work that the latest could not wait for.
+    pub(super) unfinished: Option<Pending>,
+    /// Whether the latest left a timer that had armed itself again, and may do so for ever.
+    pub(super) is_periodic: bool,
+}
+
 /// What one lap did.
 #[derive(Default)]
 pub(crate) struct Tally {
@@ -202,7 +213,10 @@ impl<'a> Audit<'a> {
         let mut awaits_work = false;
         loop {
             self.worker.go_on()?;
-            match self.books(|books| books.next(port, job.budget, self.time_left()))? {
+            // A fill is followed by up to two waits for late frees.
+            let settling = job.common.settle.saturating_mul(2 * SECOND);
+            let time_left = self.time_left().saturating_sub(settling);
+            match self.books(|books| books.next(port, job.budget, time_left))? {
                 Step::Lap(rounds) => {
                     let (done, is_filling) = self.books(|books| {
                         books.begin(port)?;
@@ -243,29 +257,36 @@ impl<'a> Audit<'a> {
     /// Waits for the timers and the work items that the run has given to modules, since they may
     /// free what it left or leak something themselves. Tells the books of any that are too late.
     fn await_queued_work(&self) -> Result {
-        let (start, patience) = (sys::now(), self.time_left() / 2);
-        let last = self.scope.pending(u64::MAX)?;
-        let Some(Pending { due_in, .. }) = last else {
-            return self.awaited_work(0, None);
-        };
-        let job = self.worker.job();
-        job.set_progress(format_args!(
-            "waiting {} s for queued work",
-            due_in.div_ceil(SECOND)
-        ));
-        let unfinished = if due_in > patience {
-            last
-        } else {
-            let running = job.common.settle.saturating_mul(LONGEST_SETTLE * SECOND);
-            self.await_work(due_in, patience.min(due_in.saturating_add(running)))?
-        };
-        let waited = sys::now().saturating_sub(start);
-        self.awaited_work(waited, unfinished)
-    }
-
-    fn awaited_work(&self, nanos: u64, unfinished: Option<Pending>) -> Result {
+        let (job, start) = (self.worker.job(), sys::now());
+        let deadline = start.saturating_add(self.time_left() / 2);
+        let (mut wait, mut awaited) = (WorkWait::default(), KVec::new());
+        // Work can queue further work, so each function is waited for once.
+        while let Some(last) = self.scope.pending(u64::MAX)? {
+            wait.is_periodic = awaited.contains(&last.function);
+            if wait.is_periodic {
+                break;
+            }
+            awaited.push(last.function, GFP_KERNEL)?;
+            let patience = deadline.saturating_sub(sys::now());
+            wait.unfinished = if last.due_in > patience {
+                Some(last)
+            } else {
+                let seconds = last.due_in.div_ceil(SECOND);
+                job.set_progress(format_args!("waiting {seconds} s for queued work"));
+                let running = job.common.settle.saturating_mul(LONGEST_SETTLE * SECOND);
+                self.await_work(
+                    last.due_in,
+                    patience.min(last.due_in.saturating_add(running)),
+                )?
+            };
+            wait.nanos = sys::now().saturating_sub(start);
+            if wait.unfinished.is_some() {
+                break;
+            }
+        }
         self.books(|books| {
-            books.awaited_work(nanos, unfinished);
+            wait.nanos = wait.nanos.saturating_add(books.work_wait.nanos);
+            books.work_wait = wait;
             Ok(())
         })
     }

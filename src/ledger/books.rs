@@ -5,8 +5,9 @@
 mod closing;
 
 use super::{
+    audit::WorkWait,
     icm,
-    scope::{Follower, Pending, Scope},
+    scope::{Follower, Scope},
     Ledger, Plan, Precedents, Setup, Tally, LEDGERS,
 };
 use crate::{
@@ -58,10 +59,7 @@ pub(crate) struct Books {
     /// Whether those are all the ledgers that the device has.
     has_all_ledgers: bool,
     follower: Option<Attached<Follower>>,
-    /// The nanoseconds spent waiting for work that the run had queued.
-    work_wait: u64,
-    /// Queued work that the latest wait did not see the end of.
-    pending_work: Option<Pending>,
+    pub(super) work_wait: WorkWait,
     laps: KVVec<Tally>,
     capacity: Capacity,
     refused: Option<Refused>,
@@ -144,8 +142,7 @@ impl Books {
             has_all_ledgers,
             ledgers,
             follower: follower.and_then(Result::ok),
-            work_wait: 0,
-            pending_work: None,
+            work_wait: WorkWait::default(),
             laps: KVVec::new(),
             refused: None,
             objects: Levels::default(),
@@ -241,7 +238,8 @@ impl Books {
         self.laps.push(tally, GFP_KERNEL)?;
         let stage = self.schedule.stage(0);
         self.each().try_for_each(|it| it.lap(port, &stage))?;
-        if self.is_filling() {
+        // A refusal ends the fill, and its explanation needs the laps that led up to it.
+        if self.is_filling() && self.capacity.shortfall().is_none() {
             self.extend_warm_up();
         }
         Ok(())
@@ -265,12 +263,6 @@ impl Books {
         self.each().for_each(|ledger| ledger.extend_warm_up());
     }
 
-    /// Records a wait of `nanos` for the work that the run had queued, and what is left of it.
-    pub(super) fn awaited_work(&mut self, nanos: u64, pending: Option<Pending>) {
-        self.work_wait = self.work_wait.saturating_add(nanos);
-        self.pending_work = pending;
-    }
-
     /// Tells whether the laps are those of a fill.
     pub(super) fn is_filling(&self) -> bool {
         self.fill.is_active()
@@ -289,9 +281,15 @@ impl Books {
         for (_, ledger) in &self.ledgers {
             ledger.read_suspects(port, budget, &mut suspects)?;
         }
+        // A driver that leaks an object's memory may well lose its place in the device too.
+        if let Some(advertised) = port.device().most(self.plan.object) {
+            let objects = self.laps.iter().map(|lap| lap.objects).sum();
+            let by_device = (advertised / 2).checked_div(objects).unwrap_or(u64::MAX);
+            suspects.headroom = suspects.headroom.min(by_device);
+        }
         Ok(Progress {
             rounds: self.rounds(),
-            nanos: self.work_wait + self.laps.iter().map(|lap| lap.nanos).sum::<u64>(),
+            nanos: self.work_wait.nanos + self.laps.iter().map(|lap| lap.nanos).sum::<u64>(),
             repetitions: self.schedule.stage(0).repetitions,
             suspects,
         })
@@ -322,7 +320,7 @@ impl Books {
             .map_or(0, |now| now - self.objects_before);
         let growth = growth.max(0).unsigned_abs();
         let stage = Stage {
-            has_pending_work: self.pending_work.is_some(),
+            has_pending_work: self.work_wait.unfinished.is_some(),
             ..self.schedule.stage(growth)
         };
         let mut restrack = self.ledgers.iter().filter(|it| it.0 == Account::Restrack);

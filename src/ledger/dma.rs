@@ -79,7 +79,10 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
     let probe = Probe {
         device: setup.port.device().dma_device().ok_or(ENODEV)?,
         scope: setup.scope.clone(),
-        tracker: Tracker::new(setup.plan.room().saturating_mul(PER_OBJECT))?,
+        tracker: Tracker::new(
+            setup.port.device(),
+            setup.plan.room().saturating_mul(PER_OBJECT),
+        )?,
         failures: AtomicU64::new(0),
     };
     let sites = Sites::new(&EXCLUSIONS, setup.precedents.clone())?;

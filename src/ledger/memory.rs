@@ -176,9 +176,7 @@ impl Listener for Probe {
             Event::Allocated(allocation) => self.allocated(context, allocation),
             Event::Freeing(object) if object.address() > ZERO_SIZE_PTR => {
                 if !self.tracker.freed(object.address()) {
-                    self.tracker
-                        .untracked
-                        .freed(object, self.scope.has(context));
+                    self.tracker.untracked.freed(object);
                 }
             }
             Event::Freed(space, object) => drop(self.tracker.freed(key(space, object))),
@@ -205,7 +203,7 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
     let each = per_object(setup.port);
     let probe = Probe {
         scope: setup.scope.clone(),
-        tracker: Tracker::new(setup.plan.room().saturating_mul(each))?,
+        tracker: Tracker::new(setup.port.device(), setup.plan.room().saturating_mul(each))?,
         failures: AtomicU64::new(0),
     };
     // The stack depot takes a pool too seldom for its site to become a suspect in time.

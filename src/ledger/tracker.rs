@@ -10,6 +10,7 @@ use crate::{
     },
     table::Table,
     text::Named,
+    verbs::Device,
     verdict::schedule::MAX_LAPS,
 };
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -54,11 +55,11 @@ pub(super) struct Tracker {
 }
 
 impl Tracker {
-    /// Creates a tracker with room for at least `allocations`.
-    pub(super) fn new(allocations: usize) -> Result<Self> {
+    /// Creates a tracker with room for at least `allocations` for `device`.
+    pub(super) fn new(device: &Device, allocations: usize) -> Result<Self> {
         Ok(Self {
             live: Table::new(allocations)?,
-            untracked: Untracked::new()?,
+            untracked: Untracked::new(device)?,
             lap: AtomicU64::new(0),
             merged: AtomicUsize::new(0),
             suspects: Table::new(STACKS)?,

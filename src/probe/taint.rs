@@ -18,8 +18,6 @@ named! {
         SoftLockup = "TAINT_SOFTLOCKUP",
         /// A hardware error.
         MachineCheck = "TAINT_MACHINE_CHECK",
-        /// Hardware that does not meet its specification.
-        OutOfSpec = "TAINT_CPU_OUT_OF_SPEC",
         /// A bug in the platform's firmware.
         Firmware = "TAINT_FIRMWARE_WORKAROUND",
     }
@@ -34,7 +32,6 @@ impl Taint {
             Self::BadPage => bindings::TAINT_BAD_PAGE,
             Self::SoftLockup => bindings::TAINT_SOFTLOCKUP,
             Self::MachineCheck => bindings::TAINT_MACHINE_CHECK,
-            Self::OutOfSpec => bindings::TAINT_CPU_OUT_OF_SPEC,
             Self::Firmware => bindings::TAINT_FIRMWARE_WORKAROUND,
         };
         // SAFETY: The flag is a valid one.

@@ -57,6 +57,32 @@ const char *rdmastress_driver_name(const struct ib_device *device)
 	return module_name(device->ops.owner);
 }
 
+/* The RDMA core's modules are those that this one uses. That list is constant while it is loaded. */
+static const struct module *core_module(unsigned int index)
+{
+#ifdef CONFIG_MODULE_UNLOAD
+	const struct module_use *use;
+
+	list_for_each_entry(use, &THIS_MODULE->target_list, target_list)
+		if (!index--)
+			return use->target;
+#endif
+	return NULL;
+}
+
+/* Counts through the driver's module and then the core's, and returns false after the last. */
+bool rdmastress_module_text(const struct ib_device *device, unsigned int index,
+			    unsigned long *start, unsigned long *end)
+{
+	const struct module *module = index ? core_module(index - 1) : device->ops.owner;
+
+	if (!module)
+		return false;
+	*start = (unsigned long)module->mem[MOD_TEXT].base;
+	*end = *start + module->mem[MOD_TEXT].size;
+	return true;
+}
+
 unsigned int rdmastress_device_refs(const struct ib_device *device)
 {
 	return refcount_read(&device->refcount);

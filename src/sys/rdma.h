@@ -17,6 +17,8 @@ void rdmastress_ah_set_dlid(struct rdma_ah_attr *attr, u32 dlid);
 
 bool rdmastress_has_kernel_verbs(const struct ib_device *device);
 const char *rdmastress_driver_name(const struct ib_device *device);
+bool rdmastress_module_text(const struct ib_device *device, unsigned int index,
+			    unsigned long *start, unsigned long *end);
 unsigned int rdmastress_device_refs(const struct ib_device *device);
 unsigned int rdmastress_device_kobject_refs(const struct ib_device *device);
 int rdmastress_netdev_refs(const struct net_device *netdev);

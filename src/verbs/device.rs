@@ -10,7 +10,10 @@ use crate::{
     sys::{self, c, compat::unsigned, Net},
     text::{lossy, named, Named, Text},
 };
-use core::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
+use core::{
+    ops::Range,
+    sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed},
+};
 use kernel::{bindings, page::PAGE_SIZE, prelude::*, sync::Arc};
 
 named! {
@@ -106,6 +109,18 @@ impl Device {
     /// Returns the name of the driver's module.
     pub(crate) fn driver(&self) -> Result<Text> {
         Text::of(lossy(self.driver_name()))
+    }
+
+    /// Returns the addresses of the driver's code and the RDMA core's, if those are modules.
+    pub(crate) fn code(&self) -> Result<KVec<Range<usize>>> {
+        let (mut ranges, mut start, mut end) = (KVec::new(), 0, 0);
+        // SAFETY: The device is valid by the invariant, and so is its module.
+        while unsafe {
+            c::rdmastress_module_text(self.as_ptr(), ranges.len() as u32, &mut start, &mut end)
+        } {
+            ranges.push(start..end, GFP_KERNEL)?;
+        }
+        Ok(ranges)
     }
 
     /// Tells whether `module` is the driver's.

@@ -124,9 +124,10 @@ impl<'a> Port<'a> {
 
     /// Returns the index of the port's network interface, if it has one in `net`.
     pub(crate) fn interface(self, net: &Net) -> Option<u32> {
-        // SAFETY: The netdev and the namespace are valid.
-        let index =
-            self.with_netdev(|netdev| unsafe { c::rdmastress_ifindex_in(netdev, net.as_ptr()) });
+        let index = self.with_netdev(|netdev| {
+            // SAFETY: The netdev and the namespace are valid.
+            unsafe { c::rdmastress_ifindex_in(netdev, net.as_ptr()) }
+        });
         index.filter(|&index| index > 0).map(i32::unsigned_abs)
     }
 

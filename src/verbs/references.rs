@@ -50,9 +50,10 @@ impl Port<'_> {
                 count.map(i64::from)
             }
             Reference::InDevice => {
-                // SAFETY: The netdev is valid.
-                let count =
-                    self.with_netdev(|netdev| unsafe { c::rdmastress_in_device_refs(netdev) });
+                let count = self.with_netdev(|netdev| {
+                    // SAFETY: The netdev is valid.
+                    unsafe { c::rdmastress_in_device_refs(netdev) }
+                });
                 count.filter(|&count| count >= 0).map(i64::from)
             }
             Reference::UpperNetdev => {
@@ -63,9 +64,10 @@ impl Port<'_> {
                 Some(upper.unwrap_or_else(ipoib).into())
             }
             Reference::NetNamespace => {
-                // SAFETY: The device is valid, and so is the netdev unless it is null.
-                let count =
-                    |netdev: *mut c::net_device| unsafe { c::rdmastress_net_refs(device, netdev) };
+                let count = |netdev: *mut c::net_device| {
+                    // SAFETY: The device is valid, and so is the netdev unless it is null.
+                    unsafe { c::rdmastress_net_refs(device, netdev) }
+                };
                 let own = || count(core::ptr::null_mut());
                 Some(self.with_netdev(count).unwrap_or_else(own).into())
             }

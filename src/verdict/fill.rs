@@ -29,7 +29,7 @@ pub(crate) struct Suspects {
     pub(crate) largest: u64,
     /// The largest cache that any of them could be.
     pub(crate) cache: u64,
-    /// How many times what has been kept would fit in the ledgers and the memory budget.
+    /// How many times what has been kept would fit in the ledgers, the memory budget and the device.
     pub(crate) headroom: u64,
 }
 
@@ -154,7 +154,7 @@ impl Fill {
         let is_worthwhile = if is_provable {
             // If this is a leak, the fill loses that much more, and so do the laps after it.
             let fits = now.suspects.headroom > goal.div_ceil(filled);
-            fits && self.nanos.saturating_add(time_needed) <= SHORT_TIME
+            fits && self.nanos.saturating_add(time_needed) <= SHORT_TIME.min(time_left / 2)
         } else {
             // A small cache is full long before the goal, so a short try can still clear it.
             self.nanos < SHORT_TIME.min(time_left / 4) || time_needed <= time_left / 2

@@ -62,7 +62,7 @@ impl Gauge {
 
     /// Tells whether nothing else was seen to move the counter, which could hide a slow leak.
     pub(crate) fn is_exact(&self) -> bool {
-        self.idle_rise == 0 && (!self.levels.is_late() || self.change() == 0)
+        self.idle_rise == 0 && (self.change() == 0 || self.change() > 0 && !self.levels.is_late())
     }
 
     /// Adds the reading at the end of a lap.
@@ -126,7 +126,9 @@ impl Gauge {
     pub(crate) fn judge(&self, stage: &Stage) -> Standing {
         let (levels, laps) = (&self.levels, self.levels.laps());
         let window = stage.window_after(laps);
-        if self.change() <= 0 && (window.is_some() || stage.last) {
+        // What others gave back during the warm-up can make up for a leak that is still growing.
+        let has_risen = self.change() < 0 && levels.now() > levels.after(0);
+        if self.change() <= 0 && !has_risen && (window.is_some() || stage.last) {
             return Standing::Clear;
         }
         if let Some((window, now)) = window.zip(levels.now()) {

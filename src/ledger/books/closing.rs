@@ -121,8 +121,8 @@ impl Books {
         for (_, ledger) in &self.ledgers {
             ledger.summarise(&self.course(), run)?;
         }
-        if self.work_wait > 0 {
-            let waited = Fraction(self.work_wait, MILLISECOND);
+        if self.work_wait.nanos > 0 {
+            let waited = Fraction(self.work_wait.nanos, MILLISECOND);
             run.facts.set("queued_work_ms", waited)?;
         }
         if !self.complete {
@@ -146,7 +146,7 @@ impl Books {
                  ledger allows"
             ))?;
         }
-        if let Some(pending) = self.pending_work {
+        if let Some(pending) = self.work_wait.unfinished {
             let symbol = stack::symbol(pending.function)?;
             let (function, seconds) = (stack::function(&symbol), pending.due_in.div_ceil(SECOND));
             run.doubt(display(|f| match seconds {
@@ -170,12 +170,13 @@ impl Books {
         // The trials of a case, or the parts of a pass, are not alike as objects are.
         let is_uniform = matches!(self.plan.aim, Aim::Cycle | Aim::Fill);
         // A fixed run waits for queued work only at its end, where a few survivors are allowed.
-        let saw_late_work = self.plan.rounds.is_none() || self.work_wait == 0;
+        let wait = self.work_wait;
+        let saw_late_work = (self.plan.rounds.is_none() || wait.nanos == 0) && !wait.is_periodic;
         let is_exact = self
             .ledgers
             .iter()
             .all(|(_, ledger)| ledger.is_exact(&stage));
-        let is_clear = self.is_clear() && self.pending_work.is_none();
+        let is_clear = self.is_clear() && wait.unfinished.is_none();
         if !(is_clear && is_uniform && saw_late_work && is_exact && self.has_all_ledgers) {
             return None;
         }

@@ -40,7 +40,7 @@ impl Meter {
         let allocations = for_objects.saturating_add(bytes / PAGE * 2);
         let probe = Probe {
             scope: Scope::new(1)?,
-            tracker: Tracker::new(allocations as usize)?,
+            tracker: Tracker::new(port.device(), allocations as usize)?,
             failures: AtomicU64::new(0),
         };
         Ok(Self {

@@ -7,6 +7,7 @@ use super::{
     *,
 };
 use crate::verdict::{
+    gauge::Gauge,
     schedule::{Schedule, Step},
     Standing::{Clear, Faulty},
 };
@@ -188,4 +189,15 @@ fn capacity_that_leaks_away_is_named() {
         case.habits.limit = Some(random.between(SHORT_LAP / 2, SHORT_LAP));
     };
     always(&[Judge::Capacity], arrange, is_accused);
+}
+
+#[test]
+fn references_that_others_drop_during_the_warm_up_do_not_hide_a_leak() {
+    let (mut gauge, mut schedule) = (Gauge::new(100, 0), Schedule::new(LAP, None, LAP));
+    for value in [10, 20, 30, 40] {
+        gauge.lap(value).unwrap();
+        schedule.lap_done(1, LAP);
+    }
+    assert_ne!(gauge.judge(&schedule.stage(0)), Clear);
+    assert!(!gauge.is_exact());
 }
