@@ -35,9 +35,9 @@ const VERDICTS: [Verdict; 4] = [
 ];
 /// The names of the kinds of finding, by their numbers on the wire.
 #[rustfmt::skip]
-const KINDS: [&str; 12] = [
+const KINDS: [&str; 13] = [
     "conformance", "memory", "dma", "icm", "capacity", "reference", "limit", "lost-completion",
-    "overrun", "data", "stall", "kernel-warning",
+    "overrun", "data", "stall", "kernel-warning", "numbers",
 ];
 
 /// A short text in printable ASCII.
