@@ -13,7 +13,7 @@
 
 parameters=/sys/module/rdma_rxe/parameters
 # From enum rdma_driver_id.
-declare -A driver_ids=([bnxt_re]=6 [irdma]=9 [qedr]=11 [rxe]=14 [erdma]=19)
+declare -A driver_ids=([unknown]=0 [bnxt_re]=6 [irdma]=9 [qedr]=11 [rxe]=14 [erdma]=19)
 
 # become BEHAVIOUR [DRIVER]: make the device anew, with that behaviour and the id of that driver.
 become()
@@ -142,6 +142,16 @@ quirk_is_reported_and_only_for_its_driver()
 	holds '.runs[0].quirks == []'
 }
 
+reset_is_excused_only_on_rxe()
+{
+	become clean-reset unknown
+	stress pass 'check only=oversize,not-ready,random seed=1 account=none force=1'
+	holds 'all(.runs[]; .quirks == [])'
+	become rxe unknown
+	# This sequence resets a QP with sends outstanding, and uses it again.
+	is_not_known 'check only=random seed=1 trial=33 force=1'
+}
+
 faults_of_rxe_are_named()
 {
 	become rxe
@@ -154,5 +164,6 @@ faults_of_rxe_are_named()
 
 (($# > 0)) || set -- mlx4_runs_qps_on_an_srq mana_skips_rc_and_runs_ud cxgb4_skips_srqs \
 	full_device_or_large_size_is_not_skipped efa_has_no_kernel_verbs port_without_roce_is_ethernet \
-	known_faults_fail_and_are_named quirk_is_reported_and_only_for_its_driver faults_of_rxe_are_named
+	known_faults_fail_and_are_named quirk_is_reported_and_only_for_its_driver \
+	reset_is_excused_only_on_rxe faults_of_rxe_are_named
 run_tests "$@"
