@@ -143,7 +143,7 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
             unchecked.push((sort, Text::of(why)?), GFP_KERNEL)?;
         }
     }
-    let pools = Pools {
+    let mut pools = Pools {
         source,
         pools: KVec::new(),
         unchecked,
@@ -156,6 +156,8 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
         laps: 0,
         lap_objects: 0,
     };
+    // The length of the first lap is chosen before it begins, and depends on what is free.
+    pools.restart(device)?;
     Ok(KBox::new(pools, GFP_KERNEL)?)
 }
 
@@ -230,20 +232,10 @@ impl Pool {
 }
 
 impl Pools {
-    /// Tells whether the run has to leave numbers for others. One that fills the device has consent.
-    fn must_spare(&self) -> bool {
-        self.aim != Aim::Fill
-    }
-}
-
-impl Ledger for Pools {
-    /// The PD and CQ that a scenario has made by now are not part of the rounds.
-    fn begin(&mut self, port: Port<'_>, lap: usize) -> Result {
-        self.began = self.source.taken(self.object);
-        if lap > 0 {
-            return Ok(());
-        }
-        let (source, device) = (&*self.source, port.device());
+    /// Starts a history for each sort that can be counted.
+    fn restart(&mut self, device: &Device) -> Result {
+        self.pools.clear();
+        let source = &*self.source;
         for sort in SORTS {
             if !matches!(source.coverage(sort), Coverage::Counted) {
                 continue;
@@ -261,6 +253,22 @@ impl Ledger for Pools {
                 is_unreadable: initial.is_none(),
             };
             self.pools.push(pool, GFP_KERNEL)?;
+        }
+        Ok(())
+    }
+
+    /// Tells whether the run has to leave numbers for others. One that fills the device has consent.
+    fn must_spare(&self) -> bool {
+        self.aim != Aim::Fill
+    }
+}
+
+impl Ledger for Pools {
+    /// The PD and CQ that a scenario has made by now are not part of the rounds.
+    fn begin(&mut self, port: Port<'_>, lap: usize) -> Result {
+        self.began = self.source.taken(self.object);
+        if lap == 0 {
+            self.restart(port.device())?;
         }
         Ok(())
     }

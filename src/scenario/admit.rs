@@ -6,7 +6,7 @@
 use crate::{
     admission::{Admission, Cost, Demand, Grant, Policy, Supply},
     job::Worker,
-    ledger::Meter,
+    ledger::{self, Meter},
     refusal::Refusal,
     report::record,
     shape::Object,
@@ -78,7 +78,11 @@ pub(super) fn admission(port: Port<'_>, policy: Policy) -> Admission {
             Object::Conn => device.count(Resource::Qp).div_ceil(2),
             _ => Resource::of(object).map_or(0, |resource| device.count(resource)),
         };
-        (supply.advertised, supply.in_use) = (device.most(object), in_use.into());
+        supply.advertised = device.most(object);
+        // The driver's own allocator also shows the numbers that it has lost.
+        let left = supply.advertised.zip(ledger::free_numbers(device, object));
+        let taken = left.map_or(0, |(total, free)| total.saturating_sub(free));
+        supply.in_use = taken.max(in_use.into());
     }
     Admission {
         policy,
