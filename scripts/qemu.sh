@@ -19,7 +19,7 @@ share()
 # Start the firmware model, and plug its adapter in.
 start_model()
 {
-	local socket=$run/hca.socket
+	local socket=$run/hca.socket identity=
 
 	"$model" --model "$adapter" --socket "$socket" >&2 </dev/null &
 	model_pid=$!
@@ -27,7 +27,9 @@ start_model()
 		kill -0 "$model_pid" 2>/dev/null || die "the $adapter model did not start"
 		sleep 0.02
 	done
-	qemu+=(-device '{"driver":"vfio-user-pci","socket":{"type":"unix","path":"'"$socket"'"}}')
+	# This is 0x1018, the device ID of a ConnectX-5's virtual function.
+	[[ $adapter/${RDMASTRESS_VF-} != mlx5/1 ]] || identity='"x-pci-device-id":4120,'
+	qemu+=(-device '{"driver":"vfio-user-pci",'"$identity"'"socket":{"type":"unix","path":"'"$socket"'"}}')
 }
 
 # start_machine ACCELERATOR: start QEMU in the background. It enters the

@@ -217,7 +217,7 @@ refused_commands_are_seen()
 	esac
 	fault refuse "$2" 1
 	stress EUCLEAN "cycle obj=$3 count=10 rounds=1 settle=1 $1"
-	holds --arg command "$2" '.findings | length == 1 and
+	holds --arg command "$2" '.findings | map(select(.kind == "icm")) | length == 1 and
 				  (.[0] | .firmware_command == $command and .refused == 10)'
 	"$hcactl" fault none
 

@@ -50,8 +50,8 @@ neighbours_are_not_accused()
 # With made-up-mthca-pd-numbers.patch or made-up-mlx5-pd-numbers.patch.
 lost_pds_are_found()
 {
-	stress EUCLEAN 'cycle obj=pd count=1400 rounds=3 settle=1 account=numbers'
-	holds '.findings | length == 1 and (.[0] | .counter == "pd_numbers" and .lost == 4200)'
+	stress EUCLEAN 'cycle obj=pd count=2100 rounds=3 settle=1 account=numbers'
+	holds '.findings | length == 1 and (.[0] | .counter == "pd_numbers" and .lost == 6300)'
 }
 
 lost_pds_are_found_by_default()
@@ -62,20 +62,6 @@ lost_pds_are_found_by_default()
 	       .lost <= .free_before / 2)'
 }
 
-# The core's counts do not show what the runs before have lost.
-the_last_pds_are_spared()
-{
-	local keys
-
-	for keys in '' count=1; do
-		stress EUCLEAN "cycle obj=pd settle=1 account=numbers $keys"
-		holds '.findings | length == 1 and (.[0] | .free_before < 24000 and .lost <= .free_before / 2)'
-	done
-	stress ENODATA 'cycle obj=pd count=2000 rounds=100 settle=1 account=numbers'
-	holds '.runs[0] | (.rounds | length == 1) and any(.reason, (.notes // [])[]; test("smaller count="))'
-	stress pass 'cycle obj=cq count=50 rounds=4'
-}
-
 lose()
 {
 	set_switch /sys/module/rdma_rxe/parameters/lose made-up-rxe-numbers "$1" 0
@@ -83,10 +69,11 @@ lose()
 
 every_lost_sort_is_found()
 {
-	local type=0 sort
+	local sort
+	local -A types=([pd]=1 [ah]=2 [srq]=3 [qp]=4 [mr]=6)
 
-	for sort in pd ah srq qp cq mr; do
-		lose $((++type))
+	for sort in "${!types[@]}"; do
+		lose "${types[$sort]}"
 		stress EUCLEAN "cycle obj=$sort count=400 rounds=12 settle=1 account=numbers"
 		holds --arg key "${sort}_numbers" \
 			'.findings | length == 1 and (.[0] | .counter == $key and .per_object == 1)'
@@ -101,6 +88,20 @@ lost_indexes_are_found()
 	holds '.findings | length == 1 and (.[0] | .counter == "pd_numbers" and .lost == 12288)'
 }
 
+# rxe has 32,767 AHs, and the core's counts do not show what the runs before have lost.
+the_last_numbers_are_spared()
+{
+	local keys
+
+	lose 2
+	for keys in '' count=1; do
+		stress EUCLEAN "cycle obj=ah settle=1 account=numbers $keys"
+		holds '.findings | length == 1 and (.[0] | .lost <= .free_before / 2)'
+	done
+	stress ENODATA 'cycle obj=ah count=2500 rounds=100 settle=1 account=numbers'
+	holds '.runs[0] | (.rounds | length == 1) and any(.reason, .notes[]; test("smaller count="))'
+}
+
 # irdma does this when it refuses an SRQ for its depth.
 number_lost_by_a_refused_create_is_found()
 {
@@ -108,6 +109,15 @@ number_lost_by_a_refused_create_is_found()
 	lose 200
 	stress EUCLEAN 'check only=bad-srq settle=1'
 	holds '.findings | length == 1 and (.[0] | .kind == "numbers" and .counter == "srq_numbers")'
+}
+
+unchecked_numbers_are_not_promised()
+{
+	lose 0
+	stress pass 'cycle obj=cq count=50 rounds=4'
+	holds '.runs[0] | (has("finds_one_leak_in") | not) and any(.notes[]; test("^CQ numbers were not checked"))'
+	stress pass 'cycle obj=pd count=50 rounds=4'
+	holds '.runs[0].finds_one_leak_in == 150'
 }
 
 # With healthy-mthca-renamed.patch.

@@ -2,7 +2,7 @@
 
 //! The firmware's refusals alone, for a run that does not count ICM pages.
 //!
-//! The drivers do not pass a refused destroy on to its caller, so nothing else would show one.
+//! The drivers seldom pass a refused destroy on to its caller, so nothing else would show one.
 
 use super::{activity::Activity, family, findings, Family, Probe};
 use crate::{
