@@ -88,7 +88,7 @@ most_of_a_device_needs_force()
 default_count_fits_the_budget()
 {
 	stress pass 'cycle mem=1m rounds=4 account=none'
-	holds '.runs[0].rounds[0].created | . > 10 and . < 256'
+	holds '.runs[0].rounds[0].created | . > 10 and . < 128'
 }
 
 failure_runs_once_from_every_writer()

@@ -53,11 +53,11 @@ thaw_writer()
 	echo 0 >$cgroup/cgroup.freeze
 }
 
-# suspend_machine LEVEL: go as far into a suspend as that level of pm_test, wait, and come back.
+# Go as far into a suspend as freezing the tasks, wait, and come back.
 suspend_machine()
 {
 	echo $suspend_seconds >/sys/module/suspend/parameters/pm_test_delay
-	echo "$1" >/sys/power/pm_test
+	echo freezer >/sys/power/pm_test
 	echo freeze >/sys/power/state
 }
 
@@ -159,7 +159,7 @@ suspend_pauses_a_run_and_a_watch()
 	await 60 logged 'watch on .*: watching'
 
 	before=$(worker_idle_time)
-	suspend_machine freezer
+	suspend_machine
 	(($(worker_idle_time) - before > (suspend_seconds - 1) * 100)) || fail "the worker did not pause"
 
 	wait "$watcher"
@@ -183,26 +183,30 @@ suspended_runs_pass()
 		       'bw size=4k iters=1000' 'check only=flush'; do
 		launch "$command"
 		await 60 grep -qE 'still running: (round|pass)' $node
-		suspend_machine freezer
+		suspend_machine
 		ends pass
 		holds --arg note "$note" 'any(.runs[0].notes[]; . == $note)'
 	done
 }
 
-# For mlx4 and mlx5, which remove their device and wait for its users.
-suspend_of_the_driver_ends_a_run()
+# mlx4 and mlx5 remove their device as they suspend. The guest's 9p mounts would not survive a
+# suspend of the devices, so this holds the machine at the start of a hibernation instead.
+removal_ends_a_paused_run()
 {
+	local worker
+
 	needs_test_machine
-	mark_log
-	start 'cycle obj=qp count=64 threads=2 rounds=1000000'
-	suspend_machine devices
+	start "$long"
+	worker=$(pgrep rdmastress/work)
+	exec 3</dev/snapshot
+	await 10 grep -q 'I (idle)' "/proc/$worker/status"
+	timeout 60 rdma link delete "$dev"
+	rdma link add "$dev" type "$RDMASTRESS_HCA" netdev dummy0
 	ends ENODEV
-	holds '.findings == []'
-	not_logged 'WARNING|BUG|refusing to freeze'
-	await 60 test -e "/sys/class/infiniband/$dev"
-	stress pass 'cycle count=8 rounds=4'
+	holds --arg note "$note" '.findings == [] and any(.runs[0].notes[]; . == $note)'
 }
 
 (($#)) || set -- waits_add_no_load writer_can_be_stopped writer_can_be_frozen \
-	stopped_writer_can_be_killed writer_can_be_frozen_in_the_close suspend_pauses_a_run_and_a_watch
+	stopped_writer_can_be_killed writer_can_be_frozen_in_the_close suspend_pauses_a_run_and_a_watch \
+	removal_ends_a_paused_run
 run_tests "$@"
