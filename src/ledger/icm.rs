@@ -13,13 +13,14 @@ mod mlx5;
 mod mthca;
 mod tables;
 
-use super::{Course, Ledger, Setup};
+use super::{free_numbers, Course, Ledger, Setup};
 use crate::{
     command::common::Account,
     pagemap::ICM_PAGE,
     probe::{Call, Function, Hooked, Layouts, Observer},
     refusal::Refusal,
     report::{Fraction, Record, Run},
+    shape::Object,
     sys::{self, SECOND},
     verbs::{Device, Port},
     verdict::{
@@ -138,6 +139,12 @@ impl Probe {
     }
 }
 
+/// Returns how many calls `probe` has failed to account for, at the least.
+fn missed_calls(probe: &Hooked<Probe>, was_disarmed: bool) -> u64 {
+    let unseen = probe.missed().max(was_disarmed.into());
+    probe.activity.lost().saturating_add(unseen)
+}
+
 impl Observer for Probe {
     fn returned(&self, call: &Call<'_>) {
         if self.driver.returned(call, &self.activity).is_none() {
@@ -154,7 +161,7 @@ struct Icm {
     held: Gauge,
     /// The meters that the device has, each with its history.
     meters: KVec<(&'static Meter, Gauge)>,
-    /// Whether a loss of numbers is left to their own ledger.
+    /// Whether the ledger of numbers counts those of QPs, and so is left to judge them.
     has_numbers_ledger: bool,
     drift: Drift,
     /// When the first lap began.
@@ -182,7 +189,8 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
         readings: KVVec::new(),
         held: Gauge::new(0, PAGES_PER_OBJECT),
         meters: KVec::new(),
-        has_numbers_ledger: setup.accounts.has(Account::Numbers),
+        has_numbers_ledger: setup.accounts.has(Account::Numbers)
+            && free_numbers(device, Object::Qp).is_some(),
         drift: Drift::default(),
         started: 0,
         began: Default::default(),
@@ -201,8 +209,7 @@ impl Icm {
     }
 
     fn lost(&self) -> u64 {
-        let unseen = self.probe.missed().max(self.was_disarmed.into());
-        self.probe.activity.lost().saturating_add(unseen)
+        missed_calls(&self.probe, self.was_disarmed)
     }
 
     /// Returns the meters that this ledger judges.

@@ -2,8 +2,13 @@
 
 //! Queries mlx5 firmware through its driver.
 
-use super::{Address, Function, Layouts};
-use crate::{refusal::Refusal, sys::c, verbs::Device};
+use super::{Address, Call, Function, Layouts};
+use crate::{
+    btf::{Argument, Types},
+    refusal::Refusal,
+    sys::c,
+    verbs::Device,
+};
 use kernel::{error::to_result, prelude::*};
 
 /// Every command passes this. The exported functions around it may be inlined into one another.
@@ -67,5 +72,40 @@ impl Core {
             c::rdmastress_mlx5_read_register(core, id, data.as_mut_ptr().cast(), N as c_int)
         })?;
         Ok(data)
+    }
+}
+
+/// Picks the commands of one function out of the calls to [`COMMAND`].
+pub(crate) struct Commands {
+    core: Address,
+    arguments: [Argument; 4],
+}
+
+/// A command that has been issued.
+pub(crate) struct Command {
+    /// What was sent.
+    pub(crate) input: Address,
+    /// What the firmware answered, if it has.
+    pub(crate) output: Option<Address>,
+}
+
+impl Commands {
+    /// Finds the arguments in the `types` of `mlx5_core`.
+    pub(crate) fn new(core: &Core, types: &Types<'_>) -> Result<Self, Refusal> {
+        Ok(Self {
+            core: core.address,
+            arguments: COMMAND.arguments(types, ["dev", "in", "out", "callback"])?,
+        })
+    }
+
+    /// Returns the command of `call`, unless it is another function's.
+    pub(crate) fn decode(&self, call: &Call<'_>) -> Option<Command> {
+        let [dev, input, output, callback] = self.arguments.map(|argument| call.get(argument));
+        // With a callback there is no answer yet. Kernel verbs and pages do not use one.
+        let is_answered = callback == 0 && call.result == 0;
+        (Address(dev) == self.core).then_some(Command {
+            input: Address(input),
+            output: is_answered.then_some(Address(output)),
+        })
     }
 }

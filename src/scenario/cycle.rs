@@ -16,6 +16,7 @@ use crate::{
     sys::compat::{EADDRNOTAVAIL, EOPNOTSUPP},
     text::{text, Named, Text},
     verbs::{Ah, CmId, Cq, Listener, Mr, Path, Pd, Port, Qp, QpSpec, Srq},
+    verdict::numbers::largest_round,
 };
 use burst::Burst;
 use core::fmt;
@@ -31,9 +32,6 @@ const ALL_QPS: [(QpType, QpState); 4] = [
 
 /// The stack and the histograms of a thread.
 const THREAD_BYTES: u64 = 96 << 10;
-/// The default count is one part in this many of what is free. A driver that loses every object
-/// is found in three rounds, and must still leave other consumers half.
-const DEFAULT_SHARE: u64 = 6;
 
 /// Returns the default count, which is also what makes a fair lap.
 fn usual_count(object: Object) -> u64 {
@@ -93,7 +91,7 @@ impl CycleRun {
         port: Port<'_>,
         admission: &Admission,
     ) -> Result<Self, Refusal> {
-        let share = admission.free(&cycle.request()) / DEFAULT_SHARE;
+        let share = largest_round(admission.free(&cycle.request()));
         let default = usual_count(cycle.object).min(max_default).min(share);
         let count = match cycle.count {
             Some(count) => Count::Exactly(count.max(cycle.threads)),

@@ -69,8 +69,7 @@ fn open(family: &Family, setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal>
 
 impl Refusals {
     fn missed_calls(&self) -> u64 {
-        let unseen = self.probe.missed().max(self.was_disarmed.into());
-        self.probe.activity.lost().saturating_add(unseen)
+        super::missed_calls(&self.probe, self.was_disarmed)
     }
 }
 

@@ -9,10 +9,9 @@ use super::{
     Counts, Driver, Family, Meter, PAGES_PER_OBJECT, VIRTUAL_FUNCTION,
 };
 use crate::{
-    btf::{Argument, Types},
     probe::{
-        mlx5::{Core, Field, COMMAND, OPCODE, STATUS},
-        Address, Call, Layouts,
+        mlx5::{Command, Commands, Core, Field, COMMAND, OPCODE, STATUS},
+        Call, Layouts,
     },
     refusal::Refusal,
     verbs::Device,
@@ -82,31 +81,13 @@ pub(super) const FAMILY: Family = Family {
     }],
 };
 
-/// The commands of one function.
-struct Commands {
-    core: Core,
-    arguments: [Argument; 4],
-}
-
-impl Commands {
-    fn new(core: Core, types: &Types<'_>) -> Result<Self, Refusal> {
-        let arguments = COMMAND.arguments(types, ["dev", "in", "out", "callback"])?;
-        Ok(Self { core, arguments })
-    }
-
-    /// Returns the input and the output of `call`, if our function's firmware has answered it.
-    fn answered(&self, call: &Call<'_>) -> Option<(Address, Address)> {
-        let [dev, input, output, callback] = self.arguments.map(|argument| call.get(argument));
-        // With a callback there is no answer yet. Kernel verbs and pages do not use one.
-        let is_answered = callback == 0 && call.result == 0;
-        (is_answered && Address(dev) == self.core.address())
-            .then_some((Address(input), Address(output)))
-    }
-}
-
 impl Driver for Commands {
     fn returned(&self, call: &Call<'_>, activity: &Activity) -> Option<()> {
-        let Some((input, output)) = self.answered(call) else {
+        let Some(Command {
+            input,
+            output: Some(output),
+        }) = self.decode(call)
+        else {
             return Some(());
         };
         if let status @ 1.. = STATUS.of(&output.bytes::<4>()?)? {
@@ -118,11 +99,12 @@ impl Driver for Commands {
 }
 
 fn open_commands(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, Refusal> {
-    let commands = Commands::new(Core::of(device, layouts)?, &layouts.of("mlx5_core")?)?;
+    let commands = Commands::new(&Core::of(device, layouts)?, &layouts.of("mlx5_core")?)?;
     Ok(KBox::new(commands, GFP_KERNEL)?)
 }
 
 struct Mlx5 {
+    core: Core,
     commands: Commands,
     /// How requests for pages name this function, and not one that it lends to.
     identity: (Option<u32>, Option<u32>),
@@ -155,7 +137,8 @@ fn open(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, Refusal>
         identity,
         lends_pages: read("mlx5_core_dev.priv.fw_pages")? > 0,
         has_nic_cap: HAS_NIC_CAP.of(&general) == Some(1),
-        commands: Commands::new(core, types)?,
+        commands: Commands::new(&core, types)?,
+        core,
     };
     Ok(KBox::new(driver, GFP_KERNEL)?)
 }
@@ -163,7 +146,11 @@ fn open(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, Refusal>
 impl Driver for Mlx5 {
     fn returned(&self, call: &Call<'_>, activity: &Activity) -> Option<()> {
         self.commands.returned(call, activity)?;
-        let Some((input, output)) = self.commands.answered(call) else {
+        let Some(Command {
+            input,
+            output: Some(output),
+        }) = self.commands.decode(call)
+        else {
             return Some(());
         };
         let input = &input.bytes::<16>()?;
@@ -189,7 +176,7 @@ impl Driver for Mlx5 {
     }
 
     fn meter(&self, _: Counts, device: &Device) -> Result<Option<i64>> {
-        let core = &self.commands.core;
+        let core = &self.core;
         let offers = || {
             let capabilities = core.register::<0x10>(device, REGISTER_NIC_CAP);
             capabilities.is_ok_and(|it| HAS_VHCA_ICM_CTRL.of(&it) == Some(1))

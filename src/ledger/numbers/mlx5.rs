@@ -7,11 +7,10 @@
 
 use super::{Coverage, Source, Supply, SORTS};
 use crate::{
-    btf::Argument,
     ledger::{scope::Scope, Setup},
     probe::{
-        mlx5::{Core, Field, COMMAND, OPCODE, STATUS},
-        Address, Call, Context, Hooked, Layouts, Observer,
+        mlx5::{Command, Commands, Core, Field, COMMAND, OPCODE, STATUS},
+        Call, Context, Hooked, Layouts, Observer,
     },
     refusal::Refusal,
     shape::Object,
@@ -40,8 +39,7 @@ const ENTRIES_PER_OBJECT: usize = 8;
 pub(super) const BYTES_PER_OBJECT: u64 = ENTRIES_PER_OBJECT as u64 * 11;
 
 struct Recorder {
-    core: Address,
-    arguments: [Argument; 4],
+    commands: Commands,
     scope: Arc<Scope>,
     /// The numbers that the run was given and that have not been destroyed.
     live: Table<0>,
@@ -58,11 +56,10 @@ impl Recorder {
     }
 
     fn record(&self, call: &Call<'_>) -> Option<()> {
-        let [dev, input, output, callback] = self.arguments.map(|argument| call.get(argument));
-        if Address(dev) != self.core {
+        let Some(Command { input, output }) = self.commands.decode(call) else {
             return Some(());
-        }
-        let opcode = OPCODE.of(&Address(input).bytes::<4>()?)?;
+        };
+        let opcode = OPCODE.of(&input.bytes::<4>()?)?;
         let Some(&(sort, create, _)) = COMMANDS
             .iter()
             .find(|(_, create, destroy)| [*create, *destroy].contains(&opcode))
@@ -74,14 +71,11 @@ impl Recorder {
 
         if opcode != create {
             // The driver has done its part. A refusal is a finding of its own.
-            if self
-                .live
-                .remove(key(NUMBER.of(&Address(input).bytes::<12>()?)?))
-            {
+            if self.live.remove(key(NUMBER.of(&input.bytes::<12>()?)?)) {
                 self.count(sort)?.fetch_sub(1, Relaxed);
             }
-        } else if callback == 0 && call.result == 0 && self.scope.has(Context::current()) {
-            let output = &Address(output).bytes::<12>()?;
+        } else if let Some(output) = output.filter(|_| self.scope.has(Context::current())) {
+            let output = &output.bytes::<12>()?;
             if STATUS.of(output)? == 0 {
                 self.live.insert(key(NUMBER.of(output)?), []);
                 self.count(sort)?.fetch_add(1, Relaxed);
@@ -103,8 +97,7 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Source>, Refusal> {
     let layouts = Layouts::load()?;
     let types = layouts.of("mlx5_core")?;
     let recorder = Recorder {
-        core: Core::of(setup.port.device(), &layouts)?.address(),
-        arguments: COMMAND.arguments(&types, ["dev", "in", "out", "callback"])?,
+        commands: Commands::new(&Core::of(setup.port.device(), &layouts)?, &types)?,
         scope: setup.scope.clone(),
         live: Table::new(setup.plan.room().saturating_mul(ENTRIES_PER_OBJECT))?,
         counts: Default::default(),
