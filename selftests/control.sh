@@ -156,7 +156,7 @@ rest_of_a_failed_write_does_not_run()
 	mark_log
 	exec 3<>$node
 	printf '%512s' $'nonsense\n# not this: ' >"$tmp/script"
-	cat "$tmp/script" 2>&1 >&3 | errno_of >"$report" || true
+	dd if="$tmp/script" status=none 2>&1 >&3 | errno_of >"$report" || true
 	says EINVAL
 	echo "$quick" 2>&1 >&3 | errno_of >"$report" || true
 	says EINVAL
