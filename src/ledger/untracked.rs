@@ -20,7 +20,7 @@ const SITES: usize = 1024;
 /// The counts for each call site and size.
 pub(super) struct Untracked {
     /// The call sites that are counted. Those of other code cost only a look here.
-    code: KVec<Range<usize>>,
+    code: [Range<usize>; 2],
     /// The site, the size, and its frees less its allocations in two's complement.
     sites: Table<3>,
 }
@@ -29,7 +29,7 @@ impl Untracked {
     /// Starts to count for the RDMA core and the driver of `device`.
     pub(super) fn new(device: &Device) -> Result<Self> {
         Ok(Self {
-            code: device.code()?,
+            code: device.code(),
             sites: Table::new(SITES)?,
         })
     }

@@ -57,30 +57,32 @@ const char *rdmastress_driver_name(const struct ib_device *device)
 	return module_name(device->ops.owner);
 }
 
-/* The RDMA core's modules are those that this one uses. That list is constant while it is loaded. */
-static const struct module *core_module(unsigned int index)
+/* The range is empty for code that is built in. */
+static struct rdmastress_range module_text(const struct module *module)
 {
-#ifdef CONFIG_MODULE_UNLOAD
-	const struct module_use *use;
+	struct rdmastress_range range = {};
 
-	list_for_each_entry(use, &THIS_MODULE->target_list, target_list)
-		if (!index--)
-			return use->target;
-#endif
-	return NULL;
+	if (module) {
+		range.start = (unsigned long)module->mem[MOD_TEXT].base;
+		range.end = range.start + module->mem[MOD_TEXT].size;
+	}
+	return range;
 }
 
-/* Counts through the driver's module and then the core's, and returns false after the last. */
-bool rdmastress_module_text(const struct ib_device *device, unsigned int index,
-			    unsigned long *start, unsigned long *end)
+struct rdmastress_range rdmastress_driver_text(const struct ib_device *device)
 {
-	const struct module *module = index ? core_module(index - 1) : device->ops.owner;
+	return module_text(device->ops.owner);
+}
 
-	if (!module)
-		return false;
-	*start = (unsigned long)module->mem[MOD_TEXT].base;
-	*end = *start + module->mem[MOD_TEXT].size;
-	return true;
+/* find_module() is not exported. ib_core stays loaded, since this module uses it. */
+struct rdmastress_range rdmastress_core_text(void)
+{
+	struct kset *modules = THIS_MODULE->mkobj.kobj.kset;
+	struct kobject *core = modules ? kset_find_obj(modules, "ib_core") : NULL;
+	struct module *module = core ? container_of(core, struct module_kobject, kobj)->mod : NULL;
+
+	kobject_put(core);
+	return module_text(module);
 }
 
 unsigned int rdmastress_device_refs(const struct ib_device *device)

@@ -112,15 +112,12 @@ impl Device {
     }
 
     /// Returns the addresses of the driver's code and the RDMA core's, if those are modules.
-    pub(crate) fn code(&self) -> Result<KVec<Range<usize>>> {
-        let (mut ranges, mut start, mut end) = (KVec::new(), 0, 0);
+    pub(crate) fn code(&self) -> [Range<usize>; 2] {
         // SAFETY: The device is valid by the invariant, and so is its module.
-        while unsafe {
-            c::rdmastress_module_text(self.as_ptr(), ranges.len() as u32, &mut start, &mut end)
-        } {
-            ranges.push(start..end, GFP_KERNEL)?;
-        }
-        Ok(ranges)
+        let driver = unsafe { c::rdmastress_driver_text(self.as_ptr()) };
+        // SAFETY: No preconditions.
+        let core = unsafe { c::rdmastress_core_text() };
+        [driver.start..driver.end, core.start..core.end]
     }
 
     /// Tells whether `module` is the driver's.
