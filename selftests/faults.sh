@@ -191,6 +191,15 @@ warning_in_the_driver()
 	finds kernel-warning fault_create
 }
 
+# A budget this small is spent by a measurement, and with no ledger only that can see the warning.
+warning_in_a_sample()
+{
+	plant warn
+	stress EUCLEAN 'cycle mem=1m rounds=1 account=none'
+	finds kernel-warning fault_create
+	holds '.runs[0].budget_sample.objects > 1'
+}
+
 bug_that_is_only_logged()
 {
 	leaks message
@@ -310,7 +319,7 @@ run_tests no_fault_is_quiet untraced_frees_are_seen late_frees_are_no_leak \
 	ring_of_buffers_is_no_leak drained_pool_is_no_ring leak_among_late_frees vmalloc_leak page_leak percpu_leak \
 	delayed_work_leak lost_events_are_inconclusive reference_leaks namespace_reference_leak \
 	ledger_that_is_off_finds_nothing falling_capacity steady_shortage_is_inconclusive \
-	warning_elsewhere_is_inconclusive warning_in_the_driver bug_that_is_only_logged \
-	taint_without_a_message slow_destroy \
+	warning_elsewhere_is_inconclusive warning_in_the_driver warning_in_a_sample \
+	bug_that_is_only_logged taint_without_a_message slow_destroy \
 	slow_create_is_no_slow_destroy torture_notices_a_finding spinning_destroy \
 	slow_detach_is_no_stall hung_verb_releases_the_writer failed_destroy restrack_leak

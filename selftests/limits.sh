@@ -51,6 +51,21 @@ the_survey_passes_quietly()
 		all(.bound == "refused" or .bound == "budget" or [$driver, .field] == ["rdma_rxe", "pages"])'
 }
 
+the_default_survey_of_hardware_passes_quietly()
+{
+	local kills
+
+	kills=$(oom_kills)
+	mark_log
+	stress pass limits
+	(($(oom_kills) == kills))
+	(($(new_log | wc -l) < 150))
+	not_logged WARNING
+	holds '.runs[0].limits | map(select(.advertised != null and .with == "")) | length >= 7 and
+		all(.bound == "budget" or .bound == "contiguous" or
+		    .bound == "advertised" and .largest == .advertised)'
+}
+
 # create EXPECTED OBJECT KEY...: make one object with "cycle", which shares no search with "limits".
 create()
 {
@@ -175,4 +190,4 @@ esac
 run_tests the_survey_passes_quietly every_maximum_is_confirmed a_granted_request_shows_its_cost \
 	a_cq_that_can_overrun_is_a_finding rdma_contexts_add_requests_and_mrs what_is_unsupported_is_skipped \
 	the_estimate_covers_each_object the_field_at_fault_is_named a_count_stops_at_the_budget \
-	${scarce:+a_count_ends_at_the_same_place_twice}
+	${force:+the_default_survey_of_hardware_passes_quietly} ${scarce:+a_count_ends_at_the_same_place_twice}

@@ -96,7 +96,9 @@ impl Denial {
     /// Tells whether something may have run out where no ledger was watching.
     pub(crate) fn is_unexplained(&self) -> bool {
         match self {
-            Self::Failed(error, evidence) => is_lack(*error) && evidence.unwatched().is_some(),
+            Self::Failed(error, evidence) => {
+                (is_lack(*error) || evidence.adapter_may_lack) && evidence.unwatched().is_some()
+            }
             Self::Short { .. } => false,
         }
     }

@@ -21,7 +21,7 @@ use crate::{
         capacity::Capacity,
         fill::{Fill, Progress, Suspects},
         schedule::{Schedule, Step},
-        shortage::{is_lack, Evidence},
+        shortage::{is_adapter_lack, Evidence},
         Levels, Stage, Standing,
     },
 };
@@ -217,7 +217,7 @@ impl Books {
                 foreign: resource.map_or(0, |it| device.count(it).into()),
                 advertised: device.most(self.plan.object),
                 size_works: tally.objects > 0 || self.laps.iter().any(|lap| lap.objects > 0),
-                adapter_may_lack: !device.is_software() && is_lack(error),
+                adapter_may_lack: !device.is_software() && is_adapter_lack(error),
                 unanswered: UNANSWERED.contains(&error),
                 ..Evidence::default()
             });

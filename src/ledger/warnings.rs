@@ -86,35 +86,40 @@ impl BugReport {
     }
 }
 
-struct Warnings {
+pub(super) struct Warnings {
     probe: Attached<Probe>,
     driver: Text,
     taints_before: KVec<Taint>,
 }
 
 pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
-    let probe = Attached::new(Probe {
-        scope: setup.scope.clone(),
-        oopses: Origins::new()?,
-        warnings: Origins::new()?,
-        messages: Origins::new()?,
-        count: AtomicU64::new(0),
-        message_count: AtomicU64::new(0),
-    })?;
-    // After attaching, so that no new taint comes from a report that was missed.
-    let mut taints_before = KVec::new();
-    for &taint in Taint::ALL.iter().filter(|taint| taint.is_set()) {
-        taints_before.push(taint, GFP_KERNEL)?;
-    }
-    let warnings = Warnings {
-        driver: setup.port.device().driver()?,
-        probe,
-        taints_before,
-    };
+    let warnings = Warnings::attach(setup.port, setup.scope)?;
     Ok(KBox::new(warnings, GFP_KERNEL)?)
 }
 
 impl Warnings {
+    /// Starts to watch for reports. Those from `scope` are the run's.
+    pub(super) fn attach(port: Port<'_>, scope: &Arc<Scope>) -> Result<Self, Refusal> {
+        let probe = Attached::new(Probe {
+            scope: scope.clone(),
+            oopses: Origins::new()?,
+            warnings: Origins::new()?,
+            messages: Origins::new()?,
+            count: AtomicU64::new(0),
+            message_count: AtomicU64::new(0),
+        })?;
+        // After attaching, so that no new taint comes from a report that was missed.
+        let mut taints_before = KVec::new();
+        for &taint in Taint::ALL.iter().filter(|taint| taint.is_set()) {
+            taints_before.push(taint, GFP_KERNEL)?;
+        }
+        Ok(Self {
+            driver: port.device().driver()?,
+            probe,
+            taints_before,
+        })
+    }
+
     fn reports(&self) -> Result<KVVec<BugReport>> {
         let mut reports = KVVec::<BugReport>::new();
         for (source, origins) in [
@@ -145,6 +150,44 @@ impl Warnings {
             }
         }
         Ok(reports)
+    }
+
+    /// Records a finding for each report that is the run's, and a doubt for each other.
+    pub(super) fn record(&self, run: &mut Run) -> Result {
+        for report in self.reports()? {
+            let innermost = report
+                .stack
+                .first()
+                .map_or("an unknown place", |frame| frame);
+            let (what, place) = match report.source {
+                Source::Oops => ("oopsed", innermost),
+                Source::Warning => ("warned", innermost),
+                Source::Message => ("reported a bug", stack::owner(&report.stack)),
+            };
+            if !report.is_ours {
+                run.doubt(format_args!(
+                    "the kernel {what} at {place}, with no sign that the run caused it; see dmesg"
+                ))?;
+                continue;
+            }
+            let finding = Finding::new(
+                Kind::KernelWarning,
+                format_args!("the kernel {what} at {place}; dmesg has its message"),
+            )?;
+            let facts = record! {
+                "oops": report.source == Source::Oops,
+                "all_warnings": self.count(),
+            }?;
+            run.find(finding.with_facts(facts).with_stack(report.stack))?;
+        }
+        if let Some(taint) = self.silent_taint() {
+            let finding = Finding::new(
+                Kind::KernelWarning,
+                format_args!("the kernel gained the taint {taint} during the run; see dmesg"),
+            )?;
+            run.find(finding.with_facts(record! { "oops": false, "taint": taint.name() }?))?;
+        }
+        Ok(())
     }
 
     fn is_rdma(&self, symbols: &[Text]) -> bool {
@@ -207,39 +250,7 @@ impl Ledger for Warnings {
     }
 
     fn conclude(&self, _: &Course<'_>, run: &mut Run) -> Result {
-        for report in self.reports()? {
-            let innermost = report
-                .stack
-                .first()
-                .map_or("an unknown place", |frame| frame);
-            let (what, place) = match report.source {
-                Source::Oops => ("oopsed", innermost),
-                Source::Warning => ("warned", innermost),
-                Source::Message => ("reported a bug", stack::owner(&report.stack)),
-            };
-            if !report.is_ours {
-                run.doubt(format_args!(
-                    "the kernel {what} at {place}, with no sign that the run caused it; see dmesg"
-                ))?;
-                continue;
-            }
-            let finding = Finding::new(
-                Kind::KernelWarning,
-                format_args!("the kernel {what} at {place}; dmesg has its message"),
-            )?;
-            let facts = record! {
-                "oops": report.source == Source::Oops,
-                "all_warnings": self.count(),
-            }?;
-            run.find(finding.with_facts(facts).with_stack(report.stack))?;
-        }
-        if let Some(taint) = self.silent_taint() {
-            let finding = Finding::new(
-                Kind::KernelWarning,
-                format_args!("the kernel gained the taint {taint} during the run; see dmesg"),
-            )?;
-            run.find(finding.with_facts(record! { "oops": false, "taint": taint.name() }?))?;
-        }
+        self.record(run)?;
         if self.taints_before.contains(&Taint::Warn) {
             run.note("the kernel has warned before, and a WARN_ONCE does not fire twice")?;
         }

@@ -124,17 +124,12 @@ pub(super) fn cost(
     };
     // Why an object cannot be made is for the run itself to explain.
     let bytes = sample.measure(port, request).ok();
-    let has_warned = sample.meter.has_warned();
+    let recorded = sample.meter.record_warnings(&mut job.run.lock());
     worker.aside(|| drop(sample));
-    worker.go_on()?;
+    recorded.and(worker.go_on())?;
 
-    let mut run = job.run.lock();
-    if has_warned {
-        // The run itself may not see it, since many warnings come only once.
-        run.doubt("the kernel warned while a sample was measured; see its log")?;
-    }
     let facts = record! { "objects": size, "bytes_per_object": bytes };
-    run.facts.set("budget_sample", facts)?;
+    job.run.lock().facts.set("budget_sample", facts)?;
     Ok(bytes.map_or(Cost::Estimated, Cost::Measured))
 }
 
@@ -211,7 +206,7 @@ impl Sample<'_> {
         let bytes = created.and_then(|()| self.worker.aside(|| self.meter.bytes()));
         // A QP with a pool of MRs can rightly take seconds to destroy.
         for object in objects.drain_all() {
-            drop(object);
+            self.meter.charge(|| drop(object));
             self.worker.beat();
         }
         Ok(bytes?.div_ceil(self.size.max(1)))

@@ -174,7 +174,11 @@ impl Run {
         let had_consumers = self
             .saw_consumers
             .fetch_or(admission.has_consumers, Relaxed);
-        admission.has_consumers |= had_consumers;
+        if had_consumers {
+            // The case takes the policy with it to where it is admitted again.
+            let reason = &mut admission.policy.no_exemption;
+            reason.get_or_insert("the device has had other consumers during this check");
+        }
         body(&self.check, self.case, port, &admission).unwrap_or_else(Body::Hindered)
     }
 

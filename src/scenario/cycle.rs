@@ -56,19 +56,20 @@ pub(super) fn plan(
         let chosen = [cycle.qp.unwrap_or_default()];
         let every_qp = all && object == Object::Qp && cycle.qp.is_none();
         for &qp in if every_qp { &ALL_QPS[..] } else { &chosen } {
-            let mut cycle = Cycle {
+            let cycle = Cycle {
                 object,
                 qp: Some(qp),
                 ..cycle
             };
             // One count cannot suit every sort of object, so it is lowered where there is no room.
-            if let Some(count) = cycle.count.filter(|_| all) {
-                let free = admission.free(&cycle.request());
-                if count > free || !cycle.force {
-                    cycle.count = Some(count.min(free / 2));
+            let is_forced = |count| cycle.force && count <= admission.free(&cycle.request());
+            let run = match cycle.count {
+                Some(count) if all && !is_forced(count) => {
+                    let count = Count::Between(cycle.threads, count);
+                    CycleRun::with_count(cycle, count, target.port, &admission)
                 }
-            }
-            let run = CycleRun::new(cycle, u64::MAX, target.port, &admission)?;
+                _ => CycleRun::new(cycle, u64::MAX, target.port, &admission),
+            }?;
             add(KBox::new(run, GFP_KERNEL)?)?;
         }
     }
@@ -86,7 +87,7 @@ pub(super) struct CycleRun {
 impl CycleRun {
     /// Checks `cycle`, whose default count is to be at most `max_default`.
     pub(super) fn new(
-        mut cycle: Cycle,
+        cycle: Cycle,
         max_default: u64,
         port: Port<'_>,
         admission: &Admission,
@@ -97,6 +98,15 @@ impl CycleRun {
             Some(count) => Count::Exactly(count.max(cycle.threads)),
             None => Count::Between(cycle.threads, default),
         };
+        Self::with_count(cycle, count, port, admission)
+    }
+
+    fn with_count(
+        mut cycle: Cycle,
+        count: Count,
+        port: Port<'_>,
+        admission: &Admission,
+    ) -> Result<Self, Refusal> {
         let demand = cycle.demand(port, count);
         cycle.count = Some(admission.admit(&demand, Cost::Pending)?.count);
         Ok(Self {

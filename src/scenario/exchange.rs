@@ -24,7 +24,7 @@ use crate::{
     job::{Job, Scenario, Worker},
     ledger::{self, Aim, Plan, Tally},
     refusal::{refusal, Refusal},
-    shape::{Object, QpType, CONNECTION_END_BYTES},
+    shape::{Field, Object, QpType, Shape, CONNECTION_END_BYTES},
     sizing::Request,
     sys,
     text::{joined, text, Text},
@@ -202,11 +202,9 @@ impl<'a> Sides<'a> {
 
     fn check(&self, terms: &Terms, cost: Cost) -> Result<Demand, Refusal> {
         let mut own = demand(terms, self.port, self.own_sides);
-        check_limits(terms, self.port)?;
-        allow_overrun(terms, &self.own)?;
+        check_side(terms, self.port, &self.own)?;
         if let Some((port, admission)) = &self.peer {
-            check_limits(terms, *port)?;
-            allow_overrun(terms, admission)?;
+            check_side(terms, *port, admission)?;
             admission.admit(&demand(terms, *port, 1), Cost::Pending)?;
             // The sides share one budget, and only the run's own device is sampled.
             own.bytes_per_run += terms.estimate();
@@ -222,6 +220,7 @@ fn demand(terms: &Terms, port: Port<'_>, sides: u64) -> Demand {
         service: QpType::Rc,
         shape: terms.largest_shape(),
     };
+    let srq_bytes = srq(terms).map_or(0, |srq| srq.shape.estimate(Object::Srq));
     // The QP and the CQ of the control connection are small, and are counted with the buffers.
     Demand {
         request,
@@ -229,12 +228,28 @@ fn demand(terms: &Terms, port: Port<'_>, sides: u64) -> Demand {
         cqs: (terms.cqs() - 1) * sides,
         bytes_per_object: CONNECTION_END_BYTES
             + ledger::overhead(port, Object::Conn) / sides.max(1),
-        bytes_per_run: terms.buffer_bytes() * sides,
+        bytes_per_run: (terms.buffer_bytes() + srq_bytes) * sides,
     }
 }
 
-/// Refuses a CQ that can overrun, unless that is allowed.
-fn allow_overrun(terms: &Terms, admission: &Admission) -> Result<(), Refusal> {
+/// Returns the SRQ of a side, if it has one.
+fn srq(terms: &Terms) -> Option<Request> {
+    match terms {
+        Terms::Pingpong(pingpong) if pingpong.srq => Some(Request {
+            object: Object::Srq,
+            service: QpType::Rc,
+            shape: Shape::LEAST.with(Field::RecvWr, pingpong.qps),
+        }),
+        _ => None,
+    }
+}
+
+/// Checks what [`demand`] leaves out: the advertised sizes, the SRQ, and a CQ that can overrun.
+fn check_side(terms: &Terms, port: Port<'_>, admission: &Admission) -> Result<(), Refusal> {
+    check_limits(terms, port)?;
+    if let Some(srq) = srq(terms) {
+        admission.admit(&Demand::new(srq, Count::Exactly(1)), Cost::Estimated)?;
+    }
     match terms {
         Terms::Bw(bw) if bw.cqe < bw.safe_cqe() => {
             let (cqe, safe) = (bw.cqe, bw.safe_cqe());
@@ -250,10 +265,7 @@ fn allow_overrun(terms: &Terms, admission: &Admission) -> Result<(), Refusal> {
 fn check_limits(terms: &Terms, port: Port<'_>) -> Result<(), Refusal> {
     let (device, shape) = (port.device(), terms.shape(1));
     let (largest, name) = (device.largest(), device.name());
-    let srq = match terms {
-        Terms::Pingpong(it) if it.srq => it.qps,
-        _ => 0,
-    };
+    let srq = srq(terms).map_or(0, |srq| srq.get(Field::RecvWr));
     let (asked, max) = (shape.queues, largest.queues);
     let limits = [
         ("entries in a CQ", shape.cqe, largest.cqe),

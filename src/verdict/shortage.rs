@@ -3,7 +3,7 @@
 //! Explains a refused create. Drivers return the same few errnos whatever ran out.
 
 use super::drift::Streak;
-use crate::text::named;
+use crate::{sys::compat::EOPNOTSUPP, text::named};
 use kernel::prelude::*;
 
 /// A device is far short of its advertised count at less than one part in this many. A healthy
@@ -42,6 +42,12 @@ impl Shortage {
 /// Tells whether `error` can mean that something ran out. Some drivers use it for a size too.
 pub(crate) fn is_lack(error: Error) -> bool {
     [ENOMEM, EAGAIN, ENOSPC].contains(&error)
+}
+
+/// Tells whether `error` from an adapter's driver can mean that. bnxt_re, for one, returns `EIO`
+/// for whatever its firmware refuses.
+pub(crate) fn is_adapter_lack(error: Error) -> bool {
+    ![EINVAL, EOPNOTSUPP].contains(&error)
 }
 
 /// What was observed around a refusal.

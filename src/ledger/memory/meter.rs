@@ -4,31 +4,20 @@
 
 use super::{per_object, Probe, EXCLUSIONS, PAGE};
 use crate::{
-    ledger::{scope::Scope, sites::Sites, tracker::Tracker, Precedents},
-    probe::{Attached, Context, Event, Hooks, Listener},
+    ledger::{scope::Scope, sites::Sites, tracker::Tracker, warnings::Warnings, Precedents},
+    probe::Attached,
     refusal::Refusal,
+    report::Run,
     verbs::Port,
 };
-use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::AtomicU64;
 use kernel::prelude::*;
-
-/// Whether the kernel has warned.
-struct Warned(AtomicBool);
-
-impl Listener for Warned {
-    const HOOKS: Hooks = Hooks::Warnings;
-
-    fn event(&self, _: Context, event: Event) {
-        if matches!(event, Event::Warned(_) | Event::LoggedBug) {
-            self.0.store(true, Relaxed);
-        }
-    }
-}
 
 /// The probes of the memory ledger, without its judge.
 pub(crate) struct Meter {
     probe: Attached<Probe>,
-    warned: Attached<Warned>,
+    /// Many warnings come only once, so the run itself would miss one that a sample sets off.
+    warnings: Warnings,
     sites: Sites,
 }
 
@@ -45,7 +34,7 @@ impl Meter {
         };
         Ok(Self {
             sites: Sites::new(&EXCLUSIONS, Precedents::default())?,
-            warned: Attached::new(Warned(AtomicBool::new(false)))?,
+            warnings: Warnings::attach(port, &probe.scope)?,
             probe: Attached::new(probe)?,
         })
     }
@@ -63,8 +52,8 @@ impl Meter {
         Ok(self.sites.peak(&self.probe.tracker)?.bytes)
     }
 
-    /// Tells whether the kernel has warned since the probes were attached.
-    pub(crate) fn has_warned(&self) -> bool {
-        self.warned.0.load(Relaxed)
+    /// Records what the kernel has reported as a bug since the probes were attached.
+    pub(crate) fn record_warnings(&self, run: &mut Run) -> Result {
+        self.warnings.record(run)
     }
 }

@@ -3,7 +3,7 @@
 //! `serve`: the server of other hosts' runs, one at a time, each under an audit of its own.
 
 use super::{
-    admit, allow_overrun, audit_plan, check_limits,
+    admit, audit_plan, check_side,
     client::endpoint,
     demand, lap,
     porter::{Ground, Porter},
@@ -174,11 +174,10 @@ impl Server {
     #[inline(never)]
     fn vet(&self, worker: &Worker<'_>, terms: &Terms) -> Result<(), Refusal> {
         let port = worker.job().port()?;
-        check_limits(terms, port)?;
         let mut admission = admit::admission(port, self.policy);
         // The listener and the requests that wait for it are CM IDs of this run.
         admission.has_consumers = admit::has_consumers(port.device(), Some(Object::CmId));
-        allow_overrun(terms, &admission)?;
+        check_side(terms, port, &admission)?;
 
         admission.policy.no_exemption = Some("the server is asked by another host");
         let demand = demand(terms, port, 1);

@@ -21,7 +21,7 @@ use crate::{
     sys,
     text::{display, errno, joined, Named, Text},
     verbs::{Cq, Mr, Pd, Port, Qp, QpSpec, Resource, Srq},
-    verdict::shortage::{is_lack, Evidence},
+    verdict::shortage::{is_adapter_lack, Evidence},
 };
 use core::{cell::Cell, fmt};
 use kernel::prelude::*;
@@ -175,7 +175,7 @@ impl Bench for Rig<'_> {
             advertised: device.most(object),
             failed_allocations: since(after.failed_allocations, before.failed_allocations),
             failed_mappings: since(after.failed_mappings, before.failed_mappings),
-            adapter_may_lack: !device.is_software() && is_lack(error),
+            adapter_may_lack: !device.is_software() && is_adapter_lack(error),
             firmware_refusals: since(after.firmware_refusals, before.firmware_refusals),
             ..Evidence::default()
         };

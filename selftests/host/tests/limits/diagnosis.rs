@@ -10,7 +10,7 @@ use crate::{
         diagnosis::{diagnose, Diagnosis, Remedy},
         Denial,
     },
-    verdict::shortage::{Evidence, Shortage},
+    verdict::shortage::{is_adapter_lack, Evidence, Shortage},
 };
 use kernel::prelude::*;
 
@@ -122,6 +122,7 @@ fn the_cause_follows_the_evidence() {
         (ENOMEM, unmapped, Shortage::DmaMapping),
         (ENOMEM, no_dma, Shortage::Unknown),
         (ENOMEM, no_firmware, Shortage::Unknown),
+        (EIO, no_firmware, Shortage::Unknown),
         (EINVAL, no_firmware, Shortage::Size),
         (ENOMEM, software, Shortage::Size),
         (ENOMEM, QUIET, Shortage::Size),
@@ -131,6 +132,10 @@ fn the_cause_follows_the_evidence() {
         (ENOMEM, Evidence::default(), Shortage::Unknown),
         (EINVAL, Evidence::default(), Shortage::Size),
     ] {
+        let evidence = Evidence {
+            adapter_may_lack: evidence.adapter_may_lack && is_adapter_lack(error),
+            ..evidence
+        };
         assert_eq!(Denial::Failed(error, evidence).cause(), cause);
     }
 }
