@@ -61,7 +61,7 @@ drift_shows_in_an_unfinished_run()
 
 dma_leak()
 {
-	stress EUCLEAN 'cycle obj=srq count=100 rounds=8 settle=1'
+	stress EUCLEAN 'cycle obj=srq count=600 rounds=8 settle=1'
 	finds dma mthca_alloc_srq
 	holds '.findings[0] | .allocations_per_object == 1 and .bytes_per_object == 8'
 	stress pass 'cycle obj=qp count=100 rounds=4'
@@ -92,7 +92,7 @@ lost_entries_are_found()
 
 round_robin_hides_no_lost_number()
 {
-	stress EUCLEAN 'cycle obj=qp type=ud count=200 rounds=8 settle=1'
+	stress EUCLEAN 'cycle obj=qp type=ud count=600 rounds=8 settle=1'
 	holds '.findings | length == 1 and (.[0] | .counter == "qp_numbers" and .per_object == 1)'
 }
 

@@ -162,7 +162,7 @@ slow_neighbour_is_no_finding()
 lost_pages_are_found()
 {
 	fault lose 2048
-	stress EUCLEAN 'cycle obj=pd count=128 rounds=8 settle=1'
+	stress EUCLEAN 'cycle obj=pd count=128 rounds=36 settle=1'
 	holds '.findings | length == 1 and (.[0] | .kind == "icm" and .counter == "icm_held" and
 	       .per_object == 1)'
 }
@@ -171,7 +171,7 @@ lost_pages_are_found()
 slowly_lost_pages_are_found()
 {
 	fault lose 16
-	stress EUCLEAN 'cycle obj=pd count=128 rounds=8 settle=1'
+	stress EUCLEAN 'cycle obj=pd count=128 rounds=36 settle=1'
 	holds '.findings | length == 1 and
 	       (.[0] | .kind == "icm" and .counter == "icm_in_use" and .per_round == 1)'
 }
@@ -180,7 +180,7 @@ lost_pages_are_found_without_the_figure()
 {
 	fault lose 2048
 	"$hcactl" figure off
-	stress EUCLEAN 'cycle obj=pd count=128 rounds=8 settle=1'
+	stress EUCLEAN 'cycle obj=pd count=128 rounds=36 settle=1'
 	holds '.findings | length == 1 and .[0].counter == "icm_held"'
 	holds '.runs[0] | (.rounds[0] | has("icm_in_use") | not) and any(.notes[]; test("does not tell"))'
 }
