@@ -49,6 +49,8 @@ enum Body {
 struct Run {
     check: Check,
     case: Case,
+    /// Why it is not run, if it runs only on request. `check` cannot tell, since it names the case.
+    withheld: Option<&'static str>,
     policy: Policy,
     /// Whether the device has had another consumer since the command was written. One that
     /// connects again and again is there only part of the time.
@@ -78,6 +80,7 @@ pub(super) fn plan(
         let run = Run {
             check: check.of(case),
             case,
+            withheld: check.withholds(case),
             policy,
             saw_consumers: saw_consumers.clone(),
             place: (index + 1, check.cases().count()),
@@ -90,11 +93,6 @@ pub(super) fn plan(
 }
 
 fn body(check: &Check, case: Case, port: Port<'_>, admission: &Admission) -> Result<Body, Refusal> {
-    if let Some(reason) = check.withholds(case) {
-        return Ok(Body::Skipped(text!(
-            "{reason}; name it in only= to run it"
-        )?));
-    }
     if let Leave::Force(harm) | Leave::Request(harm) = case.leave() {
         if let Err(refusal) = admission.allow(harm) {
             return Ok(Body::Skipped(Text::of(refusal)?));
@@ -152,6 +150,10 @@ impl Scenario for Run {
     fn run(&self, worker: &Worker<'_>) -> Result {
         let (job, (place, cases)) = (worker.job(), self.place);
         job.run.lock().is_brief = place > 1;
+        if let Some(reason) = self.withheld {
+            let mut run = job.run.lock();
+            return run.skip(format_args!("{reason}; name it in only= to run it"));
+        }
         let body = self.admit(job.port()?);
         if !matches!(body, Body::Skipped(_)) {
             if self.halts.load(Relaxed) >= MOST_HALTS {

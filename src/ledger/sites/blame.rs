@@ -11,7 +11,7 @@ use crate::{
     },
     probe::{stack, Space},
     report::{record, Finding, Fraction, Kind, Run, Value},
-    text::{size, Named, Text},
+    text::{display, size, Named, Text},
     verdict::Standing,
 };
 use kernel::prelude::*;
@@ -115,9 +115,13 @@ impl Site {
                 .unwrap_or(course.why_undecided(history.is_shared(&course.stage)))
         };
         let (count, space, bytes) = (self.live(), self.space, size(self.bytes));
-        let caller = &self.caller;
+        // The other allocators' tracepoints name no caller.
+        let caller = display(|f| match space {
+            Space::Slab | Space::PerCpu => write!(f, " by {}", self.caller),
+            _ => Ok(()),
+        });
         run.doubt(format_args!(
-            "{count} {space} allocations ({bytes}) by {caller} were not freed, but {why}"
+            "{count} {space} allocations ({bytes}){caller} were not freed, but {why}"
         ))
     }
 
