@@ -27,8 +27,8 @@ impl Subject<'_> {
     pub(super) fn conclude(&self, gauge: &Gauge, course: &Course<'_>, run: &mut Run) -> Result {
         let what = self.what;
         match gauge.judge(&course.stage) {
-            Standing::Clear if gauge.idle_rise() > 0 => run.note(format_args!(
-                "others were moving the count of {what}, which could hide a slow leak"
+            Standing::Clear if !gauge.is_exact() => run.note(format_args!(
+                "something else moved the count of {what}, which could hide a slow leak"
             )),
             Standing::Clear => Ok(()),
             Standing::Faulty => {

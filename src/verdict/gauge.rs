@@ -103,11 +103,6 @@ impl Gauge {
         (lap, now.saturating_sub(base).max(0).unsigned_abs())
     }
 
-    /// Returns the furthest that others raised the counter in one wait.
-    pub(crate) fn idle_rise(&self) -> u64 {
-        self.idle_rise
-    }
-
     /// Tells whether other users could account for the growth.
     pub(crate) fn is_shared(&self, stage: &Stage) -> bool {
         // The latest stretch is the least likely to include a cache that is filling.
