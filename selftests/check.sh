@@ -110,7 +110,9 @@ can_be_stopped()
 	start 'check only=random sequences=100000'
 	echo stop >"$node"
 	ends EINTR
-	holds '.findings == []'
+	# The first sequences can come upon one of siw's own faults.
+	holds --arg hca "${RDMASTRESS_HCA-}" \
+		'.findings | map(select($hca != "siw" or (has("known_fault") | not))) == []'
 }
 
 # is_excused CAUSE BREAK MEND
