@@ -14,6 +14,7 @@ use crate::{
     btf::{Member, Types},
     refusal::{refusal, Refusal},
     shape::Object,
+    sys::compat::ENODATA,
     text::{text, Text},
 };
 use drivers::Description;
