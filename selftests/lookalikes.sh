@@ -133,6 +133,14 @@ quick_leak_is_not_taken_for_a_ring()
 	stress ENODATA 'cycle count=64 rounds=1 settle=1'
 }
 
+# These laps would take minutes to turn the MAD layer's receive queue over.
+ring_passes_without_a_fill()
+{
+	plant none
+	stress pass 'check only=bad-connects'
+	holds '.runs[0] | (.rounds[0] | has("last_round") | not) and any(.notes[]; test("taken for a ring"))'
+}
+
 # Both tracers replace the return address of kfree(), which names its caller.
 traced_kfree_is_no_leak()
 {
@@ -197,7 +205,8 @@ case ${1-} in
 more)	run_tests large_cache_passes cache_passes_traffic leak_in_one_trial_with_traffic_is_found \
 		very_late_frees_are_waited_for leak_in_very_late_work_is_found timewait_is_no_leak \
 		traced_kfree_is_no_leak quick_leak_is_not_taken_for_a_ring work_past_the_timeout_is_inconclusive ;;
-*)	run_tests sensitivity_is_true_or_absent own_memory_is_not_charged cache_passes_short_laps \
+*)	run_tests sensitivity_is_true_or_absent own_memory_is_not_charged ring_passes_without_a_fill \
+		cache_passes_short_laps \
 		leak_is_found_in_short_laps unproved_growth_is_inconclusive late_frees_are_waited_for \
 		leak_in_late_work_is_found leak_is_not_taken_for_a_ring reference_to_a_vlan_is_found \
 		sleeping_in_atomic_is_found ;;

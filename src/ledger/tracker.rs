@@ -97,6 +97,7 @@ impl Tracker {
 
     /// Dates later allocations to `lap`.
     pub(super) fn begin(&self, lap: usize) {
+        self.untracked.start();
         let lap = lap.saturating_add(self.merged.load(Relaxed));
         self.lap.store(lap.min(MAX_LAPS) as u64, Relaxed);
     }

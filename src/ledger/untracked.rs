@@ -11,7 +11,10 @@ use crate::{
     table::Table,
     verbs::Device,
 };
-use core::{ops::Range, sync::atomic::Ordering::Relaxed};
+use core::{
+    ops::Range,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 use kernel::prelude::*;
 
 /// Room for pairs of a call site and a size.
@@ -21,22 +24,29 @@ const SITES: usize = 1024;
 pub(super) struct Untracked {
     /// The call sites that are counted. Those of other code cost only a look here.
     code: [Range<usize>; 2],
+    is_started: AtomicBool,
     /// The site, the size, and its frees less its allocations in two's complement.
     sites: Table<3>,
 }
 
 impl Untracked {
-    /// Starts to count for the RDMA core and the driver of `device`.
+    /// Prepares to count for the RDMA core and the driver of `device`.
     pub(super) fn new(device: &Device) -> Result<Self> {
         Ok(Self {
             code: device.code(),
+            is_started: AtomicBool::new(false),
             sites: Table::new(SITES)?,
         })
     }
 
+    /// Starts to count. What the run has set up by now, such as its CQ, is then not taken for growth.
+    pub(super) fn start(&self) {
+        self.is_started.store(true, Relaxed);
+    }
+
     #[inline(always)]
     fn is_counted(&self, site: usize) -> bool {
-        self.code.iter().any(|range| range.contains(&site))
+        self.code.iter().any(|range| range.contains(&site)) && self.is_started.load(Relaxed)
     }
 
     /// Records an allocation from outside the run's scope.
