@@ -4,6 +4,6 @@
 # programs that are safe on a real machine.
 
 TEST_PROGS := control.sh cycle.sh reports.sh
-TEST_FILES := ktap.sh lib.sh strict.awk
+TEST_FILES := common
 
 include ../lib.mk

@@ -1,16 +1,19 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Usage: selftests/control.sh [brief]
+# Usage: selftests/control.sh [short]
 #
 # The device node: who may use it, what it refuses, and how a run is ended.
-# "brief" leaves out the tests that would take minutes on the debug kernel.
+# "short" leaves out the tests that would take minutes on the debug kernel.
+#
+# row: quick control rxe minutes=4
+# row: debug debug-control rxe timeout=1800 -- short
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
 
-# shellcheck source=selftests/lib.sh
-. "${0%/*}/lib.sh"
+# shellcheck source=selftests/common/lib.sh
+. "${0%/*}/common/lib.sh"
 
 quick="cycle count=8 rounds=4 account=none dev=$dev"
 long='cycle rounds=1000000'
@@ -307,7 +310,7 @@ tests=(only_an_administrator_may_open bad_input_runs_nothing requests_over_the_l
        help_devices_and_stop_answer_during_a_run stopped_command_is_not_retried signal_ends_the_run
        rest_of_a_failed_write_does_not_run run_at_the_close_can_be_killed killed_writer_runs_no_half_line
        answer_is_read_once_during_a_run)
-[[ ${1-} == brief ]] ||
+[[ ${1-} == short ]] ||
 	tests+=(most_of_a_device_needs_force default_count_fits_the_budget
 		failure_runs_once_from_every_writer text_is_taken_as_saved
 		unfinished_write_never_reads_as_a_result end_of_a_background_job_does_not)

@@ -2,12 +2,15 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # What "cycle" does on a healthy driver.
+#
+# row: quick cycle-rxe rxe timeout=900 minutes=2
+# row: full cycle-siw siw timeout=900
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
 
-# shellcheck source=selftests/lib.sh
-. "${0%/*}/lib.sh"
+# shellcheck source=selftests/common/lib.sh
+. "${0%/*}/common/lib.sh"
 
 plain_cycle_passes()
 {

@@ -2,12 +2,14 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Reports as other programs read them.
+#
+# row: quick control rxe step=2
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
 
-# shellcheck source=selftests/lib.sh
-. "${0%/*}/lib.sh"
+# shellcheck source=selftests/common/lib.sh
+. "${0%/*}/common/lib.sh"
 
 quick="count=8 rounds=4 dev=$dev"
 

@@ -2,12 +2,21 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # A healthy driver passes every time, on a quiet machine and on a busy one.
+#
+# row: full soak-rxe rxe timeout=3600
+# row: full soak-siw siw timeout=3600
+# row: full soak-mthca mthca timeout=7200 RDMASTRESS_TIMES=10 -- passes_every_time \
+#	check_passes_every_time
+# row: full soak-mlx4 mlx4 timeout=7200 RDMASTRESS_TIMES=10 -- passes_every_time \
+#	check_passes_every_time
+# row: full soak-mlx5 mlx5 timeout=7200 RDMASTRESS_TIMES=10 -- passes_every_time \
+#	check_passes_every_time
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
 
-# shellcheck source=selftests/lib.sh
-. "${0%/*}/lib.sh"
+# shellcheck source=selftests/common/lib.sh
+. "${0%/*}/common/lib.sh"
 
 times=${RDMASTRESS_TIMES:-20}
 
@@ -34,7 +43,7 @@ check_passes_every_time()
 
 passes_beside_other_users()
 {
-	python3 "${0%/*}/neighbour.py" "$dev" >"$tmp/neighbour" &
+	python3 "$selftests/common/neighbour.py" "$dev" >"$tmp/neighbour" &
 	# shellcheck disable=SC2064
 	trap "kill $!" EXIT
 	await 60 test -s "$tmp/neighbour"

@@ -3,6 +3,8 @@
 #
 # "bw" against ib_send_bw on the same device, and a sweep against single sizes, in
 # millions of messages a second.
+#
+# row: bench bandwidth rxe timeout=2400
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317

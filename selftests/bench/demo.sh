@@ -2,6 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Runs on the host: "make demo" with a warm cache gives a pass within a minute.
+#
+# row: bench demo host
 
 cd "${0%/*}/../.." || exit
 

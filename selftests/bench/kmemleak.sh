@@ -4,6 +4,9 @@
 # "cycle" against kmemleak, on the debug kernel with the four planted leaks at once.
 # Both see the same work; kmemleak's time is that of the work without ledgers, and
 # of its scans. Only rdmastress is held to the planted figures.
+#
+# row: bench kmemleak rxe kernel=debug timeout=2400 patch=made-up-rare-cq-leak \
+#	patch=made-up-work-item-leak patch=rxe-qp-socket-leak patch=made-up-netdev-ref
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317

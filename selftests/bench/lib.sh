@@ -3,8 +3,8 @@
 #
 # What the benchmarks share. Rivals take turns within one boot, and medians are compared.
 
-# shellcheck source=selftests/lib.sh
-. "${BASH_SOURCE[0]%/*}/../lib.sh"
+# shellcheck source=selftests/common/lib.sh
+. "${BASH_SOURCE[0]%/*}/../common/lib.sh"
 
 samples=${RDMASTRESS_SAMPLES:-5}
 

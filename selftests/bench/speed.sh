@@ -5,14 +5,16 @@
 #
 # What "cycle" costs, against the programs that peers/build has left in PEERS.
 # Times are in milliseconds, from the start of the write to the verdict.
+#
+# row: bench speed rxe memory=4G timeout=1800 -- $(selftests/bench/peers/build)
 
 # The tests are called by name.
 # shellcheck disable=SC2317
 
 # shellcheck source=selftests/bench/lib.sh
 . "${0%/*}/lib.sh"
-# shellcheck source=selftests/memory.sh
-. "${0%/*}/../memory.sh"
+# shellcheck source=selftests/common/memory.sh
+. "${0%/*}/../common/memory.sh"
 
 peers=${1:?name the output of peers/build}
 

@@ -4,6 +4,10 @@
 # Shows that the in-tree driver runs on the firmware model named by
 # $RDMASTRESS_HCA, and that the model's record and faults work. It resets and
 # rebinds the adapter, so it wants a guest to itself.
+#
+# row: quick icm-mthca mthca timeout=900 minutes=2
+# row: full icm-mlx4 mlx4 timeout=900
+# row: full icm-mlx5 mlx5 timeout=900
 
 set -u
 

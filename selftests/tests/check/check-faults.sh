@@ -1,0 +1,71 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Usage: check-faults.sh [TEST]..., on rxe with bugs/made-up-contract-faults.patch.
+#
+# row: quick check-faults rxe patch=made-up-contract-faults minutes=2
+
+# The tests are called by name, and jq expands what is in single quotes.
+# shellcheck disable=SC2016,SC2317
+
+# shellcheck source=selftests/common/lib.sh
+. "${0%/*}/../../common/lib.sh"
+
+fault=/sys/module/rdma_rxe/parameters/fault
+
+# shows CASE KIND PATTERN: with the fault that the calling test is named after, CASE has a finding
+# of KIND whose summary matches.
+shows()
+{
+	echo "${FUNCNAME[1]}" >$fault
+	trap 'echo >$fault' EXIT
+	stress EUCLEAN "check only=$1 settle=1"
+	holds --arg kind "$2" --arg pattern "$3" \
+		'any(.findings[]; .kind == $kind and (.summary | test($pattern)))'
+}
+
+# The first finding's command fails in the same way with the fault, and passes without it.
+replays()
+{
+	local command summary
+
+	command=$(jq -r '.findings[0].command' "$report")
+	summary=$(jq -r '.findings[0].summary' "$report")
+	send EUCLEAN "$command format=json"
+	holds --arg summary "$summary" '.runs[0].trials.run == 1 and [.findings[].summary] == [$summary]'
+	echo >$fault
+	send pass "$command"
+}
+
+refusal_leak()		{ shows bad-cq memory rxe_create_cq; }
+reset_leak()		{ shows transitions memory rxe_qp_from_attr; }
+stale_query()		{ shows transitions conformance 'to ERR: .* another state'; replays; }
+inline_overlaps()	{ shows flags data 'bytes of the receive buffers'; }
+always_signals()	{ shows flags conformance 'was not signalled'; }
+flushes_twice()		{ shows flush conformance 'completed twice'; }
+arming_replaces()	{ shows arming lost-completion 'armed CQ never came'; }
+stays_armed()		{ shows arming conformance 'event came without cause'; }
+no_limit_event()	{ shows srq lost-completion SRQ_LIMIT_REACHED; }
+no_bad_wr()		{ shows bad-requests conformance bad_wr; }
+off_by_one()		{ shows bad-keys conformance 'a byte past the MR: it should have failed'; }
+invalid_mr_works()	{ shows bad-keys conformance 'should have failed'; }
+
+any_transition()
+{
+	shows bad-transitions conformance 'from RESET to RTS: it succeeded'
+	shows bad-modifies conformance 'the mask is not allowed'
+}
+
+# A random sequence is shrunk to the request at fault, and what that needs.
+no_byte_len()
+{
+	shows 'random seed=1' conformance 'wrong byte_len'
+	holds '.findings[0].steps | length <= 4 and any(test("RDMA_WRITE_WITH_IMM"))'
+	replays
+	shows opcodes conformance 'wrong byte_len'
+}
+
+(($# > 0)) || set -- refusal_leak reset_leak any_transition stale_query no_byte_len inline_overlaps \
+	always_signals flushes_twice arming_replaces stays_armed no_limit_event no_bad_wr off_by_one \
+	invalid_mr_works
+run_tests "$@"

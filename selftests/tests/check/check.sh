@@ -1,0 +1,221 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Usage: check.sh [TEST]...
+#
+# "check" on an unpatched driver.
+#
+# row: quick check-rxe rxe minutes=1
+# row: full check-siw siw -- siw_has_known_faults can_be_stopped lost_address_is_no_finding
+# row: full check-rxe-more rxe timeout=3600 -- ten_times race_is_no_finding rxe_has_known_faults \
+#	can_be_stopped lost_address_is_no_finding link_flap_is_no_finding \
+#	unanswered_connect_is_no_size_limit
+# row: full check-mthca mthca timeout=3600 -- misuse_needs_force ten_times
+# row: full check-mlx4 mlx4 timeout=3600 -- misuse_needs_force ten_times
+# row: full check-mlx5 mlx5 timeout=3600 -- misuse_needs_force ten_times
+# row: full check-no-memory rxe kernel=debug timeout=1800 -- survives_without_memory
+
+# The tests are called by name, and jq expands what is in single quotes.
+# shellcheck disable=SC2016,SC2317
+
+# shellcheck source=selftests/common/lib.sh
+. "${0%/*}/../../common/lib.sh"
+
+# verdicts VERDICT PATTERN: require that of each case whose name matches, and that there are some.
+verdicts()
+{
+	holds --arg verdict "$1" --arg name "^check ($2)" \
+		'[.runs[] | select(.name | test($name)) | .verdict == $verdict] | length > 0 and all'
+}
+
+# The cases that the port cannot run.
+left_out=none
+grep -qs ACTIVE "/sys/class/infiniband/$dev/ports/"*/state || left_out=traffic
+
+is_software()
+{
+	[[ ${RDMASTRESS_HCA-} =~ rxe|siw ]]
+}
+
+passes()
+{
+	local started=$SECONDS
+
+	mark_log
+	stress pass "check skip=$left_out"
+	echo "check took $((SECONDS - started)) s"
+	verdicts pass 'cycle-(pd|cq|qp)|limits|queries|transitions'
+	verdicts skip 'zero|strict'
+	holds 'all(.runs[] | select(.verdict == "pass"); .ledgers.memory == "on" and (.rounds | length > 1))'
+	logged 'check queries on .*: case 10 of '
+	if is_software; then
+		verdicts pass 'opcodes|flags|flush|arming|srq|regions|bad|oversize|not-ready|exhaust-ah|random'
+		holds '[.runs[].trials.run // 0] | add > 1000'
+	fi
+}
+
+# The adapters' ports are down, so they send no traffic.
+passes_with_force()
+{
+	needs_test_machine
+	stress ENODATA 'check only=queries,opcodes,cycle-conn,bad-keys force=1'
+	verdicts pass queries
+	verdicts inconclusive 'opcodes|cycle-conn|bad-keys'
+	says 'is not active: its state is DOWN'
+	stress pass 'check skip=traffic force=1'
+	verdicts pass 'cycle-(pd|cq|qp)|limits|queries|transitions|bad-(cq|qp|queries|transitions|modifies)'
+}
+
+ten_times()
+{
+	local test=passes_with_force
+
+	! is_software || test=passes
+	for _ in {1..10}; do
+		$test
+	done
+}
+
+misuse_needs_force()
+{
+	needs_test_machine
+	if is_software; then
+		sysctl -q kernel.panic_on_warn=1
+		trap 'sysctl -q kernel.panic_on_warn=0' EXIT
+	fi
+	stress pass 'check only=queries,bad,exhaust,wear,random,no-memory'
+	verdicts pass queries
+	holds 'all(.runs[1:][]; .verdict == "skip" and (.reason | test("force=1")))'
+	stress pass 'check only=bad-cq force=1'
+}
+
+report_is_short()
+{
+	local kunit=${KDIR-}/tools/testing/kunit/kunit.py
+
+	send pass "check only=queries,bad-cq,bad-mr,zero skip=zero force=1 dev=$dev"
+	says '^1\.\.3$'
+	says '^ok 2 check bad-cq on '
+	(($(grep -c '^# ledgers' "$report") == 1))
+	[[ ! ${RDMASTRESS_HCA-} ]] || python3 -B "$kunit" parse "$report"
+}
+
+one_trial_is_repeated()
+{
+	stress pass 'check only=queries trial=1'
+	holds '.runs[0].trials.run == 1'
+	! is_software || stress pass 'check only=flush trial=1 steps=0x2'
+	stress ENODATA 'check only=queries trial=9999'
+	holds '.runs[0].reason | test("no trial 9999")'
+}
+
+# This sequence refills an SRQ while a message is on its way, so no limit event is owed.
+race_is_no_finding()
+{
+	stress pass 'check only=random trial=27 seed=1779340789'
+}
+
+can_be_stopped()
+{
+	start 'check only=random sequences=100000'
+	echo stop >"$node"
+	ends EINTR
+	# The first sequences can come upon one of siw's own faults.
+	holds --arg hca "${RDMASTRESS_HCA-}" \
+		'.findings | map(select($hca != "siw" or (has("known_fault") | not))) == []'
+}
+
+# is_excused CAUSE BREAK MEND
+is_excused()
+{
+	needs_test_machine
+	start 'check only=random sequences=100000'
+	$2
+	sleep 2
+	$3
+	echo stop >"$node"
+	wait "$writer" || true
+	cat "$node" >"$report"
+	holds --arg cause "$1 during the run" '.findings == [] and any(.runs[0].notes[]; . == $cause)'
+}
+
+qp1_is_in_error()
+{
+	rdma resource show qp | grep 'type GSI state ERR' >/dev/null
+}
+
+# rxe leaves its QP 1 in error once its link has been down, and then makes no connection.
+renew_device()
+{
+	ip link set dummy0 up
+	rdma link delete "$dev"
+	rdma link add "$dev" type "$RDMASTRESS_HCA" netdev dummy0
+}
+
+link_flap_is_no_finding()
+{
+	needs_test_machine
+	trap renew_device EXIT
+	is_excused 'the port went down' 'ip link set dummy0 '{down,up}
+}
+
+unanswered_connect_is_no_size_limit()
+{
+	needs_test_machine
+	trap renew_device EXIT
+	ip link set dummy0 down
+	await 30 qp1_is_in_error
+	ip link set dummy0 up
+	await 30 grep -q ACTIVE "/sys/class/infiniband/$dev/ports/1/state"
+	stress ENODATA 'cycle obj=conn count=1'
+	holds '.runs[0].refusal | .errno == "ETIMEDOUT" and .ran_out == "unknown" and (.why | test("no answer"))'
+}
+
+lost_address_is_no_finding()
+{
+	is_excused 'the port lost its IP address' 'ip address '{delete,add}' 192.0.2.1/24 dev dummy0'
+}
+
+# For the debug kernel.
+survives_without_memory()
+{
+	mark_log
+	stress pass 'check only=no-memory'
+	holds '.runs[0].trials.run >= 10'
+	new_log | grep -c 'forcing a failure'
+}
+
+# only_these PATTERN...: require a finding for each pattern, and a pattern for each finding.
+only_these()
+{
+	local pattern
+
+	for pattern; do
+		holds --arg pattern "$pattern" 'any(.findings[]; .summary | test($pattern))'
+	done
+	holds --arg any "$(IFS='|' && echo "$*")" 'all(.findings[]; .summary | test($any))'
+}
+
+# Documentation/check-results.rst traces each of these.
+rxe_has_known_faults()
+{
+	stress EUCLEAN 'check only=zero-cq'
+	only_these 'warned at __ib_create_cq'
+	stress EUCLEAN 'check only=strict'
+	only_these 'armed CQ never came' '^RDMA_WRITE .* never completed' 'SQ_DRAINED never came' \
+		'^RDMA_READ .* never completed' '^receive of 9001 .* never completed'
+}
+
+siw_has_known_faults()
+{
+	stress EUCLEAN check
+	only_these 'refused with ENOMEM' '^RDMA_READ .* completed twice' \
+		'^RDMA_READ .* fenced.* bad_wr' 'event came without cause' 'armed CQ never came' \
+		'^RDMA_READ .* (when a later request did|out of order)'
+	holds 'all(.findings[]; has("known_fault"))'
+	verdicts pass 'cycle-[^a]|limits|queries|transitions|opcodes|srq|regions|bad-(cq|qp|mr|srq|binds|connects)|exhaust-pd|wear'
+	holds 'all(.runs[]; .verdict != "inconclusive")'
+}
+
+(($# > 0)) || set -- passes misuse_needs_force report_is_short one_trial_is_repeated
+run_tests "$@"
