@@ -6,6 +6,7 @@
 //! found like any other, and the finding then names it. A driver that has no file gets
 //! [`Driver::UNKNOWN`], which assumes what is safe on any hardware and excuses nothing.
 
+pub(crate) mod allocators;
 mod fault;
 mod quirk;
 
@@ -26,9 +27,11 @@ pub(crate) use fault::{KnownFault, Symptom};
 pub(crate) use quirk::{Quirk, Quirks};
 
 use crate::{
-    command::Name,
     report::Finding,
-    text::{Named, Text},
+    util::{
+        name::Name,
+        text::{Named, Text},
+    },
 };
 use kernel::prelude::*;
 

@@ -5,38 +5,36 @@
 //! A scenario opens an [`Audit`] and gives it a lap's worth of work to repeat. The audit reads each
 //! [`Ledger`] between laps, and goes on until all of them can tell.
 
+pub(crate) mod account;
+pub(crate) mod analysis;
 mod audit;
 mod books;
 mod counters;
 mod dma;
 mod growth;
 mod icm;
+mod known_leaks;
 mod memory;
 mod numbers;
-mod precedents;
 mod scope;
 mod sites;
-mod stacks;
 mod tracker;
 mod untracked;
 mod warnings;
 
 pub(crate) use audit::{Aim, Audit, Plan, Tally};
 pub(crate) use books::Books;
+pub(crate) use known_leaks::Precedents;
 pub(crate) use memory::Meter;
 pub(crate) use numbers::free_numbers;
-pub(crate) use precedents::Precedents;
-pub(crate) use stacks::Stacks;
 
 use crate::{
-    command::common::{Account, Accounts},
-    refusal::Refusal,
+    ib::{types::Object, Port},
     report::{Fraction, Record, Run},
-    shape::Object,
-    text::display,
-    verbs::Port,
-    verdict::{drift::Streak, fill::Suspects, shortage::Evidence, Stage, Standing},
+    util::{error::Refusal, text::display},
 };
+use account::{Account, Accounts};
+use analysis::{drift::Streak, fill::Suspects, shortage::Evidence, Stage, Standing};
 use core::{fmt, ops::Range};
 use kernel::{prelude::*, sync::Arc};
 use scope::Scope;
@@ -244,7 +242,7 @@ pub(crate) fn overhead(port: Port<'_>, object: Object) -> u64 {
 
 /// Says for each ledger whether it can be used on `port`, without attaching anything.
 pub(crate) fn usable(port: Port<'_>) -> Result<Record> {
-    use crate::text::{text, Named};
+    use crate::util::text::{text, Named};
 
     let mut record = Record::default();
     for kind in LEDGERS {

@@ -2,36 +2,33 @@
 
 //! Stresses RDMA drivers through the kernel verbs, and says what they leak or lose.
 //!
-//! Data flows one way: text arrives in [`control`], becomes a [`command`], and is run as a
-//! [`scenario`] inside a [`job`], with the [`ledger`]s read between rounds. Their figures go to
-//! [`verdict`], and the findings to [`report`]. Only [`verbs`], [`probe`] and [`sys`] touch C.
+//! The modules are layers. Each imports only those that are declared before it, which
+//! `scripts/check-layers` verifies. `Documentation/architecture.rst` describes how they work
+//! together.
 
-mod admission;
-mod allocator;
-mod btf;
-mod command;
-mod contract;
-mod control;
-mod drivers;
-mod job;
-mod latency;
-mod ledger;
-mod pagemap;
-mod probe;
-mod random;
-mod refusal;
-mod report;
-mod scenario;
-mod shape;
-mod sizing;
+mod util;
+
 mod sys;
-mod table;
-mod text;
-mod traffic;
-mod verbs;
-mod verdict;
 
-use control::{file::Session, Control};
+mod report;
+
+mod parse;
+
+mod ib;
+
+mod trace;
+
+mod drivers;
+
+mod ledger;
+
+mod run;
+
+mod cmd;
+
+mod chardev;
+
+use chardev::{file::Session, Control};
 use kernel::{
     miscdevice::{MiscDeviceOptions, MiscDeviceRegistration},
     prelude::*,
@@ -76,12 +73,12 @@ impl kernel::Module for RdmaStress {
         // SAFETY: A module is initialised once.
         unsafe { CONTROL.init() };
         if !sys::compat::is_set(module_parameters::trust_core.value()) {
-            verbs::abi::check().map_err(|refusal| {
+            ib::abi::check().map_err(|refusal| {
                 sys::log!(pr_err, "{refusal}");
                 refusal.errno
             })?;
         }
-        *CONTROL.lock() = Some(Control::new(verbs::Client::register()?)?);
+        *CONTROL.lock() = Some(Control::new(ib::Client::register()?)?);
         let control = Published;
 
         let options = MiscDeviceOptions {

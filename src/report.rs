@@ -4,12 +4,13 @@
 
 mod json;
 mod ktap;
+pub(crate) mod latency;
 mod value;
 
 pub(crate) use value::{record, Fraction, Record, Value};
 
-use crate::{
-    refusal::Refusal,
+use crate::util::{
+    error::Refusal,
     text::{named, Text},
 };
 use core::fmt;

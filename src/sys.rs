@@ -5,6 +5,7 @@
 mod bell;
 pub(crate) mod compat;
 mod latch;
+pub(crate) mod layout;
 mod net;
 mod netdev;
 pub(crate) mod signal;
@@ -16,7 +17,7 @@ pub(crate) use latch::Latch;
 pub(crate) use net::{LocalAddress, Net, Route};
 pub(crate) use netdev::{NetdevEvent, NetdevSubscriber, NetdevSubscription};
 
-use crate::text::lossy;
+use crate::util::text::lossy;
 use core::fmt;
 use kernel::{
     bindings,
@@ -141,7 +142,7 @@ macro_rules! log {
     ($level:ident, $($arg:tt)+) => {
         kernel::$level!(
             "{}\n",
-            core::format_args!("{}", $crate::text::one_line(core::format_args!($($arg)+)))
+            core::format_args!("{}", $crate::util::text::one_line(core::format_args!($($arg)+)))
         )
     };
 }

@@ -2,7 +2,7 @@
 
 //! The faults that unmodified drivers are known to have.
 
-use crate::text::named;
+use crate::util::text::named;
 
 /// A fault of one driver.
 #[derive(Debug)]

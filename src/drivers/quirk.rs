@@ -4,7 +4,7 @@
 
 use crate::{
     report::{Run, Value},
-    text::{named, Named},
+    util::text::{named, Named},
 };
 use kernel::prelude::*;
 

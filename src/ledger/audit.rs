@@ -3,19 +3,19 @@
 //! Repeats a scenario's work until the ledgers can tell.
 
 use super::{
-    scope::{Pending, Scope},
-    Books,
-};
-use crate::{
-    job::Worker,
-    report::Run,
-    shape::Object,
-    sys::{self, MILLISECOND, SECOND},
-    verdict::{
+    analysis::{
         capacity::Capacity,
         schedule::{Schedule, Step},
         shortage::Evidence,
     },
+    scope::{Pending, Scope},
+    Books,
+};
+use crate::{
+    ib::types::Object,
+    report::Run,
+    run::Worker,
+    sys::{self, MILLISECOND, SECOND},
 };
 use kernel::{prelude::*, sync::Arc};
 

@@ -5,25 +5,25 @@
 mod closing;
 
 use super::{
-    audit::WorkWait,
-    icm,
-    scope::{Follower, Scope},
-    Ledger, Plan, Precedents, Setup, Tally, LEDGERS,
-};
-use crate::{
-    command::common::{Account, Accounts},
-    probe::Attached,
-    report::{Finding, Record, Run},
-    sys::compat::{ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTUNREACH, ENETUNREACH},
-    text::{text, Named},
-    verbs::{Port, Resource},
-    verdict::{
+    account::{Account, Accounts},
+    analysis::{
         capacity::Capacity,
         fill::{Fill, Progress, Suspects},
         schedule::{Schedule, Step},
         shortage::{is_adapter_lack, Evidence},
         Levels, Stage, Standing,
     },
+    audit::WorkWait,
+    icm,
+    scope::{Follower, Scope},
+    Ledger, Plan, Precedents, Setup, Tally, LEDGERS,
+};
+use crate::{
+    ib::{Port, Resource},
+    report::{Finding, Record, Run},
+    sys::compat::{ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTUNREACH, ENETUNREACH},
+    trace::Attached,
+    util::text::{text, Named},
 };
 use kernel::{
     prelude::*,

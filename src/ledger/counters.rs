@@ -3,17 +3,19 @@
 //! Reference counts and the core's counts of objects, which every consumer of the device moves.
 
 use super::{
+    analysis::{fill::Suspects, gauge::Gauge, Stage, Standing},
     growth::Subject,
-    precedents::{Culprit, Precedents, PROVED},
+    known_leaks::{Culprit, Precedents, PROVED},
     Course, Ledger, Setup,
 };
 use crate::{
-    refusal::Refusal,
+    ib::{Port, Reference, Resource},
     report::{Kind, Record, Run},
     sys,
-    text::{display, Named},
-    verbs::{Port, Reference, Resource},
-    verdict::{fill::Suspects, gauge::Gauge, Stage, Standing},
+    util::{
+        error::Refusal,
+        text::{display, Named},
+    },
 };
 use core::fmt;
 use kernel::prelude::*;

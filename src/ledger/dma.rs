@@ -5,17 +5,17 @@
 //! The scope is what keeps out the Ethernet traffic of the same PCI function.
 
 use super::{
+    analysis::{fill::Suspects, shortage::Evidence, Stage, Standing},
     scope::Scope,
     sites::{Exclusions, Sites},
     tracker::Tracker,
     Course, Ledger, Setup,
 };
 use crate::{
-    probe::{Attached, Context, Event, Hooks, Listener},
-    refusal::Refusal,
+    ib::Port,
     report::{Fraction, Kind, Record, Run},
-    verbs::Port,
-    verdict::{fill::Suspects, shortage::Evidence, Stage, Standing},
+    trace::{Attached, Context, Event, Hooks, Listener},
+    util::error::Refusal,
 };
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kernel::{prelude::*, sync::Arc};

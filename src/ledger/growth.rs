@@ -2,11 +2,11 @@
 
 //! Puts the verdict on a counter into words.
 
-use super::Course;
-use crate::{
-    report::{record, Finding, Fraction, Kind, Run},
-    verdict::{gauge::Gauge, Standing},
+use super::{
+    analysis::{gauge::Gauge, Standing},
+    Course,
 };
+use crate::report::{record, Finding, Fraction, Kind, Run};
 use core::fmt;
 use kernel::prelude::*;
 

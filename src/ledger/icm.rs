@@ -13,17 +13,9 @@ mod mlx5;
 mod mthca;
 mod tables;
 
-use super::{free_numbers, Course, Ledger, Setup};
-use crate::{
-    command::common::Account,
-    pagemap::ICM_PAGE,
-    probe::{Call, Function, Hooked, Layouts, Observer},
-    refusal::Refusal,
-    report::{Fraction, Record, Run},
-    shape::Object,
-    sys::{self, SECOND},
-    verbs::{Device, Port},
-    verdict::{
+use super::{
+    account::Account,
+    analysis::{
         drift::{Drift, Movement},
         fill::Suspects,
         gauge::Gauge,
@@ -31,6 +23,14 @@ use crate::{
         shortage::Evidence,
         Stage, Standing,
     },
+    free_numbers, Course, Ledger, Setup,
+};
+use crate::{
+    ib::{types::Object, Device, Port},
+    report::{Fraction, Record, Run},
+    sys::{self, layout::Layouts, SECOND},
+    trace::{Call, Function, Hooked, Observer},
+    util::{error::Refusal, page_map::ICM_PAGE},
 };
 use activity::{Activity, Totals};
 use kernel::prelude::*;

@@ -2,22 +2,22 @@
 
 //! Host memory: slab, page, vmalloc and per-CPU allocations in scope, freed from anywhere.
 
-mod meter;
+pub(crate) mod meter;
 
 pub(crate) use meter::Meter;
 
 use super::{
+    analysis::{fill::Suspects, shortage::Evidence, Stage, Standing},
     scope::Scope,
     sites::{Exclusions, Sites},
     tracker::{Live, Tracker},
     Course, Ledger, Setup,
 };
 use crate::{
-    probe::{self, Allocation, Attached, Context, Event, Hooks, Listener, Space},
-    refusal::Refusal,
+    ib::Port,
     report::{Fraction, Kind, Record, Run},
-    verbs::Port,
-    verdict::{fill::Suspects, shortage::Evidence, Stage, Standing},
+    trace::{self, Allocation, Attached, Context, Event, Hooks, Listener, Space},
+    util::error::Refusal,
 };
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
@@ -92,7 +92,7 @@ const EXCLUSIONS: Exclusions = Exclusions {
     likely: is_backing,
     // Counted as the objects, or part of an address space.
     other: |live| {
-        live.space == Space::Pages && probe::is_allocator_page(live.key >> PAGE_KEY_SHIFT)
+        live.space == Space::Pages && trace::is_allocator_page(live.key >> PAGE_KEY_SHIFT)
     },
 };
 

@@ -2,22 +2,23 @@
 
 //! Object numbers. A driver that loses them loses no memory, and works until it has none left.
 
-mod host;
+pub(crate) mod host;
 mod mlx5;
 
 pub(crate) use host::free_numbers;
 
 use super::{
-    precedents::{Culprit, Precedents, PROVED},
+    analysis::{fill::Suspects, numbers::Numbers, Stage, Standing},
+    known_leaks::{Culprit, Precedents, PROVED},
     Aim, Course, Ledger, Setup,
 };
 use crate::{
-    refusal::Refusal,
+    ib::{types::Object, Device, Port},
     report::{record, Finding, Fraction, Kind, Record, Run},
-    shape::Object,
-    text::{text, Text},
-    verbs::{Device, Port},
-    verdict::{fill::Suspects, numbers::Numbers, Stage, Standing},
+    util::{
+        error::Refusal,
+        text::{text, Text},
+    },
 };
 use kernel::prelude::*;
 

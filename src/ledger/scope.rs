@@ -6,8 +6,8 @@
 //! item or a timer that was queued from a context in scope.
 
 use crate::{
-    probe::{self, Context, Deferred, Event, Hooks, Listener},
-    table::Table,
+    trace::{self, Context, Deferred, Event, Hooks, Listener},
+    util::hash_table::Table,
 };
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kernel::{prelude::*, sync::Arc};
@@ -77,7 +77,7 @@ impl Scope {
         };
         self.queued.scan(|_, [function, expiry]| {
             if function != 0 && expiry != 0 {
-                add(function, probe::time_until(expiry as usize));
+                add(function, trace::time_until(expiry as usize));
             }
             Ok(())
         })?;

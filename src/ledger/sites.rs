@@ -5,17 +5,17 @@
 mod blame;
 
 use super::{
-    precedents::{Culprit, Precedents},
-    tracker::{Live, Tracker, STACKS},
-};
-use crate::{
-    probe::{stack, Space},
-    sys,
-    text::Text,
-    verdict::{
+    analysis::{
         fill::{Suspects, LARGE_CACHE, SMALL_CACHE},
         survivors, Levels, Stage, Standing,
     },
+    known_leaks::{Culprit, Precedents},
+    tracker::{Live, Tracker, STACKS},
+};
+use crate::{
+    sys,
+    trace::{stack, Space},
+    util::text::Text,
 };
 use kernel::prelude::*;
 

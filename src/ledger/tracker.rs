@@ -2,16 +2,14 @@
 
 //! The live allocations of a run, as its probes record them.
 
-use super::{stacks::Stacks, untracked::Untracked};
+use super::{analysis::schedule::MAX_LAPS, untracked::Untracked};
 use crate::{
-    probe::{
+    ib::Device,
+    trace::{
         stack::{self, Frames},
-        Space,
+        Space, Stacks,
     },
-    table::Table,
-    text::Named,
-    verbs::Device,
-    verdict::schedule::MAX_LAPS,
+    util::{hash_table::Table, text::Named},
 };
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use kernel::prelude::*;

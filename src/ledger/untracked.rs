@@ -7,9 +7,9 @@
 //! allocated what is freed just before.
 
 use crate::{
-    probe::{stack, SlabObject},
-    table::Table,
-    verbs::Device,
+    ib::Device,
+    trace::{stack, SlabObject},
+    util::hash_table::Table,
 };
 use core::{
     ops::Range,

@@ -2,14 +2,19 @@
 
 //! What the kernel reports as a bug during a run: warnings, oopses, messages and taints.
 
-use super::{scope::Scope, stacks::Stacks, Course, Ledger, Setup};
+use super::{
+    analysis::{Stage, Standing},
+    scope::Scope,
+    Course, Ledger, Setup,
+};
 use crate::{
-    probe::{stack, Attached, Context, Event, Hooks, Listener, Taint},
-    refusal::Refusal,
+    ib::Port,
     report::{record, Finding, Kind, Run},
-    text::{Named, Text},
-    verbs::Port,
-    verdict::{Stage, Standing},
+    trace::{stack, Attached, Context, Event, Hooks, Listener, Stacks, Taint},
+    util::{
+        error::Refusal,
+        text::{Named, Text},
+    },
 };
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kernel::{prelude::*, sync::Arc};

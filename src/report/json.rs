@@ -3,7 +3,7 @@
 //! The JSON writer. `Documentation/reports.rst` describes the format.
 
 use super::{Finding, Record, Report, Run, Value};
-use crate::text::{display, errno, escaped, is_unprintable, joined};
+use crate::util::text::{display, errno, escaped, is_unprintable, joined};
 use core::fmt::{Display, Formatter, Result};
 
 /// Rises only when a field is removed or changes its meaning.

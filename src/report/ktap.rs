@@ -6,7 +6,7 @@
 //! or in a second document. Everything but the results is a diagnostic line.
 
 use super::{Record, Report, Run, Value, Verdict};
-use crate::text::{display, errno, escaped, joined, one_line};
+use crate::util::text::{display, errno, escaped, joined, one_line};
 use core::fmt::{self, Display, Formatter, Result};
 
 /// A group of facts that is wider than this gets a line for each.

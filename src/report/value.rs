@@ -2,7 +2,7 @@
 
 //! Named facts, which the writers print without knowing what they mean.
 
-use crate::text::Text;
+use crate::util::text::Text;
 use core::fmt;
 use kernel::prelude::*;
 

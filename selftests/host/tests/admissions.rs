@@ -3,12 +3,14 @@
 //! What may be created.
 
 use crate::{
-    admission::{Admission, Cost, Count, Demand, Grant, Policy, Supply},
-    command::Name,
+    cmd::admission::policy::{Admission, Cost, Count, Demand, Grant, Policy, Supply},
+    ib::types::{
+        Field::{self, *},
+        Object,
+    },
     limits::device::{request, Device},
     seeded::for_seeds,
-    shape::{Field, Field::*, Object},
-    text::Named,
+    util::{name::Name, text::Named},
 };
 use kernel::prelude::*;
 

@@ -3,7 +3,7 @@
 //! Counting the numbers in allocators that are laid out in a made-up memory.
 
 use crate::{
-    allocator::{Allocator, Memory, XArrayLayout},
+    ib::allocator::{Allocator, Memory, XArrayLayout},
     seeded::for_seeds,
 };
 use std::collections::{BTreeMap, BTreeSet};

@@ -3,17 +3,17 @@
 //! The command language.
 
 use crate::{
-    command::{
-        common::{Account, Common},
-        cycle::{Cycle, Order},
-        help, parse, requested_format, Command, Input, Work,
+    cmd::{
+        cycle::keys::{Cycle, Order},
+        table::{Command, Work},
     },
-    random::Random,
-    refusal::Refusal,
+    ib::types::Object,
+    ledger::account::Account,
+    parse::{help, parse, requested_format, Input},
     report::Format,
+    run::keys::Common,
     seeded::for_seeds,
-    shape::Object,
-    text::Named,
+    util::{error::Refusal, random::Random, text::Named},
 };
 use kernel::{alloc::failing, prelude::*};
 

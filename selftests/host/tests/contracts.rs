@@ -7,7 +7,7 @@ mod keys;
 mod rules;
 mod tables;
 
-use crate::{contract::Profile, drivers::Quirks, shape::Queues};
+use crate::{cmd::check::contract::Profile, drivers::Quirks, ib::types::Queues};
 
 /// A device like rxe.
 const ROCE: Profile = Profile {

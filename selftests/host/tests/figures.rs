@@ -3,11 +3,9 @@
 //! Rates, sizes and percentiles, against exact arithmetic.
 
 use crate::{
-    latency::Latency,
-    random::Random,
-    report::{Fraction, Value},
+    report::{latency::Latency, Fraction, Value},
     seeded::for_seeds,
-    text::size,
+    util::{random::Random, text::size},
 };
 
 #[test]

@@ -3,15 +3,15 @@
 //! The page map and the judge of drift, on the log of 2005 and on made-up histories.
 
 use crate::{
-    pagemap::{Mapping, PageMap, ICM_PAGE},
-    seeded::for_seeds,
-    verdict::{
+    ledger::analysis::{
         capacity::Capacity,
         drift::{Drift, Movement, Streak},
         gauge::Gauge,
         shortage::{Evidence, Shortage},
         Stage, Standing,
     },
+    seeded::for_seeds,
+    util::page_map::{Mapping, PageMap, ICM_PAGE},
 };
 use std::{collections::HashSet, thread};
 

@@ -3,10 +3,10 @@
 //! How writes are joined into lines.
 
 use crate::{
-    command::{parse, Input},
     commands::{accepted, written},
-    random::Random,
+    parse::{parse, Input},
     seeded::for_seeds,
+    util::random::Random,
 };
 use kernel::prelude::*;
 

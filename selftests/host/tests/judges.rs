@@ -10,8 +10,10 @@ mod leaky;
 mod schedule;
 
 use crate::{
-    command::cycle::Order, random::Random, seeded::for_seeds, text::Named,
-    verdict::fill::LARGE_CACHE,
+    cmd::cycle::keys::Order,
+    ledger::analysis::fill::LARGE_CACHE,
+    seeded::for_seeds,
+    util::{random::Random, text::Named},
 };
 use audit::{Case, Judge, Others, Outcome};
 use driver::{Cache, Frees, Habits, SECOND};

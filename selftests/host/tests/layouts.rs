@@ -3,8 +3,8 @@
 //! Look-ups in BTF that is split between a kernel and a module.
 
 use crate::{
-    btf::{Argument, Blob, Member, Types},
     seeded::for_seeds,
+    util::btf::{Argument, Blob, Member, Types},
 };
 use kernel::prelude::*;
 

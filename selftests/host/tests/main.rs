@@ -8,23 +8,52 @@
 #[allow(unused, clippy::all)]
 #[path = "../../../src"]
 mod pure {
-    pub(crate) mod admission;
-    pub(crate) mod allocator;
-    pub(crate) mod btf;
-    pub(crate) mod command;
-    pub(crate) mod contract;
     pub(crate) mod drivers;
-    pub(crate) mod latency;
-    pub(crate) mod pagemap;
-    pub(crate) mod random;
-    pub(crate) mod refusal;
+    pub(crate) mod parse;
     pub(crate) mod report;
-    pub(crate) mod shape;
-    pub(crate) mod sizing;
-    pub(crate) mod table;
-    pub(crate) mod text;
-    pub(crate) mod traffic;
-    pub(crate) mod verdict;
+    pub(crate) mod util;
+
+    pub(crate) mod ib {
+        pub(crate) mod allocator;
+        pub(crate) mod types;
+    }
+    pub(crate) mod ledger {
+        pub(crate) mod account;
+        pub(crate) mod analysis;
+    }
+    pub(crate) mod run {
+        pub(crate) mod keys;
+    }
+    pub(crate) mod cmd {
+        mod conn_keys;
+        mod size_keys;
+        pub(crate) mod table;
+
+        pub(crate) mod admission {
+            pub(crate) mod claims;
+            pub(crate) mod policy;
+        }
+        pub(crate) mod check {
+            pub(crate) mod cases;
+            pub(crate) mod contract;
+            pub(crate) mod keys;
+        }
+        pub(crate) mod cycle {
+            pub(crate) mod keys;
+        }
+        pub(crate) mod limits {
+            pub(crate) mod keys;
+            pub(crate) mod sizing;
+        }
+        pub(crate) mod overrun {
+            pub(crate) mod keys;
+            pub(crate) mod model;
+        }
+        pub(crate) mod traffic {
+            pub(crate) mod keys;
+            pub(crate) mod model;
+        }
+    }
 }
 use pure::*;
 

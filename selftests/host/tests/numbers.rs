@@ -3,14 +3,14 @@
 //! The judge of object numbers, on simulated allocators.
 
 use crate::{
-    random::Random,
-    seeded::for_seeds,
-    verdict::{
+    ledger::analysis::{
         fill::SMALL_CACHE,
         numbers::{largest_round, Numbers},
         schedule::{Schedule, Step},
         Standing,
     },
+    seeded::for_seeds,
+    util::random::Random,
 };
 use std::collections::{BTreeSet, VecDeque};
 

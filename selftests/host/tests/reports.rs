@@ -3,11 +3,13 @@
 //! The verdict of a run, and the two writers.
 
 use crate::{
-    random::Random,
-    refusal::Refusal,
     report::{record, Finding, Format, Fraction, Kind, Record, Report, Run, Value, Verdict},
     seeded::for_seeds,
-    text::{lossy, Named, Text},
+    util::{
+        error::Refusal,
+        random::Random,
+        text::{lossy, Named, Text},
+    },
 };
 use kernel::{alloc::failing, prelude::*};
 use serde_json::{json, Value as Json};

@@ -3,7 +3,7 @@
 //! The command files in `samples/`, as other editors and systems would save them.
 
 use crate::{
-    command::Command,
+    cmd::table::Command,
     commands::{refused, written},
 };
 use std::fs;

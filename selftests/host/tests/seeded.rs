@@ -2,7 +2,7 @@
 
 //! Random cases that are the same in every run.
 
-use crate::random::Random;
+use crate::util::random::Random;
 use std::{env, panic};
 
 /// Calls `case` with the generators of `count` seeds, and names the seed if it panics.

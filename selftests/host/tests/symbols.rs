@@ -2,7 +2,7 @@
 
 //! Rust symbols, as the kernel prints them, are made readable.
 
-use crate::{seeded::for_seeds, text::demangle};
+use crate::{seeded::for_seeds, util::text::demangle};
 
 #[test]
 fn rust_symbols_are_their_names_in_order() {

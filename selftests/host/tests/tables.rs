@@ -2,7 +2,7 @@
 
 //! The probes' hash table, against a model and under threads.
 
-use crate::{seeded::for_seeds, table::Table};
+use crate::{seeded::for_seeds, util::hash_table::Table};
 use kernel::{alloc::failing, prelude::*};
 use std::{
     iter,

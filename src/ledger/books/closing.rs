@@ -4,12 +4,11 @@
 
 use super::{Books, Refused};
 use crate::{
-    ledger::{Aim, Course},
-    probe::stack,
+    ledger::{analysis::Standing, Aim, Course},
     report::{record, Finding, Fraction, Kind, Run, Value},
     sys::{compat::EOPNOTSUPP, thread, MILLISECOND, SECOND},
-    text::{display, errno, text, Named},
-    verdict::Standing,
+    trace::stack,
+    util::text::{display, errno, text, Named},
 };
 use kernel::prelude::*;
 

@@ -4,12 +4,12 @@
 
 use super::Family;
 use crate::{
-    ledger::{scope::Scope, stacks::Stacks},
-    pagemap::PageMap,
-    probe::{
+    ledger::scope::Scope,
+    trace::{
         stack::{self, Frames},
-        Call, Context,
+        Call, Context, Stacks,
     },
+    util::page_map::PageMap,
 };
 use core::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 use kernel::{prelude::*, sync::Arc};

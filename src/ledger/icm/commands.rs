@@ -6,14 +6,16 @@
 
 use super::{activity::Activity, family, findings, Family, Probe};
 use crate::{
-    command::common::Account,
-    ledger::{Course, Ledger, Setup},
-    probe::{Hooked, Layouts},
-    refusal::Refusal,
+    ib::Port,
+    ledger::{
+        account::Account,
+        analysis::{shortage::Evidence, Stage, Standing},
+        Course, Ledger, Setup,
+    },
     report::{record, Run},
-    text::text,
-    verbs::Port,
-    verdict::{shortage::Evidence, Stage, Standing},
+    sys::layout::Layouts,
+    trace::Hooked,
+    util::{error::Refusal, text::text},
 };
 use kernel::{prelude::*, sync::Mutex};
 

@@ -7,11 +7,14 @@ use super::{
     Counts, Icm, Meter,
 };
 use crate::{
-    ledger::{growth::Subject, Course},
-    probe::stack,
+    ledger::{
+        analysis::{gauge::Gauge, Standing},
+        growth::Subject,
+        Course,
+    },
     report::{record, Finding, Fraction, Kind, Run},
-    text::{errno, text},
-    verdict::{gauge::Gauge, Standing},
+    trace::stack,
+    util::text::{errno, text},
 };
 use kernel::prelude::*;
 

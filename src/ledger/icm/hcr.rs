@@ -7,11 +7,14 @@ use super::{
     Driver,
 };
 use crate::{
-    btf::{Argument, Member, Types},
-    pagemap::ICM_PAGE,
-    probe::{Address, Call, Function},
-    refusal::Refusal,
-    text::text,
+    sys::layout::Address,
+    trace::{Call, Function},
+    util::{
+        btf::{Argument, Member, Types},
+        error::Refusal,
+        page_map::ICM_PAGE,
+        text::text,
+    },
 };
 use kernel::prelude::*;
 

@@ -13,11 +13,14 @@ use super::{
     Counts, Driver, Family, Meter, VIRTUAL_FUNCTION,
 };
 use crate::{
-    btf::{Argument, Member, Types},
-    probe::{Address, Call, Function, Layouts},
-    refusal::Refusal,
-    text::text,
-    verbs::Device,
+    ib::Device,
+    sys::layout::{Address, Layouts},
+    trace::{Call, Function},
+    util::{
+        btf::{Argument, Member, Types},
+        error::Refusal,
+        text::text,
+    },
 };
 use core::ops::Range;
 use kernel::prelude::*;

@@ -9,12 +9,13 @@ use super::{
     Counts, Driver, Family, Meter, PAGES_PER_OBJECT, VIRTUAL_FUNCTION,
 };
 use crate::{
-    probe::{
+    ib::Device,
+    sys::layout::Layouts,
+    trace::{
         mlx5::{Command, Commands, Core, Field, COMMAND, OPCODE, STATUS},
-        Call, Layouts,
+        Call,
     },
-    refusal::Refusal,
-    verbs::Device,
+    util::error::Refusal,
 };
 use kernel::prelude::*;
 

@@ -9,11 +9,14 @@ use super::{
     Counts, Driver, Family,
 };
 use crate::{
-    btf::{Argument, Types},
-    probe::{Address, Call, Function, Layouts},
-    refusal::Refusal,
-    text::text,
-    verbs::Device,
+    ib::Device,
+    sys::layout::{Address, Layouts},
+    trace::{Call, Function},
+    util::{
+        btf::{Argument, Types},
+        error::Refusal,
+        text::text,
+    },
 };
 use kernel::prelude::*;
 

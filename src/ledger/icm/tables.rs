@@ -7,10 +7,12 @@
 
 use super::{Counts, Meter};
 use crate::{
-    btf::{Member, Types},
-    probe::Address,
-    refusal::Refusal,
-    text::text,
+    sys::layout::Address,
+    util::{
+        btf::{Member, Types},
+        error::Refusal,
+        text::text,
+    },
 };
 use kernel::prelude::*;
 

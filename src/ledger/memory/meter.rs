@@ -4,11 +4,11 @@
 
 use super::{per_object, Probe, EXCLUSIONS, PAGE};
 use crate::{
+    ib::Port,
     ledger::{scope::Scope, sites::Sites, tracker::Tracker, warnings::Warnings, Precedents},
-    probe::Attached,
-    refusal::Refusal,
     report::Run,
-    verbs::Port,
+    trace::Attached,
+    util::error::Refusal,
 };
 use core::sync::atomic::AtomicU64;
 use kernel::prelude::*;

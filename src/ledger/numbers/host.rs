@@ -4,14 +4,14 @@
 
 use super::{Coverage, Source, Supply};
 use crate::{
-    allocator::{
-        drivers::{Description, DESCRIPTIONS},
-        Allocator, Allocators,
+    drivers::allocators::{Description, DESCRIPTIONS},
+    ib::{
+        allocator::{Allocator, Allocators},
+        types::Object,
+        Adapter, Device, Resource,
     },
-    probe::{KernelMemory, Layouts},
-    refusal::Refusal,
-    shape::Object,
-    verbs::{Adapter, Device, Resource},
+    sys::layout::{KernelMemory, Layouts},
+    util::error::Refusal,
 };
 use kernel::{prelude::*, sync::Arc};
 

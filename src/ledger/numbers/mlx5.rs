@@ -7,15 +7,14 @@
 
 use super::{Coverage, Source, Supply, SORTS};
 use crate::{
+    ib::{types::Object, Device, Resource},
     ledger::{scope::Scope, Setup},
-    probe::{
+    sys::layout::Layouts,
+    trace::{
         mlx5::{Command, Commands, Core, Field, COMMAND, OPCODE, STATUS},
-        Call, Context, Hooked, Layouts, Observer,
+        Call, Context, Hooked, Observer,
     },
-    refusal::Refusal,
-    shape::Object,
-    table::Table,
-    verbs::{Device, Resource},
+    util::{error::Refusal, hash_table::Table},
 };
 use core::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use kernel::{prelude::*, sync::Arc};

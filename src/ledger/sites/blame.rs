@@ -5,14 +5,14 @@
 use super::{Amount, Site, Sites};
 use crate::{
     ledger::{
-        precedents::{Culprit, PROVED},
+        analysis::Standing,
+        known_leaks::{Culprit, PROVED},
         tracker::{Live, Tracker},
         Course,
     },
-    probe::{stack, Space},
     report::{record, Finding, Fraction, Kind, Run, Value},
-    text::{display, size, Named, Text},
-    verdict::Standing,
+    trace::{stack, Space},
+    util::text::{display, size, Named, Text},
 };
 use kernel::prelude::*;
 

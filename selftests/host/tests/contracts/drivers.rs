@@ -4,15 +4,14 @@
 
 use super::{ADAPTER, IWARP, ROCE};
 use crate::{
-    contract::{
+    cmd::check::contract::{
         Arming, Breach, End::*, Heard, Model, Op, Posted, Profile, Region, Request, Retries, Rule,
-        Setup, State, Step,
+        Setup, Step,
     },
     drivers::{Driver, Quirk, Quirks, Symptom, DRIVERS},
+    ib::types::{QpType, State, Status},
     report::{Finding, Run, Value},
-    shape::QpType,
-    text::Named,
-    traffic::Status,
+    util::text::Named,
 };
 use kernel::prelude::*;
 

@@ -3,13 +3,16 @@
 //! Choosing cases and trials.
 
 use crate::{
-    command::{check::Check, Command, Work},
-    commands::{accepted, refused},
-    contract::{
-        case::Case,
-        scripts::{self, Dice},
+    cmd::{
+        check::{
+            cases::Case,
+            contract::scripts::{self, Dice},
+            keys::Check,
+        },
+        table::{Command, Work},
     },
-    text::Named,
+    commands::{accepted, refused},
+    util::text::Named,
 };
 
 #[track_caller]

@@ -4,11 +4,12 @@
 
 use super::{IWARP, ROCE};
 use crate::{
-    contract::{
-        layout, Arming, End, End::*, Heard, Model, Op, Outcome, Posted, Profile, Request, Rule,
-        Setup, State, Twist,
+    cmd::check::contract::{
+        layout, Arming,
+        End::{self, *},
+        Heard, Model, Op, Outcome, Posted, Profile, Request, Rule, Setup, Twist,
     },
-    traffic::Status,
+    ib::types::{State, Status},
 };
 use kernel::prelude::*;
 

@@ -4,19 +4,19 @@
 
 use super::{ADAPTER, IWARP, ROCE};
 use crate::{
-    contract::{
-        case::{Case, Leave},
-        layout,
-        scripts::{self, Dice, Script},
-        shrink::shrink,
-        End, Heard, Model, Op, Outcome, Posted, Profile, Request, Setup, Step,
+    cmd::check::{
+        cases::{Case, Leave},
+        contract::{
+            layout,
+            scripts::{self, Dice, Script},
+            shrink::shrink,
+            End, Heard, Model, Op, Outcome, Posted, Profile, Request, Setup, Step,
+        },
     },
     drivers::DRIVERS,
-    random::Random,
+    ib::types::{QpType, Status},
     seeded::for_seeds,
-    shape::QpType,
-    text::Named,
-    traffic::Status,
+    util::{random::Random, text::Named},
 };
 use kernel::prelude::*;
 

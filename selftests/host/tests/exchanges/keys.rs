@@ -2,7 +2,13 @@
 
 //! The keys of the three commands.
 
-use crate::command::{exchange::Peer, parse, Command, Input, Work};
+use crate::{
+    cmd::{
+        table::{Command, Work},
+        traffic::keys::Peer,
+    },
+    parse::{parse, Input},
+};
 
 fn work(line: &str) -> Result<Work, String> {
     let script = Input::default().feed(line.as_bytes()).ok().unwrap();

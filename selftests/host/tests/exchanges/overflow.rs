@@ -3,8 +3,8 @@
 //! The judge of a deliberate overrun.
 
 use crate::{
+    cmd::overrun::model::{Outcome, Overflow},
     seeded::for_seeds,
-    traffic::overflow::{Outcome, Overflow},
 };
 
 #[test]

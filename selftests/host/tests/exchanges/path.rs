@@ -2,7 +2,7 @@
 
 //! The GID, P_Key and DLID of a port's path to itself, on ports that the test machine lacks.
 
-use crate::traffic::path::{
+use crate::ib::types::path::{
     choose_gid, choose_pkey, loopback_dlid, GidEntry,
     GidType::{self, InfiniBand, RoceV1, RoceV2},
     PkeyEntry,

@@ -3,14 +3,15 @@
 //! The books of `pingpong`, against a simulated pair of devices.
 
 use crate::{
-    random::Random,
-    seeded::for_seeds,
-    traffic::{
+    cmd::traffic::model::{
+        params::{Mode, Pingpong},
         payload::Payload,
-        rally::{Rally, Step},
-        terms::{Mode, Pingpong},
-        Completion, Fault, Role, Status, PATIENCE, TICKS,
+        pingpong::{Rally, Step},
+        Fault, Role, PATIENCE, TICKS,
     },
+    ib::types::{Completion, Status},
+    seeded::for_seeds,
+    util::random::Random,
 };
 use std::collections::VecDeque;
 

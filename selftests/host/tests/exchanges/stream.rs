@@ -3,13 +3,14 @@
 //! The books of `bw`.
 
 use crate::{
-    seeded::for_seeds,
-    traffic::{
+    cmd::traffic::model::{
+        bw::{Row, Stream},
+        params::{Bw, Op},
         peak::Peak,
-        stream::{Row, Stream},
-        terms::{Bw, Op},
-        Completion, Fault, Role, Status,
+        Fault, Role,
     },
+    ib::types::{Completion, Status},
+    seeded::for_seeds,
 };
 
 const TERMS: Bw = Bw {

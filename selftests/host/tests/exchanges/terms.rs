@@ -3,12 +3,13 @@
 //! The sizes and times that follow from the terms of a run, and what a peer can be blamed for.
 
 use crate::{
-    seeded::for_seeds,
-    traffic::{
-        stream::Headway,
-        terms::{Mode, Pingpong},
-        Completion, Failure, Fault, Status,
+    cmd::traffic::model::{
+        bw::Headway,
+        params::{Mode, Pingpong},
+        Failure, Fault,
     },
+    ib::types::{Completion, Status},
+    seeded::for_seeds,
 };
 
 #[test]

@@ -2,7 +2,10 @@
 
 //! How long a QP may be silent.
 
-use crate::traffic::{RetryPolicy, PATIENCE, TICKS};
+use crate::{
+    cmd::traffic::model::{PATIENCE, TICKS},
+    ib::types::RetryPolicy,
+};
 
 fn policy(ack_timeout: u8, retry_count: u8, is_software: bool) -> RetryPolicy {
     RetryPolicy {

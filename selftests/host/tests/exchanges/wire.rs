@@ -3,15 +3,14 @@
 //! The messages between two hosts.
 
 use crate::{
-    random::Random,
-    report::{Kind, Verdict},
-    seeded::for_seeds,
-    text::Named,
-    traffic::{
-        stream::{Row, Timing},
-        terms::*,
+    cmd::traffic::model::{
+        bw::{Row, Timing},
+        params::*,
         wire::*,
     },
+    report::{Kind, Verdict},
+    seeded::for_seeds,
+    util::{random::Random, text::Named},
 };
 
 fn any_terms(random: &mut Random) -> Terms {

@@ -3,9 +3,12 @@
 //! Any text that is written to the device.
 
 use crate::{
-    command::{requested_format, Command, Input, Work},
+    cmd::{
+        table::{Command, Work},
+        traffic::model::params::Terms,
+    },
     commands::{accepted, written},
-    traffic::terms::Terms,
+    parse::{requested_format, Input},
 };
 use kernel::prelude::*;
 

@@ -3,9 +3,11 @@
 //! Any text from outside, in every place of a report that can hold text.
 
 use crate::{
-    refusal::Refusal,
     report::{record, Finding, Format, Kind, Record, Report, Run, Value},
-    text::{lossy, one_line, Text},
+    util::{
+        error::Refusal,
+        text::{lossy, one_line, Text},
+    },
 };
 use kernel::prelude::*;
 use serde_json::{json, Value as Json};

@@ -2,9 +2,9 @@
 
 //! Any bytes that a peer sends.
 
-use crate::traffic::{
-    stream::Row,
-    terms::{Terms, LARGEST, MOST_REPEATS, SIZES},
+use crate::cmd::traffic::model::{
+    bw::Row,
+    params::{Terms, LARGEST, MOST_REPEATS, SIZES},
     wire::{Farewell, Message, LONGEST, MOST_PASSES, VERSION},
 };
 

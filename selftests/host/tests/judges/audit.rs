@@ -4,9 +4,8 @@
 
 use super::driver::{Driver, Habits, SECOND};
 use crate::{
-    command::cycle::Order,
-    random::Random,
-    verdict::{
+    cmd::cycle::keys::Order,
+    ledger::analysis::{
         capacity::Capacity,
         fill::{Fill, Progress, Suspects, LARGE_CACHE},
         gauge::Gauge,
@@ -14,6 +13,7 @@ use crate::{
         survivors::Site,
         Levels, Stage, Standing,
     },
+    util::random::Random,
 };
 
 const POLL: u64 = SECOND / 5;

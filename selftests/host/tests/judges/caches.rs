@@ -3,7 +3,7 @@
 //! A cache, a ring or a late free is run down before a leak is accused, however short the laps.
 
 use super::{driver::Leak, *};
-use crate::verdict::{
+use crate::ledger::analysis::{
     fill::{Fill, Progress, Suspects, CACHE_BYTES, SMALL_CACHE},
     survivors::Site,
     Levels, Stage,

@@ -2,7 +2,7 @@
 
 //! A simulated driver, whose objects each hold one unit of something: an allocation, a reference.
 
-use crate::{command::cycle::Order, random::Random};
+use crate::{cmd::cycle::keys::Order, util::random::Random};
 use std::collections::VecDeque;
 
 /// Time is in microseconds.

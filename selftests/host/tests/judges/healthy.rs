@@ -3,7 +3,7 @@
 //! Healthy drivers are never accused, and pass wherever the run is long enough to tell.
 
 use super::{driver::WarmUp, *};
-use crate::verdict::Standing::{Clear, Faulty};
+use crate::ledger::analysis::Standing::{Clear, Faulty};
 
 fn passes(outcome: &Outcome) -> bool {
     outcome.standing == Clear

@@ -6,7 +6,7 @@ use super::{
     driver::{Leak, WarmUp},
     *,
 };
-use crate::verdict::{
+use crate::ledger::analysis::{
     gauge::Gauge,
     schedule::{Schedule, Step},
     Standing::{Clear, Faulty},

@@ -3,11 +3,11 @@
 //! Whatever the judges answer, a schedule ends.
 
 use crate::{
-    seeded::for_seeds,
-    verdict::{
+    ledger::analysis::{
         schedule::{Schedule, Step, MAX_LAPS},
         Standing::{Clear, Open, Ripe, Unclear},
     },
+    seeded::for_seeds,
 };
 
 #[test]

@@ -2,7 +2,7 @@
 
 //! The judgement of rounds that take all they can get.
 
-use crate::verdict::{
+use crate::ledger::analysis::{
     capacity::Capacity,
     schedule::{Schedule, Step},
     Standing,

@@ -3,10 +3,13 @@
 //! A device that sizes its queues as mlx5 does, with other figures and faults to choose.
 
 use crate::{
-    random::Random,
-    shape::{Field, Object, QpType, Queues, Shape},
-    sizing::{search::Search, Answer, Bench, Claims, Denial, Request},
-    verdict::shortage::Evidence,
+    cmd::{
+        admission::claims::Claims,
+        limits::sizing::{search::Search, Answer, Bench, Denial, Request},
+    },
+    ib::types::{Field, Object, QpType, Queues, Shape},
+    ledger::analysis::shortage::Evidence,
+    util::random::Random,
 };
 use kernel::prelude::*;
 

@@ -4,13 +4,16 @@
 
 use super::device::{request, Device, QUIET};
 use crate::{
-    seeded::for_seeds,
-    shape::{Field, Field::*, Object},
-    sizing::{
+    cmd::limits::sizing::{
         diagnosis::{diagnose, Diagnosis, Remedy},
         Denial,
     },
-    verdict::shortage::{is_adapter_lack, Evidence, Shortage},
+    ib::types::{
+        Field::{self, *},
+        Object,
+    },
+    ledger::analysis::shortage::{is_adapter_lack, Evidence, Shortage},
+    seeded::for_seeds,
 };
 use kernel::prelude::*;
 

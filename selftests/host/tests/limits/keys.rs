@@ -4,9 +4,12 @@
 
 use super::device::{request, Device};
 use crate::{
-    command::{limits::Limits, Command, Work},
+    cmd::{
+        limits::keys::Limits,
+        table::{Command, Work},
+    },
     commands::{accepted, refused},
-    shape::{Field::*, Object},
+    ib::types::{Field::*, Object},
 };
 
 fn limits(text: &str) -> Limits {

@@ -4,14 +4,14 @@
 
 use super::device::{request, Device, QUIET};
 use crate::{
-    seeded::for_seeds,
-    shape::{Field, Object},
-    sizing::{
+    cmd::limits::sizing::{
         search::Bound,
         survey::{survey, Reach, Row},
         Denial,
     },
-    verdict::shortage::{Evidence, Shortage},
+    ib::types::{Field, Object},
+    ledger::analysis::shortage::{Evidence, Shortage},
+    seeded::for_seeds,
 };
 use kernel::prelude::*;
 
@@ -94,7 +94,7 @@ fn a_resource_that_runs_out_or_flickers_is_no_false_claim() {
     let faults: [fn(usize, &_) -> _; 3] = [
         |number, _| (number > 1).then_some(LACK),
         |number, _| (number == 2).then_some(LACK),
-        |_, it: &crate::sizing::Request| {
+        |_, it: &crate::cmd::limits::sizing::Request| {
             (it.get(Field::Cqe) > 1000).then_some(Denial::Failed(ENOMEM, NO_MEMORY))
         },
     ];

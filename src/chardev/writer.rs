@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The process that wrote some commands, and its wait for the thread that carries them out.
+//!
+//! A process can be stopped, traced or frozen only on its way out of the kernel. So for any signal
+//! that does not end the run, the write returns, is restarted by the kernel, and waits again.
+
+use crate::sys::{
+    self, signal,
+    thread::{self, Thread},
+    Net, SECOND,
+};
+use core::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{aref::ARef, Arc},
+    task::Task,
+};
+
+/// How long an interrupted write, or `stop`, waits for the run to end.
+pub(super) const GRACE: u64 = 15 * SECOND;
+/// The time between two looks, for a wait that nothing wakes.
+pub(super) const POLL_MS: u32 = 20;
+
+/// What a write's thread knows of the process that made it.
+pub(super) struct Writer {
+    /// Its network namespace.
+    pub(super) net: Arc<Net>,
+    task: ARef<Task>,
+    interrupted: AtomicBool,
+    /// What the write is to return. The end of the thread orders the accesses.
+    errno: AtomicI32,
+}
+
+impl Writer {
+    /// Describes the calling process.
+    pub(super) fn current() -> Result<Arc<Self>> {
+        let writer = Self {
+            net: Arc::new(Net::current(), GFP_KERNEL)?,
+            task: thread::current(),
+            interrupted: AtomicBool::new(false),
+            errno: AtomicI32::new(0),
+        };
+        Ok(Arc::new(writer, GFP_KERNEL)?)
+    }
+
+    /// Tells whether it has been asked to give up. Any thread may ask, since it may be stopped.
+    pub(super) fn is_interrupted(&self) -> bool {
+        // The signal is no longer pending once it has been handled.
+        if signal::is_interrupted(&self.task) {
+            self.interrupted.store(true, Relaxed);
+        }
+        self.interrupted.load(Relaxed)
+    }
+}
+
+/// A write that is being carried out. Dropping this leaves it running.
+pub(super) struct Execution {
+    writer: Arc<Writer>,
+    thread: Thread,
+}
+
+impl Execution {
+    /// Starts a thread that does `work` for `writer`.
+    pub(super) fn start(
+        writer: Arc<Writer>,
+        work: impl FnOnce() -> Result + Send + 'static,
+    ) -> Result<Self> {
+        let shared = writer.clone();
+        let thread = Thread::spawn(c"rdmastress", move || {
+            let errno = work().map_or_else(Error::to_errno, |()| 0);
+            shared.errno.store(errno, Relaxed);
+        })?;
+        Ok(Self { writer, thread })
+    }
+
+    /// Tells whether the calling task is the writer.
+    pub(super) fn is_of_caller(&self) -> bool {
+        *self.writer.task == *thread::current()
+    }
+
+    /// Waits for the result. Returns `None` if the caller has to handle a signal first.
+    pub(super) fn wait(&self) -> Option<Result> {
+        while !self.thread.wait(1000) {
+            if self.writer.is_interrupted() {
+                return Some(self.wait_for_clean_up());
+            }
+            if current!().signal_pending() {
+                return None;
+            }
+        }
+        Some(self.result())
+    }
+
+    /// Waits in a close, which cannot be restarted. If the caller is to be stopped or frozen, the
+    /// run goes on without it.
+    pub(super) fn wait_in_close(&self) {
+        let mut dropped = None;
+        if thread::is_exiting(&self.writer.task) {
+            // Without the record, nothing could kill the process while it waits.
+            let Ok(record) = signal::Dropped::record() else {
+                return;
+            };
+            dropped = Some(record);
+        }
+        while !self.thread.is_done() && !signal::must_stop() {
+            if dropped.as_ref().is_some_and(signal::Dropped::has_interrupt) {
+                self.writer.interrupted.store(true, Relaxed);
+            }
+            if self.writer.is_interrupted() {
+                let _ = self.wait_for_clean_up();
+                return;
+            }
+            sys::sleep_freezable(POLL_MS);
+        }
+    }
+
+    /// Gives an interrupted run time to destroy its objects, so that the next one can start.
+    fn wait_for_clean_up(&self) -> Result {
+        let deadline = sys::now() + GRACE;
+        while !self.thread.is_done() {
+            if sys::now() > deadline {
+                return Err(EINTR);
+            }
+            sys::sleep_freezable(POLL_MS);
+        }
+        self.result()
+    }
+
+    fn result(&self) -> Result {
+        to_result(self.writer.errno.load(Relaxed))
+    }
+}

@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Gives [`crate::admission`] its facts: the kernel's settings, the state of a device, and the
+//! measured cost of an object.
+
+pub(crate) mod claims;
+pub(crate) mod policy;
+
+use super::limits::sizing::Request;
+use crate::{
+    ib::{
+        cm::{CmId, Endpoint},
+        types::Object,
+        Ah, Cq, Device, Mr, Path, Pd, Port, Qp, QpSpec, Resource, Srq, Transport,
+    },
+    ledger::{self, Meter},
+    report::record,
+    run::Worker,
+    sys,
+    util::{error::Refusal, text::Named},
+};
+use claims::Claims;
+use kernel::prelude::*;
+use policy::{Admission, Cost, Demand, Grant, Policy, Supply};
+
+/// The settings under which a driver's fault would not be survived.
+const PANICS: [(&CStr, &str); 2] = [
+    (c"/proc/sys/kernel/panic_on_warn", "panic_on_warn is set"),
+    (c"/proc/sys/kernel/panic_on_oops", "panic_on_oops is set"),
+];
+
+/// Returns the policy for a command. The writer must call this, since a worker may see no `/proc`.
+pub(super) fn policy(force: bool, budget: u64) -> Policy {
+    let obstacle = |&(path, reason)| match sys::is_sysctl_set(path) {
+        Some(is_set) => is_set.then_some(reason),
+        None => Some("panic_on_warn and panic_on_oops cannot be read from /proc"),
+    };
+    Policy {
+        force,
+        budget,
+        no_exemption: PANICS.iter().find_map(obstacle),
+        is_case: false,
+    }
+}
+
+/// Returns what is known of the sizes that the device takes.
+pub(super) fn claims(port: Port<'_>) -> Claims {
+    let device = port.device();
+    Claims {
+        sizes: device.largest(),
+        srq: device.largest_srq(),
+        requests_per_context: port.requests_per_context(),
+        max_contiguous: device.max_contiguous(),
+    }
+}
+
+/// Tells whether anyone uses `device` but its MAD layer, and a run that is cycling `own`.
+///
+/// A process has a context, and a kernel consumer has a PD or, while it only listens, a CM ID.
+pub(super) fn has_consumers(device: &Device, own: Option<Object>) -> bool {
+    // ib_mad_port_open() allocates a PD for each port, and iWARP and plain Ethernet have no MADs.
+    let mad_ports = device
+        .ports()
+        .filter(|port| matches!(port.transport(), Transport::InfiniBand | Transport::Roce));
+    let has_pds_beside = |own: usize| device.count(Resource::Pd) as usize > mad_ports.count() + own;
+    let has_pds = match own {
+        Some(Object::Pd) => false,
+        None | Some(Object::Cq | Object::CmId) => has_pds_beside(0),
+        Some(_) => has_pds_beside(1),
+    };
+    let has_own_ids = matches!(own, Some(Object::CmId | Object::Conn));
+    has_pds || device.contexts() > 0 || !has_own_ids && device.count(Resource::CmId) > 0
+}
+
+/// Returns the present state of the device. The caller must hold no object of it.
+#[inline(never)]
+pub(super) fn admission(port: Port<'_>, policy: Policy) -> Admission {
+    let device = port.device();
+    let mut supplies = [Supply::default(); Object::ALL.len()];
+    for (supply, &object) in supplies.iter_mut().zip(Object::ALL) {
+        let in_use = match object {
+            Object::Conn => device.count(Resource::Qp).div_ceil(2),
+            _ => Resource::of(object).map_or(0, |resource| device.count(resource)),
+        };
+        supply.advertised = device.most(object);
+        // The driver's own allocator also shows the numbers that it has lost.
+        let left = supply.advertised.zip(ledger::free_numbers(device, object));
+        let taken = left.map_or(0, |(total, free)| total.saturating_sub(free));
+        supply.in_use = taken.max(in_use.into());
+    }
+    Admission {
+        policy,
+        device: device.name(),
+        is_software: device.is_software(),
+        has_consumers: has_consumers(device, None),
+        claims: claims(port),
+        supplies,
+    }
+}
+
+/// Returns the cost to admit `demand` by, which is measured on a sample if the decision needs that.
+#[inline(never)]
+pub(super) fn cost(
+    worker: &Worker<'_>,
+    admission: &Admission,
+    demand: &Demand,
+) -> Result<Cost, Refusal> {
+    // A sample must be as safe as the run.
+    admission.admit(demand, Cost::Pending)?;
+    let Some(size) = admission.sample_size(demand) else {
+        return Ok(Cost::Estimated);
+    };
+    let (job, request) = (worker.job(), &demand.request);
+    let (port, estimate) = (job.port()?, admission.claims.estimate(request));
+    job.set_progress(format_args!("measuring a {}", request.object.noun()));
+    let meter = match worker.aside(|| Meter::open(port, size, estimate.saturating_mul(size))) {
+        Ok(meter) => meter,
+        Err(refusal) => {
+            let mut run = job.run.lock();
+            run.note(format_args!("the budget goes by an estimate: {refusal}"))?;
+            return Ok(Cost::Estimated);
+        }
+    };
+    let mut sample = Sample {
+        worker,
+        meter,
+        size,
+    };
+    // Why an object cannot be made is for the run itself to explain.
+    let bytes = sample.measure(port, request).ok();
+    let recorded = sample.meter.record_warnings(&mut job.run.lock());
+    worker.aside(|| drop(sample));
+    recorded.and(worker.go_on())?;
+
+    let facts = record! { "objects": size, "bytes_per_object": bytes };
+    job.run.lock().facts.set("budget_sample", facts)?;
+    Ok(bytes.map_or(Cost::Estimated, Cost::Measured))
+}
+
+/// Admits `demand` at the start of its run, or records why not.
+#[inline(never)]
+pub(super) fn start(worker: &Worker<'_>, policy: Policy, demand: &Demand) -> Result<Option<Grant>> {
+    let admission = admission(worker.job().port()?, policy);
+    match cost(worker, &admission, demand).and_then(|cost| admission.admit(demand, cost)) {
+        Ok(grant) => Ok(Some(grant)),
+        Err(refusal) => refuse(worker, policy, refusal).map(|()| None),
+    }
+}
+
+/// Records a refusal that has come after the run began.
+pub(super) fn refuse(worker: &Worker<'_>, policy: Policy, refusal: Refusal) -> Result {
+    let job = worker.job();
+    match refusal.errno {
+        EPERM if policy.is_case => job.run.lock().skip(refusal),
+        EPERM | E2BIG | EINVAL => {
+            job.run.lock().doubt(&refusal)?;
+            if !policy.is_case {
+                job.refuse(refusal);
+            }
+            Ok(())
+        }
+        error => Err(error),
+    }
+}
+
+/// A few objects that are created only to be measured.
+struct Sample<'a> {
+    worker: &'a Worker<'a>,
+    meter: Meter,
+    size: u64,
+}
+
+impl Sample<'_> {
+    /// Returns the mean bytes of an object of `request`, or of one QP of a connection.
+    #[inline(never)]
+    fn measure(&mut self, port: Port<'_>, request: &Request) -> Result<u64> {
+        let (device, shape) = (port.device(), request.shape);
+        let (pd, queues) = (&Pd::new(device)?, shape.queues);
+        match request.object {
+            Object::Cq => self.hold(|| Cq::new(device, shape.cqe)),
+            Object::Pd => self.hold(|| Pd::new(device)),
+            Object::Mr => self.hold(|| Mr::new(pd, shape.pages)),
+            Object::Srq => self.hold(|| Srq::new(pd, queues.recv_wr, queues.recv_sge)),
+            Object::Ah => {
+                let path = Path::loopback(port)?;
+                self.hold(|| Ah::new(pd, &path))
+            }
+            Object::CmId => {
+                let net = &self.worker.job().net;
+                let endpoint = Endpoint::find(port, net, None)?.ok_or(ENODEV)?;
+                self.hold(|| CmId::bound(&endpoint, 0))
+            }
+            Object::Qp | Object::Conn | Object::All => {
+                let cq = &Cq::new(device, 1)?;
+                let spec = QpSpec {
+                    service: request.service,
+                    ..QpSpec::new(port, pd, cq, queues)
+                };
+                self.hold(|| Qp::new(&spec))
+            }
+        }
+    }
+
+    fn hold<T>(&mut self, create: impl Fn() -> Result<T>) -> Result<u64> {
+        let mut objects = KVVec::with_capacity(self.size as usize, GFP_KERNEL)?;
+        let created = (0..self.size).try_for_each(|_| {
+            self.worker.go_on()?;
+            Ok(objects.push(self.meter.charge(&create)?, GFP_KERNEL)?)
+        });
+        let bytes = created.and_then(|()| self.worker.aside(|| self.meter.bytes()));
+        // A QP with a pool of MRs can rightly take seconds to destroy.
+        for object in objects.drain_all() {
+            self.meter.charge(|| drop(object));
+            self.worker.beat();
+        }
+        Ok(bytes?.div_ceil(self.size.max(1)))
+    }
+}

@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What is known about a request before it is tried.
+
+use crate::{
+    cmd::limits::sizing::{search::bisect, Denial, Request},
+    ib::types::{Field, Object, Queues, Shape},
+};
+use core::fmt;
+
+/// The most pages in an MR that the core makes for `rdma_ctxs`.
+const CONTEXT_PAGES: u32 = 256;
+/// rxe and mlx5 pass a list of any length to `kmalloc`, which warns above 4 MiB.
+const SAFE_PAGES: u32 = 1 << 18;
+/// Drivers work out the size of a queue in an `int`, some before they check its depth.
+pub(crate) const SAFE_BYTES: u64 = 1 << 31;
+
+/// How a request could upset a healthy kernel.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Hazard {
+    /// An MR has more than [`SAFE_PAGES`].
+    PageList,
+    /// A queue of a size that is not advertised takes [`SAFE_BYTES`].
+    Overflow,
+    /// A queue could need more than [`Claims::max_contiguous`].
+    Contiguous,
+}
+
+impl fmt::Display for Hazard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::PageList => "an MR of so many pages makes some healthy drivers warn",
+            Self::Overflow => "a queue of 2 GiB can overflow a driver's arithmetic",
+            Self::Contiguous => {
+                "the driver may allocate so deep a queue in one piece, and the kernel warns if \
+                 that is more than its largest contiguous allocation"
+            }
+        })
+    }
+}
+
+/// What a device says about itself, and what is known of its driver.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Claims {
+    /// Its largest sizes, with 0 for those that it does not give.
+    pub(crate) sizes: Shape,
+    /// Those of an SRQ.
+    pub(crate) srq: Queues,
+    /// The send requests that the core adds for each of `rdma_ctxs`. Over 1, it adds an MR too.
+    pub(crate) requests_per_context: u32,
+    /// The bytes in the largest contiguous allocation, unless the driver pages its queues.
+    pub(crate) max_contiguous: Option<u64>,
+}
+
+impl Claims {
+    /// Returns the largest value that the device advertises, if it advertises one.
+    pub(crate) fn advertised(&self, object: Object, field: Field) -> Option<u32> {
+        let queues = match object {
+            Object::Srq => self.srq,
+            _ => self.sizes.queues,
+        };
+        let sizes = Shape {
+            queues,
+            ..self.sizes
+        };
+        Some(sizes.get(field)).filter(|&most| most > 0)
+    }
+
+    /// Returns the sizes that a consumer who makes `request` relies on.
+    pub(crate) fn needed(&self, request: &Request) -> Shape {
+        let queues = &request.shape.queues;
+        let added = queues.rdma_ctxs.saturating_mul(self.requests_per_context);
+        let send_wr = queues.send_wr.saturating_add(added);
+        request.shape.with(Field::SendWr, send_wr)
+    }
+
+    /// Returns how many MRs the core makes for `request`.
+    pub(crate) fn pooled_mrs(&self, request: &Request) -> u32 {
+        match self.requests_per_context > 1 {
+            true => request.get(Field::RdmaCtxs),
+            false => 0,
+        }
+    }
+
+    /// Returns an upper estimate of the host memory that the object takes, in bytes.
+    pub(crate) fn estimate(&self, request: &Request) -> u64 {
+        let mr = Shape::LEAST.with(Field::Pages, self.sizes.pages.min(CONTEXT_PAGES));
+        let pool = mr.estimate(Object::Mr) * u64::from(self.pooled_mrs(request));
+        let object = self.needed(request).estimate(request.object);
+        object.saturating_add(pool * request.object.qps())
+    }
+
+    /// Like [`Self::estimate`], with the CQ that a QP needs.
+    pub(crate) fn footprint(&self, request: &Request) -> u64 {
+        let cq = (request.object.qps() > 0).then(|| request.shape.estimate(Object::Cq));
+        self.estimate(request).saturating_add(cq.unwrap_or(0))
+    }
+
+    /// Returns the most entries that a CQ is advertised to have and can safely be asked for.
+    pub(crate) fn safe_cqe(&self) -> u32 {
+        let fits = |cqe| {
+            let bytes = Shape::LEAST.with(Field::Cqe, cqe).largest_queue(Object::Cq);
+            self.max_contiguous.is_none_or(|max| bytes <= max)
+        };
+        bisect(0, self.sizes.cqe, fits)
+    }
+
+    /// Says how `request` could upset a healthy kernel, if it could.
+    pub(crate) fn hazard(&self, request: &Request) -> Option<Hazard> {
+        let is_unpromised = |&field: &Field| {
+            let most = self.advertised(request.object, field);
+            most.is_some_and(|most| request.get(field) > most)
+        };
+        let is_huge = |object| request.shape.estimate(object) >= SAFE_BYTES;
+        let has_cq = Field::of(request.object).contains(&Field::Cqe);
+        let largest_queue = self.needed(request).largest_queue(request.object);
+        if request.object == Object::Mr && request.get(Field::Pages) > SAFE_PAGES {
+            Some(Hazard::PageList)
+        } else if Field::of(request.object).iter().any(is_unpromised)
+            && (is_huge(request.object) || has_cq && is_huge(Object::Cq))
+        {
+            Some(Hazard::Overflow)
+        } else if self.max_contiguous.is_some_and(|max| largest_queue > max) {
+            Some(Hazard::Contiguous)
+        } else {
+            None
+        }
+    }
+
+    /// Returns how many requests the queues of `request` are asked to hold, if that is more than
+    /// the `cqe` entries that its CQ was granted. A size that is at its least was not asked for.
+    pub(crate) fn overrunning_depth(&self, request: &Request, cqe: u32) -> Option<u64> {
+        let needed = self.needed(request);
+        let asked = |field: Field| Some(needed.get(field)).filter(|&size| size > field.least());
+        let depths = [Field::SendWr, Field::RecvWr].into_iter().filter_map(asked);
+        let depth = depths.map(u64::from).sum();
+        let has_cq = request.object == Object::Qp && asked(Field::Cqe).is_some();
+        (has_cq && depth > u64::from(cqe)).then_some(depth)
+    }
+
+    /// Returns the refusal that `granted` amounts to, if it is less than `request` needs.
+    pub(crate) fn shortfall(&self, request: &Request, granted: Shape) -> Option<Denial> {
+        let needed = self.needed(request);
+        Field::of(request.object).iter().find_map(|&field| {
+            let (needed, granted) = (needed.get(field), granted.get(field));
+            (granted < needed).then_some(Denial::Short {
+                field,
+                needed,
+                granted,
+            })
+        })
+    }
+}

@@ -1,0 +1,230 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `check`: every case that is safe on a device, each as a run of its own.
+
+mod cases;
+mod connects;
+pub(crate) mod contract;
+mod creates;
+mod executor;
+mod exhaustion;
+pub(crate) mod keys;
+mod modifies;
+mod port;
+mod queries;
+mod traffic;
+mod trials;
+
+use super::{
+    admission::{
+        self,
+        policy::{Admission, Cost, Count, Demand, Policy},
+    },
+    cycle::CycleRun,
+    limits::{self, keys::Limits, sizing::Request},
+    Target,
+};
+use crate::{
+    ib::{
+        types::{Object, QpType, Shape},
+        Port,
+    },
+    ledger::Precedents,
+    run::{Scenario, Worker},
+    util::{
+        error::Refusal,
+        text::{text, Text},
+    },
+};
+use cases::{Borrowed, Case, Leave};
+use core::{
+    fmt,
+    sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+};
+use kernel::{prelude::*, sync::Arc};
+use keys::Check;
+
+/// How many cases may stall or time out. The rest would each take as long to tell the same.
+const MOST_HALTS: u32 = 2;
+
+/// What a case comes to on a device.
+enum Body {
+    Skipped(Text),
+    /// It should run, and cannot.
+    Hindered(Refusal),
+    Cycle(KBox<CycleRun>),
+    Limits(KBox<dyn Scenario>),
+    Exhaustion(KBox<limits::CountRun>),
+    Trials,
+}
+
+/// One case on one device.
+struct Run {
+    check: Check,
+    case: Case,
+    /// Why it is not run, if it runs only on request. `check` cannot tell, since it names the case.
+    withheld: Option<&'static str>,
+    policy: Policy,
+    /// Whether the device has had another consumer since the command was written. One that
+    /// connects again and again is there only part of the time.
+    saw_consumers: Arc<AtomicBool>,
+    /// Its place among the cases, and their number.
+    place: (usize, usize),
+    /// How many of the cases have been cut short.
+    halts: Arc<AtomicU32>,
+    precedents: Precedents,
+}
+
+/// Calls `add` with the run for each case that `check` lists.
+pub(super) fn plan(
+    check: Check,
+    target: &Target<'_>,
+    add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
+) -> Result<(), Refusal> {
+    let halts = Arc::new(AtomicU32::new(0), GFP_KERNEL)?;
+    let precedents = Precedents::new()?;
+    let policy = Policy {
+        is_case: true,
+        ..admission::policy(check.force, target.budget)
+    };
+    let has_consumers = admission::has_consumers(target.port.device(), None);
+    let saw_consumers = Arc::new(AtomicBool::new(has_consumers), GFP_KERNEL)?;
+    for (index, case) in check.cases().enumerate() {
+        let run = Run {
+            check: check.of(case),
+            case,
+            withheld: check.withholds(case),
+            policy,
+            saw_consumers: saw_consumers.clone(),
+            place: (index + 1, check.cases().count()),
+            halts: halts.clone(),
+            precedents: precedents.clone(),
+        };
+        add(KBox::new(run, GFP_KERNEL)?)?;
+    }
+    Ok(())
+}
+
+fn body(check: &Check, case: Case, port: Port<'_>, admission: &Admission) -> Result<Body, Refusal> {
+    if let Leave::Force(harm) | Leave::Request(harm) = case.leave() {
+        if let Err(refusal) = admission.allow(harm) {
+            return Ok(Body::Skipped(Text::of(refusal)?));
+        }
+    }
+    match case.borrows() {
+        None => {
+            // A trial holds little more than one connection.
+            let request = Request {
+                object: Object::Conn,
+                service: QpType::Rc,
+                shape: Shape::LEAST,
+            };
+            admission.admit(&Demand::new(request, Count::Exactly(1)), Cost::Estimated)?;
+            Ok(Body::Trials)
+        }
+        Some(Borrowed::Survey) => borrow(Check::limits()?, port, admission).map(Body::Limits),
+        Some(Borrowed::Cycle(object, count)) => {
+            let run = CycleRun::new(check.cycle(object)?, count, port, admission)?;
+            Ok(Body::Cycle(KBox::new(run, GFP_KERNEL)?))
+        }
+        Some(Borrowed::Exhaustion(object)) => exhaustion::plan(check, object, port, admission),
+    }
+}
+
+/// Returns the one run that `limits` comes to.
+fn borrow(
+    limits: Limits,
+    port: Port<'_>,
+    admission: &Admission,
+) -> Result<KBox<dyn Scenario>, Refusal> {
+    let mut run = None;
+    limits::plan(limits, port, admission, &mut |scenario| {
+        run = Some(scenario);
+        Ok(())
+    })?;
+    Ok(run.ok_or(EINVAL)?)
+}
+
+impl fmt::Display for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.check.fmt(f)
+    }
+}
+
+impl Scenario for Run {
+    fn title(&self) -> Result<Text> {
+        text!("check {}", self.case)
+    }
+
+    fn precedents(&self) -> Precedents {
+        self.precedents.clone()
+    }
+
+    fn run(&self, worker: &Worker<'_>) -> Result {
+        let (job, (place, cases)) = (worker.job(), self.place);
+        job.run.lock().is_brief = place > 1;
+        if let Some(reason) = self.withheld {
+            let mut run = job.run.lock();
+            return run.skip(format_args!("{reason}; name it in only= to run it"));
+        }
+        let body = self.admit(job.port()?);
+        if !matches!(body, Body::Skipped(_)) {
+            if self.halts.load(Relaxed) >= MOST_HALTS {
+                let reason = "not run, since two cases have stalled or been cut short";
+                return job.run.lock().doubt(reason);
+            }
+            job.announce(format_args!("case {place} of {cases}"));
+        }
+        let result = self.work(worker, &body);
+        self.halts.fetch_add(job.is_halted().into(), Relaxed);
+        result
+    }
+}
+
+impl Run {
+    /// Decides what the case comes to, by the state that the device is in now.
+    #[inline(never)]
+    fn admit(&self, port: Port<'_>) -> Body {
+        let mut admission = admission::admission(port, self.policy);
+        let had_consumers = self
+            .saw_consumers
+            .fetch_or(admission.has_consumers, Relaxed);
+        if had_consumers {
+            // The case takes the policy with it to where it is admitted again.
+            let reason = &mut admission.policy.no_exemption;
+            reason.get_or_insert("the device has had other consumers during this check");
+        }
+        body(&self.check, self.case, port, &admission).unwrap_or_else(Body::Hindered)
+    }
+
+    fn work(&self, worker: &Worker<'_>, body: &Body) -> Result {
+        let (job, check) = (worker.job(), &self.check);
+        let is_skipped = matches!(body, Body::Skipped(_));
+        if !is_skipped && !port::is_ready(job, check, self.case)? {
+            return Ok(());
+        }
+        match (body, self.case) {
+            (Body::Skipped(reason), _) => job.run.lock().skip(reason),
+            (Body::Hindered(reason), _) => job.run.lock().doubt(reason),
+            (Body::Cycle(cycle), _) => cycle.run_briefly(worker),
+            (Body::Limits(limits), _) => limits.run(worker),
+            (Body::Exhaustion(count), _) => exhaustion::run(worker, count),
+            (_, Case::Queries) => trials::run(worker, check, &queries::legal),
+            (_, Case::BadQueries) => trials::run(worker, check, &queries::illegal),
+            (_, Case::Transitions) => modifies::run(worker, check, modifies::legal),
+            (_, Case::BadTransitions) => modifies::run(worker, check, modifies::illegal),
+            (_, Case::BadModifies) => modifies::run(worker, check, modifies::attributes),
+            (_, Case::BadCq) => trials::run(worker, check, &creates::cqs),
+            (_, Case::ZeroCq) => trials::run(worker, check, &creates::empty_cq),
+            (_, Case::BadQp) => trials::run(worker, check, &creates::qps),
+            (_, Case::BadMr) => trials::run(worker, check, &creates::mrs),
+            (_, Case::BadSrq) => trials::run(worker, check, &creates::srqs),
+            (_, Case::BadAh) => modifies::run(worker, check, creates::ahs),
+            (_, Case::Wear) => creates::wear(worker, check),
+            (_, Case::NoMemory) => creates::without_memory(worker, check),
+            (_, Case::BadBinds) => connects::binds(worker, check),
+            (_, Case::BadConnects) => connects::mishaps(worker, check),
+            (_, case) => traffic::run(worker, check, case),
+        }
+    }
+}

@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The cases of `check`, and when each may run.
+
+use crate::{ib::types::Object, util::text::named};
+
+named! {
+    /// A case. They run in this order, which leaves for last what is likeliest to kill a worker.
+    Case {
+        /// Short cycles of PDs, and of each other sort of object in those that follow.
+        CyclePd = "cycle-pd",
+        /// CQs.
+        CycleCq = "cycle-cq",
+        /// QPs.
+        CycleQp = "cycle-qp",
+        /// MRs.
+        CycleMr = "cycle-mr",
+        /// SRQs.
+        CycleSrq = "cycle-srq",
+        /// AHs.
+        CycleAh = "cycle-ah",
+        /// CM IDs.
+        CycleCmId = "cycle-cmid",
+        /// Connections.
+        CycleConn = "cycle-conn",
+        /// The advertised maxima.
+        Limits = "limits",
+        /// Every query.
+        Queries = "queries",
+        /// Every legal transition of a QP.
+        Transitions = "transitions",
+        /// Every opcode that the device has, at every size and number of entries.
+        Opcodes = "opcodes",
+        /// Every send flag, and lists of requests.
+        Flags = "flags",
+        /// Flushing, draining, resetting and destroying queues that hold requests.
+        Flush = "flush",
+        /// Every way to arm a CQ.
+        Arming = "arming",
+        /// Traffic on an SRQ, its limit, and resizing it.
+        Srq = "srq",
+        /// Registering and invalidating MRs.
+        Regions = "regions",
+        /// Creates of CQs that should fail, and of other objects in those that follow.
+        BadCq = "bad-cq",
+        /// QPs.
+        BadQp = "bad-qp",
+        /// MRs.
+        BadMr = "bad-mr",
+        /// SRQs.
+        BadSrq = "bad-srq",
+        /// AHs.
+        BadAh = "bad-ah",
+        /// Queries that should fail.
+        BadQueries = "bad-queries",
+        /// Every illegal transition of a QP.
+        BadTransitions = "bad-transitions",
+        /// Modifies with wrong masks or values.
+        BadModifies = "bad-modifies",
+        /// Binds and listens that should fail.
+        BadBinds = "bad-binds",
+        /// Connections that fail at each step.
+        BadConnects = "bad-connects",
+        /// Unsupported opcodes, too many entries, and full queues.
+        BadRequests = "bad-requests",
+        /// Posting in every state.
+        BadStates = "bad-states",
+        /// Wrong keys and addresses, and MRs used in each state of their life.
+        BadKeys = "bad-keys",
+        /// Messages that are too long.
+        Oversize = "oversize",
+        /// Messages for which the responder is not ready.
+        NotReady = "not-ready",
+        /// Running out of PDs, and of each other sort of object in those that follow.
+        ExhaustPd = "exhaust-pd",
+        /// CQs.
+        ExhaustCq = "exhaust-cq",
+        /// QPs.
+        ExhaustQp = "exhaust-qp",
+        /// MRs.
+        ExhaustMr = "exhaust-mr",
+        /// SRQs.
+        ExhaustSrq = "exhaust-srq",
+        /// AHs.
+        ExhaustAh = "exhaust-ah",
+        /// More refused creates than the device has objects.
+        Wear = "wear",
+        /// Random sequences.
+        Random = "random",
+        /// Failing each allocation of each create.
+        NoMemory = "no-memory",
+        /// Misuse of an SRQ that holds receives.
+        BadResizes = "bad-resizes",
+        /// A CQ of no entries, at which the core warns.
+        ZeroCq = "zero-cq",
+        /// Corners of the specification that Linux's consumers keep out of.
+        Strict = "strict",
+        /// An entry of no bytes among others, at which siw oopses.
+        ZeroSge = "zero-sge",
+    }
+}
+
+/// What a case needs before it runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Leave {
+    /// Nothing: it uses only legal verbs.
+    None,
+    /// `force=1`, where a driver's fault could do harm, because it does this.
+    Force(&'static str),
+    /// That too, and to be named in `only=`, for this reason.
+    Request(&'static str),
+}
+
+/// The work of another command that a case consists of.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Borrowed {
+    /// A `cycle` of at most this many.
+    Cycle(Object, u64),
+    /// A plain `limits`.
+    Survey,
+    /// A `limits count=max`.
+    Exhaustion(Object),
+}
+
+impl Case {
+    /// The cases that send packets, and so need an active port. They are the group `traffic`.
+    pub(crate) const TRAFFIC: [Self; 15] = [
+        Self::CycleConn,
+        Self::Opcodes,
+        Self::Flags,
+        Self::Flush,
+        Self::Arming,
+        Self::Srq,
+        Self::Regions,
+        Self::BadConnects,
+        Self::BadRequests,
+        Self::BadStates,
+        Self::BadKeys,
+        Self::Oversize,
+        Self::NotReady,
+        Self::Random,
+        Self::BadResizes,
+    ];
+
+    /// Tells whether the case sends packets.
+    pub(crate) fn sends_traffic(self) -> bool {
+        // These two are left out of the group, so that `only=traffic` does not ask for them.
+        Self::TRAFFIC.contains(&self) || matches!(self, Self::Strict | Self::ZeroSge)
+    }
+
+    /// Tells whether the case has nothing to try on a port that has no QPs, AHs or addresses.
+    pub(crate) fn needs_transport(self) -> bool {
+        use Case::*;
+        let is_about_qps = matches!(
+            self,
+            CycleQp | Transitions | BadQp | BadTransitions | ExhaustQp
+        );
+        let is_about_addresses = matches!(self, CycleAh | CycleCmId | BadAh | BadBinds | ExhaustAh);
+        self.sends_traffic() || is_about_qps || is_about_addresses
+    }
+
+    /// Tells whether the case is about rdma_cm's connections, which need an IP address.
+    pub(crate) fn tests_connections(self) -> bool {
+        matches!(self, Self::CycleConn | Self::BadConnects)
+    }
+
+    /// Returns the work of another command that the case consists of, unless it has trials.
+    pub(crate) fn borrows(self) -> Option<Borrowed> {
+        use Borrowed::{Cycle, Exhaustion, Survey};
+        Some(match self {
+            Self::CyclePd => Cycle(Object::Pd, 512),
+            // An adapter's pages of doorbells are lost only by bursts that span several.
+            Self::CycleCq => Cycle(Object::Cq, 1024),
+            Self::CycleQp => Cycle(Object::Qp, 512),
+            Self::CycleMr => Cycle(Object::Mr, 512),
+            Self::CycleSrq => Cycle(Object::Srq, 512),
+            Self::CycleAh => Cycle(Object::Ah, 512),
+            Self::CycleCmId => Cycle(Object::CmId, 512),
+            Self::CycleConn => Cycle(Object::Conn, 32),
+            Self::Limits => Survey,
+            Self::ExhaustPd => Exhaustion(Object::Pd),
+            Self::ExhaustCq => Exhaustion(Object::Cq),
+            Self::ExhaustQp => Exhaustion(Object::Qp),
+            Self::ExhaustMr => Exhaustion(Object::Mr),
+            Self::ExhaustSrq => Exhaustion(Object::Srq),
+            Self::ExhaustAh => Exhaustion(Object::Ah),
+            _ => return None,
+        })
+    }
+
+    /// Returns what the case needs before it runs.
+    pub(crate) fn leave(self) -> Leave {
+        match self {
+            _ if self <= Self::Regions => Leave::None,
+            Self::ZeroCq => Leave::Request("a healthy kernel warns"),
+            Self::ZeroSge => Leave::Request("an unmodified siw oopses"),
+            Self::Strict => Leave::Request("it tries corners that Linux's consumers keep out of"),
+            _ if matches!(self.borrows(), Some(Borrowed::Exhaustion(_))) => {
+                Leave::Force("it starves other consumers")
+            }
+            _ => Leave::Force("it drives the device into its error paths"),
+        }
+    }
+}

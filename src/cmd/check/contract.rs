@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the verbs promise, as a model of two connected QPs. Nothing here touches a device.
+//!
+//! A *trial* is a [`Setup`] and a script of [`Step`]s. Whoever plays it on a device tells the
+//! [`Model`] what each verb returned and what completed, and the model names the first [`Breach`].
+//! The model leaves out a step whose result it could not predict, so any part of a script is a
+//! script too, and a failure can be shrunk.
+
+pub(crate) mod layout;
+mod model;
+pub(crate) mod scripts;
+pub(crate) mod shrink;
+mod step;
+mod symptom;
+mod violation;
+
+pub(crate) use model::{Heard, Model, Outcome, Posted, MOST_REQUESTS};
+pub(crate) use step::{Arming, End, Op, Region, Request, Rights, Step, Twist};
+pub(crate) use violation::{Breach, Rule};
+
+use crate::{
+    drivers::Quirks,
+    ib::types::{QpType, Queues},
+};
+use core::fmt;
+
+/// What a device and a pair of its QPs can do.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Profile {
+    /// Whether the transport is iWARP, and not InfiniBand's, which RoCE shares.
+    pub(crate) iwarp: bool,
+    /// Whether the device reaches memory by CPU addresses, so that no request can go astray.
+    pub(crate) software: bool,
+    /// The sizes that were granted. Those for receives are the SRQ's, if there is one.
+    pub(crate) queues: Queues,
+    /// The most entries that a READ can scatter to, or 0 if there are no READs.
+    pub(crate) read_sge: u32,
+    /// The path MTU, in bytes.
+    pub(crate) mtu: u32,
+    /// Whether there are fast-registration MRs.
+    pub(crate) regions: bool,
+    /// Whether there are atomics.
+    pub(crate) atomics: bool,
+    /// Whether the device says that it can resize an SRQ.
+    pub(crate) resizes: bool,
+    /// The quirks of the driver.
+    pub(crate) quirks: Quirks,
+}
+
+/// How long a requester keeps trying.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Retries {
+    /// For as long as it may.
+    #[default]
+    Many,
+    /// It soon gives up on a receiver that is not ready.
+    FewForReceives,
+    /// It soon gives up on a peer that does not answer.
+    FewForAnswers,
+}
+
+/// How the two QPs of a trial are made.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Setup {
+    /// Their service.
+    pub(crate) service: QpType,
+    /// Whether they start in the reset state, and not connected.
+    pub(crate) unconnected: bool,
+    /// Whether the responder receives through an SRQ.
+    pub(crate) srq: bool,
+    /// Whether every send is signalled, whatever its flags say.
+    pub(crate) signal_all: bool,
+    /// Whether the responder is in another PD than the MRs.
+    pub(crate) stranger: bool,
+    /// Whether the responder's QP allows no remote access.
+    pub(crate) shut: bool,
+    /// How long the requester keeps trying.
+    pub(crate) retries: Retries,
+    /// Whether the script may break the rules.
+    pub(crate) misuse: bool,
+    /// Whether it may also use opcodes that the QPs do not have.
+    pub(crate) any_opcode: bool,
+    /// Whether to go into the corners that Linux's consumers keep out of.
+    pub(crate) strict: bool,
+}
+
+impl fmt::Display for Setup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "two {} QPs", self.service)?;
+        let traits = [
+            (self.unconnected, "in reset"),
+            (self.srq, "B on an SRQ"),
+            (self.signal_all, "signalling every send"),
+            (self.stranger, "B in another PD"),
+            (self.shut, "B allowing no remote access"),
+            (self.retries == Retries::FewForReceives, "rnr_retry=1"),
+            (self.retries == Retries::FewForAnswers, "retry_cnt=1"),
+        ];
+        let mut traits = traits.iter().filter(|it| it.0);
+        traits.try_for_each(|(_, name)| write!(f, ", {name}"))
+    }
+}

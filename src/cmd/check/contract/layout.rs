@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where the bytes of each request lie in the memory of a trial.
+//!
+//! The memory has four zones. Each request uses another part of its zone, and its entries lie in
+//! reverse order with gaps between them, so a byte that goes astray is seen.
+
+use super::{Op, Request, Twist};
+use crate::{ib::types::QpType, util::random::Random};
+use core::ops::Range;
+
+const ZONE: usize = 16 << 10;
+/// The size of the memory.
+pub(crate) const BYTES: usize = 4 * ZONE;
+/// What each zone is for.
+const ZONES: [&str; 4] = [
+    "the requester's source",
+    "the sink of READs",
+    "the receive buffers",
+    "the target of RDMA",
+];
+
+/// What the local MR covers.
+pub(crate) const LOCAL: Range<usize> = 0..3 * ZONE - 512;
+/// What the remote MR covers. It starts and ends within a page.
+pub(crate) const REMOTE: Range<usize> = 3 * ZONE + 264..4 * ZONE - 248;
+/// The longest request. It takes three packets at any MTU.
+pub(crate) const LONGEST: u32 = 9001;
+/// The longest request that can be [`Twist::Tail`].
+pub(crate) const LONGEST_TAIL: u32 = 2048;
+/// The most entries in a request.
+pub(crate) const MOST_SGES: usize = 64;
+/// The bytes that precede the payload of a datagram.
+pub(crate) const GRH: u32 = 40;
+
+/// The word that atomics work on. All its bytes are always equal, so byte order does not matter.
+pub(crate) const WORD: Range<usize> = REMOTE.start + 13_000..REMOTE.start + 13_008;
+/// What each of its bytes is at first, which is what a swap compares it with.
+pub(crate) const FIRST: u8 = 0x11;
+/// What a swap puts there.
+pub(crate) const SWAPPED: u8 = 0x33;
+/// What an addition adds.
+pub(crate) const ADDED: u8 = 1;
+
+const GAP: usize = 5;
+
+/// Fills `memory` as it is when a trial begins.
+pub(crate) fn fill(memory: &mut [u8]) {
+    let mut random = Random::new(0);
+    for (word, bits) in memory.chunks_exact_mut(8).map(|it| (it, random.bits())) {
+        word.copy_from_slice(&bits.to_le_bytes());
+    }
+    memory.get_mut(WORD).unwrap_or_default().fill(FIRST);
+}
+
+/// Returns how many bytes precede the payload in a receive.
+pub(crate) fn header(service: QpType) -> u32 {
+    GRH * u32::from(service == QpType::Ud)
+}
+
+/// Names the zone of `offset`.
+pub(crate) fn zone(offset: usize) -> &'static str {
+    ZONES.get(offset / ZONE).copied().unwrap_or_default()
+}
+
+/// Returns the immediate data of request `id`.
+pub(crate) fn immediate(id: usize) -> u32 {
+    0xa1b2_c300 | id as u32
+}
+
+fn shift(id: usize) -> usize {
+    id * 200 % 1800
+}
+
+/// Returns the scatter-gather entries of request `id`.
+pub(crate) fn entries(id: usize, request: &Request) -> impl Iterator<Item = Range<usize>> + Clone {
+    let (bytes, count) = (request.bytes as usize, request.sges as usize);
+    let zone = match request.op {
+        Op::Receive => 2,
+        op => usize::from(op.scatters()),
+    };
+    let end = match request.twist {
+        Twist::LocalPast => LOCAL.end + 1,
+        _ => zone * ZONE + shift(id) + bytes + count.saturating_sub(1) * GAP,
+    };
+    (0..count).map(move |index| {
+        let (before, after) = (bytes * index / count, bytes * (index + 1) / count);
+        end - index * GAP - after..end - index * GAP - before
+    })
+}
+
+/// Returns how far into the remote MR request `id` aims. That may lie outside it.
+pub(crate) fn reach(id: usize, request: &Request) -> isize {
+    let (size, bytes) = (REMOTE.len() as isize, request.bytes as isize);
+    // An atomic that is out of range is still aligned, or the range would not be looked at.
+    let grain = if request.op.is_atomic() { 8 } else { 1 };
+    match request.twist {
+        Twist::Before => -grain,
+        Twist::Past => size - bytes + grain,
+        twist if grain > 1 => {
+            (WORD.start - REMOTE.start) as isize + isize::from(twist == Twist::Misaligned)
+        }
+        Twist::Head => 0,
+        Twist::Tail => size - bytes,
+        _ => (shift(id) + id % 7) as isize,
+    }
+}
+
+/// Returns the memory that request `id` aims at.
+pub(crate) fn target(id: usize, request: &Request) -> Range<usize> {
+    let start = REMOTE.start.saturating_add_signed(reach(id, request));
+    start..start + request.bytes as usize
+}

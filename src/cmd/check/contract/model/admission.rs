@@ -1,0 +1,280 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which requests a driver must take, and which steps the model can follow.
+
+use super::{pending::Queue, Life};
+use crate::{
+    cmd::check::contract::{
+        layout, End, Model, Op, Region, Request, Retries, Step, Twist, MOST_REQUESTS,
+    },
+    ib::types::{Latitude, QpType, State},
+};
+
+/// What the rules say of posting a request. A later variant outranks an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Standing {
+    /// It must be taken, if there is room.
+    Valid,
+    /// It may be refused. If it is taken, it is like any other.
+    Optional,
+    /// It may be refused. If it is taken, it must complete once, in any way.
+    Dubious,
+    /// Its QP is not ready for it.
+    Untimely,
+}
+
+impl Model {
+    fn supports(&self, op: Op) -> bool {
+        let (profile, service) = (&self.profile, self.setup.service);
+        let reliable = service == QpType::Rc;
+        match op {
+            Op::Send | Op::Receive => true,
+            Op::SendImm => !profile.iwarp,
+            Op::Write => service != QpType::Ud,
+            Op::WriteImm => service != QpType::Ud && !profile.iwarp,
+            Op::Read => reliable && profile.read_sge > 0,
+            Op::ReadInv => profile.iwarp,
+            Op::SendInv | Op::Invalidate => reliable && profile.regions,
+            // mlx5 would give its adapter half a request on a UC QP.
+            Op::Register => {
+                profile.regions && (reliable || service == QpType::Uc && profile.software)
+            }
+            Op::CompareSwap | Op::FetchAdd => reliable && profile.atomics,
+            _ => false,
+        }
+    }
+
+    pub(super) fn standing(&self, end: End, request: &Request) -> Standing {
+        let (profile, queues) = (&self.profile, &self.profile.queues);
+        let Request {
+            op, bytes, sges, ..
+        } = *request;
+        let state = self.state(end);
+        if op == Op::Receive {
+            return match () {
+                () if end == End::B && self.setup.srq && sges <= queues.recv_sge => Standing::Valid,
+                () if end == End::B && self.setup.srq => Standing::Optional,
+                () if state == State::Reset => Standing::Untimely,
+                () if sges > queues.recv_sge || sges == 0 && profile.iwarp => Standing::Optional,
+                () => Standing::Valid,
+            };
+        }
+        let most_sges = match op {
+            _ if op.is_read() => profile.read_sge.min(queues.send_sge),
+            _ if op.is_atomic() => 1,
+            _ => queues.send_sge,
+        };
+        let is_valid = |region| matches!(self.life(region), Life::Valid(_));
+        let gathers = op.is_send() || op.is_write();
+        let dubious = [
+            !self.supports(op) || sges > most_sges,
+            request.inline && (bytes > queues.inline || !gathers),
+            self.setup.service == QpType::Ud && bytes > profile.mtu,
+            op.is_atomic() && bytes != 8,
+            op == Op::Register && is_valid(request.region),
+            op == Op::Invalidate && !is_valid(request.region),
+            op == Op::SendInv && (!is_valid(Region::Remote) || self.setup.stranger),
+            (op.is_local() || op == Op::SendInv)
+                && !request.twist.is_legal()
+                && !request.twist.is_local(),
+            op == Op::ReadInv && !is_valid(Region::Local),
+            // iWARP reads into exactly one range of an MR, and may check the key of an empty write.
+            profile.iwarp && op.is_read() && (bytes == 0 || !request.via_mr),
+            profile.iwarp && op.is_write() && bytes == 0 && !self.reaches(request),
+        ];
+        let optional = [
+            request.checksum,
+            self.may_refuse_read(*request),
+            request.inline && bytes == 0,
+            op == Op::Register && self.setup.service == QpType::Uc,
+            // A request that is invalid may be found out early.
+            !request.twist.is_legal(),
+        ];
+        match () {
+            () if state < State::Rts => Standing::Untimely,
+            () if dubious.contains(&true) => Standing::Dubious,
+            () if optional.contains(&true) => Standing::Optional,
+            () => Standing::Valid,
+        }
+    }
+
+    pub(super) fn has_room(&self, queue: Queue) -> bool {
+        let queues = &self.profile.queues;
+        let depth = if queue == Queue::Sends {
+            queues.send_wr
+        } else {
+            queues.recv_wr
+        };
+        self.book.open(queue) < depth
+    }
+
+    /// Tells whether the QP of `end` takes packets.
+    pub(super) fn is_ready(&self, end: End) -> bool {
+        let side = self.side(end);
+        !side.failing && matches!(side.state, State::Rtr | State::Rts | State::Sqd)
+    }
+
+    /// Tells whether a request can be laid out, and makes sense on this device.
+    fn can_describe(&self, end: End, request: &Request) -> bool {
+        let (
+            profile,
+            Request {
+                op,
+                bytes,
+                sges,
+                twist,
+                ..
+            },
+        ) = (&self.profile, *request);
+        let is_datagram = self.setup.service == QpType::Ud;
+        let twist_applies = match twist {
+            Twist::None => true,
+            Twist::WrongLkey | Twist::LocalPast => bytes > 0 && !request.inline,
+            Twist::WrongQkey => is_datagram,
+            Twist::WrongRkey | Twist::StaleRkey => {
+                op.is_remote() || op == Op::SendInv || op == Op::Invalidate
+            }
+            Twist::Misaligned => op.is_atomic(),
+            Twist::Tail => op.is_remote() && bytes <= layout::LONGEST_TAIL,
+            // iWARP checks each segment as it comes.
+            _ => op.is_remote() && bytes <= 256,
+        };
+        let needs_mr = request.via_mr || op.is_remote() || op.is_local() || op == Op::SendInv;
+        [
+            end == End::A || op == Op::Receive,
+            bytes <= layout::LONGEST + layout::GRH && sges as usize <= layout::MOST_SGES,
+            // Some adapters take an entry of no bytes for one of 2 GiB, and siw oopses.
+            (sges > 0) == (bytes > 0) && sges <= bytes
+                || sges > 0 && profile.software && (!profile.iwarp || self.setup.strict),
+            // The entries of an inline request hold CPU addresses, which an adapter that ignores
+            // the flag would use for DMA.
+            !request.inline || profile.software || profile.queues.inline > 0 && !op.scatters(),
+            twist_applies,
+            self.supports(op) || self.setup.any_opcode,
+            !needs_mr || profile.regions && !self.lives.contains(&Life::Unknown),
+            op != Op::Register || !request.unsignalled && self.supports(op),
+            op != Op::ReadInv || request.via_mr || !profile.iwarp,
+        ]
+        .iter()
+        .all(|&it| it)
+    }
+
+    /// `coming` is a receive that is posted first.
+    fn admits_post(&self, end: End, request: &Request, coming: Option<Request>) -> bool {
+        let (side, standing) = (self.side(end), self.standing(end, request));
+        let queue = Queue::of(end, request.op);
+        let is_plain =
+            standing <= Standing::Optional && request.twist.is_legal() && self.has_keys(request);
+        if !self.can_describe(end, request)
+            || !(self.setup.misuse || is_plain && self.has_room(queue))
+        {
+            return false;
+        }
+        if queue == Queue::Receives(End::B) && self.setup.srq {
+            return self.sides.iter().all(|it| !it.failing) && self.state(End::B) != State::Error;
+        }
+        if side.failing || side.state == State::Error {
+            return side.state == State::Error;
+        }
+        if queue != Queue::Sends || standing == Standing::Untimely {
+            return true;
+        }
+
+        // What a request does to an MR, or where it fails, can be told only if it goes at once.
+        let receive = self
+            .book
+            .next(Queue::Receives(End::B))
+            .map(|(_, it)| it.request)
+            .or(coming);
+        let lacks_receive = request.op.consumes() && receive.is_none();
+        let is_too_long = receive.is_some_and(|it| it.bytes < self.needs(request));
+        let goes = side.state == State::Rts && self.book.next(queue).is_none() && !lacks_receive;
+        let reliable = self.setup.service == QpType::Rc && !self.profile.iwarp;
+        match self.setup.retries {
+            _ if self.side(End::B).failing || is_too_long && !self.setup.misuse => false,
+            Retries::FewForAnswers => is_plain && (request.op.is_local() || !self.is_ready(End::B)),
+            _ if request.op.alters() => goes && !self.in_flight && self.is_ready(End::B),
+            _ if !is_plain => goes && self.is_ready(End::B),
+            // A message that is on its way may meet a receive that is posted after it.
+            _ => reliable || goes && self.is_ready(End::B) || !self.rushing && self.setup.misuse,
+        }
+    }
+
+    fn admits_move(&self, end: End, to: State) -> bool {
+        let side = self.side(end);
+        let is_calm = !self.rushing && !side.failing;
+        match to {
+            State::Error => true,
+            _ if self.profile.iwarp || side.state.latitude(to) == Latitude::Refuse => false,
+            State::Reset => !self.rushing,
+            State::Init if side.state == State::Reset => {
+                let is_srq_known = !self.setup.srq
+                    || self.book.open(Queue::Receives(End::B))
+                        == self.book.waiting(Queue::Receives(End::B));
+                is_calm && is_srq_known && self.sides.iter().all(|it| !it.spent && !it.failing)
+            }
+            // Some adapters take this for an error.
+            State::Sqd if !self.profile.software && !self.setup.misuse => false,
+            // A send that waits for a receive would never drain.
+            State::Sqd => is_calm && end == End::A && self.book.next(Queue::Sends).is_none(),
+            State::Rts if side.state == State::Sqd => {
+                is_calm && (self.setup.strict || self.book.next(Queue::Sends).is_none())
+            }
+            _ => is_calm,
+        }
+    }
+
+    /// Tells whether `step` can be taken now with a result that can be judged.
+    pub(crate) fn admits(&self, step: &Step) -> bool {
+        let is_calm = !self.rushing && self.sides.iter().all(|it| !it.failing);
+        let has_room = self.book.len() + 3 <= MOST_REQUESTS;
+        match *step {
+            Step::Post(end, request) => has_room && self.admits_post(end, &request, None),
+            Step::Deliver(request) => {
+                has_room
+                    && request.op != Op::Receive
+                    && self.admits_post(End::A, &request, self.receive_for(&request))
+            }
+            Step::Among(end, request) => {
+                let queue = Queue::of(end, request.op);
+                let has_receives =
+                    queue != Queue::Sends || self.book.waiting(Queue::Receives(End::B)) >= 3;
+                let mut list = Self::list(request).into_iter();
+                has_room
+                    && is_calm
+                    && has_receives
+                    && !request.op.alters()
+                    && (self.setup.misuse
+                        || self.book.open(queue) + 3
+                            <= self.profile.queues.send_wr.min(self.profile.queues.recv_wr))
+                    && list.all(|it| self.admits_post(end, &it, None))
+            }
+            Step::Move(end, to) => self.admits_move(end, to),
+            // An unsignalled request may be flushed at any time.
+            Step::Arm(..) => {
+                let is_sound = self.sides.iter().all(|it| it.state != State::Error);
+                is_calm && (is_sound || self.book.open(Queue::Sends) == 0)
+            }
+            Step::Rearm(end) => self.rushing && self.side(end).bell.has_rung(),
+            Step::Free(region) => {
+                let is_idle = self.book.next(Queue::Sends).is_none();
+                is_calm
+                    && is_idle
+                    && self.profile.regions
+                    && !matches!(self.life(region), Life::Gone | Life::Unknown)
+            }
+            Step::Limit(limit) => {
+                self.setup.srq
+                    && is_calm
+                    && (self.setup.misuse || limit < self.profile.queues.recv_wr)
+            }
+            Step::Resize(requests) => {
+                let fits = requests >= self.book.waiting(Queue::Receives(End::B)).max(1);
+                self.setup.srq && is_calm && (self.setup.misuse || fits)
+            }
+            Step::Rush => !self.rushing,
+            Step::Wait => self.rushing,
+            Step::Abandon => true,
+        }
+    }
+}

@@ -1,0 +1,265 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The trials of the cases that send traffic.
+//!
+//! A table is the same on every device. The model leaves out the steps that a device cannot take,
+//! and, unless the case is for misuse, those that would break a rule on it.
+
+mod keys;
+mod legal;
+mod misuse;
+mod random;
+
+use super::{layout, shrink::MOST_STEPS, End, Op, Profile, Region, Request, Rights, Setup, Step};
+use crate::{
+    cmd::check::cases::{Case, Leave},
+    ib::types::{QpType, State},
+    util::text::Named,
+};
+use kernel::prelude::*;
+
+/// Adds the steps of a trial to a script.
+pub(crate) type Writer<'a> = dyn Fn(&mut Script) + 'a;
+/// Is given each trial of a table.
+pub(crate) type Visitor<'a> = dyn FnMut(Setup, &Writer<'_>) -> Result + 'a;
+
+/// The steps of one trial.
+pub(crate) struct Script {
+    profile: Profile,
+    setup: Setup,
+    steps: KVVec<Step>,
+    is_cut: bool,
+}
+
+impl Script {
+    /// Creates an empty script, and all the memory that it takes.
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self {
+            profile: Profile::default(),
+            setup: Setup::default(),
+            steps: KVVec::with_capacity(MOST_STEPS, GFP_KERNEL)?,
+            is_cut: false,
+        })
+    }
+
+    /// Replaces the steps with those that `writer` has for this device.
+    pub(crate) fn write(&mut self, profile: Profile, setup: Setup, writer: &Writer<'_>) -> Result {
+        (self.profile, self.setup, self.is_cut) = (profile, setup, false);
+        // The scripts add to what a driver has granted. No request can be as large as this.
+        let queues = &mut self.profile.queues;
+        for size in [
+            &mut queues.send_sge,
+            &mut queues.recv_sge,
+            &mut queues.inline,
+        ] {
+            *size = (*size).min(1 << 16);
+        }
+        self.steps.clear();
+        writer(self);
+        (!self.is_cut).then_some(()).ok_or(E2BIG)
+    }
+
+    /// Returns the device that it was written for.
+    pub(crate) fn profile(&self) -> Profile {
+        self.profile
+    }
+
+    /// Returns the steps.
+    pub(crate) fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    /// Tells whether the steps that `taken` has a bit for include a request that the trial is about.
+    pub(crate) fn is_tried_by(&self, taken: u64) -> bool {
+        let is_work = |step: &Step| match step {
+            Step::Post(_, it) | Step::Among(_, it) | Step::Deliver(it) => {
+                !matches!(it.op, Op::Register | Op::Receive)
+            }
+            _ => false,
+        };
+        let mut steps = self.steps.iter().zip(0..u64::BITS);
+        match self.steps.iter().any(is_work) {
+            true => steps.any(|(step, bit)| is_work(step) && (taken >> bit) & 1 == 1),
+            false => taken != 0,
+        }
+    }
+
+    fn step(&mut self, step: Step) -> &mut Self {
+        self.is_cut |=
+            self.steps.len() == MOST_STEPS || self.steps.push_within_capacity(step).is_err();
+        self
+    }
+
+    fn times(&mut self, count: u32, add: impl Fn(&mut Self) -> &mut Self) -> &mut Self {
+        (0..count).fold(self, |script, _| add(script))
+    }
+
+    /// Returns `request` as a consumer would make it on this transport.
+    fn adapt(&self, request: Request) -> Request {
+        let via_mr = request.via_mr || request.op.is_read() && self.profile.iwarp;
+        Request { via_mr, ..request }
+    }
+
+    fn post(&mut self, request: Request) -> &mut Self {
+        self.step(Step::Post(End::A, self.adapt(request)))
+    }
+
+    fn room_for(&self, bytes: u32) -> Request {
+        Request::room_for(bytes, self.setup.service)
+    }
+
+    fn receive(&mut self, bytes: u32) -> &mut Self {
+        self.step(Step::Post(End::B, self.room_for(bytes)))
+    }
+
+    fn deliver(&mut self, request: Request) -> &mut Self {
+        self.step(Step::Deliver(self.adapt(request)))
+    }
+
+    fn message(&mut self) -> &mut Self {
+        self.deliver(Request::new(Op::Send, 64))
+    }
+
+    fn register(&mut self, region: Region, rights: Rights) -> &mut Self {
+        self.post(Request {
+            region,
+            rights,
+            ..Request::new(Op::Register, 0)
+        })
+    }
+
+    fn invalidate(&mut self, region: Region) -> &mut Self {
+        self.post(Request {
+            region,
+            ..Request::new(Op::Invalidate, 0)
+        })
+    }
+
+    /// Registers both MRs.
+    fn expose(&mut self) -> &mut Self {
+        if self.setup.service == QpType::Ud {
+            return self;
+        }
+        self.register(Region::Remote, Rights::All)
+            .register(Region::Local, Rights::All)
+    }
+
+    /// Posts receives that nothing takes, to see that they are flushed.
+    fn bystanders(&mut self) -> &mut Self {
+        self.step(Step::Post(End::A, self.room_for(64))).receive(64)
+    }
+
+    fn walk(&mut self, end: End, states: &[State]) -> &mut Self {
+        states
+            .iter()
+            .fold(self, |script, &state| script.step(Step::Move(end, state)))
+    }
+
+    /// Resets both QPs, and connects them again.
+    fn reconnect(&mut self) -> &mut Self {
+        self.walk(End::A, &[State::Reset])
+            .walk(End::B, &[State::Reset]);
+        self.walk(End::B, &UP).walk(End::A, &UP)
+    }
+
+    /// Returns the length of the longest message.
+    fn longest(&self) -> u32 {
+        match self.setup.service {
+            QpType::Ud => self.profile.mtu,
+            _ => layout::LONGEST,
+        }
+    }
+
+    /// Returns the most entries that `op` can have.
+    fn most_sges(&self, op: Op) -> u32 {
+        let queues = &self.profile.queues;
+        match op {
+            Op::Receive => queues.recv_sge,
+            _ if op.is_read() => self.profile.read_sge.min(queues.send_sge),
+            _ if op.is_atomic() => 1,
+            _ => queues.send_sge,
+        }
+    }
+}
+
+/// The way from the reset state to a connection.
+const UP: [State; 3] = [State::Init, State::Rtr, State::Rts];
+
+/// Returns the opcodes of a send queue.
+fn opcodes() -> impl Iterator<Item = Op> {
+    Op::ALL.iter().copied().filter(|&op| op != Op::Receive)
+}
+
+/// The opcodes that carry data, and leave the MRs as they are.
+const CARRIERS: [Op; 7] = [
+    Op::Send,
+    Op::SendImm,
+    Op::Write,
+    Op::WriteImm,
+    Op::Read,
+    Op::CompareSwap,
+    Op::FetchAdd,
+];
+
+fn services() -> impl Iterator<Item = Setup> {
+    QpType::ALL.iter().map(|&service| Setup {
+        service,
+        ..Setup::default()
+    })
+}
+
+/// What chooses the random sequences.
+#[derive(Clone, Copy)]
+pub(crate) struct Dice {
+    /// The seed of the run.
+    pub(crate) seed: u64,
+    /// How many sequences there are.
+    pub(crate) sequences: u32,
+}
+
+/// Gives `visit` the plainest trial on `service`, which shows whether traffic gets through at all.
+pub(crate) fn plainest(service: QpType, visit: &mut Visitor<'_>) -> Result {
+    let setup = Setup {
+        service,
+        ..Setup::default()
+    };
+    visit(setup, &|script| _ = script.message())
+}
+
+/// Gives `visit` each trial of `case`, which has none if it sends no traffic.
+pub(crate) fn each(case: Case, dice: Dice, visit: &mut Visitor<'_>) -> Result {
+    let (misuse, strict) = (
+        case.leave() != Leave::None,
+        matches!(case, Case::Strict | Case::ZeroSge),
+    );
+    let any_opcode = matches!(case, Case::BadRequests | Case::BadStates | Case::Random);
+    let visit = &mut |setup, writer: &Writer<'_>| {
+        visit(
+            Setup {
+                misuse,
+                any_opcode,
+                strict,
+                ..setup
+            },
+            writer,
+        )
+    };
+    match case {
+        Case::Opcodes => legal::opcodes(visit),
+        Case::Flags => legal::flags(visit),
+        Case::Flush => legal::flush(visit),
+        Case::Arming => legal::arming(visit),
+        Case::Srq => legal::srq(visit),
+        Case::Regions => legal::regions(visit),
+        Case::BadRequests => misuse::requests(visit),
+        Case::BadStates => misuse::states(visit),
+        Case::BadKeys => keys::keys(visit),
+        Case::Oversize => misuse::oversize(visit),
+        Case::NotReady => misuse::not_ready(visit),
+        Case::BadResizes => misuse::resizes(visit),
+        Case::Strict => misuse::strict(visit),
+        Case::ZeroSge => misuse::empty_entries(visit),
+        Case::Random => random::sequences(dice, visit),
+        _ => Ok(()),
+    }
+}

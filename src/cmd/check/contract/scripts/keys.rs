@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Trials of wrong keys and addresses, and of MRs in each state of their life.
+
+use super::{misuse::survive, services, Script, Visitor};
+use crate::{
+    cmd::check::contract::{End, Op, Region, Request, Rights, Setup, Step, Twist},
+    ib::types::QpType,
+    util::text::Named,
+};
+use kernel::prelude::*;
+
+/// Each wrong key and address on each opcode, and each MR used when it is not fit for that.
+pub(super) fn keys(visit: &mut Visitor<'_>) -> Result {
+    let (rc, uc) = (
+        Setup::default(),
+        Setup {
+            service: QpType::Uc,
+            ..Setup::default()
+        },
+    );
+    let remote = [Op::Write, Op::WriteImm, Op::Read, Op::CompareSwap];
+    for &twist in Twist::ALL.iter().filter(|it| !it.is_legal()) {
+        let ops: &[Op] = match twist {
+            Twist::WrongQkey => &[],
+            Twist::Misaligned => &[Op::CompareSwap, Op::FetchAdd],
+            Twist::WrongLkey | Twist::LocalPast => &[Op::Send, Op::Write, Op::Read, Op::FetchAdd],
+            Twist::WrongRkey | Twist::StaleRkey => &[
+                Op::Write,
+                Op::WriteImm,
+                Op::Read,
+                Op::CompareSwap,
+                Op::SendInv,
+                Op::Invalidate,
+            ],
+            _ => &remote,
+        };
+        for &op in ops {
+            visit(rc, &|s| {
+                survive(s.expose(), Request::new(op, 64).twisted(twist))
+            })?;
+        }
+    }
+    for setup in services() {
+        for twist in [Twist::WrongLkey, Twist::WrongQkey] {
+            let request = Request {
+                unsignalled: true,
+                ..Request::new(Op::Send, 64).twisted(twist)
+            };
+            visit(setup, &|s| survive(s, request))?;
+        }
+        for (twist, srq) in [
+            (Twist::WrongLkey, false),
+            (Twist::WrongLkey, true),
+            (Twist::LocalPast, false),
+        ] {
+            visit(Setup { srq, ..setup }, &|s| {
+                s.expose();
+                s.step(Step::Post(End::B, s.room_for(64).twisted(twist)))
+                    .bystanders();
+                s.post(Request::new(Op::Send, 64));
+            })?;
+        }
+    }
+    visit(uc, &|s| {
+        survive(
+            s.expose(),
+            Request::new(Op::Write, 64).twisted(Twist::WrongRkey),
+        )
+    })?;
+    for op in [Op::Write, Op::Read] {
+        visit(rc, &|s| {
+            survive(s.expose(), Request::new(op, 0).twisted(Twist::WrongRkey))
+        })?;
+    }
+    for op in remote {
+        visit(
+            Setup {
+                stranger: true,
+                ..rc
+            },
+            &|s| survive(s.expose(), Request::new(op, 64)),
+        )?;
+        visit(Setup { shut: true, ..rc }, &|s| {
+            survive(s.expose(), Request::new(op, 64))
+        })?;
+    }
+    // Requests behind the one that fails are flushed, and a reset makes the QPs whole again.
+    visit(rc, &|s| {
+        let write = Request::new(Op::Write, 64);
+        s.expose()
+            .times(3, |s| s.receive(64))
+            .step(Step::Among(End::A, write.twisted(Twist::WrongRkey)));
+    })?;
+    for twist in [Twist::WrongRkey, Twist::WrongLkey] {
+        visit(rc, &|s| {
+            survive(s.expose(), Request::new(Op::Read, 64).twisted(twist));
+            s.reconnect().message().post(Request::new(Op::Read, 64));
+        })?;
+    }
+    lives(visit)
+}
+
+/// Each MR, brought to each state of its life, and then used in each way.
+fn lives(visit: &mut Visitor<'_>) -> Result {
+    type Life = fn(&mut Script, Region);
+    let lives: [Life; 7] = [
+        |_, _| (),
+        |s, it| _ = s.register(it, Rights::All).invalidate(it),
+        |s, it| _ = s.register(it, Rights::All).step(Step::Free(it)),
+        |s, it| _ = s.register(it, Rights::NoRead),
+        |s, it| _ = s.register(it, Rights::ReadOnly),
+        |s, it| _ = s.register(it, Rights::NoAtomic),
+        |s, it| {
+            let op = if it == Region::Remote {
+                Op::SendInv
+            } else {
+                Op::ReadInv
+            };
+            s.register(it, Rights::All).deliver(Request::new(op, 64));
+        },
+    ];
+    for (index, life) in lives.iter().enumerate() {
+        for op in [
+            Op::Write,
+            Op::Read,
+            Op::FetchAdd,
+            Op::SendInv,
+            Op::Invalidate,
+            Op::Register,
+        ] {
+            visit(Setup::default(), &|s| {
+                life(s.register(Region::Local, Rights::All), Region::Remote);
+                survive(s, Request::new(op, 64));
+            })?;
+        }
+        // The remote rights of the local MR make no difference.
+        for op in [Op::Send, Op::Read, Op::Receive]
+            .into_iter()
+            .filter(|_| ![3, 5].contains(&index))
+        {
+            visit(Setup::default(), &|s| {
+                life(s.register(Region::Remote, Rights::All), Region::Local);
+                let request = Request {
+                    via_mr: true,
+                    ..Request::new(op, 64)
+                };
+                match op {
+                    Op::Receive => {
+                        _ = s
+                            .step(Step::Post(End::B, request))
+                            .post(Request::new(Op::Send, 64))
+                    }
+                    _ => survive(s, request),
+                }
+            })?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,419 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Trials that break no rule.
+
+use super::{services, Script, Visitor, CARRIERS};
+use crate::{
+    cmd::check::contract::{Arming, End, Op, Region, Request, Rights, Setup, Step, Twist},
+    ib::types::{QpType, State},
+    util::text::Named,
+};
+use kernel::prelude::*;
+
+/// Each opcode with no bytes, one, a packet's worth and more, in one entry, two and the most.
+pub(super) fn opcodes(visit: &mut Visitor<'_>) -> Result {
+    for setup in services() {
+        for op in CARRIERS {
+            visit(setup, &|s| {
+                let (mtu, longest) = (s.profile.mtu, s.longest());
+                s.expose();
+                for bytes in [0, 1, mtu - 1, mtu, (mtu + 1).min(longest), longest] {
+                    s.deliver(Request::new(op, bytes));
+                }
+                for (sges, bytes) in [(2, 67), (s.most_sges(op), 131), (s.most_sges(op), longest)] {
+                    s.deliver(Request {
+                        sges,
+                        ..Request::new(op, bytes)
+                    });
+                }
+                s.deliver(Request {
+                    via_mr: true,
+                    ..Request::new(op, longest)
+                });
+                s.deliver(Request::new(op, 100).twisted(Twist::Head));
+                s.deliver(Request::new(op, 100).twisted(Twist::Tail));
+            })?;
+        }
+        visit(setup, &|s| _ = scatter(s.expose()))?;
+    }
+    Ok(())
+}
+
+/// Receives of each shape, filled exactly, in part, and not at all.
+fn scatter(s: &mut Script) -> &mut Script {
+    let (most, longest) = (s.most_sges(Op::Receive), s.longest());
+    for (sges, room, bytes) in [
+        (2, 64, 64),
+        (most, 200, 200),
+        (most, longest, longest),
+        (most, longest, 77),
+        (1, 64, 0),
+    ] {
+        s.step(Step::Post(
+            End::B,
+            Request {
+                sges,
+                ..s.room_for(room)
+            },
+        ));
+        s.post(Request::new(Op::Send, bytes));
+    }
+    s.step(Step::Post(
+        End::B,
+        Request {
+            via_mr: true,
+            ..s.room_for(longest)
+        },
+    ));
+    s.post(Request::new(Op::Send, longest));
+    if s.setup.service != QpType::Ud {
+        s.step(Step::Post(End::B, Request::new(Op::Receive, 0)));
+        s.post(Request::new(Op::Send, 0));
+    }
+    s
+}
+
+/// Each flag on each opcode, lists, and queues that are filled and go round.
+pub(super) fn flags(visit: &mut Visitor<'_>) -> Result {
+    for setup in services() {
+        for op in CARRIERS {
+            visit(setup, &|s| {
+                let (plain, most) = (Request::new(op, 48), s.profile.queues.inline);
+                let inline = |bytes, sges| Request {
+                    inline: true,
+                    sges,
+                    ..Request::new(op, bytes)
+                };
+                s.expose().deliver(Request {
+                    unsignalled: true,
+                    ..plain
+                });
+                s.deliver(Request {
+                    fence: true,
+                    ..plain
+                });
+                s.deliver(Request {
+                    solicited: true,
+                    ..plain
+                });
+                s.deliver(inline(1, 1))
+                    .deliver(inline(most, 1))
+                    .deliver(inline(most, 3));
+                s.deliver(Request {
+                    unsignalled: true,
+                    fence: true,
+                    solicited: true,
+                    ..inline(16, 2)
+                });
+                s.times(3, |s| s.receive(64));
+                s.step(Step::Among(End::A, s.adapt(plain)));
+            })?;
+        }
+        visit(
+            Setup {
+                signal_all: true,
+                ..setup
+            },
+            &|s| {
+                s.times(3, |s| {
+                    s.deliver(Request {
+                        unsignalled: true,
+                        ..Request::new(Op::Send, 48)
+                    })
+                });
+                s.step(Step::Among(End::B, s.room_for(200)))
+                    .times(3, |s| s.post(Request::new(Op::Send, 64)));
+            },
+        )?;
+        visit(setup, &|s| {
+            s.times(2, |s| {
+                s.step(Step::Rush).times(14, |s| s.receive(300));
+                s.times(14, |s| s.post(Request::new(Op::Send, 300)))
+                    .step(Step::Wait)
+            });
+        })?;
+    }
+    // Without a fence, a request may be carried out before a READ, but completes after it.
+    visit(Setup::default(), &|s| {
+        let read = Request::new(Op::Read, s.longest());
+        s.expose().step(Step::Rush);
+        s.times(6, |s| s.post(read).message());
+    })?;
+    // A fence keeps a write from overtaking the READs before it.
+    for op in [Op::Write, Op::FetchAdd] {
+        visit(Setup::default(), &|s| {
+            let read = Request::new(Op::Read, s.longest());
+            s.expose().step(Step::Rush).times(6, |s| s.post(read));
+            s.post(Request {
+                fence: true,
+                ..Request::new(op, s.longest())
+            })
+            .post(read);
+        })?;
+    }
+    Ok(())
+}
+
+/// Queues that hold requests when they are flushed, drained, reset or destroyed.
+pub(super) fn flush(visit: &mut Visitor<'_>) -> Result {
+    let send = Request::new(Op::Send, 64);
+    for setup in services() {
+        // What `ib_drain_qp` does, but with a time limit.
+        for end in [End::A, End::B] {
+            visit(setup, &|s| {
+                s.message()
+                    .times(3, Script::bystanders)
+                    .walk(end, &[State::Error]);
+                s.step(Step::Post(end, s.room_for(64))).post(send);
+                s.step(Step::Among(end, s.room_for(64)))
+                    .walk(end, &[State::Error]);
+            })?;
+        }
+        visit(setup, &|s| {
+            s.expose().walk(End::A, &[State::Error]).post(Request {
+                unsignalled: true,
+                ..send
+            });
+            CARRIERS
+                .iter()
+                .for_each(|&op| _ = s.post(Request::new(op, 64)));
+            s.invalidate(Region::Local);
+        })?;
+        visit(setup, &|s| {
+            _ = s
+                .walk(End::A, &[State::Error])
+                .register(Region::Local, Rights::All)
+        })?;
+        visit(setup, &|s| {
+            s.message()
+                .walk(End::A, &[State::Sqd, State::Rts])
+                .message();
+            s.walk(End::A, &[State::Sqd]).message().message();
+        })?;
+        for route in [&[][..], &[State::Error]] {
+            visit(setup, &|s| {
+                s.times(3, |s| {
+                    s.message()
+                        .bystanders()
+                        .walk(End::A, route)
+                        .walk(End::B, route)
+                        .reconnect()
+                });
+                s.message();
+            })?;
+        }
+        visit(setup, &|s| _ = s.message().bystanders().step(Step::Abandon))?;
+    }
+    // These race with the device, so each is tried several times.
+    for op in [Op::Send, Op::Write, Op::Read, Op::FetchAdd] {
+        for last in [
+            Step::Move(End::A, State::Error),
+            Step::Move(End::B, State::Error),
+            Step::Abandon,
+        ] {
+            for count in [2, 7, 12] {
+                visit(Setup::default(), &|s| {
+                    let request = Request::new(op, s.longest());
+                    s.expose()
+                        .step(Step::Rush)
+                        .times(count, |s| s.deliver(request))
+                        .step(last);
+                })?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Each order of armings, before each sort of completion, on each CQ.
+pub(super) fn arming(visit: &mut Visitor<'_>) -> Result {
+    let arm = |end, solicited, report_missed| {
+        Step::Arm(
+            end,
+            Arming {
+                solicited,
+                report_missed,
+            },
+        )
+    };
+    let orders: [&[bool]; 7] = [
+        &[],
+        &[false],
+        &[true],
+        &[false, false],
+        &[false, true],
+        &[true, false],
+        &[true, true],
+    ];
+    for end in [End::A, End::B] {
+        for order in orders {
+            for (report_missed, first) in [(false, false), (true, true)] {
+                visit(Setup::default(), &|s| {
+                    order
+                        .iter()
+                        .for_each(|&it| _ = s.step(arm(end, it, report_missed)));
+                    for solicited in [first, !first, first] {
+                        s.deliver(Request {
+                            solicited,
+                            ..Request::new(Op::Send, 64)
+                        });
+                    }
+                })?;
+            }
+        }
+        for setup in services() {
+            visit(setup, &|s| {
+                s.step(arm(end, false, false))
+                    .step(Step::Rush)
+                    .message()
+                    .step(Step::Rearm(end));
+            })?;
+            visit(setup, &|s| {
+                s.times(3, |s| s.step(arm(end, false, true)).message());
+                s.bystanders()
+                    .step(arm(end, false, false))
+                    .walk(end, &[State::Error]);
+                // This is how `ib_drain_qp` is woken.
+                s.step(arm(end, false, false));
+                s.step(Step::Post(end, s.room_for(64)));
+                s.step(arm(End::A, false, false))
+                    .walk(End::A, &[State::Error]);
+                s.step(arm(End::A, false, false))
+                    .post(Request::new(Op::Send, 64));
+            })?;
+        }
+    }
+    for setup in services() {
+        visit(setup, &|s| {
+            s.expose();
+            for op in [Op::Send, Op::SendImm, Op::WriteImm, Op::SendInv] {
+                s.step(arm(End::B, true, false));
+                s.deliver(Request::new(op, s.longest()));
+                s.invalidate(Region::Remote)
+                    .register(Region::Remote, Rights::All);
+                s.deliver(Request {
+                    solicited: true,
+                    ..Request::new(op, s.longest())
+                });
+            }
+        })?;
+    }
+    Ok(())
+}
+
+/// Traffic on an SRQ, its limit at each distance, and resizing it while it holds receives.
+pub(super) fn srq(visit: &mut Visitor<'_>) -> Result {
+    let send = Request::new(Op::Send, 64);
+    for setup in services().map(|it| Setup { srq: true, ..it }) {
+        visit(setup, &|s| _ = scatter(s.expose()))?;
+        visit(setup, &|s| {
+            s.expose();
+            s.step(Step::Among(End::B, s.room_for(200)));
+            [Op::SendImm, Op::WriteImm, Op::SendInv]
+                .iter()
+                .for_each(|&op| _ = s.post(Request::new(op, 64)));
+            s.times(20, Script::message);
+        })?;
+    }
+    let setup = Setup {
+        srq: true,
+        ..Setup::default()
+    };
+    for limit in [1, 3, 6] {
+        visit(setup, &|s| {
+            s.times(2, |s| {
+                s.times(8, |s| s.receive(64))
+                    .step(Step::Limit(limit))
+                    .times(8, |s| s.post(send))
+            });
+            s.times(2, Script::message);
+        })?;
+    }
+    visit(setup, &|s| {
+        s.times(4, |s| s.receive(64))
+            .step(Step::Limit(2))
+            .step(Step::Limit(0))
+            .times(4, |s| s.post(send));
+    })?;
+    for requests in [6, 16, 40] {
+        visit(setup, &|s| {
+            // The receives lie across the end of the ring.
+            s.times(12, Script::message)
+                .times(6, |s| s.receive(64))
+                .step(Step::Resize(requests));
+            s.times(requests.min(20) - 6, |s| s.receive(64))
+                .times(6, |s| s.post(send))
+                .message();
+        })?;
+    }
+    Ok(())
+}
+
+/// MRs that are registered for each right, used, invalidated in each way, and registered again.
+pub(super) fn regions(visit: &mut Visitor<'_>) -> Result {
+    let use_all = |s: &mut Script| {
+        CARRIERS
+            .iter()
+            .for_each(|&op| _ = s.deliver(Request::new(op, 200)))
+    };
+    for &rights in Rights::ALL {
+        visit(Setup::default(), &|s| {
+            use_all(
+                s.register(Region::Local, Rights::All)
+                    .register(Region::Remote, rights),
+            );
+            use_all(
+                s.invalidate(Region::Remote)
+                    .register(Region::Remote, Rights::All),
+            );
+        })?;
+    }
+    let local = |op| Request {
+        via_mr: true,
+        ..Request::new(op, 200)
+    };
+    let endings = [
+        (
+            Region::Remote,
+            Step::Post(End::A, Request::new(Op::Invalidate, 0)),
+        ),
+        (
+            Region::Remote,
+            Step::Post(
+                End::A,
+                Request {
+                    unsignalled: true,
+                    fence: true,
+                    ..Request::new(Op::Invalidate, 0)
+                },
+            ),
+        ),
+        (
+            Region::Remote,
+            Step::Post(End::A, Request::new(Op::SendInv, 64)),
+        ),
+        (Region::Remote, Step::Free(Region::Remote)),
+        (
+            Region::Local,
+            Step::Post(
+                End::A,
+                Request {
+                    region: Region::Local,
+                    ..Request::new(Op::Invalidate, 0)
+                },
+            ),
+        ),
+        (Region::Local, Step::Post(End::A, local(Op::ReadInv))),
+        (Region::Local, Step::Free(Region::Local)),
+    ];
+    for (region, ending) in endings {
+        visit(Setup::default(), &|s| {
+            s.expose().times(3, |s| {
+                s.post(local(Op::Write)).post(local(Op::Read)).receive(64);
+                s.step(ending).register(region, Rights::All)
+            });
+            s.post(local(Op::Write));
+        })?;
+    }
+    Ok(())
+}

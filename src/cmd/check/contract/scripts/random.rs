@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Random sequences. Most steps are legal, since an error soon ends a connection.
+
+use super::{Dice, Script, Visitor, CARRIERS};
+use crate::{
+    cmd::check::contract::{
+        shrink::MOST_STEPS, Arming, End, Op, Region, Request, Rights, Setup, Step, Twist,
+    },
+    ib::types::{QpType, State},
+    util::{random::Random, text::Named},
+};
+use kernel::prelude::*;
+
+/// The most steps that one choice adds.
+const LONGEST_CHOICE: usize = 10;
+
+fn pick<T: Copy + Default>(random: &mut Random, choices: &[T]) -> T {
+    choices
+        .get(random.below(choices.len()))
+        .copied()
+        .unwrap_or_default()
+}
+
+fn one_in(random: &mut Random, odds: usize) -> bool {
+    random.below(odds) == 0
+}
+
+fn request(random: &mut Random, s: &Script, op: Op) -> Request {
+    let (mtu, longest) = (s.profile.mtu, s.longest());
+    let any = random.below(longest as usize) as u32;
+    // An iWARP driver may refuse a READ that is empty or fenced, and the tables try those.
+    let is_plain_read = s.profile.iwarp && op.is_read();
+    let plain = Request::new(
+        op,
+        pick(
+            random,
+            &[is_plain_read.into(), 1, 33, 64, mtu, any, any, longest],
+        ),
+    );
+    let sges = pick(random, &[1, 1, 2, s.most_sges(op)]).min(s.most_sges(op));
+    Request {
+        sges: sges.min(plain.bytes),
+        twist: if op.is_remote() && one_in(random, 3) {
+            Twist::Head
+        } else {
+            Twist::None
+        },
+        via_mr: s.setup.service != QpType::Ud && one_in(random, 4),
+        unsignalled: one_in(random, 4),
+        fence: one_in(random, 3) && !is_plain_read,
+        solicited: one_in(random, 4),
+        inline: !op.scatters()
+            && (1..=s.profile.queues.inline).contains(&plain.bytes)
+            && one_in(random, 2),
+        ..plain
+    }
+}
+
+fn choose(random: &mut Random, s: &mut Script) {
+    let ops: &[Op] = match s.setup.service {
+        _ if s.profile.iwarp => &[Op::Send, Op::Write, Op::Read],
+        QpType::Rc => &CARRIERS,
+        QpType::Uc => &[Op::Send, Op::SendImm, Op::Write, Op::WriteImm],
+        QpType::Ud => &[Op::Send, Op::SendImm],
+    };
+    let (op, end, region) = (
+        pick(random, ops),
+        pick(random, End::ALL),
+        pick(random, Region::ALL),
+    );
+    let request = request(random, s, op);
+    let arming = Arming {
+        solicited: one_in(random, 2),
+        report_missed: one_in(random, 2),
+    };
+    let reliable = s.setup.service == QpType::Rc;
+    match random.below(100) {
+        0..48 => s.deliver(request),
+        48..52 if reliable && !s.profile.iwarp => {
+            s.step(Step::Wait).post(request).receive(request.bytes)
+        }
+        48..56 => s.step(Step::Post(
+            end,
+            Request {
+                sges: request.sges.max(1),
+                ..s.room_for(s.longest())
+            },
+        )),
+        56..64 => s.step(Step::Arm(end, arming)),
+        64..66 => s.step(Step::Rearm(end)),
+        66..72 => s.step(Step::Rush),
+        72..80 => s.step(Step::Wait),
+        80..84 if reliable => s
+            .step(Step::Wait)
+            .invalidate(region)
+            .register(region, Rights::All),
+        84..86 if reliable => s
+            .step(Step::Wait)
+            .step(Step::Free(region))
+            .register(region, Rights::All),
+        86..88 if reliable => s
+            .step(Step::Wait)
+            .deliver(Request::new(Op::SendInv, 64))
+            .register(Region::Remote, Rights::All),
+        80..90 => s.step(Step::Limit(random.below(4) as u32)),
+        90..92 => s.step(Step::Resize(8 + random.below(24) as u32)),
+        // The message leaves no unsignalled request in the send queue.
+        92..96 => s.step(Step::Wait).message().reconnect(),
+        96..97 => s.walk(end, &[State::Error]),
+        97..99 => s.deliver(Request::new(op, 64).twisted(pick(random, Twist::ALL))),
+        _ => s.deliver(Request::new(pick(random, Op::ALL), 64)),
+    };
+}
+
+pub(super) fn sequences(dice: Dice, visit: &mut Visitor<'_>) -> Result {
+    let mut random = Random::new(dice.seed);
+    (0..dice.sequences).try_for_each(|_| {
+        let setup = Setup {
+            service: pick(
+                &mut random,
+                &[
+                    QpType::Rc,
+                    QpType::Rc,
+                    QpType::Rc,
+                    QpType::Rc,
+                    QpType::Uc,
+                    QpType::Ud,
+                ],
+            ),
+            srq: one_in(&mut random, 4),
+            signal_all: one_in(&mut random, 8),
+            ..Setup::default()
+        };
+        let seed = random.bits();
+        visit(setup, &|s| {
+            let mut random = Random::new(seed);
+            s.expose();
+            while s.steps.len() + LONGEST_CHOICE <= MOST_STEPS {
+                choose(&mut random, s);
+            }
+        })
+    })
+}

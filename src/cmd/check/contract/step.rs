@@ -1,0 +1,350 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a script is made of.
+
+use super::layout;
+use crate::{
+    ib::types::{QpType, State},
+    util::text::named,
+};
+use core::fmt;
+
+named! {
+    /// One of the two QPs, with its CQ.
+    End {
+        /// The requester.
+        A = "A",
+        /// The responder, which never sends.
+        B = "B",
+    }
+}
+
+named! {
+    /// The opcode of a request, without `IB_WR_`.
+    Op {
+        /// A message.
+        Send = "SEND",
+        /// A message with immediate data.
+        SendImm = "SEND_WITH_IMM",
+        /// A message that invalidates the remote MR.
+        SendInv = "SEND_WITH_INV",
+        /// A write to the remote MR.
+        Write = "RDMA_WRITE",
+        /// A write that also takes a receive.
+        WriteImm = "RDMA_WRITE_WITH_IMM",
+        /// A read from the remote MR.
+        Read = "RDMA_READ",
+        /// A read that invalidates the local MR.
+        ReadInv = "RDMA_READ_WITH_INV",
+        /// An atomic swap, if the word is as it began.
+        CompareSwap = "ATOMIC_CMP_AND_SWP",
+        /// An atomic addition.
+        FetchAdd = "ATOMIC_FETCH_AND_ADD",
+        /// Makes an MR valid under a new key.
+        Register = "REG_MR",
+        /// Makes an MR invalid.
+        Invalidate = "LOCAL_INV",
+        /// An extension of some adapters, like those that follow.
+        MaskedCompareSwap = "MASKED_ATOMIC_CMP_AND_SWP",
+        /// An addition in fields.
+        MaskedFetchAdd = "MASKED_ATOMIC_FETCH_AND_ADD",
+        /// A write of one word.
+        AtomicWrite = "ATOMIC_WRITE",
+        /// A flush to memory.
+        Flush = "FLUSH",
+        /// Binds a memory window, which only user processes have.
+        BindMw = "BIND_MW",
+        /// A datagram that the adapter cuts up.
+        Lso = "LSO",
+        /// A receive.
+        Receive = "receive",
+    }
+}
+
+impl Op {
+    /// Tells whether the payload goes into a receive.
+    pub(crate) fn is_send(self) -> bool {
+        matches!(self, Self::Send | Self::SendImm | Self::SendInv)
+    }
+
+    /// Tells whether the payload goes into the remote MR.
+    pub(crate) fn is_write(self) -> bool {
+        matches!(self, Self::Write | Self::WriteImm)
+    }
+
+    /// Tells whether the payload comes from the remote MR.
+    pub(crate) fn is_read(self) -> bool {
+        matches!(self, Self::Read | Self::ReadInv)
+    }
+
+    /// Tells whether it works on one word of the remote MR, and returns what that held.
+    pub(crate) fn is_atomic(self) -> bool {
+        use Op::*;
+        matches!(
+            self,
+            CompareSwap | FetchAdd | MaskedCompareSwap | MaskedFetchAdd
+        )
+    }
+
+    /// Tells whether it changes an MR, and sends nothing.
+    pub(crate) fn is_local(self) -> bool {
+        matches!(self, Self::Register | Self::Invalidate)
+    }
+
+    /// Tells whether it changes an MR.
+    pub(crate) fn alters(self) -> bool {
+        self.is_local() || matches!(self, Self::SendInv | Self::ReadInv)
+    }
+
+    /// Tells whether it names the remote MR's memory.
+    pub(crate) fn is_remote(self) -> bool {
+        self.is_write() || self.is_read() || self.is_atomic()
+    }
+
+    /// Tells whether it takes a receive.
+    pub(crate) fn consumes(self) -> bool {
+        self.is_send() || self == Self::WriteImm
+    }
+
+    /// Tells whether the device writes to its scatter-gather entries.
+    pub(crate) fn scatters(self) -> bool {
+        self.is_read() || self.is_atomic() || self == Self::Receive
+    }
+}
+
+named! {
+    /// One of the two MRs.
+    Region {
+        /// It covers the memory that RDMA reaches.
+        Remote = "remote",
+        /// It covers the memory of the scatter-gather entries.
+        Local = "local",
+    }
+}
+
+named! {
+    /// What an MR is registered for.
+    Rights {
+        /// Everything that the device has.
+        All = "any access",
+        /// All but remote reads.
+        NoRead = "no remote reads",
+        /// Remote reads, and no writes at all.
+        ReadOnly = "no writes",
+        /// All but atomics.
+        NoAtomic = "no atomics",
+    }
+}
+
+named! {
+    /// What is unusual about the keys or the addresses of a request.
+    Twist {
+        /// Nothing.
+        None = "",
+        /// This one is legal.
+        Head = "at the start of the MR",
+        /// So is this one.
+        Tail = "ending at the end of the MR",
+        /// The rest are not.
+        Before = "starting a byte before the MR",
+        /// Too far.
+        Past = "ending a byte past the MR",
+        /// A range check can overflow.
+        Wrap = "at an address that wraps around",
+        /// For an atomic.
+        Misaligned = "at an odd address",
+        /// No such MR.
+        WrongRkey = "with a wrong rkey",
+        /// The right MR, under another key.
+        StaleRkey = "with the rkey of an earlier registration",
+        /// No such MR.
+        WrongLkey = "with a wrong lkey",
+        /// Too far.
+        LocalPast = "with an SGE that ends a byte past its MR",
+        /// For a datagram.
+        WrongQkey = "with a wrong Q_Key",
+    }
+}
+
+impl Twist {
+    /// Tells whether the rules allow it.
+    pub(crate) fn is_legal(self) -> bool {
+        self <= Self::Tail
+    }
+
+    /// Tells whether it is the requester's own memory that is named wrongly.
+    pub(crate) fn is_local(self) -> bool {
+        matches!(self, Self::WrongLkey | Self::LocalPast)
+    }
+}
+
+/// A work request.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Request {
+    /// What it does.
+    pub(crate) op: Op,
+    /// Its length.
+    pub(crate) bytes: u32,
+    /// How many scatter-gather entries that is cut into.
+    pub(crate) sges: u32,
+    /// What is unusual about its keys or addresses.
+    pub(crate) twist: Twist,
+    /// Whether its entries go through the local MR, and not the PD's DMA key.
+    pub(crate) via_mr: bool,
+    /// The MR that it registers or invalidates.
+    pub(crate) region: Region,
+    /// What it registers that for.
+    pub(crate) rights: Rights,
+    /// Whether it lacks `IB_SEND_SIGNALED`.
+    pub(crate) unsignalled: bool,
+    /// `IB_SEND_FENCE`.
+    pub(crate) fence: bool,
+    /// `IB_SEND_SOLICITED`.
+    pub(crate) solicited: bool,
+    /// `IB_SEND_INLINE`.
+    pub(crate) inline: bool,
+    /// `IB_SEND_IP_CSUM`.
+    pub(crate) checksum: bool,
+}
+
+impl Request {
+    /// Returns the plainest request of `bytes`, or of what `op` always takes.
+    pub(crate) fn new(op: Op, bytes: u32) -> Self {
+        let bytes = match op {
+            _ if op.is_local() => 0,
+            _ if op.consumes() || op.is_write() || op.is_read() || op == Op::Receive => bytes,
+            _ => 8,
+        };
+        Self {
+            op,
+            bytes,
+            sges: u32::from(bytes > 0),
+            ..Self::default()
+        }
+    }
+
+    /// Returns a receive that has room for exactly `bytes` of payload on `service`.
+    pub(crate) fn room_for(bytes: u32, service: QpType) -> Self {
+        Self::new(Op::Receive, (bytes + layout::header(service)).max(1))
+    }
+
+    /// Returns the request with `twist`.
+    pub(crate) fn twisted(self, twist: Twist) -> Self {
+        Self {
+            twist,
+            via_mr: self.via_mr || twist == Twist::LocalPast,
+            ..self
+        }
+    }
+
+    /// Tells whether it is a READ with no scatter-gather entry.
+    pub(crate) fn is_read_of_no_sge(self) -> bool {
+        self.op.is_read() && self.sges == 0
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            op,
+            bytes,
+            sges,
+            region,
+            rights,
+            ..
+        } = *self;
+        match op {
+            Op::Register => write!(f, "{op} of the {region} MR for {rights}"),
+            Op::Invalidate => write!(f, "{op} of the {region} MR"),
+            _ if sges == 1 => write!(f, "{op} of {bytes} bytes"),
+            _ => write!(f, "{op} of {bytes} bytes in {sges} SGEs"),
+        }?;
+        if self.twist != Twist::None {
+            write!(f, " {}", self.twist)?;
+        }
+        let flags = [
+            (self.via_mr, "through the local MR"),
+            (self.unsignalled, "unsignalled"),
+            (self.fence, "fenced"),
+            (self.solicited, "solicited"),
+            (self.inline, "inline"),
+            (self.checksum, "with IP_CSUM"),
+        ];
+        let mut flags = flags.iter().filter(|it| it.0);
+        flags.try_for_each(|(_, name)| write!(f, ", {name}"))
+    }
+}
+
+/// What a CQ is armed for.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Arming {
+    /// `IB_CQ_SOLICITED`, and not `IB_CQ_NEXT_COMP`.
+    pub(crate) solicited: bool,
+    /// `IB_CQ_REPORT_MISSED_EVENTS`.
+    pub(crate) report_missed: bool,
+}
+
+/// One thing that a script does. After each, whatever is due is waited for and checked.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Step {
+    /// Post a request.
+    Post(End, Request),
+    /// Post a send request, and first a receive that it fits exactly, if it takes one.
+    Deliver(Request),
+    /// Post a list of three: this request between two plain ones.
+    Among(End, Request),
+    /// Move a QP to a state.
+    Move(End, State),
+    /// Arm a CQ.
+    Arm(End, Arming),
+    /// Wait for the event of a CQ, leave its completion in it, and arm it to report that.
+    Rearm(End),
+    /// Deregister an MR.
+    Free(Region),
+    /// Set the limit of the SRQ.
+    Limit(u32),
+    /// Resize the SRQ.
+    Resize(u32),
+    /// Stop waiting after each step.
+    Rush,
+    /// Start to wait again.
+    Wait,
+    /// Destroy the QPs as they are, and do not flush them first.
+    Abandon,
+}
+
+impl Step {
+    /// Returns the request that the step is about, if it posts any.
+    pub(crate) fn request(self) -> Option<Request> {
+        match self {
+            Self::Post(_, request) | Self::Among(_, request) | Self::Deliver(request) => {
+                Some(request)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Post(end, request) => write!(f, "{end}: post {request}"),
+            Self::Deliver(request) if request.op.consumes() => write!(f, "B: post a receive that fits; A: post {request}"),
+            Self::Deliver(request) => write!(f, "A: post {request}"),
+            Self::Among(end, request) => write!(f, "{end}: post, second in a list of three, {request}"),
+            Self::Move(end, state) => write!(f, "{end}: modify to {state}"),
+            Self::Arm(end, arming) => {
+                let mode = if arming.solicited { "SOLICITED" } else { "NEXT_COMP" };
+                let missed = if arming.report_missed { " | REPORT_MISSED_EVENTS" } else { "" };
+                write!(f, "{end}: arm the CQ for {mode}{missed}")
+            }
+            Self::Rearm(end) => write!(f, "{end}: after the event and before polling, arm the CQ for NEXT_COMP | REPORT_MISSED_EVENTS"),
+            Self::Free(region) => write!(f, "deregister the {region} MR"),
+            Self::Limit(limit) => write!(f, "set the SRQ's limit to {limit}"),
+            Self::Resize(requests) => write!(f, "resize the SRQ to {requests}"),
+            Self::Rush => f.write_str("stop waiting for completions"),
+            Self::Wait => f.write_str("wait for completions"),
+            Self::Abandon => f.write_str("destroy the QPs without flushing them"),
+        }
+    }
+}

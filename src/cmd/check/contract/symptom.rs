@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Recognises the symptoms of known faults in a trial that has failed.
+//!
+//! Each test looks at the steps as well as the breach, so that another fault of the same driver is
+//! not taken for the known one.
+
+use super::{
+    violation::{ARMED_CQ_EVENT, COMPLETION_EVENT, LAST_WQE_REACHED, SQ_DRAINED},
+    Arming, Breach, Op, Request, Rule, Setup, Step,
+};
+use crate::{drivers::Symptom, ib::types::State};
+use kernel::prelude::*;
+
+impl Breach {
+    /// Tells whether this breach, at the end of `steps`, is what `symptom` describes.
+    pub(crate) fn shows(
+        &self,
+        symptom: Symptom,
+        setup: Setup,
+        steps: impl Iterator<Item = Step> + Clone,
+    ) -> bool {
+        let rule = self.rule;
+        let concerns = |test: fn(Request) -> bool| self.request.is_some_and(test);
+        let is_read = concerns(|request| request.op.is_read());
+        let posts = |test: fn(Request) -> bool| steps.clone().filter_map(Step::request).any(test);
+        let moves_to = |state| {
+            let mut steps = steps.clone();
+            steps.any(|step| matches!(step, Step::Move(_, to) if to == state))
+        };
+        let armings = steps.clone().filter_map(|step| match step {
+            Step::Arm(_, arming) => Some(arming),
+            _ => None,
+        });
+        let arms = |test: fn(Arming) -> bool| armings.clone().any(test);
+        let arms_solicited = arms(|arming| arming.solicited);
+        let is_invalid = rule == Rule::Refused(EINVAL);
+        let is_unheard = rule == Rule::Unheard(ARMED_CQ_EVENT);
+        let is_spurious = rule == Rule::Spurious(COMPLETION_EVENT);
+        // Only `strict` goes where these stalls happen, so one elsewhere has another cause.
+        let is_strict_stall = setup.strict && rule == Rule::Lost;
+
+        match symptom {
+            // No script finds this one.
+            Symptom::SrqDepthOffByOne => false,
+            Symptom::ResetReturnsError => matches!(rule, Rule::Stuck(_, State::Reset, EINVAL)),
+            Symptom::InitRefusedAfterReset => {
+                rule == Rule::Stuck(State::Reset, State::Init, EINVAL) && moves_to(State::Reset)
+            }
+            Symptom::CompletionsWrongAfterReset => {
+                let is_misplaced = matches!(
+                    rule,
+                    Rule::Lost | Rule::Twice(_) | Rule::Overtaken | Rule::Stray(..)
+                );
+                is_misplaced && moves_to(State::Reset)
+            }
+            Symptom::StallAfterReset => is_strict_stall && moves_to(State::Reset),
+            Symptom::StallAfterSqd => is_strict_stall && moves_to(State::Sqd),
+            Symptom::FenceStallsRetry => is_strict_stall && posts(|request| request.fence),
+            Symptom::WriteIgnoresFence => {
+                matches!(rule, Rule::Memory(..))
+                    && posts(|request| request.op.is_read())
+                    && posts(|request| request.op.is_write() && request.fence)
+            }
+            Symptom::FencedReadFails => {
+                rule == Rule::NoBadWr && is_read && concerns(|request| request.fence)
+            }
+            Symptom::ReadOvertaken => matches!(rule, Rule::Overtaken | Rule::Disordered) && is_read,
+            Symptom::ReadFlushedTwice => matches!(rule, Rule::Twice(_)) && is_read,
+            Symptom::EmptyReadRefused => is_invalid && concerns(Request::is_read_of_no_sge),
+            Symptom::LocalInvRefused => {
+                is_invalid && concerns(|request| request.op == Op::Invalidate)
+            }
+            Symptom::SendWithImmRefused => {
+                is_invalid && concerns(|request| request.op == Op::SendImm)
+            }
+            Symptom::WideSendRefused => {
+                is_invalid && concerns(|request| request.op == Op::Send && request.sges > 2)
+            }
+            Symptom::RefusalBlocksQueue => rule == Rule::Refused(ENOMEM) && setup.misuse,
+            Symptom::NoSqDrainedEvent => rule == Rule::Unheard(SQ_DRAINED) && setup.strict,
+            Symptom::NoLastWqeEvent => rule == Rule::Unheard(LAST_WQE_REACHED),
+            Symptom::FlushIsUnsolicited => is_unheard && arms_solicited && setup.strict,
+            Symptom::SolicitedCancelsAll => {
+                let mut after_all = armings.clone().skip_while(|arming| arming.solicited);
+                is_unheard && after_all.any(|arming| arming.solicited)
+            }
+            Symptom::SolicitedAtSender => {
+                (is_unheard || is_spurious) && arms_solicited && posts(|request| request.solicited)
+            }
+            Symptom::SolicitedArmsForAll => is_spurious && arms_solicited,
+            Symptom::ReportMissedArmsForAll => {
+                is_spurious && arms(|arming| arming.solicited && arming.report_missed)
+            }
+        }
+    }
+}

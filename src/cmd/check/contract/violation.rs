@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The ways in which a driver can break the contract.
+
+use super::{layout, End, Op, Request};
+use crate::{
+    ib::types::{State, Status},
+    report::Kind,
+    util::text::errno,
+};
+use core::fmt;
+use kernel::prelude::*;
+
+// The names of the events by which known faults are recognised.
+pub(super) const ARMED_CQ_EVENT: &str = "the completion event of an armed CQ";
+pub(super) const COMPLETION_EVENT: &str = "a completion event";
+pub(super) const SQ_DRAINED: &str = "IB_EVENT_SQ_DRAINED";
+pub(super) const LAST_WQE_REACHED: &str = "IB_EVENT_QP_LAST_WQE_REACHED";
+
+/// What a driver did.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Rule {
+    /// It refused a valid request, and the queue had room.
+    Refused(Error),
+    /// It failed a post without pointing `bad_wr` into the list.
+    NoBadWr,
+    /// A request that it accepted did not complete.
+    Lost,
+    /// A request completed for a second time.
+    Twice(Status),
+    /// A request completed that it had refused.
+    Revived(Status),
+    /// A request completed that had no reason to yet.
+    Early(Status),
+    /// A request completed after a later one of its queue.
+    Disordered,
+    /// A request that must complete had not, when a later one of its queue did.
+    Overtaken,
+    /// An unsignalled request reported its success.
+    Unasked,
+    /// A request should have succeeded.
+    Failed(Status),
+    /// A request should have failed.
+    Succeeded,
+    /// A request should have failed in another way.
+    Misreported(Status),
+    /// This field of a completion is wrong.
+    Field(&'static str),
+    /// A completion belongs to no request.
+    Stray(End, Status),
+    /// The memory is wrong, from this offset and in this many bytes.
+    Memory(usize, usize),
+    /// This event did not come.
+    Unheard(&'static str),
+    /// This event came without cause.
+    Spurious(&'static str),
+    /// Arming a CQ that held a completion neither said so nor raised an event.
+    Missed,
+    /// It refused a legal transition.
+    Stuck(State, State, Error),
+    /// This verb failed.
+    Verb(&'static str, Error),
+}
+
+/// A rule that was broken, and the request that it was broken for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Breach {
+    /// What the driver did.
+    pub(crate) rule: Rule,
+    /// The request, if it concerns one.
+    pub(crate) request: Option<Request>,
+}
+
+impl From<Rule> for Breach {
+    fn from(rule: Rule) -> Self {
+        Self {
+            rule,
+            request: None,
+        }
+    }
+}
+
+impl Breach {
+    /// Returns the breach of `rule` for `request`.
+    pub(crate) fn of(request: Request, rule: Rule) -> Self {
+        Self {
+            rule,
+            request: Some(request),
+        }
+    }
+
+    /// Returns the sort of finding that it is.
+    pub(crate) fn kind(&self) -> Kind {
+        match self.rule {
+            Rule::Lost | Rule::Overtaken | Rule::Unheard(_) | Rule::Missed => Kind::LostCompletion,
+            Rule::Memory(..) | Rule::Failed(_) => Kind::Data,
+            _ => Kind::Conformance,
+        }
+    }
+
+    /// Tells whether it could be seen only by running out of patience.
+    pub(crate) fn is_slow(&self) -> bool {
+        matches!(
+            self.rule,
+            Rule::Lost | Rule::Unheard(_) | Rule::Missed | Rule::Memory(..)
+        )
+    }
+
+    /// Tells whether it is what a send would come to whose packets go nowhere.
+    pub(crate) fn is_silence(&self) -> bool {
+        const RETRY_EXCEEDED: Status = Status(12);
+        matches!(self.rule, Rule::Lost | Rule::Failed(RETRY_EXCEEDED))
+    }
+
+    /// Tells whether `other` is probably the same fault.
+    pub(crate) fn resembles(&self, other: &Self) -> bool {
+        let gist = |it: &Self| -> (Rule, Option<Op>) {
+            let rule = match it.rule {
+                Rule::Memory(offset, _) => Rule::Field(layout::zone(offset)),
+                rule => rule,
+            };
+            // A queue that has stopped taking requests refuses whichever comes next.
+            let request = it.request.filter(|_| rule != Rule::Refused(ENOMEM));
+            (rule, request.map(|request| request.op))
+        };
+        gist(self) == gist(other)
+    }
+}
+
+impl fmt::Display for Breach {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(request) = self.request {
+            write!(f, "{request}: ")?;
+        }
+        match self.rule {
+            Rule::Refused(error) => write!(f, "it was refused with {}, although it is valid and the queue has room", errno(error)),
+            Rule::NoBadWr => f.write_str("the post failed, and bad_wr does not say at which request"),
+            Rule::Lost => f.write_str("the post returned 0, and it never completed"),
+            Rule::Twice(status) => write!(f, "it completed twice, the second time with {status}"),
+            Rule::Revived(status) => write!(f, "it was refused, and later completed with {status}"),
+            Rule::Early(status) => write!(f, "it completed with {status}, when it should have waited"),
+            Rule::Disordered => f.write_str("it completed out of order"),
+            Rule::Overtaken => f.write_str("the post returned 0, and it had not completed when a later request did"),
+            Rule::Unasked => f.write_str("it completed with success, although it was not signalled"),
+            Rule::Failed(status) => write!(f, "it should have succeeded, and completed with {status}"),
+            Rule::Succeeded => f.write_str("it should have failed, and completed with success"),
+            Rule::Misreported(status) => write!(f, "it completed with {status}, which is the wrong error"),
+            Rule::Field(field) => write!(f, "its completion has the wrong {field}"),
+            Rule::Stray(end, status) => write!(f, "{end}'s CQ gave a completion with {status} that belongs to no request"),
+            Rule::Memory(offset, bytes) => write!(f, "{bytes} bytes of {} are not what they should be", layout::zone(offset)),
+            Rule::Unheard(event) => write!(f, "{event} never came"),
+            Rule::Spurious(event) => write!(f, "{event} came without cause"),
+            Rule::Missed => f.write_str("arming with IB_CQ_REPORT_MISSED_EVENTS over a queued completion returned 0, and no event came"),
+            Rule::Stuck(from, to, error) => write!(f, "modifying a QP from {from} to {to} failed with {}", errno(error)),
+            Rule::Verb(verb, error) => write!(f, "{verb} failed with {}", errno(error)),
+        }
+    }
+}

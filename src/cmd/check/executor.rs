@@ -1,0 +1,245 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Takes the steps of a script on a pair of QPs, and tells the model what happened.
+
+use super::contract::{layout, Arming, Breach, End, Model, Request, Rule, Setup, Step};
+use crate::{
+    drivers::Quirks,
+    ib::{types::State, Pair},
+    run::Worker,
+    sys::{self, MILLISECOND},
+    util::text::Named,
+};
+use kernel::prelude::*;
+
+/// How long the device gets for what no completion will show, in microseconds.
+const LINGER: u32 = 2000;
+
+/// Why a trial ends early.
+enum Halt {
+    Breach(Breach),
+    Error(Error),
+}
+
+impl From<Breach> for Halt {
+    fn from(breach: Breach) -> Self {
+        Self::Breach(breach)
+    }
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+fn verb<T>(name: &'static str, result: Result<T>) -> Result<T, Breach> {
+    result.map_err(|error| Rule::Verb(name, error).into())
+}
+
+/// What came of a script.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Played {
+    /// The steps that were taken, a bit for each.
+    pub(super) steps: u64,
+    pub(super) breach: Option<Breach>,
+}
+
+/// All the memory that playing takes.
+pub(super) struct Player {
+    model: Model,
+    memory: KVVec<u8>,
+    /// How long to wait for what is due, in nanoseconds.
+    pub(super) patience: u64,
+    /// The quirks that have applied to any script so far.
+    pub(super) quirks: Quirks,
+}
+
+impl Player {
+    pub(super) fn new() -> Result<KBox<Self>> {
+        let player = Self {
+            model: Model::new()?,
+            memory: KVVec::from_elem(0, layout::BYTES, GFP_KERNEL)?,
+            patience: 0,
+            quirks: Quirks::NONE,
+        };
+        Ok(KBox::new(player, GFP_KERNEL)?)
+    }
+
+    /// Takes those of `steps` that `chosen` has a bit for, and then flushes both QPs.
+    pub(super) fn play(
+        &mut self,
+        worker: &Worker<'_>,
+        pair: &mut Pair<'_, '_>,
+        setup: Setup,
+        steps: &[Step],
+        chosen: u64,
+    ) -> Result<Played> {
+        pair.arena()
+            .write(self.model.begin(pair.profile(), setup))?;
+        let mut taken = 0;
+        let mut run = || {
+            for (step, bit) in steps.iter().zip((0..u64::BITS).map(|it| 1 << it)) {
+                if chosen & bit == 0 {
+                    continue;
+                }
+                if let Some(quirk) = self.model.quirk_for(*step) {
+                    self.quirks = self.quirks.with(quirk);
+                }
+                if self.model.admits(step) {
+                    taken |= bit;
+                    if *step == Step::Abandon {
+                        return Ok(());
+                    }
+                    self.take(worker, pair, *step)?;
+                }
+            }
+            let closing = [
+                Step::Wait,
+                Step::Move(End::A, State::Error),
+                Step::Move(End::B, State::Error),
+            ];
+            closing
+                .iter()
+                .try_for_each(|&step| self.take(worker, pair, step))?;
+            // A second completion would come right behind the first.
+            sys::nap(LINGER / 8);
+            self.settle(worker, pair)
+        };
+        let breach = match run() {
+            Ok(()) => None,
+            Err(Halt::Breach(breach)) => Some(breach),
+            Err(Halt::Error(error)) => return Err(error),
+        };
+        Ok(Played {
+            steps: taken,
+            breach,
+        })
+    }
+
+    fn post(
+        &mut self,
+        pair: &mut Pair<'_, '_>,
+        end: End,
+        requests: &[Request],
+    ) -> Result<(), Halt> {
+        let is_idle = requests.iter().all(|it| self.model.is_idle(it.region));
+        let posted = pair.post(end, self.model.next_id(), requests, is_idle)?;
+        Ok(self.model.posted(end, requests, posted)?)
+    }
+
+    fn take(
+        &mut self,
+        worker: &Worker<'_>,
+        pair: &mut Pair<'_, '_>,
+        step: Step,
+    ) -> Result<(), Halt> {
+        worker.go_on()?;
+        let model = &mut self.model;
+        match step {
+            Step::Post(end, request) => self.post(pair, end, &[request])?,
+            Step::Among(end, request) => self.post(pair, end, &Model::list(request))?,
+            Step::Deliver(request) => {
+                if let Some(receive) = model.receive_for(&request) {
+                    self.post(pair, End::B, &[receive])?;
+                }
+                // The receive may have been refused, or have let an earlier message go.
+                if self.model.admits(&Step::Post(End::A, request)) {
+                    self.post(pair, End::A, &[request])?;
+                }
+            }
+            Step::Move(end, to) => model.moved(
+                end,
+                to,
+                pair.modify(end, model.state(end), to, model.epoch()),
+            )?,
+            Step::Arm(end, arming) => {
+                verb("ib_req_notify_cq", pair.cq(end).arm_for(arming))?;
+                model.armed(end, arming);
+            }
+            Step::Rearm(end) => {
+                self.wait(worker, &mut |player| {
+                    Ok(player.model.lacks_event(&pair.heard()))
+                })?;
+                let arming = Arming {
+                    solicited: false,
+                    report_missed: true,
+                };
+                self.model
+                    .rearmed(end, verb("ib_req_notify_cq", pair.cq(end).arm_for(arming))?);
+            }
+            Step::Free(region) => {
+                worker.destroying(|| pair.free(region))?;
+                model.freed(region);
+            }
+            Step::Limit(limit) => model.limited(limit, pair.srq()?.modify(None, Some(limit)))?,
+            Step::Resize(size) => model.resized(size, pair.srq()?.modify(Some(size), None))?,
+            Step::Rush | Step::Wait | Step::Abandon => model.rush(step == Step::Rush),
+        }
+        match self.model.is_rushing() {
+            true => Ok(()),
+            false => self.settle(worker, pair),
+        }
+    }
+
+    /// Calls `lack` until it finds nothing. Time for which this thread did not run does not count.
+    fn wait(
+        &mut self,
+        worker: &Worker<'_>,
+        lack: &mut dyn FnMut(&mut Self) -> Result<Option<Breach>, Breach>,
+    ) -> Result<(), Halt> {
+        let mut waited = 0;
+        while let Some(breach) = lack(self)? {
+            if waited > self.patience {
+                return Err(breach.into());
+            }
+            worker.go_on()?;
+            let start = sys::now();
+            sys::nap(if waited < 5 * MILLISECOND { 20 } else { 2000 });
+            waited += sys::now().saturating_sub(start).min(10 * MILLISECOND);
+        }
+        Ok(())
+    }
+
+    /// Takes in what has completed, and returns what is still due.
+    fn lack(&mut self, pair: &mut Pair<'_, '_>) -> Result<Option<Breach>, Breach> {
+        // An event follows its completion, so it is read first.
+        let (heard, model) = (pair.heard(), &mut self.model);
+        for &end in End::ALL {
+            let mut result = Ok(());
+            while verb(
+                "ib_poll_cq",
+                pair.poll(end, &mut |it| {
+                    result = result.and_then(|()| model.completed(end, it))
+                }),
+            )? {
+                result?;
+            }
+        }
+        model.heard(&heard)?;
+        if let Some(breach) = model
+            .lacks_completion()
+            .or_else(|| model.lacks_event(&heard))
+        {
+            return Ok(Some(breach));
+        }
+        if !model.may_have_written() {
+            return Ok(None);
+        }
+        verb("reading the buffer", pair.arena().read(&mut self.memory))?;
+        match model.inspect(&self.memory) {
+            Some(breach) if !model.is_trailing() => Err(breach),
+            breach => Ok(breach),
+        }
+    }
+
+    fn settle(&mut self, worker: &Worker<'_>, pair: &mut Pair<'_, '_>) -> Result<(), Halt> {
+        self.wait(worker, &mut |player| player.lack(pair))?;
+        if self.model.is_uneasy() {
+            sys::nap(LINGER);
+            self.wait(worker, &mut |player| player.lack(pair))?;
+        }
+        self.model.settled();
+        Ok(())
+    }
+}

@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The keys of `check`.
+
+use super::cases::{Case, Leave};
+use crate::{
+    cmd::{
+        conn_keys::{self, ADDR, TCP_PORT},
+        cycle::keys::Cycle,
+        limits::keys::Limits,
+    },
+    ib::types::{Link, Object},
+    parse::{number, Args, Key, Takes},
+    run::keys::{optional, FORCE},
+    util::{
+        error::{refusal, Refusal},
+        text::Named,
+    },
+};
+use core::fmt;
+use kernel::prelude::*;
+
+const GROUPS: &[(&str, u64)] = &[("traffic", bits(&Case::TRAFFIC))];
+
+const fn bits(cases: &[Case]) -> u64 {
+    match cases {
+        [] => 0,
+        [first, rest @ ..] => 1 << *first as u32 | bits(rest),
+    }
+}
+
+const ONLY: Key = Key {
+    name: "only",
+    takes: Takes::Set(Case::NAMES, GROUPS),
+    default: Some(u64::MAX),
+    help: "the cases to run; bad stands for every bad-*, and so on",
+};
+const SKIP: Key = Key {
+    name: "skip",
+    takes: Takes::Set(Case::NAMES, GROUPS),
+    default: Some(0),
+    help: "the cases to leave out; traffic stands for those that need an active port",
+};
+const TRIAL: Key = Key {
+    name: "trial",
+    takes: Takes::Number(1, 1 << 24),
+    default: None,
+    help: "the one trial of a case to run, as a finding names it; by default all",
+};
+const STEPS: Key = Key {
+    name: "steps",
+    takes: Takes::Number(0, u64::MAX),
+    default: None,
+    help: "the steps of that trial to take, a bit for each; by default all",
+};
+const SEQUENCES: Key = number(
+    "sequences",
+    1,
+    1 << 20,
+    40,
+    "how many random sequences to try",
+);
+
+pub(crate) const KEYS: &[&Key] = &[
+    &ONLY, &SKIP, &TRIAL, &STEPS, &SEQUENCES, &FORCE, &ADDR, &TCP_PORT,
+];
+
+const _: () = assert!(Case::ALL.len() < u64::BITS as usize);
+
+/// The settings of a `check`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Check {
+    only: u64,
+    skip: u64,
+    /// The one trial to run.
+    pub(crate) trial: Option<u32>,
+    /// The steps of it to take.
+    pub(crate) steps: Option<u64>,
+    /// How many random sequences to try.
+    pub(crate) sequences: u32,
+    /// Whether harm is allowed.
+    pub(crate) force: bool,
+    /// How to connect.
+    pub(crate) link: Link,
+}
+
+impl Check {
+    pub(crate) fn new(args: &Args<'_>) -> Result<Self, Refusal> {
+        let check = Self {
+            only: args.number(&ONLY),
+            skip: args.number(&SKIP),
+            trial: args.has(&TRIAL).then(|| args.small(&TRIAL)),
+            steps: args.given(&STEPS),
+            sequences: args.small(&SEQUENCES),
+            force: args.number(&FORCE) == 1,
+            link: conn_keys::params(args),
+        };
+        match (check.cases().next(), check.cases().count()) {
+            (None, _) => Err(refusal!(EINVAL, "only= and skip= leave no case to run")),
+            (_, 2..) if check.trial.is_some() => {
+                Err(refusal!(EINVAL, "trial= needs only= to name one case"))
+            }
+            (Some(case), _) if check.trial.is_some() && case.borrows().is_some() => {
+                Err(refusal!(EINVAL, "{case} has no trials"))
+            }
+            _ if check.steps.is_some() && check.trial.is_none() => {
+                Err(refusal!(EINVAL, "steps= needs trial="))
+            }
+            _ => Ok(check),
+        }
+    }
+
+    /// Returns the cases that the report is to list.
+    pub(crate) fn cases(&self) -> impl Iterator<Item = Case> + Clone {
+        let chosen = self.only & !self.skip;
+        Case::ALL
+            .iter()
+            .copied()
+            .filter(move |&case| chosen >> case as u32 & 1 == 1)
+    }
+
+    /// Says why `case` is not run, if it runs only on request and was not named.
+    pub(crate) fn withholds(&self, case: Case) -> Option<&'static str> {
+        match case.leave() {
+            Leave::Request(reason) if self.only == u64::MAX => Some(reason),
+            _ => None,
+        }
+    }
+
+    /// Returns the command that runs just `case`.
+    pub(crate) fn of(self, case: Case) -> Self {
+        Self {
+            only: 1 << case as u32,
+            skip: 0,
+            ..self
+        }
+    }
+
+    /// Returns a `cycle` with its default sizes.
+    pub(crate) fn cycle(&self, object: Object) -> Result<Cycle, Refusal> {
+        Ok(Cycle {
+            object,
+            link: self.link,
+            ..Cycle::new(&Args::default())?
+        })
+    }
+
+    /// Returns a plain `limits`.
+    pub(crate) fn limits() -> Result<Limits, Refusal> {
+        Limits::new(&Args::default())
+    }
+}
+
+/// Writes the command so that parsing it gives the same work.
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "check only={}", ONLY.takes.show(self.only))?;
+        optional(
+            f,
+            &SKIP,
+            (self.skip != 0).then(|| SKIP.takes.show(self.skip)),
+        )?;
+        optional(f, &TRIAL, self.trial)?;
+        self.steps
+            .map_or(Ok(()), |steps| write!(f, " steps={steps:#x}"))?;
+        let is_usual = Some(self.sequences.into()) == SEQUENCES.default;
+        optional(f, &SEQUENCES, (!is_usual).then_some(self.sequences))?;
+        optional(f, &FORCE, self.force.then_some(1))?;
+        optional(f, &ADDR, self.link.addr)?;
+        optional(f, &TCP_PORT, Some(self.link.tcp_port).filter(|&it| it != 0))
+    }
+}

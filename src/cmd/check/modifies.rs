@@ -1,0 +1,318 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Every transition of a QP, and every way to get a modify wrong.
+
+use super::{
+    keys::Check,
+    trials::{self, Reply, Trials},
+};
+use crate::{
+    drivers::Symptom,
+    ib::{
+        misuse::{self, Detour},
+        types::{Latitude, QpType, State},
+        Cq, Path, Qp, QpSpec, QpView, Spoil, Srq, Transport, Wiring,
+    },
+    run::Worker,
+    sys::{
+        self,
+        compat::{EADDRNOTAVAIL, EOPNOTSUPP},
+    },
+    util::text::{text, Named},
+};
+use kernel::prelude::*;
+
+/// The transitions that take attributes.
+const FORWARD: [(State, State); 5] = [
+    (State::Reset, State::Init),
+    (State::Init, State::Rtr),
+    (State::Rtr, State::Rts),
+    (State::Rts, State::Rts),
+    (State::Sqd, State::Sqd),
+];
+
+/// Runs `table` with the path from the port to itself, of which iWARP has none.
+pub(super) fn run(
+    worker: &Worker<'_>,
+    check: &Check,
+    table: fn(&mut Trials<'_>, Option<&Path>) -> Result,
+) -> Result {
+    let path = match Path::loopback(worker.job().port()?) {
+        Err(EOPNOTSUPP) => None,
+        Err(EADDRNOTAVAIL) => return worker.job().run.lock().skip("the port has no GID"),
+        path => Some(path?),
+    };
+    trials::run(worker, check, &|trials| table(trials, path.as_ref()))
+}
+
+/// Calls `work` with a new QP that has been taken to `state`.
+fn with_qp(
+    spec: &QpSpec<'_>,
+    state: State,
+    path: Option<&Path>,
+    work: impl FnOnce(QpView<'_>, Wiring<'_>) -> Result<Reply>,
+) -> Result<Reply> {
+    let qp = Qp::new(spec)?;
+    let (qp, route) = (qp.view(), state.route().ok_or(EOPNOTSUPP)?);
+    let wiring = Wiring::to(qp, path);
+    match qp.walk(State::Reset, route, &wiring) {
+        Err(_) if state == State::Sqd => Err(EOPNOTSUPP),
+        walked => walked,
+    }?;
+    // Until it has drained, a QP in SQD can go only to the error state.
+    for _ in (0..5000).take_while(|_| state == State::Sqd && qp.query().is_ok_and(|it| it.draining))
+    {
+        sys::nap(1000);
+    }
+    work(qp, wiring)
+}
+
+/// Modifies `qp`, and checks that it is then in the state that the result says.
+fn step(qp: QpView<'_>, from: State, to: State, wiring: &Wiring<'_>) -> Result<Reply> {
+    let result = qp.modify(from, to, wiring);
+    // An iWARP QP has states of its own, which it changes only in a connection.
+    Ok(
+        match (result, wiring.path.map(|_| qp.query()).transpose()?) {
+            (Ok(()), Some(now)) if now.state != to => {
+                Reply::Wrong("it returned 0, and ib_query_qp gives another state")
+            }
+            (Err(error), Some(now)) if now.state != from => {
+                let fault = "it failed, and changed the state";
+                if error == EINVAL && to == State::Reset && now.state == to {
+                    Reply::Shows(Symptom::ResetReturnsError, fault)
+                } else {
+                    Reply::Wrong(fault)
+                }
+            }
+            _ => result.into(),
+        },
+    )
+}
+
+fn transitions(trials: &mut Trials<'_>, path: Option<&Path>, is_legal: bool) -> Result {
+    let iwarp = trials.port.transport() == Transport::Iwarp;
+    for &service in QpType::ALL {
+        let spec = QpSpec {
+            service,
+            ..trials.spec
+        };
+        let starts = State::ALL
+            .iter()
+            .filter(|&&it| it != State::Sqe && (!iwarp || it <= State::Init));
+        for (&from, &to) in starts.flat_map(|from| State::ALL.iter().map(move |to| (from, to))) {
+            let latitude = match (from.latitude(to), to) {
+                (_, State::Init | State::Error) if iwarp && from == State::Reset => Latitude::Grant,
+                _ if iwarp => Latitude::Either,
+                (latitude, _) => latitude,
+            };
+            if is_legal == (latitude == Latitude::Grant) {
+                let what = text!("modifying a {service} QP from {from} to {to}")?;
+                trials.attempt(latitude, what, || {
+                    with_qp(&spec, from, path, |qp, wiring| step(qp, from, to, &wiring))
+                })?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Takes `qp` from RTS through RESET and back, three times.
+fn reconnect(qp: QpView<'_>, wiring: &Wiring<'_>) -> Reply {
+    let round = [State::Rts, State::Reset, State::Init, State::Rtr];
+    let states = round.into_iter().cycle();
+    for (from, to) in states.clone().zip(states.skip(1)).take(3 * round.len()) {
+        match (qp.modify(from, to, wiring), to) {
+            (Ok(()), _) => (),
+            (Err(EINVAL), State::Reset) => {
+                let fault = "the move to RESET failed with EINVAL, and must succeed";
+                return Reply::Shows(Symptom::ResetReturnsError, fault);
+            }
+            (Err(EINVAL), State::Init) => {
+                let fault = "the move to INIT failed with EINVAL, and must succeed";
+                return Reply::Shows(Symptom::InitRefusedAfterReset, fault);
+            }
+            (Err(error), _) => return Reply::Refused(error),
+        }
+    }
+    Reply::Granted
+}
+
+pub(super) fn legal(trials: &mut Trials<'_>, path: Option<&Path>) -> Result {
+    transitions(trials, path, true)?;
+    // Whatever a transition allocates, it does so again after a reset.
+    for &service in QpType::ALL.iter().filter(|_| path.is_some()) {
+        let spec = QpSpec {
+            service,
+            ..trials.spec
+        };
+        trials.attempt(
+            Latitude::Grant,
+            format_args!("resetting a {service} QP and connecting it again"),
+            || {
+                with_qp(&spec, State::Rts, path, |qp, wiring| {
+                    Ok(reconnect(qp, &wiring))
+                })
+            },
+        )?;
+    }
+    Ok(())
+}
+
+pub(super) fn illegal(trials: &mut Trials<'_>, path: Option<&Path>) -> Result {
+    transitions(trials, path, false)
+}
+
+/// Each attribute left out or added, each value wrong, and the modifies of the other objects.
+pub(super) fn attributes(trials: &mut Trials<'_>, path: Option<&Path>) -> Result {
+    let transitions = FORWARD
+        .iter()
+        .take(if path.is_some() { FORWARD.len() } else { 1 });
+    for (&service, &(from, to)) in QpType::ALL
+        .iter()
+        .flat_map(|it| transitions.clone().map(move |pair| (it, pair)))
+    {
+        let spec = QpSpec {
+            service,
+            ..trials.spec
+        };
+        let what = text!("modifying a {service} QP from {from} to {to}")?;
+        // Without its first bit, a mask is for another transition.
+        for (bit, name) in QpView::ATTRIBUTES.iter().enumerate().skip(1) {
+            trials.attempt(
+                Latitude::Either,
+                format_args!("{what} with the bit for {name} flipped"),
+                || {
+                    with_qp(&spec, from, path, |qp, wiring| {
+                        let is_allowed = qp.allows(from, to, qp.mask(from, to) ^ 1 << bit);
+                        Ok(
+                            match step(
+                                qp,
+                                from,
+                                to,
+                                &Wiring {
+                                    toggled: 1 << bit,
+                                    ..wiring
+                                },
+                            )? {
+                                Reply::Granted if !is_allowed && path.is_some() => {
+                                    Reply::Wrong("it succeeded, and the mask is not allowed")
+                                }
+                                reply => reply,
+                            },
+                        )
+                    })
+                },
+            )?;
+        }
+        for &spoil in Spoil::ALL.iter().skip(1).filter(|_| from != to) {
+            let is_wrong = path.is_some() && (to, spoil) == (State::Init, Spoil::Port);
+            let latitude = if is_wrong {
+                Latitude::Refuse
+            } else {
+                Latitude::Either
+            };
+            trials.attempt(latitude, format_args!("{what} with {spoil}"), || {
+                with_qp(&spec, from, path, |qp, wiring| {
+                    step(qp, from, to, &Wiring { spoil, ..wiring })
+                })
+            })?;
+        }
+        for &detour in Detour::ALL
+            .iter()
+            .filter(|_| to == State::Rtr && service != QpType::Ud)
+        {
+            let wrong = path.map(|it| it.with(detour));
+            trials.attempt(
+                Latitude::Either,
+                format_args!("{what} on a path with {detour}"),
+                || {
+                    with_qp(&spec, from, path, |qp, wiring| {
+                        step(
+                            qp,
+                            from,
+                            to,
+                            &Wiring {
+                                path: wrong.as_ref(),
+                                ..wiring
+                            },
+                        )
+                    })
+                },
+            )?;
+        }
+    }
+    others(trials, path)
+}
+
+fn others(trials: &mut Trials<'_>, path: Option<&Path>) -> Result {
+    let (spec, device) = (trials.spec, trials.port.device());
+    let past = device.largest_srq().recv_wr.saturating_add(1);
+    for (requests, limit) in [
+        (Some(0), None),
+        (Some(past), None),
+        (None, Some(past)),
+        (Some(2), Some(8)),
+        (None, None),
+    ] {
+        trials.attempt(
+            Latitude::Either,
+            format_args!("ib_modify_srq to a size of {requests:?} and a limit of {limit:?}"),
+            || {
+                let srq = Srq::new(spec.pd, 4, 1)?;
+                let result = srq.modify(requests, limit);
+                Ok(match srq.query() {
+                    Ok((..4, _)) if result.is_err() => {
+                        Reply::Wrong("it failed, and the SRQ shrank")
+                    }
+                    _ => result.into(),
+                })
+            },
+        )?;
+    }
+    for most in [0, u16::MAX] {
+        trials.attempt(
+            Latitude::Either,
+            format_args!("moderating a CQ by {most}"),
+            || Ok(misuse::moderate(&Cq::new(device, 4)?, most, most)),
+        )?;
+    }
+    let joins = [
+        (
+            QpType::Ud,
+            true,
+            true,
+            Latitude::Either,
+            "attaching a QP to a multicast group and detaching it",
+        ),
+        (
+            QpType::Ud,
+            true,
+            false,
+            Latitude::Refuse,
+            "detaching a QP from a group that it is not in",
+        ),
+        (
+            QpType::Ud,
+            false,
+            true,
+            Latitude::Refuse,
+            "attaching a QP to a unicast GID",
+        ),
+        (
+            QpType::Rc,
+            true,
+            true,
+            Latitude::Refuse,
+            "attaching an RC QP to a multicast group",
+        ),
+    ];
+    for (service, is_group, is_attached, latitude, what) in joins {
+        let spec = QpSpec { service, ..spec };
+        trials.attempt(latitude, what, || {
+            with_qp(&spec, State::Init, path, |qp, _| {
+                Ok(misuse::join(qp, is_group, is_attached).into())
+            })
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,285 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Repeats the table of a case under the ledgers, and keeps its score.
+//!
+//! Each lap goes through the whole table, so a leak in any trial shows as growth. A trial that has
+//! failed is not repeated. Telling such growth from a cache takes thousands of repetitions, so a
+//! lap of several rounds finds in its first round which trials add to it, and repeats only those.
+
+use super::{cases::Case, keys::Check};
+use crate::{
+    drivers::Symptom,
+    ib::{
+        types::{Latitude, Object, Queues},
+        Cq, Pd, Port, QpSpec,
+    },
+    ledger::{Aim, Audit, Plan, Tally},
+    report::{record, Finding, Kind},
+    run::Worker,
+    sys::{self, compat::EOPNOTSUPP},
+    util::text::{errno, text, Text},
+};
+use core::fmt;
+use kernel::prelude::*;
+
+/// The most findings in a case.
+const MOST_FINDINGS: u32 = 8;
+
+/// The sizes of a QP or an SRQ, where they do not matter.
+pub(super) const SMALL: Queues = Queues {
+    send_wr: 4,
+    recv_wr: 4,
+    send_sge: 1,
+    recv_sge: 1,
+    inline: 0,
+    rdma_ctxs: 0,
+};
+
+/// What a driver made of a verb.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reply {
+    Granted,
+    Refused(Error),
+    /// Whatever it returned, this is wrong.
+    Wrong(&'static str),
+    /// The same, in a way that some drivers are known for.
+    Shows(Symptom, &'static str),
+}
+
+impl<T> From<Result<T>> for Reply {
+    fn from(result: Result<T>) -> Self {
+        result.map_or_else(Self::Refused, |_| Self::Granted)
+    }
+}
+
+/// The state of a case.
+pub(super) struct Trials<'a> {
+    pub(super) worker: &'a Worker<'a>,
+    pub(super) audit: &'a Audit<'a>,
+    pub(super) port: Port<'a>,
+    pub(super) check: &'a Check,
+    /// A PD and a CQ that outlive the laps.
+    pub(super) spec: QpSpec<'a>,
+    /// The trial that the lap has come to.
+    number: u32,
+    ran: u64,
+    unsupported: u64,
+    failed: KVVec<u32>,
+    findings: u32,
+    selection: Selection,
+    /// The trials that were seen to add to the suspects of a fill.
+    growing: KVVec<u32>,
+}
+
+/// The trials that a round runs.
+#[derive(Clone, Copy)]
+enum Selection {
+    All,
+    /// All, with the suspects read after each. They held this many entries at the latest reading.
+    Measured(u64),
+    /// Those in [`Trials::growing`].
+    Growing,
+}
+
+impl Trials<'_> {
+    /// Goes on to the next trial, and tells whether to run it.
+    pub(super) fn next(&mut self) -> Result<bool> {
+        self.worker.go_on()?;
+        self.measure()?;
+        self.number = self.number.saturating_add(1);
+        let is_selected = match self.selection {
+            Selection::Growing => self.growing.contains(&self.number),
+            _ => self.check.trial.is_none_or(|trial| trial == self.number),
+        };
+        Ok(is_selected && !self.failed.contains(&self.number))
+    }
+
+    /// Notes whether the latest trial added to the suspects of a fill.
+    fn measure(&mut self) -> Result {
+        let Selection::Measured(before) = self.selection else {
+            return Ok(());
+        };
+        let now = self.audit.suspect_entries()?.unwrap_or(before);
+        if now > before && !self.growing.contains(&self.number) {
+            self.growing.push(self.number, GFP_KERNEL)?;
+        }
+        self.selection = Selection::Measured(now);
+        Ok(())
+    }
+
+    /// Goes through `table` once, and returns how many trials ran.
+    fn round(
+        &mut self,
+        table: &dyn Fn(&mut Trials<'_>) -> Result,
+        selection: Selection,
+    ) -> Result<u64> {
+        (self.number, self.ran, self.unsupported) = (0, 0, 0);
+        self.selection = selection;
+        table(self)?;
+        self.measure()?;
+        Ok(self.ran)
+    }
+
+    /// Counts the trial as run, or as one that the device has no means for.
+    pub(super) fn count(&mut self, ran: bool) {
+        self.ran += u64::from(ran);
+        self.unsupported += u64::from(!ran);
+    }
+
+    /// Keeps the trial from being run again.
+    pub(super) fn retire(&mut self) -> Result {
+        Ok(self.failed.push(self.number, GFP_KERNEL)?)
+    }
+
+    /// Tells whether the report has room for another finding.
+    pub(super) fn has_room(&self) -> bool {
+        self.findings < MOST_FINDINGS
+    }
+
+    /// Records that the trial failed, and that these `steps` of it do so too.
+    pub(super) fn find(&mut self, mut finding: Finding, steps: Option<u64>) -> Result {
+        let (job, trial) = (self.worker.job(), Some(self.number));
+        self.retire()?;
+        if !self.has_room() {
+            return job.run.lock().note("more trials failed than are listed");
+        }
+        self.findings += 1;
+        finding.facts.set("trial", trial)?;
+        let mut check = *self.check;
+        (check.trial, check.steps) = (trial, steps);
+        finding.command = Some(text!("{check}{}", job.common)?);
+        job.run.lock().find(finding)
+    }
+
+    /// Records that the trial could not be judged.
+    pub(super) fn doubt(&mut self, reason: impl fmt::Display) -> Result {
+        // A device that is going refuses everything.
+        self.worker.go_on()?;
+        self.retire()?;
+        let number = self.number;
+        self.worker
+            .job()
+            .run
+            .lock()
+            .doubt(format_args!("trial {number}: {reason}"))
+    }
+
+    /// Runs a trial of one verb. `work` fails if what leads up to the verb does.
+    pub(super) fn attempt<R: Into<Reply>>(
+        &mut self,
+        latitude: Latitude,
+        what: impl fmt::Display,
+        work: impl FnOnce() -> Result<R>,
+    ) -> Result {
+        if !self.next()? {
+            return Ok(());
+        }
+        let reply = self.audit.charge(work).map(R::into);
+        self.judge(latitude, &what, reply)
+    }
+
+    fn judge(
+        &mut self,
+        latitude: Latitude,
+        what: &dyn fmt::Display,
+        reply: Result<Reply>,
+    ) -> Result {
+        let is_unsupported = reply == Err(EOPNOTSUPP)
+            || latitude == Latitude::Grant && reply == Ok(Reply::Refused(EOPNOTSUPP));
+        self.count(!is_unsupported);
+        let fault = match (reply, latitude) {
+            _ if is_unsupported => return Ok(()),
+            (Err(error), _) | (Ok(Reply::Refused(error @ ENOMEM)), Latitude::Grant) => {
+                return self.doubt(format_args!("{what} could not be tried: {}", errno(error)))
+            }
+            (Ok(Reply::Wrong(fault) | Reply::Shows(_, fault)), _) => Text::of(fault),
+            (Ok(Reply::Granted), Latitude::Refuse) => text!("it succeeded, and must fail"),
+            (Ok(Reply::Refused(error)), Latitude::Grant) => {
+                text!("it failed with {}, and must succeed", errno(error))
+            }
+            _ => return Ok(()),
+        };
+        self.worker.go_on()?;
+        let mut finding = Finding::new(Kind::Conformance, format_args!("{what}: {}", fault?))?;
+        if let Ok(Reply::Shows(seen, _)) = reply {
+            let driver = self.port.device().properties();
+            driver.name_known_fault(&mut finding, |symptom| symptom == seen)?;
+        }
+        self.find(finding, None)
+    }
+}
+
+/// Calls `table` until the ledgers can tell.
+pub(super) fn run(
+    worker: &Worker<'_>,
+    check: &Check,
+    table: &dyn Fn(&mut Trials<'_>) -> Result,
+) -> Result {
+    let (job, port) = (worker.job(), worker.job().port()?);
+    let plan = Plan {
+        aim: Aim::Trials,
+        object: Object::All,
+        count: 1,
+        bytes: 0,
+        rounds: None,
+        lap_objects: 1,
+    };
+    let audit = &Audit::open(worker, plan)?;
+    if check.cases().eq([Case::ZeroCq]) {
+        audit.expect_warning()?;
+    }
+    let (pd, cq) = (Pd::new(port.device())?, Cq::new(port.device(), 16)?);
+    let mut trials = Trials {
+        worker,
+        audit,
+        port,
+        check,
+        spec: QpSpec::new(port, &pd, &cq, SMALL),
+        number: 0,
+        ran: 0,
+        unsupported: 0,
+        failed: KVVec::new(),
+        findings: 0,
+        selection: Selection::All,
+        growing: KVVec::new(),
+    };
+    let mut first = None;
+    let result = audit.repeat(&mut |rounds| {
+        let start = sys::now();
+        let suspects = if rounds > 1 {
+            audit.suspect_entries()?
+        } else {
+            None
+        };
+        let mut objects =
+            trials.round(table, suspects.map_or(Selection::All, Selection::Measured))?;
+        first.get_or_insert((trials.ran, trials.unsupported));
+        for _ in 1..rounds {
+            objects += trials.round(table, Selection::Growing)?;
+        }
+        Ok(Tally {
+            rounds,
+            objects,
+            granted: 1,
+            refusal: None,
+            nanos: sys::now().saturating_sub(start),
+        })
+    });
+    // A reference that a trial leaked on the PD or the CQ shows when those are destroyed.
+    worker.wind_down();
+
+    let (ran, unsupported) = first.unwrap_or((trials.ran, trials.unsupported));
+    let mut run = job.run.lock();
+    run.facts.set(
+        "trials",
+        record! { "run": ran, "failed": trials.failed.len(), "unsupported": unsupported },
+    )?;
+    match (result, ran, check.trial) {
+        (Ok(()), 0, Some(trial)) if unsupported == 0 => run.doubt(format_args!(
+            "there is no trial {trial}; the last is {}",
+            trials.number
+        )),
+        (Ok(()), 0, _) => run.skip("the device has nothing that this case is about"),
+        _ => result,
+    }
+}

@@ -1,0 +1,284 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `cycle`: creates objects, destroys them, and repeats.
+
+pub(crate) mod keys;
+mod rounds;
+
+use super::{
+    admission::{
+        self,
+        policy::{Admission, Cost, Count, Demand, Grant, Policy},
+    },
+    limits::sizing::Request,
+    support, Target,
+};
+use crate::{
+    ib::{
+        cm::{CmId, Listener},
+        types::{Object, QpState, QpType},
+        Ah, Cq, Mr, Path, Pd, Port, Qp, QpSpec, Srq,
+    },
+    ledger::{self, analysis::numbers::largest_round, Aim, Audit, Plan},
+    run::{Scenario, Worker},
+    sys::compat::{EADDRNOTAVAIL, EOPNOTSUPP},
+    util::{
+        error::Refusal,
+        text::{text, Named, Text},
+    },
+};
+use core::fmt;
+use kernel::prelude::*;
+use keys::Cycle;
+use rounds::Burst;
+
+/// The QPs of `obj=all`: the plain one, then each service through all its states.
+const ALL_QPS: [(QpType, QpState); 4] = [
+    (QpType::Rc, QpState::Reset),
+    (QpType::Rc, QpState::Error),
+    (QpType::Uc, QpState::Error),
+    (QpType::Ud, QpState::Error),
+];
+
+/// The stack and the histograms of a thread.
+const THREAD_BYTES: u64 = 96 << 10;
+
+/// Returns the default count, which is also what makes a fair lap.
+fn usual_count(object: Object) -> u64 {
+    match object {
+        // Each is two QPs, an exchange of messages and, on InfiniBand, a query to the subnet.
+        Object::Conn => 128,
+        _ => 4096,
+    }
+}
+
+/// Calls `add` with the run for each sort of object that `cycle` asks for.
+#[inline(never)]
+pub(super) fn plan(
+    cycle: Cycle,
+    target: &Target<'_>,
+    add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
+) -> Result<(), Refusal> {
+    let admission =
+        admission::admission(target.port, admission::policy(cycle.force, target.budget));
+    let all = cycle.object == Object::All;
+    let objects = Object::ALL.iter().filter(|&&it| it != Object::All);
+    for &object in objects.filter(|&&it| all || it == cycle.object) {
+        let chosen = [cycle.qp.unwrap_or_default()];
+        let every_qp = all && object == Object::Qp && cycle.qp.is_none();
+        for &qp in if every_qp { &ALL_QPS[..] } else { &chosen } {
+            let cycle = Cycle {
+                object,
+                qp: Some(qp),
+                ..cycle
+            };
+            // One count cannot suit every sort of object, so it is lowered where there is no room.
+            let is_forced = |count| cycle.force && count <= admission.free(&cycle.request());
+            let run = match cycle.count {
+                Some(count) if all && !is_forced(count) => {
+                    let count = Count::Between(cycle.threads, count);
+                    CycleRun::with_count(cycle, count, target.port, &admission)
+                }
+                _ => CycleRun::new(cycle, u64::MAX, target.port, &admission),
+            }?;
+            add(KBox::new(run, GFP_KERNEL)?)?;
+        }
+    }
+    Ok(())
+}
+
+/// A `cycle` of one sort of object.
+pub(super) struct CycleRun {
+    /// Its count is the most that a measurement could admit.
+    cycle: Cycle,
+    demand: Demand,
+    policy: Policy,
+}
+
+impl CycleRun {
+    /// Checks `cycle`, whose default count is to be at most `max_default`.
+    pub(super) fn new(
+        cycle: Cycle,
+        max_default: u64,
+        port: Port<'_>,
+        admission: &Admission,
+    ) -> Result<Self, Refusal> {
+        let share = largest_round(admission.free(&cycle.request()));
+        let default = usual_count(cycle.object).min(max_default).min(share);
+        let count = match cycle.count {
+            Some(count) => Count::Exactly(count.max(cycle.threads)),
+            None => Count::Between(cycle.threads, default),
+        };
+        Self::with_count(cycle, count, port, admission)
+    }
+
+    fn with_count(
+        mut cycle: Cycle,
+        count: Count,
+        port: Port<'_>,
+        admission: &Admission,
+    ) -> Result<Self, Refusal> {
+        let demand = cycle.demand(port, count);
+        cycle.count = Some(admission.admit(&demand, Cost::Pending)?.count);
+        Ok(Self {
+            cycle,
+            demand,
+            policy: admission.policy,
+        })
+    }
+
+    /// Runs the rounds of a case of `check`, whose laps are short.
+    pub(super) fn run_briefly(&self, worker: &Worker<'_>) -> Result {
+        match admission::start(worker, self.policy, &self.demand)? {
+            Some(grant) => self.cycle.rounds(worker, &grant, Aim::Cycle, 1),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for CycleRun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cycle.fmt(f)
+    }
+}
+
+impl Scenario for CycleRun {
+    fn title(&self) -> Result<Text> {
+        let Cycle { object, qp, .. } = self.cycle;
+        match qp.filter(|&qp| object == Object::Qp && qp != ALL_QPS[0]) {
+            Some((service, state)) => text!("cycle obj=qp type={service} state={state}"),
+            None => text!("cycle obj={object}"),
+        }
+    }
+
+    fn run(&self, worker: &Worker<'_>) -> Result {
+        let Some(grant) = admission::start(worker, self.policy, &self.demand)? else {
+            return Ok(());
+        };
+        let (job, count) = (worker.job(), Some(grant.count));
+        let cycle = Cycle {
+            count,
+            ..self.cycle
+        };
+        job.run.lock().command = text!("{cycle}{}", job.common)?;
+        cycle.rounds(worker, &grant, Aim::Cycle, usual_count(cycle.object))
+    }
+}
+
+impl Cycle {
+    fn request(&self) -> Request {
+        let service = match self.object {
+            Object::Qp => self.qp.unwrap_or_default().0,
+            _ => QpType::Rc,
+        };
+        Request {
+            object: self.object,
+            service,
+            shape: self.shape,
+        }
+    }
+
+    /// Returns what a round of `count` objects makes the kernel allocate.
+    pub(super) fn demand(&self, port: Port<'_>, count: Count) -> Demand {
+        Demand {
+            bytes_per_object: ledger::overhead(port, self.object),
+            bytes_per_run: self.threads.saturating_mul(THREAD_BYTES),
+            ..Demand::new(self.request(), count)
+        }
+    }
+
+    /// Runs rounds of what `grant` allows under an audit, in laps of at least `lap_objects`.
+    pub(super) fn rounds(
+        &self,
+        worker: &Worker<'_>,
+        grant: &Grant,
+        aim: Aim,
+        lap_objects: u64,
+    ) -> Result {
+        let job = worker.job();
+        let skip = |reason: &dyn fmt::Display| job.run.lock().skip(reason);
+        let port = job.port()?;
+        let (service, state) = self.qp.unwrap_or_default();
+
+        let needs_transport = matches!(
+            self.object,
+            Object::Qp | Object::Ah | Object::CmId | Object::Conn
+        );
+        if needs_transport && !support::has_transport(job, port)? {
+            return Ok(());
+        }
+        let needs_path =
+            self.object == Object::Ah || self.object == Object::Qp && state > QpState::Reset;
+        let path = match needs_path.then(|| Path::loopback(port)).transpose() {
+            Err(EOPNOTSUPP) if self.object == Object::Ah => return skip(&"iWARP has no AHs"),
+            Err(EOPNOTSUPP) => return skip(&"an iWARP QP changes state only in a connection"),
+            Err(EADDRNOTAVAIL) => return skip(&"the port has no GID"),
+            path => path?,
+        };
+        let needs_address = matches!(self.object, Object::CmId | Object::Conn);
+        let endpoint = needs_address.then(|| job.endpoint(port, self.link.addr, None));
+        let endpoint = match (endpoint.transpose()?, self.link.addr) {
+            (Some(None), Some(ip)) => {
+                let mut run = job.run.lock();
+                return run.doubt(format_args!("addr={ip} is not an address of this port"));
+            }
+            (Some(None), None) => return skip(&"the port has no IP address"),
+            (Some(_), _) if self.object == Object::Conn && !port.is_active() => {
+                return skip(&"the port is not active")
+            }
+            (endpoint, _) => endpoint.flatten(),
+        };
+        if let Some(endpoint) = endpoint {
+            job.run
+                .lock()
+                .facts
+                .set("address", Text::of(endpoint.ip()))?;
+        }
+
+        let count = grant.count;
+        let plan = Plan {
+            aim,
+            object: self.object,
+            count,
+            bytes: grant.object_bytes.saturating_mul(count),
+            rounds: self.rounds,
+            lap_objects,
+        };
+        let audit = Audit::open(worker, plan)?;
+        let burst = Burst::new(self, grant, worker, &audit);
+        let (device, shape, queues) = (port.device(), &self.shape, self.shape.queues);
+        match (self.object, &endpoint) {
+            (Object::Cq, _) => return burst.repeat(&|_| Cq::new(device, shape.cqe)),
+            (Object::Pd, _) => return burst.repeat(&|_| Pd::new(device)),
+            (Object::CmId, Some(at)) => return burst.repeat(&|_| CmId::bound(at, 0)),
+            _ => (),
+        }
+
+        let pd = &Pd::new(device)?;
+        match (self.object, &path) {
+            (Object::Mr, _) => return burst.repeat(&|_| Mr::new(pd, shape.pages)),
+            (Object::Ah, Some(path)) => return burst.repeat(&|_| Ah::new(pd, path)),
+            (Object::Srq, _) => {
+                return burst.repeat(&|_| Srq::new(pd, queues.recv_wr, queues.recv_sge))
+            }
+            _ => (),
+        }
+
+        let cq = &Cq::new(device, shape.cqe)?;
+        let mut spec = QpSpec {
+            service,
+            ..QpSpec::new(port, pd, cq, queues)
+        };
+        if let Some(endpoint) = endpoint {
+            spec.service = QpType::Rc;
+            let listener = Listener::new(endpoint, self.link)?;
+            return burst.repeat(&|worker| listener.connect(&spec, &|| worker.go_on()));
+        }
+        burst.repeat(&|_| {
+            let mut qp = Qp::new(&spec)?;
+            path.iter()
+                .try_for_each(|path| qp.advance(state.into(), path))?;
+            Ok(qp)
+        })
+    }
+}

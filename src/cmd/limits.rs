@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `limits`: what a device really grants, and why it refuses.
+
+mod count;
+pub(crate) mod keys;
+mod request;
+mod rig;
+pub(crate) mod sizing;
+mod survey;
+
+use super::admission::{
+    self,
+    claims::Claims,
+    policy::{Admission, Cost, Count, Demand},
+};
+use crate::{ib::Port, ledger::analysis::shortage::Shortage, run::Scenario, util::error::Refusal};
+use kernel::prelude::*;
+use keys::{Limits, Question};
+
+pub(super) use count::CountRun;
+
+/// Calls `add` with each run that `limits` asks for.
+#[inline(never)]
+pub(super) fn plan(
+    limits: Limits,
+    port: Port<'_>,
+    admission: &Admission,
+    add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
+) -> Result<(), Refusal> {
+    let policy = admission.policy;
+    let scenario: KBox<dyn Scenario> = match limits.question {
+        Question::Count(link) => return count::plan(limits, link, port, admission, add),
+        Question::Survey => KBox::new(survey::Survey(limits, policy), GFP_KERNEL)?,
+        Question::Request => KBox::new(request::Trial(limits, policy), GFP_KERNEL)?,
+    };
+    // A search holds one object at a time, and keeps each within the same bounds as this one.
+    let demand = Demand::new(limits.request, Count::Exactly(1));
+    admission.admit(&demand, Cost::Pending)?;
+    Ok(add(scenario)?)
+}
+
+/// Returns the claims that bound a search. With `force=1` it tries queues of any depth.
+fn claims(port: Port<'_>, limits: &Limits) -> Claims {
+    let mut claims = admission::claims(port);
+    claims.max_contiguous.take_if(|_| limits.force);
+    claims
+}
+
+/// Says what `cause` means, for a person.
+fn why(cause: Shortage) -> &'static str {
+    match cause {
+        Shortage::Size => "a size limit, not a lack of memory",
+        Shortage::Count => "the device has as many objects as it advertises",
+        Shortage::Firmware => "the firmware is out of resources, not the host",
+        Shortage::Addresses => "ICM address space ran out",
+        Shortage::HostMemory => "host memory ran out",
+        Shortage::DmaMapping => "memory could not be mapped for DMA",
+        Shortage::Pool => "a pool inside the driver has room only for a smaller one",
+        Shortage::Unknown => "the ledgers that are on did not see what ran out",
+    }
+}

@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `limits count=max`: how many objects can exist, and what runs out.
+//!
+//! This is a `cycle` that asks for more than the device should have, at least twice.
+
+use super::{keys::Limits, sizing::Request};
+use crate::{
+    cmd::{
+        admission::{
+            self,
+            policy::{Admission, Cost, Count, Demand, Grant, Policy},
+        },
+        cycle::keys::{Cycle, Order},
+    },
+    ib::{
+        types::{Link, Object, QpState},
+        Port,
+    },
+    ledger::{analysis::shortage::Evidence, Aim, Books},
+    report::{record, Finding, Kind, Run},
+    run::{Scenario, Worker},
+    util::{
+        error::Refusal,
+        text::{errno, text, Named, Text},
+    },
+};
+use core::fmt;
+use kernel::prelude::*;
+
+/// The count of one sort of object.
+pub(in crate::cmd) struct CountRun {
+    limits: Limits,
+    cycle: Cycle,
+    /// What it asks for.
+    pub(in crate::cmd) demand: Demand,
+    /// What it is allowed.
+    pub(in crate::cmd) policy: Policy,
+}
+
+/// Calls `add` with the run for each sort of object that `limits` asks for.
+pub(super) fn plan(
+    limits: Limits,
+    link: Link,
+    port: Port<'_>,
+    admission: &Admission,
+    add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
+) -> Result<(), Refusal> {
+    let asked = limits.request;
+    let objects = Object::ALL.iter().filter(|&&it| it != Object::All);
+    for &object in objects.filter(|&&it| [it, Object::All].contains(&asked.object)) {
+        let request = Request { object, ..asked };
+        let run = CountRun::new(Limits { request, ..limits }, link, port, admission.policy);
+        admission.admit(&run.demand, Cost::Pending)?;
+        add(KBox::new(run, GFP_KERNEL)?)?;
+    }
+    Ok(())
+}
+
+impl fmt::Display for CountRun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.limits.fmt(f)
+    }
+}
+
+impl Scenario for CountRun {
+    fn title(&self) -> Result<Text> {
+        text!("limits obj={} count=max", self.cycle.object)
+    }
+
+    fn run(&self, worker: &Worker<'_>) -> Result {
+        match admission::start(worker, self.policy, &self.demand)? {
+            Some(grant) => self.fill(worker, &grant),
+            None => Ok(()),
+        }
+    }
+}
+
+impl CountRun {
+    /// Returns the count of the one sort of object in `limits`.
+    pub(in crate::cmd) fn new(limits: Limits, link: Link, port: Port<'_>, policy: Policy) -> Self {
+        let cycle = Cycle {
+            object: limits.request.object,
+            count: None,
+            rounds: None,
+            order: Order::Fifo,
+            threads: 1,
+            qp: Some((limits.request.service, QpState::Reset)),
+            shape: limits.request.shape,
+            link,
+            force: policy.force,
+        };
+        Self {
+            limits,
+            cycle,
+            demand: cycle.demand(port, Count::Max),
+            policy,
+        }
+    }
+
+    /// Runs the rounds, and reports what they got.
+    pub(in crate::cmd) fn fill(&self, worker: &Worker<'_>, grant: &Grant) -> Result {
+        let job = worker.job();
+        let result = self.cycle.rounds(worker, grant, Aim::Fill, 1);
+        let (port, mut run) = (job.port()?, job.run.lock());
+        if let Some(books) = &*job.books.lock() {
+            self.describe(books, grant, port, &mut run)?;
+            // A device that is going refuses everything.
+            if result.is_ok() && !job.is_halted() {
+                self.judge(books, port, &mut run)?;
+            }
+        }
+        result
+    }
+
+    /// Records a capacity that was far below the advertised one from the start.
+    fn judge(&self, books: &Books, port: Port<'_>, run: &mut Run) -> Result {
+        let request = self.limits.request;
+        // Larger objects rightly run out sooner, and so do the IP ports of connections.
+        let is_promised = request == request.least() && request.object != Object::Conn;
+        let is_steady = books.grants().count() > 1 && books.grants().all(|lap| lap.1.is_some());
+        let Some(evidence) = books.refusal().filter(|_| is_promised && is_steady) else {
+            return Ok(());
+        };
+        let held = books.grants().map(|lap| lap.0).max().unwrap_or(0);
+        let (evidence, others) = (Evidence { held, ..evidence }, port.device().objects());
+        let Some(advertised) = evidence
+            .advertised
+            .filter(|_| evidence.is_far_short(others))
+        else {
+            return Ok(());
+        };
+        let (noun, foreign) = (request.object.noun(), evidence.foreign);
+        let summary = text!(
+            "the device grants only {held} of the {advertised} {noun}s that it advertises, and \
+             other consumers hold {foreign}"
+        )?;
+        if let Some(reason) = evidence.unwatched() {
+            return run.doubt(format_args!("{summary}; {reason}"));
+        }
+        let summary = text!("{summary}; neither the host nor the firmware ran out of anything")?;
+        run.find(Finding::new(Kind::Capacity, summary)?.with_facts(record! {
+            "advertised": advertised,
+            "now": held,
+            "held_by_others": foreign,
+            "ran_out": evidence.shortage().name(),
+        }?))?;
+        run.note("if the driver has lost the rest, reloading it should bring them back")
+    }
+
+    fn describe(&self, books: &Books, grant: &Grant, port: Port<'_>, run: &mut Run) -> Result {
+        let (object, mut grants) = (self.cycle.object, books.grants());
+        let (Some(first), again) = (grants.next(), grants.next_back()) else {
+            return Ok(());
+        };
+        let (last, error) = again.unwrap_or(first);
+        let evidence = books.refusal().filter(|_| error.is_some());
+        let bound = match (error, grant.is_budgeted) {
+            (Some(_), _) => "refused",
+            (None, true) => "budget",
+            (None, false) => "untried",
+        };
+        let count = record! {
+            "advertised": port.device().most(object),
+            "first": first.0,
+            "again": again.map(|(granted, _)| granted),
+            "held_by_others": evidence.map(|it| it.foreign),
+            "bound": bound,
+            "errno": error.map(|error| Text::of(errno(error))),
+            "ran_out": evidence.map(|it| it.shortage().name()),
+        };
+        run.facts.set("count", count)?;
+        let each = admission::claims(port).estimate(&self.limits.request);
+        run.facts.set("estimated_bytes", each)?;
+
+        let noun = object.noun();
+        match error.zip(evidence) {
+            // The audit explains a run that got nothing.
+            Some(_) if last == 0 => Ok(()),
+            Some((error, evidence)) => run.note(format_args!(
+                "after {last} {noun}s a create fails with {}: {}",
+                errno(error),
+                evidence.explanation()
+            )),
+            None if grant.is_budgeted => run.note(format_args!(
+                "the memory budget allows only {last} {noun}s, so the device's limit was not \
+                 reached; raise mem= to go on"
+            )),
+            None => run.note(format_args!(
+                "{last} {noun}s were granted, and no more asked for"
+            )),
+        }
+    }
+}

@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finds the sizes that a device grants, and explains its refusals, by creating objects.
+//!
+//! Nothing here knows a driver's arithmetic. It assumes only that a device which grants a request
+//! also grants every smaller one.
+
+pub(crate) mod diagnosis;
+pub(crate) mod search;
+pub(crate) mod survey;
+
+use crate::{
+    ib::types::{Field, Object, QpType, Shape},
+    ledger::analysis::shortage::{is_lack, Evidence, Shortage},
+    util::text::errno,
+};
+use core::fmt;
+use kernel::prelude::*;
+
+/// One create.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Request {
+    /// The sort of object.
+    pub(crate) object: Object,
+    /// Its service, if it is a QP.
+    pub(crate) service: QpType,
+    /// Its sizes.
+    pub(crate) shape: Shape,
+}
+
+impl Request {
+    /// Returns the value of `field`.
+    pub(crate) fn get(&self, field: Field) -> u32 {
+        self.shape.get(field)
+    }
+
+    /// Returns the request with `field` set to `value`.
+    pub(crate) fn with(self, field: Field, value: u32) -> Self {
+        let shape = self.shape.with(field, value);
+        Self { shape, ..self }
+    }
+
+    /// Returns the request with every field at its least.
+    pub(crate) fn least(self) -> Self {
+        let shape = Shape::LEAST;
+        Self { shape, ..self }
+    }
+}
+
+/// How a device refused.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Denial {
+    /// The create failed, with this observed around it.
+    Failed(Error, Evidence),
+    /// The create worked, and granted less than was asked.
+    Short {
+        /// What fell short.
+        field: Field,
+        /// What was needed.
+        needed: u32,
+        /// What was granted.
+        granted: u32,
+    },
+}
+
+/// What came of a create: the granted sizes, or the refusal.
+pub(crate) type Answer = Result<Shape, Denial>;
+
+impl Denial {
+    /// Returns the errno, if there was one.
+    pub(crate) fn error(&self) -> Option<Error> {
+        match *self {
+            Self::Failed(error, _) => Some(error),
+            Self::Short { .. } => None,
+        }
+    }
+
+    /// Names the cause, for a request that is refused each time while a smaller one is granted.
+    pub(crate) fn cause(&self) -> Shortage {
+        let Self::Failed(error, evidence) = *self else {
+            return Shortage::Size;
+        };
+        match evidence.shortage() {
+            cause @ (Shortage::HostMemory | Shortage::DmaMapping) => cause,
+            // Firmware also checks sizes, and then says that a parameter is bad.
+            _ if evidence.firmware_refusals > Some(0) && error != EINVAL => Shortage::Firmware,
+            _ if evidence.shares_a_pool => Shortage::Pool,
+            _ if self.is_unexplained() => Shortage::Unknown,
+            _ => Shortage::Size,
+        }
+    }
+
+    /// Tells whether something may have run out where no ledger was watching.
+    pub(crate) fn is_unexplained(&self) -> bool {
+        match self {
+            Self::Failed(error, evidence) => {
+                (is_lack(*error) || evidence.adapter_may_lack) && evidence.unwatched().is_some()
+            }
+            Self::Short { .. } => false,
+        }
+    }
+
+    /// Names the cause, for a request whose sizes are known not to be at fault.
+    pub(crate) fn shortage(&self) -> Shortage {
+        match *self {
+            Self::Failed(_, evidence) => Evidence {
+                size_works: true,
+                ..evidence
+            }
+            .shortage(),
+            Self::Short { .. } => Shortage::Size,
+        }
+    }
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Failed(error, _) => errno(error).fmt(f),
+            Self::Short {
+                needed, granted, ..
+            } => write!(f, "a grant of {granted} for {needed}"),
+        }
+    }
+}
+
+/// A device to try requests on.
+pub(crate) trait Bench {
+    /// Creates and destroys one object. An error means that the work cannot go on.
+    fn create(&mut self, request: &Request) -> Result<Answer>;
+
+    /// Tells whether a second object of `request` is granted while the first exists.
+    fn grants_two(&mut self, request: &Request) -> Result<bool>;
+
+    /// Returns how many bytes one create may take.
+    fn room(&self) -> u64;
+}

@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `overrun`: overfills a CQ on purpose, and checks that this is reported and contained.
+
+pub(crate) mod keys;
+mod model;
+mod trial;
+
+use super::{
+    admission::{
+        self,
+        policy::{Admission, Cost, Count, Demand, Policy},
+    },
+    limits::sizing::Request,
+    support::NO_RC,
+    traffic::client::endpoint,
+    Target,
+};
+use crate::{
+    ib::{
+        cm::Listener,
+        types::{Object, QpType, Shape},
+        Buffer, Pd,
+    },
+    ledger::{Aim, Audit, Plan, Tally},
+    report::{record, Finding, Kind, Record, Run, Value},
+    run::{Scenario, Worker},
+    sys::{
+        self,
+        compat::{ECANCELED, EOPNOTSUPP},
+    },
+    util::{
+        error::Refusal,
+        text::{text, Named, Text},
+    },
+};
+use core::fmt;
+use kernel::prelude::*;
+use keys::{Overrun, Side};
+use model::{Outcome, Overflow};
+use trial::{Rig, Sign};
+
+/// The overrun of one side.
+struct OverrunRun {
+    overrun: Overrun,
+    policy: Policy,
+}
+
+/// Admits a trial, and returns the most memory that it takes if the driver doubles the CQ.
+fn admit_trial(overrun: &Overrun, admission: &Admission) -> Result<u64, Refusal> {
+    admission.allow("an overrun can take a whole adapter down")?;
+    let messages = trial::messages(overrun.cqe.saturating_mul(2));
+    let shape = Shape {
+        cqe: messages.saturating_mul(4),
+        queues: trial::queues(messages),
+        pages: 0,
+    };
+    let request = Request {
+        object: Object::Conn,
+        service: QpType::Rc,
+        shape,
+    };
+    let demand = Demand {
+        cqs: 2,
+        ..Demand::new(request, Count::Exactly(2))
+    };
+    // The sizes depend on what the driver grants, so there is nothing to take a sample of.
+    admission.admit(&demand, Cost::Estimated)?;
+    Ok(admission.claims.footprint(&request).saturating_mul(2))
+}
+
+/// Calls `add` with the run for each side that `overrun` asks for.
+#[inline(never)]
+pub(super) fn plan(
+    overrun: Overrun,
+    target: &Target<'_>,
+    add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
+) -> Result<(), Refusal> {
+    let policy = admission::policy(overrun.force, target.budget);
+    admit_trial(&overrun, &admission::admission(target.port, policy))?;
+    let sides = Side::ALL.iter().filter(|&&side| side != Side::All);
+    for &side in sides.filter(|&&side| [side, Side::All].contains(&overrun.side)) {
+        let overrun = Overrun { side, ..overrun };
+        add(KBox::new(OverrunRun { overrun, policy }, GFP_KERNEL)?)?;
+    }
+    Ok(())
+}
+
+impl fmt::Display for OverrunRun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.overrun.fmt(f)
+    }
+}
+
+impl Scenario for OverrunRun {
+    fn title(&self) -> Result<Text> {
+        text!("overrun side={}", self.overrun.side)
+    }
+
+    fn run(&self, worker: &Worker<'_>) -> Result {
+        let port = worker.job().port()?;
+        match admit_trial(&self.overrun, &admission::admission(port, self.policy)) {
+            Ok(bytes) => self.overrun.trials(worker, bytes),
+            Err(refusal) => admission::refuse(worker, self.policy, refusal),
+        }
+    }
+}
+
+impl Overrun {
+    /// Repeats the trial, which takes at most `bytes`, under an audit.
+    #[inline(never)]
+    fn trials(&self, worker: &Worker<'_>, bytes: u64) -> Result {
+        let (job, port) = (worker.job(), worker.job().port()?);
+        let Some(endpoint) = endpoint(job, port, self.link.addr, None)? else {
+            return Ok(());
+        };
+        let plan = Plan {
+            aim: Aim::Traffic,
+            object: Object::Conn,
+            count: 1,
+            bytes,
+            rounds: self.rounds,
+            lap_objects: 1,
+        };
+        let audit = Audit::open(worker, plan)?;
+        let pd = &Pd::new(port.device())?;
+        let rig = Rig {
+            worker,
+            port,
+            pd,
+            buffer: &Buffer::new(pd, trial::BYTES, 8)?,
+            listener: &Listener::new(endpoint, self.link)?,
+        };
+
+        // Growing it later would be charged to the driver.
+        let mut overflows = KVVec::with_capacity(Self::MOST_ROUNDS as usize, GFP_KERNEL)?;
+        let mut has_verdict = false;
+        let result = audit.repeat(&mut |rounds| {
+            let start = sys::now();
+            for _ in 0..rounds {
+                let mut tell = |sign| {
+                    if let Sign::Overflow(overflow) = sign {
+                        let _ = overflows.push_within_capacity(overflow);
+                    }
+                    has_verdict |= !judge(sign, &mut job.run.lock())?;
+                    Ok(())
+                };
+                audit.charge(|| rig.trial(self.side, self.cqe, &mut tell))?;
+                // A device that has gone wrong once is not made to go through it again.
+                if has_verdict {
+                    return Err(ECANCELED);
+                }
+            }
+            Ok(Tally {
+                rounds,
+                objects: rounds,
+                granted: 1,
+                refusal: None,
+                nanos: sys::now().saturating_sub(start),
+            })
+        });
+        let rows = Value::list(overflows.iter().map(counts));
+        job.run.lock().facts.set("overruns", rows)?;
+        worker.wind_down();
+        match result {
+            Err(_) if has_verdict => Ok(()),
+            Err(EOPNOTSUPP) if overflows.is_empty() => job.run.lock().skip(NO_RC),
+            result => result,
+        }
+    }
+}
+
+fn counts(overflow: &Overflow) -> Result<Record> {
+    record! {
+        "entries": overflow.entries,
+        "owed": overflow.owed,
+        "kept": overflow.kept,
+        "lost": overflow.lost(),
+        "spurious": overflow.spurious,
+        "events": overflow.events,
+    }
+}
+
+/// Records what is wrong with `sign`, and tells whether all is well.
+fn judge(sign: Sign, run: &mut Run) -> Result<bool> {
+    let finding = |summary: fmt::Arguments<'_>| Finding::new(Kind::Overrun, summary);
+    match sign {
+        Sign::Unfit(fault) => run.doubt(format_args!("traffic does not work even before an overrun: {fault}")),
+        Sign::Bystander(fault) => run.find(finding(format_args!("the overrun broke a connection that did not use the CQ: {fault}"))?),
+        Sign::Newcomer(fault) => run.find(finding(format_args!("after the overrun, a new connection does not work: {fault}"))?),
+        Sign::Overflow(overflow) => {
+            let Overflow { entries, owed, kept, .. } = overflow;
+            let lost = overflow.lost();
+            let mut find = |summary: fmt::Arguments<'_>| run.find(finding(summary)?.with_facts(counts(&overflow)?));
+            match overflow.outcome() {
+                Outcome::Reported => return Ok(true),
+                Outcome::Silent => find(format_args!(
+                    "a CQ of {entries} lost {lost} of {owed} completions, and raised no \
+                     IB_EVENT_CQ_ERR"
+                )),
+                Outcome::FalseAlarm => find(format_args!(
+                    "a CQ of {entries} raised IB_EVENT_CQ_ERR, yet kept all {owed} completions"
+                )),
+                Outcome::Missed => run.doubt(format_args!(
+                    "nothing overran: a CQ of {entries} was owed {owed} completions, and held {kept}"
+                )),
+            }
+        }
+    }
+    .map(|()| false)
+}

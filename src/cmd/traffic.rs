@@ -1,0 +1,327 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `pingpong`, `bw` and `serve`: traffic between two sides, on this host or on two.
+//!
+//! A run is a series of passes. Each makes its connections, does all the work and destroys them,
+//! so the ledgers are read when nothing is in flight.
+
+mod bw;
+mod channel;
+mod channel_resources;
+pub(super) mod client;
+mod held;
+pub(crate) mod keys;
+pub(crate) mod model;
+mod pingpong;
+mod request_filter;
+pub(super) mod serve;
+mod side;
+mod stats;
+mod stop;
+
+use super::{
+    admission::{
+        self,
+        policy::{Admission, Cost, Count, Demand, Policy},
+    },
+    choose_port,
+    limits::sizing::Request,
+    Target,
+};
+use crate::{
+    ib::{
+        types::{Field, Object, QpType, Shape, CONNECTION_END_BYTES},
+        Device, Port,
+    },
+    ledger::{self, Aim, Plan, Tally},
+    run::{Job, Scenario, Worker},
+    sys,
+    util::{
+        error::{refusal, Refusal},
+        text::{joined, text, Text},
+    },
+};
+use client::Client;
+use core::fmt;
+use kernel::prelude::*;
+use keys::{Exchange, Peer};
+use model::params::Terms;
+
+/// Bytes and messages that a `pingpong` has in flight on rxe or siw by default. More would overflow
+/// the queues of the network stack.
+const SOFT_BURST: (u32, u32) = (1 << 20, 256);
+/// The default `ack_timeout` of a `pingpong` there, about 2 s. The CPU does the adapter's work, so
+/// an ACK waits behind all the other QPs.
+const SOFT_ACK_TIMEOUT: u8 = 19;
+/// The same for a light load within one host, about 0.5 s. Its retries run out sooner, and so a
+/// stall is reported sooner.
+const SOFT_LIGHT_ACK_TIMEOUT: u8 = 17;
+
+/// Returns the run for a `pingpong` or a `bw`.
+#[inline(never)]
+pub(super) fn plan(
+    mut exchange: Exchange,
+    target: &Target<'_>,
+    devices: &[Device],
+) -> Result<KBox<dyn Scenario>, Refusal> {
+    let port = target.port;
+    let other = match exchange.peer {
+        Peer::Remote(_) => None,
+        Peer::Local(None, None) => Some(port),
+        Peer::Local(None, number) => Some(choose_port("peer_port", number, port.device())?),
+        Peer::Local(Some(name), number) => {
+            let device = devices.iter().find(|it| it.name() == name).ok_or_else(|| {
+                let names = joined(devices.iter().map(Device::name), ", ");
+                refusal!(
+                    ENODEV,
+                    "peer={name}: no such device; give an IP address, or choose from {names}"
+                )
+            })?;
+            Some(choose_port("peer_port", number, device)?)
+        }
+    };
+    let sides = [Some(port), other];
+    let sides = sides.iter().flatten().copied();
+    let software = sides.clone().any(|it| it.device().is_software());
+
+    match &mut exchange.terms {
+        Terms::Bw(terms) => terms.capped &= software,
+        Terms::Pingpong(terms) => {
+            if software {
+                let burst = (SOFT_BURST.0 / terms.size.max(1)).clamp(1, SOFT_BURST.1);
+                exchange.burst.get_or_insert(burst);
+                let is_light = other.is_some() && terms.qps <= burst / 4;
+                let ack_timeout = if is_light {
+                    SOFT_LIGHT_ACK_TIMEOUT
+                } else {
+                    SOFT_ACK_TIMEOUT
+                };
+                exchange.link.ack_timeout.get_or_insert(ack_timeout);
+            }
+        }
+    }
+
+    let policy = admission::policy(exchange.force, target.budget);
+    let sides = Sides::new(port, other, policy)?;
+    sides.admit(&mut exchange, Cost::Pending)?;
+    let other = other.map(|it| (it.device().adapter().clone(), it.number()));
+    let client = Client { exchange, other };
+    Ok(KBox::new(ExchangeRun { client, policy }, GFP_KERNEL)?)
+}
+
+/// A `pingpong` or a `bw`, with the most QPs that a measurement could admit.
+struct ExchangeRun {
+    client: Client,
+    policy: Policy,
+}
+
+impl ExchangeRun {
+    /// Returns the client with as many QPs as are admitted now.
+    #[inline(never)]
+    fn admitted(&self, worker: &Worker<'_>) -> Result<KBox<Client>, Refusal> {
+        let (job, other) = (worker.job(), self.client.other.clone());
+        let port = job.port()?;
+        let peer = other.as_ref().map(|(adapter, _)| Device::open(adapter));
+        let peer = peer.transpose()?;
+        let peer_port = peer.as_ref().zip(other.as_ref());
+        let peer_port = peer_port.and_then(|(device, (_, number))| Port::new(device, *number));
+        let sides = Sides::new(port, peer_port, self.policy)?;
+
+        let mut exchange = self.client.exchange;
+        let demand = sides.admit(&mut exchange, Cost::Pending)?;
+        let cost = admission::cost(worker, &sides.own, &demand)?;
+        sides.admit(&mut exchange, cost)?;
+        job.run.lock().command = text!("{exchange}{}", job.common)?;
+        Ok(KBox::new(Client { exchange, other }, GFP_KERNEL)?)
+    }
+}
+
+impl fmt::Display for ExchangeRun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.client.fmt(f)
+    }
+}
+
+impl Scenario for ExchangeRun {
+    fn title(&self) -> Result<Text> {
+        self.client.title()
+    }
+
+    fn run(&self, worker: &Worker<'_>) -> Result {
+        match self.admitted(worker) {
+            Ok(client) => client.run(worker),
+            Err(refusal) => admission::refuse(worker, self.policy, refusal),
+        }
+    }
+}
+
+/// The devices of this host that a run uses.
+struct Sides<'a> {
+    port: Port<'a>,
+    own: KBox<Admission>,
+    /// How many of the two sides are on the run's own device.
+    own_sides: u64,
+    /// The other device, if the server is on one.
+    peer: Option<(Port<'a>, KBox<Admission>)>,
+}
+
+impl<'a> Sides<'a> {
+    #[inline(never)]
+    fn new(port: Port<'a>, other: Option<Port<'a>>, policy: Policy) -> Result<Self> {
+        let admission = |port| KBox::new(admission::admission(port, policy), GFP_KERNEL);
+        let is_own = |other: &Port<'_>| other.device().as_ptr() == port.device().as_ptr();
+        let peer = match other.filter(|other| !is_own(other)) {
+            Some(other) => Some((other, admission(other)?)),
+            None => None,
+        };
+        Ok(Self {
+            port,
+            own: admission(port)?,
+            own_sides: 1 + u64::from(other.as_ref().is_some_and(is_own)),
+            peer,
+        })
+    }
+
+    /// Fills in the default numbers of QPs and CQs, admits `exchange`, and returns its demand.
+    ///
+    /// `cost` is that of a QP of the run's own device.
+    fn admit(&self, exchange: &mut Exchange, cost: Cost) -> Result<Demand, Refusal> {
+        loop {
+            if let (true, Terms::Pingpong(terms)) = (exchange.open_cqs, &mut exchange.terms) {
+                let room = self.admissions().map(|side| side.claims.safe_cqe()).min();
+                terms.cqs = terms.fewest_cqs(room.unwrap_or(0));
+            }
+            let result = self.check(&exchange.terms, cost);
+            let qps = demand(&exchange.terms, self.port, self.own_sides).request;
+            let free = self.admissions().map(|side| side.free(&qps)).min();
+            let share = free.unwrap_or(0) / 2 / self.own_sides.max(1);
+            // Whatever is allowed, the default leaves other consumers half of each device.
+            let is_too_many = exchange.terms.connections() > share || result.is_err();
+            match &mut exchange.terms {
+                Terms::Pingpong(terms) if exchange.open_qps && is_too_many && terms.qps > 1 => {
+                    terms.qps -= terms.qps.div_ceil(16);
+                    terms.cqs = terms.cqs.min(terms.qps);
+                }
+                _ => return result,
+            }
+        }
+    }
+
+    fn admissions(&self) -> impl Iterator<Item = &Admission> {
+        let peer = self.peer.iter().map(|(_, admission)| &**admission);
+        Iterator::chain([&*self.own].into_iter(), peer)
+    }
+
+    fn check(&self, terms: &Terms, cost: Cost) -> Result<Demand, Refusal> {
+        let mut own = demand(terms, self.port, self.own_sides);
+        check_side(terms, self.port, &self.own)?;
+        if let Some((port, admission)) = &self.peer {
+            check_side(terms, *port, admission)?;
+            admission.admit(&demand(terms, *port, 1), Cost::Pending)?;
+            // The sides share one budget, and only the run's own device is sampled.
+            own.bytes_per_run += terms.estimate();
+        }
+        self.own.admit(&own, cost).map(|_| own)
+    }
+}
+
+/// Returns what `sides` sides on `port` make the kernel allocate.
+fn demand(terms: &Terms, port: Port<'_>, sides: u64) -> Demand {
+    let request = Request {
+        object: Object::Qp,
+        service: QpType::Rc,
+        shape: terms.largest_shape(),
+    };
+    let srq_bytes = srq(terms).map_or(0, |srq| srq.shape.estimate(Object::Srq));
+    // The QP and the CQ of the control connection are small, and are counted with the buffers.
+    Demand {
+        request,
+        count: Count::Exactly((terms.connections() - 1) * sides),
+        cqs: (terms.cqs() - 1) * sides,
+        bytes_per_object: CONNECTION_END_BYTES
+            + ledger::overhead(port, Object::Conn) / sides.max(1),
+        bytes_per_run: (terms.buffer_bytes() + srq_bytes) * sides,
+    }
+}
+
+/// Returns the SRQ of a side, if it has one.
+fn srq(terms: &Terms) -> Option<Request> {
+    match terms {
+        Terms::Pingpong(pingpong) if pingpong.srq => Some(Request {
+            object: Object::Srq,
+            service: QpType::Rc,
+            shape: Shape::LEAST.with(Field::RecvWr, pingpong.qps),
+        }),
+        _ => None,
+    }
+}
+
+/// Checks what [`demand`] leaves out: the advertised sizes, the SRQ, and a CQ that can overrun.
+fn check_side(terms: &Terms, port: Port<'_>, admission: &Admission) -> Result<(), Refusal> {
+    check_limits(terms, port)?;
+    if let Some(srq) = srq(terms) {
+        admission.admit(&Demand::new(srq, Count::Exactly(1)), Cost::Estimated)?;
+    }
+    match terms {
+        Terms::Bw(bw) if bw.cqe < bw.safe_cqe() => {
+            let (cqe, safe) = (bw.cqe, bw.safe_cqe());
+            admission.allow(format_args!(
+                "cqe={cqe} can overrun where cqe={safe} cannot"
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Refuses sizes above those that the device advertises.
+fn check_limits(terms: &Terms, port: Port<'_>) -> Result<(), Refusal> {
+    let (device, shape) = (port.device(), terms.shape(1));
+    let (largest, name) = (device.largest(), device.name());
+    let srq = srq(terms).map_or(0, |srq| srq.get(Field::RecvWr));
+    let (asked, max) = (shape.queues, largest.queues);
+    let limits = [
+        ("entries in a CQ", shape.cqe, largest.cqe),
+        ("sends on a QP", asked.send_wr, max.send_wr),
+        ("receives on a QP", asked.recv_wr, max.recv_wr),
+        ("receives on an SRQ", srq, device.largest_srq().recv_wr),
+    ];
+    // What a device has none of is skipped when it is tried.
+    match limits
+        .iter()
+        .find(|(_, asked, most)| asked > most && *most > 0)
+    {
+        Some((what, asked, most)) => Err(refusal!(
+            EINVAL,
+            "this needs {asked} {what}, and {name} allows {most}"
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Returns the plan of the audit for `passes` on `terms`, with `sides` on this host.
+fn audit_plan(job: &Job, terms: &Terms, passes: Option<u16>, sides: u64) -> Plan {
+    let unaudited = job.common.accounts.is_empty().then_some(1);
+    Plan {
+        aim: Aim::Traffic,
+        object: Object::Conn,
+        count: terms.connections(),
+        bytes: terms.estimate() * sides,
+        rounds: passes.map(u64::from).or(unaudited),
+        lap_objects: 1,
+    }
+}
+
+/// Calls `pass` for each of `rounds`, as one lap of an audit.
+fn lap(job: &Job, terms: &Terms, rounds: u64, pass: &mut dyn FnMut() -> Result) -> Result<Tally> {
+    let start = sys::now();
+    (0..rounds).try_for_each(|_| pass())?;
+    // The last line of progress was charged to the pass.
+    job.set_progress("between passes");
+    Ok(Tally {
+        rounds,
+        objects: terms.connections() * rounds,
+        granted: terms.connections(),
+        refusal: None,
+        nanos: sys::now().saturating_sub(start),
+    })
+}

@@ -1,0 +1,305 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One side of a pass of `bw`.
+
+mod explain;
+
+use super::{
+    channel::SILENT,
+    held::Held,
+    model::{
+        bw::{Headway, Stream},
+        params::{Bw, Op, Terms},
+        wire::Message,
+        Failure, Fault, PATIENCE, TICKS,
+    },
+    side::Pass,
+    stats::Score,
+    stop::Stop,
+};
+use crate::{
+    ib::{
+        cm::CmId, types::Status, Access, Batch, Buffer, Cq, QpSpec, Span, Transport, Verb, BATCH,
+    },
+    report::{Finding, Kind},
+    sys,
+    util::text::{size, text, Text},
+};
+use kernel::prelude::*;
+
+struct Engine<'a> {
+    pass: &'a Pass<'a>,
+    terms: Bw,
+    book: Stream,
+    cq: &'a Cq<'a>,
+    qp: &'a CmId<'a>,
+    verb: Verb,
+    /// Whether a sender must be told of each receive, because the transport cannot wait for one.
+    credits: bool,
+    /// How many receives the peer knows of.
+    told: u64,
+    /// The index of the present size, and its bytes.
+    index: usize,
+    size: u32,
+    last_busy: u64,
+    /// Ticks since the last completion.
+    quiet: u32,
+    /// The completions of both sides. The target of RDMA has none of its own to go by.
+    headway: Headway,
+    score: &'a mut Score,
+}
+
+/// Returns the buffer of a side. It is both source and sink, and stays all zeros.
+#[inline(never)]
+fn buffer<'a>(pass: &Pass<'a>, terms: &Bw) -> Result<Buffer<'a>, Stop> {
+    let (bytes, target) = (terms.largest(), terms.is_target(pass.role));
+    let iwarp = pass.port.transport() == Transport::Iwarp;
+    let access = Access {
+        read: terms.op == Op::Read && target,
+        write: terms.op == Op::Write && target
+            || terms.op == Op::Read && iwarp && terms.sends(pass.role),
+    };
+    let buffer = Buffer::new(pass.pd, bytes as usize, bytes).map_err(Stop::at("map the buffer"))?;
+    match access.read || access.write {
+        true => buffer.exposed(access).map_err(Stop::at(format_args!(
+            "register {} for RDMA",
+            size(bytes.into())
+        ))),
+        false => Ok(buffer),
+    }
+}
+
+/// Runs the pass, and takes leave of the peer.
+#[inline(never)]
+pub(super) fn run(pass: &Pass<'_>, terms: Bw, score: &mut Score) -> Result<(), Stop> {
+    let part = |stop| pass.part(Err(stop)).err().unwrap_or(Stop::Halted);
+    let (start, line) = (sys::now(), pass.line);
+    let mut book = Stream::new(terms, pass.role).map_err(|it| part(it.into()))?;
+    let buffer = buffer(pass, &terms).map_err(part)?;
+    let cq = Cq::counted(pass.port.device(), terms.cqe, None);
+    let cq = cq.map_err(Stop::at("create the CQ")).map_err(part)?;
+    let queues = Terms::Bw(terms).shape(Buffer::sges(terms.largest())).queues;
+    let spec = QpSpec {
+        buffer: Some(&buffer),
+        ..QpSpec::new(pass.port, pass.pd, &cq, queues)
+    };
+
+    let mut held = Held::new(pass.worker, 1, None).map_err(|it| part(it.into()))?;
+    let (whole, ids) = (
+        Span {
+            offset: 0,
+            bytes: terms.largest(),
+        },
+        book.next_receives(),
+    );
+    let qp = pass.connect(0, &spec, &mut |it| it.receive(whole, ids.clone()));
+    held.push(qp.map_err(part)?)?;
+    let qp = held.first().ok_or(ERANGE)?;
+    pass.connected();
+    if buffer.rkey().is_some() {
+        register(pass, qp, &cq).map_err(part)?;
+    }
+    line.say(Message::Ready(buffer.rkey().unwrap_or(0)));
+    let rkey = line
+        .until("get ready", || Ok(line.ready.get()))
+        .map_err(part)?;
+
+    let connected = sys::now();
+    score.connecting += connected - start;
+    let mut engine = Engine {
+        pass,
+        terms,
+        book,
+        cq: &cq,
+        qp,
+        verb: match terms.op {
+            Op::Send => Verb::Send,
+            Op::Write => Verb::Write(rkey),
+            Op::Read => Verb::Read(rkey),
+        },
+        credits: terms.op == Op::Send && pass.port.transport() == Transport::Iwarp,
+        told: terms.receives().into(),
+        index: 0,
+        size: 0,
+        last_busy: connected,
+        quiet: 0,
+        headway: Headway::default(),
+        score,
+    };
+    let result = engine.sweep();
+    engine.score.working += sys::now() - connected;
+    engine.score.completions += engine.book.sends.completed + engine.book.receives.completed;
+    pass.part(result)?;
+    engine.look_for_extras()
+}
+
+/// Registers the MR of the QP's buffer.
+#[inline(never)]
+fn register(pass: &Pass<'_>, qp: &CmId<'_>, cq: &Cq<'_>) -> Result<(), Stop> {
+    qp.register(0).map_err(Stop::at("post a registration"))?;
+    let (mut batch, mut ticks, side) = (Batch::boxed()?, 0, pass.role);
+    while ticks < PATIENCE {
+        ticks += u32::from(pass.line.go_on()?);
+        match cq.poll(&mut batch)?.next() {
+            None => sys::nap(200),
+            Some(completion) if completion.status == Status::SUCCESS => return Ok(()),
+            Some(completion) => {
+                let failure = Failure {
+                    fault: Fault::Failed,
+                    completion,
+                    posted: 1,
+                    completed: 0,
+                };
+                let finding = failure.finding(side, Some(qp.qp_number()), "registering its MR")?;
+                return Err(match failure.is_flush() {
+                    true => Stop::starved(finding),
+                    false => Stop::found(finding, None),
+                });
+            }
+        }
+    }
+    let summary = text!(
+        "the registration of an MR never completed on QP {} of the {side}",
+        qp.qp_number()
+    )?;
+    Err(Stop::found(
+        Finding::new(Kind::LostCompletion, summary)?,
+        None,
+    ))
+}
+
+impl Engine<'_> {
+    #[inline(never)]
+    fn sweep(&mut self) -> Result<(), Stop> {
+        let (line, role, mut batch) = (self.pass.line, self.pass.role, Batch::boxed()?);
+        for (index, (size, iters)) in self.terms.sizes().enumerate() {
+            (self.index, self.size) = (index, size);
+            let mut timings = [None; 2];
+            if self.terms.sends(role) {
+                self.book.begin(iters);
+                while self.book.timing().is_none() {
+                    self.pump(&mut batch)?;
+                }
+                timings[0] = self.book.timing();
+                line.say(Message::Timed(index as u8, timings[0].unwrap_or_default()));
+            }
+            // This also keeps the two directions on the same size.
+            while self.terms.is_target(role) && timings[1].is_none() {
+                self.pump(&mut batch)?;
+                timings[1] = line.timings.get(index).ok_or(ERANGE)?.get();
+            }
+            self.score.rows.get_mut(index).ok_or(ERANGE)?.add(timings);
+        }
+        while self.book.is_expecting() {
+            self.pump(&mut batch)?;
+        }
+        Ok(())
+    }
+
+    /// Posts what there is room for, and takes what has completed.
+    fn pump(&mut self, batch: &mut Batch) -> Result<(), Stop> {
+        let line = self.pass.line;
+        if line.tend()? {
+            self.tick()?;
+        }
+        let depth = u64::from(self.terms.receives());
+        let credit = if self.credits {
+            line.credit.get().max(depth)
+        } else {
+            u64::MAX
+        };
+        let sends = self.book.next_sends(credit, line.now());
+        if !sends.is_empty() {
+            let span = Span {
+                offset: 0,
+                bytes: self.size,
+            };
+            self.qp
+                .send(self.verb, span, sends)
+                .map_err(|it| self.refused(it))?;
+        }
+
+        if self.poll(batch)? == 0 {
+            line.rest(line.now().saturating_sub(self.last_busy));
+            return Ok(());
+        }
+        (self.last_busy, self.quiet) = (line.now(), 0);
+        let receives = self.book.next_receives();
+        if !receives.is_empty() {
+            let span = Span {
+                offset: 0,
+                bytes: self.terms.largest(),
+            };
+            self.qp
+                .receive(span, receives)
+                .map_err(|it| self.refused(it))?;
+        }
+        if self.credits && self.book.receives.posted - self.told >= depth.div_ceil(4) {
+            self.told = self.book.receives.posted;
+            line.say(Message::Credit(self.told));
+        }
+        Ok(())
+    }
+
+    /// Empties the CQ, and returns how many completions it held. No more can come than were posted.
+    fn poll(&mut self, batch: &mut Batch) -> Result<usize, Stop> {
+        let mut count = 0;
+        loop {
+            let polled = self.cq.poll(batch).map_err(Stop::at("poll the CQ"))?;
+            let (length, mut failure) = (polled.len(), None::<Failure>);
+            let now = if length > 0 { sys::now() } else { 0 };
+            let row = self.score.rows.get_mut(self.index).ok_or(ERANGE)?;
+            for completion in polled {
+                match self.book.complete(completion, now) {
+                    Ok(latency) => latency.into_iter().for_each(|it| row.latency.add(it)),
+                    Err(it) => failure = Some(failure.map_or(it, |first| first.or_cause(it))),
+                }
+            }
+            if failure.is_some() {
+                return Err(self.explain(failure)?.unwrap_or(Stop::Halted));
+            }
+            count += length;
+            if length < BATCH {
+                return Ok(count);
+            }
+        }
+    }
+
+    fn when(&self) -> Result<Text> {
+        text!("at {} bytes", self.size)
+    }
+
+    #[inline(never)]
+    fn tick(&mut self) -> Result<(), Stop> {
+        let (line, sends) = (self.pass.line, self.book.sends);
+        if line.is_new_second() {
+            let (size, received) = (self.size, self.book.receives.completed);
+            self.pass.announce(format_args!(
+                "{size} bytes: {}/{} completions of sends, {received} of receives",
+                sends.completed, sends.posted
+            ));
+        }
+        if self.cq.overruns() > 0 {
+            return self.explain(None)?.map_or(Ok(()), Err);
+        }
+        let waiting = sends.outstanding() > 0 || self.book.is_expecting();
+        self.quiet = if waiting { self.quiet + 1 } else { 0 };
+        let patience = self.pass.stall_ticks().saturating_add(self.terms.transit());
+        if self.quiet >= patience && self.pass.may_blame() && self.poll(&mut *Batch::boxed()?)? == 0
+        {
+            return Err(self.stall()?);
+        }
+        line.check(2 * TICKS)?;
+
+        let done = sends.completed + self.book.receives.completed;
+        line.done.set(done);
+        // By then a sound peer has reported its own stall, and a dead one has been given up on.
+        match self.headway.tick([done, line.peer_done.get()]) {
+            idle if idle < patience + SILENT => Ok(()),
+            idle => Err(Stop::doubt(format_args!(
+                "the peer did no work for {} s",
+                idle / TICKS
+            ))),
+        }
+    }
+}

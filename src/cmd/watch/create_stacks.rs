@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The call stacks that created the CQs that are alive.
+
+use crate::{
+    ib::Registry,
+    sys::layout::Address,
+    trace::{
+        stack::{self, Frames},
+        Call, Entries, EntryObserver, Function, Stacks,
+    },
+    util::{btf::Argument, error::Refusal, hash_table::Table},
+};
+use core::sync::atomic::Ordering::Relaxed;
+use kernel::{prelude::*, sync::Arc};
+
+const MOST_CQS: usize = 16384;
+const MOST_STACKS: usize = 256;
+
+/// Every way to make a CQ ends here.
+const ADD: Function = Function(c"ib_core:rdma_restrack_add");
+const DELETE: Function = Function(c"ib_core:rdma_restrack_del");
+const COMMIT_DELETE: Function = Function(c"ib_core:rdma_restrack_commit_del");
+/// All three take the entry and nothing else.
+const ENTRY: Argument = Argument { index: 0, size: 8 };
+
+pub(super) struct Births {
+    registry: Arc<Registry>,
+    /// From the address of a CQ to the index of its stack.
+    alive: Table<1>,
+    stacks: Stacks,
+}
+
+impl Births {
+    pub(super) fn new(registry: Arc<Registry>) -> Result<Arc<Self>> {
+        let births = Self {
+            registry,
+            alive: Table::new(MOST_CQS)?,
+            stacks: Stacks::new(MOST_STACKS)?,
+        };
+        Ok(Arc::new(births, GFP_KERNEL)?)
+    }
+
+    /// Starts to record.
+    pub(super) fn hook(this: &Arc<Self>) -> Result<Entries<Self>, Refusal> {
+        // A kernel that does not delete in two steps has no function for the second.
+        Entries::new(&[ADD, DELETE, COMMIT_DELETE], this.clone())
+            .or_else(|_| Entries::new(&[ADD, DELETE], this.clone()))
+    }
+
+    /// Returns the index of the stack that made `cq`. Safe in any context.
+    pub(super) fn of(&self, cq: Address) -> Option<usize> {
+        self.alive.get(cq.0).map(|[it]| it.load(Relaxed) as usize)
+    }
+
+    pub(super) fn stack(&self, index: usize) -> Option<Frames> {
+        self.stacks.get(index)
+    }
+}
+
+impl EntryObserver for Births {
+    fn entered(&self, call: &Call<'_>) {
+        let Some(cq) = self.registry.cq_around(Address(call.get(ENTRY))) else {
+            return;
+        };
+        self.alive.remove(cq.address.0);
+        // Unwinding would show in the latencies that a run beside the watch measures.
+        if call.function == ADD && !cq.owner.is_us() {
+            if let Some(index) = self.stacks.save(&stack::capture(call.site)) {
+                self.alive.insert(cq.address.0, [index as u64]);
+            }
+        }
+    }
+}

@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! CQs and QPs as they were at one moment, and how a report shows them.
+
+use super::drivers::Layout;
+use crate::{
+    ib::{CqState, QpState},
+    report::Record,
+    sys::layout::Address,
+    util::text::{display, Text},
+};
+use core::fmt::Display;
+use kernel::prelude::*;
+
+/// A QP as one of its CQs sees it.
+#[derive(Clone, Copy)]
+pub(super) struct Qp {
+    pub(super) state: QpState,
+    /// Of the send and the receive queue, where the driver's layout is known.
+    depths: [Option<u32>; 2],
+    /// Which of the two complete on the CQ.
+    completes: [bool; 2],
+}
+
+impl Qp {
+    pub(super) fn new(state: QpState, cq: Address, layout: Option<&Layout>) -> Self {
+        Self {
+            depths: layout.map(|it| it.depths(&state)).unwrap_or_default(),
+            completes: state.cqs.map(|it| it == cq),
+            state,
+        }
+    }
+
+    /// Returns the name and depth of each queue that completes on the CQ.
+    fn queues(&self) -> impl Iterator<Item = (&'static str, Option<u32>)> {
+        let queues = ["send", "receive"].into_iter().zip(self.depths);
+        queues.zip(self.completes).filter(|it| it.1).map(|it| it.0)
+    }
+
+    /// Adds its facts to `row`.
+    pub(super) fn describe(&self, mut row: Record) -> Result<Record> {
+        let [send_wr, recv_wr] = self.depths;
+        let completes = match self.completes {
+            [true, true] => "both",
+            [true, false] => "send",
+            _ => "recv",
+        };
+        row.set("qp", self.state.number)?;
+        row.set("type", self.state.service())?;
+        row.set("send_wr", send_wr)?;
+        row.set("recv_wr", recv_wr)?;
+        row.set("srq", self.state.has_srq)?;
+        row.set("completes", completes)?;
+        row.set("owner", Text::of(self.state.owner.name()))?;
+        Ok(row)
+    }
+
+    /// Displays it in a sentence about `cq`.
+    pub(super) fn phrase<'a>(&'a self, cq: &'a Cq) -> impl Display + 'a {
+        display(move |f| {
+            write!(f, "QP {}", self.state.number)?;
+            if self.state.owner != cq.state.owner {
+                write!(f, " of {}", self.state.owner)?;
+            }
+            write!(f, " ({}", self.state.service())?;
+            self.queues().try_for_each(|queue| match queue {
+                (name, Some(depth)) => write!(f, ", {depth} {name}"),
+                ("receive", None) if self.state.has_srq => write!(f, ", SRQ"),
+                _ => Ok(()),
+            })?;
+            write!(f, ")")
+        })
+    }
+}
+
+/// A CQ, with the sum of its QPs.
+#[derive(Clone, Copy)]
+pub(super) struct Cq {
+    pub(super) state: CqState,
+    /// The driver's number, where its layout is known.
+    pub(super) number: Option<u32>,
+    pub(super) qps: u32,
+    /// The queues of those QPs that complete here.
+    queues: u32,
+    /// What those queues can hold in all, unless the depth of one is not known.
+    pub(super) requests: Option<u64>,
+    /// Whether the search for its QPs was cut short, so that the sums may be too low.
+    pub(super) is_partial: bool,
+    serves_mads: bool,
+}
+
+impl Cq {
+    pub(super) fn new(state: CqState, layout: Option<&Layout>) -> Self {
+        Self {
+            number: layout.and_then(|it| it.number(state.address)),
+            state,
+            qps: 0,
+            queues: 0,
+            requests: Some(0),
+            is_partial: false,
+            serves_mads: false,
+        }
+    }
+
+    /// Counts a QP of this CQ.
+    pub(super) fn add(&mut self, qp: &Qp) {
+        self.qps = self.qps.saturating_add(1);
+        self.serves_mads |= qp.state.is_special();
+        for (_, depth) in qp.queues() {
+            self.queues = self.queues.saturating_add(1);
+            let both = self.requests.zip(depth);
+            self.requests = both.map(|(sum, depth)| sum.saturating_add(depth.into()));
+        }
+    }
+
+    /// Returns how many queues complete here besides those of the QPs that were counted.
+    pub(super) fn other_queues(&self) -> u32 {
+        self.state.users.saturating_sub(self.queues)
+    }
+
+    /// Says which part of the core it serves, since all of those go by the name of `ib_core`.
+    pub(super) fn role(&self) -> Option<&'static str> {
+        match (self.serves_mads, self.state.pooled) {
+            (true, _) => Some("MAD layer"),
+            (_, true) => Some("shared pool"),
+            _ => None,
+        }
+    }
+
+    /// Returns its facts.
+    pub(super) fn describe(&self, layout: Option<&Layout>) -> Result<Record> {
+        let mut row = numbered(self.number, layout)?;
+        row.set("cq_id", self.state.id)?;
+        row.set("owner", Text::of(self.state.owner.name()))?;
+        row.set("pid", self.state.owner.pid)?;
+        row.set("role", self.role())?;
+        row.set("size", self.state.size)?;
+        let is_whole = !self.is_partial;
+        row.set("qp_count", is_whole.then_some(self.qps))?;
+        row.set("requests", self.requests.filter(|_| is_whole))?;
+        row.set("other_queues", is_whole.then(|| self.other_queues()))?;
+        Ok(row)
+    }
+}
+
+/// Returns the facts that the driver's number for a CQ gives by itself.
+pub(super) fn numbered(number: Option<u32>, layout: Option<&Layout>) -> Result<Record> {
+    let label = layout.zip(number).map(|(layout, it)| layout.label(it));
+    let mut row = Record::default();
+    row.set("cq", number)?;
+    row.set("logged_as", label.map(Text::of))?;
+    Ok(row)
+}

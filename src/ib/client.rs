@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Follows devices as they come and go.
+
+use super::{allocator::Allocators, qp::QpTypes, Device, Handle};
+use crate::{
+    drivers::UserOnlyDevice,
+    sys::{self, c, Net},
+};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{Arc, SetOnce},
+    types::Opaque,
+};
+
+kernel::sync::global_lock! {
+    // SAFETY: Initialised by `Client::register`, before the first use.
+    unsafe(uninit) static ADAPTERS: Mutex<KVec<Arc<Adapter>>> = KVec::new();
+}
+
+/// A device that exists or once existed. To use it, get a [`Device`].
+///
+/// # Invariants
+///
+/// `raw` is valid from a successful [`Self::acquire`] until the matching [`Self::release`].
+pub(crate) struct Adapter {
+    pub(super) raw: Handle<c::ib_device>,
+    /// If not, the driver lacks methods that the core calls unchecked, so the adapter is never
+    /// handed out of this file.
+    has_kernel_verbs: bool,
+    pub(super) qp_types: QpTypes,
+    users: AtomicUsize,
+    leaving: AtomicBool,
+    /// Its allocators of object numbers, once a run has looked for them.
+    pub(crate) allocators: SetOnce<Allocators>,
+}
+
+impl Adapter {
+    /// Tells whether the device has been removed, or is waiting for its users so that it can be.
+    pub(crate) fn is_leaving(&self) -> bool {
+        self.leaving.load(SeqCst)
+    }
+
+    /// Holds off removal, unless it has begun.
+    pub(super) fn acquire(&self) -> Result {
+        self.users.fetch_add(1, SeqCst);
+        if self.is_leaving() {
+            self.release();
+            return Err(ENODEV);
+        }
+        Ok(())
+    }
+
+    pub(super) fn release(&self) {
+        self.users.fetch_sub(1, SeqCst);
+    }
+}
+
+/// The registration with the RDMA core.
+///
+/// # Invariants
+///
+/// `raw` is registered, and `ADAPTERS` is initialised.
+pub(crate) struct Client {
+    raw: KBox<Opaque<c::ib_client>>,
+}
+
+// SAFETY: A client may be unregistered from any thread.
+unsafe impl Send for Client {}
+// SAFETY: A shared reference gives access to nothing.
+unsafe impl Sync for Client {}
+
+impl Client {
+    /// Registers the client. Fails with `EEXIST` if that has been done before.
+    pub(crate) fn register() -> Result<Self> {
+        static REGISTERED: AtomicBool = AtomicBool::new(false);
+        if REGISTERED.swap(true, SeqCst) {
+            return Err(EEXIST);
+        }
+        // SAFETY: This is reached only once.
+        unsafe { ADAPTERS.init() };
+
+        let mut raw = c::ib_client {
+            name: super::OWNER.as_char_ptr(),
+            add: Some(add),
+            remove: Some(remove),
+            ..Default::default()
+        };
+        // Such devices cannot be tested, but a user who has no others must be told why.
+        raw.set_no_kverbs_req(1);
+        let raw = KBox::new(Opaque::new(raw), GFP_KERNEL)?;
+        // SAFETY: The structure stays where it is until `drop` has unregistered it.
+        to_result(unsafe { c::ib_register_client(raw.get()) })?;
+        // INVARIANT: Just registered.
+        Ok(Self { raw })
+    }
+
+    /// Returns the devices that have kernel verbs, oldest first.
+    pub(crate) fn adapters(&self) -> Result<KVec<Arc<Adapter>>> {
+        let mut adapters = KVec::new();
+        adapters.extend_from_slice(&ADAPTERS.lock(), GFP_KERNEL)?;
+        adapters.retain(|adapter| adapter.has_kernel_verbs);
+        Ok(adapters)
+    }
+
+    /// Returns the other devices that tasks in `net` can see.
+    pub(crate) fn user_only_devices(&self, net: &Net) -> Result<KVec<UserOnlyDevice>> {
+        let mut devices = KVec::new();
+        let adapters = ADAPTERS.lock();
+        let user_only = adapters.iter().filter(|adapter| !adapter.has_kernel_verbs);
+        for device in user_only.flat_map(Device::open) {
+            if device.is_visible_in(net) {
+                let (name, driver) = (device.name(), device.driver()?);
+                devices.push(UserOnlyDevice { name, driver }, GFP_KERNEL)?;
+            }
+        }
+        Ok(devices)
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        // SAFETY: Registered, by the invariant.
+        unsafe { c::ib_unregister_client(self.raw.get()) };
+        *ADAPTERS.lock() = KVec::new();
+    }
+}
+
+extern "C" fn add(raw: *mut c::ib_device) -> c_int {
+    kernel::error::from_result(|| {
+        // INVARIANT: The core keeps the device until `remove` returns, which waits for all users.
+        let adapter = Adapter {
+            raw: Handle(raw),
+            // SAFETY: The core passes a valid device.
+            has_kernel_verbs: unsafe { c::rdmastress_has_kernel_verbs(raw) },
+            qp_types: QpTypes::default(),
+            users: AtomicUsize::new(0),
+            leaving: AtomicBool::new(false),
+            allocators: SetOnce::new(),
+        };
+        let adapter = Arc::new(adapter, GFP_KERNEL)?;
+        ADAPTERS.lock().push(adapter, GFP_KERNEL)?;
+        Ok(0)
+    })
+}
+
+/// Every object must be gone when this returns, and it cannot refuse. A run sees `leaving` and
+/// ends; if a verb never returns, neither does this.
+extern "C" fn remove(raw: *mut c::ib_device, _: *mut c_void) {
+    let adapter = {
+        let mut adapters = ADAPTERS.lock();
+        let index = adapters.iter().position(|adapter| adapter.raw.0 == raw);
+        index.and_then(|index| adapters.remove(index).ok())
+    };
+    if let Some(adapter) = adapter {
+        adapter.leaving.store(true, SeqCst);
+        while adapter.users.load(SeqCst) > 0 {
+            sys::sleep(10);
+        }
+    }
+}

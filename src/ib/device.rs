@@ -1,0 +1,284 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A device that is in use.
+
+use super::{
+    types::{Object, Queues, Shape},
+    Adapter, Port,
+};
+use crate::{
+    drivers::Driver,
+    sys::{self, c, compat::unsigned, Net},
+    util::{
+        name::Name,
+        text::{lossy, named, Named, Text},
+    },
+};
+use core::{
+    ops::Range,
+    sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed},
+};
+use kernel::{bindings, page::PAGE_SIZE, prelude::*, sync::Arc};
+
+named! {
+    /// A sort of object that the RDMA core counts.
+    Resource {
+        /// Protection domains.
+        Pd = "pd",
+        /// Completion queues.
+        Cq = "cq",
+        /// Queue pairs.
+        Qp = "qp",
+        /// Memory regions.
+        Mr = "mr",
+        /// Shared receive queues.
+        Srq = "srq",
+        /// rdma_cm identifiers.
+        CmId = "cm_id",
+    }
+}
+
+impl Resource {
+    /// Returns the resource that `object` is counted as, if it is counted.
+    pub(crate) fn of(object: Object) -> Option<Self> {
+        match object {
+            Object::Pd => Some(Self::Pd),
+            Object::Cq => Some(Self::Cq),
+            Object::Qp => Some(Self::Qp),
+            Object::Mr => Some(Self::Mr),
+            Object::Srq => Some(Self::Srq),
+            Object::CmId => Some(Self::CmId),
+            Object::Ah | Object::Conn | Object::All => None,
+        }
+    }
+}
+
+/// Holds off the removal of a device. Holders must watch [`Adapter::is_leaving`].
+///
+/// # Invariants
+///
+/// `adapter` has been acquired for this value.
+pub(crate) struct Device {
+    adapter: Arc<Adapter>,
+    failed_destroys: AtomicU64,
+    destroy_errno: AtomicI32,
+}
+
+impl Device {
+    /// Starts to use `adapter`. Fails with `ENODEV` if it is leaving.
+    pub(crate) fn open(adapter: &Arc<Adapter>) -> Result<Self> {
+        adapter.acquire()?;
+        // INVARIANT: Just acquired.
+        Ok(Self {
+            adapter: adapter.clone(),
+            failed_destroys: AtomicU64::new(0),
+            destroy_errno: AtomicI32::new(0),
+        })
+    }
+
+    /// Returns the device as it may be remembered without holding off its removal.
+    pub(crate) fn adapter(&self) -> &Arc<Adapter> {
+        &self.adapter
+    }
+
+    /// Returns the C structure, which is valid for as long as `self`.
+    pub(crate) fn as_ptr(&self) -> *mut c::ib_device {
+        self.adapter.raw.0
+    }
+
+    /// Returns what the device advertises.
+    pub(super) fn attrs(&self) -> &c::ib_device_attr {
+        // SAFETY: The device is valid by the invariant, and this is constant once it is registered.
+        unsafe { &(*self.as_ptr()).attrs }
+    }
+
+    pub(super) fn ops(&self) -> &c::ib_device_ops {
+        // SAFETY: The device is valid by the invariant, and this is constant once it is registered.
+        unsafe { &(*self.as_ptr()).ops }
+    }
+
+    /// Returns the present name.
+    pub(crate) fn name(&self) -> Name {
+        // SAFETY: The device is valid by the invariant. A rename may tear the copy, which is only
+        // bytes.
+        let name = unsafe { (&raw const (*self.as_ptr()).name).read_volatile() };
+        Name::truncated(&name)
+    }
+
+    fn driver_name(&self) -> &[u8] {
+        // SAFETY: The device is valid by the invariant, and so are its module and that one's name.
+        unsafe { CStr::from_char_ptr(c::rdmastress_driver_name(self.as_ptr())) }.to_bytes()
+    }
+
+    /// Returns the name of the driver's module.
+    pub(crate) fn driver(&self) -> Result<Text> {
+        Text::of(lossy(self.driver_name()))
+    }
+
+    /// Returns the addresses of the driver's code and the RDMA core's, if those are modules.
+    pub(crate) fn code(&self) -> [Range<usize>; 2] {
+        // SAFETY: The device is valid by the invariant, and so is its module.
+        let driver = unsafe { c::rdmastress_driver_text(self.as_ptr()) };
+        // SAFETY: No preconditions.
+        let core = unsafe { c::rdmastress_core_text() };
+        [driver.start..driver.end, core.start..core.end]
+    }
+
+    /// Tells whether `module` is the driver's.
+    pub(crate) fn is_run_by(&self, module: &str) -> bool {
+        self.driver_name() == module.as_bytes()
+    }
+
+    /// Returns the vendor's number for this model, which is its PCI device ID.
+    pub(crate) fn part(&self) -> u32 {
+        self.attrs().vendor_part_id
+    }
+
+    /// Tells whether the device is a PCI function itself.
+    pub(crate) fn is_pci_function(&self) -> bool {
+        // SAFETY: The device is valid by the invariant.
+        unsafe { c::rdmastress_parent_is_pci(self.as_ptr()) }
+    }
+
+    /// Returns the address of the `struct device` that memory is mapped for, if any is.
+    pub(crate) fn dma_device(&self) -> Option<u64> {
+        // SAFETY: The device is valid by the invariant, and this is constant once it is registered.
+        let device = unsafe { (*self.as_ptr()).dma_device };
+        (!device.is_null()).then_some(device as u64)
+    }
+
+    /// Returns the version of the firmware, if there is any.
+    pub(crate) fn firmware(&self) -> Result<Option<Text>> {
+        // `IB_FW_VERSION_NAME_MAX` is 32.
+        let mut version = [0u8; 64];
+        // SAFETY: The device is valid by the invariant, and the buffer is long enough.
+        unsafe { c::ib_get_device_fw_str(self.as_ptr(), version.as_mut_ptr()) };
+        Ok(Some(Text::of(lossy(&version))?).filter(|it| !it.is_empty()))
+    }
+
+    /// Returns what is known of the driver, beyond what the device advertises.
+    pub(crate) fn properties(&self) -> &'static Driver {
+        Driver::with_id(self.ops().driver_id)
+    }
+
+    /// Tells whether the device is rxe or siw, which no misuse can damage.
+    pub(crate) fn is_software(&self) -> bool {
+        self.properties().is_software
+    }
+
+    /// Tells whether tasks in `net` may use the device.
+    pub(crate) fn is_visible_in(&self, net: &Net) -> bool {
+        // SAFETY: Both are valid.
+        unsafe { c::rdma_dev_access_netns(self.as_ptr(), net.as_ptr()) }
+    }
+
+    /// Returns the ports.
+    pub(crate) fn ports(&self) -> impl Iterator<Item = Port<'_>> + Clone {
+        // SAFETY: The device is valid by the invariant.
+        let first = unsafe { c::rdmastress_start_port(self.as_ptr()) };
+        (first..).map_while(|number| Port::new(self, number))
+    }
+
+    /// Returns how many of `object` the device says can exist, if it says.
+    pub(crate) fn most(&self, object: Object) -> Option<u64> {
+        let attrs = self.attrs();
+        let most = match object {
+            Object::Cq => attrs.max_cq,
+            Object::Qp => attrs.max_qp,
+            Object::Pd => attrs.max_pd,
+            Object::Mr => attrs.max_mr,
+            Object::Srq => attrs.max_srq,
+            Object::Ah => attrs.max_ah,
+            Object::Conn => attrs.max_qp / 2,
+            Object::CmId | Object::All => 0,
+        };
+        let most = unsigned(most);
+        (most > 0).then_some(most.into())
+    }
+
+    /// Returns the largest sizes that the device advertises. It advertises no inline size.
+    pub(crate) fn largest(&self) -> Shape {
+        let attrs = self.attrs();
+        Shape {
+            cqe: unsigned(attrs.max_cqe),
+            queues: Queues {
+                send_wr: unsigned(attrs.max_qp_wr),
+                recv_wr: unsigned(attrs.max_qp_wr),
+                send_sge: unsigned(attrs.max_send_sge),
+                recv_sge: unsigned(attrs.max_recv_sge),
+                ..Queues::default()
+            },
+            pages: attrs.max_fast_reg_page_list_len,
+        }
+    }
+
+    /// Returns the largest sizes that the device advertises for an SRQ.
+    pub(crate) fn largest_srq(&self) -> Queues {
+        Queues {
+            recv_wr: unsigned(self.attrs().max_srq_wr),
+            recv_sge: unsigned(self.attrs().max_srq_sge),
+            ..Queues::default()
+        }
+    }
+
+    /// Returns how many READs a QP can have outstanding: from its peer, and each way.
+    pub(super) fn reads(&self) -> (u32, u32) {
+        let incoming = unsigned(self.attrs().max_qp_rd_atom);
+        let outgoing = unsigned(self.attrs().max_qp_init_rd_atom);
+        (incoming, incoming.min(outgoing))
+    }
+
+    /// Returns how many of `resource` exist, over all consumers.
+    pub(crate) fn count(&self, resource: Resource) -> u32 {
+        let kind = match resource {
+            Resource::Pd => c::RDMA_RESTRACK_PD,
+            Resource::Cq => c::RDMA_RESTRACK_CQ,
+            Resource::Qp => c::RDMA_RESTRACK_QP,
+            Resource::Mr => c::RDMA_RESTRACK_MR,
+            Resource::Srq => c::RDMA_RESTRACK_SRQ,
+            Resource::CmId => c::RDMA_RESTRACK_CM_ID,
+        };
+        // SAFETY: The device is valid by the invariant.
+        unsigned(unsafe { c::rdma_restrack_count(self.as_ptr(), kind, true) })
+    }
+
+    /// Returns how many objects of all sorts exist, over all consumers.
+    pub(crate) fn objects(&self) -> u64 {
+        let counts = Resource::ALL.iter().map(|&resource| self.count(resource));
+        counts.map(u64::from).sum()
+    }
+
+    /// Returns how many times processes have the device open.
+    pub(crate) fn contexts(&self) -> u32 {
+        // SAFETY: The device is valid by the invariant.
+        unsigned(unsafe { c::rdma_restrack_count(self.as_ptr(), c::RDMA_RESTRACK_CTX, true) })
+    }
+
+    /// Returns the bytes in the largest contiguous allocation, unless the driver pages its queues.
+    pub(crate) fn max_contiguous(&self) -> Option<u64> {
+        let bytes = (PAGE_SIZE as u64) << bindings::MAX_PAGE_ORDER;
+        (!self.properties().pages_queues).then_some(bytes)
+    }
+
+    /// Records what a destroy returned.
+    pub(super) fn destroyed(&self, result: c_int) {
+        // The object stays, and it points to our name and callbacks.
+        if result != 0 && self.failed_destroys.fetch_add(1, Relaxed) == 0 {
+            self.destroy_errno.store(result, Relaxed);
+            sys::pin_module();
+        }
+    }
+
+    /// Returns how many destroys have failed, and the error of the first.
+    pub(crate) fn failed_destroys(&self) -> Option<(u64, Error)> {
+        let errno = self.destroy_errno.load(Relaxed);
+        let error = || Error::from_errno(errno.saturating_abs().saturating_neg());
+        (errno != 0).then(|| (self.failed_destroys.load(Relaxed), error()))
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        self.adapter.release();
+    }
+}

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A port of a device.
+
+use super::{types::path::PkeyEntry, Device};
+use crate::{
+    sys::{c, Net},
+    util::text::named,
+};
+use kernel::{error::to_result, prelude::*};
+
+named! {
+    /// The protocol of a port.
+    Transport {
+        /// InfiniBand or Omni-Path.
+        InfiniBand = "infiniband",
+        /// RDMA over Converged Ethernet.
+        Roce = "roce",
+        /// RDMA over TCP.
+        Iwarp = "iwarp",
+        /// None: the port has only raw packet QPs, as on mlx5 with RoCE off.
+        Ethernet = "ethernet",
+    }
+}
+
+/// A port.
+///
+/// # Invariants
+///
+/// `number` is that of a port of `device`.
+#[derive(Clone, Copy)]
+pub(crate) struct Port<'a> {
+    device: &'a Device,
+    number: u32,
+}
+
+impl<'a> Port<'a> {
+    /// Returns the port of that number, if there is one.
+    pub(crate) fn new(device: &'a Device, number: u32) -> Option<Self> {
+        // SAFETY: The device is valid.
+        let valid = unsafe { c::rdmastress_is_port_valid(device.as_ptr(), number) };
+        // INVARIANT: Just checked.
+        valid.then_some(Self { device, number })
+    }
+
+    /// Returns the device.
+    pub(crate) fn device(self) -> &'a Device {
+        self.device
+    }
+
+    /// Returns the number.
+    pub(crate) fn number(self) -> u32 {
+        self.number
+    }
+
+    /// Returns the protocol.
+    pub(crate) fn transport(self) -> Transport {
+        let (device, number) = (self.device.as_ptr(), self.number);
+        // SAFETY: The device is valid, and by the invariant so is the port.
+        let (iwarp, roce, link_layer) = unsafe {
+            (
+                c::rdmastress_protocol_iwarp(device, number),
+                c::rdmastress_protocol_roce(device, number),
+                c::rdma_port_get_link_layer(device, number),
+            )
+        };
+        match (iwarp, roce) {
+            (true, _) => Transport::Iwarp,
+            (_, true) => Transport::Roce,
+            _ if link_layer == c::IB_LINK_LAYER_ETHERNET => Transport::Ethernet,
+            _ => Transport::InfiniBand,
+        }
+    }
+
+    /// Returns the logical state. This asks the core's cache, so it cannot hang.
+    fn state(self) -> c::ib_port_state {
+        let mut state = c::IB_PORT_NOP;
+        // SAFETY: The device is valid, and `state` may be written.
+        unsafe { c::ib_get_cached_port_state(self.device.as_ptr(), self.number, &mut state) };
+        state
+    }
+
+    /// Tells whether the port is active. This cannot hang.
+    pub(crate) fn is_active(self) -> bool {
+        self.state() == c::IB_PORT_ACTIVE
+    }
+
+    /// Returns the logical state, as `rdma link` shows it.
+    pub(crate) fn state_name(self) -> &'static str {
+        match self.state() {
+            c::IB_PORT_DOWN => "DOWN",
+            c::IB_PORT_INIT => "INIT",
+            c::IB_PORT_ARMED => "ARMED",
+            c::IB_PORT_ACTIVE => "ACTIVE",
+            c::IB_PORT_ACTIVE_DEFER => "ACTIVE_DEFER",
+            _ => "NOP",
+        }
+    }
+
+    /// Returns the P_Key table, from the core's cache.
+    pub(super) fn pkeys(self) -> impl Iterator<Item = PkeyEntry> + 'a {
+        (0..=u16::MAX).map_while(move |index| {
+            let (device, mut pkey) = (self.device.as_ptr(), 0);
+            // SAFETY: The device is valid, `pkey` may be written, and the core checks the index.
+            let result =
+                unsafe { c::ib_get_cached_pkey(device, self.number, index.into(), &mut pkey) };
+            (result == 0).then_some(PkeyEntry { index, pkey })
+        })
+    }
+
+    /// Calls `read` with the port's network interface, which is valid until that returns.
+    pub(super) fn with_netdev<T>(self, read: impl FnOnce(*mut c::net_device) -> T) -> Option<T> {
+        // SAFETY: The device is valid, and by the invariant so is the port.
+        let netdev = unsafe { c::ib_device_get_netdev(self.device.as_ptr(), self.number) };
+        if netdev.is_null() {
+            return None;
+        }
+        let result = read(netdev);
+        // SAFETY: `ib_device_get_netdev` gave us this reference.
+        unsafe { c::rdmastress_dev_put(netdev) };
+        Some(result)
+    }
+
+    /// Returns the index of the port's network interface, if it has one in `net`.
+    pub(crate) fn interface(self, net: &Net) -> Option<u32> {
+        let index = self.with_netdev(|netdev| {
+            // SAFETY: The netdev and the namespace are valid.
+            unsafe { c::rdmastress_ifindex_in(netdev, net.as_ptr()) }
+        });
+        index.filter(|&index| index > 0).map(i32::unsigned_abs)
+    }
+
+    /// Returns how many send requests the core adds to a QP for each of its `rdma_ctxs`.
+    pub(crate) fn requests_per_context(self) -> u32 {
+        // SAFETY: The device is valid, and by the invariant so is the port.
+        unsafe { c::rdma_rw_max_send_wr(self.device.as_ptr(), self.number, 1, 0) }
+    }
+
+    /// Asks the driver for the attributes.
+    pub(super) fn query(self) -> Result<c::ib_port_attr> {
+        let mut attr = c::ib_port_attr::default();
+        // SAFETY: The device is valid, and `attr` may be written.
+        to_result(unsafe { c::ib_query_port(self.device.as_ptr(), self.number, &mut attr) })?;
+        Ok(attr)
+    }
+}

@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The values that the verbs take and return. Nothing here touches a device.
+
+mod attrs;
+mod completion;
+mod conn;
+pub(crate) mod path;
+mod retry;
+mod state;
+mod status;
+
+pub(crate) use attrs::{Field, Object, QpState, QpType, Queues, Shape, CONNECTION_END_BYTES};
+pub(crate) use completion::Completion;
+pub(crate) use conn::Link;
+pub(crate) use retry::RetryPolicy;
+pub(crate) use state::{Latitude, State};
+pub(crate) use status::Status;

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How long a healthy RC QP can be silent while it retransmits, and so when silence is a stall.
+
+use crate::cmd::traffic::model::{pingpong::SUSPECT, PATIENCE, TICKS};
+
+/// The unit of an ACK timeout, in nanoseconds.
+const TIMEOUT_UNIT: u64 = 4096;
+/// The largest exponent of an ACK timeout.
+const MAX_TIMEOUT: u8 = 31;
+/// An adapter may round a short timeout up to a minimum of its own. This is the one allowed for.
+const MIN_HARDWARE_TIMEOUT: u8 = 16;
+/// The largest retry count, which rxe takes to mean no limit.
+const MAX_RETRY_COUNT: u8 = 7;
+
+/// The attributes of a QP that bound its retransmissions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct RetryPolicy {
+    /// The exponent of the ACK timeout. 0 is no timeout, as on iWARP, where TCP retransmits.
+    pub(crate) ack_timeout: u8,
+    /// How often a request is sent again.
+    pub(crate) retry_count: u8,
+    /// Whether the timeout is a kernel timer, and not an adapter's.
+    pub(crate) is_software: bool,
+}
+
+impl RetryPolicy {
+    /// Tells whether a request whose packets are all dropped is sure to end in an error.
+    pub(crate) fn is_bounded(self) -> bool {
+        self.ack_timeout != 0 && self.retry_count < MAX_RETRY_COUNT
+    }
+
+    /// Returns the longest time that the first try and all retries can take, in nanoseconds.
+    pub(crate) fn max_nanos(self) -> u64 {
+        let exponent = self.ack_timeout.min(MAX_TIMEOUT);
+        let each_try = if exponent == 0 {
+            0
+        } else if self.is_software {
+            // The timer wheel fires up to an eighth late.
+            (TIMEOUT_UNIT << exponent) / 8 * 9
+        } else {
+            // The specification lets an adapter take four times the timeout to notice it.
+            (TIMEOUT_UNIT << exponent.max(MIN_HARDWARE_TIMEOUT)) * 4
+        };
+        each_try * u64::from(self.retry_count.min(MAX_RETRY_COUNT) + 1)
+    }
+
+    /// Returns the ticks without progress that make a stall.
+    ///
+    /// A side whose peer has failed is about to lose its connections, so it judges as soon as its
+    /// retries can have run out. Otherwise it waits longer. That way the sender, which knows more,
+    /// can give its account when the receiver gives up.
+    pub(crate) fn stall_ticks(self, peer_has_failed: bool) -> u32 {
+        let ticks = self.max_nanos().div_ceil(1_000_000_000 / u64::from(TICKS));
+        let retrying = u32::try_from(ticks).unwrap_or(u32::MAX);
+        if peer_has_failed {
+            retrying.max(SUSPECT)
+        } else {
+            PATIENCE.max(retrying.saturating_add(SUSPECT.max(retrying / 4)))
+        }
+    }
+}

@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The states of a QP, and the transitions between them.
+
+use super::attrs::QpState;
+use crate::util::text::named;
+
+named! {
+    /// The state of a QP, in the order of `enum ib_qp_state`.
+    State {
+        /// As created.
+        Reset = "RESET",
+        /// Bound to a port.
+        Init = "INIT",
+        /// Ready to receive.
+        Rtr = "RTR",
+        /// Ready to send.
+        Rts = "RTS",
+        /// Holding new sends back.
+        Sqd = "SQD",
+        /// A send has failed, and receives go on.
+        Sqe = "SQE",
+        /// Flushing.
+        Error = "ERR",
+    }
+}
+
+/// What a driver may answer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Latitude {
+    /// It must succeed.
+    Grant,
+    /// It must fail.
+    Refuse,
+    /// It may do either.
+    Either,
+}
+
+impl State {
+    /// Returns what an InfiniBand or RoCE driver may answer when asked to go on to `next`.
+    pub(crate) fn latitude(self, next: Self) -> Latitude {
+        use State::*;
+        match (self, next) {
+            // The specification allows the first, and the core's table does not. Many adapters
+            // have no SQD for kernel consumers.
+            (Reset, Error) | (Rts | Sqd, Sqd) => Latitude::Either,
+            (_, Reset | Error) | (Reset | Init, Init) | (Init, Rtr) => Latitude::Grant,
+            (Rtr | Rts | Sqd | Sqe, Rts) => Latitude::Grant,
+            _ => Latitude::Refuse,
+        }
+    }
+
+    /// Returns the states that a new QP goes through to get here. No verb leads to SQE.
+    pub(crate) fn route(self) -> Option<&'static [Self]> {
+        use State::*;
+        Some(match self {
+            Reset => &[],
+            Init => &[Init],
+            Rtr => &[Init, Rtr],
+            Rts => &[Init, Rtr, Rts],
+            Sqd => &[Init, Rtr, Rts, Sqd],
+            Error => &[Init, Rtr, Rts, Error],
+            Sqe => return None,
+        })
+    }
+}
+
+impl From<QpState> for State {
+    fn from(state: QpState) -> Self {
+        match state {
+            QpState::Reset => Self::Reset,
+            QpState::Init => Self::Init,
+            QpState::Rtr => Self::Rtr,
+            QpState::Rts => Self::Rts,
+            QpState::Error => Self::Error,
+        }
+    }
+}

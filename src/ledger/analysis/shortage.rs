@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Explains a refused create. Drivers return the same few errnos whatever ran out.
+
+use super::drift::Streak;
+use crate::{sys::compat::EOPNOTSUPP, util::text::named};
+use kernel::prelude::*;
+
+/// A device is far short of its advertised count at less than one part in this many. A healthy
+/// mthca has doorbell records for only a quarter of its CQs and QPs.
+const FAR_SHORT: u64 = 16;
+
+named! {
+    /// What a refused create ran out of.
+    Shortage {
+        /// Nothing that was observed explains it.
+        Unknown = "unknown",
+        /// The request is too large even for the first object.
+        Size = "size-limit",
+        /// As many objects exist as the device advertises.
+        Count = "count-limit",
+        /// The firmware refused a command.
+        Firmware = "firmware",
+        /// The driver has moved through all its ICM addresses.
+        Addresses = "icm-address-space",
+        /// An allocation of host memory failed.
+        HostMemory = "host-memory",
+        /// Memory could not be mapped for the device, as when bounce buffers run out.
+        DmaMapping = "dma-mapping",
+        /// A pool inside the driver has room only for a smaller object.
+        Pool = "driver-pool",
+    }
+}
+
+impl Shortage {
+    /// Tells whether it is the host that ran out, which it may log each time.
+    pub(crate) fn is_of_host(self) -> bool {
+        matches!(self, Self::HostMemory | Self::DmaMapping)
+    }
+}
+
+/// Tells whether `error` can mean that something ran out. Some drivers use it for a size too.
+pub(crate) fn is_lack(error: Error) -> bool {
+    [ENOMEM, EAGAIN, ENOSPC].contains(&error)
+}
+
+/// Tells whether `error` from an adapter's driver can mean that. bnxt_re, for one, returns `EIO`
+/// for whatever its firmware refuses.
+pub(crate) fn is_adapter_lack(error: Error) -> bool {
+    ![EINVAL, EOPNOTSUPP].contains(&error)
+}
+
+/// What was observed around a refusal.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Evidence {
+    /// Objects of this sort that the run held.
+    pub(crate) held: u64,
+    /// Objects of this sort that other consumers held.
+    pub(crate) foreign: u64,
+    /// The most that the device advertises.
+    pub(crate) advertised: Option<u64>,
+    /// Whether an object of the same sizes has been created.
+    pub(crate) size_works: bool,
+    /// Allocations of host memory that failed, if they were being watched.
+    pub(crate) failed_allocations: Option<u64>,
+    /// DMA mappings and allocations that failed, if they were being watched.
+    pub(crate) failed_mappings: Option<u64>,
+    /// Commands that the firmware refused, if that can be seen on this device.
+    pub(crate) firmware_refusals: Option<u64>,
+    /// Whether the errno could stand for a lack of DMA mappings or of firmware resources.
+    pub(crate) adapter_may_lack: bool,
+    /// Whether the largest object that is granted leaves no room for a second.
+    pub(crate) shares_a_pool: bool,
+    /// Whether the create failed for want of an answer, or of a way to the other end.
+    pub(crate) unanswered: bool,
+    /// The drift of ICM addresses that led up to a fall in capacity, if there was one.
+    pub(crate) drift: Option<Streak>,
+}
+
+impl Evidence {
+    /// Names a possible cause that no ledger was watching, if there is one.
+    pub(crate) fn unwatched(&self) -> Option<&'static str> {
+        if self.failed_allocations.is_none() {
+            Some("what ran out cannot be told without the memory ledger")
+        } else if self.adapter_may_lack && self.firmware_refusals.is_none() {
+            Some("what ran out cannot be told, since the firmware's refusals were not visible")
+        } else if self.adapter_may_lack && self.failed_mappings.is_none() {
+            Some("what ran out cannot be told without the DMA ledger")
+        } else {
+            None
+        }
+    }
+
+    /// Tells whether the device is far short of its advertised count, and nothing explains that.
+    ///
+    /// `others` is all the objects of other consumers, since one sort can use up another's pool.
+    pub(crate) fn is_far_short(&self, others: u64) -> bool {
+        let existing = self.held.saturating_add(others);
+        let is_short = self
+            .advertised
+            .is_some_and(|total| existing < total / FAR_SHORT);
+        is_short && self.held > 0 && !self.unanswered && self.shortage() == Shortage::Unknown
+    }
+
+    /// Names what ran out.
+    pub(crate) fn shortage(&self) -> Shortage {
+        // Drivers use a few objects themselves without telling the core.
+        let existing = self.held.saturating_add(self.foreign);
+        let full = |most: u64| existing >= most - most / 128;
+        if self.failed_allocations > Some(0) {
+            Shortage::HostMemory
+        } else if self.failed_mappings > Some(0) {
+            Shortage::DmaMapping
+        } else if self.advertised.is_some_and(full) {
+            // On mlx5 it is the firmware that enforces the count.
+            Shortage::Count
+        } else if self.firmware_refusals > Some(0) {
+            Shortage::Firmware
+        } else if self.drift.is_some() {
+            Shortage::Addresses
+        } else if !self.size_works && !self.unanswered && self.unwatched().is_none() {
+            Shortage::Size
+        } else {
+            Shortage::Unknown
+        }
+    }
+
+    /// Says what ran out, for a person.
+    pub(crate) fn explanation(&self) -> &'static str {
+        match self.shortage() {
+            Shortage::HostMemory => "host memory ran out",
+            Shortage::DmaMapping => "memory could not be mapped for DMA",
+            Shortage::Pool => "a pool inside the driver has no room for it",
+            Shortage::Firmware => "the firmware refused, so its resources ran out and not memory",
+            Shortage::Count => "the device has as many as it advertises",
+            Shortage::Addresses if self.failed_allocations.is_some() => {
+                "ICM address space ran out, and not memory"
+            }
+            Shortage::Addresses => {
+                "ICM address space seems to have run out; memory was not watched"
+            }
+            Shortage::Size => "not even one was granted, so the sizes are probably past a limit",
+            Shortage::Unknown if self.unanswered => {
+                "a request got no answer or no connection, and nothing was seen to run out"
+            }
+            Shortage::Unknown => self
+                .unwatched()
+                .unwrap_or("a resource inside the driver ran out; it was not host memory"),
+        }
+    }
+}

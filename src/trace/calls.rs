@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Calls to a driver's functions, seen as they return.
+
+pub(crate) mod entry;
+
+pub(crate) use entry::{Entries, EntryObserver};
+
+use crate::{
+    sys::c,
+    util::{
+        btf::{Argument, Types},
+        error::{refusal, Refusal},
+        text::{errno, lossy},
+    },
+};
+use core::{
+    ops::Deref,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
+
+const ARGUMENTS: usize = c::RDMASTRESS_CALL_ARGUMENTS as usize;
+/// Calls that can be under way at once: those of the most threads of a run, and as many others.
+const MOST_ACTIVE: c_int = 2048;
+const CANARY: Function = Function(c"rdmastress:rdmastress_canary");
+
+/// The name of a function, as `module:function`.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Function(pub(crate) &'static CStr);
+
+impl Function {
+    /// Finds the arguments called `names` in the `types` of the function's module. It must
+    /// return an `int`.
+    pub(crate) fn arguments<const N: usize>(
+        self,
+        types: &Types<'_>,
+        names: [&str; N],
+    ) -> Result<[Argument; N], Refusal> {
+        let symbol = self.0.to_str().unwrap_or_default();
+        let function = symbol.rsplit(':').next().unwrap_or_default();
+        types.arguments(function, names, ARGUMENTS)
+    }
+}
+
+/// A call that is returning.
+pub(crate) struct Call<'a> {
+    /// What was called.
+    pub(crate) function: Function,
+    /// What it returned.
+    pub(crate) result: c_int,
+    /// Where it returns to.
+    pub(crate) site: usize,
+    arguments: &'a [usize; ARGUMENTS],
+}
+
+impl Call<'_> {
+    /// Returns an argument as it was passed.
+    pub(crate) fn get(&self, argument: Argument) -> u64 {
+        let register = self.arguments.get(argument.index).copied().unwrap_or(0);
+        register as u64 & u64::MAX >> (64 - 8 * argument.size.clamp(1, 8))
+    }
+}
+
+/// Receives calls from anywhere on the machine.
+pub(crate) trait Observer: Send + Sync + 'static {
+    /// Handles a call, in the caller's context. It must not sleep, allocate or take a lock.
+    fn returned(&self, call: &Call<'_>);
+}
+
+#[repr(C)]
+struct Sink<O> {
+    raw: c::rdmastress_call_sink,
+    functions: &'static [Function],
+    canary_calls: AtomicU64,
+    observer: O,
+}
+
+/// An observer that receives calls until it is dropped.
+///
+/// # Invariants
+///
+/// Each of `hooks` came from `rdmastress_hook_return` with `sink`, and has not been removed.
+pub(crate) struct Hooked<O> {
+    hooks: KVec<*mut c::rdmastress_return_hook>,
+    sink: Arc<Sink<O>>,
+}
+
+// SAFETY: Hooks may be removed from any thread, and the observer is `Send` and `Sync`.
+unsafe impl<O: Observer> Send for Hooked<O> {}
+
+impl<O: Observer> Hooked<O> {
+    /// Hooks `functions` for `observer`.
+    pub(crate) fn new(functions: &'static [Function], observer: O) -> Result<Self, Refusal> {
+        let sink = Sink {
+            raw: c::rdmastress_call_sink {
+                deliver: Some(Self::deliver),
+            },
+            functions,
+            canary_calls: AtomicU64::new(0),
+            observer,
+        };
+        let mut hooked = Self {
+            hooks: KVec::with_capacity(functions.len() + 1, GFP_KERNEL)?,
+            sink: Arc::new(sink, GFP_KERNEL)?,
+        };
+        for (index, Function(name)) in Iterator::chain(functions.iter(), [&CANARY]).enumerate() {
+            let sink = Arc::as_ptr(&hooked.sink).cast();
+            // SAFETY: The name is static, and the sink stays until `drop` has removed the hook.
+            let hook =
+                unsafe { c::rdmastress_hook_return(name.as_char_ptr(), index, MOST_ACTIVE, sink) };
+            let hook = from_err_ptr(hook).map_err(|error| {
+                let name = lossy(name.to_bytes());
+                refusal!(error, "hooking {name} failed with {}", errno(error))
+            })?;
+            // INVARIANT: Just hooked. This cannot fail, since the room is reserved.
+            hooked.hooks.push(hook, GFP_KERNEL)?;
+        }
+        match hooked.is_armed() {
+            true => Ok(hooked),
+            false => Err(refusal!(EPERM, "kprobes or ftrace are switched off")),
+        }
+    }
+
+    /// Tells whether hooks fire. They can be switched off for the whole machine, without an error.
+    pub(crate) fn is_armed(&self) -> bool {
+        let before = self.sink.canary_calls.load(Relaxed);
+        // SAFETY: No preconditions.
+        unsafe { c::rdmastress_canary() };
+        self.sink.canary_calls.load(Relaxed) != before
+    }
+
+    /// Returns how many calls were not seen.
+    pub(crate) fn missed(&self) -> u64 {
+        // SAFETY: The hook is valid by the invariant.
+        let missed = |&hook: &*mut _| unsafe { c::rdmastress_return_hook_missed(hook) } as u64;
+        self.hooks.iter().map(missed).fold(0, u64::saturating_add)
+    }
+
+    /// # Safety
+    ///
+    /// `sink` must point to a live `Sink<O>`, and `call` to a call with all its arguments.
+    unsafe extern "C" fn deliver(
+        sink: *const c::rdmastress_call_sink,
+        call: *const c::rdmastress_call,
+    ) {
+        // SAFETY: Guaranteed by the caller.
+        let (sink, raw, arguments) =
+            unsafe { (&*sink.cast::<Sink<O>>(), &*call, &*(*call).arguments.cast()) };
+        let Some(&function) = sink.functions.get(raw.function) else {
+            sink.canary_calls.fetch_add(1, Relaxed);
+            return;
+        };
+        sink.observer.returned(&Call {
+            function,
+            result: raw.result as c_int,
+            site: raw.site,
+            arguments,
+        });
+    }
+}
+
+impl<O> Deref for Hooked<O> {
+    type Target = O;
+
+    fn deref(&self) -> &O {
+        &self.sink.observer
+    }
+}
+
+impl<O> Drop for Hooked<O> {
+    fn drop(&mut self) {
+        for &hook in &self.hooks {
+            // SAFETY: By the invariant. This waits for the handlers that are running.
+            unsafe { c::rdmastress_unhook_return(hook) }
+        }
+    }
+}

@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An errno together with its reason.
+
+use super::text::Text;
+use core::fmt;
+use kernel::{alloc::AllocError, prelude::*};
+
+/// Why a write ran nothing, or did not run to its end.
+pub(crate) struct Refusal {
+    /// What the write returns.
+    pub(crate) errno: Error,
+    message: Text,
+}
+
+impl Refusal {
+    /// Creates a refusal. The reason is lost if there is no memory for it; the errno never is.
+    pub(crate) fn new(errno: Error, message: impl fmt::Display) -> Self {
+        let message = Text::of(message).unwrap_or_default();
+        Self { errno, message }
+    }
+
+    /// Names the line of input that is at fault.
+    pub(crate) fn on_line(self, line: usize) -> Self {
+        Self::new(self.errno, format_args!("line {line}: {self}"))
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.message {
+            "" => write!(f, "failed with {:?}", self.errno),
+            message => f.write_str(message),
+        }
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(errno: Error) -> Self {
+        Self::new(errno, "")
+    }
+}
+
+impl From<AllocError> for Refusal {
+    fn from(_: AllocError) -> Self {
+        ENOMEM.into()
+    }
+}
+
+/// Creates a [`Refusal`] from an errno and a format string.
+macro_rules! refusal {
+    ($errno:expr, $($arg:tt)+) => {
+        $crate::util::error::Refusal::new($errno, format_args!($($arg)+))
+    };
+}
+pub(crate) use refusal;

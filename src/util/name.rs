@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The names of RDMA devices.
+
+use super::text::{display, lossy};
+use core::fmt;
+
+/// The name of a device, which may hold any bytes but NUL.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Name([u8; Self::MAX]);
+
+impl Name {
+    /// The longest name, in bytes.
+    pub(crate) const MAX: usize = 63;
+
+    /// Returns the name, unless `bytes` is empty or too long to be one.
+    pub(crate) fn new(bytes: &[u8]) -> Option<Self> {
+        (1..=Self::MAX)
+            .contains(&bytes.len())
+            .then(|| Self::truncated(bytes))
+    }
+
+    /// Returns the name in `bytes`, up to the first NUL.
+    pub(crate) fn truncated(bytes: &[u8]) -> Self {
+        let mut name = [0; Self::MAX];
+        for (to, from) in name.iter_mut().zip(bytes.iter().take_while(|&&b| b != 0)) {
+            *to = *from;
+        }
+        Self(name)
+    }
+
+    /// Displays the name as the value of a key, from which parsing takes one pair of quotes.
+    pub(crate) fn as_value(self) -> impl fmt::Display {
+        let quote = match self.0 {
+            [b'"' | b'\'', ..] => "'",
+            _ => "",
+        };
+        display(move |f| write!(f, "{quote}{self}{quote}"))
+    }
+
+    /// Tells whether this is `all`, which stands for every device.
+    pub(crate) fn is_all(&self) -> bool {
+        Self::new(b"all").is_some_and(|all| all.0.eq_ignore_ascii_case(&self.0))
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        lossy(&self.0).fmt(f)
+    }
+}
