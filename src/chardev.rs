@@ -12,10 +12,10 @@ mod writer;
 use crate::{
     ib::{Adapter, Client, Device},
     report::{Format, Report, Run},
-    run::{Job, Stranded},
+    run::{HungWorker, Job},
     sys::{self, suspend, Net},
     util::{
-        error::{refusal, Refusal},
+        error::{error, DetailedError},
         text::{text, Text},
     },
 };
@@ -28,14 +28,14 @@ use kernel::{
 
 /// The report of one open file, which outlives the file for as long as it is the latest.
 #[pin_data]
-struct Sheet {
+struct SharedReport {
     #[pin]
     report: Mutex<Report>,
     /// Writes that are still being carried out. Until there are none, the report is no result.
     writes: AtomicUsize,
 }
 
-impl Sheet {
+impl SharedReport {
     fn new() -> Result<Arc<Self>> {
         let report = blank_report()?;
         let sheet = pin_init!(Self {
@@ -48,7 +48,7 @@ impl Sheet {
 
 /// The report of a write that ended during another's run. The next reader gets it, once.
 struct Answer {
-    sheet: Arc<Sheet>,
+    sheet: Arc<SharedReport>,
     /// Whether it is that of a watch, whose verdict could be taken for the run's.
     has_verdict: bool,
 }
@@ -62,30 +62,30 @@ fn blank_report() -> Result<Report> {
 
 /// One of the two runs that can be active at once.
 #[derive(Clone, Copy, PartialEq)]
-enum Lane {
+enum RunSlot {
     Work,
     Watch,
 }
 
-impl Lane {
+impl RunSlot {
     /// Returns the refusal for a run that finds this lane taken.
-    fn busy(self) -> Refusal {
+    fn busy(self) -> DetailedError {
         let other = match self {
             Self::Work => "run",
             Self::Watch => "watch",
         };
-        refusal!(
+        error!(
             EBUSY,
             "another {other} is active; wait for it, or write stop"
         )
     }
 }
 
-/// The write that holds the [`Turn`] of a lane.
+/// The write that holds the [`SlotGuard`] of a lane.
 struct Holder {
     /// The format that it wants.
     format: Format,
-    sheet: Arc<Sheet>,
+    sheet: Arc<SharedReport>,
     running: Option<Arc<Job>>,
     stopping: bool,
 }
@@ -97,7 +97,7 @@ impl Holder {
             // Between two runs of one write, the report so far could be taken for the result.
             None => {
                 let mut run = Run::new("run", "")?;
-                run.doubt("still running: between two runs")?;
+                run.mark_inconclusive("still running: between two runs")?;
                 run
             }
         };
@@ -108,23 +108,23 @@ impl Holder {
 
 #[derive(Default)]
 struct State {
-    latest: Option<Arc<Sheet>>,
+    latest: Option<Arc<SharedReport>>,
     answer: Option<Answer>,
     work: Option<Holder>,
     watch: Option<Holder>,
-    stranded: KVec<Stranded>,
+    stranded: KVec<HungWorker>,
 }
 
 impl State {
-    fn holder(&mut self, lane: Lane) -> &mut Option<Holder> {
-        match lane {
-            Lane::Work => &mut self.work,
-            Lane::Watch => &mut self.watch,
+    fn holder(&mut self, slot: RunSlot) -> &mut Option<Holder> {
+        match slot {
+            RunSlot::Work => &mut self.work,
+            RunSlot::Watch => &mut self.watch,
         }
     }
 
-    fn set_running(&mut self, lane: Lane, job: Option<Arc<Job>>) {
-        if let Some(holder) = self.holder(lane) {
+    fn set_running(&mut self, slot: RunSlot, job: Option<Arc<Job>>) {
+        if let Some(holder) = self.holder(slot) {
             holder.running = job;
         }
     }
@@ -167,24 +167,24 @@ impl Control {
         let stranded = &mut self.state.lock().stranded;
         stranded.retain(|worker| !worker.has_returned());
         let worker = stranded.iter().find(|it| Arc::ptr_eq(&it.adapter, adapter));
-        worker.map(Stranded::consequence)
+        worker.map(HungWorker::consequence)
     }
 
-    /// Asks the write that holds `lane`, if any, to end, and tells whether there was one.
-    fn stop(&self, lane: Lane) -> bool {
+    /// Asks the write that holds `slot`, if any, to end, and tells whether there was one.
+    fn stop(&self, slot: RunSlot) -> bool {
         let mut state = self.state.lock();
-        let holder = state.holder(lane).as_mut();
+        let holder = state.holder(slot).as_mut();
         holder.map(|it| it.stopping = true).is_some()
     }
 
-    /// Tells whether the write that holds `lane` has been asked to end.
-    fn is_stopping(&self, lane: Lane) -> bool {
+    /// Tells whether the write that holds `slot` has been asked to end.
+    fn is_stopping(&self, slot: RunSlot) -> bool {
         let mut state = self.state.lock();
-        state.holder(lane).as_ref().is_some_and(|it| it.stopping)
+        state.holder(slot).as_ref().is_some_and(|it| it.stopping)
     }
 
     /// Notes that `sheet` has been read through its own file, so that no other reader gets it.
-    fn mark_read(&self, sheet: &Arc<Sheet>) {
+    fn mark_read(&self, sheet: &Arc<SharedReport>) {
         let answer = &mut self.state.lock().answer;
         answer.take_if(|answer| Arc::ptr_eq(&answer.sheet, sheet));
     }
@@ -225,38 +225,42 @@ impl Control {
 }
 
 /// The right to run in a lane, held by one write at a time.
-struct Turn {
+struct SlotGuard {
     control: Arc<Control>,
-    lane: Lane,
+    slot: RunSlot,
 }
 
-impl Turn {
-    fn take(control: &Arc<Control>, lane: Lane, sheet: &Arc<Sheet>) -> Result<Self, Refusal> {
+impl SlotGuard {
+    fn take(
+        control: &Arc<Control>,
+        slot: RunSlot,
+        sheet: &Arc<SharedReport>,
+    ) -> Result<Self, DetailedError> {
         let mut state = control.state.lock();
-        if state.holder(lane).is_some() {
-            return Err(lane.busy());
+        if state.holder(slot).is_some() {
+            return Err(slot.busy());
         }
-        *state.holder(lane) = Some(Holder {
+        *state.holder(slot) = Some(Holder {
             format: sheet.report.lock().format,
             sheet: sheet.clone(),
             running: None,
             stopping: false,
         });
         state.answer = None;
-        if lane == Lane::Watch {
+        if slot == RunSlot::Watch {
             state.latest = Some(sheet.clone());
         }
         let control = control.clone();
-        Ok(Self { control, lane })
+        Ok(Self { control, slot })
     }
 
     fn is_stopped(&self) -> bool {
-        self.control.is_stopping(self.lane)
+        self.control.is_stopping(self.slot)
     }
 }
 
-impl Drop for Turn {
+impl Drop for SlotGuard {
     fn drop(&mut self) {
-        *self.control.state.lock().holder(self.lane) = None;
+        *self.control.state.lock().holder(self.slot) = None;
     }
 }

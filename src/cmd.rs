@@ -21,7 +21,7 @@ use crate::{
     run::{keys::Common, Scenario, Task},
     sys,
     util::{
-        error::{refusal, Refusal},
+        error::{error, DetailedError},
         text::{joined, size},
     },
 };
@@ -41,7 +41,7 @@ pub(crate) fn plan(
     work: Work,
     devices: &[Device],
     user_only: &[UserOnlyDevice],
-) -> Result<KVVec<Task>, Refusal> {
+) -> Result<KVVec<Task>, DetailedError> {
     refuse_user_only(&common, devices, user_only)?;
     let budget = budget(&common)?;
     let mut tasks = KVVec::new();
@@ -79,10 +79,10 @@ pub(crate) fn plan(
     Ok(tasks)
 }
 
-fn budget(common: &Common) -> Result<u64, Refusal> {
+fn budget(common: &Common) -> Result<u64, DetailedError> {
     let available = sys::available_memory();
     match common.mem {
-        Some(mem) if mem > available => Err(refusal!(
+        Some(mem) if mem > available => Err(error!(
             E2BIG,
             "mem={mem} is more than the {} that are available",
             size(available)
@@ -96,7 +96,7 @@ fn refuse_user_only(
     common: &Common,
     devices: &[Device],
     user_only: &[UserOnlyDevice],
-) -> Result<(), Refusal> {
+) -> Result<(), DetailedError> {
     let named = user_only
         .iter()
         .find(|device| Some(device.name) == common.dev);
@@ -104,25 +104,28 @@ fn refuse_user_only(
     let Some(UserOnlyDevice { name, driver }) = named.or(only_choice) else {
         return Ok(());
     };
-    Err(refusal!(
+    Err(error!(
         ENODEV,
         "{name} ({driver}) has no kernel verbs, so only user processes can use it"
     ))
 }
 
-fn choose_devices<'a>(common: &Common, devices: &'a [Device]) -> Result<&'a [Device], Refusal> {
+fn choose_devices<'a>(
+    common: &Common,
+    devices: &'a [Device],
+) -> Result<&'a [Device], DetailedError> {
     let names = joined(devices.iter().map(Device::name), ", ");
     let named = devices.iter().find(|it| Some(it.name()) == common.dev);
     match (named, common.dev, devices.len()) {
         (Some(device), ..) => Ok(core::slice::from_ref(device)),
-        (_, _, 0) => Err(refusal!(
+        (_, _, 0) => Err(error!(
             ENODEV,
             "there is no RDMA device; load a driver, or try: rdma link add rxe0 type rxe netdev eth0"
         )),
         (_, Some(name), _) if name.is_all() => Ok(devices),
-        (_, Some(name), _) => Err(refusal!(ENODEV, "dev={name}: no such device; choose from {names}, all")),
+        (_, Some(name), _) => Err(error!(ENODEV, "dev={name}: no such device; choose from {names}, all")),
         (_, None, 1) => Ok(devices),
-        (_, None, _) => Err(refusal!(EINVAL, "there are several devices; set dev= to one of {names}, all")),
+        (_, None, _) => Err(error!(EINVAL, "there are several devices; set dev= to one of {names}, all")),
     }
 }
 
@@ -130,7 +133,7 @@ fn choose_port<'a>(
     key: &str,
     wanted: Option<u32>,
     device: &'a Device,
-) -> Result<Port<'a>, Refusal> {
+) -> Result<Port<'a>, DetailedError> {
     let port = match wanted {
         Some(number) => Port::new(device, number),
         None => (device.ports().find(|port| port.is_active())).or(device.ports().next()),
@@ -141,7 +144,7 @@ fn choose_port<'a>(
             joined(device.ports().map(Port::number), ", "),
         );
         let number = wanted.unwrap_or_default();
-        refusal!(
+        error!(
             EINVAL,
             "{key}={number}: {name} has no such port; choose from {numbers}"
         )

@@ -29,7 +29,7 @@ pub(crate) use quirk::{Quirk, Quirks};
 use crate::{
     report::Finding,
     util::{
-        name::Name,
+        name::DeviceName,
         text::{Named, Text},
     },
 };
@@ -105,7 +105,7 @@ impl Driver {
 /// A device whose driver has no kernel verbs, as efa and usnic have none.
 pub(crate) struct UserOnlyDevice {
     /// Its name.
-    pub(crate) name: Name,
+    pub(crate) name: DeviceName,
     /// The name of the driver's module.
     pub(crate) driver: Text,
 }

@@ -27,7 +27,7 @@ mod restrack;
 mod srq;
 pub(crate) mod types;
 
-pub(crate) use ah::{Ah, Path};
+pub(crate) use ah::{Ah, AhAttr};
 pub(crate) use buffer::{Access, Buffer, Span};
 pub(crate) use client::{Adapter, Client};
 pub(crate) use cq::{Batch, Cq, BATCH};
@@ -39,8 +39,8 @@ pub(crate) use pair::{arena::Arena, Pair, Site};
 pub(crate) use pd::Pd;
 pub(crate) use port::{Port, Transport};
 pub(crate) use qp::{
-    post::Verb,
-    view::{QpView, Spoil, Wiring},
+    post::Opcode,
+    view::{BadQpAttr, ConnectAttrs, QpView},
     Qp, QpSpec,
 };
 pub(crate) use references::Reference;

@@ -2,8 +2,8 @@
 
 //! Accounts of what a device holds, kept while a scenario works on it.
 //!
-//! A scenario opens an [`Audit`] and gives it a lap's worth of work to repeat. The audit reads each
-//! [`Ledger`] between laps, and goes on until all of them can tell.
+//! A scenario opens an [`Audit`] and gives it an interval's worth of work to repeat. The audit reads each
+//! [`Ledger`] between intervals, and goes on until all of them can tell.
 
 pub(crate) mod account;
 pub(crate) mod analysis;
@@ -24,25 +24,25 @@ mod warnings;
 
 pub(crate) use audit::{Aim, Audit, Plan, Tally};
 pub(crate) use books::Books;
-pub(crate) use known_leaks::Precedents;
+pub(crate) use known_leaks::KnownLeaks;
 pub(crate) use memory::Meter;
 pub(crate) use numbers::free_numbers;
 
 use crate::{
     ib::{types::Object, Port},
     report::{Fraction, Record, Run},
-    util::{error::Refusal, text::display},
+    util::{error::DetailedError, text::display},
 };
 use account::{Account, Accounts};
-use analysis::{drift::Streak, fill::Suspects, shortage::Evidence, Stage, Standing};
+use analysis::{drift::Streak, fill::Suspects, shortage::Evidence, Assessment, Stage};
 use core::{fmt, ops::Range};
 use kernel::{prelude::*, sync::Arc};
 use scope::Scope;
 
 /// One account. Methods are called by one thread at a time, in the order given here.
 trait Ledger: Send {
-    /// Notes that `lap` is about to start.
-    fn begin(&mut self, _port: Port<'_>, _lap: usize) -> Result {
+    /// Notes that `interval` is about to start.
+    fn begin(&mut self, _port: Port<'_>, _interval: usize) -> Result {
         Ok(())
     }
 
@@ -51,14 +51,14 @@ trait Ledger: Send {
         Ok(())
     }
 
-    /// Adds what was seen during this lap that could explain a refused create.
+    /// Adds what was seen during this interval that could explain a refused create.
     fn evidence(&self, _evidence: &mut Evidence) {}
 
-    /// Notes how many objects the lap has cycled.
+    /// Notes how many objects the interval has cycled.
     fn cycled(&mut self, _objects: u64) {}
 
-    /// Takes the reading at the end of a lap.
-    fn lap(&mut self, port: Port<'_>, stage: &Stage) -> Result;
+    /// Takes the reading at the end of an interval.
+    fn interval(&mut self, port: Port<'_>, stage: &Stage) -> Result;
 
     /// Takes a reading while the run is idle, and tells whether something came back.
     fn idle(&mut self, port: Port<'_>) -> Result<bool>;
@@ -66,28 +66,28 @@ trait Ledger: Send {
     /// Notes that the run has been idle for long enough.
     fn settle(&mut self) {}
 
-    /// Tells whether another lap would overflow the ledger or lose more than `budget` bytes.
+    /// Tells whether another interval would overflow the ledger or lose more than `budget` bytes.
     fn is_spent(&self, _budget: u64) -> bool {
         false
     }
 
-    /// Returns the most objects that the next lap should cycle, if the device could run short.
-    fn lap_limit(&self) -> Option<u64> {
+    /// Returns the most objects that the next interval should cycle, if the device could run short.
+    fn interval_limit(&self) -> Option<u64> {
         None
     }
 
     /// Judges the readings so far.
-    fn standing(&self, stage: &Stage) -> Standing;
+    fn assessment(&self, stage: &Stage) -> Assessment;
 
-    /// Remembers what is [`Standing::Filling`], as the suspects of the fill that is to start.
+    /// Remembers what is [`Assessment::NeedFill`], as the suspects of the fill that is to start.
     fn mark_suspects(&mut self, _stage: &Stage) {}
 
-    /// Adds what those hold now, with `budget` bytes to lose. This may be called during a lap.
+    /// Adds what those hold now, with `budget` bytes to lose. This may be called during an interval.
     fn read_suspects(&self, _port: Port<'_>, _budget: u64, _suspects: &mut Suspects) -> Result {
         Ok(())
     }
 
-    /// Makes one lap of all the laps so far, which is then the warm-up.
+    /// Makes one interval of all the intervals so far, which is then the warm-up.
     fn extend_warm_up(&mut self);
 
     /// Tells whether a pass rules out any leak that recurs within the stage's window.
@@ -95,18 +95,18 @@ trait Ledger: Send {
         true
     }
 
-    /// Adds the columns of `lap` to its row in the report.
-    fn row(&self, _lap: usize, _row: &mut Record) -> Result {
+    /// Adds the columns of `interval` to its row in the report.
+    fn row(&self, _interval: usize, _row: &mut Record) -> Result {
         Ok(())
     }
 
     /// Records what was measured over the whole run, even one that was cut short.
-    fn summarise(&self, _course: &Course<'_>, _run: &mut Run) -> Result {
+    fn summarise(&self, _course: &RunSummary<'_>, _run: &mut Run) -> Result {
         Ok(())
     }
 
     /// Records a finding for each fault, and a doubt for all else that is not clear.
-    fn conclude(&self, course: &Course<'_>, run: &mut Run) -> Result;
+    fn conclude(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result;
 }
 
 /// What a ledger is opened with.
@@ -115,17 +115,17 @@ struct Setup<'a> {
     plan: &'a Plan,
     accounts: Accounts,
     scope: &'a Arc<Scope>,
-    precedents: &'a Precedents,
+    known_leaks: &'a KnownLeaks,
 }
 
 /// The work that the readings are to be set against.
-struct Course<'a> {
+struct RunSummary<'a> {
     stage: Stage,
     plan: &'a Plan,
-    laps: &'a [Tally],
+    intervals: &'a [Tally],
 }
 
-impl Course<'_> {
+impl RunSummary<'_> {
     /// Returns what prose calls one of the objects.
     fn noun(&self) -> &'static str {
         match self.plan.aim {
@@ -135,10 +135,16 @@ impl Course<'_> {
         }
     }
 
-    /// Returns the objects cycled and the rounds run in `laps`.
-    fn work(&self, laps: Range<usize>) -> (u64, u64) {
-        let laps = self.laps.iter().take(laps.end).skip(laps.start);
-        laps.fold((0, 0), |sum, lap| (sum.0 + lap.objects, sum.1 + lap.rounds))
+    /// Returns the objects cycled and the rounds run in `intervals`.
+    fn work(&self, intervals: Range<usize>) -> (u64, u64) {
+        let intervals = self
+            .intervals
+            .iter()
+            .take(intervals.end)
+            .skip(intervals.start);
+        intervals.fold((0, 0), |sum, interval| {
+            (sum.0 + interval.objects, sum.1 + interval.rounds)
+        })
     }
 
     /// Describes a drift of ICM addresses.
@@ -155,13 +161,13 @@ impl Course<'_> {
     }
 
     /// Says why steady growth is no finding, if `judge` has only that against it.
-    fn why_unproved(&self, judge: impl Fn(&Stage) -> Standing) -> Option<&'static str> {
+    fn why_unproved(&self, judge: impl Fn(&Stage) -> Assessment) -> Option<&'static str> {
         let proved = Stage {
             repetitions: u64::MAX,
             has_pending_work: false,
             ..self.stage
         };
-        if judge(&proved) != Standing::Faulty {
+        if judge(&proved) != Assessment::Fail {
             None
         } else if self.stage.has_pending_work {
             Some("work that the run queued has yet to run, and may give them back")
@@ -192,7 +198,7 @@ struct Kind {
     account: Account,
     /// Says why the ledger has nothing to observe on a port, if that is so.
     absent: fn(Port<'_>) -> Option<&'static str>,
-    open: fn(&Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal>,
+    open: fn(&Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError>,
 }
 
 const LEDGERS: &[Kind] = &[

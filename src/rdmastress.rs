@@ -28,7 +28,7 @@ mod cmd;
 
 mod chardev;
 
-use chardev::{file::Session, Control};
+use chardev::{file::OpenFile, Control};
 use kernel::{
     miscdevice::{MiscDeviceOptions, MiscDeviceRegistration},
     prelude::*,
@@ -64,7 +64,7 @@ impl Drop for Published {
 
 /// Open files and running threads pin the module, so nothing is active when this is dropped.
 struct RdmaStress {
-    _device: Pin<KBox<MiscDeviceRegistration<Session>>>,
+    _device: Pin<KBox<MiscDeviceRegistration<OpenFile>>>,
     _control: Published,
 }
 

@@ -10,7 +10,7 @@ mod value;
 pub(crate) use value::{record, Fraction, Record, Value};
 
 use crate::util::{
-    error::Refusal,
+    error::DetailedError,
     text::{named, Text},
 };
 use core::fmt;
@@ -168,8 +168,8 @@ impl Run {
     /// Records a fault, which fails the run.
     pub(crate) fn find(&mut self, finding: Finding) -> Result {
         if self.state.replace(Verdict::Fail) == Some(Verdict::Inconclusive) {
-            let doubt = core::mem::take(&mut self.reason);
-            self.notes.push(doubt, GFP_KERNEL)?;
+            let mark_inconclusive = core::mem::take(&mut self.reason);
+            self.notes.push(mark_inconclusive, GFP_KERNEL)?;
         }
         Ok(self.findings.push(finding, GFP_KERNEL)?)
     }
@@ -188,11 +188,11 @@ impl Run {
         if self.findings.is_empty() {
             self.state = None;
         }
-        self.doubt(reason)
+        self.mark_inconclusive(reason)
     }
 
     /// Records why the run cannot pass.
-    pub(crate) fn doubt(&mut self, reason: impl fmt::Display) -> Result {
+    pub(crate) fn mark_inconclusive(&mut self, reason: impl fmt::Display) -> Result {
         if self.state >= Some(Verdict::Inconclusive) {
             return self.note(reason);
         }
@@ -236,7 +236,7 @@ pub(crate) struct Report {
     /// The runs, in order.
     pub(crate) runs: KVVec<Run>,
     /// The writes that were refused or cut short.
-    pub(crate) errors: KVVec<Refusal>,
+    pub(crate) errors: KVVec<DetailedError>,
 }
 
 impl Report {

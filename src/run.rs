@@ -2,7 +2,7 @@
 
 //! One run on one device: what its workers and its supervisor share.
 //!
-//! Lock order: `run`, then `books`. `crew`, `progress`, `refusal` and the lock in `outage` are
+//! Lock order: `run`, then `books`. `workers`, `progress`, `refusal` and the lock in `outage` are
 //! leaves.
 //! Only `books` is held while a driver is called, so the supervisor never waits for that one.
 
@@ -12,16 +12,16 @@ mod supervisor;
 mod watchdog;
 mod worker;
 
-pub(crate) use supervisor::{supervise, Outcome, Stranded};
+pub(crate) use supervisor::{supervise, HungWorker, Outcome};
 pub(crate) use worker::Worker;
 
 use crate::{
     ib::{cm::Endpoint, Adapter, Device, Port},
-    ledger::{Books, Precedents},
+    ledger::{Books, KnownLeaks},
     report::Run,
     sys::{log, Net},
     util::{
-        error::Refusal,
+        error::DetailedError,
         text::{text, Text},
     },
 };
@@ -49,7 +49,7 @@ pub(crate) trait Scenario: fmt::Display + Send + Sync {
 
     /// Tells whether the work is to go on until the timeout, which is then no reason for doubt.
     ///
-    /// Such a scenario sees [`Worker::go_on`] fail at the timeout. Any error but that `EINTR`
+    /// Such a scenario sees [`Worker::check_stop`] fail at the timeout. Any error but that `EINTR`
     /// still makes the run inconclusive.
     fn ends_at_timeout(&self) -> bool {
         false
@@ -63,8 +63,8 @@ pub(crate) trait Scenario: fmt::Display + Send + Sync {
     }
 
     /// Returns the leaks that need no second proof.
-    fn precedents(&self) -> Precedents {
-        Precedents::default()
+    fn known_leaks(&self) -> KnownLeaks {
+        KnownLeaks::default()
     }
 }
 
@@ -96,12 +96,12 @@ pub(crate) struct Job {
     #[pin]
     pub(crate) books: Mutex<Option<Books>>,
     #[pin]
-    crew: Mutex<KVec<watchdog::Member>>,
+    workers: Mutex<KVec<watchdog::WorkerState>>,
     #[pin]
     progress: Mutex<Text>,
     /// Why the work was not admitted, if that was decided after the run began.
     #[pin]
-    refusal: Mutex<Option<Refusal>>,
+    refusal: Mutex<Option<DetailedError>>,
     halted: AtomicBool,
     outage: Arc<outage::Outage>,
     title: Text,
@@ -122,7 +122,7 @@ impl Job {
             net,
             run <- new_mutex!(run),
             books <- new_mutex!(None),
-            crew <- new_mutex!(KVec::new()),
+            workers <- new_mutex!(KVec::new()),
             progress <- new_mutex!(Text::new()),
             refusal <- new_mutex!(None),
             halted: AtomicBool::new(false),
@@ -161,8 +161,8 @@ impl Job {
     }
 
     /// Returns the leaks that need no second proof.
-    pub(crate) fn precedents(&self) -> Precedents {
-        self.scenario.precedents()
+    pub(crate) fn known_leaks(&self) -> KnownLeaks {
+        self.scenario.known_leaks()
     }
 
     /// Says what the run is doing, for other readers and the kernel log.
@@ -184,12 +184,12 @@ impl Job {
         )?;
         let progress = self.progress.lock();
         run.facts.set("progress", &**progress)?;
-        run.doubt(format_args!("still running: {}", *progress))?;
+        run.mark_inconclusive(format_args!("still running: {}", *progress))?;
         Ok(run)
     }
 
     /// Makes the write that asked for the run fail with `refusal`.
-    pub(crate) fn refuse(&self, refusal: Refusal) {
+    pub(crate) fn refuse(&self, refusal: DetailedError) {
         *self.refusal.lock() = Some(refusal);
     }
 

@@ -19,7 +19,7 @@ pub(crate) use taint::Taint;
 use crate::{
     sys::c,
     util::{
-        error::{refusal, Refusal},
+        error::{error, DetailedError},
         text::{errno, lossy},
     },
 };
@@ -75,7 +75,7 @@ unsafe impl<L: Listener> Sync for Attached<L> {}
 
 impl<L: Listener> Attached<L> {
     /// Attaches `listener` to its hooks.
-    pub(crate) fn new(listener: L) -> Result<Self, Refusal> {
+    pub(crate) fn new(listener: L) -> Result<Self, DetailedError> {
         macro_rules! for_kinds {
             ($($kind:literal)+) => { [$(Some(Self::deliver::<$kind>)),+] };
         }
@@ -91,7 +91,7 @@ impl<L: Listener> Attached<L> {
         let attachment = from_err_ptr(attachment).map_err(|error| {
             // SAFETY: `missing` is a static C string.
             let hook = lossy(unsafe { CStr::from_char_ptr(missing) }.to_bytes());
-            refusal!(error, "hooking {hook} failed with {}", errno(error))
+            error!(error, "hooking {hook} failed with {}", errno(error))
         })?;
         // INVARIANT: Just attached.
         Ok(Self { attachment, sink })

@@ -4,7 +4,7 @@
 
 use super::{
     writer::{Execution, Writer, GRACE, POLL_MS},
-    Answer, Control, Lane, Sheet, Turn,
+    Answer, Control, RunSlot, SharedReport, SlotGuard,
 };
 use crate::{
     cmd::{self, devices, table::Command},
@@ -18,7 +18,7 @@ use crate::{
         log,
     },
     util::{
-        error::{refusal, Refusal},
+        error::{error, DetailedError},
         text::{display, Text},
     },
 };
@@ -40,9 +40,9 @@ enum Step {
 /// One write in progress.
 pub(super) struct Write {
     control: Arc<Control>,
-    sheet: Arc<Sheet>,
+    sheet: Arc<SharedReport>,
     writer: Arc<Writer>,
-    turn: Option<Turn>,
+    turn: Option<SlotGuard>,
     /// The gravest verdict of this write's runs.
     verdict: Option<Verdict>,
     /// Whether other files are to read its report.
@@ -50,7 +50,7 @@ pub(super) struct Write {
 }
 
 impl Write {
-    fn new(control: &Arc<Control>, sheet: &Arc<Sheet>, writer: &Arc<Writer>) -> Self {
+    fn new(control: &Arc<Control>, sheet: &Arc<SharedReport>, writer: &Arc<Writer>) -> Self {
         sheet.writes.fetch_add(1, Relaxed);
         Self {
             control: control.clone(),
@@ -65,8 +65,8 @@ impl Write {
     /// Checks `script` and starts to run it, unless it has no commands. The results go to `sheet`.
     pub(super) fn start(
         control: &Arc<Control>,
-        sheet: &Arc<Sheet>,
-        script: Result<Script, Refusal>,
+        sheet: &Arc<SharedReport>,
+        script: Result<Script, DetailedError>,
     ) -> Result<Option<Execution>> {
         let writer = Writer::current()?;
         let mut checking = Self::new(control, sheet, &writer);
@@ -98,7 +98,7 @@ impl Write {
     }
 
     /// Records why the write was refused or cut short, and returns its errno.
-    fn refuse(&mut self, refusal: Refusal) -> Error {
+    fn refuse(&mut self, refusal: DetailedError) -> Error {
         // As in the report, a finding outranks the error.
         let verdict = self.verdict.unwrap_or_default().max(Verdict::Error);
         log!(pr_warn, "verdict: {verdict}: {refusal}");
@@ -117,7 +117,7 @@ impl Write {
         self.is_published = true;
     }
 
-    fn step(&mut self, step: Step) -> Result<(), Refusal> {
+    fn step(&mut self, step: Step) -> Result<(), DetailedError> {
         match step {
             Step::Run(task) => self.run(task)?,
             Step::Devices => {
@@ -137,7 +137,7 @@ impl Write {
     }
 
     /// Checks every line, against the devices too, before anything runs.
-    fn check(&self, script: &Script) -> Result<KVVec<Step>, Refusal> {
+    fn check(&self, script: &Script) -> Result<KVVec<Step>, DetailedError> {
         if let Some(format) = parse::requested_format(script) {
             self.sheet.report.lock().format = format;
         }
@@ -156,14 +156,14 @@ impl Write {
                     let tasks = cmd::plan(common, work, &devices, &user_only);
                     for task in tasks.map_err(|refusal| self.or_busy(refusal).on_line(line))? {
                         if let Some(reason) = self.control.stranded_on(&task.adapter) {
-                            return Err(Refusal::new(EBUSY, reason).on_line(line));
+                            return Err(DetailedError::new(EBUSY, reason).on_line(line));
                         }
                         steps.push(Step::Run(task), GFP_KERNEL)?;
                     }
                 }
             }
             if steps.len() > room {
-                let full = refusal!(E2BIG, "one open file takes at most {max_runs} runs");
+                let full = error!(E2BIG, "one open file takes at most {max_runs} runs");
                 return Err(full.on_line(line));
             }
         }
@@ -171,9 +171,9 @@ impl Write {
     }
 
     /// An active run's objects make a device look shared, and `force=1` would not help with that.
-    fn or_busy(&self, refusal: Refusal) -> Refusal {
+    fn or_busy(&self, refusal: DetailedError) -> DetailedError {
         if refusal.errno == EPERM && self.control.state.lock().work.is_some() {
-            return Lane::Work.busy();
+            return RunSlot::Work.busy();
         }
         refusal
     }
@@ -187,50 +187,51 @@ impl Write {
     fn stop(&self) -> Result<Run> {
         let mut run = Run::new("stop", "stop")?;
         // One at a time, so that ending a run does not end the watch over it.
-        let own = self.turn.as_ref().map(|turn| turn.lane);
-        let mut lanes = [Lane::Work, Lane::Watch].into_iter();
-        let lane = lanes.find(|&lane| Some(lane) != own && self.control.stop(lane));
+        let own = self.turn.as_ref().map(|turn| turn.slot);
+        let mut lanes = [RunSlot::Work, RunSlot::Watch].into_iter();
+        let slot = lanes.find(|&slot| Some(slot) != own && self.control.stop(slot));
         let deadline = sys::now() + GRACE;
-        let ending = || lane.is_some_and(|lane| self.control.is_stopping(lane));
+        let ending = || slot.is_some_and(|slot| self.control.is_stopping(slot));
         while ending() && sys::now() < deadline && !self.writer.is_interrupted() {
             sys::sleep(POLL_MS);
         }
-        run.note(match (lane, ending()) {
+        run.note(match (slot, ending()) {
             (None, _) => "no run was active",
-            (Some(Lane::Work), false) => "the run has ended",
-            (Some(Lane::Work), true) => {
+            (Some(RunSlot::Work), false) => "the run has ended",
+            (Some(RunSlot::Work), true) => {
                 "the run was told to stop, and is still destroying its objects"
             }
-            (Some(Lane::Watch), false) => "the watch has ended",
-            (Some(Lane::Watch), true) => "the watch was told to stop, and has not ended yet",
+            (Some(RunSlot::Watch), false) => "the watch has ended",
+            (Some(RunSlot::Watch), true) => "the watch was told to stop, and has not ended yet",
         })?;
-        if lane == Some(Lane::Work) && own.is_none() && self.control.state.lock().watch.is_some() {
+        if slot == Some(RunSlot::Work) && own.is_none() && self.control.state.lock().watch.is_some()
+        {
             run.note("the watch goes on; write stop again to end it")?;
         }
         run.finish();
         Ok(run)
     }
 
-    fn run(&mut self, task: Task) -> Result<(), Refusal> {
-        let lane = match task.scenario.only_observes() {
-            true => Lane::Watch,
-            false => Lane::Work,
+    fn run(&mut self, task: Task) -> Result<(), DetailedError> {
+        let slot = match task.scenario.only_observes() {
+            true => RunSlot::Watch,
+            false => RunSlot::Work,
         };
         let was_stopped = self.is_stopped();
-        if self.turn.as_ref().is_none_or(|turn| turn.lane != lane) {
-            self.turn = Some(Turn::take(&self.control, lane, &self.sheet)?);
+        if self.turn.as_ref().is_none_or(|turn| turn.slot != slot) {
+            self.turn = Some(SlotGuard::take(&self.control, slot, &self.sheet)?);
         }
         if was_stopped || self.is_stopped() {
-            return Err(refusal!(EINTR, "the run was stopped or interrupted"));
+            return Err(error!(EINTR, "the run was stopped or interrupted"));
         }
         let stranded = self.control.stranded_on(&task.adapter);
         let job = Job::new(task, self.writer.net.clone()).map_err(|error| match error {
-            ENODEV => refusal!(ENODEV, "the device was removed before its run"),
+            ENODEV => error!(ENODEV, "the device was removed before its run"),
             error => error.into(),
         })?;
         if let Some(reason) = stranded {
             let mut run = core::mem::take(&mut *job.run.lock());
-            run.doubt(format_args!("not run: {reason}"))?;
+            run.mark_inconclusive(format_args!("not run: {reason}"))?;
             self.verdict = self.verdict.max(Some(run.verdict()));
             return Ok(self.answer(run)?);
         }
@@ -240,22 +241,22 @@ impl Write {
         {
             let mut state = self.control.state.lock();
             state.stranded.reserve(1, GFP_KERNEL)?;
-            state.set_running(lane, Some(job.clone()));
+            state.set_running(slot, Some(job.clone()));
         }
         let outcome = supervise(&job, &|| self.is_stopped());
-        self.hand_in(lane, outcome)
+        self.hand_in(slot, outcome)
     }
 
     fn is_stopped(&self) -> bool {
-        self.turn.as_ref().is_some_and(Turn::is_stopped) || self.writer.is_interrupted()
+        self.turn.as_ref().is_some_and(SlotGuard::is_stopped) || self.writer.is_interrupted()
     }
 
-    fn hand_in(&mut self, lane: Lane, outcome: Outcome) -> Result<(), Refusal> {
+    fn hand_in(&mut self, slot: RunSlot, outcome: Outcome) -> Result<(), DetailedError> {
         log_result(&outcome.run);
         self.verdict = self.verdict.max(Some(outcome.run.verdict()));
         {
             let mut state = self.control.state.lock();
-            state.set_running(lane, None);
+            state.set_running(slot, None);
             if let Some(stranded) = outcome.stranded {
                 log!(pr_err, "{}", stranded.consequence());
                 state.stranded.push(stranded, GFP_KERNEL)?;

@@ -5,7 +5,7 @@
 use super::{
     execute::Write,
     writer::{Execution, POLL_MS},
-    Control, Sheet,
+    Control, SharedReport,
 };
 use crate::{
     parse::Input,
@@ -68,14 +68,14 @@ struct Started {
 
 /// The state of one open file.
 #[pin_data]
-pub(crate) struct Session {
+pub(crate) struct OpenFile {
     control: Arc<Control>,
-    sheet: Arc<Sheet>,
+    sheet: Arc<SharedReport>,
     #[pin]
     state: Mutex<State>,
 }
 
-impl Session {
+impl OpenFile {
     fn write(&self, bytes: KVVec<u8>) -> Result {
         let mut state = self.state.lock();
         state.rewound = true;
@@ -149,7 +149,7 @@ impl Session {
 }
 
 #[vtable]
-impl MiscDevice for Session {
+impl MiscDevice for OpenFile {
     type Ptr = Pin<KBox<Self>>;
 
     fn open(file: &File, _: &MiscDeviceRegistration<Self>) -> Result<Self::Ptr> {
@@ -158,7 +158,7 @@ impl MiscDevice for Session {
             return Err(EPERM);
         }
         let control = CONTROL.lock().clone().ok_or(ENODEV)?;
-        let sheet = Sheet::new()?;
+        let sheet = SharedReport::new()?;
         let session = pin_init!(Self {
             control,
             sheet,

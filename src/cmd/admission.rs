@@ -11,13 +11,13 @@ use crate::{
     ib::{
         cm::{CmId, Endpoint},
         types::Object,
-        Ah, Cq, Device, Mr, Path, Pd, Port, Qp, QpSpec, Resource, Srq, Transport,
+        Ah, AhAttr, Cq, Device, Mr, Pd, Port, Qp, QpSpec, Resource, Srq, Transport,
     },
     ledger::{self, Meter},
     report::record,
     run::Worker,
     sys,
-    util::{error::Refusal, text::Named},
+    util::{error::DetailedError, text::Named},
 };
 use claims::Claims;
 use kernel::prelude::*;
@@ -104,7 +104,7 @@ pub(super) fn cost(
     worker: &Worker<'_>,
     admission: &Admission,
     demand: &Demand,
-) -> Result<Cost, Refusal> {
+) -> Result<Cost, DetailedError> {
     // A sample must be as safe as the run.
     admission.admit(demand, Cost::Pending)?;
     let Some(size) = admission.sample_size(demand) else {
@@ -130,7 +130,7 @@ pub(super) fn cost(
     let bytes = sample.measure(port, request).ok();
     let recorded = sample.meter.record_warnings(&mut job.run.lock());
     worker.aside(|| drop(sample));
-    recorded.and(worker.go_on())?;
+    recorded.and(worker.check_stop())?;
 
     let facts = record! { "objects": size, "bytes_per_object": bytes };
     job.run.lock().facts.set("budget_sample", facts)?;
@@ -148,12 +148,12 @@ pub(super) fn start(worker: &Worker<'_>, policy: Policy, demand: &Demand) -> Res
 }
 
 /// Records a refusal that has come after the run began.
-pub(super) fn refuse(worker: &Worker<'_>, policy: Policy, refusal: Refusal) -> Result {
+pub(super) fn refuse(worker: &Worker<'_>, policy: Policy, refusal: DetailedError) -> Result {
     let job = worker.job();
     match refusal.errno {
         EPERM if policy.is_case => job.run.lock().skip(refusal),
         EPERM | E2BIG | EINVAL => {
-            job.run.lock().doubt(&refusal)?;
+            job.run.lock().mark_inconclusive(&refusal)?;
             if !policy.is_case {
                 job.refuse(refusal);
             }
@@ -174,15 +174,15 @@ impl Sample<'_> {
     /// Returns the mean bytes of an object of `request`, or of one QP of a connection.
     #[inline(never)]
     fn measure(&mut self, port: Port<'_>, request: &Request) -> Result<u64> {
-        let (device, shape) = (port.device(), request.shape);
-        let (pd, queues) = (&Pd::new(device)?, shape.queues);
+        let (device, attrs) = (port.device(), request.attrs);
+        let (pd, queues) = (&Pd::new(device)?, attrs.queues);
         match request.object {
-            Object::Cq => self.hold(|| Cq::new(device, shape.cqe)),
+            Object::Cq => self.hold(|| Cq::new(device, attrs.cqe)),
             Object::Pd => self.hold(|| Pd::new(device)),
-            Object::Mr => self.hold(|| Mr::new(pd, shape.pages)),
+            Object::Mr => self.hold(|| Mr::new(pd, attrs.pages)),
             Object::Srq => self.hold(|| Srq::new(pd, queues.recv_wr, queues.recv_sge)),
             Object::Ah => {
-                let path = Path::loopback(port)?;
+                let path = AhAttr::loopback(port)?;
                 self.hold(|| Ah::new(pd, &path))
             }
             Object::CmId => {
@@ -193,7 +193,7 @@ impl Sample<'_> {
             Object::Qp | Object::Conn | Object::All => {
                 let cq = &Cq::new(device, 1)?;
                 let spec = QpSpec {
-                    service: request.service,
+                    qp_type: request.qp_type,
                     ..QpSpec::new(port, pd, cq, queues)
                 };
                 self.hold(|| Qp::new(&spec))
@@ -204,7 +204,7 @@ impl Sample<'_> {
     fn hold<T>(&mut self, create: impl Fn() -> Result<T>) -> Result<u64> {
         let mut objects = KVVec::with_capacity(self.size as usize, GFP_KERNEL)?;
         let created = (0..self.size).try_for_each(|_| {
-            self.worker.go_on()?;
+            self.worker.check_stop()?;
             Ok(objects.push(self.meter.charge(&create)?, GFP_KERNEL)?)
         });
         let bytes = created.and_then(|()| self.worker.aside(|| self.meter.bytes()));

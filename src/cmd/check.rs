@@ -26,13 +26,13 @@ use super::{
 };
 use crate::{
     ib::{
-        types::{Object, QpType, Shape},
+        types::{Object, ObjectAttrs, QpType},
         Port,
     },
-    ledger::Precedents,
+    ledger::KnownLeaks,
     run::{Scenario, Worker},
     util::{
-        error::Refusal,
+        error::DetailedError,
         text::{text, Text},
     },
 };
@@ -45,13 +45,13 @@ use kernel::{prelude::*, sync::Arc};
 use keys::Check;
 
 /// How many cases may stall or time out. The rest would each take as long to tell the same.
-const MOST_HALTS: u32 = 2;
+const MAX_HALTS: u32 = 2;
 
 /// What a case comes to on a device.
 enum Body {
     Skipped(Text),
     /// It should run, and cannot.
-    Hindered(Refusal),
+    Hindered(DetailedError),
     Cycle(KBox<CycleRun>),
     Limits(KBox<dyn Scenario>),
     Exhaustion(KBox<limits::CountRun>),
@@ -72,7 +72,7 @@ struct Run {
     place: (usize, usize),
     /// How many of the cases have been cut short.
     halts: Arc<AtomicU32>,
-    precedents: Precedents,
+    known_leaks: KnownLeaks,
 }
 
 /// Calls `add` with the run for each case that `check` lists.
@@ -80,9 +80,9 @@ pub(super) fn plan(
     check: Check,
     target: &Target<'_>,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
-) -> Result<(), Refusal> {
+) -> Result<(), DetailedError> {
     let halts = Arc::new(AtomicU32::new(0), GFP_KERNEL)?;
-    let precedents = Precedents::new()?;
+    let known_leaks = KnownLeaks::new()?;
     let policy = Policy {
         is_case: true,
         ..admission::policy(check.force, target.budget)
@@ -98,14 +98,19 @@ pub(super) fn plan(
             saw_consumers: saw_consumers.clone(),
             place: (index + 1, check.cases().count()),
             halts: halts.clone(),
-            precedents: precedents.clone(),
+            known_leaks: known_leaks.clone(),
         };
         add(KBox::new(run, GFP_KERNEL)?)?;
     }
     Ok(())
 }
 
-fn body(check: &Check, case: Case, port: Port<'_>, admission: &Admission) -> Result<Body, Refusal> {
+fn body(
+    check: &Check,
+    case: Case,
+    port: Port<'_>,
+    admission: &Admission,
+) -> Result<Body, DetailedError> {
     if let Leave::Force(harm) | Leave::Request(harm) = case.leave() {
         if let Err(refusal) = admission.allow(harm) {
             return Ok(Body::Skipped(Text::of(refusal)?));
@@ -116,8 +121,8 @@ fn body(check: &Check, case: Case, port: Port<'_>, admission: &Admission) -> Res
             // A trial holds little more than one connection.
             let request = Request {
                 object: Object::Conn,
-                service: QpType::Rc,
-                shape: Shape::LEAST,
+                qp_type: QpType::Rc,
+                attrs: ObjectAttrs::MIN,
             };
             admission.admit(&Demand::new(request, Count::Exactly(1)), Cost::Estimated)?;
             Ok(Body::Trials)
@@ -136,7 +141,7 @@ fn borrow(
     limits: Limits,
     port: Port<'_>,
     admission: &Admission,
-) -> Result<KBox<dyn Scenario>, Refusal> {
+) -> Result<KBox<dyn Scenario>, DetailedError> {
     let mut run = None;
     limits::plan(limits, port, admission, &mut |scenario| {
         run = Some(scenario);
@@ -156,8 +161,8 @@ impl Scenario for Run {
         text!("check {}", self.case)
     }
 
-    fn precedents(&self) -> Precedents {
-        self.precedents.clone()
+    fn known_leaks(&self) -> KnownLeaks {
+        self.known_leaks.clone()
     }
 
     fn run(&self, worker: &Worker<'_>) -> Result {
@@ -169,9 +174,9 @@ impl Scenario for Run {
         }
         let body = self.admit(job.port()?);
         if !matches!(body, Body::Skipped(_)) {
-            if self.halts.load(Relaxed) >= MOST_HALTS {
+            if self.halts.load(Relaxed) >= MAX_HALTS {
                 let reason = "not run, since two cases have stalled or been cut short";
-                return job.run.lock().doubt(reason);
+                return job.run.lock().mark_inconclusive(reason);
             }
             job.announce(format_args!("case {place} of {cases}"));
         }
@@ -205,7 +210,7 @@ impl Run {
         }
         match (body, self.case) {
             (Body::Skipped(reason), _) => job.run.lock().skip(reason),
-            (Body::Hindered(reason), _) => job.run.lock().doubt(reason),
+            (Body::Hindered(reason), _) => job.run.lock().mark_inconclusive(reason),
             (Body::Cycle(cycle), _) => cycle.run_briefly(worker),
             (Body::Limits(limits), _) => limits.run(worker),
             (Body::Exhaustion(count), _) => exhaustion::run(worker, count),

@@ -3,7 +3,7 @@
 //! The keys that describe a connection.
 
 use crate::{
-    ib::types::Link,
+    ib::types::ConnParams,
     parse::{number, Args, Key, Takes},
 };
 
@@ -24,9 +24,9 @@ pub(crate) const ACK_TIMEOUT: Key = Key {
 };
 
 /// Returns the parameters that these keys give.
-pub(crate) fn params(args: &Args<'_>) -> Link {
+pub(crate) fn params(args: &Args<'_>) -> ConnParams {
     // The ranges of the keys make these casts exact.
-    Link {
+    ConnParams {
         addr: args.address(&ADDR),
         tcp_port: args.number(&TCP_PORT) as u16,
         tos: args.number(&TOS) as u8,

@@ -17,13 +17,13 @@ use crate::{
     ib::{
         cm::{CmId, Listener},
         types::{Object, QpState, QpType},
-        Ah, Cq, Mr, Path, Pd, Port, Qp, QpSpec, Srq,
+        Ah, AhAttr, Cq, Mr, Pd, Port, Qp, QpSpec, Srq,
     },
     ledger::{self, analysis::numbers::largest_round, Aim, Audit, Plan},
     run::{Scenario, Worker},
     sys::compat::{EADDRNOTAVAIL, EOPNOTSUPP},
     util::{
-        error::Refusal,
+        error::DetailedError,
         text::{text, Named, Text},
     },
 };
@@ -43,7 +43,7 @@ const ALL_QPS: [(QpType, QpState); 4] = [
 /// The stack and the histograms of a thread.
 const THREAD_BYTES: u64 = 96 << 10;
 
-/// Returns the default count, which is also what makes a fair lap.
+/// Returns the default count, which is also what makes a fair interval.
 fn usual_count(object: Object) -> u64 {
     match object {
         // Each is two QPs, an exchange of messages and, on InfiniBand, a query to the subnet.
@@ -58,7 +58,7 @@ pub(super) fn plan(
     cycle: Cycle,
     target: &Target<'_>,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
-) -> Result<(), Refusal> {
+) -> Result<(), DetailedError> {
     let admission =
         admission::admission(target.port, admission::policy(cycle.force, target.budget));
     let all = cycle.object == Object::All;
@@ -102,7 +102,7 @@ impl CycleRun {
         max_default: u64,
         port: Port<'_>,
         admission: &Admission,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, DetailedError> {
         let share = largest_round(admission.free(&cycle.request()));
         let default = usual_count(cycle.object).min(max_default).min(share);
         let count = match cycle.count {
@@ -117,7 +117,7 @@ impl CycleRun {
         count: Count,
         port: Port<'_>,
         admission: &Admission,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, DetailedError> {
         let demand = cycle.demand(port, count);
         cycle.count = Some(admission.admit(&demand, Cost::Pending)?.count);
         Ok(Self {
@@ -127,7 +127,7 @@ impl CycleRun {
         })
     }
 
-    /// Runs the rounds of a case of `check`, whose laps are short.
+    /// Runs the rounds of a case of `check`, whose intervals are short.
     pub(super) fn run_briefly(&self, worker: &Worker<'_>) -> Result {
         match admission::start(worker, self.policy, &self.demand)? {
             Some(grant) => self.cycle.rounds(worker, &grant, Aim::Cycle, 1),
@@ -146,7 +146,7 @@ impl Scenario for CycleRun {
     fn title(&self) -> Result<Text> {
         let Cycle { object, qp, .. } = self.cycle;
         match qp.filter(|&qp| object == Object::Qp && qp != ALL_QPS[0]) {
-            Some((service, state)) => text!("cycle obj=qp type={service} state={state}"),
+            Some((qp_type, state)) => text!("cycle obj=qp type={qp_type} state={state}"),
             None => text!("cycle obj={object}"),
         }
     }
@@ -167,14 +167,14 @@ impl Scenario for CycleRun {
 
 impl Cycle {
     fn request(&self) -> Request {
-        let service = match self.object {
+        let qp_type = match self.object {
             Object::Qp => self.qp.unwrap_or_default().0,
             _ => QpType::Rc,
         };
         Request {
             object: self.object,
-            service,
-            shape: self.shape,
+            qp_type,
+            attrs: self.attrs,
         }
     }
 
@@ -187,18 +187,18 @@ impl Cycle {
         }
     }
 
-    /// Runs rounds of what `grant` allows under an audit, in laps of at least `lap_objects`.
+    /// Runs rounds of what `grant` allows under an audit, in intervals of at least `interval_objects`.
     pub(super) fn rounds(
         &self,
         worker: &Worker<'_>,
         grant: &Grant,
         aim: Aim,
-        lap_objects: u64,
+        interval_objects: u64,
     ) -> Result {
         let job = worker.job();
         let skip = |reason: &dyn fmt::Display| job.run.lock().skip(reason);
         let port = job.port()?;
-        let (service, state) = self.qp.unwrap_or_default();
+        let (qp_type, state) = self.qp.unwrap_or_default();
 
         let needs_transport = matches!(
             self.object,
@@ -209,18 +209,19 @@ impl Cycle {
         }
         let needs_path =
             self.object == Object::Ah || self.object == Object::Qp && state > QpState::Reset;
-        let path = match needs_path.then(|| Path::loopback(port)).transpose() {
+        let path = match needs_path.then(|| AhAttr::loopback(port)).transpose() {
             Err(EOPNOTSUPP) if self.object == Object::Ah => return skip(&"iWARP has no AHs"),
             Err(EOPNOTSUPP) => return skip(&"an iWARP QP changes state only in a connection"),
             Err(EADDRNOTAVAIL) => return skip(&"the port has no GID"),
             path => path?,
         };
         let needs_address = matches!(self.object, Object::CmId | Object::Conn);
-        let endpoint = needs_address.then(|| job.endpoint(port, self.link.addr, None));
-        let endpoint = match (endpoint.transpose()?, self.link.addr) {
+        let endpoint = needs_address.then(|| job.endpoint(port, self.conn_params.addr, None));
+        let endpoint = match (endpoint.transpose()?, self.conn_params.addr) {
             (Some(None), Some(ip)) => {
                 let mut run = job.run.lock();
-                return run.doubt(format_args!("addr={ip} is not an address of this port"));
+                return run
+                    .mark_inconclusive(format_args!("addr={ip} is not an address of this port"));
             }
             (Some(None), None) => return skip(&"the port has no IP address"),
             (Some(_), _) if self.object == Object::Conn && !port.is_active() => {
@@ -242,13 +243,13 @@ impl Cycle {
             count,
             bytes: grant.object_bytes.saturating_mul(count),
             rounds: self.rounds,
-            lap_objects,
+            interval_objects,
         };
         let audit = Audit::open(worker, plan)?;
         let burst = Burst::new(self, grant, worker, &audit);
-        let (device, shape, queues) = (port.device(), &self.shape, self.shape.queues);
+        let (device, attrs, queues) = (port.device(), &self.attrs, self.attrs.queues);
         match (self.object, &endpoint) {
-            (Object::Cq, _) => return burst.repeat(&|_| Cq::new(device, shape.cqe)),
+            (Object::Cq, _) => return burst.repeat(&|_| Cq::new(device, attrs.cqe)),
             (Object::Pd, _) => return burst.repeat(&|_| Pd::new(device)),
             (Object::CmId, Some(at)) => return burst.repeat(&|_| CmId::bound(at, 0)),
             _ => (),
@@ -256,7 +257,7 @@ impl Cycle {
 
         let pd = &Pd::new(device)?;
         match (self.object, &path) {
-            (Object::Mr, _) => return burst.repeat(&|_| Mr::new(pd, shape.pages)),
+            (Object::Mr, _) => return burst.repeat(&|_| Mr::new(pd, attrs.pages)),
             (Object::Ah, Some(path)) => return burst.repeat(&|_| Ah::new(pd, path)),
             (Object::Srq, _) => {
                 return burst.repeat(&|_| Srq::new(pd, queues.recv_wr, queues.recv_sge))
@@ -264,15 +265,15 @@ impl Cycle {
             _ => (),
         }
 
-        let cq = &Cq::new(device, shape.cqe)?;
+        let cq = &Cq::new(device, attrs.cqe)?;
         let mut spec = QpSpec {
-            service,
+            qp_type,
             ..QpSpec::new(port, pd, cq, queues)
         };
         if let Some(endpoint) = endpoint {
-            spec.service = QpType::Rc;
-            let listener = Listener::new(endpoint, self.link)?;
-            return burst.repeat(&|worker| listener.connect(&spec, &|| worker.go_on()));
+            spec.qp_type = QpType::Rc;
+            let listener = Listener::new(endpoint, self.conn_params)?;
+            return burst.repeat(&|worker| listener.connect(&spec, &|| worker.check_stop()));
         }
         burst.repeat(&|_| {
             let mut qp = Qp::new(&spec)?;

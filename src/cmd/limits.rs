@@ -14,7 +14,9 @@ use super::admission::{
     claims::Claims,
     policy::{Admission, Cost, Count, Demand},
 };
-use crate::{ib::Port, ledger::analysis::shortage::Shortage, run::Scenario, util::error::Refusal};
+use crate::{
+    ib::Port, ledger::analysis::shortage::Shortage, run::Scenario, util::error::DetailedError,
+};
 use kernel::prelude::*;
 use keys::{Limits, Question};
 
@@ -27,10 +29,12 @@ pub(super) fn plan(
     port: Port<'_>,
     admission: &Admission,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
-) -> Result<(), Refusal> {
+) -> Result<(), DetailedError> {
     let policy = admission.policy;
     let scenario: KBox<dyn Scenario> = match limits.question {
-        Question::Count(link) => return count::plan(limits, link, port, admission, add),
+        Question::Count(conn_params) => {
+            return count::plan(limits, conn_params, port, admission, add)
+        }
         Question::Survey => KBox::new(survey::Survey(limits, policy), GFP_KERNEL)?,
         Question::Request => KBox::new(request::Trial(limits, policy), GFP_KERNEL)?,
     };

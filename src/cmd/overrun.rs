@@ -19,7 +19,7 @@ use super::{
 use crate::{
     ib::{
         cm::Listener,
-        types::{Object, QpType, Shape},
+        types::{Object, ObjectAttrs, QpType},
         Buffer, Pd,
     },
     ledger::{Aim, Audit, Plan, Tally},
@@ -30,7 +30,7 @@ use crate::{
         compat::{ECANCELED, EOPNOTSUPP},
     },
     util::{
-        error::Refusal,
+        error::DetailedError,
         text::{text, Named, Text},
     },
 };
@@ -47,18 +47,18 @@ struct OverrunRun {
 }
 
 /// Admits a trial, and returns the most memory that it takes if the driver doubles the CQ.
-fn admit_trial(overrun: &Overrun, admission: &Admission) -> Result<u64, Refusal> {
+fn admit_trial(overrun: &Overrun, admission: &Admission) -> Result<u64, DetailedError> {
     admission.allow("an overrun can take a whole adapter down")?;
     let messages = trial::messages(overrun.cqe.saturating_mul(2));
-    let shape = Shape {
+    let attrs = ObjectAttrs {
         cqe: messages.saturating_mul(4),
         queues: trial::queues(messages),
         pages: 0,
     };
     let request = Request {
         object: Object::Conn,
-        service: QpType::Rc,
-        shape,
+        qp_type: QpType::Rc,
+        attrs,
     };
     let demand = Demand {
         cqs: 2,
@@ -75,7 +75,7 @@ pub(super) fn plan(
     overrun: Overrun,
     target: &Target<'_>,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
-) -> Result<(), Refusal> {
+) -> Result<(), DetailedError> {
     let policy = admission::policy(overrun.force, target.budget);
     admit_trial(&overrun, &admission::admission(target.port, policy))?;
     let sides = Side::ALL.iter().filter(|&&side| side != Side::All);
@@ -111,7 +111,7 @@ impl Overrun {
     #[inline(never)]
     fn trials(&self, worker: &Worker<'_>, bytes: u64) -> Result {
         let (job, port) = (worker.job(), worker.job().port()?);
-        let Some(endpoint) = endpoint(job, port, self.link.addr, None)? else {
+        let Some(endpoint) = endpoint(job, port, self.conn_params.addr, None)? else {
             return Ok(());
         };
         let plan = Plan {
@@ -120,7 +120,7 @@ impl Overrun {
             count: 1,
             bytes,
             rounds: self.rounds,
-            lap_objects: 1,
+            interval_objects: 1,
         };
         let audit = Audit::open(worker, plan)?;
         let pd = &Pd::new(port.device())?;
@@ -129,11 +129,11 @@ impl Overrun {
             port,
             pd,
             buffer: &Buffer::new(pd, trial::BYTES, 8)?,
-            listener: &Listener::new(endpoint, self.link)?,
+            listener: &Listener::new(endpoint, self.conn_params)?,
         };
 
         // Growing it later would be charged to the driver.
-        let mut overflows = KVVec::with_capacity(Self::MOST_ROUNDS as usize, GFP_KERNEL)?;
+        let mut overflows = KVVec::with_capacity(Self::MAX_ROUNDS as usize, GFP_KERNEL)?;
         let mut has_verdict = false;
         let result = audit.repeat(&mut |rounds| {
             let start = sys::now();
@@ -185,7 +185,7 @@ fn counts(overflow: &Overflow) -> Result<Record> {
 fn judge(sign: Sign, run: &mut Run) -> Result<bool> {
     let finding = |summary: fmt::Arguments<'_>| Finding::new(Kind::Overrun, summary);
     match sign {
-        Sign::Unfit(fault) => run.doubt(format_args!("traffic does not work even before an overrun: {fault}")),
+        Sign::Unfit(fault) => run.mark_inconclusive(format_args!("traffic does not work even before an overrun: {fault}")),
         Sign::Bystander(fault) => run.find(finding(format_args!("the overrun broke a connection that did not use the CQ: {fault}"))?),
         Sign::Newcomer(fault) => run.find(finding(format_args!("after the overrun, a new connection does not work: {fault}"))?),
         Sign::Overflow(overflow) => {
@@ -201,7 +201,7 @@ fn judge(sign: Sign, run: &mut Run) -> Result<bool> {
                 Outcome::FalseAlarm => find(format_args!(
                     "a CQ of {entries} raised IB_EVENT_CQ_ERR, yet kept all {owed} completions"
                 )),
-                Outcome::Missed => run.doubt(format_args!(
+                Outcome::Missed => run.mark_inconclusive(format_args!(
                     "nothing overran: a CQ of {entries} was owed {owed} completions, and held {kept}"
                 )),
             }

@@ -3,7 +3,7 @@
 //! The keys that describe an object.
 
 use crate::{
-    ib::types::{QpType, Queues, Shape},
+    ib::types::{ObjectAttrs, QpCap, QpType},
     parse::{choice, number, Key},
 };
 
@@ -17,10 +17,10 @@ pub(crate) const INLINE: Key = number("inline", 0, 1 << 16, 0, "inline bytes in 
 pub(crate) const PAGES: Key = number("pages", 1, 1 << 24, 16, "pages that an MR can map");
 
 /// Returns the shape that has `value` for each of these keys.
-pub(crate) fn shape(value: impl Fn(&Key) -> u32) -> Shape {
-    Shape {
+pub(crate) fn attrs(value: impl Fn(&Key) -> u32) -> ObjectAttrs {
+    ObjectAttrs {
         cqe: value(&CQE),
-        queues: Queues {
+        queues: QpCap {
             send_wr: value(&SEND_WR),
             recv_wr: value(&RECV_WR),
             send_sge: value(&SEND_SGE),

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     parse::{Args, Key},
     run::{self, keys::Common},
-    util::error::Refusal,
+    util::error::DetailedError,
 };
 use kernel::prelude::*;
 
@@ -67,7 +67,7 @@ pub(crate) enum Build {
     /// A command that answers at once.
     Plain(&'static Command),
     /// A command that takes the keys of every run, and its default timeout in seconds.
-    Run(fn(&Args<'_>) -> Result<Work, Refusal>, u64),
+    Run(fn(&Args<'_>) -> Result<Work, DetailedError>, u64),
 }
 
 impl Spec {

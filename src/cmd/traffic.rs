@@ -30,14 +30,14 @@ use super::{
 };
 use crate::{
     ib::{
-        types::{Field, Object, QpType, Shape, CONNECTION_END_BYTES},
+        types::{Field, Object, ObjectAttrs, QpType, CONNECTION_END_BYTES},
         Device, Port,
     },
     ledger::{self, Aim, Plan, Tally},
     run::{Job, Scenario, Worker},
     sys,
     util::{
-        error::{refusal, Refusal},
+        error::{error, DetailedError},
         text::{joined, text, Text},
     },
 };
@@ -45,7 +45,7 @@ use client::Client;
 use core::fmt;
 use kernel::prelude::*;
 use keys::{Exchange, Peer};
-use model::params::Terms;
+use model::params::TestParams;
 
 /// Bytes and messages that a `pingpong` has in flight on rxe or siw by default. More would overflow
 /// the queues of the network stack.
@@ -63,7 +63,7 @@ pub(super) fn plan(
     mut exchange: Exchange,
     target: &Target<'_>,
     devices: &[Device],
-) -> Result<KBox<dyn Scenario>, Refusal> {
+) -> Result<KBox<dyn Scenario>, DetailedError> {
     let port = target.port;
     let other = match exchange.peer {
         Peer::Remote(_) => None,
@@ -72,7 +72,7 @@ pub(super) fn plan(
         Peer::Local(Some(name), number) => {
             let device = devices.iter().find(|it| it.name() == name).ok_or_else(|| {
                 let names = joined(devices.iter().map(Device::name), ", ");
-                refusal!(
+                error!(
                     ENODEV,
                     "peer={name}: no such device; give an IP address, or choose from {names}"
                 )
@@ -84,19 +84,19 @@ pub(super) fn plan(
     let sides = sides.iter().flatten().copied();
     let software = sides.clone().any(|it| it.device().is_software());
 
-    match &mut exchange.terms {
-        Terms::Bw(terms) => terms.capped &= software,
-        Terms::Pingpong(terms) => {
+    match &mut exchange.params {
+        TestParams::Bw(params) => params.capped &= software,
+        TestParams::Pingpong(params) => {
             if software {
-                let burst = (SOFT_BURST.0 / terms.size.max(1)).clamp(1, SOFT_BURST.1);
+                let burst = (SOFT_BURST.0 / params.size.max(1)).clamp(1, SOFT_BURST.1);
                 exchange.burst.get_or_insert(burst);
-                let is_light = other.is_some() && terms.qps <= burst / 4;
+                let is_light = other.is_some() && params.qps <= burst / 4;
                 let ack_timeout = if is_light {
                     SOFT_LIGHT_ACK_TIMEOUT
                 } else {
                     SOFT_ACK_TIMEOUT
                 };
-                exchange.link.ack_timeout.get_or_insert(ack_timeout);
+                exchange.conn_params.ack_timeout.get_or_insert(ack_timeout);
             }
         }
     }
@@ -118,7 +118,7 @@ struct ExchangeRun {
 impl ExchangeRun {
     /// Returns the client with as many QPs as are admitted now.
     #[inline(never)]
-    fn admitted(&self, worker: &Worker<'_>) -> Result<KBox<Client>, Refusal> {
+    fn admitted(&self, worker: &Worker<'_>) -> Result<KBox<Client>, DetailedError> {
         let (job, other) = (worker.job(), self.client.other.clone());
         let port = job.port()?;
         let peer = other.as_ref().map(|(adapter, _)| Device::open(adapter));
@@ -185,22 +185,25 @@ impl<'a> Sides<'a> {
     /// Fills in the default numbers of QPs and CQs, admits `exchange`, and returns its demand.
     ///
     /// `cost` is that of a QP of the run's own device.
-    fn admit(&self, exchange: &mut Exchange, cost: Cost) -> Result<Demand, Refusal> {
+    fn admit(&self, exchange: &mut Exchange, cost: Cost) -> Result<Demand, DetailedError> {
         loop {
-            if let (true, Terms::Pingpong(terms)) = (exchange.open_cqs, &mut exchange.terms) {
+            if let (true, TestParams::Pingpong(params)) = (exchange.open_cqs, &mut exchange.params)
+            {
                 let room = self.admissions().map(|side| side.claims.safe_cqe()).min();
-                terms.cqs = terms.fewest_cqs(room.unwrap_or(0));
+                params.cqs = params.fewest_cqs(room.unwrap_or(0));
             }
-            let result = self.check(&exchange.terms, cost);
-            let qps = demand(&exchange.terms, self.port, self.own_sides).request;
+            let result = self.check(&exchange.params, cost);
+            let qps = demand(&exchange.params, self.port, self.own_sides).request;
             let free = self.admissions().map(|side| side.free(&qps)).min();
             let share = free.unwrap_or(0) / 2 / self.own_sides.max(1);
             // Whatever is allowed, the default leaves other consumers half of each device.
-            let is_too_many = exchange.terms.connections() > share || result.is_err();
-            match &mut exchange.terms {
-                Terms::Pingpong(terms) if exchange.open_qps && is_too_many && terms.qps > 1 => {
-                    terms.qps -= terms.qps.div_ceil(16);
-                    terms.cqs = terms.cqs.min(terms.qps);
+            let is_too_many = exchange.params.connections() > share || result.is_err();
+            match &mut exchange.params {
+                TestParams::Pingpong(params)
+                    if exchange.open_qps && is_too_many && params.qps > 1 =>
+                {
+                    params.qps -= params.qps.div_ceil(16);
+                    params.cqs = params.cqs.min(params.qps);
                 }
                 _ => return result,
             }
@@ -212,58 +215,62 @@ impl<'a> Sides<'a> {
         Iterator::chain([&*self.own].into_iter(), peer)
     }
 
-    fn check(&self, terms: &Terms, cost: Cost) -> Result<Demand, Refusal> {
-        let mut own = demand(terms, self.port, self.own_sides);
-        check_side(terms, self.port, &self.own)?;
+    fn check(&self, params: &TestParams, cost: Cost) -> Result<Demand, DetailedError> {
+        let mut own = demand(params, self.port, self.own_sides);
+        check_side(params, self.port, &self.own)?;
         if let Some((port, admission)) = &self.peer {
-            check_side(terms, *port, admission)?;
-            admission.admit(&demand(terms, *port, 1), Cost::Pending)?;
+            check_side(params, *port, admission)?;
+            admission.admit(&demand(params, *port, 1), Cost::Pending)?;
             // The sides share one budget, and only the run's own device is sampled.
-            own.bytes_per_run += terms.estimate();
+            own.bytes_per_run += params.estimate();
         }
         self.own.admit(&own, cost).map(|_| own)
     }
 }
 
 /// Returns what `sides` sides on `port` make the kernel allocate.
-fn demand(terms: &Terms, port: Port<'_>, sides: u64) -> Demand {
+fn demand(params: &TestParams, port: Port<'_>, sides: u64) -> Demand {
     let request = Request {
         object: Object::Qp,
-        service: QpType::Rc,
-        shape: terms.largest_shape(),
+        qp_type: QpType::Rc,
+        attrs: params.largest_attrs(),
     };
-    let srq_bytes = srq(terms).map_or(0, |srq| srq.shape.estimate(Object::Srq));
+    let srq_bytes = srq(params).map_or(0, |srq| srq.attrs.estimate(Object::Srq));
     // The QP and the CQ of the control connection are small, and are counted with the buffers.
     Demand {
         request,
-        count: Count::Exactly((terms.connections() - 1) * sides),
-        cqs: (terms.cqs() - 1) * sides,
+        count: Count::Exactly((params.connections() - 1) * sides),
+        cqs: (params.cqs() - 1) * sides,
         bytes_per_object: CONNECTION_END_BYTES
             + ledger::overhead(port, Object::Conn) / sides.max(1),
-        bytes_per_run: (terms.buffer_bytes() + srq_bytes) * sides,
+        bytes_per_run: (params.buffer_bytes() + srq_bytes) * sides,
     }
 }
 
 /// Returns the SRQ of a side, if it has one.
-fn srq(terms: &Terms) -> Option<Request> {
-    match terms {
-        Terms::Pingpong(pingpong) if pingpong.srq => Some(Request {
+fn srq(params: &TestParams) -> Option<Request> {
+    match params {
+        TestParams::Pingpong(pingpong) if pingpong.srq => Some(Request {
             object: Object::Srq,
-            service: QpType::Rc,
-            shape: Shape::LEAST.with(Field::RecvWr, pingpong.qps),
+            qp_type: QpType::Rc,
+            attrs: ObjectAttrs::MIN.with(Field::RecvWr, pingpong.qps),
         }),
         _ => None,
     }
 }
 
 /// Checks what [`demand`] leaves out: the advertised sizes, the SRQ, and a CQ that can overrun.
-fn check_side(terms: &Terms, port: Port<'_>, admission: &Admission) -> Result<(), Refusal> {
-    check_limits(terms, port)?;
-    if let Some(srq) = srq(terms) {
+fn check_side(
+    params: &TestParams,
+    port: Port<'_>,
+    admission: &Admission,
+) -> Result<(), DetailedError> {
+    check_limits(params, port)?;
+    if let Some(srq) = srq(params) {
         admission.admit(&Demand::new(srq, Count::Exactly(1)), Cost::Estimated)?;
     }
-    match terms {
-        Terms::Bw(bw) if bw.cqe < bw.safe_cqe() => {
+    match params {
+        TestParams::Bw(bw) if bw.cqe < bw.safe_cqe() => {
             let (cqe, safe) = (bw.cqe, bw.safe_cqe());
             admission.allow(format_args!(
                 "cqe={cqe} can overrun where cqe={safe} cannot"
@@ -274,13 +281,13 @@ fn check_side(terms: &Terms, port: Port<'_>, admission: &Admission) -> Result<()
 }
 
 /// Refuses sizes above those that the device advertises.
-fn check_limits(terms: &Terms, port: Port<'_>) -> Result<(), Refusal> {
-    let (device, shape) = (port.device(), terms.shape(1));
+fn check_limits(params: &TestParams, port: Port<'_>) -> Result<(), DetailedError> {
+    let (device, attrs) = (port.device(), params.attrs(1));
     let (largest, name) = (device.largest(), device.name());
-    let srq = srq(terms).map_or(0, |srq| srq.get(Field::RecvWr));
-    let (asked, max) = (shape.queues, largest.queues);
+    let srq = srq(params).map_or(0, |srq| srq.get(Field::RecvWr));
+    let (asked, max) = (attrs.queues, largest.queues);
     let limits = [
-        ("entries in a CQ", shape.cqe, largest.cqe),
+        ("entries in a CQ", attrs.cqe, largest.cqe),
         ("sends on a QP", asked.send_wr, max.send_wr),
         ("receives on a QP", asked.recv_wr, max.recv_wr),
         ("receives on an SRQ", srq, device.largest_srq().recv_wr),
@@ -290,7 +297,7 @@ fn check_limits(terms: &Terms, port: Port<'_>) -> Result<(), Refusal> {
         .iter()
         .find(|(_, asked, most)| asked > most && *most > 0)
     {
-        Some((what, asked, most)) => Err(refusal!(
+        Some((what, asked, most)) => Err(error!(
             EINVAL,
             "this needs {asked} {what}, and {name} allows {most}"
         )),
@@ -298,29 +305,34 @@ fn check_limits(terms: &Terms, port: Port<'_>) -> Result<(), Refusal> {
     }
 }
 
-/// Returns the plan of the audit for `passes` on `terms`, with `sides` on this host.
-fn audit_plan(job: &Job, terms: &Terms, passes: Option<u16>, sides: u64) -> Plan {
+/// Returns the plan of the audit for `passes` on `params`, with `sides` on this host.
+fn audit_plan(job: &Job, params: &TestParams, passes: Option<u16>, sides: u64) -> Plan {
     let unaudited = job.common.accounts.is_empty().then_some(1);
     Plan {
         aim: Aim::Traffic,
         object: Object::Conn,
-        count: terms.connections(),
-        bytes: terms.estimate() * sides,
+        count: params.connections(),
+        bytes: params.estimate() * sides,
         rounds: passes.map(u64::from).or(unaudited),
-        lap_objects: 1,
+        interval_objects: 1,
     }
 }
 
-/// Calls `pass` for each of `rounds`, as one lap of an audit.
-fn lap(job: &Job, terms: &Terms, rounds: u64, pass: &mut dyn FnMut() -> Result) -> Result<Tally> {
+/// Calls `pass` for each of `rounds`, as one interval of an audit.
+fn interval(
+    job: &Job,
+    params: &TestParams,
+    rounds: u64,
+    pass: &mut dyn FnMut() -> Result,
+) -> Result<Tally> {
     let start = sys::now();
     (0..rounds).try_for_each(|_| pass())?;
     // The last line of progress was charged to the pass.
     job.set_progress("between passes");
     Ok(Tally {
         rounds,
-        objects: terms.connections() * rounds,
-        granted: terms.connections(),
+        objects: params.connections() * rounds,
+        granted: params.connections(),
         refusal: None,
         nanos: sys::now().saturating_sub(start),
     })

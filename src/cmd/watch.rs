@@ -19,17 +19,17 @@ use crate::{
     sys::{self, layout::Layouts, log, MILLISECOND},
     trace::Entries,
     util::{
-        error::Refusal,
+        error::DetailedError,
         text::{text, Text},
     },
 };
 use core::{fmt, sync::atomic::Ordering::Relaxed};
-use create_stacks::Births;
+use create_stacks::CreateStacks;
 use drivers::Layout;
 use events::Events;
 use kernel::{prelude::*, sync::Arc};
 use overruns::{Hook, Overruns};
-use snapshot::Census;
+use snapshot::Snapshot;
 
 /// The time between two looks at what the hooks have caught.
 const PERIOD_MS: u32 = 100;
@@ -45,17 +45,17 @@ impl fmt::Display for Watch {
 
 /// As much of a view into a device as could be had.
 #[derive(Default)]
-struct Sight {
+struct Hooks {
     registry: Option<Arc<Registry>>,
     layout: Option<Arc<Layout>>,
     overruns: Option<Arc<Overruns>>,
     hook: Option<Hook>,
-    births: Option<Result<Entries<Births>, Refusal>>,
+    create_stacks: Option<Result<Entries<CreateStacks>, DetailedError>>,
 }
 
-impl Sight {
+impl Hooks {
     /// Gains each part in turn, up to one that cannot be had.
-    fn gain(&mut self, device: &Device) -> Result<(), Refusal> {
+    fn gain(&mut self, device: &Device) -> Result<(), DetailedError> {
         let layouts = Layouts::load()?;
         let registry = Arc::new(Registry::open(device, &layouts)?, GFP_KERNEL)?;
         self.registry = Some(registry.clone());
@@ -63,7 +63,7 @@ impl Sight {
         self.layout = Some(layout.clone());
         let overruns = self.overruns.insert(Overruns::new(registry, layout)?);
         self.hook = Some(Hook::new(overruns)?);
-        self.births = Some(Births::hook(&overruns.births));
+        self.create_stacks = Some(CreateStacks::hook(&overruns.create_stacks));
         Ok(())
     }
 
@@ -76,8 +76,8 @@ impl Sight {
         }
     }
 
-    fn census(&self, worker: &Worker<'_>) -> Result<Option<Census>> {
-        let take = |registry| Census::take(registry, self.layout.as_deref(), worker);
+    fn snapshot(&self, worker: &Worker<'_>) -> Result<Option<Snapshot>> {
+        let take = |registry| Snapshot::take(registry, self.layout.as_deref(), worker);
         self.registry.as_deref().map(take).transpose()
     }
 
@@ -98,7 +98,7 @@ impl Sight {
         if let Some(count @ 1..) = unfiled {
             run.note(format_args!(
                 "only the first {} CQs to overrun are described; others overran {count} times",
-                overruns::MOST_CQS
+                overruns::MAX_CQS
             ))?;
         }
         drivers::hidden_cqs(device).map_or(Ok(()), |it| run.note(it))?;
@@ -131,24 +131,24 @@ impl Scenario for Watch {
         let title = text!("{}", job.run.lock().title)?;
         job.set_progress("attaching");
 
-        let (events, mut sight) = (Events::new()?, Sight::default());
+        let (events, mut sight) = (Events::new()?, Hooks::default());
         let subscription = Subscription::new(device, events.clone())?;
         if let Err(why) = worker.aside(|| sight.gain(device)) {
             let blind = text!("{} cannot be seen: {why}", sight.missing())?;
             log!(pr_warn, "{title}: {blind}");
-            job.run.lock().doubt(blind)?;
+            job.run.lock().mark_inconclusive(blind)?;
         }
-        if let Some(Err(why)) = &sight.births {
+        if let Some(Err(why)) = &sight.create_stacks {
             let mut run = job.run.lock();
             run.note(format_args!("creation stacks cannot be seen: {why}"))?;
         }
         let start = sys::now();
-        if worker.go_on().is_err() {
+        if worker.check_stop().is_err() {
             let mut run = job.run.lock();
-            run.doubt("the run ended before the watch had begun")?;
+            run.mark_inconclusive("the run ended before the watch had begun")?;
         }
         // From here on, no failure may lose what the hooks catch.
-        let before = sight.census(worker);
+        let before = sight.snapshot(worker);
 
         log!(pr_info, "{title}: watching");
         let (mut logged, mut lapse) = (0, None);
@@ -162,21 +162,21 @@ impl Scenario for Watch {
                 "watching; CQs overrun: {logged}, events: {count}"
             ));
             lapse = lapse.or(sight.hook.as_ref().and_then(Hook::lapse));
-            if worker.go_on().is_err() {
+            if worker.check_stop().is_err() {
                 break;
             }
             sys::sleep(PERIOD_MS);
         }
         let watched = sys::now().saturating_sub(start) / MILLISECOND;
-        worker.aside(|| (sight.hook, sight.births) = (None, None));
+        worker.aside(|| (sight.hook, sight.create_stacks) = (None, None));
         drop(subscription);
         events.log(&title);
-        let after = sight.census(worker);
+        let after = sight.snapshot(worker);
 
         let run = &mut *job.run.lock();
         sight.conclude(device, start, run)?;
         if let Some(lapse) = lapse {
-            run.doubt(format_args!("an overrun could have gone unseen: {lapse}"))?;
+            run.mark_inconclusive(format_args!("an overrun could have gone unseen: {lapse}"))?;
         }
         run.facts.set("watched_ms", watched)?;
         events.report(start, run)?;

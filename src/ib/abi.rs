@@ -10,7 +10,7 @@ use crate::{
         c,
         layout::{is_out_of_tree, Layouts},
     },
-    util::error::{refusal, Refusal},
+    util::error::{error, DetailedError},
 };
 use core::mem::{offset_of, size_of};
 use kernel::prelude::*;
@@ -48,7 +48,7 @@ const MODULES: [(&str, &[Structure]); 2] = [
 ];
 
 /// Fails if the layouts differ, or if a module from outside the kernel's tree hides its own.
-pub(crate) fn check() -> Result<(), Refusal> {
+pub(crate) fn check() -> Result<(), DetailedError> {
     let layouts = Layouts::load();
     for (module, structures) in MODULES {
         let types = layouts.as_ref().map_err(|it| it.errno);
@@ -57,7 +57,7 @@ pub(crate) fn check() -> Result<(), Refusal> {
             Err(ENOMEM) => return Err(ENOMEM.into()),
             Err(_) if !is_out_of_tree(module)? => continue,
             Err(_) => {
-                return Err(refusal!(
+                return Err(error!(
                     ENOEXEC,
                     "{module} is not the kernel's own, and has no BTF to verify it by. If \
                      rdmastress was built against its headers (make RDMA_DIR=), load it with \
@@ -68,7 +68,7 @@ pub(crate) fn check() -> Result<(), Refusal> {
         for &Structure(name, size, path, offset) in structures {
             let theirs = types.member(name).zip(types.member(path));
             if theirs.map(|it| (it.0.size, it.1.offset)) != Some((size as u64, offset as u64)) {
-                return Err(refusal!(
+                return Err(error!(
                     ENOEXEC,
                     "struct {name} of the loaded {module} is not the one that rdmastress was built \
                      for. Use the kernel's own RDMA stack, or build against the other's headers \

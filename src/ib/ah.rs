@@ -15,7 +15,7 @@ use kernel::{error::to_result, prelude::*};
 
 /// The way from a port to itself.
 #[derive(Clone, Copy)]
-pub(crate) struct Path {
+pub(crate) struct AhAttr {
     pub(super) attr: c::rdma_ah_attr,
     pub(super) mtu: c::ib_mtu,
     /// The source and destination GID, if packets have a GRH.
@@ -25,9 +25,9 @@ pub(crate) struct Path {
 }
 
 // SAFETY: The only pointer in the attributes, to the source GID, is null.
-unsafe impl Sync for Path {}
+unsafe impl Sync for AhAttr {}
 
-impl Path {
+impl AhAttr {
     /// Finds the path.
     ///
     /// Fails with `EOPNOTSUPP` on iWARP and plain Ethernet, and with `EADDRNOTAVAIL` if the port has no usable GID.
@@ -89,7 +89,7 @@ pub(crate) struct Ah<'a> {
 
 impl<'a> Ah<'a> {
     /// Creates an AH for `path`.
-    pub(crate) fn new(pd: &'a Pd<'a>, path: &Path) -> Result<Self> {
+    pub(crate) fn new(pd: &'a Pd<'a>, path: &AhAttr) -> Result<Self> {
         let mut attr = path.attr;
         // SAFETY: The PD is valid, and the attributes point to nothing.
         let raw = unsafe { c::rdma_create_ah(pd.raw.0, &mut attr, c::RDMA_CREATE_AH_SLEEPABLE) };
@@ -99,7 +99,7 @@ impl<'a> Ah<'a> {
     }
 
     /// Makes the AH one for `path`.
-    pub(crate) fn modify(&self, path: &Path) -> Result {
+    pub(crate) fn modify(&self, path: &AhAttr) -> Result {
         let mut attr = path.attr;
         // SAFETY: The AH is valid by the invariant, and the attributes point to nothing.
         to_result(unsafe { c::rdma_modify_ah(self.raw.0, &mut attr) })

@@ -14,7 +14,7 @@ use crate::{
     sys::compat::ENODATA,
     util::{
         btf::{Member, Types},
-        error::{refusal, Refusal},
+        error::{error, DetailedError},
         text::{text, Text},
     },
 };
@@ -81,19 +81,19 @@ impl Step {
         start: u64,
         types: &Types<'_>,
         memory: &impl Memory,
-    ) -> Result<u64, Refusal> {
+    ) -> Result<u64, DetailedError> {
         steps.iter().try_fold(start, |address, step| match *step {
             Self::Container(path, name) => {
                 Ok(address.wrapping_sub(types.structure(path, name)?.offset))
             }
             Self::Pointer(path, name) => match read(memory, address, types.pointer(path, name)?)? {
-                0 => Err(refusal!(ENODATA, "this function has no {path}")),
+                0 => Err(error!(ENODATA, "this function has no {path}")),
                 target => Ok(target),
             },
             Self::Element(path, name, index) => {
                 let array = types.structure(path, name)?;
                 if index >= array.length {
-                    return Err(refusal!(EINVAL, "{path} has no element {index}"));
+                    return Err(error!(EINVAL, "{path} has no element {index}"));
                 }
                 let offset = array.offset.wrapping_add(index.wrapping_mul(array.size));
                 Ok(address.wrapping_add(offset))
@@ -137,7 +137,7 @@ impl Layout {
         address: u64,
         types: &Types<'_>,
         memory: &impl Memory,
-    ) -> Result<Allocator, Refusal> {
+    ) -> Result<Allocator, DetailedError> {
         let at = |member: Member| address.wrapping_add(member.offset);
         match self {
             Self::Counter(path) => {
@@ -159,8 +159,8 @@ impl Layout {
                     .or_else(|_| types.pointer(&path, "unsigned long"))?;
                 let bits = types.number(&text!("{parent}.{bits}")?)?;
                 match (read(memory, address, table)?, read(memory, address, bits)?) {
-                    (0, _) | (_, 0) => Err(refusal!(ENODATA, "this function has no {path}")),
-                    (_, MAX_BITS..) => Err(refusal!(EINVAL, "{path} is implausibly large")),
+                    (0, _) | (_, 0) => Err(error!(ENODATA, "this function has no {path}")),
+                    (_, MAX_BITS..) => Err(error!(EINVAL, "{path} is implausibly large")),
                     (address, bits) => Ok(Allocator::Bitmap {
                         address,
                         bits,
@@ -197,7 +197,7 @@ impl Allocators {
         types: &Types<'_>,
         core: Option<&Types<'_>>,
         memory: &impl Memory,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, DetailedError> {
         let root = Step::follow(description.root, device, types, memory)?;
         let types = core.unwrap_or(types);
         let mut all = Self::default();

@@ -10,7 +10,7 @@ use kernel::{error::to_result, page::PAGE_SIZE, prelude::*};
 /// The largest allocation. Compaction can usually provide a huge page.
 const LARGEST_CHUNK: usize = 2 << 20;
 /// The most chunks that one request can span.
-pub(super) const MOST_SGES: usize = 4;
+pub(super) const MAX_SGES: usize = 4;
 /// Where every MR starts. The default would tell a peer a kernel or bus address.
 pub(super) const IOVA: u64 = 1 << 32;
 
@@ -198,7 +198,7 @@ impl<'a> Buffer<'a> {
     }
 
     /// Describes `span` in `list`, and returns how many entries that takes.
-    pub(super) fn gather(&self, span: Span, list: &mut [c::ib_sge; MOST_SGES]) -> Result<c_int> {
+    pub(super) fn gather(&self, span: Span, list: &mut [c::ib_sge; MAX_SGES]) -> Result<c_int> {
         let mut count = 0;
         // SAFETY: The PD is valid, and its key is constant.
         let lkey = unsafe { (*self.pd.raw.0).local_dma_lkey };

@@ -9,7 +9,7 @@ mod events;
 mod id;
 mod listener;
 
-pub(crate) use bad_connect::{BadBind, Mishap};
+pub(crate) use bad_connect::{BadBind, BadConnect};
 pub(crate) use connection::{Connection, Listener};
 pub(crate) use endpoint::Endpoint;
 pub(crate) use id::CmId;

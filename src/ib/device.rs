@@ -3,14 +3,14 @@
 //! A device that is in use.
 
 use super::{
-    types::{Object, Queues, Shape},
+    types::{Object, ObjectAttrs, QpCap},
     Adapter, Port,
 };
 use crate::{
     drivers::Driver,
     sys::{self, c, compat::unsigned, Net},
     util::{
-        name::Name,
+        name::DeviceName,
         text::{lossy, named, Named, Text},
     },
 };
@@ -98,11 +98,11 @@ impl Device {
     }
 
     /// Returns the present name.
-    pub(crate) fn name(&self) -> Name {
+    pub(crate) fn name(&self) -> DeviceName {
         // SAFETY: The device is valid by the invariant. A rename may tear the copy, which is only
         // bytes.
         let name = unsafe { (&raw const (*self.as_ptr()).name).read_volatile() };
-        Name::truncated(&name)
+        DeviceName::truncated(&name)
     }
 
     fn driver_name(&self) -> &[u8] {
@@ -197,27 +197,27 @@ impl Device {
     }
 
     /// Returns the largest sizes that the device advertises. It advertises no inline size.
-    pub(crate) fn largest(&self) -> Shape {
+    pub(crate) fn largest(&self) -> ObjectAttrs {
         let attrs = self.attrs();
-        Shape {
+        ObjectAttrs {
             cqe: unsigned(attrs.max_cqe),
-            queues: Queues {
+            queues: QpCap {
                 send_wr: unsigned(attrs.max_qp_wr),
                 recv_wr: unsigned(attrs.max_qp_wr),
                 send_sge: unsigned(attrs.max_send_sge),
                 recv_sge: unsigned(attrs.max_recv_sge),
-                ..Queues::default()
+                ..QpCap::default()
             },
             pages: attrs.max_fast_reg_page_list_len,
         }
     }
 
     /// Returns the largest sizes that the device advertises for an SRQ.
-    pub(crate) fn largest_srq(&self) -> Queues {
-        Queues {
+    pub(crate) fn largest_srq(&self) -> QpCap {
+        QpCap {
             recv_wr: unsigned(self.attrs().max_srq_wr),
             recv_sge: unsigned(self.attrs().max_srq_sge),
-            ..Queues::default()
+            ..QpCap::default()
         }
     }
 

@@ -2,7 +2,7 @@
 
 //! Verbs with arguments that a driver should refuse. What is granted all the same is destroyed.
 
-use super::{types::Queues, Cq, Device, Mr, Path, Pd, Port, Qp, QpSpec, QpView, Srq};
+use super::{types::QpCap, AhAttr, Cq, Device, Mr, Pd, Port, Qp, QpSpec, QpView, Srq};
 use crate::{
     sys::{c, compat::EOPNOTSUPP},
     util::text::named,
@@ -38,7 +38,7 @@ pub(crate) fn moderate(cq: &Cq<'_>, count: u16, micros: u16) -> Result {
 
 named! {
     /// What is unusual about a QP, beside its sizes.
-    Oddity {
+    BadQpInit {
         /// Nothing.
         None = "",
         /// The port has its one already.
@@ -63,7 +63,7 @@ named! {
 /// Creates a QP with `flags` as its `create_flags`, and returns its sizes or the driver's refusal.
 ///
 /// Fails with `EOPNOTSUPP` for a flag or an oddity that an adapter's driver does not expect.
-pub(crate) fn qp(spec: &QpSpec<'_>, oddity: Oddity, flags: u32) -> Result<Result<Queues>> {
+pub(crate) fn qp(spec: &QpSpec<'_>, oddity: BadQpInit, flags: u32) -> Result<Result<QpCap>> {
     // The other flags are for user processes. mlx5 takes one of them from the kernel too, and then
     // frees a QP that it has not destroyed.
     const FOR_KERNEL: c::ib_qp_create_flags = c::IB_QP_CREATE_IPOIB_UD_LSO
@@ -80,28 +80,28 @@ pub(crate) fn qp(spec: &QpSpec<'_>, oddity: Oddity, flags: u32) -> Result<Result
     init.cap.max_recv_wr = spec.queues.recv_wr;
     init.cap.max_recv_sge = spec.queues.recv_sge;
     match oddity {
-        Oddity::None => (),
-        Oddity::RawPacket => init.qp_type = c::IB_QPT_RAW_PACKET,
-        Oddity::RawIpv6 => init.qp_type = c::IB_QPT_RAW_IPV6,
-        Oddity::Signalling => init.sq_sig_type = 2,
+        BadQpInit::None => (),
+        BadQpInit::RawPacket => init.qp_type = c::IB_QPT_RAW_PACKET,
+        BadQpInit::RawIpv6 => init.qp_type = c::IB_QPT_RAW_IPV6,
+        BadQpInit::Signalling => init.sq_sig_type = 2,
         _ if !spec.port.device().is_software() => return Err(EOPNOTSUPP),
-        Oddity::Xrc => init.qp_type = c::IB_QPT_XRC_INI,
-        Oddity::Gsi => init.qp_type = c::IB_QPT_GSI,
-        Oddity::Smi => init.qp_type = c::IB_QPT_SMI,
-        Oddity::NoSendCq => init.send_cq = null_mut(),
-        Oddity::NoRecvCq => init.recv_cq = null_mut(),
+        BadQpInit::Xrc => init.qp_type = c::IB_QPT_XRC_INI,
+        BadQpInit::Gsi => init.qp_type = c::IB_QPT_GSI,
+        BadQpInit::Smi => init.qp_type = c::IB_QPT_SMI,
+        BadQpInit::NoSendCq => init.send_cq = null_mut(),
+        BadQpInit::NoRecvCq => init.recv_cq = null_mut(),
     }
     // SAFETY: The attributes point to nothing but what `spec` names.
     let created = unsafe { Qp::create_raw(spec, init) }.map(|(_, granted)| granted);
     // An odd QP may be of another type than `spec`, and so says nothing about that one.
-    if oddity != Oddity::None {
+    if oddity != BadQpInit::None {
         return Ok(created);
     }
     Ok(spec.classify(created))
 }
 
 /// Creates an SRQ with a limit, and returns its sizes.
-pub(crate) fn srq(pd: &Pd<'_>, requests: u32, sges: u32, limit: u32) -> Result<Queues> {
+pub(crate) fn srq(pd: &Pd<'_>, requests: u32, sges: u32, limit: u32) -> Result<QpCap> {
     Srq::create(pd, (requests, sges), limit, None).map(|(_, granted)| granted)
 }
 
@@ -135,7 +135,7 @@ pub(crate) fn mr(pd: &Pd<'_>, kind: MrType, pages: u32) -> Result {
 
 named! {
     /// What is wrong with an address vector.
-    Detour {
+    BadAhAttr {
         /// No port has this number.
         Port = "port 0",
         /// The last that a GRH can name, which is seldom in use.
@@ -149,17 +149,17 @@ named! {
     }
 }
 
-impl Path {
+impl AhAttr {
     /// Returns the path with something wrong.
-    pub(crate) fn with(mut self, detour: Detour) -> Self {
+    pub(crate) fn with(mut self, detour: BadAhAttr) -> Self {
         let attr = &mut self.attr;
         match detour {
-            Detour::Port => attr.port_num = 0,
-            Detour::Gid => (attr.grh.sgid_index, attr.ah_flags) = (u8::MAX, c::IB_AH_GRH as u8),
-            Detour::NoGrh => attr.ah_flags = 0,
+            BadAhAttr::Port => attr.port_num = 0,
+            BadAhAttr::Gid => (attr.grh.sgid_index, attr.ah_flags) = (u8::MAX, c::IB_AH_GRH as u8),
+            BadAhAttr::NoGrh => attr.ah_flags = 0,
             // SAFETY: `attr` is valid, and its type is set.
-            Detour::NoLid => unsafe { c::rdmastress_ah_set_dlid(attr, 0) },
-            Detour::Rate => attr.static_rate = u8::MAX,
+            BadAhAttr::NoLid => unsafe { c::rdmastress_ah_set_dlid(attr, 0) },
+            BadAhAttr::Rate => attr.static_rate = u8::MAX,
         }
         self
     }

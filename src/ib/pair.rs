@@ -10,11 +10,12 @@ pub(crate) use arena::Arena;
 
 use super::{
     cm::Listener,
-    types::{QpType, Queues, State},
-    Ah, Batch, Cq, Device, Events, Path, Pd, Port, Qp, QpSpec, QpView, Srq, Transport, Wiring,
+    types::{QpCap, QpType, State},
+    Ah, AhAttr, Batch, ConnectAttrs, Cq, Device, Events, Pd, Port, Qp, QpSpec, QpView, Srq,
+    Transport,
 };
 use crate::{
-    cmd::check::contract::{End, Heard, Profile, Region, Setup, MOST_REQUESTS},
+    cmd::check::contract::{End, EventCounts, Profile, Region, Setup, MAX_REQUESTS},
     drivers::Quirk,
     sys::{
         c,
@@ -40,9 +41,9 @@ pub(crate) struct Site<'a> {
     pds: &'a [Pd<'a>; 2],
     arena: &'a Arena<'a>,
     /// How QPs are connected, by modifying them or else through rdma_cm.
-    path: Option<&'a Path>,
+    path: Option<&'a AhAttr>,
     listener: Option<&'a Listener<'a>>,
-    queues: Queues,
+    queues: QpCap,
     scratch: KBox<Scratch>,
     batch: KBox<Batch>,
 }
@@ -57,7 +58,7 @@ pub(crate) struct Pair<'a, 'b> {
     ah: Option<&'a Ah<'a>>,
     arena: &'a Arena<'a>,
     regions: &'a Regions<'b>,
-    path: Option<&'a Path>,
+    path: Option<&'a AhAttr>,
     scratch: Option<&'a mut Scratch>,
     batch: &'a mut Batch,
     setup: Setup,
@@ -70,12 +71,12 @@ impl<'a> Site<'a> {
         port: Port<'a>,
         pds: &'a [Pd<'a>; 2],
         arena: &'a Arena<'a>,
-        path: Option<&'a Path>,
+        path: Option<&'a AhAttr>,
         listener: Option<&'a Listener<'a>>,
     ) -> Result<Self> {
         let (device, largest) = (port.device(), port.device().largest().queues);
         let cq = &Cq::new(device, 1)?;
-        let sized = |(width, inline): (u32, u32)| Queues {
+        let sized = |(width, inline): (u32, u32)| QpCap {
             send_wr: DEPTH,
             recv_wr: DEPTH,
             send_sge: width.min(largest.send_sge),
@@ -83,12 +84,12 @@ impl<'a> Site<'a> {
             inline,
             rdma_ctxs: 0,
         };
-        let is_granted = |&queues: &Queues| {
+        let is_granted = |&queues: &QpCap| {
             let spec = QpSpec::new(port, &pds[0], cq, queues);
             // A type of QP that the device lacks sets no limit for the others.
-            let is_granted = |service| {
+            let is_granted = |qp_type| {
                 matches!(
-                    Qp::new(&QpSpec { service, ..spec }),
+                    Qp::new(&QpSpec { qp_type, ..spec }),
                     Ok(_) | Err(EOPNOTSUPP)
                 )
             };
@@ -110,7 +111,7 @@ impl<'a> Site<'a> {
         })
     }
 
-    fn profile(&self, queues: Queues) -> Profile {
+    fn profile(&self, queues: QpCap) -> Profile {
         let (device, iwarp) = (
             self.port.device(),
             self.port.transport() == Transport::Iwarp,
@@ -138,16 +139,16 @@ impl<'a> Site<'a> {
 
     /// Makes a pair, and destroys it after `body`. Fails with `EOPNOTSUPP` if there are none such.
     ///
-    /// `go_on` is called while a connection is waited for.
+    /// `check_stop` is called while a connection is waited for.
     pub(crate) fn with_pair(
         &mut self,
         setup: Setup,
-        go_on: &dyn Fn() -> Result,
+        check_stop: &dyn Fn() -> Result,
         body: &mut dyn FnMut(&mut Pair<'_, '_>),
     ) -> Result {
         let (port, device) = (self.port, self.port.device());
         let needs_path =
-            setup.service != QpType::Rc || setup.shut || setup.retries != Default::default();
+            setup.qp_type != QpType::Rc || setup.shut || setup.retries != Default::default();
         if needs_path && self.path.is_none() {
             return Err(EOPNOTSUPP);
         }
@@ -155,17 +156,17 @@ impl<'a> Site<'a> {
         let pds = [&self.pds[0], &self.pds[usize::from(setup.stranger)]];
         let events = Counters::new(device)?;
         let regions = Regions::new(pds[0], self.arena);
-        let new_cq = || Cq::counted(device, 2 * MOST_REQUESTS as u32, None);
+        let new_cq = || Cq::counted(device, 2 * MAX_REQUESTS as u32, None);
         let cqs = [new_cq()?, new_cq()?];
         let width = self.queues.recv_sge.min(device.largest_srq().recv_sge);
         let srq = setup
             .srq
             .then(|| Srq::create(pds[1], (DEPTH, width), 0, Some(&events.each[2])))
             .transpose()?;
-        let path = self.path.filter(|_| setup.service == QpType::Ud);
+        let path = self.path.filter(|_| setup.qp_type == QpType::Ud);
         let ah = path.map(|path| Ah::new(pds[0], path)).transpose()?;
         let specs = [End::A, End::B].map(|end| QpSpec {
-            service: setup.service,
+            qp_type: setup.qp_type,
             signal_all: setup.signal_all,
             srq: srq.as_ref().filter(|_| end == End::B).map(|(srq, _)| srq),
             ..QpSpec::new(port, pds[end as usize], &cqs[end as usize], self.queues)
@@ -175,7 +176,7 @@ impl<'a> Site<'a> {
         let (qps, [on_a, on_b], mut queues) = match self.listener.filter(|_| !setup.unconnected) {
             Some(listener) => {
                 let listener: &Listener<'_> = listener;
-                connection = listener.connect_unlike(&specs[0], &specs[1], go_on)?;
+                connection = listener.connect_unlike(&specs[0], &specs[1], check_stop)?;
                 let ends = [&connection.client, &connection.server];
                 let qps = [ends[0].view()?, ends[1].view()?];
                 (qps, ends.map(|it| it.qp_events()), qps[0].query()?.queues)
@@ -274,13 +275,13 @@ impl Pair<'_, '_> {
     }
 
     /// Packets of an earlier connection must not fit a later one.
-    fn wiring(&self, end: End, epoch: u32) -> Wiring<'_> {
+    fn wiring(&self, end: End, epoch: u32) -> ConnectAttrs<'_> {
         let peer = if end == End::A { End::B } else { End::A };
-        Wiring {
+        ConnectAttrs {
             psn: FIRST_PSN.wrapping_add(epoch << 16),
             retries: self.setup.retries,
             shut: self.setup.shut && end == End::B,
-            ..Wiring::to(self.qp(peer), self.path)
+            ..ConnectAttrs::to(self.qp(peer), self.path)
         }
     }
 
@@ -295,9 +296,9 @@ impl Pair<'_, '_> {
     }
 
     /// Returns how many of each event have come.
-    pub(crate) fn heard(&self) -> Heard {
+    pub(crate) fn heard(&self) -> EventCounts {
         let [a, b, srq] = self.events;
-        Heard {
+        EventCounts {
             completions: self
                 .cqs
                 .map(|cq| cq.events().map_or(0, Events::completions)),

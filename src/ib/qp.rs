@@ -10,8 +10,8 @@ pub(super) use types::QpTypes;
 
 use super::{
     handlers,
-    types::{QpType, Queues, State},
-    Buffer, Cq, Events, Handle, Path, Pd, Port, QpView, Srq, Transport, Wiring, OWNER,
+    types::{QpCap, QpType, State},
+    AhAttr, Buffer, ConnectAttrs, Cq, Events, Handle, Pd, Port, QpView, Srq, Transport, OWNER,
 };
 use crate::sys::{c, compat::EOPNOTSUPP};
 use core::ptr::null_mut;
@@ -33,16 +33,16 @@ pub(crate) struct QpSpec<'a> {
     /// The memory that its requests may use.
     pub(crate) buffer: Option<&'a Buffer<'a>>,
     /// Its service.
-    pub(crate) service: QpType,
+    pub(crate) qp_type: QpType,
     /// Its sizes. Those for receives are ignored if there is an SRQ.
-    pub(crate) queues: Queues,
+    pub(crate) queues: QpCap,
     /// Whether it signals every send.
     pub(crate) signal_all: bool,
 }
 
 impl<'a> QpSpec<'a> {
     /// Describes an RC QP with one CQ, no SRQ and no buffer.
-    pub(crate) fn new(port: Port<'a>, pd: &'a Pd<'a>, cq: &'a Cq<'a>, queues: Queues) -> Self {
+    pub(crate) fn new(port: Port<'a>, pd: &'a Pd<'a>, cq: &'a Cq<'a>, queues: QpCap) -> Self {
         Self {
             port,
             pd,
@@ -50,7 +50,7 @@ impl<'a> QpSpec<'a> {
             recv_cq: None,
             srq: None,
             buffer: None,
-            service: QpType::Rc,
+            qp_type: QpType::Rc,
             queues,
             signal_all: false,
         }
@@ -58,12 +58,12 @@ impl<'a> QpSpec<'a> {
 
     /// Like [`Self::new`], with sizes that every driver grants.
     pub(crate) fn smallest(port: Port<'a>, pd: &'a Pd<'a>, cq: &'a Cq<'a>) -> Self {
-        let queues = Queues {
+        let queues = QpCap {
             send_wr: 1,
             recv_wr: 1,
             send_sge: 1,
             recv_sge: 1,
-            ..Queues::default()
+            ..QpCap::default()
         };
         Self::new(port, pd, cq, queues)
     }
@@ -93,7 +93,7 @@ impl<'a> QpSpec<'a> {
             } else {
                 c::IB_SIGNAL_REQ_WR
             },
-            qp_type: match self.service {
+            qp_type: match self.qp_type {
                 QpType::Rc => c::IB_QPT_RC,
                 QpType::Uc => c::IB_QPT_UC,
                 QpType::Ud => c::IB_QPT_UD,
@@ -105,8 +105,8 @@ impl<'a> QpSpec<'a> {
 }
 
 /// Returns the sizes in `cap`.
-pub(super) fn sizes(cap: &c::ib_qp_cap) -> Queues {
-    Queues {
+pub(super) fn sizes(cap: &c::ib_qp_cap) -> QpCap {
+    QpCap {
         send_wr: cap.max_send_wr,
         recv_wr: cap.max_recv_wr,
         send_sge: cap.max_send_sge,
@@ -133,13 +133,13 @@ impl<'a> Qp<'a> {
     }
 
     /// Like [`Self::new`], and also returns the sizes that were granted.
-    pub(crate) fn with_grant(spec: &'a QpSpec<'a>) -> Result<(Self, Queues)> {
+    pub(crate) fn with_grant(spec: &'a QpSpec<'a>) -> Result<(Self, QpCap)> {
         // SAFETY: The attributes are those of `spec`.
         unsafe { Self::create(spec, spec.init_attr()) }
     }
 
     /// Like [`Self::with_grant`], for a QP whose asynchronous events are counted.
-    pub(super) fn counted(spec: &'a QpSpec<'a>, events: &'a Events) -> Result<(Self, Queues)> {
+    pub(super) fn counted(spec: &'a QpSpec<'a>, events: &'a Events) -> Result<(Self, QpCap)> {
         let mut init = spec.init_attr();
         init.qp_context = core::ptr::from_ref(events).cast_mut().cast();
         // SAFETY: The attributes are those of `spec`, and the context outlives the QP.
@@ -151,7 +151,7 @@ impl<'a> Qp<'a> {
     /// # Safety
     ///
     /// What `init` points to must live for `'a`.
-    unsafe fn create(spec: &'a QpSpec<'a>, init: c::ib_qp_init_attr) -> Result<(Self, Queues)> {
+    unsafe fn create(spec: &'a QpSpec<'a>, init: c::ib_qp_init_attr) -> Result<(Self, QpCap)> {
         // SAFETY: Guaranteed by the caller.
         spec.classify(unsafe { Self::create_raw(spec, init) })
     }
@@ -164,7 +164,7 @@ impl<'a> Qp<'a> {
     pub(super) unsafe fn create_raw(
         spec: &'a QpSpec<'a>,
         mut init: c::ib_qp_init_attr,
-    ) -> Result<(Self, Queues)> {
+    ) -> Result<(Self, QpCap)> {
         // Such a port has no use for these types, and its driver may not expect them.
         if spec.port.transport() == Transport::Ethernet {
             return Err(EOPNOTSUPP);
@@ -183,12 +183,12 @@ impl<'a> Qp<'a> {
     }
 
     /// Takes a new QP through each state up to `last`, connected to itself by `path`.
-    pub(crate) fn advance(&mut self, last: State, path: &Path) -> Result {
+    pub(crate) fn advance(&mut self, last: State, path: &AhAttr) -> Result {
         let qp = self.view();
         qp.walk(
             State::Reset,
             last.route().ok_or(EINVAL)?,
-            &Wiring::to(qp, Some(path)),
+            &ConnectAttrs::to(qp, Some(path)),
         )
     }
 }

@@ -12,7 +12,7 @@ use crate::{
         c::{self, ib_cq, ib_pd, ib_qp, rdma_restrack_entry as Entry},
         layout::{Address, Layouts},
     },
-    util::{btf::Member, error::Refusal, text::lossy},
+    util::{btf::Member, error::DetailedError, text::lossy},
 };
 use core::{fmt, mem::offset_of};
 use kernel::{
@@ -135,7 +135,7 @@ impl QpState {
     }
 
     /// Returns the name of its service.
-    pub(crate) fn service(&self) -> &'static str {
+    pub(crate) fn qp_type(&self) -> &'static str {
         match self.kind {
             c::IB_QPT_SMI => "smi",
             c::IB_QPT_GSI => "gsi",
@@ -172,7 +172,7 @@ pub(crate) struct Registry {
 
 impl Registry {
     /// Finds the lists of `device`, whose removal the value holds off.
-    pub(crate) fn open(device: &Device, layouts: &Layouts) -> Result<Self, Refusal> {
+    pub(crate) fn open(device: &Device, layouts: &Layouts) -> Result<Self, DetailedError> {
         let types = layouts.of("ib_core")?;
         let root = types.structure("rdma_restrack_root", "rdma_restrack_root")?;
         let array = types.structure("rdma_restrack_root.xa", "xarray")?;

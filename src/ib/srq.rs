@@ -4,7 +4,7 @@
 
 use super::{
     handlers,
-    types::{Object, Queues},
+    types::{Object, QpCap},
     Buffer, Events, Handle, Pd,
 };
 use crate::sys::{c, compat::EOPNOTSUPP};
@@ -41,7 +41,7 @@ impl<'a> Srq<'a> {
     }
 
     /// Like [`Self::new`], and also returns the sizes that were granted.
-    pub(crate) fn with_grant(pd: &'a Pd<'a>, requests: u32, sges: u32) -> Result<(Self, Queues)> {
+    pub(crate) fn with_grant(pd: &'a Pd<'a>, requests: u32, sges: u32) -> Result<(Self, QpCap)> {
         Self::create(pd, (requests, sges), 0, None)
     }
 
@@ -51,7 +51,7 @@ impl<'a> Srq<'a> {
         (requests, sges): (u32, u32),
         limit: u32,
         events: Option<&'a Events>,
-    ) -> Result<(Self, Queues)> {
+    ) -> Result<(Self, QpCap)> {
         // The core calls the driver's method without checking that there is one.
         pd.device.ops().create_srq.ok_or(EOPNOTSUPP)?;
         // cxgb4 has the method even on a card with no SRQs, and then gives `EINVAL`.
@@ -66,10 +66,10 @@ impl<'a> Srq<'a> {
         // SAFETY: The PD is valid, and the context outlives the SRQ.
         let raw = unsafe { c::ib_create_srq_user(pd.raw.0, &mut init, null_mut(), null_mut()) };
         let raw = Handle::new(raw)?;
-        let granted = Queues {
+        let granted = QpCap {
             recv_wr: init.attr.max_wr,
             recv_sge: init.attr.max_sge,
-            ..Queues::default()
+            ..QpCap::default()
         };
         // INVARIANT: Just created.
         Ok((

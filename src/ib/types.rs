@@ -10,9 +10,9 @@ mod retry;
 mod state;
 mod status;
 
-pub(crate) use attrs::{Field, Object, QpState, QpType, Queues, Shape, CONNECTION_END_BYTES};
+pub(crate) use attrs::{Field, Object, ObjectAttrs, QpCap, QpState, QpType, CONNECTION_END_BYTES};
 pub(crate) use completion::Completion;
-pub(crate) use conn::Link;
+pub(crate) use conn::ConnParams;
 pub(crate) use retry::RetryPolicy;
-pub(crate) use state::{Latitude, State};
+pub(crate) use state::{Expect, State};
 pub(crate) use status::Status;

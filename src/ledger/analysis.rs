@@ -2,12 +2,12 @@
 
 //! From figures taken between rounds to a judgement.
 //!
-//! The unit of judgement is the *lap*: one round, or as many short rounds as it takes to cycle a
-//! fair number of objects. The first lap is warm-up, and nothing is ever accused for it.
+//! The unit of judgement is the *interval*: one round, or as many short rounds as it takes to cycle a
+//! fair number of objects. The first interval is warm-up, and nothing is ever accused for it.
 //!
 //! Nothing is accused either until the run has *settled*, that is, stood idle for long enough for
 //! late frees to arrive. Settling is slow, so a judge asks for it by answering
-//! [`Standing::Ripe`], and a healthy driver is usually cleared without it. What still grows then
+//! [`Assessment::NeedSettle`], and a healthy driver is usually cleared without it. What still grows then
 //! has to outgrow any plausible cache; see [`fill`].
 
 pub(crate) mod capacity;
@@ -22,38 +22,38 @@ pub(crate) mod survivors;
 
 pub(crate) use levels::Levels;
 
-/// Laps that must show growth before a run that could go on calls it a leak.
+/// Intervals that must show growth before a run that could go on calls it a leak.
 const PROOF: usize = 6;
-/// Laps that must show growth, with none that does not, when no more can be run.
-const LEAST_PROOF: usize = 3;
+/// Intervals that must show growth, with none that does not, when no more can be run.
+const MIN_PROOF: usize = 3;
 /// The most windows without growth that are asked of a suspect that has grown before.
 const PATIENCE: usize = 4;
 
 /// What the figures so far say. A later variant outranks an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Standing {
+pub(crate) enum Assessment {
     /// Nothing is wrong.
-    Clear,
-    /// It cannot be told, and more laps will not help.
-    Unclear,
-    /// More laps are needed.
-    Open,
+    Pass,
+    /// It cannot be told, and more intervals will not help.
+    Inconclusive,
+    /// More intervals are needed.
+    NeedMore,
     /// The run must settle before it can be told.
-    Ripe,
+    NeedSettle,
     /// It grows as a leak does, but so does a cache that is not full yet.
-    Filling,
+    NeedFill,
     /// There is a fault.
-    Faulty,
+    Fail,
 }
 
 /// The moment at which a judge is asked.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stage {
-    /// How many laps in a row without growth clear a suspect.
+    /// How many intervals in a row without growth clear a suspect.
     pub(crate) window: usize,
-    /// Whether the run has settled since its last lap.
+    /// Whether the run has settled since its last interval.
     pub(crate) settled: bool,
-    /// Whether there will be no more laps.
+    /// Whether there will be no more intervals.
     pub(crate) last: bool,
     /// How many objects other consumers of the device have gained during the run.
     pub(crate) foreign: u64,
@@ -66,24 +66,24 @@ pub(crate) struct Stage {
 }
 
 impl Stage {
-    /// Returns the window that applies after `laps`, or `None` if they are too few to clear anyone.
-    pub(crate) fn window_after(&self, laps: usize) -> Option<usize> {
-        let measured = laps.saturating_sub(1);
+    /// Returns the window that applies after `intervals`, or `None` if they are too few to clear anyone.
+    pub(crate) fn window_after(&self, intervals: usize) -> Option<usize> {
+        let measured = intervals.saturating_sub(1);
         (measured >= self.window || self.last && measured > 0).then(|| self.window.min(measured))
     }
 
-    /// Revises the `standing` after `laps` of a suspect that another run has proved to leak.
+    /// Revises the `assessment` after `intervals` of a suspect that another run has proved to leak.
     ///
-    /// It is worth neither more laps nor settling, and so cannot be accused.
-    pub(crate) fn given_proof(&self, standing: Standing, laps: usize) -> Standing {
-        match standing {
-            Standing::Clear => Standing::Clear,
-            _ if self.last || self.window_after(laps).is_some() => Standing::Unclear,
-            _ => Standing::Open,
+    /// It is worth neither more intervals nor settling, and so cannot be accused.
+    pub(crate) fn given_proof(&self, assessment: Assessment, intervals: usize) -> Assessment {
+        match assessment {
+            Assessment::Pass => Assessment::Pass,
+            _ if self.last || self.window_after(intervals).is_some() => Assessment::Inconclusive,
+            _ => Assessment::NeedMore,
         }
     }
 
-    /// Returns how many laps without growth clear a suspect that has grown in `growing` laps.
+    /// Returns how many intervals without growth clear a suspect that has grown in `growing` intervals.
     ///
     /// A leak at random spares a window now and then, so each earlier growth asks for one more.
     fn probation(&self, window: usize, growing: usize) -> usize {
@@ -103,29 +103,29 @@ impl Stage {
     /// Judges steady growth to `entries`, by something that could be a cache of up to `cache`.
     ///
     /// Each repetition offers a cache an entry, so a rare leak is proved by the repetitions.
-    fn accuse(&self, entries: u64, cache: u64) -> Standing {
+    fn accuse(&self, entries: u64, cache: u64) -> Assessment {
         let filled = entries.max(self.repetitions);
         if self.has_pending_work {
-            Standing::Unclear
+            Assessment::Inconclusive
         } else if self.can_fill && filled <= cache {
-            Standing::Filling
+            Assessment::NeedFill
         } else if filled > fill::SMALL_CACHE {
-            Standing::Faulty
+            Assessment::Fail
         } else {
             self.undecided()
         }
     }
 
     /// Returns the answer of a judge who cannot tell yet.
-    fn undecided(&self) -> Standing {
+    fn undecided(&self) -> Assessment {
         match self.last {
-            true => Standing::Unclear,
-            false => Standing::Open,
+            true => Assessment::Inconclusive,
+            false => Assessment::NeedMore,
         }
     }
 
-    /// Tells whether growth in `growing` of `laps` is enough to accuse.
-    fn proves(&self, growing: usize, laps: usize) -> bool {
-        growing >= PROOF || self.last && growing >= LEAST_PROOF && growing + 1 == laps
+    /// Tells whether growth in `growing` of `intervals` is enough to accuse.
+    fn proves(&self, growing: usize, intervals: usize) -> bool {
+        growing >= PROOF || self.last && growing >= MIN_PROOF && growing + 1 == intervals
     }
 }

@@ -23,8 +23,8 @@ use kernel::{prelude::*, sync::Arc};
 const POLL_MS: u32 = 200;
 /// How often queued work is looked for while the run waits for it.
 const WORK_POLL_MS: u32 = 20;
-/// A quiet period lasts at least as long as this many laps.
-const QUIET_LAPS: u64 = 3;
+/// A quiet period lasts at least as long as this many intervals.
+const QUIET_INTERVALS: u64 = 3;
 /// Settling ends after this many quiet periods' worth of time, even if frees keep trickling in.
 const LONGEST_SETTLE: u64 = 6;
 /// A large queue has entries for each page, so this much of it takes the room of an object.
@@ -57,8 +57,8 @@ pub(crate) struct Plan {
     pub(crate) bytes: u64,
     /// How many rounds to run, if not until the ledgers can tell.
     pub(crate) rounds: Option<u64>,
-    /// How many objects make a fair lap.
-    pub(crate) lap_objects: u64,
+    /// How many objects make a fair interval.
+    pub(crate) interval_objects: u64,
 }
 
 impl Plan {
@@ -77,19 +77,19 @@ impl Plan {
     }
 
     pub(super) fn schedule(&self) -> Schedule {
-        let schedule = Schedule::new(self.count, self.rounds, self.lap_objects);
+        let schedule = Schedule::new(self.count, self.rounds, self.interval_objects);
         match self.aim {
             Aim::Fill => schedule.brief(),
             _ => schedule,
         }
     }
 
-    /// Returns how often the lap of `tally` did each piece of the work.
+    /// Returns how often the interval of `tally` did each piece of the work.
     pub(super) fn repetitions(&self, tally: &Tally) -> u64 {
         match self.aim {
             Aim::Cycle | Aim::Fill => tally.objects,
             Aim::Traffic | Aim::Sizes => tally.rounds,
-            // Later rounds of a lap run only the trials that leave something behind.
+            // Later rounds of an interval run only the trials that leave something behind.
             Aim::Trials => 1,
         }
     }
@@ -113,7 +113,7 @@ pub(super) struct WorkWait {
     pub(super) is_periodic: bool,
 }
 
-/// What one lap did.
+/// What one interval did.
 #[derive(Default)]
 pub(crate) struct Tally {
     /// Rounds run.
@@ -139,10 +139,10 @@ impl<'a> Audit<'a> {
     /// Opens the ledgers. They are closed, and report, when the job ends.
     pub(crate) fn open(worker: &'a Worker<'a>, plan: Plan) -> Result<Self> {
         let (job, scope) = (worker.job(), Scope::new(plan.room())?);
-        let (accounts, precedents) = (job.common.accounts, job.precedents());
+        let (accounts, known_leaks) = (job.common.accounts, job.known_leaks());
         let port = job.port()?;
         let books =
-            worker.aside(|| Books::open(port, plan, accounts, &scope, &precedents, &job.run))?;
+            worker.aside(|| Books::open(port, plan, accounts, &scope, &known_leaks, &job.run))?;
         *job.books.lock() = Some(books);
         Ok(Self {
             worker,
@@ -175,7 +175,7 @@ impl<'a> Audit<'a> {
         self.books(|books| books.peak(port, objects))
     }
 
-    /// Returns what the ledgers have seen since this lap began that could explain a refusal.
+    /// Returns what the ledgers have seen since this interval began that could explain a refusal.
     pub(crate) fn evidence(&self) -> Result<Evidence> {
         self.books(|books| Ok(books.evidence(Evidence::default())))
     }
@@ -204,20 +204,20 @@ impl<'a> Audit<'a> {
         timeout.saturating_sub(sys::now().saturating_sub(self.opened))
     }
 
-    /// Calls `lap` with a number of rounds to run, as often as it takes.
-    pub(crate) fn repeat(&self, lap: &mut dyn FnMut(u64) -> Result<Tally>) -> Result {
+    /// Calls `interval` with a number of rounds to run, as often as it takes.
+    pub(crate) fn repeat(&self, interval: &mut dyn FnMut(u64) -> Result<Tally>) -> Result {
         let job = self.worker.job();
         let port = job.port()?;
-        // Queued work is waited for from the first lap that could be the last. A healthy run then
-        // waits only once, and what late work leaks shows in each lap from there on.
+        // Queued work is waited for from the first interval that could be the last. A healthy run then
+        // waits only once, and what late work leaks shows in each interval from there on.
         let mut awaits_work = false;
         loop {
-            self.worker.go_on()?;
+            self.worker.check_stop()?;
             // A fill is followed by up to two waits for late frees.
             let settling = job.common.settle.saturating_mul(2 * SECOND);
             let time_left = self.time_left().saturating_sub(settling);
             match self.books(|books| books.next(port, job.budget, time_left))? {
-                Step::Lap(rounds) => {
+                Step::Interval(rounds) => {
                     let (done, is_filling) = self.books(|books| {
                         books.begin(port)?;
                         awaits_work |= books.schedule.could_end_after(rounds);
@@ -229,12 +229,12 @@ impl<'a> Audit<'a> {
                         ""
                     };
                     job.set_progress(format_args!("round {}{purpose}", done + 1));
-                    let tally = lap(rounds)?;
+                    let tally = interval(rounds)?;
                     if awaits_work {
                         self.await_queued_work()?;
                     }
                     self.books(|books| {
-                        books.lap(port, tally)?;
+                        books.interval(port, tally)?;
                         // Most of what is outstanding waits only for a grace period.
                         if books.schedule.could_end() && !books.is_clear() {
                             sys::flush_rcu();
@@ -309,7 +309,7 @@ impl<'a> Audit<'a> {
             }
             was_pending = pending.is_some();
             sys::sleep(WORK_POLL_MS);
-            self.worker.go_on()?;
+            self.worker.check_stop()?;
         }
     }
 
@@ -318,11 +318,12 @@ impl<'a> Audit<'a> {
         let job = self.worker.job();
         let port = job.port()?;
         self.await_queued_work()?;
-        let (rounds, lap) = self.books(|books| Ok((books.rounds(), books.longest_lap())))?;
+        let (rounds, interval) =
+            self.books(|books| Ok((books.rounds(), books.longest_interval())))?;
         job.set_progress(format_args!("waiting for late frees after round {rounds}"));
 
-        // Long enough for a consumer that grew in every lap to show itself.
-        let quiet = (job.common.settle * SECOND).max(QUIET_LAPS * lap);
+        // Long enough for a consumer that grew in every interval to show itself.
+        let quiet = (job.common.settle * SECOND).max(QUIET_INTERVALS * interval);
         let start = sys::now();
         let mut last_change = start;
         loop {
@@ -337,7 +338,7 @@ impl<'a> Audit<'a> {
                 return self.books(|books| books.settle(waited));
             }
             sys::sleep(POLL_MS);
-            self.worker.go_on()?;
+            self.worker.check_stop()?;
         }
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! All the ledgers of one run, and the laps that they were read after.
+//! All the ledgers of one run, and the intervals that they were read after.
 
 mod closing;
 
@@ -11,12 +11,12 @@ use super::{
         fill::{Fill, Progress, Suspects},
         schedule::{Schedule, Step},
         shortage::{is_adapter_lack, Evidence},
-        Levels, Stage, Standing,
+        Assessment, Levels, Stage,
     },
     audit::WorkWait,
     icm,
     scope::{Follower, Scope},
-    Ledger, Plan, Precedents, Setup, Tally, LEDGERS,
+    KnownLeaks, Ledger, Plan, Setup, Tally, LEDGERS,
 };
 use crate::{
     ib::{Port, Resource},
@@ -60,7 +60,7 @@ pub(crate) struct Books {
     has_all_ledgers: bool,
     follower: Option<Attached<Follower>>,
     pub(super) work_wait: WorkWait,
-    laps: KVVec<Tally>,
+    intervals: KVVec<Tally>,
     capacity: Capacity,
     refused: Option<Refused>,
     /// The objects of all consumers, read while we have none.
@@ -81,20 +81,20 @@ impl Books {
         plan: Plan,
         accounts: Accounts,
         scope: &Arc<Scope>,
-        precedents: &Precedents,
+        known_leaks: &KnownLeaks,
         run: &Mutex<Run>,
     ) -> Result<Self> {
         let follower = (!accounts.is_empty()).then(|| Attached::new(Follower(scope.clone())));
         if let Some(Err(refusal)) = &follower {
             run.lock()
-                .doubt(format_args!("queued work cannot be followed: {refusal}"))?;
+                .mark_inconclusive(format_args!("queued work cannot be followed: {refusal}"))?;
         }
         let setup = Setup {
             port,
             plan: &plan,
             accounts,
             scope,
-            precedents,
+            known_leaks,
         };
         let (mut ledgers, mut states) = (KVec::new(), Record::default());
         for kind in LEDGERS {
@@ -110,8 +110,9 @@ impl Books {
                     // Most drivers' allocators cannot be read, so that is no reason for doubt.
                     Err(refusal) if account == Account::Numbers => text!("off: {refusal}"),
                     Err(refusal) => {
-                        run.lock()
-                            .doubt(format_args!("the {account} ledger is off: {refusal}"))?;
+                        run.lock().mark_inconclusive(format_args!(
+                            "the {account} ledger is off: {refusal}"
+                        ))?;
                         text!("off: {refusal}")
                     }
                 },
@@ -143,7 +144,7 @@ impl Books {
             ledgers,
             follower: follower.and_then(Result::ok),
             work_wait: WorkWait::default(),
-            laps: KVVec::new(),
+            intervals: KVVec::new(),
             refused: None,
             objects: Levels::default(),
             objects_before: 0,
@@ -164,26 +165,27 @@ impl Books {
 
     /// Returns the rounds run so far.
     pub(super) fn rounds(&self) -> u64 {
-        self.laps.iter().map(|lap| lap.rounds).sum()
+        self.intervals.iter().map(|interval| interval.rounds).sum()
     }
 
-    /// Returns how long the longest lap took, in nanoseconds. A fill's laps do not count.
-    pub(super) fn longest_lap(&self) -> u64 {
-        let laps = self.laps.iter().skip(self.fill.has_run().into());
-        laps.map(|lap| lap.nanos).max().unwrap_or(0)
+    /// Returns how long the longest interval took, in nanoseconds. A fill's intervals do not count.
+    pub(super) fn longest_interval(&self) -> u64 {
+        let intervals = self.intervals.iter().skip(self.fill.has_run().into());
+        intervals.map(|interval| interval.nanos).max().unwrap_or(0)
     }
 
     pub(super) fn begin(&mut self, port: Port<'_>) -> Result {
-        let lap = self.laps.len();
-        if lap == 0 {
+        let interval = self.intervals.len();
+        if interval == 0 {
             self.objects_before = Self::all_objects(port);
         }
-        self.each().try_for_each(|ledger| ledger.begin(port, lap))
+        self.each()
+            .try_for_each(|ledger| ledger.begin(port, interval))
     }
 
-    /// Measures the cost of an object, in the warm-up and then better in the lap after it.
+    /// Measures the cost of an object, in the warm-up and then better in the interval after it.
     pub(super) fn peak(&mut self, port: Port<'_>, objects: u64) -> Result {
-        if self.laps.len() < 2 && objects > 0 && !self.is_filling() {
+        if self.intervals.len() < 2 && objects > 0 && !self.is_filling() {
             for (_, ledger) in self.ledgers.iter_mut() {
                 ledger.peak(port, objects, &mut self.cost)?;
             }
@@ -191,15 +193,17 @@ impl Books {
         Ok(())
     }
 
-    /// Adds to `evidence` what the ledgers have seen during this lap.
+    /// Adds to `evidence` what the ledgers have seen during this interval.
     pub(super) fn evidence(&mut self, mut evidence: Evidence) -> Evidence {
         self.each().for_each(|it| it.evidence(&mut evidence));
         evidence
     }
 
-    /// Returns what each lap was granted, with the error that ended it.
+    /// Returns what each interval was granted, with the error that ended it.
     pub(crate) fn grants(&self) -> impl DoubleEndedIterator<Item = (u64, Option<Error>)> + '_ {
-        self.laps.iter().map(|lap| (lap.granted, lap.refusal))
+        self.intervals
+            .iter()
+            .map(|interval| (interval.granted, interval.refusal))
     }
 
     /// Returns what was observed around the latest refusal.
@@ -207,8 +211,8 @@ impl Books {
         self.refused.map(|it| it.evidence)
     }
 
-    pub(super) fn lap(&mut self, port: Port<'_>, tally: Tally) -> Result {
-        self.capacity.lap(tally.granted)?;
+    pub(super) fn interval(&mut self, port: Port<'_>, tally: Tally) -> Result {
+        self.capacity.interval(tally.granted)?;
         if let Some(error) = tally.refusal {
             let device = port.device();
             let resource = Resource::of(self.plan.object);
@@ -216,7 +220,8 @@ impl Books {
                 held: tally.granted,
                 foreign: resource.map_or(0, |it| device.count(it).into()),
                 advertised: device.most(self.plan.object),
-                size_works: tally.objects > 0 || self.laps.iter().any(|lap| lap.objects > 0),
+                size_works: tally.objects > 0
+                    || self.intervals.iter().any(|interval| interval.objects > 0),
                 adapter_may_lack: !device.is_software() && is_adapter_lack(error),
                 unanswered: UNANSWERED.contains(&error),
                 ..Evidence::default()
@@ -224,46 +229,46 @@ impl Books {
             let fall = self.capacity.fall();
             evidence.drift = evidence
                 .drift
-                .filter(|it| fall.is_some_and(|fall| it.leads_to(fall.lap)));
+                .filter(|it| fall.is_some_and(|fall| it.leads_to(fall.interval)));
             self.refused = Some(Refused { error, evidence });
         }
         let is_losing = port.device().failed_destroys().is_some() && self.schedule.stops_at_fault();
-        if is_losing || tally.objects == 0 && self.laps.is_empty() {
+        if is_losing || tally.objects == 0 && self.intervals.is_empty() {
             self.schedule.end();
         }
         self.objects.push(Self::all_objects(port))?;
         self.schedule
-            .lap_done(tally.rounds, self.plan.repetitions(&tally));
+            .interval_done(tally.rounds, self.plan.repetitions(&tally));
         self.each().for_each(|ledger| ledger.cycled(tally.objects));
-        self.laps.push(tally, GFP_KERNEL)?;
+        self.intervals.push(tally, GFP_KERNEL)?;
         let stage = self.schedule.stage(0);
-        self.each().try_for_each(|it| it.lap(port, &stage))?;
-        // A refusal ends the fill, and its explanation needs the laps that led up to it.
+        self.each().try_for_each(|it| it.interval(port, &stage))?;
+        // A refusal ends the fill, and its explanation needs the intervals that led up to it.
         if self.is_filling() && self.capacity.shortfall().is_none() {
             self.extend_warm_up();
         }
         Ok(())
     }
 
-    /// Makes one lap of all the laps so far.
+    /// Makes one interval of all the intervals so far.
     fn extend_warm_up(&mut self) {
-        if let Some((warm_up, later)) = self.laps.split_first_mut() {
-            for lap in later {
-                warm_up.rounds += lap.rounds;
-                warm_up.objects += lap.objects;
-                warm_up.granted = warm_up.granted.min(lap.granted);
-                warm_up.refusal = lap.refusal.or(warm_up.refusal);
-                warm_up.nanos += lap.nanos;
+        if let Some((warm_up, later)) = self.intervals.split_first_mut() {
+            for interval in later {
+                warm_up.rounds += interval.rounds;
+                warm_up.objects += interval.objects;
+                warm_up.granted = warm_up.granted.min(interval.granted);
+                warm_up.refusal = interval.refusal.or(warm_up.refusal);
+                warm_up.nanos += interval.nanos;
             }
         }
-        self.laps.truncate(1);
+        self.intervals.truncate(1);
         self.schedule.extend_warm_up();
         self.capacity.extend_warm_up();
         self.objects.merge();
         self.each().for_each(|ledger| ledger.extend_warm_up());
     }
 
-    /// Tells whether the laps are those of a fill.
+    /// Tells whether the intervals are those of a fill.
     pub(super) fn is_filling(&self) -> bool {
         self.fill.is_active()
     }
@@ -283,13 +288,18 @@ impl Books {
         }
         // A driver that leaks an object's memory may well lose its place in the device too.
         if let Some(advertised) = port.device().most(self.plan.object) {
-            let objects = self.laps.iter().map(|lap| lap.objects).sum();
+            let objects = self.intervals.iter().map(|interval| interval.objects).sum();
             let by_device = (advertised / 2).checked_div(objects).unwrap_or(u64::MAX);
             suspects.headroom = suspects.headroom.min(by_device);
         }
         Ok(Progress {
             rounds: self.rounds(),
-            nanos: self.work_wait.nanos + self.laps.iter().map(|lap| lap.nanos).sum::<u64>(),
+            nanos: self.work_wait.nanos
+                + self
+                    .intervals
+                    .iter()
+                    .map(|interval| interval.nanos)
+                    .sum::<u64>(),
             repetitions: self.schedule.stage(0).repetitions,
             suspects,
         })
@@ -324,7 +334,7 @@ impl Books {
             ..self.schedule.stage(growth)
         };
         let mut restrack = self.ledgers.iter().filter(|it| it.0 == Account::Restrack);
-        match restrack.any(|(_, ledger)| ledger.standing(&stage) >= Standing::Filling) {
+        match restrack.any(|(_, ledger)| ledger.assessment(&stage) >= Assessment::NeedFill) {
             true => Stage {
                 foreign: 0,
                 ..stage
@@ -333,48 +343,51 @@ impl Books {
         }
     }
 
-    fn standings(&self) -> impl Iterator<Item = Standing> + '_ {
+    fn standings(&self) -> impl Iterator<Item = Assessment> + '_ {
         let stage = self.stage();
         let shortage = self.refused.map(|it| it.evidence.shortage());
-        let ledgers = self.ledgers.iter().map(move |(_, it)| it.standing(&stage));
+        let ledgers = self
+            .ledgers
+            .iter()
+            .map(move |(_, it)| it.assessment(&stage));
         Iterator::chain(ledgers, [self.capacity.judge(&stage, shortage)])
     }
 
     /// Tells whether no ledger has anything against the run.
     pub(super) fn is_clear(&self) -> bool {
-        self.standings().all(|it| it == Standing::Clear)
+        self.standings().all(|it| it == Assessment::Pass)
     }
 
     /// Decides what follows, with `budget` bytes to lose and `time_left` nanoseconds to spend.
     pub(super) fn next(&mut self, port: Port<'_>, budget: u64, time_left: u64) -> Result<Step> {
-        let faulty = self.standings().any(|it| it == Standing::Faulty);
+        let faulty = self.standings().any(|it| it == Assessment::Fail);
         let spent = self.ledgers.iter().any(|(_, it)| it.is_spent(budget));
         if spent || faulty && self.schedule.stops_at_fault() {
             self.schedule.end();
         }
         if let Some(rounds) = self.next_fill(port, budget, time_left)? {
-            return Ok(self.affordable_lap(rounds));
+            return Ok(self.affordable_interval(rounds));
         }
-        let pending = self.standings().filter(|&it| it != Standing::Faulty).max();
+        let pending = self.standings().filter(|&it| it != Assessment::Fail).max();
         Ok(
-            match self.schedule.next(pending.unwrap_or(Standing::Clear)) {
-                Step::Lap(rounds) => self.affordable_lap(rounds),
+            match self.schedule.next(pending.unwrap_or(Assessment::Pass)) {
+                Step::Interval(rounds) => self.affordable_interval(rounds),
                 step => step,
             },
         )
     }
 
-    /// Returns a lap of `rounds`, or of fewer if a ledger fears that the device could run short.
-    fn affordable_lap(&self, rounds: u64) -> Step {
+    /// Returns an interval of `rounds`, or of fewer if a ledger fears that the device could run short.
+    fn affordable_interval(&self, rounds: u64) -> Step {
         let limits = self
             .ledgers
             .iter()
-            .filter_map(|(_, ledger)| ledger.lap_limit());
+            .filter_map(|(_, ledger)| ledger.interval_limit());
         let objects = limits.min().unwrap_or(u64::MAX);
-        Step::Lap(rounds.min(objects / self.plan.count.max(1)).max(1))
+        Step::Interval(rounds.min(objects / self.plan.count.max(1)).max(1))
     }
 
-    /// Returns the rounds of the next lap, if that is to be part of a fill.
+    /// Returns the rounds of the next interval, if that is to be part of a fill.
     fn next_fill(&mut self, port: Port<'_>, budget: u64, time_left: u64) -> Result<Option<u64>> {
         let stage = self.stage();
         // A device that has begun to refuse creates is not pressed further.
@@ -386,7 +399,7 @@ impl Books {
         self.fill.stop();
         if !self
             .standings()
-            .any(|standing| standing == Standing::Filling)
+            .any(|assessment| assessment == Assessment::NeedFill)
         {
             return Ok(None);
         }
@@ -398,7 +411,7 @@ impl Books {
                 .fill
                 .start(progress, self.schedule.window_rounds(), time_left);
         }
-        // Without a fill, the judges make what they can of the laps so far.
+        // Without a fill, the judges make what they can of the intervals so far.
         if rounds.is_none() {
             self.schedule.end();
         }

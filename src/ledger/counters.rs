@@ -3,17 +3,17 @@
 //! Reference counts and the core's counts of objects, which every consumer of the device moves.
 
 use super::{
-    analysis::{fill::Suspects, gauge::Gauge, Stage, Standing},
+    analysis::{fill::Suspects, gauge::Gauge, Assessment, Stage},
     growth::Subject,
-    known_leaks::{Culprit, Precedents, PROVED},
-    Course, Ledger, Setup,
+    known_leaks::{KnownLeaks, LeakSource, PROVED},
+    Ledger, RunSummary, Setup,
 };
 use crate::{
     ib::{Port, Reference, Resource},
     report::{Kind, Record, Run},
     sys,
     util::{
-        error::Refusal,
+        error::DetailedError,
         text::{display, Named},
     },
 };
@@ -75,18 +75,18 @@ impl Counter {
 struct Counters {
     column: &'static str,
     gauges: KVec<(Counter, Gauge)>,
-    precedents: Precedents,
+    known_leaks: KnownLeaks,
     /// The counters that had been proved to leak when the run began.
     proved: KVec<&'static str>,
-    laps: usize,
+    intervals: usize,
 }
 
-pub(super) fn open_references(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
+pub(super) fn open_references(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError> {
     let counters = Reference::ALL.iter().copied().map(Counter::Reference);
     open(setup, "references", counters, REFERENCES_PER_OBJECT)
 }
 
-pub(super) fn open_restrack(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
+pub(super) fn open_restrack(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError> {
     // The growth of other consumers is taken from these very counts, so it cannot excuse them.
     let counters = Resource::ALL.iter().copied().map(Counter::Resource);
     open(setup, "restrack", counters, 0)
@@ -97,20 +97,20 @@ fn open(
     column: &'static str,
     counters: impl Iterator<Item = Counter>,
     per_object: u64,
-) -> Result<KBox<dyn Ledger>, Refusal> {
+) -> Result<KBox<dyn Ledger>, DetailedError> {
     let mut counts = Counters {
         column,
         gauges: KVec::new(),
-        precedents: setup.precedents.clone(),
+        known_leaks: setup.known_leaks.clone(),
         proved: KVec::new(),
-        laps: 0,
+        intervals: 0,
     };
     for counter in counters {
         if let Some(initial) = counter.read(setup.port) {
             let gauge = Gauge::new(initial, per_object);
             counts.gauges.push((counter, gauge), GFP_KERNEL)?;
         }
-        if setup.precedents.has(Culprit::Counter(counter.name())) {
+        if setup.known_leaks.has(LeakSource::Counter(counter.name())) {
             counts.proved.push(counter.name(), GFP_KERNEL)?;
         }
     }
@@ -118,9 +118,9 @@ fn open(
 }
 
 impl Counters {
-    fn judge(&self, counter: Counter, gauge: &Gauge, stage: &Stage) -> Standing {
+    fn judge(&self, counter: Counter, gauge: &Gauge, stage: &Stage) -> Assessment {
         match self.proved.contains(&counter.name()) {
-            true => stage.given_proof(gauge.judge(stage), self.laps),
+            true => stage.given_proof(gauge.judge(stage), self.intervals),
             false => gauge.judge(stage),
         }
     }
@@ -128,17 +128,17 @@ impl Counters {
 
 impl Ledger for Counters {
     /// The PD and CQ that a scenario has made by now are not part of the rounds.
-    fn begin(&mut self, port: Port<'_>, lap: usize) -> Result {
-        for (counter, gauge) in self.gauges.iter_mut().filter(|_| lap == 0) {
+    fn begin(&mut self, port: Port<'_>, interval: usize) -> Result {
+        for (counter, gauge) in self.gauges.iter_mut().filter(|_| interval == 0) {
             gauge.restart(counter.read(port).ok_or(ENODEV)?);
         }
         Ok(())
     }
 
-    fn lap(&mut self, port: Port<'_>, _: &Stage) -> Result {
-        self.laps += 1;
+    fn interval(&mut self, port: Port<'_>, _: &Stage) -> Result {
+        self.intervals += 1;
         let mut gauges = self.gauges.iter_mut();
-        gauges.try_for_each(|(counter, gauge)| gauge.lap(counter.read(port).ok_or(ENODEV)?))
+        gauges.try_for_each(|(counter, gauge)| gauge.interval(counter.read(port).ok_or(ENODEV)?))
     }
 
     fn idle(&mut self, port: Port<'_>) -> Result<bool> {
@@ -153,12 +153,12 @@ impl Ledger for Counters {
         self.gauges.iter_mut().for_each(|(_, gauge)| gauge.settle());
     }
 
-    fn standing(&self, stage: &Stage) -> Standing {
+    fn assessment(&self, stage: &Stage) -> Assessment {
         let standings = self
             .gauges
             .iter()
             .map(|(counter, gauge)| self.judge(*counter, gauge, stage));
-        standings.fold(Standing::Clear, Standing::max)
+        standings.fold(Assessment::Pass, Assessment::max)
     }
 
     fn mark_suspects(&mut self, stage: &Stage) {
@@ -177,7 +177,7 @@ impl Ledger for Counters {
     }
 
     fn extend_warm_up(&mut self) {
-        self.laps = self.laps.min(1);
+        self.intervals = self.intervals.min(1);
         for (_, gauge) in self.gauges.iter_mut() {
             gauge.extend_warm_up();
         }
@@ -187,17 +187,17 @@ impl Ledger for Counters {
         self.gauges.iter().all(|(_, gauge)| gauge.is_exact())
     }
 
-    fn row(&self, lap: usize, row: &mut Record) -> Result {
-        let changes = self.gauges.iter().map(|(_, it)| it.change_after(lap));
+    fn row(&self, interval: usize, row: &mut Record) -> Result {
+        let changes = self.gauges.iter().map(|(_, it)| it.change_after(interval));
         row.set(self.column, changes.sum::<Option<i64>>())
     }
 
-    fn conclude(&self, course: &Course<'_>, run: &mut Run) -> Result {
+    fn conclude(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
         for (counter, gauge) in &self.gauges {
-            let standing = self.judge(*counter, gauge, &course.stage);
-            if standing != Standing::Clear && self.proved.contains(&counter.name()) {
+            let assessment = self.judge(*counter, gauge, &summary.stage);
+            if assessment != Assessment::Pass && self.proved.contains(&counter.name()) {
                 let (what, rise) = (counter.what(), gauge.change());
-                run.doubt(format_args!("{what} rose by {rise}, but {PROVED}"))?;
+                run.mark_inconclusive(format_args!("{what} rose by {rise}, but {PROVED}"))?;
                 continue;
             }
             let subject = Subject {
@@ -206,9 +206,9 @@ impl Ledger for Counters {
                 what: &counter.what(),
                 consequence: counter.consequence(),
             };
-            subject.conclude(gauge, course, run)?;
-            if standing == Standing::Faulty {
-                self.precedents.add(Culprit::Counter(counter.name()))?;
+            subject.conclude(gauge, summary, run)?;
+            if assessment == Assessment::Fail {
+                self.known_leaks.add(LeakSource::Counter(counter.name()))?;
                 // Leaked entries may name us as their owner.
                 if matches!(counter, Counter::Resource(_)) {
                     sys::pin_module();

@@ -5,17 +5,17 @@
 //! The scope is what keeps out the Ethernet traffic of the same PCI function.
 
 use super::{
-    analysis::{fill::Suspects, shortage::Evidence, Stage, Standing},
+    analysis::{fill::Suspects, shortage::Evidence, Assessment, Stage},
     scope::Scope,
     sites::{Exclusions, Sites},
     tracker::Tracker,
-    Course, Ledger, Setup,
+    Ledger, RunSummary, Setup,
 };
 use crate::{
     ib::Port,
     report::{Fraction, Kind, Record, Run},
     trace::{Attached, Context, Event, Hooks, Listener},
-    util::error::Refusal,
+    util::error::DetailedError,
 };
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kernel::{prelude::*, sync::Arc};
@@ -35,7 +35,7 @@ struct Probe {
     device: u64,
     scope: Arc<Scope>,
     tracker: Tracker,
-    /// Mappings and allocations that have failed in this lap.
+    /// Mappings and allocations that have failed in this interval.
     failures: AtomicU64,
 }
 
@@ -75,7 +75,7 @@ pub(super) fn absent(port: Port<'_>) -> Option<&'static str> {
     device.is_none().then_some("the driver does no DMA")
 }
 
-pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
+pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError> {
     let probe = Probe {
         device: setup.port.device().dma_device().ok_or(ENODEV)?,
         scope: setup.scope.clone(),
@@ -85,14 +85,14 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
         )?,
         failures: AtomicU64::new(0),
     };
-    let sites = Sites::new(&EXCLUSIONS, setup.precedents.clone())?;
+    let sites = Sites::new(&EXCLUSIONS, setup.known_leaks.clone())?;
     let probe = Attached::new(probe)?;
     Ok(KBox::new(Dma { probe, sites }, GFP_KERNEL)?)
 }
 
 impl Ledger for Dma {
-    fn begin(&mut self, _: Port<'_>, lap: usize) -> Result {
-        self.probe.tracker.begin(lap);
+    fn begin(&mut self, _: Port<'_>, interval: usize) -> Result {
+        self.probe.tracker.begin(interval);
         self.probe.failures.store(0, Relaxed);
         Ok(())
     }
@@ -106,8 +106,8 @@ impl Ledger for Dma {
         evidence.failed_mappings = Some(self.probe.failures.load(Relaxed));
     }
 
-    fn lap(&mut self, _: Port<'_>, stage: &Stage) -> Result {
-        self.sites.lap(&self.probe.tracker, stage)
+    fn interval(&mut self, _: Port<'_>, stage: &Stage) -> Result {
+        self.sites.interval(&self.probe.tracker, stage)
     }
 
     fn idle(&mut self, _: Port<'_>) -> Result<bool> {
@@ -122,8 +122,8 @@ impl Ledger for Dma {
         self.sites.is_spent(&self.probe.tracker, budget)
     }
 
-    fn standing(&self, stage: &Stage) -> Standing {
-        self.sites.standing(&self.probe.tracker, stage)
+    fn assessment(&self, stage: &Stage) -> Assessment {
+        self.sites.assessment(&self.probe.tracker, stage)
     }
 
     fn mark_suspects(&mut self, stage: &Stage) {
@@ -143,12 +143,12 @@ impl Ledger for Dma {
         self.sites.is_exact(stage)
     }
 
-    fn row(&self, lap: usize, row: &mut Record) -> Result {
-        row.set("kept_dma", self.sites.kept(lap).map(|it| it.bytes))
+    fn row(&self, interval: usize, row: &mut Record) -> Result {
+        row.set("kept_dma", self.sites.kept(interval).map(|it| it.bytes))
     }
 
-    fn conclude(&self, course: &Course<'_>, run: &mut Run) -> Result {
+    fn conclude(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
         let tracker = &self.probe.tracker;
-        self.sites.conclude(tracker, Kind::Dma, course, run)
+        self.sites.conclude(tracker, Kind::Dma, summary, run)
     }
 }

@@ -3,8 +3,8 @@
 //! Puts the verdict on a counter into words.
 
 use super::{
-    analysis::{gauge::Gauge, Standing},
-    Course,
+    analysis::{gauge::Gauge, Assessment},
+    RunSummary,
 };
 use crate::report::{record, Finding, Fraction, Kind, Run};
 use core::fmt;
@@ -24,31 +24,36 @@ pub(super) struct Subject<'a> {
 
 impl Subject<'_> {
     /// Records a finding, a doubt or nothing, as `gauge` deserves.
-    pub(super) fn conclude(&self, gauge: &Gauge, course: &Course<'_>, run: &mut Run) -> Result {
+    pub(super) fn conclude(
+        &self,
+        gauge: &Gauge,
+        summary: &RunSummary<'_>,
+        run: &mut Run,
+    ) -> Result {
         let what = self.what;
-        match gauge.judge(&course.stage) {
-            Standing::Clear if !gauge.is_exact() => run.note(format_args!(
+        match gauge.judge(&summary.stage) {
+            Assessment::Pass if !gauge.is_exact() => run.note(format_args!(
                 "something else moved the count of {what}, which could hide a slow leak"
             )),
-            Standing::Clear => Ok(()),
-            Standing::Faulty => {
-                run.find(self.finding(gauge, course)?)?;
+            Assessment::Pass => Ok(()),
+            Assessment::Fail => {
+                run.find(self.finding(gauge, summary)?)?;
                 run.note(self.consequence)
             }
             _ => {
-                let why = course
+                let why = summary
                     .why_unproved(|stage| gauge.judge(stage))
-                    .unwrap_or(course.why_undecided(gauge.is_shared(&course.stage)));
-                run.doubt(format_args!("{what} rose by {}, but {why}", gauge.change()))
+                    .unwrap_or(summary.why_undecided(gauge.is_shared(&summary.stage)));
+                run.mark_inconclusive(format_args!("{what} rose by {}, but {why}", gauge.change()))
             }
         }
     }
 
-    fn finding(&self, gauge: &Gauge, course: &Course<'_>) -> Result<Finding> {
+    fn finding(&self, gauge: &Gauge, summary: &RunSummary<'_>) -> Result<Finding> {
         let (since, growth) = gauge.growth();
-        let (objects, rounds) = course.work(since + 1..course.laps.len());
+        let (objects, rounds) = summary.work(since + 1..summary.intervals.len());
         let (per_object, per_round) = (Fraction(growth, objects), Fraction(growth, rounds));
-        let (what, noun) = (self.what, course.noun());
+        let (what, noun) = (self.what, summary.noun());
         let finding = Finding::new(
             self.kind,
             format_args!(

@@ -19,18 +19,18 @@ use super::{
         drift::{Drift, Movement},
         fill::Suspects,
         gauge::Gauge,
-        schedule::MAX_LAPS,
+        schedule::MAX_INTERVALS,
         shortage::Evidence,
-        Stage, Standing,
+        Assessment, Stage,
     },
-    free_numbers, Course, Ledger, Setup,
+    free_numbers, Ledger, RunSummary, Setup,
 };
 use crate::{
     ib::{types::Object, Device, Port},
     report::{Fraction, Record, Run},
     sys::{self, layout::Layouts, SECOND},
     trace::{Call, Function, Hooked, Observer},
-    util::{error::Refusal, page_map::ICM_PAGE},
+    util::{error::DetailedError, page_map::ICM_PAGE},
 };
 use activity::{Activity, Totals};
 use kernel::prelude::*;
@@ -86,7 +86,7 @@ struct Meter {
     per_object: u64,
 }
 
-type Open = fn(&Device, &Layouts) -> Result<KBox<dyn Driver>, Refusal>;
+type Open = fn(&Device, &Layouts) -> Result<KBox<dyn Driver>, DetailedError>;
 
 /// A row of the driver table.
 struct Family {
@@ -156,7 +156,7 @@ impl Observer for Probe {
 struct Icm {
     family: &'static Family,
     probe: Hooked<Probe>,
-    /// The totals before the first lap, and after each.
+    /// The totals before the first interval, and after each.
     readings: KVVec<Totals>,
     held: Gauge,
     /// The meters that the device has, each with its history.
@@ -164,19 +164,19 @@ struct Icm {
     /// Whether the ledger of numbers counts those of QPs, and so is left to judge them.
     has_numbers_ledger: bool,
     drift: Drift,
-    /// When the first lap began.
+    /// When the first interval began.
     started: u64,
-    /// The totals and the pages in use when this lap began.
+    /// The totals and the pages in use when this interval began.
     began: (Totals, i64),
-    /// The most pages that a lap's objects have taken.
+    /// The most pages that an interval's objects have taken.
     peak: u64,
-    lap_objects: u64,
+    interval_objects: u64,
     await_wrap: bool,
     was_disarmed: bool,
     verbs_failed: bool,
 }
 
-pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
+pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError> {
     let device = setup.port.device();
     let family = family(device).ok_or(ENODEV)?;
     let probe = Probe {
@@ -195,7 +195,7 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
         started: 0,
         began: Default::default(),
         peak: 0,
-        lap_objects: setup.plan.count.max(setup.plan.lap_objects),
+        interval_objects: setup.plan.count.max(setup.plan.interval_objects),
         await_wrap: false,
         was_disarmed: false,
         verbs_failed: false,
@@ -245,13 +245,14 @@ impl Icm {
         self.family.has_addresses.then_some(figure)
     }
 
-    /// Tells whether round-robin numbers will soon wrap, at the pace of the laps so far.
+    /// Tells whether round-robin numbers will soon wrap, at the pace of the intervals so far.
     fn is_wrap_near(&self) -> bool {
-        let laps = self.probe.driver.numbers();
-        let laps = laps.map_or(u64::MAX, |it| it.div_ceil(self.lap_objects.max(1)));
+        let intervals = self.probe.driver.numbers();
+        let intervals = intervals.map_or(u64::MAX, |it| it.div_ceil(self.interval_objects.max(1)));
         let done = self.readings.len().max(1) as u64;
         let pace = sys::now().saturating_sub(self.started) / done;
-        laps < MAX_LAPS as u64 / 2 && laps.saturating_sub(done).saturating_mul(pace) <= CHEAP_WRAP
+        intervals < MAX_INTERVALS as u64 / 2
+            && intervals.saturating_sub(done).saturating_mul(pace) <= CHEAP_WRAP
     }
 }
 
@@ -274,7 +275,7 @@ impl Ledger for Icm {
         Ok(())
     }
 
-    /// Pages that come back late make the next lap look free, so the dearest lap counts.
+    /// Pages that come back late make the next interval look free, so the dearest interval counts.
     fn peak(&mut self, port: Port<'_>, objects: u64, cost: &mut Record) -> Result {
         let Some(now) = self.in_use(port)? else {
             return cost.set("icm_bytes", None::<u64>);
@@ -291,30 +292,30 @@ impl Ledger for Icm {
     }
 
     fn evidence(&self, evidence: &mut Evidence) {
-        let lap = self.totals().since(self.began.0);
-        evidence.firmware_refusals = Some(lap.refusals);
-        if lap.unfunded > 0 {
+        let interval = self.totals().since(self.began.0);
+        evidence.firmware_refusals = Some(interval.refusals);
+        if interval.unfunded > 0 {
             let others = evidence.failed_allocations.unwrap_or(0);
-            evidence.failed_allocations = Some(others.saturating_add(lap.unfunded));
+            evidence.failed_allocations = Some(others.saturating_add(interval.unfunded));
         }
         evidence.drift = self.drift.streak().filter(|_| self.lost() == 0);
     }
 
-    fn lap(&mut self, port: Port<'_>, _: &Stage) -> Result {
+    fn interval(&mut self, port: Port<'_>, _: &Stage) -> Result {
         self.was_disarmed |= !self.probe.is_armed();
         self.verbs_failed = port.device().failed_destroys().is_some();
         self.await_wrap = self.is_wrap_near();
         for (meter, gauge) in self.meters.iter_mut() {
-            gauge.lap(self.probe.read(meter, port)?)?;
+            gauge.interval(self.probe.read(meter, port)?)?;
         }
         let totals = self.totals();
-        let lap = totals.since(self.readings.last().copied().unwrap_or_default());
+        let interval = totals.since(self.readings.last().copied().unwrap_or_default());
         self.readings.push(totals, GFP_KERNEL)?;
-        self.held.lap(totals.held())?;
-        self.drift.lap(Movement {
-            addresses: lap.addresses.saturating_sub(lap.numbered),
-            numbered: lap.numbered,
-            pages: lap.held(),
+        self.held.interval(totals.held())?;
+        self.drift.interval(Movement {
+            addresses: interval.addresses.saturating_sub(interval.numbered),
+            numbered: interval.numbered,
+            pages: interval.held(),
         })
     }
 
@@ -323,7 +324,7 @@ impl Ledger for Icm {
         for (meter, gauge) in self.meters.iter_mut() {
             fell |= gauge.idle(self.probe.read(meter, port)?);
         }
-        // What comes back late belongs to the lap before.
+        // What comes back late belongs to the interval before.
         let totals = self.totals();
         if let [_, .., last] = &mut *self.readings {
             (last.mapped, last.unmapped) = (totals.mapped, totals.unmapped);
@@ -340,16 +341,18 @@ impl Ledger for Icm {
         self.lost() > 0 || pages.saturating_mul(ICM_PAGE) > budget
     }
 
-    fn standing(&self, stage: &Stage) -> Standing {
+    fn assessment(&self, stage: &Stage) -> Assessment {
         if self.probe.activity.refused_releases().next().is_some() {
-            return Standing::Faulty;
+            return Assessment::Fail;
         }
         if self.lost() > 0 {
-            return Standing::Unclear;
+            return Assessment::Inconclusive;
         }
         let gauges = Iterator::chain(self.judged().map(|(_, gauge)| gauge), [&self.held]);
         let drift = self.drift.judge(stage, self.await_wrap);
-        gauges.map(|it| it.judge(stage)).fold(drift, Standing::max)
+        gauges
+            .map(|it| it.judge(stage))
+            .fold(drift, Assessment::max)
     }
 
     fn mark_suspects(&mut self, stage: &Stage) {
@@ -380,12 +383,15 @@ impl Ledger for Icm {
         false
     }
 
-    fn row(&self, lap: usize, row: &mut Record) -> Result {
+    fn row(&self, interval: usize, row: &mut Record) -> Result {
         let since = |index: usize| {
-            let (now, then) = self.readings.get(lap + 1).zip(self.readings.get(index))?;
+            let (now, then) = self
+                .readings
+                .get(interval + 1)
+                .zip(self.readings.get(index))?;
             self.seen(now.since(*then))
         };
-        let (own, all) = (since(lap), since(0));
+        let (own, all) = (since(interval), since(0));
         row.set("icm_mapped", own.map(|it| it.mapped))?;
         row.set("icm_unmapped", own.map(|it| it.unmapped))?;
         row.set("icm_held", all.map(|it| it.held()))?;
@@ -394,14 +400,14 @@ impl Ledger for Icm {
             row.set("new_addresses", own.map(|it| it.addresses))?;
         }
         let mut meters = self.meters.iter();
-        meters.try_for_each(|(meter, gauge)| row.set(meter.key, gauge.change_after(lap)))
+        meters.try_for_each(|(meter, gauge)| row.set(meter.key, gauge.change_after(interval)))
     }
 
-    fn summarise(&self, course: &Course<'_>, run: &mut Run) -> Result {
-        findings::summarise(self, course, run)
+    fn summarise(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
+        findings::summarise(self, summary, run)
     }
 
-    fn conclude(&self, course: &Course<'_>, run: &mut Run) -> Result {
-        findings::conclude(self, course, run)
+    fn conclude(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
+        findings::conclude(self, summary, run)
     }
 }

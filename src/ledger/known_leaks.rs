@@ -17,7 +17,7 @@ pub(super) const PROVED: &str =
 
 /// Something that leaks.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Culprit {
+pub(super) enum LeakSource {
     /// The call site of an allocation.
     Site(usize),
     /// A counter, by its name.
@@ -26,21 +26,21 @@ pub(super) enum Culprit {
 
 /// A list that its clones share. The default one records nothing.
 #[derive(Clone, Default)]
-pub(crate) struct Precedents(Option<Arc<Mutex<KVVec<Culprit>>>>);
+pub(crate) struct KnownLeaks(Option<Arc<Mutex<KVVec<LeakSource>>>>);
 
-impl Precedents {
+impl KnownLeaks {
     /// Creates an empty list.
     pub(crate) fn new() -> Result<Self> {
         let list = Arc::pin_init(new_mutex!(KVVec::new()), GFP_KERNEL)?;
         Ok(Self(Some(list)))
     }
 
-    pub(super) fn has(&self, culprit: Culprit) -> bool {
+    pub(super) fn has(&self, culprit: LeakSource) -> bool {
         let list = self.0.as_ref();
         list.is_some_and(|list| list.lock().contains(&culprit))
     }
 
-    pub(super) fn add(&self, culprit: Culprit) -> Result {
+    pub(super) fn add(&self, culprit: LeakSource) -> Result {
         match &self.0 {
             Some(list) if !self.has(culprit) => Ok(list.lock().push(culprit, GFP_KERNEL)?),
             _ => Ok(()),

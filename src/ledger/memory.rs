@@ -7,17 +7,17 @@ pub(crate) mod meter;
 pub(crate) use meter::Meter;
 
 use super::{
-    analysis::{fill::Suspects, shortage::Evidence, Stage, Standing},
+    analysis::{fill::Suspects, shortage::Evidence, Assessment, Stage},
     scope::Scope,
     sites::{Exclusions, Sites},
     tracker::{Live, Tracker},
-    Course, Ledger, Setup,
+    Ledger, RunSummary, Setup,
 };
 use crate::{
     ib::Port,
     report::{Fraction, Kind, Record, Run},
     trace::{self, Allocation, Attached, Context, Event, Hooks, Listener, Space},
-    util::error::Refusal,
+    util::error::DetailedError,
 };
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
@@ -199,7 +199,7 @@ pub(super) fn per_object(port: Port<'_>) -> usize {
     }
 }
 
-pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
+pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError> {
     let each = per_object(setup.port);
     let probe = Probe {
         scope: setup.scope.clone(),
@@ -210,14 +210,14 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
     if cfg!(CONFIG_STACKDEPOT_ALWAYS_INIT) {
         probe.tracker.trace(DEPOT_POOL, true);
     }
-    let sites = Sites::new(&EXCLUSIONS, setup.precedents.clone())?;
+    let sites = Sites::new(&EXCLUSIONS, setup.known_leaks.clone())?;
     let probe = Attached::new(probe)?;
     Ok(KBox::new(Memory { probe, sites }, GFP_KERNEL)?)
 }
 
 impl Ledger for Memory {
-    fn begin(&mut self, _: Port<'_>, lap: usize) -> Result {
-        self.probe.tracker.begin(lap);
+    fn begin(&mut self, _: Port<'_>, interval: usize) -> Result {
+        self.probe.tracker.begin(interval);
         self.probe.failures.store(0, Relaxed);
         Ok(())
     }
@@ -232,8 +232,8 @@ impl Ledger for Memory {
         evidence.failed_allocations = Some(self.probe.failures.load(Relaxed));
     }
 
-    fn lap(&mut self, _: Port<'_>, stage: &Stage) -> Result {
-        self.sites.lap(&self.probe.tracker, stage)
+    fn interval(&mut self, _: Port<'_>, stage: &Stage) -> Result {
+        self.sites.interval(&self.probe.tracker, stage)
     }
 
     fn idle(&mut self, _: Port<'_>) -> Result<bool> {
@@ -248,8 +248,8 @@ impl Ledger for Memory {
         self.sites.is_spent(&self.probe.tracker, budget)
     }
 
-    fn standing(&self, stage: &Stage) -> Standing {
-        self.sites.standing(&self.probe.tracker, stage)
+    fn assessment(&self, stage: &Stage) -> Assessment {
+        self.sites.assessment(&self.probe.tracker, stage)
     }
 
     fn mark_suspects(&mut self, stage: &Stage) {
@@ -269,14 +269,14 @@ impl Ledger for Memory {
         self.sites.is_exact(stage)
     }
 
-    fn row(&self, lap: usize, row: &mut Record) -> Result {
-        let kept = self.sites.kept(lap);
+    fn row(&self, interval: usize, row: &mut Record) -> Result {
+        let kept = self.sites.kept(interval);
         row.set("kept_allocations", kept.map(|it| it.allocations))?;
         row.set("kept_bytes", kept.map(|it| it.bytes))
     }
 
-    fn conclude(&self, course: &Course<'_>, run: &mut Run) -> Result {
+    fn conclude(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
         let tracker = &self.probe.tracker;
-        self.sites.conclude(tracker, Kind::Memory, course, run)
+        self.sites.conclude(tracker, Kind::Memory, summary, run)
     }
 }

@@ -8,15 +8,15 @@ mod mlx5;
 pub(crate) use host::free_numbers;
 
 use super::{
-    analysis::{fill::Suspects, numbers::Numbers, Stage, Standing},
-    known_leaks::{Culprit, Precedents, PROVED},
-    Aim, Course, Ledger, Setup,
+    analysis::{fill::Suspects, numbers::Numbers, Assessment, Stage},
+    known_leaks::{KnownLeaks, LeakSource, PROVED},
+    Aim, Ledger, RunSummary, Setup,
 };
 use crate::{
     ib::{types::Object, Device, Port},
     report::{record, Finding, Fraction, Kind, Record, Run},
     util::{
-        error::Refusal,
+        error::DetailedError,
         text::{text, Text},
     },
 };
@@ -94,17 +94,17 @@ struct Pools {
     pools: KVec<Pool>,
     /// The sorts that the run creates and whose numbers cannot be checked, with the reasons.
     unchecked: KVec<(Object, Text)>,
-    precedents: Precedents,
+    known_leaks: KnownLeaks,
     aim: Aim,
     object: Object,
     is_open_ended: bool,
-    /// What was taken for the run's sort when this lap began.
+    /// What was taken for the run's sort when this interval began.
     began: Option<i64>,
     /// Whether that count has risen with the run's objects, once there has been a chance to see.
     follows_objects: Option<bool>,
-    laps: usize,
+    intervals: usize,
     /// How many objects the latest of those cycled.
-    lap_objects: u64,
+    interval_objects: u64,
 }
 
 pub(super) fn absent(port: Port<'_>) -> Option<&'static str> {
@@ -131,7 +131,7 @@ fn sorts(device: &Device, object: Object) -> impl Iterator<Item = Object> + '_ {
     })
 }
 
-pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
+pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError> {
     let device = setup.port.device();
     let source = if device.is_run_by(mlx5::MODULE) {
         mlx5::open(setup)?
@@ -148,16 +148,16 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
         source,
         pools: KVec::new(),
         unchecked,
-        precedents: setup.precedents.clone(),
+        known_leaks: setup.known_leaks.clone(),
         aim: setup.plan.aim,
         object: setup.plan.object,
         is_open_ended: setup.plan.rounds.is_none(),
         began: None,
         follows_objects: None,
-        laps: 0,
-        lap_objects: 0,
+        intervals: 0,
+        interval_objects: 0,
     };
-    // The length of the first lap is chosen before it begins, and depends on what is free.
+    // The length of the first interval is chosen before it begins, and depends on what is free.
     pools.restart(device)?;
     Ok(KBox::new(pools, GFP_KERNEL)?)
 }
@@ -179,19 +179,19 @@ impl Pool {
         value
     }
 
-    fn judge(&self, stage: &Stage, laps: usize) -> Standing {
+    fn judge(&self, stage: &Stage, intervals: usize) -> Assessment {
         if self.is_unreadable {
-            Standing::Unclear
+            Assessment::Inconclusive
         } else if self.was_proved {
-            stage.given_proof(self.numbers.judge(stage), laps)
+            stage.given_proof(self.numbers.judge(stage), intervals)
         } else {
             self.numbers.judge(stage)
         }
     }
 
-    fn finding(&self, course: &Course<'_>) -> Result<Finding> {
+    fn finding(&self, summary: &RunSummary<'_>) -> Result<Finding> {
         let (since, growth) = self.numbers.gauge().growth();
-        let (objects, rounds) = course.work(since + 1..course.laps.len());
+        let (objects, rounds) = summary.work(since + 1..summary.intervals.len());
         let per_object = Fraction(growth, objects);
         let per_round = Fraction(growth, rounds);
         let lost = self.numbers.lost();
@@ -201,7 +201,7 @@ impl Pool {
                 "{} numbers are never given back: {per_object} per {}, {per_round} per round, \
                  {lost} in this run",
                 self.sort.noun(),
-                course.noun(),
+                summary.noun(),
             ),
         )?;
         Ok(finding.with_facts(record! {
@@ -214,19 +214,19 @@ impl Pool {
     }
 
     /// Says why the numbers are neither cleared nor accused.
-    fn doubt(&self, course: &Course<'_>) -> Result<Text> {
+    fn mark_inconclusive(&self, summary: &RunSummary<'_>) -> Result<Text> {
         let (noun, lost) = (self.sort.noun(), self.numbers.lost());
         if self.is_unreadable {
             return text!("events were lost: the count of {noun} numbers could not be followed");
         }
-        let is_shared = self.numbers.is_shared(&course.stage);
+        let is_shared = self.numbers.is_shared(&summary.stage);
         let why = if self.was_proved {
             PROVED
         } else if self.numbers.is_scarce() && !is_shared {
             "more rounds could use up those of other consumers; a smaller count= would tell"
         } else {
-            let unproved = course.why_unproved(|stage| self.numbers.judge(stage));
-            unproved.unwrap_or(course.why_undecided(is_shared))
+            let unproved = summary.why_unproved(|stage| self.numbers.judge(stage));
+            unproved.unwrap_or(summary.why_undecided(is_shared))
         };
         text!("{lost} {noun} numbers did not come back, but {why}")
     }
@@ -250,7 +250,7 @@ impl Pools {
                 sort,
                 numbers: Numbers::new(initial.unwrap_or(0), free, capacity),
                 supply,
-                was_proved: self.precedents.has(Culprit::Counter(key(sort))),
+                was_proved: self.known_leaks.has(LeakSource::Counter(key(sort))),
                 is_unreadable: initial.is_none(),
             };
             self.pools.push(pool, GFP_KERNEL)?;
@@ -266,9 +266,9 @@ impl Pools {
 
 impl Ledger for Pools {
     /// The PD and CQ that a scenario has made by now are not part of the rounds.
-    fn begin(&mut self, port: Port<'_>, lap: usize) -> Result {
+    fn begin(&mut self, port: Port<'_>, interval: usize) -> Result {
         self.began = self.source.taken(self.object);
-        if lap == 0 {
+        if interval == 0 {
             self.restart(port.device())?;
         }
         Ok(())
@@ -285,23 +285,23 @@ impl Ledger for Pools {
         Ok(())
     }
 
-    fn lap_limit(&self) -> Option<u64> {
+    fn interval_limit(&self) -> Option<u64> {
         let limits = self
             .pools
             .iter()
-            .filter_map(|pool| pool.numbers.lap_limit(pool.sort == self.object));
+            .filter_map(|pool| pool.numbers.interval_limit(pool.sort == self.object));
         limits.min().filter(|_| self.aim == Aim::Cycle)
     }
 
     fn cycled(&mut self, objects: u64) {
-        self.lap_objects = objects;
+        self.interval_objects = objects;
     }
 
-    fn lap(&mut self, port: Port<'_>, _: &Stage) -> Result {
-        self.laps += 1;
+    fn interval(&mut self, port: Port<'_>, _: &Stage) -> Result {
+        self.intervals += 1;
         for pool in self.pools.iter_mut() {
             if let Some(value) = pool.read(&*self.source, port.device()) {
-                pool.numbers.lap(value, self.lap_objects)?;
+                pool.numbers.interval(value, self.interval_objects)?;
             }
         }
         Ok(())
@@ -328,14 +328,17 @@ impl Ledger for Pools {
         })
     }
 
-    fn standing(&self, stage: &Stage) -> Standing {
-        let standings = self.pools.iter().map(|pool| pool.judge(stage, self.laps));
-        standings.fold(Standing::Clear, Standing::max)
+    fn assessment(&self, stage: &Stage) -> Assessment {
+        let standings = self
+            .pools
+            .iter()
+            .map(|pool| pool.judge(stage, self.intervals));
+        standings.fold(Assessment::Pass, Assessment::max)
     }
 
     fn mark_suspects(&mut self, stage: &Stage) {
         for pool in self.pools.iter_mut() {
-            pool.numbers.mark(pool.judge(stage, self.laps));
+            pool.numbers.mark(pool.judge(stage, self.intervals));
         }
     }
 
@@ -349,7 +352,7 @@ impl Ledger for Pools {
     }
 
     fn extend_warm_up(&mut self) {
-        self.laps = self.laps.min(1);
+        self.intervals = self.intervals.min(1);
         for pool in self.pools.iter_mut() {
             pool.numbers.extend_warm_up();
         }
@@ -364,11 +367,11 @@ impl Ledger for Pools {
                 .all(|pool| pool.numbers.gauge().is_exact())
     }
 
-    fn row(&self, lap: usize, row: &mut Record) -> Result {
+    fn row(&self, interval: usize, row: &mut Record) -> Result {
         let changes = self
             .pools
             .iter()
-            .map(|pool| pool.numbers.gauge().change_after(lap));
+            .map(|pool| pool.numbers.gauge().change_after(interval));
         let is_measured = !self.pools.is_empty();
         row.set(
             "numbers",
@@ -376,7 +379,7 @@ impl Ledger for Pools {
         )
     }
 
-    fn summarise(&self, _: &Course<'_>, run: &mut Run) -> Result {
+    fn summarise(&self, _: &RunSummary<'_>, run: &mut Run) -> Result {
         for (sort, why) in &self.unchecked {
             run.note(format_args!(
                 "{} numbers were not checked: {why}",
@@ -392,16 +395,16 @@ impl Ledger for Pools {
         Ok(())
     }
 
-    fn conclude(&self, course: &Course<'_>, run: &mut Run) -> Result {
+    fn conclude(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
         for pool in &self.pools {
-            match pool.judge(&course.stage, self.laps) {
-                Standing::Clear => (),
-                Standing::Faulty => {
-                    run.find(pool.finding(course)?)?;
+            match pool.judge(&summary.stage, self.intervals) {
+                Assessment::Pass => (),
+                Assessment::Fail => {
+                    run.find(pool.finding(summary)?)?;
                     run.note("reloading the driver should bring the lost numbers back")?;
-                    self.precedents.add(Culprit::Counter(key(pool.sort)))?;
+                    self.known_leaks.add(LeakSource::Counter(key(pool.sort)))?;
                 }
-                _ => run.doubt(pool.doubt(course)?)?,
+                _ => run.mark_inconclusive(pool.mark_inconclusive(summary)?)?,
             }
         }
         Ok(())

@@ -7,9 +7,9 @@ mod blame;
 use super::{
     analysis::{
         fill::{Suspects, LARGE_CACHE, SMALL_CACHE},
-        survivors, Levels, Stage, Standing,
+        survivors, Assessment, Levels, Stage,
     },
-    known_leaks::{Culprit, Precedents},
+    known_leaks::{KnownLeaks, LeakSource},
     tracker::{Live, Tracker, STACKS},
 };
 use crate::{
@@ -57,7 +57,7 @@ struct Site {
     proved: bool,
     /// Whether a stack of the site was excluded. Stacks are then taken for good.
     mixed: bool,
-    /// For each lap, how many of its allocations are live.
+    /// For each interval, how many of its allocations are live.
     born: KVVec<u64>,
     bytes: u64,
     totals: Levels,
@@ -65,7 +65,7 @@ struct Site {
     displaced: u64,
     /// Whether the latest fill is for this site.
     is_filling: bool,
-    /// The first of the laps in which stacks have been taken.
+    /// The first of the intervals in which stacks have been taken.
     traced_since: Option<usize>,
 }
 
@@ -88,12 +88,12 @@ impl Site {
         self.born.iter().sum()
     }
 
-    fn judge(&self, stage: &Stage) -> Standing {
-        let standing = self.history().judge(stage);
+    fn judge(&self, stage: &Stage) -> Assessment {
+        let assessment = self.history().judge(stage);
         if self.proved {
-            stage.given_proof(standing, self.born.len())
+            stage.given_proof(assessment, self.born.len())
         } else {
-            standing
+            assessment
         }
     }
 
@@ -103,7 +103,7 @@ impl Site {
         (self.space == Space::Slab).then_some((stack::module(&self.caller)?, size))
     }
 
-    /// Tells whether the site has kept something from after the warm-up through a further lap.
+    /// Tells whether the site has kept something from after the warm-up through a further interval.
     fn is_suspect(&self, stage: &Stage) -> bool {
         let older = self.born.split_last().map(|it| it.1).unwrap_or_default();
         let mut older = older.iter().skip(self.history().suspect_since(stage));
@@ -114,20 +114,20 @@ impl Site {
 /// What was live at each reading of a tracker.
 pub(super) struct Sites {
     exclusions: &'static Exclusions,
-    precedents: Precedents,
+    known_leaks: KnownLeaks,
     /// Sorted by address and space.
     sites: KVVec<Site>,
     /// Whether each stack is excluded, once that is known.
     stacks: KVVec<Option<bool>>,
-    /// For each lap, what is left of it.
+    /// For each interval, what is left of it.
     kept: KVVec<Amount>,
 }
 
 impl Sites {
-    pub(super) fn new(exclusions: &'static Exclusions, precedents: Precedents) -> Result<Self> {
+    pub(super) fn new(exclusions: &'static Exclusions, known_leaks: KnownLeaks) -> Result<Self> {
         Ok(Self {
             exclusions,
-            precedents,
+            known_leaks,
             sites: KVVec::new(),
             stacks: KVVec::from_elem(None, STACKS, GFP_KERNEL)?,
             kept: KVVec::new(),
@@ -141,7 +141,7 @@ impl Sites {
         let found = self
             .sites
             .binary_search_by_key(&key, |it| (it.address, it.space));
-        // Most of what outlives a lap is the allocators' own, so that case is the quick one.
+        // Most of what outlives an interval is the allocators' own, so that case is the quick one.
         match found.ok().and_then(|index| self.sites.get(index)) {
             Some(site) if site.excluded => Ok(None),
             _ => self.examine(tracker, live, found),
@@ -167,7 +167,7 @@ impl Sites {
                 excluded: self.exclusions.callers.contains(&stack::function(&caller))
                     || stack::is_rust(&caller),
                 caller,
-                proved: self.precedents.has(Culprit::Site(live.site)),
+                proved: self.known_leaks.has(LeakSource::Site(live.site)),
                 mixed: false,
                 born: KVVec::from_elem(0, self.kept.len(), GFP_KERNEL)?,
                 bytes: 0,
@@ -211,12 +211,12 @@ impl Sites {
         Ok(())
     }
 
-    /// Counts what is live. What a lap that has not ended allocated is left for later.
+    /// Counts what is live. What an interval that has not ended allocated is left for later.
     fn count(&mut self, tracker: &Tracker) -> Result {
-        let laps = self.kept.len();
+        let intervals = self.kept.len();
         self.kept.fill(Amount::default());
         for site in self.sites.iter_mut() {
-            site.born.resize(laps, 0, GFP_KERNEL)?;
+            site.born.resize(intervals, 0, GFP_KERNEL)?;
             site.born.fill(0);
             site.bytes = 0;
         }
@@ -224,11 +224,11 @@ impl Sites {
             let Some(site) = self.site(tracker, &live)? else {
                 return Ok(());
             };
-            if let Some(count) = site.born.get_mut(live.lap) {
+            if let Some(count) = site.born.get_mut(live.interval) {
                 *count += 1;
                 site.bytes = site.bytes.saturating_add(live.size);
             }
-            if let Some(kept) = self.kept.get_mut(live.lap) {
+            if let Some(kept) = self.kept.get_mut(live.interval) {
                 kept.add(1, live.size);
             }
             Ok(())
@@ -255,12 +255,12 @@ impl Sites {
         Ok(())
     }
 
-    /// Gives each site a total for every lap. One that is new had nothing live before.
+    /// Gives each site a total for every interval. One that is new had nothing live before.
     fn record_totals(&mut self) -> Result {
-        let laps = self.kept.len();
+        let intervals = self.kept.len();
         for site in self.sites.iter_mut() {
-            while site.totals.laps() < laps {
-                let latest = site.totals.laps() + 1 == laps;
+            while site.totals.intervals() < intervals {
+                let latest = site.totals.intervals() + 1 == intervals;
                 let total = if latest { site.live() } else { 0 };
                 site.totals.push(total as i64)?;
             }
@@ -268,11 +268,11 @@ impl Sites {
         Ok(())
     }
 
-    /// Returns what the lap that is running has live.
+    /// Returns what the interval that is running has live.
     pub(super) fn peak(&mut self, tracker: &Tracker) -> Result<Amount> {
         let mut amount = Amount::default();
         tracker.scan(|live| {
-            if live.lap == self.kept.len()
+            if live.interval == self.kept.len()
                 && !(self.exclusions.likely)(&live)
                 && self.site(tracker, &live)?.is_some()
             {
@@ -283,8 +283,8 @@ impl Sites {
         Ok(amount)
     }
 
-    /// Takes the reading at the end of a lap, and chooses the sites to take stacks at.
-    pub(super) fn lap(&mut self, tracker: &Tracker, stage: &Stage) -> Result {
+    /// Takes the reading at the end of an interval, and chooses the sites to take stacks at.
+    pub(super) fn interval(&mut self, tracker: &Tracker, stage: &Stage) -> Result {
         self.kept.push(Amount::default(), GFP_KERNEL)?;
         self.count(tracker)?;
         self.record_totals()?;
@@ -322,7 +322,7 @@ impl Sites {
 
     pub(super) fn mark_suspects(&mut self, stage: &Stage) {
         for site in self.sites.iter_mut() {
-            site.is_filling = site.judge(stage) == Standing::Filling;
+            site.is_filling = site.judge(stage) == Assessment::NeedFill;
         }
     }
 
@@ -383,20 +383,20 @@ impl Sites {
             .any(|site| site.history().is_excused(stage))
     }
 
-    /// Returns what is left of `lap`.
-    pub(super) fn kept(&self, lap: usize) -> Option<Amount> {
-        self.kept.get(lap).copied()
+    /// Returns what is left of `interval`.
+    pub(super) fn kept(&self, interval: usize) -> Option<Amount> {
+        self.kept.get(interval).copied()
     }
 
     fn all_kept(&self) -> Amount {
         let mut total = Amount::default();
-        for lap in &self.kept {
-            total.add(lap.allocations, lap.bytes);
+        for interval in &self.kept {
+            total.add(interval.allocations, interval.bytes);
         }
         total
     }
 
-    /// Returns how many times what has been kept fits in `budget`, and in `tracker` beside a lap.
+    /// Returns how many times what has been kept fits in `budget`, and in `tracker` beside an interval.
     fn headroom(&self, tracker: &Tracker, budget: u64) -> u64 {
         let kept = self.all_kept();
         let by_entries = (tracker.capacity() / 4 * 3).checked_div(kept.allocations);
@@ -406,18 +406,18 @@ impl Sites {
             .min(by_bytes.unwrap_or(u64::MAX))
     }
 
-    /// Tells whether another lap could overflow `tracker`, or more than `budget` is gone.
+    /// Tells whether another interval could overflow `tracker`, or more than `budget` is gone.
     pub(super) fn is_spent(&self, tracker: &Tracker, budget: u64) -> bool {
         tracker.lost() > 0 || self.headroom(tracker, budget) == 0
     }
 
-    pub(super) fn standing(&self, tracker: &Tracker, stage: &Stage) -> Standing {
+    pub(super) fn assessment(&self, tracker: &Tracker, stage: &Stage) -> Assessment {
         let least = match tracker.lost() {
-            0 if stage.last || stage.window_after(self.kept.len()).is_some() => Standing::Clear,
-            0 => Standing::Open,
-            _ => Standing::Unclear,
+            0 if stage.last || stage.window_after(self.kept.len()).is_some() => Assessment::Pass,
+            0 => Assessment::NeedMore,
+            _ => Assessment::Inconclusive,
         };
         let standings = self.sites.iter().map(|site| site.judge(stage));
-        standings.fold(least, Standing::max)
+        standings.fold(least, Assessment::max)
     }
 }

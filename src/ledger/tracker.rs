@@ -2,7 +2,7 @@
 
 //! The live allocations of a run, as its probes record them.
 
-use super::{analysis::schedule::MAX_LAPS, untracked::Untracked};
+use super::{analysis::schedule::MAX_INTERVALS, untracked::Untracked};
 use crate::{
     ib::Device,
     trace::{
@@ -19,9 +19,9 @@ pub(super) const STACKS: usize = 1023;
 
 // The fields of an entry's second word, from its low end. The size has the rest.
 const SPACE_BITS: u32 = 3;
-const LAP_BITS: u32 = 10;
+const INTERVAL_BITS: u32 = 10;
 const STACK_BITS: u32 = 10;
-static_assert!(MAX_LAPS < 1 << LAP_BITS && STACKS < 1 << STACK_BITS);
+static_assert!(MAX_INTERVALS < 1 << INTERVAL_BITS && STACKS < 1 << STACK_BITS);
 static_assert!(Space::ALL.len() <= 1 << SPACE_BITS);
 
 /// One live allocation.
@@ -32,7 +32,7 @@ pub(super) struct Live {
     /// The caller's address; or, from an allocator that does not tell it, any other way to sort.
     pub(super) site: usize,
     pub(super) size: u64,
-    pub(super) lap: usize,
+    pub(super) interval: usize,
     pub(super) stack: Option<usize>,
 }
 
@@ -43,9 +43,9 @@ pub(super) struct Tracker {
     live: Table<2>,
     /// What is not in that table.
     pub(super) untracked: Untracked,
-    /// The lap that is running, as entries record it.
-    lap: AtomicU64,
-    /// Entries of this lap and earlier ones belong to the warm-up.
+    /// The interval that is running, as entries record it.
+    interval: AtomicU64,
+    /// Entries of this interval and earlier ones belong to the warm-up.
     merged: AtomicUsize,
     suspects: Table<0>,
     suspect_count: AtomicUsize,
@@ -58,7 +58,7 @@ impl Tracker {
         Ok(Self {
             live: Table::new(allocations)?,
             untracked: Untracked::new(device)?,
-            lap: AtomicU64::new(0),
+            interval: AtomicU64::new(0),
             merged: AtomicUsize::new(0),
             suspects: Table::new(STACKS)?,
             suspect_count: AtomicUsize::new(0),
@@ -74,7 +74,7 @@ impl Tracker {
             true => self.save_stack(site),
             false => 0,
         };
-        let word = (size << STACK_BITS | stack) << LAP_BITS | self.lap.load(Relaxed);
+        let word = (size << STACK_BITS | stack) << INTERVAL_BITS | self.interval.load(Relaxed);
         let word = word << SPACE_BITS | space as u64;
         self.live.insert(key, [site as u64, word]);
     }
@@ -93,16 +93,18 @@ impl Tracker {
         self.live.remove(key)
     }
 
-    /// Dates later allocations to `lap`.
-    pub(super) fn begin(&self, lap: usize) {
+    /// Dates later allocations to `interval`.
+    pub(super) fn begin(&self, interval: usize) {
         self.untracked.start();
-        let lap = lap.saturating_add(self.merged.load(Relaxed));
-        self.lap.store(lap.min(MAX_LAPS) as u64, Relaxed);
+        let interval = interval.saturating_add(self.merged.load(Relaxed));
+        self.interval
+            .store(interval.min(MAX_INTERVALS) as u64, Relaxed);
     }
 
-    /// Dates the allocations of all laps so far to the first.
+    /// Dates the allocations of all intervals so far to the first.
     pub(super) fn extend_warm_up(&self) {
-        self.merged.store(self.lap.load(Relaxed) as usize, Relaxed);
+        self.merged
+            .store(self.interval.load(Relaxed) as usize, Relaxed);
     }
 
     /// Starts or stops taking stacks at `site`.
@@ -124,13 +126,14 @@ impl Tracker {
                 word >>= bits;
                 value as usize
             };
-            let (space, lap, stack) = (field(SPACE_BITS), field(LAP_BITS), field(STACK_BITS));
+            let (space, interval, stack) =
+                (field(SPACE_BITS), field(INTERVAL_BITS), field(STACK_BITS));
             visit(Live {
                 key,
                 space: Space::ALL.get(space).copied().unwrap_or_default(),
                 site: site as usize,
                 size: word,
-                lap: lap.saturating_sub(merged),
+                interval: interval.saturating_sub(merged),
                 stack: stack.checked_sub(1),
             })
         })

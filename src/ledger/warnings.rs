@@ -3,16 +3,16 @@
 //! What the kernel reports as a bug during a run: warnings, oopses, messages and taints.
 
 use super::{
-    analysis::{Stage, Standing},
+    analysis::{Assessment, Stage},
     scope::Scope,
-    Course, Ledger, Setup,
+    Ledger, RunSummary, Setup,
 };
 use crate::{
     ib::Port,
     report::{record, Finding, Kind, Run},
     trace::{stack, Attached, Context, Event, Hooks, Listener, Stacks, Taint},
     util::{
-        error::Refusal,
+        error::DetailedError,
         text::{Named, Text},
     },
 };
@@ -97,14 +97,14 @@ pub(super) struct Warnings {
     taints_before: KVec<Taint>,
 }
 
-pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
+pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError> {
     let warnings = Warnings::attach(setup.port, setup.scope)?;
     Ok(KBox::new(warnings, GFP_KERNEL)?)
 }
 
 impl Warnings {
     /// Starts to watch for reports. Those from `scope` are the run's.
-    pub(super) fn attach(port: Port<'_>, scope: &Arc<Scope>) -> Result<Self, Refusal> {
+    pub(super) fn attach(port: Port<'_>, scope: &Arc<Scope>) -> Result<Self, DetailedError> {
         let probe = Attached::new(Probe {
             scope: scope.clone(),
             oopses: Origins::new()?,
@@ -170,7 +170,7 @@ impl Warnings {
                 Source::Message => ("reported a bug", stack::owner(&report.stack)),
             };
             if !report.is_ours {
-                run.doubt(format_args!(
+                run.mark_inconclusive(format_args!(
                     "the kernel {what} at {place}, with no sign that the run caused it; see dmesg"
                 ))?;
                 continue;
@@ -229,7 +229,7 @@ fn drop_logging_frames(stack: &mut KVVec<Text>) {
 }
 
 impl Ledger for Warnings {
-    fn lap(&mut self, _: Port<'_>, _: &Stage) -> Result {
+    fn interval(&mut self, _: Port<'_>, _: &Stage) -> Result {
         Ok(())
     }
 
@@ -239,22 +239,22 @@ impl Ledger for Warnings {
 
     fn extend_warm_up(&mut self) {}
 
-    fn standing(&self, _: &Stage) -> Standing {
+    fn assessment(&self, _: &Stage) -> Assessment {
         if self.silent_taint().is_some() {
-            Standing::Faulty
+            Assessment::Fail
         } else if self.count() == 0 {
-            Standing::Clear
+            Assessment::Pass
         } else if self
             .reports()
             .is_ok_and(|all| all.iter().any(|report| report.is_ours))
         {
-            Standing::Faulty
+            Assessment::Fail
         } else {
-            Standing::Unclear
+            Assessment::Inconclusive
         }
     }
 
-    fn conclude(&self, _: &Course<'_>, run: &mut Run) -> Result {
+    fn conclude(&self, _: &RunSummary<'_>, run: &mut Run) -> Result {
         self.record(run)?;
         if self.taints_before.contains(&Taint::Warn) {
             run.note("the kernel has warned before, and a WARN_ONCE does not fire twice")?;

@@ -2,7 +2,7 @@
 
 //! Joins the writes to one open file into whole lines.
 
-use crate::util::error::{refusal, Refusal};
+use crate::util::error::{error, DetailedError};
 use kernel::prelude::*;
 
 /// Whole lines of input.
@@ -44,11 +44,11 @@ impl Input {
     }
 
     /// Adds one write, and returns the lines that it completes.
-    pub(crate) fn feed(&mut self, write: &[u8]) -> Result<Script, Refusal> {
+    pub(crate) fn feed(&mut self, write: &[u8]) -> Result<Script, DetailedError> {
         let rest_of_line = write.iter().take_while(|&&byte| byte != b'\n').count();
         if write.len() > Self::MAX || self.tail.len() + rest_of_line > Self::MAX {
             self.tail.clear();
-            return Err(refusal!(E2BIG, "a write or a line is over 64 KiB"));
+            return Err(error!(E2BIG, "a write or a line is over 64 KiB"));
         }
         let whole = if write.is_empty() || Self::is_cut(write) {
             write.iter().rposition(|&b| b == b'\n').map(|end| end + 1)

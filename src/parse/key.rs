@@ -3,9 +3,9 @@
 //! Keys, the values that they take, and the keys given on one line.
 
 use super::prefixes::Networks;
-use crate::util::name::Name;
+use crate::util::name::DeviceName;
 use crate::util::{
-    error::{refusal, Refusal},
+    error::{error, DetailedError},
     text::{display, joined, Named},
 };
 use core::{fmt, net::IpAddr};
@@ -115,7 +115,7 @@ impl Takes {
                         .reduce(|all: u64, it| all | it)?,
                 )
             }),
-            Self::Name => return Name::new(word.as_bytes()).map(Given::Name),
+            Self::Name => return DeviceName::new(word.as_bytes()).map(Given::Name),
             Self::Address => return word.parse().ok().map(Given::Address),
             Self::Peer => return Self::Address.parse(word).or(Self::Name.parse(word)),
             Self::Networks => return Networks::parse(word).map(Given::Networks),
@@ -133,14 +133,14 @@ impl fmt::Display for Takes {
                 let words = Iterator::chain(names.iter(), groups.iter().map(|(name, _)| name));
                 write!(f, "all, none or a list of {}", joined(words, ","))
             }
-            Self::Name => write!(f, "a device name of up to {} bytes", Name::MAX),
+            Self::Name => write!(f, "a device name of up to {} bytes", DeviceName::MAX),
             Self::Address => f.write_str("an IPv4 or IPv6 address"),
             Self::NumberOrAll(max) => write!(f, "all, or a whole number from 1 to {max}"),
             Self::Peer => f.write_str("an IPv4 or IPv6 address, or a device name"),
             Self::Networks => write!(
                 f,
                 "a list of up to {} addresses or prefixes, such as 192.0.2.0/24",
-                Networks::MOST
+                Networks::MAX
             ),
         }
     }
@@ -172,7 +172,7 @@ fn parse_number(word: &str) -> Option<u64> {
 #[derive(Clone, Copy)]
 enum Given {
     Number(u64),
-    Name(Name),
+    Name(DeviceName),
     Address(IpAddr),
     Networks(Networks),
 }
@@ -183,15 +183,15 @@ pub(crate) struct Args<'a>(KVVec<(&'a Key, Given)>);
 
 impl<'a> Args<'a> {
     /// Checks `value` and adds it.
-    pub(crate) fn add(&mut self, key: &'a Key, value: &str) -> Result<(), Refusal> {
+    pub(crate) fn add(&mut self, key: &'a Key, value: &str) -> Result<(), DetailedError> {
         let (name, takes) = (key.name, &key.takes);
         if self.has(key) {
-            return Err(refusal!(EINVAL, "{name} is given twice"));
+            return Err(error!(EINVAL, "{name} is given twice"));
         }
         let unquoted = ['"', '\''].map(|quote| value.strip_prefix(quote)?.strip_suffix(quote));
         let given = takes.parse(unquoted.into_iter().flatten().next().unwrap_or(value));
         let given =
-            given.ok_or_else(|| refusal!(EINVAL, "{name}={value:.80}: {name} takes {takes}"))?;
+            given.ok_or_else(|| error!(EINVAL, "{name}={value:.80}: {name} takes {takes}"))?;
         Ok(self.0.push((key, given), GFP_KERNEL)?)
     }
 
@@ -230,7 +230,7 @@ impl<'a> Args<'a> {
     }
 
     /// Returns the name on the line, if there is one.
-    pub(crate) fn name(&self, key: &Key) -> Option<Name> {
+    pub(crate) fn name(&self, key: &Key) -> Option<DeviceName> {
         match self.find(key)? {
             Given::Name(name) => Some(name),
             _ => None,

@@ -8,14 +8,14 @@ use crate::{
     report::Format,
     run::keys::{Common, FORMAT},
     util::{
-        error::{refusal, Refusal},
+        error::{error, DetailedError},
         text::joined,
     },
 };
 use kernel::prelude::*;
 
 /// Checks every line of `script`, and returns its commands with their line numbers.
-pub(crate) fn parse(script: &Script) -> Result<KVVec<(usize, Command)>, Refusal> {
+pub(crate) fn parse(script: &Script) -> Result<KVVec<(usize, Command)>, DetailedError> {
     let mut commands = KVVec::new();
     for (number, line) in script.lines() {
         let command = words(line).and_then(command);
@@ -40,11 +40,11 @@ pub(crate) fn requested_format(script: &Script) -> Option<Format> {
     formats.last()
 }
 
-fn words(line: &[u8]) -> Result<impl Iterator<Item = &str>, Refusal> {
+fn words(line: &[u8]) -> Result<impl Iterator<Item = &str>, DetailedError> {
     let code = line.split(|&byte| byte == b'#').next().unwrap_or_default();
     let text = core::str::from_utf8(code).ok();
     let text = text.filter(|text| !text.contains('\0')).ok_or_else(|| {
-        refusal!(
+        error!(
             EINVAL,
             "this is not UTF-8 text; if the file is UTF-16, save it as UTF-8"
         )
@@ -52,7 +52,7 @@ fn words(line: &[u8]) -> Result<impl Iterator<Item = &str>, Refusal> {
     Ok(text.trim_start_matches('\u{feff}').split_whitespace())
 }
 
-fn command<'a>(mut words: impl Iterator<Item = &'a str>) -> Result<Option<Command>, Refusal> {
+fn command<'a>(mut words: impl Iterator<Item = &'a str>) -> Result<Option<Command>, DetailedError> {
     let Some(name) = words.next() else {
         return Ok(None);
     };
@@ -60,7 +60,7 @@ fn command<'a>(mut words: impl Iterator<Item = &'a str>) -> Result<Option<Comman
     let spec = specs.find(|spec| spec.names.iter().any(|it| it.eq_ignore_ascii_case(name)));
     let spec = spec.ok_or_else(|| {
         let names = joined(COMMANDS.iter().map(Spec::name), ", ");
-        refusal!(EINVAL, "unknown command '{name:.80}'; choose from {names}")
+        error!(EINVAL, "unknown command '{name:.80}'; choose from {names}")
     })?;
 
     let mut args = Args::default();
@@ -71,14 +71,14 @@ fn command<'a>(mut words: impl Iterator<Item = &'a str>) -> Result<Option<Comman
         let key = key.ok_or_else(|| {
             let keys = joined(spec.all_keys().map(|key| key.name), ", ");
             let command = spec.name();
-            refusal!(
+            error!(
                 EINVAL,
                 "unknown key in '{word:.80}'; {command} takes {keys}"
             )
         })?;
         if value.is_empty() {
             let (name, takes) = (key.name, &key.takes);
-            return Err(refusal!(
+            return Err(error!(
                 EINVAL,
                 "'{word}' has no value; write {name}=VALUE with no spaces, where VALUE is {takes}"
             ));

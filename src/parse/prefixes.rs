@@ -7,7 +7,7 @@ use core::{fmt, net::IpAddr};
 
 /// Some addresses, each with the number of leading bits that count.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Networks([Option<(IpAddr, u8)>; Self::MOST]);
+pub(crate) struct Networks([Option<(IpAddr, u8)>; Self::MAX]);
 
 /// Returns the bits of `ip`, from the top, and how many it has.
 fn bits(ip: IpAddr) -> (u128, u8) {
@@ -18,11 +18,11 @@ fn bits(ip: IpAddr) -> (u128, u8) {
 }
 
 impl Networks {
-    pub(crate) const MOST: usize = 4;
+    pub(crate) const MAX: usize = 4;
 
     /// Reads `192.0.2.7,2001:db8::/32`.
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        let mut list = [None; Self::MOST];
+        let mut list = [None; Self::MAX];
         for (index, word) in text.split(',').enumerate() {
             let (ip, length) = word
                 .split_once('/')

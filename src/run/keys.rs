@@ -6,7 +6,7 @@ use crate::{
     ledger::account::{Account, Accounts},
     parse::{Args, Key, Takes},
     report::Format,
-    util::{name::Name, text::Named},
+    util::{name::DeviceName, text::Named},
 };
 use core::fmt;
 
@@ -77,7 +77,7 @@ pub(crate) const RUN_KEYS: &[&Key] = &[
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Common {
     /// The device, or `all`.
-    pub(crate) dev: Option<Name>,
+    pub(crate) dev: Option<DeviceName>,
     /// The port.
     pub(crate) port: Option<u32>,
     /// The ledgers to keep.
@@ -109,7 +109,7 @@ impl Common {
 /// Writes the keys, each after a space, so that parsing them gives the same settings.
 impl fmt::Display for Common {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        optional(f, &DEV, self.dev.map(Name::as_value))?;
+        optional(f, &DEV, self.dev.map(DeviceName::as_value))?;
         optional(f, &PORT, self.port)?;
         write!(f, " account={}", ACCOUNT.takes.show(self.accounts.0))?;
         write!(f, " timeout={} settle={}", self.timeout, self.settle)?;

@@ -13,7 +13,7 @@ use crate::{
     report::{record, Finding, Kind, Run},
     sys::{self, log, suspend, thread::Thread},
     util::{
-        error::{refusal, Refusal},
+        error::{error, DetailedError},
         text::{errno, size, text, Named, Text},
     },
 };
@@ -25,14 +25,14 @@ const PROGRESS: u32 = 5 * TICKS_PER_SECOND;
 const CLEAN_UP: u32 = 120 * TICKS_PER_SECOND;
 
 /// A worker that was given up on. It still holds its objects, and pins the module.
-pub(crate) struct Stranded {
+pub(crate) struct HungWorker {
     /// Its device.
     pub(crate) adapter: Arc<Adapter>,
     thread: Thread,
     dead: bool,
 }
 
-impl Stranded {
+impl HungWorker {
     /// Tells whether the worker has returned after all.
     pub(crate) fn has_returned(&self) -> bool {
         self.thread.is_done()
@@ -59,9 +59,9 @@ pub(crate) struct Outcome {
     /// Its results.
     pub(crate) run: Run,
     /// Why it was cut short from outside, if it was.
-    pub(crate) cut: Option<Refusal>,
+    pub(crate) cut: Option<DetailedError>,
     /// The worker that it left behind, if any.
-    pub(crate) stranded: Option<Stranded>,
+    pub(crate) stranded: Option<HungWorker>,
 }
 
 /// Why a run is ended early.
@@ -95,7 +95,9 @@ pub(crate) fn supervise(job: &Arc<Job>, stopped: &dyn Fn() -> bool) -> Outcome {
     {
         Ok(()) => run.finish(),
         // The doubt counts even if there is no memory for its text.
-        Err(error) => drop(run.doubt(format_args!("the run failed with {}", errno(error)))),
+        Err(error) => {
+            drop(run.mark_inconclusive(format_args!("the run failed with {}", errno(error))))
+        }
     }
     outcome
 }
@@ -135,7 +137,7 @@ fn start(job: &Arc<Job>) -> Result<Thread> {
             |error| job.is_halted() && (error == EINTR || !job.scenario.ends_at_timeout());
         if let Some(error) = result.err().filter(|&error| !excused(error)) {
             let (mut run, error) = (job.run.lock(), errno(error));
-            let _ = run.doubt(format_args!("the work could not be done: {error}"));
+            let _ = run.mark_inconclusive(format_args!("the work could not be done: {error}"));
         }
     })
 }
@@ -187,14 +189,14 @@ fn watch(job: &Arc<Job>, stopped: &dyn Fn() -> bool, outcome: &mut Outcome) -> R
     // Verbs fail once a device starts to go, which can end the work before the next tick.
     halt = halt.or(job.device.adapter().is_leaving().then_some(Halt::Removed));
 
-    outcome.stranded = (!thread.is_done()).then(|| Stranded {
+    outcome.stranded = (!thread.is_done()).then(|| HungWorker {
         adapter: job.device.adapter().clone(),
         dead: health == Health::Dead,
         thread,
     });
     outcome.cut = match halt {
-        Some(Halt::Stopped) => Some(refusal!(EINTR, "the run was stopped or interrupted")),
-        Some(Halt::Removed) => Some(refusal!(ENODEV, "the device was removed during the run")),
+        Some(Halt::Stopped) => Some(error!(EINTR, "the run was stopped or interrupted")),
+        Some(Halt::Removed) => Some(error!(ENODEV, "the device was removed during the run")),
         _ => job.refusal.lock().take(),
     };
 
@@ -202,11 +204,11 @@ fn watch(job: &Arc<Job>, stopped: &dyn Fn() -> bool, outcome: &mut Outcome) -> R
     if let Some(finding) = watchdog.finding()? {
         run.find(finding)?;
     } else if health > Health::Well {
-        run.doubt(watchdog.doubt()?)?;
+        run.mark_inconclusive(watchdog.mark_inconclusive()?)?;
     }
     let natural = job.scenario.ends_at_timeout() && outcome.stranded.is_none();
     if let Some(halt) = halt.filter(|&halt| !(natural && halt == Halt::TimedOut)) {
-        run.doubt(explain(halt, job, reserve)?)?;
+        run.mark_inconclusive(explain(halt, job, reserve)?)?;
     }
     let stranded = outcome.stranded.as_ref();
     stranded.map_or(Ok(()), |stranded| run.note(stranded.consequence()))

@@ -5,7 +5,7 @@
 //! Time is counted in ticks of the supervisor, so a machine that is paused or slow as a whole does
 //! not look like a stall.
 
-use super::{worker::Pulse, Job};
+use super::{worker::Heartbeat, Job};
 use crate::{
     ib::Transport,
     report::{record, Finding, Kind},
@@ -29,8 +29,8 @@ const HUNG: u32 = 60 * TICKS_PER_SECOND;
 const HUNG_WHEN_URGENT: u32 = 10 * TICKS_PER_SECOND;
 
 /// What has been seen of one worker.
-pub(super) struct Member {
-    pulse: Arc<Pulse>,
+pub(super) struct WorkerState {
+    heartbeat: Arc<Heartbeat>,
     beats: u64,
     /// Ticks since the last beat.
     silent: u32,
@@ -42,10 +42,10 @@ pub(super) struct Member {
     frames: Frames,
 }
 
-impl Member {
-    pub(super) fn new(pulse: Arc<Pulse>) -> Self {
+impl WorkerState {
+    pub(super) fn new(heartbeat: Arc<Heartbeat>) -> Self {
         Self {
-            pulse,
+            heartbeat,
             beats: 0,
             silent: 0,
             blocked: 0,
@@ -55,8 +55,8 @@ impl Member {
         }
     }
 
-    pub(super) fn has(&self, pulse: &Arc<Pulse>) -> bool {
-        Arc::ptr_eq(&self.pulse, pulse)
+    pub(super) fn has(&self, heartbeat: &Arc<Heartbeat>) -> bool {
+        Arc::ptr_eq(&self.heartbeat, heartbeat)
     }
 }
 
@@ -105,34 +105,37 @@ impl Watchdog {
 
     /// Looks at the workers. `urgent` says that someone is waiting for the run to end.
     pub(super) fn tick(&mut self, job: &Job, urgent: bool) -> Health {
-        for member in job.crew.lock().iter_mut() {
+        for member in job.workers.lock().iter_mut() {
             let health = self.examine(member, urgent && self.may_hurry);
             self.health = self.health.max(health);
         }
         self.health
     }
 
-    fn examine(&mut self, member: &mut Member, urgent: bool) -> Health {
-        let pulse = &member.pulse;
-        if thread::is_exiting(&pulse.task) {
+    fn examine(&mut self, member: &mut WorkerState, urgent: bool) -> Health {
+        let heartbeat = &member.heartbeat;
+        if thread::is_exiting(&heartbeat.task) {
             return Health::Dead;
         }
-        // The flags come first; see `Pulse::turn`.
-        let (aside, destroying) = (pulse.aside.load(Acquire), pulse.destroying.load(Acquire));
-        let beats = pulse.beats.load(Relaxed);
+        // The flags come first; see `Heartbeat::turn`.
+        let (aside, destroying) = (
+            heartbeat.aside.load(Acquire),
+            heartbeat.destroying.load(Acquire),
+        );
+        let beats = heartbeat.beats.load(Relaxed);
         if beats != member.beats {
             (member.beats, member.silent, member.blocked) = (beats, 0, 0);
             (member.is_slow, member.frames) = Default::default();
             return Health::Well;
         }
-        let blocked = thread::is_blocked(&pulse.task);
+        let blocked = thread::is_blocked(&heartbeat.task);
         member.silent += 1;
         member.blocked += u32::from(blocked);
         if aside {
             if member.silent < HUNG {
                 return Health::Well;
             }
-            self.delay = Some(stack::of(&pulse.task));
+            self.delay = Some(stack::of(&heartbeat.task));
             return Health::Stuck;
         }
 
@@ -145,9 +148,9 @@ impl Watchdog {
             .as_ref()
             .is_none_or(|it| member.silent > it.ticks);
         if (slow || hung) && longest {
-            let frames = stack::of(&pulse.task);
+            let frames = stack::of(&heartbeat.task);
             // If it has got on meanwhile, the stack is that of something else.
-            if pulse.beats.load(Relaxed) == beats {
+            if heartbeat.beats.load(Relaxed) == beats {
                 // A task that is on a CPU has no stack to show.
                 if frames != Frames::default() {
                     member.frames = frames;
@@ -168,7 +171,7 @@ impl Watchdog {
     }
 
     /// Says why the workers were not well, if there is no finding.
-    pub(super) fn doubt(&self) -> Result<Text> {
+    pub(super) fn mark_inconclusive(&self) -> Result<Text> {
         let Some(frames) = &self.delay else {
             return Text::of("a verb was slow");
         };

@@ -3,7 +3,7 @@
 //! A thread that calls verbs, and the pulse by which it is watched.
 
 use super::{
-    watchdog::{Member, TICK_MS},
+    watchdog::{WorkerState, TICK_MS},
     Job,
 };
 use crate::sys::{self, suspend, thread};
@@ -18,14 +18,14 @@ use kernel::{
 };
 
 /// The signs of life of one thread, which alone writes them.
-pub(super) struct Pulse {
+pub(super) struct Heartbeat {
     pub(super) task: ARef<Task>,
     pub(super) beats: AtomicU64,
     pub(super) destroying: AtomicBool,
     pub(super) aside: AtomicBool,
 }
 
-impl Pulse {
+impl Heartbeat {
     #[inline]
     fn beat(&self) {
         let beats = self.beats.load(Relaxed);
@@ -42,25 +42,25 @@ impl Pulse {
 
 /// A thread's handle on its job.
 ///
-/// A thread that does not call [`Self::beat`] or [`Self::go_on`] for long is taken to have hung.
+/// A thread that does not call [`Self::beat`] or [`Self::check_stop`] for long is taken to have hung.
 pub(crate) struct Worker<'a> {
     job: &'a Job,
-    pulse: Arc<Pulse>,
+    heartbeat: Arc<Heartbeat>,
 }
 
 impl<'a> Worker<'a> {
     /// Puts the calling thread under the watch of `job`, until the value is dropped.
     pub(super) fn enlist(job: &'a Job) -> Result<Self> {
-        let pulse = Pulse {
+        let heartbeat = Heartbeat {
             task: thread::current(),
             beats: AtomicU64::new(0),
             destroying: AtomicBool::new(false),
             aside: AtomicBool::new(false),
         };
-        let pulse = Arc::new(pulse, GFP_KERNEL)?;
-        let member = Member::new(pulse.clone());
-        job.crew.lock().push(member, GFP_KERNEL)?;
-        Ok(Self { job, pulse })
+        let heartbeat = Arc::new(heartbeat, GFP_KERNEL)?;
+        let member = WorkerState::new(heartbeat.clone());
+        job.workers.lock().push(member, GFP_KERNEL)?;
+        Ok(Self { job, heartbeat })
     }
 
     /// Returns the job.
@@ -71,13 +71,13 @@ impl<'a> Worker<'a> {
     /// Shows that the thread is getting on.
     #[inline]
     pub(crate) fn beat(&self) {
-        self.pulse.beat();
+        self.heartbeat.beat();
         thread::give_way();
     }
 
     /// Beats, and fails with `EINTR` if the run is to end. Pauses while the machine is suspended.
     #[inline]
-    pub(crate) fn go_on(&self) -> Result {
+    pub(crate) fn check_stop(&self) -> Result {
         self.beat();
         if suspend::is_in_progress() {
             self.pause();
@@ -106,33 +106,33 @@ impl<'a> Worker<'a> {
     /// Calls `work`, which destroys something.
     #[inline]
     pub(crate) fn destroying<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.flagged(&self.pulse.destroying, work)
+        self.flagged(&self.heartbeat.destroying, work)
     }
 
     /// Calls `work`, which calls no verb but may wait for the whole machine, as detaching a probe
     /// does. The driver is not blamed for the time that it takes.
     pub(crate) fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.flagged(&self.pulse.aside, work)
+        self.flagged(&self.heartbeat.aside, work)
     }
 
     #[inline]
     fn flagged<T>(&self, flag: &AtomicBool, work: impl FnOnce() -> T) -> T {
-        self.pulse.turn(flag, true);
+        self.heartbeat.turn(flag, true);
         let result = work();
-        self.pulse.turn(flag, false);
+        self.heartbeat.turn(flag, false);
         thread::give_way();
         result
     }
 
     /// Notes that all that the thread has left to do is to destroy things.
     pub(crate) fn wind_down(&self) {
-        self.pulse.turn(&self.pulse.destroying, true);
+        self.heartbeat.turn(&self.heartbeat.destroying, true);
     }
 
     /// Calls `body` on each of `items` at once, with a worker for each.
     pub(crate) fn each<T: Send>(&self, items: &mut [T], body: &(dyn Fn(&Self, &mut T) + Sync)) {
         let body = |item: &mut T| {
-            let is_new = *thread::current() != *self.pulse.task;
+            let is_new = *thread::current() != *self.heartbeat.task;
             let own = is_new.then(|| Self::enlist(self.job)).and_then(Result::ok);
             body(own.as_ref().unwrap_or(self), item);
         };
@@ -142,7 +142,7 @@ impl<'a> Worker<'a> {
 
 impl Drop for Worker<'_> {
     fn drop(&mut self) {
-        let mut crew = self.job.crew.lock();
-        crew.retain(|member| !member.has(&self.pulse));
+        let mut workers = self.job.workers.lock();
+        workers.retain(|member| !member.has(&self.heartbeat));
     }
 }

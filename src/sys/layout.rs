@@ -10,7 +10,7 @@ use crate::{
     },
     util::{
         btf::{Blob, Member, Types},
-        error::{refusal, Refusal},
+        error::{error, DetailedError},
         text::{errno, text},
     },
 };
@@ -27,26 +27,26 @@ pub(crate) struct Layouts(Blob);
 
 impl Layouts {
     /// Reads the kernel's BTF.
-    pub(crate) fn load() -> Result<Self, Refusal> {
+    pub(crate) fn load() -> Result<Self, DetailedError> {
         Ok(Self(load("vmlinux")?))
     }
 
     /// Reads the types of a loaded module.
-    pub(crate) fn of(&self, module: &'static str) -> Result<Types<'_>, Refusal> {
+    pub(crate) fn of(&self, module: &'static str) -> Result<Types<'_>, DetailedError> {
         Ok(Types::new(module, &self.0, load(module)?))
     }
 }
 
-fn load(name: &str) -> Result<Blob, Refusal> {
+fn load(name: &str) -> Result<Blob, DetailedError> {
     let bytes = read_sysfs(format_args!("kernel/btf/{name}"));
     bytes.and_then(Blob::new).map_err(|error| {
         let why = errno(error);
         match error {
-            ENOENT => refusal!(
+            ENOENT => error!(
                 error,
                 "{name} has no BTF, so its layouts cannot be verified"
             ),
-            _ => refusal!(error, "reading the BTF of {name} failed with {why}"),
+            _ => error!(error, "reading the BTF of {name} failed with {why}"),
         }
     })
 }
@@ -88,7 +88,11 @@ pub(crate) struct Address(pub(crate) u64);
 
 impl Address {
     /// Returns the driver's own structure for `device`, given the path to the `ib_device` in it.
-    pub(crate) fn around(device: &Device, types: &Types<'_>, path: &str) -> Result<Self, Refusal> {
+    pub(crate) fn around(
+        device: &Device,
+        types: &Types<'_>,
+        path: &str,
+    ) -> Result<Self, DetailedError> {
         let member = types.structure(path, "ib_device")?;
         Ok(Self(device.as_ptr() as u64).container(member))
     }

@@ -10,7 +10,7 @@ use crate::{
     sys::c,
     util::{
         btf::{Argument, Types},
-        error::{refusal, Refusal},
+        error::{error, DetailedError},
         text::{errno, lossy},
     },
 };
@@ -22,7 +22,7 @@ use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
 
 const ARGUMENTS: usize = c::RDMASTRESS_CALL_ARGUMENTS as usize;
 /// Calls that can be under way at once: those of the most threads of a run, and as many others.
-const MOST_ACTIVE: c_int = 2048;
+const MAX_ACTIVE: c_int = 2048;
 const CANARY: Function = Function(c"rdmastress:rdmastress_canary");
 
 /// The name of a function, as `module:function`.
@@ -36,7 +36,7 @@ impl Function {
         self,
         types: &Types<'_>,
         names: [&str; N],
-    ) -> Result<[Argument; N], Refusal> {
+    ) -> Result<[Argument; N], DetailedError> {
         let symbol = self.0.to_str().unwrap_or_default();
         let function = symbol.rsplit(':').next().unwrap_or_default();
         types.arguments(function, names, ARGUMENTS)
@@ -91,7 +91,7 @@ unsafe impl<O: Observer> Send for Hooked<O> {}
 
 impl<O: Observer> Hooked<O> {
     /// Hooks `functions` for `observer`.
-    pub(crate) fn new(functions: &'static [Function], observer: O) -> Result<Self, Refusal> {
+    pub(crate) fn new(functions: &'static [Function], observer: O) -> Result<Self, DetailedError> {
         let sink = Sink {
             raw: c::rdmastress_call_sink {
                 deliver: Some(Self::deliver),
@@ -108,17 +108,17 @@ impl<O: Observer> Hooked<O> {
             let sink = Arc::as_ptr(&hooked.sink).cast();
             // SAFETY: The name is static, and the sink stays until `drop` has removed the hook.
             let hook =
-                unsafe { c::rdmastress_hook_return(name.as_char_ptr(), index, MOST_ACTIVE, sink) };
+                unsafe { c::rdmastress_hook_return(name.as_char_ptr(), index, MAX_ACTIVE, sink) };
             let hook = from_err_ptr(hook).map_err(|error| {
                 let name = lossy(name.to_bytes());
-                refusal!(error, "hooking {name} failed with {}", errno(error))
+                error!(error, "hooking {name} failed with {}", errno(error))
             })?;
             // INVARIANT: Just hooked. This cannot fail, since the room is reserved.
             hooked.hooks.push(hook, GFP_KERNEL)?;
         }
         match hooked.is_armed() {
             true => Ok(hooked),
-            false => Err(refusal!(EPERM, "kprobes or ftrace are switched off")),
+            false => Err(error!(EPERM, "kprobes or ftrace are switched off")),
         }
     }
 

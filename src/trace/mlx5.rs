@@ -11,7 +11,7 @@ use crate::{
     },
     util::{
         btf::{Argument, Types},
-        error::Refusal,
+        error::DetailedError,
     },
 };
 use kernel::{error::to_result, prelude::*};
@@ -46,7 +46,7 @@ pub(crate) struct Core {
 
 impl Core {
     /// Finds the core device of `device`. Fails if another driver runs that.
-    pub(crate) fn of(device: &Device, layouts: &Layouts) -> Result<Self, Refusal> {
+    pub(crate) fn of(device: &Device, layouts: &Layouts) -> Result<Self, DetailedError> {
         if !device.is_run_by("mlx5_ib") {
             return Err(EINVAL.into());
         }
@@ -96,7 +96,7 @@ pub(crate) struct Command {
 
 impl Commands {
     /// Finds the arguments in the `types` of `mlx5_core`.
-    pub(crate) fn new(core: &Core, types: &Types<'_>) -> Result<Self, Refusal> {
+    pub(crate) fn new(core: &Core, types: &Types<'_>) -> Result<Self, DetailedError> {
         Ok(Self {
             core: core.address,
             arguments: COMMAND.arguments(types, ["dev", "in", "out", "callback"])?,

@@ -5,7 +5,7 @@
 //! The format is in `Documentation/bpf/btf.rst`. The kernel has a parser, but it does not export
 //! enough of it.
 
-use super::error::{refusal, Refusal};
+use super::error::{error, DetailedError};
 use core::ops::Range;
 use kernel::prelude::*;
 
@@ -251,24 +251,28 @@ impl<'a> Types<'a> {
         self.follow(path).map(|it| it.0)
     }
 
-    fn checked(&self, path: &str, fits: impl Fn(Type<'_>) -> bool) -> Result<Member, Refusal> {
+    fn checked(
+        &self,
+        path: &str,
+        fits: impl Fn(Type<'_>) -> bool,
+    ) -> Result<Member, DetailedError> {
         let module = self.module;
         match self.follow(path) {
             Some((member, its)) if fits(its) => Ok(member),
-            Some(_) => Err(refusal!(EINVAL, "{path} has an unknown type in {module}")),
-            None => Err(refusal!(ENOENT, "the BTF of {module} has no {path}")),
+            Some(_) => Err(error!(EINVAL, "{path} has an unknown type in {module}")),
+            None => Err(error!(ENOENT, "the BTF of {module} has no {path}")),
         }
     }
 
     /// Finds the structure of type `name` at a path such as `structure.member.member`.
-    pub(crate) fn structure(&self, path: &str, name: &str) -> Result<Member, Refusal> {
+    pub(crate) fn structure(&self, path: &str, name: &str) -> Result<Member, DetailedError> {
         self.checked(path, |it| {
             it.kind == STRUCT && self.is_called(it.name, name)
         })
     }
 
     /// Finds the pointer to a structure of type `name` at `path`.
-    pub(crate) fn pointer(&self, path: &str, name: &str) -> Result<Member, Refusal> {
+    pub(crate) fn pointer(&self, path: &str, name: &str) -> Result<Member, DetailedError> {
         self.checked(path, |it| {
             let target = self.target(it);
             target.is_some_and(|it| self.is_called(it.name, name))
@@ -276,7 +280,11 @@ impl<'a> Types<'a> {
     }
 
     /// Finds the pointer to pointers to structures of type `name` at `path`.
-    pub(crate) fn pointer_to_pointers(&self, path: &str, name: &str) -> Result<Member, Refusal> {
+    pub(crate) fn pointer_to_pointers(
+        &self,
+        path: &str,
+        name: &str,
+    ) -> Result<Member, DetailedError> {
         self.checked(path, |member| {
             let target = self.target(member).and_then(|inner| self.target(inner));
             target.is_some_and(|target| self.is_called(target.name, name))
@@ -284,7 +292,7 @@ impl<'a> Types<'a> {
     }
 
     /// Finds the number at `path`.
-    pub(crate) fn number(&self, path: &str) -> Result<Member, Refusal> {
+    pub(crate) fn number(&self, path: &str) -> Result<Member, DetailedError> {
         self.checked(path, |it| it.kind != PTR && it.scalar_size().is_some())
     }
 
@@ -295,7 +303,7 @@ impl<'a> Types<'a> {
         function: &str,
         names: [&str; N],
         most: usize,
-    ) -> Result<[Argument; N], Refusal> {
+    ) -> Result<[Argument; N], DetailedError> {
         let module = self.module;
         let prototype = self.find(FUNC, function);
         let prototype = prototype.and_then(|it| self.resolve(it.operand));
@@ -303,7 +311,7 @@ impl<'a> Types<'a> {
             let result = self.resolve(it.operand);
             it.kind == FUNC_PROTO && result.is_some_and(|it| (it.kind, it.operand) == (INT, 4))
         });
-        prototype.ok_or_else(|| refusal!(ENOENT, "the BTF of {module} has no int {function}()"))?;
+        prototype.ok_or_else(|| error!(ENOENT, "the BTF of {module} has no int {function}()"))?;
         self.parameters(function, names, most)
     }
 
@@ -313,12 +321,12 @@ impl<'a> Types<'a> {
         function: &str,
         names: [&str; N],
         most: usize,
-    ) -> Result<[Argument; N], Refusal> {
+    ) -> Result<[Argument; N], DetailedError> {
         let module = self.module;
         let prototype = self.find(FUNC, function);
         let prototype = prototype.and_then(|it| self.resolve(it.operand));
         let prototype = (prototype.filter(|it| it.kind == FUNC_PROTO))
-            .ok_or_else(|| refusal!(ENOENT, "the BTF of {module} has no {function}()"))?;
+            .ok_or_else(|| error!(ENOENT, "the BTF of {module} has no {function}()"))?;
 
         // Anything but a scalar moves the arguments after it.
         let parameters = prototype.items.chunks_exact(8).take(most).enumerate();
@@ -329,7 +337,7 @@ impl<'a> Types<'a> {
         let mut arguments = [Argument { index: 0, size: 0 }; N];
         for (argument, name) in arguments.iter_mut().zip(names) {
             let found = parameters.clone().find(|it| self.is_called(it.0, name));
-            let missing = || refusal!(ENOENT, "{function}() of {module} has no argument {name}");
+            let missing = || error!(ENOENT, "{function}() of {module} has no argument {name}");
             *argument = found.ok_or_else(missing)?.1;
         }
         Ok(arguments)

@@ -7,13 +7,13 @@ use core::fmt;
 use kernel::{alloc::AllocError, prelude::*};
 
 /// Why a write ran nothing, or did not run to its end.
-pub(crate) struct Refusal {
+pub(crate) struct DetailedError {
     /// What the write returns.
     pub(crate) errno: Error,
     message: Text,
 }
 
-impl Refusal {
+impl DetailedError {
     /// Creates a refusal. The reason is lost if there is no memory for it; the errno never is.
     pub(crate) fn new(errno: Error, message: impl fmt::Display) -> Self {
         let message = Text::of(message).unwrap_or_default();
@@ -26,7 +26,7 @@ impl Refusal {
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for DetailedError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &*self.message {
             "" => write!(f, "failed with {:?}", self.errno),
@@ -35,22 +35,22 @@ impl fmt::Display for Refusal {
     }
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for DetailedError {
     fn from(errno: Error) -> Self {
         Self::new(errno, "")
     }
 }
 
-impl From<AllocError> for Refusal {
+impl From<AllocError> for DetailedError {
     fn from(_: AllocError) -> Self {
         ENOMEM.into()
     }
 }
 
-/// Creates a [`Refusal`] from an errno and a format string.
-macro_rules! refusal {
+/// Creates a [`DetailedError`] from an errno and a format string.
+macro_rules! error {
     ($errno:expr, $($arg:tt)+) => {
-        $crate::util::error::Refusal::new($errno, format_args!($($arg)+))
+        $crate::util::error::DetailedError::new($errno, format_args!($($arg)+))
     };
 }
-pub(crate) use refusal;
+pub(crate) use error;

@@ -7,9 +7,9 @@ use core::fmt;
 
 /// The name of a device, which may hold any bytes but NUL.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Name([u8; Self::MAX]);
+pub(crate) struct DeviceName([u8; Self::MAX]);
 
-impl Name {
+impl DeviceName {
     /// The longest name, in bytes.
     pub(crate) const MAX: usize = 63;
 
@@ -44,7 +44,7 @@ impl Name {
     }
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for DeviceName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         lossy(&self.0).fmt(f)
     }

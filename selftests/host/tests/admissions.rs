@@ -10,7 +10,7 @@ use crate::{
     },
     limits::device::{request, Device},
     seeded::for_seeds,
-    util::{name::Name, text::Named},
+    util::{name::DeviceName, text::Named},
 };
 use kernel::prelude::*;
 
@@ -29,7 +29,7 @@ fn hardware() -> Admission {
             no_exemption: None,
             is_case: false,
         },
-        device: Name::truncated(b"dev0"),
+        device: DeviceName::truncated(b"dev0"),
         is_software: false,
         has_consumers: false,
         claims: Device::mlx5().claims,

@@ -13,14 +13,14 @@ use crate::{
     report::Format,
     run::keys::Common,
     seeded::for_seeds,
-    util::{error::Refusal, random::Random, text::Named},
+    util::{error::DetailedError, random::Random, text::Named},
 };
 use kernel::{alloc::failing, prelude::*};
 
 /// Returns the commands, with their line numbers, of a file that is given `writes` and closed.
 pub(crate) fn written<'a>(
     writes: impl IntoIterator<Item = &'a [u8]>,
-) -> Result<Vec<(usize, Command)>, Refusal> {
+) -> Result<Vec<(usize, Command)>, DetailedError> {
     let (mut input, mut commands) = (Input::default(), Vec::new());
     for write in writes {
         commands.extend(parse(&input.feed(write)?)?);
@@ -124,7 +124,7 @@ fn one_is_a_cycle_with_the_documented_defaults() {
     let (common, work) = cycle("1");
     assert_eq!((work.object, work.order), (Object::Cq, Order::Fifo));
     assert_eq!((work.count, work.rounds, work.threads), (None, None, 1));
-    assert_eq!(work.link.retry, 6);
+    assert_eq!(work.conn_params.retry, 6);
     assert_eq!((common.dev, common.mem, common.seed), (None, None, None));
     assert!(Account::ALL.iter().all(|&it| common.accounts.has(it)));
 }

@@ -7,13 +7,13 @@ mod keys;
 mod rules;
 mod tables;
 
-use crate::{cmd::check::contract::Profile, drivers::Quirks, ib::types::Queues};
+use crate::{cmd::check::contract::Profile, drivers::Quirks, ib::types::QpCap};
 
 /// A device like rxe.
 const ROCE: Profile = Profile {
     iwarp: false,
     software: true,
-    queues: Queues {
+    queues: QpCap {
         send_wr: 15,
         recv_wr: 15,
         send_sge: 32,
@@ -32,7 +32,7 @@ const ROCE: Profile = Profile {
 /// One like siw.
 const IWARP: Profile = Profile {
     iwarp: true,
-    queues: Queues {
+    queues: QpCap {
         send_sge: 6,
         recv_sge: 6,
         inline: 80,
@@ -46,7 +46,7 @@ const IWARP: Profile = Profile {
 /// An old adapter, with no inline data and no MRs.
 const ADAPTER: Profile = Profile {
     software: false,
-    queues: Queues {
+    queues: QpCap {
         inline: 0,
         ..ROCE.queues
     },

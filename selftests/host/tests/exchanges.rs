@@ -4,9 +4,9 @@
 
 mod keys;
 mod overflow;
+mod params;
 mod path;
 mod rally;
 mod stream;
-mod terms;
 mod timeout;
 mod wire;

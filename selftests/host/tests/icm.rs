@@ -8,7 +8,7 @@ use crate::{
         drift::{Drift, Movement, Streak},
         gauge::Gauge,
         shortage::{Evidence, Shortage},
-        Stage, Standing,
+        Assessment, Stage,
     },
     seeded::for_seeds,
     util::page_map::{Mapping, PageMap, ICM_PAGE},
@@ -61,7 +61,7 @@ fn movement([mapped, unmapped, addresses]: [u64; 3]) -> Movement {
 fn drift(addresses: &[u64]) -> Drift {
     let mut drift = Drift::default();
     for &count in addresses {
-        drift.lap(movement([0, 0, count])).unwrap();
+        drift.interval(movement([0, 0, count])).unwrap();
     }
     drift
 }
@@ -85,15 +85,15 @@ fn the_log_of_2005_clears_round_1_and_is_suspect_by_round_3() {
     let (mut drift, mut held, mut pages) = (Drift::default(), Gauge::new(0, 0), 0);
     for (round, figures) in (1..).zip(rounds_of_2005()) {
         pages += movement(figures).pages;
-        held.lap(pages).unwrap();
-        drift.lap(movement(figures)).unwrap();
+        held.interval(pages).unwrap();
+        drift.interval(movement(figures)).unwrap();
 
         assert_eq!(drift.streak().is_some(), round >= 3, "round {round}");
-        assert_eq!(drift.judge(&GOING_ON, false), Standing::Open);
-        assert_eq!(drift.judge(&LAST, false) == Standing::Clear, round == 1);
+        assert_eq!(drift.judge(&GOING_ON, false), Assessment::NeedMore);
+        assert_eq!(drift.judge(&LAST, false) == Assessment::Pass, round == 1);
         // The seven pages of round 1 are never held against the driver.
-        assert_ne!(held.judge(&LAST), Standing::Faulty);
-        assert!(round == 1 || held.judge(&LAST) == Standing::Clear);
+        assert_ne!(held.judge(&LAST), Assessment::Fail);
+        assert!(round == 1 || held.judge(&LAST) == Assessment::Pass);
     }
     let streak = Streak {
         start: 1,
@@ -108,7 +108,7 @@ fn the_log_of_2005_clears_round_1_and_is_suspect_by_round_3() {
 fn drift_makes_the_first_fall_a_finding() {
     let mut capacity = Capacity::new(4096);
     for granted in [4096, 4096, 4096, 4096, 4096, 4090] {
-        capacity.lap(granted).unwrap();
+        capacity.interval(granted).unwrap();
     }
     let plain = Evidence {
         held: 4090,
@@ -131,30 +131,32 @@ fn drift_makes_the_first_fall_a_finding() {
         ..GOING_ON
     };
     assert_eq!(drifted.shortage(), Shortage::Addresses);
-    assert_eq!(judge(&GOING_ON, drifted), Standing::Faulty);
-    assert_eq!(judge(&GOING_ON, plain), Standing::Ripe);
-    assert_ne!(judge(&GOING_ON, starved), Standing::Faulty);
-    assert_ne!(judge(&crowded, drifted), Standing::Faulty);
+    assert_eq!(judge(&GOING_ON, drifted), Assessment::Fail);
+    assert_eq!(judge(&GOING_ON, plain), Assessment::NeedSettle);
+    assert_ne!(judge(&GOING_ON, starved), Assessment::Fail);
+    assert_ne!(judge(&crowded, drifted), Assessment::Fail);
 }
 
 #[test]
 fn only_a_drift_that_is_under_way_leads_to_a_fall() {
     let streak = drift(&[19, 0, 9, 9, 0, 0, 0, 0]).streak().unwrap();
-    let laps: Vec<_> = (0..10).filter(|&lap| streak.leads_to(lap)).collect();
-    assert_eq!(laps, [3, 4, 5, 6]);
+    let intervals: Vec<_> = (0..10)
+        .filter(|&interval| streak.leads_to(interval))
+        .collect();
+    assert_eq!(intervals, [3, 4, 5, 6]);
 }
 
 #[test]
 fn drift_is_cleared_by_its_end() {
-    use Standing::{Clear, Open, Unclear};
+    use Assessment::{Inconclusive, NeedMore, Pass};
     for (addresses, going_on, last) in [
-        (&[19, 0][..], Open, Clear),
-        (&[19, 0, 0, 0], Clear, Clear),
-        (&[19, 2, 0], Open, Clear),
-        (&[19, 0, 0, 2], Open, Unclear),
-        (&[19, 9, 9, 0], Open, Unclear),
-        (&[19, 9, 9, 0, 0, 0], Clear, Clear),
-        (&[19, 1, 0, 0, 1, 0, 0], Open, Unclear),
+        (&[19, 0][..], NeedMore, Pass),
+        (&[19, 0, 0, 0], Pass, Pass),
+        (&[19, 2, 0], NeedMore, Pass),
+        (&[19, 0, 0, 2], NeedMore, Inconclusive),
+        (&[19, 9, 9, 0], NeedMore, Inconclusive),
+        (&[19, 9, 9, 0, 0, 0], Pass, Pass),
+        (&[19, 1, 0, 0, 1, 0, 0], NeedMore, Inconclusive),
     ] {
         let drift = drift(addresses);
         let judged = (drift.judge(&GOING_ON, false), drift.judge(&LAST, false));
@@ -171,18 +173,18 @@ fn round_robin_numbers_excuse_only_their_own_addresses() {
     };
     let (mut healthy, mut faulty) = (Drift::default(), Drift::default());
     for _ in 0..8 {
-        healthy.lap(numbered(0, 16)).unwrap();
-        faulty.lap(numbered(1, 16)).unwrap();
+        healthy.interval(numbered(0, 16)).unwrap();
+        faulty.interval(numbered(1, 16)).unwrap();
     }
     assert_eq!(healthy.streak(), None);
-    assert_eq!(healthy.judge(&GOING_ON, false), Standing::Clear);
-    assert_eq!(healthy.judge(&GOING_ON, true), Standing::Open);
-    assert_eq!(healthy.judge(&LAST, true), Standing::Clear);
-    assert_eq!(faulty.judge(&GOING_ON, false), Standing::Open);
-    assert_eq!(faulty.judge(&LAST, false), Standing::Unclear);
+    assert_eq!(healthy.judge(&GOING_ON, false), Assessment::Pass);
+    assert_eq!(healthy.judge(&GOING_ON, true), Assessment::NeedMore);
+    assert_eq!(healthy.judge(&LAST, true), Assessment::Pass);
+    assert_eq!(faulty.judge(&GOING_ON, false), Assessment::NeedMore);
+    assert_eq!(faulty.judge(&LAST, false), Assessment::Inconclusive);
 
-    (0..3).for_each(|_| healthy.lap(numbered(0, 0)).unwrap());
-    assert_eq!(healthy.judge(&GOING_ON, true), Standing::Clear);
+    (0..3).for_each(|_| healthy.interval(numbered(0, 0)).unwrap());
+    assert_eq!(healthy.judge(&GOING_ON, true), Assessment::Pass);
 }
 
 #[test]

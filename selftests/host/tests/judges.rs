@@ -18,12 +18,12 @@ use crate::{
 use audit::{Case, Judge, Others, Outcome};
 use driver::{Cache, Frees, Habits, SECOND};
 
-/// Objects in a lap of most sorts of object.
-const LAP: u64 = 4096;
-/// Objects in a lap of connections. Most tests use it, since the judges count in laps.
-const SHORT_LAP: u64 = 128;
+/// Objects in an interval of most sorts of object.
+const INTERVAL: u64 = 4096;
+/// Objects in an interval of connections. Most tests use it, since the judges count in intervals.
+const SHORT_INTERVAL: u64 = 128;
 
-/// The judges of what is left after a lap.
+/// The judges of what is left after an interval.
 const JUDGES: [Judge; 2] = [Judge::Survivors, Judge::Gauge];
 
 /// The caches that are full once they have been offered as much as they hold.
@@ -39,35 +39,35 @@ impl Case {
     /// Returns an open run on a flawless driver, with any count and order and at any speed.
     ///
     /// It takes any cache to be full, so that only the judges of growth decide; see `caches`.
-    fn any(judge: Judge, lap_objects: u64, random: &mut Random) -> Self {
-        let uneven = random.between(2, lap_objects);
+    fn any(judge: Judge, interval_objects: u64, random: &mut Random) -> Self {
+        let uneven = random.between(2, interval_objects);
         Self {
             judge,
             habits: Habits::default(),
             others: Others::Nothing,
-            count: random.pick(&[1, uneven, lap_objects, lap_objects]),
+            count: random.pick(&[1, uneven, interval_objects, interval_objects]),
             rounds: None,
             order: random.pick(Order::ALL),
-            lap_objects,
-            lap_time: SECOND * random.pick(&[3, 10, 30, 100, 150]) / 100,
+            interval_objects,
+            interval_time: SECOND * random.pick(&[3, 10, 30, 100, 150]) / 100,
             repetitions: LARGE_CACHE,
         }
     }
 
-    /// Returns how many rounds do the work of `laps` of an open run.
-    fn rounds_of(&self, laps: u64) -> u64 {
-        laps * self.lap_objects.div_ceil(self.count)
+    /// Returns how many rounds do the work of `intervals` of an open run.
+    fn rounds_of(&self, intervals: u64) -> u64 {
+        intervals * self.interval_objects.div_ceil(self.count)
     }
 
-    /// Fixes the rounds at the work of `least` to `most` laps, and returns their number.
+    /// Fixes the rounds at the work of `least` to `most` intervals, and returns their number.
     fn fix_rounds(&mut self, least: u64, most: u64, random: &mut Random) -> u64 {
         let rounds = random.between(self.rounds_of(least), self.rounds_of(most));
         *self.rounds.insert(rounds)
     }
 
-    /// Gives the driver one of `caches`, of up to three laps' worth.
+    /// Gives the driver one of `caches`, of up to three intervals' worth.
     fn add_cache(&mut self, caches: &[Cache], random: &mut Random) {
-        let most = random.pick(&[8, self.lap_objects, 3 * self.lap_objects]);
+        let most = random.pick(&[8, self.interval_objects, 3 * self.interval_objects]);
         self.habits.cache = Some((random.pick(caches), random.between(1, most)));
     }
 
@@ -83,14 +83,14 @@ impl Case {
 /// whose outcome is not `good`, with the first as an example.
 fn failures(
     judges: &[Judge],
-    (seeds, lap_objects): (u64, u64),
+    (seeds, interval_objects): (u64, u64),
     arrange: impl Fn(&mut Case, &mut Random),
     good: impl Fn(&Outcome) -> bool,
 ) -> (f64, String) {
     let shares = judges.iter().map(|&judge| {
         let (mut all, mut bad, mut example) = (0, 0, None);
         for_seeds(seeds, |random| {
-            let mut case = Case::any(judge, lap_objects, random);
+            let mut case = Case::any(judge, interval_objects, random);
             arrange(&mut case, random);
             let outcome = case.run(random);
             assert!(case.rounds.is_none_or(|rounds| rounds == outcome.rounds));
@@ -126,6 +126,6 @@ fn all_but_one_in(
     arrange: impl Fn(&mut Case, &mut Random),
     good: impl Fn(&Outcome) -> bool,
 ) {
-    let (share, examples) = failures(judges, (300, SHORT_LAP), arrange, good);
+    let (share, examples) = failures(judges, (300, SHORT_INTERVAL), arrange, good);
     assert!(share * f64::from(cases) <= 1.0, "{examples}");
 }

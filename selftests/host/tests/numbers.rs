@@ -7,15 +7,15 @@ use crate::{
         fill::SMALL_CACHE,
         numbers::{largest_round, Numbers},
         schedule::{Schedule, Step},
-        Standing,
+        Assessment,
     },
     seeded::for_seeds,
     util::random::Random,
 };
 use std::collections::{BTreeSet, VecDeque};
 
-const LAP: u64 = 4096;
-/// Time passes in ticks: one for each lap, and this many for each wait.
+const INTERVAL: u64 = 4096;
+/// Time passes in ticks: one for each interval, and this many for each wait.
 const WAIT: u64 = 10;
 
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +47,7 @@ enum Neighbour {
     Churns(u64),
     /// This many more with each tick.
     Grows(u64),
-    /// This many more during each of the first two laps.
+    /// This many more during each of the first two intervals.
     Starts(u64),
 }
 
@@ -64,8 +64,8 @@ struct Case {
 
 #[derive(Debug)]
 struct Outcome {
-    standing: Standing,
-    laps: u64,
+    assessment: Assessment,
+    intervals: u64,
     settles: u64,
     /// Numbers that the driver still had at the end.
     kept: u64,
@@ -145,7 +145,7 @@ impl Case {
     fn any(random: &mut Random) -> Self {
         let (capacity, free) =
             random.pick(&[(1024, 1008), (32768, 2764), (32768, 32762), (65536, 65000)]);
-        let usual = LAP.min(largest_round(free));
+        let usual = INTERVAL.min(largest_round(free));
         Self {
             policy: random.pick(&[Policy::LowestFree, Policy::RoundRobin, Policy::Random]),
             release: Release::AtOnce,
@@ -157,11 +157,11 @@ impl Case {
     }
 
     /// Returns the verdict on a total loss, which cannot outgrow a cache if others hold nearly all.
-    fn verdict_of_a_loss(&self) -> Standing {
+    fn verdict_of_a_loss(&self) -> Assessment {
         if self.free < self.capacity / 2 {
-            Standing::Unclear
+            Assessment::Inconclusive
         } else {
-            Standing::Faulty
+            Assessment::Fail
         }
     }
 
@@ -176,21 +176,21 @@ impl Case {
             destroyed: 0,
             now: 0,
         };
-        let mut schedule = Schedule::new(self.count, None, LAP);
+        let mut schedule = Schedule::new(self.count, None, INTERVAL);
         let mut numbers = Numbers::new(0, self.free, self.capacity);
-        let (mut laps, mut settles) = (0, 0);
+        let (mut intervals, mut settles) = (0, 0);
         loop {
             if numbers.is_scarce() || numbers.has_recurred() {
                 schedule.end();
             }
-            // With no fill, a slow loss is judged on the laps so far.
-            if numbers.judge(&schedule.stage(0)) == Standing::Filling {
+            // With no fill, a slow loss is judged on the intervals so far.
+            if numbers.judge(&schedule.stage(0)) == Assessment::NeedFill {
                 schedule.end();
             }
-            let standing = numbers.judge(&schedule.stage(0));
-            match schedule.next(standing) {
-                Step::Lap(rounds) if standing != Standing::Faulty => {
-                    let limit = numbers.lap_limit(true).unwrap_or(u64::MAX);
+            let assessment = numbers.judge(&schedule.stage(0));
+            match schedule.next(assessment) {
+                Step::Interval(rounds) if assessment != Assessment::Fail => {
+                    let limit = numbers.interval_limit(true).unwrap_or(u64::MAX);
                     let rounds = rounds.min(limit / self.count).max(1);
                     for _ in 0..rounds {
                         let objects: Vec<_> = (0..self.count).map(|_| driver.create()).collect();
@@ -198,9 +198,11 @@ impl Case {
                             .into_iter()
                             .for_each(|number| driver.destroy(number));
                     }
-                    numbers.lap(driver.read(), rounds * self.count).unwrap();
-                    schedule.lap_done(rounds, rounds * self.count);
-                    laps += 1;
+                    numbers
+                        .interval(driver.read(), rounds * self.count)
+                        .unwrap();
+                    schedule.interval_done(rounds, rounds * self.count);
+                    intervals += 1;
                 }
                 Step::Settle => {
                     let mut quiet = 0;
@@ -218,8 +220,8 @@ impl Case {
                 _ => {
                     let kept = driver.kept();
                     return Outcome {
-                        standing,
-                        laps,
+                        assessment,
+                        intervals,
                         settles,
                         kept,
                     };
@@ -240,10 +242,12 @@ fn always(arrange: impl Fn(&mut Case, &mut Random), good: impl Fn(&Case, &Outcom
 }
 
 #[test]
-fn every_policy_passes_in_four_laps_without_waiting() {
+fn every_policy_passes_in_four_intervals_without_waiting() {
     always(
         |_, _| (),
-        |_, outcome| (outcome.standing, outcome.laps, outcome.settles) == (Standing::Clear, 4, 0),
+        |_, outcome| {
+            (outcome.assessment, outcome.intervals, outcome.settles) == (Assessment::Pass, 4, 0)
+        },
     );
 }
 
@@ -259,7 +263,7 @@ fn numbers_that_are_held_back_are_not_accused() {
                 Release::Late(late),
             ]);
         },
-        |_, outcome| outcome.standing != Standing::Faulty,
+        |_, outcome| outcome.assessment != Assessment::Fail,
     );
 }
 
@@ -267,7 +271,7 @@ fn numbers_that_are_held_back_are_not_accused() {
 fn a_cache_passes() {
     always(
         |case, _| case.release = Release::Cache,
-        |_, outcome| outcome.standing == Standing::Clear,
+        |_, outcome| outcome.assessment == Assessment::Pass,
     );
 }
 
@@ -282,20 +286,20 @@ fn neighbours_are_not_accused() {
                 Neighbour::Starts(rate),
             ]);
         },
-        |_, outcome| outcome.standing != Standing::Faulty,
+        |_, outcome| outcome.assessment != Assessment::Fail,
     );
 }
 
 #[test]
-fn a_total_loss_is_proved_in_three_laps_and_spares_half() {
+fn a_total_loss_is_proved_in_three_intervals_and_spares_half() {
     always(
         |case, random| {
             case.release = Release::Lose(1);
             case.neighbour = random.pick(&[Neighbour::Nothing, Neighbour::Churns(4)]);
         },
         |case, outcome| {
-            outcome.standing == case.verdict_of_a_loss()
-                && outcome.laps == 3
+            outcome.assessment == case.verdict_of_a_loss()
+                && outcome.intervals == 3
                 && outcome.kept <= case.free / 2
         },
     );
@@ -309,7 +313,7 @@ fn a_partial_loss_is_found_and_spares_half() {
             case.free = case.capacity - 16;
         },
         |case, outcome| {
-            outcome.standing == Standing::Faulty && outcome.kept <= case.free / 2 + case.free / 64
+            outcome.assessment == Assessment::Fail && outcome.kept <= case.free / 2 + case.free / 64
         },
     );
 }
@@ -321,6 +325,6 @@ fn a_count_that_leaves_no_room_for_the_proof_is_inconclusive() {
             case.release = Release::Lose(1);
             case.count = case.free / 2;
         },
-        |_, outcome| outcome.standing == Standing::Unclear && outcome.laps == 1,
+        |_, outcome| outcome.assessment == Assessment::Inconclusive && outcome.intervals == 1,
     );
 }

@@ -6,7 +6,7 @@ use crate::{
     report::{record, Finding, Format, Fraction, Kind, Record, Report, Run, Value, Verdict},
     seeded::for_seeds,
     util::{
-        error::Refusal,
+        error::DetailedError,
         random::Random,
         text::{lossy, Named, Text},
     },
@@ -79,7 +79,7 @@ fn any_run(expected: &mut Json, random: &mut Random) -> Run {
     json["verdict"] = json!(verdict);
     match verdict {
         "skip" => run.skip(&reason).unwrap(),
-        "inconclusive" => run.doubt(&reason).unwrap(),
+        "inconclusive" => run.mark_inconclusive(&reason).unwrap(),
         "fail" => {
             let (kind, frame) = (random.pick(Kind::ALL), hostile(random));
             let (facts, mut json) = any_record(2, random);
@@ -115,7 +115,7 @@ fn any_report(random: &mut Random) -> (Report, Json) {
     if random.one_in(4) {
         let message = hostile(random);
         json["errors"] = json!([{"errno": "EINVAL", "message": message}]);
-        let error = Refusal::new(EINVAL, message);
+        let error = DetailedError::new(EINVAL, message);
         report.errors.push(error, GFP_KERNEL).unwrap();
     }
     let mut ranks = ["fail", "error", "inconclusive", "pass"].into_iter();
@@ -219,7 +219,10 @@ type Event = fn(&mut Run) -> Result;
 const EVENTS: [(Event, Option<Verdict>); 4] = [
     (|run| run.note("a note"), None),
     (|run| run.skip("a skip"), Some(Verdict::Skip)),
-    (|run| run.doubt("a doubt"), Some(Verdict::Inconclusive)),
+    (
+        |run| run.mark_inconclusive("a doubt"),
+        Some(Verdict::Inconclusive),
+    ),
     (
         |run| run.find(Finding::new(Kind::Memory, "a leak")?.with_facts(record! { "a": "b" }?)),
         Some(Verdict::Fail),
@@ -289,7 +292,7 @@ fn a_lack_of_memory_never_turns_a_run_into_a_pass() {
                 break;
             }
             // As in a job, an error is a doubt, for which there may be no memory either.
-            failing(0..lasting - 1, || run.doubt("no memory").ok());
+            failing(0..lasting - 1, || run.mark_inconclusive("no memory").ok());
             run.finish();
             assert!(run.verdict() >= Verdict::Inconclusive);
             assert!(run.verdict() != Verdict::Fail || gravest == Some(Verdict::Fail));
@@ -306,7 +309,9 @@ fn a_lack_of_memory_never_turns_a_run_into_a_pass() {
 fn doubts_and_findings_count_even_if_their_errors_are_ignored() {
     let finding = Finding::new(Kind::Memory, "a leak").unwrap();
     let [mut doubted, mut faulty] = [Run::default(), Run::default()];
-    let (results, _) = failing(0..1000, || [doubted.doubt("why"), faulty.find(finding)]);
+    let (results, _) = failing(0..1000, || {
+        [doubted.mark_inconclusive("why"), faulty.find(finding)]
+    });
     assert_eq!(results, [Err(ENOMEM); 2]);
     doubted.finish();
     faulty.finish();
@@ -330,7 +335,7 @@ fn a_report_is_written_whole_or_not_at_all() {
 
 #[test]
 fn a_refusal_keeps_its_errno_without_memory() {
-    let (refusal, _) = failing(0..1000, || Refusal::new(EBUSY, "why").on_line(3));
+    let (refusal, _) = failing(0..1000, || DetailedError::new(EBUSY, "why").on_line(3));
     assert_eq!(refusal.errno, EBUSY);
     assert_eq!(refusal.to_string(), "failed with EBUSY");
 }

@@ -4,7 +4,7 @@
 
 use crate::{
     cmd::limits::sizing::{search::bisect, Denial, Request},
-    ib::types::{Field, Object, Queues, Shape},
+    ib::types::{Field, Object, ObjectAttrs, QpCap},
 };
 use core::fmt;
 
@@ -43,9 +43,9 @@ impl fmt::Display for Hazard {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Claims {
     /// Its largest sizes, with 0 for those that it does not give.
-    pub(crate) sizes: Shape,
+    pub(crate) sizes: ObjectAttrs,
     /// Those of an SRQ.
-    pub(crate) srq: Queues,
+    pub(crate) srq: QpCap,
     /// The send requests that the core adds for each of `rdma_ctxs`. Over 1, it adds an MR too.
     pub(crate) requests_per_context: u32,
     /// The bytes in the largest contiguous allocation, unless the driver pages its queues.
@@ -59,7 +59,7 @@ impl Claims {
             Object::Srq => self.srq,
             _ => self.sizes.queues,
         };
-        let sizes = Shape {
+        let sizes = ObjectAttrs {
             queues,
             ..self.sizes
         };
@@ -67,11 +67,11 @@ impl Claims {
     }
 
     /// Returns the sizes that a consumer who makes `request` relies on.
-    pub(crate) fn needed(&self, request: &Request) -> Shape {
-        let queues = &request.shape.queues;
+    pub(crate) fn needed(&self, request: &Request) -> ObjectAttrs {
+        let queues = &request.attrs.queues;
         let added = queues.rdma_ctxs.saturating_mul(self.requests_per_context);
         let send_wr = queues.send_wr.saturating_add(added);
-        request.shape.with(Field::SendWr, send_wr)
+        request.attrs.with(Field::SendWr, send_wr)
     }
 
     /// Returns how many MRs the core makes for `request`.
@@ -84,7 +84,7 @@ impl Claims {
 
     /// Returns an upper estimate of the host memory that the object takes, in bytes.
     pub(crate) fn estimate(&self, request: &Request) -> u64 {
-        let mr = Shape::LEAST.with(Field::Pages, self.sizes.pages.min(CONTEXT_PAGES));
+        let mr = ObjectAttrs::MIN.with(Field::Pages, self.sizes.pages.min(CONTEXT_PAGES));
         let pool = mr.estimate(Object::Mr) * u64::from(self.pooled_mrs(request));
         let object = self.needed(request).estimate(request.object);
         object.saturating_add(pool * request.object.qps())
@@ -92,14 +92,16 @@ impl Claims {
 
     /// Like [`Self::estimate`], with the CQ that a QP needs.
     pub(crate) fn footprint(&self, request: &Request) -> u64 {
-        let cq = (request.object.qps() > 0).then(|| request.shape.estimate(Object::Cq));
+        let cq = (request.object.qps() > 0).then(|| request.attrs.estimate(Object::Cq));
         self.estimate(request).saturating_add(cq.unwrap_or(0))
     }
 
     /// Returns the most entries that a CQ is advertised to have and can safely be asked for.
     pub(crate) fn safe_cqe(&self) -> u32 {
         let fits = |cqe| {
-            let bytes = Shape::LEAST.with(Field::Cqe, cqe).largest_queue(Object::Cq);
+            let bytes = ObjectAttrs::MIN
+                .with(Field::Cqe, cqe)
+                .largest_queue(Object::Cq);
             self.max_contiguous.is_none_or(|max| bytes <= max)
         };
         bisect(0, self.sizes.cqe, fits)
@@ -111,7 +113,7 @@ impl Claims {
             let most = self.advertised(request.object, field);
             most.is_some_and(|most| request.get(field) > most)
         };
-        let is_huge = |object| request.shape.estimate(object) >= SAFE_BYTES;
+        let is_huge = |object| request.attrs.estimate(object) >= SAFE_BYTES;
         let has_cq = Field::of(request.object).contains(&Field::Cqe);
         let largest_queue = self.needed(request).largest_queue(request.object);
         if request.object == Object::Mr && request.get(Field::Pages) > SAFE_PAGES {
@@ -139,7 +141,7 @@ impl Claims {
     }
 
     /// Returns the refusal that `granted` amounts to, if it is less than `request` needs.
-    pub(crate) fn shortfall(&self, request: &Request, granted: Shape) -> Option<Denial> {
+    pub(crate) fn shortfall(&self, request: &Request, granted: ObjectAttrs) -> Option<Denial> {
         let needed = self.needed(request);
         Field::of(request.object).iter().find_map(|&field| {
             let (needed, granted) = (needed.get(field), granted.get(field));

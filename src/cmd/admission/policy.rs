@@ -11,8 +11,8 @@ use crate::{
     cmd::limits::sizing::Request,
     ib::types::{Object, CONNECTION_END_BYTES},
     util::{
-        error::{refusal, Refusal},
-        name::Name,
+        error::{error, DetailedError},
+        name::DeviceName,
         text::{size, Named},
     },
 };
@@ -95,7 +95,7 @@ impl Demand {
     }
 
     fn shared_bytes(&self) -> u64 {
-        let cqs = self.request.shape.estimate(Object::Cq);
+        let cqs = self.request.attrs.estimate(Object::Cq);
         cqs.saturating_mul(self.cqs)
             .saturating_add(self.bytes_per_run)
     }
@@ -145,7 +145,7 @@ pub(crate) struct Admission {
     /// What is allowed.
     pub(crate) policy: Policy,
     /// The name of the device.
-    pub(crate) device: Name,
+    pub(crate) device: DeviceName,
     /// Whether it is rxe or siw.
     pub(crate) is_software: bool,
     /// Whether anyone uses it but the RDMA core's MAD layer.
@@ -158,12 +158,9 @@ pub(crate) struct Admission {
 
 impl Admission {
     /// Refuses what `harm` describes, unless it is forced or nobody else can suffer from it.
-    pub(crate) fn allow(&self, harm: impl fmt::Display) -> Result<(), Refusal> {
+    pub(crate) fn allow(&self, harm: impl fmt::Display) -> Result<(), DetailedError> {
         let refuse = |why: fmt::Arguments<'_>| {
-            Err(refusal!(
-                EPERM,
-                "{harm}, and {why}; add force=1 to allow it"
-            ))
+            Err(error!(EPERM, "{harm}, and {why}; add force=1 to allow it"))
         };
         let device = self.device;
         match self.policy.no_exemption {
@@ -239,7 +236,7 @@ impl Admission {
     }
 
     /// Refuses to take over half of what is free, and tells whether `count` objects do that.
-    fn check_share(&self, demand: &Demand, count: u64) -> Result<bool, Refusal> {
+    fn check_share(&self, demand: &Demand, count: u64) -> Result<bool, DetailedError> {
         if demand.count == Count::Max {
             self.allow(
                 "count=max starves the other consumers of a device and drives it into its error \
@@ -269,7 +266,7 @@ impl Admission {
     }
 
     /// Returns what may be created for `demand`, if each object takes `cost`.
-    pub(crate) fn admit(&self, demand: &Demand, cost: Cost) -> Result<Grant, Refusal> {
+    pub(crate) fn admit(&self, demand: &Demand, cost: Cost) -> Result<Grant, DetailedError> {
         let (request, budget) = (&demand.request, self.policy.budget);
         let (noun, shared) = (request.object.noun(), demand.shared_bytes());
         let object_bytes = self.object_bytes(request, cost);
@@ -298,12 +295,12 @@ impl Admission {
             let needed = each.saturating_mul(count).saturating_add(shared);
             let (needed, budget) = (size(needed.max(first)), size(budget));
             return Err(match fit {
-                0 => refusal!(
+                0 => error!(
                     E2BIG,
                     "these sizes could take {needed}, over the memory budget of {budget}; lower \
                      them, or raise mem="
                 ),
-                _ => refusal!(
+                _ => error!(
                     E2BIG,
                     "{count} {noun}s of these sizes need at least {needed}, over the memory budget \
                      of {budget}; at most {fit} would fit, or raise mem="
@@ -312,13 +309,13 @@ impl Admission {
         }
         if let Some(total) = exceeded {
             let device = self.device;
-            return Err(refusal!(
+            return Err(error!(
                 EINVAL,
                 "this needs {count} {noun}s, and {device} has room for at most {total}"
             ));
         }
         if let Some(hazard) = self.claims.hazard(request).filter(|_| !self.policy.force) {
-            return Err(refusal!(EPERM, "{hazard}; add force=1 to try it"));
+            return Err(error!(EPERM, "{hazard}; add force=1 to try it"));
         }
         Ok(Grant {
             count,

@@ -9,8 +9,8 @@ use super::{
 use crate::{
     cmd::traffic::client::endpoint,
     ib::{
-        cm::{BadBind, Mishap},
-        types::Latitude,
+        cm::{BadBind, BadConnect},
+        types::Expect,
     },
     run::Worker,
     util::text::Named,
@@ -19,7 +19,7 @@ use kernel::prelude::*;
 
 pub(super) fn binds(worker: &Worker<'_>, check: &Check) -> Result {
     let job = worker.job();
-    let Some(endpoint) = job.endpoint(job.port()?, check.link.addr, None)? else {
+    let Some(endpoint) = job.endpoint(job.port()?, check.conn_params.addr, None)? else {
         return job
             .run
             .lock()
@@ -27,26 +27,28 @@ pub(super) fn binds(worker: &Worker<'_>, check: &Check) -> Result {
     };
     trials::run(worker, check, &|trials| {
         let mut binds = BadBind::ALL.iter();
-        binds.try_for_each(|bind| trials.attempt(Latitude::Refuse, bind, || bind.commit(&endpoint)))
+        binds.try_for_each(|bind| trials.attempt(Expect::Refuse, bind, || bind.commit(&endpoint)))
     })
 }
 
 pub(super) fn mishaps(worker: &Worker<'_>, check: &Check) -> Result {
     let job = worker.job();
-    let Some(endpoint) = endpoint(job, job.port()?, check.link.addr, None)? else {
+    let Some(endpoint) = endpoint(job, job.port()?, check.conn_params.addr, None)? else {
         return Ok(());
     };
     trials::run(worker, check, &|trials| {
         let spec = trials.spec;
-        Mishap::ALL.iter().try_for_each(|&mishap| {
-            let latitude = match mishap {
-                _ if mishap <= Mishap::Unaccepted => Latitude::Refuse,
-                _ if mishap >= Mishap::CallerDies => Latitude::Grant,
-                _ => Latitude::Either,
+        BadConnect::ALL.iter().try_for_each(|&bad_connect| {
+            let expect = match bad_connect {
+                _ if bad_connect <= BadConnect::Unaccepted => Expect::Refuse,
+                _ if bad_connect >= BadConnect::CallerDies => Expect::Grant,
+                _ => Expect::Either,
             };
-            trials.attempt(latitude, mishap, || {
+            trials.attempt(expect, bad_connect, || {
                 Ok(
-                    match mishap.commit(&endpoint, &check.link, &spec, &|| worker.go_on())? {
+                    match bad_connect.commit(&endpoint, &check.conn_params, &spec, &|| {
+                        worker.check_stop()
+                    })? {
                         Err(ETIMEDOUT) => Reply::Wrong("the other end was never told"),
                         result => result.into(),
                     },

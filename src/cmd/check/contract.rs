@@ -3,7 +3,7 @@
 //! What the verbs promise, as a model of two connected QPs. Nothing here touches a device.
 //!
 //! A *trial* is a [`Setup`] and a script of [`Step`]s. Whoever plays it on a device tells the
-//! [`Model`] what each verb returned and what completed, and the model names the first [`Breach`].
+//! [`Model`] what each verb returned and what completed, and the model names the first [`Violation`].
 //! The model leaves out a step whose result it could not predict, so any part of a script is a
 //! script too, and a failure can be shrunk.
 
@@ -15,13 +15,13 @@ mod step;
 mod symptom;
 mod violation;
 
-pub(crate) use model::{Heard, Model, Outcome, Posted, MOST_REQUESTS};
-pub(crate) use step::{Arming, End, Op, Region, Request, Rights, Step, Twist};
-pub(crate) use violation::{Breach, Rule};
+pub(crate) use model::{EventCounts, Model, Outcome, Posted, MAX_REQUESTS};
+pub(crate) use step::{AccessFlags, Arming, BadKey, End, Op, Region, Request, Step};
+pub(crate) use violation::{Rule, Violation};
 
 use crate::{
     drivers::Quirks,
-    ib::types::{QpType, Queues},
+    ib::types::{QpCap, QpType},
 };
 use core::fmt;
 
@@ -33,7 +33,7 @@ pub(crate) struct Profile {
     /// Whether the device reaches memory by CPU addresses, so that no request can go astray.
     pub(crate) software: bool,
     /// The sizes that were granted. Those for receives are the SRQ's, if there is one.
-    pub(crate) queues: Queues,
+    pub(crate) queues: QpCap,
     /// The most entries that a READ can scatter to, or 0 if there are no READs.
     pub(crate) read_sge: u32,
     /// The path MTU, in bytes.
@@ -64,7 +64,7 @@ pub(crate) enum Retries {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Setup {
     /// Their service.
-    pub(crate) service: QpType,
+    pub(crate) qp_type: QpType,
     /// Whether they start in the reset state, and not connected.
     pub(crate) unconnected: bool,
     /// Whether the responder receives through an SRQ.
@@ -87,7 +87,7 @@ pub(crate) struct Setup {
 
 impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "two {} QPs", self.service)?;
+        write!(f, "two {} QPs", self.qp_type)?;
         let traits = [
             (self.unconnected, "in reset"),
             (self.srq, "B on an SRQ"),

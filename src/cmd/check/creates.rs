@@ -12,9 +12,9 @@ use super::{
 use crate::{
     ib::{
         cm::CmId,
-        misuse::{self, Detour, MrType, Oddity},
-        types::{Field, Latitude::*, Object, QpType, Queues, Shape, State},
-        Ah, Cq, Device, Mr, Path, Pd, Qp, QpSpec, Srq,
+        misuse::{self, BadAhAttr, BadQpInit, MrType},
+        types::{Expect::*, Field, Object, ObjectAttrs, QpCap, QpType, State},
+        Ah, AhAttr, Cq, Device, Mr, Pd, Qp, QpSpec, Srq,
     },
     run::Worker,
     sys::{self, compat::EOPNOTSUPP},
@@ -76,24 +76,24 @@ pub(super) fn empty_cq(trials: &mut Trials<'_>) -> Result {
 pub(super) fn qps(trials: &mut Trials<'_>) -> Result {
     let (device, plain) = (trials.port.device(), trials.spec);
     let srq = Srq::new(plain.pd, SMALL.recv_wr, 1).ok();
-    let variants = QpType::ALL.iter().map(|&service| (service, None));
-    for (service, srq) in Iterator::chain(variants, srq.as_ref().map(|it| (QpType::Rc, Some(it)))) {
-        let mut small = Shape {
+    let variants = QpType::ALL.iter().map(|&qp_type| (qp_type, None));
+    for (qp_type, srq) in Iterator::chain(variants, srq.as_ref().map(|it| (QpType::Rc, Some(it)))) {
+        let mut small = ObjectAttrs {
             queues: SMALL,
-            ..Shape::default()
+            ..ObjectAttrs::default()
         };
         // Otherwise mlx4 would refuse every try for its receive queue, and look no further.
         if srq.is_some() {
             small = small.with(Field::RecvWr, 0).with(Field::RecvSge, 0);
         }
         let spec = QpSpec {
-            service,
+            qp_type,
             srq,
             queues: small.queues,
             ..plain
         };
         let what = text!(
-            "creating a {service} QP{} with",
+            "creating a {qp_type} QP{} with",
             srq.map_or("", |_| " on an SRQ")
         )?;
         for field in [
@@ -113,10 +113,10 @@ pub(super) fn qps(trials: &mut Trials<'_>) -> Result {
             for size in Iterator::chain(past(device, most), [0]) {
                 trials.attempt(Either, format_args!("{what} {field}={size}"), || {
                     let queues = small.with(field, size).queues;
-                    let granted = misuse::qp(&QpSpec { queues, ..spec }, Oddity::None, 0)?;
+                    let granted = misuse::qp(&QpSpec { queues, ..spec }, BadQpInit::None, 0)?;
                     covers(
                         if is_ignored { 0 } else { size },
-                        granted.map(|queues| Shape { queues, ..small }.get(field)),
+                        granted.map(|queues| ObjectAttrs { queues, ..small }.get(field)),
                     )
                 })?;
             }
@@ -125,22 +125,26 @@ pub(super) fn qps(trials: &mut Trials<'_>) -> Result {
             trials.attempt(
                 Either,
                 format_args!("{what} create_flags={flags:#x}"),
-                || misuse::qp(&spec, Oddity::None, flags),
+                || misuse::qp(&spec, BadQpInit::None, flags),
             )?;
         }
-        for &oddity in Oddity::ALL.iter().skip(1).filter(|_| service == QpType::Rc) {
+        for &oddity in BadQpInit::ALL
+            .iter()
+            .skip(1)
+            .filter(|_| qp_type == QpType::Rc)
+        {
             trials.attempt(Either, format_args!("{what} {oddity}"), || {
                 misuse::qp(&spec, oddity, 0)
             })?;
         }
     }
     // The core allocates MRs for these on some devices, and has to undo that.
-    let queues = Queues {
+    let queues = QpCap {
         rdma_ctxs: 2,
         ..SMALL
     };
     trials.attempt(Grant, "creating a QP with rdma_ctxs=2", || {
-        misuse::qp(&QpSpec { queues, ..plain }, Oddity::None, 0)
+        misuse::qp(&QpSpec { queues, ..plain }, BadQpInit::None, 0)
     })
 }
 
@@ -192,22 +196,20 @@ pub(super) fn mrs(trials: &mut Trials<'_>) -> Result {
     Ok(())
 }
 
-pub(super) fn ahs(trials: &mut Trials<'_>, path: Option<&Path>) -> Result {
+pub(super) fn ahs(trials: &mut Trials<'_>, path: Option<&AhAttr>) -> Result {
     let pd = trials.spec.pd;
-    for &detour in Detour::ALL {
-        let latitude = if detour == Detour::Port {
+    for &detour in BadAhAttr::ALL {
+        let expect = if detour == BadAhAttr::Port {
             Refuse
         } else {
             Either
         };
         let paths = || path.map(|it| (it, it.with(detour))).ok_or(EOPNOTSUPP);
+        trials.attempt(expect, format_args!("creating an AH with {detour}"), || {
+            Ok(Ah::new(pd, &paths()?.1))
+        })?;
         trials.attempt(
-            latitude,
-            format_args!("creating an AH with {detour}"),
-            || Ok(Ah::new(pd, &paths()?.1)),
-        )?;
-        trials.attempt(
-            latitude,
+            expect,
             format_args!("modifying an AH to one with {detour}"),
             || {
                 let (right, wrong) = paths()?;
@@ -224,16 +226,16 @@ pub(super) fn ahs(trials: &mut Trials<'_>, path: Option<&Path>) -> Result {
 /// Has more creates refused than the device has objects. A count that each left raised runs out.
 pub(super) fn wear(worker: &Worker<'_>, check: &Check) -> Result {
     /// More would take minutes.
-    const MOST_OBJECTS: u64 = 1 << 17;
+    const MAX_OBJECTS: u64 = 1 << 17;
     let is_worn = core::cell::Cell::new(false);
     trials::run(worker, check, &|trials| {
         let (device, spec) = (trials.port.device(), trials.spec);
         let (most, srq) = (device.largest(), device.largest_srq());
-        let queues = Queues {
+        let queues = QpCap {
             recv_sge: most.queues.recv_sge.saturating_mul(2),
             ..SMALL
         };
-        let qp = |queues| misuse::qp(&QpSpec { queues, ..spec }, Oddity::None, 0)?.map(drop);
+        let qp = |queues| misuse::qp(&QpSpec { queues, ..spec }, BadQpInit::None, 0)?.map(drop);
         let creates: [(Object, &dyn Fn(bool) -> Result); 3] = [
             (Object::Cq, &|fits| {
                 Cq::new(device, if fits { 1 } else { most.cqe.saturating_add(1) }).map(drop)
@@ -255,7 +257,7 @@ pub(super) fn wear(worker: &Worker<'_>, check: &Check) -> Result {
         // Once is enough, and the other cases have shown the ledgers these paths.
         let is_first = !is_worn.replace(true);
         for (object, create) in creates {
-            let count = device.most(object).filter(|&it| it <= MOST_OBJECTS);
+            let count = device.most(object).filter(|&it| it <= MAX_OBJECTS);
             trials.attempt(
                 Grant,
                 format_args!(
@@ -267,7 +269,7 @@ pub(super) fn wear(worker: &Worker<'_>, check: &Check) -> Result {
                     let count = count.ok_or(EOPNOTSUPP)?;
                     create(true)?;
                     for _ in (0..count).take_while(|_| is_first) {
-                        worker.go_on()?;
+                        worker.check_stop()?;
                         create(false).err().ok_or(EOPNOTSUPP)?;
                     }
                     Ok(create(true).map_or(
@@ -284,7 +286,7 @@ pub(super) fn wear(worker: &Worker<'_>, check: &Check) -> Result {
 /// Fails each allocation of each create in turn.
 pub(super) fn without_memory(worker: &Worker<'_>, check: &Check) -> Result {
     /// More allocations than any create makes.
-    const MOST: u32 = 512;
+    const MAX: u32 = 512;
     let (job, port) = (worker.job(), worker.job().port()?);
     if !sys::can_inject_faults() {
         return job.run.lock().skip("the kernel has no CONFIG_FAILSLAB");
@@ -296,8 +298,8 @@ pub(super) fn without_memory(worker: &Worker<'_>, check: &Check) -> Result {
             .skip("write N to /sys/kernel/debug/failslab/ignore-gfp-wait first");
     }
     let (path, endpoint) = (
-        Path::loopback(port).ok(),
-        job.endpoint(port, check.link.addr, None)?,
+        AhAttr::loopback(port).ok(),
+        job.endpoint(port, check.conn_params.addr, None)?,
     );
     trials::run(worker, check, &|trials| {
         let (device, plain) = (port.device(), trials.spec);
@@ -316,7 +318,7 @@ pub(super) fn without_memory(worker: &Worker<'_>, check: &Check) -> Result {
             ("an RC QP", &|| qp(plain)),
             ("a UD QP", &|| {
                 qp(QpSpec {
-                    service: QpType::Ud,
+                    qp_type: QpType::Ud,
                     ..plain
                 })
             }),
@@ -328,7 +330,7 @@ pub(super) fn without_memory(worker: &Worker<'_>, check: &Check) -> Result {
             }),
             ("a QP with rdma_ctxs", &|| {
                 qp(QpSpec {
-                    queues: Queues {
+                    queues: QpCap {
                         rdma_ctxs: 2,
                         ..SMALL
                     },
@@ -348,8 +350,8 @@ pub(super) fn without_memory(worker: &Worker<'_>, check: &Check) -> Result {
                 format_args!("creating {what}, after each of its allocations was failed"),
                 || {
                     create()?;
-                    for _ in (1..MOST).take_while(|&nth| sys::failing(nth, create).1) {
-                        worker.go_on()?;
+                    for _ in (1..MAX).take_while(|&nth| sys::failing(nth, create).1) {
+                        worker.check_stop()?;
                     }
                     Ok(create())
                 },

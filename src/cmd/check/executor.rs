@@ -2,7 +2,7 @@
 
 //! Takes the steps of a script on a pair of QPs, and tells the model what happened.
 
-use super::contract::{layout, Arming, Breach, End, Model, Request, Rule, Setup, Step};
+use super::contract::{layout, Arming, End, Model, Request, Rule, Setup, Step, Violation};
 use crate::{
     drivers::Quirks,
     ib::{types::State, Pair},
@@ -17,13 +17,13 @@ const LINGER: u32 = 2000;
 
 /// Why a trial ends early.
 enum Halt {
-    Breach(Breach),
+    Violation(Violation),
     Error(Error),
 }
 
-impl From<Breach> for Halt {
-    fn from(breach: Breach) -> Self {
-        Self::Breach(breach)
+impl From<Violation> for Halt {
+    fn from(violation: Violation) -> Self {
+        Self::Violation(violation)
     }
 }
 
@@ -33,8 +33,8 @@ impl From<Error> for Halt {
     }
 }
 
-fn verb<T>(name: &'static str, result: Result<T>) -> Result<T, Breach> {
-    result.map_err(|error| Rule::Verb(name, error).into())
+fn verb<T>(name: &'static str, result: Result<T>) -> Result<T, Violation> {
+    result.map_err(|error| Rule::Opcode(name, error).into())
 }
 
 /// What came of a script.
@@ -42,7 +42,7 @@ fn verb<T>(name: &'static str, result: Result<T>) -> Result<T, Breach> {
 pub(super) struct Played {
     /// The steps that were taken, a bit for each.
     pub(super) steps: u64,
-    pub(super) breach: Option<Breach>,
+    pub(super) violation: Option<Violation>,
 }
 
 /// All the memory that playing takes.
@@ -106,14 +106,14 @@ impl Player {
             sys::nap(LINGER / 8);
             self.settle(worker, pair)
         };
-        let breach = match run() {
+        let violation = match run() {
             Ok(()) => None,
-            Err(Halt::Breach(breach)) => Some(breach),
+            Err(Halt::Violation(violation)) => Some(violation),
             Err(Halt::Error(error)) => return Err(error),
         };
         Ok(Played {
             steps: taken,
-            breach,
+            violation,
         })
     }
 
@@ -134,7 +134,7 @@ impl Player {
         pair: &mut Pair<'_, '_>,
         step: Step,
     ) -> Result<(), Halt> {
-        worker.go_on()?;
+        worker.check_stop()?;
         let model = &mut self.model;
         match step {
             Step::Post(end, request) => self.post(pair, end, &[request])?,
@@ -186,14 +186,14 @@ impl Player {
     fn wait(
         &mut self,
         worker: &Worker<'_>,
-        lack: &mut dyn FnMut(&mut Self) -> Result<Option<Breach>, Breach>,
+        lack: &mut dyn FnMut(&mut Self) -> Result<Option<Violation>, Violation>,
     ) -> Result<(), Halt> {
         let mut waited = 0;
-        while let Some(breach) = lack(self)? {
+        while let Some(violation) = lack(self)? {
             if waited > self.patience {
-                return Err(breach.into());
+                return Err(violation.into());
             }
-            worker.go_on()?;
+            worker.check_stop()?;
             let start = sys::now();
             sys::nap(if waited < 5 * MILLISECOND { 20 } else { 2000 });
             waited += sys::now().saturating_sub(start).min(10 * MILLISECOND);
@@ -202,7 +202,7 @@ impl Player {
     }
 
     /// Takes in what has completed, and returns what is still due.
-    fn lack(&mut self, pair: &mut Pair<'_, '_>) -> Result<Option<Breach>, Breach> {
+    fn lack(&mut self, pair: &mut Pair<'_, '_>) -> Result<Option<Violation>, Violation> {
         // An event follows its completion, so it is read first.
         let (heard, model) = (pair.heard(), &mut self.model);
         for &end in End::ALL {
@@ -217,19 +217,19 @@ impl Player {
             }
         }
         model.heard(&heard)?;
-        if let Some(breach) = model
+        if let Some(violation) = model
             .lacks_completion()
             .or_else(|| model.lacks_event(&heard))
         {
-            return Ok(Some(breach));
+            return Ok(Some(violation));
         }
         if !model.may_have_written() {
             return Ok(None);
         }
         verb("reading the buffer", pair.arena().read(&mut self.memory))?;
         match model.inspect(&self.memory) {
-            Some(breach) if !model.is_trailing() => Err(breach),
-            breach => Ok(breach),
+            Some(violation) if !model.is_trailing() => Err(violation),
+            violation => Ok(violation),
         }
     }
 

@@ -11,11 +11,11 @@ use crate::{
         },
         limits::{keys::Question, CountRun},
     },
-    ib::{types::Object, Ah, Cq, Mr, Path, Pd, Port, Qp, QpSpec, Srq},
+    ib::{types::Object, Ah, AhAttr, Cq, Mr, Pd, Port, Qp, QpSpec, Srq},
     run::Worker,
     sys::{self, SECOND},
     util::{
-        error::Refusal,
+        error::DetailedError,
         text::{text, Text},
     },
 };
@@ -31,15 +31,15 @@ pub(super) fn plan(
     object: Object,
     port: Port<'_>,
     admission: &Admission,
-) -> Result<Body, Refusal> {
+) -> Result<Body, DetailedError> {
     let (mut limits, noun) = (Check::limits()?, object.noun());
     let Some(most) = port.device().most(object) else {
         return Ok(Body::Skipped(text!(
             "the device advertises no number of {noun}s"
         )?));
     };
-    (limits.request.object, limits.question) = (object, Question::Count(check.link));
-    let count = CountRun::new(limits, check.link, port, admission.policy);
+    (limits.request.object, limits.question) = (object, Question::Count(check.conn_params));
+    let count = CountRun::new(limits, check.conn_params, port, admission.policy);
     let grant = admission.admit(&count.demand, Cost::Pending)?;
     Ok(match over_budget(object, most, &grant)? {
         Some(reason) => Body::Skipped(reason),
@@ -57,11 +57,11 @@ fn over_budget(object: Object, most: u64, grant: &Grant) -> Result<Option<Text>>
 /// Returns how long it takes to create and destroy an `object`, unless that fails.
 fn pace(worker: &Worker<'_>, object: Object) -> Result<u64> {
     let port = worker.job().port()?;
-    let (device, path) = (port.device(), Path::loopback(port));
+    let (device, path) = (port.device(), AhAttr::loopback(port));
     let (pd, cq) = (Pd::new(device)?, Cq::new(device, 1)?);
     let spec = QpSpec::new(port, &pd, &cq, SMALL);
     (0..SAMPLES).try_fold(u64::MAX, |fastest, _| {
-        worker.go_on()?;
+        worker.check_stop()?;
         let start = sys::now();
         match object {
             Object::Pd => Pd::new(device).map(drop),

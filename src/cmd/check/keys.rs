@@ -9,11 +9,11 @@ use crate::{
         cycle::keys::Cycle,
         limits::keys::Limits,
     },
-    ib::types::{Link, Object},
+    ib::types::{ConnParams, Object},
     parse::{number, Args, Key, Takes},
     run::keys::{optional, FORCE},
     util::{
-        error::{refusal, Refusal},
+        error::{error, DetailedError},
         text::Named,
     },
 };
@@ -81,11 +81,11 @@ pub(crate) struct Check {
     /// Whether harm is allowed.
     pub(crate) force: bool,
     /// How to connect.
-    pub(crate) link: Link,
+    pub(crate) conn_params: ConnParams,
 }
 
 impl Check {
-    pub(crate) fn new(args: &Args<'_>) -> Result<Self, Refusal> {
+    pub(crate) fn new(args: &Args<'_>) -> Result<Self, DetailedError> {
         let check = Self {
             only: args.number(&ONLY),
             skip: args.number(&SKIP),
@@ -93,18 +93,18 @@ impl Check {
             steps: args.given(&STEPS),
             sequences: args.small(&SEQUENCES),
             force: args.number(&FORCE) == 1,
-            link: conn_keys::params(args),
+            conn_params: conn_keys::params(args),
         };
         match (check.cases().next(), check.cases().count()) {
-            (None, _) => Err(refusal!(EINVAL, "only= and skip= leave no case to run")),
+            (None, _) => Err(error!(EINVAL, "only= and skip= leave no case to run")),
             (_, 2..) if check.trial.is_some() => {
-                Err(refusal!(EINVAL, "trial= needs only= to name one case"))
+                Err(error!(EINVAL, "trial= needs only= to name one case"))
             }
             (Some(case), _) if check.trial.is_some() && case.borrows().is_some() => {
-                Err(refusal!(EINVAL, "{case} has no trials"))
+                Err(error!(EINVAL, "{case} has no trials"))
             }
             _ if check.steps.is_some() && check.trial.is_none() => {
-                Err(refusal!(EINVAL, "steps= needs trial="))
+                Err(error!(EINVAL, "steps= needs trial="))
             }
             _ => Ok(check),
         }
@@ -137,16 +137,16 @@ impl Check {
     }
 
     /// Returns a `cycle` with its default sizes.
-    pub(crate) fn cycle(&self, object: Object) -> Result<Cycle, Refusal> {
+    pub(crate) fn cycle(&self, object: Object) -> Result<Cycle, DetailedError> {
         Ok(Cycle {
             object,
-            link: self.link,
+            conn_params: self.conn_params,
             ..Cycle::new(&Args::default())?
         })
     }
 
     /// Returns a plain `limits`.
-    pub(crate) fn limits() -> Result<Limits, Refusal> {
+    pub(crate) fn limits() -> Result<Limits, DetailedError> {
         Limits::new(&Args::default())
     }
 }
@@ -166,7 +166,11 @@ impl fmt::Display for Check {
         let is_usual = Some(self.sequences.into()) == SEQUENCES.default;
         optional(f, &SEQUENCES, (!is_usual).then_some(self.sequences))?;
         optional(f, &FORCE, self.force.then_some(1))?;
-        optional(f, &ADDR, self.link.addr)?;
-        optional(f, &TCP_PORT, Some(self.link.tcp_port).filter(|&it| it != 0))
+        optional(f, &ADDR, self.conn_params.addr)?;
+        optional(
+            f,
+            &TCP_PORT,
+            Some(self.conn_params.tcp_port).filter(|&it| it != 0),
+        )
     }
 }

@@ -9,9 +9,9 @@ use super::{
 use crate::{
     drivers::Symptom,
     ib::{
-        misuse::{self, Detour},
-        types::{Latitude, QpType, State},
-        Cq, Path, Qp, QpSpec, QpView, Spoil, Srq, Transport, Wiring,
+        misuse::{self, BadAhAttr},
+        types::{Expect, QpType, State},
+        AhAttr, BadQpAttr, ConnectAttrs, Cq, Qp, QpSpec, QpView, Srq, Transport,
     },
     run::Worker,
     sys::{
@@ -35,9 +35,9 @@ const FORWARD: [(State, State); 5] = [
 pub(super) fn run(
     worker: &Worker<'_>,
     check: &Check,
-    table: fn(&mut Trials<'_>, Option<&Path>) -> Result,
+    table: fn(&mut Trials<'_>, Option<&AhAttr>) -> Result,
 ) -> Result {
-    let path = match Path::loopback(worker.job().port()?) {
+    let path = match AhAttr::loopback(worker.job().port()?) {
         Err(EOPNOTSUPP) => None,
         Err(EADDRNOTAVAIL) => return worker.job().run.lock().skip("the port has no GID"),
         path => Some(path?),
@@ -49,12 +49,12 @@ pub(super) fn run(
 fn with_qp(
     spec: &QpSpec<'_>,
     state: State,
-    path: Option<&Path>,
-    work: impl FnOnce(QpView<'_>, Wiring<'_>) -> Result<Reply>,
+    path: Option<&AhAttr>,
+    work: impl FnOnce(QpView<'_>, ConnectAttrs<'_>) -> Result<Reply>,
 ) -> Result<Reply> {
     let qp = Qp::new(spec)?;
     let (qp, route) = (qp.view(), state.route().ok_or(EOPNOTSUPP)?);
-    let wiring = Wiring::to(qp, path);
+    let wiring = ConnectAttrs::to(qp, path);
     match qp.walk(State::Reset, route, &wiring) {
         Err(_) if state == State::Sqd => Err(EOPNOTSUPP),
         walked => walked,
@@ -68,7 +68,7 @@ fn with_qp(
 }
 
 /// Modifies `qp`, and checks that it is then in the state that the result says.
-fn step(qp: QpView<'_>, from: State, to: State, wiring: &Wiring<'_>) -> Result<Reply> {
+fn step(qp: QpView<'_>, from: State, to: State, wiring: &ConnectAttrs<'_>) -> Result<Reply> {
     let result = qp.modify(from, to, wiring);
     // An iWARP QP has states of its own, which it changes only in a connection.
     Ok(
@@ -89,25 +89,25 @@ fn step(qp: QpView<'_>, from: State, to: State, wiring: &Wiring<'_>) -> Result<R
     )
 }
 
-fn transitions(trials: &mut Trials<'_>, path: Option<&Path>, is_legal: bool) -> Result {
+fn transitions(trials: &mut Trials<'_>, path: Option<&AhAttr>, is_legal: bool) -> Result {
     let iwarp = trials.port.transport() == Transport::Iwarp;
-    for &service in QpType::ALL {
+    for &qp_type in QpType::ALL {
         let spec = QpSpec {
-            service,
+            qp_type,
             ..trials.spec
         };
         let starts = State::ALL
             .iter()
             .filter(|&&it| it != State::Sqe && (!iwarp || it <= State::Init));
         for (&from, &to) in starts.flat_map(|from| State::ALL.iter().map(move |to| (from, to))) {
-            let latitude = match (from.latitude(to), to) {
-                (_, State::Init | State::Error) if iwarp && from == State::Reset => Latitude::Grant,
-                _ if iwarp => Latitude::Either,
-                (latitude, _) => latitude,
+            let expect = match (from.expect(to), to) {
+                (_, State::Init | State::Error) if iwarp && from == State::Reset => Expect::Grant,
+                _ if iwarp => Expect::Either,
+                (expect, _) => expect,
             };
-            if is_legal == (latitude == Latitude::Grant) {
-                let what = text!("modifying a {service} QP from {from} to {to}")?;
-                trials.attempt(latitude, what, || {
+            if is_legal == (expect == Expect::Grant) {
+                let what = text!("modifying a {qp_type} QP from {from} to {to}")?;
+                trials.attempt(expect, what, || {
                     with_qp(&spec, from, path, |qp, wiring| step(qp, from, to, &wiring))
                 })?;
             }
@@ -117,7 +117,7 @@ fn transitions(trials: &mut Trials<'_>, path: Option<&Path>, is_legal: bool) -> 
 }
 
 /// Takes `qp` from RTS through RESET and back, three times.
-fn reconnect(qp: QpView<'_>, wiring: &Wiring<'_>) -> Reply {
+fn reconnect(qp: QpView<'_>, wiring: &ConnectAttrs<'_>) -> Reply {
     let round = [State::Rts, State::Reset, State::Init, State::Rtr];
     let states = round.into_iter().cycle();
     for (from, to) in states.clone().zip(states.skip(1)).take(3 * round.len()) {
@@ -137,17 +137,17 @@ fn reconnect(qp: QpView<'_>, wiring: &Wiring<'_>) -> Reply {
     Reply::Granted
 }
 
-pub(super) fn legal(trials: &mut Trials<'_>, path: Option<&Path>) -> Result {
+pub(super) fn legal(trials: &mut Trials<'_>, path: Option<&AhAttr>) -> Result {
     transitions(trials, path, true)?;
     // Whatever a transition allocates, it does so again after a reset.
-    for &service in QpType::ALL.iter().filter(|_| path.is_some()) {
+    for &qp_type in QpType::ALL.iter().filter(|_| path.is_some()) {
         let spec = QpSpec {
-            service,
+            qp_type,
             ..trials.spec
         };
         trials.attempt(
-            Latitude::Grant,
-            format_args!("resetting a {service} QP and connecting it again"),
+            Expect::Grant,
+            format_args!("resetting a {qp_type} QP and connecting it again"),
             || {
                 with_qp(&spec, State::Rts, path, |qp, wiring| {
                     Ok(reconnect(qp, &wiring))
@@ -158,28 +158,28 @@ pub(super) fn legal(trials: &mut Trials<'_>, path: Option<&Path>) -> Result {
     Ok(())
 }
 
-pub(super) fn illegal(trials: &mut Trials<'_>, path: Option<&Path>) -> Result {
+pub(super) fn illegal(trials: &mut Trials<'_>, path: Option<&AhAttr>) -> Result {
     transitions(trials, path, false)
 }
 
 /// Each attribute left out or added, each value wrong, and the modifies of the other objects.
-pub(super) fn attributes(trials: &mut Trials<'_>, path: Option<&Path>) -> Result {
+pub(super) fn attributes(trials: &mut Trials<'_>, path: Option<&AhAttr>) -> Result {
     let transitions = FORWARD
         .iter()
         .take(if path.is_some() { FORWARD.len() } else { 1 });
-    for (&service, &(from, to)) in QpType::ALL
+    for (&qp_type, &(from, to)) in QpType::ALL
         .iter()
         .flat_map(|it| transitions.clone().map(move |pair| (it, pair)))
     {
         let spec = QpSpec {
-            service,
+            qp_type,
             ..trials.spec
         };
-        let what = text!("modifying a {service} QP from {from} to {to}")?;
+        let what = text!("modifying a {qp_type} QP from {from} to {to}")?;
         // Without its first bit, a mask is for another transition.
         for (bit, name) in QpView::ATTRIBUTES.iter().enumerate().skip(1) {
             trials.attempt(
-                Latitude::Either,
+                Expect::Either,
                 format_args!("{what} with the bit for {name} flipped"),
                 || {
                     with_qp(&spec, from, path, |qp, wiring| {
@@ -189,7 +189,7 @@ pub(super) fn attributes(trials: &mut Trials<'_>, path: Option<&Path>) -> Result
                                 qp,
                                 from,
                                 to,
-                                &Wiring {
+                                &ConnectAttrs {
                                     toggled: 1 << bit,
                                     ..wiring
                                 },
@@ -204,26 +204,26 @@ pub(super) fn attributes(trials: &mut Trials<'_>, path: Option<&Path>) -> Result
                 },
             )?;
         }
-        for &spoil in Spoil::ALL.iter().skip(1).filter(|_| from != to) {
-            let is_wrong = path.is_some() && (to, spoil) == (State::Init, Spoil::Port);
-            let latitude = if is_wrong {
-                Latitude::Refuse
+        for &spoil in BadQpAttr::ALL.iter().skip(1).filter(|_| from != to) {
+            let is_wrong = path.is_some() && (to, spoil) == (State::Init, BadQpAttr::Port);
+            let expect = if is_wrong {
+                Expect::Refuse
             } else {
-                Latitude::Either
+                Expect::Either
             };
-            trials.attempt(latitude, format_args!("{what} with {spoil}"), || {
+            trials.attempt(expect, format_args!("{what} with {spoil}"), || {
                 with_qp(&spec, from, path, |qp, wiring| {
-                    step(qp, from, to, &Wiring { spoil, ..wiring })
+                    step(qp, from, to, &ConnectAttrs { spoil, ..wiring })
                 })
             })?;
         }
-        for &detour in Detour::ALL
+        for &detour in BadAhAttr::ALL
             .iter()
-            .filter(|_| to == State::Rtr && service != QpType::Ud)
+            .filter(|_| to == State::Rtr && qp_type != QpType::Ud)
         {
             let wrong = path.map(|it| it.with(detour));
             trials.attempt(
-                Latitude::Either,
+                Expect::Either,
                 format_args!("{what} on a path with {detour}"),
                 || {
                     with_qp(&spec, from, path, |qp, wiring| {
@@ -231,7 +231,7 @@ pub(super) fn attributes(trials: &mut Trials<'_>, path: Option<&Path>) -> Result
                             qp,
                             from,
                             to,
-                            &Wiring {
+                            &ConnectAttrs {
                                 path: wrong.as_ref(),
                                 ..wiring
                             },
@@ -244,7 +244,7 @@ pub(super) fn attributes(trials: &mut Trials<'_>, path: Option<&Path>) -> Result
     others(trials, path)
 }
 
-fn others(trials: &mut Trials<'_>, path: Option<&Path>) -> Result {
+fn others(trials: &mut Trials<'_>, path: Option<&AhAttr>) -> Result {
     let (spec, device) = (trials.spec, trials.port.device());
     let past = device.largest_srq().recv_wr.saturating_add(1);
     for (requests, limit) in [
@@ -255,7 +255,7 @@ fn others(trials: &mut Trials<'_>, path: Option<&Path>) -> Result {
         (None, None),
     ] {
         trials.attempt(
-            Latitude::Either,
+            Expect::Either,
             format_args!("ib_modify_srq to a size of {requests:?} and a limit of {limit:?}"),
             || {
                 let srq = Srq::new(spec.pd, 4, 1)?;
@@ -271,7 +271,7 @@ fn others(trials: &mut Trials<'_>, path: Option<&Path>) -> Result {
     }
     for most in [0, u16::MAX] {
         trials.attempt(
-            Latitude::Either,
+            Expect::Either,
             format_args!("moderating a CQ by {most}"),
             || Ok(misuse::moderate(&Cq::new(device, 4)?, most, most)),
         )?;
@@ -281,34 +281,34 @@ fn others(trials: &mut Trials<'_>, path: Option<&Path>) -> Result {
             QpType::Ud,
             true,
             true,
-            Latitude::Either,
+            Expect::Either,
             "attaching a QP to a multicast group and detaching it",
         ),
         (
             QpType::Ud,
             true,
             false,
-            Latitude::Refuse,
+            Expect::Refuse,
             "detaching a QP from a group that it is not in",
         ),
         (
             QpType::Ud,
             false,
             true,
-            Latitude::Refuse,
+            Expect::Refuse,
             "attaching a QP to a unicast GID",
         ),
         (
             QpType::Rc,
             true,
             true,
-            Latitude::Refuse,
+            Expect::Refuse,
             "attaching an RC QP to a multicast group",
         ),
     ];
-    for (service, is_group, is_attached, latitude, what) in joins {
-        let spec = QpSpec { service, ..spec };
-        trials.attempt(latitude, what, || {
+    for (qp_type, is_group, is_attached, expect, what) in joins {
+        let spec = QpSpec { qp_type, ..spec };
+        trials.attempt(expect, what, || {
             with_qp(&spec, State::Init, path, |qp, _| {
                 Ok(misuse::join(qp, is_group, is_attached).into())
             })

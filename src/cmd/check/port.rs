@@ -18,7 +18,7 @@ use kernel::prelude::*;
 pub(super) fn cannot_send(job: &Job, problem: impl fmt::Display) -> Result {
     let port = job.port()?;
     let (number, device) = (port.number(), port.device().name());
-    job.run.lock().doubt(format_args!(
+    job.run.lock().mark_inconclusive(format_args!(
         "port {number} of {device} {problem}; skip=traffic leaves out the cases that send packets"
     ))
 }
@@ -41,17 +41,17 @@ pub(super) fn is_ready(job: &Job, check: &Check, case: Case) -> Result<bool> {
     let needs_address = match port.transport() {
         // Only IPoIB gives it one, and many fabrics do without. Its connections are then skipped.
         Transport::InfiniBand => false,
-        Transport::Roce => case.tests_connections() || check.link.addr.is_some(),
+        Transport::Roce => case.tests_connections() || check.conn_params.addr.is_some(),
         Transport::Iwarp | Transport::Ethernet => true,
     };
-    if !needs_address || Endpoint::find(port, &job.net, check.link.addr)?.is_some() {
+    if !needs_address || Endpoint::find(port, &job.net, check.conn_params.addr)?.is_some() {
         return Ok(true);
     }
-    match check.link.addr {
+    match check.conn_params.addr {
         Some(ip) => job
             .run
             .lock()
-            .doubt(format_args!("addr={ip} is not an address of this port")),
+            .mark_inconclusive(format_args!("addr={ip} is not an address of this port")),
         None => cannot_send(job, "has no IP address"),
     }?;
     Ok(false)

@@ -6,8 +6,8 @@ use super::trials::{Reply, Trials, SMALL};
 use crate::{
     ib::{
         misuse::{self, Question},
-        types::{Latitude::*, QpType, State},
-        Ah, Path, Qp, QpSpec, Srq, Transport,
+        types::{Expect::*, QpType, State},
+        Ah, AhAttr, Qp, QpSpec, Srq, Transport,
     },
     sys::compat::EOPNOTSUPP,
     util::text::Named,
@@ -19,25 +19,23 @@ pub(super) fn legal(trials: &mut Trials<'_>) -> Result {
     let (device, iwarp) = (port.device(), port.transport() == Transport::Iwarp);
     for &question in Question::ALL {
         // A slot of a table may be empty, and iWARP has no P_Keys.
-        let latitude = if question == Question::Port {
+        let expect = if question == Question::Port {
             Grant
         } else {
             Either
         };
         for index in 0..misuse::entries(port, question)?.min(8) {
-            trials.attempt(
-                latitude,
-                format_args!("{question} of entry {index}"),
-                || Ok(misuse::ask(device, port.number(), question, index)),
-            )?;
+            trials.attempt(expect, format_args!("{question} of entry {index}"), || {
+                Ok(misuse::ask(device, port.number(), question, index))
+            })?;
         }
     }
-    for &service in QpType::ALL {
+    for &qp_type in QpType::ALL {
         trials.attempt(
             Grant,
-            format_args!("ib_query_qp of a new {service} QP"),
+            format_args!("ib_query_qp of a new {qp_type} QP"),
             || {
-                let spec = QpSpec { service, ..spec };
+                let spec = QpSpec { qp_type, ..spec };
                 let queried = Qp::new(&spec)?.view().query();
                 Ok(match queried {
                     Ok(it) if it.state != State::Reset && !iwarp => {
@@ -64,7 +62,7 @@ pub(super) fn legal(trials: &mut Trials<'_>) -> Result {
         })
     })?;
     trials.attempt(Either, "rdma_query_ah", || {
-        let path = Path::loopback(port).map_err(|_| EOPNOTSUPP)?;
+        let path = AhAttr::loopback(port).map_err(|_| EOPNOTSUPP)?;
         Ok(Ah::new(spec.pd, &path)?.query())
     })
 }
@@ -84,7 +82,7 @@ pub(super) fn illegal(trials: &mut Trials<'_>) -> Result {
             || Ok(misuse::ask(device, past, question, 0)),
         )?;
         // A driver that has a single P_Key need not look at the index.
-        let latitude = if question == Question::Gid {
+        let expect = if question == Question::Gid {
             Refuse
         } else {
             Either
@@ -92,7 +90,7 @@ pub(super) fn illegal(trials: &mut Trials<'_>) -> Result {
         let index = misuse::entries(port, question)?;
         if question != Question::Port {
             trials.attempt(
-                latitude,
+                expect,
                 format_args!("{question} of entry {index}, past the table"),
                 || Ok(misuse::ask(device, port.number(), question, index)),
             )?;

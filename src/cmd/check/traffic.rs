@@ -7,7 +7,7 @@ use super::{
     contract::{
         scripts::{self, Dice, Script, Writer},
         shrink::shrink,
-        Breach, Retries, Rule, Setup,
+        Retries, Rule, Setup, Violation,
     },
     executor::{Played, Player},
     keys::Check,
@@ -15,7 +15,7 @@ use super::{
     trials::{self, Trials},
 };
 use crate::{
-    ib::{cm::Listener, types::QpType, Arena, Path, Pd, Site, Transport},
+    ib::{cm::Listener, types::QpType, AhAttr, Arena, Pd, Site, Transport},
     report::{record, Finding, Value},
     run::{Job, Worker},
     sys::{
@@ -34,19 +34,19 @@ const HASTE: u64 = 150 * MILLISECOND;
 /// How often a script that fails is played again to shrink it.
 const TRIES: u32 = 48;
 /// The most distinct faults that a case waits for.
-const MOST_WAITS: usize = 6;
+const MAX_WAITS: usize = 6;
 
 struct Table<'a> {
     site: Site<'a>,
     player: KBox<Player>,
     script: Script,
-    breaches: KVVec<Breach>,
+    breaches: KVVec<Violation>,
     /// How long a completion or an event may take. This outlasts the retries of a QP.
     patience: u64,
 }
 
 /// Reports the GID and the P_Key of `path`.
-fn describe(job: &Job, path: &Path) -> Result {
+fn describe(job: &Job, path: &AhAttr) -> Result {
     let gid = path.gid.map(|entry| {
         record! { "index": u32::from(entry.index), "value": Text::of(entry.gid), "type": entry.gid_type.name() }
     });
@@ -60,14 +60,14 @@ fn describe(job: &Job, path: &Path) -> Result {
 
 /// Returns the path from the port to itself, or records why packets would not arrive by it.
 #[inline(never)]
-fn find_path(job: &Job, check: &Check) -> Result<Option<Path>> {
+fn find_path(job: &Job, check: &Check) -> Result<Option<AhAttr>> {
     let port = job.port()?;
     // Without an IP address, RoCE uses the default GID.
     let endpoint = match port.transport() {
-        Transport::Roce => job.endpoint(port, check.link.addr, None)?,
+        Transport::Roce => job.endpoint(port, check.conn_params.addr, None)?,
         _ => None,
     };
-    let path = match Path::through(port, endpoint.map(|endpoint| endpoint.ip())) {
+    let path = match AhAttr::through(port, endpoint.map(|endpoint| endpoint.ip())) {
         Err(EADDRNOTAVAIL) => return cannot_send(job, "has no usable GID").map(|()| None),
         path => path?,
     };
@@ -95,10 +95,10 @@ fn find_path(job: &Job, check: &Check) -> Result<Option<Path>> {
 pub(super) fn run(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
     let (job, port) = (worker.job(), worker.job().port()?);
     let (path, listener, retrying) = if port.transport() == Transport::Iwarp {
-        let Some(endpoint) = job.endpoint(port, check.link.addr, None)? else {
+        let Some(endpoint) = job.endpoint(port, check.conn_params.addr, None)? else {
             return cannot_send(job, "has no IP address");
         };
-        (None, Some(Listener::new(endpoint, check.link)?), 0)
+        (None, Some(Listener::new(endpoint, check.conn_params)?), 0)
     } else {
         let Some(path) = find_path(job, check)? else {
             return Ok(());
@@ -141,14 +141,15 @@ impl Table<'_> {
         let (worker, mut played) = (trials.worker, Ok(Played::default()));
         self.player.patience = patience;
         let made = trials.audit.charge(|| {
-            self.site.with_pair(setup, &|| worker.go_on(), &mut |pair| {
-                let written = self.script.write(pair.profile(), setup, writer);
-                played = written.and_then(|()| {
-                    self.player
-                        .play(worker, pair, setup, self.script.steps(), chosen)
-                });
-                worker.wind_down();
-            })
+            self.site
+                .with_pair(setup, &|| worker.check_stop(), &mut |pair| {
+                    let written = self.script.write(pair.profile(), setup, writer);
+                    played = written.and_then(|()| {
+                        self.player
+                            .play(worker, pair, setup, self.script.steps(), chosen)
+                    });
+                    worker.wind_down();
+                })
         });
         worker.destroy(());
         made.and(played)
@@ -168,29 +169,33 @@ impl Table<'_> {
             chosen,
             if waits > 0 { HASTE } else { self.patience },
         );
-        let is_new = |it: &Breach| !self.breaches.iter().any(|known| known.resembles(it));
-        let suspect = played.ok().and_then(|it| it.breach).filter(is_new);
+        let is_new = |it: &Violation| !self.breaches.iter().any(|known| known.resembles(it));
+        let suspect = played.ok().and_then(|it| it.violation).filter(is_new);
         if waits > 0 && suspect.is_some_and(|it| it.is_slow()) {
-            if waits >= MOST_WAITS {
+            if waits >= MAX_WAITS {
                 trials.count(true);
-                return trials.doubt("something else did not come at once, and was not waited for");
+                return trials.mark_inconclusive(
+                    "something else did not come at once, and was not waited for",
+                );
             }
             played = self.play(trials, setup, writer, chosen, self.patience);
         }
         trials.count(match played {
             Ok(it) if trials.check.steps.is_some() => it.steps != 0,
-            Ok(it) => it.breach.is_some() || self.script.is_tried_by(it.steps),
+            Ok(it) => it.violation.is_some() || self.script.is_tried_by(it.steps),
             Err(error) => error != EOPNOTSUPP,
         });
         match played {
-            Err(EOPNOTSUPP) | Ok(Played { breach: None, .. }) => Ok(()),
-            Err(error) => {
-                trials.doubt(format_args!("{setup} could not be tried: {}", errno(error)))
-            }
+            Err(EOPNOTSUPP)
+            | Ok(Played {
+                violation: None, ..
+            }) => Ok(()),
+            Err(error) => trials
+                .mark_inconclusive(format_args!("{setup} could not be tried: {}", errno(error))),
             Ok(Played {
                 steps,
-                breach: Some(breach),
-            }) => self.report(trials, setup, writer, steps, breach),
+                violation: Some(violation),
+            }) => self.report(trials, setup, writer, steps, violation),
         }
     }
 
@@ -200,39 +205,43 @@ impl Table<'_> {
         setup: Setup,
         writer: &Writer<'_>,
         steps: u64,
-        breach: Breach,
+        violation: Violation,
     ) -> Result {
-        if self.breaches.iter().any(|known| known.resembles(&breach)) {
+        if self
+            .breaches
+            .iter()
+            .any(|known| known.resembles(&violation))
+        {
             return trials.retire();
         }
-        self.breaches.push(breach, GFP_KERNEL)?;
+        self.breaches.push(violation, GFP_KERNEL)?;
         // After a change the path is stale, so the trials that follow would only fail too.
         let job = trials.worker.job();
         if let Some(change) = job.network_change()? {
-            let reason = text!("{change} during the run, which can explain: {breach}")?;
-            job.run.lock().doubt(reason)?;
+            let reason = text!("{change} during the run, which can explain: {violation}")?;
+            job.run.lock().mark_inconclusive(reason)?;
             return Err(ENETUNREACH);
         }
         let profile = self.script.profile();
-        if matches!(breach.rule, Rule::Lost | Rule::Failed(_)) && self.is_cut_off(trials)? {
+        if matches!(violation.rule, Rule::Lost | Rule::Failed(_)) && self.is_cut_off(trials)? {
             let mut run = job.run.lock();
-            run.doubt(format_args!("not even the plainest message gets from the port to itself, and a route or a filter can be the cause: {breach}"))?;
+            run.mark_inconclusive(format_args!("not even the plainest message gets from the port to itself, and a route or a filter can be the cause: {violation}"))?;
             return Err(ENETUNREACH);
         }
 
         let full_patience = self.patience;
         let mut fails = |steps, patience| {
             let played = self.play(trials, setup, writer, steps, patience);
-            trials.worker.go_on()?;
+            trials.worker.check_stop()?;
             Ok(played
                 .ok()
-                .and_then(|it| it.breach)
-                .is_some_and(|it| it.resembles(&breach)))
+                .and_then(|it| it.violation)
+                .is_some_and(|it| it.resembles(&violation)))
         };
         let tries = TRIES * u32::from(trials.has_room() && trials.check.steps.is_none());
         let short = shrink(steps, tries, |steps| fails(steps, HASTE))?;
         // A slow machine can make a part look as if it failed.
-        let steps = if short != steps && (!breach.is_slow() || fails(short, full_patience)?) {
+        let steps = if short != steps && (!violation.is_slow() || fails(short, full_patience)?) {
             short
         } else {
             steps
@@ -245,10 +254,10 @@ impl Table<'_> {
             .map(|(&step, _)| step);
         let listed = Value::list(taken.clone().map(Text::of));
         let facts = record! { "setup": Text::of(setup), "steps": listed }?;
-        let mut finding = Finding::new(breach.kind(), breach)?.with_facts(facts);
+        let mut finding = Finding::new(violation.kind(), violation)?.with_facts(facts);
         let driver = trials.port.device().properties();
         driver.name_known_fault(&mut finding, |symptom| {
-            breach.shows(symptom, setup, taken.clone())
+            violation.shows(symptom, setup, taken.clone())
         })?;
         trials.find(finding, Some(steps))
     }
@@ -258,7 +267,7 @@ impl Table<'_> {
         let mut is_cut_off = false;
         let visit = &mut |setup, writer: &Writer<'_>| {
             let played = self.play(trials, setup, writer, u64::MAX, self.patience)?;
-            is_cut_off = played.breach.is_some_and(|it| it.is_silence());
+            is_cut_off = played.violation.is_some_and(|it| it.is_silence());
             Ok(())
         };
         match scripts::plainest(QpType::Rc, visit) {

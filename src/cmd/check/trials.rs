@@ -2,15 +2,15 @@
 
 //! Repeats the table of a case under the ledgers, and keeps its score.
 //!
-//! Each lap goes through the whole table, so a leak in any trial shows as growth. A trial that has
-//! failed is not repeated. Telling such growth from a cache takes thousands of repetitions, so a
-//! lap of several rounds finds in its first round which trials add to it, and repeats only those.
+//! Each interval goes through the whole table, so a leak in any trial shows as growth. A trial that has
+//! failed is not repeated. Telling such growth from a cache takes thousands of repetitions, so an
+//! interval of several rounds finds in its first round which trials add to it, and repeats only those.
 
 use super::{cases::Case, keys::Check};
 use crate::{
     drivers::Symptom,
     ib::{
-        types::{Latitude, Object, Queues},
+        types::{Expect, Object, QpCap},
         Cq, Pd, Port, QpSpec,
     },
     ledger::{Aim, Audit, Plan, Tally},
@@ -23,10 +23,10 @@ use core::fmt;
 use kernel::prelude::*;
 
 /// The most findings in a case.
-const MOST_FINDINGS: u32 = 8;
+const MAX_FINDINGS: u32 = 8;
 
 /// The sizes of a QP or an SRQ, where they do not matter.
-pub(super) const SMALL: Queues = Queues {
+pub(super) const SMALL: QpCap = QpCap {
     send_wr: 4,
     recv_wr: 4,
     send_sge: 1,
@@ -58,9 +58,9 @@ pub(super) struct Trials<'a> {
     pub(super) audit: &'a Audit<'a>,
     pub(super) port: Port<'a>,
     pub(super) check: &'a Check,
-    /// A PD and a CQ that outlive the laps.
+    /// A PD and a CQ that outlive the intervals.
     pub(super) spec: QpSpec<'a>,
-    /// The trial that the lap has come to.
+    /// The trial that the interval has come to.
     number: u32,
     ran: u64,
     unsupported: u64,
@@ -84,7 +84,7 @@ enum Selection {
 impl Trials<'_> {
     /// Goes on to the next trial, and tells whether to run it.
     pub(super) fn next(&mut self) -> Result<bool> {
-        self.worker.go_on()?;
+        self.worker.check_stop()?;
         self.measure()?;
         self.number = self.number.saturating_add(1);
         let is_selected = match self.selection {
@@ -133,7 +133,7 @@ impl Trials<'_> {
 
     /// Tells whether the report has room for another finding.
     pub(super) fn has_room(&self) -> bool {
-        self.findings < MOST_FINDINGS
+        self.findings < MAX_FINDINGS
     }
 
     /// Records that the trial failed, and that these `steps` of it do so too.
@@ -152,22 +152,22 @@ impl Trials<'_> {
     }
 
     /// Records that the trial could not be judged.
-    pub(super) fn doubt(&mut self, reason: impl fmt::Display) -> Result {
+    pub(super) fn mark_inconclusive(&mut self, reason: impl fmt::Display) -> Result {
         // A device that is going refuses everything.
-        self.worker.go_on()?;
+        self.worker.check_stop()?;
         self.retire()?;
         let number = self.number;
         self.worker
             .job()
             .run
             .lock()
-            .doubt(format_args!("trial {number}: {reason}"))
+            .mark_inconclusive(format_args!("trial {number}: {reason}"))
     }
 
     /// Runs a trial of one verb. `work` fails if what leads up to the verb does.
     pub(super) fn attempt<R: Into<Reply>>(
         &mut self,
-        latitude: Latitude,
+        expect: Expect,
         what: impl fmt::Display,
         work: impl FnOnce() -> Result<R>,
     ) -> Result {
@@ -175,31 +175,27 @@ impl Trials<'_> {
             return Ok(());
         }
         let reply = self.audit.charge(work).map(R::into);
-        self.judge(latitude, &what, reply)
+        self.judge(expect, &what, reply)
     }
 
-    fn judge(
-        &mut self,
-        latitude: Latitude,
-        what: &dyn fmt::Display,
-        reply: Result<Reply>,
-    ) -> Result {
+    fn judge(&mut self, expect: Expect, what: &dyn fmt::Display, reply: Result<Reply>) -> Result {
         let is_unsupported = reply == Err(EOPNOTSUPP)
-            || latitude == Latitude::Grant && reply == Ok(Reply::Refused(EOPNOTSUPP));
+            || expect == Expect::Grant && reply == Ok(Reply::Refused(EOPNOTSUPP));
         self.count(!is_unsupported);
-        let fault = match (reply, latitude) {
+        let fault = match (reply, expect) {
             _ if is_unsupported => return Ok(()),
-            (Err(error), _) | (Ok(Reply::Refused(error @ ENOMEM)), Latitude::Grant) => {
-                return self.doubt(format_args!("{what} could not be tried: {}", errno(error)))
+            (Err(error), _) | (Ok(Reply::Refused(error @ ENOMEM)), Expect::Grant) => {
+                return self
+                    .mark_inconclusive(format_args!("{what} could not be tried: {}", errno(error)))
             }
             (Ok(Reply::Wrong(fault) | Reply::Shows(_, fault)), _) => Text::of(fault),
-            (Ok(Reply::Granted), Latitude::Refuse) => text!("it succeeded, and must fail"),
-            (Ok(Reply::Refused(error)), Latitude::Grant) => {
+            (Ok(Reply::Granted), Expect::Refuse) => text!("it succeeded, and must fail"),
+            (Ok(Reply::Refused(error)), Expect::Grant) => {
                 text!("it failed with {}, and must succeed", errno(error))
             }
             _ => return Ok(()),
         };
-        self.worker.go_on()?;
+        self.worker.check_stop()?;
         let mut finding = Finding::new(Kind::Conformance, format_args!("{what}: {}", fault?))?;
         if let Ok(Reply::Shows(seen, _)) = reply {
             let driver = self.port.device().properties();
@@ -222,7 +218,7 @@ pub(super) fn run(
         count: 1,
         bytes: 0,
         rounds: None,
-        lap_objects: 1,
+        interval_objects: 1,
     };
     let audit = &Audit::open(worker, plan)?;
     if check.cases().eq([Case::ZeroCq]) {
@@ -275,7 +271,7 @@ pub(super) fn run(
         record! { "run": ran, "failed": trials.failed.len(), "unsupported": unsupported },
     )?;
     match (result, ran, check.trial) {
-        (Ok(()), 0, Some(trial)) if unsupported == 0 => run.doubt(format_args!(
+        (Ok(()), 0, Some(trial)) if unsupported == 0 => run.mark_inconclusive(format_args!(
             "there is no trial {trial}; the last is {}",
             trials.number
         )),

@@ -5,12 +5,12 @@
 use crate::{
     cmd::conn_keys::{self, ACK_TIMEOUT, ADDR, RETRY, TCP_PORT, TOS},
     cmd::size_keys::{self, CQE, INLINE, PAGES, RECV_SGE, RECV_WR, SEND_SGE, SEND_WR, TYPE},
-    ib::types::Link,
-    ib::types::{Object, QpState, QpType, Shape},
+    ib::types::ConnParams,
+    ib::types::{Object, ObjectAttrs, QpState, QpType},
     parse::{choice, number, Args, Key, Takes},
     run::keys::{optional, FORCE},
     util::{
-        error::{refusal, Refusal},
+        error::{error, DetailedError},
         text::{joined, named},
     },
 };
@@ -98,22 +98,22 @@ pub(crate) struct Cycle {
     /// The service and last state of a QP, unless both are left to the defaults.
     pub(crate) qp: Option<(QpType, QpState)>,
     /// The sizes.
-    pub(crate) shape: Shape,
+    pub(crate) attrs: ObjectAttrs,
     /// How to connect.
-    pub(crate) link: Link,
+    pub(crate) conn_params: ConnParams,
     /// Whether the count may leave other consumers less than half of the device.
     pub(crate) force: bool,
 }
 
 impl Cycle {
-    pub(crate) fn new(args: &Args<'_>) -> Result<Self, Refusal> {
+    pub(crate) fn new(args: &Args<'_>) -> Result<Self, DetailedError> {
         let object = args.choice(&OBJ);
         for (keys, objects) in ONLY_FOR {
             let stray = keys.iter().find(|key| args.has(key));
             if let Some(key) = stray.filter(|_| object != Object::All && !objects.contains(&object))
             {
                 let (name, objects) = (key.name, joined(*objects, ", "));
-                return Err(refusal!(
+                return Err(error!(
                     EINVAL,
                     "{name} means nothing for obj={object}; it is for obj={objects}"
                 ));
@@ -127,8 +127,8 @@ impl Cycle {
             threads: args.number(&THREADS),
             qp: (args.has(&TYPE) || args.has(&STATE))
                 .then(|| (args.choice(&TYPE), args.choice(&STATE))),
-            shape: size_keys::shape(|key| args.small(key)),
-            link: conn_keys::params(args),
+            attrs: size_keys::attrs(|key| args.small(key)),
+            conn_params: conn_keys::params(args),
             force: args.number(&FORCE) == 1,
         })
     }
@@ -145,27 +145,27 @@ impl Cycle {
 /// Writes the command so that parsing it gives the same work.
 impl fmt::Display for Cycle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (shape, queues, link) = (&self.shape, &self.shape.queues, &self.link);
+        let (attrs, queues, conn_params) = (&self.attrs, &self.attrs.queues, &self.conn_params);
         write!(f, "cycle obj={}", self.object)?;
         optional(f, &COUNT, self.count)?;
         optional(f, &ROUNDS, self.rounds)?;
         write!(f, " order={} threads={}", self.order, self.threads)?;
-        if let Some((service, state)) = self.qp.filter(|_| self.uses(&TYPE)) {
-            write!(f, " type={service} state={state}")?;
+        if let Some((qp_type, state)) = self.qp.filter(|_| self.uses(&TYPE)) {
+            write!(f, " type={qp_type} state={state}")?;
         }
-        optional(f, &ADDR, link.addr.filter(|_| self.uses(&ADDR)))?;
+        optional(f, &ADDR, conn_params.addr.filter(|_| self.uses(&ADDR)))?;
         let numbers = [
-            (&CQE, Some(shape.cqe)),
+            (&CQE, Some(attrs.cqe)),
             (&SEND_WR, Some(queues.send_wr)),
             (&RECV_WR, Some(queues.recv_wr)),
             (&SEND_SGE, Some(queues.send_sge)),
             (&RECV_SGE, Some(queues.recv_sge)),
             (&INLINE, Some(queues.inline)),
-            (&PAGES, Some(shape.pages)),
-            (&TCP_PORT, Some(link.tcp_port.into())),
-            (&TOS, Some(link.tos.into())),
-            (&RETRY, Some(link.retry.into())),
-            (&ACK_TIMEOUT, link.ack_timeout.map(u32::from)),
+            (&PAGES, Some(attrs.pages)),
+            (&TCP_PORT, Some(conn_params.tcp_port.into())),
+            (&TOS, Some(conn_params.tos.into())),
+            (&RETRY, Some(conn_params.retry.into())),
+            (&ACK_TIMEOUT, conn_params.ack_timeout.map(u32::from)),
             (&FORCE, Some(self.force.into())),
         ];
         let mut numbers = numbers.into_iter().filter(|(key, _)| self.uses(key));

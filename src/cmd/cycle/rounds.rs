@@ -11,7 +11,7 @@ use crate::{
     run::Worker,
     sys::{self, compat::ECANCELED},
     util::{
-        error::refusal,
+        error::error,
         random::Random,
         text::{errno, text, Named},
     },
@@ -41,7 +41,7 @@ impl<T> Hand<T> {
     fn fill(&mut self, burst: &Burst<'_>, worker: &Worker<'_>, create: &Create<'_, T>) {
         let mut held = 0;
         let mut before = sys::now();
-        while held < self.share && worker.go_on().is_ok() {
+        while held < self.share && worker.check_stop().is_ok() {
             if held % CREATES_PER_LOOK == 0 && burst.has_lost_idle_device() {
                 break;
             }
@@ -113,8 +113,8 @@ impl<'a> Burst<'a> {
         self.saw_consumer.load(Relaxed)
     }
 
-    /// Runs laps until the audit is satisfied, or the device has to be left to its other consumers.
-    fn laps<T: Send>(&self, hands: &mut [Hand<T>], create: &Create<'_, T>) -> Result {
+    /// Runs intervals until the audit is satisfied, or the device has to be left to its other consumers.
+    fn intervals<T: Send>(&self, hands: &mut [Hand<T>], create: &Create<'_, T>) -> Result {
         let device = self.worker.job().port()?.device();
         let objects_before = device.objects();
         let (mut was_granted, mut last_refusal) = (false, None);
@@ -122,7 +122,7 @@ impl<'a> Burst<'a> {
             if last_refusal.is_some() {
                 return Err(ECANCELED);
             }
-            let tally = self.lap(hands, rounds, create)?;
+            let tally = self.interval(hands, rounds, create)?;
             let backs_off = |_: &Error| {
                 let others_grew = device.objects() > objects_before;
                 self.grant.backs_off(was_granted, others_grew)
@@ -135,7 +135,7 @@ impl<'a> Burst<'a> {
             (Err(ECANCELED), Some(error)) => self.report_back_off(error),
             (Err(ECANCELED), None) => {
                 let name = device.name();
-                let refusal = refusal!(
+                let refusal = error!(
                     EPERM,
                     "the run stopped, since it takes most of {name}, which now has other \
                      consumers; add force=1 to allow it"
@@ -157,7 +157,7 @@ impl<'a> Burst<'a> {
         let facts = record! { "errno": text!("{name}"), "ran_out": ran_out, "why": why };
         run.facts.set("refusal", facts)?;
         let (held, count, noun) = (evidence.held, self.grant.count, self.cycle.object.noun());
-        run.doubt(format_args!(
+        run.mark_inconclusive(format_args!(
             "a round got only {held} of {count} {noun}s, then {name}: {why}; the run stopped there \
              so as not to starve other consumers"
         ))
@@ -166,7 +166,7 @@ impl<'a> Burst<'a> {
     /// Cycles what `create` makes until the audit is satisfied, and reports the latencies.
     pub(super) fn repeat<T: Send>(&self, create: &Create<'_, T>) -> Result {
         let mut hands = self.deal()?;
-        let result = self.laps(&mut hands, create);
+        let result = self.intervals(&mut hands, create);
 
         let (mut creates, mut destroys) = (Latency::new()?, Latency::new()?);
         for hand in &hands {
@@ -206,7 +206,7 @@ impl<'a> Burst<'a> {
     }
 
     /// The threads meet at the peak of the first round, and are then left to race.
-    fn lap<T: Send>(
+    fn interval<T: Send>(
         &self,
         hands: &mut [Hand<T>],
         rounds: u64,
@@ -236,13 +236,16 @@ impl<'a> Burst<'a> {
         self.worker.each(hands, &|worker, hand| {
             audit.charge(|| {
                 hand.empty(worker);
-                while hand.tally.rounds < rounds && !must_release(hand) && worker.go_on().is_ok() {
+                while hand.tally.rounds < rounds
+                    && !must_release(hand)
+                    && worker.check_stop().is_ok()
+                {
                     hand.fill(self, worker, create);
                     hand.empty(worker);
                 }
             });
         });
-        measured.and(self.worker.go_on())?;
+        measured.and(self.worker.check_stop())?;
         if self.saw_consumer.load(Relaxed) {
             return Err(ECANCELED);
         }

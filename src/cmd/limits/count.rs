@@ -14,14 +14,14 @@ use crate::{
         cycle::keys::{Cycle, Order},
     },
     ib::{
-        types::{Link, Object, QpState},
+        types::{ConnParams, Object, QpState},
         Port,
     },
     ledger::{analysis::shortage::Evidence, Aim, Books},
     report::{record, Finding, Kind, Run},
     run::{Scenario, Worker},
     util::{
-        error::Refusal,
+        error::DetailedError,
         text::{errno, text, Named, Text},
     },
 };
@@ -41,16 +41,21 @@ pub(in crate::cmd) struct CountRun {
 /// Calls `add` with the run for each sort of object that `limits` asks for.
 pub(super) fn plan(
     limits: Limits,
-    link: Link,
+    conn_params: ConnParams,
     port: Port<'_>,
     admission: &Admission,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
-) -> Result<(), Refusal> {
+) -> Result<(), DetailedError> {
     let asked = limits.request;
     let objects = Object::ALL.iter().filter(|&&it| it != Object::All);
     for &object in objects.filter(|&&it| [it, Object::All].contains(&asked.object)) {
         let request = Request { object, ..asked };
-        let run = CountRun::new(Limits { request, ..limits }, link, port, admission.policy);
+        let run = CountRun::new(
+            Limits { request, ..limits },
+            conn_params,
+            port,
+            admission.policy,
+        );
         admission.admit(&run.demand, Cost::Pending)?;
         add(KBox::new(run, GFP_KERNEL)?)?;
     }
@@ -78,16 +83,21 @@ impl Scenario for CountRun {
 
 impl CountRun {
     /// Returns the count of the one sort of object in `limits`.
-    pub(in crate::cmd) fn new(limits: Limits, link: Link, port: Port<'_>, policy: Policy) -> Self {
+    pub(in crate::cmd) fn new(
+        limits: Limits,
+        conn_params: ConnParams,
+        port: Port<'_>,
+        policy: Policy,
+    ) -> Self {
         let cycle = Cycle {
             object: limits.request.object,
             count: None,
             rounds: None,
             order: Order::Fifo,
             threads: 1,
-            qp: Some((limits.request.service, QpState::Reset)),
-            shape: limits.request.shape,
-            link,
+            qp: Some((limits.request.qp_type, QpState::Reset)),
+            attrs: limits.request.attrs,
+            conn_params,
             force: policy.force,
         };
         Self {
@@ -118,11 +128,12 @@ impl CountRun {
         let request = self.limits.request;
         // Larger objects rightly run out sooner, and so do the IP ports of connections.
         let is_promised = request == request.least() && request.object != Object::Conn;
-        let is_steady = books.grants().count() > 1 && books.grants().all(|lap| lap.1.is_some());
+        let is_steady =
+            books.grants().count() > 1 && books.grants().all(|interval| interval.1.is_some());
         let Some(evidence) = books.refusal().filter(|_| is_promised && is_steady) else {
             return Ok(());
         };
-        let held = books.grants().map(|lap| lap.0).max().unwrap_or(0);
+        let held = books.grants().map(|interval| interval.0).max().unwrap_or(0);
         let (evidence, others) = (Evidence { held, ..evidence }, port.device().objects());
         let Some(advertised) = evidence
             .advertised
@@ -136,7 +147,7 @@ impl CountRun {
              other consumers hold {foreign}"
         )?;
         if let Some(reason) = evidence.unwatched() {
-            return run.doubt(format_args!("{summary}; {reason}"));
+            return run.mark_inconclusive(format_args!("{summary}; {reason}"));
         }
         let summary = text!("{summary}; neither the host nor the firmware ran out of anything")?;
         run.find(Finding::new(Kind::Capacity, summary)?.with_facts(record! {

@@ -6,11 +6,11 @@ use super::sizing::Request;
 use crate::{
     cmd::conn_keys,
     cmd::size_keys::{self, TYPE},
-    ib::types::{Field, Link, Object, Shape},
+    ib::types::{ConnParams, Field, Object, ObjectAttrs},
     parse::{number, Args, Key, Takes},
     run::keys::FORCE,
     util::{
-        error::{refusal, Refusal},
+        error::{error, DetailedError},
         text::{joined, Named},
     },
 };
@@ -73,7 +73,7 @@ pub(crate) enum Question {
     /// Are these sizes granted, and if not, why?
     Request,
     /// How many objects can exist? Connections are made as this says.
-    Count(Link),
+    Count(ConnParams),
 }
 
 /// The settings of a `limits`.
@@ -88,7 +88,7 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
-    pub(crate) fn new(args: &Args<'_>) -> Result<Self, Refusal> {
+    pub(crate) fn new(args: &Args<'_>) -> Result<Self, DetailedError> {
         let mut given = Field::ALL.iter().filter(|&&field| args.has(key(field)));
         let object = match given.clone().next_back() {
             _ if args.has(&OBJ) => args.choice(&OBJ),
@@ -109,32 +109,32 @@ impl Limits {
                 .iter()
                 .filter(|&&it| Field::of(it).contains(field));
             let objects = joined(objects, ", ");
-            return Err(refusal!(
+            return Err(error!(
                 EINVAL,
                 "{field} means nothing for obj={object}; it is for obj={objects}"
             ));
         }
         if args.has(&TYPE) && !matches!(object, Object::Qp | Object::All) {
-            return Err(refusal!(
+            return Err(error!(
                 EINVAL,
                 "type means nothing for obj={object}; it is for obj=qp"
             ));
         }
         let has_own_sizes = object != Object::Conn && !Field::of(object).is_empty();
         if !args.has(&COUNT) && object != Object::All && !has_own_sizes {
-            return Err(refusal!(
+            return Err(error!(
                 EINVAL,
                 "obj={object} has no sizes of its own; add count=max to find how many can exist"
             ));
         }
 
-        let set = |shape: Shape, &field| shape.with(field, args.small(key(field)));
+        let set = |attrs: ObjectAttrs, &field| attrs.with(field, args.small(key(field)));
         Ok(Self {
             question,
             request: Request {
                 object,
-                service: args.choice(&TYPE),
-                shape: Field::ALL.iter().fold(Shape::LEAST, set),
+                qp_type: args.choice(&TYPE),
+                attrs: Field::ALL.iter().fold(ObjectAttrs::MIN, set),
             },
             force: args.number(&FORCE) == 1,
         })
@@ -146,19 +146,19 @@ impl fmt::Display for Limits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Request {
             object,
-            service,
-            shape,
+            qp_type,
+            attrs,
         } = self.request;
         write!(f, "limits obj={object}")?;
         if matches!(self.question, Question::Count(_)) {
             f.write_str(" count=max")?;
         }
         if matches!(object, Object::Qp | Object::All) {
-            write!(f, " type={service}")?;
+            write!(f, " type={qp_type}")?;
         }
         if self.question != Question::Survey {
             let mut fields = Field::of(object).iter();
-            fields.try_for_each(|&field| write!(f, " {field}={}", shape.get(field)))?;
+            fields.try_for_each(|&field| write!(f, " {field}={}", attrs.get(field)))?;
         }
         f.write_str(if self.force { " force=1" } else { "" })
     }

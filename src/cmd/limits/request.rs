@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cmd::admission::{claims::Claims, policy::Policy},
-    ib::types::{Field, Object, Shape},
+    ib::types::{Field, Object, ObjectAttrs},
     ledger::analysis::shortage::Shortage,
     report::{record, Finding, Kind, Record, Run, Value},
     run::{Scenario, Worker},
@@ -46,7 +46,9 @@ impl Scenario for Trial {
             let claims = search.claims;
             if claims.footprint(&request) > search.bench.room() {
                 let mut run = job.run.lock();
-                run.doubt("not tried: it could take nearly all the memory that is available")?;
+                run.mark_inconclusive(
+                    "not tried: it could take nearly all the memory that is available",
+                )?;
                 return Ok(None);
             }
             let diagnosis = diagnose(search, request)?;
@@ -68,7 +70,12 @@ impl Scenario for Trial {
 
 impl Trial {
     /// Records what was asked beside the request that works, and what that was granted.
-    fn sizes(&self, claims: &Claims, works: Option<(Request, Shape)>, run: &mut Run) -> Result {
+    fn sizes(
+        &self,
+        claims: &Claims,
+        works: Option<(Request, ObjectAttrs)>,
+        run: &mut Run,
+    ) -> Result {
         let asked = self.0.request;
         let rows = Field::of(asked.object).iter().map(|&field| {
             record! {
@@ -148,7 +155,7 @@ impl Trial {
         // It may have been a passing shortage, and nothing to do with the request or the device.
         if cause == Shortage::Unknown && denial.is_unexplained() {
             run.facts.set("refusal", facts)?;
-            return run.doubt(summary);
+            return run.mark_inconclusive(summary);
         }
         run.find(Finding::new(Kind::Limit, summary)?.with_facts(facts))
     }
@@ -207,7 +214,12 @@ fn advice(remedy: &Remedy) -> Result<Text> {
 }
 
 /// Records a finding if the depths in `request` can overrun the CQ in it.
-fn find_small_cq(claims: &Claims, request: &Request, granted: Shape, run: &mut Run) -> Result {
+fn find_small_cq(
+    claims: &Claims,
+    request: &Request,
+    granted: ObjectAttrs,
+    run: &mut Run,
+) -> Result {
     let Some(depth) = claims.overrunning_depth(request, granted.cqe) else {
         return Ok(());
     };
@@ -222,7 +234,7 @@ fn find_small_cq(claims: &Claims, request: &Request, granted: Shape, run: &mut R
 }
 
 /// Records the CQs that have room for a flush, in which every posted request completes.
-fn safe_cq(claims: &Claims, works: &Request, granted: Shape, run: &mut Run) -> Result {
+fn safe_cq(claims: &Claims, works: &Request, granted: ObjectAttrs, run: &mut Run) -> Result {
     let (send, recv) = (granted.queues.send_wr, granted.queues.recv_wr);
     let shared = u64::from(send) + u64::from(recv);
     let sizes = record! { "shared": shared, "send_only": send, "recv_only": recv };
@@ -232,7 +244,7 @@ fn safe_cq(claims: &Claims, works: &Request, granted: Shape, run: &mut Run) -> R
         run.note(format_args!(
             "the largest CQ advertised has {most} entries, too few for both queues of this QP"
         ))
-    } else if works.shape.cqe > Field::Cqe.least() && shared > cqe.into() {
+    } else if works.attrs.cqe > Field::Cqe.least() && shared > cqe.into() {
         run.note(format_args!(
             "a CQ of {cqe} entries can overrun, if both queues share it; as granted they can hold {shared}"
         ))

@@ -2,7 +2,7 @@
 
 //! Tries requests on the real device, under the ledgers.
 //!
-//! The search is the first lap of an audit. Each later lap repeats one failure of each sort, so a
+//! The search is the first interval of an audit. Each later interval repeats one failure of each sort, so a
 //! leak on an error path shows as growth, like any other.
 
 use super::{
@@ -16,7 +16,7 @@ use super::{
 use crate::{
     cmd::admission::{self, claims::SAFE_BYTES, policy::Policy},
     ib::{
-        types::{Field, Object, Shape},
+        types::{Field, Object, ObjectAttrs},
         Cq, Mr, Pd, Port, Qp, QpSpec, Resource, Srq,
     },
     ledger::{
@@ -56,7 +56,7 @@ impl Rig<'_> {
     /// Makes `request` with a PD and a CQ of its own, as a consumer would, and destroys it all.
     ///
     /// An error comes with the sort of object that was refused.
-    fn attempt(&self, request: &Request) -> Result<Shape, (Object, Error)> {
+    fn attempt(&self, request: &Request) -> Result<ObjectAttrs, (Object, Error)> {
         self.attempt_with(request, &|| ())
     }
 
@@ -65,48 +65,48 @@ impl Rig<'_> {
         &self,
         request: &Request,
         meanwhile: &dyn Fn(),
-    ) -> Result<Shape, (Object, Error)> {
-        let (device, shape) = (self.port.device(), request.shape);
-        let (queues, failed) = (shape.queues, |error| (request.object, error));
-        let new_cq = || Cq::new(device, shape.cqe).map_err(|error| (Object::Cq, error));
+    ) -> Result<ObjectAttrs, (Object, Error)> {
+        let (device, attrs) = (self.port.device(), request.attrs);
+        let (queues, failed) = (attrs.queues, |error| (request.object, error));
+        let new_cq = || Cq::new(device, attrs.cqe).map_err(|error| (Object::Cq, error));
         if request.object == Object::Cq {
             let cq = new_cq()?;
             meanwhile();
-            return Ok(shape.with(Field::Cqe, cq.entries()));
+            return Ok(attrs.with(Field::Cqe, cq.entries()));
         }
         let pd = &Pd::new(device).map_err(|error| (Object::Pd, error))?;
         match request.object {
             Object::Mr => {
-                let _mr = Mr::new(pd, shape.pages).map_err(failed)?;
+                let _mr = Mr::new(pd, attrs.pages).map_err(failed)?;
                 meanwhile();
-                Ok(shape)
+                Ok(attrs)
             }
             Object::Srq => {
                 let srq = Srq::with_grant(pd, queues.recv_wr, queues.recv_sge);
                 let (_srq, queues) = srq.map_err(failed)?;
                 meanwhile();
-                Ok(Shape { queues, ..shape })
+                Ok(ObjectAttrs { queues, ..attrs })
             }
             _ => {
                 let cq = &new_cq()?;
                 let spec = self.spec(request, pd, cq);
                 let (_qp, queues) = Qp::with_grant(&spec).map_err(failed)?;
                 meanwhile();
-                Ok(Shape { queues, ..shape }.with(Field::Cqe, cq.entries()))
+                Ok(ObjectAttrs { queues, ..attrs }.with(Field::Cqe, cq.entries()))
             }
         }
     }
 
     fn spec<'a>(&'a self, request: &Request, pd: &'a Pd<'a>, cq: &'a Cq<'a>) -> QpSpec<'a> {
         QpSpec {
-            service: request.service,
-            ..QpSpec::new(self.port, pd, cq, request.shape.queues)
+            qp_type: request.qp_type,
+            ..QpSpec::new(self.port, pd, cq, request.attrs.queues)
         }
     }
 
     /// Lets the ledgers measure what an object of `request` costs. Returns how many they saw.
     fn weigh(&self, request: &Request) -> Result<u64> {
-        let (device, shape) = (self.port.device(), request.shape);
+        let (device, attrs) = (self.port.device(), request.attrs);
         let admission = admission::admission(self.port, self.policy);
         let each = admission.claims.estimate(request);
         let fit = self.room().min(SAMPLE_BYTES).checked_div(each).unwrap_or(0);
@@ -116,10 +116,10 @@ impl Rig<'_> {
         let (Ok(pd), Ok(cq)) = (&Pd::new(device), &Cq::new(device, 1)) else {
             return Ok(0);
         };
-        let (spec, queues) = (self.spec(request, pd, cq), shape.queues);
+        let (spec, queues) = (self.spec(request, pd, cq), attrs.queues);
         match request.object {
-            Object::Cq => self.hold(count, || Cq::new(device, shape.cqe)),
-            Object::Mr => self.hold(count, || Mr::new(pd, shape.pages)),
+            Object::Cq => self.hold(count, || Cq::new(device, attrs.cqe)),
+            Object::Mr => self.hold(count, || Mr::new(pd, attrs.pages)),
             Object::Srq => self.hold(count, || Srq::new(pd, queues.recv_wr, queues.recv_sge)),
             _ => self.hold(count, || Qp::new(&spec)),
         }
@@ -130,7 +130,7 @@ impl Rig<'_> {
         let mut objects = KVVec::with_capacity(count as usize, GFP_KERNEL)?;
         self.audit.charge(|| {
             (0..count).all(|_| {
-                let object = self.worker.go_on().and_then(|()| create());
+                let object = self.worker.check_stop().and_then(|()| create());
                 object.is_ok_and(|it| objects.push(it, GFP_KERNEL).is_ok())
             })
         });
@@ -148,13 +148,17 @@ impl Rig<'_> {
 
     /// Makes a failure again, and records a doubt if it does not fail.
     fn repeat(&self, failure: &Failure) -> Result {
-        self.worker.go_on()?;
+        self.worker.check_stop()?;
         let request = failure.request;
         if self.audit.charge(|| self.attempt(&request)).is_ok() {
             let (object, keys, error) = (request.object, keys(request), errno(failure.error));
-            self.worker.job().run.lock().doubt(format_args!(
-                "obj={object} {keys} was refused with {error}, and later granted"
-            ))?;
+            self.worker
+                .job()
+                .run
+                .lock()
+                .mark_inconclusive(format_args!(
+                    "obj={object} {keys} was refused with {error}, and later granted"
+                ))?;
         }
         Ok(())
     }
@@ -162,7 +166,7 @@ impl Rig<'_> {
 
 impl Bench for Rig<'_> {
     fn create(&mut self, request: &Request) -> Result<Answer> {
-        self.worker.go_on()?;
+        self.worker.check_stop()?;
         let (job, object, keys) = (self.worker.job(), request.object, keys(*request));
         job.set_progress(format_args!("trying obj={object} {keys}"));
 
@@ -172,7 +176,7 @@ impl Bench for Rig<'_> {
             Err(refusal) => refusal,
         };
         // A device that is going refuses everything.
-        self.worker.go_on()?;
+        self.worker.check_stop()?;
         let (device, after) = (self.port.device(), self.audit.evidence()?);
         let since = |now: Option<u64>, then: Option<u64>| Some(now?.saturating_sub(then?));
         let evidence = Evidence {
@@ -191,7 +195,7 @@ impl Bench for Rig<'_> {
         let is_granted = Cell::new(false);
         let second = || is_granted.set(self.attempt(request).is_ok());
         let first = self.audit.charge(|| self.attempt_with(request, &second));
-        self.worker.go_on()?;
+        self.worker.check_stop()?;
         Ok(first.is_ok() && is_granted.get())
     }
 
@@ -222,7 +226,7 @@ pub(super) fn audited(
             _ => claims.footprint(&limits.request).max(SAMPLE_BYTES),
         }),
         rounds: None,
-        lap_objects: 1,
+        interval_objects: 1,
     };
     let audit = &Audit::open(worker, plan)?;
     let rig = Rig {
@@ -260,7 +264,7 @@ pub(super) fn audited(
 /// Repeats each failure or, if there was none, a create that worked.
 fn again(search: &Search<Rig<'_>>) -> Result {
     let rig = &search.bench;
-    rig.worker.go_on()?;
+    rig.worker.check_stop()?;
     if let Some(request) = search.first_created.filter(|_| search.failures.is_empty()) {
         let answer = rig.audit.charge(|| rig.attempt(&request));
         return answer.map(drop).map_err(|(_, error)| error);

@@ -10,7 +10,7 @@ pub(crate) mod search;
 pub(crate) mod survey;
 
 use crate::{
-    ib::types::{Field, Object, QpType, Shape},
+    ib::types::{Field, Object, ObjectAttrs, QpType},
     ledger::analysis::shortage::{is_lack, Evidence, Shortage},
     util::text::errno,
 };
@@ -23,27 +23,27 @@ pub(crate) struct Request {
     /// The sort of object.
     pub(crate) object: Object,
     /// Its service, if it is a QP.
-    pub(crate) service: QpType,
+    pub(crate) qp_type: QpType,
     /// Its sizes.
-    pub(crate) shape: Shape,
+    pub(crate) attrs: ObjectAttrs,
 }
 
 impl Request {
     /// Returns the value of `field`.
     pub(crate) fn get(&self, field: Field) -> u32 {
-        self.shape.get(field)
+        self.attrs.get(field)
     }
 
     /// Returns the request with `field` set to `value`.
     pub(crate) fn with(self, field: Field, value: u32) -> Self {
-        let shape = self.shape.with(field, value);
-        Self { shape, ..self }
+        let attrs = self.attrs.with(field, value);
+        Self { attrs, ..self }
     }
 
     /// Returns the request with every field at its least.
     pub(crate) fn least(self) -> Self {
-        let shape = Shape::LEAST;
-        Self { shape, ..self }
+        let attrs = ObjectAttrs::MIN;
+        Self { attrs, ..self }
     }
 }
 
@@ -64,7 +64,7 @@ pub(crate) enum Denial {
 }
 
 /// What came of a create: the granted sizes, or the refusal.
-pub(crate) type Answer = Result<Shape, Denial>;
+pub(crate) type Answer = Result<ObjectAttrs, Denial>;
 
 impl Denial {
     /// Returns the errno, if there was one.

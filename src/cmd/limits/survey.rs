@@ -51,7 +51,7 @@ impl Scenario for Survey {
         let reach = if self.0.force {
             Reach::All
         } else if admission::admission(job.port()?, self.1).allows_harm() {
-            Reach::Queues
+            Reach::QpCap
         } else {
             Reach::Advertised
         };
@@ -82,7 +82,7 @@ fn refused(object: Object, denial: Denial, alone: bool, run: &mut Run) -> Result
     match denial.error() == Some(EOPNOTSUPP) {
         true if alone => run.skip(unsupported),
         true => run.note(unsupported),
-        false => run.doubt(format_args!(
+        false => run.mark_inconclusive(format_args!(
             "even the least {noun} is refused with {denial}: {}",
             why(denial.shortage())
         )),
@@ -132,12 +132,12 @@ fn judge(row: &Row, driver: &Driver, run: &mut Run) -> Result {
             Shortage::Size => Ok(()),
             // What was advertised has been granted, so only the cause is missing.
             Shortage::Unknown if row.unmet().is_none() => Ok(()),
-            cause => run.doubt(format_args!(
+            cause => run.mark_inconclusive(format_args!(
                 "{field} of {noun}s ends at {largest} with {denial}, maybe short of its limit: {}",
                 why(cause)
             )),
         },
-        (Bound::Unsteady(denial), _) => run.doubt(format_args!(
+        (Bound::Unsteady(denial), _) => run.mark_inconclusive(format_args!(
             "{field} of {noun}s was refused with {denial} near {largest}, but not steadily: {}",
             why(denial.shortage())
         )),

@@ -4,7 +4,7 @@
 
 use crate::{
     cmd::conn_keys::{self, ACK_TIMEOUT, ADDR, RETRY, TCP_PORT, TOS},
-    ib::types::Link,
+    ib::types::ConnParams,
     parse::{choice, number, Args, Key, Takes},
     run::keys::{optional, FORCE},
     util::text::named,
@@ -29,7 +29,7 @@ const SIDE: Key = choice::<Side>("side", "the CQ to overfill");
 const CQE: Key = number("cqe", 1, 1024, 16, "its entries");
 const ROUNDS: Key = Key {
     name: "rounds",
-    takes: Takes::Number(1, Overrun::MOST_ROUNDS),
+    takes: Takes::Number(1, Overrun::MAX_ROUNDS),
     default: None,
     help: "how often to do it; by default until the verdict is settled",
 };
@@ -58,12 +58,12 @@ pub(crate) struct Overrun {
     /// Whether harm is allowed.
     pub(crate) force: bool,
     /// How to connect.
-    pub(crate) link: Link,
+    pub(crate) conn_params: ConnParams,
 }
 
 impl Overrun {
     /// The most rounds that can be asked for, and that a report lists.
-    pub(crate) const MOST_ROUNDS: u64 = 1000;
+    pub(crate) const MAX_ROUNDS: u64 = 1000;
 
     pub(crate) fn new(args: &Args<'_>) -> Self {
         Self {
@@ -71,7 +71,7 @@ impl Overrun {
             cqe: args.small(&CQE),
             rounds: args.given(&ROUNDS),
             force: args.number(&FORCE) == 1,
-            link: conn_keys::params(args),
+            conn_params: conn_keys::params(args),
         }
     }
 }
@@ -83,13 +83,13 @@ impl fmt::Display for Overrun {
         let force = if self.force { " force=1" } else { "" };
         write!(f, "overrun side={side} cqe={cqe}{force}")?;
         optional(f, &ROUNDS, self.rounds)?;
-        let link = &self.link;
-        optional(f, &ADDR, link.addr)?;
+        let conn_params = &self.conn_params;
+        optional(f, &ADDR, conn_params.addr)?;
         write!(
             f,
             " tcp_port={} tos={} retry={}",
-            link.tcp_port, link.tos, link.retry
+            conn_params.tcp_port, conn_params.tos, conn_params.retry
         )?;
-        optional(f, &ACK_TIMEOUT, link.ack_timeout)
+        optional(f, &ACK_TIMEOUT, conn_params.ack_timeout)
     }
 }

@@ -6,8 +6,8 @@ use super::{keys::Side, model::Overflow};
 use crate::{
     ib::{
         cm::{Connection, Listener},
-        types::{Queues, Status},
-        Batch, Buffer, Cq, Pd, Port, QpSpec, Span, Verb,
+        types::{QpCap, Status},
+        Batch, Buffer, Cq, Opcode, Pd, Port, QpSpec, Span,
     },
     run::Worker,
     sys::{self, MILLISECOND},
@@ -40,13 +40,13 @@ pub(super) fn messages(entries: u32) -> u32 {
 }
 
 /// Returns the sizes of a QP for that many messages each way.
-pub(super) fn queues(messages: u32) -> Queues {
-    Queues {
+pub(super) fn queues(messages: u32) -> QpCap {
+    QpCap {
         send_wr: messages,
         recv_wr: messages,
         send_sge: 1,
         recv_sge: 1,
-        ..Queues::default()
+        ..QpCap::default()
     }
 }
 
@@ -78,7 +78,7 @@ impl Rig<'_> {
             if done()? {
                 return Ok(true);
             }
-            self.worker.go_on()?;
+            self.worker.check_stop()?;
             sys::sleep(NAP_MS);
         }
         done()
@@ -86,7 +86,10 @@ impl Rig<'_> {
 
     /// Returns the naps to wait for what a send on `pair` leads to.
     fn patience(&self, pair: &Connection<'_>) -> u32 {
-        let retrying = pair.client.retry_policy(self.listener.link()).max_nanos();
+        let retrying = pair
+            .client
+            .retry_policy(self.listener.conn_params())
+            .max_nanos();
         let naps = retrying.div_ceil(u64::from(NAP_MS) * MILLISECOND);
         PATIENCE.saturating_add(naps.try_into().unwrap_or(u32::MAX))
     }
@@ -100,7 +103,7 @@ impl Rig<'_> {
 
     fn connect<'b>(&'b self, client: &QpSpec<'b>, server: &QpSpec<'b>) -> Result<Connection<'b>> {
         let listener: &Listener<'b> = self.listener;
-        listener.connect_unlike(client, server, &|| self.worker.go_on())
+        listener.connect_unlike(client, server, &|| self.worker.check_stop())
     }
 
     /// Sends one message, and says what went wrong if it does not arrive whole.
@@ -108,7 +111,7 @@ impl Rig<'_> {
         let (sent, mut got) = (sys::random().to_ne_bytes(), [0; 8]);
         self.buffer.write(OUT.offset, &sent)?;
         let posted = pair.server.receive(IN, 0..1);
-        if let Err(error) = posted.and_then(|()| pair.client.send(Verb::Send, OUT, 1..2)) {
+        if let Err(error) = posted.and_then(|()| pair.client.send(Opcode::Send, OUT, 1..2)) {
             return text!("posting failed with {}", errno(error)).map(Some);
         }
         let (mut batch, mut count, mut failure) = (Batch::default(), 0, None);
@@ -160,7 +163,7 @@ impl Rig<'_> {
                 fault.map_or(Ok(()), |fault| tell(Sign::Newcomer(fault)))
             });
             tried.or_else(|error| {
-                self.worker.go_on()?;
+                self.worker.check_stop()?;
                 tell(Sign::Newcomer(text!("it failed with {}", errno(error))?))
             })
         })
@@ -180,7 +183,7 @@ impl Rig<'_> {
         let count = u64::from(count);
         pair.server.receive(IN, 0..count)?;
         let mut sends = count..2 * count;
-        let refused = sends.find(|&id| pair.client.send(Verb::Send, OUT, id..id + 1).is_err());
+        let refused = sends.find(|&id| pair.client.send(Opcode::Send, OUT, id..id + 1).is_err());
         let owed = match (side, refused.unwrap_or(2 * count)) {
             (Side::Send, end) => count..end,
             (Side::Recv, _) => 0..count,

@@ -9,17 +9,17 @@ use super::{
     held::Held,
     model::{
         bw::{Headway, Stream},
-        params::{Bw, Op, Terms},
+        params::{Bw, Op, TestParams},
         wire::Message,
         Failure, Fault, PATIENCE, TICKS,
     },
     side::Pass,
-    stats::Score,
+    stats::Stats,
     stop::Stop,
 };
 use crate::{
     ib::{
-        cm::CmId, types::Status, Access, Batch, Buffer, Cq, QpSpec, Span, Transport, Verb, BATCH,
+        cm::CmId, types::Status, Access, Batch, Buffer, Cq, Opcode, QpSpec, Span, Transport, BATCH,
     },
     report::{Finding, Kind},
     sys,
@@ -29,11 +29,11 @@ use kernel::prelude::*;
 
 struct Engine<'a> {
     pass: &'a Pass<'a>,
-    terms: Bw,
+    params: Bw,
     book: Stream,
     cq: &'a Cq<'a>,
     qp: &'a CmId<'a>,
-    verb: Verb,
+    verb: Opcode,
     /// Whether a sender must be told of each receive, because the transport cannot wait for one.
     credits: bool,
     /// How many receives the peer knows of.
@@ -46,18 +46,18 @@ struct Engine<'a> {
     quiet: u32,
     /// The completions of both sides. The target of RDMA has none of its own to go by.
     headway: Headway,
-    score: &'a mut Score,
+    stats: &'a mut Stats,
 }
 
 /// Returns the buffer of a side. It is both source and sink, and stays all zeros.
 #[inline(never)]
-fn buffer<'a>(pass: &Pass<'a>, terms: &Bw) -> Result<Buffer<'a>, Stop> {
-    let (bytes, target) = (terms.largest(), terms.is_target(pass.role));
+fn buffer<'a>(pass: &Pass<'a>, params: &Bw) -> Result<Buffer<'a>, Stop> {
+    let (bytes, target) = (params.largest(), params.is_target(pass.role));
     let iwarp = pass.port.transport() == Transport::Iwarp;
     let access = Access {
-        read: terms.op == Op::Read && target,
-        write: terms.op == Op::Write && target
-            || terms.op == Op::Read && iwarp && terms.sends(pass.role),
+        read: params.op == Op::Read && target,
+        write: params.op == Op::Write && target
+            || params.op == Op::Read && iwarp && params.sends(pass.role),
     };
     let buffer = Buffer::new(pass.pd, bytes as usize, bytes).map_err(Stop::at("map the buffer"))?;
     match access.read || access.write {
@@ -71,14 +71,16 @@ fn buffer<'a>(pass: &Pass<'a>, terms: &Bw) -> Result<Buffer<'a>, Stop> {
 
 /// Runs the pass, and takes leave of the peer.
 #[inline(never)]
-pub(super) fn run(pass: &Pass<'_>, terms: Bw, score: &mut Score) -> Result<(), Stop> {
+pub(super) fn run(pass: &Pass<'_>, params: Bw, stats: &mut Stats) -> Result<(), Stop> {
     let part = |stop| pass.part(Err(stop)).err().unwrap_or(Stop::Halted);
     let (start, line) = (sys::now(), pass.line);
-    let mut book = Stream::new(terms, pass.role).map_err(|it| part(it.into()))?;
-    let buffer = buffer(pass, &terms).map_err(part)?;
-    let cq = Cq::counted(pass.port.device(), terms.cqe, None);
+    let mut book = Stream::new(params, pass.role).map_err(|it| part(it.into()))?;
+    let buffer = buffer(pass, &params).map_err(part)?;
+    let cq = Cq::counted(pass.port.device(), params.cqe, None);
     let cq = cq.map_err(Stop::at("create the CQ")).map_err(part)?;
-    let queues = Terms::Bw(terms).shape(Buffer::sges(terms.largest())).queues;
+    let queues = TestParams::Bw(params)
+        .attrs(Buffer::sges(params.largest()))
+        .queues;
     let spec = QpSpec {
         buffer: Some(&buffer),
         ..QpSpec::new(pass.port, pass.pd, &cq, queues)
@@ -88,7 +90,7 @@ pub(super) fn run(pass: &Pass<'_>, terms: Bw, score: &mut Score) -> Result<(), S
     let (whole, ids) = (
         Span {
             offset: 0,
-            bytes: terms.largest(),
+            bytes: params.largest(),
         },
         book.next_receives(),
     );
@@ -105,30 +107,30 @@ pub(super) fn run(pass: &Pass<'_>, terms: Bw, score: &mut Score) -> Result<(), S
         .map_err(part)?;
 
     let connected = sys::now();
-    score.connecting += connected - start;
+    stats.connecting += connected - start;
     let mut engine = Engine {
         pass,
-        terms,
+        params,
         book,
         cq: &cq,
         qp,
-        verb: match terms.op {
-            Op::Send => Verb::Send,
-            Op::Write => Verb::Write(rkey),
-            Op::Read => Verb::Read(rkey),
+        verb: match params.op {
+            Op::Send => Opcode::Send,
+            Op::Write => Opcode::Write(rkey),
+            Op::Read => Opcode::Read(rkey),
         },
-        credits: terms.op == Op::Send && pass.port.transport() == Transport::Iwarp,
-        told: terms.receives().into(),
+        credits: params.op == Op::Send && pass.port.transport() == Transport::Iwarp,
+        told: params.receives().into(),
         index: 0,
         size: 0,
         last_busy: connected,
         quiet: 0,
         headway: Headway::default(),
-        score,
+        stats,
     };
     let result = engine.sweep();
-    engine.score.working += sys::now() - connected;
-    engine.score.completions += engine.book.sends.completed + engine.book.receives.completed;
+    engine.stats.working += sys::now() - connected;
+    engine.stats.completions += engine.book.sends.completed + engine.book.receives.completed;
     pass.part(result)?;
     engine.look_for_extras()
 }
@@ -139,7 +141,7 @@ fn register(pass: &Pass<'_>, qp: &CmId<'_>, cq: &Cq<'_>) -> Result<(), Stop> {
     qp.register(0).map_err(Stop::at("post a registration"))?;
     let (mut batch, mut ticks, side) = (Batch::boxed()?, 0, pass.role);
     while ticks < PATIENCE {
-        ticks += u32::from(pass.line.go_on()?);
+        ticks += u32::from(pass.line.check_stop()?);
         match cq.poll(&mut batch)?.next() {
             None => sys::nap(200),
             Some(completion) if completion.status == Status::SUCCESS => return Ok(()),
@@ -172,10 +174,10 @@ impl Engine<'_> {
     #[inline(never)]
     fn sweep(&mut self) -> Result<(), Stop> {
         let (line, role, mut batch) = (self.pass.line, self.pass.role, Batch::boxed()?);
-        for (index, (size, iters)) in self.terms.sizes().enumerate() {
+        for (index, (size, iters)) in self.params.sizes().enumerate() {
             (self.index, self.size) = (index, size);
             let mut timings = [None; 2];
-            if self.terms.sends(role) {
+            if self.params.sends(role) {
                 self.book.begin(iters);
                 while self.book.timing().is_none() {
                     self.pump(&mut batch)?;
@@ -184,11 +186,11 @@ impl Engine<'_> {
                 line.say(Message::Timed(index as u8, timings[0].unwrap_or_default()));
             }
             // This also keeps the two directions on the same size.
-            while self.terms.is_target(role) && timings[1].is_none() {
+            while self.params.is_target(role) && timings[1].is_none() {
                 self.pump(&mut batch)?;
                 timings[1] = line.timings.get(index).ok_or(ERANGE)?.get();
             }
-            self.score.rows.get_mut(index).ok_or(ERANGE)?.add(timings);
+            self.stats.rows.get_mut(index).ok_or(ERANGE)?.add(timings);
         }
         while self.book.is_expecting() {
             self.pump(&mut batch)?;
@@ -202,7 +204,7 @@ impl Engine<'_> {
         if line.tend()? {
             self.tick()?;
         }
-        let depth = u64::from(self.terms.receives());
+        let depth = u64::from(self.params.receives());
         let credit = if self.credits {
             line.credit.get().max(depth)
         } else {
@@ -228,7 +230,7 @@ impl Engine<'_> {
         if !receives.is_empty() {
             let span = Span {
                 offset: 0,
-                bytes: self.terms.largest(),
+                bytes: self.params.largest(),
             };
             self.qp
                 .receive(span, receives)
@@ -248,7 +250,7 @@ impl Engine<'_> {
             let polled = self.cq.poll(batch).map_err(Stop::at("poll the CQ"))?;
             let (length, mut failure) = (polled.len(), None::<Failure>);
             let now = if length > 0 { sys::now() } else { 0 };
-            let row = self.score.rows.get_mut(self.index).ok_or(ERANGE)?;
+            let row = self.stats.rows.get_mut(self.index).ok_or(ERANGE)?;
             for completion in polled {
                 match self.book.complete(completion, now) {
                     Ok(latency) => latency.into_iter().for_each(|it| row.latency.add(it)),
@@ -284,7 +286,10 @@ impl Engine<'_> {
         }
         let waiting = sends.outstanding() > 0 || self.book.is_expecting();
         self.quiet = if waiting { self.quiet + 1 } else { 0 };
-        let patience = self.pass.stall_ticks().saturating_add(self.terms.transit());
+        let patience = self
+            .pass
+            .stall_ticks()
+            .saturating_add(self.params.transit());
         if self.quiet >= patience && self.pass.may_blame() && self.poll(&mut *Batch::boxed()?)? == 0
         {
             return Err(self.stall()?);
@@ -296,7 +301,7 @@ impl Engine<'_> {
         // By then a sound peer has reported its own stall, and a dead one has been given up on.
         match self.headway.tick([done, line.peer_done.get()]) {
             idle if idle < patience + SILENT => Ok(()),
-            idle => Err(Stop::doubt(format_args!(
+            idle => Err(Stop::mark_inconclusive(format_args!(
                 "the peer did no work for {} s",
                 idle / TICKS
             ))),

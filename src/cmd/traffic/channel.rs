@@ -5,11 +5,11 @@
 //! It has a CQ and a buffer of its own, so that it outlives a fault on the data connections.
 
 use super::{
-    channel_resources::{span, Kit, SLOT, SLOTS},
+    channel_resources::{span, ChannelResources, SLOT, SLOTS},
     model::{
         bw::Timing,
         params::SIZES,
-        wire::{Farewell, Flaw, Message, LONGEST},
+        wire::{DecodeError, Message, TestResult, LONGEST},
         TICKS,
     },
     stop::Stop,
@@ -18,7 +18,7 @@ use crate::{
     ib::{
         cm::CmId,
         types::{Completion, Status},
-        Batch, Port, Verb,
+        Batch, Opcode, Port,
     },
     report::Verdict,
     run::Worker,
@@ -28,7 +28,7 @@ use core::{cell::Cell, fmt};
 use kernel::prelude::*;
 
 /// Beats that are sent to a peer that does not answer.
-const MOST_BEATS: u32 = 8;
+const MAX_BEATS: u32 = 8;
 /// A peer that has been silent for this many ticks may be down.
 const QUIET: u32 = 3 * TICKS;
 /// It is given up on after this many.
@@ -42,8 +42,8 @@ enum Break {
     Closed,
     Silent,
     Failed(Status),
-    Verb(Error),
-    Garbled(Flaw),
+    Opcode(Error),
+    Garbled(DecodeError),
 }
 
 impl fmt::Display for Break {
@@ -58,16 +58,16 @@ impl fmt::Display for Break {
                 "the control connection failed with {it}; likely cause: {}",
                 it.cause()
             ),
-            Self::Verb(error) => write!(f, "the control connection failed with {error:?}"),
+            Self::Opcode(error) => write!(f, "the control connection failed with {error:?}"),
             Self::Garbled(flaw) => write!(f, "the peer was dropped: {flaw}"),
         }
     }
 }
 
 /// An established control connection, and what has been heard on it.
-pub(super) struct Line<'a> {
+pub(super) struct ControlChannel<'a> {
     id: CmId<'a>,
-    kit: &'a Kit<'a>,
+    kit: &'a ChannelResources<'a>,
     worker: &'a Worker<'a>,
     port: Port<'a>,
     batch: Cell<Option<KBox<Batch>>>,
@@ -90,14 +90,14 @@ pub(super) struct Line<'a> {
     /// The peer's timing of each size.
     pub(super) timings: [Cell<Option<Timing>>; SIZES],
     /// How the pass ended for the peer.
-    pub(super) farewell: Cell<Option<Farewell>>,
+    pub(super) farewell: Cell<Option<TestResult>>,
 }
 
-impl<'a> Line<'a> {
+impl<'a> ControlChannel<'a> {
     #[inline(never)]
     pub(super) fn new(
         id: CmId<'a>,
-        kit: &'a Kit<'a>,
+        kit: &'a ChannelResources<'a>,
         worker: &'a Worker<'a>,
         port: Port<'a>,
     ) -> Result<KBox<Self>> {
@@ -143,9 +143,9 @@ impl<'a> Line<'a> {
             SLOTS.. => Err(ENOBUFS),
             _ => self.kit.buffer.write(span.offset, frame.bytes()),
         };
-        match result.and_then(|()| self.id.send(Verb::Send, span, id..id + 1)) {
+        match result.and_then(|()| self.id.send(Opcode::Send, span, id..id + 1)) {
             Ok(()) => self.posted.set(number + 1),
-            Err(error) => self.fail(Break::Verb(error)),
+            Err(error) => self.fail(Break::Opcode(error)),
         }
     }
 
@@ -163,13 +163,13 @@ impl<'a> Line<'a> {
         let mut room = [0; LONGEST];
         let bytes = room.get_mut(..completion.bytes as usize);
         let (bytes, span) = (
-            bytes.ok_or(Break::Garbled(Flaw::Oversized))?,
+            bytes.ok_or(Break::Garbled(DecodeError::Oversized))?,
             span(slot, SLOT),
         );
         self.kit
             .buffer
             .read(span.offset, bytes)
-            .map_err(Break::Verb)?;
+            .map_err(Break::Opcode)?;
         match Message::decode(bytes).map_err(Break::Garbled)? {
             Message::Beat(count) => self.peer_done.set(count),
             Message::Ready(rkey) => self.ready.set(Some(rkey)),
@@ -180,11 +180,11 @@ impl<'a> Line<'a> {
                 .iter()
                 .for_each(|it| it.set(Some(timing))),
             Message::Bye(farewell) => self.farewell.set(Some(farewell)),
-            _ => return Err(Break::Garbled(Flaw::Invalid)),
+            _ => return Err(Break::Garbled(DecodeError::Invalid)),
         }
         self.heard.set(Some(self.ticks.get()));
         self.beats.set(0);
-        self.id.receive(span, slot..slot + 1).map_err(Break::Verb)
+        self.id.receive(span, slot..slot + 1).map_err(Break::Opcode)
     }
 
     /// Reads the clock and the messages, keeps the line alive, and tells whether a tick has passed.
@@ -198,7 +198,7 @@ impl<'a> Line<'a> {
                 Ok(polled) => polled
                     .filter_map(|it| self.take(it).err())
                     .for_each(|why| self.fail(why)),
-                Err(error) => self.fail(Break::Verb(error)),
+                Err(error) => self.fail(Break::Opcode(error)),
             }
             self.batch.set(Some(batch));
         }
@@ -213,7 +213,7 @@ impl<'a> Line<'a> {
             self.fail(Break::Closed);
         } else if self.silence() >= SILENT {
             self.fail(Break::Silent);
-        } else if self.is_new_second() && may_speak && self.beats.get() < MOST_BEATS {
+        } else if self.is_new_second() && may_speak && self.beats.get() < MAX_BEATS {
             self.beats.set(self.beats.get() + 1);
             self.say(Message::Beat(self.done.get()));
         }
@@ -222,10 +222,13 @@ impl<'a> Line<'a> {
 
     /// To be called in every loop. Tells whether a tick has passed, and fails if the run is to end.
     pub(super) fn tend(&self) -> Result<bool, Stop> {
-        self.worker.go_on()?;
+        self.worker.check_stop()?;
         let (tick, device) = (self.listen(), self.port.device());
         match tick && device.adapter().is_leaving() {
-            true => Err(Stop::doubt(format_args!("{} was removed", device.name()))),
+            true => Err(Stop::mark_inconclusive(format_args!(
+                "{} was removed",
+                device.name()
+            ))),
             false => Ok(tick),
         }
     }
@@ -260,13 +263,15 @@ impl<'a> Line<'a> {
     pub(super) fn check(&self, grace: u32) -> Result<(), Stop> {
         match (self.farewell.get(), self.broken.get()) {
             (Some(told), _) if told.verdict != Verdict::Pass => Err(Stop::told(told)),
-            (_, Some((why, tick))) if self.ticks.get() - tick >= grace => Err(Stop::doubt(why)),
+            (_, Some((why, tick))) if self.ticks.get() - tick >= grace => {
+                Err(Stop::mark_inconclusive(why))
+            }
             _ => Ok(()),
         }
     }
 
     /// Both [`Self::tend`] and [`Self::check`], for loops that are not hot.
-    pub(super) fn go_on(&self) -> Result<bool, Stop> {
+    pub(super) fn check_stop(&self) -> Result<bool, Stop> {
         let tick = self.tend()?;
         self.check(0).map(|()| tick)
     }
@@ -300,7 +305,7 @@ impl<'a> Line<'a> {
             }
             self.check(0)?;
             if self.ticks.get() - first > LONGEST_WAIT {
-                return Err(Stop::doubt(format_args!(
+                return Err(Stop::mark_inconclusive(format_args!(
                     "the peer did not {what} within {} s",
                     LONGEST_WAIT / TICKS
                 )));
@@ -311,7 +316,7 @@ impl<'a> Line<'a> {
 
     /// Says how the pass ended, and gives the peer time to look at its QPs while they are intact.
     #[inline(never)]
-    pub(super) fn part(&self, farewell: Farewell) -> Result<(), Stop> {
+    pub(super) fn part(&self, farewell: TestResult) -> Result<(), Stop> {
         self.say(Message::Bye(farewell));
         let heard = match farewell.verdict {
             Verdict::Pass => self.until("finish", || Ok(self.farewell.get())).map(drop),

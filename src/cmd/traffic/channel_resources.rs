@@ -2,7 +2,7 @@
 
 //! The CQ and the buffer of a control connection.
 
-use crate::ib::{cm::CmId, types::Queues, Buffer, Cq, Pd, Port, QpSpec, Span};
+use crate::ib::{cm::CmId, types::QpCap, Buffer, Cq, Pd, Port, QpSpec, Span};
 use kernel::prelude::*;
 
 /// Messages that can be on their way in each direction. iWARP cannot wait for a receive, so this
@@ -11,7 +11,7 @@ pub(super) const SLOTS: u64 = 64;
 pub(super) const SLOT: usize = 256;
 
 /// What the control QP is made from.
-pub(super) struct Kit<'a> {
+pub(super) struct ChannelResources<'a> {
     pub(super) cq: Cq<'a>,
     pub(super) buffer: Buffer<'a>,
 }
@@ -23,7 +23,7 @@ pub(super) fn span(slot: u64, bytes: usize) -> Span {
     }
 }
 
-impl<'a> Kit<'a> {
+impl<'a> ChannelResources<'a> {
     pub(super) fn new(port: Port<'a>, pd: &'a Pd<'a>) -> Result<Self> {
         let buffer = Buffer::new(pd, 2 * SLOTS as usize * SLOT, SLOT as u32)?;
         Ok(Self {
@@ -34,12 +34,12 @@ impl<'a> Kit<'a> {
 
     pub(super) fn spec(&'a self, port: Port<'a>, pd: &'a Pd<'a>) -> QpSpec<'a> {
         let (send_wr, recv_wr) = (SLOTS as u32, SLOTS as u32);
-        let queues = Queues {
+        let queues = QpCap {
             send_wr,
             recv_wr,
             send_sge: 1,
             recv_sge: 1,
-            ..Queues::default()
+            ..QpCap::default()
         };
         QpSpec {
             buffer: Some(&self.buffer),

@@ -3,16 +3,15 @@
 //! The run of a `pingpong` or a `bw`: a client, and for a local run its server too.
 
 use super::{
-    audit_plan,
+    audit_plan, interval,
     keys::{Exchange, Peer},
-    lap,
     model::{
         wire::{Message, Offer},
         Role,
     },
-    request_filter::Porter,
+    request_filter::RequestFilter,
     side::{Opening, Side, Way},
-    stats::Score,
+    stats::Stats,
     stop::Stop,
 };
 use crate::{
@@ -41,7 +40,7 @@ pub(super) struct Client {
 /// A side, and how it has fared.
 struct Party<'a> {
     side: Side<'a>,
-    score: Score,
+    stats: Stats,
     stop: Option<Stop>,
 }
 
@@ -49,7 +48,7 @@ impl<'a> Party<'a> {
     fn new(side: Side<'a>) -> Result<Self> {
         Ok(Self {
             side,
-            score: Score::new(side.offer.terms)?,
+            stats: Stats::new(side.offer.params)?,
             stop: None,
         })
     }
@@ -59,18 +58,18 @@ impl<'a> Party<'a> {
         let hello = Message::Hello(self.side.offer);
         let opening = match self.side.way {
             Way::Dial(..) => Opening::Call(hello),
-            Way::Answer(porter) => loop {
-                match porter.next(20) {
+            Way::Answer(request_filter) => loop {
+                match request_filter.next(20) {
                     Some((request, message)) if message == hello => break Opening::Called(request),
-                    Some((request, message)) => porter.put_off(request, &message),
+                    Some((request, message)) => request_filter.put_off(request, &message),
                     None => (),
                 }
-                if worker.go_on().is_err() || over.load(Relaxed) {
+                if worker.check_stop().is_err() || over.load(Relaxed) {
                     return;
                 }
             },
         };
-        self.stop = self.side.pass(worker, opening, &mut self.score).err();
+        self.stop = self.side.pass(worker, opening, &mut self.stats).err();
         over.store(true, Relaxed);
     }
 }
@@ -92,7 +91,9 @@ pub(in crate::cmd) fn endpoint<'a>(
     match (found, wanted, toward) {
         _ if !port.is_active() => run.skip(format_args!("{name} is not active")),
         (Some(_), ..) => return Ok(found),
-        (_, Some(ip), _) => run.doubt(format_args!("addr={ip} is not an address of {name}")),
+        (_, Some(ip), _) => {
+            run.mark_inconclusive(format_args!("addr={ip} is not an address of {name}"))
+        }
         (_, _, Some(IpAddr::V4(_))) => run.skip(format_args!("{name} has no IPv4 address")),
         (_, _, Some(IpAddr::V6(_))) => run.skip(format_args!("{name} has no IPv6 address")),
         _ => run.skip(format_args!("{name} has no IP address")),
@@ -108,29 +109,29 @@ impl fmt::Display for Client {
 
 impl Scenario for Client {
     fn title(&self) -> Result<Text> {
-        Text::of(self.exchange.terms.name())
+        Text::of(self.exchange.params.name())
     }
 
     fn run(&self, worker: &Worker<'_>) -> Result {
         let (job, exchange) = (worker.job(), &self.exchange);
-        let (port, link) = (job.port()?, exchange.link);
+        let (port, conn_params) = (job.port()?, exchange.conn_params);
         let remote = match exchange.peer {
             Peer::Remote(ip) => Some(ip),
             Peer::Local(..) => None,
         };
-        let Some(here) = endpoint(job, port, link.addr, remote)? else {
+        let Some(here) = endpoint(job, port, conn_params.addr, remote)? else {
             return Ok(());
         };
         job.run.lock().facts.set("address", Text::of(here.ip()))?;
         let client = Side {
             endpoint: here,
-            way: Way::Dial(remote.unwrap_or(here.ip()), link.tcp_port),
-            link,
+            way: Way::Dial(remote.unwrap_or(here.ip()), conn_params.tcp_port),
+            conn_params,
             offer: Offer {
                 token: sys::random(),
                 seed: job.common.seed.unwrap_or(0),
                 passes: exchange.passes.unwrap_or(0),
-                terms: exchange.terms,
+                params: exchange.params,
             },
             burst: exchange.burst.unwrap_or(u32::MAX),
             local: remote.is_none(),
@@ -181,26 +182,27 @@ impl Client {
     /// Runs `client` against a server of its own at `there`.
     #[inline(never)]
     fn locally(&self, worker: &Worker<'_>, client: Side<'_>, there: Endpoint<'_>) -> Result {
-        let (job, tcp_port) = (worker.job(), client.link.tcp_port);
+        let (job, tcp_port) = (worker.job(), client.conn_params.tcp_port);
         job.run
             .lock()
             .facts
             .set("peer_address", Text::of(there.ip()))?;
-        let porter = match Porter::new(there, tcp_port, None, Some(client.offer.token)) {
-            Ok(porter) => porter,
-            Err(error) => {
-                return Stop::at("listen")(error).report(Role::Server, &mut job.run.lock())
-            }
-        };
-        porter.door.open();
-        let (ip, tcp_port) = porter.door.address();
+        let request_filter =
+            match RequestFilter::new(there, tcp_port, None, Some(client.offer.token)) {
+                Ok(request_filter) => request_filter,
+                Err(error) => {
+                    return Stop::at("listen")(error).report(Role::Server, &mut job.run.lock())
+                }
+            };
+        request_filter.door.open();
+        let (ip, tcp_port) = request_filter.door.address();
         let client = Side {
             way: Way::Dial(ip, tcp_port),
             ..client
         };
         let server = Side {
             endpoint: there,
-            way: Way::Answer(&porter),
+            way: Way::Answer(&request_filter),
             ..client
         };
         self.passes(worker, &mut [Party::new(client)?, Party::new(server)?])
@@ -208,20 +210,20 @@ impl Client {
 
     /// Runs the passes under an audit, and reports. The client is the first of `parties`.
     fn passes(&self, worker: &Worker<'_>, parties: &mut [Party<'_>]) -> Result {
-        let (job, Exchange { terms, passes, .. }) = (worker.job(), &self.exchange);
+        let (job, Exchange { params, passes, .. }) = (worker.job(), &self.exchange);
         let audit = Audit::open(
             worker,
-            audit_plan(job, terms, *passes, parties.len() as u64),
+            audit_plan(job, params, *passes, parties.len() as u64),
         )?;
         let result = audit.repeat(&mut |rounds| {
-            lap(job, terms, rounds, &mut || {
+            interval(job, params, rounds, &mut || {
                 let over = AtomicBool::new(false);
                 worker.each(parties, &|worker, party| {
                     audit.charge(|| party.pass(worker, &over))
                 });
                 match parties.iter().any(|it| it.stop.is_some()) {
                     true => Err(EINTR),
-                    false => worker.go_on(),
+                    false => worker.check_stop(),
                 }
             })
         });
@@ -234,12 +236,12 @@ impl Client {
 
     #[inline(never)]
     fn report(&self, job: &Job, parties: &mut [Party<'_>], result: Result) -> Result {
-        let (mut run, score) = (job.run.lock(), &parties.first().ok_or(EINVAL)?.score);
-        score.report(&mut run.facts)?;
+        let (mut run, stats) = (job.run.lock(), &parties.first().ok_or(EINVAL)?.stats);
+        stats.report(&mut run.facts)?;
         let gravest = parties.iter().flat_map(|it| &it.stop).map(Stop::rank).max();
         let Some(gravest) = gravest else {
             result?;
-            let shortfall = self.exchange.min_bw.map(|least| score.shortfall(least));
+            let shortfall = self.exchange.min_bw.map(|least| stats.shortfall(least));
             return shortfall
                 .transpose()?
                 .flatten()
@@ -258,7 +260,7 @@ impl Client {
     fn hear_verdict(worker: &Worker<'_>, client: &mut Party<'_>) -> Result<(), Stop> {
         loop {
             let opening = Opening::Call(Message::Spare(client.side.offer));
-            match client.side.pass(worker, opening, &mut client.score) {
+            match client.side.pass(worker, opening, &mut client.stats) {
                 Err(Stop::Told(told)) if told.verdict == Verdict::Pass => return Ok(()),
                 result => result?,
             }

@@ -3,17 +3,17 @@
 //! The keys of `pingpong`, `bw` and `serve`.
 
 use super::model::{
-    params::{self, Bw, Mode, Op, Pingpong, Terms},
-    wire::MOST_PASSES,
+    params::{self, Bw, Mode, Op, Pingpong, TestParams},
+    wire::MAX_PASSES,
 };
 use crate::{
     cmd::conn_keys::{self, ACK_TIMEOUT, RETRY, TOS},
-    ib::types::Link,
+    ib::types::ConnParams,
     parse::{choice, number, Args, Key, Networks, Takes},
     run::keys::{optional, FORCE},
     util::{
-        error::{refusal, Refusal},
-        name::Name,
+        error::{error, DetailedError},
+        name::DeviceName,
     },
 };
 use core::{fmt, net::IpAddr};
@@ -34,13 +34,13 @@ const fn open(name: &'static str, most: u32, help: &'static str) -> Key {
 
 const QPS: Key = open(
     "qps",
-    params::MOST_QPS,
+    params::MAX_QPS,
     "QPs on each side; by default 4000, or fewer if they would not fit",
 );
 const ROUNDS: Key = number(
     "rounds",
     1,
-    params::MOST_REPEATS as u64,
+    params::MAX_REPEATS as u64,
     4,
     "exchanges on each QP in a pass",
 );
@@ -53,7 +53,7 @@ const PING_SIZE: Key = number(
 );
 const CQS: Key = Key {
     name: "cqs",
-    takes: Takes::NumberOrAll(params::MOST_QPS as u64),
+    takes: Takes::NumberOrAll(params::MAX_QPS as u64),
     default: None,
     help: "CQs on each side, or all for one to each QP; by default as few as hold a flush",
 };
@@ -62,7 +62,7 @@ const SPLIT: Key = number("split", 0, 1, 0, "1 gives receives CQs of their own")
 const SRQ: Key = number("srq", 0, 1, 0, "1 posts all receives to one SRQ");
 const BURST: Key = open(
     "burst",
-    params::MOST_QPS,
+    params::MAX_QPS,
     "exchanges begun at once; by default all, or up to 256 on rxe and siw",
 );
 
@@ -75,7 +75,7 @@ const SIZE: Key = Key {
 };
 const ITERS: Key = open(
     "iters",
-    params::MOST_REPEATS,
+    params::MAX_REPEATS,
     "messages of each size in a pass; by default 1000, up to 16M bytes on rxe and siw",
 );
 const TX_DEPTH: Key = number(
@@ -94,7 +94,7 @@ const RX_DEPTH: Key = number(
 );
 const CQE: Key = open(
     "cqe",
-    params::MOST_CQE,
+    params::MAX_CQE,
     "entries in the CQ; by default enough for a flush of both queues",
 );
 const BIDIR: Key = number("bidir", 0, 1, 0, "1 sends both ways, and adds up the two");
@@ -117,7 +117,7 @@ const PEER_PORT: Key = open(
 );
 const PASSES: Key = open(
     "passes",
-    MOST_PASSES as u32,
+    MAX_PASSES as u32,
     "times to connect, work and disconnect; by default until the verdict is settled",
 );
 const TCP_PORT: Key = Key {
@@ -158,7 +158,7 @@ pub(crate) const SERVE_KEYS: &[&Key] = &[&LISTEN, &TCP_PORT, &ALLOW, &CLIENTS, &
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Peer {
     /// On this host: a device and a port, each by default the run's own.
-    Local(Option<Name>, Option<u32>),
+    Local(Option<DeviceName>, Option<u32>),
     /// On a host that runs `serve`.
     Remote(IpAddr),
 }
@@ -167,7 +167,7 @@ pub(crate) enum Peer {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Exchange {
     /// The work of a pass.
-    pub(crate) terms: Terms,
+    pub(crate) params: TestParams,
     /// Whether `qps` was left to be fitted to the device.
     pub(crate) open_qps: bool,
     /// Whether `cqs` was.
@@ -183,7 +183,7 @@ pub(crate) struct Exchange {
     /// Passes to run, if not until the verdict is settled.
     pub(crate) passes: Option<u16>,
     /// How to connect.
-    pub(crate) link: Link,
+    pub(crate) conn_params: ConnParams,
 }
 
 /// Returns the number on the line, for a key whose range fits in 32 bits.
@@ -191,21 +191,21 @@ fn given(args: &Args<'_>, key: &Key) -> Option<u32> {
     args.has(key).then(|| args.small(key))
 }
 
-fn link(args: &Args<'_>, remote: bool) -> Link {
-    let link = conn_keys::params(args);
-    match link.tcp_port {
-        0 if remote => Link {
+fn conn_params(args: &Args<'_>, remote: bool) -> ConnParams {
+    let conn_params = conn_keys::params(args);
+    match conn_params.tcp_port {
+        0 if remote => ConnParams {
             tcp_port: SERVICE,
-            ..link
+            ..conn_params
         },
-        _ => link,
+        _ => conn_params,
     }
 }
 
 impl Exchange {
-    pub(crate) fn pingpong(args: &Args<'_>) -> Result<Self, Refusal> {
+    pub(crate) fn pingpong(args: &Args<'_>) -> Result<Self, DetailedError> {
         let qps = given(args, &QPS).unwrap_or(4000);
-        let terms = Pingpong {
+        let params = Pingpong {
             qps,
             rounds: args.small(&ROUNDS),
             size: args.small(&PING_SIZE),
@@ -214,18 +214,17 @@ impl Exchange {
             split: args.number(&SPLIT) == 1,
             srq: args.number(&SRQ) == 1,
         };
-        if terms.cqs > qps {
-            return Err(refusal!(
+        if params.cqs > qps {
+            return Err(error!(
                 EINVAL,
-                "cqs={} is more than the {qps} QPs",
-                terms.cqs
+                "cqs={} is more than the {qps} QPs", params.cqs
             ));
         }
-        Self::new(args, Terms::Pingpong(terms))
+        Self::new(args, TestParams::Pingpong(params))
     }
 
-    pub(crate) fn bw(args: &Args<'_>) -> Result<Self, Refusal> {
-        let mut terms = Bw {
+    pub(crate) fn bw(args: &Args<'_>) -> Result<Self, DetailedError> {
+        let mut params = Bw {
             op: args.choice(&OP),
             size: Some(args.small(&SIZE)).filter(|&it| it != 0),
             iters: given(args, &ITERS).unwrap_or(1000),
@@ -235,28 +234,32 @@ impl Exchange {
             cqe: 0,
             bidir: args.number(&BIDIR) == 1,
         };
-        terms.cqe = given(args, &CQE).unwrap_or(terms.safe_cqe());
-        Self::new(args, Terms::Bw(terms))
+        params.cqe = given(args, &CQE).unwrap_or(params.safe_cqe());
+        Self::new(args, TestParams::Bw(params))
     }
 
-    fn new(args: &Args<'_>, terms: Terms) -> Result<Self, Refusal> {
-        let (link, port) = (
-            link(args, args.address(&PEER).is_some()),
+    fn new(args: &Args<'_>, params: TestParams) -> Result<Self, DetailedError> {
+        let (conn_params, port) = (
+            conn_params(args, args.address(&PEER).is_some()),
             given(args, &PEER_PORT),
         );
         let peer = match args.address(&PEER) {
             None => Peer::Local(args.name(&PEER), port),
             Some(ip) if port.is_some() => {
-                return Err(refusal!(
+                return Err(error!(
                     EINVAL,
                     "peer_port is for a local peer; for peer={ip}, give port= to its serve"
                 ))
             }
             Some(ip) if ip.is_unspecified() || ip.is_multicast() => {
-                return Err(refusal!(EINVAL, "peer={ip} is not the address of one host"))
+                return Err(error!(EINVAL, "peer={ip} is not the address of one host"))
             }
-            Some(ip) if link.addr.is_some_and(|it| it.is_ipv4() != ip.is_ipv4()) => {
-                return Err(refusal!(
+            Some(ip)
+                if conn_params
+                    .addr
+                    .is_some_and(|it| it.is_ipv4() != ip.is_ipv4()) =>
+            {
+                return Err(error!(
                     EINVAL,
                     "addr and peer={ip} must be both IPv4 or both IPv6"
                 ))
@@ -264,7 +267,7 @@ impl Exchange {
             Some(ip) => Peer::Remote(ip),
         };
         Ok(Self {
-            terms,
+            params,
             open_qps: !args.has(&QPS),
             open_cqs: !args.has(&CQS),
             burst: given(args, &BURST),
@@ -272,7 +275,7 @@ impl Exchange {
             force: args.number(&FORCE) == 1,
             peer,
             passes: args.given(&PASSES).map(|it| it as u16),
-            link,
+            conn_params,
         })
     }
 }
@@ -280,26 +283,26 @@ impl Exchange {
 /// Writes the command so that parsing it gives the same work.
 impl fmt::Display for Exchange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.terms.fmt(f)?;
+        self.params.fmt(f)?;
         optional(f, &BURST, self.burst)?;
         optional(f, &MIN_BW, self.min_bw)?;
         optional(f, &FORCE, self.force.then_some(1))?;
         match self.peer {
             Peer::Local(name, port) => {
-                optional(f, &PEER, name.map(Name::as_value))?;
+                optional(f, &PEER, name.map(DeviceName::as_value))?;
                 optional(f, &PEER_PORT, port)
             }
             Peer::Remote(ip) => optional(f, &PEER, Some(ip)),
         }?;
         optional(f, &PASSES, self.passes)?;
-        let link = &self.link;
-        optional(f, &ADDR, link.addr)?;
+        let conn_params = &self.conn_params;
+        optional(f, &ADDR, conn_params.addr)?;
         write!(
             f,
             " tcp_port={} tos={} retry={}",
-            link.tcp_port, link.tos, link.retry
+            conn_params.tcp_port, conn_params.tos, conn_params.retry
         )?;
-        optional(f, &ACK_TIMEOUT, link.ack_timeout)
+        optional(f, &ACK_TIMEOUT, conn_params.ack_timeout)
     }
 }
 
@@ -309,7 +312,7 @@ pub(crate) struct Serve {
     /// Where to listen.
     pub(crate) addr: IpAddr,
     /// How to connect. The rest of it comes with each request.
-    pub(crate) link: Link,
+    pub(crate) conn_params: ConnParams,
     /// Who may connect, if not anyone.
     pub(crate) allow: Option<Networks>,
     /// How many runs to serve, if not until the timeout.
@@ -319,16 +322,16 @@ pub(crate) struct Serve {
 }
 
 impl Serve {
-    pub(crate) fn new(args: &Args<'_>) -> Result<Self, Refusal> {
+    pub(crate) fn new(args: &Args<'_>) -> Result<Self, DetailedError> {
         let addr = args.address(&LISTEN).filter(|it| !it.is_unspecified());
         Ok(Self {
             addr: addr.ok_or_else(|| {
-                refusal!(
+                error!(
                     EINVAL,
                     "serve needs addr=, one address of the port to listen on"
                 )
             })?,
-            link: link(args, true),
+            conn_params: conn_params(args, true),
             allow: args.networks(&ALLOW),
             clients: given(args, &CLIENTS),
             force: args.number(&FORCE) == 1,
@@ -342,7 +345,7 @@ impl fmt::Display for Serve {
         write!(
             f,
             "serve addr={} tcp_port={}",
-            self.addr, self.link.tcp_port
+            self.addr, self.conn_params.tcp_port
         )?;
         optional(f, &ALLOW, self.allow)?;
         optional(f, &CLIENTS, self.clients)?;

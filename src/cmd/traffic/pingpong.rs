@@ -8,18 +8,20 @@ mod stall;
 use super::{
     held::Held,
     model::{
-        params::{Mode, Pingpong, Terms},
+        params::{Mode, Pingpong, TestParams},
         payload::Payload,
-        pingpong::{Rally, Turn},
+        pingpong::{PingpongState, Turn},
         wire::Message,
         Failure, Fault, Role, TICKS,
     },
     side::Pass,
-    stats::Score,
+    stats::Stats,
     stop::Stop,
 };
 use crate::{
-    ib::{cm::CmId, types::Completion, Batch, Buffer, Cq, Events, QpSpec, Span, Srq, Verb, BATCH},
+    ib::{
+        cm::CmId, types::Completion, Batch, Buffer, Cq, Events, Opcode, QpSpec, Span, Srq, BATCH,
+    },
     sys::{self, Bell},
 };
 use kernel::{prelude::*, sync::Arc};
@@ -42,8 +44,8 @@ enum Watch {
 
 struct Engine<'a> {
     pass: &'a Pass<'a>,
-    terms: Pingpong,
-    book: Rally,
+    params: Pingpong,
+    book: PingpongState,
     buffer: &'a Buffer<'a>,
     cqs: &'a [Cq<'a>],
     srq: Option<&'a Srq<'a>>,
@@ -53,14 +55,14 @@ struct Engine<'a> {
     /// When each QP last sent.
     times: KVVec<u64>,
     message: KVVec<u8>,
-    score: &'a mut Score,
+    stats: &'a mut Stats,
 }
 
 /// Returns where the message of `slot` is received. The one that it sends follows.
-fn inbound(terms: &Pingpong, slot: u32) -> Span {
+fn inbound(params: &Pingpong, slot: u32) -> Span {
     Span {
-        offset: 2 * slot as usize * terms.stride(),
-        bytes: terms.size,
+        offset: 2 * slot as usize * params.stride(),
+        bytes: params.size,
     }
 }
 
@@ -70,27 +72,29 @@ fn events(cq: &Cq<'_>) -> u64 {
 
 /// Runs the pass, and takes leave of the peer.
 #[inline(never)]
-pub(super) fn run(pass: &Pass<'_>, terms: Pingpong, score: &mut Score) -> Result<(), Stop> {
+pub(super) fn run(pass: &Pass<'_>, params: Pingpong, stats: &mut Stats) -> Result<(), Stop> {
     let part = |stop| pass.part(Err(stop)).err().unwrap_or(Stop::Halted);
     let (start, bell) = (sys::now(), Bell::new().map_err(|it| part(it.into()))?);
-    let buffer = Buffer::new(pass.pd, inbound(&terms, terms.qps).offset, terms.size);
+    let buffer = Buffer::new(pass.pd, inbound(&params, params.qps).offset, params.size);
     let buffer = buffer.map_err(Stop::at("map the buffers")).map_err(part)?;
-    let cqs = create_cqs(pass, &terms, &bell).map_err(part)?;
-    let srq = terms.srq.then(|| Srq::over(pass.pd, terms.qps, 1, &buffer));
+    let cqs = create_cqs(pass, &params, &bell).map_err(part)?;
+    let srq = params
+        .srq
+        .then(|| Srq::over(pass.pd, params.qps, 1, &buffer));
     let srq = srq
         .transpose()
         .map_err(Stop::at("create an SRQ"))
         .map_err(part)?;
     let mut qps =
-        Held::new(pass.worker, terms.qps, Some(pass.port)).map_err(|it| part(it.into()))?;
+        Held::new(pass.worker, params.qps, Some(pass.port)).map_err(|it| part(it.into()))?;
 
-    let book = connect(pass, &terms, &buffer, &cqs, srq.as_ref(), &mut qps).map_err(part)?;
+    let book = connect(pass, &params, &buffer, &cqs, srq.as_ref(), &mut qps).map_err(part)?;
     let connected = sys::now();
-    score.connecting += connected - start;
+    stats.connecting += connected - start;
     let engine = || -> Result<Engine<'_>> {
         Ok(Engine {
             pass,
-            terms,
+            params,
             book,
             buffer: &buffer,
             cqs: &cqs,
@@ -99,15 +103,15 @@ pub(super) fn run(pass: &Pass<'_>, terms: Pingpong, score: &mut Score) -> Result
             watches: KVVec::from_elem(Watch::Poll, cqs.len(), GFP_KERNEL)?,
             arms: 0,
             times: KVVec::from_elem(0, qps.len(), GFP_KERNEL)?,
-            message: KVVec::from_elem(0, terms.size as usize, GFP_KERNEL)?,
-            score: { score },
+            message: KVVec::from_elem(0, params.size as usize, GFP_KERNEL)?,
+            stats: { stats },
         })
     };
     let mut engine = engine().map_err(|it| part(it.into()))?;
     let result = engine.play(&bell);
-    engine.score.working += sys::now() - connected;
-    engine.score.completions += engine.book.completions();
-    engine.score.events += cqs.iter().map(events).sum::<u64>();
+    engine.stats.working += sys::now() - connected;
+    engine.stats.completions += engine.book.completions();
+    engine.stats.events += cqs.iter().map(events).sum::<u64>();
     if result.is_ok() {
         pass.announce(engine.book.progress());
     }
@@ -118,13 +122,13 @@ pub(super) fn run(pass: &Pass<'_>, terms: Pingpong, score: &mut Score) -> Result
 #[inline(never)]
 fn create_cqs<'a>(
     pass: &Pass<'a>,
-    terms: &Pingpong,
+    params: &Pingpong,
     bell: &Arc<Bell>,
 ) -> Result<Held<'a, Cq<'a>>, Stop> {
-    let mut cqs = Held::new(pass.worker, terms.all_cqs(), None)?;
-    for number in 1..=terms.all_cqs() {
-        pass.line.go_on()?;
-        let cq = Cq::counted(pass.port.device(), terms.cqe(), Some(bell));
+    let mut cqs = Held::new(pass.worker, params.all_cqs(), None)?;
+    for number in 1..=params.all_cqs() {
+        pass.line.check_stop()?;
+        let cq = Cq::counted(pass.port.device(), params.cqe(), Some(bell));
         cqs.push(cq.map_err(Stop::at(format_args!("create CQ {number}")))?)?;
     }
     Ok(cqs)
@@ -134,14 +138,14 @@ fn create_cqs<'a>(
 #[inline(never)]
 fn connect<'a>(
     pass: &Pass<'a>,
-    terms: &Pingpong,
+    params: &Pingpong,
     buffer: &'a Buffer<'a>,
     cqs: &'a [Cq<'a>],
     srq: Option<&'a Srq<'a>>,
     qps: &mut Held<'_, CmId<'a>>,
-) -> Result<Rally, Stop> {
-    let (line, queues) = (pass.line, Terms::Pingpong(*terms).shape(1).queues);
-    let mut book = Rally::new(*terms, pass.role, pass.side.burst)?;
+) -> Result<PingpongState, Stop> {
+    let (line, queues) = (pass.line, TestParams::Pingpong(*params).attrs(1).queues);
+    let mut book = PingpongState::new(*params, pass.role, pass.side.burst)?;
     match pass.role {
         // A local run finds its stalls even if the control connection has one too.
         _ if pass.side.local => (),
@@ -149,13 +153,13 @@ fn connect<'a>(
         Role::Client => line.until("get ready", || Ok(line.ready.get())).map(drop)?,
     }
     let mut announced = line.now();
-    for qp in 0..terms.qps {
-        line.go_on()?;
+    for qp in 0..params.qps {
+        line.check_stop()?;
         if line.now() - announced >= sys::SECOND {
-            pass.announce(format_args!("{qp}/{} connections", terms.qps));
+            pass.announce(format_args!("{qp}/{} connections", params.qps));
             announced = line.now();
         }
-        let [cq, recv_cq] = terms.cqs_of(qp).map(|index| cqs.get(index));
+        let [cq, recv_cq] = params.cqs_of(qp).map(|index| cqs.get(index));
         let plain = QpSpec::new(pass.port, pass.pd, cq.ok_or(ERANGE)?, queues);
         let spec = QpSpec {
             recv_cq,
@@ -163,7 +167,7 @@ fn connect<'a>(
             buffer: Some(buffer),
             ..plain
         };
-        let (id, span) = (book.next_receive(qp).ok_or(ERANGE)?, inbound(terms, qp));
+        let (id, span) = (book.next_receive(qp).ok_or(ERANGE)?, inbound(params, qp));
         srq.iter()
             .try_for_each(|srq| srq.receive(span, id..id + 1))?;
         let connection = pass.connect(qp, &spec, &mut |it| match srq {
@@ -186,13 +190,13 @@ impl Engine<'_> {
             let tick = line.tend()?;
             let mut busy = self.sweep(&mut batch)?;
             busy |= self.post()?;
-            if self.terms.mode == Mode::Event && !self.book.is_done() {
+            if self.params.mode == Mode::Event && !self.book.is_done() {
                 busy |= self.arm()?;
             }
             if tick {
                 self.tick()?;
             }
-            match self.terms.mode {
+            match self.params.mode {
                 _ if busy => last_busy = line.now(),
                 Mode::Poll => line.rest(line.now().saturating_sub(last_busy)),
                 Mode::Event => bell.wait(20),
@@ -237,8 +241,8 @@ impl Engine<'_> {
             let Some(turn) = self.book.next_send() else {
                 return Ok(count > 0);
             };
-            let mut span = inbound(&self.terms, turn.slot);
-            span.offset += self.terms.stride();
+            let mut span = inbound(&self.params, turn.slot);
+            span.offset += self.params.stride();
             self.payload(turn.qp, turn.round, true)
                 .write(&mut self.message);
             self.buffer.write(span.offset, &self.message)?;
@@ -248,7 +252,7 @@ impl Engine<'_> {
                 .qps
                 .get(index)
                 .ok_or(ERANGE)?
-                .send(Verb::Send, span, id..id + 1);
+                .send(Opcode::Send, span, id..id + 1);
             posted.map_err(Stop::at("post a send"))?;
         }
         Ok(true)
@@ -263,7 +267,7 @@ impl Engine<'_> {
             }
             let count = self.poll(cq, batch)?;
             busy |= count > 0;
-            *self.watches.get_mut(index).ok_or(ERANGE)? = match self.terms.mode {
+            *self.watches.get_mut(index).ok_or(ERANGE)? = match self.params.mode {
                 Mode::Event if count < BATCH => Watch::Arm,
                 _ => Watch::Poll,
             };
@@ -291,9 +295,9 @@ impl Engine<'_> {
 
     /// Checks a message, and posts the next receive in its place.
     fn receive(&mut self, turn: Turn, completion: Completion) -> Result<Option<Failure>, Stop> {
-        let (index, span) = (turn.qp as usize, inbound(&self.terms, turn.slot));
+        let (index, span) = (turn.qp as usize, inbound(&self.params, turn.slot));
         if let (Role::Client, Some(&sent)) = (self.pass.role, self.times.get(index)) {
-            self.score.round_trips.add(sys::now().saturating_sub(sent));
+            self.stats.round_trips.add(sys::now().saturating_sub(sent));
         }
         self.buffer.read(span.offset, &mut self.message)?;
         if let Err(damage) = self

@@ -16,7 +16,7 @@ use core::{
 use kernel::prelude::*;
 
 /// The most refusals that are logged.
-const MOST_LOGGED: u64 = 32;
+const MAX_LOGGED: u64 = 32;
 
 /// Why a request is refused.
 #[derive(Clone, Copy)]
@@ -30,7 +30,7 @@ pub(super) enum Ground {
 }
 
 /// A listener that passes on only well-formed requests from those who may connect.
-pub(super) struct Porter<'a> {
+pub(super) struct RequestFilter<'a> {
     pub(super) door: Door<'a>,
     allow: Option<Networks>,
     /// The token of the only run that is served, if this is a local run.
@@ -38,7 +38,7 @@ pub(super) struct Porter<'a> {
     refused: [AtomicU64; 3],
 }
 
-impl<'a> Porter<'a> {
+impl<'a> RequestFilter<'a> {
     pub(super) fn new(
         at: Endpoint<'a>,
         tcp_port: u16,
@@ -56,7 +56,7 @@ impl<'a> Porter<'a> {
 
     /// Rejects `request`, and tells it why.
     pub(super) fn refuse(&self, request: Request<'_>, ground: Ground, reason: impl fmt::Display) {
-        if self.refused[ground as usize].fetch_add(1, Relaxed) < MOST_LOGGED {
+        if self.refused[ground as usize].fetch_add(1, Relaxed) < MAX_LOGGED {
             log!(pr_info, "refused {}: {reason}", request.from);
         }
         request.reject(Message::Refused(Reason::of(reason)).encode().bytes());

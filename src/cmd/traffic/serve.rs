@@ -5,17 +5,16 @@
 use super::{
     audit_plan, check_side,
     client::endpoint,
-    demand,
+    demand, interval,
     keys::Serve,
-    lap,
     model::{
-        params::Terms,
-        wire::{Farewell, Message, Offer},
+        params::TestParams,
+        wire::{Message, Offer, TestResult},
         Role,
     },
-    request_filter::{Ground, Porter},
+    request_filter::{Ground, RequestFilter},
     side::{Opening, Side, Way},
-    stats::Score,
+    stats::Stats,
     stop::{failed, Stop},
 };
 use crate::{
@@ -29,7 +28,7 @@ use crate::{
     run::{Scenario, Worker},
     sys::{self, SECOND},
     util::{
-        error::Refusal,
+        error::DetailedError,
         text::{text, Named, Text},
     },
 };
@@ -45,9 +44,9 @@ const SETTLE_PASSES: u64 = 20;
 /// How long a client can ask for its result again.
 const LINGER: u64 = SECOND;
 /// The most clients that a report describes, and the most findings that it holds.
-const MOST_LISTED: usize = 256;
+const MAX_LISTED: usize = 256;
 /// The most rows in the tables of all its findings, and again in those of all its clients.
-const MOST_ROWS: usize = 16384;
+const MAX_ROWS: usize = 16384;
 
 /// What is left of the room in the report, which must not grow with what clients do.
 struct Room {
@@ -65,7 +64,7 @@ struct Server {
 pub(in crate::cmd) fn plan(
     serve: Serve,
     target: &Target<'_>,
-) -> Result<KBox<dyn Scenario>, Refusal> {
+) -> Result<KBox<dyn Scenario>, DetailedError> {
     let policy = admission::policy(serve.force, target.budget);
     Ok(KBox::new(Server { serve, policy }, GFP_KERNEL)?)
 }
@@ -89,7 +88,10 @@ impl Scenario for Server {
         let (
             job,
             Serve {
-                addr, link, allow, ..
+                addr,
+                conn_params,
+                allow,
+                ..
             },
         ) = (worker.job(), self.serve);
         let Some(here) = endpoint(job, job.port()?, Some(addr), None)? else {
@@ -99,8 +101,8 @@ impl Scenario for Server {
             return Ok(());
         }
         job.run.lock().facts.set("address", Text::of(addr))?;
-        let porter = match Porter::new(here, link.tcp_port, allow, None) {
-            Ok(porter) => porter,
+        let request_filter = match RequestFilter::new(here, conn_params.tcp_port, allow, None) {
+            Ok(request_filter) => request_filter,
             Err(error) => {
                 return Stop::at("listen")(error).report(Role::Client, &mut job.run.lock())
             }
@@ -108,27 +110,28 @@ impl Scenario for Server {
 
         let (mut served, mut clients) = (0, KVVec::new());
         let mut room = Room {
-            clients: MOST_LISTED,
-            client_rows: MOST_ROWS,
-            finding_rows: MOST_ROWS,
+            clients: MAX_LISTED,
+            client_rows: MAX_ROWS,
+            finding_rows: MAX_ROWS,
         };
         let mut serve = || -> Result {
             while self.serve.clients != Some(served) {
                 job.set_progress(format_args!(
                     "listening on {addr} port {}; served {served}",
-                    link.tcp_port
+                    conn_params.tcp_port
                 ));
-                let (request, offer) = self.await_client(worker, &porter)?;
+                let (request, offer) = self.await_client(worker, &request_filter)?;
                 let side = Side {
                     endpoint: here,
-                    way: Way::Answer(&porter),
-                    link,
+                    way: Way::Answer(&request_filter),
+                    conn_params,
                     offer,
                     burst: u32::MAX,
                     local: false,
                     loopback: false,
                 };
-                let client = Visit::new(worker, &porter, side, request)?.attend(&mut room)?;
+                let client = ClientSession::new(worker, &request_filter, side, request)?
+                    .attend(&mut room)?;
                 served = served.saturating_add(1);
                 if room.clients > 0 {
                     room.clients -= 1;
@@ -140,7 +143,7 @@ impl Scenario for Server {
         let result = serve();
         let mut run = job.run.lock();
         run.facts.set("served", served)?;
-        run.facts.set("refused", porter.refusals())?;
+        run.facts.set("refused", request_filter.refusals())?;
         run.facts.set("clients", Value::list(clients))?;
         if served == 0 {
             run.note("no client was served, so nothing was tested")?;
@@ -155,18 +158,18 @@ impl Server {
     fn await_client<'a>(
         &self,
         worker: &Worker<'_>,
-        porter: &Porter<'a>,
+        request_filter: &RequestFilter<'a>,
     ) -> Result<(Request<'a>, Offer)> {
-        porter.door.open();
+        request_filter.door.open();
         loop {
-            worker.go_on()?;
-            match porter.next(100) {
-                Some((request, Message::Hello(offer))) => match self.vet(worker, &offer.terms) {
+            worker.check_stop()?;
+            match request_filter.next(100) {
+                Some((request, Message::Hello(offer))) => match self.vet(worker, &offer.params) {
                     Ok(()) => return Ok((request, offer)),
-                    Err(refusal) => porter.refuse(request, Ground::Excessive, refusal),
+                    Err(refusal) => request_filter.refuse(request, Ground::Excessive, refusal),
                 },
                 Some((request, _)) => {
-                    porter.refuse(request, Ground::Malformed, "no such run is in progress")
+                    request_filter.refuse(request, Ground::Malformed, "no such run is in progress")
                 }
                 None => (),
             }
@@ -175,47 +178,47 @@ impl Server {
 
     /// Admits what a client asks for.
     #[inline(never)]
-    fn vet(&self, worker: &Worker<'_>, terms: &Terms) -> Result<(), Refusal> {
+    fn vet(&self, worker: &Worker<'_>, params: &TestParams) -> Result<(), DetailedError> {
         let port = worker.job().port()?;
         let mut admission = admission::admission(port, self.policy);
         // The listener and the requests that wait for it are CM IDs of this run.
         admission.has_consumers = admission::has_consumers(port.device(), Some(Object::CmId));
-        check_side(terms, port, &admission)?;
+        check_side(params, port, &admission)?;
 
         admission.policy.no_exemption = Some("the server is asked by another host");
-        let demand = demand(terms, port, 1);
+        let demand = demand(params, port, 1);
         let cost = admission::cost(worker, &admission, &demand)?;
         admission.admit(&demand, cost).map(drop)
     }
 }
 
 /// The run of one client.
-struct Visit<'a> {
+struct ClientSession<'a> {
     worker: &'a Worker<'a>,
-    porter: &'a Porter<'a>,
+    request_filter: &'a RequestFilter<'a>,
     side: Side<'a>,
     from: IpAddr,
     /// The request for the first pass, until that begins.
     first: Option<Request<'a>>,
-    score: Score,
+    stats: Stats,
     longest_pass: u64,
 }
 
-impl<'a> Visit<'a> {
+impl<'a> ClientSession<'a> {
     fn new(
         worker: &'a Worker<'a>,
-        porter: &'a Porter<'a>,
+        request_filter: &'a RequestFilter<'a>,
         side: Side<'a>,
         first: Request<'a>,
     ) -> Result<Self> {
-        let score = Score::new(side.offer.terms)?;
+        let stats = Stats::new(side.offer.params)?;
         Ok(Self {
             worker,
-            porter,
+            request_filter,
             side,
             from: first.from,
             first: Some(first),
-            score,
+            stats,
             longest_pass: 0,
         })
     }
@@ -228,14 +231,14 @@ impl<'a> Visit<'a> {
         }
         let (start, offer) = (sys::now(), self.side.offer);
         let mut turn = LONE_TURN.max(self.longest_pass.saturating_mul(SETTLE_PASSES));
-        self.porter.door.open();
+        self.request_filter.door.open();
         loop {
-            self.worker.go_on()?;
-            match self.porter.next(100) {
+            self.worker.check_stop()?;
+            match self.request_filter.next(100) {
                 Some((request, Message::Hello(it))) if it == offer => return Ok((request, true)),
                 Some((request, Message::Spare(it))) if it == offer => return Ok((request, false)),
                 Some((request, message)) => {
-                    self.porter.put_off(request, &message);
+                    self.request_filter.put_off(request, &message);
                     if matches!(message, Message::Hello(_)) {
                         turn = TURN;
                     }
@@ -243,7 +246,7 @@ impl<'a> Visit<'a> {
                 None => (),
             }
             if sys::now().saturating_sub(start) > turn {
-                return Err(Stop::doubt(format_args!(
+                return Err(Stop::mark_inconclusive(format_args!(
                     "the client did not come back within {} s",
                     turn / SECOND
                 )));
@@ -255,27 +258,27 @@ impl<'a> Visit<'a> {
         let start = sys::now();
         let result = self
             .side
-            .pass(self.worker, Opening::Called(request), &mut self.score);
+            .pass(self.worker, Opening::Called(request), &mut self.stats);
         self.longest_pass = self.longest_pass.max(sys::now().saturating_sub(start));
-        self.porter.door.shut();
+        self.request_filter.door.shut();
         result
     }
 
     /// Runs passes until the ledgers can tell, and has them report to `run`.
     #[inline(never)]
     fn audit(&mut self, run: &mut Run) -> Result<(), Stop> {
-        let (job, Offer { terms, passes, .. }) = (self.worker.job(), self.side.offer);
-        let plan = audit_plan(job, &terms, (passes > 0).then_some(passes), 1);
+        let (job, Offer { params, passes, .. }) = (self.worker.job(), self.side.offer);
+        let plan = audit_plan(job, &params, (passes > 0).then_some(passes), 1);
         let (audit, mut stop) = (Audit::open(self.worker, plan)?, None);
         let result = audit.repeat(&mut |rounds| {
-            lap(job, &terms, rounds, &mut || {
+            interval(job, &params, rounds, &mut || {
                 let request = self.next_request();
                 let passed = request.and_then(|(request, _)| audit.charge(|| self.pass(request)));
                 stop = passed.err();
                 stop.as_ref().map_or(Ok(()), |_| Err(EINTR))
             })
         });
-        self.porter.door.shut();
+        self.request_filter.door.shut();
         audit.close(run)?;
         stop.map_or(result.map_err(Stop::from), Err)
     }
@@ -286,7 +289,7 @@ impl<'a> Visit<'a> {
         loop {
             let (request, needed) = self.next_request()?;
             if !needed {
-                let plain = || Farewell::new(run.verdict(), run.reason().unwrap_or_default());
+                let plain = || TestResult::new(run.verdict(), run.reason().unwrap_or_default());
                 let farewell = run.findings().first().map_or_else(plain, failed);
                 self.bid(farewell, request);
                 return Ok(());
@@ -298,15 +301,15 @@ impl<'a> Visit<'a> {
     /// Rejects `request` with the result, and likewise its repeats: the data of a rejection can be
     /// lost, as when siw sees the connection close before it has read the reply.
     #[inline(never)]
-    fn bid(&self, farewell: Farewell, request: Request<'_>) {
+    fn bid(&self, farewell: TestResult, request: Request<'_>) {
         let (bye, start) = (Message::Bye(farewell).encode(), sys::now());
         request.reject(bye.bytes());
-        while sys::now().saturating_sub(start) < LINGER && self.worker.go_on().is_ok() {
-            match self.porter.next(100) {
+        while sys::now().saturating_sub(start) < LINGER && self.worker.check_stop().is_ok() {
+            match self.request_filter.next(100) {
                 Some((request, Message::Spare(it))) if it == self.side.offer => {
                     request.reject(bye.bytes())
                 }
-                Some((request, message)) => self.porter.put_off(request, &message),
+                Some((request, message)) => self.request_filter.put_off(request, &message),
                 None => (),
             }
         }
@@ -317,28 +320,31 @@ impl<'a> Visit<'a> {
     /// What a client leaves undone is only in that report. What it could have caused is a doubt.
     #[inline(never)]
     fn attend(&mut self, room: &mut Room) -> Result<Record> {
-        let (job, from, terms) = (self.worker.job(), self.from, self.side.offer.terms);
-        job.announce(format_args!("{from} asks for {terms}"));
-        let doubt = |reason: &str| match room.clients {
+        let (job, from, params) = (self.worker.job(), self.from, self.side.offer.params);
+        job.announce(format_args!("{from} asks for {params}"));
+        let mark_inconclusive = |reason: &str| match room.clients {
             0 => job
                 .run
                 .lock()
-                .doubt("there is doubt about a client that is not listed"),
-            _ => job.run.lock().doubt(format_args!("with {from}: {reason}")),
+                .mark_inconclusive("there is doubt about a client that is not listed"),
+            _ => job
+                .run
+                .lock()
+                .mark_inconclusive(format_args!("with {from}: {reason}")),
         };
         let mut run = Run::default();
         let result = self.audit(&mut run).and_then(|()| {
             run.finish();
-            run.reason().map_or(Ok(()), doubt)?;
+            run.reason().map_or(Ok(()), mark_inconclusive)?;
             self.see_off(&run)
         });
         let mut unproven = Run::default();
         match result {
             Ok(()) => (),
-            Err(Stop::Halted) => run.doubt("serve ended before the client did")?,
+            Err(Stop::Halted) => run.mark_inconclusive("serve ended before the client did")?,
             Err(Stop::Retrying(reason)) => {
-                doubt(&reason)?;
-                run.doubt(reason)?
+                mark_inconclusive(&reason)?;
+                run.mark_inconclusive(reason)?
             }
             Err(stop @ (Stop::Starved(_) | Stop::Disputed(_))) => {
                 stop.report(Role::Client, &mut unproven)?
@@ -346,11 +352,11 @@ impl<'a> Visit<'a> {
             Err(stop) => stop.report(Role::Client, &mut run)?,
         }
         for finding in unproven.findings() {
-            doubt(&text!(
+            mark_inconclusive(&text!(
                 "the client or this device is at fault: {}",
                 finding.summary
             )?)?;
-            run.doubt(&finding.summary)?;
+            run.mark_inconclusive(&finding.summary)?;
         }
         let unproven = unproven.into_findings().into_iter().next();
         self.hand_in(run, unproven, room)
@@ -359,7 +365,7 @@ impl<'a> Visit<'a> {
     /// `unproven` is what this side saw go wrong, if the client could have brought that about.
     #[inline(never)]
     fn hand_in(&self, mut run: Run, unproven: Option<Finding>, room: &mut Room) -> Result<Record> {
-        let (job, from, terms) = (self.worker.job(), self.from, self.side.offer.terms);
+        let (job, from, params) = (self.worker.job(), self.from, self.side.offer.params);
         let verdict = run.verdict();
         job.announce(format_args!(
             "{from}: {verdict} {}",
@@ -367,11 +373,11 @@ impl<'a> Visit<'a> {
         ));
         let mut client = record! {
             "address": Text::of(from),
-            "command": Text::of(terms),
+            "command": Text::of(params),
             "verdict": verdict.name(),
             "reason": run.reason(),
         }?;
-        self.score.report(&mut client)?;
+        self.stats.report(&mut client)?;
         client.set("audit", core::mem::take(&mut run.facts))?;
         if let Some(finding) = unproven {
             client.set("unproven", finding.facts)?;
@@ -385,7 +391,7 @@ impl<'a> Visit<'a> {
         for mut finding in run.into_findings() {
             finding.facts.set("client", Text::of(from))?;
             match all.findings().len() {
-                MOST_LISTED.. => all.note("later findings are left out")?,
+                MAX_LISTED.. => all.note("later findings are left out")?,
                 _ => {
                     is_cut |= finding.facts.ration(&mut room.finding_rows)?;
                     all.find(finding)?
@@ -394,7 +400,7 @@ impl<'a> Visit<'a> {
         }
         if is_cut {
             all.note(format_args!(
-                "tables are cut short once they have {MOST_ROWS} rows in all"
+                "tables are cut short once they have {MAX_ROWS} rows in all"
             ))?;
         }
         Ok(client)

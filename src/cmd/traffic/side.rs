@@ -7,23 +7,23 @@
 
 use super::{
     bw,
-    channel::Line,
-    channel_resources::Kit,
+    channel::ControlChannel,
+    channel_resources::ChannelResources,
     held::pace,
     model::{
-        params::Terms,
-        wire::{Farewell, Flaw, Message, Offer},
+        params::TestParams,
+        wire::{DecodeError, Message, Offer, TestResult},
         Role,
     },
     pingpong,
-    request_filter::Porter,
-    stats::Score,
+    request_filter::RequestFilter,
+    stats::Stats,
     stop::Stop,
 };
 use crate::{
     ib::{
         cm::{CmId, Dialled, Endpoint, Request},
-        types::{Link, RetryPolicy},
+        types::{ConnParams, RetryPolicy},
         Pd, Port, QpSpec,
     },
     report::{Finding, Kind, Verdict},
@@ -46,7 +46,7 @@ pub(super) enum Way<'a> {
     /// By asking this address.
     Dial(IpAddr, u16),
     /// By being asked.
-    Answer(&'a Porter<'a>),
+    Answer(&'a RequestFilter<'a>),
 }
 
 /// How a pass begins.
@@ -62,7 +62,7 @@ pub(super) enum Opening<'a> {
 pub(super) struct Side<'a> {
     pub(super) endpoint: Endpoint<'a>,
     pub(super) way: Way<'a>,
-    pub(super) link: Link,
+    pub(super) conn_params: ConnParams,
     pub(super) offer: Offer,
     /// The most exchanges of a `pingpong` that are begun at once.
     pub(super) burst: u32,
@@ -78,7 +78,7 @@ pub(super) struct Pass<'a> {
     pub(super) worker: &'a Worker<'a>,
     pub(super) port: Port<'a>,
     pub(super) pd: &'a Pd<'a>,
-    pub(super) line: &'a Line<'a>,
+    pub(super) line: &'a ControlChannel<'a>,
     pub(super) role: Role,
     /// How its connections retransmit.
     retries: RetryPolicy,
@@ -93,14 +93,15 @@ impl<'a> Side<'a> {
         &self,
         worker: &Worker<'_>,
         opening: Opening<'_>,
-        score: &mut Score,
+        stats: &mut Stats,
     ) -> Result<(), Stop> {
         let port = self.endpoint.port();
         let pd = Pd::new(port.device()).map_err(Stop::at("allocate a PD"))?;
-        let kit = Kit::new(port, &pd).map_err(Stop::at("set up the control connection"))?;
+        let kit =
+            ChannelResources::new(port, &pd).map_err(Stop::at("set up the control connection"))?;
         let (role, id) = self.open(worker, opening, &kit.spec(port, &pd))?;
-        let retries = id.retry_policy(&self.link);
-        let line = Line::new(id, &kit, worker, port)?;
+        let retries = id.retry_policy(&self.conn_params);
+        let line = ControlChannel::new(id, &kit, worker, port)?;
         // The client posts its receives after the server has accepted, so the client sends first.
         match role {
             Role::Client => line.say(Message::Beat(0)),
@@ -115,13 +116,13 @@ impl<'a> Side<'a> {
             line: &line,
             role,
             retries,
-            number: score.passes + 1,
+            number: stats.passes + 1,
         };
-        let result = match self.offer.terms {
-            Terms::Pingpong(terms) => pingpong::run(&pass, terms, score),
-            Terms::Bw(terms) => bw::run(&pass, terms, score),
+        let result = match self.offer.params {
+            TestParams::Pingpong(params) => pingpong::run(&pass, params, stats),
+            TestParams::Bw(params) => bw::run(&pass, params, stats),
         };
-        score.passes += u64::from(result.is_ok());
+        stats.passes += u64::from(result.is_ok());
         worker.destroy(line);
         worker.destroy(kit);
         worker.destroy(pd);
@@ -141,14 +142,21 @@ impl<'a> Side<'a> {
     {
         Ok(match opening {
             Opening::Call(hello) => {
-                let go_on = || Ok(worker.go_on()?);
+                let check_stop = || Ok(worker.check_stop()?);
                 (
                     Role::Client,
-                    self.dial(worker, spec, hello, &mut Kit::prepare, &go_on)?,
+                    self.dial(
+                        worker,
+                        spec,
+                        hello,
+                        &mut ChannelResources::prepare,
+                        &check_stop,
+                    )?,
                 )
             }
             Opening::Called(request) => {
-                let accepted = request.accept(spec, &self.link, &mut Kit::prepare);
+                let accepted =
+                    request.accept(spec, &self.conn_params, &mut ChannelResources::prepare);
                 (
                     Role::Server,
                     accepted.map_err(Stop::at("accept the client"))?,
@@ -169,7 +177,7 @@ impl<'a> Side<'a> {
             ""
         };
         let error = errno(error);
-        Stop::doubt(format_args!(
+        Stop::mark_inconclusive(format_args!(
             "could not connect to {ip} port {tcp_port}: {error}{advice}"
         ))
     }
@@ -180,7 +188,7 @@ impl<'a> Side<'a> {
         spec: &QpSpec<'b>,
         message: Message,
         prepare: Prepare<'b, '_>,
-        go_on: &dyn Fn() -> Result<(), Stop>,
+        check_stop: &dyn Fn() -> Result<(), Stop>,
     ) -> Result<CmId<'b>, Stop>
     where
         'a: 'b,
@@ -189,12 +197,12 @@ impl<'a> Side<'a> {
             return Err(EINVAL.into());
         };
         let (frame, to, mut unexplained) = (message.encode(), (ip, tcp_port), 0);
-        let waiting = || go_on().map_err(|_| EINTR);
+        let waiting = || check_stop().map_err(|_| EINTR);
         loop {
             let dialled = CmId::dial(
                 &self.endpoint,
                 to,
-                &self.link,
+                &self.conn_params,
                 spec,
                 frame.bytes(),
                 prepare,
@@ -204,7 +212,7 @@ impl<'a> Side<'a> {
                 Ok(Dialled::Accepted(id)) => return Ok(id),
                 Ok(Dialled::Rejected(answer)) => answer,
                 Err(error) => {
-                    go_on()?;
+                    check_stop()?;
                     return Err(self.explain_connect_failure(to, error));
                 }
             };
@@ -214,18 +222,18 @@ impl<'a> Side<'a> {
                     worker.job().set_progress("waiting for the server, which is busy")
                 }
                 Ok(Message::Bye(farewell)) if matches!(message, Message::Spare(_)) => return Err(Stop::told(farewell)),
-                Ok(Message::Refused(reason)) => return Err(Stop::doubt(format_args!("the server refused: {reason}"))),
-                Err(Flaw::Foreign) if unexplained < STALE_RETRIES => unexplained += 1,
-                Err(Flaw::Foreign) => {
-                    return Err(Stop::doubt(format_args!("{ip} rejected the connection; is serve running there, with tcp_port={tcp_port}?")))
+                Ok(Message::Refused(reason)) => return Err(Stop::mark_inconclusive(format_args!("the server refused: {reason}"))),
+                Err(DecodeError::Foreign) if unexplained < STALE_RETRIES => unexplained += 1,
+                Err(DecodeError::Foreign) => {
+                    return Err(Stop::mark_inconclusive(format_args!("{ip} rejected the connection; is serve running there, with tcp_port={tcp_port}?")))
                 }
                 other => {
-                    let flaw = other.err().unwrap_or(Flaw::Invalid);
-                    return Err(Stop::doubt(format_args!("the server's answer was refused: {flaw}")));
+                    let flaw = other.err().unwrap_or(DecodeError::Invalid);
+                    return Err(Stop::mark_inconclusive(format_args!("the server's answer was refused: {flaw}")));
                 }
             }
             sys::sleep(RETRY_MS);
-            go_on()?;
+            check_stop()?;
         }
     }
 }
@@ -243,30 +251,30 @@ impl<'a> Pass<'a> {
         'a: 'b,
     {
         let join = Message::Join(self.side.offer.token, index);
-        let Way::Answer(porter) = self.side.way else {
+        let Way::Answer(request_filter) = self.side.way else {
             pace(self.port);
             return self.side.dial(self.worker, spec, join, prepare, &|| {
-                self.line.go_on().map(drop)
+                self.line.check_stop().map(drop)
             });
         };
         let request = self.line.until("connect", || {
-            Ok(match porter.next(20) {
+            Ok(match request_filter.next(20) {
                 Some((request, message)) if message == join => Some(request),
                 Some((request, message)) => {
-                    porter.put_off(request, &message);
+                    request_filter.put_off(request, &message);
                     None
                 }
                 None => None,
             })
         })?;
-        let accepted = request.accept(spec, &self.side.link, prepare);
+        let accepted = request.accept(spec, &self.side.conn_params, prepare);
         accepted.map_err(Stop::at(format_args!("accept connection {}", index + 1)))
     }
 
     /// Notes that all connections are made, so that others need not wait at the door.
     pub(super) fn connected(&self) {
-        if let (Way::Answer(porter), false) = (self.side.way, self.side.local) {
-            porter.door.shut();
+        if let (Way::Answer(request_filter), false) = (self.side.way, self.side.local) {
+            request_filter.door.shut();
         }
     }
 
@@ -313,7 +321,7 @@ impl<'a> Pass<'a> {
         let farewell = result.as_ref().err().map(Stop::farewell);
         let parted = self
             .line
-            .part(farewell.unwrap_or(Farewell::new(Verdict::Pass, "")));
+            .part(farewell.unwrap_or(TestResult::new(Verdict::Pass, "")));
         let told = self.line.farewell.get();
         match (result, told.map(|it| it.verdict)) {
             (Ok(()), _) => parted,
@@ -326,7 +334,7 @@ impl<'a> Pass<'a> {
                     Err(Stop::Told(told))
                         if told.verdict == Verdict::Inconclusive && self.role == Role::Client =>
                     {
-                        Err(Stop::doubt(format_args!(
+                        Err(Stop::mark_inconclusive(format_args!(
                             "the server reports: {}; before that, {}",
                             told.reason, finding.summary
                         )))
@@ -343,7 +351,7 @@ impl<'a> Pass<'a> {
             }
             (Err(Stop::Starved(finding)), None) if !self.side.local => {
                 self.line.check(0)?;
-                Err(Stop::doubt(format_args!(
+                Err(Stop::mark_inconclusive(format_args!(
                     "the peer stopped answering: {}",
                     finding.summary
                 )))

@@ -2,7 +2,7 @@
 
 //! What one side has measured, over all its passes.
 
-use super::model::{bw::Row, params::Terms};
+use super::model::{bw::Row, params::TestParams};
 use crate::{
     report::{latency::Latency, record, Finding, Fraction, Kind, Record, Value},
     sys::MILLISECOND,
@@ -10,8 +10,8 @@ use crate::{
 use kernel::prelude::*;
 
 /// The figures of one side. All its memory is allocated before the first pass.
-pub(super) struct Score {
-    terms: Terms,
+pub(super) struct Stats {
+    params: TestParams,
     /// Passes that succeeded.
     pub(super) passes: u64,
     /// Requests of the data connections that completed well.
@@ -28,16 +28,16 @@ pub(super) struct Score {
     pub(super) rows: KVVec<Row>,
 }
 
-impl Score {
-    pub(super) fn new(terms: Terms) -> Result<Self> {
+impl Stats {
+    pub(super) fn new(params: TestParams) -> Result<Self> {
         let mut rows = KVVec::new();
-        if let Terms::Bw(bw) = terms {
+        if let TestParams::Bw(bw) = params {
             for size in bw.sizes() {
                 rows.push(Row::new(size)?, GFP_KERNEL)?;
             }
         }
         Ok(Self {
-            terms,
+            params,
             passes: 0,
             completions: 0,
             events: 0,
@@ -62,8 +62,10 @@ impl Score {
             "work_ms": Fraction(self.working, MILLISECOND),
         };
         facts.set("traffic", traffic)?;
-        match self.terms {
-            Terms::Bw(_) => facts.set("bandwidth", Value::list(self.measured().map(Row::record))),
+        match self.params {
+            TestParams::Bw(_) => {
+                facts.set("bandwidth", Value::list(self.measured().map(Row::record)))
+            }
             _ if self.round_trips.percentile(50).is_none() => Ok(()),
             _ => facts.set(
                 "latency_ns",

@@ -3,7 +3,7 @@
 //! Why a pass ends early, and what each side makes of that.
 
 use super::model::{
-    wire::{Farewell, Reason},
+    wire::{Reason, TestResult},
     Role,
 };
 use crate::{
@@ -29,7 +29,7 @@ pub(super) enum Stop {
     /// The device cannot do it.
     Unsupported(Text),
     /// The peer gave up, and said this.
-    Told(KBox<Farewell>),
+    Told(KBox<TestResult>),
     /// The run is to end.
     Halted,
 }
@@ -52,7 +52,7 @@ impl Stop {
     }
 
     #[inline(never)]
-    pub(super) fn doubt(reason: impl fmt::Display) -> Self {
+    pub(super) fn mark_inconclusive(reason: impl fmt::Display) -> Self {
         Self::Doubt(Text::of(reason).unwrap_or_default())
     }
 
@@ -64,7 +64,7 @@ impl Stop {
         Self::Retrying(reason.unwrap_or_default())
     }
 
-    pub(super) fn told(farewell: Farewell) -> Self {
+    pub(super) fn told(farewell: TestResult) -> Self {
         KBox::new(farewell, GFP_KERNEL).map_or_else(Self::from, Self::Told)
     }
 
@@ -76,7 +76,7 @@ impl Stop {
                 let reason = text!("the device cannot {what}: {}", errno(error));
                 Self::Unsupported(reason.unwrap_or_default())
             }
-            _ => Self::doubt(format_args!("could not {what}: {}", errno(error))),
+            _ => Self::mark_inconclusive(format_args!("could not {what}: {}", errno(error))),
         }
     }
 
@@ -93,16 +93,16 @@ impl Stop {
     }
 
     /// Returns what to tell the peer.
-    pub(super) fn farewell(&self) -> Farewell {
+    pub(super) fn farewell(&self) -> TestResult {
         match self {
             Self::Found(findings) | Self::Disputed(findings) => failed(&findings.0),
             Self::Starved(finding) => failed(finding),
             Self::Retrying(reason) | Self::Doubt(reason) => {
-                Farewell::new(Verdict::Inconclusive, reason)
+                TestResult::new(Verdict::Inconclusive, reason)
             }
-            Self::Unsupported(reason) => Farewell::new(Verdict::Skip, reason),
-            Self::Told(_) => Farewell::new(Verdict::Inconclusive, "its peer gave up"),
-            Self::Halted => Farewell::new(
+            Self::Unsupported(reason) => TestResult::new(Verdict::Skip, reason),
+            Self::Told(_) => TestResult::new(Verdict::Inconclusive, "its peer gave up"),
+            Self::Halted => TestResult::new(
                 Verdict::Inconclusive,
                 "its run was stopped or ran out of time",
             ),
@@ -119,7 +119,7 @@ impl Stop {
                 second.map_or(Ok(()), |it| run.find(it))
             }
             Self::Starved(finding) => run.find(KBox::into_inner(finding)),
-            Self::Retrying(reason) | Self::Doubt(reason) => run.doubt(reason),
+            Self::Retrying(reason) | Self::Doubt(reason) => run.mark_inconclusive(reason),
             Self::Unsupported(reason) => run.skip(reason),
             Self::Halted => Err(EINTR),
             Self::Told(told) => {
@@ -131,7 +131,7 @@ impl Stop {
                         run.find(Finding::new(told.kind, said)?.with_facts(facts))
                     }
                     Verdict::Skip => run.skip(said),
-                    _ => run.doubt(said),
+                    _ => run.mark_inconclusive(said),
                 }
             }
         }
@@ -139,8 +139,8 @@ impl Stop {
 }
 
 /// Returns the farewell of a side that has made `finding`.
-pub(super) fn failed(finding: &Finding) -> Farewell {
-    Farewell {
+pub(super) fn failed(finding: &Finding) -> TestResult {
+    TestResult {
         verdict: Verdict::Fail,
         kind: finding.kind,
         reason: Reason::of(&finding.summary),

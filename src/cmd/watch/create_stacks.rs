@@ -9,13 +9,13 @@ use crate::{
         stack::{self, Frames},
         Call, Entries, EntryObserver, Function, Stacks,
     },
-    util::{btf::Argument, error::Refusal, hash_table::Table},
+    util::{btf::Argument, error::DetailedError, hash_table::Table},
 };
 use core::sync::atomic::Ordering::Relaxed;
 use kernel::{prelude::*, sync::Arc};
 
-const MOST_CQS: usize = 16384;
-const MOST_STACKS: usize = 256;
+const MAX_CQS: usize = 16384;
+const MAX_STACKS: usize = 256;
 
 /// Every way to make a CQ ends here.
 const ADD: Function = Function(c"ib_core:rdma_restrack_add");
@@ -24,25 +24,25 @@ const COMMIT_DELETE: Function = Function(c"ib_core:rdma_restrack_commit_del");
 /// All three take the entry and nothing else.
 const ENTRY: Argument = Argument { index: 0, size: 8 };
 
-pub(super) struct Births {
+pub(super) struct CreateStacks {
     registry: Arc<Registry>,
     /// From the address of a CQ to the index of its stack.
     alive: Table<1>,
     stacks: Stacks,
 }
 
-impl Births {
+impl CreateStacks {
     pub(super) fn new(registry: Arc<Registry>) -> Result<Arc<Self>> {
-        let births = Self {
+        let create_stacks = Self {
             registry,
-            alive: Table::new(MOST_CQS)?,
-            stacks: Stacks::new(MOST_STACKS)?,
+            alive: Table::new(MAX_CQS)?,
+            stacks: Stacks::new(MAX_STACKS)?,
         };
-        Ok(Arc::new(births, GFP_KERNEL)?)
+        Ok(Arc::new(create_stacks, GFP_KERNEL)?)
     }
 
     /// Starts to record.
-    pub(super) fn hook(this: &Arc<Self>) -> Result<Entries<Self>, Refusal> {
+    pub(super) fn hook(this: &Arc<Self>) -> Result<Entries<Self>, DetailedError> {
         // A kernel that does not delete in two steps has no function for the second.
         Entries::new(&[ADD, DELETE, COMMIT_DELETE], this.clone())
             .or_else(|_| Entries::new(&[ADD, DELETE], this.clone()))
@@ -58,7 +58,7 @@ impl Births {
     }
 }
 
-impl EntryObserver for Births {
+impl EntryObserver for CreateStacks {
     fn entered(&self, call: &Call<'_>) {
         let Some(cq) = self.registry.cq_around(Address(call.get(ENTRY))) else {
             return;

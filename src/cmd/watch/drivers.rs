@@ -13,7 +13,7 @@ use crate::{
     trace::{Call, Function},
     util::{
         btf::{Argument, Member, Types},
-        error::{refusal, Refusal},
+        error::{error, DetailedError},
         text::{display, joined},
     },
 };
@@ -155,7 +155,7 @@ impl Driver {
         &self,
         types: &Types<'_>,
         names: [&str; N],
-    ) -> Result<[Argument; N], Refusal> {
+    ) -> Result<[Argument; N], DetailedError> {
         match self.shows_at_return() {
             true => self.function.arguments(types, names),
             false => self.function.entry_arguments(types, names),
@@ -197,14 +197,14 @@ pub(super) struct Layout {
 
 impl Layout {
     /// Looks up the row for the driver of `device`.
-    pub(super) fn of(device: &Device, layouts: &Layouts) -> Result<Self, Refusal> {
+    pub(super) fn of(device: &Device, layouts: &Layouts) -> Result<Self, DetailedError> {
         let Some(driver) = DRIVERS.iter().find(|it| device.is_run_by(it.module)) else {
             let (name, known) = (device.driver()?, DRIVERS.iter().map(|it| it.module));
             let known = joined(known, ", ");
-            return Err(refusal!(EOPNOTSUPP, "{name} is not one of {known}"));
+            return Err(error!(EOPNOTSUPP, "{name} is not one of {known}"));
         };
         let types = &layouts.of(driver.module)?;
-        let pair = |[send, recv]: [&str; 2]| -> Result<_, Refusal> {
+        let pair = |[send, recv]: [&str; 2]| -> Result<_, DetailedError> {
             Ok([types.number(send)?, types.number(recv)?])
         };
         let ring = driver.user_send_ring.map(|it| types.number(it));

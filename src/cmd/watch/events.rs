@@ -16,7 +16,7 @@ use kernel::{
 };
 
 /// The most pairs of a kind and a port. One place more is kept for a fatal error.
-const MOST_TALLIES: usize = 256;
+const MAX_TALLIES: usize = 256;
 
 struct Tally {
     event: AsyncEvent,
@@ -36,7 +36,7 @@ pub(super) struct Events {
 
 impl Events {
     pub(super) fn new() -> Result<Arc<Self>> {
-        let tallies = KVVec::with_capacity(MOST_TALLIES + 1, GFP_KERNEL)?;
+        let tallies = KVVec::with_capacity(MAX_TALLIES + 1, GFP_KERNEL)?;
         let events = pin_init!(Self {
             tallies <- new_mutex!(tallies),
             uncounted: AtomicU64::new(0),
@@ -69,7 +69,9 @@ impl Events {
             time.saturating_sub(start) / MILLISECOND
         });
         if tallies.iter().any(|it| it.event.is_fatal()) {
-            run.doubt("the device reported a fatal error, after which it reports no overruns")?;
+            run.mark_inconclusive(
+                "the device reported a fatal error, after which it reports no overruns",
+            )?;
         }
         let rows = tallies.iter().map(|tally| {
             record! {
@@ -103,7 +105,7 @@ impl Subscriber for Events {
             first: now,
             last: now,
         };
-        let has_room = tallies.len() < MOST_TALLIES || event.is_fatal();
+        let has_room = tallies.len() < MAX_TALLIES || event.is_fatal();
         if !has_room || tallies.push_within_capacity(tally).is_err() {
             self.uncounted.fetch_add(1, Relaxed);
         }

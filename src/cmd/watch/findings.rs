@@ -3,7 +3,7 @@
 //! Puts an overrun into words.
 
 use super::{
-    overruns::{Case, Overruns, Sighting, FARTHEST},
+    overruns::{Case, OverrunRecord, Overruns, FARTHEST},
     view::{self, Cq, Qp},
 };
 use crate::{
@@ -21,7 +21,7 @@ const NAMED_QPS: usize = 3;
 /// Returns the finding for `case` as it stands. The watch began at `start`.
 pub(super) fn finding(
     overruns: &Overruns,
-    (case, first): (&Case, &Sighting),
+    (case, first): (&Case, &OverrunRecord),
     start: u64,
 ) -> Result<Finding> {
     let (layout, count) = (&*overruns.layout, case.count.load(Relaxed));
@@ -57,7 +57,7 @@ pub(super) fn finding(
         let rows = qps.clone().map(|qp| qp.describe(Record::default()));
         facts.set("qps", Value::list(rows))?;
     }
-    let frames = first.birth.and_then(|it| overruns.births.stack(it));
+    let frames = first.birth.and_then(|it| overruns.create_stacks.stack(it));
     let symbols = frames.as_ref().map(stack::symbols).transpose()?;
     facts.set("creation_seen", symbols.is_some())?;
     let finding = Finding::new(Kind::Overrun, summary)?.with_facts(facts);

@@ -5,7 +5,7 @@
 //! The CQ and its owner can be gone a moment later, so all that a finding says is copied then.
 
 use super::{
-    create_stacks::Births,
+    create_stacks::CreateStacks,
     drivers::{Layout, Victim},
     view::{Cq, Qp},
 };
@@ -13,7 +13,7 @@ use crate::{
     ib::{CqState, Registry},
     sys,
     trace::{Call, Entries, EntryObserver, Hooked, Observer},
-    util::error::Refusal,
+    util::error::DetailedError,
 };
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kernel::{
@@ -22,14 +22,14 @@ use kernel::{
 };
 
 /// The most CQs that get a finding each.
-pub(super) const MOST_CQS: usize = 128;
+pub(super) const MAX_CQS: usize = 128;
 /// The most QPs that a finding lists. All are counted.
-const MOST_QPS: usize = 16;
+const MAX_QPS: usize = 16;
 /// The most objects of a sort that are looked at, which bounds the time spent in an interrupt.
 pub(super) const FARTHEST: usize = 1 << 16;
 
 /// The first overrun of a CQ.
-pub(super) struct Sighting {
+pub(super) struct OverrunRecord {
     pub(super) time: u64,
     pub(super) number: Option<u32>,
     /// Absent if the driver gave a number that no tracked CQ has.
@@ -47,14 +47,14 @@ pub(super) struct Case {
     key: AtomicU64,
     pub(super) count: AtomicU64,
     /// Complete once `first` is set.
-    pub(super) qps: [SetOnce<Qp>; MOST_QPS],
-    first: SetOnce<Sighting>,
+    pub(super) qps: [SetOnce<Qp>; MAX_QPS],
+    first: SetOnce<OverrunRecord>,
 }
 
 pub(super) struct Overruns {
     registry: Arc<Registry>,
     pub(super) layout: Arc<Layout>,
-    pub(super) births: Arc<Births>,
+    pub(super) create_stacks: Arc<CreateStacks>,
     cases: KVVec<Case>,
     /// Overruns that came when all cases were taken.
     pub(super) unfiled: AtomicU64,
@@ -62,12 +62,12 @@ pub(super) struct Overruns {
 
 impl Overruns {
     pub(super) fn new(registry: Arc<Registry>, layout: Arc<Layout>) -> Result<Arc<Self>> {
-        let mut cases = KVVec::with_capacity(MOST_CQS, GFP_KERNEL)?;
-        for _ in 0..MOST_CQS {
+        let mut cases = KVVec::with_capacity(MAX_CQS, GFP_KERNEL)?;
+        for _ in 0..MAX_CQS {
             cases.push(Case::default(), GFP_KERNEL)?;
         }
         let overruns = Self {
-            births: Births::new(registry.clone())?,
+            create_stacks: CreateStacks::new(registry.clone())?,
             registry,
             layout,
             cases,
@@ -77,7 +77,7 @@ impl Overruns {
     }
 
     /// Returns the cases in the order in which they began, up to one that is still being written.
-    pub(super) fn cases(&self) -> impl Iterator<Item = (&Case, &Sighting)> {
+    pub(super) fn cases(&self) -> impl Iterator<Item = (&Case, &OverrunRecord)> {
         (self.cases.iter()).map_while(|case| Some((case, case.first.as_ref()?)))
     }
 
@@ -109,11 +109,11 @@ impl Overruns {
             }
             case.count.fetch_add(1, Relaxed);
             if held.is_ok() {
-                case.first.populate(Sighting {
+                case.first.populate(OverrunRecord {
                     time: sys::now(),
                     number,
                     is_cut,
-                    birth: state.and_then(|it| self.births.of(it.address)),
+                    birth: state.and_then(|it| self.create_stacks.of(it.address)),
                     cq: state.map(|it| self.survey(it, case)),
                 });
             }
@@ -161,7 +161,7 @@ pub(super) enum Hook {
 }
 
 impl Hook {
-    pub(super) fn new(overruns: &Arc<Overruns>) -> Result<Self, Refusal> {
+    pub(super) fn new(overruns: &Arc<Overruns>) -> Result<Self, DetailedError> {
         let (driver, overruns) = (overruns.layout.driver, overruns.clone());
         let functions = core::slice::from_ref(&driver.function);
         match driver.shows_at_return() {

@@ -16,43 +16,43 @@ use crate::{
 use core::sync::atomic::Ordering::Relaxed;
 use kernel::prelude::*;
 
-const MOST_CQS: usize = 1024;
-const MOST_QPS: usize = 4096;
+const MAX_CQS: usize = 1024;
+const MAX_QPS: usize = 4096;
 /// The most objects of a sort that are looked at, since a busy consumer can keep ahead of a walk.
 const FARTHEST: usize = 1 << 21;
 
 /// The CQs at one moment.
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct Snapshot {
     cqs: KVVec<Cq>,
     /// Each with the core's number for its CQ.
     qps: KVVec<(u32, Qp)>,
     is_cut: bool,
 }
 
-impl Census {
+impl Snapshot {
     /// Lists the CQs that exist now.
     pub(super) fn take(
         registry: &Registry,
         layout: Option<&Layout>,
         worker: &Worker<'_>,
     ) -> Result<Self> {
-        let (mut census, places) = (Self::default(), Table::<1>::new(4 * MOST_CQS)?);
+        let (mut snapshot, places) = (Self::default(), Table::<1>::new(4 * MAX_CQS)?);
         let mut cqs = registry.cqs(|_| true).inspect(|_| worker.beat());
         for state in cqs.by_ref().take(FARTHEST).flatten() {
             if state.owner.is_us() {
                 continue;
             }
-            if census.cqs.len() == MOST_CQS {
-                census.is_cut = true;
+            if snapshot.cqs.len() == MAX_CQS {
+                snapshot.is_cut = true;
                 break;
             }
             // A CQ that was destroyed during the walk can have left its address to this one.
             places.remove(state.address.0);
-            places.insert(state.address.0, [census.cqs.len() as u64]);
-            census.cqs.push(Cq::new(state, layout), GFP_KERNEL)?;
+            places.insert(state.address.0, [snapshot.cqs.len() as u64]);
+            snapshot.cqs.push(Cq::new(state, layout), GFP_KERNEL)?;
         }
-        census.is_cut |= cqs.next().is_some();
+        snapshot.is_cut |= cqs.next().is_some();
 
         let place = |cq: Address| places.get(cq.0).map(|[it]| it.load(Relaxed) as usize);
         let mut qps = registry
@@ -61,24 +61,24 @@ impl Census {
         for state in qps.by_ref().take(FARTHEST).flatten() {
             let [send, recv] = state.cqs;
             for address in [send, recv].into_iter().skip(usize::from(send == recv)) {
-                let cq = place(address).and_then(|it| census.cqs.get_mut(it));
+                let cq = place(address).and_then(|it| snapshot.cqs.get_mut(it));
                 let Some(cq) = cq.filter(|it| registry.cq_id(address) == Some(it.state.id)) else {
                     continue;
                 };
                 let qp = Qp::new(state, address, layout);
                 cq.add(&qp);
-                match census.qps.len() < MOST_QPS {
-                    true => census.qps.push((cq.state.id, qp), GFP_KERNEL)?,
-                    false => census.is_cut = true,
+                match snapshot.qps.len() < MAX_QPS {
+                    true => snapshot.qps.push((cq.state.id, qp), GFP_KERNEL)?,
+                    false => snapshot.is_cut = true,
                 }
             }
         }
         if qps.next().is_some() {
-            for cq in census.cqs.iter_mut() {
+            for cq in snapshot.cqs.iter_mut() {
                 cq.is_partial = cq.other_queues() > 0;
             }
         }
-        Ok(census)
+        Ok(snapshot)
     }
 
     /// Reports these CQs, and those of an `earlier` census that have gone since.
@@ -87,11 +87,11 @@ impl Census {
         let is_gone = |cq: &&Cq| !self.cqs.iter().any(|it| it.state.id == cq.state.id);
         let present = self.cqs.iter().map(|cq| (cq, self, false));
         let gone = earlier.cqs.iter().filter(is_gone);
-        for (cq, census, gone) in Iterator::chain(present, gone.map(|cq| (cq, earlier, true))) {
+        for (cq, snapshot, gone) in Iterator::chain(present, gone.map(|cq| (cq, earlier, true))) {
             let mut row = cq.describe(layout)?;
             row.set("gone", gone)?;
             cqs.push(Value::Record(row), GFP_KERNEL)?;
-            for (id, qp) in census.qps.iter().filter(|it| it.0 == cq.state.id) {
+            for (id, qp) in snapshot.qps.iter().filter(|it| it.0 == cq.state.id) {
                 let row = qp.describe(record! { "cq": cq.number, "cq_id": *id }?)?;
                 qps.push(Value::Record(row), GFP_KERNEL)?;
             }
@@ -100,7 +100,7 @@ impl Census {
         run.facts.set("qps", Value::List(qps))?;
         if self.is_cut || earlier.is_cut {
             run.note(format_args!(
-                "at most the oldest {MOST_CQS} CQs and {MOST_QPS} of their QPs are listed; all were watched"
+                "at most the oldest {MAX_CQS} CQs and {MAX_QPS} of their QPs are listed; all were watched"
             ))?;
         }
         Ok(())

@@ -46,7 +46,7 @@ impl Qp {
             _ => "recv",
         };
         row.set("qp", self.state.number)?;
-        row.set("type", self.state.service())?;
+        row.set("type", self.state.qp_type())?;
         row.set("send_wr", send_wr)?;
         row.set("recv_wr", recv_wr)?;
         row.set("srq", self.state.has_srq)?;
@@ -62,7 +62,7 @@ impl Qp {
             if self.state.owner != cq.state.owner {
                 write!(f, " of {}", self.state.owner)?;
             }
-            write!(f, " ({}", self.state.service())?;
+            write!(f, " ({}", self.state.qp_type())?;
             self.queues().try_for_each(|queue| match queue {
                 (name, Some(depth)) => write!(f, ", {depth} {name}"),
                 ("receive", None) if self.state.has_srq => write!(f, ", SRQ"),

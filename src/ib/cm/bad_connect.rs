@@ -8,7 +8,7 @@ use super::{
     listener::Door,
 };
 use crate::{
-    ib::{types::Link, QpSpec, Transport},
+    ib::{types::ConnParams, QpSpec, Transport},
     sys::{c, compat::EOPNOTSUPP},
     util::text::named,
 };
@@ -83,7 +83,7 @@ impl BadBind {
 
 named! {
     /// What goes wrong with a connection.
-    Mishap {
+    BadConnect {
         /// The port had a listener a moment ago.
         NoListener = "a connection to a port where nobody listens",
         /// With private data.
@@ -124,21 +124,21 @@ fn param(is_long: bool, is_greedy: bool) -> c::rdma_conn_param {
     }
 }
 
-impl Mishap {
+impl BadConnect {
     /// Tries the connection, and returns how it ended for whoever was left, unless what leads up to
     /// it fails. `ETIMEDOUT` means that the end was never told.
     pub(crate) fn commit<'a>(
         self,
         endpoint: &Endpoint<'a>,
-        link: &Link,
+        conn_params: &ConnParams,
         spec: &QpSpec<'a>,
-        go_on: &dyn Fn() -> Result,
+        check_stop: &dyn Fn() -> Result,
     ) -> Result<Result> {
         if self == Self::CallerGone && endpoint.port().transport() == Transport::Iwarp {
             return Err(EOPNOTSUPP);
         }
-        let door = Door::new(*endpoint, link.tcp_port, &[])?;
-        let mut caller = CmId::resolve(endpoint, door.address(), link, go_on)?;
+        let door = Door::new(*endpoint, conn_params.tcp_port, &[])?;
+        let mut caller = CmId::resolve(endpoint, door.address(), conn_params, check_stop)?;
         caller.create_qp(spec)?;
         let door = (self != Self::NoListener).then_some(door);
         door.iter().for_each(Door::open);
@@ -148,9 +148,10 @@ impl Mishap {
         if let Err(error) = to_result(unsafe { c::rdma_connect(caller.raw.0, &mut request) }) {
             return Ok(Err(error));
         }
-        let connected = |id: &CmId<'_>| wait(&id.inbox, c::RDMA_CM_EVENT_ESTABLISHED, go_on);
-        let is_waiting =
-            || caller.inbox.wait(c::RDMA_CM_EVENT_ESTABLISHED, 0) == Ok(false) && go_on().is_ok();
+        let connected = |id: &CmId<'_>| wait(&id.inbox, c::RDMA_CM_EVENT_ESTABLISHED, check_stop);
+        let is_waiting = || {
+            caller.inbox.wait(c::RDMA_CM_EVENT_ESTABLISHED, 0) == Ok(false) && check_stop().is_ok()
+        };
         let mut polls = (0..1000).take_while(|_| is_waiting());
         let Some(request) = door
             .as_ref()
@@ -184,11 +185,11 @@ impl Mishap {
             (caller, callee)
         };
         drop(first);
-        Ok(result.and_then(
-            |()| match wait(&last.inbox, c::RDMA_CM_EVENT_DISCONNECTED, go_on) {
+        Ok(result.and_then(|()| {
+            match wait(&last.inbox, c::RDMA_CM_EVENT_DISCONNECTED, check_stop) {
                 Err(ETIMEDOUT) => Err(ETIMEDOUT),
                 _ => Ok(()),
-            },
-        ))
+            }
+        }))
     }
 }

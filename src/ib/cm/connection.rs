@@ -4,11 +4,11 @@
 
 use super::{
     endpoint::Endpoint,
-    events::Inbox,
+    events::CmEvents,
     id::{wait, CmId},
 };
 use crate::{
-    ib::{types::Link, QpSpec},
+    ib::{types::ConnParams, QpSpec},
     sys::{self, c, compat::ECONNABORTED},
 };
 use kernel::{error::to_result, prelude::*};
@@ -20,30 +20,34 @@ const DISCONNECT_MS: u32 = 1000;
 pub(crate) struct Listener<'a> {
     id: CmId<'a>,
     endpoint: Endpoint<'a>,
-    link: Link,
+    conn_params: ConnParams,
 }
 
 impl<'a> Listener<'a> {
     /// Starts to listen.
-    pub(crate) fn new(endpoint: Endpoint<'a>, link: Link) -> Result<Self> {
-        let id = CmId::bound(&endpoint, link.tcp_port)?;
+    pub(crate) fn new(endpoint: Endpoint<'a>, conn_params: ConnParams) -> Result<Self> {
+        let id = CmId::bound(&endpoint, conn_params.tcp_port)?;
         // SAFETY: The identifier is valid and bound.
         to_result(unsafe { c::rdma_listen(id.raw.0, 1024) })?;
-        Ok(Self { id, endpoint, link })
+        Ok(Self {
+            id,
+            endpoint,
+            conn_params,
+        })
     }
 
     /// Returns how it makes connections.
-    pub(crate) fn link(&self) -> &Link {
-        &self.link
+    pub(crate) fn conn_params(&self) -> &ConnParams {
+        &self.conn_params
     }
 
-    /// Makes a connection. `go_on` is called while waiting, and ends the attempt if it fails.
+    /// Makes a connection. `check_stop` is called while waiting, and ends the attempt if it fails.
     pub(crate) fn connect(
         &self,
         spec: &QpSpec<'a>,
-        go_on: &dyn Fn() -> Result,
+        check_stop: &dyn Fn() -> Result,
     ) -> Result<Connection<'a>> {
-        self.connect_unlike(spec, spec, go_on)
+        self.connect_unlike(spec, spec, check_stop)
     }
 
     /// Like [`Self::connect`], with a QP of its own sort at each end.
@@ -51,13 +55,13 @@ impl<'a> Listener<'a> {
         &self,
         client_spec: &QpSpec<'a>,
         server_spec: &QpSpec<'a>,
-        go_on: &dyn Fn() -> Result,
+        check_stop: &dyn Fn() -> Result,
     ) -> Result<Connection<'a>> {
         let to = (self.endpoint.ip(), self.id.tcp_port());
-        let mut client = CmId::resolve(&self.endpoint, to, &self.link, go_on)?;
+        let mut client = CmId::resolve(&self.endpoint, to, &self.conn_params, check_stop)?;
         client.create_qp(client_spec)?;
 
-        let (token, inbox) = (sys::random(), Inbox::new()?);
+        let (token, inbox) = (sys::random(), CmEvents::new()?);
         let mail = &self.id.inbox.mail;
         mail.lock()
             .expected
@@ -72,7 +76,7 @@ impl<'a> Listener<'a> {
         let requested = requested.and_then(|()| {
             wait(&inbox, c::RDMA_CM_EVENT_CONNECT_REQUEST, &|| {
                 client.inbox.wait(c::RDMA_CM_EVENT_ESTABLISHED, 0)?;
-                go_on()
+                check_stop()
             })
         });
         // After this no request can arrive, so one that came at the last moment is not lost.
@@ -80,11 +84,11 @@ impl<'a> Listener<'a> {
         let server = CmId::requested(&self.endpoint, inbox);
         let mut server = requested.and(server.ok_or(ECONNABORTED))?;
 
-        server.set_ack_timeout(&self.link)?;
+        server.set_ack_timeout(&self.conn_params)?;
         server.create_qp(server_spec)?;
         server.accept_with(self.param())?;
-        wait(&client.inbox, c::RDMA_CM_EVENT_ESTABLISHED, go_on)?;
-        wait(&server.inbox, c::RDMA_CM_EVENT_ESTABLISHED, go_on)?;
+        wait(&client.inbox, c::RDMA_CM_EVENT_ESTABLISHED, check_stop)?;
+        wait(&server.inbox, c::RDMA_CM_EVENT_ESTABLISHED, check_stop)?;
         Ok(Connection { client, server })
     }
 
@@ -92,8 +96,8 @@ impl<'a> Listener<'a> {
         c::rdma_conn_param {
             responder_resources: 1,
             initiator_depth: 1,
-            retry_count: self.link.retry,
-            rnr_retry_count: self.link.retry,
+            retry_count: self.conn_params.retry,
+            rnr_retry_count: self.conn_params.retry,
             ..Default::default()
         }
     }

@@ -2,7 +2,7 @@
 
 //! The events of rdma_cm identifiers.
 
-use super::listener::Lobby;
+use super::listener::Backlog;
 use crate::{
     ib::Events,
     sys::{
@@ -25,7 +25,7 @@ use kernel::{
 
 /// The events that one identifier has received.
 #[pin_data]
-pub(in crate::ib) struct Inbox {
+pub(in crate::ib) struct CmEvents {
     /// A bit for each type of event.
     seen: AtomicU32,
     /// The identifier that a connection request brought, until a [`CmId`] takes it.
@@ -42,9 +42,9 @@ pub(in crate::ib) struct Inbox {
 #[derive(Default)]
 pub(in crate::ib) struct Mail {
     /// For a listener, the inbox of each request that it expects, by the request's token.
-    pub(in crate::ib) expected: KVec<(u64, Arc<Inbox>)>,
+    pub(in crate::ib) expected: KVec<(u64, Arc<CmEvents>)>,
     /// For a listener that takes requests from anyone, those that are waiting.
-    pub(in crate::ib) lobby: Option<Lobby>,
+    pub(in crate::ib) lobby: Option<Backlog>,
     /// The private data with which the peer rejected us.
     pub(in crate::ib) rejection: KVec<u8>,
 }
@@ -64,7 +64,7 @@ pub(in crate::ib) unsafe fn private_data(event: &c::rdma_cm_event) -> &[u8] {
     unsafe { core::slice::from_raw_parts(param.private_data.cast(), param.private_data_len.into()) }
 }
 
-impl Inbox {
+impl CmEvents {
     pub(in crate::ib) fn new() -> Result<Arc<Self>> {
         let inbox = pin_init!(Self {
             seen: AtomicU32::new(0),
@@ -138,13 +138,13 @@ impl Inbox {
 
 /// # Safety
 ///
-/// Only for rdma_cm to call, on an identifier whose context is a live [`Inbox`].
+/// Only for rdma_cm to call, on an identifier whose context is a live [`CmEvents`].
 pub(in crate::ib) unsafe extern "C" fn handler(
     id: *mut c::rdma_cm_id,
     event: *mut c::rdma_cm_event,
 ) -> c_int {
     // SAFETY: Guaranteed by the caller. A new request has the context of its listener.
-    let (inbox, event) = unsafe { (&*(*id).context.cast::<Inbox>(), &*event) };
+    let (inbox, event) = unsafe { (&*(*id).context.cast::<CmEvents>(), &*event) };
     if event.event == c::RDMA_CM_EVENT_REJECTED {
         // SAFETY: This is the handler.
         let data = unsafe { private_data(event) };

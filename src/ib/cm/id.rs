@@ -4,11 +4,11 @@
 
 use super::{
     endpoint::Endpoint,
-    events::{handler, Inbox},
+    events::{handler, CmEvents},
 };
 use crate::{
     ib::{
-        types::{Link, RetryPolicy},
+        types::{ConnParams, RetryPolicy},
         Buffer, Handle, Port, QpSpec, Transport, OWNER,
     },
     sys::{self, c, compat::EADDRNOTAVAIL, SECOND},
@@ -21,11 +21,11 @@ const RESOLVE_MS: usize = 5000;
 /// How long one step of connecting may take. The CM retries lost messages within this.
 const STEP: u64 = 30 * SECOND;
 
-/// Waits for one step of connecting. `go_on` is called meanwhile, and ends the wait if it fails.
+/// Waits for one step of connecting. `check_stop` is called meanwhile, and ends the wait if it fails.
 pub(in crate::ib) fn wait(
-    inbox: &Inbox,
+    inbox: &CmEvents,
     event: c::rdma_cm_event_type,
-    go_on: &dyn Fn() -> Result,
+    check_stop: &dyn Fn() -> Result,
 ) -> Result {
     let deadline = sys::now() + STEP;
     while !inbox.wait(event, 100)? {
@@ -33,7 +33,7 @@ pub(in crate::ib) fn wait(
             return Err(ETIMEDOUT);
         }
         // This can pause for a suspend, so the event is looked for again before the clock is.
-        go_on()?;
+        check_stop()?;
     }
     Ok(())
 }
@@ -46,7 +46,7 @@ pub(in crate::ib) fn wait(
 /// one's PD, CQs and SRQ live for `'a`, and its requests use no memory but `buffer`.
 pub(crate) struct CmId<'a> {
     pub(in crate::ib) raw: Handle<c::rdma_cm_id>,
-    pub(in crate::ib) inbox: Arc<Inbox>,
+    pub(in crate::ib) inbox: Arc<CmEvents>,
     pub(in crate::ib) buffer: Option<&'a Buffer<'a>>,
     pub(in crate::ib) port: Port<'a>,
 }
@@ -54,7 +54,7 @@ pub(crate) struct CmId<'a> {
 impl<'a> CmId<'a> {
     /// Creates an identifier that is not bound.
     pub(in crate::ib) fn new(endpoint: &Endpoint<'a>) -> Result<Self> {
-        let inbox = Inbox::new()?;
+        let inbox = CmEvents::new()?;
         // SAFETY: The namespace is valid, the name is static, and the inbox outlives the identifier.
         let raw = Handle::new(unsafe {
             c::__rdma_create_kernel_id(
@@ -87,7 +87,7 @@ impl<'a> CmId<'a> {
     }
 
     /// Takes the identifier that a connection request left in `inbox`.
-    pub(in crate::ib) fn requested(endpoint: &Endpoint<'a>, inbox: Arc<Inbox>) -> Option<Self> {
+    pub(in crate::ib) fn requested(endpoint: &Endpoint<'a>, inbox: Arc<CmEvents>) -> Option<Self> {
         let raw = Handle::new(inbox.request.swap(null_mut(), SeqCst)).ok()?;
         let port = endpoint.port();
         // INVARIANT: `admit` kept the identifier and set its context, and only we have taken it.
@@ -136,13 +136,13 @@ impl<'a> CmId<'a> {
     pub(in crate::ib) fn resolve(
         endpoint: &Endpoint<'a>,
         to: (IpAddr, u16),
-        link: &Link,
-        go_on: &dyn Fn() -> Result,
+        conn_params: &ConnParams,
+        check_stop: &dyn Fn() -> Result,
     ) -> Result<Self> {
         let id = Self::new(endpoint)?;
         // SAFETY: The identifier is valid.
-        unsafe { c::rdma_set_service_type(id.raw.0, link.tos.into()) };
-        id.set_ack_timeout(link)?;
+        unsafe { c::rdma_set_service_type(id.raw.0, conn_params.tos.into()) };
+        id.set_ack_timeout(conn_params)?;
 
         let mut from = endpoint.socket_address(endpoint.ip(), 0);
         let mut to = endpoint.socket_address(to.0, to.1);
@@ -150,15 +150,15 @@ impl<'a> CmId<'a> {
         to_result(unsafe {
             c::rdma_resolve_addr(id.raw.0, from.as_ptr(), to.as_ptr(), RESOLVE_MS)
         })?;
-        wait(&id.inbox, c::RDMA_CM_EVENT_ADDR_RESOLVED, go_on)?;
+        wait(&id.inbox, c::RDMA_CM_EVENT_ADDR_RESOLVED, check_stop)?;
         // SAFETY: The identifier is valid.
         to_result(unsafe { c::rdma_resolve_route(id.raw.0, RESOLVE_MS) })?;
-        wait(&id.inbox, c::RDMA_CM_EVENT_ROUTE_RESOLVED, go_on)?;
+        wait(&id.inbox, c::RDMA_CM_EVENT_ROUTE_RESOLVED, check_stop)?;
         Ok(id)
     }
 
-    pub(in crate::ib) fn set_ack_timeout(&self, link: &Link) -> Result {
-        link.ack_timeout.map_or(Ok(()), |timeout| {
+    pub(in crate::ib) fn set_ack_timeout(&self, conn_params: &ConnParams) -> Result {
+        conn_params.ack_timeout.map_or(Ok(()), |timeout| {
             // SAFETY: The identifier is valid.
             to_result(unsafe { c::rdma_set_ack_timeout(self.raw.0, timeout) })
         })
@@ -166,12 +166,12 @@ impl<'a> CmId<'a> {
 
     /// Returns how the connected QP retransmits, which the peer may have chosen.
     ///
-    /// If the driver does not say, the QP is taken to be as `link` asked.
-    pub(crate) fn retry_policy(&self, link: &Link) -> RetryPolicy {
+    /// If the driver does not say, the QP is taken to be as `conn_params` asked.
+    pub(crate) fn retry_policy(&self, conn_params: &ConnParams) -> RetryPolicy {
         let (ack_timeout, retry_count) = if self.port.transport() == Transport::Iwarp {
             (0, 0)
         } else {
-            let asked = (link.ack_timeout.unwrap_or(0), link.retry);
+            let asked = (conn_params.ack_timeout.unwrap_or(0), conn_params.retry);
             self.query_retries().unwrap_or(asked)
         };
         RetryPolicy {

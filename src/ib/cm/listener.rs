@@ -4,11 +4,11 @@
 
 use super::{
     endpoint::{Endpoint, SocketAddress},
-    events::{private_data, Inbox},
+    events::{private_data, CmEvents},
     id::{wait, CmId},
 };
 use crate::{
-    ib::{types::Link, Device, QpSpec, Transport},
+    ib::{types::ConnParams, Device, QpSpec, Transport},
     sys::{c, compat::ECONNREFUSED},
 };
 use core::{net::IpAddr, sync::atomic::Ordering::SeqCst};
@@ -25,16 +25,16 @@ const RNR_TIMER: u8 = 12;
 const TCP_CONNECT_MS: u32 = 8000;
 
 /// A request that the handler has kept. Its identifier is in its inbox.
-struct Caller {
-    inbox: Arc<Inbox>,
+struct ConnectRequest {
+    inbox: Arc<CmEvents>,
     from: IpAddr,
     data: KVec<u8>,
     reads: u8,
 }
 
 /// The requests that wait at a [`Door`].
-pub(in crate::ib) struct Lobby {
-    callers: KVec<Caller>,
+pub(in crate::ib) struct Backlog {
+    callers: KVec<ConnectRequest>,
     open: bool,
     is_roce: bool,
     /// What a request is rejected with when it cannot wait.
@@ -74,7 +74,7 @@ unsafe fn origin(id: *mut c::rdma_cm_id, is_roce: bool) -> Option<IpAddr> {
     }
 }
 
-impl Lobby {
+impl Backlog {
     /// Keeps a request, if it may wait.
     ///
     /// # Safety
@@ -98,9 +98,9 @@ impl Lobby {
                 &event.param.conn,
             )
         };
-        let (inbox, mut data) = (Inbox::new().ok()?, KVec::new());
+        let (inbox, mut data) = (CmEvents::new().ok()?, KVec::new());
         data.extend_from_slice(sent, GFP_KERNEL).ok()?;
-        let caller = Caller {
+        let caller = ConnectRequest {
             inbox: inbox.clone(),
             from,
             data,
@@ -125,7 +125,7 @@ impl<'a> Door<'a> {
     /// Starts to listen, shut. While it is shut or crowded, requests are rejected with `busy`.
     pub(crate) fn new(endpoint: Endpoint<'a>, tcp_port: u16, busy: &[u8]) -> Result<Self> {
         let id = CmId::bound(&endpoint, tcp_port)?;
-        let mut lobby = Lobby {
+        let mut lobby = Backlog {
             callers: KVec::new(),
             open: false,
             is_roce: endpoint.port().transport() == Transport::Roce,
@@ -176,7 +176,7 @@ impl<'a> Door<'a> {
                 .changed
                 .wait_interruptible_timeout(&mut mail, msecs_to_jiffies(millis));
         }
-        let Caller {
+        let ConnectRequest {
             inbox,
             from,
             data,
@@ -225,12 +225,12 @@ impl<'a> Request<'a> {
     pub(crate) fn accept(
         self,
         spec: &QpSpec<'a>,
-        link: &Link,
+        conn_params: &ConnParams,
         prepare: &mut dyn FnMut(&CmId<'a>) -> Result,
     ) -> Result<CmId<'a>> {
         let mut id = self.id;
-        id.set_ack_timeout(link)?;
-        let param = id.equip(spec, link, self.reads)?;
+        id.set_ack_timeout(conn_params)?;
+        let param = id.equip(spec, conn_params, self.reads)?;
         prepare(&id)?;
         id.accept_with(param)?;
         Ok(id)
@@ -254,7 +254,7 @@ impl<'a> CmId<'a> {
     fn equip(
         &mut self,
         spec: &QpSpec<'a>,
-        link: &Link,
+        conn_params: &ConnParams,
         most_reads: u8,
     ) -> Result<c::rdma_conn_param> {
         // SAFETY: The identifier is valid, and of an RC QP.
@@ -264,7 +264,7 @@ impl<'a> CmId<'a> {
         Ok(c::rdma_conn_param {
             responder_resources: reads,
             initiator_depth: reads,
-            retry_count: link.retry,
+            retry_count: conn_params.retry,
             // A receiver that lags is waited for. The caller's own time limit bounds that.
             rnr_retry_count: 7,
             ..Default::default()
@@ -275,18 +275,18 @@ impl<'a> CmId<'a> {
     ///
     /// `prepare` may post receives, once the peer has accepted: a rejection would flush them into a
     /// CQ that the caller goes on using. So the peer must not send until it has heard from us.
-    /// `go_on` is called while waiting, and can end the wait.
+    /// `check_stop` is called while waiting, and can end the wait.
     pub(crate) fn dial(
         endpoint: &Endpoint<'a>,
         to: (IpAddr, u16),
-        link: &Link,
+        conn_params: &ConnParams,
         spec: &QpSpec<'a>,
         data: &[u8],
         prepare: &mut dyn FnMut(&Self) -> Result,
-        go_on: &dyn Fn() -> Result,
+        check_stop: &dyn Fn() -> Result,
     ) -> Result<Dialled<'a>> {
-        let mut id = Self::resolve(endpoint, to, link, go_on)?;
-        let mut param = id.equip(spec, link, u8::MAX)?;
+        let mut id = Self::resolve(endpoint, to, conn_params, check_stop)?;
+        let mut param = id.equip(spec, conn_params, u8::MAX)?;
         param.private_data = data.as_ptr().cast();
         param.private_data_len = data.len().try_into()?;
         let port = endpoint.port();
@@ -305,8 +305,8 @@ impl<'a> CmId<'a> {
         }
         // iWARP cannot call off a request. A destroy would block until the driver gives up on it,
         // and be taken for a stall.
-        let go_on = || go_on().or_else(|error| if iwarp { Ok(()) } else { Err(error) });
-        match wait(&id.inbox, c::RDMA_CM_EVENT_ESTABLISHED, &go_on) {
+        let check_stop = || check_stop().or_else(|error| if iwarp { Ok(()) } else { Err(error) });
+        match wait(&id.inbox, c::RDMA_CM_EVENT_ESTABLISHED, &check_stop) {
             Ok(()) => prepare(&id).map(|()| Dialled::Accepted(id)),
             Err(ECONNREFUSED) => {
                 let data = core::mem::take(&mut id.inbox.mail.lock().rejection);

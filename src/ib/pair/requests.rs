@@ -9,7 +9,9 @@ use super::{
     Pair,
 };
 use crate::{
-    cmd::check::contract::{layout, End, Op, Outcome, Posted, Region, Request, Rights, Twist},
+    cmd::check::contract::{
+        layout, AccessFlags, BadKey, End, Op, Outcome, Posted, Region, Request,
+    },
     ib::{qp::view::QKEY, types::Status},
     sys::c,
 };
@@ -35,7 +37,7 @@ union Wr {
 }
 
 /// Room for one list of requests.
-pub(super) struct Scratch([(Wr, [c::ib_sge; layout::MOST_SGES]); LIST]);
+pub(super) struct Scratch([(Wr, [c::ib_sge; layout::MAX_SGES]); LIST]);
 
 // SAFETY: The C structures hold only numbers and raw pointers.
 unsafe impl Zeroable for Wr {}
@@ -108,7 +110,7 @@ impl Pair<'_, '_> {
             .via_mr
             .then(|| self.regions.key(Region::Local))
             .transpose()?;
-        let wrong = WRONG * u32::from(request.twist == Twist::WrongLkey);
+        let wrong = WRONG * u32::from(request.twist == BadKey::WrongLkey);
         // An adapter would take the CPU addresses of an inline request for places to write to.
         let is_safe = !request.inline || self.profile.software || !request.op.scatters();
         let list = list
@@ -131,26 +133,26 @@ impl Pair<'_, '_> {
         Ok(())
     }
 
-    fn rkey(&self, region: Region, twist: Twist) -> Result<u32> {
+    fn rkey(&self, region: Region, twist: BadKey) -> Result<u32> {
         let key = self.regions.key(region)?;
         Ok(match twist {
-            Twist::WrongRkey => key ^ WRONG,
-            Twist::StaleRkey => later(key, -1),
+            BadKey::WrongRkey => key ^ WRONG,
+            BadKey::StaleRkey => later(key, -1),
             _ => key,
         })
     }
 
-    fn access(&self, rights: Rights) -> c_int {
+    fn access(&self, rights: AccessFlags) -> c_int {
         let write = c::IB_ACCESS_LOCAL_WRITE | c::IB_ACCESS_REMOTE_WRITE;
         let (read, atomic) = (
             c::IB_ACCESS_REMOTE_READ,
             c::IB_ACCESS_REMOTE_ATOMIC * u32::from(self.profile.atomics),
         );
         (match rights {
-            Rights::All => write | read | atomic,
-            Rights::NoRead => write | atomic,
-            Rights::ReadOnly => read,
-            Rights::NoAtomic => write | read,
+            AccessFlags::All => write | read | atomic,
+            AccessFlags::NoRead => write | atomic,
+            AccessFlags::ReadOnly => read,
+            AccessFlags::NoAtomic => write | read,
         }) as c_int
     }
 
@@ -164,16 +166,16 @@ impl Pair<'_, '_> {
         };
         wr.ex.invalidate_rkey = match op {
             Op::SendInv => self.rkey(Region::Remote, twist)?,
-            Op::ReadInv => self.rkey(Region::Local, Twist::None)?,
+            Op::ReadInv => self.rkey(Region::Local, BadKey::None)?,
             Op::Invalidate => self.rkey(request.region, twist)?,
             _ => layout::immediate(id).to_be(),
         };
         let remote_addr = match twist {
-            Twist::Wrap => u64::MAX - 7,
+            BadKey::Wrap => u64::MAX - 7,
             _ => iova(Region::Remote).wrapping_add_signed(layout::reach(id, request) as i64),
         };
         if let Some(ah) = self.ah.filter(|_| op != Op::Register) {
-            let remote_qkey = QKEY + u32::from(twist == Twist::WrongQkey);
+            let remote_qkey = QKEY + u32::from(twist == BadKey::WrongQkey);
             all.ud = c::ib_ud_wr {
                 wr,
                 ah: ah.raw.0,

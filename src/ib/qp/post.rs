@@ -4,7 +4,7 @@
 
 use crate::{
     ib::{
-        buffer::{IOVA, MOST_SGES},
+        buffer::{IOVA, MAX_SGES},
         cm::CmId,
         Buffer, Events, QpView, Span, Srq,
     },
@@ -18,7 +18,7 @@ const CHAIN: usize = 16;
 
 /// What a send request does.
 #[derive(Clone, Copy)]
-pub(crate) enum Verb {
+pub(crate) enum Opcode {
     /// SEND.
     Send,
     /// RDMA WRITE to the start of the peer's buffer that has this key.
@@ -34,7 +34,7 @@ fn receives(
     mut ids: Range<u64>,
     post: impl Fn(&c::ib_recv_wr, &mut *const c::ib_recv_wr) -> c_int,
 ) -> Result {
-    let mut list = [c::ib_sge::default(); MOST_SGES];
+    let mut list = [c::ib_sge::default(); MAX_SGES];
     let num_sge = buffer.ok_or(EINVAL)?.gather(span, &mut list)?;
     let mut chain = [c::ib_recv_wr::default(); CHAIN];
     while !ids.is_empty() {
@@ -93,17 +93,17 @@ impl CmId<'_> {
     /// Posts a signalled request on `span` of the QP's buffer for each of `ids`.
     ///
     /// After an error, some of them may have been posted.
-    pub(crate) fn send(&self, verb: Verb, span: Span, mut ids: Range<u64>) -> Result {
-        let (qp, mut list) = (self.qp()?, [c::ib_sge::default(); MOST_SGES]);
+    pub(crate) fn send(&self, verb: Opcode, span: Span, mut ids: Range<u64>) -> Result {
+        let (qp, mut list) = (self.qp()?, [c::ib_sge::default(); MAX_SGES]);
         let mut model = c::ib_rdma_wr::default();
         model.wr.num_sge = self.buffer.ok_or(EINVAL)?.gather(span, &mut list)?;
         model.wr.sg_list = list.as_mut_ptr();
         model.wr.send_flags = c::IB_SEND_SIGNALED as c_int;
         model.remote_addr = IOVA;
         (model.wr.opcode, model.rkey) = match verb {
-            Verb::Send => (c::IB_WR_SEND, 0),
-            Verb::Write(rkey) => (c::IB_WR_RDMA_WRITE, rkey),
-            Verb::Read(rkey) => (c::IB_WR_RDMA_READ, rkey),
+            Opcode::Send => (c::IB_WR_SEND, 0),
+            Opcode::Write(rkey) => (c::IB_WR_RDMA_WRITE, rkey),
+            Opcode::Read(rkey) => (c::IB_WR_RDMA_READ, rkey),
         };
         let mut chain = [model; CHAIN];
         while !ids.is_empty() {

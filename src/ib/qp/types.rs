@@ -26,14 +26,14 @@ pub(in crate::ib) struct QpTypes {
     lacking: AtomicU8,
 }
 
-fn contains(set: &AtomicU8, service: QpType) -> bool {
-    set.load(Relaxed) & (1 << service as u8) != 0
+fn contains(set: &AtomicU8, qp_type: QpType) -> bool {
+    set.load(Relaxed) & (1 << qp_type as u8) != 0
 }
 
-fn insert(set: &AtomicU8, service: QpType) {
+fn insert(set: &AtomicU8, qp_type: QpType) {
     // Every create comes here, so the cache line is written only once.
-    if !contains(set, service) {
-        set.fetch_or(1 << service as u8, Relaxed);
+    if !contains(set, qp_type) {
+        set.fetch_or(1 << qp_type as u8, Relaxed);
     }
 }
 
@@ -45,7 +45,7 @@ impl QpSpec<'_> {
     /// Returns the `result` of creating this QP, with `EOPNOTSUPP` for a type that the device lacks.
     pub(in crate::ib) fn classify<T>(&self, result: Result<T>) -> Result<T> {
         match result {
-            Ok(_) => insert(&self.qp_types().granted, self.service),
+            Ok(_) => insert(&self.qp_types().granted, self.qp_type),
             Err(EINVAL) if self.is_of_lacking_type() => return Err(EOPNOTSUPP),
             Err(_) => (),
         }
@@ -55,15 +55,15 @@ impl QpSpec<'_> {
     #[inline(never)]
     fn is_of_lacking_type(&self) -> bool {
         let (device, types) = (self.port.device(), self.qp_types());
-        if contains(&types.granted, self.service) {
+        if contains(&types.granted, self.qp_type) {
             return false;
         }
-        if contains(&types.lacking, self.service) {
+        if contains(&types.lacking, self.qp_type) {
             return true;
         }
-        let is_refused = || self.try_smallest(self.service) == Err(EINVAL);
+        let is_refused = || self.try_smallest(self.qp_type) == Err(EINVAL);
         let grants_another = || {
-            let mut others = QpType::ALL.iter().filter(|&&other| other != self.service);
+            let mut others = QpType::ALL.iter().filter(|&&other| other != self.qp_type);
             others.any(|&other| self.try_smallest(other).is_ok())
         };
         // On a device that is nearly full, other consumers could decide each of these tries.
@@ -72,20 +72,20 @@ impl QpSpec<'_> {
 
         let is_lacking = is_refused() && has_room() && grants_another() && is_refused();
         if is_lacking {
-            insert(&types.lacking, self.service);
+            insert(&types.lacking, self.qp_type);
         }
         is_lacking
     }
 
-    /// Creates the smallest QP of `service` on the same PD and CQ, and destroys it.
-    fn try_smallest(&self, service: QpType) -> Result {
+    /// Creates the smallest QP of `qp_type` on the same PD and CQ, and destroys it.
+    fn try_smallest(&self, qp_type: QpType) -> Result {
         let spec = QpSpec {
-            service,
+            qp_type,
             ..QpSpec::smallest(self.port, self.pd, self.cq)
         };
         // SAFETY: The attributes are those of `spec`.
         drop(unsafe { Qp::create_raw(&spec, spec.init_attr()) }?);
-        insert(&self.qp_types().granted, service);
+        insert(&self.qp_types().granted, qp_type);
         Ok(())
     }
 }

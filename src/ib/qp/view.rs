@@ -6,8 +6,8 @@ use super::sizes;
 use crate::{
     cmd::check::contract::Retries,
     ib::{
-        types::{Queues, RetryPolicy, State},
-        Path, Port,
+        types::{QpCap, RetryPolicy, State},
+        AhAttr, Port,
     },
     sys::c,
     util::text::{named, Named},
@@ -21,7 +21,7 @@ const READS: u32 = 4;
 
 named! {
     /// A value that a modify gets wrong.
-    Spoil {
+    BadQpAttr {
         /// None.
         None = "",
         /// The port.
@@ -41,9 +41,9 @@ named! {
 
 /// What a QP is connected to, and how.
 #[derive(Clone, Copy)]
-pub(crate) struct Wiring<'a> {
+pub(crate) struct ConnectAttrs<'a> {
     /// The way to the peer. iWARP has none.
-    pub(crate) path: Option<&'a Path>,
+    pub(crate) path: Option<&'a AhAttr>,
     /// The number of the peer.
     pub(crate) peer: u32,
     /// The first packet number, each way.
@@ -55,12 +55,12 @@ pub(crate) struct Wiring<'a> {
     /// Bits of the attribute mask to get wrong.
     pub(crate) toggled: u32,
     /// A value to get wrong.
-    pub(crate) spoil: Spoil,
+    pub(crate) spoil: BadQpAttr,
 }
 
-impl<'a> Wiring<'a> {
+impl<'a> ConnectAttrs<'a> {
     /// Describes a plain connection to `peer`.
-    pub(crate) fn to(peer: QpView<'_>, path: Option<&'a Path>) -> Self {
+    pub(crate) fn to(peer: QpView<'_>, path: Option<&'a AhAttr>) -> Self {
         Self {
             path,
             peer: peer.number(),
@@ -68,7 +68,7 @@ impl<'a> Wiring<'a> {
             retries: Retries::Many,
             shut: false,
             toggled: 0,
-            spoil: Spoil::None,
+            spoil: BadQpAttr::None,
         }
     }
 }
@@ -101,7 +101,7 @@ pub(crate) struct Queried {
     /// Whether it is in SQD and still has sends under way.
     pub(crate) draining: bool,
     /// Its sizes.
-    pub(crate) queues: Queues,
+    pub(crate) queues: QpCap,
 }
 
 /// A borrowed QP.
@@ -155,7 +155,7 @@ impl<'a> QpView<'a> {
         unsafe { (*self.raw).qp_num }
     }
 
-    fn service(self) -> c::ib_qp_type {
+    fn qp_type(self) -> c::ib_qp_type {
         // SAFETY: The QP is valid by the invariant, and its type is constant.
         unsafe { (*self.raw).qp_type }
     }
@@ -184,7 +184,7 @@ impl<'a> QpView<'a> {
         const REQUEST: u32 =
             c::IB_QP_TIMEOUT | c::IB_QP_RETRY_CNT | c::IB_QP_RNR_RETRY | c::IB_QP_MAX_QP_RD_ATOMIC;
 
-        let required = match (from, to, self.service()) {
+        let required = match (from, to, self.qp_type()) {
             (_, State::Init, UD) => BIND | c::IB_QP_QKEY,
             (_, State::Init, _) => BIND | c::IB_QP_ACCESS_FLAGS,
             (_, State::Rtr, UD) | (State::Rts | State::Sqd | State::Sqe, State::Rts, _) => 0,
@@ -201,18 +201,18 @@ impl<'a> QpView<'a> {
     /// Tells whether the core's table allows a transition with the attributes of `mask`.
     pub(crate) fn allows(self, from: State, to: State, mask: u32) -> bool {
         // SAFETY: The states and the type are within the table.
-        unsafe { c::ib_modify_qp_is_ok(from as u32, to as u32, self.service(), mask) }
+        unsafe { c::ib_modify_qp_is_ok(from as u32, to as u32, self.qp_type(), mask) }
     }
 
     /// Moves from one state to another.
-    pub(crate) fn modify(self, from: State, to: State, wiring: &Wiring<'_>) -> Result {
+    pub(crate) fn modify(self, from: State, to: State, wiring: &ConnectAttrs<'_>) -> Result {
         let attrs = self.port.device().attrs();
         let atomic = if attrs.atomic_cap == c::IB_ATOMIC_NONE {
             0
         } else {
             c::IB_ACCESS_REMOTE_ATOMIC
         };
-        let access = match self.service() {
+        let access = match self.qp_type() {
             _ if wiring.shut => 0,
             c::IB_QPT_RC => c::IB_ACCESS_REMOTE_WRITE | c::IB_ACCESS_REMOTE_READ | atomic,
             _ => c::IB_ACCESS_REMOTE_WRITE,
@@ -247,14 +247,14 @@ impl<'a> QpView<'a> {
             ..Default::default()
         };
         match wiring.spoil {
-            Spoil::None => (),
+            BadQpAttr::None => (),
             // The core would read past its table of ports for one that is too high.
-            Spoil::Port => attr.port_num = 0,
-            Spoil::Pkey => attr.pkey_index = u16::MAX,
-            Spoil::Access => attr.qp_access_flags = 1 << 19,
-            Spoil::Mtu => attr.path_mtu = c::IB_MTU_4096 + 1,
-            Spoil::Reads => (attr.max_rd_atomic, attr.max_dest_rd_atomic) = (u8::MAX, u8::MAX),
-            Spoil::Timeout => attr.timeout = 32,
+            BadQpAttr::Port => attr.port_num = 0,
+            BadQpAttr::Pkey => attr.pkey_index = u16::MAX,
+            BadQpAttr::Access => attr.qp_access_flags = 1 << 19,
+            BadQpAttr::Mtu => attr.path_mtu = c::IB_MTU_4096 + 1,
+            BadQpAttr::Reads => (attr.max_rd_atomic, attr.max_dest_rd_atomic) = (u8::MAX, u8::MAX),
+            BadQpAttr::Timeout => attr.timeout = 32,
         }
         let mask = (self.mask(from, to) ^ wiring.toggled) as c_int;
         // SAFETY: The QP is valid by the invariant, and the attributes point to nothing.
@@ -262,7 +262,7 @@ impl<'a> QpView<'a> {
     }
 
     /// Moves from a state through each of `route`.
-    pub(crate) fn walk(self, from: State, route: &[State], wiring: &Wiring<'_>) -> Result {
+    pub(crate) fn walk(self, from: State, route: &[State], wiring: &ConnectAttrs<'_>) -> Result {
         let walked = route
             .iter()
             .try_fold(from, |from, &to| self.modify(from, to, wiring).map(|()| to));

@@ -91,7 +91,7 @@ named! {
 
 /// The sizes of a QP. An SRQ uses those of the receive queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Queues {
+pub(crate) struct QpCap {
     /// Send requests.
     pub(crate) send_wr: u32,
     /// Receive requests.
@@ -108,11 +108,11 @@ pub(crate) struct Queues {
 
 /// Everything that decides the size of an object.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Shape {
+pub(crate) struct ObjectAttrs {
     /// Entries in a CQ.
     pub(crate) cqe: u32,
     /// The sizes of a QP or an SRQ.
-    pub(crate) queues: Queues,
+    pub(crate) queues: QpCap,
     /// Pages that an MR can map.
     pub(crate) pages: u32,
 }
@@ -124,7 +124,7 @@ fn ring_bytes(slots: u32, bytes: u64) -> u64 {
     slots.saturating_mul(bytes.next_power_of_two())
 }
 
-impl Shape {
+impl ObjectAttrs {
     /// Returns upper estimates of the rings of the CQ, the send queue and the receive queue.
     fn rings(&self) -> [u64; 3] {
         const SGE: u64 = 16;

@@ -6,7 +6,7 @@ use core::net::IpAddr;
 
 /// How to make connections.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Link {
+pub(crate) struct ConnParams {
     /// The local address.
     pub(crate) addr: Option<IpAddr>,
     /// The port to listen on, or 0 for any.

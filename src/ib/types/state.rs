@@ -27,7 +27,7 @@ named! {
 
 /// What a driver may answer.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Latitude {
+pub(crate) enum Expect {
     /// It must succeed.
     Grant,
     /// It must fail.
@@ -38,15 +38,15 @@ pub(crate) enum Latitude {
 
 impl State {
     /// Returns what an InfiniBand or RoCE driver may answer when asked to go on to `next`.
-    pub(crate) fn latitude(self, next: Self) -> Latitude {
+    pub(crate) fn expect(self, next: Self) -> Expect {
         use State::*;
         match (self, next) {
             // The specification allows the first, and the core's table does not. Many adapters
             // have no SQD for kernel consumers.
-            (Reset, Error) | (Rts | Sqd, Sqd) => Latitude::Either,
-            (_, Reset | Error) | (Reset | Init, Init) | (Init, Rtr) => Latitude::Grant,
-            (Rtr | Rts | Sqd | Sqe, Rts) => Latitude::Grant,
-            _ => Latitude::Refuse,
+            (Reset, Error) | (Rts | Sqd, Sqd) => Expect::Either,
+            (_, Reset | Error) | (Reset | Init, Init) | (Init, Rtr) => Expect::Grant,
+            (Rtr | Rts | Sqd | Sqe, Rts) => Expect::Grant,
+            _ => Expect::Refuse,
         }
     }
 

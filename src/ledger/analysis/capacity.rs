@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Judges how many objects the device granted in each lap.
+//! Judges how many objects the device granted in each interval.
 
-use super::{shortage::Shortage, Stage, Standing};
+use super::{shortage::Shortage, Assessment, Stage};
 use kernel::prelude::*;
 
 #[derive(Clone, Copy)]
@@ -16,11 +16,11 @@ struct Grant {
 pub(crate) struct Fall {
     /// What the device granted before.
     pub(crate) from: u64,
-    /// The first lap that got less.
-    pub(crate) lap: usize,
-    /// What that lap got.
+    /// The first interval that got less.
+    pub(crate) interval: usize,
+    /// What that interval got.
     pub(crate) to: u64,
-    /// What the last lap got.
+    /// What the last interval got.
     pub(crate) now: u64,
 }
 
@@ -49,13 +49,13 @@ impl Capacity {
         self.asked.unwrap_or(best.unwrap_or(0).max(1))
     }
 
-    /// Adds the fewest objects that a round of a lap got.
-    pub(crate) fn lap(&mut self, objects: u64) -> Result {
+    /// Adds the fewest objects that a round of an interval got.
+    pub(crate) fn interval(&mut self, objects: u64) -> Result {
         let settled = false;
         Ok(self.grants.push(Grant { objects, settled }, GFP_KERNEL)?)
     }
 
-    /// Makes one lap of all the laps so far.
+    /// Makes one interval of all the intervals so far.
     pub(crate) fn extend_warm_up(&mut self) {
         let least = self.grants.iter().map(|grant| grant.objects).min();
         self.grants.truncate(1);
@@ -64,7 +64,7 @@ impl Capacity {
         }
     }
 
-    /// Records that the run has settled since the last lap.
+    /// Records that the run has settled since the last interval.
     pub(crate) fn settle(&mut self) {
         if let Some(last) = self.grants.last_mut() {
             last.settled = true;
@@ -86,36 +86,41 @@ impl Capacity {
     /// Returns the fall, if capacity has only gone down since it was last at its best.
     pub(crate) fn fall(&self) -> Option<Fall> {
         let from = self.grants.iter().map(|grant| grant.objects).max()?;
-        let lap = self.grants.iter().rposition(|it| it.objects == from)? + 1;
-        let fallen = self.grants.get(lap..)?;
+        let interval = self.grants.iter().rposition(|it| it.objects == from)? + 1;
+        let fallen = self.grants.get(interval..)?;
         let (to, now) = (fallen.first()?.objects, fallen.last()?.objects);
         let lasting = fallen.is_sorted_by(|old, new| new.objects <= old.objects);
-        lasting.then_some(Fall { from, lap, to, now })
+        lasting.then_some(Fall {
+            from,
+            interval,
+            to,
+            now,
+        })
     }
 
     /// Judges the history, given what the last refusal ran out of.
-    pub(crate) fn judge(&self, stage: &Stage, shortage: Option<Shortage>) -> Standing {
+    pub(crate) fn judge(&self, stage: &Stage, shortage: Option<Shortage>) -> Assessment {
         if self.shortfall().is_none() {
-            return Standing::Clear;
+            return Assessment::Pass;
         }
         let fall = self
             .fall()
             .filter(|fall| fall.from - fall.now > stage.foreign);
         let Some(fall) = fall.filter(|_| shortage != Some(Shortage::HostMemory)) else {
             return match self.grants.len() > stage.window {
-                true => Standing::Unclear,
+                true => Assessment::Inconclusive,
                 false => stage.undecided(),
             };
         };
         // A drift that came first is a second witness, and no wait would undo it.
         if shortage == Some(Shortage::Addresses) {
-            return Standing::Faulty;
+            return Assessment::Fail;
         }
         // What is released late comes back after a wait, so the fall must outlast one.
-        let waited = self.grants.get(fall.lap..self.grants.len() - 1);
-        match waited.is_some_and(|laps| laps.iter().any(|grant| grant.settled)) {
-            true => Standing::Faulty,
-            false if !stage.settled && !stage.last => Standing::Ripe,
+        let waited = self.grants.get(fall.interval..self.grants.len() - 1);
+        match waited.is_some_and(|intervals| intervals.iter().any(|grant| grant.settled)) {
+            true => Assessment::Fail,
+            false if !stage.settled && !stage.last => Assessment::NeedSettle,
             false => stage.undecided(),
         }
     }

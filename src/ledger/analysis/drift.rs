@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Judges the ICM addresses that each lap was the first to use.
+//! Judges the ICM addresses that each interval was the first to use.
 //!
-//! Laps are alike, so after the warm-up a healthy driver uses the same addresses again. One that
+//! Intervals are alike, so after the warm-up a healthy driver uses the same addresses again. One that
 //! keeps moving may be running out of them while it holds no more pages. That is only a suspicion:
 //! the proof is a fall in capacity, and the end of the drift clears it.
 
-use super::{Stage, Standing};
+use super::{Assessment, Stage};
 use kernel::prelude::*;
 
-/// This many laps without a new address end a streak.
+/// This many intervals without a new address end a streak.
 const GAP: usize = 3;
 
-/// What one lap did.
+/// What one interval did.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Movement {
     /// New addresses, but for the `numbered` ones.
@@ -23,12 +23,12 @@ pub(crate) struct Movement {
     pub(crate) pages: i64,
 }
 
-/// A stretch of laps after the warm-up, of which at least two had new addresses.
+/// A stretch of intervals after the warm-up, of which at least two had new addresses.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Streak {
-    /// Its first lap.
+    /// Its first interval.
     pub(crate) start: usize,
-    /// The lap after its last.
+    /// The interval after its last.
     pub(crate) end: usize,
     /// Its new addresses.
     pub(crate) addresses: u64,
@@ -37,9 +37,9 @@ pub(crate) struct Streak {
 }
 
 impl Streak {
-    /// Tells whether the drift was under way when `lap` began.
-    pub(crate) fn leads_to(&self, lap: usize) -> bool {
-        (self.start + 1..self.end + GAP).contains(&lap)
+    /// Tells whether the drift was under way when `interval` began.
+    pub(crate) fn leads_to(&self, interval: usize) -> bool {
+        (self.start + 1..self.end + GAP).contains(&interval)
     }
 }
 
@@ -48,17 +48,17 @@ impl Streak {
 pub(crate) struct Drift(KVVec<Movement>);
 
 impl Drift {
-    /// Adds a lap.
-    pub(crate) fn lap(&mut self, movement: Movement) -> Result {
+    /// Adds an interval.
+    pub(crate) fn interval(&mut self, movement: Movement) -> Result {
         Ok(self.0.push(movement, GFP_KERNEL)?)
     }
 
-    /// Makes all the laps so far the warm-up, whose addresses do not count.
+    /// Makes all the intervals so far the warm-up, whose addresses do not count.
     pub(crate) fn extend_warm_up(&mut self) {
         self.0.truncate(1);
     }
 
-    /// Returns the laps after the warm-up, latest first.
+    /// Returns the intervals after the warm-up, latest first.
     fn measured(&self) -> impl Iterator<Item = (usize, &Movement)> {
         self.0.iter().enumerate().skip(1).rev()
     }
@@ -68,15 +68,21 @@ impl Drift {
         let mut moving = self.measured().filter(|(_, it)| it.addresses > 0);
         let last = moving.next()?.0;
         let mut start = last;
-        while let Some((earlier, _)) = moving.next().filter(|(lap, _)| lap + GAP >= start) {
+        while let Some((earlier, _)) = moving
+            .next()
+            .filter(|(interval, _)| interval + GAP >= start)
+        {
             start = earlier;
         }
-        let laps = self.0.get(start..=last).filter(|laps| laps.len() > 1)?;
+        let intervals = self
+            .0
+            .get(start..=last)
+            .filter(|intervals| intervals.len() > 1)?;
         Some(Streak {
             start,
             end: last + 1,
-            addresses: laps.iter().map(|it| it.addresses).sum(),
-            pages: laps.iter().map(|it| it.pages).sum(),
+            addresses: intervals.iter().map(|it| it.addresses).sum(),
+            pages: intervals.iter().map(|it| it.pages).sum(),
         })
     }
 
@@ -92,16 +98,16 @@ impl Drift {
     }
 
     /// Judges the history. With `await_wrap`, the run goes on until round-robin numbers wrap.
-    pub(crate) fn judge(&self, stage: &Stage, await_wrap: bool) -> Standing {
+    pub(crate) fn judge(&self, stage: &Stage, await_wrap: bool) -> Assessment {
         let quiet = self.measured().take_while(|(_, it)| it.addresses == 0);
         let (quiet, measured) = (quiet.count(), self.0.len().saturating_sub(1));
         let is_still = quiet >= stage.window;
         match stage.last {
-            // One lap with new addresses, and then none, is the rest of the warm-up.
+            // One interval with new addresses, and then none, is the rest of the warm-up.
             true if is_still || quiet == measured || quiet > 0 && self.streak().is_none() => {
-                Standing::Clear
+                Assessment::Pass
             }
-            false if is_still && !(await_wrap && self.is_advancing(stage)) => Standing::Clear,
+            false if is_still && !(await_wrap && self.is_advancing(stage)) => Assessment::Pass,
             _ => stage.undecided(),
         }
     }

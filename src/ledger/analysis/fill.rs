@@ -3,7 +3,7 @@
 //! Tells a leak from a cache, by repeating the work until the cache would be full.
 //!
 //! While a cache fills, it grows exactly as a leak does. So steady growth is followed by a *fill*:
-//! ever longer laps, until the suspect stops growing or has outgrown any plausible cache. All laps
+//! ever longer intervals, until the suspect stops growing or has outgrown any plausible cache. All intervals
 //! so far then count as the warm-up, and the suspect is judged afresh.
 
 /// Nothing is accused before it could have filled a cache of this many entries.
@@ -15,15 +15,15 @@ pub(crate) const CACHE_BYTES: u64 = 64 << 20;
 
 /// The time that a run spends on filling even if that cannot prove a leak, or is not needed to.
 const SHORT_TIME: u64 = 30_000_000_000;
-/// The most laps that a run spends on filling. Each is up to twice as long as the one before.
-const MAX_LAPS: u32 = 64;
+/// The most intervals that a run spends on filling. Each is up to twice as long as the one before.
+const MAX_INTERVALS: u32 = 64;
 /// The most fills in a run. A leak can hide under a cache, and then takes a second one.
 const MAX_FILLS: u32 = 4;
 
 /// What the suspects of a fill hold now.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Suspects {
-    /// Their entries, unless none of them can be read apart from a lap.
+    /// Their entries, unless none of them can be read apart from an interval.
     pub(crate) total: Option<u64>,
     /// The entries of the largest.
     pub(crate) largest: u64,
@@ -77,9 +77,9 @@ impl Progress {
 #[derive(Debug, Default)]
 pub(crate) struct Fill {
     fills: u32,
-    laps: u32,
+    intervals: u32,
     nanos: u64,
-    /// During a fill: the progress before the latest lap, and that lap's rounds.
+    /// During a fill: the progress before the latest interval, and that interval's rounds.
     latest: Option<(Progress, u64)>,
 }
 
@@ -89,9 +89,9 @@ impl Fill {
         self.latest.is_some()
     }
 
-    /// Tells whether any lap has been spent on filling.
+    /// Tells whether any interval has been spent on filling.
     pub(crate) fn has_run(&self) -> bool {
-        self.laps > 0
+        self.intervals > 0
     }
 
     /// Ends the fill, if there is one.
@@ -99,7 +99,7 @@ impl Fill {
         self.latest = None;
     }
 
-    /// Starts a fill if that is worthwhile, and returns the rounds of its first lap.
+    /// Starts a fill if that is worthwhile, and returns the rounds of its first interval.
     ///
     /// A leak that the run promises to find shows within `window_rounds`.
     pub(crate) fn start(
@@ -117,7 +117,7 @@ impl Fill {
         self.plan(Progress::default(), now, window_rounds, time_left)
     }
 
-    /// Returns the rounds of the fill's next lap, or ends the fill.
+    /// Returns the rounds of the fill's next interval, or ends the fill.
     pub(crate) fn advance(&mut self, now: Progress, time_left: u64) -> Option<u64> {
         let (before, rounds) = self.latest.take()?;
         let elapsed = now.nanos.saturating_sub(before.nanos);
@@ -129,7 +129,7 @@ impl Fill {
         self.plan(before, now, rounds.saturating_mul(2), time_left)
     }
 
-    /// Chooses a lap of at most `max_rounds`, given the pace from `before` to `now`.
+    /// Chooses an interval of at most `max_rounds`, given the pace from `before` to `now`.
     fn plan(
         &mut self,
         before: Progress,
@@ -138,7 +138,7 @@ impl Fill {
         time_left: u64,
     ) -> Option<u64> {
         let filled = now.filled();
-        if filled > now.suspects.cache || self.laps >= MAX_LAPS {
+        if filled > now.suspects.cache || self.intervals >= MAX_INTERVALS {
             return None;
         }
         let is_provable = filled > SMALL_CACHE;
@@ -152,7 +152,7 @@ impl Fill {
         let time_needed = to_goal(now.nanos.saturating_sub(before.nanos));
 
         let is_worthwhile = if is_provable {
-            // If this is a leak, the fill loses that much more, and so do the laps after it.
+            // If this is a leak, the fill loses that much more, and so do the intervals after it.
             let fits = now.suspects.headroom > goal.div_ceil(filled);
             fits && self.nanos.saturating_add(time_needed) <= SHORT_TIME.min(time_left / 2)
         } else {
@@ -163,7 +163,7 @@ impl Fill {
             return None;
         }
         let rounds = to_goal(now.rounds.saturating_sub(before.rounds)).clamp(1, max_rounds.max(1));
-        self.laps += 1;
+        self.intervals += 1;
         self.latest = Some((now, rounds));
         Some(rounds)
     }

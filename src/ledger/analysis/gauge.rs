@@ -2,12 +2,12 @@
 
 //! Judges a counter that other users of the device move too.
 //!
-//! Nothing says who moved it, so the evidence is timing: growth is ours if it comes with our laps,
-//! stops when we stand idle, and comes again with the next laps.
+//! Nothing says who moved it, so the evidence is timing: growth is ours if it comes with our intervals,
+//! stops when we stand idle, and comes again with the next intervals.
 
 use super::{
     fill::{Suspects, SMALL_CACHE},
-    Levels, Stage, Standing, PROOF,
+    Assessment, Levels, Stage, PROOF,
 };
 use kernel::prelude::*;
 
@@ -21,7 +21,7 @@ pub(crate) struct Gauge {
 }
 
 impl Gauge {
-    /// Starts from the reading before the first lap.
+    /// Starts from the reading before the first interval.
     ///
     /// One object of another consumer can raise the counter by at most `per_object`.
     pub(crate) fn new(initial: i64, per_object: u64) -> Self {
@@ -39,14 +39,14 @@ impl Gauge {
         *self = Self::new(initial, self.per_object);
     }
 
-    /// Makes all the laps so far the warm-up.
+    /// Makes all the intervals so far the warm-up.
     pub(crate) fn extend_warm_up(&mut self) {
         self.levels.merge();
     }
 
     /// Remembers whether the fill that is about to start is for this counter.
-    pub(crate) fn mark(&mut self, standing: Standing) {
-        self.is_suspect = standing == Standing::Filling;
+    pub(crate) fn mark(&mut self, assessment: Assessment) {
+        self.is_suspect = assessment == Assessment::NeedFill;
     }
 
     /// Adds the counter, which reads `value` now, to `suspects` if it was marked as one.
@@ -65,12 +65,12 @@ impl Gauge {
         self.idle_rise == 0 && (self.change() == 0 || self.change() > 0 && !self.levels.is_late())
     }
 
-    /// Adds the reading at the end of a lap.
-    pub(crate) fn lap(&mut self, value: i64) -> Result {
+    /// Adds the reading at the end of an interval.
+    pub(crate) fn interval(&mut self, value: i64) -> Result {
         self.levels.push(value)
     }
 
-    /// Adds a reading taken while idle, and tells whether it is the lowest since the last lap.
+    /// Adds a reading taken while idle, and tells whether it is the lowest since the last interval.
     pub(crate) fn idle(&mut self, value: i64) -> bool {
         let lowest = self.levels.now().unwrap_or(value);
         let rise = value.saturating_sub(lowest).max(0).unsigned_abs();
@@ -79,75 +79,78 @@ impl Gauge {
         value < lowest
     }
 
-    /// Records that the run has settled since the last lap.
+    /// Records that the run has settled since the last interval.
     pub(crate) fn settle(&mut self) {
         self.levels.settle();
     }
 
-    /// Returns the change from before the first lap to the end of `lap`.
-    pub(crate) fn change_after(&self, lap: usize) -> Option<i64> {
-        Some(self.levels.after(lap)?.saturating_sub(self.initial))
+    /// Returns the change from before the first interval to the end of `interval`.
+    pub(crate) fn change_after(&self, interval: usize) -> Option<i64> {
+        Some(self.levels.after(interval)?.saturating_sub(self.initial))
     }
 
-    /// Returns the change from before the first lap to now.
+    /// Returns the change from before the first interval to now.
     pub(crate) fn change(&self) -> i64 {
         self.levels
             .now()
             .map_or(0, |now| now.saturating_sub(self.initial))
     }
 
-    /// Returns the first lap that can be believed, and the growth since it ended.
+    /// Returns the first interval that can be believed, and the growth since it ended.
     pub(crate) fn growth(&self) -> (usize, u64) {
         let now = self.levels.now().unwrap_or(self.initial);
-        let (lap, base) = self.levels.trusted().next().unwrap_or((0, now));
-        (lap, now.saturating_sub(base).max(0).unsigned_abs())
+        let (interval, base) = self.levels.trusted().next().unwrap_or((0, now));
+        (interval, now.saturating_sub(base).max(0).unsigned_abs())
     }
 
     /// Tells whether other users could account for the growth.
     pub(crate) fn is_shared(&self, stage: &Stage) -> bool {
         // The latest stretch is the least likely to include a cache that is filling.
         let (since, growth) = self.growth();
-        let (laps, growth) = match self.levels.stretches().next() {
+        let (intervals, growth) = match self.levels.stretches().next() {
             Some([from, to]) => (to.0 - from.0, to.1.saturating_sub(from.1).max(0) as u64),
-            None => (self.levels.laps() - since, growth),
+            None => (self.levels.intervals() - since, growth),
         };
-        // A wait lasts at least as long as a lap, so others add no more in a lap than in a wait.
-        let unseen = self.idle_rise.saturating_mul(3 * laps as u64);
+        // A wait lasts at least as long as an interval, so others add no more in an interval than in a wait.
+        let unseen = self.idle_rise.saturating_mul(3 * intervals as u64);
         let others = unseen.max(stage.foreign.saturating_mul(self.per_object));
         others > 0 && growth <= others
     }
 
     /// Judges the counter.
-    pub(crate) fn judge(&self, stage: &Stage) -> Standing {
-        let (levels, laps) = (&self.levels, self.levels.laps());
-        let window = stage.window_after(laps);
+    pub(crate) fn judge(&self, stage: &Stage) -> Assessment {
+        let (levels, intervals) = (&self.levels, self.levels.intervals());
+        let window = stage.window_after(intervals);
         // What others gave back during the warm-up can make up for a leak that is still growing.
         let has_risen = self.change() < 0 && levels.now() > levels.after(0);
         if self.change() <= 0 && !has_risen && (window.is_some() || stage.last) {
-            return Standing::Clear;
+            return Assessment::Pass;
         }
         if let Some((window, now)) = window.zip(levels.now()) {
             let span = match levels.is_late() {
                 true => window,
                 false => stage.probation(window, levels.rises()),
             };
-            let base = levels.trusted().rfind(|&(lap, _)| lap + span < laps);
+            let base = levels
+                .trusted()
+                .rfind(|&(interval, _)| interval + span < intervals);
             if base.is_some_and(|(_, base)| stage.is_level(base, now)) {
-                return Standing::Clear;
+                return Assessment::Pass;
             }
         }
         if !stage.settled {
-            let suspect = levels.rises() >= PROOF || levels.is_late() || laps > 4 * PROOF;
-            return match stage.last || suspect && laps > PROOF {
-                true => Standing::Ripe,
-                false => Standing::Open,
+            let suspect = levels.rises() >= PROOF || levels.is_late() || intervals > 4 * PROOF;
+            return match stage.last || suspect && intervals > PROOF {
+                true => Assessment::NeedSettle,
+                false => Assessment::NeedMore,
             };
         }
 
         // The readings of a counter that falls say nothing unless they were taken after settling.
         let stretch = levels.stretches().next();
         let repeats = stretch.is_some_and(|[from, to]| to.1 > from.1);
-        let plain = !levels.is_late() && levels.is_even() && stage.proves(levels.rises(), laps);
+        let plain =
+            !levels.is_late() && levels.is_even() && stage.proves(levels.rises(), intervals);
         let proved = plain && (repeats || stage.last) || levels.climbs(stage);
         if !proved || self.is_shared(stage) {
             return stage.undecided();

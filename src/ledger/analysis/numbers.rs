@@ -2,27 +2,27 @@
 
 //! Judges the numbers of one sort of object, which all consumers of the device draw from.
 //!
-//! A [`Gauge`] finds a slow loss. It needs about ten laps, in which a driver that loses every number
-//! would run out. So a large loss has a shorter proof: two laps lose numbers, a wait brings none
-//! back, a third lap loses more, and neither does a second wait. No cache explains that, because a
-//! cache would have served the later laps.
+//! A [`Gauge`] finds a slow loss. It needs about ten intervals, in which a driver that loses every number
+//! would run out. So a large loss has a shorter proof: two intervals lose numbers, a wait brings none
+//! back, a third interval loses more, and neither does a second wait. No cache explains that, because a
+//! cache would have served the later intervals.
 
-use super::{fill::SMALL_CACHE, gauge::Gauge, Stage, Standing};
+use super::{fill::SMALL_CACHE, gauge::Gauge, Assessment, Stage};
 use kernel::prelude::*;
 
-/// The laps that the shorter proof takes.
-const PROOF_LAPS: u64 = 3;
+/// The intervals that the shorter proof takes.
+const PROOF_INTERVALS: u64 = 3;
 /// An object of another consumer may take a number of another sort too, such as a key for its queue.
 const NUMBERS_PER_OBJECT: u64 = 1;
 
 /// Returns the most objects that a round may have for a loss to be proved on `free` numbers.
 pub(crate) fn largest_round(free: u64) -> u64 {
-    free / 2 / PROOF_LAPS
+    free / 2 / PROOF_INTERVALS
 }
 
-/// The state after a lap.
+/// The state after an interval.
 #[derive(Clone, Copy, Default)]
-struct Lap {
+struct Interval {
     /// Objects cycled since the run began.
     objects: u64,
     /// Numbers lost since the run began.
@@ -30,7 +30,7 @@ struct Lap {
     settled: bool,
 }
 
-impl Lap {
+impl Interval {
     /// Returns the numbers lost and the objects cycled since `earlier`.
     fn since(self, earlier: Self) -> (u64, u64) {
         let lost = self.lost.saturating_sub(earlier.lost);
@@ -41,23 +41,23 @@ impl Lap {
 /// The history of the numbers that are taken and that no object accounts for.
 pub(crate) struct Numbers {
     gauge: Gauge,
-    laps: KVVec<Lap>,
-    /// How many were free before the first lap.
+    intervals: KVVec<Interval>,
+    /// How many were free before the first interval.
     free: u64,
     /// The most that a driver is taken to hold back from reuse.
     most_held: u64,
     /// How many came back while the run was idle.
     returned: u64,
-    /// The most objects that a lap can afford, at the highest rate of loss so far.
+    /// The most objects that an interval can afford, at the highest rate of loss so far.
     limit: Option<u64>,
 }
 
 impl Numbers {
-    /// Starts from the reading before the first lap, when `free` of `capacity` numbers were free.
+    /// Starts from the reading before the first interval, when `free` of `capacity` numbers were free.
     pub(crate) fn new(initial: i64, free: u64, capacity: u64) -> Self {
         Self {
             gauge: Gauge::new(initial, NUMBERS_PER_OBJECT),
-            laps: KVVec::new(),
+            intervals: KVVec::new(),
             free,
             most_held: SMALL_CACHE.min(capacity / 4),
             returned: 0,
@@ -75,17 +75,17 @@ impl Numbers {
         self.gauge.change().max(0).unsigned_abs()
     }
 
-    /// Adds the reading at the end of a lap that cycled `objects`.
-    pub(crate) fn lap(&mut self, value: i64, objects: u64) -> Result {
-        self.gauge.lap(value)?;
-        let before = self.laps.last().map_or(0, |lap| lap.objects);
-        let lap = Lap {
+    /// Adds the reading at the end of an interval that cycled `objects`.
+    pub(crate) fn interval(&mut self, value: i64, objects: u64) -> Result {
+        self.gauge.interval(value)?;
+        let before = self.intervals.last().map_or(0, |interval| interval.objects);
+        let interval = Interval {
             objects: before.saturating_add(objects),
             lost: self.lost(),
             settled: false,
         };
-        self.laps.push(lap, GFP_KERNEL)?;
-        // Numbers that come back late are as scarce in the next lap as if they were lost.
+        self.intervals.push(interval, GFP_KERNEL)?;
+        // Numbers that come back late are as scarce in the next interval as if they were lost.
         let affordable = largest_round(self.free).saturating_mul(objects);
         if let Some(limit) = affordable.checked_div(self.latest_loss()) {
             self.limit = Some(limit.min(self.limit.unwrap_or(u64::MAX)));
@@ -93,80 +93,82 @@ impl Numbers {
         Ok(())
     }
 
-    /// Adds a reading taken while idle, and tells whether it is the lowest since the last lap.
+    /// Adds a reading taken while idle, and tells whether it is the lowest since the last interval.
     pub(crate) fn idle(&mut self, value: i64) -> bool {
         let fell = self.gauge.idle(value);
         let lost = self.lost();
-        if let Some(lap) = self.laps.last_mut() {
-            self.returned = self.returned.saturating_add(lap.lost.saturating_sub(lost));
-            lap.lost = lost;
+        if let Some(interval) = self.intervals.last_mut() {
+            self.returned = self
+                .returned
+                .saturating_add(interval.lost.saturating_sub(lost));
+            interval.lost = lost;
         }
         fell
     }
 
-    /// Records that the run has settled since the last lap.
+    /// Records that the run has settled since the last interval.
     pub(crate) fn settle(&mut self) {
         self.gauge.settle();
-        if let Some(lap) = self.laps.last_mut() {
-            lap.settled = true;
+        if let Some(interval) = self.intervals.last_mut() {
+            interval.settled = true;
         }
     }
 
     /// Remembers whether the fill that is about to start is for these numbers.
-    pub(crate) fn mark(&mut self, standing: Standing) {
-        self.gauge.mark(standing);
+    pub(crate) fn mark(&mut self, assessment: Assessment) {
+        self.gauge.mark(assessment);
     }
 
-    /// Makes all the laps so far the warm-up.
+    /// Makes all the intervals so far the warm-up.
     pub(crate) fn extend_warm_up(&mut self) {
         self.gauge.extend_warm_up();
-        self.laps.reverse();
-        self.laps.truncate(1);
+        self.intervals.reverse();
+        self.intervals.truncate(1);
     }
 
-    /// Returns the numbers lost in the latest lap.
+    /// Returns the numbers lost in the latest interval.
     fn latest_loss(&self) -> u64 {
-        let mut laps = self.laps.iter().rev().copied();
-        let last = laps.next().unwrap_or_default();
-        last.since(laps.next().unwrap_or_default()).0
+        let mut intervals = self.intervals.iter().rev().copied();
+        let last = intervals.next().unwrap_or_default();
+        last.since(intervals.next().unwrap_or_default()).0
     }
 
-    /// Returns the most objects that the next lap should cycle, so as to leave room for the proof.
+    /// Returns the most objects that the next interval should cycle, so as to leave room for the proof.
     ///
     /// `takes_one` says whether each object is known to take one of these numbers.
-    pub(crate) fn lap_limit(&self, takes_one: bool) -> Option<u64> {
-        if self.laps.is_empty() {
+    pub(crate) fn interval_limit(&self, takes_one: bool) -> Option<u64> {
+        if self.intervals.is_empty() {
             return takes_one.then_some(largest_round(self.free));
         }
         self.limit
     }
 
-    /// Tells whether `laps` more like the latest would take the loss past half of what was free.
-    fn would_exhaust(&self, laps: u64) -> bool {
+    /// Tells whether `intervals` more like the latest would take the loss past half of what was free.
+    fn would_exhaust(&self, intervals: u64) -> bool {
         // The count of a round was chosen before the run made its own PD and CQ.
         let allowed = self.free / 2 + self.free / 64;
-        let more = self.latest_loss().saturating_mul(laps);
+        let more = self.latest_loss().saturating_mul(intervals);
         more > 0 && self.lost().saturating_add(more) > allowed
     }
 
-    /// Tells whether another lap could leave other consumers less than half of what was free.
+    /// Tells whether another interval could leave other consumers less than half of what was free.
     pub(crate) fn is_scarce(&self) -> bool {
         self.would_exhaust(1)
     }
 
-    /// Tells whether every lap, and more than one, has lost numbers, and hardly any came back late.
+    /// Tells whether every interval, and more than one, has lost numbers, and hardly any came back late.
     fn is_steady(&self) -> bool {
-        let grew = self.laps.is_sorted_by(|old, new| new.lost > old.lost);
-        let began = matches!(&*self.laps, [first, _, ..] if first.lost > 0);
+        let grew = self.intervals.is_sorted_by(|old, new| new.lost > old.lost);
+        let began = matches!(&*self.intervals, [first, _, ..] if first.lost > 0);
         began && grew && self.returned <= self.lost() / 16
     }
 
-    /// Tells whether a large loss has gone on after a wait, so that more laps would only add to it.
+    /// Tells whether a large loss has gone on after a wait, so that more intervals would only add to it.
     pub(crate) fn has_recurred(&self) -> bool {
-        let [first, middle @ .., last] = &*self.laps else {
+        let [first, middle @ .., last] = &*self.intervals else {
             return false;
         };
-        let Some(waited) = middle.iter().find(|lap| lap.settled) else {
+        let Some(waited) = middle.iter().find(|interval| interval.settled) else {
             return false;
         };
         // What is held back up to some bound slows down as it gets there.
@@ -183,22 +185,25 @@ impl Numbers {
     }
 
     /// Judges the numbers.
-    pub(crate) fn judge(&self, stage: &Stage) -> Standing {
-        let standing = self.gauge.judge(stage);
-        if standing == Standing::Clear {
-            return standing;
+    pub(crate) fn judge(&self, stage: &Stage) -> Assessment {
+        let assessment = self.gauge.judge(stage);
+        if assessment == Assessment::Pass {
+            return assessment;
         }
-        let has_waited = self.laps.iter().any(|lap| lap.settled);
+        let has_waited = self.intervals.iter().any(|interval| interval.settled);
         let is_urgent = self.lost() > self.most_held || self.would_exhaust(2);
         let needs_wait = self.has_recurred() || self.is_steady() && is_urgent && !has_waited;
-        let is_settled = self.laps.last().is_some_and(|lap| lap.settled);
+        let is_settled = self
+            .intervals
+            .last()
+            .is_some_and(|interval| interval.settled);
         let is_explained = self.is_shared(stage) || stage.has_pending_work;
         if needs_wait && !stage.settled {
-            Standing::Ripe
+            Assessment::NeedSettle
         } else if self.has_recurred() && is_settled && !is_explained {
-            Standing::Faulty
+            Assessment::Fail
         } else {
-            standing
+            assessment
         }
     }
 }

@@ -4,7 +4,7 @@
 
 use super::{Books, Refused};
 use crate::{
-    ledger::{analysis::Standing, Aim, Course},
+    ledger::{analysis::Assessment, Aim, RunSummary},
     report::{record, Finding, Fraction, Kind, Run, Value},
     sys::{compat::EOPNOTSUPP, thread, MILLISECOND, SECOND},
     trace::stack,
@@ -13,19 +13,19 @@ use crate::{
 use kernel::prelude::*;
 
 impl Books {
-    fn course(&self) -> Course<'_> {
-        Course {
+    fn summary(&self) -> RunSummary<'_> {
+        RunSummary {
             stage: self.stage(),
             plan: &self.plan,
-            laps: &self.laps,
+            intervals: &self.intervals,
         }
     }
 
     fn conclude(&self, run: &mut Run) -> Result {
-        let course = self.course();
-        self.conclude_capacity(&course, run)?;
+        let summary = self.summary();
+        self.conclude_capacity(&summary, run)?;
         let mut ledgers = self.ledgers.iter();
-        ledgers.try_for_each(|(_, ledger)| ledger.conclude(&course, run))
+        ledgers.try_for_each(|(_, ledger)| ledger.conclude(&summary, run))
     }
 
     pub(super) fn findings_only(&self) -> Result<KVVec<Finding>> {
@@ -34,13 +34,13 @@ impl Books {
         Ok(scratch.into_findings())
     }
 
-    fn conclude_capacity(&self, course: &Course<'_>, run: &mut Run) -> Result {
+    fn conclude_capacity(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
         let Some((Refused { error, evidence }, least)) =
             self.refused.zip(self.capacity.shortfall())
         else {
             return Ok(());
         };
-        let (noun, asked, name) = (course.noun(), self.capacity.expected(), errno(error));
+        let (noun, asked, name) = (summary.noun(), self.capacity.expected(), errno(error));
         let (shortage, why) = (evidence.shortage(), evidence.explanation());
         if error == EOPNOTSUPP && !evidence.size_works {
             return run.skip(format_args!(
@@ -50,16 +50,16 @@ impl Books {
         let refusal = record! { "errno": text!("{name}"), "ran_out": shortage.name(), "why": why };
         run.facts.set("refusal", refusal)?;
 
-        let faulty = self.capacity.judge(&course.stage, Some(shortage)) == Standing::Faulty;
+        let faulty = self.capacity.judge(&summary.stage, Some(shortage)) == Assessment::Fail;
         let Some(fall) = self.capacity.fall().filter(|_| faulty) else {
-            return run.doubt(format_args!(
+            return run.mark_inconclusive(format_args!(
                 "a round got only {least} of {asked} {noun}s, then {name}: {why}"
             ));
         };
         let (from, to, now) = (fall.from, fall.to, fall.now);
-        let round = course.work(0..fall.lap).1 + 1;
+        let round = summary.work(0..fall.interval).1 + 1;
         let drift = display(|f| match evidence.drift {
-            Some(streak) => write!(f, "; the driver had used {}", course.drift(streak)),
+            Some(streak) => write!(f, "; the driver had used {}", summary.drift(streak)),
             None => Ok(()),
         });
         let finding = Finding::new(
@@ -76,21 +76,21 @@ impl Books {
     }
 
     fn rows(&self) -> Result<Value> {
-        let condensed = self.laps.iter().any(|lap| lap.rounds > 1);
+        let condensed = self.intervals.iter().any(|interval| interval.rounds > 1);
         let mut before = 0;
-        Value::list(self.laps.iter().enumerate().map(|(index, lap)| {
+        Value::list(self.intervals.iter().enumerate().map(|(index, interval)| {
             let mut row = record! { "round": before + 1 }?;
-            before += lap.rounds;
+            before += interval.rounds;
             if condensed {
                 row.set("last_round", before)?;
-                row.set("objects", lap.objects)?;
+                row.set("objects", interval.objects)?;
             }
             match self.plan.aim {
-                Aim::Trials => row.set("trials", lap.objects)?,
-                Aim::Sizes => row.set("repeated", lap.granted)?,
-                _ => row.set("created", lap.granted)?,
+                Aim::Trials => row.set("trials", interval.objects)?,
+                Aim::Sizes => row.set("repeated", interval.granted)?,
+                _ => row.set("created", interval.granted)?,
             }
-            row.set("ms", Fraction(lap.nanos, MILLISECOND))?;
+            row.set("ms", Fraction(interval.nanos, MILLISECOND))?;
             for (_, ledger) in &self.ledgers {
                 ledger.row(index, &mut row)?;
             }
@@ -118,7 +118,7 @@ impl Books {
         }
         run.facts.set("rounds", self.rows())?;
         for (_, ledger) in &self.ledgers {
-            ledger.summarise(&self.course(), run)?;
+            ledger.summarise(&self.summary(), run)?;
         }
         if self.work_wait.nanos > 0 {
             let waited = Fraction(self.work_wait.nanos, MILLISECOND);
@@ -134,13 +134,15 @@ impl Books {
 
         self.conclude(run)?;
         if let Some(lost @ 1..) = self.follower.as_ref().map(|it| it.0.lost()) {
-            run.doubt(format_args!(
+            run.mark_inconclusive(format_args!(
                 "events were lost: {lost} work items were not followed"
             ))?;
         }
-        if self.schedule.is_cut_short() && self.laps.iter().any(|lap| lap.objects > 0) {
+        if self.schedule.is_cut_short()
+            && self.intervals.iter().any(|interval| interval.objects > 0)
+        {
             let rounds = self.rounds();
-            run.doubt(format_args!(
+            run.mark_inconclusive(format_args!(
                 "stopped after {rounds} rounds, since more was kept than the budget or the \
                  ledger allows"
             ))?;
@@ -148,7 +150,7 @@ impl Books {
         if let Some(pending) = self.work_wait.unfinished {
             let symbol = stack::symbol(pending.function)?;
             let (function, seconds) = (stack::function(&symbol), pending.due_in.div_ceil(SECOND));
-            run.doubt(display(|f| match seconds {
+            run.mark_inconclusive(display(|f| match seconds {
                 0 => write!(f, "{function}, which the run queued, did not finish"),
                 _ => write!(
                     f,
@@ -180,10 +182,10 @@ impl Books {
             return None;
         }
         let window = self
-            .laps
+            .intervals
             .iter()
             .skip(1)
-            .take(stage.window_after(self.laps.len())?);
-        Some(window.map(|lap| lap.objects).sum())
+            .take(stage.window_after(self.intervals.len())?);
+        Some(window.map(|interval| interval.objects).sum())
     }
 }

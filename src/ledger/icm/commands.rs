@@ -9,20 +9,20 @@ use crate::{
     ib::Port,
     ledger::{
         account::Account,
-        analysis::{shortage::Evidence, Stage, Standing},
-        Course, Ledger, Setup,
+        analysis::{shortage::Evidence, Assessment, Stage},
+        Ledger, RunSummary, Setup,
     },
     report::{record, Run},
     sys::layout::Layouts,
     trace::Hooked,
-    util::{error::Refusal, text::text},
+    util::{error::DetailedError, text::text},
 };
 use kernel::{prelude::*, sync::Mutex};
 
 struct Refusals {
     probe: Hooked<Probe>,
-    /// Those of commands that release nothing, when this lap began.
-    before_lap: u64,
+    /// Those of commands that release nothing, when this interval began.
+    before_interval: u64,
     was_disarmed: bool,
     verbs_failed: bool,
 }
@@ -47,14 +47,14 @@ pub(in crate::ledger) fn open_instead(
     let message = text!("the firmware's commands were not watched: {refusal}")?;
     // Leaving `icm` out is the way to run on a kernel that cannot be hooked.
     if is_asked_for {
-        run.lock().doubt(message)?;
+        run.lock().mark_inconclusive(message)?;
     } else {
         run.lock().note(message)?;
     }
     Ok(None)
 }
 
-fn open(family: &Family, setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal> {
+fn open(family: &Family, setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError> {
     let device = setup.port.device();
     let probe = Probe {
         driver: (family.open_commands)(device, &Layouts::load()?)?,
@@ -62,7 +62,7 @@ fn open(family: &Family, setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, Refusal>
     };
     let refusals = Refusals {
         probe: Hooked::new(family.command, probe)?,
-        before_lap: 0,
+        before_interval: 0,
         was_disarmed: false,
         verbs_failed: false,
     };
@@ -77,16 +77,16 @@ impl Refusals {
 
 impl Ledger for Refusals {
     fn begin(&mut self, _: Port<'_>, _: usize) -> Result {
-        self.before_lap = self.probe.activity.totals().refusals;
+        self.before_interval = self.probe.activity.totals().refusals;
         Ok(())
     }
 
     fn evidence(&self, evidence: &mut Evidence) {
         let refusals = self.probe.activity.totals().refusals;
-        evidence.firmware_refusals = Some(refusals.saturating_sub(self.before_lap));
+        evidence.firmware_refusals = Some(refusals.saturating_sub(self.before_interval));
     }
 
-    fn lap(&mut self, port: Port<'_>, _: &Stage) -> Result {
+    fn interval(&mut self, port: Port<'_>, _: &Stage) -> Result {
         self.was_disarmed |= !self.probe.is_armed();
         self.verbs_failed = port.device().failed_destroys().is_some();
         Ok(())
@@ -100,30 +100,30 @@ impl Ledger for Refusals {
         self.missed_calls() > 0
     }
 
-    fn standing(&self, _: &Stage) -> Standing {
+    fn assessment(&self, _: &Stage) -> Assessment {
         if self.probe.activity.refused_releases().next().is_some() {
-            Standing::Faulty
+            Assessment::Fail
         } else if self.missed_calls() > 0 {
-            Standing::Unclear
+            Assessment::Inconclusive
         } else {
-            Standing::Clear
+            Assessment::Pass
         }
     }
 
     fn extend_warm_up(&mut self) {}
 
-    fn summarise(&self, _: &Course<'_>, run: &mut Run) -> Result {
+    fn summarise(&self, _: &RunSummary<'_>, run: &mut Run) -> Result {
         let refused = self.probe.activity.refused_commands();
         run.facts
             .set("icm", record! { "refused_commands": refused })?;
         run.note("ICM pages were not counted, but the firmware's commands were watched")
     }
 
-    fn conclude(&self, course: &Course<'_>, run: &mut Run) -> Result {
-        findings::refusals(&self.probe.activity, self.verbs_failed, course, run)?;
+    fn conclude(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
+        findings::refusals(&self.probe.activity, self.verbs_failed, summary, run)?;
         match self.missed_calls() {
             0 => Ok(()),
-            missed => run.doubt(format_args!(
+            missed => run.mark_inconclusive(format_args!(
                 "events were lost: at least {missed} firmware commands were missed"
             )),
         }

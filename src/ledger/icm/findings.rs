@@ -8,9 +8,9 @@ use super::{
 };
 use crate::{
     ledger::{
-        analysis::{gauge::Gauge, Standing},
+        analysis::{gauge::Gauge, Assessment},
         growth::Subject,
-        Course,
+        RunSummary,
     },
     report::{record, Finding, Fraction, Kind, Run},
     trace::stack,
@@ -21,7 +21,7 @@ use kernel::prelude::*;
 const RECOVERY: &str = "reloading the driver should bring back what the adapter has kept";
 
 /// Records the totals, and what the addresses did.
-pub(super) fn summarise(icm: &Icm, course: &Course<'_>, run: &mut Run) -> Result {
+pub(super) fn summarise(icm: &Icm, summary: &RunSummary<'_>, run: &mut Run) -> Result {
     let totals = icm.totals();
     let facts = record! {
         "mapped": icm.seen(totals.mapped),
@@ -36,14 +36,14 @@ pub(super) fn summarise(icm: &Icm, course: &Course<'_>, run: &mut Run) -> Result
     if let Some(why) = icm.probe.driver.hidden() {
         run.note(format_args!("ICM pages were not counted: {why}"))?;
     }
-    if icm.meters.len() < icm.family.meters.len() && !course.laps.is_empty() {
+    if icm.meters.len() < icm.family.meters.len() && !summary.intervals.is_empty() {
         run.note("the firmware does not tell how much ICM is in use, only what it was lent")?;
     }
     if let Some(streak) = icm.drift.streak() {
-        let drift = course.drift(streak);
+        let drift = summary.drift(streak);
         run.note(format_args!("ICM addresses drifted: {drift}"))?;
     }
-    let (objects, _) = course.work(0..course.laps.len());
+    let (objects, _) = summary.work(0..summary.intervals.len());
     let is_short = icm.probe.driver.numbers() > Some(objects);
     match (icm.drift.numbered(), is_short) {
         (0, _) => Ok(()),
@@ -62,26 +62,26 @@ pub(super) fn summarise(icm: &Icm, course: &Course<'_>, run: &mut Run) -> Result
 pub(super) fn refusals(
     activity: &Activity,
     verbs_failed: bool,
-    course: &Course<'_>,
+    summary: &RunSummary<'_>,
     run: &mut Run,
 ) -> Result {
     for release in activity.refused_releases() {
-        run.find(refused(release, verbs_failed, course)?)?;
+        run.find(refused(release, verbs_failed, summary)?)?;
         run.note(RECOVERY)?;
     }
     Ok(())
 }
 
-pub(super) fn conclude(icm: &Icm, course: &Course<'_>, run: &mut Run) -> Result {
-    refusals(&icm.probe.activity, icm.verbs_failed, course, run)?;
+pub(super) fn conclude(icm: &Icm, summary: &RunSummary<'_>, run: &mut Run) -> Result {
+    refusals(&icm.probe.activity, icm.verbs_failed, summary, run)?;
     if let lost @ 1.. = icm.lost() {
-        return run.doubt(format_args!(
+        return run.mark_inconclusive(format_args!(
             "events were lost: the icm ledger missed at least {lost} calls"
         ));
     }
 
     // Pages stay because what is in them does, so one finding is enough for both.
-    let is_faulty = |gauge: &Gauge| gauge.judge(&course.stage) == Standing::Faulty;
+    let is_faulty = |gauge: &Gauge| gauge.judge(&summary.stage) == Assessment::Fail;
     let is_in_pages = |meter: &Meter| meter.counts != Counts::Numbers;
     let leaks = is_faulty(&icm.held);
     if leaks
@@ -89,40 +89,44 @@ pub(super) fn conclude(icm: &Icm, course: &Course<'_>, run: &mut Run) -> Result 
             .judged()
             .any(|(meter, gauge)| is_in_pages(meter) && is_faulty(gauge))
     {
-        judge("icm_held", "ICM pages", &icm.held, course, run)?;
+        judge("icm_held", "ICM pages", &icm.held, summary, run)?;
     }
     for (meter, gauge) in icm
         .judged()
         .filter(|(meter, _)| !(leaks && is_in_pages(meter)))
     {
-        judge(meter.key, meter.what, gauge, course, run)?;
+        judge(meter.key, meter.what, gauge, summary, run)?;
     }
 
     // Pages that stay need new addresses, and a refused create has its own verdict.
-    let is_explained = leaks || course.laps.iter().any(|lap| lap.refusal.is_some());
-    if is_explained || icm.drift.judge(&course.stage, false) == Standing::Clear {
+    let is_explained = leaks
+        || summary
+            .intervals
+            .iter()
+            .any(|interval| interval.refusal.is_some());
+    if is_explained || icm.drift.judge(&summary.stage, false) == Assessment::Pass {
         return Ok(());
     }
-    let why = match course.stage.foreign {
+    let why = match summary.stage.foreign {
         0 => "more rounds would show whether they run out",
-        _ => course.why_undecided(true),
+        _ => summary.why_undecided(true),
     };
-    run.doubt(format_args!(
+    run.mark_inconclusive(format_args!(
         "the driver was still moving to new ICM addresses at the end; {why}"
     ))
 }
 
-fn judge(key: &str, what: &str, gauge: &Gauge, course: &Course<'_>, run: &mut Run) -> Result {
+fn judge(key: &str, what: &str, gauge: &Gauge, summary: &RunSummary<'_>, run: &mut Run) -> Result {
     let subject = Subject {
         kind: Kind::Icm,
         key,
         what: &what,
         consequence: RECOVERY,
     };
-    subject.conclude(gauge, course, run)
+    subject.conclude(gauge, summary, run)
 }
 
-fn refused(release: &Release, verbs_failed: bool, course: &Course<'_>) -> Result<Finding> {
+fn refused(release: &Release, verbs_failed: bool, summary: &RunSummary<'_>) -> Result<Finding> {
     let (name, count) = (release.name, release.count());
     let answer = match release.answer() {
         Answer::Status(status) => text!("status {status:#x}")?,
@@ -132,8 +136,8 @@ fn refused(release: &Release, verbs_failed: bool, course: &Course<'_>) -> Result
         true => "",
         false => ", and yet every destroy returned 0",
     };
-    let (objects, rounds) = course.work(0..course.laps.len());
-    let noun = course.noun();
+    let (objects, rounds) = summary.work(0..summary.intervals.len());
+    let noun = summary.noun();
     let finding = Finding::new(
         Kind::Icm,
         format_args!(

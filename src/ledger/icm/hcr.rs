@@ -11,7 +11,7 @@ use crate::{
     trace::{Call, Function},
     util::{
         btf::{Argument, Member, Types},
-        error::Refusal,
+        error::DetailedError,
         page_map::ICM_PAGE,
         text::text,
     },
@@ -32,7 +32,7 @@ pub(super) const RELEASES: &[(u16, &str)] = &[
 ];
 
 /// A longer list is taken to be broken. A table grows by 64 pages, so by at most as many chunks.
-const MOST_CHUNKS: usize = 4096;
+const MAX_CHUNKS: usize = 4096;
 
 /// The function through which a driver sends every command, and the device to watch.
 pub(super) struct Commands {
@@ -45,7 +45,7 @@ impl Commands {
         device: Address,
         function: Function,
         types: &Types<'_>,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, DetailedError> {
         let arguments = function.arguments(types, ["dev", "op", "in_param", "in_modifier"])?;
         Ok(Self { device, arguments })
     }
@@ -86,7 +86,7 @@ impl Segments {
         path: &str,
         structure: &str,
         member: &str,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, DetailedError> {
         Ok(Self {
             array: types.structure(path, structure)?,
             bytes: types.number(&text!("{structure}.{member}")?)?,
@@ -104,7 +104,7 @@ pub(super) struct Chunks {
 
 impl Chunks {
     /// Finds the layout of `structure` and of its chunks.
-    pub(super) fn new(types: &Types<'_>, structure: &str) -> Result<Self, Refusal> {
+    pub(super) fn new(types: &Types<'_>, structure: &str) -> Result<Self, DetailedError> {
         Ok(Self {
             head: types.structure(&text!("{structure}.chunk_list")?, "list_head")?,
             link: types.structure(&text!("{structure}_chunk.list")?, "list_head")?,
@@ -121,7 +121,7 @@ impl Chunks {
     ) -> Option<u64> {
         let head = icm.plus(self.head.offset);
         let (mut link, mut bytes) = (head, 0u64);
-        for _ in 0..MOST_CHUNKS {
+        for _ in 0..MAX_CHUNKS {
             link = link.follow(self.next)?;
             if link == head {
                 return Some(bytes / ICM_PAGE);

@@ -18,7 +18,7 @@ use crate::{
     trace::{Call, Function},
     util::{
         btf::{Argument, Member, Types},
-        error::Refusal,
+        error::DetailedError,
         text::text,
     },
 };
@@ -80,7 +80,7 @@ struct Mlx4 {
     tables: Tables,
 }
 
-fn tables(types: &Types<'_>, private: Address) -> Result<Tables, Refusal> {
+fn tables(types: &Types<'_>, private: Address) -> Result<Tables, DetailedError> {
     let array = types.pointer_to_pointers("mlx4_icm_table.icm", "mlx4_icm")?;
     let length = types.number("mlx4_icm_table.num_icm")?;
     let mut tables = Tables::new(types, "mlx4_icm")?;
@@ -95,8 +95,8 @@ fn tables(types: &Types<'_>, private: Address) -> Result<Tables, Refusal> {
     Ok(tables)
 }
 
-fn qp_table(types: &Types<'_>, private: Address, name: &str) -> Result<Range<u64>, Refusal> {
-    let read = |member: &str| -> Result<u64, Refusal> {
+fn qp_table(types: &Types<'_>, private: Address, name: &str) -> Result<Range<u64>, DetailedError> {
+    let read = |member: &str| -> Result<u64, DetailedError> {
         let member = types.number(&text!("mlx4_priv.qp_table.{name}_table.{member}")?)?;
         Ok(private.number(member).ok_or(EFAULT)?)
     };
@@ -108,7 +108,7 @@ fn qp_table(types: &Types<'_>, private: Address, name: &str) -> Result<Range<u64
 }
 
 /// Returns the `mlx4_dev` of `device`.
-fn core(device: &Device, layouts: &Layouts) -> Result<Address, Refusal> {
+fn core(device: &Device, layouts: &Layouts) -> Result<Address, DetailedError> {
     let types = &layouts.of("mlx4_ib")?;
     let outer = Address::around(device, types, "mlx4_ib_dev.ib_dev")?;
     Ok(outer
@@ -117,12 +117,12 @@ fn core(device: &Device, layouts: &Layouts) -> Result<Address, Refusal> {
 }
 
 /// A virtual function's commands pass the same function, on their way to its physical function.
-fn open_commands(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, Refusal> {
+fn open_commands(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, DetailedError> {
     let commands = Commands::new(core(device, layouts)?, COMMAND, &layouts.of("mlx4_core")?)?;
     Ok(KBox::new(commands, GFP_KERNEL)?)
 }
 
-fn open(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, Refusal> {
+fn open(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, DetailedError> {
     let device = core(device, layouts)?;
     let types = &layouts.of("mlx4_core")?;
 

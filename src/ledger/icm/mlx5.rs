@@ -15,7 +15,7 @@ use crate::{
         mlx5::{Command, Commands, Core, Field, COMMAND, OPCODE, STATUS},
         Call,
     },
-    util::error::Refusal,
+    util::error::DetailedError,
 };
 use kernel::prelude::*;
 
@@ -99,7 +99,7 @@ impl Driver for Commands {
     }
 }
 
-fn open_commands(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, Refusal> {
+fn open_commands(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, DetailedError> {
     let commands = Commands::new(&Core::of(device, layouts)?, &layouts.of("mlx5_core")?)?;
     Ok(KBox::new(commands, GFP_KERNEL)?)
 }
@@ -113,9 +113,9 @@ struct Mlx5 {
     has_nic_cap: bool,
 }
 
-fn open(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, Refusal> {
+fn open(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, DetailedError> {
     let (core, types) = (Core::of(device, layouts)?, &layouts.of("mlx5_core")?);
-    let read = |path: &str| -> Result<u64, Refusal> {
+    let read = |path: &str| -> Result<u64, DetailedError> {
         Ok(core.address().number(types.number(path)?).ok_or(EFAULT)?)
     };
 

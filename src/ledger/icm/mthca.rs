@@ -14,7 +14,7 @@ use crate::{
     trace::{Call, Function},
     util::{
         btf::{Argument, Types},
-        error::Refusal,
+        error::DetailedError,
         text::text,
     },
 };
@@ -63,7 +63,7 @@ struct Mthca {
     tables: Tables,
 }
 
-fn tables(types: &Types<'_>, device: Address) -> Result<Tables, Refusal> {
+fn tables(types: &Types<'_>, device: Address) -> Result<Tables, DetailedError> {
     let array = types.pointer("mthca_icm_table.icm", "mthca_icm")?;
     let length = types.number("mthca_icm_table.num_icm")?;
     let mut tables = Tables::new(types, "mthca_icm")?;
@@ -78,7 +78,7 @@ fn tables(types: &Types<'_>, device: Address) -> Result<Tables, Refusal> {
     Ok(tables)
 }
 
-fn open_commands(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, Refusal> {
+fn open_commands(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, DetailedError> {
     let types = &layouts.of("ib_mthca")?;
     let device = Address::around(device, types, "mthca_dev.ib_dev")?;
     Ok(KBox::new(
@@ -87,7 +87,7 @@ fn open_commands(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>,
     )?)
 }
 
-fn open(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, Refusal> {
+fn open(device: &Device, layouts: &Layouts) -> Result<KBox<dyn Driver>, DetailedError> {
     let types = &layouts.of("ib_mthca")?;
     let device = Address::around(device, types, "mthca_dev.ib_dev")?;
     let driver = Mthca {

@@ -10,7 +10,7 @@ use crate::{
     sys::layout::Address,
     util::{
         btf::{Member, Types},
-        error::Refusal,
+        error::DetailedError,
         text::text,
     },
 };
@@ -43,7 +43,7 @@ pub(super) struct Tables {
 
 impl Tables {
     /// Starts an empty list of tables, whose chunks are each a `structure`.
-    pub(super) fn new(types: &Types<'_>, structure: &str) -> Result<Self, Refusal> {
+    pub(super) fn new(types: &Types<'_>, structure: &str) -> Result<Self, DetailedError> {
         Ok(Self {
             arrays: KVec::new(),
             references: types.number(&text!("{structure}.refcount")?)?,

@@ -5,10 +5,10 @@
 use super::{per_object, Probe, EXCLUSIONS, PAGE};
 use crate::{
     ib::Port,
-    ledger::{scope::Scope, sites::Sites, tracker::Tracker, warnings::Warnings, Precedents},
+    ledger::{scope::Scope, sites::Sites, tracker::Tracker, warnings::Warnings, KnownLeaks},
     report::Run,
     trace::Attached,
-    util::error::Refusal,
+    util::error::DetailedError,
 };
 use core::sync::atomic::AtomicU64;
 use kernel::prelude::*;
@@ -23,7 +23,7 @@ pub(crate) struct Meter {
 
 impl Meter {
     /// Attaches the probes, with room for `objects` that take at most `bytes` together.
-    pub(crate) fn open(port: Port<'_>, objects: u64, bytes: u64) -> Result<Self, Refusal> {
+    pub(crate) fn open(port: Port<'_>, objects: u64, bytes: u64) -> Result<Self, DetailedError> {
         // A page of a queue can come with an allocation that describes it.
         let for_objects = objects.saturating_mul(per_object(port) as u64);
         let allocations = for_objects.saturating_add(bytes / PAGE * 2);
@@ -33,7 +33,7 @@ impl Meter {
             failures: AtomicU64::new(0),
         };
         Ok(Self {
-            sites: Sites::new(&EXCLUSIONS, Precedents::default())?,
+            sites: Sites::new(&EXCLUSIONS, KnownLeaks::default())?,
             warnings: Warnings::attach(port, &probe.scope)?,
             probe: Attached::new(probe)?,
         })

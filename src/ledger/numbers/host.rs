@@ -11,7 +11,7 @@ use crate::{
         Adapter, Device, Resource,
     },
     sys::layout::{KernelMemory, Layouts},
-    util::error::Refusal,
+    util::error::DetailedError,
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -22,7 +22,7 @@ pub(super) fn description(device: &Device) -> Option<&'static Description> {
 }
 
 /// Returns the allocators of `device`. Reading BTF is slow, so they are looked for only once.
-fn allocators(device: &Device) -> Result<&Allocators, Refusal> {
+fn allocators(device: &Device) -> Result<&Allocators, DetailedError> {
     let cache = &device.adapter().allocators;
     if cache.as_ref().is_none() {
         let description = description(device).ok_or(ENODEV)?;
@@ -64,7 +64,7 @@ struct Host {
     initial: KVec<(Object, Allocator, i64)>,
 }
 
-pub(super) fn open(device: &Device) -> Result<KBox<dyn Source>, Refusal> {
+pub(super) fn open(device: &Device) -> Result<KBox<dyn Source>, DetailedError> {
     let allocators = allocators(device)?;
     let mut initial = KVec::new();
     for sort in super::SORTS {

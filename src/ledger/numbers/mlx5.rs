@@ -14,7 +14,7 @@ use crate::{
         mlx5::{Command, Commands, Core, Field, COMMAND, OPCODE, STATUS},
         Call, Context, Hooked, Observer,
     },
-    util::{error::Refusal, hash_table::Table},
+    util::{error::DetailedError, hash_table::Table},
 };
 use core::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use kernel::{prelude::*, sync::Arc};
@@ -32,7 +32,7 @@ const COMMANDS: [(Object, u32, u32); 6] = [
 ];
 /// The number, in the output of each of those creates and in the input of each destroy.
 const NUMBER: Field = Field(0x48, 24);
-/// Room for two numbers with each object, as a PD has its key, in the laps that prove a loss.
+/// Room for two numbers with each object, as a PD has its key, in the intervals that prove a loss.
 const ENTRIES_PER_OBJECT: usize = 8;
 /// Six entries share a bucket of 64 bytes.
 pub(super) const BYTES_PER_OBJECT: u64 = ENTRIES_PER_OBJECT as u64 * 11;
@@ -92,7 +92,7 @@ impl Observer for Recorder {
     }
 }
 
-pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Source>, Refusal> {
+pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Source>, DetailedError> {
     let layouts = Layouts::load()?;
     let types = layouts.of("mlx5_core")?;
     let recorder = Recorder {

@@ -5,10 +5,10 @@
 use super::{Amount, Site, Sites};
 use crate::{
     ledger::{
-        analysis::Standing,
-        known_leaks::{Culprit, PROVED},
+        analysis::Assessment,
+        known_leaks::{LeakSource, PROVED},
         tracker::{Live, Tracker},
-        Course,
+        RunSummary,
     },
     report::{record, Finding, Fraction, Kind, Run, Value},
     trace::{stack, Space},
@@ -19,7 +19,7 @@ use kernel::prelude::*;
 /// Rates are held for this many objects, so that those of different spans can be added.
 const SCALE: u64 = 1 << 20;
 /// The most findings or doubts of one ledger.
-const MOST: usize = 8;
+const MAX: usize = 8;
 
 /// What one call stack leaks.
 struct Leak {
@@ -34,7 +34,7 @@ struct Leak {
 struct Trace {
     stack: Option<usize>,
     amount: Amount,
-    first_lap: usize,
+    first_interval: usize,
     recurs: bool,
 }
 
@@ -50,37 +50,37 @@ impl Sites {
         &self,
         tracker: &Tracker,
         kind: Kind,
-        course: &Course<'_>,
+        summary: &RunSummary<'_>,
         run: &mut Run,
     ) -> Result {
         if tracker.lost() > 0 {
             let lost = tracker.lost();
-            run.doubt(format_args!(
+            run.mark_inconclusive(format_args!(
                 "events were lost: the {kind} ledger had no room for {lost} allocations"
             ))?;
         }
         let mut leaks = KVVec::new();
-        let mut doubts = 0..MOST;
+        let mut doubts = 0..MAX;
         for site in &self.sites {
-            match site.judge(&course.stage) {
-                Standing::Clear if site.history().is_excused(&course.stage) => {
+            match site.judge(&summary.stage) {
+                Assessment::Pass if site.history().is_excused(&summary.stage) => {
                     let (count, caller) = (site.live(), &site.caller);
                     run.note(format_args!(
                         "{count} allocations by {caller} were kept, and taken for a ring: the \
                          module holds no more of that size than before"
                     ))?;
                 }
-                Standing::Clear => (),
-                Standing::Faulty => {
-                    self.precedents.add(Culprit::Site(site.address))?;
-                    site.leaks(tracker, &|it| self.is_excluded(it), course, &mut leaks)?
+                Assessment::Pass => (),
+                Assessment::Fail => {
+                    self.known_leaks.add(LeakSource::Site(site.address))?;
+                    site.leaks(tracker, &|it| self.is_excluded(it), summary, &mut leaks)?
                 }
-                _ if doubts.next().is_some() => site.doubt(course, run)?,
+                _ if doubts.next().is_some() => site.mark_inconclusive(summary, run)?,
                 _ => (),
             }
         }
 
-        for _ in 0..MOST {
+        for _ in 0..MAX {
             let Some(first) = leaks.first() else { break };
             let owner = Text::of(stack::function(stack::owner(&first.stack)))?;
             let (mut owned, mut rest) = (KVVec::new(), KVVec::new());
@@ -90,7 +90,7 @@ impl Sites {
                     false => rest.push(leak, GFP_KERNEL)?,
                 }
             }
-            run.find(finding(kind, &owner, &owned, course)?)?;
+            run.find(finding(kind, &owner, &owned, summary)?)?;
             run.note(
                 "what was leaked stays lost until a reboot, unless the driver frees it when the \
                  device is removed",
@@ -105,14 +105,14 @@ impl Sites {
 }
 
 impl Site {
-    fn doubt(&self, course: &Course<'_>, run: &mut Run) -> Result {
+    fn mark_inconclusive(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
         let history = self.history();
         let why = if self.proved {
             PROVED
         } else {
-            course
+            summary
                 .why_unproved(|stage| history.judge(stage))
-                .unwrap_or(course.why_undecided(history.is_shared(&course.stage)))
+                .unwrap_or(summary.why_undecided(history.is_shared(&summary.stage)))
         };
         let (count, space, bytes) = (self.live(), self.space, size(self.bytes));
         // The other allocators' tracepoints name no caller.
@@ -120,7 +120,7 @@ impl Site {
             Space::Slab | Space::PerCpu => write!(f, " by {}", self.caller),
             _ => Ok(()),
         });
-        run.doubt(format_args!(
+        run.mark_inconclusive(format_args!(
             "{count} {space} allocations ({bytes}){caller} were not freed, but {why}"
         ))
     }
@@ -130,33 +130,40 @@ impl Site {
         &self,
         tracker: &Tracker,
         is_excluded: &dyn Fn(&Live) -> bool,
-        course: &Course<'_>,
+        summary: &RunSummary<'_>,
         leaks: &mut KVVec<Leak>,
     ) -> Result {
-        let (laps, since) = (self.born.len(), self.history().suspect_since(&course.stage));
-        let traced = self.traced_since.filter(|&lap| lap < laps);
+        let (intervals, since) = (
+            self.born.len(),
+            self.history().suspect_since(&summary.stage),
+        );
+        let traced = self.traced_since.filter(|&interval| interval < intervals);
         let first = traced.unwrap_or(since).max(since);
-        // The last lap may hold a cache's newest entries on top of the leak.
-        let span = first..if laps > first + 2 { laps - 1 } else { laps };
+        // The last interval may hold a cache's newest entries on top of the leak.
+        let span = first..if intervals > first + 2 {
+            intervals - 1
+        } else {
+            intervals
+        };
 
         let mut traces = KVVec::<Trace>::new();
         tracker.scan(|live| {
             let here = (live.site, live.space) == (self.address, self.space);
-            if !here || !span.contains(&live.lap) || is_excluded(&live) {
+            if !here || !span.contains(&live.interval) || is_excluded(&live) {
                 return Ok(());
             }
             if !traces.iter().any(|trace| trace.stack == live.stack) {
                 let trace = Trace {
                     stack: live.stack,
                     amount: Amount::default(),
-                    first_lap: live.lap,
+                    first_interval: live.interval,
                     recurs: false,
                 };
                 traces.push(trace, GFP_KERNEL)?;
             }
             for trace in traces.iter_mut().filter(|it| it.stack == live.stack) {
                 trace.amount.add(1, live.size);
-                trace.recurs |= trace.first_lap != live.lap;
+                trace.recurs |= trace.first_interval != live.interval;
             }
             Ok(())
         })?;
@@ -164,7 +171,7 @@ impl Site {
             traces.retain(|trace| trace.recurs);
         }
 
-        let (objects, _) = course.work(span);
+        let (objects, _) = summary.work(span);
         let sizes = traces.iter().map(|trace| trace.amount.bytes);
         let bytes = sizes.fold(0, u64::saturating_add);
         for trace in &traces {
@@ -193,14 +200,14 @@ impl Site {
     }
 }
 
-fn finding(kind: Kind, owner: &str, leaks: &[Leak], course: &Course<'_>) -> Result<Finding> {
+fn finding(kind: Kind, owner: &str, leaks: &[Leak], summary: &RunSummary<'_>) -> Result<Finding> {
     let (mut rate, mut lost) = (Amount::default(), 0u64);
     for leak in leaks {
         rate.add(leak.rate.allocations, leak.rate.bytes);
         lost = lost.saturating_add(leak.lost);
     }
     // The warm-up may have repeated only a part of the work.
-    let (objects, rounds) = course.work(1..course.laps.len());
+    let (objects, rounds) = summary.work(1..summary.intervals.len());
     let per_round = |rate: u64| Fraction(scaled(rate, objects, rounds), SCALE);
     let (bytes, allocations) = (
         Fraction(rate.bytes, SCALE),
@@ -218,7 +225,7 @@ fn finding(kind: Kind, owner: &str, leaks: &[Leak], course: &Course<'_>) -> Resu
     }?;
     let frames = |leak: &Leak| Value::list(leak.stack.iter().map(|frame| &**frame));
     if leaks.len() > 1 {
-        let parts = leaks.iter().take(2 * MOST).map(|leak| {
+        let parts = leaks.iter().take(2 * MAX).map(|leak| {
             record! {
                 "allocator": leak.space.name(),
                 "bytes_per_object": Fraction(leak.rate.bytes, SCALE),
@@ -236,7 +243,7 @@ fn finding(kind: Kind, owner: &str, leaks: &[Leak], course: &Course<'_>) -> Resu
             stack.push(Text::of(frame)?, GFP_KERNEL)?;
         }
     }
-    let noun = course.noun();
+    let noun = summary.noun();
     let finding = Finding::new(
         kind,
         format_args!(

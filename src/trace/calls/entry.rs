@@ -10,7 +10,7 @@ use crate::{
     sys::c,
     util::{
         btf::{Argument, Types},
-        error::{refusal, Refusal},
+        error::{error, DetailedError},
         text::{errno, lossy},
     },
 };
@@ -31,19 +31,19 @@ impl Function {
         self,
         types: &Types<'_>,
         names: [&str; N],
-    ) -> Result<[Argument; N], Refusal> {
+    ) -> Result<[Argument; N], DetailedError> {
         let symbol = self.0.to_str().unwrap_or_default();
         let function = symbol.rsplit(':').next().unwrap_or_default();
         types.parameters(function, names, ARGUMENTS)
     }
 
-    fn address(self) -> Result<usize, Refusal> {
+    fn address(self) -> Result<usize, DetailedError> {
         let mut address = 0;
         // SAFETY: The name is a C string.
         let found = unsafe { c::rdmastress_find_function(self.0.as_char_ptr(), &mut address) };
         to_result(found).map(|()| address).map_err(|error| {
             let name = lossy(self.0.to_bytes());
-            refusal!(error, "finding {name} failed with {}", errno(error))
+            error!(error, "finding {name} failed with {}", errno(error))
         })
     }
 }
@@ -74,7 +74,10 @@ pub(crate) struct Entries<O> {
 
 impl<O: EntryObserver> Entries<O> {
     /// Hooks `functions` for `observer`.
-    pub(crate) fn new(functions: &'static [Function], observer: Arc<O>) -> Result<Self, Refusal> {
+    pub(crate) fn new(
+        functions: &'static [Function],
+        observer: Arc<O>,
+    ) -> Result<Self, DetailedError> {
         // An empty filter would hook every function of the kernel.
         let first = lossy(functions.first().ok_or(EINVAL)?.0.to_bytes());
         let (mut addresses, mut filter) = (KVec::new(), KVec::new());
@@ -95,8 +98,8 @@ impl<O: EntryObserver> Entries<O> {
         // SAFETY: `filter` has `count` addresses. The sink stays until `drop` has removed the hook.
         let hook = unsafe { c::rdmastress_hook_entries(filter.as_mut_ptr(), count, raw) };
         let hook = from_err_ptr(hook).map_err(|error| match error {
-            EBUSY => refusal!(error, "ftrace is switched off"),
-            _ => refusal!(error, "hooking {first} failed with {}", errno(error)),
+            EBUSY => error!(error, "ftrace is switched off"),
+            _ => error!(error, "hooking {first} failed with {}", errno(error)),
         })?;
         // INVARIANT: Just hooked.
         Ok(Self { hook, _sink: sink })

@@ -5,8 +5,8 @@
 use super::{ADAPTER, IWARP, ROCE};
 use crate::{
     cmd::check::contract::{
-        Arming, Breach, End::*, Heard, Model, Op, Posted, Profile, Region, Request, Retries, Rule,
-        Setup, Step,
+        Arming, End::*, EventCounts, Model, Op, Posted, Profile, Region, Request, Retries, Rule,
+        Setup, Step, Violation,
     },
     drivers::{Driver, Quirk, Quirks, Symptom, DRIVERS},
     ib::types::{QpType, State, Status},
@@ -32,7 +32,7 @@ const STRICT: Setup = Setup {
     ..PLAIN
 };
 const PLAIN: Setup = Setup {
-    service: QpType::Rc,
+    qp_type: QpType::Rc,
     unconnected: false,
     srq: false,
     signal_all: false,
@@ -51,10 +51,10 @@ fn model(id: u32, profile: Profile, setup: Setup) -> Model {
     model
 }
 
-/// Returns the known fault that a finding for `breach` names on driver `id`.
-fn known_fault(id: u32, breach: Breach, setup: Setup, steps: &[Step]) -> Option<String> {
-    let mut finding = Finding::new(breach.kind(), breach).unwrap();
-    let shows = |symptom| breach.shows(symptom, setup, steps.iter().copied());
+/// Returns the known fault that a finding for `violation` names on driver `id`.
+fn known_fault(id: u32, violation: Violation, setup: Setup, steps: &[Step]) -> Option<String> {
+    let mut finding = Finding::new(violation.kind(), violation).unwrap();
+    let shows = |symptom| violation.shows(symptom, setup, steps.iter().copied());
     let named = Driver::with_id(id).name_known_fault(&mut finding, shows);
     assert_eq!(named, Ok(()));
     match finding.facts.fields().first() {
@@ -65,14 +65,14 @@ fn known_fault(id: u32, breach: Breach, setup: Setup, steps: &[Step]) -> Option<
 
 /// Requires that driver `id` is known for `symptom`, and that rxe and mthca are not.
 #[track_caller]
-fn is_known(id: u32, symptom: Symptom, breach: Breach, steps: &[Step]) {
-    let name = known_fault(id, breach, PLAIN, steps);
+fn is_known(id: u32, symptom: Symptom, violation: Violation, steps: &[Step]) {
+    let name = known_fault(id, violation, PLAIN, steps);
     assert_eq!(name.as_deref(), Some(symptom.name()));
-    assert_eq!(known_fault(RXE, breach, PLAIN, steps), None);
-    assert_eq!(known_fault(MTHCA, breach, PLAIN, steps), None);
+    assert_eq!(known_fault(RXE, violation, PLAIN, steps), None);
+    assert_eq!(known_fault(MTHCA, violation, PLAIN, steps), None);
 }
 
-fn refusal(mut model: Model, request: Request) -> Option<Breach> {
+fn refusal(mut model: Model, request: Request) -> Option<Violation> {
     let refused = Posted::Refused(EINVAL, Some(0));
     model.posted(A, &[request], refused).err()
 }
@@ -160,8 +160,8 @@ fn erdma_may_refuse_a_read_of_no_sge_except_in_strict() {
     assert!(refusal(model(ERDMA, ROCE, PLAIN), full).is_some());
     assert!(refusal(model(MLX5, ROCE, PLAIN), empty).is_some());
 
-    let breach = refusal(model(ERDMA, ROCE, STRICT), empty).unwrap();
-    is_known(ERDMA, Symptom::EmptyReadRefused, breach, &[step]);
+    let violation = refusal(model(ERDMA, ROCE, STRICT), empty).unwrap();
+    is_known(ERDMA, Symptom::EmptyReadRefused, violation, &[step]);
     assert_eq!(model(ERDMA, IWARP, PLAIN).quirk_for(step), None);
 }
 
@@ -186,18 +186,18 @@ fn a_write_that_passes_its_fence_is_known_on_cxgb4() {
         let request = Request::new(Op::Write, 64);
         Step::Post(A, Request { fence, ..request })
     };
-    let breach = Rule::Memory(0, 64).into();
+    let violation = Rule::Memory(0, 64).into();
     is_known(
         CXGB4,
         Symptom::WriteIgnoresFence,
-        breach,
+        violation,
         &[read, write(true)],
     );
     assert_eq!(
-        known_fault(CXGB4, breach, PLAIN, &[read, write(false)]),
+        known_fault(CXGB4, violation, PLAIN, &[read, write(false)]),
         None
     );
-    assert_eq!(known_fault(CXGB4, breach, PLAIN, &[write(true)]), None);
+    assert_eq!(known_fault(CXGB4, violation, PLAIN, &[write(true)]), None);
 }
 
 #[test]
@@ -206,21 +206,26 @@ fn the_faults_around_a_reset_are_known() {
     let refused = |model: &mut Model, to| model.moved(A, to, Err(EINVAL)).unwrap_err();
 
     let mut model = model(QEDR, ADAPTER, PLAIN);
-    let breach = refused(&mut model, State::Reset);
-    is_known(QEDR, Symptom::ResetReturnsError, breach, &reset);
-    let breach = refused(&mut model, State::Error);
-    assert_eq!(known_fault(QEDR, breach, PLAIN, &reset), None);
+    let violation = refused(&mut model, State::Reset);
+    is_known(QEDR, Symptom::ResetReturnsError, violation, &reset);
+    let violation = refused(&mut model, State::Error);
+    assert_eq!(known_fault(QEDR, violation, PLAIN, &reset), None);
 
     model.moved(A, State::Reset, Ok(())).unwrap();
-    let breach = refused(&mut model, State::Init);
-    is_known(IRDMA, Symptom::InitRefusedAfterReset, breach, &reset);
-    assert_eq!(known_fault(IRDMA, breach, PLAIN, &[]), None);
+    let violation = refused(&mut model, State::Init);
+    is_known(IRDMA, Symptom::InitRefusedAfterReset, violation, &reset);
+    assert_eq!(known_fault(IRDMA, violation, PLAIN, &[]), None);
 
     let send = Request::new(Op::Send, 64);
     for rule in [Rule::Lost, Rule::Twice(Status::SUCCESS)] {
-        let breach = Breach::of(send, rule);
-        is_known(BNXT_RE, Symptom::CompletionsWrongAfterReset, breach, &reset);
-        assert_eq!(known_fault(BNXT_RE, breach, PLAIN, &[]), None);
+        let violation = Violation::of(send, rule);
+        is_known(
+            BNXT_RE,
+            Symptom::CompletionsWrongAfterReset,
+            violation,
+            &reset,
+        );
+        assert_eq!(known_fault(BNXT_RE, violation, PLAIN, &[]), None);
     }
 }
 
@@ -228,18 +233,18 @@ fn the_faults_around_a_reset_are_known() {
 fn a_missing_last_wqe_event_is_known_on_irdma_and_qedr() {
     let mut model = model(IRDMA, ADAPTER, Setup { srq: true, ..PLAIN });
     model.moved(B, State::Error, Ok(())).unwrap();
-    let breach = model.lacks_event(&Heard::default()).unwrap();
-    is_known(IRDMA, Symptom::NoLastWqeEvent, breach, &[]);
-    is_known(QEDR, Symptom::NoLastWqeEvent, breach, &[]);
+    let violation = model.lacks_event(&EventCounts::default()).unwrap();
+    is_known(IRDMA, Symptom::NoLastWqeEvent, violation, &[]);
+    is_known(QEDR, Symptom::NoLastWqeEvent, violation, &[]);
 }
 
 #[test]
 fn arming_for_all_in_place_of_solicited_is_known_on_irdma_and_mana() {
-    let heard = Heard {
+    let heard = EventCounts {
         completions: [0, 1],
-        ..Heard::default()
+        ..EventCounts::default()
     };
-    let breach = model(IRDMA, ADAPTER, PLAIN).heard(&heard).unwrap_err();
+    let violation = model(IRDMA, ADAPTER, PLAIN).heard(&heard).unwrap_err();
     let arm = |solicited, report_missed| {
         let arming = Arming {
             solicited,
@@ -250,17 +255,23 @@ fn arming_for_all_in_place_of_solicited_is_known_on_irdma_and_mana() {
     is_known(
         IRDMA,
         Symptom::ReportMissedArmsForAll,
-        breach,
+        violation,
         &arm(true, true),
     );
-    assert_eq!(known_fault(IRDMA, breach, PLAIN, &arm(true, false)), None);
+    assert_eq!(
+        known_fault(IRDMA, violation, PLAIN, &arm(true, false)),
+        None
+    );
     is_known(
         MANA,
         Symptom::SolicitedArmsForAll,
-        breach,
+        violation,
         &arm(true, false),
     );
-    assert_eq!(known_fault(MANA, breach, PLAIN, &arm(false, false)), None);
+    assert_eq!(
+        known_fault(MANA, violation, PLAIN, &arm(false, false)),
+        None
+    );
 }
 
 #[test]
@@ -269,7 +280,7 @@ fn the_requests_that_hns_and_mana_refuse_are_known() {
         sges,
         ..Request::new(Op::Send, 64)
     };
-    let breach = |id, request| {
+    let violation = |id, request| {
         let mut model = model(id, ROCE, PLAIN);
         register(&mut model);
         refusal(model, request).unwrap()
@@ -287,7 +298,7 @@ fn the_requests_that_hns_and_mana_refuse_are_known() {
         ),
         (MANA, Symptom::WideSendRefused, send(3)),
     ] {
-        is_known(id, symptom, breach(id, request), &[]);
-        assert_eq!(known_fault(id, breach(id, send(2)), PLAIN, &[]), None);
+        is_known(id, symptom, violation(id, request), &[]);
+        assert_eq!(known_fault(id, violation(id, send(2)), PLAIN, &[]), None);
     }
 }

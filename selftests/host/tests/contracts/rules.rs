@@ -5,9 +5,9 @@
 use super::{IWARP, ROCE};
 use crate::{
     cmd::check::contract::{
-        layout, Arming,
+        layout, Arming, BadKey,
         End::{self, *},
-        Heard, Model, Op, Outcome, Posted, Profile, Request, Rule, Setup, Twist,
+        EventCounts, Model, Op, Outcome, Posted, Profile, Request, Rule, Setup,
     },
     ib::types::{State, Status},
 };
@@ -283,7 +283,7 @@ fn memory_holds_the_payload_and_nothing_else() {
 
 #[test]
 fn a_wrong_key_excuses_no_write() {
-    let write = Request::new(Op::Write, 64).twisted(Twist::WrongRkey);
+    let write = Request::new(Op::Write, 64).twisted(BadKey::WrongRkey);
     let mut trial = Trial::sent(write);
     trial.memory[layout::target(1, &write).start] ^= 1;
     assert!(trial.model.inspect(&trial.memory).is_some());
@@ -291,9 +291,9 @@ fn a_wrong_key_excuses_no_write() {
 
 #[test]
 fn an_arming_gives_one_event() {
-    let heard = |count| Heard {
+    let heard = |count| EventCounts {
         completions: [0, count],
-        ..Heard::default()
+        ..EventCounts::default()
     };
     let cases: [(&[bool], bool, u64); 5] = [
         (&[], true, 0),
@@ -345,9 +345,9 @@ fn a_queued_completion_is_reported_or_raises_an_event() {
         trial.post(B, Request::new(Op::Receive, 64));
         trial.post(A, send());
         trial.model.rearmed(B, reported);
-        let heard = Heard {
+        let heard = EventCounts {
             completions: [0, events],
-            ..Heard::default()
+            ..EventCounts::default()
         };
         assert_eq!(trial.model.lacks_event(&heard).map(|it| it.rule), rule);
         assert_eq!(trial.model.heard(&heard), Ok(()));
@@ -366,10 +366,10 @@ fn an_srq_tells_when_it_falls_below_its_limit() {
     (0..4).for_each(|_| trial.post(B, Request::new(Op::Receive, 64)));
     trial.model.limited(2, Ok(())).unwrap();
     let (none, one) = (
-        Heard::default(),
-        Heard {
+        EventCounts::default(),
+        EventCounts {
             limit: 1,
-            ..Heard::default()
+            ..EventCounts::default()
         },
     );
     for (may, must) in [(false, false), (true, false), (true, true)] {
@@ -384,9 +384,9 @@ fn an_srq_tells_when_it_falls_below_its_limit() {
 
 #[test]
 fn a_flush_raises_an_event() {
-    let heard = |count| Heard {
+    let heard = |count| EventCounts {
         completions: [0, count],
-        ..Heard::default()
+        ..EventCounts::default()
     };
     let mut trial = Trial::new();
     trial.post(B, Request::new(Op::Receive, 64));
@@ -417,6 +417,6 @@ fn an_srq_takes_the_changes_that_it_offers() {
 fn a_failure_is_waited_for() {
     let mut trial = Trial::new();
     trial.model.rush(true);
-    trial.post(A, Request::new(Op::Write, 64).twisted(Twist::WrongRkey));
+    trial.post(A, Request::new(Op::Write, 64).twisted(BadKey::WrongRkey));
     assert!(!trial.model.is_rushing());
 }

@@ -10,7 +10,7 @@ use crate::{
             layout,
             scripts::{self, Dice, Script},
             shrink::shrink,
-            End, Heard, Model, Op, Outcome, Posted, Profile, Request, Setup, Step,
+            End, EventCounts, Model, Op, Outcome, Posted, Profile, Request, Setup, Step,
         },
     },
     drivers::DRIVERS,
@@ -24,7 +24,7 @@ fn each_script(case: Case, profile: Profile, seed: u64, mut visit: impl FnMut(Se
     let mut script = Script::new().unwrap();
     let visited = scripts::each(case, Dice { seed, sequences: 8 }, &mut |setup, writer| {
         script.write(profile, setup, writer)?;
-        if !profile.iwarp || setup.service == QpType::Rc {
+        if !profile.iwarp || setup.qp_type == QpType::Rc {
             visit(setup, script.steps());
         }
         Ok(())
@@ -184,8 +184,8 @@ fn no_driver_can_make_the_model_panic() {
                 });
                 let _ = model.completed(random.pick(End::ALL), &any_outcome(random));
                 let _ = (
-                    model.lacks_event(&Heard::default()),
-                    model.heard(&Heard::default()),
+                    model.lacks_event(&EventCounts::default()),
+                    model.heard(&EventCounts::default()),
                 );
             }
             model.inspect(&memory);

@@ -6,7 +6,7 @@ use crate::{
     cmd::traffic::model::{
         params::{Mode, Pingpong},
         payload::Payload,
-        pingpong::{Rally, Step},
+        pingpong::{PingpongState, Step},
         Fault, Role, PATIENCE, TICKS,
     },
     ib::types::{Completion, Status},
@@ -20,8 +20,8 @@ fn key(qp: u32) -> u64 {
 }
 
 struct Pair {
-    terms: Pingpong,
-    books: [Rally; 2],
+    params: Pingpong,
+    books: [PingpongState; 2],
     /// The posted receives of each side, with their slots.
     receives: [VecDeque<(u32, u64)>; 2],
     /// Sends that are on their way: the side, the QP and the identifier.
@@ -34,7 +34,7 @@ struct Pair {
 impl Pair {
     fn new(random: &mut Random, rounds: u32) -> Self {
         let (qps, srq) = (random.between(2, 200) as u32, random.one_in(2));
-        let terms = Pingpong {
+        let params = Pingpong {
             qps,
             rounds,
             size: 64,
@@ -45,7 +45,7 @@ impl Pair {
         };
         let burst = random.pick(&[16, u32::MAX]);
         let mut books =
-            [Role::Client, Role::Server].map(|it| Rally::new(terms, it, burst).unwrap());
+            [Role::Client, Role::Server].map(|it| PingpongState::new(params, it, burst).unwrap());
         let receives = books.each_mut().map(|book| {
             (0..qps).for_each(|qp| book.enrol(key(qp)).unwrap());
             (0..qps)
@@ -53,7 +53,7 @@ impl Pair {
                 .collect()
         });
         Self {
-            terms,
+            params,
             books,
             receives,
             sends: VecDeque::new(),
@@ -79,7 +79,7 @@ impl Pair {
             let Some((side, qp, id)) = self.sends.pop_front() else {
                 break;
             };
-            let (other, srq) = (1 - side, self.terms.srq);
+            let (other, srq) = (1 - side, self.params.srq);
             let sent = Completion {
                 id,
                 qp: key(qp),
@@ -97,7 +97,7 @@ impl Pair {
             assert_eq!(self.books[side].complete(sent), Ok(None));
             self.log.extend([(side, sent), (other, received)]);
         }
-        self.books.iter_mut().for_each(Rally::tick);
+        self.books.iter_mut().for_each(PingpongState::tick);
     }
 }
 
@@ -107,11 +107,11 @@ fn a_slow_device_finishes_without_a_stall() {
         let mut pair = Pair::new(random, 6);
         // At one message a tick, a QP waits up to 40 s for its turn.
         let speed = random.pick(&[1, 3, 1000]);
-        while !pair.books.iter().all(Rally::is_done) {
+        while !pair.books.iter().all(PingpongState::is_done) {
             pair.tick(speed);
             assert!(!pair.books.iter().any(|it| it.is_stalled(PATIENCE)));
         }
-        assert_eq!(pair.log.len() as u32, pair.terms.qps * 6 * 4);
+        assert_eq!(pair.log.len() as u32, pair.params.qps * 6 * 4);
     });
 }
 
@@ -121,7 +121,7 @@ fn exactly_the_stuck_qps_are_named_within_ten_seconds() {
         let rounds = random.pick(&[1, 4, 1_000_000]);
         let mut pair = Pair::new(random, rounds);
         let odds = random.pick(&[1, 2, 50]);
-        pair.deaf = (0..pair.terms.qps)
+        pair.deaf = (0..pair.params.qps)
             .filter(|&qp| qp == 1 || random.one_in(odds))
             .collect();
         let mut ticks = 0;
@@ -143,7 +143,7 @@ fn exactly_the_stuck_qps_are_named_within_ten_seconds() {
         );
         assert!(pair.books[1].suspects().all(|it| it.step == Step::Receive));
         let (qps, done) = (
-            pair.terms.qps as usize,
+            pair.params.qps as usize,
             pair.books[0].progress().to_string(),
         );
         assert!(done.starts_with(&format!("{}/{qps} completions", qps - named.len())));

@@ -13,14 +13,14 @@ use crate::{
     util::{random::Random, text::Named},
 };
 
-fn any_terms(random: &mut Random) -> Terms {
+fn any_terms(random: &mut Random) -> TestParams {
     let mut upto = |most: u32| random.magnitude().clamp(1, most.into()) as u32;
-    let qps = upto(MOST_QPS);
-    let (rounds, size, cqs) = (upto(MOST_REPEATS), upto(LARGEST), upto(qps));
-    let (tx_depth, rx_depth, cqe) = (upto(DEEPEST), upto(DEEPEST), upto(MOST_CQE));
+    let qps = upto(MAX_QPS);
+    let (rounds, size, cqs) = (upto(MAX_REPEATS), upto(LARGEST), upto(qps));
+    let (tx_depth, rx_depth, cqe) = (upto(DEEPEST), upto(DEEPEST), upto(MAX_CQE));
     let (a, b) = (random.one_in(2), random.one_in(2));
     match random.one_in(2) {
-        true => Terms::Pingpong(Pingpong {
+        true => TestParams::Pingpong(Pingpong {
             qps,
             rounds,
             size: size.min(LARGEST_PING),
@@ -29,7 +29,7 @@ fn any_terms(random: &mut Random) -> Terms {
             split: a,
             srq: b,
         }),
-        false => Terms::Bw(Bw {
+        false => TestParams::Bw(Bw {
             op: random.pick(Op::ALL),
             size: random.pick(&[None, Some(size)]),
             iters: rounds,
@@ -46,8 +46,8 @@ fn any_message(random: &mut Random) -> Message {
     let offer = Offer {
         token: random.bits(),
         seed: random.bits(),
-        passes: random.between(0, MOST_PASSES.into()) as u16,
-        terms: any_terms(random),
+        passes: random.between(0, MAX_PASSES.into()) as u16,
+        params: any_terms(random),
     };
     let reason = Reason::of("é\n\x1bx".repeat(random.below(60)));
     let verdict = random.pick(&[
@@ -70,7 +70,7 @@ fn any_message(random: &mut Random) -> Message {
         Message::Ready(random.bits() as u32),
         Message::Credit(random.magnitude()),
         Message::Timed(random.below(SIZES) as u8, timing),
-        Message::Bye(Farewell {
+        Message::Bye(TestResult {
             verdict,
             kind: random.pick(Kind::ALL),
             reason,
@@ -105,11 +105,14 @@ fn a_cut_changed_or_lengthened_frame_is_refused() {
         assert!(Message::decode(&changed).is_err());
         assert_eq!(
             Message::decode(&[&bytes[..], &[0, 1]].concat()),
-            Err(Flaw::Oversized)
+            Err(DecodeError::Oversized)
         );
         changed = bytes;
         changed[4] = VERSION + 1;
-        assert_eq!(Message::decode(&changed), Err(Flaw::Version(VERSION + 1)));
+        assert_eq!(
+            Message::decode(&changed),
+            Err(DecodeError::Version(VERSION + 1))
+        );
     });
 }
 
@@ -125,14 +128,14 @@ fn a_forged_frame_gives_only_what_is_safe_to_use() {
         let step = |sum: u32, &byte: &u8| (sum ^ u32::from(byte)).wrapping_mul(0x0100_0193);
         bytes.extend(bytes.iter().fold(0x811c_9dc5, step).to_le_bytes());
         match Message::decode(&bytes) {
-            Ok(Message::Hello(Offer { terms, .. })) => {
-                assert!(terms.is_valid() && terms.estimate() > 0 && terms.shape(1).cqe > 0);
+            Ok(Message::Hello(Offer { params, .. })) => {
+                assert!(params.is_valid() && params.estimate() > 0 && params.attrs(1).cqe > 0);
             }
-            Ok(Message::Refused(reason) | Message::Bye(Farewell { reason, .. })) => {
+            Ok(Message::Refused(reason) | Message::Bye(TestResult { reason, .. })) => {
                 assert!(reason.to_string().bytes().all(|it| (32..127).contains(&it)));
             }
             Ok(Message::Timed(index, timing)) => {
-                let mut row = Row::new((LARGEST, MOST_REPEATS)).unwrap();
+                let mut row = Row::new((LARGEST, MAX_REPEATS)).unwrap();
                 (0..2).for_each(|_| row.add([Some(timing); 2]));
                 assert!(usize::from(index) < SIZES && row.record().is_ok());
                 assert!(!row.average().1.to_string().is_empty());

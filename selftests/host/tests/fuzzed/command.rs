@@ -5,7 +5,7 @@
 use crate::{
     cmd::{
         table::{Command, Work},
-        traffic::model::params::Terms,
+        traffic::model::params::TestParams,
     },
     commands::{accepted, written},
     parse::{requested_format, Input},
@@ -41,7 +41,7 @@ fn repeats(command: Command) {
     };
     // The line gives the sizes that were left open.
     if let Work::Exchange(it) = &mut work {
-        let open = matches!(it.terms, Terms::Bw(_));
+        let open = matches!(it.params, TestParams::Bw(_));
         (it.open_qps, it.open_cqs) = (open, open);
     }
     let line = match work {

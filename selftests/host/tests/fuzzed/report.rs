@@ -5,7 +5,7 @@
 use crate::{
     report::{record, Finding, Format, Kind, Record, Report, Run, Value},
     util::{
-        error::Refusal,
+        error::DetailedError,
         text::{lossy, one_line, Text},
     },
 };
@@ -51,7 +51,7 @@ fn report(text: &str) -> Result<Report> {
     runs[0].facts = facts(text)?;
     runs[0].note(text)?;
     runs[1].skip(text)?;
-    runs[2].doubt(text)?;
+    runs[2].mark_inconclusive(text)?;
     runs[3].find(finding)?;
 
     let mut report = Report {
@@ -62,7 +62,9 @@ fn report(text: &str) -> Result<Report> {
         run.finish();
         report.runs.push(run, GFP_KERNEL)?;
     }
-    report.errors.push(Refusal::new(EINVAL, text), GFP_KERNEL)?;
+    report
+        .errors
+        .push(DetailedError::new(EINVAL, text), GFP_KERNEL)?;
     Ok(report)
 }
 

@@ -4,8 +4,8 @@
 
 use crate::cmd::traffic::model::{
     bw::Row,
-    params::{Terms, LARGEST, MOST_REPEATS, SIZES},
-    wire::{Farewell, Message, LONGEST, MOST_PASSES, VERSION},
+    params::{TestParams, LARGEST, MAX_REPEATS, SIZES},
+    wire::{Message, TestResult, LONGEST, MAX_PASSES, VERSION},
 };
 
 /// Takes `bytes` as a frame, and then as the type and body of one whose header and sum are right,
@@ -35,16 +35,16 @@ fn receive(bytes: &[u8]) {
 
     match message {
         // Only a reason may be altered on its way in.
-        Message::Refused(reason) | Message::Bye(Farewell { reason, .. }) => {
+        Message::Refused(reason) | Message::Bye(TestResult { reason, .. }) => {
             return assert!(reason.to_string().bytes().all(|it| (32..127).contains(&it)));
         }
         Message::Hello(offer) | Message::Spare(offer) => {
-            assert!(offer.passes <= MOST_PASSES);
-            check_terms(offer.terms);
+            assert!(offer.passes <= MAX_PASSES);
+            check_terms(offer.params);
         }
         Message::Timed(index, timing) => {
             assert!(usize::from(index) < SIZES);
-            for size in [(1, 1), (LARGEST, MOST_REPEATS)] {
+            for size in [(1, 1), (LARGEST, MAX_REPEATS)] {
                 let mut row = Row::new(size).unwrap();
                 (0..2).for_each(|_| row.add([Some(timing); 2]));
                 assert!(row.record().is_ok() && !row.average().1.to_string().is_empty());
@@ -55,23 +55,23 @@ fn receive(bytes: &[u8]) {
     assert_eq!(frame.bytes(), same);
 }
 
-fn check_terms(terms: Terms) {
-    assert!(terms.to_string().starts_with(terms.name()));
-    assert!(terms.shape(1).cqe > 0 && terms.connections() > 1);
-    match terms {
-        Terms::Pingpong(it) => {
+fn check_terms(params: TestParams) {
+    assert!(params.to_string().starts_with(params.name()));
+    assert!(params.attrs(1).cqe > 0 && params.connections() > 1);
+    match params {
+        TestParams::Pingpong(it) => {
             let cqs = [0, it.qps - 1].into_iter().flat_map(|qp| it.cqs_of(qp));
             assert!(cqs.max() < Some(it.all_cqs() as usize));
             assert!(it.stride() >= it.size as usize);
             assert!(u64::from(it.cqe()) * u64::from(it.all_cqs()) >= 2 * u64::from(it.qps));
-            assert!(terms.estimate() > 2 * u64::from(it.qps) * u64::from(it.size));
+            assert!(params.estimate() > 2 * u64::from(it.qps) * u64::from(it.size));
         }
-        Terms::Bw(it) => {
+        TestParams::Bw(it) => {
             assert!((1..=SIZES).contains(&it.sizes().count()));
             for (size, iters) in it.sizes() {
                 assert!((1..=it.largest()).contains(&size) && (1..=it.iters).contains(&iters));
             }
-            assert!(it.safe_cqe() >= it.tx_depth && terms.estimate() > it.largest().into());
+            assert!(it.safe_cqe() >= it.tx_depth && params.estimate() > it.largest().into());
         }
     }
 }

@@ -9,9 +9,9 @@ use crate::{
         capacity::Capacity,
         fill::{Fill, Progress, Suspects, LARGE_CACHE},
         gauge::Gauge,
-        schedule::{Schedule, Step, MAX_LAPS},
+        schedule::{Schedule, Step, MAX_INTERVALS},
         survivors::Site,
-        Levels, Stage, Standing,
+        Assessment, Levels, Stage,
     },
     util::random::Random,
 };
@@ -19,7 +19,7 @@ use crate::{
 const POLL: u64 = SECOND / 5;
 const QUIET: u64 = 10 * SECOND;
 const TIMEOUT: u64 = 600 * SECOND;
-const QUIET_LAPS: u64 = 3;
+const QUIET_INTERVALS: u64 = 3;
 const LONGEST_SETTLE: u64 = 6;
 const REFERENCES_PER_OBJECT: u64 = 4;
 
@@ -56,9 +56,9 @@ pub(super) struct Case {
     pub(super) count: u64,
     pub(super) rounds: Option<u64>,
     pub(super) order: Order,
-    pub(super) lap_objects: u64,
-    /// About how long `lap_objects` take.
-    pub(super) lap_time: u64,
+    pub(super) interval_objects: u64,
+    /// About how long `interval_objects` take.
+    pub(super) interval_time: u64,
     /// How often the run has done its work before, as when one simulated object stands for many.
     pub(super) repetitions: u64,
 }
@@ -66,9 +66,9 @@ pub(super) struct Case {
 /// How a run ended.
 #[derive(Debug)]
 pub(super) struct Outcome {
-    pub(super) standing: Standing,
+    pub(super) assessment: Assessment,
     pub(super) rounds: u64,
-    pub(super) laps: usize,
+    pub(super) intervals: usize,
     pub(super) settles: usize,
     /// The units that are live at the end.
     pub(super) live: u64,
@@ -89,7 +89,7 @@ struct Audit {
     objects_before: i64,
     /// Allocations of ours that the objects of others keep alive.
     pinned: u64,
-    longest_lap: u64,
+    longest_interval: u64,
 }
 
 impl Case {
@@ -98,7 +98,7 @@ impl Case {
             case: self,
             random: Random::new(random.bits()),
             driver: Driver::new(self.habits, Random::new(random.bits())),
-            schedule: Schedule::new(self.count, self.rounds, self.lap_objects),
+            schedule: Schedule::new(self.count, self.rounds, self.interval_objects),
             fill: Fill::default(),
             work: (0, 0),
             totals: Levels::default(),
@@ -107,19 +107,19 @@ impl Case {
             objects: Levels::default(),
             objects_before: 0,
             pinned: 0,
-            longest_lap: 0,
+            longest_interval: 0,
         };
         let initial = audit.counter();
         audit.gauge.restart(initial);
         audit.pinned = audit.foreign_objects();
         audit.objects_before = audit.pinned as i64;
 
-        let (mut rounds, mut laps, mut settles) = (0, 0, 0);
+        let (mut rounds, mut intervals, mut settles) = (0, 0, 0);
         loop {
             match audit.next() {
-                Step::Lap(more) => {
-                    audit.lap(more);
-                    (rounds, laps) = (rounds + more, laps + 1);
+                Step::Interval(more) => {
+                    audit.interval(more);
+                    (rounds, intervals) = (rounds + more, intervals + 1);
                 }
                 Step::Settle => {
                     audit.settle();
@@ -127,12 +127,15 @@ impl Case {
                 }
                 Step::Conclude => break,
             }
-            assert!(laps <= MAX_LAPS && settles <= laps, "no end: {self:?}");
+            assert!(
+                intervals <= MAX_INTERVALS && settles <= intervals,
+                "no end: {self:?}"
+            );
         }
         Outcome {
-            standing: audit.standing(),
+            assessment: audit.assessment(),
             rounds,
-            laps,
+            intervals,
             settles,
             live: audit.driver.live,
         }
@@ -167,7 +170,7 @@ impl Audit {
         self.schedule.stage(growth as u64)
     }
 
-    fn standing(&self) -> Standing {
+    fn assessment(&self) -> Assessment {
         let stage = self.stage();
         let site = Site {
             born: &self.driver.born,
@@ -205,10 +208,10 @@ impl Audit {
             let progress = self.progress();
             return self.fill.advance(progress, time_left);
         }
-        if self.standing() != Standing::Filling {
+        if self.assessment() != Assessment::NeedFill {
             return None;
         }
-        self.gauge.mark(Standing::Filling);
+        self.gauge.mark(Assessment::NeedFill);
         let progress = self.progress();
         let rounds = self
             .fill
@@ -221,21 +224,21 @@ impl Audit {
 
     fn next(&mut self) -> Step {
         if let Some(rounds) = self.next_fill() {
-            return Step::Lap(rounds);
+            return Step::Interval(rounds);
         }
-        let standing = self.standing();
-        if standing != Standing::Faulty {
-            return self.schedule.next(standing);
+        let assessment = self.assessment();
+        if assessment != Assessment::Fail {
+            return self.schedule.next(assessment);
         }
         if self.schedule.stops_at_fault() {
             self.schedule.end();
         }
-        self.schedule.next(Standing::Clear)
+        self.schedule.next(Assessment::Pass)
     }
 
-    fn lap(&mut self, rounds: u64) {
+    fn interval(&mut self, rounds: u64) {
         let (case, start) = (self.case, self.driver.now);
-        let pace = case.lap_time * self.random.between(80, 120) / 100 / case.lap_objects;
+        let pace = case.interval_time * self.random.between(80, 120) / 100 / case.interval_objects;
         let mut granted = case.count;
         self.driver.born.push(0);
         for _ in 0..rounds {
@@ -255,11 +258,12 @@ impl Audit {
         self.work = (self.work.0 + rounds, self.work.1 + took);
 
         let counter = self.counter();
-        self.gauge.lap(counter).unwrap();
+        self.gauge.interval(counter).unwrap();
         self.totals.push(self.driver.live as i64).unwrap();
-        self.capacity.lap(granted).unwrap();
+        self.capacity.interval(granted).unwrap();
         self.objects.push(self.foreign_objects() as i64).unwrap();
-        self.schedule.lap_done(rounds, earlier + rounds * granted);
+        self.schedule
+            .interval_done(rounds, earlier + rounds * granted);
         if self.fill.is_active() {
             self.driver.extend_warm_up();
             self.schedule.extend_warm_up();
@@ -268,9 +272,9 @@ impl Audit {
             self.totals.merge();
             self.objects.merge();
         } else {
-            self.longest_lap = self.longest_lap.max(took);
+            self.longest_interval = self.longest_interval.max(took);
         }
-        if self.schedule.could_end() && self.standing() != Standing::Clear {
+        if self.schedule.could_end() && self.assessment() != Assessment::Pass {
             self.idle(SECOND / 50);
         }
     }
@@ -286,7 +290,10 @@ impl Audit {
     }
 
     fn settle(&mut self) {
-        let (quiet, start) = (QUIET.max(QUIET_LAPS * self.longest_lap), self.driver.now);
+        let (quiet, start) = (
+            QUIET.max(QUIET_INTERVALS * self.longest_interval),
+            self.driver.now,
+        );
         let mut last_change = start;
         let waited = loop {
             if self.idle(POLL) {
@@ -294,7 +301,7 @@ impl Audit {
             }
             let now = self.driver.now;
             let waited = now - last_change >= quiet || now - start >= quiet * LONGEST_SETTLE;
-            if waited || self.standing() == Standing::Clear {
+            if waited || self.assessment() == Assessment::Pass {
                 break waited;
             }
         };

@@ -1,20 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A cache, a ring or a late free is run down before a leak is accused, however short the laps.
+//! A cache, a ring or a late free is run down before a leak is accused, however short the intervals.
 
 use super::{driver::Leak, *};
 use crate::ledger::analysis::{
     fill::{Fill, Progress, Suspects, CACHE_BYTES, SMALL_CACHE},
     survivors::Site,
+    Assessment::{self, Fail, Inconclusive, NeedFill, NeedMore, Pass},
     Levels, Stage,
-    Standing::{self, Clear, Faulty, Filling, Open, Unclear},
 };
 
-/// Makes the laps as short as those of `check`, each taking up to `slowest` for an object.
-fn short_laps(case: &mut Case, slowest: u64, random: &mut Random) {
-    case.lap_objects = random.between(1, 4);
-    case.count = case.lap_objects;
-    case.lap_time = case.lap_objects * random.between(slowest / 10, slowest);
+/// Makes the intervals as short as those of `check`, each taking up to `slowest` for an object.
+fn short_intervals(case: &mut Case, slowest: u64, random: &mut Random) {
+    case.interval_objects = random.between(1, 4);
+    case.count = case.interval_objects;
+    case.interval_time = case.interval_objects * random.between(slowest / 10, slowest);
     case.repetitions = 0;
 }
 
@@ -27,61 +27,64 @@ fn leak(case: &mut Case, one_in: u64) {
 }
 
 #[test]
-fn a_cache_passes_short_laps() {
+fn a_cache_passes_short_intervals() {
     let arrange = |case: &mut Case, random: &mut Random| {
-        short_laps(case, SECOND / 100, random);
+        short_intervals(case, SECOND / 100, random);
         let largest = random.pick(&[64, 256, SMALL_CACHE]);
         case.habits.cache = Some((random.pick(&CACHES), random.between(1, largest)));
     };
-    always(&JUDGES, arrange, |outcome| outcome.standing == Clear);
+    always(&JUDGES, arrange, |outcome| outcome.assessment == Pass);
 }
 
 #[test]
 fn a_cache_is_not_accused_however_slow_or_short_the_run() {
     let arrange = |case: &mut Case, random: &mut Random| {
-        short_laps(case, random.pick(&[SECOND / 10, 3 * SECOND]), random);
+        short_intervals(case, random.pick(&[SECOND / 10, 3 * SECOND]), random);
         case.habits.cache = Some((random.pick(&CACHES), random.between(1, SMALL_CACHE)));
         if random.one_in(2) {
             case.rounds = Some(random.between(1, 500));
         }
     };
-    always(&JUDGES, arrange, |outcome| outcome.standing != Faulty);
+    always(&JUDGES, arrange, |outcome| outcome.assessment != Fail);
 }
 
 #[test]
 fn a_large_cache_of_host_memory_passes_a_quick_cycle() {
     let arrange = |case: &mut Case, random: &mut Random| {
-        (case.count, case.lap_time, case.repetitions) = (LAP, SECOND / 2, 0);
-        case.habits.cache = Some((random.pick(&CACHES), random.between(6 * LAP, LARGE_CACHE)));
+        (case.count, case.interval_time, case.repetitions) = (INTERVAL, SECOND / 2, 0);
+        case.habits.cache = Some((
+            random.pick(&CACHES),
+            random.between(6 * INTERVAL, LARGE_CACHE),
+        ));
     };
-    let passes = |outcome: &Outcome| outcome.standing == Clear;
-    let (share, examples) = failures(&[Judge::Survivors], (40, LAP), arrange, passes);
+    let passes = |outcome: &Outcome| outcome.assessment == Pass;
+    let (share, examples) = failures(&[Judge::Survivors], (40, INTERVAL), arrange, passes);
     assert!(share == 0.0, "{examples}");
 }
 
 #[test]
-fn a_leak_is_named_in_short_laps_with_or_without_a_cache_above_it() {
+fn a_leak_is_named_in_short_intervals_with_or_without_a_cache_above_it() {
     let arrange = |case: &mut Case, random: &mut Random| {
-        short_laps(case, SECOND / 100, random);
+        short_intervals(case, SECOND / 100, random);
         leak(case, random.between(1, 2));
         if random.one_in(2) {
             case.habits.cache = Some((random.pick(&CACHES), random.between(1, 256)));
         }
     };
     always(&JUDGES, arrange, |outcome| {
-        outcome.standing == Faulty && outcome.live < 2 * LARGE_CACHE
+        outcome.assessment == Fail && outcome.live < 2 * LARGE_CACHE
     });
 }
 
 #[test]
 fn a_leak_that_is_too_slow_to_prove_is_inconclusive_and_does_not_use_up_the_timeout() {
     let arrange = |case: &mut Case, random: &mut Random| {
-        short_laps(case, SECOND, random);
-        case.lap_time += case.lap_objects * SECOND / 5;
+        short_intervals(case, SECOND, random);
+        case.interval_time += case.interval_objects * SECOND / 5;
         leak(case, 1);
     };
     always(&JUDGES, arrange, |outcome| {
-        outcome.standing == Unclear && outcome.live < 500
+        outcome.assessment == Inconclusive && outcome.live < 500
     });
 }
 
@@ -92,11 +95,11 @@ fn a_fill_that_is_not_needed_stays_within_the_budget() {
             headroom,
             ..Suspects::default()
         };
-        suspects.add(7 * LAP, LARGE_CACHE);
+        suspects.add(7 * INTERVAL, LARGE_CACHE);
         let progress = Progress {
             rounds: 7,
             nanos: 1000 * SECOND,
-            repetitions: 7 * LAP,
+            repetitions: 7 * INTERVAL,
             suspects,
         };
         Fill::default().start(progress, 3, 600_000 * SECOND)
@@ -114,17 +117,17 @@ const SETTLED: Stage = Stage {
     has_pending_work: false,
 };
 
-/// Judges a site of which seven laps have each left `per_lap` allocations of `size`.
-fn judge_steady(per_lap: u64, size: u64, displaced: u64, stage: Stage) -> Standing {
+/// Judges a site of which seven intervals have each left `per_interval` allocations of `size`.
+fn judge_steady(per_interval: u64, size: u64, displaced: u64, stage: Stage) -> Assessment {
     let mut totals = Levels::default();
-    for lap in 1..=7 {
-        totals.push(lap * per_lap as i64).unwrap();
+    for interval in 1..=7 {
+        totals.push(interval * per_interval as i64).unwrap();
     }
     totals.settle();
     let site = Site {
-        born: &[per_lap; 7],
+        born: &[per_interval; 7],
         totals: &totals,
-        bytes: 7 * per_lap * size,
+        bytes: 7 * per_interval * size,
         displaced,
         cache: LARGE_CACHE,
     };
@@ -133,8 +136,8 @@ fn judge_steady(per_lap: u64, size: u64, displaced: u64, stage: Stage) -> Standi
 
 #[test]
 fn a_few_huge_allocations_are_no_cache() {
-    assert_eq!(judge_steady(1, CACHE_BYTES / 8, 0, SETTLED), Filling);
-    assert_eq!(judge_steady(1, CACHE_BYTES / 6, 0, SETTLED), Faulty);
+    assert_eq!(judge_steady(1, CACHE_BYTES / 8, 0, SETTLED), NeedFill);
+    assert_eq!(judge_steady(1, CACHE_BYTES / 6, 0, SETTLED), Fail);
 }
 
 #[test]
@@ -143,24 +146,24 @@ fn nothing_is_accused_while_queued_work_could_free_it() {
         has_pending_work: true,
         ..SETTLED
     };
-    assert_eq!(judge_steady(LARGE_CACHE, 64, 0, SETTLED), Faulty);
-    assert_eq!(judge_steady(LARGE_CACHE, 64, 0, waiting), Unclear);
+    assert_eq!(judge_steady(LARGE_CACHE, 64, 0, SETTLED), Fail);
+    assert_eq!(judge_steady(LARGE_CACHE, 64, 0, waiting), Inconclusive);
 }
 
 #[test]
 fn only_a_ring_that_adds_nothing_is_excused() {
-    assert_eq!(judge_steady(20, 64, 140, SETTLED), Clear);
+    assert_eq!(judge_steady(20, 64, 140, SETTLED), Pass);
     // Nothing displaced, a leak on top of a ring, and a leak beside a larger flow.
     for displaced in [0, 139, 4096] {
-        assert_eq!(judge_steady(20, 64, displaced, SETTLED), Filling);
+        assert_eq!(judge_steady(20, 64, displaced, SETTLED), NeedFill);
     }
 }
 
 #[test]
 fn a_ring_that_can_be_turned_over_has_to_be() {
-    assert_eq!(judge_steady(LAP, 64, 7 * LAP, SETTLED), Open);
+    assert_eq!(judge_steady(INTERVAL, 64, 7 * INTERVAL, SETTLED), NeedMore);
     assert_eq!(
         judge_steady(LARGE_CACHE, 64, 7 * LARGE_CACHE, SETTLED),
-        Faulty
+        Fail
     );
 }

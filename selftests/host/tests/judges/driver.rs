@@ -65,13 +65,13 @@ pub(super) struct Habits {
     pub(super) limit: Option<u64>,
 }
 
-/// A unit is known by the lap in which it was taken.
+/// A unit is known by the interval in which it was taken.
 type Unit = usize;
 
 pub(super) struct Driver {
     habits: Habits,
     random: Random,
-    /// For each lap, how many of its units are live.
+    /// For each interval, how many of its units are live.
     pub(super) born: Vec<u64>,
     pub(super) live: u64,
     pub(super) now: u64,
@@ -100,13 +100,13 @@ impl Driver {
     }
 
     pub(super) fn take(&mut self) -> Unit {
-        let lap = self.born.len() - 1;
-        self.born[lap] += 1;
+        let interval = self.born.len() - 1;
+        self.born[interval] += 1;
         self.live += 1;
-        lap
+        interval
     }
 
-    /// Dates every unit to the first lap.
+    /// Dates every unit to the first interval.
     pub(super) fn extend_warm_up(&mut self) {
         self.born = vec![self.live];
         self.warm_up.fill(0);

@@ -3,14 +3,14 @@
 //! Healthy drivers are never accused, and pass wherever the run is long enough to tell.
 
 use super::{driver::WarmUp, *};
-use crate::ledger::analysis::Standing::{Clear, Faulty};
+use crate::ledger::analysis::Assessment::{Fail, Pass};
 
 fn passes(outcome: &Outcome) -> bool {
-    outcome.standing == Clear
+    outcome.assessment == Pass
 }
 
 fn is_not_accused(outcome: &Outcome) -> bool {
-    outcome.standing != Faulty
+    outcome.assessment != Fail
 }
 
 fn warm_up(case: &mut Case, last_round: u64, random: &mut Random) {
@@ -32,11 +32,11 @@ fn mixture(case: &mut Case, random: &mut Random) {
 }
 
 #[test]
-fn a_driver_that_warms_up_in_one_lap_passes_in_four_without_settling() {
+fn a_driver_that_warms_up_in_one_interval_passes_in_four_without_settling() {
     always(
         &[Judge::Survivors, Judge::Gauge, Judge::Capacity],
         |case, random| warm_up(case, case.rounds_of(1) - 1, random),
-        |it| passes(it) && (it.laps, it.settles) == (4, 0),
+        |it| passes(it) && (it.intervals, it.settles) == (4, 0),
     );
 }
 
@@ -50,11 +50,11 @@ fn a_flawless_driver_passes_any_number_of_rounds_without_settling() {
 }
 
 #[test]
-fn a_later_warm_up_costs_only_laps() {
+fn a_later_warm_up_costs_only_intervals() {
     always(
         &JUDGES,
         |case, random| warm_up(case, case.rounds_of(5), random),
-        |it| passes(it) && it.laps <= 10 && it.settles == 0,
+        |it| passes(it) && it.intervals <= 10 && it.settles == 0,
     );
 }
 
@@ -74,7 +74,7 @@ fn a_warm_up_in_any_round_is_not_a_leak() {
 #[test]
 fn a_small_pool_passes_without_settling() {
     let pool = |case: &mut Case, random: &mut Random| {
-        (case.count, case.order) = (SHORT_LAP, random.pick(Order::ALL));
+        (case.count, case.order) = (SHORT_INTERVAL, random.pick(Order::ALL));
         case.habits.cache = Some((Cache::StackPool, 3));
     };
     always(&JUDGES, pool, |it| passes(it) && it.settles == 0);
@@ -157,8 +157,8 @@ fn the_growth_of_other_consumers_is_not_a_leak() {
 #[test]
 fn a_device_that_is_merely_full_has_not_lost_capacity() {
     let arrange = |case: &mut Case, random: &mut Random| {
-        case.count = SHORT_LAP;
-        case.habits.limit = Some(random.between(SHORT_LAP / 2, 3 * SHORT_LAP));
+        case.count = SHORT_INTERVAL;
+        case.habits.limit = Some(random.between(SHORT_INTERVAL / 2, 3 * SHORT_INTERVAL));
         if random.one_in(2) {
             case.add_lateness(random);
         }

@@ -9,15 +9,15 @@ use super::{
 use crate::ledger::analysis::{
     gauge::Gauge,
     schedule::{Schedule, Step},
-    Standing::{Clear, Faulty},
+    Assessment::{Fail, Pass},
 };
 
 fn is_accused(outcome: &Outcome) -> bool {
-    outcome.standing == Faulty
+    outcome.assessment == Fail
 }
 
 fn does_not_pass(outcome: &Outcome) -> bool {
-    outcome.standing != Clear
+    outcome.assessment != Pass
 }
 
 fn leak(case: &mut Case, one_in: u64) -> &mut Leak {
@@ -30,14 +30,14 @@ fn leak(case: &mut Case, one_in: u64) -> &mut Leak {
 
 /// Gives the driver a leak as rare as the `finds_one_leak_in` of its report, or a commoner one.
 fn leak_within_sensitivity(case: &mut Case, random: &mut Random) {
-    let mut schedule = Schedule::new(case.count, case.rounds, case.lap_objects);
-    let mut laps = Vec::new();
-    while let Step::Lap(rounds) = schedule.next(Clear) {
-        schedule.lap_done(rounds, 0);
-        laps.push(rounds * case.count);
+    let mut schedule = Schedule::new(case.count, case.rounds, case.interval_objects);
+    let mut intervals = Vec::new();
+    while let Step::Interval(rounds) = schedule.next(Pass) {
+        schedule.interval_done(rounds, 0);
+        intervals.push(rounds * case.count);
     }
-    let window = schedule.stage(0).window_after(laps.len()).unwrap_or(0);
-    let rarest = laps[1..=window].iter().sum::<u64>().max(1);
+    let window = schedule.stage(0).window_after(intervals.len()).unwrap_or(0);
+    let rarest = intervals[1..=window].iter().sum::<u64>().max(1);
     let between = random.between(1, rarest);
     leak(case, random.pick(&[1, between, between, rarest]));
 }
@@ -57,10 +57,10 @@ fn cover(case: &mut Case, random: &mut Random) {
 fn a_leak_of_every_object_is_named_promptly() {
     let arrange = |case: &mut Case, _: &mut Random| _ = leak(case, 1);
     always(&[Judge::Survivors], arrange, |it| {
-        is_accused(it) && (it.laps, it.settles) == (7, 1)
+        is_accused(it) && (it.intervals, it.settles) == (7, 1)
     });
     always(&[Judge::Gauge], arrange, |it| {
-        is_accused(it) && (it.laps, it.settles) == (10, 2)
+        is_accused(it) && (it.intervals, it.settles) == (10, 2)
     });
 }
 
@@ -77,7 +77,7 @@ fn a_leak_of_every_object_is_named_in_four_rounds_or_more() {
 fn one_object_in_a_thousand_or_in_ten_thousand_is_named() {
     for (one_in, at_random) in [(1000, false), (1000, true), (10_000, false)] {
         let arrange = |case: &mut Case, _: &mut Random| leak(case, one_in).at_random = at_random;
-        let (share, examples) = failures(&JUDGES, (20, LAP), arrange, is_accused);
+        let (share, examples) = failures(&JUDGES, (20, INTERVAL), arrange, is_accused);
         assert!(share == 0.0, "{examples}");
     }
 }
@@ -112,16 +112,20 @@ fn no_fixed_run_passes_a_leak_within_its_sensitivity() {
     all_but_one_in(1000, &JUDGES, covered, does_not_pass);
 }
 
-/// A leak at random can spare the three laps that clear a healthy driver. Little else is missed.
+/// A leak at random can spare the three intervals that clear a healthy driver. Little else is missed.
 #[test]
-fn a_leak_at_random_passes_about_as_rarely_as_it_spares_three_laps() {
-    for one_in in [SHORT_LAP / 2, SHORT_LAP, SHORT_LAP * 10_000 / LAP] {
+fn a_leak_at_random_passes_about_as_rarely_as_it_spares_three_intervals() {
+    for one_in in [
+        SHORT_INTERVAL / 2,
+        SHORT_INTERVAL,
+        SHORT_INTERVAL * 10_000 / INTERVAL,
+    ] {
         let arrange = |case: &mut Case, _: &mut Random| {
-            case.count = SHORT_LAP;
+            case.count = SHORT_INTERVAL;
             leak(case, one_in).at_random = true;
         };
-        let spared = (-3.0 * SHORT_LAP as f64 / one_in as f64).exp();
-        let (share, examples) = failures(&JUDGES, (1000, SHORT_LAP), arrange, does_not_pass);
+        let spared = (-3.0 * SHORT_INTERVAL as f64 / one_in as f64).exp();
+        let (share, examples) = failures(&JUDGES, (1000, SHORT_INTERVAL), arrange, does_not_pass);
         assert!(share <= 1.5 * spared + 0.01, "{spared}: {examples}");
     }
 }
@@ -145,13 +149,13 @@ fn a_leak_that_starts_late_in_a_long_run_does_not_pass() {
 
 #[test]
 fn a_pool_that_shrinks_does_not_hide_a_leak() {
-    let within = |laps: u64| {
+    let within = |intervals: u64| {
         move |case: &mut Case, random: &mut Random| {
             leak_within_sensitivity(case, random);
             case.habits.warm_up = Some(WarmUp {
                 round: 0,
                 units: 10_000,
-                until: Some(random.between(1, case.rounds_of(laps) - 1)),
+                until: Some(random.between(1, case.rounds_of(intervals) - 1)),
             });
         }
     };
@@ -168,8 +172,8 @@ fn a_reference_leak_that_outgrows_the_noise_is_named() {
             case.others = Others::Noise(random.between(1, most));
         }
     };
-    always(&[Judge::Gauge], under(SHORT_LAP / 4), is_accused);
-    always(&[Judge::Gauge], under(2 * SHORT_LAP), does_not_pass);
+    always(&[Judge::Gauge], under(SHORT_INTERVAL / 4), is_accused);
+    always(&[Judge::Gauge], under(2 * SHORT_INTERVAL), does_not_pass);
 }
 
 #[test]
@@ -184,20 +188,20 @@ fn the_growth_of_other_consumers_does_not_clear_a_leak() {
 #[test]
 fn capacity_that_leaks_away_is_named() {
     let arrange = |case: &mut Case, random: &mut Random| {
-        leak(case, random.between(1, SHORT_LAP / 4));
-        case.count = SHORT_LAP;
-        case.habits.limit = Some(random.between(SHORT_LAP / 2, SHORT_LAP));
+        leak(case, random.between(1, SHORT_INTERVAL / 4));
+        case.count = SHORT_INTERVAL;
+        case.habits.limit = Some(random.between(SHORT_INTERVAL / 2, SHORT_INTERVAL));
     };
     always(&[Judge::Capacity], arrange, is_accused);
 }
 
 #[test]
 fn references_that_others_drop_during_the_warm_up_do_not_hide_a_leak() {
-    let (mut gauge, mut schedule) = (Gauge::new(100, 0), Schedule::new(LAP, None, LAP));
+    let (mut gauge, mut schedule) = (Gauge::new(100, 0), Schedule::new(INTERVAL, None, INTERVAL));
     for value in [10, 20, 30, 40] {
-        gauge.lap(value).unwrap();
-        schedule.lap_done(1, LAP);
+        gauge.interval(value).unwrap();
+        schedule.interval_done(1, INTERVAL);
     }
-    assert_ne!(gauge.judge(&schedule.stage(0)), Clear);
+    assert_ne!(gauge.judge(&schedule.stage(0)), Pass);
     assert!(!gauge.is_exact());
 }

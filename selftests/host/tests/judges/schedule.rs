@@ -4,8 +4,8 @@
 
 use crate::{
     ledger::analysis::{
-        schedule::{Schedule, Step, MAX_LAPS},
-        Standing::{Clear, Open, Ripe, Unclear},
+        schedule::{Schedule, Step, MAX_INTERVALS},
+        Assessment::{Inconclusive, NeedMore, NeedSettle, Pass},
     },
     seeded::for_seeds,
 };
@@ -16,30 +16,30 @@ fn every_schedule_ends_and_runs_the_rounds_that_were_asked_for() {
         let count = 1 + random.magnitude() % (1 << 24);
         let asked = 1 + random.magnitude() % 1_000_000_000;
         let asked = random.one_in(2).then_some(asked);
-        let answers = [0; 2].map(|_| random.pick(&[Clear, Unclear, Open, Ripe]));
+        let answers = [0; 2].map(|_| random.pick(&[Pass, Inconclusive, NeedMore, NeedSettle]));
         let mut schedule = Schedule::new(count, asked, random.pick(&[128, 4096]));
 
-        let (mut rounds, mut laps, mut settles) = (0, 0, 0);
+        let (mut rounds, mut intervals, mut settles) = (0, 0, 0);
         loop {
             let (answer, stage) = (random.pick(&answers), schedule.stage(0));
             match schedule.next(answer) {
-                Step::Lap(more) => {
+                Step::Interval(more) => {
                     assert!(more > 0 && !stage.last);
-                    schedule.lap_done(more, more);
-                    (rounds, laps) = (rounds + more, laps + 1);
+                    schedule.interval_done(more, more);
+                    (rounds, intervals) = (rounds + more, intervals + 1);
                 }
                 Step::Settle => {
-                    assert!(answer == Ripe && !stage.settled);
+                    assert!(answer == NeedSettle && !stage.settled);
                     schedule.settle_done();
                     settles += 1;
                 }
                 Step::Conclude => {
-                    assert!(answer != Ripe || stage.settled);
-                    assert!(stage.last || answer < Open && laps > stage.window);
+                    assert!(answer != NeedSettle || stage.settled);
+                    assert!(stage.last || answer < NeedMore && intervals > stage.window);
                     break;
                 }
             }
-            assert!(laps <= MAX_LAPS && settles <= 5);
+            assert!(intervals <= MAX_INTERVALS && settles <= 5);
         }
         assert!(asked.is_none_or(|asked| asked == rounds));
         assert!(!schedule.is_cut_short());

@@ -5,26 +5,28 @@
 use crate::ledger::analysis::{
     capacity::Capacity,
     schedule::{Schedule, Step},
-    Standing,
+    Assessment,
 };
 
 /// Returns the standing at the end, and how many of `grants` it took.
-fn judge(grants: &[u64]) -> (Standing, usize) {
+fn judge(grants: &[u64]) -> (Assessment, usize) {
     let (mut capacity, mut schedule) = (Capacity::open_ended(), Schedule::new(1, None, 1).brief());
-    let mut laps = 0;
+    let mut intervals = 0;
     loop {
-        let standing = capacity.judge(&schedule.stage(0), None);
-        match schedule.next(standing) {
-            _ if standing == Standing::Faulty => return (standing, laps),
-            Step::Conclude => return (standing, laps),
+        let assessment = capacity.judge(&schedule.stage(0), None);
+        match schedule.next(assessment) {
+            _ if assessment == Assessment::Fail => return (assessment, intervals),
+            Step::Conclude => return (assessment, intervals),
             Step::Settle => {
                 capacity.settle();
                 schedule.settle_done();
             }
-            Step::Lap(rounds) => {
-                capacity.lap(grants[laps.min(grants.len() - 1)]).unwrap();
-                schedule.lap_done(rounds, rounds);
-                laps += 1;
+            Step::Interval(rounds) => {
+                capacity
+                    .interval(grants[intervals.min(grants.len() - 1)])
+                    .unwrap();
+                schedule.interval_done(rounds, rounds);
+                intervals += 1;
             }
         }
     }
@@ -32,11 +34,11 @@ fn judge(grants: &[u64]) -> (Standing, usize) {
 
 #[test]
 fn two_equal_counts_are_enough() {
-    assert_eq!(judge(&[500, 500]), (Standing::Clear, 2));
+    assert_eq!(judge(&[500, 500]), (Assessment::Pass, 2));
 }
 
 #[test]
 fn capacity_is_lost_only_if_it_stays_away_after_a_wait() {
-    assert_eq!(judge(&[500, 499, 499]).0, Standing::Faulty);
-    assert_eq!(judge(&[500, 400, 500]).0, Standing::Clear);
+    assert_eq!(judge(&[500, 499, 499]).0, Assessment::Fail);
+    assert_eq!(judge(&[500, 400, 500]).0, Assessment::Pass);
 }

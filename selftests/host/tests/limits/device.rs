@@ -7,7 +7,7 @@ use crate::{
         admission::claims::Claims,
         limits::sizing::{search::Search, Answer, Bench, Denial, Request},
     },
-    ib::types::{Field, Object, QpType, Queues, Shape},
+    ib::types::{Field, Object, ObjectAttrs, QpCap, QpType},
     ledger::analysis::shortage::Evidence,
     util::random::Random,
 };
@@ -32,7 +32,7 @@ pub(super) const QUIET: Evidence = Evidence {
 pub(crate) struct Device {
     pub(crate) claims: Claims,
     /// The real limits of each field alone.
-    pub(super) most: Shape,
+    pub(super) most: ObjectAttrs,
     /// The bytes in the largest send queue.
     pub(super) send_bytes: u64,
     /// Whether those are a pool that all QPs share.
@@ -48,17 +48,17 @@ pub(crate) struct Device {
 pub(crate) fn request(object: Object, sizes: &[(Field, u32)]) -> Request {
     let least = Request {
         object,
-        service: QpType::Rc,
-        shape: Shape::LEAST,
+        qp_type: QpType::Rc,
+        attrs: ObjectAttrs::MIN,
     };
     sizes.iter().fold(least, |it, size| it.with(size.0, size.1))
 }
 
 impl Device {
     pub(crate) fn mlx5() -> Self {
-        let most = Shape {
+        let most = ObjectAttrs {
             cqe: (1 << 22) - 1,
-            queues: Queues {
+            queues: QpCap {
                 send_wr: u32::MAX,
                 recv_wr: 16384,
                 send_sge: 30,
@@ -121,8 +121,8 @@ impl Device {
     // An errno is larger here than in the kernel.
     #[allow(clippy::result_large_err)]
     fn answer(&self, request: &Request) -> Answer {
-        let mut shape = self.claims.needed(request);
-        let queues = &mut shape.queues;
+        let mut attrs = self.claims.needed(request);
+        let queues = &mut attrs.queues;
         if queues.rdma_ctxs > 0 {
             queues.send_wr = queues.send_wr.min(self.claims.sizes.queues.send_wr);
         }
@@ -133,16 +133,16 @@ impl Device {
             queues.inline = 0;
         }
         let mut fields = Field::of(request.object).iter();
-        match fields.any(|&field| shape.get(field) > self.most.get(field)) {
+        match fields.any(|&field| attrs.get(field) > self.most.get(field)) {
             true => Err(Denial::Failed(EINVAL, QUIET)),
             false if bytes > self.send_bytes => Err(Denial::Failed(ENOMEM, QUIET)),
-            false => Ok(shape),
+            false => Ok(attrs),
         }
     }
 
     /// Tells whether a consumer gets all that `request` asks for.
     pub(super) fn serves(&self, request: &Request) -> bool {
-        let queues = request.shape.queues;
+        let queues = request.attrs.queues;
         let send_wr = queues.send_wr + queues.rdma_ctxs * self.claims.requests_per_context;
         self.answer(request)
             .is_ok_and(|it| it.queues.send_wr >= send_wr && it.queues.inline >= queues.inline)

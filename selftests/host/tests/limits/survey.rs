@@ -116,7 +116,7 @@ fn without_force_an_mr_gets_one_page_more_than_is_advertised() {
     survey(
         &mut search,
         request(Object::Mr, &[]),
-        Reach::Queues,
+        Reach::QpCap,
         &mut rows,
     )
     .unwrap();
@@ -139,7 +139,7 @@ fn an_allocation_that_failed_is_not_tried_again() {
     survey(
         &mut search,
         request(Object::Mr, &[]),
-        Reach::Queues,
+        Reach::QpCap,
         &mut rows,
     )
     .unwrap();

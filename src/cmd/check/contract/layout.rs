@@ -5,7 +5,7 @@
 //! The memory has four zones. Each request uses another part of its zone, and its entries lie in
 //! reverse order with gaps between them, so a byte that goes astray is seen.
 
-use super::{Op, Request, Twist};
+use super::{BadKey, Op, Request};
 use crate::{ib::types::QpType, util::random::Random};
 use core::ops::Range;
 
@@ -26,10 +26,10 @@ pub(crate) const LOCAL: Range<usize> = 0..3 * ZONE - 512;
 pub(crate) const REMOTE: Range<usize> = 3 * ZONE + 264..4 * ZONE - 248;
 /// The longest request. It takes three packets at any MTU.
 pub(crate) const LONGEST: u32 = 9001;
-/// The longest request that can be [`Twist::Tail`].
+/// The longest request that can be [`BadKey::Tail`].
 pub(crate) const LONGEST_TAIL: u32 = 2048;
 /// The most entries in a request.
-pub(crate) const MOST_SGES: usize = 64;
+pub(crate) const MAX_SGES: usize = 64;
 /// The bytes that precede the payload of a datagram.
 pub(crate) const GRH: u32 = 40;
 
@@ -54,8 +54,8 @@ pub(crate) fn fill(memory: &mut [u8]) {
 }
 
 /// Returns how many bytes precede the payload in a receive.
-pub(crate) fn header(service: QpType) -> u32 {
-    GRH * u32::from(service == QpType::Ud)
+pub(crate) fn header(qp_type: QpType) -> u32 {
+    GRH * u32::from(qp_type == QpType::Ud)
 }
 
 /// Names the zone of `offset`.
@@ -80,7 +80,7 @@ pub(crate) fn entries(id: usize, request: &Request) -> impl Iterator<Item = Rang
         op => usize::from(op.scatters()),
     };
     let end = match request.twist {
-        Twist::LocalPast => LOCAL.end + 1,
+        BadKey::LocalPast => LOCAL.end + 1,
         _ => zone * ZONE + shift(id) + bytes + count.saturating_sub(1) * GAP,
     };
     (0..count).map(move |index| {
@@ -95,13 +95,13 @@ pub(crate) fn reach(id: usize, request: &Request) -> isize {
     // An atomic that is out of range is still aligned, or the range would not be looked at.
     let grain = if request.op.is_atomic() { 8 } else { 1 };
     match request.twist {
-        Twist::Before => -grain,
-        Twist::Past => size - bytes + grain,
+        BadKey::Before => -grain,
+        BadKey::Past => size - bytes + grain,
         twist if grain > 1 => {
-            (WORD.start - REMOTE.start) as isize + isize::from(twist == Twist::Misaligned)
+            (WORD.start - REMOTE.start) as isize + isize::from(twist == BadKey::Misaligned)
         }
-        Twist::Head => 0,
-        Twist::Tail => size - bytes,
+        BadKey::Head => 0,
+        BadKey::Tail => size - bytes,
         _ => (shift(id) + id % 7) as isize,
     }
 }

@@ -14,13 +14,13 @@ mod quirks;
 mod shadow;
 mod transport;
 
-pub(crate) use admission::Standing;
-pub(crate) use delivery::Heard;
+pub(crate) use admission::Legality;
+pub(crate) use delivery::EventCounts;
 pub(crate) use pending::Outcome;
 
-use super::{Arming, Breach, End, Op, Profile, Region, Request, Rights, Rule, Setup, Step};
+use super::{AccessFlags, Arming, End, Op, Profile, Region, Request, Rule, Setup, Step, Violation};
 use crate::{
-    ib::types::{Latitude, State},
+    ib::types::{Expect, State},
     sys::compat::EOPNOTSUPP,
 };
 use kernel::prelude::*;
@@ -29,7 +29,7 @@ use pending::{Book, Queue, ANY, ERRORS, FLUSH};
 use shadow::Shadow;
 
 /// The most requests in a trial, and so the most completions that a CQ can hold.
-pub(crate) const MOST_REQUESTS: usize = 96;
+pub(crate) const MAX_REQUESTS: usize = 96;
 
 /// What a post returned.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,10 +42,10 @@ pub(crate) enum Posted {
 
 /// The life of an MR.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Life {
+enum MrState {
     /// Allocated or invalidated.
     Invalid,
-    Valid(Rights),
+    Valid(AccessFlags),
     /// Deregistered. Registering it allocates another.
     Gone,
     /// A request that changes it may or may not have been carried out.
@@ -66,7 +66,7 @@ pub(crate) struct Model {
     profile: Profile,
     setup: Setup,
     sides: [Side; 2],
-    lives: [Life; 2],
+    lives: [MrState; 2],
     book: Book,
     shadow: Shadow,
     limit: Limit,
@@ -91,7 +91,7 @@ impl Model {
             profile: Profile::default(),
             setup: Setup::default(),
             sides: Default::default(),
-            lives: [Life::Invalid; 2],
+            lives: [MrState::Invalid; 2],
             book: Book::new()?,
             shadow: Shadow::new()?,
             limit: Limit::default(),
@@ -117,7 +117,7 @@ impl Model {
             ..Side::default()
         };
         (self.profile, self.setup, self.sides) = (profile, setup, [side; 2]);
-        (self.lives, self.limit) = ([Life::Invalid; 2], Limit::default());
+        (self.lives, self.limit) = ([MrState::Invalid; 2], Limit::default());
         (self.drained, self.last_wqe, self.epoch) = (0, 0, 0);
         (self.rushing, self.in_flight, self.reading, self.trailing) = Default::default();
         self.unconfirmed = false;
@@ -133,7 +133,7 @@ impl Model {
         &mut self.sides[end as usize]
     }
 
-    fn life(&self, region: Region) -> Life {
+    fn life(&self, region: Region) -> MrState {
         self.lives[region as usize]
     }
 
@@ -154,7 +154,7 @@ impl Model {
 
     /// Tells whether an MR is certainly not registered, so that it may be mapped again.
     pub(crate) fn is_idle(&self, region: Region) -> bool {
-        matches!(self.life(region), Life::Invalid | Life::Gone)
+        matches!(self.life(region), MrState::Invalid | MrState::Gone)
     }
 
     /// Returns the list that [`Step::Among`] posts.
@@ -168,7 +168,7 @@ impl Model {
 
     /// Returns the receive that [`Step::Deliver`] posts for `request`, if it posts one.
     pub(crate) fn receive_for(&self, request: &Request) -> Option<Request> {
-        let receive = Request::room_for(request.bytes, self.setup.service);
+        let receive = Request::room_for(request.bytes, self.setup.qp_type);
         let is_wanted = request.op.consumes() && self.state(End::A) != State::Error;
         (is_wanted && self.admits(&Step::Post(End::B, receive))).then_some(receive)
     }
@@ -179,31 +179,31 @@ impl Model {
         end: End,
         requests: &[Request],
         posted: Posted,
-    ) -> Result<(), Breach> {
+    ) -> Result<(), Violation> {
         for (index, &request) in requests.iter().enumerate() {
-            let (queue, standing) = (Queue::of(end, request.op), self.standing(end, &request));
+            let (queue, legality) = (Queue::of(end, request.op), self.legality(end, &request));
             match posted {
-                Posted::Refused(_, None) => return Err(Breach::of(request, Rule::NoBadWr)),
+                Posted::Refused(_, None) => return Err(Violation::of(request, Rule::NoBadWr)),
                 Posted::Refused(error, Some(bad)) if index >= bad => {
-                    if index == bad && standing == Standing::Valid && self.has_room(queue) {
-                        return Err(Breach::of(request, Rule::Refused(error)));
+                    if index == bad && legality == Legality::Valid && self.has_room(queue) {
+                        return Err(Violation::of(request, Rule::Refused(error)));
                     }
                     self.book.refuse(queue, request);
                     if request.op == Op::Register {
-                        self.lives[request.region as usize] = Life::Unknown;
+                        self.lives[request.region as usize] = MrState::Unknown;
                     }
                 }
-                _ => self.accept(end, queue, request, standing),
+                _ => self.accept(end, queue, request, legality),
             }
         }
         Ok(())
     }
 
-    fn accept(&mut self, end: End, queue: Queue, request: Request, standing: Standing) {
-        let id = self.book.accept(queue, request, standing);
+    fn accept(&mut self, end: End, queue: Queue, request: Request, legality: Legality) {
+        let id = self.book.accept(queue, request, legality);
         let side = *self.side(end);
         if request.op.is_local() && (side.state != State::Rts || side.failing) {
-            self.lives[request.region as usize] = Life::Unknown;
+            self.lives[request.region as usize] = MrState::Unknown;
         }
         match side.state {
             _ if queue == Queue::Receives(End::B) && self.setup.srq => self.overtake(),
@@ -214,7 +214,7 @@ impl Model {
             State::Error => self.book.start(id, ERRORS, true),
             _ if side.failing => self.book.start(id, ANY, false),
             // Adapters do not check the state. What they do with such a request is their affair.
-            state if standing == Standing::Untimely => {
+            state if legality == Legality::Untimely => {
                 self.book.start(id, ERRORS, false);
                 self.book
                     .set_owed_at_flush(id, state != State::Reset || self.profile.iwarp);
@@ -252,12 +252,18 @@ impl Model {
             self.shadow.loosen_all();
         }
         if self.in_flight {
-            self.lives = self
-                .lives
-                .map(|it| if it == Life::Gone { it } else { Life::Unknown });
+            self.lives = self.lives.map(|it| {
+                if it == MrState::Gone {
+                    it
+                } else {
+                    MrState::Unknown
+                }
+            });
             self.book.relax();
             self.limit.forget();
-            self.sides.iter_mut().for_each(|side| side.bell.doubt());
+            self.sides
+                .iter_mut()
+                .for_each(|side| side.bell.mark_inconclusive());
             self.fail(End::A, false);
             self.fail(End::B, false);
         }
@@ -275,10 +281,10 @@ impl Model {
     }
 
     /// Takes in what modifying a QP returned.
-    pub(crate) fn moved(&mut self, end: End, to: State, result: Result) -> Result<(), Breach> {
+    pub(crate) fn moved(&mut self, end: End, to: State, result: Result) -> Result<(), Violation> {
         let from = self.state(end);
         if let Err(error) = result {
-            let may_refuse = from.latitude(to) != Latitude::Grant && !self.profile.iwarp;
+            let may_refuse = from.expect(to) != Expect::Grant && !self.profile.iwarp;
             return may_refuse
                 .then_some(())
                 .ok_or(Rule::Stuck(from, to, error).into());
@@ -343,27 +349,27 @@ impl Model {
 
     /// Takes in that an MR was deregistered.
     pub(crate) fn freed(&mut self, region: Region) {
-        self.lives[region as usize] = Life::Gone;
+        self.lives[region as usize] = MrState::Gone;
     }
 
     /// Takes in what setting the limit of the SRQ returned.
-    pub(crate) fn limited(&mut self, limit: u32, result: Result) -> Result<(), Breach> {
+    pub(crate) fn limited(&mut self, limit: u32, result: Result) -> Result<(), Violation> {
         self.overtake();
         let waiting = self.book.waiting(Queue::Receives(End::B));
         match result {
             Ok(()) => self.limit.arm(limit, waiting),
             Err(error) if error == EOPNOTSUPP || self.setup.misuse => (),
-            Err(error) => return Err(Rule::Verb("setting the limit of the SRQ", error).into()),
+            Err(error) => return Err(Rule::Opcode("setting the limit of the SRQ", error).into()),
         }
         Ok(())
     }
 
     /// Takes in what resizing the SRQ returned.
-    pub(crate) fn resized(&mut self, requests: u32, result: Result) -> Result<(), Breach> {
+    pub(crate) fn resized(&mut self, requests: u32, result: Result) -> Result<(), Violation> {
         match result {
             Ok(()) => self.profile.queues.recv_wr = requests,
             Err(_) if !self.profile.resizes || self.setup.misuse => (),
-            Err(error) => return Err(Rule::Verb("resizing the SRQ", error).into()),
+            Err(error) => return Err(Rule::Opcode("resizing the SRQ", error).into()),
         }
         Ok(())
     }

@@ -10,7 +10,9 @@ mod legal;
 mod misuse;
 mod random;
 
-use super::{layout, shrink::MOST_STEPS, End, Op, Profile, Region, Request, Rights, Setup, Step};
+use super::{
+    layout, shrink::MAX_STEPS, AccessFlags, End, Op, Profile, Region, Request, Setup, Step,
+};
 use crate::{
     cmd::check::cases::{Case, Leave},
     ib::types::{QpType, State},
@@ -37,7 +39,7 @@ impl Script {
         Ok(Self {
             profile: Profile::default(),
             setup: Setup::default(),
-            steps: KVVec::with_capacity(MOST_STEPS, GFP_KERNEL)?,
+            steps: KVVec::with_capacity(MAX_STEPS, GFP_KERNEL)?,
             is_cut: false,
         })
     }
@@ -86,7 +88,7 @@ impl Script {
 
     fn step(&mut self, step: Step) -> &mut Self {
         self.is_cut |=
-            self.steps.len() == MOST_STEPS || self.steps.push_within_capacity(step).is_err();
+            self.steps.len() == MAX_STEPS || self.steps.push_within_capacity(step).is_err();
         self
     }
 
@@ -105,7 +107,7 @@ impl Script {
     }
 
     fn room_for(&self, bytes: u32) -> Request {
-        Request::room_for(bytes, self.setup.service)
+        Request::room_for(bytes, self.setup.qp_type)
     }
 
     fn receive(&mut self, bytes: u32) -> &mut Self {
@@ -120,7 +122,7 @@ impl Script {
         self.deliver(Request::new(Op::Send, 64))
     }
 
-    fn register(&mut self, region: Region, rights: Rights) -> &mut Self {
+    fn register(&mut self, region: Region, rights: AccessFlags) -> &mut Self {
         self.post(Request {
             region,
             rights,
@@ -137,11 +139,11 @@ impl Script {
 
     /// Registers both MRs.
     fn expose(&mut self) -> &mut Self {
-        if self.setup.service == QpType::Ud {
+        if self.setup.qp_type == QpType::Ud {
             return self;
         }
-        self.register(Region::Remote, Rights::All)
-            .register(Region::Local, Rights::All)
+        self.register(Region::Remote, AccessFlags::All)
+            .register(Region::Local, AccessFlags::All)
     }
 
     /// Posts receives that nothing takes, to see that they are flushed.
@@ -164,7 +166,7 @@ impl Script {
 
     /// Returns the length of the longest message.
     fn longest(&self) -> u32 {
-        match self.setup.service {
+        match self.setup.qp_type {
             QpType::Ud => self.profile.mtu,
             _ => layout::LONGEST,
         }
@@ -202,8 +204,8 @@ const CARRIERS: [Op; 7] = [
 ];
 
 fn services() -> impl Iterator<Item = Setup> {
-    QpType::ALL.iter().map(|&service| Setup {
-        service,
+    QpType::ALL.iter().map(|&qp_type| Setup {
+        qp_type,
         ..Setup::default()
     })
 }
@@ -217,10 +219,10 @@ pub(crate) struct Dice {
     pub(crate) sequences: u32,
 }
 
-/// Gives `visit` the plainest trial on `service`, which shows whether traffic gets through at all.
-pub(crate) fn plainest(service: QpType, visit: &mut Visitor<'_>) -> Result {
+/// Gives `visit` the plainest trial on `qp_type`, which shows whether traffic gets through at all.
+pub(crate) fn plainest(qp_type: QpType, visit: &mut Visitor<'_>) -> Result {
     let setup = Setup {
-        service,
+        qp_type,
         ..Setup::default()
     };
     visit(setup, &|script| _ = script.message())

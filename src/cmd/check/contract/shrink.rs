@@ -5,7 +5,7 @@
 use kernel::prelude::*;
 
 /// The most steps in a script.
-pub(crate) const MOST_STEPS: usize = u64::BITS as usize;
+pub(crate) const MAX_STEPS: usize = u64::BITS as usize;
 
 /// Returns a part of `steps` that `fails`, and from which no single step can be left out.
 ///

@@ -124,7 +124,7 @@ named! {
 
 named! {
     /// What an MR is registered for.
-    Rights {
+    AccessFlags {
         /// Everything that the device has.
         All = "any access",
         /// All but remote reads.
@@ -138,7 +138,7 @@ named! {
 
 named! {
     /// What is unusual about the keys or the addresses of a request.
-    Twist {
+    BadKey {
         /// Nothing.
         None = "",
         /// This one is legal.
@@ -166,7 +166,7 @@ named! {
     }
 }
 
-impl Twist {
+impl BadKey {
     /// Tells whether the rules allow it.
     pub(crate) fn is_legal(self) -> bool {
         self <= Self::Tail
@@ -188,13 +188,13 @@ pub(crate) struct Request {
     /// How many scatter-gather entries that is cut into.
     pub(crate) sges: u32,
     /// What is unusual about its keys or addresses.
-    pub(crate) twist: Twist,
+    pub(crate) twist: BadKey,
     /// Whether its entries go through the local MR, and not the PD's DMA key.
     pub(crate) via_mr: bool,
     /// The MR that it registers or invalidates.
     pub(crate) region: Region,
     /// What it registers that for.
-    pub(crate) rights: Rights,
+    pub(crate) rights: AccessFlags,
     /// Whether it lacks `IB_SEND_SIGNALED`.
     pub(crate) unsignalled: bool,
     /// `IB_SEND_FENCE`.
@@ -223,16 +223,16 @@ impl Request {
         }
     }
 
-    /// Returns a receive that has room for exactly `bytes` of payload on `service`.
-    pub(crate) fn room_for(bytes: u32, service: QpType) -> Self {
-        Self::new(Op::Receive, (bytes + layout::header(service)).max(1))
+    /// Returns a receive that has room for exactly `bytes` of payload on `qp_type`.
+    pub(crate) fn room_for(bytes: u32, qp_type: QpType) -> Self {
+        Self::new(Op::Receive, (bytes + layout::header(qp_type)).max(1))
     }
 
     /// Returns the request with `twist`.
-    pub(crate) fn twisted(self, twist: Twist) -> Self {
+    pub(crate) fn twisted(self, twist: BadKey) -> Self {
         Self {
             twist,
-            via_mr: self.via_mr || twist == Twist::LocalPast,
+            via_mr: self.via_mr || twist == BadKey::LocalPast,
             ..self
         }
     }
@@ -259,7 +259,7 @@ impl fmt::Display for Request {
             _ if sges == 1 => write!(f, "{op} of {bytes} bytes"),
             _ => write!(f, "{op} of {bytes} bytes in {sges} SGEs"),
         }?;
-        if self.twist != Twist::None {
+        if self.twist != BadKey::None {
             write!(f, " {}", self.twist)?;
         }
         let flags = [

@@ -7,12 +7,12 @@
 
 use super::{
     violation::{ARMED_CQ_EVENT, COMPLETION_EVENT, LAST_WQE_REACHED, SQ_DRAINED},
-    Arming, Breach, Op, Request, Rule, Setup, Step,
+    Arming, Op, Request, Rule, Setup, Step, Violation,
 };
 use crate::{drivers::Symptom, ib::types::State};
 use kernel::prelude::*;
 
-impl Breach {
+impl Violation {
     /// Tells whether this breach, at the end of `steps`, is what `symptom` describes.
     pub(crate) fn shows(
         &self,

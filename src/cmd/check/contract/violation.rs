@@ -59,19 +59,19 @@ pub(crate) enum Rule {
     /// It refused a legal transition.
     Stuck(State, State, Error),
     /// This verb failed.
-    Verb(&'static str, Error),
+    Opcode(&'static str, Error),
 }
 
 /// A rule that was broken, and the request that it was broken for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Breach {
+pub(crate) struct Violation {
     /// What the driver did.
     pub(crate) rule: Rule,
     /// The request, if it concerns one.
     pub(crate) request: Option<Request>,
 }
 
-impl From<Rule> for Breach {
+impl From<Rule> for Violation {
     fn from(rule: Rule) -> Self {
         Self {
             rule,
@@ -80,7 +80,7 @@ impl From<Rule> for Breach {
     }
 }
 
-impl Breach {
+impl Violation {
     /// Returns the breach of `rule` for `request`.
     pub(crate) fn of(request: Request, rule: Rule) -> Self {
         Self {
@@ -127,7 +127,7 @@ impl Breach {
     }
 }
 
-impl fmt::Display for Breach {
+impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(request) = self.request {
             write!(f, "{request}: ")?;
@@ -152,7 +152,7 @@ impl fmt::Display for Breach {
             Rule::Spurious(event) => write!(f, "{event} came without cause"),
             Rule::Missed => f.write_str("arming with IB_CQ_REPORT_MISSED_EVENTS over a queued completion returned 0, and no event came"),
             Rule::Stuck(from, to, error) => write!(f, "modifying a QP from {from} to {to} failed with {}", errno(error)),
-            Rule::Verb(verb, error) => write!(f, "{verb} failed with {}", errno(error)),
+            Rule::Opcode(verb, error) => write!(f, "{verb} failed with {}", errno(error)),
         }
     }
 }

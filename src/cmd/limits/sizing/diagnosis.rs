@@ -8,7 +8,7 @@ use super::{
     Bench, Denial, Request,
 };
 use crate::{
-    ib::types::{Field, Shape},
+    ib::types::{Field, ObjectAttrs},
     ledger::analysis::shortage::Shortage,
 };
 use kernel::prelude::*;
@@ -16,7 +16,7 @@ use kernel::prelude::*;
 /// What came of a request.
 pub(crate) enum Diagnosis {
     /// It was granted, with these sizes.
-    Granted(Shape),
+    Granted(ObjectAttrs),
     /// It was refused, and so was the least of its sort. This is the refusal of that one.
     Exhausted(Denial),
     /// It was refused, but the device's answers contradict each other.
@@ -34,7 +34,7 @@ pub(crate) struct Remedy {
     /// The request after the first cut, or after all if they are needed.
     pub(crate) works: Request,
     /// What that was granted.
-    pub(crate) granted: Shape,
+    pub(crate) granted: ObjectAttrs,
     /// How much less the first cut takes with fewer SGEs or inline bytes.
     pub(crate) trade_offs: KVVec<Limit>,
 }

@@ -26,7 +26,7 @@ pub(crate) enum Reach {
     Advertised,
     /// Until the device refuses, except that an MR gets only one page more. A driver may allocate
     /// the page list before it checks the length, and log the failure of so large an allocation.
-    Queues,
+    QpCap,
     /// Until the device refuses.
     All,
 }
@@ -91,7 +91,7 @@ pub(crate) fn survey(
     for &field in Field::of(object).iter().filter(|&&it| is_own(it)) {
         let advertised = search.claims.advertised(object, field);
         let most = match advertised {
-            Some(most) if field == Field::Pages && reach == Reach::Queues => most.saturating_add(1),
+            Some(most) if field == Field::Pages && reach == Reach::QpCap => most.saturating_add(1),
             _ => advertised.unwrap_or(UNADVERTISED).saturating_mul(REACH),
         };
         let row = Row {

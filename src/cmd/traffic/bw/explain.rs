@@ -84,7 +84,7 @@ impl Engine<'_> {
         let overrun = (self.cq.overruns() > 0).then(|| self.overrun(flushed, unfinished));
         let overrun = overrun.transpose()?;
         // The client chose the size of the CQ.
-        let is_small = self.cq.entries() < self.terms.safe_cqe();
+        let is_small = self.cq.entries() < self.params.safe_cqe();
         let Some(failure) = failure else {
             return Ok(overrun.map(|it| Stop::found(it, None).disputed_if(is_small)));
         };
@@ -107,8 +107,8 @@ impl Engine<'_> {
 
     #[inline(never)]
     fn overrun(&self, flushed: bool, [sends, receives]: [u64; 2]) -> Result<Finding> {
-        let (side, entries, safe) = (self.pass.role, self.cq.entries(), self.terms.safe_cqe());
-        let (cqe, events) = (self.terms.cqe, self.cq.overruns());
+        let (side, entries, safe) = (self.pass.role, self.cq.entries(), self.params.safe_cqe());
+        let (cqe, events) = (self.params.cqe, self.cq.overruns());
         let why = match flushed {
             true => text!("the error flushed {sends} sends and {receives} receives into it"),
             false => text!("{sends} sends and {receives} receives were outstanding on it"),

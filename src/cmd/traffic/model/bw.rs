@@ -62,7 +62,7 @@ impl Queue {
 
 /// The state of one pass.
 pub(crate) struct Stream {
-    terms: Bw,
+    params: Bw,
     /// The send queue.
     pub(crate) sends: Queue,
     /// The receive queue.
@@ -83,17 +83,17 @@ pub(crate) struct Stream {
 
 impl Stream {
     /// Opens the books.
-    pub(crate) fn new(terms: Bw, role: Role) -> Result<Self> {
-        let receiving = terms.op == Op::Send && terms.is_target(role);
-        let all: u64 = terms.sizes().map(|(_, iters)| u64::from(iters)).sum();
+    pub(crate) fn new(params: Bw, role: Role) -> Result<Self> {
+        let receiving = params.op == Op::Send && params.is_target(role);
+        let all: u64 = params.sizes().map(|(_, iters)| u64::from(iters)).sum();
         Ok(Self {
-            terms,
+            params,
             sends: Queue::default(),
             receives: Queue::default(),
             incoming: if receiving { all } else { 0 },
-            arriving: (0, terms.nth_size(0).map_or(0, |(_, iters)| iters.into())),
+            arriving: (0, params.nth_size(0).map_or(0, |(_, iters)| iters.into())),
             leaving: 0..0,
-            times: KVVec::from_elem(0, terms.tx_depth as usize, GFP_KERNEL)?,
+            times: KVVec::from_elem(0, params.tx_depth as usize, GFP_KERNEL)?,
             began: 0,
             ended: 0,
             peak: Peak::new()?,
@@ -110,7 +110,7 @@ impl Stream {
     ///
     /// The peer has room for the first `credit` messages of the pass.
     pub(crate) fn next_sends(&mut self, credit: u64, now: u64) -> Range<u64> {
-        let (first, depth) = (self.sends.posted, u64::from(self.terms.tx_depth));
+        let (first, depth) = (self.sends.posted, u64::from(self.params.tx_depth));
         let end = (self.sends.completed + depth)
             .min(self.leaving.end)
             .min(credit)
@@ -130,7 +130,7 @@ impl Stream {
     /// Returns the identifiers of the receives that fill the queue, and counts them as posted.
     pub(crate) fn next_receives(&mut self) -> Range<u64> {
         let first = self.receives.posted;
-        self.receives.posted = self.receives.completed + u64::from(self.terms.receives());
+        self.receives.posted = self.receives.completed + u64::from(self.params.receives());
         RECEIVE + first..RECEIVE + self.receives.posted
     }
 
@@ -168,11 +168,11 @@ impl Stream {
         if self.receives.completed == *end {
             *index += 1;
             *end += self
-                .terms
+                .params
                 .nth_size(*index)
                 .map_or(0, |(_, iters)| u64::from(iters));
         }
-        let size = self.terms.nth_size(*index).map_or(0, |(size, _)| size);
+        let size = self.params.nth_size(*index).map_or(0, |(size, _)| size);
         if completion.bytes != size {
             return Err(Fault::Length(size));
         }
@@ -184,7 +184,7 @@ impl Stream {
         let number = self.sends.completed;
         let posted = self
             .times
-            .get((number % u64::from(self.terms.tx_depth)) as usize);
+            .get((number % u64::from(self.params.tx_depth)) as usize);
         let posted = posted.copied().unwrap_or(now);
         self.sends.completed += 1;
         self.peak.add(posted, now);

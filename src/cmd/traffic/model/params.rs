@@ -4,13 +4,13 @@
 
 use super::Role;
 use crate::{
-    ib::types::{Object, Queues, Shape},
+    ib::types::{Object, ObjectAttrs, QpCap},
     util::text::named,
 };
 use core::fmt;
 
 /// The most QPs on each side of a `pingpong`.
-pub(crate) const MOST_QPS: u32 = 1 << 18;
+pub(crate) const MAX_QPS: u32 = 1 << 18;
 /// The largest message of a `pingpong`.
 pub(crate) const LARGEST_PING: u32 = 1 << 20;
 /// The largest message of a `bw`.
@@ -18,11 +18,11 @@ pub(crate) const LARGEST: u32 = 8 << 20;
 /// The number of sizes in a sweep, which are the powers of two from 2 to [`LARGEST`].
 pub(crate) const SIZES: usize = LARGEST.ilog2() as usize;
 /// The most rounds or iterations.
-pub(crate) const MOST_REPEATS: u32 = 1_000_000_000;
+pub(crate) const MAX_REPEATS: u32 = 1_000_000_000;
 /// The deepest queue of a `bw`.
 pub(crate) const DEEPEST: u32 = 1 << 16;
 /// The largest `cqe`.
-pub(crate) const MOST_CQE: u32 = 1 << 22;
+pub(crate) const MAX_CQE: u32 = 1 << 22;
 /// The entries that a CQ of a `pingpong` has for strays.
 const SPARE_CQE: u32 = 2;
 /// What each size moves when iterations are capped.
@@ -185,30 +185,30 @@ impl Bw {
 
 /// The work of one pass.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Terms {
+pub(crate) enum TestParams {
     /// A `pingpong`.
     Pingpong(Pingpong),
     /// A `bw`.
     Bw(Bw),
 }
 
-impl Terms {
+impl TestParams {
     /// Tells whether every number is in its range. All other methods rely on that.
     pub(crate) fn is_valid(&self) -> bool {
         let within = |pairs: &[(u32, u32)]| pairs.iter().all(|(it, most)| (1..=*most).contains(it));
         match self {
             Self::Pingpong(it) => within(&[
-                (it.qps, MOST_QPS),
-                (it.rounds, MOST_REPEATS),
+                (it.qps, MAX_QPS),
+                (it.rounds, MAX_REPEATS),
                 (it.size, LARGEST_PING),
                 (it.cqs, it.qps),
             ]),
             Self::Bw(it) => within(&[
                 (it.largest(), LARGEST),
-                (it.iters, MOST_REPEATS),
+                (it.iters, MAX_REPEATS),
                 (it.tx_depth, DEEPEST),
                 (it.rx_depth, DEEPEST),
-                (it.cqe, MOST_CQE),
+                (it.cqe, MAX_CQE),
             ]),
         }
     }
@@ -238,19 +238,19 @@ impl Terms {
     }
 
     /// Returns the sizes of each QP and CQ, for messages of `sges` entries.
-    pub(crate) fn shape(&self, sges: u32) -> Shape {
+    pub(crate) fn attrs(&self, sges: u32) -> ObjectAttrs {
         let (cqe, send_wr, recv_wr) = match self {
             Self::Pingpong(it) => (it.cqe(), 1, u32::from(!it.srq)),
             Self::Bw(it) => (it.cqe, it.tx_depth, it.receives().max(1)),
         };
-        let queues = Queues {
+        let queues = QpCap {
             send_wr,
             recv_wr,
             send_sge: sges,
             recv_sge: sges,
-            ..Queues::default()
+            ..QpCap::default()
         };
-        Shape {
+        ObjectAttrs {
             cqe,
             queues,
             pages: 0,
@@ -258,10 +258,10 @@ impl Terms {
     }
 
     /// Returns the largest sizes that each QP and CQ can have on any device.
-    pub(crate) fn largest_shape(&self) -> Shape {
+    pub(crate) fn largest_attrs(&self) -> ObjectAttrs {
         match self {
-            Self::Pingpong(_) => self.shape(1),
-            Self::Bw(_) => self.shape(4),
+            Self::Pingpong(_) => self.attrs(1),
+            Self::Bw(_) => self.attrs(4),
         }
     }
 
@@ -279,14 +279,14 @@ impl Terms {
 
     /// Returns an upper estimate of the memory that one side takes, in bytes.
     pub(crate) fn estimate(&self) -> u64 {
-        let shape = self.largest_shape();
-        let qps = shape.estimate(Object::Conn) / 2 * (self.connections() - 1);
-        qps + shape.estimate(Object::Cq) * (self.cqs() - 1) + self.buffer_bytes()
+        let attrs = self.largest_attrs();
+        let qps = attrs.estimate(Object::Conn) / 2 * (self.connections() - 1);
+        qps + attrs.estimate(Object::Cq) * (self.cqs() - 1) + self.buffer_bytes()
     }
 }
 
 /// Writes the command so that parsing it gives the same terms.
-impl fmt::Display for Terms {
+impl fmt::Display for TestParams {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Pingpong(it) => {

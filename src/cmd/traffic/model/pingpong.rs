@@ -88,8 +88,8 @@ pub(crate) struct Stuck {
 }
 
 /// The state of one pass.
-pub(crate) struct Rally {
-    terms: Pingpong,
+pub(crate) struct PingpongState {
+    params: Pingpong,
     role: Role,
     players: KVVec<Player>,
     by_key: Table<1>,
@@ -110,12 +110,12 @@ pub(crate) struct Rally {
     young: [u32; 2],
 }
 
-impl Rally {
+impl PingpongState {
     /// Opens the books, with no QP enrolled.
-    pub(crate) fn new(terms: Pingpong, role: Role, burst: u32) -> Result<Self> {
-        let qps = terms.qps as usize;
+    pub(crate) fn new(params: Pingpong, role: Role, burst: u32) -> Result<Self> {
+        let qps = params.qps as usize;
         Ok(Self {
-            terms,
+            params,
             role,
             players: KVVec::with_capacity(qps, GFP_KERNEL)?,
             by_key: Table::new(qps * 4)?,
@@ -162,10 +162,10 @@ impl Rally {
             return;
         };
         let prompted = player.received >= player.posted + u32::from(self.role == Role::Server);
-        let free = player.sent == player.posted && player.posted < self.terms.rounds;
+        let free = player.sent == player.posted && player.posted < self.params.rounds;
         let tail = self
             .queue
-            .get_mut((self.joined % u64::from(self.terms.qps)) as usize);
+            .get_mut((self.joined % u64::from(self.params.qps)) as usize);
         if let (true, Some(tail)) = (prompted && free && !player.queued, tail) {
             (*tail, player.queued) = (qp, true);
             self.joined += 1;
@@ -179,7 +179,7 @@ impl Rally {
         }
         let qp = *self
             .queue
-            .get((self.posted % u64::from(self.terms.qps)) as usize)?;
+            .get((self.posted % u64::from(self.params.qps)) as usize)?;
         let player = self.players.get_mut(qp as usize)?;
         let round = player.posted;
         (player.posted, player.queued) = (round + 1, false);
@@ -196,7 +196,7 @@ impl Rally {
     /// Returns the identifier of the next receive into `slot` if one is due, and counts it.
     pub(crate) fn next_receive(&mut self, slot: u32) -> Option<u64> {
         let state = self.slots.get_mut(slot as usize)?;
-        if state.posted != state.done || !self.terms.srq && state.done == self.terms.rounds {
+        if state.posted != state.done || !self.params.srq && state.done == self.params.rounds {
             return None;
         }
         state.posted = state.done.wrapping_add(1);
@@ -234,7 +234,7 @@ impl Rally {
         );
         let qp = self.qp_of(completion.qp).ok_or(Fault::Stray)?;
         let player = self.players.get_mut(qp as usize).ok_or(Fault::Stray)?;
-        if slot != qp && !(self.terms.srq && completion.is_receive()) {
+        if slot != qp && !(self.params.srq && completion.is_receive()) {
             return Err(Fault::Stray);
         }
         let due = |done: u32, posted: u32| match number {
@@ -249,11 +249,11 @@ impl Rally {
             due(state.done, state.posted)?;
             // The peer sends only when it has had our last message, so this one came twice.
             let expected = player.posted + u32::from(self.role == Role::Server);
-            if player.received >= expected.min(self.terms.rounds) {
+            if player.received >= expected.min(self.params.rounds) {
                 return Err(Fault::Extra);
             }
-            if completion.bytes != self.terms.size {
-                return Err(Fault::Length(self.terms.size));
+            if completion.bytes != self.params.size {
+                return Err(Fault::Length(self.params.size));
             }
             turn = Some(Turn {
                 qp,
@@ -280,7 +280,7 @@ impl Rally {
     }
 
     fn total(&self) -> u64 {
-        u64::from(self.terms.qps) * u64::from(self.terms.rounds)
+        u64::from(self.params.qps) * u64::from(self.params.rounds)
     }
 
     /// Returns how many requests have completed.
@@ -317,7 +317,7 @@ impl Rally {
                 {
                     (true, true) => (Step::Send, player.sent),
                     (true, false) => (Step::SendCompletion, player.sent),
-                    (false, true) if player.received < self.terms.rounds => {
+                    (false, true) if player.received < self.params.rounds => {
                         (Step::Receive, player.received)
                     }
                     _ => return None,
@@ -353,7 +353,7 @@ impl Rally {
 
     /// Says how many QPs have finished the earliest round that not all have.
     pub(crate) fn progress(&self) -> impl fmt::Display {
-        let Pingpong { qps, rounds, .. } = self.terms;
+        let Pingpong { qps, rounds, .. } = self.params;
         let finished = || self.players.iter().map(|it| it.sent.min(it.received));
         let round = (finished().min().unwrap_or(0) + 1).min(rounds);
         let count = finished().filter(|&it| it >= round).count();

@@ -7,7 +7,7 @@
 
 use super::{
     bw::Timing,
-    params::{Bw, Pingpong, Terms, SIZES},
+    params::{Bw, Pingpong, TestParams, SIZES},
 };
 use crate::{
     report::{Kind, Verdict},
@@ -20,7 +20,7 @@ pub(crate) const VERSION: u8 = 1;
 /// The longest frame, which is what a rejection can carry on InfiniBand.
 pub(crate) const LONGEST: usize = 148;
 /// The most passes that a client can ask for.
-pub(crate) const MOST_PASSES: u16 = 10_000;
+pub(crate) const MAX_PASSES: u16 = 10_000;
 const MAGIC: [u8; 4] = *b"RDMS";
 const HEADER: usize = 7;
 const SUM: usize = 4;
@@ -88,12 +88,12 @@ pub(crate) struct Offer {
     /// How many passes there will be, or 0 for as many as the ledgers need.
     pub(crate) passes: u16,
     /// The work of each.
-    pub(crate) terms: Terms,
+    pub(crate) params: TestParams,
 }
 
 /// How a pass or a run ended for one side.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Farewell {
+pub(crate) struct TestResult {
     /// The result.
     pub(crate) verdict: Verdict,
     /// The kind of its first finding, if it failed.
@@ -102,7 +102,7 @@ pub(crate) struct Farewell {
     pub(crate) reason: Reason,
 }
 
-impl Farewell {
+impl TestResult {
     /// Creates a farewell that is about no finding.
     pub(crate) fn new(verdict: Verdict, reason: impl fmt::Display) -> Self {
         Self {
@@ -135,12 +135,12 @@ pub(crate) enum Message {
     /// The sender has finished the size of this index.
     Timed(u8, Timing),
     /// Ends a pass, or rejects a [`Self::Spare`] with the result of the run.
-    Bye(Farewell),
+    Bye(TestResult),
 }
 
 /// Why bytes are not a message.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Flaw {
+pub(crate) enum DecodeError {
     /// They are of some other protocol.
     Foreign,
     /// They are of this other version.
@@ -153,7 +153,7 @@ pub(crate) enum Flaw {
     Invalid,
 }
 
-impl fmt::Display for Flaw {
+impl fmt::Display for DecodeError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Foreign => f.write_str("the message is not from rdmastress"),
@@ -199,11 +199,11 @@ impl Frame {
         self.put(&offer.token.to_le_bytes())
             .put(&offer.seed.to_le_bytes());
         self.put(&offer.passes.to_le_bytes());
-        match offer.terms {
-            Terms::Pingpong(it) => self
+        match offer.params {
+            TestParams::Pingpong(it) => self
                 .put(&[0, it.mode as u8, it.split.into(), it.srq.into()])
                 .words(&[it.qps, it.rounds, it.size, it.cqs]),
-            Terms::Bw(it) => self
+            TestParams::Bw(it) => self
                 .put(&[1, it.op as u8, it.capped.into(), it.bidir.into()])
                 .words(&[
                     it.size.unwrap_or(0),
@@ -220,42 +220,42 @@ impl Frame {
 struct Body<'a>(&'a [u8]);
 
 impl Body<'_> {
-    fn take<const N: usize>(&mut self) -> Result<[u8; N], Flaw> {
-        let (first, rest) = self.0.split_first_chunk().ok_or(Flaw::Damaged)?;
+    fn take<const N: usize>(&mut self) -> Result<[u8; N], DecodeError> {
+        let (first, rest) = self.0.split_first_chunk().ok_or(DecodeError::Damaged)?;
         self.0 = rest;
         Ok(*first)
     }
 
-    fn word(&mut self) -> Result<u32, Flaw> {
+    fn word(&mut self) -> Result<u32, DecodeError> {
         self.take().map(u32::from_le_bytes)
     }
 
-    fn long(&mut self) -> Result<u64, Flaw> {
+    fn long(&mut self) -> Result<u64, DecodeError> {
         self.take().map(u64::from_le_bytes)
     }
 
-    fn choice<T: Copy>(&mut self, choices: &[T]) -> Result<T, Flaw> {
+    fn choice<T: Copy>(&mut self, choices: &[T]) -> Result<T, DecodeError> {
         let [index] = self.take()?;
         choices
             .get(usize::from(index))
             .copied()
-            .ok_or(Flaw::Invalid)
+            .ok_or(DecodeError::Invalid)
     }
 
-    fn flag(&mut self) -> Result<bool, Flaw> {
+    fn flag(&mut self) -> Result<bool, DecodeError> {
         self.choice(&[false, true])
     }
 
-    fn reason(&mut self) -> Result<Reason, Flaw> {
+    fn reason(&mut self) -> Result<Reason, DecodeError> {
         let (mut reason, bytes) = (Reason::of(""), core::mem::take(&mut self.0));
         let pushed = bytes.iter().try_for_each(|&byte| reason.push(byte));
-        pushed.map(|()| reason).map_err(|_| Flaw::Oversized)
+        pushed.map(|()| reason).map_err(|_| DecodeError::Oversized)
     }
 
-    fn offer(&mut self) -> Result<Offer, Flaw> {
+    fn offer(&mut self) -> Result<Offer, DecodeError> {
         let (token, seed, passes) = (self.long()?, self.long()?, u16::from_le_bytes(self.take()?));
-        let terms = match self.flag()? {
-            false => Terms::Pingpong(Pingpong {
+        let params = match self.flag()? {
+            false => TestParams::Pingpong(Pingpong {
                 mode: self.choice(Named::ALL)?,
                 split: self.flag()?,
                 srq: self.flag()?,
@@ -264,7 +264,7 @@ impl Body<'_> {
                 size: self.word()?,
                 cqs: self.word()?,
             }),
-            true => Terms::Bw(Bw {
+            true => TestParams::Bw(Bw {
                 op: self.choice(Named::ALL)?,
                 capped: self.flag()?,
                 bidir: self.flag()?,
@@ -275,15 +275,15 @@ impl Body<'_> {
                 cqe: self.word()?,
             }),
         };
-        let valid = terms.is_valid() && passes <= MOST_PASSES;
+        let valid = params.is_valid() && passes <= MAX_PASSES;
         valid
             .then_some(Offer {
                 token,
                 seed,
                 passes,
-                terms,
+                params,
             })
-            .ok_or(Flaw::Invalid)
+            .ok_or(DecodeError::Invalid)
     }
 }
 
@@ -319,21 +319,23 @@ impl Message {
     }
 
     /// Checks `bytes`, and returns their message.
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Flaw> {
-        let mut header = Body(bytes.strip_prefix(&MAGIC).ok_or(Flaw::Foreign)?);
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let mut header = Body(bytes.strip_prefix(&MAGIC).ok_or(DecodeError::Foreign)?);
         let [version, code, length] = header.take()?;
         if version != VERSION {
-            return Err(Flaw::Version(version));
+            return Err(DecodeError::Version(version));
         }
         if usize::from(length) > LONGEST {
-            return Err(Flaw::Oversized);
+            return Err(DecodeError::Oversized);
         }
-        let (frame, padding) = bytes.split_at_checked(length.into()).ok_or(Flaw::Damaged)?;
-        let (summed, given) = frame.split_last_chunk().ok_or(Flaw::Damaged)?;
+        let (frame, padding) = bytes
+            .split_at_checked(length.into())
+            .ok_or(DecodeError::Damaged)?;
+        let (summed, given) = frame.split_last_chunk().ok_or(DecodeError::Damaged)?;
         if sum(summed) != *given {
-            return Err(Flaw::Damaged);
+            return Err(DecodeError::Damaged);
         }
-        let mut body = Body(summed.get(HEADER..).ok_or(Flaw::Damaged)?);
+        let mut body = Body(summed.get(HEADER..).ok_or(DecodeError::Damaged)?);
         let message = match code {
             1 => Self::Hello(body.offer()?),
             2 => Self::Spare(body.offer()?),
@@ -344,24 +346,24 @@ impl Message {
             7 => Self::Ready(body.word()?),
             8 => Self::Credit(body.long()?),
             9 => match (body.take()?, body.long()?, body.long()?) {
-                ([index], ..) if usize::from(index) >= SIZES => return Err(Flaw::Invalid),
+                ([index], ..) if usize::from(index) >= SIZES => return Err(DecodeError::Invalid),
                 ([index], nanos, peak) => Self::Timed(index, Timing { nanos, peak }),
             },
             10 => {
                 let (verdict, name) = (body.choice(&VERDICTS)?, body.choice(&KINDS)?);
                 let kind = Kind::ALL.iter().find(|it| it.name() == name);
-                let (kind, reason) = (*kind.ok_or(Flaw::Invalid)?, body.reason()?);
-                Self::Bye(Farewell {
+                let (kind, reason) = (*kind.ok_or(DecodeError::Invalid)?, body.reason()?);
+                Self::Bye(TestResult {
                     verdict,
                     kind,
                     reason,
                 })
             }
-            _ => return Err(Flaw::Invalid),
+            _ => return Err(DecodeError::Invalid),
         };
         match body.0.is_empty() && padding.iter().all(|&byte| byte == 0) {
             true => Ok(message),
-            false => Err(Flaw::Oversized),
+            false => Err(DecodeError::Oversized),
         }
     }
 }

@@ -65,7 +65,7 @@ impl Engine<'_> {
         let Some(cq) = self.cqs.iter().find(|cq| cq.overruns() > 0) else {
             return Ok(None);
         };
-        let (side, entries, needed) = (self.pass.role, cq.entries(), self.terms.cqe());
+        let (side, entries, needed) = (self.pass.role, cq.entries(), self.params.cqe());
         let finding = Finding::new(
             Kind::Overrun,
             format_args!("a CQ of the {side} with {entries} entries overran, although fewer than {needed} requests were outstanding on it"),

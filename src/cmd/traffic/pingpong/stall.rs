@@ -21,9 +21,9 @@ use core::fmt;
 use kernel::prelude::*;
 
 /// The most QPs in each list of a finding.
-const MOST_LISTED: usize = 16384;
+const MAX_LISTED: usize = 16384;
 /// The most QPs in its summary.
-const MOST_NAMED: usize = 8;
+const MAX_NAMED: usize = 8;
 /// A shorter message could be in a buffer by chance.
 const TELLING: u32 = 8;
 /// What siw is known to do, if its accept is held up just after it has answered.
@@ -65,7 +65,7 @@ impl Engine<'_> {
         }
         // One that moved on a CQ whose event came was only slow.
         let is_mute = |qp| {
-            self.terms
+            self.params
                 .cqs_of(qp)
                 .iter()
                 .any(|&it| mute.get(it) == Some(&true))
@@ -106,11 +106,11 @@ impl Engine<'_> {
 
     /// Tells whether the message that a QP waits for is in its buffer.
     fn has_arrived(&mut self, stuck: &Stuck) -> Result<bool> {
-        if self.terms.srq || self.terms.size < TELLING {
+        if self.params.srq || self.params.size < TELLING {
             return Ok(false);
         }
         self.buffer
-            .read(inbound(&self.terms, stuck.qp).offset, &mut self.message)?;
+            .read(inbound(&self.params, stuck.qp).offset, &mut self.message)?;
         Ok(self
             .payload(stuck.qp, stuck.round, false)
             .check(&self.message)
@@ -120,7 +120,7 @@ impl Engine<'_> {
     /// Tells whether all that is missing is the one message that can overtake an accept on iWARP.
     /// The server has finished with each other connection before it answers for the next.
     fn was_early(&self, suspects: &[(Stuck, Lost)]) -> bool {
-        let is_first_on_last = |it: &Stuck| it.round == 0 && it.qp + 1 == self.terms.qps;
+        let is_first_on_last = |it: &Stuck| it.round == 0 && it.qp + 1 == self.params.qps;
         self.pass.port.transport() == Transport::Iwarp
             && matches!(suspects, [(stuck, Lost::Message)] if is_first_on_last(stuck))
     }
@@ -154,7 +154,7 @@ impl Engine<'_> {
         let count = |lost| suspects.iter().filter(|it| it.1 == lost).count();
         let (completions, events) = (count(Lost::Completion), count(Lost::Event));
         let (stuck, waiting) = (completions + events, count(Lost::Message));
-        let (side, all) = (self.pass.role, self.terms.qps);
+        let (side, all) = (self.pass.role, self.params.qps);
 
         let (lost, what) = match (completions, events) {
             (0, 0) => ("unknown", text!("{waiting} of {all} QPs of the {side} wait for a message that does not come")),
@@ -163,8 +163,8 @@ impl Engine<'_> {
             _ => ("both", text!("{stuck} of {all} QPs of the {side} are stuck, {completions} on a lost completion and {events} on a lost event")),
         };
         let named = those(stuck > 0).filter_map(|it| self.qps.get(it.0.qp as usize));
-        let numbers = joined(named.clone().take(MOST_NAMED).map(CmId::qp_number), ", ");
-        let more = display(|f| match named.clone().count().saturating_sub(MOST_NAMED) {
+        let numbers = joined(named.clone().take(MAX_NAMED).map(CmId::qp_number), ", ");
+        let more = display(|f| match named.clone().count().saturating_sub(MAX_NAMED) {
             0 => Ok(()),
             more => write!(f, " and {more} more"),
         });
@@ -175,7 +175,7 @@ impl Engine<'_> {
         )?;
 
         let ticks = suspects.iter().map(|it| it.0.ticks).max().unwrap_or(0);
-        let list = |stuck| Value::list(those(stuck).take(MOST_LISTED).map(|it| self.row(it)));
+        let list = |stuck| Value::list(those(stuck).take(MAX_LISTED).map(|it| self.row(it)));
         let finding = finding.with_facts(record! {
             "side": side.name(),
             "fault": "stall",
@@ -191,7 +191,7 @@ impl Engine<'_> {
         let is_local_fault =
             |&(qp, lost): &(Stuck, Lost)| lost == Lost::Event || qp.step == Step::ReceiveCompletion;
         // The control connection shows that the path carries messages as short as its own.
-        let is_short = self.terms.size as usize <= LONGEST;
+        let is_short = self.params.size as usize <= LONGEST;
         Ok(if suspects.iter().any(is_local_fault) {
             Stop::found(finding, None)
         } else if is_short && self.was_early(suspects) {

@@ -2,7 +2,7 @@
 
 //! The sizes of a shape, one by one.
 
-use super::{Object, Queues, Shape};
+use super::{Object, ObjectAttrs, QpCap};
 use crate::util::text::named;
 
 named! {
@@ -42,15 +42,15 @@ impl Field {
 
     /// Returns the least value that may be asked for.
     pub(crate) fn least(self) -> u32 {
-        Shape::LEAST.get(self)
+        ObjectAttrs::MIN.get(self)
     }
 }
 
-impl Shape {
+impl ObjectAttrs {
     /// The least that may be asked for.
-    pub(crate) const LEAST: Self = Self {
+    pub(crate) const MIN: Self = Self {
         cqe: 1,
-        queues: Queues {
+        queues: QpCap {
             send_wr: 1,
             recv_wr: 1,
             send_sge: 1,

@@ -2,17 +2,17 @@
 
 //! Which requests a driver must take, and which steps the model can follow.
 
-use super::{pending::Queue, Life};
+use super::{pending::Queue, MrState};
 use crate::{
     cmd::check::contract::{
-        layout, End, Model, Op, Region, Request, Retries, Step, Twist, MOST_REQUESTS,
+        layout, BadKey, End, Model, Op, Region, Request, Retries, Step, MAX_REQUESTS,
     },
-    ib::types::{Latitude, QpType, State},
+    ib::types::{Expect, QpType, State},
 };
 
 /// What the rules say of posting a request. A later variant outranks an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Standing {
+pub(crate) enum Legality {
     /// It must be taken, if there is room.
     Valid,
     /// It may be refused. If it is taken, it is like any other.
@@ -25,26 +25,26 @@ pub(crate) enum Standing {
 
 impl Model {
     fn supports(&self, op: Op) -> bool {
-        let (profile, service) = (&self.profile, self.setup.service);
-        let reliable = service == QpType::Rc;
+        let (profile, qp_type) = (&self.profile, self.setup.qp_type);
+        let reliable = qp_type == QpType::Rc;
         match op {
             Op::Send | Op::Receive => true,
             Op::SendImm => !profile.iwarp,
-            Op::Write => service != QpType::Ud,
-            Op::WriteImm => service != QpType::Ud && !profile.iwarp,
+            Op::Write => qp_type != QpType::Ud,
+            Op::WriteImm => qp_type != QpType::Ud && !profile.iwarp,
             Op::Read => reliable && profile.read_sge > 0,
             Op::ReadInv => profile.iwarp,
             Op::SendInv | Op::Invalidate => reliable && profile.regions,
             // mlx5 would give its adapter half a request on a UC QP.
             Op::Register => {
-                profile.regions && (reliable || service == QpType::Uc && profile.software)
+                profile.regions && (reliable || qp_type == QpType::Uc && profile.software)
             }
             Op::CompareSwap | Op::FetchAdd => reliable && profile.atomics,
             _ => false,
         }
     }
 
-    pub(super) fn standing(&self, end: End, request: &Request) -> Standing {
+    pub(super) fn legality(&self, end: End, request: &Request) -> Legality {
         let (profile, queues) = (&self.profile, &self.profile.queues);
         let Request {
             op, bytes, sges, ..
@@ -52,11 +52,11 @@ impl Model {
         let state = self.state(end);
         if op == Op::Receive {
             return match () {
-                () if end == End::B && self.setup.srq && sges <= queues.recv_sge => Standing::Valid,
-                () if end == End::B && self.setup.srq => Standing::Optional,
-                () if state == State::Reset => Standing::Untimely,
-                () if sges > queues.recv_sge || sges == 0 && profile.iwarp => Standing::Optional,
-                () => Standing::Valid,
+                () if end == End::B && self.setup.srq && sges <= queues.recv_sge => Legality::Valid,
+                () if end == End::B && self.setup.srq => Legality::Optional,
+                () if state == State::Reset => Legality::Untimely,
+                () if sges > queues.recv_sge || sges == 0 && profile.iwarp => Legality::Optional,
+                () => Legality::Valid,
             };
         }
         let most_sges = match op {
@@ -64,12 +64,12 @@ impl Model {
             _ if op.is_atomic() => 1,
             _ => queues.send_sge,
         };
-        let is_valid = |region| matches!(self.life(region), Life::Valid(_));
+        let is_valid = |region| matches!(self.life(region), MrState::Valid(_));
         let gathers = op.is_send() || op.is_write();
         let dubious = [
             !self.supports(op) || sges > most_sges,
             request.inline && (bytes > queues.inline || !gathers),
-            self.setup.service == QpType::Ud && bytes > profile.mtu,
+            self.setup.qp_type == QpType::Ud && bytes > profile.mtu,
             op.is_atomic() && bytes != 8,
             op == Op::Register && is_valid(request.region),
             op == Op::Invalidate && !is_valid(request.region),
@@ -86,15 +86,15 @@ impl Model {
             request.checksum,
             self.may_refuse_read(*request),
             request.inline && bytes == 0,
-            op == Op::Register && self.setup.service == QpType::Uc,
+            op == Op::Register && self.setup.qp_type == QpType::Uc,
             // A request that is invalid may be found out early.
             !request.twist.is_legal(),
         ];
         match () {
-            () if state < State::Rts => Standing::Untimely,
-            () if dubious.contains(&true) => Standing::Dubious,
-            () if optional.contains(&true) => Standing::Optional,
-            () => Standing::Valid,
+            () if state < State::Rts => Legality::Untimely,
+            () if dubious.contains(&true) => Legality::Dubious,
+            () if optional.contains(&true) => Legality::Optional,
+            () => Legality::Valid,
         }
     }
 
@@ -126,23 +126,23 @@ impl Model {
                 ..
             },
         ) = (&self.profile, *request);
-        let is_datagram = self.setup.service == QpType::Ud;
+        let is_datagram = self.setup.qp_type == QpType::Ud;
         let twist_applies = match twist {
-            Twist::None => true,
-            Twist::WrongLkey | Twist::LocalPast => bytes > 0 && !request.inline,
-            Twist::WrongQkey => is_datagram,
-            Twist::WrongRkey | Twist::StaleRkey => {
+            BadKey::None => true,
+            BadKey::WrongLkey | BadKey::LocalPast => bytes > 0 && !request.inline,
+            BadKey::WrongQkey => is_datagram,
+            BadKey::WrongRkey | BadKey::StaleRkey => {
                 op.is_remote() || op == Op::SendInv || op == Op::Invalidate
             }
-            Twist::Misaligned => op.is_atomic(),
-            Twist::Tail => op.is_remote() && bytes <= layout::LONGEST_TAIL,
+            BadKey::Misaligned => op.is_atomic(),
+            BadKey::Tail => op.is_remote() && bytes <= layout::LONGEST_TAIL,
             // iWARP checks each segment as it comes.
             _ => op.is_remote() && bytes <= 256,
         };
         let needs_mr = request.via_mr || op.is_remote() || op.is_local() || op == Op::SendInv;
         [
             end == End::A || op == Op::Receive,
-            bytes <= layout::LONGEST + layout::GRH && sges as usize <= layout::MOST_SGES,
+            bytes <= layout::LONGEST + layout::GRH && sges as usize <= layout::MAX_SGES,
             // Some adapters take an entry of no bytes for one of 2 GiB, and siw oopses.
             (sges > 0) == (bytes > 0) && sges <= bytes
                 || sges > 0 && profile.software && (!profile.iwarp || self.setup.strict),
@@ -151,7 +151,7 @@ impl Model {
             !request.inline || profile.software || profile.queues.inline > 0 && !op.scatters(),
             twist_applies,
             self.supports(op) || self.setup.any_opcode,
-            !needs_mr || profile.regions && !self.lives.contains(&Life::Unknown),
+            !needs_mr || profile.regions && !self.lives.contains(&MrState::Unknown),
             op != Op::Register || !request.unsignalled && self.supports(op),
             op != Op::ReadInv || request.via_mr || !profile.iwarp,
         ]
@@ -161,10 +161,10 @@ impl Model {
 
     /// `coming` is a receive that is posted first.
     fn admits_post(&self, end: End, request: &Request, coming: Option<Request>) -> bool {
-        let (side, standing) = (self.side(end), self.standing(end, request));
+        let (side, legality) = (self.side(end), self.legality(end, request));
         let queue = Queue::of(end, request.op);
         let is_plain =
-            standing <= Standing::Optional && request.twist.is_legal() && self.has_keys(request);
+            legality <= Legality::Optional && request.twist.is_legal() && self.has_keys(request);
         if !self.can_describe(end, request)
             || !(self.setup.misuse || is_plain && self.has_room(queue))
         {
@@ -176,7 +176,7 @@ impl Model {
         if side.failing || side.state == State::Error {
             return side.state == State::Error;
         }
-        if queue != Queue::Sends || standing == Standing::Untimely {
+        if queue != Queue::Sends || legality == Legality::Untimely {
             return true;
         }
 
@@ -189,7 +189,7 @@ impl Model {
         let lacks_receive = request.op.consumes() && receive.is_none();
         let is_too_long = receive.is_some_and(|it| it.bytes < self.needs(request));
         let goes = side.state == State::Rts && self.book.next(queue).is_none() && !lacks_receive;
-        let reliable = self.setup.service == QpType::Rc && !self.profile.iwarp;
+        let reliable = self.setup.qp_type == QpType::Rc && !self.profile.iwarp;
         match self.setup.retries {
             _ if self.side(End::B).failing || is_too_long && !self.setup.misuse => false,
             Retries::FewForAnswers => is_plain && (request.op.is_local() || !self.is_ready(End::B)),
@@ -205,7 +205,7 @@ impl Model {
         let is_calm = !self.rushing && !side.failing;
         match to {
             State::Error => true,
-            _ if self.profile.iwarp || side.state.latitude(to) == Latitude::Refuse => false,
+            _ if self.profile.iwarp || side.state.expect(to) == Expect::Refuse => false,
             State::Reset => !self.rushing,
             State::Init if side.state == State::Reset => {
                 let is_srq_known = !self.setup.srq
@@ -227,7 +227,7 @@ impl Model {
     /// Tells whether `step` can be taken now with a result that can be judged.
     pub(crate) fn admits(&self, step: &Step) -> bool {
         let is_calm = !self.rushing && self.sides.iter().all(|it| !it.failing);
-        let has_room = self.book.len() + 3 <= MOST_REQUESTS;
+        let has_room = self.book.len() + 3 <= MAX_REQUESTS;
         match *step {
             Step::Post(end, request) => has_room && self.admits_post(end, &request, None),
             Step::Deliver(request) => {
@@ -261,7 +261,7 @@ impl Model {
                 is_calm
                     && is_idle
                     && self.profile.regions
-                    && !matches!(self.life(region), Life::Gone | Life::Unknown)
+                    && !matches!(self.life(region), MrState::Gone | MrState::Unknown)
             }
             Step::Limit(limit) => {
                 self.setup.srq

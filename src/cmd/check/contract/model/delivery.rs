@@ -9,14 +9,14 @@ use super::{
 use crate::{
     cmd::check::contract::{
         violation::{COMPLETION_EVENT, LAST_WQE_REACHED, SQ_DRAINED},
-        Breach, End, Model, Outcome, Rule,
+        End, Model, Outcome, Rule, Violation,
     },
     ib::types::{State, Status},
 };
 
 /// How many of each event have come.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Heard {
+pub(crate) struct EventCounts {
     /// Calls of each end's completion handler.
     pub(crate) completions: [u64; 2],
     /// `IB_EVENT_CQ_ERR`, on either CQ.
@@ -31,8 +31,8 @@ pub(crate) struct Heard {
 
 impl Model {
     /// Takes in a completion from the CQ of `end`.
-    pub(crate) fn completed(&mut self, end: End, outcome: &Outcome) -> Result<(), Breach> {
-        let queue = self.book.complete(end, outcome, self.setup.service)?;
+    pub(crate) fn completed(&mut self, end: End, outcome: &Outcome) -> Result<(), Violation> {
+        let queue = self.book.complete(end, outcome, self.setup.qp_type)?;
         let side = self.side(End::A);
         let is_news = !side.failing && side.state != State::Error;
         if queue == Queue::Sends && outcome.status != Status::SUCCESS && is_news {
@@ -45,14 +45,14 @@ impl Model {
     }
 
     /// Returns the first completion that is still due.
-    pub(crate) fn lacks_completion(&self) -> Option<Breach> {
+    pub(crate) fn lacks_completion(&self) -> Option<Violation> {
         self.book
             .due()
-            .map(|request| Breach::of(request, Rule::Lost))
+            .map(|request| Violation::of(request, Rule::Lost))
     }
 
     /// Returns the first event that is still due.
-    pub(crate) fn lacks_event(&self, heard: &Heard) -> Option<Breach> {
+    pub(crate) fn lacks_event(&self, heard: &EventCounts) -> Option<Violation> {
         let mut bells = self.sides.iter().zip(heard.completions);
         let events = [
             (heard.drained < self.drained, SQ_DRAINED),
@@ -61,11 +61,11 @@ impl Model {
         ];
         let event = events.iter().find(|it| it.0).map(|it| Rule::Unheard(it.1));
         let bell = bells.find_map(|(side, heard)| side.bell.lacks(heard));
-        bell.or(event).map(Breach::from)
+        bell.or(event).map(Violation::from)
     }
 
     /// Checks that no event has come too often.
-    pub(crate) fn heard(&self, heard: &Heard) -> Result<(), Breach> {
+    pub(crate) fn heard(&self, heard: &EventCounts) -> Result<(), Violation> {
         let mut bells = self.sides.iter().zip(heard.completions);
         let events = [
             (
@@ -90,8 +90,8 @@ impl Model {
     }
 
     /// Compares `memory` with what it should hold.
-    pub(crate) fn inspect(&mut self, memory: &[u8]) -> Option<Breach> {
-        self.shadow.compare(memory).map(Breach::from)
+    pub(crate) fn inspect(&mut self, memory: &[u8]) -> Option<Violation> {
+        self.shadow.compare(memory).map(Violation::from)
     }
 
     /// Tells whether memory may still be written when all that is due has completed.

@@ -54,7 +54,7 @@ impl Bell {
     }
 
     /// Notes that a completion for which it has rung may not come after all.
-    pub(super) fn doubt(&mut self) {
+    pub(super) fn mark_inconclusive(&mut self) {
         self.forget();
         if core::mem::take(&mut self.rung) && !self.missed {
             self.least -= 1;

@@ -2,9 +2,9 @@
 
 //! The requests of a trial, and the completion that each may or must get.
 
-use super::Standing;
+use super::Legality;
 use crate::{
-    cmd::check::contract::{layout, Breach, End, Op, Request, Rule, MOST_REQUESTS},
+    cmd::check::contract::{layout, End, Op, Request, Rule, Violation, MAX_REQUESTS},
     ib::types::{QpType, Status},
 };
 use kernel::prelude::*;
@@ -80,9 +80,9 @@ enum Stage {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Owed {
+pub(super) struct PendingWr {
     pub(super) request: Request,
-    pub(super) standing: Standing,
+    pub(super) legality: Legality,
     queue: Queue,
     stage: Stage,
     allowed: Statuses,
@@ -93,7 +93,7 @@ pub(super) struct Owed {
     taker: Option<(usize, Request)>,
 }
 
-impl Owed {
+impl PendingWr {
     fn is_open(&self, queue: Queue) -> bool {
         self.queue == queue && matches!(self.stage, Stage::Waiting | Stage::Started)
     }
@@ -120,10 +120,10 @@ impl Owed {
     }
 
     /// Returns the field of a successful completion that is wrong, if one is.
-    fn wrong_field(&self, outcome: &Outcome, service: QpType) -> Option<&'static str> {
+    fn wrong_field(&self, outcome: &Outcome, qp_type: QpType) -> Option<&'static str> {
         let Some((id, taker)) = self.taker else {
             let op = match self.request.op {
-                _ if self.standing == Standing::Dubious => return None,
+                _ if self.legality == Legality::Dubious => return None,
                 op if op.is_send() => Op::Send,
                 op if op.is_write() => Op::Write,
                 op if op.is_read() => Op::Read,
@@ -132,7 +132,7 @@ impl Owed {
             };
             return (outcome.op != Some(op)).then_some("opcode");
         };
-        let is_datagram = service == QpType::Ud;
+        let is_datagram = qp_type == QpType::Ud;
         let op = if taker.op.is_write() {
             Op::WriteImm
         } else {
@@ -143,7 +143,7 @@ impl Owed {
         let fields = [
             (outcome.op == Some(op), "opcode"),
             (
-                outcome.bytes == taker.bytes + layout::header(service),
+                outcome.bytes == taker.bytes + layout::header(qp_type),
                 "byte_len",
             ),
             (outcome.immediate == immediate, "immediate data"),
@@ -158,11 +158,11 @@ impl Owed {
 }
 
 /// Every request of a trial, by its identifier.
-pub(super) struct Book(KVVec<Owed>);
+pub(super) struct Book(KVVec<PendingWr>);
 
 impl Book {
     pub(super) fn new() -> Result<Self> {
-        Ok(Self(KVVec::with_capacity(MOST_REQUESTS, GFP_KERNEL)?))
+        Ok(Self(KVVec::with_capacity(MAX_REQUESTS, GFP_KERNEL)?))
     }
 
     pub(super) fn clear(&mut self) {
@@ -173,10 +173,10 @@ impl Book {
         self.0.len()
     }
 
-    fn add(&mut self, queue: Queue, request: Request, standing: Standing, stage: Stage) -> usize {
-        let owed = Owed {
+    fn add(&mut self, queue: Queue, request: Request, legality: Legality, stage: Stage) -> usize {
+        let owed = PendingWr {
             request,
-            standing,
+            legality,
             queue,
             stage,
             allowed: 0,
@@ -189,20 +189,20 @@ impl Book {
         self.len() - 1
     }
 
-    pub(super) fn accept(&mut self, queue: Queue, request: Request, standing: Standing) -> usize {
-        self.add(queue, request, standing, Stage::Waiting)
+    pub(super) fn accept(&mut self, queue: Queue, request: Request, legality: Legality) -> usize {
+        self.add(queue, request, legality, Stage::Waiting)
     }
 
     pub(super) fn refuse(&mut self, queue: Queue, request: Request) {
-        self.add(queue, request, Standing::Valid, Stage::Refused);
+        self.add(queue, request, Legality::Valid, Stage::Refused);
     }
 
-    fn change(&mut self, id: usize, change: impl FnOnce(&mut Owed)) {
+    fn change(&mut self, id: usize, change: impl FnOnce(&mut PendingWr)) {
         self.0.get_mut(id).map(change).unwrap_or_default();
     }
 
     /// Returns the first request of `queue` that is held back.
-    pub(super) fn next(&self, queue: Queue) -> Option<(usize, Owed)> {
+    pub(super) fn next(&self, queue: Queue) -> Option<(usize, PendingWr)> {
         let mut all = self.0.iter().copied().enumerate();
         all.find(|(_, it)| it.queue == queue && it.stage == Stage::Waiting)
     }
@@ -277,8 +277,8 @@ impl Book {
         &mut self,
         end: End,
         outcome: &Outcome,
-        service: QpType,
-    ) -> Result<Queue, Breach> {
+        qp_type: QpType,
+    ) -> Result<Queue, Violation> {
         let found = outcome
             .id
             .and_then(|id| self.0.get_mut(..=id)?.split_last_mut());
@@ -286,19 +286,19 @@ impl Book {
             return Err(Rule::Stray(end, outcome.status).into());
         };
         let (request, queue) = (owed.request, owed.queue);
-        let breach = |rule| Breach::of(request, rule);
-        owed.check_status(outcome.status).map_err(breach)?;
+        let violation = |rule| Violation::of(request, rule);
+        owed.check_status(outcome.status).map_err(violation)?;
         let field = match outcome.status {
             _ if !outcome.names_qp => Some("qp"),
-            Status::SUCCESS => owed.wrong_field(outcome, service),
+            Status::SUCCESS => owed.wrong_field(outcome, qp_type),
             _ => None,
         };
-        field.map_or(Ok(()), |field| Err(breach(Rule::Field(field))))?;
+        field.map_or(Ok(()), |field| Err(violation(Rule::Field(field))))?;
         owed.stage = Stage::Completed;
 
         for passed in earlier.iter_mut().filter(|it| it.is_open(queue)) {
             if passed.required || passed.stage == Stage::Waiting {
-                return Err(Breach::of(passed.request, Rule::Overtaken));
+                return Err(Violation::of(passed.request, Rule::Overtaken));
             }
             passed.stage = Stage::Passed;
         }

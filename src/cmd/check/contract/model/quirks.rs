@@ -34,7 +34,7 @@ impl Model {
             return applies.then_some(Quirk::ResetBreaksSendQueue);
         }
         // Only RC has READs and atomics.
-        let is_reliable = self.setup.service == QpType::Rc;
+        let is_reliable = self.setup.qp_type == QpType::Rc;
         let request = step.request().filter(|_| is_reliable)?;
         if request.op.is_atomic() && self.profile.quirks.has(Quirk::NoKernelAtomics) {
             return Some(Quirk::NoKernelAtomics);

@@ -7,7 +7,7 @@ use core::ops::Range;
 use kernel::prelude::*;
 
 /// The most ranges that are left open one by one.
-const MOST_LOOSE: usize = 256;
+const MAX_LOOSE: usize = 256;
 
 pub(super) struct Shadow {
     first: KVVec<u8>,
@@ -23,7 +23,7 @@ impl Shadow {
         Ok(Self {
             first,
             bytes: KVVec::from_elem(0, layout::BYTES, GFP_KERNEL)?,
-            loose: KVVec::with_capacity(MOST_LOOSE, GFP_KERNEL)?,
+            loose: KVVec::with_capacity(MAX_LOOSE, GFP_KERNEL)?,
         })
     }
 

@@ -3,11 +3,13 @@
 //! Carries out requests, by the rules of each transport and service.
 
 use super::{
-    pending::{Owed, Queue, Statuses, ANY, ERRORS, REMOTE, RETRY_EXCEEDED, RNR_EXCEEDED, SUCCESS},
-    Life, Standing,
+    pending::{
+        PendingWr, Queue, Statuses, ANY, ERRORS, REMOTE, RETRY_EXCEEDED, RNR_EXCEEDED, SUCCESS,
+    },
+    Legality, MrState,
 };
 use crate::{
-    cmd::check::contract::{layout, End, Model, Op, Region, Request, Retries, Rights, Twist},
+    cmd::check::contract::{layout, AccessFlags, BadKey, End, Model, Op, Region, Request, Retries},
     ib::types::{QpType, State},
 };
 use core::iter::once;
@@ -15,7 +17,7 @@ use core::iter::once;
 const RECEIVES: Queue = Queue::Receives(End::B);
 
 /// What becomes of a send request.
-enum Fate {
+enum ExpectedResult {
     /// It waits, and may give up with one of these.
     Held(Statuses),
     Done,
@@ -31,7 +33,7 @@ impl Model {
     fn owns(&self, request: &Request) -> bool {
         let is_mapped = match self.life(Region::Local) {
             _ if !request.via_mr || request.inline || request.bytes == 0 => true,
-            Life::Valid(rights) => rights != Rights::ReadOnly || !request.op.scatters(),
+            MrState::Valid(rights) => rights != AccessFlags::ReadOnly || !request.op.scatters(),
             _ => false,
         };
         is_mapped && !request.twist.is_local()
@@ -39,14 +41,14 @@ impl Model {
 
     /// Tells whether the responder lets `request` at its MR.
     pub(super) fn reaches(&self, request: &Request) -> bool {
-        let Life::Valid(rights) = self.life(Region::Remote) else {
+        let MrState::Valid(rights) = self.life(Region::Remote) else {
             return false;
         };
         let is_allowed = match rights {
-            Rights::All => true,
-            Rights::NoRead => !request.op.is_read(),
-            Rights::ReadOnly => request.op.is_read(),
-            Rights::NoAtomic => !request.op.is_atomic(),
+            AccessFlags::All => true,
+            AccessFlags::NoRead => !request.op.is_read(),
+            AccessFlags::ReadOnly => request.op.is_read(),
+            AccessFlags::NoAtomic => !request.op.is_atomic(),
         };
         is_allowed && request.twist.is_legal() && !self.setup.stranger && !self.setup.shut
     }
@@ -58,52 +60,54 @@ impl Model {
 
     /// Returns how much of a receive `request` fills.
     pub(super) fn needs(&self, request: &Request) -> u32 {
-        u32::from(request.op.is_send()) * (request.bytes + layout::header(self.setup.service))
+        u32::from(request.op.is_send()) * (request.bytes + layout::header(self.setup.qp_type))
     }
 
     fn fate(
         &self,
-        Owed {
-            request, standing, ..
-        }: &Owed,
-    ) -> Fate {
+        PendingWr {
+            request, legality, ..
+        }: &PendingWr,
+    ) -> ExpectedResult {
         let (op, retries) = (request.op, self.setup.retries);
-        let retries_at_all = self.setup.service == QpType::Rc && !self.profile.iwarp;
+        let retries_at_all = self.setup.qp_type == QpType::Rc && !self.profile.iwarp;
         // InfiniBand checks neither the key nor the address of an empty READ or WRITE.
         let is_empty = request.bytes == 0 && !self.setup.shut;
         match () {
-            () if *standing == Standing::Dubious => return Fate::Unknown,
-            () if op.is_local() => return Fate::Done,
-            () if !self.owns(request) => return Fate::Local(ERRORS),
+            () if *legality == Legality::Dubious => return ExpectedResult::Unknown,
+            () if op.is_local() => return ExpectedResult::Done,
+            () if !self.owns(request) => return ExpectedResult::Local(ERRORS),
             () if self.is_ready(End::B) => (),
-            () if retries == Retries::FewForAnswers => return Fate::Local(RETRY_EXCEEDED),
-            () if retries_at_all => return Fate::Held(RETRY_EXCEEDED),
-            () => return Fate::Rejected(None),
+            () if retries == Retries::FewForAnswers => {
+                return ExpectedResult::Local(RETRY_EXCEEDED)
+            }
+            () if retries_at_all => return ExpectedResult::Held(RETRY_EXCEEDED),
+            () => return ExpectedResult::Rejected(None),
         }
         if op.is_remote() && !is_empty && !self.reaches(request)
-            || request.twist == Twist::WrongQkey
+            || request.twist == BadKey::WrongQkey
         {
-            return Fate::Rejected(None);
+            return ExpectedResult::Rejected(None);
         }
         match self.book.next(RECEIVES).filter(|_| op.consumes()) {
-            None if !op.consumes() => Fate::Done,
-            None if !retries_at_all => Fate::Rejected(None),
-            None if retries == Retries::FewForReceives => Fate::Local(RNR_EXCEEDED),
-            None => Fate::Held(0),
+            None if !op.consumes() => ExpectedResult::Done,
+            None if !retries_at_all => ExpectedResult::Rejected(None),
+            None if retries == Retries::FewForReceives => ExpectedResult::Local(RNR_EXCEEDED),
+            None => ExpectedResult::Held(0),
             Some((
                 id,
-                Owed {
+                PendingWr {
                     request: receive, ..
                 },
             )) => {
                 let needed = self.needs(request);
                 let owns = self.owns(&receive) && !(receive.via_mr && self.setup.stranger);
                 match () {
-                    () if needed > receive.bytes => Fate::Rejected(Some(id)),
-                    () if owns => Fate::Done,
+                    () if needed > receive.bytes => ExpectedResult::Rejected(Some(id)),
+                    () if owns => ExpectedResult::Done,
                     // Entries are checked when they are used, or before.
-                    () if needed < receive.bytes => Fate::Unknown,
-                    () => Fate::Rejected(Some(id)),
+                    () if needed < receive.bytes => ExpectedResult::Unknown,
+                    () => ExpectedResult::Rejected(Some(id)),
                 }
             }
         }
@@ -117,14 +121,14 @@ impl Model {
             };
             self.sides.iter_mut().for_each(|side| side.spent = true);
             match self.fate(&owed) {
-                Fate::Held(allowed) => {
+                ExpectedResult::Held(allowed) => {
                     // All packets but the last may land.
                     if owed.request.op == Op::WriteImm {
                         self.shadow.loosen(layout::target(id, &owed.request));
                     }
                     return self.book.tolerate(id, allowed);
                 }
-                Fate::Done => self.carry_out(id, &owed.request),
+                ExpectedResult::Done => self.carry_out(id, &owed.request),
                 fate => self.break_down(id, &owed.request, &fate),
             }
         }
@@ -139,7 +143,7 @@ impl Model {
             self.ring(End::A, Some(false));
         }
         // Only the acknowledgement of InfiniBand's RC says that the responder has the data.
-        let reliable = self.setup.service == QpType::Rc;
+        let reliable = self.setup.qp_type == QpType::Rc;
         self.trailing |= !is_signalled || self.profile.iwarp || !reliable;
         // On iWARP, the answer to a READ says so of all that went before it.
         let is_answered = !self.profile.iwarp || request.op.is_read();
@@ -158,10 +162,10 @@ impl Model {
         self.reading |= op.is_read() || op.is_atomic();
 
         match op {
-            Op::Register => self.lives[request.region as usize] = Life::Valid(request.rights),
-            Op::Invalidate => self.lives[request.region as usize] = Life::Invalid,
-            Op::SendInv => self.lives[Region::Remote as usize] = Life::Invalid,
-            Op::ReadInv => self.lives[Region::Local as usize] = Life::Invalid,
+            Op::Register => self.lives[request.region as usize] = MrState::Valid(request.rights),
+            Op::Invalidate => self.lives[request.region as usize] = MrState::Invalid,
+            Op::SendInv => self.lives[Region::Remote as usize] = MrState::Invalid,
+            Op::ReadInv => self.lives[Region::Local as usize] = MrState::Invalid,
             _ => (),
         }
         if op.is_write() {
@@ -179,7 +183,7 @@ impl Model {
             if op.is_send() {
                 let (room, header) = (
                     layout::entries(receive, &owed.request),
-                    layout::header(self.setup.service),
+                    layout::header(self.setup.qp_type),
                 );
                 self.shadow.copy(entries, room, header as usize);
             }
@@ -191,9 +195,9 @@ impl Model {
     }
 
     /// Ends the connection with request `id`.
-    fn break_down(&mut self, id: usize, request: &Request, fate: &Fate) {
-        let (iwarp, service) = (self.profile.iwarp, self.setup.service);
-        let reliable = service == QpType::Rc;
+    fn break_down(&mut self, id: usize, request: &Request, fate: &ExpectedResult) {
+        let (iwarp, qp_type) = (self.profile.iwarp, self.setup.qp_type);
+        let reliable = qp_type == QpType::Rc;
         let was_in_flight = self.in_flight;
         // Keeps the request from looking as if it were held back.
         self.book.start(id, 0, false);
@@ -205,11 +209,11 @@ impl Model {
         self.limit.forget();
         let is_signalled = !request.unsignalled || self.setup.signal_all;
         let (allowed, required) = match *fate {
-            Fate::Local(allowed) => (allowed, true),
+            ExpectedResult::Local(allowed) => (allowed, true),
             // The requester hears nothing of it, or only after its request has completed.
-            Fate::Rejected(_) if !reliable => (SUCCESS, is_signalled),
-            Fate::Rejected(_) if iwarp && request.op.is_read() => (ERRORS, true),
-            Fate::Rejected(_) if !iwarp => (REMOTE, true),
+            ExpectedResult::Rejected(_) if !reliable => (SUCCESS, is_signalled),
+            ExpectedResult::Rejected(_) if iwarp && request.op.is_read() => (ERRORS, true),
+            ExpectedResult::Rejected(_) if !iwarp => (REMOTE, true),
             _ => (ANY, is_signalled),
         };
         let cut_short = if was_in_flight { ERRORS } else { 0 };
@@ -219,19 +223,19 @@ impl Model {
 
         // A request may have got some way before it failed, but only where its keys are good.
         let taken = self.book.next(RECEIVES).filter(|_| request.op.consumes());
-        if matches!(fate, Fate::Unknown) {
+        if matches!(fate, ExpectedResult::Unknown) {
             self.shadow.loosen_all();
-            self.lives = [Life::Unknown; 2];
+            self.lives = [MrState::Unknown; 2];
             self.book.abort(RECEIVES, ANY, false);
         } else if let Some((receive, owed)) = taken {
             if self.owns(&owed.request) {
                 layout::entries(receive, &owed.request).for_each(|it| self.shadow.loosen(it));
             }
-            let is_cause = matches!(*fate, Fate::Rejected(Some(_)));
+            let is_cause = matches!(*fate, ExpectedResult::Rejected(Some(_)));
             self.book.start(receive, ERRORS, is_cause && reliable);
         }
         if request.op.is_remote()
-            && self.reaches(&request.twisted(Twist::None))
+            && self.reaches(&request.twisted(BadKey::None))
             && (request.twist.is_legal() || request.twist.is_local())
         {
             self.shadow.loosen(layout::target(id, request));
@@ -240,8 +244,8 @@ impl Model {
         // An error ends an RC QP. On iWARP the responder ends both, but an end that fails while it
         // sends, be it a request or the answer to a READ, leaves the flush to its consumer.
         let is_fatal = match fate {
-            Fate::Rejected(_) => reliable,
-            Fate::Local(_) => reliable && !iwarp,
+            ExpectedResult::Rejected(_) => reliable,
+            ExpectedResult::Local(_) => reliable && !iwarp,
             _ => false,
         };
         self.fail(End::A, is_fatal);

@@ -4,7 +4,7 @@
 
 use super::{misuse::survive, services, Script, Visitor};
 use crate::{
-    cmd::check::contract::{End, Op, Region, Request, Rights, Setup, Step, Twist},
+    cmd::check::contract::{AccessFlags, BadKey, End, Op, Region, Request, Setup, Step},
     ib::types::QpType,
     util::text::Named,
 };
@@ -15,17 +15,17 @@ pub(super) fn keys(visit: &mut Visitor<'_>) -> Result {
     let (rc, uc) = (
         Setup::default(),
         Setup {
-            service: QpType::Uc,
+            qp_type: QpType::Uc,
             ..Setup::default()
         },
     );
     let remote = [Op::Write, Op::WriteImm, Op::Read, Op::CompareSwap];
-    for &twist in Twist::ALL.iter().filter(|it| !it.is_legal()) {
+    for &twist in BadKey::ALL.iter().filter(|it| !it.is_legal()) {
         let ops: &[Op] = match twist {
-            Twist::WrongQkey => &[],
-            Twist::Misaligned => &[Op::CompareSwap, Op::FetchAdd],
-            Twist::WrongLkey | Twist::LocalPast => &[Op::Send, Op::Write, Op::Read, Op::FetchAdd],
-            Twist::WrongRkey | Twist::StaleRkey => &[
+            BadKey::WrongQkey => &[],
+            BadKey::Misaligned => &[Op::CompareSwap, Op::FetchAdd],
+            BadKey::WrongLkey | BadKey::LocalPast => &[Op::Send, Op::Write, Op::Read, Op::FetchAdd],
+            BadKey::WrongRkey | BadKey::StaleRkey => &[
                 Op::Write,
                 Op::WriteImm,
                 Op::Read,
@@ -42,7 +42,7 @@ pub(super) fn keys(visit: &mut Visitor<'_>) -> Result {
         }
     }
     for setup in services() {
-        for twist in [Twist::WrongLkey, Twist::WrongQkey] {
+        for twist in [BadKey::WrongLkey, BadKey::WrongQkey] {
             let request = Request {
                 unsignalled: true,
                 ..Request::new(Op::Send, 64).twisted(twist)
@@ -50,9 +50,9 @@ pub(super) fn keys(visit: &mut Visitor<'_>) -> Result {
             visit(setup, &|s| survive(s, request))?;
         }
         for (twist, srq) in [
-            (Twist::WrongLkey, false),
-            (Twist::WrongLkey, true),
-            (Twist::LocalPast, false),
+            (BadKey::WrongLkey, false),
+            (BadKey::WrongLkey, true),
+            (BadKey::LocalPast, false),
         ] {
             visit(Setup { srq, ..setup }, &|s| {
                 s.expose();
@@ -65,12 +65,12 @@ pub(super) fn keys(visit: &mut Visitor<'_>) -> Result {
     visit(uc, &|s| {
         survive(
             s.expose(),
-            Request::new(Op::Write, 64).twisted(Twist::WrongRkey),
+            Request::new(Op::Write, 64).twisted(BadKey::WrongRkey),
         )
     })?;
     for op in [Op::Write, Op::Read] {
         visit(rc, &|s| {
-            survive(s.expose(), Request::new(op, 0).twisted(Twist::WrongRkey))
+            survive(s.expose(), Request::new(op, 0).twisted(BadKey::WrongRkey))
         })?;
     }
     for op in remote {
@@ -90,9 +90,9 @@ pub(super) fn keys(visit: &mut Visitor<'_>) -> Result {
         let write = Request::new(Op::Write, 64);
         s.expose()
             .times(3, |s| s.receive(64))
-            .step(Step::Among(End::A, write.twisted(Twist::WrongRkey)));
+            .step(Step::Among(End::A, write.twisted(BadKey::WrongRkey)));
     })?;
-    for twist in [Twist::WrongRkey, Twist::WrongLkey] {
+    for twist in [BadKey::WrongRkey, BadKey::WrongLkey] {
         visit(rc, &|s| {
             survive(s.expose(), Request::new(Op::Read, 64).twisted(twist));
             s.reconnect().message().post(Request::new(Op::Read, 64));
@@ -103,21 +103,22 @@ pub(super) fn keys(visit: &mut Visitor<'_>) -> Result {
 
 /// Each MR, brought to each state of its life, and then used in each way.
 fn lives(visit: &mut Visitor<'_>) -> Result {
-    type Life = fn(&mut Script, Region);
-    let lives: [Life; 7] = [
+    type MrState = fn(&mut Script, Region);
+    let lives: [MrState; 7] = [
         |_, _| (),
-        |s, it| _ = s.register(it, Rights::All).invalidate(it),
-        |s, it| _ = s.register(it, Rights::All).step(Step::Free(it)),
-        |s, it| _ = s.register(it, Rights::NoRead),
-        |s, it| _ = s.register(it, Rights::ReadOnly),
-        |s, it| _ = s.register(it, Rights::NoAtomic),
+        |s, it| _ = s.register(it, AccessFlags::All).invalidate(it),
+        |s, it| _ = s.register(it, AccessFlags::All).step(Step::Free(it)),
+        |s, it| _ = s.register(it, AccessFlags::NoRead),
+        |s, it| _ = s.register(it, AccessFlags::ReadOnly),
+        |s, it| _ = s.register(it, AccessFlags::NoAtomic),
         |s, it| {
             let op = if it == Region::Remote {
                 Op::SendInv
             } else {
                 Op::ReadInv
             };
-            s.register(it, Rights::All).deliver(Request::new(op, 64));
+            s.register(it, AccessFlags::All)
+                .deliver(Request::new(op, 64));
         },
     ];
     for (index, life) in lives.iter().enumerate() {
@@ -130,7 +131,7 @@ fn lives(visit: &mut Visitor<'_>) -> Result {
             Op::Register,
         ] {
             visit(Setup::default(), &|s| {
-                life(s.register(Region::Local, Rights::All), Region::Remote);
+                life(s.register(Region::Local, AccessFlags::All), Region::Remote);
                 survive(s, Request::new(op, 64));
             })?;
         }
@@ -140,7 +141,7 @@ fn lives(visit: &mut Visitor<'_>) -> Result {
             .filter(|_| ![3, 5].contains(&index))
         {
             visit(Setup::default(), &|s| {
-                life(s.register(Region::Remote, Rights::All), Region::Local);
+                life(s.register(Region::Remote, AccessFlags::All), Region::Local);
                 let request = Request {
                     via_mr: true,
                     ..Request::new(op, 64)

@@ -4,7 +4,7 @@
 
 use super::{services, Script, Visitor, CARRIERS};
 use crate::{
-    cmd::check::contract::{Arming, End, Op, Region, Request, Rights, Setup, Step, Twist},
+    cmd::check::contract::{AccessFlags, Arming, BadKey, End, Op, Region, Request, Setup, Step},
     ib::types::{QpType, State},
     util::text::Named,
 };
@@ -30,8 +30,8 @@ pub(super) fn opcodes(visit: &mut Visitor<'_>) -> Result {
                     via_mr: true,
                     ..Request::new(op, longest)
                 });
-                s.deliver(Request::new(op, 100).twisted(Twist::Head));
-                s.deliver(Request::new(op, 100).twisted(Twist::Tail));
+                s.deliver(Request::new(op, 100).twisted(BadKey::Head));
+                s.deliver(Request::new(op, 100).twisted(BadKey::Tail));
             })?;
         }
         visit(setup, &|s| _ = scatter(s.expose()))?;
@@ -66,7 +66,7 @@ fn scatter(s: &mut Script) -> &mut Script {
         },
     ));
     s.post(Request::new(Op::Send, longest));
-    if s.setup.service != QpType::Ud {
+    if s.setup.qp_type != QpType::Ud {
         s.step(Step::Post(End::B, Request::new(Op::Receive, 0)));
         s.post(Request::new(Op::Send, 0));
     }
@@ -182,7 +182,7 @@ pub(super) fn flush(visit: &mut Visitor<'_>) -> Result {
         visit(setup, &|s| {
             _ = s
                 .walk(End::A, &[State::Error])
-                .register(Region::Local, Rights::All)
+                .register(Region::Local, AccessFlags::All)
         })?;
         visit(setup, &|s| {
             s.message()
@@ -290,7 +290,7 @@ pub(super) fn arming(visit: &mut Visitor<'_>) -> Result {
                 s.step(arm(End::B, true, false));
                 s.deliver(Request::new(op, s.longest()));
                 s.invalidate(Region::Remote)
-                    .register(Region::Remote, Rights::All);
+                    .register(Region::Remote, AccessFlags::All);
                 s.deliver(Request {
                     solicited: true,
                     ..Request::new(op, s.longest())
@@ -356,15 +356,15 @@ pub(super) fn regions(visit: &mut Visitor<'_>) -> Result {
             .iter()
             .for_each(|&op| _ = s.deliver(Request::new(op, 200)))
     };
-    for &rights in Rights::ALL {
+    for &rights in AccessFlags::ALL {
         visit(Setup::default(), &|s| {
             use_all(
-                s.register(Region::Local, Rights::All)
+                s.register(Region::Local, AccessFlags::All)
                     .register(Region::Remote, rights),
             );
             use_all(
                 s.invalidate(Region::Remote)
-                    .register(Region::Remote, Rights::All),
+                    .register(Region::Remote, AccessFlags::All),
             );
         })?;
     }
@@ -410,7 +410,7 @@ pub(super) fn regions(visit: &mut Visitor<'_>) -> Result {
         visit(Setup::default(), &|s| {
             s.expose().times(3, |s| {
                 s.post(local(Op::Write)).post(local(Op::Read)).receive(64);
-                s.step(ending).register(region, Rights::All)
+                s.step(ending).register(region, AccessFlags::All)
             });
             s.post(local(Op::Write));
         })?;

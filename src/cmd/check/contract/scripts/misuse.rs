@@ -48,12 +48,12 @@ pub(super) fn requests(visit: &mut Visitor<'_>) -> Result {
                 },
             ];
             // The other services share this code with RC, for the few opcodes that they have.
-            for shape in shapes
+            for attrs in shapes
                 .iter()
-                .filter(|_| setup.service == QpType::Rc || op == Op::Send)
+                .filter(|_| setup.qp_type == QpType::Rc || op == Op::Send)
             {
                 visit(setup, &|s| {
-                    let request = shape(s);
+                    let request = attrs(s);
                     survive(s.expose(), request);
                 })?;
             }

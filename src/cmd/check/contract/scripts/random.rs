@@ -5,7 +5,7 @@
 use super::{Dice, Script, Visitor, CARRIERS};
 use crate::{
     cmd::check::contract::{
-        shrink::MOST_STEPS, Arming, End, Op, Region, Request, Rights, Setup, Step, Twist,
+        shrink::MAX_STEPS, AccessFlags, Arming, BadKey, End, Op, Region, Request, Setup, Step,
     },
     ib::types::{QpType, State},
     util::{random::Random, text::Named},
@@ -42,11 +42,11 @@ fn request(random: &mut Random, s: &Script, op: Op) -> Request {
     Request {
         sges: sges.min(plain.bytes),
         twist: if op.is_remote() && one_in(random, 3) {
-            Twist::Head
+            BadKey::Head
         } else {
-            Twist::None
+            BadKey::None
         },
-        via_mr: s.setup.service != QpType::Ud && one_in(random, 4),
+        via_mr: s.setup.qp_type != QpType::Ud && one_in(random, 4),
         unsignalled: one_in(random, 4),
         fence: one_in(random, 3) && !is_plain_read,
         solicited: one_in(random, 4),
@@ -58,7 +58,7 @@ fn request(random: &mut Random, s: &Script, op: Op) -> Request {
 }
 
 fn choose(random: &mut Random, s: &mut Script) {
-    let ops: &[Op] = match s.setup.service {
+    let ops: &[Op] = match s.setup.qp_type {
         _ if s.profile.iwarp => &[Op::Send, Op::Write, Op::Read],
         QpType::Rc => &CARRIERS,
         QpType::Uc => &[Op::Send, Op::SendImm, Op::Write, Op::WriteImm],
@@ -74,7 +74,7 @@ fn choose(random: &mut Random, s: &mut Script) {
         solicited: one_in(random, 2),
         report_missed: one_in(random, 2),
     };
-    let reliable = s.setup.service == QpType::Rc;
+    let reliable = s.setup.qp_type == QpType::Rc;
     match random.below(100) {
         0..48 => s.deliver(request),
         48..52 if reliable && !s.profile.iwarp => {
@@ -94,21 +94,21 @@ fn choose(random: &mut Random, s: &mut Script) {
         80..84 if reliable => s
             .step(Step::Wait)
             .invalidate(region)
-            .register(region, Rights::All),
+            .register(region, AccessFlags::All),
         84..86 if reliable => s
             .step(Step::Wait)
             .step(Step::Free(region))
-            .register(region, Rights::All),
+            .register(region, AccessFlags::All),
         86..88 if reliable => s
             .step(Step::Wait)
             .deliver(Request::new(Op::SendInv, 64))
-            .register(Region::Remote, Rights::All),
+            .register(Region::Remote, AccessFlags::All),
         80..90 => s.step(Step::Limit(random.below(4) as u32)),
         90..92 => s.step(Step::Resize(8 + random.below(24) as u32)),
         // The message leaves no unsignalled request in the send queue.
         92..96 => s.step(Step::Wait).message().reconnect(),
         96..97 => s.walk(end, &[State::Error]),
-        97..99 => s.deliver(Request::new(op, 64).twisted(pick(random, Twist::ALL))),
+        97..99 => s.deliver(Request::new(op, 64).twisted(pick(random, BadKey::ALL))),
         _ => s.deliver(Request::new(pick(random, Op::ALL), 64)),
     };
 }
@@ -117,7 +117,7 @@ pub(super) fn sequences(dice: Dice, visit: &mut Visitor<'_>) -> Result {
     let mut random = Random::new(dice.seed);
     (0..dice.sequences).try_for_each(|_| {
         let setup = Setup {
-            service: pick(
+            qp_type: pick(
                 &mut random,
                 &[
                     QpType::Rc,
@@ -136,7 +136,7 @@ pub(super) fn sequences(dice: Dice, visit: &mut Visitor<'_>) -> Result {
         visit(setup, &|s| {
             let mut random = Random::new(seed);
             s.expose();
-            while s.steps.len() + LONGEST_CHOICE <= MOST_STEPS {
+            while s.steps.len() + LONGEST_CHOICE <= MAX_STEPS {
                 choose(&mut random, s);
             }
         })

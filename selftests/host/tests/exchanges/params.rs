@@ -16,7 +16,7 @@ use crate::{
 fn each_cq_holds_all_that_a_peer_can_steer_to_it() {
     for_seeds(500, |random| {
         let qps = random.between(1, 300) as u32;
-        let terms = Pingpong {
+        let params = Pingpong {
             qps,
             rounds: 1,
             size: 64,
@@ -25,19 +25,22 @@ fn each_cq_holds_all_that_a_peer_can_steer_to_it() {
             split: random.one_in(2),
             srq: random.one_in(2),
         };
-        for cq in 0..terms.all_cqs() as usize {
-            let [sends, receivers] =
-                [0, 1].map(|queue| (0..qps).filter(|&qp| terms.cqs_of(qp)[queue] == cq).count());
-            let receives = match terms.srq && receivers > 0 {
+        for cq in 0..params.all_cqs() as usize {
+            let [sends, receivers] = [0, 1].map(|queue| {
+                (0..qps)
+                    .filter(|&qp| params.cqs_of(qp)[queue] == cq)
+                    .count()
+            });
+            let receives = match params.srq && receivers > 0 {
                 true => qps as usize,
                 false => receivers,
             };
-            assert!(sends + receives <= terms.cqe() as usize, "{terms:?}");
+            assert!(sends + receives <= params.cqe() as usize, "{params:?}");
         }
 
         let room = random.between(0, 700) as u32;
-        let fewest = (1..=qps).find(|&cqs| Pingpong { cqs, ..terms }.cqe() <= room);
-        assert_eq!(terms.fewest_cqs(room), fewest.unwrap_or(1), "{terms:?}");
+        let fewest = (1..=qps).find(|&cqs| Pingpong { cqs, ..params }.cqe() <= room);
+        assert_eq!(params.fewest_cqs(room), fewest.unwrap_or(1), "{params:?}");
     });
 }
 
