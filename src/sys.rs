@@ -2,20 +2,20 @@
 
 //! Safe wrappers for the parts of the core kernel that the `kernel` crate does not cover.
 
-mod bell;
 pub(crate) mod compat;
-mod latch;
+mod completion;
 pub(crate) mod layout;
 mod net;
 mod netdev;
 pub(crate) mod signal;
 pub(crate) mod suspend;
 pub(crate) mod thread;
+mod wait;
 
-pub(crate) use bell::Bell;
-pub(crate) use latch::Latch;
+pub(crate) use completion::Completion;
 pub(crate) use net::{LocalAddress, Net, Route};
 pub(crate) use netdev::{NetdevEvent, NetdevSubscriber, NetdevSubscription};
+pub(crate) use wait::{wait_until, Pace};
 
 use crate::util::text::lossy;
 use core::fmt;

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     cmd::check::contract::Arming,
-    sys::{c, compat, Bell},
+    sys::{self, c, compat},
 };
 use core::ptr::null_mut;
 use kernel::{error::to_result, prelude::*, sync::Arc};
@@ -54,13 +54,13 @@ impl<'a> Cq<'a> {
         Self::create(device, sized(entries), None)
     }
 
-    /// Creates a CQ whose events are counted, and ring `bell` if there is one.
+    /// Creates a CQ whose events are counted, and signal `wakeup` if there is one.
     pub(crate) fn counted(
         device: &'a Device,
         entries: u32,
-        bell: Option<&Arc<Bell>>,
+        wakeup: Option<&Arc<sys::Completion>>,
     ) -> Result<Self> {
-        let events = Arc::new(Events::new(bell.cloned()), GFP_KERNEL)?;
+        let events = Arc::new(Events::new(wakeup.cloned()), GFP_KERNEL)?;
         Self::create(device, sized(entries), Some(events))
     }
 

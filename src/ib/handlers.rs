@@ -3,7 +3,7 @@
 //! Counts the events of a CQ or a QP. Handlers do nothing else, since they run under driver locks.
 
 use crate::{
-    sys::{c, Bell},
+    sys::{self, c},
     util::text::{joined, lossy},
 };
 use core::{
@@ -18,14 +18,14 @@ pub(crate) struct Events {
     completions: AtomicU64,
     /// How many of each type of asynchronous event.
     counts: [AtomicU32; 32],
-    bell: Option<Arc<Bell>>,
+    wakeup: Option<Arc<sys::Completion>>,
 }
 
 impl Events {
-    /// Creates counters that ring `bell`, if there is one, at each event.
-    pub(super) fn new(bell: Option<Arc<Bell>>) -> Self {
+    /// Creates counters that signal `wakeup`, if there is one, at each event.
+    pub(super) fn new(wakeup: Option<Arc<sys::Completion>>) -> Self {
         Self {
-            bell,
+            wakeup,
             ..Self::default()
         }
     }
@@ -55,8 +55,10 @@ impl Events {
         })
     }
 
-    fn ring(&self) {
-        self.bell.iter().for_each(|bell| bell.ring());
+    fn wake(&self) {
+        if let Some(wakeup) = &self.wakeup {
+            wakeup.complete();
+        }
     }
 }
 
@@ -79,7 +81,7 @@ pub(super) unsafe extern "C" fn completed(_: *mut c::ib_cq, context: *mut c_void
     // SAFETY: Guaranteed by the caller.
     if let Some(events) = unsafe { context.cast::<Events>().as_ref() } {
         events.completions.fetch_add(1, SeqCst);
-        events.ring();
+        events.wake();
     }
 }
 
@@ -95,6 +97,6 @@ pub(super) unsafe extern "C" fn happened(event: *mut c::ib_event, context: *mut 
         if let Some(count) = events.counts.get(event as usize) {
             count.fetch_add(1, SeqCst);
         }
-        events.ring();
+        events.wake();
     }
 }

@@ -6,7 +6,7 @@ use super::{
     watchdog::{WorkerState, TICK_MS},
     Job,
 };
-use crate::sys::{self, suspend, thread};
+use crate::sys::{self, suspend, thread, Pace};
 use core::sync::atomic::{
     AtomicBool, AtomicU64,
     Ordering::{Relaxed, Release},
@@ -86,6 +86,16 @@ impl<'a> Worker<'a> {
             true => Err(EINTR),
             false => Ok(()),
         }
+    }
+
+    /// Calls [`sys::wait_until`] with [`Self::check_stop`].
+    pub(crate) fn wait_until<E: From<Error>>(
+        &self,
+        timeout: u64,
+        pace: Pace,
+        is_done: impl FnMut(u64) -> Result<bool, E>,
+    ) -> Result<bool, E> {
+        sys::wait_until(&|| self.check_stop(), timeout, pace, is_done)
     }
 
     /// Waits for the machine to resume, unless the run is to end, as when its device is removed.

@@ -5,7 +5,7 @@
 //! A work item that dies takes a shared worker with it, and cannot be given up on, so verbs are
 //! called from threads of our own. Each thread pins the module until it returns.
 
-use super::{c, Latch};
+use super::{c, Completion};
 use core::ptr::NonNull;
 use kernel::{
     bindings,
@@ -17,7 +17,7 @@ use kernel::{
 
 struct Start<'a> {
     body: KBox<dyn FnMut() + Send + 'a>,
-    done: Arc<Latch>,
+    done: Arc<Completion>,
 }
 
 /// The body of every thread.
@@ -32,13 +32,13 @@ unsafe extern "C" fn rdmastress_thread_main(data: *mut c_void) {
     let Start { mut body, done } = KBox::into_inner(start);
     body();
     drop(body);
-    done.open();
+    done.complete_all();
 }
 
 /// A handle to a thread. Dropping it leaves the thread running.
 pub(crate) struct Thread {
     task: ARef<Task>,
-    done: Arc<Latch>,
+    done: Arc<Completion>,
 }
 
 impl Thread {
@@ -54,7 +54,7 @@ impl Thread {
     ///
     /// What `body` borrows must stay valid until [`Self::wait`] returns true.
     unsafe fn spawn_borrowing(name: &CStr, body: impl FnOnce() + Send) -> Result<Self> {
-        let done = Arc::pin_init(Latch::new(), GFP_KERNEL)?;
+        let done = Completion::new()?;
         let mut body = Some(body);
         let body = KBox::new(move || body.take().map_or((), |body| body()), GFP_KERNEL)?;
         let start = Start {
@@ -80,7 +80,7 @@ impl Thread {
 
     /// Tells whether the body has returned.
     pub(crate) fn is_done(&self) -> bool {
-        self.done.is_open()
+        self.done.is_done()
     }
 }
 

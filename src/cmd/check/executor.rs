@@ -7,7 +7,7 @@ use crate::{
     drivers::Quirks,
     ib::{types::State, Pair},
     run::Worker,
-    sys::{self, MILLISECOND},
+    sys::{self, Pace},
     util::text::Named,
 };
 use kernel::prelude::*;
@@ -188,17 +188,12 @@ impl Player {
         worker: &Worker<'_>,
         lack: &mut dyn FnMut(&mut Self) -> Result<Option<Violation>, Violation>,
     ) -> Result<(), Halt> {
-        let mut waited = 0;
-        while let Some(violation) = lack(self)? {
-            if waited > self.patience {
-                return Err(violation.into());
-            }
-            worker.check_stop()?;
-            let start = sys::now();
-            sys::nap(if waited < 5 * MILLISECOND { 20 } else { 2000 });
-            waited += sys::now().saturating_sub(start).min(10 * MILLISECOND);
-        }
-        Ok(())
+        let mut missing = None;
+        worker.wait_until(self.patience, Pace::Backoff, |_| {
+            missing = lack(self)?;
+            Ok::<_, Halt>(missing.is_none())
+        })?;
+        missing.map_or(Ok(()), |violation| Err(violation.into()))
     }
 
     /// Takes in what has completed, and returns what is still due.

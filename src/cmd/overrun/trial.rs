@@ -10,16 +10,16 @@ use crate::{
         Batch, Buffer, Cq, Opcode, Pd, Port, QpSpec, Span,
     },
     run::Worker,
-    sys::{self, MILLISECOND},
+    sys::{self, Pace, SECOND},
     util::text::{errno, text, Text},
 };
 use kernel::prelude::*;
 
-/// Waits are counted in naps, so that they stretch when the machine is slow.
+/// The time between two polls.
 const NAP_MS: u32 = 10;
-/// Naps that an event or a completion may take, beyond the time for retries.
-const PATIENCE: u32 = 300;
-/// Naps without an event after which no more are expected.
+/// How long an event or a completion may take, beyond the time for retries.
+const PATIENCE: u64 = 3 * SECOND;
+/// Polls without an event after which no more are expected.
 const QUIET: u32 = 10;
 
 /// Where a message is sent from, and where it arrives.
@@ -72,26 +72,16 @@ pub(super) enum Sign {
 }
 
 impl Rig<'_> {
-    /// Waits until `done`, for at most `naps`, and tells whether it is.
-    fn wait(&self, naps: u32, mut done: impl FnMut() -> Result<bool>) -> Result<bool> {
-        for _ in 0..naps {
-            if done()? {
-                return Ok(true);
-            }
-            self.worker.check_stop()?;
-            sys::sleep(NAP_MS);
-        }
-        done()
+    /// Waits up to `timeout` nanoseconds until `done`, and tells whether it is.
+    fn wait(&self, timeout: u64, mut done: impl FnMut() -> Result<bool>) -> Result<bool> {
+        self.worker
+            .wait_until(timeout, Pace::SleepMs(NAP_MS), |_| done())
     }
 
-    /// Returns the naps to wait for what a send on `pair` leads to.
-    fn patience(&self, pair: &Connection<'_>) -> u32 {
-        let retrying = pair
-            .client
-            .retry_policy(self.listener.conn_params())
-            .max_nanos();
-        let naps = retrying.div_ceil(u64::from(NAP_MS) * MILLISECOND);
-        PATIENCE.saturating_add(naps.try_into().unwrap_or(u32::MAX))
+    /// Returns the nanoseconds to wait for what a send on `pair` leads to.
+    fn patience(&self, pair: &Connection<'_>) -> u64 {
+        let retry_policy = pair.client.retry_policy(self.listener.conn_params());
+        PATIENCE.saturating_add(retry_policy.max_nanos())
     }
 
     fn spec<'b>(&'b self, cq: &'b Cq<'b>, messages: u32) -> QpSpec<'b> {

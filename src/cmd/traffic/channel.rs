@@ -22,7 +22,7 @@ use crate::{
     },
     report::Verdict,
     run::Worker,
-    sys::{self, compat::ENOBUFS, MILLISECOND, SECOND},
+    sys::{self, compat::ENOBUFS, Pace, SECOND},
 };
 use core::{cell::Cell, fmt};
 use kernel::prelude::*;
@@ -34,7 +34,7 @@ const QUIET: u32 = 3 * TICKS;
 /// It is given up on after this many.
 pub(super) const SILENT: u32 = 20 * TICKS;
 /// Ticks that a side waits for the other to do its part.
-const LONGEST_WAIT: u32 = 120 * TICKS;
+const LONGEST_WAIT: u64 = 120 * SECOND;
 
 /// Why nothing more will be heard.
 #[derive(Clone, Copy)]
@@ -276,19 +276,19 @@ impl<'a> ControlChannel<'a> {
         self.check(0).map(|()| tick)
     }
 
+    /// Returns how to poll this device.
+    fn pace(&self) -> Pace {
+        // rxe and siw need the CPU that spinning would take.
+        if self.port.device().is_software() {
+            Pace::Backoff
+        } else {
+            Pace::Spin
+        }
+    }
+
     /// Passes some time in a loop that has been idle for `nanos`.
     pub(super) fn rest(&self, nanos: u64) {
-        // rxe and siw need the CPU that polling would take.
-        let spin = if self.port.device().is_software() {
-            0
-        } else {
-            50 * MILLISECOND
-        };
-        match nanos {
-            _ if nanos < spin => core::hint::spin_loop(),
-            _ if nanos < 50 * MILLISECOND => sys::nap((nanos / 4000).clamp(50, 2000) as u32),
-            _ => sys::sleep(2),
-        }
+        self.pace().rest(nanos);
     }
 
     /// Waits until `ready` gives something. `what` completes "the peer did not".
@@ -297,21 +297,19 @@ impl<'a> ControlChannel<'a> {
         what: &str,
         mut ready: impl FnMut() -> Result<Option<T>, Stop>,
     ) -> Result<T, Stop> {
-        let (start, first) = (sys::now(), self.ticks.get());
-        loop {
+        let mut value = None;
+        self.worker.wait_until(LONGEST_WAIT, self.pace(), |_| {
             self.tend()?;
-            if let Some(it) = ready()? {
-                return Ok(it);
+            value = ready()?;
+            if value.is_none() {
+                self.check(0)?;
             }
-            self.check(0)?;
-            if self.ticks.get() - first > LONGEST_WAIT {
-                return Err(Stop::mark_inconclusive(format_args!(
-                    "the peer did not {what} within {} s",
-                    LONGEST_WAIT / TICKS
-                )));
-            }
-            self.rest(self.now().saturating_sub(start));
-        }
+            Ok::<_, Stop>(value.is_some())
+        })?;
+        value.ok_or_else(|| {
+            let seconds = LONGEST_WAIT / SECOND;
+            Stop::mark_inconclusive(format_args!("the peer did not {what} within {seconds} s"))
+        })
     }
 
     /// Says how the pass ended, and gives the peer time to look at its QPs while they are intact.
@@ -322,13 +320,17 @@ impl<'a> ControlChannel<'a> {
             Verdict::Pass => self.until("finish", || Ok(self.farewell.get())).map(drop),
             _ => Ok(()),
         };
-        let (start, first) = (sys::now(), self.ticks.get());
-        let parted = || self.farewell.get().is_some() && self.sent.get() == self.posted.get();
-        while !parted() && self.is_alive() && self.ticks.get() - first < QUIET {
+        // The peer is told the result even if the run is to end, so this only feeds the watchdog.
+        let beat = || {
             self.worker.beat();
-            self.rest(self.now().saturating_sub(start));
+            Ok(())
+        };
+        let timeout = u64::from(QUIET / TICKS) * SECOND;
+        sys::wait_until(&beat, timeout, self.pace(), |_| {
             self.listen();
-        }
+            let parted = self.farewell.get().is_some() && self.sent.get() == self.posted.get();
+            Ok::<_, Stop>(parted || !self.is_alive())
+        })?;
         heard.and_then(|()| self.check(u32::MAX))
     }
 }

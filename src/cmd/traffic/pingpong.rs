@@ -22,7 +22,7 @@ use crate::{
     ib::{
         cm::CmId, types::Completion, Batch, Buffer, Cq, Events, Opcode, QpSpec, Span, Srq, BATCH,
     },
-    sys::{self, Bell},
+    sys,
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -74,10 +74,11 @@ fn events(cq: &Cq<'_>) -> u64 {
 #[inline(never)]
 pub(super) fn run(pass: &Pass<'_>, params: Pingpong, stats: &mut Stats) -> Result<(), Stop> {
     let part = |stop| pass.part(Err(stop)).err().unwrap_or(Stop::Halted);
-    let (start, bell) = (sys::now(), Bell::new().map_err(|it| part(it.into()))?);
+    let start = sys::now();
+    let wakeup = sys::Completion::new().map_err(|error| part(error.into()))?;
     let buffer = Buffer::new(pass.pd, inbound(&params, params.qps).offset, params.size);
     let buffer = buffer.map_err(Stop::at("map the buffers")).map_err(part)?;
-    let cqs = create_cqs(pass, &params, &bell).map_err(part)?;
+    let cqs = create_cqs(pass, &params, &wakeup).map_err(part)?;
     let srq = params
         .srq
         .then(|| Srq::over(pass.pd, params.qps, 1, &buffer));
@@ -108,7 +109,7 @@ pub(super) fn run(pass: &Pass<'_>, params: Pingpong, stats: &mut Stats) -> Resul
         })
     };
     let mut engine = engine().map_err(|it| part(it.into()))?;
-    let result = engine.play(&bell);
+    let result = engine.play(&wakeup);
     engine.stats.working += sys::now() - connected;
     engine.stats.completions += engine.book.completions();
     engine.stats.events += cqs.iter().map(events).sum::<u64>();
@@ -123,12 +124,12 @@ pub(super) fn run(pass: &Pass<'_>, params: Pingpong, stats: &mut Stats) -> Resul
 fn create_cqs<'a>(
     pass: &Pass<'a>,
     params: &Pingpong,
-    bell: &Arc<Bell>,
+    wakeup: &Arc<sys::Completion>,
 ) -> Result<Held<'a, Cq<'a>>, Stop> {
     let mut cqs = Held::new(pass.worker, params.all_cqs(), None)?;
     for number in 1..=params.all_cqs() {
         pass.line.check_stop()?;
-        let cq = Cq::counted(pass.port.device(), params.cqe(), Some(bell));
+        let cq = Cq::counted(pass.port.device(), params.cqe(), Some(wakeup));
         cqs.push(cq.map_err(Stop::at(format_args!("create CQ {number}")))?)?;
     }
     Ok(cqs)
@@ -183,7 +184,7 @@ fn connect<'a>(
 
 impl Engine<'_> {
     #[inline(never)]
-    fn play(&mut self, bell: &Bell) -> Result<(), Stop> {
+    fn play(&mut self, wakeup: &sys::Completion) -> Result<(), Stop> {
         let (line, mut batch) = (self.pass.line, Batch::boxed()?);
         let mut last_busy = sys::now();
         while !self.book.is_done() {
@@ -199,7 +200,7 @@ impl Engine<'_> {
             match self.params.mode {
                 _ if busy => last_busy = line.now(),
                 Mode::Poll => line.rest(line.now().saturating_sub(last_busy)),
-                Mode::Event => bell.wait(20),
+                Mode::Event => _ = wakeup.wait(20),
             }
         }
         Ok(())

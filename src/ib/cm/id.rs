@@ -11,7 +11,7 @@ use crate::{
         types::{ConnParams, RetryPolicy},
         Buffer, Handle, Port, QpSpec, Transport, OWNER,
     },
-    sys::{self, c, compat::EADDRNOTAVAIL, SECOND},
+    sys::{self, c, compat::EADDRNOTAVAIL, Pace, SECOND},
 };
 use core::{net::IpAddr, ptr::null_mut, sync::atomic::Ordering::SeqCst};
 use kernel::{error::to_result, prelude::*, sync::Arc};
@@ -27,15 +27,11 @@ pub(in crate::ib) fn wait(
     event: c::rdma_cm_event_type,
     check_stop: &dyn Fn() -> Result,
 ) -> Result {
-    let deadline = sys::now() + STEP;
-    while !inbox.wait(event, 100)? {
-        if sys::now() > deadline {
-            return Err(ETIMEDOUT);
-        }
-        // This can pause for a suspend, so the event is looked for again before the clock is.
-        check_stop()?;
-    }
-    Ok(())
+    const POLL_MS: u32 = 100;
+
+    let has_come = |_| inbox.wait(event, POLL_MS);
+    let came = sys::wait_until(check_stop, STEP, Pace::BlockingMs(POLL_MS), has_come)?;
+    came.then_some(()).ok_or(ETIMEDOUT)
 }
 
 /// An rdma_cm identifier, and its QP if it has one.
