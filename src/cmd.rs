@@ -68,8 +68,8 @@ pub(crate) fn plan(
             Work::Cycle(cycle) => cycle::plan(cycle, &target, &mut add)?,
             Work::Overrun(it) => overrun::plan(it, &target, &mut add)?,
             Work::Limits(limits) => {
-                let admission = admission::admission(port, admission::policy(limits.force, budget));
-                limits::plan(limits, port, &admission, &mut add)?
+                let policy = admission::Policy::new(limits.force, budget);
+                limits::plan(limits, port, policy, &mut add)?
             }
             Work::Watch => add(KBox::new(watch::Watch, GFP_KERNEL)?)?,
             Work::Exchange(it) => add(traffic::plan(it, &target, devices)?)?,

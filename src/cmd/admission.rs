@@ -6,11 +6,10 @@
 pub(crate) mod claims;
 pub(crate) mod policy;
 
-use super::limits::sizing::Request;
 use crate::{
     ib::{
         cm::{CmId, Endpoint},
-        types::Object,
+        types::{CreateRequest, Object},
         Ah, AhAttr, Cq, Device, Mr, Pd, Port, Qp, QpSpec, Resource, Srq, Transport,
     },
     ledger::{self, Meter},
@@ -19,27 +18,31 @@ use crate::{
     sys,
     util::{error::DetailedError, text::Named},
 };
-use claims::Claims;
 use kernel::prelude::*;
-use policy::{Admission, Cost, Demand, Grant, Policy, Supply};
+use policy::Supply;
 
-/// The settings under which a driver's fault would not be survived.
-const PANICS: [(&CStr, &str); 2] = [
-    (c"/proc/sys/kernel/panic_on_warn", "panic_on_warn is set"),
-    (c"/proc/sys/kernel/panic_on_oops", "panic_on_oops is set"),
+pub(super) use claims::Claims;
+pub(super) use policy::{Admission, Cost, Count, Demand, ForceReason, Grant, Policy};
+
+/// The sysctls under which a driver's fault stops the machine.
+const PANIC_SYSCTLS: [(&CStr, ForceReason); 2] = [
+    (c"/proc/sys/kernel/panic_on_warn", ForceReason::PanicOnWarn),
+    (c"/proc/sys/kernel/panic_on_oops", ForceReason::PanicOnOops),
 ];
 
-/// Returns the policy for a command. The writer must call this, since a worker may see no `/proc`.
-pub(super) fn policy(force: bool, budget: u64) -> Policy {
-    let obstacle = |&(path, reason)| match sys::is_sysctl_set(path) {
-        Some(is_set) => is_set.then_some(reason),
-        None => Some("panic_on_warn and panic_on_oops cannot be read from /proc"),
-    };
-    Policy {
-        force,
-        budget,
-        no_exemption: PANICS.iter().find_map(obstacle),
-        is_case: false,
+impl Policy {
+    /// Returns the policy for a command. The writer must call this: a worker may see no `/proc`.
+    pub(super) fn new(force: bool, budget: u64) -> Self {
+        let reason_in = |&(path, reason)| match sys::is_sysctl_set(path) {
+            Some(is_set) => is_set.then_some(reason),
+            None => Some(ForceReason::SysctlsUnreadable),
+        };
+        Self {
+            force,
+            budget,
+            force_reason: PANIC_SYSCTLS.iter().find_map(reason_in),
+            is_case: false,
+        }
     }
 }
 
@@ -72,29 +75,41 @@ pub(super) fn has_consumers(device: &Device, own: Option<Object>) -> bool {
     has_pds || device.contexts() > 0 || !has_own_ids && device.count(Resource::CmId) > 0
 }
 
-/// Returns the present state of the device. The caller must hold no object of it.
-#[inline(never)]
-pub(super) fn admission(port: Port<'_>, policy: Policy) -> Admission {
-    let device = port.device();
-    let mut supplies = [Supply::default(); Object::ALL.len()];
-    for (supply, &object) in supplies.iter_mut().zip(Object::ALL) {
-        let in_use = match object {
-            Object::Conn => device.count(Resource::Qp).div_ceil(2),
-            _ => Resource::of(object).map_or(0, |resource| device.count(resource)),
-        };
-        supply.advertised = device.most(object);
-        // The driver's own allocator also shows the numbers that it has lost.
-        let left = supply.advertised.zip(ledger::free_numbers(device, object));
-        let taken = left.map_or(0, |(total, free)| total.saturating_sub(free));
-        supply.in_use = taken.max(in_use.into());
+impl Admission {
+    /// Reads the present state of the device. The caller must hold no object of it.
+    pub(super) fn new(port: Port<'_>, policy: Policy) -> Self {
+        Self::with_own(port, policy, None)
     }
-    Admission {
-        policy,
-        device: device.name(),
-        is_software: device.is_software(),
-        has_consumers: has_consumers(device, None),
-        claims: claims(port),
-        supplies,
+
+    /// Like [`Self::new`], for a caller that may hold objects of the sort `own`.
+    #[inline(never)]
+    pub(super) fn with_own(port: Port<'_>, mut policy: Policy, own: Option<Object>) -> Self {
+        let device = port.device();
+        if !device.is_software() {
+            policy.force_reason = Some(ForceReason::Hardware);
+        } else if has_consumers(device, own) {
+            policy.require_force(ForceReason::Consumers);
+        }
+
+        let mut supplies = [Supply::default(); Object::ALL.len()];
+        for (supply, &object) in supplies.iter_mut().zip(Object::ALL) {
+            let in_use = match object {
+                Object::Conn => device.count(Resource::Qp).div_ceil(2),
+                _ => Resource::of(object).map_or(0, |resource| device.count(resource)),
+            };
+            supply.advertised = device.most(object);
+            // The driver's own allocator also shows the numbers that it has lost.
+            let left = supply.advertised.zip(ledger::free_numbers(device, object));
+            let taken = left.map_or(0, |(total, free)| total.saturating_sub(free));
+            supply.in_use = taken.max(in_use.into());
+        }
+        Self {
+            policy,
+            device: device.name(),
+            is_software: device.is_software(),
+            claims: claims(port),
+            supplies,
+        }
     }
 }
 
@@ -140,7 +155,7 @@ pub(super) fn cost(
 /// Admits `demand` at the start of its run, or records why not.
 #[inline(never)]
 pub(super) fn start(worker: &Worker<'_>, policy: Policy, demand: &Demand) -> Result<Option<Grant>> {
-    let admission = admission(worker.job().port()?, policy);
+    let admission = Admission::new(worker.job().port()?, policy);
     match cost(worker, &admission, demand).and_then(|cost| admission.admit(demand, cost)) {
         Ok(grant) => Ok(Some(grant)),
         Err(refusal) => refuse(worker, policy, refusal).map(|()| None),
@@ -173,7 +188,7 @@ struct Sample<'a> {
 impl Sample<'_> {
     /// Returns the mean bytes of an object of `request`, or of one QP of a connection.
     #[inline(never)]
-    fn measure(&mut self, port: Port<'_>, request: &Request) -> Result<u64> {
+    fn measure(&mut self, port: Port<'_>, request: &CreateRequest) -> Result<u64> {
         let (device, attrs) = (port.device(), request.attrs);
         let (pd, queues) = (&Pd::new(device)?, attrs.queues);
         match request.object {

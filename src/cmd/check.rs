@@ -16,17 +16,14 @@ mod traffic;
 mod trials;
 
 use super::{
-    admission::{
-        self,
-        policy::{Admission, Cost, Count, Demand, Policy},
-    },
+    admission::{self, Admission, Cost, Count, Demand, ForceReason, Policy},
     cycle::CycleRun,
-    limits::{self, keys::Limits, sizing::Request},
+    limits::{self, keys::Limits},
     Target,
 };
 use crate::{
     ib::{
-        types::{Object, ObjectAttrs, QpType},
+        types::{CreateRequest, Object, ObjectAttrs},
         Port,
     },
     ledger::KnownLeaks,
@@ -85,7 +82,7 @@ pub(super) fn plan(
     let known_leaks = KnownLeaks::new()?;
     let policy = Policy {
         is_case: true,
-        ..admission::policy(check.force, target.budget)
+        ..Policy::new(check.force, target.budget)
     };
     let has_consumers = admission::has_consumers(target.port.device(), None);
     let saw_consumers = Arc::new(AtomicBool::new(has_consumers), GFP_KERNEL)?;
@@ -119,11 +116,7 @@ fn body(
     match case.borrows() {
         None => {
             // A trial holds little more than one connection.
-            let request = Request {
-                object: Object::Conn,
-                qp_type: QpType::Rc,
-                attrs: ObjectAttrs::MIN,
-            };
+            let request = CreateRequest::new(Object::Conn, ObjectAttrs::MIN);
             admission.admit(&Demand::new(request, Count::Exactly(1)), Cost::Estimated)?;
             Ok(Body::Trials)
         }
@@ -143,7 +136,7 @@ fn borrow(
     admission: &Admission,
 ) -> Result<KBox<dyn Scenario>, DetailedError> {
     let mut run = None;
-    limits::plan(limits, port, admission, &mut |scenario| {
+    limits::plan(limits, port, admission.policy, &mut |scenario| {
         run = Some(scenario);
         Ok(())
     })?;
@@ -190,15 +183,12 @@ impl Run {
     /// Decides what the case comes to, by the state that the device is in now.
     #[inline(never)]
     fn admit(&self, port: Port<'_>) -> Body {
-        let mut admission = admission::admission(port, self.policy);
-        let had_consumers = self
-            .saw_consumers
-            .fetch_or(admission.has_consumers, Relaxed);
-        if had_consumers {
-            // The case takes the policy with it to where it is admitted again.
-            let reason = &mut admission.policy.no_exemption;
-            reason.get_or_insert("the device has had other consumers during this check");
+        let mut policy = self.policy;
+        let has_consumers = admission::has_consumers(port.device(), None);
+        if self.saw_consumers.fetch_or(has_consumers, Relaxed) {
+            policy.require_force(ForceReason::EarlierConsumers);
         }
+        let admission = Admission::new(port, policy);
         body(&self.check, self.case, port, &admission).unwrap_or_else(Body::Hindered)
     }
 

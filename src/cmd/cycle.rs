@@ -6,17 +6,13 @@ pub(crate) mod keys;
 mod rounds;
 
 use super::{
-    admission::{
-        self,
-        policy::{Admission, Cost, Count, Demand, Grant, Policy},
-    },
-    limits::sizing::Request,
+    admission::{self, Admission, Cost, Count, Demand, Grant, Policy},
     support, Target,
 };
 use crate::{
     ib::{
         cm::{CmId, Listener},
-        types::{Object, QpState, QpType},
+        types::{CreateRequest, Object, QpType},
         Ah, AhAttr, Cq, Mr, Pd, Port, Qp, QpSpec, Srq,
     },
     ledger::{self, analysis::numbers::largest_round, Aim, Audit, Plan},
@@ -29,15 +25,15 @@ use crate::{
 };
 use core::fmt;
 use kernel::prelude::*;
-use keys::Cycle;
+use keys::{Cycle, FinalState};
 use rounds::Burst;
 
 /// The QPs of `obj=all`: the plain one, then each service through all its states.
-const ALL_QPS: [(QpType, QpState); 4] = [
-    (QpType::Rc, QpState::Reset),
-    (QpType::Rc, QpState::Error),
-    (QpType::Uc, QpState::Error),
-    (QpType::Ud, QpState::Error),
+const ALL_QPS: [(QpType, FinalState); 4] = [
+    (QpType::Rc, FinalState::Reset),
+    (QpType::Rc, FinalState::Error),
+    (QpType::Uc, FinalState::Error),
+    (QpType::Ud, FinalState::Error),
 ];
 
 /// The stack and the histograms of a thread.
@@ -59,8 +55,8 @@ pub(super) fn plan(
     target: &Target<'_>,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
 ) -> Result<(), DetailedError> {
-    let admission =
-        admission::admission(target.port, admission::policy(cycle.force, target.budget));
+    let policy = Policy::new(cycle.force, target.budget);
+    let admission = Admission::new(target.port, policy);
     let all = cycle.object == Object::All;
     let objects = Object::ALL.iter().filter(|&&it| it != Object::All);
     for &object in objects.filter(|&&it| all || it == cycle.object) {
@@ -81,6 +77,8 @@ pub(super) fn plan(
                 }
                 _ => CycleRun::new(cycle, u64::MAX, target.port, &admission),
             }?;
+            // The run looks for other consumers afresh when it starts.
+            let run = CycleRun { policy, ..run };
             add(KBox::new(run, GFP_KERNEL)?)?;
         }
     }
@@ -166,12 +164,12 @@ impl Scenario for CycleRun {
 }
 
 impl Cycle {
-    fn request(&self) -> Request {
+    fn request(&self) -> CreateRequest {
         let qp_type = match self.object {
             Object::Qp => self.qp.unwrap_or_default().0,
             _ => QpType::Rc,
         };
-        Request {
+        CreateRequest {
             object: self.object,
             qp_type,
             attrs: self.attrs,
@@ -208,7 +206,7 @@ impl Cycle {
             return Ok(());
         }
         let needs_path =
-            self.object == Object::Ah || self.object == Object::Qp && state > QpState::Reset;
+            self.object == Object::Ah || self.object == Object::Qp && state > FinalState::Reset;
         let path = match needs_path.then(|| AhAttr::loopback(port)).transpose() {
             Err(EOPNOTSUPP) if self.object == Object::Ah => return skip(&"iWARP has no AHs"),
             Err(EOPNOTSUPP) => return skip(&"an iWARP QP changes state only in a connection"),

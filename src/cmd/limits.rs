@@ -9,11 +9,7 @@ mod rig;
 pub(crate) mod sizing;
 mod survey;
 
-use super::admission::{
-    self,
-    claims::Claims,
-    policy::{Admission, Cost, Count, Demand},
-};
+use super::admission::{self, Admission, Claims, Cost, Count, Demand, Policy};
 use crate::{
     ib::Port, ledger::analysis::shortage::Shortage, run::Scenario, util::error::DetailedError,
 };
@@ -27,13 +23,13 @@ pub(super) use count::CountRun;
 pub(super) fn plan(
     limits: Limits,
     port: Port<'_>,
-    admission: &Admission,
+    policy: Policy,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
 ) -> Result<(), DetailedError> {
-    let policy = admission.policy;
+    let admission = Admission::new(port, policy);
     let scenario: KBox<dyn Scenario> = match limits.question {
         Question::Count(conn_params) => {
-            return count::plan(limits, conn_params, port, admission, add)
+            return count::plan(limits, conn_params, port, policy, &admission, add)
         }
         Question::Survey => KBox::new(survey::Survey(limits, policy), GFP_KERNEL)?,
         Question::Request => KBox::new(request::Trial(limits, policy), GFP_KERNEL)?,

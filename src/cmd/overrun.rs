@@ -7,19 +7,14 @@ mod model;
 mod trial;
 
 use super::{
-    admission::{
-        self,
-        policy::{Admission, Cost, Count, Demand, Policy},
-    },
-    limits::sizing::Request,
-    support::NO_RC,
-    traffic::client::endpoint,
+    admission::{self, Admission, Cost, Count, Demand, Policy},
+    support::{endpoint, NO_RC},
     Target,
 };
 use crate::{
     ib::{
         cm::Listener,
-        types::{Object, ObjectAttrs, QpType},
+        types::{CreateRequest, Object, ObjectAttrs},
         Buffer, Pd,
     },
     ledger::{Aim, Audit, Plan, Tally},
@@ -55,11 +50,7 @@ fn admit_trial(overrun: &Overrun, admission: &Admission) -> Result<u64, Detailed
         queues: trial::queues(messages),
         pages: 0,
     };
-    let request = Request {
-        object: Object::Conn,
-        qp_type: QpType::Rc,
-        attrs,
-    };
+    let request = CreateRequest::new(Object::Conn, attrs);
     let demand = Demand {
         cqs: 2,
         ..Demand::new(request, Count::Exactly(2))
@@ -76,8 +67,8 @@ pub(super) fn plan(
     target: &Target<'_>,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
 ) -> Result<(), DetailedError> {
-    let policy = admission::policy(overrun.force, target.budget);
-    admit_trial(&overrun, &admission::admission(target.port, policy))?;
+    let policy = Policy::new(overrun.force, target.budget);
+    admit_trial(&overrun, &Admission::new(target.port, policy))?;
     let sides = Side::ALL.iter().filter(|&&side| side != Side::All);
     for &side in sides.filter(|&&side| [side, Side::All].contains(&overrun.side)) {
         let overrun = Overrun { side, ..overrun };
@@ -99,7 +90,7 @@ impl Scenario for OverrunRun {
 
     fn run(&self, worker: &Worker<'_>) -> Result {
         let port = worker.job().port()?;
-        match admit_trial(&self.overrun, &admission::admission(port, self.policy)) {
+        match admit_trial(&self.overrun, &Admission::new(port, self.policy)) {
             Ok(bytes) => self.overrun.trials(worker, bytes),
             Err(refusal) => admission::refuse(worker, self.policy, refusal),
         }

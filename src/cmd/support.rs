@@ -6,10 +6,12 @@
 //! otherwise take for a missing address, or would never come to try.
 
 use crate::{
-    ib::{Cq, Pd, Port, Qp, QpSpec, Transport},
+    ib::{cm::Endpoint, Cq, Pd, Port, Qp, QpSpec, Transport},
     run::Job,
     sys::compat::EOPNOTSUPP,
+    util::text::text,
 };
+use core::net::IpAddr;
 use kernel::prelude::*;
 
 /// Why a run that makes connections is skipped.
@@ -26,6 +28,33 @@ pub(super) fn has_transport(job: &Job, port: Port<'_>) -> Result<bool> {
         "port {number} of {device} is plain Ethernet, with no RDMA transport; RoCE may be off"
     ))?;
     Ok(false)
+}
+
+/// Returns the address of `port` to use, or records why there is none.
+#[inline(never)]
+pub(super) fn endpoint<'a>(
+    job: &'a Job,
+    port: Port<'a>,
+    wanted: Option<IpAddr>,
+    toward: Option<IpAddr>,
+) -> Result<Option<Endpoint<'a>>> {
+    if !has_transport(job, port)? {
+        return Ok(None);
+    }
+    let found = job.endpoint(port, wanted, toward)?;
+    let name = text!("port {} of {}", port.number(), port.device().name())?;
+    let mut run = job.run.lock();
+    match (found, wanted, toward) {
+        _ if !port.is_active() => run.skip(format_args!("{name} is not active")),
+        (Some(_), ..) => return Ok(found),
+        (_, Some(ip), _) => {
+            run.mark_inconclusive(format_args!("addr={ip} is not an address of {name}"))
+        }
+        (_, _, Some(IpAddr::V4(_))) => run.skip(format_args!("{name} has no IPv4 address")),
+        (_, _, Some(IpAddr::V6(_))) => run.skip(format_args!("{name} has no IPv6 address")),
+        _ => run.skip(format_args!("{name} has no IP address")),
+    }
+    .map(|()| None)
 }
 
 /// Tells whether the kernel may get RC QPs on `port`, and if not skips the run.

@@ -8,7 +8,7 @@
 mod bw;
 mod channel;
 mod channel_resources;
-pub(super) mod client;
+mod client;
 mod held;
 pub(crate) mod keys;
 pub(crate) mod model;
@@ -20,17 +20,12 @@ mod stats;
 mod stop;
 
 use super::{
-    admission::{
-        self,
-        policy::{Admission, Cost, Count, Demand, Policy},
-    },
-    choose_port,
-    limits::sizing::Request,
-    Target,
+    admission::{self, Admission, Cost, Count, Demand, Policy},
+    choose_port, Target,
 };
 use crate::{
     ib::{
-        types::{Field, Object, ObjectAttrs, QpType, CONNECTION_END_BYTES},
+        types::{CreateRequest, Field, Object, ObjectAttrs, CONNECTION_END_BYTES},
         Device, Port,
     },
     ledger::{self, Aim, Plan, Tally},
@@ -101,7 +96,7 @@ pub(super) fn plan(
         }
     }
 
-    let policy = admission::policy(exchange.force, target.budget);
+    let policy = Policy::new(exchange.force, target.budget);
     let sides = Sides::new(port, other, policy)?;
     sides.admit(&mut exchange, Cost::Pending)?;
     let other = other.map(|it| (it.device().adapter().clone(), it.number()));
@@ -168,7 +163,7 @@ struct Sides<'a> {
 impl<'a> Sides<'a> {
     #[inline(never)]
     fn new(port: Port<'a>, other: Option<Port<'a>>, policy: Policy) -> Result<Self> {
-        let admission = |port| KBox::new(admission::admission(port, policy), GFP_KERNEL);
+        let admission = |port| KBox::new(Admission::new(port, policy), GFP_KERNEL);
         let is_own = |other: &Port<'_>| other.device().as_ptr() == port.device().as_ptr();
         let peer = match other.filter(|other| !is_own(other)) {
             Some(other) => Some((other, admission(other)?)),
@@ -230,11 +225,7 @@ impl<'a> Sides<'a> {
 
 /// Returns what `sides` sides on `port` make the kernel allocate.
 fn demand(params: &TestParams, port: Port<'_>, sides: u64) -> Demand {
-    let request = Request {
-        object: Object::Qp,
-        qp_type: QpType::Rc,
-        attrs: params.largest_attrs(),
-    };
+    let request = CreateRequest::new(Object::Qp, params.largest_attrs());
     let srq_bytes = srq(params).map_or(0, |srq| srq.attrs.estimate(Object::Srq));
     // The QP and the CQ of the control connection are small, and are counted with the buffers.
     Demand {
@@ -248,13 +239,12 @@ fn demand(params: &TestParams, port: Port<'_>, sides: u64) -> Demand {
 }
 
 /// Returns the SRQ of a side, if it has one.
-fn srq(params: &TestParams) -> Option<Request> {
+fn srq(params: &TestParams) -> Option<CreateRequest> {
     match params {
-        TestParams::Pingpong(pingpong) if pingpong.srq => Some(Request {
-            object: Object::Srq,
-            qp_type: QpType::Rc,
-            attrs: ObjectAttrs::MIN.with(Field::RecvWr, pingpong.qps),
-        }),
+        TestParams::Pingpong(pingpong) if pingpong.srq => Some(CreateRequest::new(
+            Object::Srq,
+            ObjectAttrs::MIN.with(Field::RecvWr, pingpong.qps),
+        )),
         _ => None,
     }
 }

@@ -86,7 +86,7 @@ impl fmt::Display for Owner {
 
 /// What the core knows of a CQ.
 #[derive(Clone, Copy)]
-pub(crate) struct CqState {
+pub(crate) struct CqInfo {
     /// Its `ib_cq`.
     pub(crate) address: Address,
     /// The core's number for it, which is not soon used again.
@@ -103,7 +103,7 @@ pub(crate) struct CqState {
 
 /// What the core knows of a QP.
 #[derive(Clone, Copy)]
-pub(crate) struct QpState {
+pub(crate) struct QpInfo {
     /// Its `ib_qp`.
     pub(crate) address: Address,
     /// Its number.
@@ -117,7 +117,7 @@ pub(crate) struct QpState {
     kind: c::ib_qp_type,
 }
 
-impl QpState {
+impl QpInfo {
     fn read(qp: Address, cqs: [Address; 2]) -> Option<Self> {
         let maker = Owner::of(qp.plus(offset_of!(ib_qp, res) as u64))?;
         // rdma_cm makes the QPs of most kernel consumers, but each allocates its own PD.
@@ -213,7 +213,7 @@ impl Registry {
     pub(crate) fn cqs<'a>(
         &'a self,
         wanted: impl Fn(Address) -> bool + 'a,
-    ) -> impl Iterator<Item = Option<CqState>> + 'a {
+    ) -> impl Iterator<Item = Option<CqInfo>> + 'a {
         self.walk(self.cqs, move |entry| {
             let cq = entry.container(member!(ib_cq, res));
             wanted(cq).then(|| self.cq(cq)).flatten()
@@ -224,12 +224,12 @@ impl Registry {
     pub(crate) fn qps<'a>(
         &'a self,
         wanted: impl Fn(Address) -> bool + 'a,
-    ) -> impl Iterator<Item = Option<QpState>> + 'a {
+    ) -> impl Iterator<Item = Option<QpInfo>> + 'a {
         self.walk(self.qps, move |entry| {
             let qp = entry.container(member!(ib_qp, res));
             let send = qp.follow(member!(ib_qp, send_cq))?;
             let recv = qp.follow(member!(ib_qp, recv_cq))?;
-            (wanted(send) || wanted(recv)).then(|| QpState::read(qp, [send, recv]))?
+            (wanted(send) || wanted(recv)).then(|| QpInfo::read(qp, [send, recv]))?
         })
     }
 
@@ -241,8 +241,8 @@ impl Registry {
     }
 
     /// Reads the `ib_cq` at `cq`, if that belongs to this device. It need not be tracked any more.
-    pub(crate) fn cq(&self, cq: Address) -> Option<CqState> {
-        Some(CqState {
+    pub(crate) fn cq(&self, cq: Address) -> Option<CqInfo> {
+        Some(CqInfo {
             address: cq,
             id: self.cq_id(cq)?,
             owner: Owner::of(cq.plus(offset_of!(ib_cq, res) as u64))?,
@@ -253,7 +253,7 @@ impl Registry {
     }
 
     /// Reads the CQ of this device that has the `rdma_restrack_entry` at `entry`, if one does.
-    pub(crate) fn cq_around(&self, entry: Address) -> Option<CqState> {
+    pub(crate) fn cq_around(&self, entry: Address) -> Option<CqInfo> {
         let is_cq = entry.number(member!(Entry, type_))? == u64::from(c::RDMA_RESTRACK_CQ);
         is_cq.then(|| self.cq(entry.container(member!(ib_cq, res))))?
     }

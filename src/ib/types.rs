@@ -10,7 +10,9 @@ mod retry;
 mod state;
 mod status;
 
-pub(crate) use attrs::{Field, Object, ObjectAttrs, QpCap, QpState, QpType, CONNECTION_END_BYTES};
+pub(crate) use attrs::{
+    CreateRequest, Field, Object, ObjectAttrs, QpCap, QpType, CONNECTION_END_BYTES,
+};
 pub(crate) use completion::Completion;
 pub(crate) use conn::ConnParams;
 pub(crate) use retry::RetryPolicy;

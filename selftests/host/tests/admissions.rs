@@ -3,7 +3,7 @@
 //! What may be created.
 
 use crate::{
-    cmd::admission::policy::{Admission, Cost, Count, Demand, Grant, Policy, Supply},
+    cmd::admission::policy::{Admission, Cost, Count, Demand, ForceReason, Grant, Policy, Supply},
     ib::types::{
         Field::{self, *},
         Object,
@@ -26,22 +26,21 @@ fn hardware() -> Admission {
         policy: Policy {
             force: false,
             budget: 1024 * MIB,
-            no_exemption: None,
+            force_reason: Some(ForceReason::Hardware),
             is_case: false,
         },
         device: DeviceName::truncated(b"dev0"),
         is_software: false,
-        has_consumers: false,
         claims: Device::mlx5().claims,
         supplies: [supply; Object::ALL.len()],
     }
 }
 
 fn software() -> Admission {
-    Admission {
-        is_software: true,
-        ..hardware()
-    }
+    let mut admission = hardware();
+    admission.is_software = true;
+    admission.policy.force_reason = None;
+    admission
 }
 
 fn demand(object: Object, sizes: &[(Field, u32)], count: Count) -> Demand {
@@ -67,8 +66,8 @@ fn only_an_idle_software_device_is_exempt() {
     assert!(granted(&software(), &all, Cost::Pending).needs_idle_device);
 
     let (mut shared, mut fragile) = (software(), software());
-    shared.has_consumers = true;
-    fragile.policy.no_exemption = Some("panic_on_warn is set");
+    shared.policy.require_force(ForceReason::Consumers);
+    fragile.policy.require_force(ForceReason::PanicOnWarn);
     for (mut admission, reason) in [
         (hardware(), "dev0 is hardware"),
         (shared, "dev0 has other consumers"),

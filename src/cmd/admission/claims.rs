@@ -2,10 +2,7 @@
 
 //! What is known about a request before it is tried.
 
-use crate::{
-    cmd::limits::sizing::{search::bisect, Denial, Request},
-    ib::types::{Field, Object, ObjectAttrs, QpCap},
-};
+use crate::ib::types::{CreateRequest, Field, Object, ObjectAttrs, QpCap};
 use core::fmt;
 
 /// The most pages in an MR that the core makes for `rdma_ctxs`.
@@ -67,7 +64,7 @@ impl Claims {
     }
 
     /// Returns the sizes that a consumer who makes `request` relies on.
-    pub(crate) fn needed(&self, request: &Request) -> ObjectAttrs {
+    pub(crate) fn needed(&self, request: &CreateRequest) -> ObjectAttrs {
         let queues = &request.attrs.queues;
         let added = queues.rdma_ctxs.saturating_mul(self.requests_per_context);
         let send_wr = queues.send_wr.saturating_add(added);
@@ -75,7 +72,7 @@ impl Claims {
     }
 
     /// Returns how many MRs the core makes for `request`.
-    pub(crate) fn pooled_mrs(&self, request: &Request) -> u32 {
+    pub(crate) fn pooled_mrs(&self, request: &CreateRequest) -> u32 {
         match self.requests_per_context > 1 {
             true => request.get(Field::RdmaCtxs),
             false => 0,
@@ -83,7 +80,7 @@ impl Claims {
     }
 
     /// Returns an upper estimate of the host memory that the object takes, in bytes.
-    pub(crate) fn estimate(&self, request: &Request) -> u64 {
+    pub(crate) fn estimate(&self, request: &CreateRequest) -> u64 {
         let mr = ObjectAttrs::MIN.with(Field::Pages, self.sizes.pages.min(CONTEXT_PAGES));
         let pool = mr.estimate(Object::Mr) * u64::from(self.pooled_mrs(request));
         let object = self.needed(request).estimate(request.object);
@@ -91,7 +88,7 @@ impl Claims {
     }
 
     /// Like [`Self::estimate`], with the CQ that a QP needs.
-    pub(crate) fn footprint(&self, request: &Request) -> u64 {
+    pub(crate) fn footprint(&self, request: &CreateRequest) -> u64 {
         let cq = (request.object.qps() > 0).then(|| request.attrs.estimate(Object::Cq));
         self.estimate(request).saturating_add(cq.unwrap_or(0))
     }
@@ -108,7 +105,7 @@ impl Claims {
     }
 
     /// Says how `request` could upset a healthy kernel, if it could.
-    pub(crate) fn hazard(&self, request: &Request) -> Option<Hazard> {
+    pub(crate) fn hazard(&self, request: &CreateRequest) -> Option<Hazard> {
         let is_unpromised = |&field: &Field| {
             let most = self.advertised(request.object, field);
             most.is_some_and(|most| request.get(field) > most)
@@ -131,25 +128,28 @@ impl Claims {
 
     /// Returns how many requests the queues of `request` are asked to hold, if that is more than
     /// the `cqe` entries that its CQ was granted. A size that is at its least was not asked for.
-    pub(crate) fn overrunning_depth(&self, request: &Request, cqe: u32) -> Option<u64> {
+    pub(crate) fn overrunning_depth(&self, request: &CreateRequest, cqe: u32) -> Option<u64> {
         let needed = self.needed(request);
-        let asked = |field: Field| Some(needed.get(field)).filter(|&size| size > field.least());
+        let asked = |field: Field| Some(needed.get(field)).filter(|&size| size > field.min_value());
         let depths = [Field::SendWr, Field::RecvWr].into_iter().filter_map(asked);
         let depth = depths.map(u64::from).sum();
         let has_cq = request.object == Object::Qp && asked(Field::Cqe).is_some();
         (has_cq && depth > u64::from(cqe)).then_some(depth)
     }
+}
 
-    /// Returns the refusal that `granted` amounts to, if it is less than `request` needs.
-    pub(crate) fn shortfall(&self, request: &Request, granted: ObjectAttrs) -> Option<Denial> {
-        let needed = self.needed(request);
-        Field::of(request.object).iter().find_map(|&field| {
-            let (needed, granted) = (needed.get(field), granted.get(field));
-            (granted < needed).then_some(Denial::Short {
-                field,
-                needed,
-                granted,
-            })
-        })
+/// Returns the largest value in `min..=max` for which `holds` is true, or else `min`.
+///
+/// If `holds` is true for a value, it must be true for every smaller one.
+pub(crate) fn bisect(mut min: u32, mut max: u32, holds: impl Fn(u32) -> bool) -> u32 {
+    while min < max {
+        // Rounding up keeps `min = middle` from looping for ever.
+        let middle = max - (max - min) / 2;
+        if holds(middle) {
+            min = middle;
+        } else {
+            max = middle - 1;
+        }
     }
+    min
 }

@@ -8,12 +8,11 @@
 
 use super::claims::Claims;
 use crate::{
-    cmd::limits::sizing::Request,
-    ib::types::{Object, CONNECTION_END_BYTES},
+    ib::types::{CreateRequest, Object, CONNECTION_END_BYTES},
     util::{
         error::{error, DetailedError},
         name::DeviceName,
-        text::{size, Named},
+        text::{display, size, Named},
     },
 };
 use core::fmt;
@@ -27,17 +26,43 @@ const MAX_SAMPLE: u64 = 64;
 /// sample does not show it.
 const FIRMWARE_BYTES: u64 = 4 << 10;
 
-/// What the user and the machine allow, as read when a command is written.
+/// Why work that could do harm needs `force=1`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum ForceReason {
+    /// The device is neither rxe nor siw.
+    Hardware,
+    /// A driver's warning would stop the machine.
+    PanicOnWarn,
+    /// A driver's oops would stop the machine.
+    PanicOnOops,
+    /// It is not known whether either would.
+    SysctlsUnreadable,
+    /// The device has other consumers.
+    Consumers,
+    /// It has had some since the `check` was written.
+    EarlierConsumers,
+    /// The work is what a client asks of `serve`.
+    RemoteClient,
+}
+
+/// What the user, the machine and the device allow.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
     /// Whether the command has `force=1`.
     pub(crate) force: bool,
     /// The memory budget, in bytes.
     pub(crate) budget: u64,
-    /// Why even an idle software device needs `force=1`, if it does.
-    pub(crate) no_exemption: Option<&'static str>,
+    /// Why work that could do harm needs `force=1`, unless nobody else can suffer from it.
+    pub(crate) force_reason: Option<ForceReason>,
     /// Whether the run is a case of `check`, which goes on after a refusal.
     pub(crate) is_case: bool,
+}
+
+impl Policy {
+    /// Makes work that could do harm need `force=1`. An earlier reason is kept.
+    pub(crate) fn require_force(&mut self, reason: ForceReason) {
+        self.force_reason.get_or_insert(reason);
+    }
 }
 
 /// How many objects of one sort a device has.
@@ -71,7 +96,7 @@ pub(crate) enum Count {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Demand {
     /// The object of which it wants many.
-    pub(crate) request: Request,
+    pub(crate) request: CreateRequest,
     /// How many.
     pub(crate) count: Count,
     /// The CQs, of the size in `request`, that they share.
@@ -84,7 +109,7 @@ pub(crate) struct Demand {
 
 impl Demand {
     /// Returns the demand for `count` of `request`, with one CQ if they need one.
-    pub(crate) fn new(request: Request, count: Count) -> Self {
+    pub(crate) fn new(request: CreateRequest, count: Count) -> Self {
         Self {
             request,
             count,
@@ -142,14 +167,12 @@ impl Grant {
 
 /// A device at one moment, and what may be done to it.
 pub(crate) struct Admission {
-    /// What is allowed.
+    /// The command's policy, with the [`ForceReason`] that the device has at this moment.
     pub(crate) policy: Policy,
     /// The name of the device.
     pub(crate) device: DeviceName,
     /// Whether it is rxe or siw.
     pub(crate) is_software: bool,
-    /// Whether anyone uses it but the RDMA core's MAD layer.
-    pub(crate) has_consumers: bool,
     /// Its sizes.
     pub(crate) claims: Claims,
     /// Its objects, in the order of [`Object::ALL`].
@@ -159,22 +182,29 @@ pub(crate) struct Admission {
 impl Admission {
     /// Refuses what `harm` describes, unless it is forced or nobody else can suffer from it.
     pub(crate) fn allow(&self, harm: impl fmt::Display) -> Result<(), DetailedError> {
-        let refuse = |why: fmt::Arguments<'_>| {
-            Err(error!(EPERM, "{harm}, and {why}; add force=1 to allow it"))
+        let Some(reason) = self.policy.force_reason.filter(|_| !self.policy.force) else {
+            return Ok(());
         };
         let device = self.device;
-        match self.policy.no_exemption {
-            _ if self.allows_harm() => Ok(()),
-            _ if !self.is_software => refuse(format_args!("{device} is hardware")),
-            Some(reason) => refuse(format_args!("{reason}")),
-            None => refuse(format_args!("{device} has other consumers")),
-        }
+        let why = display(|f| match reason {
+            ForceReason::Hardware => write!(f, "{device} is hardware"),
+            ForceReason::PanicOnWarn => f.write_str("panic_on_warn is set"),
+            ForceReason::PanicOnOops => f.write_str("panic_on_oops is set"),
+            ForceReason::SysctlsUnreadable => {
+                f.write_str("panic_on_warn and panic_on_oops cannot be read from /proc")
+            }
+            ForceReason::Consumers => write!(f, "{device} has other consumers"),
+            ForceReason::EarlierConsumers => {
+                f.write_str("the device has had other consumers during this check")
+            }
+            ForceReason::RemoteClient => f.write_str("the server is asked by another host"),
+        });
+        Err(error!(EPERM, "{harm}, and {why}; add force=1 to allow it"))
     }
 
-    /// Tells whether [`Self::allow`] would.
+    /// Tells whether [`Self::allow`] would succeed.
     pub(crate) fn allows_harm(&self) -> bool {
-        let is_idle_software = self.is_software && !self.has_consumers;
-        self.policy.force || is_idle_software && self.policy.no_exemption.is_none()
+        self.policy.force || self.policy.force_reason.is_none()
     }
 
     fn supply(&self, object: Object) -> Supply {
@@ -183,14 +213,14 @@ impl Admission {
     }
 
     /// Returns how many more of `request` the device has room for.
-    pub(crate) fn free(&self, request: &Request) -> u64 {
+    pub(crate) fn free(&self, request: &CreateRequest) -> u64 {
         let mrs = self.supply(Object::Mr).free();
         let by_mrs = mrs.checked_div(self.pooled_mrs(request));
         let own = self.supply(request.object).free();
         own.min(by_mrs.unwrap_or(u64::MAX))
     }
 
-    fn pooled_mrs(&self, request: &Request) -> u64 {
+    fn pooled_mrs(&self, request: &CreateRequest) -> u64 {
         u64::from(self.claims.pooled_mrs(request)) * request.object.qps()
     }
 
@@ -219,7 +249,7 @@ impl Admission {
         (self.wanted(demand) > unmeasured.max(1)).then(|| size.clamp(1, MAX_SAMPLE))
     }
 
-    fn object_bytes(&self, request: &Request, cost: Cost) -> u64 {
+    fn object_bytes(&self, request: &CreateRequest, cost: Cost) -> u64 {
         match cost {
             Cost::Pending => 0,
             Cost::Estimated => self.claims.estimate(request),

@@ -7,7 +7,7 @@ use super::{
     trials::{self, Reply},
 };
 use crate::{
-    cmd::traffic::client::endpoint,
+    cmd::support::endpoint,
     ib::{
         cm::{BadBind, BadConnect},
         types::Expect,

@@ -5,10 +5,7 @@
 use super::{keys::Check, trials::SMALL, Body};
 use crate::{
     cmd::{
-        admission::{
-            self,
-            policy::{Admission, Cost, Grant},
-        },
+        admission::{self, Admission, Cost, Grant},
         limits::{keys::Question, CountRun},
     },
     ib::{types::Object, Ah, AhAttr, Cq, Mr, Pd, Port, Qp, QpSpec, Srq},

@@ -6,7 +6,7 @@ use crate::{
     cmd::conn_keys::{self, ACK_TIMEOUT, ADDR, RETRY, TCP_PORT, TOS},
     cmd::size_keys::{self, CQE, INLINE, PAGES, RECV_SGE, RECV_WR, SEND_SGE, SEND_WR, TYPE},
     ib::types::ConnParams,
-    ib::types::{Object, ObjectAttrs, QpState, QpType},
+    ib::types::{Object, ObjectAttrs, QpType, State},
     parse::{choice, number, Args, Key, Takes},
     run::keys::{optional, FORCE},
     util::{
@@ -29,6 +29,34 @@ named! {
     }
 }
 
+named! {
+    /// The state to which each QP is taken, through those before it.
+    FinalState {
+        /// As created.
+        Reset = "reset",
+        /// Bound to a port.
+        Init = "init",
+        /// Ready to receive.
+        Rtr = "rtr",
+        /// Ready to send.
+        Rts = "rts",
+        /// Flushing.
+        Error = "error",
+    }
+}
+
+impl From<FinalState> for State {
+    fn from(state: FinalState) -> Self {
+        match state {
+            FinalState::Reset => Self::Reset,
+            FinalState::Init => Self::Init,
+            FinalState::Rtr => Self::Rtr,
+            FinalState::Rts => Self::Rts,
+            FinalState::Error => Self::Error,
+        }
+    }
+}
+
 const OBJ: Key = choice::<Object>("obj", "what to create");
 const COUNT: Key = Key {
     name: "count",
@@ -44,7 +72,7 @@ const ROUNDS: Key = Key {
 };
 const ORDER: Key = choice::<Order>("order", "the order of destruction");
 const THREADS: Key = number("threads", 1, 1024, 1, "threads that share the count");
-const STATE: Key = choice::<QpState>("state", "how far to take each QP through its states");
+const STATE: Key = choice::<FinalState>("state", "how far to take each QP through its states");
 pub(crate) const KEYS: &[&Key] = &[
     &OBJ,
     &COUNT,
@@ -96,7 +124,7 @@ pub(crate) struct Cycle {
     /// Threads that share the count.
     pub(crate) threads: u64,
     /// The service and last state of a QP, unless both are left to the defaults.
-    pub(crate) qp: Option<(QpType, QpState)>,
+    pub(crate) qp: Option<(QpType, FinalState)>,
     /// The sizes.
     pub(crate) attrs: ObjectAttrs,
     /// How to connect.

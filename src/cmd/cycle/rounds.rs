@@ -4,7 +4,7 @@
 
 use super::keys::{Cycle, Order};
 use crate::{
-    cmd::admission::{self, policy::Grant},
+    cmd::admission::{self, Grant},
     ib::Port,
     ledger::{Audit, Books, Tally},
     report::{latency::Latency, record},

@@ -4,17 +4,14 @@
 //!
 //! This is a `cycle` that asks for more than the device should have, at least twice.
 
-use super::{keys::Limits, sizing::Request};
+use super::keys::Limits;
 use crate::{
     cmd::{
-        admission::{
-            self,
-            policy::{Admission, Cost, Count, Demand, Grant, Policy},
-        },
-        cycle::keys::{Cycle, Order},
+        admission::{self, Admission, Cost, Count, Demand, Grant, Policy},
+        cycle::keys::{Cycle, FinalState, Order},
     },
     ib::{
-        types::{ConnParams, Object, QpState},
+        types::{ConnParams, CreateRequest, Object},
         Port,
     },
     ledger::{analysis::shortage::Evidence, Aim, Books},
@@ -43,19 +40,15 @@ pub(super) fn plan(
     limits: Limits,
     conn_params: ConnParams,
     port: Port<'_>,
+    policy: Policy,
     admission: &Admission,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
 ) -> Result<(), DetailedError> {
     let asked = limits.request;
     let objects = Object::ALL.iter().filter(|&&it| it != Object::All);
     for &object in objects.filter(|&&it| [it, Object::All].contains(&asked.object)) {
-        let request = Request { object, ..asked };
-        let run = CountRun::new(
-            Limits { request, ..limits },
-            conn_params,
-            port,
-            admission.policy,
-        );
+        let request = CreateRequest { object, ..asked };
+        let run = CountRun::new(Limits { request, ..limits }, conn_params, port, policy);
         admission.admit(&run.demand, Cost::Pending)?;
         add(KBox::new(run, GFP_KERNEL)?)?;
     }
@@ -95,7 +88,7 @@ impl CountRun {
             rounds: None,
             order: Order::Fifo,
             threads: 1,
-            qp: Some((limits.request.qp_type, QpState::Reset)),
+            qp: Some((limits.request.qp_type, FinalState::Reset)),
             attrs: limits.request.attrs,
             conn_params,
             force: policy.force,
@@ -127,7 +120,7 @@ impl CountRun {
     fn judge(&self, books: &Books, port: Port<'_>, run: &mut Run) -> Result {
         let request = self.limits.request;
         // Larger objects rightly run out sooner, and so do the IP ports of connections.
-        let is_promised = request == request.least() && request.object != Object::Conn;
+        let is_promised = request == request.smallest() && request.object != Object::Conn;
         let is_steady =
             books.grants().count() > 1 && books.grants().all(|interval| interval.1.is_some());
         let Some(evidence) = books.refusal().filter(|_| is_promised && is_steady) else {

@@ -2,11 +2,10 @@
 
 //! The keys of `limits`.
 
-use super::sizing::Request;
 use crate::{
     cmd::conn_keys,
     cmd::size_keys::{self, TYPE},
-    ib::types::{ConnParams, Field, Object, ObjectAttrs},
+    ib::types::{ConnParams, CreateRequest, Field, Object, ObjectAttrs},
     parse::{number, Args, Key, Takes},
     run::keys::FORCE,
     util::{
@@ -82,7 +81,7 @@ pub(crate) struct Limits {
     /// What is asked.
     pub(crate) question: Question,
     /// The object that it is asked about. Sizes that were not given are at their least.
-    pub(crate) request: Request,
+    pub(crate) request: CreateRequest,
     /// Whether harm is allowed.
     pub(crate) force: bool,
 }
@@ -131,7 +130,7 @@ impl Limits {
         let set = |attrs: ObjectAttrs, &field| attrs.with(field, args.small(key(field)));
         Ok(Self {
             question,
-            request: Request {
+            request: CreateRequest {
                 object,
                 qp_type: args.choice(&TYPE),
                 attrs: Field::ALL.iter().fold(ObjectAttrs::MIN, set),
@@ -144,7 +143,7 @@ impl Limits {
 /// Writes the command so that parsing it gives the same work.
 impl fmt::Display for Limits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Request {
+        let CreateRequest {
             object,
             qp_type,
             attrs,

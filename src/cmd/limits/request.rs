@@ -8,13 +8,13 @@ use super::{
     sizing::{
         diagnosis::{diagnose, Diagnosis, Remedy},
         search::Limit,
-        Bench, Denial, Request,
+        Bench, Denial,
     },
     why,
 };
 use crate::{
-    cmd::admission::{claims::Claims, policy::Policy},
-    ib::types::{Field, Object, ObjectAttrs},
+    cmd::admission::{Claims, Policy},
+    ib::types::{CreateRequest, Field, Object, ObjectAttrs},
     ledger::analysis::shortage::Shortage,
     report::{record, Finding, Kind, Record, Run, Value},
     run::{Scenario, Worker},
@@ -36,7 +36,11 @@ impl fmt::Display for Trial {
 impl Scenario for Trial {
     fn title(&self) -> Result<Text> {
         let request = self.0.request;
-        let space = if request == request.least() { "" } else { " " };
+        let space = if request == request.smallest() {
+            ""
+        } else {
+            " "
+        };
         text!("limits obj={}{space}{}", request.object, keys(request))
     }
 
@@ -73,7 +77,7 @@ impl Trial {
     fn sizes(
         &self,
         claims: &Claims,
-        works: Option<(Request, ObjectAttrs)>,
+        works: Option<(CreateRequest, ObjectAttrs)>,
         run: &mut Run,
     ) -> Result {
         let asked = self.0.request;
@@ -216,7 +220,7 @@ fn advice(remedy: &Remedy) -> Result<Text> {
 /// Records a finding if the depths in `request` can overrun the CQ in it.
 fn find_small_cq(
     claims: &Claims,
-    request: &Request,
+    request: &CreateRequest,
     granted: ObjectAttrs,
     run: &mut Run,
 ) -> Result {
@@ -234,7 +238,7 @@ fn find_small_cq(
 }
 
 /// Records the CQs that have room for a flush, in which every posted request completes.
-fn safe_cq(claims: &Claims, works: &Request, granted: ObjectAttrs, run: &mut Run) -> Result {
+fn safe_cq(claims: &Claims, works: &CreateRequest, granted: ObjectAttrs, run: &mut Run) -> Result {
     let (send, recv) = (granted.queues.send_wr, granted.queues.recv_wr);
     let shared = u64::from(send) + u64::from(recv);
     let sizes = record! { "shared": shared, "send_only": send, "recv_only": recv };
@@ -244,7 +248,7 @@ fn safe_cq(claims: &Claims, works: &Request, granted: ObjectAttrs, run: &mut Run
         run.note(format_args!(
             "the largest CQ advertised has {most} entries, too few for both queues of this QP"
         ))
-    } else if works.attrs.cqe > Field::Cqe.least() && shared > cqe.into() {
+    } else if works.attrs.cqe > Field::Cqe.min_value() && shared > cqe.into() {
         run.note(format_args!(
             "a CQ of {cqe} entries can overrun, if both queues share it; as granted they can hold {shared}"
         ))

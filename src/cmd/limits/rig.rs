@@ -10,13 +10,13 @@ use super::{
     keys::{Limits, Question},
     sizing::{
         search::{Failure, Search},
-        Answer, Bench, Denial, Request,
+        Answer, Bench, Denial,
     },
 };
 use crate::{
-    cmd::admission::{self, claims::SAFE_BYTES, policy::Policy},
+    cmd::admission::{claims::SAFE_BYTES, Admission, Policy},
     ib::{
-        types::{Field, Object, ObjectAttrs},
+        types::{CreateRequest, Field, Object, ObjectAttrs},
         Cq, Mr, Pd, Port, Qp, QpSpec, Resource, Srq,
     },
     ledger::{
@@ -45,9 +45,9 @@ pub(super) struct Rig<'a> {
 }
 
 /// Displays the fields of `request` that are not at their least, as keys.
-pub(super) fn keys(request: Request) -> impl fmt::Display {
+pub(super) fn keys(request: CreateRequest) -> impl fmt::Display {
     let fields = Field::of(request.object).iter();
-    let raised = fields.filter(move |&&field| request.get(field) > field.least());
+    let raised = fields.filter(move |&&field| request.get(field) > field.min_value());
     let key = move |&field| display(move |f| write!(f, "{field}={}", request.get(field)));
     joined(raised.map(key), " ")
 }
@@ -56,14 +56,14 @@ impl Rig<'_> {
     /// Makes `request` with a PD and a CQ of its own, as a consumer would, and destroys it all.
     ///
     /// An error comes with the sort of object that was refused.
-    fn attempt(&self, request: &Request) -> Result<ObjectAttrs, (Object, Error)> {
+    fn attempt(&self, request: &CreateRequest) -> Result<ObjectAttrs, (Object, Error)> {
         self.attempt_with(request, &|| ())
     }
 
     /// Like [`Self::attempt`], and calls `meanwhile` while the object exists.
     fn attempt_with(
         &self,
-        request: &Request,
+        request: &CreateRequest,
         meanwhile: &dyn Fn(),
     ) -> Result<ObjectAttrs, (Object, Error)> {
         let (device, attrs) = (self.port.device(), request.attrs);
@@ -97,7 +97,7 @@ impl Rig<'_> {
         }
     }
 
-    fn spec<'a>(&'a self, request: &Request, pd: &'a Pd<'a>, cq: &'a Cq<'a>) -> QpSpec<'a> {
+    fn spec<'a>(&'a self, request: &CreateRequest, pd: &'a Pd<'a>, cq: &'a Cq<'a>) -> QpSpec<'a> {
         QpSpec {
             qp_type: request.qp_type,
             ..QpSpec::new(self.port, pd, cq, request.attrs.queues)
@@ -105,9 +105,9 @@ impl Rig<'_> {
     }
 
     /// Lets the ledgers measure what an object of `request` costs. Returns how many they saw.
-    fn weigh(&self, request: &Request) -> Result<u64> {
+    fn weigh(&self, request: &CreateRequest) -> Result<u64> {
         let (device, attrs) = (self.port.device(), request.attrs);
-        let admission = admission::admission(self.port, self.policy);
+        let admission = Admission::new(self.port, self.policy);
         let each = admission.claims.estimate(request);
         let fit = self.room().min(SAMPLE_BYTES).checked_div(each).unwrap_or(0);
         let share = admission.free(request) / 8;
@@ -165,7 +165,7 @@ impl Rig<'_> {
 }
 
 impl Bench for Rig<'_> {
-    fn create(&mut self, request: &Request) -> Result<Answer> {
+    fn create(&mut self, request: &CreateRequest) -> Result<Answer> {
         self.worker.check_stop()?;
         let (job, object, keys) = (self.worker.job(), request.object, keys(*request));
         job.set_progress(format_args!("trying obj={object} {keys}"));
@@ -191,7 +191,7 @@ impl Bench for Rig<'_> {
         Ok(Err(Denial::Failed(error, evidence)))
     }
 
-    fn grants_two(&mut self, request: &Request) -> Result<bool> {
+    fn grants_two(&mut self, request: &CreateRequest) -> Result<bool> {
         let is_granted = Cell::new(false);
         let second = || is_granted.set(self.attempt(request).is_ok());
         let first = self.audit.charge(|| self.attempt_with(request, &second));
@@ -213,7 +213,7 @@ pub(super) fn audited(
     worker: &Worker<'_>,
     limits: &Limits,
     policy: Policy,
-    work: &dyn Fn(&mut Search<Rig<'_>>) -> Result<Option<Request>>,
+    work: &dyn Fn(&mut Search<Rig<'_>>) -> Result<Option<CreateRequest>>,
 ) -> Result {
     let (job, port) = (worker.job(), worker.job().port()?);
     let claims = claims(port, limits);

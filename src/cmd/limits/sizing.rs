@@ -10,42 +10,12 @@ pub(crate) mod search;
 pub(crate) mod survey;
 
 use crate::{
-    ib::types::{Field, Object, ObjectAttrs, QpType},
+    ib::types::{CreateRequest, Field, ObjectAttrs},
     ledger::analysis::shortage::{is_lack, Evidence, Shortage},
     util::text::errno,
 };
 use core::fmt;
 use kernel::prelude::*;
-
-/// One create.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Request {
-    /// The sort of object.
-    pub(crate) object: Object,
-    /// Its service, if it is a QP.
-    pub(crate) qp_type: QpType,
-    /// Its sizes.
-    pub(crate) attrs: ObjectAttrs,
-}
-
-impl Request {
-    /// Returns the value of `field`.
-    pub(crate) fn get(&self, field: Field) -> u32 {
-        self.attrs.get(field)
-    }
-
-    /// Returns the request with `field` set to `value`.
-    pub(crate) fn with(self, field: Field, value: u32) -> Self {
-        let attrs = self.attrs.with(field, value);
-        Self { attrs, ..self }
-    }
-
-    /// Returns the request with every field at its least.
-    pub(crate) fn least(self) -> Self {
-        let attrs = ObjectAttrs::MIN;
-        Self { attrs, ..self }
-    }
-}
 
 /// How a device refused.
 #[derive(Clone, Copy, Debug)]
@@ -127,10 +97,10 @@ impl fmt::Display for Denial {
 /// A device to try requests on.
 pub(crate) trait Bench {
     /// Creates and destroys one object. An error means that the work cannot go on.
-    fn create(&mut self, request: &Request) -> Result<Answer>;
+    fn create(&mut self, request: &CreateRequest) -> Result<Answer>;
 
     /// Tells whether a second object of `request` is granted while the first exists.
-    fn grants_two(&mut self, request: &Request) -> Result<bool>;
+    fn grants_two(&mut self, request: &CreateRequest) -> Result<bool>;
 
     /// Returns how many bytes one create may take.
     fn room(&self) -> u64;

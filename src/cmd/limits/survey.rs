@@ -8,14 +8,14 @@ use super::{
     sizing::{
         search::Bound,
         survey::{survey, Reach, Row},
-        Denial, Request,
+        Denial,
     },
     why,
 };
 use crate::{
-    cmd::admission::{self, policy::Policy},
+    cmd::admission::{Admission, Policy},
     drivers::{Driver, Symptom},
-    ib::types::{Field, Object},
+    ib::types::{CreateRequest, Field, Object},
     ledger::analysis::shortage::Shortage,
     report::{record, Finding, Kind, Record, Run, Value},
     run::{Scenario, Worker},
@@ -50,7 +50,7 @@ impl Scenario for Survey {
         // A size past the advertised one drives the device into its error paths.
         let reach = if self.0.force {
             Reach::All
-        } else if admission::admission(job.port()?, self.1).allows_harm() {
+        } else if Admission::new(job.port()?, self.1).allows_harm() {
             Reach::QpCap
         } else {
             Reach::Advertised
@@ -59,7 +59,7 @@ impl Scenario for Survey {
             let mut rows = KVVec::new();
             for &object in Object::ALL.iter().filter(|&&it| is_asked(it)) {
                 let done = rows.len();
-                let denial = survey(search, Request { object, ..asked }, reach, &mut rows)?;
+                let denial = survey(search, CreateRequest { object, ..asked }, reach, &mut rows)?;
                 let mut run = job.run.lock();
                 run.facts
                     .set("limits", Value::list(rows.iter().map(cells)))?;
@@ -98,7 +98,7 @@ fn cells(row: &Row) -> Result<Record> {
     record! {
         "object": limit.request.object.name(),
         "field": limit.field.name(),
-        "with": Text::of(keys(limit.request.with(limit.field, limit.field.least()))),
+        "with": Text::of(keys(limit.request.with(limit.field, limit.field.min_value()))),
         "advertised": row.advertised,
         "largest": limit.largest(),
         "bound": limit.bound.name(),

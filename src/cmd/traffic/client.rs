@@ -15,7 +15,7 @@ use super::{
     stop::Stop,
 };
 use crate::{
-    cmd::{devices::identity, support},
+    cmd::{devices::identity, support::endpoint},
     ib::{cm::Endpoint, Adapter, Device, Port},
     ledger::Audit,
     report::{record, Finding, Kind, Verdict},
@@ -25,7 +25,6 @@ use crate::{
 };
 use core::{
     fmt,
-    net::IpAddr,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 use kernel::{prelude::*, sync::Arc};
@@ -72,33 +71,6 @@ impl<'a> Party<'a> {
         self.stop = self.side.pass(worker, opening, &mut self.stats).err();
         over.store(true, Relaxed);
     }
-}
-
-/// Returns the address of `port` to use, or records why there is none.
-#[inline(never)]
-pub(in crate::cmd) fn endpoint<'a>(
-    job: &'a Job,
-    port: Port<'a>,
-    wanted: Option<IpAddr>,
-    toward: Option<IpAddr>,
-) -> Result<Option<Endpoint<'a>>> {
-    if !support::has_transport(job, port)? {
-        return Ok(None);
-    }
-    let found = job.endpoint(port, wanted, toward)?;
-    let name = text!("port {} of {}", port.number(), port.device().name())?;
-    let mut run = job.run.lock();
-    match (found, wanted, toward) {
-        _ if !port.is_active() => run.skip(format_args!("{name} is not active")),
-        (Some(_), ..) => return Ok(found),
-        (_, Some(ip), _) => {
-            run.mark_inconclusive(format_args!("addr={ip} is not an address of {name}"))
-        }
-        (_, _, Some(IpAddr::V4(_))) => run.skip(format_args!("{name} has no IPv4 address")),
-        (_, _, Some(IpAddr::V6(_))) => run.skip(format_args!("{name} has no IPv6 address")),
-        _ => run.skip(format_args!("{name} has no IP address")),
-    }
-    .map(|()| None)
 }
 
 impl fmt::Display for Client {

@@ -3,9 +3,7 @@
 //! `serve`: the server of other hosts' runs, one at a time, each under an audit of its own.
 
 use super::{
-    audit_plan, check_side,
-    client::endpoint,
-    demand, interval,
+    audit_plan, check_side, demand, interval,
     keys::Serve,
     model::{
         params::TestParams,
@@ -19,7 +17,7 @@ use super::{
 };
 use crate::{
     cmd::{
-        admission::{self, policy::Policy},
+        admission::{self, Admission, ForceReason, Policy},
         support, Target,
     },
     ib::{cm::Request, types::Object},
@@ -65,7 +63,7 @@ pub(in crate::cmd) fn plan(
     serve: Serve,
     target: &Target<'_>,
 ) -> Result<KBox<dyn Scenario>, DetailedError> {
-    let policy = admission::policy(serve.force, target.budget);
+    let policy = Policy::new(serve.force, target.budget);
     Ok(KBox::new(Server { serve, policy }, GFP_KERNEL)?)
 }
 
@@ -94,7 +92,7 @@ impl Scenario for Server {
                 ..
             },
         ) = (worker.job(), self.serve);
-        let Some(here) = endpoint(job, job.port()?, Some(addr), None)? else {
+        let Some(here) = support::endpoint(job, job.port()?, Some(addr), None)? else {
             return Ok(());
         };
         if !support::has_rc(job, here.port())? {
@@ -180,12 +178,11 @@ impl Server {
     #[inline(never)]
     fn vet(&self, worker: &Worker<'_>, params: &TestParams) -> Result<(), DetailedError> {
         let port = worker.job().port()?;
-        let mut admission = admission::admission(port, self.policy);
         // The listener and the requests that wait for it are CM IDs of this run.
-        admission.has_consumers = admission::has_consumers(port.device(), Some(Object::CmId));
+        let mut admission = Admission::with_own(port, self.policy, Some(Object::CmId));
         check_side(params, port, &admission)?;
 
-        admission.policy.no_exemption = Some("the server is asked by another host");
+        admission.policy.require_force(ForceReason::RemoteClient);
         let demand = demand(params, port, 1);
         let cost = admission::cost(worker, &admission, &demand)?;
         admission.admit(&demand, cost).map(drop)

@@ -5,7 +5,7 @@
 //! Everything is given by name, and looked up in the BTF of the loaded driver.
 
 use crate::{
-    ib::{Device, QpState},
+    ib::{Device, QpInfo},
     sys::{
         compat::EOPNOTSUPP,
         layout::{Address, Layouts},
@@ -265,7 +265,7 @@ impl Layout {
     }
 
     /// Returns how many requests the send and the receive queue of `qp` can hold.
-    pub(super) fn depths(&self, qp: &QpState) -> [Option<u32>; 2] {
+    pub(super) fn depths(&self, qp: &QpInfo) -> [Option<u32>; 2] {
         let special = self.gsi_depths.filter(|_| qp.is_gsi());
         let [send, recv] = special.unwrap_or(self.depths);
         let ring = self.user_send_ring.filter(|_| qp.owner.pid.is_some());

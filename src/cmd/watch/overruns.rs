@@ -10,7 +10,7 @@ use super::{
     view::{Cq, Qp},
 };
 use crate::{
-    ib::{CqState, Registry},
+    ib::{CqInfo, Registry},
     sys,
     trace::{Call, Entries, EntryObserver, Hooked, Observer},
     util::error::DetailedError,
@@ -124,7 +124,7 @@ impl Overruns {
     }
 
     /// Finds the QPs of a CQ, and keeps the first few in `case`.
-    fn survey(&self, state: CqState, case: &Case) -> Cq {
+    fn survey(&self, state: CqInfo, case: &Case) -> Cq {
         let (mut cq, mut places) = (Cq::new(state, Some(&self.layout)), case.qps.iter());
         let mut qps = self.registry.qps(move |it| it == state.address);
         for qp in qps.by_ref().take(FARTHEST).flatten() {

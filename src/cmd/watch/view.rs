@@ -4,7 +4,7 @@
 
 use super::drivers::Layout;
 use crate::{
-    ib::{CqState, QpState},
+    ib::{CqInfo, QpInfo},
     report::Record,
     sys::layout::Address,
     util::text::{display, Text},
@@ -15,7 +15,7 @@ use kernel::prelude::*;
 /// A QP as one of its CQs sees it.
 #[derive(Clone, Copy)]
 pub(super) struct Qp {
-    pub(super) state: QpState,
+    pub(super) state: QpInfo,
     /// Of the send and the receive queue, where the driver's layout is known.
     depths: [Option<u32>; 2],
     /// Which of the two complete on the CQ.
@@ -23,7 +23,7 @@ pub(super) struct Qp {
 }
 
 impl Qp {
-    pub(super) fn new(state: QpState, cq: Address, layout: Option<&Layout>) -> Self {
+    pub(super) fn new(state: QpInfo, cq: Address, layout: Option<&Layout>) -> Self {
         Self {
             depths: layout.map(|it| it.depths(&state)).unwrap_or_default(),
             completes: state.cqs.map(|it| it == cq),
@@ -76,7 +76,7 @@ impl Qp {
 /// A CQ, with the sum of its QPs.
 #[derive(Clone, Copy)]
 pub(super) struct Cq {
-    pub(super) state: CqState,
+    pub(super) state: CqInfo,
     /// The driver's number, where its layout is known.
     pub(super) number: Option<u32>,
     pub(super) qps: u32,
@@ -90,7 +90,7 @@ pub(super) struct Cq {
 }
 
 impl Cq {
-    pub(super) fn new(state: CqState, layout: Option<&Layout>) -> Self {
+    pub(super) fn new(state: CqInfo, layout: Option<&Layout>) -> Self {
         Self {
             number: layout.and_then(|it| it.number(state.address)),
             state,

@@ -3,8 +3,10 @@
 //! What a verbs object is asked to be, and roughly what it will cost.
 
 mod field;
+mod request;
 
 pub(crate) use field::Field;
+pub(crate) use request::CreateRequest;
 
 use crate::util::text::named;
 
@@ -70,22 +72,6 @@ named! {
         Uc = "uc",
         /// Unreliable datagram.
         Ud = "ud",
-    }
-}
-
-named! {
-    /// The states of a QP, in the order in which it goes through them.
-    QpState {
-        /// As created.
-        Reset = "reset",
-        /// Bound to a port.
-        Init = "init",
-        /// Ready to receive.
-        Rtr = "rtr",
-        /// Ready to send.
-        Rts = "rts",
-        /// Flushing.
-        Error = "error",
     }
 }
 

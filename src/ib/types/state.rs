@@ -2,7 +2,6 @@
 
 //! The states of a QP, and the transitions between them.
 
-use super::attrs::QpState;
 use crate::util::text::named;
 
 named! {
@@ -62,17 +61,5 @@ impl State {
             Error => &[Init, Rtr, Rts, Error],
             Sqe => return None,
         })
-    }
-}
-
-impl From<QpState> for State {
-    fn from(state: QpState) -> Self {
-        match state {
-            QpState::Reset => Self::Reset,
-            QpState::Init => Self::Init,
-            QpState::Rtr => Self::Rtr,
-            QpState::Rts => Self::Rts,
-            QpState::Error => Self::Error,
-        }
     }
 }

@@ -5,9 +5,9 @@
 use crate::{
     cmd::{
         admission::claims::Claims,
-        limits::sizing::{search::Search, Answer, Bench, Denial, Request},
+        limits::sizing::{search::Search, Answer, Bench, Denial},
     },
-    ib::types::{Field, Object, ObjectAttrs, QpCap, QpType},
+    ib::types::{CreateRequest, Field, Object, ObjectAttrs, QpCap, QpType},
     ledger::analysis::shortage::Evidence,
     util::random::Random,
 };
@@ -41,12 +41,12 @@ pub(crate) struct Device {
     pub(super) drops_inline: bool,
     pub(super) room: u64,
     /// Given the number of a create and its request, a refusal that has nothing to do with limits.
-    pub(super) fault: fn(usize, &Request) -> Option<Denial>,
-    pub(super) tried: Vec<Request>,
+    pub(super) fault: fn(usize, &CreateRequest) -> Option<Denial>,
+    pub(super) tried: Vec<CreateRequest>,
 }
 
-pub(crate) fn request(object: Object, sizes: &[(Field, u32)]) -> Request {
-    let least = Request {
+pub(crate) fn request(object: Object, sizes: &[(Field, u32)]) -> CreateRequest {
+    let least = CreateRequest {
         object,
         qp_type: QpType::Rc,
         attrs: ObjectAttrs::MIN,
@@ -120,7 +120,7 @@ impl Device {
 
     // An errno is larger here than in the kernel.
     #[allow(clippy::result_large_err)]
-    fn answer(&self, request: &Request) -> Answer {
+    fn answer(&self, request: &CreateRequest) -> Answer {
         let mut attrs = self.claims.needed(request);
         let queues = &mut attrs.queues;
         if queues.rdma_ctxs > 0 {
@@ -141,7 +141,7 @@ impl Device {
     }
 
     /// Tells whether a consumer gets all that `request` asks for.
-    pub(super) fn serves(&self, request: &Request) -> bool {
+    pub(super) fn serves(&self, request: &CreateRequest) -> bool {
         let queues = request.attrs.queues;
         let send_wr = queues.send_wr + queues.rdma_ctxs * self.claims.requests_per_context;
         self.answer(request)
@@ -150,7 +150,7 @@ impl Device {
 }
 
 impl Bench for Device {
-    fn create(&mut self, request: &Request) -> Result<Answer> {
+    fn create(&mut self, request: &CreateRequest) -> Result<Answer> {
         assert!(self.claims.footprint(request) <= self.room, "{request:?}");
         assert_eq!(self.claims.hazard(request), None);
         self.tried.push(*request);
@@ -158,7 +158,7 @@ impl Bench for Device {
         Ok(fault.map_or(self.answer(request), Err))
     }
 
-    fn grants_two(&mut self, request: &Request) -> Result<bool> {
+    fn grants_two(&mut self, request: &CreateRequest) -> Result<bool> {
         assert!(2 * self.claims.footprint(request) <= self.room);
         Ok(!self.is_pooled)
     }

@@ -94,7 +94,7 @@ fn a_resource_that_runs_out_or_flickers_is_no_false_claim() {
     let faults: [fn(usize, &_) -> _; 3] = [
         |number, _| (number > 1).then_some(LACK),
         |number, _| (number == 2).then_some(LACK),
-        |_, it: &crate::cmd::limits::sizing::Request| {
+        |_, it: &crate::ib::types::CreateRequest| {
             (it.get(Field::Cqe) > 1000).then_some(Denial::Failed(ENOMEM, NO_MEMORY))
         },
     ];

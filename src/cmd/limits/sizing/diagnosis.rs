@@ -5,10 +5,10 @@
 use super::{
     search::{Bound, Limit, Search},
     survey::rivals,
-    Bench, Denial, Request,
+    Bench, Denial,
 };
 use crate::{
-    ib::types::{Field, ObjectAttrs},
+    ib::types::{CreateRequest, Field, ObjectAttrs},
     ledger::analysis::shortage::Shortage,
 };
 use kernel::prelude::*;
@@ -32,7 +32,7 @@ pub(crate) struct Remedy {
     /// Whether all the cuts are needed. If not, any one is enough, with the rest unchanged.
     pub(crate) needs_all: bool,
     /// The request after the first cut, or after all if they are needed.
-    pub(crate) works: Request,
+    pub(crate) works: CreateRequest,
     /// What that was granted.
     pub(crate) granted: ObjectAttrs,
     /// How much less the first cut takes with fewer SGEs or inline bytes.
@@ -40,12 +40,15 @@ pub(crate) struct Remedy {
 }
 
 /// Tries `request`, and finds out why if it is refused.
-pub(crate) fn diagnose(search: &mut Search<impl Bench>, request: Request) -> Result<Diagnosis> {
+pub(crate) fn diagnose(
+    search: &mut Search<impl Bench>,
+    request: CreateRequest,
+) -> Result<Diagnosis> {
     let first = match search.ask(&request, None)? {
         Ok(granted) => return Ok(Diagnosis::Granted(granted)),
         Err(denial) => denial,
     };
-    if let Err(denial) = search.ask(&request.least(), None)? {
+    if let Err(denial) = search.ask(&request.smallest(), None)? {
         return Ok(Diagnosis::Exhausted(denial));
     }
     let Err(denial) = search.ask(&request, None)? else {
@@ -80,23 +83,28 @@ pub(crate) fn diagnose(search: &mut Search<impl Bench>, request: Request) -> Res
 }
 
 /// Returns the fields of `request` that could be lowered.
-fn raised(request: Request) -> impl DoubleEndedIterator<Item = Field> {
+fn raised(request: CreateRequest) -> impl DoubleEndedIterator<Item = Field> {
     let fields = Field::of(request.object).iter().copied();
-    fields.filter(move |&field| request.get(field) > field.least())
+    fields.filter(move |&field| request.get(field) > field.min_value())
 }
 
 /// Raises `field` of `base` towards `asked`, which is known to be refused.
-fn cut(search: &mut Search<impl Bench>, base: Request, field: Field, asked: u32) -> Result<Limit> {
+fn cut(
+    search: &mut Search<impl Bench>,
+    base: CreateRequest,
+    field: Field,
+    asked: u32,
+) -> Result<Limit> {
     let advertised = search.claims.advertised(base.object, field);
     let guess = advertised.unwrap_or(asked).min(asked.saturating_sub(1));
     search.largest(base, field, guess, asked)
 }
 
 /// Finds each field that is enough to lower by itself.
-fn single_cuts(search: &mut Search<impl Bench>, request: Request) -> Result<KVVec<Limit>> {
+fn single_cuts(search: &mut Search<impl Bench>, request: CreateRequest) -> Result<KVVec<Limit>> {
     let mut cuts = KVVec::new();
     for field in raised(request) {
-        let base = request.with(field, field.least());
+        let base = request.with(field, field.min_value());
         if search.ask(&base, None)?.is_ok() {
             cuts.push(cut(search, base, field, request.get(field))?, GFP_KERNEL)?;
         }
@@ -107,10 +115,10 @@ fn single_cuts(search: &mut Search<impl Bench>, request: Request) -> Result<KVVe
 /// Builds a request that works from the least one. The depths come last, and get what is left.
 fn joint_cuts(
     search: &mut Search<impl Bench>,
-    request: Request,
+    request: CreateRequest,
     cuts: &mut KVVec<Limit>,
-) -> Result<Request> {
-    let mut works = request.least();
+) -> Result<CreateRequest> {
+    let mut works = request.smallest();
     for field in raised(request).rev() {
         let whole = works.with(field, request.get(field));
         if search.ask(&whole, Some(field))?.is_ok() {
@@ -132,14 +140,14 @@ fn joint_cuts(
 /// Finds how far `field` of `works` can rise towards `asked` as its rivals are halved.
 fn trade_offs(
     search: &mut Search<impl Bench>,
-    works: Request,
+    works: CreateRequest,
     field: Field,
     asked: u32,
 ) -> Result<KVVec<Limit>> {
     let rivals = || rivals(field).iter().map(|&(rival, _)| rival);
     let mut trades = KVVec::<Limit>::new();
     // Returns the value that `base` reaches.
-    let mut offer = |base: Request| -> Result<u32> {
+    let mut offer = |base: CreateRequest| -> Result<u32> {
         let from = base.get(field);
         let limit = search.largest(base, field, from, asked)?;
         if limit.largest() > from && !matches!(limit.bound, Bound::Unsteady(_)) {
@@ -149,18 +157,18 @@ fn trade_offs(
     };
 
     let (mut best, mut lowered) = (works.get(field), 0);
-    for rival in rivals().filter(|&it| works.get(it) > it.least()) {
+    for rival in rivals().filter(|&it| works.get(it) > it.min_value()) {
         let (from, mut reached) = (works.get(rival), works.get(field));
         let halves = [from / 2, from / 4].into_iter();
-        let halves = halves.filter(|&it| it > rival.least());
-        for value in Iterator::chain(halves, [rival.least()]) {
+        let halves = halves.filter(|&it| it > rival.min_value());
+        for value in Iterator::chain(halves, [rival.min_value()]) {
             reached = offer(works.with(rival, value).with(field, reached))?;
         }
         (best, lowered) = (best.max(reached), lowered + 1);
     }
     // SGEs and inline bytes often share their room, so that neither helps alone.
     if lowered > 1 {
-        let least = rivals().fold(works, |it, rival| it.with(rival, rival.least()));
+        let least = rivals().fold(works, |it, rival| it.with(rival, rival.min_value()));
         offer(least.with(field, best))?;
     }
     Ok(trades)

@@ -2,10 +2,10 @@
 
 //! The search for the largest value of one field.
 
-use super::{Answer, Bench, Denial, Request};
+use super::{Answer, Bench, Denial};
 use crate::{
-    cmd::admission::claims::{Claims, Hazard},
-    ib::types::Field,
+    cmd::admission::claims::{bisect, Claims, Hazard},
+    ib::types::{CreateRequest, Field, ObjectAttrs},
     ledger::analysis::shortage::{is_lack, Shortage},
 };
 use kernel::prelude::*;
@@ -64,7 +64,7 @@ pub(crate) struct Limit {
     /// The field that was varied.
     pub(crate) field: Field,
     /// The largest request that was granted.
-    pub(crate) request: Request,
+    pub(crate) request: CreateRequest,
     /// Why there is none larger.
     pub(crate) bound: Bound,
 }
@@ -80,7 +80,7 @@ impl Limit {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Failure {
     /// What was asked.
-    pub(crate) request: Request,
+    pub(crate) request: CreateRequest,
     /// The field that was being varied, if any.
     pub(crate) field: Option<Field>,
     /// The errno.
@@ -102,19 +102,7 @@ pub(crate) struct Search<B> {
     /// One failure of each sort that is harmless to repeat.
     pub(crate) failures: KVVec<Failure>,
     /// The first request that did not fail.
-    pub(crate) first_created: Option<Request>,
-}
-
-/// Returns the largest of `least..=most` for which `holds`, or else `least`.
-pub(crate) fn bisect(mut least: u32, mut most: u32, holds: impl Fn(u32) -> bool) -> u32 {
-    while least < most {
-        let middle = most - (most - least) / 2;
-        match holds(middle) {
-            true => least = middle,
-            false => most = middle - 1,
-        }
-    }
-    least
+    pub(crate) first_created: Option<CreateRequest>,
 }
 
 impl<B: Bench> Search<B> {
@@ -131,7 +119,7 @@ impl<B: Bench> Search<B> {
     }
 
     /// Tries `request`, in which `field` is being varied.
-    pub(crate) fn ask(&mut self, request: &Request, field: Option<Field>) -> Result<Answer> {
+    pub(crate) fn ask(&mut self, request: &CreateRequest, field: Option<Field>) -> Result<Answer> {
         let answer = self.bench.create(request)?;
         if let Err(denial @ Denial::Failed(error, _)) = answer {
             self.remember(Failure {
@@ -143,15 +131,24 @@ impl<B: Bench> Search<B> {
         } else {
             self.first_created.get_or_insert(*request);
         }
-        let check = |granted| {
-            self.claims
-                .shortfall(request, granted)
-                .map_or(Ok(granted), Err)
-        };
-        let answer = answer.and_then(check);
+        let answer = answer.and_then(|granted| self.check_granted(request, granted));
         self.tries += 1;
         self.refused += u64::from(answer.is_err());
         Ok(answer)
+    }
+
+    /// Counts a create that granted less than `request` needs as a refusal.
+    fn check_granted(&self, request: &CreateRequest, granted: ObjectAttrs) -> Answer {
+        let needed = self.claims.needed(request);
+        let mut fields = Field::of(request.object).iter().copied();
+        match fields.find(|&field| granted.get(field) < needed.get(field)) {
+            Some(field) => Err(Denial::Short {
+                field,
+                needed: needed.get(field),
+                granted: granted.get(field),
+            }),
+            None => Ok(granted),
+        }
     }
 
     fn remember(&mut self, new: Failure) -> Result {
@@ -170,7 +167,7 @@ impl<B: Bench> Search<B> {
     ///
     /// Such a pool, like mlx4's MTT table, is seen by no ledger. But unlike a size limit it does
     /// not grant two of the largest.
-    fn with_pool_test(&mut self, denial: Denial, largest: &Request) -> Result<Denial> {
+    fn with_pool_test(&mut self, denial: Denial, largest: &CreateRequest) -> Result<Denial> {
         let Denial::Failed(error, mut evidence) = denial else {
             return Ok(denial);
         };
@@ -187,7 +184,7 @@ impl<B: Bench> Search<B> {
     /// that reaches the usual limits, the guess and the powers of two, with the fewest.
     pub(crate) fn largest(
         &mut self,
-        base: Request,
+        base: CreateRequest,
         field: Field,
         guess: u32,
         most: u32,

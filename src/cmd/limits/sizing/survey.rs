@@ -4,10 +4,10 @@
 
 use super::{
     search::{Bound, Limit, Search},
-    Bench, Denial, Request,
+    Bench, Denial,
 };
 use crate::{
-    ib::types::{Field, Object},
+    ib::types::{CreateRequest, Field, Object},
     ledger::analysis::shortage::Shortage,
 };
 use kernel::prelude::*;
@@ -68,11 +68,11 @@ pub(super) fn rivals(field: Field) -> &'static [(Field, &'static [u32])] {
 /// Adds the limits of the object of `request` to `rows`, unless not even the least is granted.
 pub(crate) fn survey(
     search: &mut Search<impl Bench>,
-    request: Request,
+    request: CreateRequest,
     reach: Reach,
     rows: &mut KVVec<Row>,
 ) -> Result<Option<Denial>> {
-    let (least, object) = (request.least(), request.object);
+    let (least, object) = (request.smallest(), request.object);
     if let Err(denial) = search.ask(&least, None)? {
         return Ok(Some(denial));
     }
@@ -115,7 +115,7 @@ pub(crate) fn survey(
             let top = limit.map_or(0, |it| it.limit.largest());
             let usual = usual.iter().copied().filter(|&it| it < top);
             let mut depth = row.limit.largest();
-            for value in Iterator::chain(usual, [top]).filter(|&it| it > rival.least()) {
+            for value in Iterator::chain(usual, [top]).filter(|&it| it > rival.min_value()) {
                 let most = row.limit.largest().saturating_add(1);
                 let limit = largest(
                     search,

@@ -41,7 +41,7 @@ impl Field {
     }
 
     /// Returns the least value that may be asked for.
-    pub(crate) fn least(self) -> u32 {
+    pub(crate) fn min_value(self) -> u32 {
         ObjectAttrs::MIN.get(self)
     }
 }
