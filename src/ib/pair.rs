@@ -10,7 +10,7 @@ pub(crate) use arena::Arena;
 
 use super::{
     cm::Listener,
-    types::{QpCap, QpType, State},
+    types::{QpCap, QpState, QpType},
     Ah, AhAttr, Batch, ConnectAttrs, Cq, Device, Events, Pd, Port, Qp, QpSpec, QpView, Srq,
     Transport,
 };
@@ -214,8 +214,8 @@ impl<'a> Site<'a> {
         if self.path.is_some() && !setup.unconnected {
             for end in [End::B, End::A] {
                 pair.qp(end).walk(
-                    State::Reset,
-                    &[State::Init, State::Rtr, State::Rts],
+                    QpState::Reset,
+                    &[QpState::Init, QpState::Rtr, QpState::Rts],
                     &pair.wiring(end, 0),
                 )?;
             }
@@ -286,7 +286,7 @@ impl Pair<'_, '_> {
     }
 
     /// Moves a QP from one state to another, for the connection of this `epoch`.
-    pub(crate) fn modify(&self, end: End, from: State, to: State, epoch: u32) -> Result {
+    pub(crate) fn modify(&self, end: End, from: QpState, to: QpState, epoch: u32) -> Result {
         self.qp(end).modify(from, to, &self.wiring(end, epoch))
     }
 

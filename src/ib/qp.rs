@@ -10,7 +10,7 @@ pub(super) use types::QpTypes;
 
 use super::{
     handlers,
-    types::{QpCap, QpType, State},
+    types::{QpCap, QpState, QpType},
     AhAttr, Buffer, ConnectAttrs, Cq, Events, Handle, Pd, Port, QpView, Srq, Transport, OWNER,
 };
 use crate::sys::{c, compat::EOPNOTSUPP};
@@ -183,10 +183,10 @@ impl<'a> Qp<'a> {
     }
 
     /// Takes a new QP through each state up to `last`, connected to itself by `path`.
-    pub(crate) fn advance(&mut self, last: State, path: &AhAttr) -> Result {
+    pub(crate) fn advance(&mut self, last: QpState, path: &AhAttr) -> Result {
         let qp = self.view();
         qp.walk(
-            State::Reset,
+            QpState::Reset,
             last.route().ok_or(EINVAL)?,
             &ConnectAttrs::to(qp, Some(path)),
         )

@@ -16,5 +16,5 @@ pub(crate) use attrs::{
 pub(crate) use completion::Completion;
 pub(crate) use conn::ConnParams;
 pub(crate) use retry::RetryPolicy;
-pub(crate) use state::{Expect, State};
+pub(crate) use state::{Expect, QpState};
 pub(crate) use status::Status;

@@ -13,7 +13,7 @@ use crate::{
     ib::{
         cm::CmId,
         misuse::{self, BadAhAttr, BadQpInit, MrType},
-        types::{Expect::*, Field, Object, ObjectAttrs, QpCap, QpType, State},
+        types::{Expect::*, Field, Object, ObjectAttrs, QpCap, QpState, QpType},
         Ah, AhAttr, Cq, Device, Mr, Pd, Qp, QpSpec, Srq,
     },
     run::Worker,
@@ -338,7 +338,7 @@ pub(super) fn without_memory(worker: &Worker<'_>, check: &Check) -> Result {
                 })
             }),
             ("a QP that is taken to RTS", &|| {
-                Qp::new(&plain)?.advance(State::Rts, path()?)
+                Qp::new(&plain)?.advance(QpState::Rts, path()?)
             }),
             ("an SRQ that is resized", &|| {
                 Srq::new(pd, 4, 1)?.modify(Some(64), None)

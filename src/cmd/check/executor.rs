@@ -5,7 +5,7 @@
 use super::contract::{layout, Arming, End, Model, Request, Rule, Setup, Step, Violation};
 use crate::{
     drivers::Quirks,
-    ib::{types::State, Pair},
+    ib::{types::QpState, Pair},
     run::Worker,
     sys::{self, Pace},
     util::text::Named,
@@ -96,8 +96,8 @@ impl Player {
             }
             let closing = [
                 Step::Wait,
-                Step::Move(End::A, State::Error),
-                Step::Move(End::B, State::Error),
+                Step::Move(End::A, QpState::Error),
+                Step::Move(End::B, QpState::Error),
             ];
             closing
                 .iter()

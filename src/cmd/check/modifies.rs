@@ -10,7 +10,7 @@ use crate::{
     drivers::Symptom,
     ib::{
         misuse::{self, BadAhAttr},
-        types::{Expect, QpType, State},
+        types::{Expect, QpState, QpType},
         AhAttr, BadQpAttr, ConnectAttrs, Cq, Qp, QpSpec, QpView, Srq, Transport,
     },
     run::Worker,
@@ -23,12 +23,12 @@ use crate::{
 use kernel::prelude::*;
 
 /// The transitions that take attributes.
-const FORWARD: [(State, State); 5] = [
-    (State::Reset, State::Init),
-    (State::Init, State::Rtr),
-    (State::Rtr, State::Rts),
-    (State::Rts, State::Rts),
-    (State::Sqd, State::Sqd),
+const FORWARD: [(QpState, QpState); 5] = [
+    (QpState::Reset, QpState::Init),
+    (QpState::Init, QpState::Rtr),
+    (QpState::Rtr, QpState::Rts),
+    (QpState::Rts, QpState::Rts),
+    (QpState::Sqd, QpState::Sqd),
 ];
 
 /// Runs `table` with the path from the port to itself, of which iWARP has none.
@@ -48,19 +48,20 @@ pub(super) fn run(
 /// Calls `work` with a new QP that has been taken to `state`.
 fn with_qp(
     spec: &QpSpec<'_>,
-    state: State,
+    state: QpState,
     path: Option<&AhAttr>,
     work: impl FnOnce(QpView<'_>, ConnectAttrs<'_>) -> Result<Reply>,
 ) -> Result<Reply> {
     let qp = Qp::new(spec)?;
     let (qp, route) = (qp.view(), state.route().ok_or(EOPNOTSUPP)?);
     let wiring = ConnectAttrs::to(qp, path);
-    match qp.walk(State::Reset, route, &wiring) {
-        Err(_) if state == State::Sqd => Err(EOPNOTSUPP),
+    match qp.walk(QpState::Reset, route, &wiring) {
+        Err(_) if state == QpState::Sqd => Err(EOPNOTSUPP),
         walked => walked,
     }?;
     // Until it has drained, a QP in SQD can go only to the error state.
-    for _ in (0..5000).take_while(|_| state == State::Sqd && qp.query().is_ok_and(|it| it.draining))
+    for _ in
+        (0..5000).take_while(|_| state == QpState::Sqd && qp.query().is_ok_and(|it| it.draining))
     {
         sys::nap(1000);
     }
@@ -68,7 +69,7 @@ fn with_qp(
 }
 
 /// Modifies `qp`, and checks that it is then in the state that the result says.
-fn step(qp: QpView<'_>, from: State, to: State, wiring: &ConnectAttrs<'_>) -> Result<Reply> {
+fn step(qp: QpView<'_>, from: QpState, to: QpState, wiring: &ConnectAttrs<'_>) -> Result<Reply> {
     let result = qp.modify(from, to, wiring);
     // An iWARP QP has states of its own, which it changes only in a connection.
     Ok(
@@ -78,7 +79,7 @@ fn step(qp: QpView<'_>, from: State, to: State, wiring: &ConnectAttrs<'_>) -> Re
             }
             (Err(error), Some(now)) if now.state != from => {
                 let fault = "it failed, and changed the state";
-                if error == EINVAL && to == State::Reset && now.state == to {
+                if error == EINVAL && to == QpState::Reset && now.state == to {
                     Reply::Shows(Symptom::ResetReturnsError, fault)
                 } else {
                     Reply::Wrong(fault)
@@ -96,12 +97,14 @@ fn transitions(trials: &mut Trials<'_>, path: Option<&AhAttr>, is_legal: bool) -
             qp_type,
             ..trials.spec
         };
-        let starts = State::ALL
+        let starts = QpState::ALL
             .iter()
-            .filter(|&&it| it != State::Sqe && (!iwarp || it <= State::Init));
-        for (&from, &to) in starts.flat_map(|from| State::ALL.iter().map(move |to| (from, to))) {
+            .filter(|&&it| it != QpState::Sqe && (!iwarp || it <= QpState::Init));
+        for (&from, &to) in starts.flat_map(|from| QpState::ALL.iter().map(move |to| (from, to))) {
             let expect = match (from.expect(to), to) {
-                (_, State::Init | State::Error) if iwarp && from == State::Reset => Expect::Grant,
+                (_, QpState::Init | QpState::Error) if iwarp && from == QpState::Reset => {
+                    Expect::Grant
+                }
                 _ if iwarp => Expect::Either,
                 (expect, _) => expect,
             };
@@ -118,16 +121,16 @@ fn transitions(trials: &mut Trials<'_>, path: Option<&AhAttr>, is_legal: bool) -
 
 /// Takes `qp` from RTS through RESET and back, three times.
 fn reconnect(qp: QpView<'_>, wiring: &ConnectAttrs<'_>) -> Reply {
-    let round = [State::Rts, State::Reset, State::Init, State::Rtr];
+    let round = [QpState::Rts, QpState::Reset, QpState::Init, QpState::Rtr];
     let states = round.into_iter().cycle();
     for (from, to) in states.clone().zip(states.skip(1)).take(3 * round.len()) {
         match (qp.modify(from, to, wiring), to) {
             (Ok(()), _) => (),
-            (Err(EINVAL), State::Reset) => {
+            (Err(EINVAL), QpState::Reset) => {
                 let fault = "the move to RESET failed with EINVAL, and must succeed";
                 return Reply::Shows(Symptom::ResetReturnsError, fault);
             }
-            (Err(EINVAL), State::Init) => {
+            (Err(EINVAL), QpState::Init) => {
                 let fault = "the move to INIT failed with EINVAL, and must succeed";
                 return Reply::Shows(Symptom::InitRefusedAfterReset, fault);
             }
@@ -149,7 +152,7 @@ pub(super) fn legal(trials: &mut Trials<'_>, path: Option<&AhAttr>) -> Result {
             Expect::Grant,
             format_args!("resetting a {qp_type} QP and connecting it again"),
             || {
-                with_qp(&spec, State::Rts, path, |qp, wiring| {
+                with_qp(&spec, QpState::Rts, path, |qp, wiring| {
                     Ok(reconnect(qp, &wiring))
                 })
             },
@@ -205,7 +208,7 @@ pub(super) fn attributes(trials: &mut Trials<'_>, path: Option<&AhAttr>) -> Resu
             )?;
         }
         for &spoil in BadQpAttr::ALL.iter().skip(1).filter(|_| from != to) {
-            let is_wrong = path.is_some() && (to, spoil) == (State::Init, BadQpAttr::Port);
+            let is_wrong = path.is_some() && (to, spoil) == (QpState::Init, BadQpAttr::Port);
             let expect = if is_wrong {
                 Expect::Refuse
             } else {
@@ -219,7 +222,7 @@ pub(super) fn attributes(trials: &mut Trials<'_>, path: Option<&AhAttr>) -> Resu
         }
         for &detour in BadAhAttr::ALL
             .iter()
-            .filter(|_| to == State::Rtr && qp_type != QpType::Ud)
+            .filter(|_| to == QpState::Rtr && qp_type != QpType::Ud)
         {
             let wrong = path.map(|it| it.with(detour));
             trials.attempt(
@@ -309,7 +312,7 @@ fn others(trials: &mut Trials<'_>, path: Option<&AhAttr>) -> Result {
     for (qp_type, is_group, is_attached, expect, what) in joins {
         let spec = QpSpec { qp_type, ..spec };
         trials.attempt(expect, what, || {
-            with_qp(&spec, State::Init, path, |qp, _| {
+            with_qp(&spec, QpState::Init, path, |qp, _| {
                 Ok(misuse::join(qp, is_group, is_attached).into())
             })
         })?;

@@ -6,7 +6,7 @@ use super::trials::{Reply, Trials, SMALL};
 use crate::{
     ib::{
         misuse::{self, Question},
-        types::{Expect::*, QpType, State},
+        types::{Expect::*, QpState, QpType},
         Ah, AhAttr, Qp, QpSpec, Srq, Transport,
     },
     sys::compat::EOPNOTSUPP,
@@ -38,7 +38,7 @@ pub(super) fn legal(trials: &mut Trials<'_>) -> Result {
                 let spec = QpSpec { qp_type, ..spec };
                 let queried = Qp::new(&spec)?.view().query();
                 Ok(match queried {
-                    Ok(it) if it.state != State::Reset && !iwarp => {
+                    Ok(it) if it.state != QpState::Reset && !iwarp => {
                         Reply::Wrong("its state is not RESET")
                     }
                     Ok(it)

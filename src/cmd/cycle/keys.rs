@@ -6,7 +6,7 @@ use crate::{
     cmd::conn_keys::{self, ACK_TIMEOUT, ADDR, RETRY, TCP_PORT, TOS},
     cmd::size_keys::{self, CQE, INLINE, PAGES, RECV_SGE, RECV_WR, SEND_SGE, SEND_WR, TYPE},
     ib::types::ConnParams,
-    ib::types::{Object, ObjectAttrs, QpType, State},
+    ib::types::{Object, ObjectAttrs, QpState, QpType},
     parse::{choice, number, Args, Key, Takes},
     run::keys::{optional, FORCE},
     util::{
@@ -45,7 +45,7 @@ named! {
     }
 }
 
-impl From<FinalState> for State {
+impl From<FinalState> for QpState {
     fn from(state: FinalState) -> Self {
         match state {
             FinalState::Reset => Self::Reset,

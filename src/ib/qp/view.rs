@@ -6,7 +6,7 @@ use super::sizes;
 use crate::{
     cmd::check::contract::Retries,
     ib::{
-        types::{QpCap, RetryPolicy, State},
+        types::{QpCap, QpState, RetryPolicy},
         AhAttr, Port,
     },
     sys::c,
@@ -97,7 +97,7 @@ impl Retries {
 /// What a driver says of a QP.
 pub(crate) struct Queried {
     /// Its state.
-    pub(crate) state: State,
+    pub(crate) state: QpState,
     /// Whether it is in SQD and still has sends under way.
     pub(crate) draining: bool,
     /// Its sizes.
@@ -167,7 +167,7 @@ impl<'a> QpView<'a> {
         // SAFETY: The QP is valid by the invariant, and both structures may be written.
         to_result(unsafe { c::ib_query_qp(self.raw, &mut attr, mask, &mut init) })?;
         Ok(Queried {
-            state: *State::ALL.get(attr.qp_state as usize).ok_or(ERANGE)?,
+            state: *QpState::ALL.get(attr.qp_state as usize).ok_or(ERANGE)?,
             draining: attr.sq_draining != 0,
             // cxgb4 leaves `attr.cap` empty.
             queues: sizes(&init.cap),
@@ -176,7 +176,7 @@ impl<'a> QpView<'a> {
 
     /// Returns the attributes that the specification requires of a transition. For one that it
     /// forbids, they are those of the usual way to `to`.
-    pub(crate) fn mask(self, from: State, to: State) -> u32 {
+    pub(crate) fn mask(self, from: QpState, to: QpState) -> u32 {
         use c::{IB_QPT_RC as RC, IB_QPT_UD as UD};
         const BIND: u32 = c::IB_QP_PKEY_INDEX | c::IB_QP_PORT;
         const CONNECT: u32 = c::IB_QP_AV | c::IB_QP_PATH_MTU | c::IB_QP_DEST_QPN | c::IB_QP_RQ_PSN;
@@ -185,27 +185,28 @@ impl<'a> QpView<'a> {
             c::IB_QP_TIMEOUT | c::IB_QP_RETRY_CNT | c::IB_QP_RNR_RETRY | c::IB_QP_MAX_QP_RD_ATOMIC;
 
         let required = match (from, to, self.qp_type()) {
-            (_, State::Init, UD) => BIND | c::IB_QP_QKEY,
-            (_, State::Init, _) => BIND | c::IB_QP_ACCESS_FLAGS,
-            (_, State::Rtr, UD) | (State::Rts | State::Sqd | State::Sqe, State::Rts, _) => 0,
-            (_, State::Rtr, RC) => CONNECT | RESPOND,
-            (_, State::Rtr, _) => CONNECT,
-            (_, State::Rts, RC) => c::IB_QP_SQ_PSN | REQUEST,
-            (_, State::Rts, _) => c::IB_QP_SQ_PSN,
-            (State::Rts, State::Sqd, _) => c::IB_QP_EN_SQD_ASYNC_NOTIFY,
+            (_, QpState::Init, UD) => BIND | c::IB_QP_QKEY,
+            (_, QpState::Init, _) => BIND | c::IB_QP_ACCESS_FLAGS,
+            (_, QpState::Rtr, UD)
+            | (QpState::Rts | QpState::Sqd | QpState::Sqe, QpState::Rts, _) => 0,
+            (_, QpState::Rtr, RC) => CONNECT | RESPOND,
+            (_, QpState::Rtr, _) => CONNECT,
+            (_, QpState::Rts, RC) => c::IB_QP_SQ_PSN | REQUEST,
+            (_, QpState::Rts, _) => c::IB_QP_SQ_PSN,
+            (QpState::Rts, QpState::Sqd, _) => c::IB_QP_EN_SQD_ASYNC_NOTIFY,
             _ => 0,
         };
         c::IB_QP_STATE | required
     }
 
     /// Tells whether the core's table allows a transition with the attributes of `mask`.
-    pub(crate) fn allows(self, from: State, to: State, mask: u32) -> bool {
+    pub(crate) fn allows(self, from: QpState, to: QpState, mask: u32) -> bool {
         // SAFETY: The states and the type are within the table.
         unsafe { c::ib_modify_qp_is_ok(from as u32, to as u32, self.qp_type(), mask) }
     }
 
     /// Moves from one state to another.
-    pub(crate) fn modify(self, from: State, to: State, wiring: &ConnectAttrs<'_>) -> Result {
+    pub(crate) fn modify(self, from: QpState, to: QpState, wiring: &ConnectAttrs<'_>) -> Result {
         let attrs = self.port.device().attrs();
         let atomic = if attrs.atomic_cap == c::IB_ATOMIC_NONE {
             0
@@ -262,7 +263,12 @@ impl<'a> QpView<'a> {
     }
 
     /// Moves from a state through each of `route`.
-    pub(crate) fn walk(self, from: State, route: &[State], wiring: &ConnectAttrs<'_>) -> Result {
+    pub(crate) fn walk(
+        self,
+        from: QpState,
+        route: &[QpState],
+        wiring: &ConnectAttrs<'_>,
+    ) -> Result {
         let walked = route
             .iter()
             .try_fold(from, |from, &to| self.modify(from, to, wiring).map(|()| to));

@@ -6,7 +6,7 @@ use crate::util::text::named;
 
 named! {
     /// The state of a QP, in the order of `enum ib_qp_state`.
-    State {
+    QpState {
         /// As created.
         Reset = "RESET",
         /// Bound to a port.
@@ -35,10 +35,10 @@ pub(crate) enum Expect {
     Either,
 }
 
-impl State {
+impl QpState {
     /// Returns what an InfiniBand or RoCE driver may answer when asked to go on to `next`.
     pub(crate) fn expect(self, next: Self) -> Expect {
-        use State::*;
+        use QpState::*;
         match (self, next) {
             // The specification allows the first, and the core's table does not. Many adapters
             // have no SQD for kernel consumers.
@@ -51,7 +51,7 @@ impl State {
 
     /// Returns the states that a new QP goes through to get here. No verb leads to SQE.
     pub(crate) fn route(self) -> Option<&'static [Self]> {
-        use State::*;
+        use QpState::*;
         Some(match self {
             Reset => &[],
             Init => &[Init],

@@ -9,7 +9,7 @@ use crate::{
         Setup, Step, Violation,
     },
     drivers::{Driver, Quirk, Quirks, Symptom, DRIVERS},
-    ib::types::{QpType, State, Status},
+    ib::types::{QpState, QpType, Status},
     report::{Finding, Run, Value},
     util::text::Named,
 };
@@ -137,16 +137,16 @@ fn only_rxe_is_excused_for_a_reset_with_sends_outstanding() {
         (MLX5, PLAIN, false),
     ] {
         let mut model = model(id, ROCE, setup);
-        let reset = Step::Move(A, State::Reset);
+        let reset = Step::Move(A, QpState::Reset);
         assert_eq!(model.quirk_for(reset), None);
 
         let send = Request::new(Op::Send, 64);
         model.posted(A, &[send], Posted::All).unwrap();
         let quirk = is_excused.then_some(Quirk::ResetBreaksSendQueue);
         assert_eq!(model.quirk_for(reset), quirk);
-        model.moved(A, State::Reset, Ok(())).unwrap();
-        model.moved(B, State::Reset, Ok(())).unwrap();
-        assert_eq!(model.admits(&Step::Move(A, State::Init)), !is_excused);
+        model.moved(A, QpState::Reset, Ok(())).unwrap();
+        model.moved(B, QpState::Reset, Ok(())).unwrap();
+        assert_eq!(model.admits(&Step::Move(A, QpState::Init)), !is_excused);
     }
 }
 
@@ -202,17 +202,17 @@ fn a_write_that_passes_its_fence_is_known_on_cxgb4() {
 
 #[test]
 fn the_faults_around_a_reset_are_known() {
-    let reset = [Step::Move(A, State::Reset)];
+    let reset = [Step::Move(A, QpState::Reset)];
     let refused = |model: &mut Model, to| model.moved(A, to, Err(EINVAL)).unwrap_err();
 
     let mut model = model(QEDR, ADAPTER, PLAIN);
-    let violation = refused(&mut model, State::Reset);
+    let violation = refused(&mut model, QpState::Reset);
     is_known(QEDR, Symptom::ResetReturnsError, violation, &reset);
-    let violation = refused(&mut model, State::Error);
+    let violation = refused(&mut model, QpState::Error);
     assert_eq!(known_fault(QEDR, violation, PLAIN, &reset), None);
 
-    model.moved(A, State::Reset, Ok(())).unwrap();
-    let violation = refused(&mut model, State::Init);
+    model.moved(A, QpState::Reset, Ok(())).unwrap();
+    let violation = refused(&mut model, QpState::Init);
     is_known(IRDMA, Symptom::InitRefusedAfterReset, violation, &reset);
     assert_eq!(known_fault(IRDMA, violation, PLAIN, &[]), None);
 
@@ -232,7 +232,7 @@ fn the_faults_around_a_reset_are_known() {
 #[test]
 fn a_missing_last_wqe_event_is_known_on_irdma_and_qedr() {
     let mut model = model(IRDMA, ADAPTER, Setup { srq: true, ..PLAIN });
-    model.moved(B, State::Error, Ok(())).unwrap();
+    model.moved(B, QpState::Error, Ok(())).unwrap();
     let violation = model.lacks_event(&EventCounts::default()).unwrap();
     is_known(IRDMA, Symptom::NoLastWqeEvent, violation, &[]);
     is_known(QEDR, Symptom::NoLastWqeEvent, violation, &[]);

@@ -9,7 +9,7 @@ use crate::{
         End::{self, *},
         EventCounts, Model, Op, Outcome, Posted, Profile, Request, Rule, Setup,
     },
-    ib::types::{State, Status},
+    ib::types::{QpState, Status},
 };
 use kernel::prelude::*;
 
@@ -252,9 +252,15 @@ fn the_error_state_flushes() {
     let mut trial = Trial::new();
     trial.post(B, Request::new(Op::Receive, 64));
     assert!(!trial.is_owed());
-    let stuck = trial.model.moved(B, State::Error, Err(EINVAL)).unwrap_err();
-    assert_eq!(stuck.rule, Rule::Stuck(State::Rts, State::Error, EINVAL));
-    trial.model.moved(B, State::Error, Ok(())).unwrap();
+    let stuck = trial
+        .model
+        .moved(B, QpState::Error, Err(EINVAL))
+        .unwrap_err();
+    assert_eq!(
+        stuck.rule,
+        Rule::Stuck(QpState::Rts, QpState::Error, EINVAL)
+    );
+    trial.model.moved(B, QpState::Error, Ok(())).unwrap();
     assert!(trial.is_owed());
     assert_eq!(trial.take(B, failed(0, FLUSHED)), None);
     trial.post(B, Request::new(Op::Receive, 64));
@@ -377,7 +383,7 @@ fn an_srq_tells_when_it_falls_below_its_limit() {
         assert_eq!(trial.model.heard(&one).is_ok(), may);
         assert_eq!(trial.model.lacks_event(&none).is_some(), must);
     }
-    trial.model.moved(B, State::Error, Ok(())).unwrap();
+    trial.model.moved(B, QpState::Error, Ok(())).unwrap();
     let rule = trial.model.lacks_event(&one).unwrap().rule;
     assert_eq!(rule, Rule::Unheard("IB_EVENT_QP_LAST_WQE_REACHED"));
 }
@@ -391,7 +397,7 @@ fn a_flush_raises_an_event() {
     let mut trial = Trial::new();
     trial.post(B, Request::new(Op::Receive, 64));
     trial.model.armed(B, Arming::default());
-    trial.model.moved(B, State::Error, Ok(())).unwrap();
+    trial.model.moved(B, QpState::Error, Ok(())).unwrap();
     assert!(trial.model.lacks_event(&heard(0)).is_some());
     assert_eq!(trial.model.lacks_event(&heard(1)), None);
 

@@ -20,7 +20,7 @@ pub(crate) use pending::Outcome;
 
 use super::{AccessFlags, Arming, End, Op, Profile, Region, Request, Rule, Setup, Step, Violation};
 use crate::{
-    ib::types::{Expect, State},
+    ib::types::{Expect, QpState},
     sys::compat::EOPNOTSUPP,
 };
 use kernel::prelude::*;
@@ -54,7 +54,7 @@ enum MrState {
 
 #[derive(Clone, Copy, Default)]
 struct Side {
-    state: State,
+    state: QpState,
     failing: bool,
     /// Whether its packet numbers have moved since it was last reset.
     spent: bool,
@@ -110,9 +110,9 @@ impl Model {
     pub(crate) fn begin(&mut self, profile: Profile, setup: Setup) -> &[u8] {
         let side = Side {
             state: if setup.unconnected {
-                State::Reset
+                QpState::Reset
             } else {
-                State::Rts
+                QpState::Rts
             },
             ..Side::default()
         };
@@ -138,7 +138,7 @@ impl Model {
     }
 
     /// Returns the state that a QP was last put in.
-    pub(crate) fn state(&self, end: End) -> State {
+    pub(crate) fn state(&self, end: End) -> QpState {
         self.side(end).state
     }
 
@@ -169,7 +169,7 @@ impl Model {
     /// Returns the receive that [`Step::Deliver`] posts for `request`, if it posts one.
     pub(crate) fn receive_for(&self, request: &Request) -> Option<Request> {
         let receive = Request::room_for(request.bytes, self.setup.qp_type);
-        let is_wanted = request.op.consumes() && self.state(End::A) != State::Error;
+        let is_wanted = request.op.consumes() && self.state(End::A) != QpState::Error;
         (is_wanted && self.admits(&Step::Post(End::B, receive))).then_some(receive)
     }
 
@@ -202,22 +202,22 @@ impl Model {
     fn accept(&mut self, end: End, queue: Queue, request: Request, legality: Legality) {
         let id = self.book.accept(queue, request, legality);
         let side = *self.side(end);
-        if request.op.is_local() && (side.state != State::Rts || side.failing) {
+        if request.op.is_local() && (side.state != QpState::Rts || side.failing) {
             self.lives[request.region as usize] = MrState::Unknown;
         }
         match side.state {
             _ if queue == Queue::Receives(End::B) && self.setup.srq => self.overtake(),
-            State::Error if request.op == Op::Receive || !side.failing => {
+            QpState::Error if request.op == Op::Receive || !side.failing => {
                 self.book.start(id, FLUSH, true);
                 self.ring(end, None);
             }
-            State::Error => self.book.start(id, ERRORS, true),
+            QpState::Error => self.book.start(id, ERRORS, true),
             _ if side.failing => self.book.start(id, ANY, false),
             // Adapters do not check the state. What they do with such a request is their affair.
             state if legality == Legality::Untimely => {
                 self.book.start(id, ERRORS, false);
                 self.book
-                    .set_owed_at_flush(id, state != State::Reset || self.profile.iwarp);
+                    .set_owed_at_flush(id, state != QpState::Reset || self.profile.iwarp);
                 self.fail(end, false);
             }
             _ => (),
@@ -281,7 +281,7 @@ impl Model {
     }
 
     /// Takes in what modifying a QP returned.
-    pub(crate) fn moved(&mut self, end: End, to: State, result: Result) -> Result<(), Violation> {
+    pub(crate) fn moved(&mut self, end: End, to: QpState, result: Result) -> Result<(), Violation> {
         let from = self.state(end);
         if let Err(error) = result {
             let may_refuse = from.expect(to) != Expect::Grant && !self.profile.iwarp;
@@ -289,13 +289,13 @@ impl Model {
                 .then_some(())
                 .ok_or(Rule::Stuck(from, to, error).into());
         }
-        if matches!(to, State::Error | State::Reset) {
+        if matches!(to, QpState::Error | QpState::Reset) {
             self.disrupt();
         }
         match to {
-            State::Error => self.flush(end),
-            State::Reset => self.reset(end),
-            State::Sqd if from == State::Rts => self.drained += 1,
+            QpState::Error => self.flush(end),
+            QpState::Reset => self.reset(end),
+            QpState::Sqd if from == QpState::Rts => self.drained += 1,
             _ => (),
         }
         self.side_mut(end).state = to;
@@ -320,7 +320,7 @@ impl Model {
         // An unsignalled request that has not been acknowledged is flushed too.
         self.side_mut(end).bell.forget();
         let (iwarp, from) = (self.profile.iwarp, self.state(end));
-        if end == End::B && self.setup.srq && !iwarp && from != State::Reset {
+        if end == End::B && self.setup.srq && !iwarp && from != QpState::Reset {
             self.last_wqe = 1;
         }
         if iwarp && !self.setup.unconnected {

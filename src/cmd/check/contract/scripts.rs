@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     cmd::check::cases::{Case, Leave},
-    ib::types::{QpType, State},
+    ib::types::{QpState, QpType},
     util::text::Named,
 };
 use kernel::prelude::*;
@@ -151,7 +151,7 @@ impl Script {
         self.step(Step::Post(End::A, self.room_for(64))).receive(64)
     }
 
-    fn walk(&mut self, end: End, states: &[State]) -> &mut Self {
+    fn walk(&mut self, end: End, states: &[QpState]) -> &mut Self {
         states
             .iter()
             .fold(self, |script, &state| script.step(Step::Move(end, state)))
@@ -159,8 +159,8 @@ impl Script {
 
     /// Resets both QPs, and connects them again.
     fn reconnect(&mut self) -> &mut Self {
-        self.walk(End::A, &[State::Reset])
-            .walk(End::B, &[State::Reset]);
+        self.walk(End::A, &[QpState::Reset])
+            .walk(End::B, &[QpState::Reset]);
         self.walk(End::B, &UP).walk(End::A, &UP)
     }
 
@@ -185,7 +185,7 @@ impl Script {
 }
 
 /// The way from the reset state to a connection.
-const UP: [State; 3] = [State::Init, State::Rtr, State::Rts];
+const UP: [QpState; 3] = [QpState::Init, QpState::Rtr, QpState::Rts];
 
 /// Returns the opcodes of a send queue.
 fn opcodes() -> impl Iterator<Item = Op> {

@@ -4,7 +4,7 @@
 
 use super::layout;
 use crate::{
-    ib::types::{QpType, State},
+    ib::types::{QpState, QpType},
     util::text::named,
 };
 use core::fmt;
@@ -294,7 +294,7 @@ pub(crate) enum Step {
     /// Post a list of three: this request between two plain ones.
     Among(End, Request),
     /// Move a QP to a state.
-    Move(End, State),
+    Move(End, QpState),
     /// Arm a CQ.
     Arm(End, Arming),
     /// Wait for the event of a CQ, leave its completion in it, and arm it to report that.

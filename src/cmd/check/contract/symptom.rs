@@ -9,7 +9,7 @@ use super::{
     violation::{ARMED_CQ_EVENT, COMPLETION_EVENT, LAST_WQE_REACHED, SQ_DRAINED},
     Arming, Op, Request, Rule, Setup, Step, Violation,
 };
-use crate::{drivers::Symptom, ib::types::State};
+use crate::{drivers::Symptom, ib::types::QpState};
 use kernel::prelude::*;
 
 impl Violation {
@@ -43,19 +43,20 @@ impl Violation {
         match symptom {
             // No script finds this one.
             Symptom::SrqDepthOffByOne => false,
-            Symptom::ResetReturnsError => matches!(rule, Rule::Stuck(_, State::Reset, EINVAL)),
+            Symptom::ResetReturnsError => matches!(rule, Rule::Stuck(_, QpState::Reset, EINVAL)),
             Symptom::InitRefusedAfterReset => {
-                rule == Rule::Stuck(State::Reset, State::Init, EINVAL) && moves_to(State::Reset)
+                rule == Rule::Stuck(QpState::Reset, QpState::Init, EINVAL)
+                    && moves_to(QpState::Reset)
             }
             Symptom::CompletionsWrongAfterReset => {
                 let is_misplaced = matches!(
                     rule,
                     Rule::Lost | Rule::Twice(_) | Rule::Overtaken | Rule::Stray(..)
                 );
-                is_misplaced && moves_to(State::Reset)
+                is_misplaced && moves_to(QpState::Reset)
             }
-            Symptom::StallAfterReset => is_strict_stall && moves_to(State::Reset),
-            Symptom::StallAfterSqd => is_strict_stall && moves_to(State::Sqd),
+            Symptom::StallAfterReset => is_strict_stall && moves_to(QpState::Reset),
+            Symptom::StallAfterSqd => is_strict_stall && moves_to(QpState::Sqd),
             Symptom::FenceStallsRetry => is_strict_stall && posts(|request| request.fence),
             Symptom::WriteIgnoresFence => {
                 matches!(rule, Rule::Memory(..))

@@ -4,7 +4,7 @@
 
 use super::{layout, End, Op, Request};
 use crate::{
-    ib::types::{State, Status},
+    ib::types::{QpState, Status},
     report::Kind,
     util::text::errno,
 };
@@ -57,7 +57,7 @@ pub(crate) enum Rule {
     /// Arming a CQ that held a completion neither said so nor raised an event.
     Missed,
     /// It refused a legal transition.
-    Stuck(State, State, Error),
+    Stuck(QpState, QpState, Error),
     /// This verb failed.
     Opcode(&'static str, Error),
 }

@@ -7,7 +7,7 @@ use crate::{
     cmd::check::contract::{
         layout, BadKey, End, Model, Op, Region, Request, Retries, Step, MAX_REQUESTS,
     },
-    ib::types::{Expect, QpType, State},
+    ib::types::{Expect, QpState, QpType},
 };
 
 /// What the rules say of posting a request. A later variant outranks an earlier one.
@@ -54,7 +54,7 @@ impl Model {
             return match () {
                 () if end == End::B && self.setup.srq && sges <= queues.recv_sge => Legality::Valid,
                 () if end == End::B && self.setup.srq => Legality::Optional,
-                () if state == State::Reset => Legality::Untimely,
+                () if state == QpState::Reset => Legality::Untimely,
                 () if sges > queues.recv_sge || sges == 0 && profile.iwarp => Legality::Optional,
                 () => Legality::Valid,
             };
@@ -91,7 +91,7 @@ impl Model {
             !request.twist.is_legal(),
         ];
         match () {
-            () if state < State::Rts => Legality::Untimely,
+            () if state < QpState::Rts => Legality::Untimely,
             () if dubious.contains(&true) => Legality::Dubious,
             () if optional.contains(&true) => Legality::Optional,
             () => Legality::Valid,
@@ -111,7 +111,7 @@ impl Model {
     /// Tells whether the QP of `end` takes packets.
     pub(super) fn is_ready(&self, end: End) -> bool {
         let side = self.side(end);
-        !side.failing && matches!(side.state, State::Rtr | State::Rts | State::Sqd)
+        !side.failing && matches!(side.state, QpState::Rtr | QpState::Rts | QpState::Sqd)
     }
 
     /// Tells whether a request can be laid out, and makes sense on this device.
@@ -171,10 +171,10 @@ impl Model {
             return false;
         }
         if queue == Queue::Receives(End::B) && self.setup.srq {
-            return self.sides.iter().all(|it| !it.failing) && self.state(End::B) != State::Error;
+            return self.sides.iter().all(|it| !it.failing) && self.state(End::B) != QpState::Error;
         }
-        if side.failing || side.state == State::Error {
-            return side.state == State::Error;
+        if side.failing || side.state == QpState::Error {
+            return side.state == QpState::Error;
         }
         if queue != Queue::Sends || legality == Legality::Untimely {
             return true;
@@ -188,7 +188,7 @@ impl Model {
             .or(coming);
         let lacks_receive = request.op.consumes() && receive.is_none();
         let is_too_long = receive.is_some_and(|it| it.bytes < self.needs(request));
-        let goes = side.state == State::Rts && self.book.next(queue).is_none() && !lacks_receive;
+        let goes = side.state == QpState::Rts && self.book.next(queue).is_none() && !lacks_receive;
         let reliable = self.setup.qp_type == QpType::Rc && !self.profile.iwarp;
         match self.setup.retries {
             _ if self.side(End::B).failing || is_too_long && !self.setup.misuse => false,
@@ -200,24 +200,24 @@ impl Model {
         }
     }
 
-    fn admits_move(&self, end: End, to: State) -> bool {
+    fn admits_move(&self, end: End, to: QpState) -> bool {
         let side = self.side(end);
         let is_calm = !self.rushing && !side.failing;
         match to {
-            State::Error => true,
+            QpState::Error => true,
             _ if self.profile.iwarp || side.state.expect(to) == Expect::Refuse => false,
-            State::Reset => !self.rushing,
-            State::Init if side.state == State::Reset => {
+            QpState::Reset => !self.rushing,
+            QpState::Init if side.state == QpState::Reset => {
                 let is_srq_known = !self.setup.srq
                     || self.book.open(Queue::Receives(End::B))
                         == self.book.waiting(Queue::Receives(End::B));
                 is_calm && is_srq_known && self.sides.iter().all(|it| !it.spent && !it.failing)
             }
             // Some adapters take this for an error.
-            State::Sqd if !self.profile.software && !self.setup.misuse => false,
+            QpState::Sqd if !self.profile.software && !self.setup.misuse => false,
             // A send that waits for a receive would never drain.
-            State::Sqd => is_calm && end == End::A && self.book.next(Queue::Sends).is_none(),
-            State::Rts if side.state == State::Sqd => {
+            QpState::Sqd => is_calm && end == End::A && self.book.next(Queue::Sends).is_none(),
+            QpState::Rts if side.state == QpState::Sqd => {
                 is_calm && (self.setup.strict || self.book.next(Queue::Sends).is_none())
             }
             _ => is_calm,
@@ -252,7 +252,7 @@ impl Model {
             Step::Move(end, to) => self.admits_move(end, to),
             // An unsignalled request may be flushed at any time.
             Step::Arm(..) => {
-                let is_sound = self.sides.iter().all(|it| it.state != State::Error);
+                let is_sound = self.sides.iter().all(|it| it.state != QpState::Error);
                 is_calm && (is_sound || self.book.open(Queue::Sends) == 0)
             }
             Step::Rearm(end) => self.rushing && self.side(end).bell.has_rung(),

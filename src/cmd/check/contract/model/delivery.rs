@@ -11,7 +11,7 @@ use crate::{
         violation::{COMPLETION_EVENT, LAST_WQE_REACHED, SQ_DRAINED},
         End, Model, Outcome, Rule, Violation,
     },
-    ib::types::{State, Status},
+    ib::types::{QpState, Status},
 };
 
 /// How many of each event have come.
@@ -34,7 +34,7 @@ impl Model {
     pub(crate) fn completed(&mut self, end: End, outcome: &Outcome) -> Result<(), Violation> {
         let queue = self.book.complete(end, outcome, self.setup.qp_type)?;
         let side = self.side(End::A);
-        let is_news = !side.failing && side.state != State::Error;
+        let is_news = !side.failing && side.state != QpState::Error;
         if queue == Queue::Sends && outcome.status != Status::SUCCESS && is_news {
             self.shadow.loosen_all();
             self.fail(End::A, true);
@@ -86,7 +86,7 @@ impl Model {
     pub(crate) fn may_have_written(&self) -> bool {
         self.in_flight
             || self.shadow.is_loose()
-            || self.sides.iter().all(|it| it.state == State::Error)
+            || self.sides.iter().all(|it| it.state == QpState::Error)
     }
 
     /// Compares `memory` with what it should hold.
@@ -105,7 +105,7 @@ impl Model {
         let failing = self
             .sides
             .iter()
-            .any(|it| it.failing && it.state != State::Error);
+            .any(|it| it.failing && it.state != QpState::Error);
         failing || self.book.next(Queue::Sends).is_some() || unheard && self.in_flight
     }
 
@@ -113,7 +113,7 @@ impl Model {
     pub(crate) fn settled(&mut self) {
         (self.in_flight, self.reading, self.trailing) = (false, false, false);
         self.sides.iter_mut().for_each(|side| side.bell.settle());
-        let is_sound = |it: &Side| !it.failing && it.state != State::Error;
+        let is_sound = |it: &Side| !it.failing && it.state != QpState::Error;
         if !self.unconfirmed && self.sides.iter().all(is_sound) {
             self.shadow.tighten();
         }

@@ -6,7 +6,7 @@ use super::pending::Queue;
 use crate::{
     cmd::check::contract::{End, Model, Request, Step},
     drivers::Quirk,
-    ib::types::{QpType, State},
+    ib::types::{QpState, QpType},
 };
 
 impl Model {
@@ -29,7 +29,7 @@ impl Model {
 
     /// Returns the quirk that changes what is asked of the driver, if `step` comes next.
     pub(crate) fn quirk_for(&self, step: Step) -> Option<Quirk> {
-        if let Step::Move(end, State::Reset) = step {
+        if let Step::Move(end, QpState::Reset) = step {
             let applies = self.is_broken_by_reset(end);
             return applies.then_some(Quirk::ResetBreaksSendQueue);
         }

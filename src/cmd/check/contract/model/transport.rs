@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     cmd::check::contract::{layout, AccessFlags, BadKey, End, Model, Op, Region, Request, Retries},
-    ib::types::{QpType, State},
+    ib::types::{QpState, QpType},
 };
 use core::iter::once;
 
@@ -115,7 +115,7 @@ impl Model {
 
     /// Carries out the sends that nothing holds back.
     pub(super) fn advance(&mut self) {
-        while self.state(End::A) == State::Rts {
+        while self.state(End::A) == QpState::Rts {
             let Some((id, owed)) = self.book.next(Queue::Sends) else {
                 return;
             };
@@ -251,7 +251,7 @@ impl Model {
         self.fail(End::A, is_fatal);
         self.fail(End::B, is_fatal && iwarp && !request.op.is_read());
         if is_fatal && !iwarp {
-            self.side_mut(End::A).state = State::Error;
+            self.side_mut(End::A).state = QpState::Error;
         }
     }
 }

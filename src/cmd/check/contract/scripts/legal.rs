@@ -5,7 +5,7 @@
 use super::{services, Script, Visitor, CARRIERS};
 use crate::{
     cmd::check::contract::{AccessFlags, Arming, BadKey, End, Op, Region, Request, Setup, Step},
-    ib::types::{QpType, State},
+    ib::types::{QpState, QpType},
     util::text::Named,
 };
 use kernel::prelude::*;
@@ -163,14 +163,14 @@ pub(super) fn flush(visit: &mut Visitor<'_>) -> Result {
             visit(setup, &|s| {
                 s.message()
                     .times(3, Script::bystanders)
-                    .walk(end, &[State::Error]);
+                    .walk(end, &[QpState::Error]);
                 s.step(Step::Post(end, s.room_for(64))).post(send);
                 s.step(Step::Among(end, s.room_for(64)))
-                    .walk(end, &[State::Error]);
+                    .walk(end, &[QpState::Error]);
             })?;
         }
         visit(setup, &|s| {
-            s.expose().walk(End::A, &[State::Error]).post(Request {
+            s.expose().walk(End::A, &[QpState::Error]).post(Request {
                 unsignalled: true,
                 ..send
             });
@@ -181,16 +181,16 @@ pub(super) fn flush(visit: &mut Visitor<'_>) -> Result {
         })?;
         visit(setup, &|s| {
             _ = s
-                .walk(End::A, &[State::Error])
+                .walk(End::A, &[QpState::Error])
                 .register(Region::Local, AccessFlags::All)
         })?;
         visit(setup, &|s| {
             s.message()
-                .walk(End::A, &[State::Sqd, State::Rts])
+                .walk(End::A, &[QpState::Sqd, QpState::Rts])
                 .message();
-            s.walk(End::A, &[State::Sqd]).message().message();
+            s.walk(End::A, &[QpState::Sqd]).message().message();
         })?;
-        for route in [&[][..], &[State::Error]] {
+        for route in [&[][..], &[QpState::Error]] {
             visit(setup, &|s| {
                 s.times(3, |s| {
                     s.message()
@@ -207,8 +207,8 @@ pub(super) fn flush(visit: &mut Visitor<'_>) -> Result {
     // These race with the device, so each is tried several times.
     for op in [Op::Send, Op::Write, Op::Read, Op::FetchAdd] {
         for last in [
-            Step::Move(End::A, State::Error),
-            Step::Move(End::B, State::Error),
+            Step::Move(End::A, QpState::Error),
+            Step::Move(End::B, QpState::Error),
             Step::Abandon,
         ] {
             for count in [2, 7, 12] {
@@ -272,12 +272,12 @@ pub(super) fn arming(visit: &mut Visitor<'_>) -> Result {
                 s.times(3, |s| s.step(arm(end, false, true)).message());
                 s.bystanders()
                     .step(arm(end, false, false))
-                    .walk(end, &[State::Error]);
+                    .walk(end, &[QpState::Error]);
                 // This is how `ib_drain_qp` is woken.
                 s.step(arm(end, false, false));
                 s.step(Step::Post(end, s.room_for(64)));
                 s.step(arm(End::A, false, false))
-                    .walk(End::A, &[State::Error]);
+                    .walk(End::A, &[QpState::Error]);
                 s.step(arm(End::A, false, false))
                     .post(Request::new(Op::Send, 64));
             })?;

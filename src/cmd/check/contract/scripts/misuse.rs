@@ -7,7 +7,7 @@
 use super::{opcodes, services, Script, Visitor, CARRIERS, UP};
 use crate::{
     cmd::check::contract::{Arming, End, Op, Region, Request, Retries, Setup, Step},
-    ib::types::{QpType, State},
+    ib::types::{QpState, QpType},
 };
 use kernel::prelude::*;
 
@@ -149,14 +149,14 @@ pub(super) fn states(visit: &mut Visitor<'_>) -> Result {
                 visit(setup, &|s| {
                     s.walk(end, before)
                         .step(Step::Post(end, request))
-                        .walk(end, &[State::Error]);
+                        .walk(end, &[QpState::Error]);
                     s.step(Step::Post(end, request));
                 })?;
             }
         }
     }
     visit(Setup::default(), &|s| {
-        s.expose().walk(End::A, &[State::Error]);
+        s.expose().walk(End::A, &[QpState::Error]);
         opcodes()
             .filter(|op| !op.is_local())
             .for_each(|op| _ = s.post(Request::new(op, 64)));
@@ -235,8 +235,8 @@ pub(super) fn not_ready(visit: &mut Visitor<'_>) -> Result {
             .receive(32)
     })?;
     for last in [
-        Step::Move(End::A, State::Error),
-        Step::Move(End::A, State::Reset),
+        Step::Move(End::A, QpState::Error),
+        Step::Move(End::A, QpState::Reset),
         Step::Abandon,
     ] {
         visit(Setup::default(), &|s| {
@@ -257,7 +257,7 @@ pub(super) fn not_ready(visit: &mut Visitor<'_>) -> Result {
         retries: Retries::FewForAnswers,
         ..Setup::default()
     };
-    for state in [State::Error, State::Reset] {
+    for state in [QpState::Error, QpState::Reset] {
         visit(impatient, &|s| {
             _ = s.bystanders().walk(End::B, &[state]).post(send)
         })?;
@@ -269,8 +269,8 @@ pub(super) fn not_ready(visit: &mut Visitor<'_>) -> Result {
 fn retransmission(visit: &mut Visitor<'_>, fence: bool) -> Result {
     visit(Setup::default(), &|s| {
         s.expose()
-            .walk(End::A, &[State::Reset])
-            .walk(End::B, &[State::Reset, State::Init])
+            .walk(End::A, &[QpState::Reset])
+            .walk(End::B, &[QpState::Reset, QpState::Init])
             .walk(End::A, &UP);
         for op in [
             Op::Send,
@@ -285,7 +285,7 @@ fn retransmission(visit: &mut Visitor<'_>, fence: bool) -> Result {
                 ..Request::new(op, s.longest())
             });
         }
-        s.walk(End::B, &[State::Rtr]);
+        s.walk(End::B, &[QpState::Rtr]);
     })
 }
 
@@ -330,18 +330,18 @@ pub(super) fn strict(visit: &mut Visitor<'_>) -> Result {
         _ = s
             .bystanders()
             .step(Step::Arm(End::B, arming))
-            .walk(End::B, &[State::Error])
+            .walk(End::B, &[QpState::Error])
     })?;
     visit(Setup::default(), &|s| {
-        s.expose().walk(End::A, &[State::Sqd]);
+        s.expose().walk(End::A, &[QpState::Sqd]);
         s.post(Request::new(Op::Write, 64))
-            .walk(End::A, &[State::Rts]);
+            .walk(End::A, &[QpState::Rts]);
     })?;
     visit(Setup::default(), &|s| {
-        _ = s.times(20, Script::message).walk(End::A, &[State::Sqd])
+        _ = s.times(20, Script::message).walk(End::A, &[QpState::Sqd])
     })?;
     visit(Setup::default(), &|s| {
-        s.expose().walk(End::B, &[State::Error]);
+        s.expose().walk(End::B, &[QpState::Error]);
         s.post(Request::new(Op::Write, 64)).reconnect();
         s.invalidate(Region::Local).post(Request::new(Op::Read, 64));
     })?;

@@ -7,7 +7,7 @@ use crate::{
     cmd::check::contract::{
         shrink::MAX_STEPS, AccessFlags, Arming, BadKey, End, Op, Region, Request, Setup, Step,
     },
-    ib::types::{QpType, State},
+    ib::types::{QpState, QpType},
     util::{random::Random, text::Named},
 };
 use kernel::prelude::*;
@@ -107,7 +107,7 @@ fn choose(random: &mut Random, s: &mut Script) {
         90..92 => s.step(Step::Resize(8 + random.below(24) as u32)),
         // The message leaves no unsignalled request in the send queue.
         92..96 => s.step(Step::Wait).message().reconnect(),
-        96..97 => s.walk(end, &[State::Error]),
+        96..97 => s.walk(end, &[QpState::Error]),
         97..99 => s.deliver(Request::new(op, 64).twisted(pick(random, BadKey::ALL))),
         _ => s.deliver(Request::new(pick(random, Op::ALL), 64)),
     };
