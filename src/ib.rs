@@ -14,6 +14,7 @@ pub(crate) mod cm;
 mod cq;
 mod device;
 mod events;
+pub(crate) mod factory;
 mod gid;
 mod handlers;
 pub(crate) mod misuse;

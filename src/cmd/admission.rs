@@ -8,9 +8,10 @@ pub(crate) mod policy;
 
 use crate::{
     ib::{
-        cm::{CmId, Endpoint},
-        types::{CreateRequest, Object},
-        Ah, AhAttr, Cq, Device, Mr, Pd, Port, Qp, QpSpec, Resource, Srq, Transport,
+        cm::Endpoint,
+        factory::{CheckStop, Created, Factory, Parents, Visitor},
+        types::{CreateRequest, Field, Object},
+        AhAttr, Device, Port, Resource, Transport,
     },
     ledger::{self, Meter},
     report::record,
@@ -68,8 +69,7 @@ pub(super) fn has_consumers(device: &Device, own: Option<Object>) -> bool {
     let has_pds_beside = |own: usize| device.count(Resource::Pd) as usize > mad_ports.count() + own;
     let has_pds = match own {
         Some(Object::Pd) => false,
-        None | Some(Object::Cq | Object::CmId) => has_pds_beside(0),
-        Some(_) => has_pds_beside(1),
+        _ => has_pds_beside(own.is_some_and(Object::needs_pd).into()),
     };
     let has_own_ids = matches!(own, Some(Object::CmId | Object::Conn));
     has_pds || device.contexts() > 0 || !has_own_ids && device.count(Resource::CmId) > 0
@@ -142,7 +142,7 @@ pub(super) fn cost(
         size,
     };
     // Why an object cannot be made is for the run itself to explain.
-    let bytes = sample.measure(port, request).ok();
+    let bytes = sample.measure(port, *request).ok();
     let recorded = sample.meter.record_warnings(&mut job.run.lock());
     worker.aside(|| drop(sample));
     recorded.and(worker.check_stop())?;
@@ -188,39 +188,41 @@ struct Sample<'a> {
 impl Sample<'_> {
     /// Returns the mean bytes of an object of `request`, or of one QP of a connection.
     #[inline(never)]
-    fn measure(&mut self, port: Port<'_>, request: &CreateRequest) -> Result<u64> {
-        let (device, attrs) = (port.device(), request.attrs);
-        let (pd, queues) = (&Pd::new(device)?, attrs.queues);
-        match request.object {
-            Object::Cq => self.hold(|| Cq::new(device, attrs.cqe)),
-            Object::Pd => self.hold(|| Pd::new(device)),
-            Object::Mr => self.hold(|| Mr::new(pd, attrs.pages)),
-            Object::Srq => self.hold(|| Srq::new(pd, queues.recv_wr, queues.recv_sge)),
-            Object::Ah => {
-                let path = AhAttr::loopback(port)?;
-                self.hold(|| Ah::new(pd, &path))
-            }
-            Object::CmId => {
-                let net = &self.worker.job().net;
-                let endpoint = Endpoint::find(port, net, None)?.ok_or(ENODEV)?;
-                self.hold(|| CmId::bound(&endpoint, 0))
-            }
-            Object::Qp | Object::Conn | Object::All => {
-                let cq = &Cq::new(device, 1)?;
-                let spec = QpSpec {
-                    qp_type: request.qp_type,
-                    ..QpSpec::new(port, pd, cq, queues)
-                };
-                self.hold(|| Qp::new(&spec))
-            }
+    fn measure(&mut self, port: Port<'_>, mut request: CreateRequest) -> Result<u64> {
+        if request.object == Object::Conn {
+            request.object = Object::Qp;
         }
+        let ah_attr = (request.object == Object::Ah).then(|| AhAttr::loopback(port));
+        let ah_attr = ah_attr.transpose()?;
+        let endpoint = match request.object {
+            Object::CmId => Endpoint::find(port, &self.worker.job().net, None)?,
+            _ => None,
+        };
+        // The CQ that QPs share is budgeted by itself, so a small one will do here.
+        let parents = Parents::new(port, &request.with(Field::Cqe, 1))?;
+        let factory = Factory {
+            ah_attr: ah_attr.as_ref(),
+            endpoint: endpoint.as_ref(),
+            ..parents.factory(request)
+        };
+        factory.visit(self)
     }
+}
 
-    fn hold<T>(&mut self, create: impl Fn() -> Result<T>) -> Result<u64> {
+impl Visitor for &mut Sample<'_> {
+    type Output = u64;
+
+    #[inline(never)]
+    fn visit<T: Send>(
+        self,
+        create: impl Fn(CheckStop<'_>) -> Result<Created<T>> + Sync,
+    ) -> Result<u64> {
+        let check_stop = || self.worker.check_stop();
         let mut objects = KVVec::with_capacity(self.size as usize, GFP_KERNEL)?;
         let created = (0..self.size).try_for_each(|_| {
-            self.worker.check_stop()?;
-            Ok(objects.push(self.meter.charge(&create)?, GFP_KERNEL)?)
+            check_stop()?;
+            let created = self.meter.charge(|| create(&check_stop))?;
+            Ok(objects.push(created.object, GFP_KERNEL)?)
         });
         let bytes = created.and_then(|()| self.worker.aside(|| self.meter.bytes()));
         // A QP with a pool of MRs can rightly take seconds to destroy.

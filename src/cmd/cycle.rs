@@ -11,9 +11,9 @@ use super::{
 };
 use crate::{
     ib::{
-        cm::{CmId, Listener},
+        factory::{Factory, Parents},
         types::{CreateRequest, Object, QpType},
-        Ah, AhAttr, Cq, Mr, Pd, Port, Qp, QpSpec, Srq,
+        AhAttr, Port,
     },
     ledger::{self, analysis::numbers::largest_round, Aim, Audit, Plan},
     run::{Scenario, Worker},
@@ -196,7 +196,7 @@ impl Cycle {
         let job = worker.job();
         let skip = |reason: &dyn fmt::Display| job.run.lock().skip(reason);
         let port = job.port()?;
-        let (qp_type, state) = self.qp.unwrap_or_default();
+        let (_, state) = self.qp.unwrap_or_default();
 
         let needs_transport = matches!(
             self.object,
@@ -244,40 +244,15 @@ impl Cycle {
             interval_objects,
         };
         let audit = Audit::open(worker, plan)?;
-        let burst = Burst::new(self, grant, worker, &audit);
-        let (device, attrs, queues) = (port.device(), &self.attrs, self.attrs.queues);
-        match (self.object, &endpoint) {
-            (Object::Cq, _) => return burst.repeat(&|_| Cq::new(device, attrs.cqe)),
-            (Object::Pd, _) => return burst.repeat(&|_| Pd::new(device)),
-            (Object::CmId, Some(at)) => return burst.repeat(&|_| CmId::bound(at, 0)),
-            _ => (),
-        }
-
-        let pd = &Pd::new(device)?;
-        match (self.object, &path) {
-            (Object::Mr, _) => return burst.repeat(&|_| Mr::new(pd, attrs.pages)),
-            (Object::Ah, Some(path)) => return burst.repeat(&|_| Ah::new(pd, path)),
-            (Object::Srq, _) => {
-                return burst.repeat(&|_| Srq::new(pd, queues.recv_wr, queues.recv_sge))
-            }
-            _ => (),
-        }
-
-        let cq = &Cq::new(device, attrs.cqe)?;
-        let mut spec = QpSpec {
-            qp_type,
-            ..QpSpec::new(port, pd, cq, queues)
+        let request = self.request();
+        let parents = Parents::new(port, &request)?;
+        let factory = Factory {
+            ah_attr: path.as_ref(),
+            qp_state: state.into(),
+            endpoint: endpoint.as_ref(),
+            conn_params: Some(&self.conn_params),
+            ..parents.factory(request)
         };
-        if let Some(endpoint) = endpoint {
-            spec.qp_type = QpType::Rc;
-            let listener = Listener::new(endpoint, self.conn_params)?;
-            return burst.repeat(&|worker| listener.connect(&spec, &|| worker.check_stop()));
-        }
-        burst.repeat(&|_| {
-            let mut qp = Qp::new(&spec)?;
-            path.iter()
-                .try_for_each(|path| qp.advance(state.into(), path))?;
-            Ok(qp)
-        })
+        factory.visit(&Burst::new(self, grant, worker, &audit))
     }
 }

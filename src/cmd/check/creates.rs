@@ -7,14 +7,14 @@
 
 use super::{
     keys::Check,
-    trials::{self, Reply, Trials, SMALL},
+    trials::{self, small, Reply, Trials, SMALL},
 };
 use crate::{
     ib::{
-        cm::CmId,
+        factory::Factory,
         misuse::{self, BadAhAttr, BadQpInit, MrType},
-        types::{Expect::*, Field, Object, ObjectAttrs, QpCap, QpState, QpType},
-        Ah, AhAttr, Cq, Device, Mr, Pd, Qp, QpSpec, Srq,
+        types::{CreateRequest, Expect::*, Field, Object, ObjectAttrs, QpCap, QpState, QpType},
+        Ah, AhAttr, Device, Mr, Qp, QpSpec, Srq,
     },
     run::Worker,
     sys::{self, compat::EOPNOTSUPP},
@@ -229,34 +229,24 @@ pub(super) fn wear(worker: &Worker<'_>, check: &Check) -> Result {
     const MAX_OBJECTS: u64 = 1 << 17;
     let is_worn = core::cell::Cell::new(false);
     trials::run(worker, check, &|trials| {
-        let (device, spec) = (trials.port.device(), trials.spec);
-        let (most, srq) = (device.largest(), device.largest_srq());
-        let queues = QpCap {
-            recv_sge: most.queues.recv_sge.saturating_mul(2),
-            ..SMALL
-        };
-        let qp = |queues| misuse::qp(&QpSpec { queues, ..spec }, BadQpInit::None, 0)?.map(drop);
-        let creates: [(Object, &dyn Fn(bool) -> Result); 3] = [
-            (Object::Cq, &|fits| {
-                Cq::new(device, if fits { 1 } else { most.cqe.saturating_add(1) }).map(drop)
-            }),
-            (Object::Qp, &|fits| qp(if fits { SMALL } else { queues })),
-            (Object::Srq, &|fits| {
-                Srq::new(
-                    spec.pd,
-                    4,
-                    if fits {
-                        1
-                    } else {
-                        srq.recv_sge.saturating_mul(2)
-                    },
-                )
-                .map(drop)
-            }),
+        let device = trials.port.device();
+        let parents = trials.parents;
+        let create = |request| parents.factory(request).try_one().map(drop);
+        let max_qp_sge = device.largest().queues.recv_sge;
+        let max_srq_sge = device.largest_srq().recv_sge;
+        let too_large = [
+            (
+                Object::Cq,
+                Field::Cqe,
+                device.largest().cqe.saturating_add(1),
+            ),
+            (Object::Qp, Field::RecvSge, max_qp_sge.saturating_mul(2)),
+            (Object::Srq, Field::RecvSge, max_srq_sge.saturating_mul(2)),
         ];
         // Once is enough, and the other cases have shown the ledgers these paths.
         let is_first = !is_worn.replace(true);
-        for (object, create) in creates {
+        for (object, field, size) in too_large {
+            let valid = small(object);
             let count = device.most(object).filter(|&it| it <= MAX_OBJECTS);
             trials.attempt(
                 Grant,
@@ -267,12 +257,12 @@ pub(super) fn wear(worker: &Worker<'_>, check: &Check) -> Result {
                 ),
                 || {
                     let count = count.ok_or(EOPNOTSUPP)?;
-                    create(true)?;
+                    create(valid)?;
                     for _ in (0..count).take_while(|_| is_first) {
                         worker.check_stop()?;
-                        create(false).err().ok_or(EOPNOTSUPP)?;
+                        create(valid.with(field, size)).err().ok_or(EOPNOTSUPP)?;
                     }
-                    Ok(create(true).map_or(
+                    Ok(create(valid).map_or(
                         Reply::Wrong("it failed, so refusals use the objects up"),
                         |()| Reply::Granted,
                     ))
@@ -302,46 +292,45 @@ pub(super) fn without_memory(worker: &Worker<'_>, check: &Check) -> Result {
         job.endpoint(port, check.conn_params.addr, None)?,
     );
     trials::run(worker, check, &|trials| {
-        let (device, plain) = (port.device(), trials.spec);
-        let (pd, srq) = (plain.pd, Srq::new(plain.pd, 4, 1).ok());
-        let qp = |spec: QpSpec<'_>| Qp::new(&spec).map(drop);
-        let path = || path.as_ref().ok_or(EOPNOTSUPP);
+        let parents = trials.parents;
+        let spec = trials.spec;
+        let srq = Srq::new(spec.pd, 4, 1).ok();
+        let create_in = |request, qp_state| {
+            let factory = Factory {
+                ah_attr: path.as_ref(),
+                qp_state,
+                endpoint: endpoint.as_ref(),
+                ..parents.factory(request)
+            };
+            factory.try_one().map(drop)
+        };
+        let create = |request| create_in(request, QpState::Reset);
+        let rc_qp = small(Object::Qp);
+        let ud_qp = CreateRequest {
+            qp_type: QpType::Ud,
+            ..rc_qp
+        };
         let creates: [(&str, &dyn Fn() -> Result); 12] = [
-            ("a PD", &|| Pd::new(device).map(drop)),
-            ("a CQ", &|| Cq::new(device, 4).map(drop)),
-            ("an MR", &|| Mr::new(pd, 4).map(drop)),
-            ("an SRQ", &|| Srq::new(pd, 4, 1).map(drop)),
-            ("an AH", &|| Ah::new(pd, path()?).map(drop)),
-            ("a CM ID", &|| {
-                CmId::bound(endpoint.as_ref().ok_or(EOPNOTSUPP)?, 0).map(drop)
-            }),
-            ("an RC QP", &|| qp(plain)),
-            ("a UD QP", &|| {
-                qp(QpSpec {
-                    qp_type: QpType::Ud,
-                    ..plain
-                })
-            }),
+            ("a PD", &|| create(small(Object::Pd))),
+            ("a CQ", &|| create(small(Object::Cq))),
+            ("an MR", &|| create(small(Object::Mr))),
+            ("an SRQ", &|| create(small(Object::Srq))),
+            ("an AH", &|| create(small(Object::Ah))),
+            ("a CM ID", &|| create(small(Object::CmId))),
+            ("an RC QP", &|| create(rc_qp)),
+            ("a UD QP", &|| create(ud_qp)),
             ("a QP on an SRQ", &|| {
-                qp(QpSpec {
-                    srq: Some(srq.as_ref().ok_or(EOPNOTSUPP)?),
-                    ..plain
-                })
+                let srq = Some(srq.as_ref().ok_or(EOPNOTSUPP)?);
+                Qp::new(&QpSpec { srq, ..spec }).map(drop)
             }),
             ("a QP with rdma_ctxs", &|| {
-                qp(QpSpec {
-                    queues: QpCap {
-                        rdma_ctxs: 2,
-                        ..SMALL
-                    },
-                    ..plain
-                })
+                create(rc_qp.with(Field::RdmaCtxs, 2))
             }),
             ("a QP that is taken to RTS", &|| {
-                Qp::new(&plain)?.advance(QpState::Rts, path()?)
+                create_in(rc_qp, QpState::Rts)
             }),
             ("an SRQ that is resized", &|| {
-                Srq::new(pd, 4, 1)?.modify(Some(64), None)
+                Srq::new(spec.pd, 4, 1)?.modify(Some(64), None)
             }),
         ];
         creates.iter().try_for_each(|(what, create)| {

@@ -2,13 +2,17 @@
 
 //! Runs a device out of one sort of object, where that takes only seconds.
 
-use super::{keys::Check, trials::SMALL, Body};
+use super::{keys::Check, Body};
 use crate::{
     cmd::{
         admission::{self, Admission, Cost, Grant},
         limits::{keys::Question, CountRun},
     },
-    ib::{types::Object, Ah, AhAttr, Cq, Mr, Pd, Port, Qp, QpSpec, Srq},
+    ib::{
+        factory::{Factory, Parents},
+        types::{CreateRequest, Object},
+        AhAttr, Port,
+    },
     run::Worker,
     sys::{self, SECOND},
     util::{
@@ -51,23 +55,20 @@ fn over_budget(object: Object, most: u64, grant: &Grant) -> Result<Option<Text>>
     (fit <= most).then(reason).transpose()
 }
 
-/// Returns how long it takes to create and destroy an `object`, unless that fails.
-fn pace(worker: &Worker<'_>, object: Object) -> Result<u64> {
+/// Returns how long it takes to create and destroy an object of `request`, unless that fails.
+#[inline(never)]
+fn pace(worker: &Worker<'_>, request: CreateRequest) -> Result<u64> {
     let port = worker.job().port()?;
-    let (device, path) = (port.device(), AhAttr::loopback(port));
-    let (pd, cq) = (Pd::new(device)?, Cq::new(device, 1)?);
-    let spec = QpSpec::new(port, &pd, &cq, SMALL);
+    let ah_attr = AhAttr::loopback(port).ok();
+    let parents = Parents::new(port, &request)?;
+    let factory = Factory {
+        ah_attr: ah_attr.as_ref(),
+        ..parents.factory(request)
+    };
     (0..SAMPLES).try_fold(u64::MAX, |fastest, _| {
         worker.check_stop()?;
         let start = sys::now();
-        match object {
-            Object::Pd => Pd::new(device).map(drop),
-            Object::Cq => Cq::new(device, 1).map(drop),
-            Object::Mr => Mr::new(&pd, 1).map(drop),
-            Object::Srq => Srq::new(&pd, 1, 1).map(drop),
-            Object::Ah => Ah::new(&pd, &path?).map(drop),
-            _ => Qp::new(&spec).map(drop),
-        }?;
+        factory.try_one()?;
         Ok(fastest.min(sys::now().saturating_sub(start)))
     })
 }
@@ -85,7 +86,9 @@ pub(super) fn run(worker: &Worker<'_>, count: &CountRun) -> Result {
         return job.run.lock().skip(reason);
     }
     // The count itself says why there are none to be had.
-    let round = pace(worker, object).unwrap_or(0).saturating_mul(most);
+    let round = pace(worker, count.demand.request)
+        .unwrap_or(0)
+        .saturating_mul(most);
     if round > LONGEST_ROUND {
         let seconds = round / SECOND;
         return job.run.lock().skip(format_args!("a round of {most} {noun}s would take over {seconds} s; limits obj={object} count=max does it"));

@@ -10,8 +10,9 @@ use super::{cases::Case, keys::Check};
 use crate::{
     drivers::Symptom,
     ib::{
-        types::{Expect, Object, QpCap},
-        Cq, Pd, Port, QpSpec,
+        factory::Parents,
+        types::{CreateRequest, Expect, Field, Object, ObjectAttrs, QpCap},
+        Port, QpSpec,
     },
     ledger::{Aim, Audit, Plan, Tally},
     report::{record, Finding, Kind},
@@ -34,6 +35,16 @@ pub(super) const SMALL: QpCap = QpCap {
     inline: 0,
     rdma_ctxs: 0,
 };
+
+/// Returns the request for an `object` whose sizes do not matter.
+pub(super) fn small(object: Object) -> CreateRequest {
+    let attrs = ObjectAttrs {
+        cqe: 4,
+        queues: SMALL,
+        pages: 4,
+    };
+    CreateRequest::new(object, attrs)
+}
 
 /// What a driver made of a verb.
 #[derive(Clone, Copy, PartialEq)]
@@ -59,6 +70,8 @@ pub(super) struct Trials<'a> {
     pub(super) port: Port<'a>,
     pub(super) check: &'a Check,
     /// A PD and a CQ that outlive the intervals.
+    pub(super) parents: &'a Parents<'a>,
+    /// A small RC QP on those.
     pub(super) spec: QpSpec<'a>,
     /// The trial that the interval has come to.
     number: u32,
@@ -224,13 +237,15 @@ pub(super) fn run(
     if check.cases().eq([Case::ZeroCq]) {
         audit.expect_warning()?;
     }
-    let (pd, cq) = (Pd::new(port.device())?, Cq::new(port.device(), 16)?);
+    let request = small(Object::Qp).with(Field::Cqe, 16);
+    let parents = &Parents::new(port, &request)?;
     let mut trials = Trials {
         worker,
         audit,
         port,
         check,
-        spec: QpSpec::new(port, &pd, &cq, SMALL),
+        parents,
+        spec: parents.qp_spec(&request)?,
         number: 0,
         ran: 0,
         unsupported: 0,

@@ -5,7 +5,10 @@
 use super::keys::{Cycle, Order};
 use crate::{
     cmd::admission::{self, Grant},
-    ib::Port,
+    ib::{
+        factory::{CheckStop, Created, Visitor},
+        Port,
+    },
     ledger::{Audit, Books, Tally},
     report::{latency::Latency, record},
     run::Worker,
@@ -87,6 +90,14 @@ pub(super) struct Burst<'a> {
     saw_consumer: AtomicBool,
 }
 
+impl Visitor for &Burst<'_> {
+    type Output = ();
+
+    fn visit<T: Send>(self, create: impl Fn(CheckStop<'_>) -> Result<Created<T>> + Sync) -> Result {
+        self.repeat(&|worker| Ok(create(&|| worker.check_stop())?.object))
+    }
+}
+
 impl<'a> Burst<'a> {
     pub(super) fn new(
         cycle: &'a Cycle,
@@ -164,7 +175,8 @@ impl<'a> Burst<'a> {
     }
 
     /// Cycles what `create` makes until the audit is satisfied, and reports the latencies.
-    pub(super) fn repeat<T: Send>(&self, create: &Create<'_, T>) -> Result {
+    #[inline(never)]
+    fn repeat<T: Send>(&self, create: &Create<'_, T>) -> Result {
         let mut hands = self.deal()?;
         let result = self.intervals(&mut hands, create);
 

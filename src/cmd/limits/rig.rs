@@ -16,8 +16,9 @@ use super::{
 use crate::{
     cmd::admission::{claims::SAFE_BYTES, Admission, Policy},
     ib::{
-        types::{CreateRequest, Field, Object, ObjectAttrs},
-        Cq, Mr, Pd, Port, Qp, QpSpec, Resource, Srq,
+        factory::{CheckStop, CreateError, Created, Parents, Visitor},
+        types::{CreateRequest, Field, ObjectAttrs},
+        Port, Resource,
     },
     ledger::{
         analysis::shortage::{is_adapter_lack, Evidence},
@@ -54,96 +55,37 @@ pub(super) fn keys(request: CreateRequest) -> impl fmt::Display {
 
 impl Rig<'_> {
     /// Makes `request` with a PD and a CQ of its own, as a consumer would, and destroys it all.
-    ///
-    /// An error comes with the sort of object that was refused.
-    fn attempt(&self, request: &CreateRequest) -> Result<ObjectAttrs, (Object, Error)> {
+    fn attempt(&self, request: &CreateRequest) -> Result<ObjectAttrs, CreateError> {
         self.attempt_with(request, &|| ())
     }
 
     /// Like [`Self::attempt`], and calls `meanwhile` while the object exists.
+    #[inline(never)]
     fn attempt_with(
         &self,
         request: &CreateRequest,
         meanwhile: &dyn Fn(),
-    ) -> Result<ObjectAttrs, (Object, Error)> {
-        let (device, attrs) = (self.port.device(), request.attrs);
-        let (queues, failed) = (attrs.queues, |error| (request.object, error));
-        let new_cq = || Cq::new(device, attrs.cqe).map_err(|error| (Object::Cq, error));
-        if request.object == Object::Cq {
-            let cq = new_cq()?;
-            meanwhile();
-            return Ok(attrs.with(Field::Cqe, cq.entries()));
-        }
-        let pd = &Pd::new(device).map_err(|error| (Object::Pd, error))?;
-        match request.object {
-            Object::Mr => {
-                let _mr = Mr::new(pd, attrs.pages).map_err(failed)?;
-                meanwhile();
-                Ok(attrs)
-            }
-            Object::Srq => {
-                let srq = Srq::with_grant(pd, queues.recv_wr, queues.recv_sge);
-                let (_srq, queues) = srq.map_err(failed)?;
-                meanwhile();
-                Ok(ObjectAttrs { queues, ..attrs })
-            }
-            _ => {
-                let cq = &new_cq()?;
-                let spec = self.spec(request, pd, cq);
-                let (_qp, queues) = Qp::with_grant(&spec).map_err(failed)?;
-                meanwhile();
-                Ok(ObjectAttrs { queues, ..attrs }.with(Field::Cqe, cq.entries()))
-            }
-        }
-    }
-
-    fn spec<'a>(&'a self, request: &CreateRequest, pd: &'a Pd<'a>, cq: &'a Cq<'a>) -> QpSpec<'a> {
-        QpSpec {
-            qp_type: request.qp_type,
-            ..QpSpec::new(self.port, pd, cq, request.attrs.queues)
-        }
+    ) -> Result<ObjectAttrs, CreateError> {
+        let object = request.object;
+        let parents = Parents::new(self.port, request)?;
+        let granted = parents.factory(*request).with_one(meanwhile);
+        granted.map_err(|errno| CreateError { object, errno })
     }
 
     /// Lets the ledgers measure what an object of `request` costs. Returns how many they saw.
+    #[inline(never)]
     fn weigh(&self, request: &CreateRequest) -> Result<u64> {
-        let (device, attrs) = (self.port.device(), request.attrs);
         let admission = Admission::new(self.port, self.policy);
         let each = admission.claims.estimate(request);
         let fit = self.room().min(SAMPLE_BYTES).checked_div(each).unwrap_or(0);
         let share = admission.free(request) / 8;
         let count = SAMPLE.min(fit).min(share).max(1);
 
-        let (Ok(pd), Ok(cq)) = (&Pd::new(device), &Cq::new(device, 1)) else {
+        let Ok(parents) = Parents::new(self.port, &request.with(Field::Cqe, 1)) else {
             return Ok(0);
         };
-        let (spec, queues) = (self.spec(request, pd, cq), attrs.queues);
-        match request.object {
-            Object::Cq => self.hold(count, || Cq::new(device, attrs.cqe)),
-            Object::Mr => self.hold(count, || Mr::new(pd, attrs.pages)),
-            Object::Srq => self.hold(count, || Srq::new(pd, queues.recv_wr, queues.recv_sge)),
-            _ => self.hold(count, || Qp::new(&spec)),
-        }
-    }
-
-    /// Shows the ledgers up to `count` objects at once.
-    fn hold<T>(&self, count: u64, create: impl Fn() -> Result<T>) -> Result<u64> {
-        let mut objects = KVVec::with_capacity(count as usize, GFP_KERNEL)?;
-        self.audit.charge(|| {
-            (0..count).all(|_| {
-                let object = self.worker.check_stop().and_then(|()| create());
-                object.is_ok_and(|it| objects.push(it, GFP_KERNEL).is_ok())
-            })
-        });
-        let held = objects.len() as u64;
-        let measured = self.audit.peak(held);
-        // A QP with a pool of MRs can rightly take seconds to destroy.
-        self.audit.charge(|| {
-            objects
-                .drain_all()
-                .map(drop)
-                .for_each(|()| self.worker.beat())
-        });
-        measured.map(|()| held)
+        let sample = CostSample { rig: self, count };
+        parents.factory(*request).visit(sample)
     }
 
     /// Makes a failure again, and records a doubt if it does not fail.
@@ -164,6 +106,43 @@ impl Rig<'_> {
     }
 }
 
+/// Shows the ledgers up to `count` objects at once. Its output is how many there were.
+struct CostSample<'a> {
+    rig: &'a Rig<'a>,
+    count: u64,
+}
+
+impl Visitor for CostSample<'_> {
+    type Output = u64;
+
+    #[inline(never)]
+    fn visit<T: Send>(
+        self,
+        create: impl Fn(CheckStop<'_>) -> Result<Created<T>> + Sync,
+    ) -> Result<u64> {
+        let Rig { worker, audit, .. } = self.rig;
+        let check_stop = || worker.check_stop();
+        let mut objects = KVVec::with_capacity(self.count as usize, GFP_KERNEL)?;
+        // A refusal only makes the sample smaller.
+        let _: Result = audit.charge(|| {
+            (0..self.count).try_for_each(|_| {
+                check_stop()?;
+                Ok(objects.push(create(&check_stop)?.object, GFP_KERNEL)?)
+            })
+        });
+        let held = objects.len() as u64;
+        let measured = audit.peak(held);
+        // A QP with a pool of MRs can rightly take seconds to destroy.
+        audit.charge(|| {
+            for object in objects.drain_all() {
+                drop(object);
+                worker.beat();
+            }
+        });
+        measured.map(|()| held)
+    }
+}
+
 impl Bench for Rig<'_> {
     fn create(&mut self, request: &CreateRequest) -> Result<Answer> {
         self.worker.check_stop()?;
@@ -171,7 +150,10 @@ impl Bench for Rig<'_> {
         job.set_progress(format_args!("trying obj={object} {keys}"));
 
         let before = self.audit.evidence()?;
-        let (object, error) = match self.audit.charge(|| self.attempt(request)) {
+        let CreateError {
+            object,
+            errno: error,
+        } = match self.audit.charge(|| self.attempt(request)) {
             Ok(granted) => return Ok(Ok(granted)),
             Err(refusal) => refusal,
         };
@@ -267,7 +249,7 @@ fn again(search: &Search<Rig<'_>>) -> Result {
     rig.worker.check_stop()?;
     if let Some(request) = search.first_created.filter(|_| search.failures.is_empty()) {
         let answer = rig.audit.charge(|| rig.attempt(&request));
-        return answer.map(drop).map_err(|(_, error)| error);
+        return answer.map(drop).map_err(Error::from);
     }
     search.failures.iter().try_for_each(|it| rig.repeat(it))
 }

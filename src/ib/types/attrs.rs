@@ -53,6 +53,11 @@ impl Object {
         }
     }
 
+    /// Tells whether such an object is created on a PD.
+    pub(crate) fn needs_pd(self) -> bool {
+        !matches!(self, Self::Cq | Self::Pd | Self::CmId)
+    }
+
     /// Returns how many QPs one such object has.
     pub(crate) fn qps(self) -> u64 {
         match self {
