@@ -17,6 +17,11 @@ rustflags-remove-y += --target=$(objtree)/scripts/target.json
 RUSTFLAGS_src/rdmastress.o += --target=$(RUST_METADATA)/target.json -L $(RUST_METADATA)
 endif
 
+# For src/sys/compat.rs.
+ifeq ($(VERSION).$(PATCHLEVEL),7.2)
+RUSTFLAGS_src/rdmastress.o += --cfg linux_7_2
+endif
+
 # A vendor's RDMA stack, whose headers hide the kernel's.
 ifdef RDMA_DIR
 LINUXINCLUDE := -I$(RDMA_DIR)/include -I$(RDMA_DIR)/include/uapi $(LINUXINCLUDE)
