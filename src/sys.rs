@@ -69,13 +69,13 @@ pub(crate) fn sleep_freezable(millis: u32) {
     unsafe { c::rdmastress_sleep_freezable(millis) }
 }
 
-/// Sleeps for less than a jiffy, without adding to the load average.
+/// Sleeps on an hrtimer, which can be for less than a jiffy, without adding to the load average.
 pub(crate) fn nap(micros: u32) {
     // SAFETY: No preconditions but a context that may sleep.
-    unsafe { c::rdmastress_nap(micros) }
+    unsafe { c::rdmastress_usleep_idle(micros) }
 }
 
-/// Waits for the RCU callbacks that are queued, and for those that they queue.
+/// Waits for the RCU callbacks that are queued, and for those that they queue in turn.
 pub(crate) fn flush_rcu() {
     compat::rcu_barrier();
     compat::rcu_barrier();
@@ -119,15 +119,18 @@ pub(crate) fn can_inject_faults() -> bool {
 /// Calls `work`, fails its `nth` allocation, counted from 1, and tells whether it made that many.
 pub(crate) fn failing<T>(nth: u32, work: impl FnOnce() -> T) -> (T, bool) {
     // SAFETY: No preconditions but task context.
-    let swap = |nth| unsafe { c::rdmastress_swap_fail_nth(nth) };
-    swap(nth);
+    let swap_fail_nth = |nth| unsafe { c::rdmastress_swap_fail_nth(nth) };
+    swap_fail_nth(nth);
     let result = work();
-    (result, can_inject_faults() && swap(0) == 0)
+    // The kernel counts it down to 0 at the allocation that it fails.
+    let remaining = swap_fail_nth(0);
+    (result, can_inject_faults() && remaining == 0)
 }
 
 /// Keeps this module loaded until the machine reboots.
 pub(crate) fn pin_module() {
-    // SAFETY: The module is live, since its code is running.
+    // SAFETY: `__module_get()` needs a reference to be held already. Code that calls this runs for
+    // an open file or in a `Thread`, and each of those holds one.
     unsafe { c::rdmastress_pin_module() }
 }
 
@@ -137,7 +140,7 @@ pub(crate) fn kernel_release() -> impl fmt::Display {
     lossy(unsafe { CStr::from_char_ptr(c::rdmastress_kernel_release()) }.to_bytes())
 }
 
-/// Writes one line to the kernel log, with outside text made harmless.
+/// Writes one line to the kernel log, escaping any control characters in it.
 macro_rules! log {
     ($level:ident, $($arg:tt)+) => {
         kernel::$level!(

@@ -99,13 +99,16 @@ impl Execution {
         let mut dropped = None;
         if thread::is_exiting(&self.writer.task) {
             // Without the record, nothing could kill the process while it waits.
-            let Ok(record) = signal::Dropped::record() else {
+            let Ok(record) = signal::DroppedSignals::record() else {
                 return;
             };
             dropped = Some(record);
         }
         while !self.thread.is_done() && !signal::must_stop() {
-            if dropped.as_ref().is_some_and(signal::Dropped::has_interrupt) {
+            if dropped
+                .as_ref()
+                .is_some_and(signal::DroppedSignals::has_interrupt)
+            {
                 self.writer.interrupted.store(true, Relaxed);
             }
             if self.writer.is_interrupted() {

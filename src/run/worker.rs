@@ -72,7 +72,7 @@ impl<'a> Worker<'a> {
     #[inline]
     pub(crate) fn beat(&self) {
         self.heartbeat.beat();
-        thread::give_way();
+        thread::cond_resched();
     }
 
     /// Beats, and fails with `EINTR` if the run is to end. Pauses while the machine is suspended.
@@ -130,7 +130,7 @@ impl<'a> Worker<'a> {
         self.heartbeat.turn(flag, true);
         let result = work();
         self.heartbeat.turn(flag, false);
-        thread::give_way();
+        thread::cond_resched();
         result
     }
 

@@ -2,17 +2,14 @@
 
 #include <linux/delay.h>
 #include <linux/fs.h>
-#include <linux/inetdevice.h>
 #include <linux/kthread.h>
 #include <linux/memory_hotplug.h>
+#include <linux/mm.h>
 #include <linux/module.h>
-#include <linux/netdevice.h>
-#include <linux/nsproxy.h>
 #include <linux/sched/signal.h>
 #include <linux/suspend.h>
 #include <linux/tracepoint.h>
 #include <linux/utsname.h>
-#include <net/addrconf.h>
 #include <trace/events/signal.h>
 
 #include "core.h"
@@ -26,7 +23,10 @@ static int thread_main(void *data)
 	module_put_and_kthread_exit(0);
 }
 
-/* A thread pins the module until it returns, and for good if it dies. */
+/*
+ * Returns the task with a reference for the caller. The thread pins the module
+ * until it returns, and permanently if it oopses.
+ */
 struct task_struct *rdmastress_thread_start(void *data, const char *name)
 {
 	struct task_struct *task = kthread_create(thread_main, data, "%s", name);
@@ -49,7 +49,7 @@ bool rdmastress_task_is_running(const struct task_struct *task)
 	return task_is_running(task);
 }
 
-void rdmastress_give_way(void)
+void rdmastress_cond_resched(void)
 {
 	cond_resched_tasks_rcu_qs();
 }
@@ -61,7 +61,7 @@ void rdmastress_sleep_freezable(unsigned int millis)
 }
 
 /* The slack is that of fsleep(). */
-void rdmastress_nap(unsigned int micros)
+void rdmastress_usleep_idle(unsigned int micros)
 {
 	usleep_range_idle(micros, micros + micros / 4);
 }
@@ -71,25 +71,25 @@ void rdmastress_init_completion(struct completion *completion)
 	init_completion(completion);
 }
 
-struct search {
+struct tracepoint_search {
 	const char *name;
 	struct tracepoint *found;
 };
 
-static void match(struct tracepoint *tracepoint, void *data)
+static void match_tracepoint(struct tracepoint *tracepoint, void *data)
 {
-	struct search *search = data;
+	struct tracepoint_search *search = data;
 
 	if (!strcmp(tracepoint->name, search->name))
 		search->found = tracepoint;
 }
 
-/* Most of the tracepoints are not exported. */
+/* Most tracepoints are not exported, so they are looked up by name. */
 struct tracepoint *rdmastress_find_tracepoint(const char *name)
 {
-	struct search search = { .name = name };
+	struct tracepoint_search search = { .name = name };
 
-	for_each_kernel_tracepoint(match, &search);
+	for_each_kernel_tracepoint(match_tracepoint, &search);
 	return search.found;
 }
 
@@ -104,6 +104,7 @@ unsigned long rdmastress_pending_signals(const struct task_struct *task)
 	       ~READ_ONCE(task->blocked.sig[0]);
 }
 
+/* Whether a group stop, ptrace or the cgroup freezer waits for the caller. */
 bool rdmastress_must_trap(void)
 {
 	return READ_ONCE(current->jobctl) & (JOBCTL_PENDING_MASK | JOBCTL_TRAP_FREEZE);
@@ -196,7 +197,10 @@ void rdmastress_pin_module(void)
 	__module_get(THIS_MODULE);
 }
 
-/* The VFS drops the reference after the last call. misc_open() serialises the callers. */
+/*
+ * Gives @file operations that this module owns, so that the VFS drops the module
+ * reference after ->release() has returned. misc_open() serialises the callers.
+ */
 int rdmastress_own_file(struct file *file)
 {
 	static struct file_operations owned;
@@ -236,49 +240,10 @@ ssize_t rdmastress_read_file(const char *path, u8 *buffer, size_t size)
 	return result;
 }
 
+/* Whether the page has a type, such as slab, page table or free in the buddy allocator. */
 bool rdmastress_pfn_has_type(unsigned long pfn)
 {
 	const struct page *page = pfn_to_online_page(pfn);
 
 	return page && page_has_type(page);
-}
-
-struct net *rdmastress_get_current_net(void)
-{
-	/* A task that closes its files as it exits has left its namespaces. */
-	return get_net(current->nsproxy ? current->nsproxy->net_ns : &init_net);
-}
-
-void rdmastress_put_net(struct net *net)
-{
-	put_net(net);
-}
-
-void rdmastress_for_each_address(struct net *net, rdmastress_address_fn fn, void *data)
-{
-	const struct inet6_ifaddr *ifa6;
-	const struct in_ifaddr *ifa;
-	struct net_device *netdev;
-
-	guard(rcu)();
-	for_each_netdev_rcu(net, netdev) {
-		struct inet6_dev *in6 = __in6_dev_get(netdev);
-		struct in_device *in = __in_dev_get_rcu(netdev);
-
-		if (in) {
-			in_dev_for_each_ifa_rcu(ifa, in)
-				fn(data, netdev->ifindex, (const u8 *)&ifa->ifa_local,
-				   sizeof(ifa->ifa_local));
-		}
-		if (in6) {
-			list_for_each_entry_rcu(ifa6, &in6->addr_list, if_list)
-				fn(data, netdev->ifindex, ifa6->addr.s6_addr,
-				   sizeof(ifa6->addr));
-		}
-	}
-}
-
-void rdmastress_dev_put(struct net_device *netdev)
-{
-	dev_put(netdev);
 }

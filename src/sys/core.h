@@ -8,8 +8,6 @@
 
 struct completion;
 struct file;
-struct net;
-struct net_device;
 struct task_struct;
 struct tracepoint;
 
@@ -19,13 +17,14 @@ void rdmastress_thread_main(void *data);
 struct task_struct *rdmastress_thread_start(void *data, const char *name);
 bool rdmastress_task_is_exiting(const struct task_struct *task);
 bool rdmastress_task_is_running(const struct task_struct *task);
-void rdmastress_give_way(void);
+void rdmastress_cond_resched(void);
 void rdmastress_sleep_freezable(unsigned int millis);
-void rdmastress_nap(unsigned int micros);
+void rdmastress_usleep_idle(unsigned int micros);
 void rdmastress_init_completion(struct completion *completion);
 
 struct tracepoint *rdmastress_find_tracepoint(const char *name);
 
+/* Records the signals that are sent to the process of @task, even those that are dropped. */
 struct rdmastress_signal_probe {
 	struct tracepoint *tracepoint;
 	const struct task_struct *task;
@@ -51,13 +50,5 @@ int rdmastress_own_file(struct file *file);
 const char *rdmastress_kernel_release(void);
 ssize_t rdmastress_read_file(const char *path, u8 *buffer, size_t size);
 bool rdmastress_pfn_has_type(unsigned long pfn);
-
-typedef void (*rdmastress_address_fn)(void *data, int ifindex, const u8 *address,
-				      size_t length);
-
-struct net *rdmastress_get_current_net(void);
-void rdmastress_put_net(struct net *net);
-void rdmastress_for_each_address(struct net *net, rdmastress_address_fn fn, void *data);
-void rdmastress_dev_put(struct net_device *netdev);
 
 #endif

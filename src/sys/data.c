@@ -1,31 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0
 
-#include <linux/sched/signal.h>
-#include <linux/timer.h>
-
 #include "data.h"
 
 int rdmastress_post_send(struct ib_qp *qp, const struct ib_send_wr *wr,
-			 const struct ib_send_wr **bad)
+			 const struct ib_send_wr **bad_wr)
 {
-	return ib_post_send(qp, wr, bad);
+	return ib_post_send(qp, wr, bad_wr);
 }
 
 int rdmastress_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr,
-			 const struct ib_recv_wr **bad)
+			 const struct ib_recv_wr **bad_wr)
 {
-	return ib_post_recv(qp, wr, bad);
+	return ib_post_recv(qp, wr, bad_wr);
 }
 
 int rdmastress_post_srq_recv(struct ib_srq *srq, const struct ib_recv_wr *wr,
-			     const struct ib_recv_wr **bad)
+			     const struct ib_recv_wr **bad_wr)
 {
-	return ib_post_srq_recv(srq, wr, bad);
+	return ib_post_srq_recv(srq, wr, bad_wr);
 }
 
-int rdmastress_poll_cq(struct ib_cq *cq, int room, struct ib_wc *wc)
+int rdmastress_poll_cq(struct ib_cq *cq, int num_entries, struct ib_wc *wc)
 {
-	return ib_poll_cq(cq, room, wc);
+	return ib_poll_cq(cq, num_entries, wc);
 }
 
 int rdmastress_arm_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
@@ -35,7 +32,7 @@ int rdmastress_arm_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 
 void *rdmastress_alloc_zeroed(size_t size)
 {
-	/* Compound, since siw lends single pages of it to TCP. */
+	/* Compound, since siw passes single pages of it to TCP, which takes references. */
 	return (void *)__get_free_pages(GFP_KERNEL | __GFP_ZERO | __GFP_COMP | __GFP_NOWARN |
 					__GFP_RETRY_MAYFAIL, get_order(size));
 }
@@ -73,32 +70,4 @@ void rdmastress_sg_set(struct scatterlist *sg, void *memory, u64 address, u32 si
 	sg_dma_len(sg) = size;
 	if (last)
 		sg_mark_end(sg);
-}
-
-struct rdmastress_alarm {
-	struct timer_list timer;
-	struct task_struct *task;
-};
-
-static void ring(struct timer_list *timer)
-{
-	send_sig(SIGALRM, container_of(timer, struct rdmastress_alarm, timer)->task, 1);
-}
-
-/* For a kernel thread. An interruptible wait within the call ends after @millis. */
-int rdmastress_connect_within(struct rdma_cm_id *id, struct rdma_conn_param *param,
-			      unsigned int millis)
-{
-	struct rdmastress_alarm alarm = { .task = current };
-	int result;
-
-	allow_kernel_signal(SIGALRM);
-	timer_setup_on_stack(&alarm.timer, ring, 0);
-	mod_timer(&alarm.timer, jiffies + msecs_to_jiffies(millis));
-	result = rdma_connect(id, param);
-	timer_delete_sync(&alarm.timer);
-	timer_destroy_on_stack(&alarm.timer);
-	/* This also discards the signal, if it was sent. */
-	disallow_signal(SIGALRM);
-	return result;
 }

@@ -2,10 +2,52 @@
 
 #include <linux/inetdevice.h>
 #include <linux/netdevice.h>
+#include <linux/nsproxy.h>
+#include <net/addrconf.h>
 #include <net/ip6_route.h>
 #include <net/route.h>
 
 #include "net.h"
+
+struct net *rdmastress_get_current_net(void)
+{
+	/* A task that closes its files as it exits has left its namespaces. */
+	return get_net(current->nsproxy ? current->nsproxy->net_ns : &init_net);
+}
+
+void rdmastress_put_net(struct net *net)
+{
+	put_net(net);
+}
+
+void rdmastress_for_each_address(struct net *net, rdmastress_address_fn fn, void *data)
+{
+	const struct inet6_ifaddr *ifa6;
+	const struct in_ifaddr *ifa;
+	struct net_device *netdev;
+
+	guard(rcu)();
+	for_each_netdev_rcu(net, netdev) {
+		struct inet6_dev *in6 = __in6_dev_get(netdev);
+		struct in_device *in = __in_dev_get_rcu(netdev);
+
+		if (in) {
+			in_dev_for_each_ifa_rcu(ifa, in)
+				fn(data, netdev->ifindex, (const u8 *)&ifa->ifa_local,
+				   sizeof(ifa->ifa_local));
+		}
+		if (in6) {
+			list_for_each_entry_rcu(ifa6, &in6->addr_list, if_list)
+				fn(data, netdev->ifindex, ifa6->addr.s6_addr,
+				   sizeof(ifa6->addr));
+		}
+	}
+}
+
+void rdmastress_dev_put(struct net_device *netdev)
+{
+	dev_put(netdev);
+}
 
 static struct rdmastress_route route_lookup4(struct net *net, __be32 from, __be32 to)
 {
@@ -70,7 +112,7 @@ u32 rdmastress_route_generation(const struct net *net)
 	u32 generation = rt_genid_ipv4(net);
 
 #if IS_BUILTIN(CONFIG_IPV6)
-	/* Deleting an IPv6 route leaves the serial number alone. */
+	/* Deleting an IPv6 route does not change the generation ID. */
 	if (ipv6_mod_enabled())
 		generation += rt_genid_ipv6(net) +
 			      data_race(net->ipv6.rt6_stats->fib_discarded_routes);
@@ -101,7 +143,7 @@ static int netdev_event(struct notifier_block *block, unsigned long event, void 
 	const struct net_device *netdev = netdev_notifier_info_to_dev(info);
 	enum rdmastress_netdev_event translated;
 
-	if (READ_ONCE(notifier->leaving))
+	if (READ_ONCE(notifier->unregistering))
 		return NOTIFY_DONE;
 
 	switch (event) {
@@ -130,7 +172,7 @@ static int netdev_event(struct notifier_block *block, unsigned long event, void 
 
 /*
  * The global chain would need pernet_ops_rwsem. A namespace that is being
- * dismantled holds that while it waits for the users of its RDMA devices.
+ * destroyed holds that while it waits for the users of its RDMA devices.
  */
 int rdmastress_netdev_notifier_register(struct net *net,
 					struct rdmastress_netdev_notifier *notifier)
@@ -142,7 +184,7 @@ int rdmastress_netdev_notifier_register(struct net *net,
 void rdmastress_netdev_notifier_unregister(struct net *net,
 					   struct rdmastress_netdev_notifier *notifier)
 {
-	/* Unregistering tells the notifier that every interface goes down. */
-	WRITE_ONCE(notifier->leaving, true);
+	/* Unregistering replays NETDEV_GOING_DOWN for every interface, which must be ignored. */
+	WRITE_ONCE(notifier->unregistering, true);
 	unregister_netdevice_notifier_net(net, &notifier->block);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Routes and the events of network interfaces, for Rust. */
+/* Network namespaces, addresses, routes and netdevice events, for Rust. */
 
 #ifndef RDMASTRESS_NET_H
 #define RDMASTRESS_NET_H
@@ -10,7 +10,15 @@
 struct net;
 struct net_device;
 
-/* The result of a route lookup. Addresses of IPv4 are mapped to IPv6. */
+typedef void (*rdmastress_address_fn)(void *data, int ifindex, const u8 *address,
+				      size_t length);
+
+struct net *rdmastress_get_current_net(void);
+void rdmastress_put_net(struct net *net);
+void rdmastress_for_each_address(struct net *net, rdmastress_address_fn fn, void *data);
+void rdmastress_dev_put(struct net_device *netdev);
+
+/* The result of a route lookup. IPv4 addresses are mapped to IPv6. */
 struct rdmastress_route {
 	int error;
 	int ifindex;
@@ -36,7 +44,7 @@ struct rdmastress_netdev_notifier {
 	struct notifier_block block;
 	void (*call)(const void *data, int ifindex, enum rdmastress_netdev_event event);
 	const void *data;
-	bool leaving;
+	bool unregistering;
 };
 
 int rdmastress_netdev_notifier_register(struct net *net,

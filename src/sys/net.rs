@@ -36,37 +36,41 @@ fn in6_addr(ip: IpAddr) -> c::in6_addr {
 ///
 /// # Invariants
 ///
-/// The pointer is valid, and owns a reference.
-pub(crate) struct Net(*mut c::net);
+/// `raw` is valid, and this value owns a reference to it.
+pub(crate) struct Net {
+    raw: *mut c::net,
+}
 
 // SAFETY: The reference may be dropped on any thread.
 unsafe impl Send for Net {}
-// SAFETY: A namespace does its own locking.
+// SAFETY: The methods only read the namespace, under RCU where its contents can change.
 unsafe impl Sync for Net {}
 
 impl Net {
     /// Returns the namespace of the calling task.
     pub(crate) fn current() -> Self {
         // SAFETY: No preconditions but task context.
+        let raw = unsafe { c::rdmastress_get_current_net() };
         // INVARIANT: The shim takes a reference.
-        Self(unsafe { c::rdmastress_get_current_net() })
+        Self { raw }
     }
 
     /// Returns the C structure, which is valid for as long as `self`.
     pub(crate) fn as_ptr(&self) -> *mut c::net {
-        self.0
+        self.raw
     }
 
     /// Returns the route from a local address to `to`, unless there is none.
     pub(crate) fn route(&self, from: LocalAddress, to: IpAddr) -> Result<Option<Route>> {
         let scope = from.interface.try_into()?;
-        let (from, to) = (in6_addr(from.ip), in6_addr(to));
+        let from = in6_addr(from.ip);
+        let to = in6_addr(to);
         // SAFETY: The namespace is valid by the invariant, and so are the addresses.
-        let route = unsafe { c::rdmastress_route_lookup(self.0, scope, &from, &to) };
+        let route = unsafe { c::rdmastress_route_lookup(self.raw, scope, &from, &to) };
         match to_result(route.error) {
             Ok(()) => Ok(Some(Route {
                 interface: route.ifindex,
-                // SAFETY: An address is plain bytes.
+                // SAFETY: Every member of the union is 16 initialised bytes.
                 gateway: unsafe { route.gateway.in6_u.u6_addr8 },
                 mtu: route.mtu,
             })),
@@ -79,13 +83,13 @@ impl Net {
     /// Returns a number that changes whenever a route may have.
     pub(crate) fn route_generation(&self) -> u32 {
         // SAFETY: The namespace is valid by the invariant.
-        unsafe { c::rdmastress_route_generation(self.0) }
+        unsafe { c::rdmastress_route_generation(self.raw) }
     }
 
     /// Tells whether an interface takes IPv4 packets that come from another of this namespace.
     pub(crate) fn accepts_local(&self, interface: u32) -> bool {
         // SAFETY: The namespace is valid by the invariant, and any index may be looked up.
-        unsafe { c::rdmastress_accepts_local(self.0, interface as c_int) }
+        unsafe { c::rdmastress_accepts_local(self.raw, interface as c_int) }
     }
 
     /// Returns the addresses of all interfaces.
@@ -106,28 +110,29 @@ impl Net {
             // SAFETY: Guaranteed by the caller.
             let bytes = unsafe { core::slice::from_raw_parts(bytes, length) };
             let ipv4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-            let ip = ipv4.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from));
-            if let (Ok(list), Ok(ip)) = (&mut *found, ip) {
-                let interface = index.unsigned_abs();
-                if list
-                    .push(LocalAddress { ip, interface }, GFP_ATOMIC)
-                    .is_err()
-                {
-                    *found = Err(ENOMEM);
-                }
+            let ipv6 = <[u8; 16]>::try_from(bytes).map(IpAddr::from);
+            let (Ok(addresses), Ok(ip)) = (&mut *found, ipv4.or(ipv6)) else {
+                return;
+            };
+            let interface = index.unsigned_abs();
+            let address = LocalAddress { ip, interface };
+            // The caller holds the RCU read lock.
+            if addresses.push(address, GFP_ATOMIC).is_err() {
+                *found = Err(ENOMEM);
             }
         }
 
         let mut found: Found = Ok(KVec::new());
-        // SAFETY: The namespace is valid by the invariant, and `add` gets what it expects.
-        unsafe { c::rdmastress_for_each_address(self.0, Some(add), (&raw mut found).cast()) };
+        // SAFETY: The namespace is valid by the invariant, and `found` is not otherwise used
+        // until the shim, which passes it to `add` with each address, has returned.
+        unsafe { c::rdmastress_for_each_address(self.raw, Some(add), (&raw mut found).cast()) };
         found
     }
 }
 
 impl Drop for Net {
     fn drop(&mut self) {
-        // SAFETY: By the invariant, we own a reference.
-        unsafe { c::rdmastress_put_net(self.0) }
+        // SAFETY: By the invariant, this value owns a reference.
+        unsafe { c::rdmastress_put_net(self.raw) }
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The events of network interfaces that can cost packets.
+//! Notifies of those events of network interfaces that can cause packet loss.
 
 use super::{c, Net};
 use kernel::{error::to_result, prelude::*, sync::Arc, types::Opaque};
@@ -24,6 +24,8 @@ pub(crate) trait NetdevSubscriber: Send + Sync + 'static {
     fn netdev_event(&self, interface: u32, event: NetdevEvent);
 }
 
+/// Passes one event from the C notifier to the subscriber.
+///
 /// # Safety
 ///
 /// `subscriber` must point to a live `S`.
@@ -57,7 +59,7 @@ pub(crate) struct NetdevSubscription<'a, S> {
 }
 
 impl<'a, S: NetdevSubscriber> NetdevSubscription<'a, S> {
-    /// Joins the notifier chain of `net`.
+    /// Registers with the netdevice notifier chain of `net`.
     pub(crate) fn new(net: &'a Net, subscriber: Arc<S>) -> Result<Self> {
         let notifier = c::rdmastress_netdev_notifier {
             call: Some(deliver::<S>),

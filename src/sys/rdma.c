@@ -3,6 +3,8 @@
 #include <linux/if_arp.h>
 #include <linux/inetdevice.h>
 #include <linux/module.h>
+#include <linux/sched/signal.h>
+#include <linux/timer.h>
 #include <net/sock.h>
 
 #include "rdma.h"
@@ -115,7 +117,7 @@ static int add_refs(struct net_device *netdev, struct netdev_nested_priv *priv)
 	return 0;
 }
 
-/* The sum over all interfaces that are stacked on @netdev. */
+/* The sum of the references to all interfaces that are stacked on @netdev. */
 int rdmastress_upper_refs(struct net_device *netdev)
 {
 	int refs = 0;
@@ -140,8 +142,8 @@ int rdmastress_ipoib_refs(struct ib_device *device)
 }
 
 /*
- * For the namespace of @netdev, or of @device if that is NULL. The references of
- * sockets are left out, since every program on the machine moves those.
+ * The references to the namespace of @netdev, or of @device if @netdev is NULL.
+ * Those of sockets are left out, since any program on the machine changes them.
  */
 int rdmastress_net_refs(struct ib_device *device, const struct net_device *netdev)
 {
@@ -155,7 +157,10 @@ int rdmastress_net_refs(struct ib_device *device, const struct net_device *netde
 	return refs > 1 ? refs - sock_inuse_get(net) : refs;
 }
 
-/* How the core's private entry begins. The caller checks that it still does. */
+/*
+ * The first members of struct ib_gid_table_entry, which is private to the core.
+ * The caller verifies that the address it gets holds a reference count.
+ */
 struct gid_entry {
 	struct kref kref;
 	struct work_struct work;
@@ -170,4 +175,37 @@ unsigned long rdmastress_gid_refs_address(const struct ib_gid_attr *attr)
 int rdmastress_pd_users(const struct ib_pd *pd)
 {
 	return atomic_read(&pd->usecnt);
+}
+
+struct rdmastress_alarm {
+	struct timer_list timer;
+	struct task_struct *task;
+};
+
+static void send_alarm(struct timer_list *timer)
+{
+	struct rdmastress_alarm *alarm = container_of(timer, typeof(*alarm), timer);
+
+	send_sig(SIGALRM, alarm->task, 1);
+}
+
+/*
+ * Calls rdma_connect() from a kernel thread, and ends any interruptible wait
+ * inside it after @millis, by sending the thread a signal.
+ */
+int rdmastress_connect_within(struct rdma_cm_id *id, struct rdma_conn_param *param,
+			      unsigned int millis)
+{
+	struct rdmastress_alarm alarm = { .task = current };
+	int result;
+
+	allow_kernel_signal(SIGALRM);
+	timer_setup_on_stack(&alarm.timer, send_alarm, 0);
+	mod_timer(&alarm.timer, jiffies + msecs_to_jiffies(millis));
+	result = rdma_connect(id, param);
+	timer_delete_sync(&alarm.timer);
+	timer_destroy_on_stack(&alarm.timer);
+	/* This also discards the signal, if it was sent. */
+	disallow_signal(SIGALRM);
+	return result;
 }

@@ -5,6 +5,7 @@
 #define RDMASTRESS_RDMA_H
 
 #include <rdma/ib_verbs.h>
+#include <rdma/rdma_cm.h>
 
 struct rdmastress_range {
 	unsigned long start;
@@ -33,5 +34,8 @@ int rdmastress_ipoib_refs(struct ib_device *device);
 int rdmastress_net_refs(struct ib_device *device, const struct net_device *netdev);
 unsigned long rdmastress_gid_refs_address(const struct ib_gid_attr *attr);
 int rdmastress_pd_users(const struct ib_pd *pd);
+
+int rdmastress_connect_within(struct rdma_cm_id *id, struct rdma_conn_param *param,
+			      unsigned int millis);
 
 #endif

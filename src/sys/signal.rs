@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What signals ask of a process that is waiting for a run.
+//! The signals of a process that is waiting for a run.
 
 use super::{c, thread};
 use kernel::{
@@ -24,11 +24,11 @@ fn has_any(mask: c_ulong, signals: &[u32]) -> bool {
 }
 
 fn pending(task: &Task) -> c_ulong {
-    // SAFETY: `task` is valid.
+    // SAFETY: A `&Task` is a valid `task_struct`. Its `signal_struct` is freed only with it.
     unsafe { c::rdmastress_pending_signals(task.as_ptr().cast()) }
 }
 
-/// Tells whether `task` has been sent a signal that asks it to give up, or has died of any.
+/// Tells whether `task` has been sent a signal that ends a run, or has been killed by any.
 pub(crate) fn is_interrupted(task: &Task) -> bool {
     has_any(pending(task), &INTERRUPTS)
 }
@@ -36,7 +36,8 @@ pub(crate) fn is_interrupted(task: &Task) -> bool {
 /// Tells whether job control or the cgroup freezer waits for the caller to leave the kernel.
 pub(crate) fn must_stop() -> bool {
     // SAFETY: No preconditions but task context.
-    has_any(pending(current!()), &[SIGSTOP, SIGTSTP]) || unsafe { c::rdmastress_must_trap() }
+    let must_trap = unsafe { c::rdmastress_must_trap() };
+    must_trap || has_any(pending(current!()), &[SIGSTOP, SIGTSTP])
 }
 
 /// The signals that the calling process is sent while it exits.
@@ -45,13 +46,13 @@ pub(crate) fn must_stop() -> bool {
 ///
 /// # Invariants
 ///
-/// `raw` is attached, and `_task` keeps the task that it refers to.
-pub(crate) struct Dropped {
+/// `raw` is attached, and `_task` holds a reference to the task that it points to.
+pub(crate) struct DroppedSignals {
     raw: KBox<Opaque<c::rdmastress_signal_probe>>,
     _task: ARef<Task>,
 }
 
-impl Dropped {
+impl DroppedSignals {
     /// Begins to record them.
     pub(crate) fn record() -> Result<Self> {
         let raw = KBox::new(Opaque::zeroed(), GFP_KERNEL)?;
@@ -64,7 +65,7 @@ impl Dropped {
         })
     }
 
-    /// Tells whether one of them asks the process to give up.
+    /// Tells whether one of them is a signal that ends a run.
     pub(crate) fn has_interrupt(&self) -> bool {
         // SAFETY: The structure is valid, by the invariant.
         let signals = unsafe { c::rdmastress_probed_signals(self.raw.get()) };
@@ -72,7 +73,7 @@ impl Dropped {
     }
 }
 
-impl Drop for Dropped {
+impl Drop for DroppedSignals {
     fn drop(&mut self) {
         // SAFETY: Attached, by the invariant.
         unsafe { c::rdmastress_detach_signal_probe(self.raw.get()) }

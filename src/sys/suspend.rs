@@ -1,15 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Follows the machine into suspend or hibernation, and out again.
+//! Tracks whether the machine is suspending or hibernating.
 //!
 //! The module's threads stay out of the freezer, and pause by themselves. `mlx4_suspend()` and
 //! `mlx5_suspend()` remove the device, which waits until a run has destroyed its objects, so a
-//! frozen worker would hang the suspend. One that is stuck in a driver would make it fail.
+//! frozen worker would hang the suspend. A freezable worker that is stuck in a driver would
+//! make the suspend fail.
 
 use super::c;
 use kernel::{error::to_result, prelude::*};
 
-/// Keeps the answers of this module up to date.
+/// The PM notifier that keeps [`is_in_progress`] and [`sequence`] up to date.
 ///
 /// # Invariants
 ///
