@@ -2,12 +2,29 @@
 
 //! One run on one device: what its workers and its supervisor share.
 //!
-//! Lock order: `run`, then `books`. `workers`, `progress`, `refusal` and the lock in `outage` are
-//! leaves.
-//! Only `books` is held while a driver is called, so the supervisor never waits for that one.
+//! The supervisor ([`supervise`]) calls no verb, so it can report on a worker that hangs or dies
+//! inside a driver. The first worker runs the [`Scenario`], and may start more.
+
+// To avoid deadlocks, the module's locks, which are all mutexes, are taken in the order:
+//
+//  1. `OpenFile::state`, of one open file
+//  2. `Control::state`, which all open files share
+//  3. `SharedReport::report`
+//  4. `Job::run`
+//  5. `Job::books`
+//  6. one of `Job::workers`, `Job::progress`, `Job::rejection`, `NetworkMonitor::dependencies`,
+//     or a lock that is private to a type in `ib`, `ledger` or `cmd`
+//
+// The netdevice notifier takes `NetworkMonitor::dependencies` under the RTNL lock, so nothing may
+// wait for the RTNL lock while it holds `dependencies`.
+//
+// A worker can hang in a driver while it holds `Job::books`, so the supervisor only tries that
+// lock. None of the others in 1 to 4 is held across a verb, or while a writer waits for its run.
+//
+// Tracepoint probes, function hooks and CQ handlers take none of these locks.
 
 pub(crate) mod keys;
-mod outage;
+mod network;
 mod supervisor;
 mod watchdog;
 mod worker;
@@ -47,7 +64,8 @@ pub(crate) trait Scenario: fmt::Display + Send + Sync {
     /// An error makes the run inconclusive.
     fn run(&self, worker: &Worker<'_>) -> Result;
 
-    /// Tells whether the work is to go on until the timeout, which is then no reason for doubt.
+    /// Tells whether the work is to go on until the timeout, which then does not make the run
+    /// inconclusive.
     ///
     /// Such a scenario sees [`Worker::check_stop`] fail at the timeout. Any error but that `EINTR`
     /// still makes the run inconclusive.
@@ -55,14 +73,14 @@ pub(crate) trait Scenario: fmt::Display + Send + Sync {
         false
     }
 
-    /// Tells whether the work leaves the device and the machine's memory to others.
+    /// Tells whether the work only observes, creating no objects and using little memory.
     ///
-    /// One such run may go on beside any other, and through a shortage of memory.
+    /// One such run may be active beside any other, and is not stopped when memory is low.
     fn only_observes(&self) -> bool {
         false
     }
 
-    /// Returns the leaks that need no second proof.
+    /// Returns the leaks that earlier runs of the same command have already proved.
     fn known_leaks(&self) -> KnownLeaks {
         KnownLeaks::default()
     }
@@ -80,14 +98,14 @@ pub(crate) struct Task {
     pub(crate) scenario: KBox<dyn Scenario>,
 }
 
-/// A run in progress. It holds off the removal of its device.
+/// A run in progress. The removal of its device waits until it is dropped.
 #[pin_data]
 pub(crate) struct Job {
     /// The settings, with the device, port and seed filled in.
     pub(crate) common: Common,
     /// The memory budget, in bytes.
     pub(crate) budget: u64,
-    /// The network namespace of whoever asked for the run.
+    /// The network namespace of the process that asked for the run.
     pub(crate) net: Arc<Net>,
     /// The results so far.
     #[pin]
@@ -97,13 +115,15 @@ pub(crate) struct Job {
     pub(crate) books: Mutex<Option<Books>>,
     #[pin]
     workers: Mutex<KVec<watchdog::WorkerState>>,
+    /// What the run is doing now.
     #[pin]
     progress: Mutex<Text>,
     /// Why the work was not admitted, if that was decided after the run began.
     #[pin]
-    refusal: Mutex<Option<DetailedError>>,
-    halted: AtomicBool,
-    outage: Arc<outage::Outage>,
+    rejection: Mutex<Option<DetailedError>>,
+    /// Whether the workers have been asked to stop.
+    stopping: AtomicBool,
+    network: Arc<network::NetworkMonitor>,
     title: Text,
     scenario: KBox<dyn Scenario>,
     device: Device,
@@ -115,7 +135,7 @@ impl Job {
         let device = Device::open(&task.adapter)?;
         let title = text!("{} on {}", task.scenario.title()?, device.name())?;
         let run = Run::new(&title, format_args!("{}{}", &*task.scenario, task.common))?;
-        let outage = outage::Outage::new()?;
+        let network = network::NetworkMonitor::new()?;
         let job = pin_init!(Self {
             common: task.common,
             budget: task.budget,
@@ -124,9 +144,9 @@ impl Job {
             books <- new_mutex!(None),
             workers <- new_mutex!(KVec::new()),
             progress <- new_mutex!(Text::new()),
-            refusal <- new_mutex!(None),
-            halted: AtomicBool::new(false),
-            outage,
+            rejection <- new_mutex!(None),
+            stopping: AtomicBool::new(false),
+            network,
             title,
             scenario: task.scenario,
             device,
@@ -142,7 +162,7 @@ impl Job {
 
     /// Finds an address of `port`, as [`Endpoint::find`] or [`Endpoint::toward`] does.
     ///
-    /// If it, its interface or the route changes later, the driver is not blamed for what follows.
+    /// If the address, its interface or the route changes later, the driver is not blamed for what follows.
     pub(crate) fn endpoint<'a>(
         &'a self,
         port: Port<'a>,
@@ -154,13 +174,13 @@ impl Job {
             None => Endpoint::find(port, &self.net, wanted),
         }?;
         if let Some(endpoint) = found {
-            self.follow_address(endpoint.address())?;
+            self.monitor_address(endpoint.address())?;
             self.follow_route(endpoint.address(), toward.unwrap_or(endpoint.ip()))?;
         }
         Ok(found)
     }
 
-    /// Returns the leaks that need no second proof.
+    /// Returns the leaks that earlier runs of the same command have already proved.
     pub(crate) fn known_leaks(&self) -> KnownLeaks {
         self.scenario.known_leaks()
     }
@@ -176,7 +196,7 @@ impl Job {
         self.set_progress(progress);
     }
 
-    /// Returns a stand-in for the run that says how far it is.
+    /// Returns a placeholder for the run's results, which says how far it is.
     pub(crate) fn progress(&self) -> Result<Run> {
         let mut run = Run::new(
             &self.title,
@@ -188,18 +208,18 @@ impl Job {
         Ok(run)
     }
 
-    /// Makes the write that asked for the run fail with `refusal`.
-    pub(crate) fn refuse(&self, refusal: DetailedError) {
-        *self.refusal.lock() = Some(refusal);
+    /// Makes the write that asked for the run fail with `error`.
+    pub(crate) fn refuse(&self, error: DetailedError) {
+        *self.rejection.lock() = Some(error);
     }
 
     /// Asks the workers to destroy what they hold and return.
-    fn halt(&self) {
-        self.halted.store(true, Relaxed);
+    fn request_stop(&self) {
+        self.stopping.store(true, Relaxed);
     }
 
-    /// Tells whether the run has been cut short.
+    /// Tells whether the workers have been asked to stop.
     pub(crate) fn is_halted(&self) -> bool {
-        self.halted.load(Relaxed)
+        self.stopping.load(Relaxed)
     }
 }

@@ -16,29 +16,30 @@ use crate::{
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use kernel::{prelude::*, sync::Arc};
 
-/// The time between two looks at the workers.
+/// The time between two checks of the workers.
 pub(super) const TICK_MS: u32 = 100;
 pub(super) const TICKS_PER_SECOND: u32 = 1000 / TICK_MS;
 /// A destroy that is blocked for this long is a finding.
-const SLOW: u32 = 5 * TICKS_PER_SECOND;
+const SLOW_TICKS: u32 = 5 * TICKS_PER_SECOND;
 /// So is one that keeps a CPU busy for this long. Freeing a huge queue can take seconds.
-const SLOW_WHEN_BUSY: u32 = 20 * TICKS_PER_SECOND;
-/// A verb is given up on after this long. rxe gives up on a reference after 50 s.
-const HUNG: u32 = 60 * TICKS_PER_SECOND;
+const SLOW_TICKS_WHEN_BUSY: u32 = 20 * TICKS_PER_SECOND;
+/// A worker is abandoned after this long in one verb. rxe gives up on a reference after 50 s.
+const HUNG_TICKS: u32 = 60 * TICKS_PER_SECOND;
 /// The same, once someone is waiting for the run to end.
-const HUNG_WHEN_URGENT: u32 = 10 * TICKS_PER_SECOND;
+const HUNG_TICKS_WHEN_STOPPING: u32 = 10 * TICKS_PER_SECOND;
 
-/// What has been seen of one worker.
+/// What the watchdog has seen of one worker.
 pub(super) struct WorkerState {
     heartbeat: Arc<Heartbeat>,
     beats: u64,
     /// Ticks since the last beat.
-    silent: u32,
+    stalled_ticks: u32,
     /// How many of those it spent blocked.
-    blocked: u32,
+    blocked_ticks: u32,
+    /// Whether its present destroy has been counted in `slow_destroys`.
     is_slow: bool,
     slow_destroys: u32,
-    /// Where it was last seen since that beat.
+    /// Its last known stack since that beat.
     frames: Frames,
 }
 
@@ -47,15 +48,23 @@ impl WorkerState {
         Self {
             heartbeat,
             beats: 0,
-            silent: 0,
-            blocked: 0,
+            stalled_ticks: 0,
+            blocked_ticks: 0,
             is_slow: false,
             slow_destroys: 0,
             frames: Frames::default(),
         }
     }
 
-    pub(super) fn has(&self, heartbeat: &Arc<Heartbeat>) -> bool {
+    fn record_progress(&mut self, beats: u64) {
+        self.beats = beats;
+        self.stalled_ticks = 0;
+        self.blocked_ticks = 0;
+        self.is_slow = false;
+        self.frames = Frames::default();
+    }
+
+    pub(super) fn is_for(&self, heartbeat: &Arc<Heartbeat>) -> bool {
         Arc::ptr_eq(&self.heartbeat, heartbeat)
     }
 }
@@ -63,13 +72,13 @@ impl WorkerState {
 /// The state of the workers. A later variant outranks an earlier one.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Health {
-    /// All are getting on.
+    /// All are making progress.
     #[default]
-    Well,
+    Healthy,
     /// A destroy is or was slow.
     Slow,
-    /// One is not worth waiting for.
-    Stuck,
+    /// One is to be abandoned.
+    Hung,
     /// One has died.
     Dead,
 }
@@ -83,102 +92,105 @@ struct Stall {
 
 /// Watches the workers of one job.
 pub(super) struct Watchdog {
-    /// Whether a verb may be given up on early, once someone is waiting.
-    may_hurry: bool,
+    /// Whether [`HUNG_TICKS_WHEN_STOPPING`] applies.
+    may_abandon_early: bool,
     health: Health,
-    stall: Option<Stall>,
-    /// Where a worker was given up on that was in no verb.
-    delay: Option<Frames>,
+    longest_stall: Option<Stall>,
+    /// The stack of a worker that was abandoned while it was in no verb.
+    hang_outside_verbs: Option<Frames>,
 }
 
 impl Watchdog {
     pub(super) fn new(transport: Transport) -> Self {
         Self {
-            // iWARP cannot call off a connect. Until the driver gives up on it, the connect or the
-            // destroy of its identifier blocks, for a time that each driver chooses.
-            may_hurry: transport != Transport::Iwarp,
-            health: Health::Well,
-            stall: None,
-            delay: None,
+            // iWARP cannot cancel a connect. Until the driver gives up on it, the connect or the
+            // destroy of its CM ID blocks, for a time that each driver chooses.
+            may_abandon_early: transport != Transport::Iwarp,
+            health: Health::Healthy,
+            longest_stall: None,
+            hang_outside_verbs: None,
         }
     }
 
-    /// Looks at the workers. `urgent` says that someone is waiting for the run to end.
-    pub(super) fn tick(&mut self, job: &Job, urgent: bool) -> Health {
-        for member in job.workers.lock().iter_mut() {
-            let health = self.examine(member, urgent && self.may_hurry);
+    /// Checks the workers. `is_stopping` says that someone is waiting for the run to end.
+    pub(super) fn tick(&mut self, job: &Job, is_stopping: bool) -> Health {
+        for state in job.workers.lock().iter_mut() {
+            let health = self.check_worker(state, is_stopping && self.may_abandon_early);
             self.health = self.health.max(health);
         }
         self.health
     }
 
-    fn examine(&mut self, member: &mut WorkerState, urgent: bool) -> Health {
-        let heartbeat = &member.heartbeat;
+    fn check_worker(&mut self, state: &mut WorkerState, is_stopping: bool) -> Health {
+        let heartbeat = &state.heartbeat;
         if thread::is_exiting(&heartbeat.task) {
             return Health::Dead;
         }
-        // The flags come first; see `Heartbeat::turn`.
-        let (aside, destroying) = (
-            heartbeat.aside.load(Acquire),
-            heartbeat.destroying.load(Acquire),
-        );
+        // The flags are read before the beats, so a new flag is never seen with an old count.
+        // Pairs with the release in `Heartbeat::set_flag`.
+        let aside = heartbeat.aside.load(Acquire);
+        let destroying = heartbeat.destroying.load(Acquire);
         let beats = heartbeat.beats.load(Relaxed);
-        if beats != member.beats {
-            (member.beats, member.silent, member.blocked) = (beats, 0, 0);
-            (member.is_slow, member.frames) = Default::default();
-            return Health::Well;
+        if beats != state.beats {
+            state.record_progress(beats);
+            return Health::Healthy;
         }
         let blocked = thread::is_blocked(&heartbeat.task);
-        member.silent += 1;
-        member.blocked += u32::from(blocked);
+        state.stalled_ticks += 1;
+        state.blocked_ticks += u32::from(blocked);
         if aside {
-            if member.silent < HUNG {
-                return Health::Well;
+            if state.stalled_ticks < HUNG_TICKS {
+                return Health::Healthy;
             }
-            self.delay = Some(stack::of(&heartbeat.task));
-            return Health::Stuck;
+            self.hang_outside_verbs = Some(stack::of(&heartbeat.task));
+            return Health::Hung;
         }
 
-        let slow = destroying && (member.blocked >= SLOW || member.silent >= SLOW_WHEN_BUSY);
-        member.slow_destroys += u32::from(slow && !member.is_slow);
-        member.is_slow = slow;
-        let hung = member.silent >= HUNG || urgent && member.blocked >= HUNG_WHEN_URGENT;
-        let longest = self
-            .stall
+        let slow = destroying
+            && (state.blocked_ticks >= SLOW_TICKS || state.stalled_ticks >= SLOW_TICKS_WHEN_BUSY);
+        state.slow_destroys += u32::from(slow && !state.is_slow);
+        state.is_slow = slow;
+        let hung = state.stalled_ticks >= HUNG_TICKS
+            || is_stopping && state.blocked_ticks >= HUNG_TICKS_WHEN_STOPPING;
+        let is_longest = self
+            .longest_stall
             .as_ref()
-            .is_none_or(|it| member.silent > it.ticks);
-        if (slow || hung) && longest {
+            .is_none_or(|longest| state.stalled_ticks > longest.ticks);
+        if (slow || hung) && is_longest {
             let frames = stack::of(&heartbeat.task);
-            // If it has got on meanwhile, the stack is that of something else.
+            // If it has made progress meanwhile, the stack is that of something else.
             if heartbeat.beats.load(Relaxed) == beats {
                 // A task that is on a CPU has no stack to show.
                 if frames != Frames::default() {
-                    member.frames = frames;
+                    state.frames = frames;
                 }
-                self.stall = Some(Stall {
-                    frames: member.frames,
-                    ticks: member.silent,
+                self.longest_stall = Some(Stall {
+                    frames: state.frames,
+                    ticks: state.stalled_ticks,
                     destroying,
                 });
             }
         }
-        match () {
-            // Thousands of objects may be waiting their turn to be slow.
-            () if hung || member.slow_destroys > 1 => Health::Stuck,
-            () if slow => Health::Slow,
-            () => Health::Well,
+        // After a second slow destroy, each of thousands more is likely to be as slow.
+        if hung || state.slow_destroys > 1 {
+            Health::Hung
+        } else if slow {
+            Health::Slow
+        } else {
+            Health::Healthy
         }
     }
 
-    /// Says why the workers were not well, if there is no finding.
-    pub(super) fn mark_inconclusive(&self) -> Result<Text> {
-        let Some(frames) = &self.delay else {
+    /// Says why the workers were not healthy, if there is no finding.
+    pub(super) fn inconclusive_reason(&self) -> Result<Text> {
+        let Some(frames) = &self.hang_outside_verbs else {
             return Text::of("a verb was slow");
         };
         let symbols = stack::symbols(frames)?;
-        let (place, seconds) = (stack::owner(&symbols), HUNG / TICKS_PER_SECOND);
+        let function = stack::owner(&symbols);
+        let seconds = HUNG_TICKS / TICKS_PER_SECOND;
         text!(
-            "the ledgers or probes waited {seconds} s for the kernel, outside any verb, in {place}"
+            "the ledgers or probes waited {seconds} s for the kernel, outside any verb, in {function}"
         )
     }
 
@@ -188,15 +200,16 @@ impl Watchdog {
             let summary = "a worker died inside the driver; dmesg has the oops";
             return Finding::new(Kind::Stall, summary).map(Some);
         }
-        let Some(stall) = &self.stall else {
+        let Some(stall) = &self.longest_stall else {
             return Ok(None);
         };
         let symbols = stack::symbols(&stall.frames)?;
-        let (place, seconds) = (stack::owner(&symbols), stall.ticks / TICKS_PER_SECOND);
+        let function = stack::owner(&symbols);
+        let seconds = stall.ticks / TICKS_PER_SECOND;
         let verb = if stall.destroying { "destroy" } else { "verb" };
         let finding = Finding::new(
             Kind::Stall,
-            format_args!("a {verb} did not return for at least {seconds} s, in {place}"),
+            format_args!("a {verb} did not return for at least {seconds} s, in {function}"),
         )?;
         let facts = record! { "seconds": seconds, "destroy": stall.destroying }?;
         Ok(Some(finding.with_facts(facts).with_stack(symbols)))

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A thread that calls verbs, and the pulse by which it is watched.
+//! A thread that calls verbs, and the heartbeat that the watchdog reads.
 
 use super::{
     watchdog::{WorkerState, TICK_MS},
@@ -17,26 +17,30 @@ use kernel::{
     task::Task,
 };
 
-/// The signs of life of one thread, which alone writes them.
+/// What one thread shows the watchdog. Only that thread writes it.
 pub(super) struct Heartbeat {
     pub(super) task: ARef<Task>,
+    /// Goes up whenever the thread makes progress.
     pub(super) beats: AtomicU64,
+    /// Whether it is destroying objects, for which the time limit is shorter.
     pub(super) destroying: AtomicBool,
+    /// Whether it is in [`Worker::aside`], where a delay is not the driver's fault.
     pub(super) aside: AtomicBool,
 }
 
 impl Heartbeat {
     #[inline]
     fn beat(&self) {
+        // With one writer, this needs no locked instruction.
         let beats = self.beats.load(Relaxed);
         self.beats.store(beats.wrapping_add(1), Relaxed);
     }
 
-    /// Changes a flag after a beat, so that earlier silence is not judged by its new value.
+    /// Changes a flag after a beat, so that the time before it is not judged by the new value.
     #[inline]
-    fn turn(&self, flag: &AtomicBool, on: bool) {
+    fn set_flag(&self, flag: &AtomicBool, value: bool) {
         self.beat();
-        flag.store(on, Release);
+        flag.store(value, Release);
     }
 }
 
@@ -49,8 +53,8 @@ pub(crate) struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    /// Puts the calling thread under the watch of `job`, until the value is dropped.
-    pub(super) fn enlist(job: &'a Job) -> Result<Self> {
+    /// Registers the calling thread with the watchdog of `job`, until the value is dropped.
+    pub(super) fn register(job: &'a Job) -> Result<Self> {
         let heartbeat = Heartbeat {
             task: thread::current(),
             beats: AtomicU64::new(0),
@@ -58,8 +62,8 @@ impl<'a> Worker<'a> {
             aside: AtomicBool::new(false),
         };
         let heartbeat = Arc::new(heartbeat, GFP_KERNEL)?;
-        let member = WorkerState::new(heartbeat.clone());
-        job.workers.lock().push(member, GFP_KERNEL)?;
+        let state = WorkerState::new(heartbeat.clone());
+        job.workers.lock().push(state, GFP_KERNEL)?;
         Ok(Self { job, heartbeat })
     }
 
@@ -68,7 +72,7 @@ impl<'a> Worker<'a> {
         self.job
     }
 
-    /// Shows that the thread is getting on.
+    /// Tells the watchdog that the thread is making progress, and lets other tasks run.
     #[inline]
     pub(crate) fn beat(&self) {
         self.heartbeat.beat();
@@ -80,12 +84,12 @@ impl<'a> Worker<'a> {
     pub(crate) fn check_stop(&self) -> Result {
         self.beat();
         if suspend::is_in_progress() {
-            self.pause();
+            self.wait_for_resume();
         }
-        match self.job.is_halted() {
-            true => Err(EINTR),
-            false => Ok(()),
+        if self.job.is_halted() {
+            return Err(EINTR);
         }
+        Ok(())
     }
 
     /// Calls [`sys::wait_until`] with [`Self::check_stop`].
@@ -100,7 +104,7 @@ impl<'a> Worker<'a> {
 
     /// Waits for the machine to resume, unless the run is to end, as when its device is removed.
     #[cold]
-    fn pause(&self) {
+    fn wait_for_resume(&self) {
         while suspend::is_in_progress() && !self.job.is_halted() {
             sys::sleep(TICK_MS);
             self.beat();
@@ -116,35 +120,37 @@ impl<'a> Worker<'a> {
     /// Calls `work`, which destroys something.
     #[inline]
     pub(crate) fn destroying<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.flagged(&self.heartbeat.destroying, work)
+        self.with_flag(&self.heartbeat.destroying, work)
     }
 
     /// Calls `work`, which calls no verb but may wait for the whole machine, as detaching a probe
     /// does. The driver is not blamed for the time that it takes.
     pub(crate) fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.flagged(&self.heartbeat.aside, work)
+        self.with_flag(&self.heartbeat.aside, work)
     }
 
     #[inline]
-    fn flagged<T>(&self, flag: &AtomicBool, work: impl FnOnce() -> T) -> T {
-        self.heartbeat.turn(flag, true);
+    fn with_flag<T>(&self, flag: &AtomicBool, work: impl FnOnce() -> T) -> T {
+        self.heartbeat.set_flag(flag, true);
         let result = work();
-        self.heartbeat.turn(flag, false);
+        self.heartbeat.set_flag(flag, false);
         thread::cond_resched();
         result
     }
 
     /// Notes that all that the thread has left to do is to destroy things.
     pub(crate) fn wind_down(&self) {
-        self.heartbeat.turn(&self.heartbeat.destroying, true);
+        self.heartbeat.set_flag(&self.heartbeat.destroying, true);
     }
 
     /// Calls `body` on each of `items` at once, with a worker for each.
     pub(crate) fn each<T: Send>(&self, items: &mut [T], body: &(dyn Fn(&Self, &mut T) + Sync)) {
         let body = |item: &mut T| {
-            let is_new = *thread::current() != *self.heartbeat.task;
-            let own = is_new.then(|| Self::enlist(self.job)).and_then(Result::ok);
-            body(own.as_ref().unwrap_or(self), item);
+            let is_new_thread = *thread::current() != *self.heartbeat.task;
+            let registered = is_new_thread.then(|| Self::register(self.job));
+            // Without memory to register, the thread shares the caller's heartbeat.
+            let worker = registered.and_then(Result::ok);
+            body(worker.as_ref().unwrap_or(self), item);
         };
         thread::each(items, &body, &|| self.beat());
     }
@@ -153,6 +159,6 @@ impl<'a> Worker<'a> {
 impl Drop for Worker<'_> {
     fn drop(&mut self) {
         let mut workers = self.job.workers.lock();
-        workers.retain(|member| !member.has(&self.heartbeat));
+        workers.retain(|state| !state.is_for(&self.heartbeat));
     }
 }

@@ -21,7 +21,7 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 
-/// What a healthy driver shows during an outage.
+/// The findings that a change of the network can cause on a healthy driver.
 const SYMPTOMS: [Kind; 5] = [
     Kind::Capacity,
     Kind::Conformance,
@@ -31,8 +31,8 @@ const SYMPTOMS: [Kind; 5] = [
 ];
 
 named! {
-    /// A change that can cost packets or make a verb fail. An earlier one can cause a later one.
-    Change {
+    /// A change that can cause packet loss or make a verb fail. An earlier one can cause a later one.
+    NetworkChange {
         /// The port or its interface went down.
         LinkDown = "the port went down",
         /// An address that the run uses was removed.
@@ -75,40 +75,41 @@ struct Dependencies {
 
 /// What has happened to the network under a run.
 #[pin_data]
-pub(super) struct Outage {
-    /// A bit for each [`Change`].
+pub(super) struct NetworkMonitor {
+    /// A bit for each [`NetworkChange`].
     changes: AtomicU32,
     #[pin]
     dependencies: Mutex<Dependencies>,
 }
 
-impl Outage {
+impl NetworkMonitor {
     pub(super) fn new() -> Result<Arc<Self>> {
-        let outage = pin_init!(Self {
+        let monitor = pin_init!(Self {
             changes: AtomicU32::new(0),
             dependencies <- new_mutex!(Dependencies::default()),
         });
-        Arc::pin_init(outage, GFP_KERNEL)
+        Arc::pin_init(monitor, GFP_KERNEL)
     }
 
-    fn record(&self, change: Change) {
+    fn record(&self, change: NetworkChange) {
         self.changes.fetch_or(1 << change as u32, Relaxed);
     }
 
-    fn changes(&self) -> impl Iterator<Item = Change> {
-        let (changes, all) = (self.changes.load(Relaxed), Change::ALL.iter().copied());
+    fn changes(&self) -> impl Iterator<Item = NetworkChange> {
+        let changes = self.changes.load(Relaxed);
+        let all = NetworkChange::ALL.iter().copied();
         all.filter(move |&change| changes >> change as u32 & 1 == 1)
     }
 }
 
-impl NetdevSubscriber for Outage {
+impl NetdevSubscriber for NetworkMonitor {
     fn netdev_event(&self, interface: u32, event: NetdevEvent) {
         if self.dependencies.lock().interfaces.contains(&interface) {
             self.record(match event {
-                NetdevEvent::Down => Change::LinkDown,
-                NetdevEvent::Mtu => Change::Mtu,
-                NetdevEvent::Mac => Change::Mac,
-                NetdevEvent::Failover => Change::Failover,
+                NetdevEvent::Down => NetworkChange::LinkDown,
+                NetdevEvent::Mtu => NetworkChange::Mtu,
+                NetdevEvent::Mac => NetworkChange::Mac,
+                NetdevEvent::Failover => NetworkChange::Failover,
             });
         }
     }
@@ -117,8 +118,9 @@ impl NetdevSubscriber for Outage {
 /// Records the events of one port.
 pub(crate) struct PortEvents {
     port: u32,
+    /// A port that was down from the start may say so again, which is no change.
     was_active: bool,
-    outage: Arc<Outage>,
+    network: Arc<NetworkMonitor>,
 }
 
 impl Subscriber for PortEvents {
@@ -126,44 +128,44 @@ impl Subscriber for PortEvents {
         if event.port != Some(self.port) {
             return;
         }
-        self.outage.record(match event.code {
-            c::IB_EVENT_PORT_ERR if self.was_active => Change::LinkDown,
-            c::IB_EVENT_LID_CHANGE => Change::Lid,
-            c::IB_EVENT_PKEY_CHANGE => Change::Pkey,
-            c::IB_EVENT_SM_CHANGE | c::IB_EVENT_CLIENT_REREGISTER => Change::SubnetManager,
-            c::IB_EVENT_GID_CHANGE => Change::Gid,
+        self.network.record(match event.code {
+            c::IB_EVENT_PORT_ERR if self.was_active => NetworkChange::LinkDown,
+            c::IB_EVENT_LID_CHANGE => NetworkChange::Lid,
+            c::IB_EVENT_PKEY_CHANGE => NetworkChange::Pkey,
+            c::IB_EVENT_SM_CHANGE | c::IB_EVENT_CLIENT_REREGISTER => NetworkChange::SubnetManager,
+            c::IB_EVENT_GID_CHANGE => NetworkChange::Gid,
             _ => return,
         });
     }
 }
 
 impl Job {
-    /// Follows `port` and its interface, for as long as the result lives.
+    /// Monitors `port` and its interface, for as long as the result lives.
     pub(crate) fn follow_port<'a>(&self, port: Port<'a>) -> Result<Subscription<'a, PortEvents>> {
         if let Some(interface) = port.interface(&self.net) {
-            let mut dependencies = self.outage.dependencies.lock();
+            let mut dependencies = self.network.dependencies.lock();
             dependencies.interfaces.push(interface, GFP_KERNEL)?;
         }
         let events = PortEvents {
             port: port.number(),
             was_active: port.is_active(),
-            outage: self.outage.clone(),
+            network: self.network.clone(),
         };
         Subscription::new(port.device(), Arc::new(events, GFP_KERNEL)?)
     }
 
-    /// Follows `address` and its interface, which may be a VLAN or IPoIB above the port.
-    pub(super) fn follow_address(&self, address: LocalAddress) -> Result {
-        let mut dependencies = self.outage.dependencies.lock();
+    /// Monitors `address` and its interface, which may be a VLAN or IPoIB above the port.
+    pub(super) fn monitor_address(&self, address: LocalAddress) -> Result {
+        let mut dependencies = self.network.dependencies.lock();
         dependencies
             .interfaces
             .push(address.interface, GFP_KERNEL)?;
         Ok(dependencies.addresses.push(address.ip, GFP_KERNEL)?)
     }
 
-    /// Follows the route from `from` to `to`, and tells whether there is one.
+    /// Monitors the route from `from` to `to`, and tells whether there is one.
     pub(crate) fn follow_route(&self, from: LocalAddress, to: IpAddr) -> Result<bool> {
-        let mut dependencies = self.outage.dependencies.lock();
+        let mut dependencies = self.network.dependencies.lock();
         let route = self.net.route(from, to)?;
         dependencies
             .flows
@@ -172,43 +174,43 @@ impl Job {
     }
 
     /// Returns the change that best explains a failure, if the network has changed so far.
-    pub(crate) fn network_change(&self) -> Result<Option<Change>> {
+    pub(crate) fn network_change(&self) -> Result<Option<NetworkChange>> {
         poll(self)?;
-        Ok(self.outage.changes().next())
+        Ok(self.network.changes().next())
     }
 }
 
-/// Calls `work`, and meanwhile follows the network under the job of `worker`.
-pub(super) fn follow(worker: &Worker<'_>, work: impl FnOnce() -> Result) -> Result {
+/// Calls `work`, and meanwhile monitors the network under the job of `worker`.
+pub(super) fn monitor(worker: &Worker<'_>, work: impl FnOnce() -> Result) -> Result {
     let job = worker.job();
     if job.scenario.only_observes() {
         return work();
     }
     let _port_events = job.follow_port(job.port()?)?;
     // Any task on the machine can hold the RTNL lock, for which the driver is not to blame.
-    let netdev_events = worker.aside(|| NetdevSubscription::new(&job.net, job.outage.clone()))?;
+    let netdev_events = worker.aside(|| NetdevSubscription::new(&job.net, job.network.clone()))?;
     let result = work();
     worker.aside(|| drop(netdev_events));
     result
 }
 
-/// Looks whether `job` still has its addresses and routes. iWARP has no event for either.
+/// Checks whether `job` still has its addresses and routes. iWARP has no event for either.
 pub(super) fn poll(job: &Job) -> Result {
-    let mut dependencies = job.outage.dependencies.lock();
+    let mut dependencies = job.network.dependencies.lock();
     if !dependencies.addresses.is_empty() {
         let present = job.net.addresses()?;
         let is_gone = |&ip: &IpAddr| present.iter().all(|address| address.ip != ip);
         if dependencies.addresses.iter().any(is_gone) {
-            job.outage.record(Change::Address);
+            job.network.record(NetworkChange::Address);
         }
     }
-    // A lookup can cache a route, which holds a reference to the interface. So that the ledgers do
-    // not see that, there is none while the tables stay the same.
+    // A lookup can cache a route, which holds a reference to the interface. The ledgers would
+    // count that reference, so routes are looked up only after the tables have changed.
     let generation = Some(job.net.route_generation());
     if dependencies.generation != generation {
         for flow in &dependencies.flows {
             if job.net.route(flow.from, flow.to)? != flow.route {
-                job.outage.record(Change::Route);
+                job.network.record(NetworkChange::Route);
             }
         }
         dependencies.generation = generation;
@@ -216,10 +218,11 @@ pub(super) fn poll(job: &Job) -> Result {
     Ok(())
 }
 
-/// Has `run` allow for the changes of the network, if there were any.
-pub(super) fn allow_for(job: &Job, run: &mut Run) -> Result {
+/// Makes inconclusive those findings of `run` that a change of the network could have caused.
+pub(super) fn withdraw_symptoms(job: &Job, run: &mut Run) -> Result {
+    // Changes that were recorded earlier count even if this last poll fails.
     let polled = poll(job);
-    for change in job.outage.changes() {
+    for change in job.network.changes() {
         let cause = text!("{change} during the run")?;
         run.withdraw(&SYMPTOMS, &cause)?;
         run.note(cause)?;
