@@ -41,11 +41,11 @@ bad_input_runs_nothing()
 {
 	mark_log
 	send EINVAL 'cylce'
-	says "^not ok 1 EINVAL # ERROR line 1: unknown command 'cylce'; choose from cycle"
+	says "^not ok 1 EINVAL # ERROR line 1: unknown command 'cylce' \(did you mean cycle\?\); choose from cycle"
 	stress EINVAL 'cycle count=0'
 	holds '.verdict == "error" and .runs == [] and (.errors[0].message | test("count=0.* 1 to "))'
 	stress EINVAL 'cycle obj=cqq'
-	says 'one of cq, qp'
+	says 'one or more of cq, qp'
 	stress EINVAL 'cycle send_wr=8'
 	says 'nothing for obj=cq'
 	stress EINVAL 'cycle port=99'

@@ -42,6 +42,9 @@ kunit_sees_a_failure_after_a_pass()
 	says '^not ok 2 .* # ERROR '
 	says '^# totals: pass=1 fail=0 inconclusive=1 skip=0$'
 	parses 1 'Ran 3 tests: passed: 1, failed: 2'
+	# The parser drops what follows "# ERROR", and must still show each reason.
+	sed -n 's/^not ok .* # ERROR //p' "$report" >"$tmp/reasons"
+	[[ $(grep -cFf "$tmp/reasons" "$tmp/parsed") == 2 ]] || fail "$(<"$tmp/parsed")"
 }
 
 log_has_the_command_and_one_verdict()
@@ -52,6 +55,9 @@ log_has_the_command_and_one_verdict()
 	says '^rdmastress: cycle obj=cq count=8 .* seed=7$'
 	[[ $(grep -c 'verdict' "$report") == 1 ]]
 	says '^rdmastress: verdict: pass$'
+	mark_log
+	send ENODATA "cycle obj=qp send_sge=1000 $quick"
+	logged '^rdmastress: verdict: inconclusive; .* cat /dev/rdmastress$'
 }
 
 report_names_the_machine()

@@ -10,13 +10,14 @@ pub(crate) mod file;
 mod writer;
 
 use crate::{
+    cmd::{help, table::Topic},
     ib::{Adapter, Client, Device},
     report::{Format, Report, Run},
     run::{HungWorker, Job},
     sys::{self, suspend, Net},
     util::{
         error::{error, DetailedError},
-        text::{text, Text},
+        text::Text,
     },
 };
 use core::sync::atomic::AtomicUsize;
@@ -219,7 +220,7 @@ impl Control {
                 Text::of(report)
             }
             (None, Some(sheet)) => Text::of(&*sheet.report.lock()),
-            (None, None) => text!("{}", crate::parse::help()),
+            (None, None) => help::text(Topic::Overview),
         }
     }
 }

@@ -7,22 +7,25 @@ pub(crate) mod check;
 mod conn_keys;
 mod cycle;
 pub(crate) mod devices;
+pub(crate) mod help;
 mod limits;
 mod overrun;
+mod select;
 mod size_keys;
 mod support;
 pub(crate) mod table;
 pub(crate) mod traffic;
 mod watch;
 
+pub(crate) use select::VisibleDevices;
+
 use crate::{
-    drivers::UserOnlyDevice,
-    ib::{Device, Port},
+    ib::Port,
     run::{keys::Common, Scenario, Task},
     sys,
     util::{
         error::{error, DetailedError},
-        text::{joined, size},
+        text::size,
     },
 };
 use kernel::prelude::*;
@@ -39,14 +42,12 @@ struct Target<'a> {
 pub(crate) fn plan(
     common: Common,
     work: Work,
-    devices: &[Device],
-    user_only: &[UserOnlyDevice],
+    visible: &VisibleDevices<'_>,
 ) -> Result<KVVec<Task>, DetailedError> {
-    refuse_user_only(&common, devices, user_only)?;
     let budget = budget(&common)?;
     let mut tasks = KVVec::new();
-    for device in choose_devices(&common, devices)? {
-        let port = choose_port("port", common.port, device)?;
+    for port in visible.ports_for(&common)? {
+        let device = port.device();
         let common = Common {
             dev: Some(device.name()),
             port: Some(port.number()),
@@ -64,15 +65,15 @@ pub(crate) fn plan(
             Ok(tasks.push(task, GFP_KERNEL)?)
         };
         match work {
-            Work::Check(it) => check::plan(it, &target, &mut add)?,
+            Work::Check(check) => check::plan(check, &target, &mut add)?,
             Work::Cycle(cycle) => cycle::plan(cycle, &target, &mut add)?,
-            Work::Overrun(it) => overrun::plan(it, &target, &mut add)?,
+            Work::Overrun(overrun) => overrun::plan(overrun, &target, &mut add)?,
             Work::Limits(limits) => {
                 let policy = admission::Policy::new(limits.force, budget);
                 limits::plan(limits, port, policy, &mut add)?
             }
             Work::Watch => add(KBox::new(watch::Watch, GFP_KERNEL)?)?,
-            Work::Exchange(it) => add(traffic::plan(it, &target, devices)?)?,
+            Work::Exchange(exchange) => add(traffic::plan(exchange, &target, visible)?)?,
             Work::Serve(serve) => add(traffic::serve::plan(serve, &target)?)?,
         }
     }
@@ -89,64 +90,4 @@ fn budget(common: &Common) -> Result<u64, DetailedError> {
         )),
         mem => Ok(mem.unwrap_or(available / 3)),
     }
-}
-
-/// Refuses a device that has no kernel verbs, if it is named or there is no other.
-fn refuse_user_only(
-    common: &Common,
-    devices: &[Device],
-    user_only: &[UserOnlyDevice],
-) -> Result<(), DetailedError> {
-    let named = user_only
-        .iter()
-        .find(|device| Some(device.name) == common.dev);
-    let only_choice = user_only.first().filter(|_| devices.is_empty());
-    let Some(UserOnlyDevice { name, driver }) = named.or(only_choice) else {
-        return Ok(());
-    };
-    Err(error!(
-        ENODEV,
-        "{name} ({driver}) has no kernel verbs, so only user processes can use it"
-    ))
-}
-
-fn choose_devices<'a>(
-    common: &Common,
-    devices: &'a [Device],
-) -> Result<&'a [Device], DetailedError> {
-    let names = joined(devices.iter().map(Device::name), ", ");
-    let named = devices.iter().find(|it| Some(it.name()) == common.dev);
-    match (named, common.dev, devices.len()) {
-        (Some(device), ..) => Ok(core::slice::from_ref(device)),
-        (_, _, 0) => Err(error!(
-            ENODEV,
-            "there is no RDMA device; load a driver, or try: rdma link add rxe0 type rxe netdev eth0"
-        )),
-        (_, Some(name), _) if name.is_all() => Ok(devices),
-        (_, Some(name), _) => Err(error!(ENODEV, "dev={name}: no such device; choose from {names}, all")),
-        (_, None, 1) => Ok(devices),
-        (_, None, _) => Err(error!(EINVAL, "there are several devices; set dev= to one of {names}, all")),
-    }
-}
-
-fn choose_port<'a>(
-    key: &str,
-    wanted: Option<u32>,
-    device: &'a Device,
-) -> Result<Port<'a>, DetailedError> {
-    let port = match wanted {
-        Some(number) => Port::new(device, number),
-        None => (device.ports().find(|port| port.is_active())).or(device.ports().next()),
-    };
-    port.ok_or_else(|| {
-        let (name, numbers) = (
-            device.name(),
-            joined(device.ports().map(Port::number), ", "),
-        );
-        let number = wanted.unwrap_or_default();
-        error!(
-            EINVAL,
-            "{key}={number}: {name} has no such port; choose from {numbers}"
-        )
-    })
 }

@@ -5,6 +5,7 @@
 mod json;
 mod ktap;
 pub(crate) mod latency;
+mod summary;
 mod value;
 
 pub(crate) use value::{record, Fraction, Record, Value};
@@ -43,13 +44,13 @@ named! {
 }
 
 named! {
-    /// What sort of fault a finding describes.
+    /// The kind of fault that a finding describes.
     Kind {
         /// Host memory that is never freed.
         Memory = "memory",
         /// A DMA allocation or mapping that is never undone.
         Dma = "dma",
-        /// Something that the adapter was lent and never gives back.
+        /// Adapter context memory that is never given back to the host.
         Icm = "icm",
         /// Object numbers that are never given back.
         Numbers = "numbers",
@@ -76,7 +77,7 @@ named! {
 
 /// One fault.
 pub(crate) struct Finding {
-    /// Its sort.
+    /// Its kind.
     pub(crate) kind: Kind,
     /// What happened and how much, in a sentence.
     pub(crate) summary: Text,
@@ -109,12 +110,18 @@ impl Finding {
     pub(crate) fn with_stack(self, stack: KVVec<Text>) -> Self {
         Self { stack, ..self }
     }
+
+    /// Returns the command line that repeats it, given its run.
+    fn command_in<'a>(&'a self, run: &'a Run) -> &'a Text {
+        self.command.as_ref().unwrap_or(&run.command)
+    }
 }
 
 /// The result of one command on one device.
 ///
-/// The verdict is derived. It stays inconclusive until [`Run::finish`], and doubts and findings
-/// count even when there is no memory to describe them, so no error path can end in a pass.
+/// The verdict is derived. It stays inconclusive until [`Run::finish`]. A finding or a reason to be
+/// inconclusive counts even when there is no memory to describe it, so no error path can end in a
+/// pass.
 #[derive(Default)]
 pub(crate) struct Run {
     /// A short name for the result line.
@@ -123,12 +130,17 @@ pub(crate) struct Run {
     pub(crate) command: Text,
     /// Everything that was measured.
     pub(crate) facts: Record,
-    /// Whether it follows a like run, so that a person needs its facts only if it goes wrong.
+    /// Whether KTAP leaves out its facts if it passes, since a similar run has just shown them.
     pub(crate) is_brief: bool,
     findings: KVVec<Finding>,
     notes: KVVec<Text>,
     state: Option<Verdict>,
+    /// Why it is skipped or inconclusive.
     reason: Text,
+    /// Whether it would be inconclusive if it had no finding.
+    is_incomplete: bool,
+    /// How many findings were left out of `findings`.
+    unlisted_findings: u64,
 }
 
 impl Run {
@@ -148,10 +160,20 @@ impl Run {
 
     /// Returns why the run was skipped or is inconclusive.
     pub(crate) fn reason(&self) -> Option<&str> {
-        match (self.verdict(), &*self.reason) {
-            (Verdict::Pass | Verdict::Fail, _) => None,
-            (_, "") => Some("the run did not finish"),
-            (_, reason) => Some(reason),
+        let has_reason = !matches!(self.verdict(), Verdict::Pass | Verdict::Fail);
+        has_reason.then(|| self.reason_or_default())
+    }
+
+    /// Returns why a run that failed may have further faults that it did not find.
+    fn why_incomplete(&self) -> Option<&str> {
+        let is_hidden = self.is_incomplete && self.verdict() == Verdict::Fail;
+        is_hidden.then(|| self.reason_or_default())
+    }
+
+    fn reason_or_default(&self) -> &str {
+        match &*self.reason {
+            "" => "the run did not finish",
+            reason => reason,
         }
     }
 
@@ -168,23 +190,28 @@ impl Run {
     /// Records a fault, which fails the run.
     pub(crate) fn find(&mut self, finding: Finding) -> Result {
         if self.state.replace(Verdict::Fail) == Some(Verdict::Inconclusive) {
-            let mark_inconclusive = core::mem::take(&mut self.reason);
-            self.notes.push(mark_inconclusive, GFP_KERNEL)?;
+            // A failure has no reason of its own, so the reader gets this one as a note.
+            self.notes.push(Text::of(&self.reason)?, GFP_KERNEL)?;
         }
         Ok(self.findings.push(finding, GFP_KERNEL)?)
     }
 
-    /// Turns the findings of `kinds` into doubts, since `cause` can explain them.
+    /// Records that `count` further faults were found, and are too many to list.
+    pub(crate) fn count_unlisted(&mut self, count: u64) {
+        self.unlisted_findings = self.unlisted_findings.saturating_add(count);
+    }
+
+    /// Drops the findings of `kinds`, since `cause` can explain them, and marks the run inconclusive.
     pub(crate) fn withdraw(&mut self, kinds: &[Kind], cause: &str) -> Result {
         let is_explained = |finding: &Finding| kinds.contains(&finding.kind);
-        let Some(first) = self.findings.iter().find(|it| is_explained(it)) else {
+        let Some(first) = self.findings.iter().find(|finding| is_explained(finding)) else {
             return Ok(());
         };
         let reason = Text::of(format_args!(
             "{cause}, which can explain: {}",
             first.summary
         ))?;
-        self.findings.retain(|it| !is_explained(it));
+        self.findings.retain(|finding| !is_explained(finding));
         if self.findings.is_empty() {
             self.state = None;
         }
@@ -193,12 +220,16 @@ impl Run {
 
     /// Records why the run cannot pass.
     pub(crate) fn mark_inconclusive(&mut self, reason: impl fmt::Display) -> Result {
-        if self.state >= Some(Verdict::Inconclusive) {
-            return self.note(reason);
+        let was_incomplete = core::mem::replace(&mut self.is_incomplete, true);
+        if self.state < Some(Verdict::Inconclusive) {
+            self.state = Some(Verdict::Inconclusive);
+            self.reason = Text::of(reason)?;
+            return Ok(());
         }
-        self.state = Some(Verdict::Inconclusive);
-        self.reason = Text::of(reason)?;
-        Ok(())
+        if !was_incomplete {
+            self.reason = Text::of(&reason)?;
+        }
+        self.note(reason)
     }
 
     /// Records that the device cannot do what was asked.
@@ -243,15 +274,16 @@ impl Report {
     /// This many runs are kept in full. After them, only those that went wrong are.
     pub(crate) const DETAILED_RUNS: usize = 1024;
 
-    /// Adds `run`. A check of hundreds of VFs would hold hundreds of megabytes of unread figures.
+    /// Adds `run`.
     pub(crate) fn add(&mut self, mut run: Run) -> Result {
+        // A check of hundreds of VFs would otherwise hold hundreds of megabytes of figures.
         if self.runs.len() >= Self::DETAILED_RUNS && run.verdict() <= Verdict::Pass {
             run.facts.keep_only("device");
         }
         Ok(self.runs.push(run, GFP_KERNEL)?)
     }
 
-    /// Returns the gravest result.
+    /// Returns the most severe verdict.
     pub(crate) fn verdict(&self) -> Verdict {
         let runs = self.runs.iter().map(Run::verdict);
         let errors = self.errors.iter().map(|_| Verdict::Error);

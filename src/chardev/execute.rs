@@ -7,10 +7,12 @@ use super::{
     Answer, Control, RunSlot, SharedReport, SlotGuard,
 };
 use crate::{
-    cmd::{self, devices, table::Command},
-    parse,
+    cmd::{
+        self, devices, help,
+        table::{self, Command, Topic},
+    },
     parse::Script,
-    report::{Report, Run, Value, Verdict},
+    report::{Report, Run, Verdict},
     run::{supervise, Job, Outcome, Task},
     sys::{
         self,
@@ -19,7 +21,7 @@ use crate::{
     },
     util::{
         error::{error, DetailedError},
-        text::{display, Text},
+        text::display,
     },
 };
 use core::sync::atomic::Ordering::{Relaxed, Release};
@@ -30,10 +32,14 @@ const MAX_ERRORS: usize = 1024;
 /// One report takes this many runs for each device, which is enough for `check dev=all`.
 const MAX_RUNS_PER_DEVICE: usize = 128;
 
+/// Ends the verdict in the kernel log, for a reader who has only seen an errno.
+const SEE_REPORT: &str = "; for the report: cat /dev/rdmastress";
+
 enum Step {
     Run(Task),
     Devices,
-    Help,
+    Help(Topic),
+    Version,
     Stop,
 }
 
@@ -88,7 +94,12 @@ impl Write {
         let Some(verdict) = self.verdict else {
             return Ok(());
         };
-        log!(pr_info, "verdict: {verdict}");
+        let pointer = if verdict == Verdict::Pass {
+            ""
+        } else {
+            SEE_REPORT
+        };
+        log!(pr_info, "verdict: {verdict}{pointer}");
         match verdict {
             Verdict::Pass => Ok(()),
             Verdict::Fail => Err(EUCLEAN),
@@ -101,7 +112,7 @@ impl Write {
     fn refuse(&mut self, refusal: DetailedError) -> Error {
         // As in the report, a finding outranks the error.
         let verdict = self.verdict.unwrap_or_default().max(Verdict::Error);
-        log!(pr_warn, "verdict: {verdict}: {refusal}");
+        log!(pr_warn, "verdict: {verdict}: {refusal}{SEE_REPORT}");
         let errno = refusal.errno;
         let mut report = self.sheet.report.lock();
         if report.errors.len() < MAX_ERRORS && report.errors.push(refusal, GFP_KERNEL).is_err() {
@@ -126,7 +137,8 @@ impl Write {
                 let run = devices::list(&self.control.devices(net)?, &user_only)?;
                 self.answer(run)?;
             }
-            Step::Help => self.answer(help()?)?,
+            Step::Help(topic) => self.answer(help::run(topic)?)?,
+            Step::Version => self.answer(help::version()?)?,
             // Others should go on seeing the report of the run that was stopped.
             Step::Stop => {
                 let run = self.stop()?;
@@ -138,7 +150,7 @@ impl Write {
 
     /// Checks every line, against the devices too, before anything runs.
     fn check(&self, script: &Script) -> Result<KVVec<Step>, DetailedError> {
-        if let Some(format) = parse::requested_format(script) {
+        if let Some(format) = table::requested_format(script) {
             self.sheet.report.lock().format = format;
         }
         let devices = self.control.devices(&self.writer.net)?;
@@ -146,14 +158,20 @@ impl Write {
         let max_runs = devices.len().saturating_mul(MAX_RUNS_PER_DEVICE);
         let max_runs = max_runs.max(Report::DETAILED_RUNS);
         let room = max_runs.saturating_sub(self.sheet.report.lock().runs.len());
+        let visible = cmd::VisibleDevices {
+            devices: &devices,
+            user_only: &user_only,
+            net: &self.writer.net,
+        };
         let mut steps = KVVec::new();
-        for (line, command) in parse::parse(script)? {
+        for (line, command) in table::parse(script)? {
             match command {
                 Command::Devices => steps.push(Step::Devices, GFP_KERNEL)?,
-                Command::Help => steps.push(Step::Help, GFP_KERNEL)?,
+                Command::Help(topic) => steps.push(Step::Help(topic), GFP_KERNEL)?,
+                Command::Version => steps.push(Step::Version, GFP_KERNEL)?,
                 Command::Stop => steps.push(Step::Stop, GFP_KERNEL)?,
                 Command::Run(common, work) => {
-                    let tasks = cmd::plan(common, work, &devices, &user_only);
+                    let tasks = cmd::plan(common, work, &visible);
                     for task in tasks.map_err(|refusal| self.or_busy(refusal).on_line(line))? {
                         if let Some(reason) = self.control.stranded_on(&task.adapter) {
                             return Err(DetailedError::new(EBUSY, reason).on_line(line));
@@ -296,12 +314,4 @@ fn log_result(run: &Run) {
             .map_or(Ok(()), |reason| write!(f, ": {reason}"))
     });
     log!(pr_info, "{}: {}{reason}", run.title, run.verdict());
-}
-
-fn help() -> Result<Run> {
-    let mut run = Run::new("help", "help")?;
-    let help = Text::of(parse::help())?;
-    run.facts.set("help", Value::list(help.lines()))?;
-    run.finish();
-    Ok(run)
 }

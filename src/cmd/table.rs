@@ -1,36 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The command language: text to typed commands, from one table that also yields the help.
+//! The table of commands, from which both the parser and the help work.
 
+use super::{check, cycle, limits, overrun, traffic};
 use super::{
-    check,
     check::keys::Check,
-    cycle,
     cycle::keys::Cycle,
-    limits,
     limits::keys::Limits,
-    overrun,
     overrun::keys::Overrun,
-    traffic,
     traffic::keys::{Exchange, Serve},
 };
 use crate::{
-    parse::{Args, Key},
-    run::{self, keys::Common},
+    parse::{self, Args, CommandSpec, Key, Script, ValueType},
+    report::Format,
+    run::keys::{Common, FORMAT, PLAIN_KEYS, RUN_KEYS, TIMEOUT},
     util::error::DetailedError,
 };
 use kernel::prelude::*;
 
-/// One checked line of input.
+/// One checked command.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "nearly every line is a run")]
+#[expect(clippy::large_enum_variant, reason = "nearly every command is a run")]
 pub(crate) enum Command {
-    /// Put a device to work.
+    /// Run work on a device.
     Run(Common, Work),
     /// List the devices.
     Devices,
-    /// List the commands.
-    Help,
+    /// Explain the commands.
+    Help(Topic),
+    /// Name the release.
+    Version,
     /// End the current run.
     Stop,
 }
@@ -54,101 +53,189 @@ pub(crate) enum Work {
     Serve(Serve),
 }
 
-/// A row of the command table.
-pub(crate) struct Spec {
-    /// The name, then any other spellings.
-    pub(crate) names: &'static [&'static str],
-    pub(crate) help: &'static str,
-    pub(crate) keys: &'static [&'static Key],
-    pub(crate) build: Build,
+/// What `help` explains.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Topic {
+    /// Each command in a line, and the keys of every run.
+    Overview,
+    /// The command of this name, and its keys.
+    Command(&'static str),
+    /// Every command and key.
+    All,
 }
 
-pub(crate) enum Build {
-    /// A command that answers at once.
-    Plain(&'static Command),
-    /// A command that takes the keys of every run, and its default timeout in seconds.
-    Run(fn(&Args<'_>) -> Result<Work, DetailedError>, u64),
-}
+const TOPIC: Key = Key::new(
+    "command",
+    ValueType::Command,
+    "the command to explain; the key may be left out",
+);
 
-impl Spec {
-    pub(crate) fn name(&self) -> &'static str {
-        self.names.first().copied().unwrap_or_default()
-    }
-
-    pub(crate) fn all_keys(&self) -> impl Iterator<Item = &'static Key> + Clone {
-        let shared = match self.build {
-            Build::Plain(_) => run::keys::PLAIN_KEYS,
-            Build::Run(..) => run::keys::RUN_KEYS,
-        };
-        [self.keys, shared].into_iter().flatten().copied()
-    }
-}
-
-pub(crate) const COMMANDS: &[Spec] = &[
-    Spec {
-        names: &["cycle", "1"],
+/// A new command is a row here, a variant of [`Work`], and an arm in `cmd::plan`.
+pub(crate) static COMMANDS: &[CommandSpec<Command>] = &[
+    CommandSpec {
+        name: "cycle",
+        aliases: &["1"],
         help: "create and destroy objects, and report what leaks",
         keys: cycle::keys::KEYS,
-        build: Build::Run(|args| Cycle::new(args).map(Work::Cycle), 600),
+        shared_keys: RUN_KEYS,
+        shared_default: Some((&TIMEOUT, 600)),
+        build: |args| {
+            Ok(Command::Run(
+                Common::new(args),
+                Work::Cycle(Cycle::new(args)?),
+            ))
+        },
     },
-    Spec {
-        names: &["check"],
+    CommandSpec {
+        name: "check",
+        aliases: &[],
         help: "run every case that is safe on the device, each under the ledgers",
         keys: check::keys::KEYS,
-        build: Build::Run(|args| Check::new(args).map(Work::Check), 600),
+        shared_keys: RUN_KEYS,
+        shared_default: Some((&TIMEOUT, 600)),
+        build: |args| {
+            Ok(Command::Run(
+                Common::new(args),
+                Work::Check(Check::new(args)?),
+            ))
+        },
     },
-    Spec {
-        names: &["limits"],
+    CommandSpec {
+        name: "limits",
+        aliases: &[],
         help: "find the largest sizes that the device grants, or try the sizes given",
         keys: limits::keys::KEYS,
-        build: Build::Run(|args| Limits::new(args).map(Work::Limits), 600),
+        shared_keys: RUN_KEYS,
+        shared_default: Some((&TIMEOUT, 600)),
+        build: |args| {
+            Ok(Command::Run(
+                Common::new(args),
+                Work::Limits(Limits::new(args)?),
+            ))
+        },
     },
-    Spec {
-        names: &["watch"],
+    CommandSpec {
+        name: "watch",
+        aliases: &[],
         help: "list other consumers' CQs, and name the owner of one that overruns",
         keys: &[],
-        build: Build::Run(|_| Ok(Work::Watch), 60),
+        shared_keys: RUN_KEYS,
+        shared_default: Some((&TIMEOUT, 60)),
+        build: |args| Ok(Command::Run(Common::new(args), Work::Watch)),
     },
-    Spec {
-        names: &["pingpong"],
+    CommandSpec {
+        name: "pingpong",
+        aliases: &[],
         help: "exchange messages on many RC QPs, and report what is lost or damaged",
         keys: traffic::keys::PINGPONG_KEYS,
-        build: Build::Run(|args| Exchange::pingpong(args).map(Work::Exchange), 1800),
+        shared_keys: RUN_KEYS,
+        shared_default: Some((&TIMEOUT, 1800)),
+        build: |args| {
+            Ok(Command::Run(
+                Common::new(args),
+                Work::Exchange(Exchange::pingpong(args)?),
+            ))
+        },
     },
-    Spec {
-        names: &["bw"],
+    CommandSpec {
+        name: "bw",
+        aliases: &[],
         help: "measure bandwidth by message size",
         keys: traffic::keys::BW_KEYS,
-        build: Build::Run(|args| Exchange::bw(args).map(Work::Exchange), 1800),
+        shared_keys: RUN_KEYS,
+        shared_default: Some((&TIMEOUT, 1800)),
+        build: |args| {
+            Ok(Command::Run(
+                Common::new(args),
+                Work::Exchange(Exchange::bw(args)?),
+            ))
+        },
     },
-    Spec {
-        names: &["serve"],
+    CommandSpec {
+        name: "serve",
+        aliases: &[],
         help: "be the peer of another host's pingpong or bw",
         keys: traffic::keys::SERVE_KEYS,
-        build: Build::Run(|args| Serve::new(args).map(Work::Serve), 3600),
+        shared_keys: RUN_KEYS,
+        shared_default: Some((&TIMEOUT, 3600)),
+        build: |args| {
+            Ok(Command::Run(
+                Common::new(args),
+                Work::Serve(Serve::new(args)?),
+            ))
+        },
     },
-    Spec {
-        names: &["overrun"],
+    CommandSpec {
+        name: "overrun",
+        aliases: &[],
         help: "overfill a CQ on purpose, and check that it is reported and contained",
         keys: overrun::keys::KEYS,
-        build: Build::Run(|args| Ok(Work::Overrun(Overrun::new(args))), 300),
+        shared_keys: RUN_KEYS,
+        shared_default: Some((&TIMEOUT, 300)),
+        build: |args| {
+            Ok(Command::Run(
+                Common::new(args),
+                Work::Overrun(Overrun::new(args)),
+            ))
+        },
     },
-    Spec {
-        names: &["devices"],
-        help: "list devices, their ports and limits, and the ledgers that work on them",
+    CommandSpec {
+        name: "devices",
+        aliases: &[],
+        help: "list devices, their ports and limits, and the usable ledgers",
         keys: &[],
-        build: Build::Plain(&Command::Devices),
+        shared_keys: PLAIN_KEYS,
+        shared_default: None,
+        build: |_| Ok(Command::Devices),
     },
-    Spec {
-        names: &["help"],
-        help: "list commands and keys",
-        keys: &[],
-        build: Build::Plain(&Command::Help),
-    },
-    Spec {
-        names: &["stop"],
+    CommandSpec {
+        name: "stop",
+        aliases: &[],
         help: "end the current run, or else the watch",
         keys: &[],
-        build: Build::Plain(&Command::Stop),
+        shared_keys: PLAIN_KEYS,
+        shared_default: None,
+        build: |_| Ok(Command::Stop),
+    },
+    CommandSpec {
+        name: "version",
+        aliases: &[],
+        help: "name the release of this module",
+        keys: &[],
+        shared_keys: PLAIN_KEYS,
+        shared_default: None,
+        build: |_| Ok(Command::Version),
+    },
+    CommandSpec {
+        name: "help",
+        aliases: &["-h"],
+        help: "list the commands; help COMMAND lists its keys, help all every key",
+        keys: &[&TOPIC],
+        shared_keys: PLAIN_KEYS,
+        shared_default: None,
+        build: |args| topic(args).map(Command::Help),
     },
 ];
+
+fn topic(args: &Args) -> Result<Topic, DetailedError> {
+    Ok(match args.name(&TOPIC) {
+        None => Topic::Overview,
+        Some(name) if name.is_all() => Topic::All,
+        Some(name) => {
+            let typed = name.as_str().unwrap_or_default();
+            Topic::Command(parse::find_command(COMMANDS, typed)?.name)
+        }
+    })
+}
+
+/// Checks every line of `script`, and returns its commands with their line numbers.
+pub(crate) fn parse(script: &Script) -> Result<KVVec<(usize, Command)>, DetailedError> {
+    parse::parse(COMMANDS, script)
+}
+
+/// Returns the last format that `script` asks for.
+///
+/// This does not depend on the rest being valid, so that a program gets its errors in JSON too.
+pub(crate) fn requested_format(script: &Script) -> Option<Format> {
+    parse::last_choice(script, &FORMAT)
+}

@@ -21,7 +21,8 @@ mod stop;
 
 use super::{
     admission::{self, Admission, Cost, Count, Demand, Policy},
-    choose_port, Target,
+    select::{choose_port, KeyNames},
+    Target, VisibleDevices,
 };
 use crate::{
     ib::{
@@ -33,7 +34,7 @@ use crate::{
     sys,
     util::{
         error::{error, DetailedError},
-        text::{joined, text, Text},
+        text::{text, Text},
     },
 };
 use client::Client;
@@ -41,6 +42,12 @@ use core::fmt;
 use kernel::prelude::*;
 use keys::{Exchange, Peer};
 use model::params::TestParams;
+
+const PEER_KEYS: KeyNames = KeyNames {
+    device: "peer",
+    port: "peer_port",
+    otherwise: "or an IP address",
+};
 
 /// Bytes and messages that a `pingpong` has in flight on rxe or siw by default. More would overflow
 /// the queues of the network stack.
@@ -57,23 +64,14 @@ const SOFT_LIGHT_ACK_TIMEOUT: u8 = 17;
 pub(super) fn plan(
     mut exchange: Exchange,
     target: &Target<'_>,
-    devices: &[Device],
+    visible: &VisibleDevices<'_>,
 ) -> Result<KBox<dyn Scenario>, DetailedError> {
     let port = target.port;
     let other = match exchange.peer {
         Peer::Remote(_) => None,
         Peer::Local(None, None) => Some(port),
-        Peer::Local(None, number) => Some(choose_port("peer_port", number, port.device())?),
-        Peer::Local(Some(name), number) => {
-            let device = devices.iter().find(|it| it.name() == name).ok_or_else(|| {
-                let names = joined(devices.iter().map(Device::name), ", ");
-                error!(
-                    ENODEV,
-                    "peer={name}: no such device; give an IP address, or choose from {names}"
-                )
-            })?;
-            Some(choose_port("peer_port", number, device)?)
-        }
+        Peer::Local(None, number) => Some(choose_port(PEER_KEYS.port, number, port.device())?),
+        Peer::Local(Some(name), number) => Some(visible.find_port(PEER_KEYS, name, number)?),
     };
     let sides = [Some(port), other];
     let sides = sides.iter().flatten().copied();

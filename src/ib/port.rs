@@ -121,6 +121,15 @@ impl<'a> Port<'a> {
         Some(result)
     }
 
+    /// Tells whether `name` is the port's network interface in `net`, or an IPoIB interface on it.
+    pub(crate) fn has_interface(self, net: &Net, name: &CStr) -> bool {
+        let device = self.device.as_ptr();
+        // SAFETY: The device and the namespace are valid, and by the invariant so is the port.
+        unsafe {
+            c::rdmastress_port_has_netdev(device, self.number, net.as_ptr(), name.as_char_ptr())
+        }
+    }
+
     /// Returns the index of the port's network interface, if it has one in `net`.
     pub(crate) fn interface(self, net: &Net) -> Option<u32> {
         let index = self.with_netdev(|netdev| {

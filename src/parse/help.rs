@@ -1,46 +1,74 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The help text, from the command table.
+//! The help text, from a table of commands.
 
-use super::key::Key;
-use crate::{
-    cmd::table::{Build, COMMANDS},
-    run::keys::RUN_KEYS,
-    util::text::{display, joined},
-};
-use core::fmt::{Display, Formatter, Result};
+use super::{CommandSpec, Key};
+use crate::util::text::{display, joined, text, Text};
+use core::fmt::Display;
+use kernel::prelude::*;
 
-/// Displays every command and key, with ranges and defaults.
-pub(crate) fn help() -> impl Display {
-    display(|f| {
-        writeln!(
-            f,
-            "Write lines of COMMAND [key=value]... to /dev/rdmastress,"
-        )?;
-        writeln!(f, "then read the report from it:")?;
-        writeln!(f, "    echo 1 > /dev/rdmastress; cat /dev/rdmastress")?;
-        writeln!(f, "Numbers may be written as 4096, 4k or 0x1000.")?;
-        for spec in COMMANDS {
-            write!(f, "\n{}: {}", joined(spec.names, ", "), spec.help)?;
-            match spec.build {
-                Build::Run(_, timeout) => writeln!(f, " (timeout={timeout})")?,
-                Build::Plain(_) => writeln!(f)?,
-            }
-            keys(f, spec.keys)?;
-        }
-        writeln!(f, "\nKeys of every run:")?;
-        keys(f, RUN_KEYS)
-    })
+/// With the prefix that KTAP gives it, a line then fits in 80 columns.
+const WIDTH: usize = 76;
+/// The column at which descriptions start.
+const INDENT: usize = 14;
+
+/// Appends a line for each command of `table`.
+pub(crate) fn commands<C>(help: &mut Text, table: &[CommandSpec<C>]) -> Result {
+    let mut specs = table.iter();
+    specs.try_for_each(|spec| entry(help, spec.name, spec.help))
 }
 
-fn keys(f: &mut Formatter<'_>, keys: &[&Key]) -> Result {
+/// Appends what one command does, and its own keys.
+pub(crate) fn command<C>(help: &mut Text, spec: &CommandSpec<C>) -> Result {
+    let aliases = display(|f| {
+        spec.aliases
+            .iter()
+            .try_for_each(|alias| write!(f, ", {alias}"))
+    });
+    let heading = text!("{}{aliases}: {}", spec.name, spec.help)?;
+    wrapped(help, 0, &heading)?;
+    keys(help, spec.keys)?;
+    match spec.shared_default {
+        Some((key, default)) => entry(help, key.name, format_args!("default {default}")),
+        None => Ok(()),
+    }
+}
+
+/// Appends what each of `keys` means, with its range and default.
+pub(crate) fn keys(help: &mut Text, keys: &[&Key]) -> Result {
     for key in keys {
-        writeln!(f, "    {:<12} {}", key.name, key.help)?;
-        write!(f, "    {:<12}   {}", "", key.takes)?;
-        match key.default {
-            Some(default) => writeln!(f, "; default {}", key.takes.show(default))?,
-            None => writeln!(f)?,
+        entry(help, key.name, key.help)?;
+        let mut values = Text::of(key.value_type)?;
+        if let Some(default) = key.default {
+            values.push(format_args!("; default {}", key.value_type.show(default)))?;
         }
+        if !key.aliases.is_empty() {
+            values.push(format_args!("; also {}=", joined(key.aliases, "=, ")))?;
+        }
+        entry(help, "", values)?;
     }
     Ok(())
+}
+
+/// Appends a name, and beside it a description.
+pub(crate) fn entry(help: &mut Text, name: &str, description: impl Display) -> Result {
+    help.push(format_args!("  {name:width$}", width = INDENT - 2))?;
+    wrapped(help, INDENT, &Text::of(description)?)
+}
+
+/// Appends `words` in lines that start at column `indent`, where the first has already begun.
+fn wrapped(help: &mut Text, indent: usize, words: &str) -> Result {
+    let mut column = indent;
+    for word in words.split(' ') {
+        if column > indent && column + 1 + word.len() > WIDTH {
+            help.push(format_args!("\n{:indent$}", ""))?;
+            column = indent;
+        } else if column > indent {
+            help.push(' ')?;
+            column += 1;
+        }
+        help.push(word)?;
+        column += word.len();
+    }
+    help.push('\n')
 }

@@ -50,8 +50,13 @@ impl Input {
             self.tail.clear();
             return Err(error!(E2BIG, "a write or a line is over 64 KiB"));
         }
+        // Writers that end no line, such as `printf` and `echo -n`, must still be obeyed. So
+        // an unfinished line waits only where the size of the write suggests that it was cut.
         let whole = if write.is_empty() || Self::is_cut(write) {
-            write.iter().rposition(|&b| b == b'\n').map(|end| end + 1)
+            write
+                .iter()
+                .rposition(|&byte| byte == b'\n')
+                .map(|end| end + 1)
         } else {
             Some(write.len())
         };

@@ -37,6 +37,12 @@ fn run(run: &Run) -> impl Display + '_ {
         if let Some(reason) = run.reason() {
             member(f, "reason", string(reason))?;
         }
+        if let Some(reason) = run.why_incomplete() {
+            member(f, "inconclusive", string(reason))?;
+        }
+        if run.unlisted_findings > 0 {
+            member(f, "unlisted_findings", run.unlisted_findings)?;
+        }
         members(f, &run.facts)?;
         member(f, "notes", array(run.notes.iter().map(string)))?;
         write!(f, "}}")
@@ -51,11 +57,7 @@ fn findings(run: &Run) -> impl Iterator<Item = impl Display + '_> + Clone {
             member(f, "stack", array(finding.stack.iter().map(string)))?;
             members(f, &finding.facts)?;
             member(f, "run", string(&run.title))?;
-            member(
-                f,
-                "command",
-                string(finding.command.as_ref().unwrap_or(&run.command)),
-            )?;
+            member(f, "command", string(finding.command_in(run)))?;
             write!(f, "}}")
         })
     })

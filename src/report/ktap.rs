@@ -5,16 +5,16 @@
 //! There is one plan for the whole report, because `kunit.py` overlooks a failure beyond the plan
 //! or in a second document. Everything but the results is a diagnostic line.
 
-use super::{Record, Report, Run, Value, Verdict};
+use super::{summary, Record, Report, Run, Value, Verdict};
 use crate::util::text::{display, errno, escaped, joined, one_line};
 use core::fmt::{self, Display, Formatter, Result};
 
 /// A group of facts that is wider than this gets a line for each.
-const LINE: usize = 90;
+const MAX_WIDTH: usize = 90;
 /// A table has at most this many columns aligned.
-const COLUMNS: usize = 24;
+const MAX_COLUMNS: usize = 24;
 /// A longer table shows this many rows, half from each end.
-const ROWS: usize = 40;
+const MAX_ROWS: usize = 40;
 
 /// Writes `report` as one document.
 pub(super) fn write(report: &Report, f: &mut Formatter<'_>) -> Result {
@@ -29,10 +29,7 @@ pub(super) fn write(report: &Report, f: &mut Formatter<'_>) -> Result {
     for (error, number) in report.errors.iter().zip(numbers) {
         result(f, number, errno(error.errno), Verdict::Error, Some(error))?;
     }
-    let totals = report.totals().into_iter();
-    let totals = totals.map(|(verdict, count)| display(move |f| write!(f, "{verdict}={count}")));
-    line(f, 0, format_args!("totals: {}", joined(totals, " ")))?;
-    line(f, 0, format_args!("verdict: {}", report.verdict()))
+    summary::write(report, f)
 }
 
 fn result(
@@ -43,7 +40,7 @@ fn result(
     reason: Option<impl Display>,
 ) -> Result {
     // A `#` on a result line starts a directive, so outside text could turn a failure into a skip.
-    fn inert(text: impl Display) -> impl Display {
+    fn without_directive(text: impl Display) -> impl Display {
         escaped(one_line(text), |c| c == '#', |_, f| f.write_str("\\x23"))
     }
 
@@ -51,9 +48,13 @@ fn result(
         Verdict::Pass | Verdict::Skip => ("ok", "SKIP"),
         _ => ("not ok", "ERROR"),
     };
-    write!(f, "{status} {number} {}", inert(title))?;
+    // `kunit.py` drops an ERROR directive, and prints the diagnostics before a failure.
+    if let Some(reason) = reason.as_ref().filter(|_| verdict != Verdict::Skip) {
+        line(f, 0, format_args!("{verdict}: {reason}"))?;
+    }
+    write!(f, "{status} {number} {}", without_directive(title))?;
     match reason {
-        Some(reason) => writeln!(f, " # {directive} {}", inert(reason)),
+        Some(reason) => writeln!(f, " # {directive} {}", without_directive(reason)),
         None => writeln!(f),
     }
 }
@@ -70,20 +71,21 @@ fn details(f: &mut Formatter<'_>, run: &Run) -> Result {
             line(f, 2, frame)?;
         }
         facts(f, 1, &finding.facts)?;
-        let command = finding.command.as_ref().unwrap_or(&run.command);
+        let command = finding.command_in(run);
         line(f, 1, format_args!("repeat with: {command}"))?;
     }
     let mut notes = run.notes.iter();
     notes.try_for_each(|note| line(f, 0, format_args!("note: {note}")))
 }
 
-fn line(f: &mut Formatter<'_>, depth: usize, text: impl Display) -> Result {
+/// Writes a diagnostic line.
+pub(super) fn line(f: &mut Formatter<'_>, depth: usize, text: impl Display) -> Result {
     writeln!(f, "# {:indent$}{}", "", one_line(text), indent = depth * 2)
 }
 
 fn facts(f: &mut Formatter<'_>, depth: usize, record: &Record) -> Result {
     for (key, value) in record.fields() {
-        let short = is_flat(value) && width(Inline(value)) <= LINE;
+        let short = is_flat(value) && width(Inline(value)) <= MAX_WIDTH;
         match value {
             Value::Record(record) if !short => {
                 line(f, depth, format_args!("{key}:"))?;
@@ -120,7 +122,7 @@ fn list(f: &mut Formatter<'_>, depth: usize, items: &[Value]) -> Result {
 
 fn table(f: &mut Formatter<'_>, depth: usize, rows: &[Value]) -> Result {
     let heading = rows.first().map(fields).unwrap_or_default();
-    let mut widths = [0; COLUMNS];
+    let mut widths = [0; MAX_COLUMNS];
     for row in rows {
         for (column, (key, value)) in widths.iter_mut().zip(fields(row)) {
             *column = key.len().max(width(Inline(value))).max(*column);
@@ -128,27 +130,37 @@ fn table(f: &mut Formatter<'_>, depth: usize, rows: &[Value]) -> Result {
     }
     // Words are aligned left and figures right.
     let cell = |index: usize, text: &dyn Display, f: &mut Formatter<'_>| {
-        let room = widths
+        let padding = widths
             .get(index)
-            .map_or(0, |w| w.saturating_sub(width(text)));
+            .map_or(0, |column| column.saturating_sub(width(text)));
         // Formatting panics at a greater width.
-        let room = room.min(u16::MAX.into());
+        let padding = padding.min(u16::MAX.into());
         let gap = if index == 0 { "" } else { "  " };
         match heading.get(index) {
             Some((_, Value::Text(_))) if index + 1 == heading.len() => write!(f, "{gap}{text}"),
-            Some((_, Value::Text(_))) => write!(f, "{gap}{text}{:room$}", ""),
-            _ => write!(f, "{gap}{:room$}{text}", ""),
+            Some((_, Value::Text(_))) => write!(f, "{gap}{text}{:padding$}", ""),
+            _ => write!(f, "{gap}{:padding$}{text}", ""),
         }
     };
 
     let keys = heading.iter().enumerate();
-    let keys = display(|f| keys.clone().try_for_each(|(at, (key, _))| cell(at, key, f)));
+    let keys = display(|f| {
+        keys.clone()
+            .try_for_each(|(column, (key, _))| cell(column, key, f))
+    });
     line(f, depth, keys)?;
-    let left_out = ROWS / 2..rows.len().saturating_sub(ROWS / 2);
+    let left_out = MAX_ROWS / 2..rows.len().saturating_sub(MAX_ROWS / 2);
     for (index, row) in rows.iter().enumerate() {
-        let cells = fields(row).iter().map(|(_, it)| Inline(it)).enumerate();
+        let cells = fields(row)
+            .iter()
+            .map(|(_, value)| Inline(value))
+            .enumerate();
         if !left_out.contains(&index) {
-            let cells = display(|f| cells.clone().try_for_each(|(at, it)| cell(at, &it, f)));
+            let cells = display(|f| {
+                cells
+                    .clone()
+                    .try_for_each(|(column, value)| cell(column, &value, f))
+            });
             line(f, depth, cells)?;
         } else if index == left_out.start {
             let count = left_out.len();
@@ -204,8 +216,8 @@ impl Display for Inline<'_> {
             Value::List(items) => joined(items.iter().map(Inline), ", ").fmt(f),
             Value::Record(record) => {
                 let fields = record.fields().iter();
-                let pairs =
-                    fields.map(|(key, it)| display(move |f| write!(f, "{key}={}", Inline(it))));
+                let pairs = fields
+                    .map(|(key, value)| display(move |f| write!(f, "{key}={}", Inline(value))));
                 joined(pairs, " ").fmt(f)
             }
         }

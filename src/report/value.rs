@@ -12,17 +12,23 @@ pub(crate) struct Fraction(pub(crate) u64, pub(crate) u64);
 
 impl fmt::Display for Fraction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let divisor = self.1.max(1);
-        let (mut scaled, mut rest) = (self.0 / divisor, self.0 % divisor);
+        // The kernel has no floating point, so this is long division.
+        let Self(dividend, divisor) = *self;
+        let divisor = divisor.max(1);
+        let mut scaled = dividend / divisor;
+        let mut rest = dividend % divisor;
         let mut decimals = 0;
         while rest != 0 && scaled < 100 && decimals < 9 {
             rest = rest.saturating_mul(10);
-            (scaled, rest) = (scaled * 10 + rest / divisor, rest % divisor);
+            scaled = scaled * 10 + rest / divisor;
+            rest %= divisor;
             decimals += 1;
         }
+        // Round to the nearest, and then drop trailing zeros.
         scaled += u64::from(rest >= divisor - rest);
         while decimals > 0 && scaled % 10 == 0 {
-            (scaled, decimals) = (scaled / 10, decimals - 1);
+            scaled /= 10;
+            decimals -= 1;
         }
         let unit = 10u64.pow(decimals as u32);
         match decimals {
@@ -59,10 +65,10 @@ pub(crate) trait IntoValue {
 }
 
 macro_rules! into_value {
-    ($($type:ty => |$it:ident| $value:expr,)+) => {$(
+    ($($type:ty => |$name:ident| $value:expr,)+) => {$(
         impl IntoValue for $type {
             fn into_value(self) -> Result<Value> {
-                let $it = self;
+                let $name = self;
                 Ok($value)
             }
         }
@@ -70,16 +76,16 @@ macro_rules! into_value {
 }
 
 into_value! {
-    Value => |it| it,
-    bool => |it| Value::Bool(it),
-    u32 => |it| Value::Unsigned(it.into()),
-    u64 => |it| Value::Unsigned(it),
-    usize => |it| Value::Unsigned(it as u64),
-    i64 => |it| Value::Signed(it),
-    Fraction => |it| Value::Fraction(it),
-    Text => |it| Value::Text(it),
-    &str => |it| Value::Text(Text::of(it)?),
-    Record => |it| Value::Record(it),
+    Value => |value| value,
+    bool => |value| Value::Bool(value),
+    u32 => |value| Value::Unsigned(value.into()),
+    u64 => |value| Value::Unsigned(value),
+    usize => |value| Value::Unsigned(value as u64),
+    i64 => |value| Value::Signed(value),
+    Fraction => |value| Value::Fraction(value),
+    Text => |value| Value::Text(value),
+    &str => |value| Value::Text(Text::of(value)?),
+    Record => |value| Value::Record(value),
 }
 
 impl<T: IntoValue> IntoValue for Option<T> {
@@ -120,9 +126,14 @@ impl Record {
         Ok(())
     }
 
+    /// Tells whether there is a fact called `key`.
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.0.iter().any(|(name, _)| *name == key)
+    }
+
     /// Drops the other facts if there is one called `key`, and there is memory to move that.
-    pub(crate) fn keep_only(&mut self, key: &str) {
-        if self.0.iter().all(|(name, _)| *name != key) {
+    pub(super) fn keep_only(&mut self, key: &str) {
+        if !self.has(key) {
             return;
         }
         // A list that was only truncated would keep its memory.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/if_arp.h>
+#include <linux/if_infiniband.h>
 #include <linux/inetdevice.h>
 #include <linux/module.h>
 #include <linux/sched/signal.h>
@@ -32,6 +33,22 @@ bool rdmastress_protocol_iwarp(const struct ib_device *device, u32 port)
 bool rdmastress_protocol_roce(const struct ib_device *device, u32 port)
 {
 	return rdma_protocol_roce(device, port);
+}
+
+bool rdmastress_port_has_netdev(struct ib_device *device, u32 port, struct net *net,
+				const char *name)
+{
+	struct net_device *netdev = dev_get_by_name(net, name);
+	struct net_device *own = ib_device_get_netdev(device, port);
+	bool found = netdev && netdev == own;
+	union ib_gid gid;
+
+	/* The core does not know of IPoIB interfaces. Their address ends with the port's GID. */
+	if (netdev && netdev->type == ARPHRD_INFINIBAND && !rdma_query_gid(device, port, 0, &gid))
+		found = !memcmp(netdev->dev_addr + INFINIBAND_ALEN - sizeof(gid), &gid, sizeof(gid));
+	dev_put(own);
+	dev_put(netdev);
+	return found;
 }
 
 bool rdmastress_is_grh_required(const struct ib_device *device, u32 port)

@@ -17,6 +17,8 @@ u32 rdmastress_start_port(const struct ib_device *device);
 int rdmastress_gid_table_length(const struct ib_device *device, u32 port);
 bool rdmastress_protocol_iwarp(const struct ib_device *device, u32 port);
 bool rdmastress_protocol_roce(const struct ib_device *device, u32 port);
+bool rdmastress_port_has_netdev(struct ib_device *device, u32 port, struct net *net,
+				const char *name);
 bool rdmastress_is_grh_required(const struct ib_device *device, u32 port);
 enum rdma_ah_attr_type rdmastress_ah_find_type(struct ib_device *device, u32 port);
 void rdmastress_ah_set_dlid(struct rdma_ah_attr *attr, u32 dlid);

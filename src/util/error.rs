@@ -6,15 +6,15 @@ use super::text::Text;
 use core::fmt;
 use kernel::{alloc::AllocError, prelude::*};
 
-/// Why a write ran nothing, or did not run to its end.
+/// An error with a message for the user.
 pub(crate) struct DetailedError {
-    /// What the write returns.
+    /// The errno, which a write to the device returns.
     pub(crate) errno: Error,
     message: Text,
 }
 
 impl DetailedError {
-    /// Creates a refusal. The reason is lost if there is no memory for it; the errno never is.
+    /// Creates an error. The message is lost if there is no memory for it; the errno never is.
     pub(crate) fn new(errno: Error, message: impl fmt::Display) -> Self {
         let message = Text::of(message).unwrap_or_default();
         Self { errno, message }

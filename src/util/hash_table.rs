@@ -15,21 +15,21 @@ const EMPTY: u64 = 0;
 /// The key of a slot whose value is being written.
 const CLAIMED: u64 = u64::MAX;
 const WAYS: usize = 7;
-/// The most buckets that an insertion tries, besides the key's home.
-const REACH: usize = 256;
-/// The distance between those. It is a prime, and more than any count, so it reaches them all.
+/// The most buckets that an insertion tries, besides the key's home bucket.
+const MAX_PROBES: usize = 256;
+/// The distance between those. A prime above any number of buckets visits each before it repeats.
 const STRIDE: usize = 2_654_435_761;
-/// Keys that differ only in this many low bits share a home...
+/// Keys that differ only in this many low bits share a home bucket.
 const NEAR_BITS: u32 = 7;
-/// ...and those that differ in this many have homes in a row.
+/// Keys that differ only in this many low bits have consecutive home buckets.
 const REGION_BITS: u32 = 14;
 
-/// The keys and their count fill the first cache line.
+/// `keys` and `overflowed` fill the first cache line, which is all that a miss reads.
 #[repr(C, align(64))]
 struct Bucket<const N: usize> {
     keys: [AtomicU64; WAYS],
-    /// How many entries found this bucket full and live further on.
-    passed: AtomicU64,
+    /// How many entries found this bucket full, and are in a later bucket of their probe sequence.
+    overflowed: AtomicU64,
     values: [[AtomicU64; N]; WAYS],
 }
 
@@ -37,7 +37,7 @@ impl<const N: usize> Bucket<N> {
     const fn new() -> Self {
         Self {
             keys: [const { AtomicU64::new(EMPTY) }; WAYS],
-            passed: AtomicU64::new(0),
+            overflowed: AtomicU64::new(0),
             values: [const { [const { AtomicU64::new(0) }; N] }; WAYS],
         }
     }
@@ -51,8 +51,8 @@ impl<const N: usize> Bucket<N> {
     }
 
     #[inline(always)]
-    fn is_passed(&self) -> bool {
-        self.passed.load(Relaxed) != 0
+    fn has_overflowed(&self) -> bool {
+        self.overflowed.load(Relaxed) != 0
     }
 }
 
@@ -93,7 +93,7 @@ fn hash(key: u64, count: usize) -> usize {
 /// A multimap of fixed capacity, from keys other than 0 and `u64::MAX` to `N` words.
 ///
 /// Each operation makes one inlined try in the key's home bucket. Only if that is full, or another
-/// CPU comes between, does it walk the key's whole path.
+/// CPU races with it, does it walk the key's whole probe sequence.
 pub(crate) struct Table<const N: usize> {
     buckets: KVVec<Bucket<N>>,
     lost: AtomicU64,
@@ -118,7 +118,8 @@ impl<const N: usize> Table<N> {
         })
     }
 
-    /// Allocators hand out neighbours, and keeping their keys together saves cache and TLB misses.
+    /// Returns the first bucket for `key`. Allocators return neighboring addresses, so keeping
+    /// those together saves cache and TLB misses.
     #[inline(always)]
     fn home(&self, key: u64) -> Option<&Bucket<N>> {
         let count = self.buckets.len();
@@ -129,11 +130,12 @@ impl<const N: usize> Table<N> {
         bucket.filter(|_| key != EMPTY && key != CLAIMED)
     }
 
-    /// Returns the buckets in which `key` may be, in order. Neighbours part ways after the first.
-    fn path(&self, key: u64) -> impl Iterator<Item = &Bucket<N>> {
-        let (count, home) = (self.buckets.len(), self.home(key));
+    /// Returns the buckets in which `key` may be, in order. Neighbors share only the first.
+    fn probe_sequence(&self, key: u64) -> impl Iterator<Item = &Bucket<N>> {
+        let count = self.buckets.len();
+        let home = self.home(key);
         let second = hash(key, count);
-        let rest = (0..REACH).map_while(move |step| {
+        let rest = (0..MAX_PROBES).map_while(move |step| {
             home.and(
                 self.buckets
                     .get((second + step * STRIDE).checked_rem(count)?),
@@ -142,27 +144,28 @@ impl<const N: usize> Table<N> {
         Iterator::chain(home.into_iter(), rest)
     }
 
-    /// Returns the first slot of `key` that `accept` takes, and how many buckets it passed.
+    /// Returns the first slot of `key` that `accept` takes, and how many buckets came before it.
     #[cold]
     fn search(
         &self,
         key: u64,
         accept: impl Fn(&Slot<'_, N>) -> bool,
     ) -> Option<(Slot<'_, N>, usize)> {
-        for (passed, bucket) in self.path(key).enumerate() {
+        for (skipped, bucket) in self.probe_sequence(key).enumerate() {
             if let Some(slot) = bucket.slots(key).find(&accept) {
-                return Some((slot, passed));
+                return Some((slot, skipped));
             }
-            if !bucket.is_passed() {
+            if !bucket.has_overflowed() {
                 break;
             }
         }
         None
     }
 
-    fn unpass(&self, key: u64, buckets: usize) {
-        for bucket in self.path(key).take(buckets) {
-            bucket.passed.fetch_sub(1, Relaxed);
+    /// Undoes what an insertion of `key` counted in its first `buckets`.
+    fn uncount_overflow(&self, key: u64, buckets: usize) {
+        for bucket in self.probe_sequence(key).take(buckets) {
+            bucket.overflowed.fetch_sub(1, Relaxed);
         }
     }
 
@@ -172,7 +175,7 @@ impl<const N: usize> Table<N> {
         let home = self.home(key)?;
         match home.slots(key).next() {
             Some(slot) => Some(slot.value),
-            None if home.is_passed() => self.search(key, |_| true).map(|(slot, _)| slot.value),
+            None if home.has_overflowed() => self.search(key, |_| true).map(|(slot, _)| slot.value),
             None => None,
         }
     }
@@ -182,15 +185,17 @@ impl<const N: usize> Table<N> {
     pub(crate) fn remove(&self, key: u64) -> bool {
         self.home(key)
             .is_some_and(|home| match home.slots(key).next() {
-                Some(slot) => slot.take(key) || self.remove_on_path(key),
-                None => home.is_passed() && self.remove_on_path(key),
+                Some(slot) => slot.take(key) || self.remove_slow(key),
+                None => home.has_overflowed() && self.remove_slow(key),
             })
     }
 
     #[cold]
-    fn remove_on_path(&self, key: u64) -> bool {
+    fn remove_slow(&self, key: u64) -> bool {
         let found = self.search(key, |slot| slot.take(key));
-        found.map(|(_, passed)| self.unpass(key, passed)).is_some()
+        found
+            .map(|(_, skipped)| self.uncount_overflow(key, skipped))
+            .is_some()
     }
 
     /// Adds an entry, or counts it as lost if there is no room.
@@ -198,19 +203,19 @@ impl<const N: usize> Table<N> {
     pub(crate) fn insert(&self, key: u64, value: [u64; N]) {
         let slot = self.home(key).and_then(|home| home.slots(EMPTY).next());
         if !slot.is_some_and(|slot| slot.fill(key, value)) {
-            self.insert_on_path(key, value);
+            self.insert_slow(key, value);
         }
     }
 
     #[cold]
-    fn insert_on_path(&self, key: u64, value: [u64; N]) {
-        for bucket in self.path(key) {
+    fn insert_slow(&self, key: u64, value: [u64; N]) {
+        for bucket in self.probe_sequence(key) {
             if bucket.slots(EMPTY).any(|slot| slot.fill(key, value)) {
                 return;
             }
-            bucket.passed.fetch_add(1, Relaxed);
+            bucket.overflowed.fetch_add(1, Relaxed);
         }
-        self.unpass(key, usize::MAX);
+        self.uncount_overflow(key, usize::MAX);
         self.lost.fetch_add(1, Relaxed);
     }
 
@@ -218,6 +223,7 @@ impl<const N: usize> Table<N> {
     /// and one that goes and comes back may be seen with words of both its values.
     pub(crate) fn scan(&self, mut visit: impl FnMut(u64, [u64; N]) -> Result) -> Result {
         for bucket in self.buckets.iter() {
+            // Most buckets are empty, and this test has no branch for each key.
             let keys = bucket.keys.iter().map(|held| held.load(Relaxed));
             if keys.fold(EMPTY, |any, key| any | key) == EMPTY {
                 continue;
@@ -226,6 +232,7 @@ impl<const N: usize> Table<N> {
                 let key = held.load(Acquire);
                 if key != EMPTY && key != CLAIMED {
                     let value = value.each_ref().map(|word| word.load(Acquire));
+                    // The slot may have been reused while its value was read.
                     if held.load(Relaxed) == key {
                         visit(key, value)?;
                     }

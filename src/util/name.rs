@@ -2,7 +2,7 @@
 
 //! The names of RDMA devices.
 
-use super::text::{display, lossy};
+use super::text::lossy;
 use core::fmt;
 
 /// The name of a device, which may hold any bytes but NUL.
@@ -23,19 +23,19 @@ impl DeviceName {
     /// Returns the name in `bytes`, up to the first NUL.
     pub(crate) fn truncated(bytes: &[u8]) -> Self {
         let mut name = [0; Self::MAX];
-        for (to, from) in name.iter_mut().zip(bytes.iter().take_while(|&&b| b != 0)) {
+        for (to, from) in name
+            .iter_mut()
+            .zip(bytes.iter().take_while(|&&byte| byte != 0))
+        {
             *to = *from;
         }
         Self(name)
     }
 
-    /// Displays the name as the value of a key, from which parsing takes one pair of quotes.
-    pub(crate) fn as_value(self) -> impl fmt::Display {
-        let quote = match self.0 {
-            [b'"' | b'\'', ..] => "'",
-            _ => "",
-        };
-        display(move |f| write!(f, "{quote}{self}{quote}"))
+    /// Returns the name, if it is UTF-8, as any that was typed is.
+    pub(crate) fn as_str(&self) -> Option<&str> {
+        let bytes = self.0.split(|&byte| byte == 0).next()?;
+        core::str::from_utf8(bytes).ok()
     }
 
     /// Tells whether this is `all`, which stands for every device.

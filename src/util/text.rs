@@ -40,6 +40,12 @@ impl Deref for Text {
     }
 }
 
+impl AsRef<str> for Text {
+    fn as_ref(&self) -> &str {
+        self
+    }
+}
+
 impl fmt::Write for Text {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.0
@@ -111,9 +117,12 @@ pub(crate) fn escaped(
 
     impl fmt::Write for Filter<'_, '_> {
         fn write_str(&mut self, text: &str) -> fmt::Result {
-            text.chars().try_for_each(|c| match (self.special)(c) {
-                true => (self.escape)(c, self.out),
-                false => self.out.write_char(c),
+            text.chars().try_for_each(|c| {
+                if (self.special)(c) {
+                    (self.escape)(c, self.out)
+                } else {
+                    self.out.write_char(c)
+                }
             })
         }
     }
@@ -128,7 +137,7 @@ pub(crate) fn escaped(
     })
 }
 
-/// Tells whether `c` could end a line or command a terminal.
+/// Tells whether `c` could end a line, control a terminal or reorder the text around it.
 pub(crate) fn is_unprintable(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -193,6 +202,8 @@ pub(crate) trait Named: Copy + Default + PartialEq + 'static {
     /// Returns the name of this variant.
     fn name(self) -> &'static str {
         let mut pairs = Self::ALL.iter().zip(Self::NAMES);
-        pairs.find(|(it, _)| **it == self).map_or("", |pair| pair.1)
+        pairs
+            .find(|(variant, _)| **variant == self)
+            .map_or("", |(_, name)| name)
     }
 }

@@ -3,8 +3,9 @@
 //! How writes are joined into lines.
 
 use crate::{
+    cmd::table::parse,
     commands::{accepted, written},
-    parse::{parse, Input},
+    parse::Input,
     seeded::for_seeds,
     util::random::Random,
 };
@@ -80,13 +81,17 @@ fn only_the_unterminated_tail_of_a_whole_block_waits() {
 
 #[test]
 fn an_error_counts_the_lines_of_earlier_writes() {
-    let refusal = written([&b"help\n\n"[..], b"help", b"what\n"]).err();
-    assert!(refusal.unwrap().to_string().starts_with("line 4: "));
+    let error = written([&b"help\n\n"[..], b"help", b"what\n"]).err();
+    assert!(error.unwrap().to_string().starts_with("line 4: "));
 }
 
 #[test]
 fn a_write_may_have_64_kib() {
-    let errno = |length| written([&*vec![b'\n'; length]]).err().map(|it| it.errno);
+    let errno = |length| {
+        written([&*vec![b'\n'; length]])
+            .err()
+            .map(|error| error.errno)
+    };
     assert_eq!([64 << 10, (64 << 10) + 1].map(errno), [None, Some(E2BIG)]);
 }
 
@@ -96,8 +101,8 @@ fn a_line_may_have_64_kib_however_it_is_cut() {
         for ending in ["", "\n", "\nhelp\n"] {
             let text = format!("{:length$}{ending}", "help");
             for size in [BLOCK, 5 * BLOCK, 128 * BLOCK] {
-                let refusal = written(text.as_bytes().chunks(size)).err();
-                assert_eq!(refusal.map(|it| it.errno), errno, "{length} by {size}");
+                let error = written(text.as_bytes().chunks(size)).err();
+                assert_eq!(error.map(|error| error.errno), errno, "{length} by {size}");
             }
         }
     }

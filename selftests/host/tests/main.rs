@@ -26,6 +26,7 @@ mod pure {
     }
     pub(crate) mod cmd {
         mod conn_keys;
+        pub(crate) mod help;
         mod size_keys;
         pub(crate) mod table;
 

@@ -28,9 +28,11 @@ fn hostile(random: &mut Random) -> String {
 }
 
 fn any_record(depth: usize, random: &mut Random) -> (Record, Json) {
-    let (mut record, mut expected) = (Record::default(), json!({}));
+    let mut record = Record::default();
+    let mut expected = json!({});
     for _ in 0..random.below(4) {
-        let (key, (value, json)) = (random.pick(&["a", "b", "c"]), any_value(depth, random));
+        let key = random.pick(&["a", "b", "c"]);
+        let (value, json) = any_value(depth, random);
         record.set(key, value).unwrap();
         expected[key] = json;
     }
@@ -39,7 +41,8 @@ fn any_record(depth: usize, random: &mut Random) -> (Record, Json) {
 
 /// Returns a value, and what its JSON has to decode to.
 fn any_value(depth: usize, random: &mut Random) -> (Value, Json) {
-    let (number, text) = (random.magnitude(), hostile(random));
+    let number = random.magnitude();
+    let text = hostile(random);
     match random.below(if depth == 0 { 7 } else { 12 }) {
         0 => (Value::Unknown, Json::Null),
         1 => (Value::Bool(number > 99), json!(number > 99)),
@@ -72,7 +75,8 @@ fn any_run(expected: &mut Json, random: &mut Random) -> Run {
     let (facts, mut json) = any_record(3, random);
     run.facts = facts;
     run.note(&note).unwrap();
-    (json["name"], json["command"]) = (json!(name), json!(command));
+    json["name"] = json!(name);
+    json["command"] = json!(command);
     json["notes"] = json!([note]);
 
     let verdict = random.pick(&["pass", "skip", "inconclusive", "fail"]);
@@ -81,14 +85,17 @@ fn any_run(expected: &mut Json, random: &mut Random) -> Run {
         "skip" => run.skip(&reason).unwrap(),
         "inconclusive" => run.mark_inconclusive(&reason).unwrap(),
         "fail" => {
-            let (kind, frame) = (random.pick(Kind::ALL), hostile(random));
+            let kind = random.pick(Kind::ALL);
+            let frame = hostile(random);
             let (facts, mut json) = any_record(2, random);
             let mut finding = Finding::new(kind, &reason).unwrap().with_facts(facts);
             let stack = &mut finding.stack;
             stack.push(Text::of(&frame).unwrap(), GFP_KERNEL).unwrap();
             run.find(finding).unwrap();
-            (json["kind"], json["summary"]) = (json!(kind.name()), json!(reason));
-            (json["run"], json["command"]) = (json!(name), json!(command));
+            json["kind"] = json!(kind.name());
+            json["summary"] = json!(reason);
+            json["run"] = json!(name);
+            json["command"] = json!(command);
             json["stack"] = json!([frame]);
             expected["findings"].as_array_mut().unwrap().push(json);
         }
@@ -104,7 +111,8 @@ fn any_run(expected: &mut Json, random: &mut Random) -> Run {
 
 /// Returns a report, and what its JSON has to decode to.
 fn any_report(random: &mut Random) -> (Report, Json) {
-    let (mut report, kernel) = (Report::default(), hostile(random));
+    let mut report = Report::default();
+    let kernel = hostile(random);
     let mut json =
         json!({"version": 1, "kernel": kernel, "findings": [], "errors": [], "runs": []});
     report.kernel = Text::of(kernel).unwrap();
@@ -119,8 +127,8 @@ fn any_report(random: &mut Random) -> (Report, Json) {
         report.errors.push(error, GFP_KERNEL).unwrap();
     }
     let mut ranks = ["fail", "error", "inconclusive", "pass"].into_iter();
-    let gravest = ranks.find(|it| verdicts(&json).contains(it));
-    json["verdict"] = json!(gravest.unwrap_or("skip"));
+    let worst = ranks.find(|rank| verdicts(&json).contains(rank));
+    json["verdict"] = json!(worst.unwrap_or("skip"));
     for verdict in TOTALS {
         let count = verdicts(&json)
             .iter()
@@ -163,7 +171,8 @@ fn json_decodes_to_what_was_recorded() {
 fn ktap_has_one_plan_and_gives_the_verdicts_that_json_does() {
     for_seeds(1000, |random| {
         let (mut report, json) = any_report(random);
-        let (text, verdicts) = (write(&mut report, Format::Ktap), verdicts(&json));
+        let text = write(&mut report, Format::Ktap);
+        let verdicts = verdicts(&json);
         let mut lines = text.lines().filter(|line| !line.starts_with("# "));
         assert_eq!(lines.next(), Some("KTAP version 1"));
         assert_eq!(lines.next(), Some(&*format!("1..{}", verdicts.len())));
@@ -175,7 +184,7 @@ fn ktap_has_one_plan_and_gives_the_verdicts_that_json_does() {
                 _ => ("not ok", &["ERROR"]),
             };
             let line = lines.next().unwrap();
-            let found = line.split('#').skip(1).map(|it| it.split(' ').nth(1));
+            let found = line.split('#').skip(1).map(|rest| rest.split(' ').nth(1));
             assert!(line.starts_with(&format!("{status} {number} ")), "{line}");
             assert!(found.eq(directives.iter().copied().map(Some)), "{line}");
         }
@@ -195,16 +204,71 @@ fn ktap_has_one_plan_and_gives_the_verdicts_that_json_does() {
 #[test]
 fn ktap_aligns_a_long_table_and_shows_its_ends() {
     let rows = (1..=100u64).map(|n| record! { "round": n, "kept": n * 1000 });
-    let (mut report, mut run) = (Report::default(), Run::default());
+    let mut report = Report::default();
+    let mut run = Run::default();
     run.facts.set("rounds", Value::list(rows)).unwrap();
     report.runs.push(run, GFP_KERNEL).unwrap();
     let text = write(&mut report, Format::Ktap);
     for part in [
         "#   round    kept\n#       1    1000\n",
         "#      20   20000\n#   (60 more; format=json has all)\n#      81   81000\n",
-        "#     100  100000\nnot ok 1 ",
+        "#     100  100000\n# inconclusive: the run did not finish\nnot ok 1 ",
     ] {
         assert!(text.contains(part), "{text}");
+    }
+}
+
+#[test]
+fn ktap_ends_with_the_findings_the_totals_and_what_to_do() {
+    let mut report = Report::default();
+    let mut leak = Finding::new(Kind::Memory, "a leak").unwrap();
+    for frame in [
+        "kmalloc+0x1/0x2",
+        "create+0x3/0x4 [rdma_rxe]",
+        "caller+0x5/0x6 [ib_core]",
+    ] {
+        leak.stack
+            .push(Text::of(frame).unwrap(), GFP_KERNEL)
+            .unwrap();
+    }
+    let mut runs = ["one", "two", "three"].map(|name| Run::new(name, "cycle obj=qp").unwrap());
+    runs[0].find(leak).unwrap();
+    runs[1].mark_inconclusive("time ran out").unwrap();
+    for mut run in runs {
+        run.finish();
+        report.add(run).unwrap();
+    }
+    let text = write(&mut report, Format::Ktap);
+    let (_, end) = text.split_once("\nok 3 three\n").unwrap();
+    let (end, advice) = end.split_once("# next: ").unwrap();
+    assert!(
+        end.lines().eq([
+            "# findings:",
+            "#   (memory) a leak",
+            "#     in test 1, one",
+            "#     at create+0x3/0x4 [rdma_rxe]",
+            "#     to repeat: cycle obj=qp",
+            "# inconclusive tests:",
+            "#   2, two: time ran out",
+            "# totals: pass=1 fail=1 inconclusive=1 skip=0",
+        ]),
+        "{end}"
+    );
+    assert!(advice.starts_with("repeat a finding") && advice.ends_with("\n# verdict: fail\n"));
+}
+
+#[test]
+fn json_counts_the_findings_that_are_not_listed() {
+    for count in [0, 3] {
+        let mut report = Report::default();
+        let mut run = Run::default();
+        run.count_unlisted(count);
+        report.add(run).unwrap();
+        let json: Json = serde_json::from_str(&write(&mut report, Format::Json)).unwrap();
+        assert_eq!(
+            json["runs"][0]["unlisted_findings"].as_u64(),
+            (count > 0).then_some(count)
+        );
     }
 }
 
@@ -220,7 +284,7 @@ const EVENTS: [(Event, Option<Verdict>); 4] = [
     (|run| run.note("a note"), None),
     (|run| run.skip("a skip"), Some(Verdict::Skip)),
     (
-        |run| run.mark_inconclusive("a doubt"),
+        |run| run.mark_inconclusive("a reason"),
         Some(Verdict::Inconclusive),
     ),
     (
@@ -238,32 +302,47 @@ fn histories() -> impl Iterator<Item = Vec<(Event, Option<Verdict>)>> {
 }
 
 #[test]
-fn the_gravest_event_decides_and_no_doubt_goes_unreported() {
+fn the_most_severe_event_decides_and_no_reason_goes_unreported() {
     for history in histories() {
-        let (mut report, mut run) = (Report::default(), Run::default());
+        let mut report = Report::default();
+        let mut run = Run::default();
         assert_eq!(run.verdict(), Verdict::Inconclusive);
-        history.iter().for_each(|it| it.0(&mut run).unwrap());
+        history
+            .iter()
+            .for_each(|(event, _)| event(&mut run).unwrap());
         run.finish();
-        let gravest = history.iter().filter_map(|it| it.1).max();
-        assert_eq!(run.verdict(), gravest.unwrap_or(Verdict::Pass));
+        let worst = history.iter().filter_map(|(_, verdict)| *verdict).max();
+        assert_eq!(run.verdict(), worst.unwrap_or(Verdict::Pass));
 
         report.runs.push(run, GFP_KERNEL).unwrap();
-        let doubted = history.iter().any(|it| it.1 == Some(Verdict::Inconclusive));
+        let inconclusive = history
+            .iter()
+            .any(|(_, verdict)| *verdict == Some(Verdict::Inconclusive));
         for &format in Format::ALL {
-            assert_eq!(write(&mut report, format).contains("a doubt"), doubted);
+            assert_eq!(
+                write(&mut report, format).contains("a reason"),
+                inconclusive
+            );
         }
+        let json: Json = serde_json::from_str(&write(&mut report, Format::Json)).unwrap();
+        let is_hidden_by_finding = inconclusive && worst == Some(Verdict::Fail);
+        assert_eq!(
+            json["runs"][0]["inconclusive"].as_str(),
+            is_hidden_by_finding.then_some("a reason")
+        );
     }
 }
 
 #[test]
-fn a_withdrawn_finding_leaves_a_doubt_and_the_other_findings() {
+fn a_withdrawn_finding_leaves_a_reason_and_the_other_findings() {
     for (kinds, verdict, left) in [
         (&[][..], Verdict::Pass, 0),
         (&[Kind::Data, Kind::Data], Verdict::Inconclusive, 0),
         (&[Kind::Data, Kind::Memory], Verdict::Fail, 1),
         (&[Kind::Memory], Verdict::Fail, 1),
     ] {
-        let (mut report, mut run) = (Report::default(), Run::default());
+        let mut report = Report::default();
+        let mut run = Run::default();
         for &kind in kinds {
             run.find(Finding::new(kind, "a fault").unwrap()).unwrap();
         }
@@ -280,22 +359,25 @@ fn a_withdrawn_finding_leaves_a_doubt_and_the_other_findings() {
 
 #[test]
 fn a_lack_of_memory_never_turns_a_run_into_a_pass() {
-    for (history, lasting) in histories().flat_map(|it| [(it.clone(), 1), (it, 1000)]) {
-        let gravest = history.iter().filter_map(|it| it.1).max();
+    for (history, lasting) in
+        histories().flat_map(|history| [(history.clone(), 1), (history, 1000)])
+    {
+        let worst = history.iter().filter_map(|(_, verdict)| *verdict).max();
         for number in 0.. {
-            let (mut report, mut run) = (Report::default(), Run::default());
+            let mut report = Report::default();
+            let mut run = Run::default();
             let (result, failed) = failing(number..number + lasting, || {
-                history.iter().try_for_each(|it| it.0(&mut run))
+                history.iter().try_for_each(|(event, _)| event(&mut run))
             });
             assert_eq!(result.is_err(), failed);
             if !failed {
                 break;
             }
-            // As in a job, an error is a doubt, for which there may be no memory either.
+            // As in a job, an error makes the run inconclusive, with perhaps no memory for the reason.
             failing(0..lasting - 1, || run.mark_inconclusive("no memory").ok());
             run.finish();
             assert!(run.verdict() >= Verdict::Inconclusive);
-            assert!(run.verdict() != Verdict::Fail || gravest == Some(Verdict::Fail));
+            assert!(run.verdict() != Verdict::Fail || worst == Some(Verdict::Fail));
 
             report.runs.push(run, GFP_KERNEL).unwrap();
             assert!(write(&mut report, Format::Ktap).contains("\nnot ok 1 "));
@@ -306,16 +388,16 @@ fn a_lack_of_memory_never_turns_a_run_into_a_pass() {
 }
 
 #[test]
-fn doubts_and_findings_count_even_if_their_errors_are_ignored() {
+fn reasons_and_findings_count_even_if_their_errors_are_ignored() {
     let finding = Finding::new(Kind::Memory, "a leak").unwrap();
-    let [mut doubted, mut faulty] = [Run::default(), Run::default()];
+    let [mut inconclusive, mut faulty] = [Run::default(), Run::default()];
     let (results, _) = failing(0..1000, || {
-        [doubted.mark_inconclusive("why"), faulty.find(finding)]
+        [inconclusive.mark_inconclusive("why"), faulty.find(finding)]
     });
     assert_eq!(results, [Err(ENOMEM); 2]);
-    doubted.finish();
+    inconclusive.finish();
     faulty.finish();
-    assert_eq!(doubted.verdict(), Verdict::Inconclusive);
+    assert_eq!(inconclusive.verdict(), Verdict::Inconclusive);
     assert_eq!(faulty.verdict(), Verdict::Fail);
 }
 
@@ -334,10 +416,10 @@ fn a_report_is_written_whole_or_not_at_all() {
 }
 
 #[test]
-fn a_refusal_keeps_its_errno_without_memory() {
-    let (refusal, _) = failing(0..1000, || DetailedError::new(EBUSY, "why").on_line(3));
-    assert_eq!(refusal.errno, EBUSY);
-    assert_eq!(refusal.to_string(), "failed with EBUSY");
+fn an_error_keeps_its_errno_without_memory() {
+    let (error, _) = failing(0..1000, || DetailedError::new(EBUSY, "why").on_line(3));
+    assert_eq!(error.errno, EBUSY);
+    assert_eq!(error.to_string(), "failed with EBUSY");
 }
 
 #[test]
@@ -369,13 +451,13 @@ fn a_long_report_keeps_the_figures_only_of_runs_that_went_wrong() {
         let facts = report.runs.last().unwrap().facts.fields();
         facts.iter().map(|(key, _)| *key).collect::<Vec<_>>()
     };
-    let [passes, skips, doubts, fails] = EVENTS.map(|(event, _)| event);
+    let [passes, skips, is_inconclusive, fails] = EVENTS.map(|(event, _)| event);
     for _ in 0..Report::DETAILED_RUNS {
         assert_eq!(add("device", passes), ["rounds", "device"]);
     }
     assert_eq!(add("device", passes), ["device"]);
     assert_eq!(add("device", skips), ["device"]);
-    assert_eq!(add("device", doubts), ["rounds", "device"]);
+    assert_eq!(add("device", is_inconclusive), ["rounds", "device"]);
     assert_eq!(add("device", fails), ["rounds", "device"]);
     // An answer such as that of `help` is on no device.
     assert_eq!(add("help", passes), ["rounds", "help"]);

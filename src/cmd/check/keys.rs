@@ -10,8 +10,8 @@ use crate::{
         limits::keys::Limits,
     },
     ib::types::{ConnParams, Object},
-    parse::{number, Args, Key, Takes},
-    run::keys::{optional, FORCE},
+    parse::{optional, Args, Key, ValueType},
+    run::keys::FORCE,
     util::{
         error::{error, DetailedError},
         text::Named,
@@ -29,37 +29,38 @@ const fn bits(cases: &[Case]) -> u64 {
     }
 }
 
-const ONLY: Key = Key {
-    name: "only",
-    takes: Takes::Set(Case::NAMES, GROUPS),
-    default: Some(u64::MAX),
-    help: "the cases to run; bad stands for every bad-*, and so on",
-};
-const SKIP: Key = Key {
-    name: "skip",
-    takes: Takes::Set(Case::NAMES, GROUPS),
-    default: Some(0),
-    help: "the cases to leave out; traffic stands for those that need an active port",
-};
-const TRIAL: Key = Key {
-    name: "trial",
-    takes: Takes::Number(1, 1 << 24),
-    default: None,
-    help: "the one trial of a case to run, as a finding names it; by default all",
-};
-const STEPS: Key = Key {
-    name: "steps",
-    takes: Takes::Number(0, u64::MAX),
-    default: None,
-    help: "the steps of that trial to take, a bit for each; by default all",
-};
-const SEQUENCES: Key = number(
-    "sequences",
+const ONLY: Key = Key::new(
+    "only",
+    ValueType::Set {
+        names: Case::NAMES,
+        groups: GROUPS,
+    },
+    "the cases to run; bad stands for every bad-*, and so on",
+)
+.default(u64::MAX);
+const SKIP: Key = Key::new(
+    "skip",
+    ValueType::Set {
+        names: Case::NAMES,
+        groups: GROUPS,
+    },
+    "the cases to leave out; traffic stands for those that need an active port",
+)
+.default(0);
+const TRIAL: Key = Key::number(
+    "trial",
     1,
-    1 << 20,
-    40,
-    "how many random sequences to try",
+    1 << 24,
+    "the one trial of a case to run, as a finding names it; by default all",
 );
+const STEPS: Key = Key::number(
+    "steps",
+    0,
+    u64::MAX,
+    "the steps of that trial to take, a bit for each; by default all",
+);
+const SEQUENCES: Key =
+    Key::number("sequences", 1, 1 << 20, "how many random sequences to try").default(40);
 
 pub(crate) const KEYS: &[&Key] = &[
     &ONLY, &SKIP, &TRIAL, &STEPS, &SEQUENCES, &FORCE, &ADDR, &TCP_PORT,
@@ -85,14 +86,14 @@ pub(crate) struct Check {
 }
 
 impl Check {
-    pub(crate) fn new(args: &Args<'_>) -> Result<Self, DetailedError> {
+    pub(crate) fn new(args: &Args) -> Result<Self, DetailedError> {
         let check = Self {
             only: args.number(&ONLY),
             skip: args.number(&SKIP),
-            trial: args.has(&TRIAL).then(|| args.small(&TRIAL)),
+            trial: args.given(&TRIAL),
             steps: args.given(&STEPS),
-            sequences: args.small(&SEQUENCES),
-            force: args.number(&FORCE) == 1,
+            sequences: args.number(&SEQUENCES),
+            force: args.flag(&FORCE),
             conn_params: conn_keys::params(args),
         };
         match (check.cases().next(), check.cases().count()) {
@@ -154,15 +155,16 @@ impl Check {
 /// Writes the command so that parsing it gives the same work.
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "check only={}", ONLY.takes.show(self.only))?;
+        write!(f, "check only={}", ONLY.value_type.show(self.only))?;
         optional(
             f,
             &SKIP,
-            (self.skip != 0).then(|| SKIP.takes.show(self.skip)),
+            (self.skip != 0).then(|| SKIP.value_type.show(self.skip)),
         )?;
         optional(f, &TRIAL, self.trial)?;
-        self.steps
-            .map_or(Ok(()), |steps| write!(f, " steps={steps:#x}"))?;
+        if let Some(steps) = self.steps {
+            write!(f, " steps={steps:#x}")?;
+        }
         let is_usual = Some(self.sequences.into()) == SEQUENCES.default;
         optional(f, &SEQUENCES, (!is_usual).then_some(self.sequences))?;
         optional(f, &FORCE, self.force.then_some(1))?;
@@ -170,7 +172,7 @@ impl fmt::Display for Check {
         optional(
             f,
             &TCP_PORT,
-            Some(self.conn_params.tcp_port).filter(|&it| it != 0),
+            Some(self.conn_params.tcp_port).filter(|&port| port != 0),
         )
     }
 }

@@ -7,11 +7,11 @@ use crate::{
     cmd::size_keys::{self, CQE, INLINE, PAGES, RECV_SGE, RECV_WR, SEND_SGE, SEND_WR, TYPE},
     ib::types::ConnParams,
     ib::types::{Object, ObjectAttrs, QpState, QpType},
-    parse::{choice, number, Args, Key, Takes},
-    run::keys::{optional, FORCE},
+    parse::{optional, Args, Key, ValueType},
+    run::keys::FORCE,
     util::{
         error::{error, DetailedError},
-        text::{joined, named},
+        text::{joined, named, Named},
     },
 };
 use core::fmt;
@@ -57,22 +57,24 @@ impl From<FinalState> for QpState {
     }
 }
 
-const OBJ: Key = choice::<Object>("obj", "what to create");
-const COUNT: Key = Key {
-    name: "count",
-    takes: Takes::Number(1, 1 << 24),
-    default: None,
-    help: "objects in a round; by default 4096 (128 for conn), or fewer if they would not fit",
-};
-const ROUNDS: Key = Key {
-    name: "rounds",
-    takes: Takes::Number(1, 1_000_000_000),
-    default: None,
-    help: "rounds to run; by default until the verdict is settled",
-};
-const ORDER: Key = choice::<Order>("order", "the order of destruction");
-const THREADS: Key = number("threads", 1, 1024, 1, "threads that share the count");
-const STATE: Key = choice::<FinalState>("state", "how far to take each QP through its states");
+const OBJ: Key = Key::new("obj", ValueType::EachOf(Object::NAMES), "what to create")
+    .default(0)
+    .aliases(&["object"]);
+const COUNT: Key = Key::number(
+    "count",
+    1,
+    1 << 24,
+    "objects in a round; by default 4096 (128 for conn), or fewer if they would not fit",
+);
+const ROUNDS: Key = Key::number(
+    "rounds",
+    1,
+    1_000_000_000,
+    "rounds to run; by default until the verdict is settled",
+);
+const ORDER: Key = Key::choice::<Order>("order", "the order of destruction");
+const THREADS: Key = Key::number("threads", 1, 1024, "threads that share the count").default(1);
+const STATE: Key = Key::choice::<FinalState>("state", "how far to take each QP through its states");
 pub(crate) const KEYS: &[&Key] = &[
     &OBJ,
     &COUNT,
@@ -110,6 +112,14 @@ const ONLY_FOR: &[(&[&Key], &[Object])] = &[
     (&[&TCP_PORT, &TOS, &RETRY, &ACK_TIMEOUT], &[Object::Conn]),
 ];
 
+/// Tells whether the key called `name` means something for `object`.
+fn uses(object: Object, name: &str) -> bool {
+    let restriction = ONLY_FOR
+        .iter()
+        .find(|(keys, _)| keys.iter().any(|key| key.name == name));
+    object == Object::All || restriction.is_none_or(|(_, objects)| objects.contains(&object))
+}
+
 /// The settings of a `cycle`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Cycle {
@@ -123,7 +133,7 @@ pub(crate) struct Cycle {
     pub(crate) order: Order,
     /// Threads that share the count.
     pub(crate) threads: u64,
-    /// The service and last state of a QP, unless both are left to the defaults.
+    /// The type and last state of a QP, unless both are left to the defaults.
     pub(crate) qp: Option<(QpType, FinalState)>,
     /// The sizes.
     pub(crate) attrs: ObjectAttrs,
@@ -134,19 +144,23 @@ pub(crate) struct Cycle {
 }
 
 impl Cycle {
-    pub(crate) fn new(args: &Args<'_>) -> Result<Self, DetailedError> {
+    pub(crate) fn new(args: &Args) -> Result<Self, DetailedError> {
         let object = args.choice(&OBJ);
+        let listed = args.choices(&OBJ, object);
         for (keys, objects) in ONLY_FOR {
-            let stray = keys.iter().find(|key| args.has(key));
-            if let Some(key) = stray.filter(|_| object != Object::All && !objects.contains(&object))
-            {
-                let (name, objects) = (key.name, joined(*objects, ", "));
+            let is_used = |key: &Key| listed.clone().any(|object| uses(object, key.name));
+            if let Some(key) = keys.iter().find(|key| args.has(key) && !is_used(key)) {
                 return Err(error!(
                     EINVAL,
-                    "{name} means nothing for obj={object}; it is for obj={objects}"
+                    "{} means nothing for obj={}; it is for obj={}",
+                    key.name,
+                    joined(listed, ","),
+                    joined(*objects, ", ")
                 ));
             }
         }
+        // With a list of objects, each key applies to those for which it means something.
+        let args = &args.filtered(|name| uses(object, name))?;
         Ok(Self {
             object,
             count: args.given(&COUNT),
@@ -155,17 +169,9 @@ impl Cycle {
             threads: args.number(&THREADS),
             qp: (args.has(&TYPE) || args.has(&STATE))
                 .then(|| (args.choice(&TYPE), args.choice(&STATE))),
-            attrs: size_keys::attrs(|key| args.small(key)),
+            attrs: size_keys::attrs(args),
             conn_params: conn_keys::params(args),
-            force: args.number(&FORCE) == 1,
-        })
-    }
-
-    fn uses(&self, key: &Key) -> bool {
-        ONLY_FOR.iter().all(|(keys, objects)| {
-            self.object == Object::All
-                || objects.contains(&self.object)
-                || keys.iter().all(|it| it.name != key.name)
+            force: args.flag(&FORCE),
         })
     }
 }
@@ -173,15 +179,19 @@ impl Cycle {
 /// Writes the command so that parsing it gives the same work.
 impl fmt::Display for Cycle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (attrs, queues, conn_params) = (&self.attrs, &self.attrs.queues, &self.conn_params);
+        let Self {
+            attrs, conn_params, ..
+        } = self;
+        let queues = &attrs.queues;
+        let is_used = |key: &Key| uses(self.object, key.name);
         write!(f, "cycle obj={}", self.object)?;
         optional(f, &COUNT, self.count)?;
         optional(f, &ROUNDS, self.rounds)?;
         write!(f, " order={} threads={}", self.order, self.threads)?;
-        if let Some((qp_type, state)) = self.qp.filter(|_| self.uses(&TYPE)) {
+        if let Some((qp_type, state)) = self.qp.filter(|_| is_used(&TYPE)) {
             write!(f, " type={qp_type} state={state}")?;
         }
-        optional(f, &ADDR, conn_params.addr.filter(|_| self.uses(&ADDR)))?;
+        optional(f, &ADDR, conn_params.addr.filter(|_| is_used(&ADDR)))?;
         let numbers = [
             (&CQE, Some(attrs.cqe)),
             (&SEND_WR, Some(queues.send_wr)),
@@ -196,7 +206,7 @@ impl fmt::Display for Cycle {
             (&ACK_TIMEOUT, conn_params.ack_timeout.map(u32::from)),
             (&FORCE, Some(self.force.into())),
         ];
-        let mut numbers = numbers.into_iter().filter(|(key, _)| self.uses(key));
+        let mut numbers = numbers.into_iter().filter(|(key, _)| is_used(key));
         numbers.try_for_each(|(key, value)| optional(f, key, value))
     }
 }

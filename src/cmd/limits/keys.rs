@@ -6,7 +6,7 @@ use crate::{
     cmd::conn_keys,
     cmd::size_keys::{self, TYPE},
     ib::types::{ConnParams, CreateRequest, Field, Object, ObjectAttrs},
-    parse::{number, Args, Key, Takes},
+    parse::{optional, Args, Key, ValueType},
     run::keys::FORCE,
     util::{
         error::{error, DetailedError},
@@ -16,35 +16,35 @@ use crate::{
 use core::fmt;
 use kernel::prelude::*;
 
-/// Makes the least value of `key` its default, so that only what is given can be at fault.
-const fn least(key: Key) -> Key {
-    let default = match key.takes {
-        Takes::Number(min, _) => Some(min),
-        _ => None,
-    };
-    Key { default, ..key }
+/// Makes the minimum of `key` its default, so that only what is given can be at fault.
+const fn min_by_default(key: Key) -> Key {
+    match key.value_type {
+        ValueType::Number { min, .. } => key.default(min),
+        _ => key,
+    }
 }
 
-const OBJ: Key = Key {
-    name: "obj",
-    takes: Takes::Choice(Object::NAMES),
-    default: None,
-    help: "what to create; by default what the other keys describe, or else all",
-};
-const COUNT: Key = Key {
-    name: "count",
-    takes: Takes::Choice(&["max"]),
-    default: None,
-    help: "find how many objects can exist at once; a device that is shared needs force=1",
-};
-const CQE: Key = least(size_keys::CQE);
-const SEND_WR: Key = least(size_keys::SEND_WR);
-const RECV_WR: Key = least(size_keys::RECV_WR);
-const RDMA_CTXS: Key = number("rdma_ctxs", 0, 1 << 24, 0, "max_rdma_ctxs of a QP");
-const SEND_SGE: Key = least(size_keys::SEND_SGE);
-const RECV_SGE: Key = least(size_keys::RECV_SGE);
-const INLINE: Key = least(size_keys::INLINE);
-const PAGES: Key = least(size_keys::PAGES);
+const OBJ: Key = Key::new(
+    "obj",
+    ValueType::EachOf(Object::NAMES),
+    "what to create; by default what the other keys describe, or else all",
+)
+.aliases(&["object"]);
+const COUNT: Key = Key::new(
+    "count",
+    ValueType::Choice(&["max"]),
+    "find how many objects can exist at once; a device that is shared needs force=1",
+);
+const CQE: Key = min_by_default(size_keys::CQE);
+const SEND_WR: Key = min_by_default(size_keys::SEND_WR);
+const RECV_WR: Key = min_by_default(size_keys::RECV_WR);
+const RDMA_CTXS: Key = Key::number("rdma_ctxs", 0, 1 << 24, "max_rdma_ctxs of a QP")
+    .default(0)
+    .aliases(&["max_rdma_ctxs"]);
+const SEND_SGE: Key = min_by_default(size_keys::SEND_SGE);
+const RECV_SGE: Key = min_by_default(size_keys::RECV_SGE);
+const INLINE: Key = min_by_default(size_keys::INLINE);
+const PAGES: Key = min_by_default(size_keys::PAGES);
 
 pub(crate) const KEYS: &[&Key] = &[
     &OBJ, &COUNT, &TYPE, &CQE, &SEND_WR, &RECV_WR, &RDMA_CTXS, &SEND_SGE, &RECV_SGE, &INLINE,
@@ -80,15 +80,15 @@ pub(crate) enum Question {
 pub(crate) struct Limits {
     /// What is asked.
     pub(crate) question: Question,
-    /// The object that it is asked about. Sizes that were not given are at their least.
+    /// The object that it is asked about. Sizes that were not given are at their minimum.
     pub(crate) request: CreateRequest,
     /// Whether harm is allowed.
     pub(crate) force: bool,
 }
 
 impl Limits {
-    pub(crate) fn new(args: &Args<'_>) -> Result<Self, DetailedError> {
-        let mut given = Field::ALL.iter().filter(|&&field| args.has(key(field)));
+    pub(crate) fn new(args: &Args) -> Result<Self, DetailedError> {
+        let given = Field::ALL.iter().filter(|&&field| args.has(key(field)));
         let object = match given.clone().next_back() {
             _ if args.has(&OBJ) => args.choice(&OBJ),
             _ if args.has(&TYPE) => Object::Qp,
@@ -97,26 +97,25 @@ impl Limits {
             Some(Field::Pages) => Object::Mr,
             Some(_) => Object::Qp,
         };
-        let question = match (args.has(&COUNT), given.clone().next()) {
-            (true, _) => Question::Count(conn_keys::params(args)),
-            (false, Some(_)) => Question::Request,
-            (false, None) => Question::Survey,
-        };
-
-        if let Some(field) = given.find(|field| !Field::of(object).contains(field)) {
-            let objects = Object::ALL
-                .iter()
-                .filter(|&&it| Field::of(it).contains(field));
-            let objects = joined(objects, ", ");
+        // With a list of objects, each key applies to those for which it means something.
+        let listed = args.choices(&OBJ, object);
+        let has_field = |object: Object, field: &Field| Field::of(object).contains(field);
+        let has_type = |object| matches!(object, Object::Qp | Object::All);
+        let is_stray = |field: &&Field| !listed.clone().any(|object| has_field(object, field));
+        if let Some(field) = given.clone().find(is_stray) {
+            let owners = Object::ALL.iter().filter(|&&owner| has_field(owner, field));
             return Err(error!(
                 EINVAL,
-                "{field} means nothing for obj={object}; it is for obj={objects}"
+                "{field} means nothing for obj={}; it is for obj={}",
+                joined(listed, ","),
+                joined(owners, ", ")
             ));
         }
-        if args.has(&TYPE) && !matches!(object, Object::Qp | Object::All) {
+        if args.has(&TYPE) && !listed.clone().any(has_type) {
             return Err(error!(
                 EINVAL,
-                "type means nothing for obj={object}; it is for obj=qp"
+                "type means nothing for obj={}; it is for obj=qp",
+                joined(listed, ",")
             ));
         }
         let has_own_sizes = object != Object::Conn && !Field::of(object).is_empty();
@@ -127,15 +126,27 @@ impl Limits {
             ));
         }
 
-        let set = |attrs: ObjectAttrs, &field| attrs.with(field, args.small(key(field)));
+        let given = given.filter(|field| has_field(object, field));
+        let question = if args.has(&COUNT) {
+            Question::Count(conn_keys::params(args))
+        } else if given.clone().next().is_some() {
+            Question::Request
+        } else {
+            Question::Survey
+        };
+        let set = |attrs: ObjectAttrs, &field| attrs.with(field, args.number(key(field)));
         Ok(Self {
             question,
             request: CreateRequest {
                 object,
-                qp_type: args.choice(&TYPE),
-                attrs: Field::ALL.iter().fold(ObjectAttrs::MIN, set),
+                qp_type: if has_type(object) {
+                    args.choice(&TYPE)
+                } else {
+                    Default::default()
+                },
+                attrs: given.fold(ObjectAttrs::MIN, set),
             },
-            force: args.number(&FORCE) == 1,
+            force: args.flag(&FORCE),
         })
     }
 }
@@ -159,6 +170,6 @@ impl fmt::Display for Limits {
             let mut fields = Field::of(object).iter();
             fields.try_for_each(|&field| write!(f, " {field}={}", attrs.get(field)))?;
         }
-        f.write_str(if self.force { " force=1" } else { "" })
+        optional(f, &FORCE, self.force.then_some(1))
     }
 }

@@ -5,8 +5,8 @@
 use crate::{
     cmd::conn_keys::{self, ACK_TIMEOUT, ADDR, RETRY, TCP_PORT, TOS},
     ib::types::ConnParams,
-    parse::{choice, number, Args, Key, Takes},
-    run::keys::{optional, FORCE},
+    parse::{optional, Args, Key},
+    run::keys::FORCE,
     util::text::named,
 };
 use core::fmt;
@@ -25,14 +25,14 @@ named! {
     }
 }
 
-const SIDE: Key = choice::<Side>("side", "the CQ to overfill");
-const CQE: Key = number("cqe", 1, 1024, 16, "its entries");
-const ROUNDS: Key = Key {
-    name: "rounds",
-    takes: Takes::Number(1, Overrun::MAX_ROUNDS),
-    default: None,
-    help: "how often to do it; by default until the verdict is settled",
-};
+const SIDE: Key = Key::choice::<Side>("side", "the CQ to overfill");
+const CQE: Key = Key::number("cqe", 1, 1024, "its entries").default(16);
+const ROUNDS: Key = Key::number(
+    "rounds",
+    1,
+    Overrun::MAX_ROUNDS,
+    "how often to do it; by default until the verdict is settled",
+);
 
 pub(crate) const KEYS: &[&Key] = &[
     &SIDE,
@@ -65,12 +65,12 @@ impl Overrun {
     /// The most rounds that can be asked for, and that a report lists.
     pub(crate) const MAX_ROUNDS: u64 = 1000;
 
-    pub(crate) fn new(args: &Args<'_>) -> Self {
+    pub(crate) fn new(args: &Args) -> Self {
         Self {
             side: args.choice(&SIDE),
-            cqe: args.small(&CQE),
+            cqe: args.number(&CQE),
             rounds: args.given(&ROUNDS),
-            force: args.number(&FORCE) == 1,
+            force: args.flag(&FORCE),
             conn_params: conn_keys::params(args),
         }
     }
@@ -79,17 +79,9 @@ impl Overrun {
 /// Writes the command so that parsing it gives the same work.
 impl fmt::Display for Overrun {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (side, cqe) = (self.side, self.cqe);
-        let force = if self.force { " force=1" } else { "" };
-        write!(f, "overrun side={side} cqe={cqe}{force}")?;
+        write!(f, "overrun side={} cqe={}", self.side, self.cqe)?;
+        optional(f, &FORCE, self.force.then_some(1))?;
         optional(f, &ROUNDS, self.rounds)?;
-        let conn_params = &self.conn_params;
-        optional(f, &ADDR, conn_params.addr)?;
-        write!(
-            f,
-            " tcp_port={} tos={} retry={}",
-            conn_params.tcp_port, conn_params.tos, conn_params.retry
-        )?;
-        optional(f, &ACK_TIMEOUT, conn_params.ack_timeout)
+        conn_keys::write(f, &self.conn_params)
     }
 }

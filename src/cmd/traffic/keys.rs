@@ -9,8 +9,8 @@ use super::model::{
 use crate::{
     cmd::conn_keys::{self, ACK_TIMEOUT, RETRY, TOS},
     ib::types::ConnParams,
-    parse::{choice, number, Args, Key, Networks, Takes},
-    run::keys::{optional, FORCE},
+    parse::{optional, quoted, Args, Key, PrefixList, ValueType},
+    run::keys::FORCE,
     util::{
         error::{error, DetailedError},
         name::DeviceName,
@@ -20,104 +20,95 @@ use core::{fmt, net::IpAddr};
 use kernel::prelude::*;
 
 /// Where `serve` listens by default.
-const SERVICE: u16 = 18616;
+const DEFAULT_TCP_PORT: u16 = 18616;
 
-/// Declares a key whose default depends on the device or on other keys.
-const fn open(name: &'static str, most: u32, help: &'static str) -> Key {
-    Key {
-        name,
-        takes: Takes::Number(1, most as u64),
-        default: None,
-        help,
-    }
-}
-
-const QPS: Key = open(
+const QPS: Key = Key::number(
     "qps",
-    params::MAX_QPS,
+    1,
+    params::MAX_QPS as u64,
     "QPs on each side; by default 4000, or fewer if they would not fit",
 );
-const ROUNDS: Key = number(
+const ROUNDS: Key = Key::number(
     "rounds",
     1,
     params::MAX_REPEATS as u64,
-    4,
     "exchanges on each QP in a pass",
+)
+.default(4);
+const PING_SIZE: Key =
+    Key::number("size", 1, params::LARGEST_PING as u64, "bytes in a message").default(64);
+const CQS: Key = Key::new(
+    "cqs",
+    ValueType::NumberOrAll {
+        max: params::MAX_QPS as u64,
+    },
+    "CQs on each side, or all for one to each QP; by default as few as hold a flush",
 );
-const PING_SIZE: Key = number(
-    "size",
-    1,
-    params::LARGEST_PING as u64,
-    64,
-    "bytes in a message",
-);
-const CQS: Key = Key {
-    name: "cqs",
-    takes: Takes::NumberOrAll(params::MAX_QPS as u64),
-    default: None,
-    help: "CQs on each side, or all for one to each QP; by default as few as hold a flush",
-};
-const MODE: Key = choice::<Mode>("mode", "how completions are noticed");
-const SPLIT: Key = number("split", 0, 1, 0, "1 gives receives CQs of their own");
-const SRQ: Key = number("srq", 0, 1, 0, "1 posts all receives to one SRQ");
-const BURST: Key = open(
+const MODE: Key = Key::choice::<Mode>("mode", "how completions are noticed");
+const SPLIT: Key = Key::flag("split", "give receives CQs of their own");
+const SRQ: Key = Key::flag("srq", "post all receives to one SRQ");
+const BURST: Key = Key::number(
     "burst",
-    params::MAX_QPS,
+    1,
+    params::MAX_QPS as u64,
     "exchanges begun at once; by default all, or up to 256 on rxe and siw",
 );
 
-const OP: Key = choice::<Op>("op", "the operation");
-const SIZE: Key = Key {
-    name: "size",
-    takes: Takes::NumberOrAll(params::LARGEST as u64),
-    default: Some(65536),
-    help: "bytes in a message, or all for the powers of two from 2 to 8M",
-};
-const ITERS: Key = open(
+const OP: Key = Key::choice::<Op>("op", "the operation");
+const SIZE: Key = Key::new(
+    "size",
+    ValueType::NumberOrAll {
+        max: params::LARGEST as u64,
+    },
+    "bytes in a message, or all for the powers of two from 2 to 8M",
+)
+.default(65536);
+const ITERS: Key = Key::number(
     "iters",
-    params::MAX_REPEATS,
-    "messages of each size in a pass; by default 1000, up to 16M bytes on rxe and siw",
-);
-const TX_DEPTH: Key = number(
-    "tx_depth",
     1,
-    params::DEEPEST as u64,
-    128,
-    "sends outstanding",
-);
-const RX_DEPTH: Key = number(
+    params::MAX_REPEATS as u64,
+    "messages of each size in a pass; by default 1000, up to 16M bytes on rxe and siw",
+)
+.aliases(&["iterations"]);
+const TX_DEPTH: Key =
+    Key::number("tx_depth", 1, params::DEEPEST as u64, "sends outstanding").default(128);
+const RX_DEPTH: Key = Key::number(
     "rx_depth",
     1,
     params::DEEPEST as u64,
-    512,
     "receives posted, for op=send",
-);
-const CQE: Key = open(
+)
+.default(512);
+const CQE: Key = Key::number(
     "cqe",
-    params::MAX_CQE,
+    1,
+    params::MAX_CQE as u64,
     "entries in the CQ; by default enough for a flush of both queues",
 );
-const BIDIR: Key = number("bidir", 0, 1, 0, "1 sends both ways, and adds up the two");
-const MIN_BW: Key = open(
+const BIDIR: Key =
+    Key::flag("bidir", "send both ways, and add up the two").aliases(&["bidirectional"]);
+const MIN_BW: Key = Key::number(
     "min_bw",
-    u32::MAX,
+    1,
+    u32::MAX as u64,
     "fail unless the best size averages this many MiB/s",
 );
 
-const PEER: Key = Key {
-    name: "peer",
-    takes: Takes::Peer,
-    default: None,
-    help: "a host that runs serve, or another local device; by default the port itself",
-};
-const PEER_PORT: Key = open(
+const PEER: Key = Key::new(
+    "peer",
+    ValueType::AddressOrDevice,
+    "a host that runs serve, or another local device; by default the port itself",
+);
+const PEER_PORT: Key = Key::number(
     "peer_port",
+    1,
     65535,
     "the port of a local peer; by default its first active one",
 );
-const PASSES: Key = open(
+const PASSES: Key = Key::number(
     "passes",
-    MAX_PASSES as u32,
+    1,
+    MAX_PASSES as u64,
     "times to connect, work and disconnect; by default until the verdict is settled",
 );
 const TCP_PORT: Key = Key {
@@ -130,15 +121,15 @@ const LISTEN: Key = Key {
     help: "the local address to listen on; must be given",
     ..conn_keys::ADDR
 };
-const ALLOW: Key = Key {
-    name: "allow",
-    takes: Takes::Networks,
-    default: None,
-    help: "who may connect; by default whoever can reach addr",
-};
-const CLIENTS: Key = open(
+const ALLOW: Key = Key::new(
+    "allow",
+    ValueType::Prefixes,
+    "who may connect; by default whoever can reach addr",
+);
+const CLIENTS: Key = Key::number(
     "clients",
-    u32::MAX,
+    1,
+    u32::MAX as u64,
     "end after this many runs of clients; by default at the timeout",
 );
 
@@ -168,13 +159,13 @@ pub(crate) enum Peer {
 pub(crate) struct Exchange {
     /// The work of a pass.
     pub(crate) params: TestParams,
-    /// Whether `qps` was left to be fitted to the device.
+    /// Whether `qps` was not given, and so may be lowered to fit the device.
     pub(crate) open_qps: bool,
-    /// Whether `cqs` was.
+    /// Whether `cqs` was not given, and so may be raised to fit the device.
     pub(crate) open_cqs: bool,
     /// The most exchanges of a `pingpong` that are begun at once.
     pub(crate) burst: Option<u32>,
-    /// The least bandwidth that passes, in MiB/s.
+    /// The minimum bandwidth that passes, in MiB/s.
     pub(crate) min_bw: Option<u32>,
     /// Whether an overrun may be risked.
     pub(crate) force: bool,
@@ -186,33 +177,28 @@ pub(crate) struct Exchange {
     pub(crate) conn_params: ConnParams,
 }
 
-/// Returns the number on the line, for a key whose range fits in 32 bits.
-fn given(args: &Args<'_>, key: &Key) -> Option<u32> {
-    args.has(key).then(|| args.small(key))
-}
-
-fn conn_params(args: &Args<'_>, remote: bool) -> ConnParams {
-    let conn_params = conn_keys::params(args);
-    match conn_params.tcp_port {
-        0 if remote => ConnParams {
-            tcp_port: SERVICE,
-            ..conn_params
-        },
-        _ => conn_params,
+/// Two hosts cannot agree on just any port, so between them 0 means the default.
+fn conn_params(args: &Args, is_remote: bool) -> ConnParams {
+    let mut params = conn_keys::params(args);
+    if is_remote && params.tcp_port == 0 {
+        params.tcp_port = DEFAULT_TCP_PORT;
     }
+    params
 }
 
 impl Exchange {
-    pub(crate) fn pingpong(args: &Args<'_>) -> Result<Self, DetailedError> {
-        let qps = given(args, &QPS).unwrap_or(4000);
+    pub(crate) fn pingpong(args: &Args) -> Result<Self, DetailedError> {
+        let qps = args.given(&QPS).unwrap_or(4000);
         let params = Pingpong {
             qps,
-            rounds: args.small(&ROUNDS),
-            size: args.small(&PING_SIZE),
-            cqs: given(args, &CQS).map_or(1, |cqs| if cqs == 0 { qps } else { cqs }),
+            rounds: args.number(&ROUNDS),
+            size: args.number(&PING_SIZE),
+            cqs: args
+                .given(&CQS)
+                .map_or(1, |cqs: u32| if cqs == 0 { qps } else { cqs }),
             mode: args.choice(&MODE),
-            split: args.number(&SPLIT) == 1,
-            srq: args.number(&SRQ) == 1,
+            split: args.flag(&SPLIT),
+            srq: args.flag(&SRQ),
         };
         if params.cqs > qps {
             return Err(error!(
@@ -223,26 +209,24 @@ impl Exchange {
         Self::new(args, TestParams::Pingpong(params))
     }
 
-    pub(crate) fn bw(args: &Args<'_>) -> Result<Self, DetailedError> {
+    pub(crate) fn bw(args: &Args) -> Result<Self, DetailedError> {
         let mut params = Bw {
             op: args.choice(&OP),
-            size: Some(args.small(&SIZE)).filter(|&it| it != 0),
-            iters: given(args, &ITERS).unwrap_or(1000),
+            size: Some(args.number(&SIZE)).filter(|&size| size != 0),
+            iters: args.given(&ITERS).unwrap_or(1000),
             capped: !args.has(&ITERS),
-            tx_depth: args.small(&TX_DEPTH),
-            rx_depth: args.small(&RX_DEPTH),
+            tx_depth: args.number(&TX_DEPTH),
+            rx_depth: args.number(&RX_DEPTH),
             cqe: 0,
-            bidir: args.number(&BIDIR) == 1,
+            bidir: args.flag(&BIDIR),
         };
-        params.cqe = given(args, &CQE).unwrap_or(params.safe_cqe());
+        params.cqe = args.given(&CQE).unwrap_or(params.safe_cqe());
         Self::new(args, TestParams::Bw(params))
     }
 
-    fn new(args: &Args<'_>, params: TestParams) -> Result<Self, DetailedError> {
-        let (conn_params, port) = (
-            conn_params(args, args.address(&PEER).is_some()),
-            given(args, &PEER_PORT),
-        );
+    fn new(args: &Args, params: TestParams) -> Result<Self, DetailedError> {
+        let conn_params = conn_params(args, args.address(&PEER).is_some());
+        let port = args.given(&PEER_PORT);
         let peer = match args.address(&PEER) {
             None => Peer::Local(args.name(&PEER), port),
             Some(ip) if port.is_some() => {
@@ -257,7 +241,7 @@ impl Exchange {
             Some(ip)
                 if conn_params
                     .addr
-                    .is_some_and(|it| it.is_ipv4() != ip.is_ipv4()) =>
+                    .is_some_and(|local| local.is_ipv4() != ip.is_ipv4()) =>
             {
                 return Err(error!(
                     EINVAL,
@@ -270,11 +254,11 @@ impl Exchange {
             params,
             open_qps: !args.has(&QPS),
             open_cqs: !args.has(&CQS),
-            burst: given(args, &BURST),
-            min_bw: given(args, &MIN_BW),
-            force: args.number(&FORCE) == 1,
+            burst: args.given(&BURST),
+            min_bw: args.given(&MIN_BW),
+            force: args.flag(&FORCE),
             peer,
-            passes: args.given(&PASSES).map(|it| it as u16),
+            passes: args.given(&PASSES),
             conn_params,
         })
     }
@@ -289,20 +273,13 @@ impl fmt::Display for Exchange {
         optional(f, &FORCE, self.force.then_some(1))?;
         match self.peer {
             Peer::Local(name, port) => {
-                optional(f, &PEER, name.map(DeviceName::as_value))?;
+                optional(f, &PEER, name.map(quoted))?;
                 optional(f, &PEER_PORT, port)
             }
             Peer::Remote(ip) => optional(f, &PEER, Some(ip)),
         }?;
         optional(f, &PASSES, self.passes)?;
-        let conn_params = &self.conn_params;
-        optional(f, &ADDR, conn_params.addr)?;
-        write!(
-            f,
-            " tcp_port={} tos={} retry={}",
-            conn_params.tcp_port, conn_params.tos, conn_params.retry
-        )?;
-        optional(f, &ACK_TIMEOUT, conn_params.ack_timeout)
+        conn_keys::write(f, &self.conn_params)
     }
 }
 
@@ -311,10 +288,10 @@ impl fmt::Display for Exchange {
 pub(crate) struct Serve {
     /// Where to listen.
     pub(crate) addr: IpAddr,
-    /// How to connect. The rest of it comes with each request.
+    /// The TCP port to listen on. The other parameters come with each request.
     pub(crate) conn_params: ConnParams,
     /// Who may connect, if not anyone.
-    pub(crate) allow: Option<Networks>,
+    pub(crate) allow: Option<PrefixList>,
     /// How many runs to serve, if not until the timeout.
     pub(crate) clients: Option<u32>,
     /// Whether a client may risk an overrun.
@@ -322,8 +299,8 @@ pub(crate) struct Serve {
 }
 
 impl Serve {
-    pub(crate) fn new(args: &Args<'_>) -> Result<Self, DetailedError> {
-        let addr = args.address(&LISTEN).filter(|it| !it.is_unspecified());
+    pub(crate) fn new(args: &Args) -> Result<Self, DetailedError> {
+        let addr = args.address(&LISTEN).filter(|ip| !ip.is_unspecified());
         Ok(Self {
             addr: addr.ok_or_else(|| {
                 error!(
@@ -332,9 +309,9 @@ impl Serve {
                 )
             })?,
             conn_params: conn_params(args, true),
-            allow: args.networks(&ALLOW),
-            clients: given(args, &CLIENTS),
-            force: args.number(&FORCE) == 1,
+            allow: args.prefixes(&ALLOW),
+            clients: args.given(&CLIENTS),
+            force: args.flag(&FORCE),
         })
     }
 }

@@ -5,7 +5,7 @@
 use super::model::wire::{Message, Reason};
 use crate::{
     ib::cm::{Door, Endpoint, Request},
-    parse::Networks,
+    parse::PrefixList,
     report::{record, Record},
     sys::log,
 };
@@ -32,7 +32,7 @@ pub(super) enum Ground {
 /// A listener that passes on only well-formed requests from those who may connect.
 pub(super) struct RequestFilter<'a> {
     pub(super) door: Door<'a>,
-    allow: Option<Networks>,
+    allow: Option<PrefixList>,
     /// The token of the only run that is served, if this is a local run.
     only: Option<u64>,
     refused: [AtomicU64; 3],
@@ -42,7 +42,7 @@ impl<'a> RequestFilter<'a> {
     pub(super) fn new(
         at: Endpoint<'a>,
         tcp_port: u16,
-        allow: Option<Networks>,
+        allow: Option<PrefixList>,
         only: Option<u64>,
     ) -> Result<Self> {
         let door = Door::new(at, tcp_port, Message::Wait.encode().bytes())?;

@@ -58,7 +58,7 @@ impl<'a> Iterator for Names<'a> {
         }
         let digits = self.0.find(|c: char| !c.is_ascii_digit())?;
         let (length, rest) = self.0.split_at(digits);
-        // An underscore parts the length from a name that begins with a digit or an underscore.
+        // An underscore separates the length from a name that begins with a digit or an underscore.
         let rest = rest.strip_prefix('_').unwrap_or(rest);
         let (text, rest) = rest.split_at_checked(length.parse().ok()?)?;
         self.0 = rest;

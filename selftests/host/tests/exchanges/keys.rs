@@ -3,11 +3,12 @@
 //! The keys of the three commands.
 
 use crate::{
+    cmd::table::parse,
     cmd::{
         table::{Command, Work},
         traffic::keys::Peer,
     },
-    parse::{parse, Input},
+    parse::Input,
 };
 
 fn work(line: &str) -> Result<Work, String> {

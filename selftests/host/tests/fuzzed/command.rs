@@ -3,12 +3,13 @@
 //! Any text that is written to the device.
 
 use crate::{
+    cmd::table::requested_format,
     cmd::{
         table::{Command, Work},
         traffic::model::params::TestParams,
     },
     commands::{accepted, written},
-    parse::{requested_format, Input},
+    parse::Input,
 };
 use kernel::prelude::*;
 
@@ -21,12 +22,14 @@ pub fn check(text: &[u8]) {
     }
     requested_format(&Input::default().feed(text).ok().unwrap());
     match written([text]) {
-        Ok(commands) => commands.into_iter().for_each(|it| repeats(it.1)),
-        Err(refusal) => {
-            let message = refusal.to_string();
+        Ok(commands) => commands
+            .into_iter()
+            .for_each(|(_, command)| repeats(command)),
+        Err(error) => {
+            let message = error.to_string();
             let (line, _) = message["line ".len()..].split_once(": ").unwrap();
             let lines = text.split(|byte| b"\r\n".contains(byte)).count();
-            assert_eq!(refusal.errno, EINVAL, "{message}");
+            assert_eq!(error.errno, EINVAL, "{message}");
             assert!((1..=lines).contains(&line.parse().unwrap()), "{message}");
             assert!(message.len() < 1000, "{message}");
         }
@@ -40,18 +43,19 @@ fn repeats(command: Command) {
         return;
     };
     // The line gives the sizes that were left open.
-    if let Work::Exchange(it) = &mut work {
-        let open = matches!(it.params, TestParams::Bw(_));
-        (it.open_qps, it.open_cqs) = (open, open);
+    if let Work::Exchange(keys) = &mut work {
+        let open = matches!(keys.params, TestParams::Bw(_));
+        keys.open_qps = open;
+        keys.open_cqs = open;
     }
     let line = match work {
-        Work::Cycle(it) => format!("{it}{common}"),
-        Work::Limits(it) => format!("{it}{common}"),
-        Work::Check(it) => format!("{it}{common}"),
+        Work::Cycle(keys) => format!("{keys}{common}"),
+        Work::Limits(keys) => format!("{keys}{common}"),
+        Work::Check(keys) => format!("{keys}{common}"),
         Work::Watch => format!("watch{common}"),
-        Work::Overrun(it) => format!("{it}{common}"),
-        Work::Exchange(it) => format!("{it}{common}"),
-        Work::Serve(it) => format!("{it}{common}"),
+        Work::Overrun(keys) => format!("{keys}{common}"),
+        Work::Exchange(keys) => format!("{keys}{common}"),
+        Work::Serve(keys) => format!("{keys}{common}"),
     };
     assert_eq!(accepted(&line), Command::Run(common, work), "{line}");
 }
@@ -61,6 +65,6 @@ fn survives_a_cut(text: &[u8]) {
     let mut file = vec![b'#'; BLOCK - text.len() / 2 - 1];
     file.push(b'\n');
     file.extend(text);
-    let outcome = |size| written(file.chunks(size)).map_err(|it| it.to_string());
+    let outcome = |size| written(file.chunks(size)).map_err(|error| error.to_string());
     assert_eq!(outcome(BLOCK), outcome(file.len()));
 }

@@ -43,7 +43,7 @@ fn facts(text: &str) -> Result<Record> {
     }
 }
 
-/// Returns a pass, a skip, a doubt, a failure and an error.
+/// Returns a pass, a skip, an inconclusive run, a failure and an error.
 fn report(text: &str) -> Result<Report> {
     let mut runs = [(); 4].map(|()| Run::new(text, text).unwrap());
     let mut finding = Finding::new(Kind::Memory, text)?.with_facts(facts(text)?);
@@ -80,7 +80,7 @@ fn check_ktap(ktap: &str) {
         ("not ok 5 ", Some("ERROR")),
     ] {
         let line = lines.next().unwrap();
-        let found = line.split('#').skip(1).map(|it| it.split(' ').nth(1));
+        let found = line.split('#').skip(1).map(|rest| rest.split(' ').nth(1));
         assert!(line.starts_with(start), "{line}");
         assert!(found.eq(directive.map(Some)), "{line}");
     }
