@@ -154,7 +154,9 @@ impl Trials<'_> {
         let (job, trial) = (self.worker.job(), Some(self.number));
         self.retire()?;
         if !self.has_room() {
-            return job.run.lock().note("more trials failed than are listed");
+            let mut run = job.run.lock();
+            run.count_unlisted(1);
+            return run.note("more trials failed than are listed");
         }
         self.findings += 1;
         finding.facts.set("trial", trial)?;

@@ -97,6 +97,7 @@ impl Sites {
             )?;
             leaks = rest;
         }
+        run.count_unlisted(leaks.len() as u64);
         match leaks.len() {
             0 => Ok(()),
             more => run.note(format_args!("{more} more leaking stacks are left out")),
