@@ -7,6 +7,7 @@
 #include <linux/sched/signal.h>
 #include <linux/timer.h>
 #include <net/sock.h>
+#include <rdma/ib_cache.h>
 
 #include "rdma.h"
 
