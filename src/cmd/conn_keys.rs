@@ -35,6 +35,7 @@ pub(crate) fn params(args: &Args) -> ConnParams {
         tos: args.number(&TOS),
         retry: args.number(&RETRY),
         ack_timeout: args.given(&ACK_TIMEOUT),
+        ..ConnParams::DEFAULT
     }
 }
 

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     ib::{
-        types::{CreateRequest, Field, Object, ObjectAttrs, CONNECTION_END_BYTES},
+        types::{ConnParams, CreateRequest, Field, Object, ObjectAttrs, CONNECTION_END_BYTES},
         Device, Port,
     },
     ledger::{self, Aim, Plan, Tally},
@@ -290,6 +290,14 @@ fn check_limits(params: &TestParams, port: Port<'_>) -> Result<(), DetailedError
             "this needs {asked} {what}, and {name} allows {most}"
         )),
         None => Ok(()),
+    }
+}
+
+/// Returns `conn_params` with enough outstanding READs to keep a link busy.
+fn for_throughput(conn_params: ConnParams) -> ConnParams {
+    ConnParams {
+        max_reads: ConnParams::THROUGHPUT_READS,
+        ..conn_params
     }
 }
 

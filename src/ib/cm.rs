@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Owning wrappers for rdma_cm.
+//!
+//! A client calls [`connect`], and a server takes each [`ConnectRequest`] from its [`Listener`].
+//! [`Listener::connect_pair`] does both on one thread.
 
+mod bad_bind;
 mod bad_connect;
 mod connection;
 mod endpoint;
@@ -9,8 +13,9 @@ mod events;
 mod id;
 mod listener;
 
-pub(crate) use bad_connect::{BadBind, BadConnect};
-pub(crate) use connection::{Connection, Listener};
+pub(crate) use bad_bind::BadBind;
+pub(crate) use bad_connect::BadConnect;
+pub(crate) use connection::{connect, ConnectReply, Connection};
 pub(crate) use endpoint::Endpoint;
 pub(crate) use id::CmId;
-pub(crate) use listener::{Dialled, Door, Request};
+pub(crate) use listener::{ConnectRequest, Listener};

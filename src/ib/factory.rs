@@ -166,7 +166,9 @@ impl Factory<'_> {
                 let spec = self.parents.qp_spec(&self.request)?;
                 let endpoint = self.endpoint.ok_or(EOPNOTSUPP)?;
                 let listener = Listener::new(*endpoint, *self.conn_params.ok_or(EOPNOTSUPP)?)?;
-                visitor.visit(|check_stop| self.as_requested(listener.connect(&spec, check_stop)))
+                visitor.visit(|check_stop| {
+                    self.as_requested(listener.connect_pair(&spec, &spec, check_stop))
+                })
             }
             Object::All => Err(EINVAL),
         }

@@ -176,7 +176,7 @@ impl<'a> Site<'a> {
         let (qps, [on_a, on_b], mut queues) = match self.listener.filter(|_| !setup.unconnected) {
             Some(listener) => {
                 let listener: &Listener<'_> = listener;
-                connection = listener.connect_unlike(&specs[0], &specs[1], check_stop)?;
+                connection = listener.connect_pair(&specs[0], &specs[1], check_stop)?;
                 let ends = [&connection.client, &connection.server];
                 let qps = [ends[0].view()?, ends[1].view()?];
                 (qps, ends.map(|it| it.qp_events()), qps[0].query()?.queues)

@@ -27,7 +27,7 @@ pub(super) fn binds(worker: &Worker<'_>, check: &Check) -> Result {
     };
     trials::run(worker, check, &|trials| {
         let mut binds = BadBind::ALL.iter();
-        binds.try_for_each(|bind| trials.attempt(Expect::Refuse, bind, || bind.commit(&endpoint)))
+        binds.try_for_each(|bind| trials.attempt(Expect::Refuse, bind, || bind.attempt(&endpoint)))
     })
 }
 
@@ -38,21 +38,15 @@ pub(super) fn mishaps(worker: &Worker<'_>, check: &Check) -> Result {
     };
     trials::run(worker, check, &|trials| {
         let spec = trials.spec;
+        let check_stop = || worker.check_stop();
         BadConnect::ALL.iter().try_for_each(|&bad_connect| {
-            let expect = match bad_connect {
-                _ if bad_connect <= BadConnect::Unaccepted => Expect::Refuse,
-                _ if bad_connect >= BadConnect::CallerDies => Expect::Grant,
-                _ => Expect::Either,
-            };
-            trials.attempt(expect, bad_connect, || {
-                Ok(
-                    match bad_connect.commit(&endpoint, &check.conn_params, &spec, &|| {
-                        worker.check_stop()
-                    })? {
-                        Err(ETIMEDOUT) => Reply::Wrong("the other end was never told"),
-                        result => result.into(),
-                    },
-                )
+            trials.attempt(bad_connect.expect(), bad_connect, || {
+                let result =
+                    bad_connect.attempt(&endpoint, &check.conn_params, &spec, &check_stop)?;
+                Ok(match result {
+                    Err(ETIMEDOUT) => Reply::Wrong("the other end was never told"),
+                    result => result.into(),
+                })
             })
         })
     })

@@ -93,7 +93,7 @@ impl Rig<'_> {
 
     fn connect<'b>(&'b self, client: &QpSpec<'b>, server: &QpSpec<'b>) -> Result<Connection<'b>> {
         let listener: &Listener<'b> = self.listener;
-        listener.connect_unlike(client, server, &|| self.worker.check_stop())
+        listener.connect_pair(client, server, &|| self.worker.check_stop())
     }
 
     /// Sends one message, and says what went wrong if it does not arrive whole.

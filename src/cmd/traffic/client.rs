@@ -86,7 +86,8 @@ impl Scenario for Client {
 
     fn run(&self, worker: &Worker<'_>) -> Result {
         let (job, exchange) = (worker.job(), &self.exchange);
-        let (port, conn_params) = (job.port()?, exchange.conn_params);
+        let port = job.port()?;
+        let conn_params = super::for_throughput(exchange.conn_params);
         let remote = match exchange.peer {
             Peer::Remote(ip) => Some(ip),
             Peer::Local(..) => None,
@@ -97,7 +98,7 @@ impl Scenario for Client {
         job.run.lock().facts.set("address", Text::of(here.ip()))?;
         let client = Side {
             endpoint: here,
-            way: Way::Dial(remote.unwrap_or(here.ip()), conn_params.tcp_port),
+            way: Way::Dial((remote.unwrap_or(here.ip()), conn_params.tcp_port).into()),
             conn_params,
             offer: Offer {
                 token: sys::random(),
@@ -154,22 +155,21 @@ impl Client {
     /// Runs `client` against a server of its own at `there`.
     #[inline(never)]
     fn locally(&self, worker: &Worker<'_>, client: Side<'_>, there: Endpoint<'_>) -> Result {
-        let (job, tcp_port) = (worker.job(), client.conn_params.tcp_port);
+        let job = worker.job();
         job.run
             .lock()
             .facts
             .set("peer_address", Text::of(there.ip()))?;
         let request_filter =
-            match RequestFilter::new(there, tcp_port, None, Some(client.offer.token)) {
+            match RequestFilter::new(there, client.conn_params, None, Some(client.offer.token)) {
                 Ok(request_filter) => request_filter,
                 Err(error) => {
                     return Stop::at("listen")(error).report(Role::Server, &mut job.run.lock())
                 }
             };
-        request_filter.door.open();
-        let (ip, tcp_port) = request_filter.door.address();
+        request_filter.listener.open();
         let client = Side {
-            way: Way::Dial(ip, tcp_port),
+            way: Way::Dial(request_filter.listener.address()),
             ..client
         };
         let server = Side {

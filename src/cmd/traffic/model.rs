@@ -12,8 +12,11 @@ pub(crate) mod wire;
 
 pub(crate) use fault::{Failure, Fault};
 
-use crate::ib::types::Completion;
-use crate::util::text::named;
+use crate::{
+    ib::types::{Completion, RetryPolicy},
+    util::text::named,
+};
+use pingpong::SUSPECT;
 
 /// Ticks in a second. A side counts at most one each time that it runs, so a machine that is paused
 /// or slow as a whole does not look like a stall.
@@ -30,6 +33,23 @@ named! {
         Client = "client",
         /// It accepts.
         Server = "server",
+    }
+}
+
+impl RetryPolicy {
+    /// Returns the ticks without progress that make a stall.
+    ///
+    /// A side whose peer has failed is about to lose its connections, so it judges as soon as its
+    /// retries can have run out. Otherwise it waits longer. That way the sender, which knows more,
+    /// can give its account when the receiver gives up.
+    pub(crate) fn stall_ticks(self, peer_has_failed: bool) -> u32 {
+        let ticks = self.max_nanos().div_ceil(1_000_000_000 / u64::from(TICKS));
+        let retrying = u32::try_from(ticks).unwrap_or(u32::MAX);
+        if peer_has_failed {
+            retrying.max(SUSPECT)
+        } else {
+            PATIENCE.max(retrying.saturating_add(SUSPECT.max(retrying / 4)))
+        }
     }
 }
 

@@ -4,7 +4,10 @@
 
 use super::model::wire::{Message, Reason};
 use crate::{
-    ib::cm::{Door, Endpoint, Request},
+    ib::{
+        cm::{ConnectRequest, Endpoint, Listener},
+        types::ConnParams,
+    },
     parse::PrefixList,
     report::{record, Record},
     sys::log,
@@ -31,7 +34,7 @@ pub(super) enum Ground {
 
 /// A listener that passes on only well-formed requests from those who may connect.
 pub(super) struct RequestFilter<'a> {
-    pub(super) door: Door<'a>,
+    pub(super) listener: Listener<'a>,
     allow: Option<PrefixList>,
     /// The token of the only run that is served, if this is a local run.
     only: Option<u64>,
@@ -41,13 +44,13 @@ pub(super) struct RequestFilter<'a> {
 impl<'a> RequestFilter<'a> {
     pub(super) fn new(
         at: Endpoint<'a>,
-        tcp_port: u16,
+        conn_params: ConnParams,
         allow: Option<PrefixList>,
         only: Option<u64>,
     ) -> Result<Self> {
-        let door = Door::new(at, tcp_port, Message::Wait.encode().bytes())?;
+        let listener = Listener::with_busy_reply(at, conn_params, Message::Wait.encode().bytes())?;
         Ok(Self {
-            door,
+            listener,
             allow,
             only,
             refused: Default::default(),
@@ -55,7 +58,12 @@ impl<'a> RequestFilter<'a> {
     }
 
     /// Rejects `request`, and tells it why.
-    pub(super) fn refuse(&self, request: Request<'_>, ground: Ground, reason: impl fmt::Display) {
+    pub(super) fn refuse(
+        &self,
+        request: ConnectRequest<'_>,
+        ground: Ground,
+        reason: impl fmt::Display,
+    ) {
         if self.refused[ground as usize].fetch_add(1, Relaxed) < MAX_LOGGED {
             log!(pr_info, "refused {}: {reason}", request.from);
         }
@@ -63,7 +71,7 @@ impl<'a> RequestFilter<'a> {
     }
 
     /// Deals with a request that is not the one that is awaited.
-    pub(super) fn put_off(&self, request: Request<'_>, message: &Message) {
+    pub(super) fn put_off(&self, request: ConnectRequest<'_>, message: &Message) {
         match message {
             Message::Hello(_) | Message::Spare(_) => request.reject(Message::Wait.encode().bytes()),
             _ => self.refuse(request, Ground::Malformed, "the message is not due"),
@@ -71,8 +79,8 @@ impl<'a> RequestFilter<'a> {
     }
 
     /// Waits up to `millis` for a request.
-    pub(super) fn next(&self, millis: u32) -> Option<(Request<'a>, Message)> {
-        let request = self.door.next(millis)?;
+    pub(super) fn next(&self, millis: u32) -> Option<(ConnectRequest<'a>, Message)> {
+        let request = self.listener.next(millis)?;
         let (from, message) = (request.from, Message::decode(&request.data));
         let token = match message {
             Ok(Message::Hello(offer)) => Some(offer.token),

@@ -20,7 +20,7 @@ use crate::{
         admission::{self, Admission, ForceReason, Policy},
         support, Target,
     },
-    ib::{cm::Request, types::Object},
+    ib::{cm::ConnectRequest, types::Object},
     ledger::Audit,
     report::{record, Finding, Record, Run, Value, Verdict},
     run::{Scenario, Worker},
@@ -99,7 +99,8 @@ impl Scenario for Server {
             return Ok(());
         }
         job.run.lock().facts.set("address", Text::of(addr))?;
-        let request_filter = match RequestFilter::new(here, conn_params.tcp_port, allow, None) {
+        let conn_params = super::for_throughput(conn_params);
+        let request_filter = match RequestFilter::new(here, conn_params, allow, None) {
             Ok(request_filter) => request_filter,
             Err(error) => {
                 return Stop::at("listen")(error).report(Role::Client, &mut job.run.lock())
@@ -157,8 +158,8 @@ impl Server {
         &self,
         worker: &Worker<'_>,
         request_filter: &RequestFilter<'a>,
-    ) -> Result<(Request<'a>, Offer)> {
-        request_filter.door.open();
+    ) -> Result<(ConnectRequest<'a>, Offer)> {
+        request_filter.listener.open();
         loop {
             worker.check_stop()?;
             match request_filter.next(100) {
@@ -196,7 +197,7 @@ struct ClientSession<'a> {
     side: Side<'a>,
     from: IpAddr,
     /// The request for the first pass, until that begins.
-    first: Option<Request<'a>>,
+    first: Option<ConnectRequest<'a>>,
     stats: Stats,
     longest_pass: u64,
 }
@@ -206,7 +207,7 @@ impl<'a> ClientSession<'a> {
         worker: &'a Worker<'a>,
         request_filter: &'a RequestFilter<'a>,
         side: Side<'a>,
-        first: Request<'a>,
+        first: ConnectRequest<'a>,
     ) -> Result<Self> {
         let stats = Stats::new(side.offer.params)?;
         Ok(Self {
@@ -222,13 +223,13 @@ impl<'a> ClientSession<'a> {
 
     /// Waits for the client's next request, and tells whether it needs that pass itself.
     #[inline(never)]
-    fn next_request(&mut self) -> Result<(Request<'a>, bool), Stop> {
+    fn next_request(&mut self) -> Result<(ConnectRequest<'a>, bool), Stop> {
         if let Some(request) = self.first.take() {
             return Ok((request, true));
         }
         let (start, offer) = (sys::now(), self.side.offer);
         let mut turn = LONE_TURN.max(self.longest_pass.saturating_mul(SETTLE_PASSES));
-        self.request_filter.door.open();
+        self.request_filter.listener.open();
         loop {
             self.worker.check_stop()?;
             match self.request_filter.next(100) {
@@ -251,13 +252,13 @@ impl<'a> ClientSession<'a> {
         }
     }
 
-    fn pass(&mut self, request: Request<'_>) -> Result<(), Stop> {
+    fn pass(&mut self, request: ConnectRequest<'_>) -> Result<(), Stop> {
         let start = sys::now();
         let result = self
             .side
             .pass(self.worker, Opening::Called(request), &mut self.stats);
         self.longest_pass = self.longest_pass.max(sys::now().saturating_sub(start));
-        self.request_filter.door.shut();
+        self.request_filter.listener.close();
         result
     }
 
@@ -275,7 +276,7 @@ impl<'a> ClientSession<'a> {
                 stop.as_ref().map_or(Ok(()), |_| Err(EINTR))
             })
         });
-        self.request_filter.door.shut();
+        self.request_filter.listener.close();
         audit.close(run)?;
         stop.map_or(result.map_err(Stop::from), Err)
     }
@@ -298,7 +299,7 @@ impl<'a> ClientSession<'a> {
     /// Rejects `request` with the result, and likewise its repeats: the data of a rejection can be
     /// lost, as when siw sees the connection close before it has read the reply.
     #[inline(never)]
-    fn bid(&self, farewell: TestResult, request: Request<'_>) {
+    fn bid(&self, farewell: TestResult, request: ConnectRequest<'_>) {
         let (bye, start) = (Message::Bye(farewell).encode(), sys::now());
         request.reject(bye.bytes());
         while sys::now().saturating_sub(start) < LINGER && self.worker.check_stop().is_ok() {

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     ib::{
-        cm::{CmId, Dialled, Endpoint, Request},
+        cm::{self, CmId, ConnectReply, ConnectRequest, Endpoint},
         types::{ConnParams, RetryPolicy},
         Pd, Port, QpSpec,
     },
@@ -31,7 +31,7 @@ use crate::{
     sys::{self, compat::EOPNOTSUPP},
     util::text::errno,
 };
-use core::{fmt, net::IpAddr};
+use core::{fmt, net::SocketAddr};
 use kernel::prelude::*;
 
 /// The pause before a server that is busy is tried again.
@@ -44,7 +44,7 @@ const STALE_RETRIES: u32 = 3;
 #[derive(Clone, Copy)]
 pub(super) enum Way<'a> {
     /// By asking this address.
-    Dial(IpAddr, u16),
+    Dial(SocketAddr),
     /// By being asked.
     Answer(&'a RequestFilter<'a>),
 }
@@ -54,7 +54,7 @@ pub(super) enum Opening<'a> {
     /// With this [`Message::Hello`] or [`Message::Spare`] to the server.
     Call(Message),
     /// With this request from the client.
-    Called(Request<'a>),
+    Called(ConnectRequest<'a>),
 }
 
 /// What stays the same for one side from pass to pass.
@@ -155,8 +155,7 @@ impl<'a> Side<'a> {
                 )
             }
             Opening::Called(request) => {
-                let accepted =
-                    request.accept(spec, &self.conn_params, &mut ChannelResources::prepare);
+                let accepted = request.accept(spec, &mut ChannelResources::prepare);
                 (
                     Role::Server,
                     accepted.map_err(Stop::at("accept the client"))?,
@@ -166,10 +165,11 @@ impl<'a> Side<'a> {
     }
 
     #[inline(never)]
-    fn explain_connect_failure(&self, (ip, tcp_port): (IpAddr, u16), error: Error) -> Stop {
+    fn explain_connect_failure(&self, to: SocketAddr, error: Error) -> Stop {
         if error == EOPNOTSUPP {
             return Stop::at("connect an RC QP")(error);
         }
+        let ip = to.ip();
         let advice = if self.endpoint.needs_accept_local(ip) == Ok(true) {
             "; RoCE between two interfaces of one host needs the sysctl \
              net.ipv4.conf.all.accept_local=1, and an rp_filter other than 1"
@@ -178,7 +178,8 @@ impl<'a> Side<'a> {
         };
         let error = errno(error);
         Stop::mark_inconclusive(format_args!(
-            "could not connect to {ip} port {tcp_port}: {error}{advice}"
+            "could not connect to {ip} port {}: {error}{advice}",
+            to.port()
         ))
     }
 
@@ -193,24 +194,29 @@ impl<'a> Side<'a> {
     where
         'a: 'b,
     {
-        let Way::Dial(ip, tcp_port) = self.way else {
+        let Way::Dial(to) = self.way else {
             return Err(EINVAL.into());
         };
-        let (frame, to, mut unexplained) = (message.encode(), (ip, tcp_port), 0);
+        let ip = to.ip();
+        let tcp_port = to.port();
+        let frame = message.encode();
+        let mut unexplained = 0;
         let waiting = || check_stop().map_err(|_| EINTR);
         loop {
-            let dialled = CmId::dial(
+            let reply = cm::connect(
                 &self.endpoint,
                 to,
                 &self.conn_params,
                 spec,
                 frame.bytes(),
-                prepare,
                 &waiting,
             );
-            let answer = match dialled {
-                Ok(Dialled::Accepted(id)) => return Ok(id),
-                Ok(Dialled::Rejected(answer)) => answer,
+            let answer = match reply {
+                Ok(ConnectReply::Accepted(id)) => {
+                    prepare(&id).map_err(|error| self.explain_connect_failure(to, error))?;
+                    return Ok(id);
+                }
+                Ok(ConnectReply::Rejected(answer)) => answer,
                 Err(error) => {
                     check_stop()?;
                     return Err(self.explain_connect_failure(to, error));
@@ -267,14 +273,14 @@ impl<'a> Pass<'a> {
                 None => None,
             })
         })?;
-        let accepted = request.accept(spec, &self.side.conn_params, prepare);
+        let accepted = request.accept(spec, prepare);
         accepted.map_err(Stop::at(format_args!("accept connection {}", index + 1)))
     }
 
     /// Notes that all connections are made, so that others need not wait at the door.
     pub(super) fn connected(&self) {
         if let (Way::Answer(request_filter), false) = (self.side.way, self.side.local) {
-            request_filter.door.shut();
+            request_filter.listener.close();
         }
     }
 

@@ -1,195 +1,138 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Binds and connections that go wrong on purpose. None goes to any address but the port's own.
+//! Connections that go wrong on purpose. Each is from a port to its own address.
 
-use super::{
-    endpoint::Endpoint,
-    id::{wait, CmId},
-    listener::Door,
-};
+use super::{CmId, Endpoint, Listener};
 use crate::{
-    ib::{types::ConnParams, QpSpec, Transport},
+    ib::{
+        types::{ConnParams, Expect},
+        QpSpec, Transport,
+    },
     sys::{c, compat::EOPNOTSUPP},
     util::text::named,
 };
-use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use kernel::{error::to_result, prelude::*};
+use kernel::prelude::*;
 
-named! {
-    /// A call that rdma_cm should refuse.
-    BadBind {
-        /// An address that is reserved for benchmarks.
-        Foreign = "binding to an IPv4 address of no interface",
-        /// One from the block that is to be discarded.
-        Foreign6 = "binding to an IPv6 address of no interface",
-        /// Neither of those.
-        Family = "binding to an address of an unknown family",
-        /// By another identifier.
-        Taken = "binding to a port that is taken",
-        /// The same identifier.
-        Twice = "binding twice",
-        /// The same identifier.
-        ListenTwice = "listening twice",
-        /// Out of order, like the rest.
-        RouteFirst = "resolving a route before an address",
-        /// There is no route.
-        ConnectFirst = "connecting before resolving a route",
-        /// There is no request.
-        AcceptFirst = "accepting with no request",
-        /// The two addresses differ in family.
-        Mixed = "resolving an address of the other family",
-    }
-}
-
-impl BadBind {
-    /// Makes the call, and returns its result, unless what leads up to it fails.
-    pub(crate) fn commit(self, endpoint: &Endpoint<'_>) -> Result<Result> {
-        let (bound, fresh) = (CmId::bound(endpoint, 0)?, CmId::new(endpoint)?);
-        let (ip, id) = (endpoint.ip(), bound.raw.0);
-        let ipv4 = IpAddr::from(Ipv4Addr::new(198, 19, 255, 251));
-        let ipv6 = IpAddr::from(Ipv6Addr::new(0x100, 0, 0, 0, 0, 0, 0, 0xfb));
-        let mut address = match self {
-            Self::Foreign => endpoint.socket_address(ipv4, 0),
-            Self::Foreign6 => endpoint.socket_address(ipv6, 0),
-            Self::Mixed if ip.is_ipv4() => endpoint.socket_address(Ipv6Addr::LOCALHOST.into(), 0),
-            Self::Mixed => endpoint.socket_address(Ipv4Addr::LOCALHOST.into(), 0),
-            Self::Taken => endpoint.socket_address(ip, bound.tcp_port()),
-            _ => endpoint.socket_address(ip, 0),
-        };
-        let (address, mut param) = (address.as_ptr(), c::rdma_conn_param::default());
-        // SAFETY: The identifiers are valid, rdma_cm checks their states, and it copies the rest.
-        Ok(to_result(unsafe {
-            match self {
-                Self::Foreign | Self::Foreign6 | Self::Taken => {
-                    c::rdma_bind_addr(fresh.raw.0, address)
-                }
-                Self::Family => {
-                    *address.cast::<u16>() = 0x7f;
-                    c::rdma_bind_addr(fresh.raw.0, address)
-                }
-                Self::Twice => c::rdma_bind_addr(id, address),
-                Self::ListenTwice => {
-                    to_result(c::rdma_listen(id, 1))?;
-                    c::rdma_listen(id, 1)
-                }
-                Self::RouteFirst => c::rdma_resolve_route(id, 1000),
-                Self::ConnectFirst => c::rdma_connect(id, &mut param),
-                Self::AcceptFirst => return Ok(bound.accept_with(param)),
-                Self::Mixed => c::rdma_resolve_addr(id, core::ptr::null_mut(), address, 1000),
-            }
-        }))
-    }
-}
+/// More private data than InfiniBand has room for.
+static LONG_DATA: [u8; 255] = [0x5a; 255];
 
 named! {
     /// What goes wrong with a connection.
     BadConnect {
-        /// The port had a listener a moment ago.
+        /// The listener is destroyed before the client connects.
         NoListener = "a connection to a port where nobody listens",
-        /// With private data.
+        /// The server rejects, with private data.
         Rejected = "a connection that is rejected",
-        /// Without an answer.
+        /// The server destroys its identifier without a reply.
         Dropped = "a connection whose request is destroyed",
-        /// Without an answer.
-        Unaccepted = "a connection whose request gets a QP and is destroyed",
-        /// More than InfiniBand has room for.
+        /// The server creates a QP, and then destroys its identifier without a reply.
+        DroppedWithQp = "a connection whose request gets a QP and is destroyed",
+        /// The request has too much private data for InfiniBand.
         LongRequest = "a request with 255 bytes of private data",
-        /// The same.
-        LongAnswer = "an accept with 255 bytes of private data",
-        /// More than most devices have.
-        GreedyRequest = "a request for 255 outstanding READs",
-        /// The same.
-        GreedyAnswer = "an accept of 255 outstanding READs",
-        /// iWARP cannot call off a request.
-        CallerGone = "an accept after the caller is destroyed",
-        /// Without a disconnect.
-        CallerDies = "a connection whose caller is destroyed",
-        /// The same.
-        CalleeDies = "a connection whose callee is destroyed",
-        /// Nothing: all the others must leave the port usable.
+        /// The accept has too much private data for InfiniBand.
+        LongAccept = "an accept with 255 bytes of private data",
+        /// The client asks for more READs than most devices allow.
+        ManyReadsInRequest = "a request for 255 outstanding READs",
+        /// The server asks for more READs than most devices allow.
+        ManyReadsInAccept = "an accept of 255 outstanding READs",
+        /// The client is destroyed while its request waits for a reply.
+        ClientCancels = "an accept after the client is destroyed",
+        /// The client is destroyed once connected, without a disconnect.
+        ClientDestroyed = "a connection whose client is destroyed",
+        /// The server is destroyed once connected, without a disconnect.
+        ServerDestroyed = "a connection whose server is destroyed",
+        /// Nothing. This comes last, to show that the others have left the port usable.
         None = "a plain connection",
     }
 }
 
-fn param(is_long: bool, is_greedy: bool) -> c::rdma_conn_param {
-    static DATA: [u8; 255] = [0x5a; 255];
-    let reads = if is_greedy { u8::MAX } else { 1 };
-    c::rdma_conn_param {
-        private_data: DATA.as_ptr().cast(),
-        private_data_len: if is_long { u8::MAX } else { 8 },
-        responder_resources: reads,
-        initiator_depth: reads,
-        retry_count: 6,
-        ..Default::default()
-    }
-}
-
 impl BadConnect {
-    /// Tries the connection, and returns how it ended for whoever was left, unless what leads up to
-    /// it fails. `ETIMEDOUT` means that the end was never told.
-    pub(crate) fn commit<'a>(
+    /// Returns whether the connection must be made, must fail, or may do either.
+    pub(crate) fn expect(self) -> Expect {
+        match self {
+            Self::NoListener | Self::Rejected | Self::Dropped | Self::DroppedWithQp => {
+                Expect::Refuse
+            }
+            Self::ClientDestroyed | Self::ServerDestroyed | Self::None => Expect::Grant,
+            _ => Expect::Either,
+        }
+    }
+
+    /// Tries the connection.
+    ///
+    /// The outer result is that of the set-up. The inner one is what the surviving end saw, and is
+    /// `ETIMEDOUT` if that end got no event.
+    pub(crate) fn attempt<'a>(
         self,
         endpoint: &Endpoint<'a>,
         conn_params: &ConnParams,
         spec: &QpSpec<'a>,
         check_stop: &dyn Fn() -> Result,
     ) -> Result<Result> {
-        if self == Self::CallerGone && endpoint.port().transport() == Transport::Iwarp {
+        // iWARP cannot cancel a request.
+        if self == Self::ClientCancels && endpoint.port().transport() == Transport::Iwarp {
             return Err(EOPNOTSUPP);
         }
-        let door = Door::new(*endpoint, conn_params.tcp_port, &[])?;
-        let mut caller = CmId::resolve(endpoint, door.address(), conn_params, check_stop)?;
-        caller.create_qp(spec)?;
-        let door = (self != Self::NoListener).then_some(door);
-        door.iter().for_each(Door::open);
+        let established = |id: &CmId<'_>| id.wait_established(check_stop);
+        let listener = Listener::new(*endpoint, *conn_params)?;
+        let client = listener.new_client(spec, check_stop)?;
+        let mut param = client.conn_param(conn_params);
+        match self {
+            Self::NoListener => {
+                drop(listener);
+                let sent = client.send_request(param, &[]);
+                return Ok(sent.and_then(|()| established(&client)));
+            }
+            Self::LongRequest => param.private_data_len = u8::MAX,
+            Self::ManyReadsInRequest => ask_for_many_reads(&mut param),
+            _ => (),
+        }
+        let request = match listener.request_from(&client, param, check_stop) {
+            Ok(request) => request,
+            Err(error) => return Ok(Err(error)),
+        };
+        if self == Self::Rejected {
+            request.reject(b"no");
+            return Ok(established(&client));
+        }
 
-        let mut request = param(self == Self::LongRequest, self == Self::GreedyRequest);
-        // SAFETY: The identifier has a route and a QP, and the private data is copied at once.
-        if let Err(error) = to_result(unsafe { c::rdma_connect(caller.raw.0, &mut request) }) {
-            return Ok(Err(error));
-        }
-        let connected = |id: &CmId<'_>| wait(&id.inbox, c::RDMA_CM_EVENT_ESTABLISHED, check_stop);
-        let is_waiting = || {
-            caller.inbox.wait(c::RDMA_CM_EVENT_ESTABLISHED, 0) == Ok(false) && check_stop().is_ok()
-        };
-        let mut polls = (0..1000).take_while(|_| is_waiting());
-        let Some(request) = door
-            .as_ref()
-            .and_then(|door| polls.find_map(|_| door.next(10)))
-        else {
-            return Ok(connected(&caller));
-        };
-        let mut callee = match self {
-            Self::Rejected => {
-                request.reject(b"no");
-                return Ok(connected(&caller));
-            }
-            _ => request.into_id(),
-        };
+        let mut server = request.id;
         if self != Self::Dropped {
-            callee.create_qp(spec)?;
+            server.create_qp(spec)?;
         }
-        let answer = param(self == Self::LongAnswer, self == Self::GreedyAnswer);
-        if self == Self::CallerGone {
-            drop(caller);
-            return Ok(callee.accept_with(answer).and_then(|()| connected(&callee)));
+        let mut param = server.conn_param(&request.conn_params);
+        if self == Self::ManyReadsInAccept {
+            ask_for_many_reads(&mut param);
         }
-        if matches!(self, Self::Dropped | Self::Unaccepted) || callee.accept_with(answer).is_err() {
-            drop(callee);
-            return Ok(connected(&caller));
+        let data_len = if self == Self::LongAccept { 255 } else { 8 };
+        let accept = |server: &CmId<'_>| server.send_accept(param, &LONG_DATA[..data_len]);
+        if self == Self::ClientCancels {
+            drop(client);
+            return Ok(accept(&server).and_then(|()| established(&server)));
         }
-        let result = connected(&caller).and_then(|()| connected(&callee));
-        let (first, last) = if self == Self::CalleeDies {
-            (callee, caller)
+        if matches!(self, Self::Dropped | Self::DroppedWithQp) || accept(&server).is_err() {
+            drop(server);
+            return Ok(established(&client));
+        }
+
+        let connected = established(&client).and_then(|()| established(&server));
+        let survivor = if self == Self::ServerDestroyed {
+            drop(server);
+            client
         } else {
-            (caller, callee)
+            drop(client);
+            server
         };
-        drop(first);
-        Ok(result.and_then(|()| {
-            match wait(&last.inbox, c::RDMA_CM_EVENT_DISCONNECTED, check_stop) {
-                Err(ETIMEDOUT) => Err(ETIMEDOUT),
-                _ => Ok(()),
-            }
-        }))
+        // Any event that ends the connection will do.
+        let ended = || (survivor.events).wait_for(c::RDMA_CM_EVENT_DISCONNECTED, check_stop);
+        if connected.is_ok() && ended() == Err(ETIMEDOUT) {
+            return Ok(Err(ETIMEDOUT));
+        }
+        Ok(connected)
     }
+}
+
+fn ask_for_many_reads(param: &mut c::rdma_conn_param) {
+    param.responder_resources = u8::MAX;
+    param.initiator_depth = u8::MAX;
 }

@@ -1,109 +1,57 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Connections from a port to itself.
+//! The active side of a connection, to any listener or to one on the same port.
 
-use super::{
-    endpoint::Endpoint,
-    events::CmEvents,
-    id::{wait, CmId},
-};
+use super::{CmId, Endpoint, Listener};
 use crate::{
-    ib::{types::ConnParams, QpSpec},
-    sys::{self, c, compat::ECONNABORTED},
+    ib::{types::ConnParams, QpSpec, Transport},
+    sys::{c, compat::ECONNREFUSED},
 };
-use kernel::{error::to_result, prelude::*};
+use core::net::SocketAddr;
+use kernel::prelude::*;
 
 /// How long to wait for the other end to acknowledge a disconnect.
 const DISCONNECT_MS: u32 = 1000;
 
-/// Accepts the connections that [`Self::connect`] makes, and no others.
-pub(crate) struct Listener<'a> {
-    id: CmId<'a>,
-    endpoint: Endpoint<'a>,
-    conn_params: ConnParams,
+/// A listener's reply to [`connect`].
+pub(crate) enum ConnectReply<'a> {
+    /// The connection is established.
+    Accepted(CmId<'a>),
+    /// The request was rejected, with this private data.
+    Rejected(KVec<u8>),
 }
 
-impl<'a> Listener<'a> {
-    /// Starts to listen.
-    pub(crate) fn new(endpoint: Endpoint<'a>, conn_params: ConnParams) -> Result<Self> {
-        let id = CmId::bound(&endpoint, conn_params.tcp_port)?;
-        // SAFETY: The identifier is valid and bound.
-        to_result(unsafe { c::rdma_listen(id.raw.0, 1024) })?;
-        Ok(Self {
-            id,
-            endpoint,
-            conn_params,
-        })
-    }
-
-    /// Returns how it makes connections.
-    pub(crate) fn conn_params(&self) -> &ConnParams {
-        &self.conn_params
-    }
-
-    /// Makes a connection. `check_stop` is called while waiting, and ends the attempt if it fails.
-    pub(crate) fn connect(
-        &self,
-        spec: &QpSpec<'a>,
-        check_stop: &dyn Fn() -> Result,
-    ) -> Result<Connection<'a>> {
-        self.connect_unlike(spec, spec, check_stop)
-    }
-
-    /// Like [`Self::connect`], with a QP of its own sort at each end.
-    pub(crate) fn connect_unlike(
-        &self,
-        client_spec: &QpSpec<'a>,
-        server_spec: &QpSpec<'a>,
-        check_stop: &dyn Fn() -> Result,
-    ) -> Result<Connection<'a>> {
-        let to = (self.endpoint.ip(), self.id.tcp_port());
-        let mut client = CmId::resolve(&self.endpoint, to, &self.conn_params, check_stop)?;
-        client.create_qp(client_spec)?;
-
-        let (token, inbox) = (sys::random(), CmEvents::new()?);
-        let mail = &self.id.inbox.mail;
-        mail.lock()
-            .expected
-            .push((token, inbox.clone()), GFP_KERNEL)?;
-        let mut param = c::rdma_conn_param {
-            private_data: (&raw const token).cast(),
-            private_data_len: size_of_val(&token) as u8,
-            ..self.param()
-        };
-        // SAFETY: The identifier has a route and a QP, and the private data is copied at once.
-        let requested = to_result(unsafe { c::rdma_connect(client.raw.0, &mut param) });
-        let requested = requested.and_then(|()| {
-            wait(&inbox, c::RDMA_CM_EVENT_CONNECT_REQUEST, &|| {
-                client.inbox.wait(c::RDMA_CM_EVENT_ESTABLISHED, 0)?;
-                check_stop()
-            })
-        });
-        // After this no request can arrive, so one that came at the last moment is not lost.
-        mail.lock().expected.retain(|(it, _)| *it != token);
-        let server = CmId::requested(&self.endpoint, inbox);
-        let mut server = requested.and(server.ok_or(ECONNABORTED))?;
-
-        server.set_ack_timeout(&self.conn_params)?;
-        server.create_qp(server_spec)?;
-        server.accept_with(self.param())?;
-        wait(&client.inbox, c::RDMA_CM_EVENT_ESTABLISHED, check_stop)?;
-        wait(&server.inbox, c::RDMA_CM_EVENT_ESTABLISHED, check_stop)?;
-        Ok(Connection { client, server })
-    }
-
-    fn param(&self) -> c::rdma_conn_param {
-        c::rdma_conn_param {
-            responder_resources: 1,
-            initiator_depth: 1,
-            retry_count: self.conn_params.retry,
-            rnr_retry_count: self.conn_params.retry,
-            ..Default::default()
+/// Connects a new QP to the listener at `to`, with up to 56 bytes of private data.
+///
+/// Post receives only once this has returned, since a rejection would flush them into the CQ. The
+/// server must therefore not send first. An error from `check_stop` ends the attempt.
+pub(crate) fn connect<'a>(
+    endpoint: &Endpoint<'a>,
+    to: SocketAddr,
+    conn_params: &ConnParams,
+    spec: &QpSpec<'a>,
+    data: &[u8],
+    check_stop: &dyn Fn() -> Result,
+) -> Result<ConnectReply<'a>> {
+    let id = CmId::client(endpoint, to, conn_params, spec, check_stop)?;
+    // iWARP cannot cancel a request. A destroy would block until the driver gave up on it, and be
+    // reported as a stall.
+    let can_cancel = endpoint.port().transport() != Transport::Iwarp;
+    let check_stop = || check_stop().or_else(|error| if can_cancel { Err(error) } else { Ok(()) });
+    let established = id
+        .send_request(id.conn_param(conn_params), data)
+        .and_then(|()| id.wait_established(&check_stop));
+    match established {
+        Ok(()) => Ok(ConnectReply::Accepted(id)),
+        Err(ECONNREFUSED) => {
+            let data = core::mem::take(&mut id.events.state.lock().reject_data);
+            Ok(ConnectReply::Rejected(data))
         }
+        Err(error) => Err(error),
     }
 }
 
-/// Both ends of an established connection.
+/// Both ends of an established connection from a port to itself.
 pub(crate) struct Connection<'a> {
     /// The end that connected.
     pub(crate) client: CmId<'a>,
@@ -111,13 +59,33 @@ pub(crate) struct Connection<'a> {
     pub(crate) server: CmId<'a>,
 }
 
+impl<'a> Listener<'a> {
+    /// Connects two new QPs of the listener's port. An error from `check_stop` ends the attempt.
+    ///
+    /// Many threads can call this at once, on a listener that is closed.
+    pub(crate) fn connect_pair(
+        &self,
+        client_spec: &QpSpec<'a>,
+        server_spec: &QpSpec<'a>,
+        check_stop: &dyn Fn() -> Result,
+    ) -> Result<Connection<'a>> {
+        let client = self.new_client(client_spec, check_stop)?;
+        let param = client.conn_param(self.conn_params());
+        let request = self.request_from(&client, param, check_stop)?;
+        let server = request.accept(server_spec, &mut |_| Ok(()))?;
+        client.wait_established(check_stop)?;
+        server.wait_established(check_stop)?;
+        Ok(Connection { client, server })
+    }
+}
+
 impl Drop for Connection<'_> {
-    /// Disconnects in the orderly way. If a step fails, destroying the ends does the rest.
+    /// Disconnects each end in turn. If a step fails, destroying the ends does the rest.
     fn drop(&mut self) {
-        let await_end = |id: &CmId<'_>| id.inbox.wait(c::RDMA_CM_EVENT_DISCONNECTED, DISCONNECT_MS);
-        if self.client.disconnect().is_ok() && await_end(&self.server) == Ok(true) {
+        let wait = |id: &CmId<'_>| id.events.poll(c::RDMA_CM_EVENT_DISCONNECTED, DISCONNECT_MS);
+        if self.client.disconnect().is_ok() && wait(&self.server) == Ok(true) {
             let _ = self.server.disconnect();
-            let _ = await_end(&self.client);
+            let _ = wait(&self.client);
         }
     }
 }

@@ -11,65 +11,66 @@ use crate::{
         types::{ConnParams, RetryPolicy},
         Buffer, Handle, Port, QpSpec, Transport, OWNER,
     },
-    sys::{self, c, compat::EADDRNOTAVAIL, Pace, SECOND},
+    sys::{c, compat::EADDRNOTAVAIL},
 };
-use core::{net::IpAddr, ptr::null_mut, sync::atomic::Ordering::SeqCst};
+use core::{net::SocketAddr, ptr::null_mut};
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
 /// How long rdma_cm may take to resolve an address or a route.
 const RESOLVE_MS: usize = 5000;
-/// How long one step of connecting may take. The CM retries lost messages within this.
-const STEP: u64 = 30 * SECOND;
-
-/// Waits for one step of connecting. `check_stop` is called meanwhile, and ends the wait if it fails.
-pub(in crate::ib) fn wait(
-    inbox: &CmEvents,
-    event: c::rdma_cm_event_type,
-    check_stop: &dyn Fn() -> Result,
-) -> Result {
-    const POLL_MS: u32 = 100;
-
-    let has_come = |_| inbox.wait(event, POLL_MS);
-    let came = sys::wait_until(check_stop, STEP, Pace::BlockingMs(POLL_MS), has_come)?;
-    came.then_some(()).ok_or(ETIMEDOUT)
-}
+/// How long siw may block in TCP's handshake. With a dead peer that would last for minutes, and the
+/// watchdog would blame the driver.
+const TCP_CONNECT_MS: u32 = 8000;
 
 /// An rdma_cm identifier, and its QP if it has one.
 ///
 /// # Invariants
 ///
-/// `raw` is an identifier that this value owns, with `inbox` as its context. If it has a QP, that
+/// `raw` is an identifier that this value owns, with `events` as its context. If it has a QP, that
 /// one's PD, CQs and SRQ live for `'a`, and its requests use no memory but `buffer`.
 pub(crate) struct CmId<'a> {
     pub(in crate::ib) raw: Handle<c::rdma_cm_id>,
-    pub(in crate::ib) inbox: Arc<CmEvents>,
+    pub(in crate::ib) events: Arc<CmEvents>,
     pub(in crate::ib) buffer: Option<&'a Buffer<'a>>,
     pub(in crate::ib) port: Port<'a>,
 }
 
 impl<'a> CmId<'a> {
     /// Creates an identifier that is not bound.
-    pub(in crate::ib) fn new(endpoint: &Endpoint<'a>) -> Result<Self> {
-        let inbox = CmEvents::new()?;
-        // SAFETY: The namespace is valid, the name is static, and the inbox outlives the identifier.
+    pub(super) fn new(endpoint: &Endpoint<'a>) -> Result<Self> {
+        let events = CmEvents::new()?;
+        // SAFETY: The namespace is valid, the name is static, and `events` outlives the identifier.
         let raw = Handle::new(unsafe {
             c::__rdma_create_kernel_id(
                 endpoint.net.as_ptr(),
                 Some(handler),
-                Arc::as_ptr(&inbox).cast_mut().cast(),
+                Arc::as_ptr(&events).cast_mut().cast(),
                 c::RDMA_PS_TCP,
                 c::IB_QPT_RC,
                 OWNER.as_char_ptr(),
             )
         })?;
-        let port = endpoint.port();
-        // INVARIANT: Just created.
-        Ok(Self {
+        // SAFETY: The identifier was just created with that context.
+        Ok(unsafe { Self::from_raw(raw, events, endpoint.port()) })
+    }
+
+    /// Takes ownership of an identifier.
+    ///
+    /// # Safety
+    ///
+    /// The caller must own `raw`, which must have `events` as its context and no QP.
+    pub(super) unsafe fn from_raw(
+        raw: Handle<c::rdma_cm_id>,
+        events: Arc<CmEvents>,
+        port: Port<'a>,
+    ) -> Self {
+        // INVARIANT: The caller guarantees it.
+        Self {
             raw,
-            inbox,
+            events,
             buffer: None,
             port,
-        })
+        }
     }
 
     /// Creates an identifier and binds it to `tcp_port`, or to any if that is 0.
@@ -82,31 +83,48 @@ impl<'a> CmId<'a> {
         Ok(id)
     }
 
-    /// Takes the identifier that a connection request left in `inbox`.
-    pub(in crate::ib) fn requested(endpoint: &Endpoint<'a>, inbox: Arc<CmEvents>) -> Option<Self> {
-        let raw = Handle::new(inbox.request.swap(null_mut(), SeqCst)).ok()?;
-        let port = endpoint.port();
-        // INVARIANT: `admit` kept the identifier and set its context, and only we have taken it.
-        Some(Self {
-            raw,
-            inbox,
-            buffer: None,
-            port,
-        })
+    /// Returns an identifier with a QP and a route from `endpoint` to `to`, ready to connect.
+    pub(super) fn client(
+        endpoint: &Endpoint<'a>,
+        to: SocketAddr,
+        conn_params: &ConnParams,
+        spec: &QpSpec<'a>,
+        check_stop: &dyn Fn() -> Result,
+    ) -> Result<Self> {
+        let mut id = Self::new(endpoint)?;
+        // Resolving the route puts the type of service and the ACK timeout into the path.
+        // SAFETY: The identifier is valid by the invariant.
+        unsafe { c::rdma_set_service_type(id.raw.0, conn_params.tos.into()) };
+        id.set_timeouts(conn_params)?;
+
+        let mut source = endpoint.socket_address(endpoint.ip(), 0);
+        let mut destination = endpoint.socket_address(to.ip(), to.port());
+        // SAFETY: The identifier is valid by the invariant, and rdma_cm copies the addresses.
+        to_result(unsafe {
+            c::rdma_resolve_addr(id.raw.0, source.as_ptr(), destination.as_ptr(), RESOLVE_MS)
+        })?;
+        id.events
+            .wait_for(c::RDMA_CM_EVENT_ADDR_RESOLVED, check_stop)?;
+        // SAFETY: The identifier is valid by the invariant.
+        to_result(unsafe { c::rdma_resolve_route(id.raw.0, RESOLVE_MS) })?;
+        id.events
+            .wait_for(c::RDMA_CM_EVENT_ROUTE_RESOLVED, check_stop)?;
+        id.create_qp(spec)?;
+        Ok(id)
     }
 
     /// Fails unless rdma_cm chose our port. Another device can share its address.
     fn check_port(&self) -> Result {
         // SAFETY: The identifier is valid by the invariant, and binding has finished.
-        let bound = unsafe { ((*self.raw.0).device, (*self.raw.0).port_num) };
-        match bound == (self.port.device().as_ptr(), self.port.number()) {
-            true => Ok(()),
-            false => Err(EADDRNOTAVAIL),
+        let (device, number) = unsafe { ((*self.raw.0).device, (*self.raw.0).port_num) };
+        if device != self.port.device().as_ptr() || number != self.port.number() {
+            return Err(EADDRNOTAVAIL);
         }
+        Ok(())
     }
 
     /// Returns the TCP port that the identifier is bound to.
-    pub(in crate::ib) fn tcp_port(&self) -> u16 {
+    pub(super) fn tcp_port(&self) -> u16 {
         // SAFETY: The identifier is valid by the invariant, and its address is constant once it is
         // bound. The port is at the same offset for IPv4 and IPv6.
         u16::from_be(unsafe {
@@ -116,11 +134,11 @@ impl<'a> CmId<'a> {
     }
 
     /// Creates the QP, which rdma_cm then takes through its states.
-    pub(in crate::ib) fn create_qp(&mut self, spec: &QpSpec<'a>) -> Result {
+    pub(super) fn create_qp(&mut self, spec: &QpSpec<'a>) -> Result {
         self.check_port()?;
         let mut init = spec.init_attr();
-        init.qp_context = (&raw const self.inbox.qp_events).cast_mut().cast();
-        // SAFETY: The identifier is valid by the invariant, and the inbox outlives the QP.
+        init.qp_context = (&raw const self.events.qp_events).cast_mut().cast();
+        // SAFETY: The identifier is valid by the invariant, and `events` outlives the QP.
         // INVARIANT: All that `spec` names lives for `'a`.
         let result = unsafe { c::rdma_create_qp(self.raw.0, spec.pd.raw.0, &mut init) };
         spec.classify(to_result(result))?;
@@ -128,36 +146,71 @@ impl<'a> CmId<'a> {
         Ok(())
     }
 
-    /// Returns an identifier with a route from `endpoint` to `to`.
-    pub(in crate::ib) fn resolve(
-        endpoint: &Endpoint<'a>,
-        to: (IpAddr, u16),
-        conn_params: &ConnParams,
-        check_stop: &dyn Fn() -> Result,
-    ) -> Result<Self> {
-        let id = Self::new(endpoint)?;
-        // SAFETY: The identifier is valid.
-        unsafe { c::rdma_set_service_type(id.raw.0, conn_params.tos.into()) };
-        id.set_ack_timeout(conn_params)?;
-
-        let mut from = endpoint.socket_address(endpoint.ip(), 0);
-        let mut to = endpoint.socket_address(to.0, to.1);
-        // SAFETY: The identifier is valid, and the addresses are copied at once.
-        to_result(unsafe {
-            c::rdma_resolve_addr(id.raw.0, from.as_ptr(), to.as_ptr(), RESOLVE_MS)
-        })?;
-        wait(&id.inbox, c::RDMA_CM_EVENT_ADDR_RESOLVED, check_stop)?;
-        // SAFETY: The identifier is valid.
-        to_result(unsafe { c::rdma_resolve_route(id.raw.0, RESOLVE_MS) })?;
-        wait(&id.inbox, c::RDMA_CM_EVENT_ROUTE_RESOLVED, check_stop)?;
-        Ok(id)
+    /// Sets the ACK timeout and the RNR timer that rdma_cm will give the QP.
+    pub(super) fn set_timeouts(&self, conn_params: &ConnParams) -> Result {
+        if let Some(timeout) = conn_params.ack_timeout {
+            // SAFETY: The identifier is valid by the invariant.
+            to_result(unsafe { c::rdma_set_ack_timeout(self.raw.0, timeout) })?;
+        }
+        // SAFETY: The identifier is valid by the invariant.
+        to_result(unsafe { c::rdma_set_min_rnr_timer(self.raw.0, ConnParams::MIN_RNR_TIMER) })
     }
 
-    pub(in crate::ib) fn set_ack_timeout(&self, conn_params: &ConnParams) -> Result {
-        conn_params.ack_timeout.map_or(Ok(()), |timeout| {
-            // SAFETY: The identifier is valid.
-            to_result(unsafe { c::rdma_set_ack_timeout(self.raw.0, timeout) })
+    /// Returns the rest of `conn_params` as `rdma_connect` and `rdma_accept` take it.
+    pub(super) fn conn_param(&self, conn_params: &ConnParams) -> c::rdma_conn_param {
+        let (_, device_reads) = self.port.device().reads();
+        let reads = device_reads.min(conn_params.max_reads.into()) as u8;
+        c::rdma_conn_param {
+            responder_resources: reads,
+            initiator_depth: reads,
+            retry_count: conn_params.retry,
+            rnr_retry_count: conn_params.rnr_retry,
+            ..Default::default()
+        }
+    }
+
+    /// Requests a connection, with `data` as the private data.
+    pub(super) fn send_request(&self, mut param: c::rdma_conn_param, data: &[u8]) -> Result {
+        set_private_data(&mut param, data)?;
+        let blocks_in_tcp =
+            self.port.transport() == Transport::Iwarp && self.port.device().is_software();
+        // SAFETY: The identifier is valid by the invariant, and rdma_cm checks its state. `param`
+        // points only to `data`, which is copied before the call returns.
+        let result = to_result(unsafe {
+            if blocks_in_tcp {
+                c::rdmastress_connect_within(self.raw.0, &mut param, TCP_CONNECT_MS)
+            } else {
+                c::rdma_connect(self.raw.0, &mut param)
+            }
+        });
+        // The time limit interrupts the handshake with a signal.
+        result.map_err(|error| {
+            if error == ERESTARTSYS {
+                ETIMEDOUT
+            } else {
+                error
+            }
         })
+    }
+
+    /// Accepts the request that created this identifier, with `data` as the private data.
+    pub(super) fn send_accept(&self, mut param: c::rdma_conn_param, data: &[u8]) -> Result {
+        set_private_data(&mut param, data)?;
+        // SAFETY: The identifier is valid by the invariant, and rdma_cm checks its state. `param`
+        // points only to `data`, which is copied before the call returns. `rdma_accept` needs the
+        // handler mutex, and this is never called from the handler.
+        to_result(unsafe {
+            c::rdma_lock_handler(self.raw.0);
+            let result = c::rdma_accept(self.raw.0, &mut param);
+            c::rdma_unlock_handler(self.raw.0);
+            result
+        })
+    }
+
+    /// Waits until the connection is established. An error from `check_stop` ends the wait.
+    pub(super) fn wait_established(&self, check_stop: &dyn Fn() -> Result) -> Result {
+        self.events
+            .wait_for(c::RDMA_CM_EVENT_ESTABLISHED, check_stop)
     }
 
     /// Returns how the connected QP retransmits, which the peer may have chosen.
@@ -189,20 +242,9 @@ impl<'a> CmId<'a> {
         Ok((attr.timeout, attr.retry_cnt))
     }
 
-    /// Accepts the request that brought this identifier, which must have a QP.
-    pub(in crate::ib) fn accept_with(&self, mut param: c::rdma_conn_param) -> Result {
-        // SAFETY: The identifier is valid, rdma_cm checks its state, and this is not its handler.
-        to_result(unsafe {
-            c::rdma_lock_handler(self.raw.0);
-            let result = c::rdma_accept(self.raw.0, &mut param);
-            c::rdma_unlock_handler(self.raw.0);
-            result
-        })
-    }
-
     /// Tells whether the peer has ended the connection, or it has failed.
     pub(crate) fn is_disconnected(&self) -> bool {
-        self.inbox.wait(c::RDMA_CM_EVENT_DISCONNECTED, 0) != Ok(false)
+        self.events.poll(c::RDMA_CM_EVENT_DISCONNECTED, 0) != Ok(false)
     }
 
     /// Ends the connection, which flushes the QP.
@@ -210,6 +252,15 @@ impl<'a> CmId<'a> {
         // SAFETY: The identifier is valid, and rdma_cm checks its state.
         to_result(unsafe { c::rdma_disconnect(self.raw.0) })
     }
+}
+
+fn set_private_data(param: &mut c::rdma_conn_param, data: &[u8]) -> Result {
+    // An empty slice has a dangling pointer. Other consumers pass null.
+    if !data.is_empty() {
+        param.private_data = data.as_ptr().cast();
+    }
+    param.private_data_len = data.len().try_into()?;
+    Ok(())
 }
 
 impl Drop for CmId<'_> {
@@ -230,8 +281,8 @@ impl Drop for CmId<'_> {
         let result = unsafe { c::ib_destroy_qp_user(qp, null_mut()) };
         self.port.device().destroyed(result);
         if result != 0 {
-            // The QP lives on, and counts its events in the inbox.
-            core::mem::forget(self.inbox.clone());
+            // The QP lives on, and counts its events in `events`.
+            core::mem::forget(self.events.clone());
         }
     }
 }

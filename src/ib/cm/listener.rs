@@ -1,223 +1,293 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Connections whose two ends are made separately, on one host or on two.
+//! The passive side of a connection: listening, accepting and rejecting.
 
 use super::{
     endpoint::{Endpoint, SocketAddress},
     events::{private_data, CmEvents},
-    id::{wait, CmId},
+    id::CmId,
 };
 use crate::{
-    ib::{types::ConnParams, Device, QpSpec, Transport},
-    sys::{c, compat::ECONNREFUSED},
+    ib::{types::ConnParams, Handle, QpSpec, Transport},
+    sys::{
+        self, c,
+        compat::{ECONNABORTED, ECONNREFUSED},
+    },
 };
-use core::{net::IpAddr, sync::atomic::Ordering::SeqCst};
+use core::net::{IpAddr, SocketAddr};
 use kernel::{error::to_result, prelude::*, sync::Arc, time::msecs_to_jiffies};
 
-/// The most requests that wait to be looked at.
-const LOBBY: usize = 16;
-/// The most READs that a QP has outstanding.
-const READS: u32 = 16;
-/// A sender that finds no receive waits 0.64 ms, and not the default of 655 ms.
-const RNR_TIMER: u8 = 12;
-/// How long siw may block in TCP's handshake. With a dead peer that would last for minutes, and the
-/// watchdog would blame the driver.
-const TCP_CONNECT_MS: u32 = 8000;
+/// The backlog of `rdma_listen`, which only iWARP uses: a request from each thread of a `cycle`.
+const LISTEN_BACKLOG: c_int = 1024;
+/// The most requests that wait for [`Listener::next`].
+const MAX_QUEUED: usize = 16;
 
-/// A request that the handler has kept. Its identifier is in its inbox.
-struct ConnectRequest {
-    inbox: Arc<CmEvents>,
+/// A random number at the start of a request's private data, by which a listener knows its own.
+type Token = [u8; 8];
+
+/// A request that the handler has queued.
+///
+/// # Invariants
+///
+/// `id` is an identifier that this value owns, with `events` as its context and no QP.
+struct QueuedRequest {
+    id: Handle<c::rdma_cm_id>,
+    events: Arc<CmEvents>,
     from: IpAddr,
     data: KVec<u8>,
-    reads: u8,
+    max_reads: u8,
 }
 
-/// The requests that wait at a [`Door`].
-pub(in crate::ib) struct Backlog {
-    callers: KVec<ConnectRequest>,
-    open: bool,
+/// The requests that a [`Listener`] has received, and which ones it takes.
+#[derive(Default)]
+pub(super) struct Backlog {
+    queue: KVec<QueuedRequest>,
+    /// The requests that [`Listener::request_from`] has sent, each with the events of its client.
+    expected: KVec<(Token, Arc<CmEvents>)>,
+    /// Whether other requests are queued too.
+    is_open: bool,
     is_roce: bool,
-    /// What a request is rejected with when it cannot wait.
-    busy: KVec<u8>,
+    /// The private data with which a request that is not queued is rejected.
+    busy_reply: KVec<u8>,
 }
 
+impl Backlog {
+    /// Queues a request, or rejects it. Unless this fails, the backlog then owns `id`.
+    ///
+    /// If the request was an expected one, returns the events of its client.
+    ///
+    /// # Safety
+    ///
+    /// The arguments must be those of a handler call for `RDMA_CM_EVENT_CONNECT_REQUEST`.
+    pub(super) unsafe fn add(
+        &mut self,
+        id: *mut c::rdma_cm_id,
+        event: &c::rdma_cm_event,
+    ) -> Result<Option<Arc<CmEvents>>> {
+        // SAFETY: The caller guarantees that the handler is running.
+        let sent = unsafe { private_data(event) };
+        let mut tokens = self.expected.iter().map(|(token, _)| token);
+        let index = tokens.position(|token| sent.starts_with(token));
+        let own = index.and_then(|index| self.expected.remove(index).ok());
+        if own.is_none() && (!self.is_open || self.queue.len() >= MAX_QUEUED) {
+            // SAFETY: The caller guarantees that `id` came with a request.
+            unsafe { reject(id, &self.busy_reply) };
+            return Err(ECONNREFUSED);
+        }
+
+        let mut data = KVec::new();
+        data.extend_from_slice(sent, GFP_KERNEL)?;
+        let events = CmEvents::new()?;
+        let context = Arc::as_ptr(&events).cast_mut().cast();
+        // SAFETY: In a connected port space `conn` is the active member.
+        let param = unsafe { &event.param.conn };
+        // INVARIANT: The context is set below, before the lock on the backlog is released.
+        let request = QueuedRequest {
+            id: Handle::new(id)?,
+            events,
+            // SAFETY: The caller guarantees that `id` came with a request.
+            from: unsafe { source_address(id, self.is_roce) }.ok_or(EINVAL)?,
+            data,
+            max_reads: param.responder_resources.min(param.initiator_depth),
+        };
+        self.queue.push(request, GFP_KERNEL)?;
+        // SAFETY: rdma_cm holds the handler mutex of `id`, so nothing else reads the context.
+        unsafe { (*id).context = context };
+        Ok(own.map(|(_, client)| client))
+    }
+}
+
+/// Rejects a request, with `data` as the private data.
+///
 /// # Safety
 ///
 /// `id` must be a valid identifier that came with a request.
 unsafe fn reject(id: *mut c::rdma_cm_id, data: &[u8]) {
-    let (length, reason) = (
-        data.len().try_into().unwrap_or(0),
-        c::IB_CM_REJ_CONSUMER_DEFINED as u8,
-    );
-    // SAFETY: Guaranteed by the caller, and the data is copied at once. If this fails, destroying
-    // the identifier rejects the request.
+    let length = data.len().try_into().unwrap_or(0);
+    let reason = c::IB_CM_REJ_CONSUMER_DEFINED as u8;
+    // If this fails, destroying the identifier rejects the request.
+    // SAFETY: The caller guarantees `id`, and rdma_cm copies `length` bytes before it returns.
     unsafe { c::rdma_reject(id, data.as_ptr().cast(), length, reason) };
 }
 
 /// Returns the address that a request comes from.
 ///
-/// Except on iWARP, rdma_cm's own address is only what the caller wrote in a header. On RoCE the
+/// Except on iWARP, rdma_cm's `dst_addr` is only what the client wrote in a header. On RoCE the
 /// GID of the path is an IP address too, and is where the connection's packets will go.
 ///
 /// # Safety
 ///
 /// `id` must be a valid identifier that came with a request.
-unsafe fn origin(id: *mut c::rdma_cm_id, is_roce: bool) -> Option<IpAddr> {
-    // SAFETY: Guaranteed by the caller. A path is null or valid, any bytes are a GID, and the
-    // address has room for either family.
-    unsafe {
-        let route = &raw const (*id).route;
-        match is_roce {
-            true => Some(IpAddr::from((*route).path_rec.as_ref()?.dgid.raw).to_canonical()),
-            false => (*(&raw const (*route).addr.dst_addr).cast::<SocketAddress>()).ip(),
-        }
+unsafe fn source_address(id: *mut c::rdma_cm_id, is_roce: bool) -> Option<IpAddr> {
+    if is_roce {
+        // SAFETY: The caller guarantees `id`. Its path is null or valid, and any bytes are a GID.
+        let gid = unsafe { (*id).route.path_rec.as_ref()?.dgid.raw };
+        return Some(IpAddr::from(gid).to_canonical());
     }
+    // SAFETY: The caller guarantees `id`. A `sockaddr_storage` has room for either family.
+    unsafe { &*(&raw const (*id).route.addr.dst_addr).cast::<SocketAddress>() }.ip()
 }
 
-impl Backlog {
-    /// Keeps a request, if it may wait.
-    ///
-    /// # Safety
-    ///
-    /// The arguments must be those of a handler call for `RDMA_CM_EVENT_CONNECT_REQUEST`.
-    pub(in crate::ib) unsafe fn admit(
-        &mut self,
-        id: *mut c::rdma_cm_id,
-        event: &c::rdma_cm_event,
-    ) -> Option<()> {
-        if !self.open || self.callers.len() >= LOBBY {
-            // SAFETY: Guaranteed by the caller.
-            unsafe { reject(id, &self.busy) };
-            return None;
-        }
-        // SAFETY: Guaranteed by the caller.
-        let (from, sent, param) = unsafe {
-            (
-                origin(id, self.is_roce)?,
-                private_data(event),
-                &event.param.conn,
-            )
-        };
-        let (inbox, mut data) = (CmEvents::new().ok()?, KVec::new());
-        data.extend_from_slice(sent, GFP_KERNEL).ok()?;
-        let caller = ConnectRequest {
-            inbox: inbox.clone(),
-            from,
-            data,
-            reads: param.responder_resources.min(param.initiator_depth),
-        };
-        self.callers.push(caller, GFP_KERNEL).ok()?;
-        // SAFETY: No other event of `id` is handled meanwhile. The door keeps the inbox until it
-        // has taken the identifier, which it looks for under the lock that our caller holds.
-        unsafe { (*id).context = Arc::as_ptr(&inbox).cast_mut().cast() };
-        inbox.request.store(id, SeqCst);
-        Some(())
-    }
-}
-
-/// A listener whose owner decides on each request.
-pub(crate) struct Door<'a> {
+/// A listening identifier.
+///
+/// It always takes the requests that it sends to itself, and others only while it is open.
+pub(crate) struct Listener<'a> {
     id: CmId<'a>,
     endpoint: Endpoint<'a>,
+    conn_params: ConnParams,
 }
 
-impl<'a> Door<'a> {
-    /// Starts to listen, shut. While it is shut or crowded, requests are rejected with `busy`.
-    pub(crate) fn new(endpoint: Endpoint<'a>, tcp_port: u16, busy: &[u8]) -> Result<Self> {
-        let id = CmId::bound(&endpoint, tcp_port)?;
-        let mut lobby = Backlog {
-            callers: KVec::new(),
-            open: false,
+impl<'a> Listener<'a> {
+    /// Starts to listen. The listener is closed at first.
+    pub(crate) fn new(endpoint: Endpoint<'a>, conn_params: ConnParams) -> Result<Self> {
+        Self::with_busy_reply(endpoint, conn_params, &[])
+    }
+
+    /// Like [`Self::new`]. While the listener is closed or full, it rejects with `reply`.
+    pub(crate) fn with_busy_reply(
+        endpoint: Endpoint<'a>,
+        conn_params: ConnParams,
+        reply: &[u8],
+    ) -> Result<Self> {
+        let id = CmId::bound(&endpoint, conn_params.tcp_port)?;
+        let mut backlog = Backlog {
             is_roce: endpoint.port().transport() == Transport::Roce,
-            busy: KVec::new(),
+            ..Backlog::default()
         };
-        lobby.busy.extend_from_slice(busy, GFP_KERNEL)?;
-        id.inbox.mail.lock().lobby = Some(lobby);
-        // SAFETY: The identifier is valid and bound.
-        to_result(unsafe { c::rdma_listen(id.raw.0, 128) })?;
-        Ok(Self { id, endpoint })
+        backlog.busy_reply.extend_from_slice(reply, GFP_KERNEL)?;
+        id.events.state.lock().backlog = backlog;
+        // SAFETY: The identifier is valid by its invariant.
+        to_result(unsafe { c::rdma_listen(id.raw.0, LISTEN_BACKLOG) })?;
+        Ok(Self {
+            id,
+            endpoint,
+            conn_params,
+        })
     }
 
-    /// Returns where it listens.
-    pub(crate) fn address(&self) -> (IpAddr, u16) {
-        (self.endpoint.ip(), self.id.tcp_port())
+    /// Returns the parameters of its connections.
+    pub(crate) fn conn_params(&self) -> &ConnParams {
+        &self.conn_params
     }
 
-    /// Lets requests wait for [`Self::next`].
+    /// Returns the address that it listens on.
+    pub(crate) fn address(&self) -> SocketAddr {
+        SocketAddr::new(self.endpoint.ip(), self.id.tcp_port())
+    }
+
+    /// Starts to queue requests from anyone for [`Self::next`].
     pub(crate) fn open(&self) {
-        self.id
-            .inbox
-            .mail
-            .lock()
-            .lobby
-            .iter_mut()
-            .for_each(|it| it.open = true);
+        self.id.events.state.lock().backlog.is_open = true;
     }
 
-    /// Turns away the requests that are waiting, and those that come.
-    pub(crate) fn shut(&self) {
-        let mut busy = KVec::new();
-        if let Some(lobby) = &mut self.id.inbox.mail.lock().lobby {
-            lobby.open = false;
-            // Without memory they are turned away with no reason.
-            let _ = busy.extend_from_slice(&lobby.busy, GFP_KERNEL);
+    /// Rejects the requests that are queued, and those that come later.
+    pub(crate) fn close(&self) {
+        let mut reply = KVec::new();
+        {
+            let backlog = &mut self.id.events.state.lock().backlog;
+            backlog.is_open = false;
+            // Without memory only the reason for the rejections is lost.
+            let _ = reply.extend_from_slice(&backlog.busy_reply, GFP_KERNEL);
         }
         while let Some(request) = self.next(0) {
-            request.reject(&busy);
+            request.reject(&reply);
         }
     }
 
     /// Waits up to `millis` for a request.
-    pub(crate) fn next(&self, millis: u32) -> Option<Request<'a>> {
-        let inbox = &self.id.inbox;
-        let mut mail = inbox.mail.lock();
-        if mail.lobby.as_ref()?.callers.is_empty() && millis > 0 {
-            let _ = inbox
+    pub(crate) fn next(&self, millis: u32) -> Option<ConnectRequest<'a>> {
+        let events = &self.id.events;
+        let mut state = events.state.lock();
+        if state.backlog.queue.is_empty() && millis > 0 {
+            let jiffies = msecs_to_jiffies(millis);
+            let _ = events
                 .changed
-                .wait_interruptible_timeout(&mut mail, msecs_to_jiffies(millis));
+                .wait_interruptible_timeout(&mut state, jiffies);
         }
-        let ConnectRequest {
-            inbox,
-            from,
-            data,
-            reads,
-        } = mail.lobby.as_mut()?.callers.remove(0).ok()?;
-        drop(mail);
-        let id = CmId::requested(&self.endpoint, inbox)?;
-        Some(Request {
-            id,
-            from,
-            data,
-            reads,
+        self.dequeue(&mut state.backlog, 0)
+    }
+
+    fn dequeue(&self, backlog: &mut Backlog, index: usize) -> Option<ConnectRequest<'a>> {
+        let queued = backlog.queue.remove(index).ok()?;
+        Some(ConnectRequest {
+            // SAFETY: By its invariant, `queued` owned the identifier, whose context is `events`.
+            id: unsafe { CmId::from_raw(queued.id, queued.events, self.endpoint.port()) },
+            from: queued.from,
+            data: queued.data,
+            conn_params: ConnParams {
+                max_reads: self.conn_params.max_reads.min(queued.max_reads),
+                ..self.conn_params
+            },
         })
+    }
+
+    /// Returns an identifier on the listener's own port, with a QP and a route to the listener.
+    pub(super) fn new_client(
+        &self,
+        spec: &QpSpec<'a>,
+        check_stop: &dyn Fn() -> Result,
+    ) -> Result<CmId<'a>> {
+        let to = self.address();
+        CmId::client(&self.endpoint, to, &self.conn_params, spec, check_stop)
+    }
+
+    /// Has `client` request a connection, and returns that request once it has arrived.
+    ///
+    /// The private data is a token, followed by zeros if `param` asks for more than that.
+    pub(super) fn request_from(
+        &self,
+        client: &CmId<'_>,
+        param: c::rdma_conn_param,
+        check_stop: &dyn Fn() -> Result,
+    ) -> Result<ConnectRequest<'a>> {
+        let token: Token = sys::random().to_ne_bytes();
+        let mut data = [0; u8::MAX as usize];
+        data[..token.len()].copy_from_slice(&token);
+        let data = &data[..token.len().max(param.private_data_len.into())];
+
+        let state = &self.id.events.state;
+        let entry = (token, client.events.clone());
+        state.lock().backlog.expected.push(entry, GFP_KERNEL)?;
+        let arrived = client.send_request(param, data).and_then(|()| {
+            let events = &client.events;
+            events.wait_for(c::RDMA_CM_EVENT_CONNECT_REQUEST, check_stop)
+        });
+
+        // A request can still arrive after the wait has failed. Under one lock, take it if it has
+        // and stop expecting it, so that it is rejected in either case.
+        let request = {
+            let backlog = &mut state.lock().backlog;
+            backlog.expected.retain(|(other, _)| *other != token);
+            let mut queue = backlog.queue.iter();
+            let index = queue.position(|queued| queued.data.starts_with(&token));
+            index.and_then(|index| self.dequeue(backlog, index))
+        };
+        arrived.and(request.ok_or(ECONNABORTED))
     }
 }
 
-impl Drop for Door<'_> {
+impl Drop for Listener<'_> {
     fn drop(&mut self) {
-        self.shut();
+        self.close();
     }
 }
 
 /// A request for a connection. Dropping it rejects it.
-pub(crate) struct Request<'a> {
-    id: CmId<'a>,
-    /// The address that it comes from. On InfiniBand this is only its own claim.
+pub(crate) struct ConnectRequest<'a> {
+    /// The identifier that came with the request.
+    pub(super) id: CmId<'a>,
+    /// The client's address. On InfiniBand this is only what the client claims.
     pub(crate) from: IpAddr,
-    /// Its private data, which InfiniBand and RoCE pad with zeros.
+    /// The private data, which InfiniBand and RoCE pad with zeros.
     pub(crate) data: KVec<u8>,
-    reads: u8,
+    /// The listener's parameters, with no more READs than the client allows.
+    pub(super) conn_params: ConnParams,
 }
 
-impl<'a> Request<'a> {
-    /// Returns its identifier, which has given no answer.
-    pub(in crate::ib) fn into_id(self) -> CmId<'a> {
-        self.id
-    }
-
-    /// Rejects the request, and tells the peer `data`, of up to 148 bytes.
+impl<'a> ConnectRequest<'a> {
+    /// Rejects the request, with up to 148 bytes of private data.
     pub(crate) fn reject(self, data: &[u8]) {
-        // SAFETY: The identifier is valid, and came with a request.
+        // SAFETY: The identifier is valid by its invariant, and came with a request.
         unsafe { reject(self.id.raw.0, data) }
     }
 
@@ -225,94 +295,13 @@ impl<'a> Request<'a> {
     pub(crate) fn accept(
         self,
         spec: &QpSpec<'a>,
-        conn_params: &ConnParams,
         prepare: &mut dyn FnMut(&CmId<'a>) -> Result,
     ) -> Result<CmId<'a>> {
         let mut id = self.id;
-        id.set_ack_timeout(conn_params)?;
-        let param = id.equip(spec, conn_params, self.reads)?;
+        id.set_timeouts(&self.conn_params)?;
+        id.create_qp(spec)?;
         prepare(&id)?;
-        id.accept_with(param)?;
+        id.send_accept(id.conn_param(&self.conn_params), &[])?;
         Ok(id)
-    }
-}
-
-/// How an attempt to connect ended, if the peer answered.
-pub(crate) enum Dialled<'a> {
-    /// It accepted.
-    Accepted(CmId<'a>),
-    /// It rejected, with this private data.
-    Rejected(KVec<u8>),
-}
-
-fn reads(device: &Device) -> u8 {
-    READS.min(device.reads().1) as u8
-}
-
-impl<'a> CmId<'a> {
-    /// Creates the QP, and returns the parameters of its connection.
-    fn equip(
-        &mut self,
-        spec: &QpSpec<'a>,
-        conn_params: &ConnParams,
-        most_reads: u8,
-    ) -> Result<c::rdma_conn_param> {
-        // SAFETY: The identifier is valid, and of an RC QP.
-        to_result(unsafe { c::rdma_set_min_rnr_timer(self.raw.0, RNR_TIMER) })?;
-        self.create_qp(spec)?;
-        let reads = reads(spec.port.device()).min(most_reads);
-        Ok(c::rdma_conn_param {
-            responder_resources: reads,
-            initiator_depth: reads,
-            retry_count: conn_params.retry,
-            // A receiver that lags is waited for. The caller's own time limit bounds that.
-            rnr_retry_count: 7,
-            ..Default::default()
-        })
-    }
-
-    /// Connects to a [`Door`] at `to`, and tells it `data`, of up to 56 bytes.
-    ///
-    /// `prepare` may post receives, once the peer has accepted: a rejection would flush them into a
-    /// CQ that the caller goes on using. So the peer must not send until it has heard from us.
-    /// `check_stop` is called while waiting, and can end the wait.
-    pub(crate) fn dial(
-        endpoint: &Endpoint<'a>,
-        to: (IpAddr, u16),
-        conn_params: &ConnParams,
-        spec: &QpSpec<'a>,
-        data: &[u8],
-        prepare: &mut dyn FnMut(&Self) -> Result,
-        check_stop: &dyn Fn() -> Result,
-    ) -> Result<Dialled<'a>> {
-        let mut id = Self::resolve(endpoint, to, conn_params, check_stop)?;
-        let mut param = id.equip(spec, conn_params, u8::MAX)?;
-        param.private_data = data.as_ptr().cast();
-        param.private_data_len = data.len().try_into()?;
-        let port = endpoint.port();
-        let iwarp = port.transport() == Transport::Iwarp;
-        // SAFETY: The identifier has a route and a QP, and the private data is copied at once.
-        let requested = to_result(unsafe {
-            match iwarp && port.device().is_software() {
-                true => c::rdmastress_connect_within(id.raw.0, &mut param, TCP_CONNECT_MS),
-                false => c::rdma_connect(id.raw.0, &mut param),
-            }
-        });
-        match requested {
-            Err(ERESTARTSYS) => return Err(ETIMEDOUT),
-            Err(ECONNREFUSED) => return Ok(Dialled::Rejected(KVec::new())),
-            other => other?,
-        }
-        // iWARP cannot call off a request. A destroy would block until the driver gives up on it,
-        // and be taken for a stall.
-        let check_stop = || check_stop().or_else(|error| if iwarp { Ok(()) } else { Err(error) });
-        match wait(&id.inbox, c::RDMA_CM_EVENT_ESTABLISHED, &check_stop) {
-            Ok(()) => prepare(&id).map(|()| Dialled::Accepted(id)),
-            Err(ECONNREFUSED) => {
-                let data = core::mem::take(&mut id.inbox.mail.lock().rejection);
-                Ok(Dialled::Rejected(data))
-            }
-            Err(error) => Err(error),
-        }
     }
 }

@@ -73,7 +73,7 @@ impl CmId<'_> {
 
     /// Returns the asynchronous events of the QP.
     pub(crate) fn qp_events(&self) -> &Events {
-        &self.inbox.qp_events
+        &self.events.qp_events
     }
 
     /// Returns the QP, for the verbs that do not end its life.

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The parameters of a connection.
+//! The parameters of a connection, whether rdma_cm or `ib_modify_qp` makes it.
 
 use core::net::IpAddr;
 
-/// How to make connections.
+/// The parameters of a connection.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct ConnParams {
     /// The local address.
@@ -15,6 +15,36 @@ pub(crate) struct ConnParams {
     pub(crate) tos: u8,
     /// The transport's retry count.
     pub(crate) retry: u8,
-    /// The exponent of the ACK timeout.
+    /// The retry count after an RNR NAK. 7 means no limit.
+    pub(crate) rnr_retry: u8,
+    /// The exponent of the ACK timeout. By default rdma_cm derives it from the path.
     pub(crate) ack_timeout: Option<u8>,
+    /// The most READs and atomics outstanding in each direction, if the device allows that many.
+    pub(crate) max_reads: u8,
+}
+
+impl ConnParams {
+    /// The parameters that a command does not choose.
+    pub(crate) const DEFAULT: Self = Self {
+        addr: None,
+        tcp_port: 0,
+        tos: 0,
+        retry: 7,
+        // A slow receiver is not a fault, and every wait for a completion has its own time limit.
+        rnr_retry: 7,
+        ack_timeout: None,
+        // Fewer than a send queue of `check` holds, so that it also tests READs that have to wait.
+        max_reads: 4,
+    };
+
+    /// [`Self::max_reads`] for the commands that measure throughput.
+    pub(crate) const THROUGHPUT_READS: u8 = 16;
+
+    /// The delay that an RNR NAK asks for: 0.64 ms. rdma_cm's default is 655 ms.
+    pub(crate) const MIN_RNR_TIMER: u8 = 12;
+
+    /// Returns the ACK timeout for a QP that is connected without rdma_cm: by default 268 ms.
+    pub(crate) fn ack_timeout_without_cm(&self) -> u8 {
+        self.ack_timeout.unwrap_or(16)
+    }
 }

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How long a healthy RC QP can be silent while it retransmits, and so when silence is a stall.
-
-use crate::cmd::traffic::model::{pingpong::SUSPECT, PATIENCE, TICKS};
+//! How long a healthy RC QP can be silent while it retransmits.
 
 /// The unit of an ACK timeout, in nanoseconds.
 const TIMEOUT_UNIT: u64 = 4096;
@@ -43,20 +41,5 @@ impl RetryPolicy {
             (TIMEOUT_UNIT << exponent.max(MIN_HARDWARE_TIMEOUT)) * 4
         };
         each_try * u64::from(self.retry_count.min(MAX_RETRY_COUNT) + 1)
-    }
-
-    /// Returns the ticks without progress that make a stall.
-    ///
-    /// A side whose peer has failed is about to lose its connections, so it judges as soon as its
-    /// retries can have run out. Otherwise it waits longer. That way the sender, which knows more,
-    /// can give its account when the receiver gives up.
-    pub(crate) fn stall_ticks(self, peer_has_failed: bool) -> u32 {
-        let ticks = self.max_nanos().div_ceil(1_000_000_000 / u64::from(TICKS));
-        let retrying = u32::try_from(ticks).unwrap_or(u32::MAX);
-        if peer_has_failed {
-            retrying.max(SUSPECT)
-        } else {
-            PATIENCE.max(retrying.saturating_add(SUSPECT.max(retrying / 4)))
-        }
     }
 }
