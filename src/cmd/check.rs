@@ -218,7 +218,7 @@ impl Run {
             (_, Case::Wear) => creates::wear(worker, check),
             (_, Case::NoMemory) => creates::without_memory(worker, check),
             (_, Case::BadBinds) => connects::binds(worker, check),
-            (_, Case::BadConnects) => connects::mishaps(worker, check),
+            (_, Case::BadConnects) => connects::connections(worker, check),
             (_, case) => traffic::run(worker, check, case),
         }
     }

@@ -4,54 +4,63 @@
 
 use super::{
     types::path::{GidEntry, GidType},
-    Handle, Port, Transport,
+    Port, Transport,
 };
 use crate::sys::{c, layout::Address};
 use core::ptr::null_mut;
-use kernel::{error::to_result, prelude::*};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+};
 
-/// The references that the table and we ourselves have.
-const OWN: i64 = 2;
+/// The references that are no consumer's: the table's, and ours while we read the count.
+const OWN_REFERENCES: i64 = 2;
+/// How often the location of the count is tested. Another consumer can change it during a test.
+const LAYOUT_TRIES: usize = 8;
 
-/// A reference to an entry.
+/// A reference to an entry of a GID table.
 ///
 /// # Invariants
 ///
-/// The pointer is valid, and owns a reference.
-struct Gid(*const c::ib_gid_attr);
+/// `raw` is valid, and this value owns a reference to it.
+struct GidRef {
+    raw: *const c::ib_gid_attr,
+}
 
-impl Gid {
+impl GidRef {
     fn get(port: Port<'_>, index: i32) -> Option<Self> {
         // SAFETY: The device and the port are valid, and the core checks the index.
-        let gid = unsafe { c::rdma_get_gid_attr(port.device().as_ptr(), port.number(), index) };
-        // INVARIANT: Just taken.
-        Handle::new(gid.cast_mut()).ok().map(|gid| Self(gid.0))
+        let raw = unsafe { c::rdma_get_gid_attr(port.device().as_ptr(), port.number(), index) };
+        // INVARIANT: Unless it returned an error, the core has given us a reference.
+        from_err_ptr(raw.cast_mut()).ok().map(|raw| Self { raw })
     }
 
-    /// Reads what should be the count.
+    /// Reads the word where the core's private structure is assumed to keep the reference count.
     fn count(&self) -> Option<i64> {
         // SAFETY: This only computes an address.
-        let address = Address(unsafe { c::rdmastress_gid_refs_address(self.0) } as u64);
-        address.bytes().map(|it| u32::from_ne_bytes(it).into())
+        let address = Address(unsafe { c::rdmastress_gid_refs_address(self.raw) } as u64);
+        address.bytes().map(|word| u32::from_ne_bytes(word).into())
     }
 
-    /// Tells whether that follows a reference of ours. Another consumer can spoil a try.
-    fn is_count(&self) -> bool {
-        (0..8).any(|_| {
+    /// Tells whether [`Self::count`] really is the count, by taking a reference and dropping it.
+    fn has_known_layout(&self) -> bool {
+        (0..LAYOUT_TRIES).any(|_| {
             let before = self.count();
             // SAFETY: The entry is valid by the invariant.
-            unsafe { c::rdma_hold_gid_attr(self.0) };
-            // INVARIANT: Just taken.
-            let held = Self(self.0).count();
-            before.is_some_and(|it| held == Some(it + 1)) && self.count() == before
+            unsafe { c::rdma_hold_gid_attr(self.raw) };
+            // INVARIANT: The reference was just taken.
+            let extra = Self { raw: self.raw };
+            let during = extra.count();
+            drop(extra);
+            before.is_some_and(|before| during == Some(before + 1)) && self.count() == before
         })
     }
 }
 
-impl Drop for Gid {
+impl Drop for GidRef {
     fn drop(&mut self) {
         // SAFETY: By the invariant, we own a reference.
-        unsafe { c::rdma_put_gid_attr(self.0) }
+        unsafe { c::rdma_put_gid_attr(self.raw) }
     }
 }
 
@@ -65,12 +74,12 @@ impl Port<'_> {
     pub(super) fn gids(self) -> Result<KVec<GidEntry>> {
         let mut table = KVec::new();
         for index in (0..=u8::MAX).take(self.gid_table_length().max(0) as usize) {
-            let Some(entry) = Gid::get(self, index.into()) else {
+            let Some(entry) = GidRef::get(self, index.into()) else {
                 continue;
             };
-            // SAFETY: We hold a reference to the entry, whose GID and type are constant. A GID is
-            // plain bytes.
-            let (gid, gid_type) = unsafe { ((*entry.0).gid.raw, (*entry.0).gid_type) };
+            // SAFETY: The entry is valid by its invariant, and its GID and type are constant. A
+            // GID is plain bytes.
+            let (gid, gid_type) = unsafe { ((*entry.raw).gid.raw, (*entry.raw).gid_type) };
             let gid_type = match gid_type {
                 c::IB_GID_TYPE_ROCE_UDP_ENCAP => GidType::RoceV2,
                 _ if self.transport() == Transport::Roce => GidType::RoceV1,
@@ -91,18 +100,21 @@ impl Port<'_> {
 
     /// Returns the MAC address of the interface that a RoCE GID belongs to.
     pub(super) fn mac_of_gid(self, index: u8) -> Result<[u8; 6]> {
-        let (entry, mut mac) = (Gid::get(self, index.into()).ok_or(ENODEV)?, [0; 6]);
-        // SAFETY: We hold a reference to the entry, and `mac` has room for a MAC address.
-        to_result(unsafe { c::rdma_read_gid_l2_fields(entry.0, null_mut(), mac.as_mut_ptr()) })?;
+        let entry = GidRef::get(self, index.into()).ok_or(ENODEV)?;
+        let mut mac = [0; 6];
+        // SAFETY: The entry is valid by its invariant, and `mac` has room for a MAC address.
+        to_result(unsafe { c::rdma_read_gid_l2_fields(entry.raw, null_mut(), mac.as_mut_ptr()) })?;
         Ok(mac)
     }
 
     /// Returns how many references consumers have on the GIDs, unless that cannot be read.
     pub(super) fn gid_references(self) -> Option<i64> {
         let mut gids = (0..self.gid_table_length())
-            .filter_map(|index| Gid::get(self, index))
+            .filter_map(|index| GidRef::get(self, index))
             .peekable();
-        gids.peek().is_none_or(Gid::is_count).then_some(())?;
-        gids.map(|gid| Some(gid.count()? - OWN)).sum()
+        if !gids.peek().is_none_or(GidRef::has_known_layout) {
+            return None;
+        }
+        gids.map(|gid| Some(gid.count()? - OWN_REFERENCES)).sum()
     }
 }

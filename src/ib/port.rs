@@ -55,7 +55,8 @@ impl<'a> Port<'a> {
 
     /// Returns the protocol.
     pub(crate) fn transport(self) -> Transport {
-        let (device, number) = (self.device.as_ptr(), self.number);
+        let device = self.device.as_ptr();
+        let number = self.number;
         // SAFETY: The device is valid, and by the invariant so is the port.
         let (iwarp, roce, link_layer) = unsafe {
             (
@@ -64,11 +65,14 @@ impl<'a> Port<'a> {
                 c::rdma_port_get_link_layer(device, number),
             )
         };
-        match (iwarp, roce) {
-            (true, _) => Transport::Iwarp,
-            (_, true) => Transport::Roce,
-            _ if link_layer == c::IB_LINK_LAYER_ETHERNET => Transport::Ethernet,
-            _ => Transport::InfiniBand,
+        if iwarp {
+            Transport::Iwarp
+        } else if roce {
+            Transport::Roce
+        } else if link_layer == c::IB_LINK_LAYER_ETHERNET {
+            Transport::Ethernet
+        } else {
+            Transport::InfiniBand
         }
     }
 
@@ -100,7 +104,8 @@ impl<'a> Port<'a> {
     /// Returns the P_Key table, from the core's cache.
     pub(super) fn pkeys(self) -> impl Iterator<Item = PkeyEntry> + 'a {
         (0..=u16::MAX).map_while(move |index| {
-            let (device, mut pkey) = (self.device.as_ptr(), 0);
+            let device = self.device.as_ptr();
+            let mut pkey = 0;
             // SAFETY: The device is valid, `pkey` may be written, and the core checks the index.
             let result =
                 unsafe { c::ib_get_cached_pkey(device, self.number, index.into(), &mut pkey) };

@@ -17,6 +17,7 @@ use crate::{
 };
 use kernel::prelude::*;
 
+/// Runs the case `bad-binds`.
 pub(super) fn binds(worker: &Worker<'_>, check: &Check) -> Result {
     let job = worker.job();
     let Some(endpoint) = job.endpoint(job.port()?, check.conn_params.addr, None)? else {
@@ -31,7 +32,8 @@ pub(super) fn binds(worker: &Worker<'_>, check: &Check) -> Result {
     })
 }
 
-pub(super) fn mishaps(worker: &Worker<'_>, check: &Check) -> Result {
+/// Runs the case `bad-connects`.
+pub(super) fn connections(worker: &Worker<'_>, check: &Check) -> Result {
     let job = worker.job();
     let Some(endpoint) = endpoint(job, job.port()?, check.conn_params.addr, None)? else {
         return Ok(());
@@ -44,7 +46,7 @@ pub(super) fn mishaps(worker: &Worker<'_>, check: &Check) -> Result {
                 let result =
                     bad_connect.attempt(&endpoint, &check.conn_params, &spec, &check_stop)?;
                 Ok(match result {
-                    Err(ETIMEDOUT) => Reply::Wrong("the other end was never told"),
+                    Err(ETIMEDOUT) => Reply::Wrong("the surviving end got no event from rdma_cm"),
                     result => result.into(),
                 })
             })

@@ -17,7 +17,8 @@ use kernel::prelude::*;
 /// Records that the case cannot run. `problem` completes a sentence about the port.
 pub(super) fn cannot_send(job: &Job, problem: impl fmt::Display) -> Result {
     let port = job.port()?;
-    let (number, device) = (port.number(), port.device().name());
+    let number = port.number();
+    let device = port.device().name();
     job.run.lock().mark_inconclusive(format_args!(
         "port {number} of {device} {problem}; skip=traffic leaves out the cases that send packets"
     ))
@@ -39,7 +40,8 @@ pub(super) fn is_ready(job: &Job, check: &Check, case: Case) -> Result<bool> {
         return Ok(false);
     }
     let needs_address = match port.transport() {
-        // Only IPoIB gives it one, and many fabrics do without. Its connections are then skipped.
+        // Only IPoIB gives the port an address, and many fabrics do without. The cases that need
+        // rdma_cm are then skipped.
         Transport::InfiniBand => false,
         Transport::Roce => case.tests_connections() || check.conn_params.addr.is_some(),
         Transport::Iwarp | Transport::Ethernet => true,

@@ -10,11 +10,11 @@ use crate::{
 use core::net::IpAddr;
 use kernel::prelude::*;
 
-/// An address that rdma_cm takes to mean one port.
+/// A local IP address that rdma_cm resolves to one RDMA port.
 #[derive(Clone, Copy)]
 pub(crate) struct Endpoint<'a> {
     port: Port<'a>,
-    pub(in crate::ib) net: &'a Net,
+    pub(super) net: &'a Net,
     address: LocalAddress,
 }
 
@@ -29,24 +29,29 @@ impl<'a> Endpoint<'a> {
     ) -> Result<Option<Self>> {
         let mut addresses = net.addresses()?;
         addresses.retain(|address| wanted.is_none_or(|ip| ip == address.ip));
-        let rank = |address: &LocalAddress| match address.ip {
+        // IPv4 comes first, and link-local IPv6 last.
+        let rank_of = |address: &LocalAddress| match address.ip {
             IpAddr::V4(_) => 0,
             IpAddr::V6(ip) => 1 + u8::from(ip.is_unicast_link_local()),
         };
-        let ranked =
-            (0..3).flat_map(|it| addresses.iter().filter(move |address| rank(address) == it));
+        let with_rank = |rank| {
+            addresses
+                .iter()
+                .filter(move |address| rank_of(address) == rank)
+        };
+        let ranked = (0..3).flat_map(with_rank);
         let mut endpoints = ranked.map(|&address| Self { port, net, address });
-        Ok(endpoints.find(|endpoint| CmId::bound(endpoint, 0).is_ok()))
+        Ok(endpoints.find(Self::can_bind))
     }
 
-    /// Like [`Self::find`], for the address of the same family that is most like `peer`.
+    /// Like [`Self::find`], for the address that shares the longest prefix with `peer`.
     pub(crate) fn toward(
         port: Port<'a>,
         net: &'a Net,
         wanted: Option<IpAddr>,
         peer: IpAddr,
     ) -> Result<Option<Self>> {
-        let likeness = |ip: IpAddr| match (ip, peer) {
+        let shared_bits = |endpoint: &Self| match (endpoint.ip(), peer) {
             (IpAddr::V4(ip), IpAddr::V4(peer)) => {
                 Some((ip.to_bits() ^ peer.to_bits()).leading_zeros())
             }
@@ -58,9 +63,14 @@ impl<'a> Endpoint<'a> {
         let addresses = net.addresses()?;
         let endpoints = addresses.iter().map(|&address| Self { port, net, address });
         Ok(endpoints
-            .filter(|it| wanted.is_none_or(|ip| ip == it.ip()) && likeness(it.ip()).is_some())
-            .filter(|it| CmId::bound(it, 0).is_ok())
-            .max_by_key(|it| likeness(it.ip())))
+            .filter(|endpoint| wanted.is_none_or(|ip| ip == endpoint.ip()))
+            .filter(|endpoint| shared_bits(endpoint).is_some() && endpoint.can_bind())
+            .max_by_key(shared_bits))
+    }
+
+    /// Tells whether rdma_cm binds this address to this port.
+    fn can_bind(&self) -> bool {
+        CmId::bound(self, 0).is_ok()
     }
 
     /// Returns the port.
@@ -86,16 +96,17 @@ impl<'a> Endpoint<'a> {
         if self.port.transport() != Transport::Roce || !peer.is_ipv4() {
             return Ok(false);
         }
-        let (addresses, here) = (self.net.addresses()?, self.address.interface);
-        let there = addresses.iter().find(|address| address.ip == peer);
-        Ok(there.is_some_and(|there| {
-            there.interface != here
-                && !(self.net.accepts_local(here) && self.net.accepts_local(there.interface))
-        }))
+        let addresses = self.net.addresses()?;
+        let Some(peer) = addresses.iter().find(|address| address.ip == peer) else {
+            return Ok(false);
+        };
+        let own = self.address.interface;
+        let both_accept = self.net.accepts_local(own) && self.net.accepts_local(peer.interface);
+        Ok(peer.interface != own && !both_accept)
     }
 
-    /// Returns `ip`, which is this address or one that is reached from it, as C takes it.
-    pub(in crate::ib) fn socket_address(&self, ip: IpAddr, tcp_port: u16) -> SocketAddress {
+    /// Returns a `sockaddr` for `ip`. A link-local address gets the scope of this endpoint.
+    pub(super) fn socket_address(&self, ip: IpAddr, tcp_port: u16) -> SocketAddress {
         let mut address = SocketAddress {
             v6: c::sockaddr_in6::default(),
         };
@@ -125,17 +136,22 @@ impl<'a> Endpoint<'a> {
     }
 }
 
+/// A `sockaddr` of either family.
+///
+/// # Invariants
+///
+/// The member that the family names is initialised.
 #[repr(C)]
-pub(in crate::ib) union SocketAddress {
+pub(super) union SocketAddress {
     v4: c::sockaddr_in,
     v6: c::sockaddr_in6,
 }
 
 impl SocketAddress {
     /// Returns the IP address, if it is of either family.
-    pub(in crate::ib) fn ip(&self) -> Option<IpAddr> {
-        // SAFETY: Both members are plain bytes and start with the family, which says how many of
-        // them are initialised.
+    pub(super) fn ip(&self) -> Option<IpAddr> {
+        // SAFETY: Both members start with the family. By the invariant, the member that it names
+        // is initialised.
         unsafe {
             match u32::from(self.v4.sin_family) {
                 c::AF_INET => Some(self.v4.sin_addr.s_addr.to_ne_bytes().into()),
@@ -145,7 +161,7 @@ impl SocketAddress {
         }
     }
 
-    pub(in crate::ib) fn as_ptr(&mut self) -> *mut c::sockaddr {
+    pub(super) fn as_ptr(&mut self) -> *mut c::sockaddr {
         core::ptr::from_mut(self).cast()
     }
 }

@@ -15,11 +15,11 @@ named! {
         Rtr = "RTR",
         /// Ready to send.
         Rts = "RTS",
-        /// Holding new sends back.
+        /// Send queue drained: new sends are queued, and not started.
         Sqd = "SQD",
-        /// A send has failed, and receives go on.
+        /// Send queue error: a send has failed, and receives continue.
         Sqe = "SQE",
-        /// Flushing.
+        /// Error: all requests are flushed.
         Error = "ERR",
     }
 }
@@ -40,8 +40,8 @@ impl QpState {
     pub(crate) fn expect(self, next: Self) -> Expect {
         use QpState::*;
         match (self, next) {
-            // The specification allows the first, and the core's table does not. Many adapters
-            // have no SQD for kernel consumers.
+            // The specification allows RESET to ERR, and the core's table does not. Many
+            // adapters have no SQD for kernel consumers.
             (Reset, Error) | (Rts | Sqd, Sqd) => Expect::Either,
             (_, Reset | Error) | (Reset | Init, Init) | (Init, Rtr) => Expect::Grant,
             (Rtr | Rts | Sqd | Sqe, Rts) => Expect::Grant,
