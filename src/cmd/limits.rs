@@ -1,15 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! `limits`: what a device really grants, and why it refuses.
+//!
+//! It has three kinds of run: [`survey`], [`request`] and [`count`]. The first two search with
+//! [`sizing`], which is pure, on the device that [`audited`] provides.
 
+mod audited;
 mod count;
 pub(crate) mod keys;
 mod request;
-mod rig;
 pub(crate) mod sizing;
 mod survey;
 
-use super::admission::{self, Admission, Claims, Cost, Count, Demand, Policy};
+use super::admission::{Admission, Cost, Count, Demand, Policy};
 use crate::{
     ib::Port, ledger::analysis::shortage::Shortage, run::Scenario, util::error::DetailedError,
 };
@@ -31,8 +34,8 @@ pub(super) fn plan(
         Question::Count(conn_params) => {
             return count::plan(limits, conn_params, port, policy, &admission, add)
         }
-        Question::Survey => KBox::new(survey::Survey(limits, policy), GFP_KERNEL)?,
-        Question::Request => KBox::new(request::Trial(limits, policy), GFP_KERNEL)?,
+        Question::Survey => KBox::new(survey::SurveyRun { limits, policy }, GFP_KERNEL)?,
+        Question::Request => KBox::new(request::RequestRun { limits, policy }, GFP_KERNEL)?,
     };
     // A search holds one object at a time, and keeps each within the same bounds as this one.
     let demand = Demand::new(limits.request, Count::Exactly(1));
@@ -40,15 +43,8 @@ pub(super) fn plan(
     Ok(add(scenario)?)
 }
 
-/// Returns the claims that bound a search. With `force=1` it tries queues of any depth.
-fn claims(port: Port<'_>, limits: &Limits) -> Claims {
-    let mut claims = admission::claims(port);
-    claims.max_contiguous.take_if(|_| limits.force);
-    claims
-}
-
-/// Says what `cause` means, for a person.
-fn why(cause: Shortage) -> &'static str {
+/// Returns the text that explains `cause` in a report.
+fn explain(cause: Shortage) -> &'static str {
     match cause {
         Shortage::Size => "a size limit, not a lack of memory",
         Shortage::Count => "the device has as many objects as it advertises",

@@ -3,18 +3,18 @@
 //! `limits` with sizes: whether the device grants them, and if not, why.
 
 use super::{
+    audited::{self, raised_keys},
+    explain,
     keys::Limits,
-    rig::{audited, keys},
     sizing::{
-        diagnosis::{diagnose, Diagnosis, Remedy},
+        diagnosis::{diagnose, Diagnosis, Workaround},
         search::Limit,
-        Bench, Denial,
+        Refusal, SearchDevice,
     },
-    why,
 };
 use crate::{
     cmd::admission::{Claims, Policy},
-    ib::types::{CreateRequest, Field, Object, ObjectAttrs},
+    ib::types::{CreateRequest, Field, Object, ObjectAttrs, QpCap},
     ledger::analysis::shortage::Shortage,
     report::{record, Finding, Kind, Record, Run, Value},
     run::{Scenario, Worker},
@@ -24,63 +24,79 @@ use crate::{
 use core::fmt;
 use kernel::prelude::*;
 
-/// A trial of the user's own request.
-pub(super) struct Trial(pub(super) Limits, pub(super) Policy);
+/// The run that tries the user's own sizes.
+pub(super) struct RequestRun {
+    pub(super) limits: Limits,
+    pub(super) policy: Policy,
+}
 
-impl fmt::Display for Trial {
+impl fmt::Display for RequestRun {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.limits.fmt(f)
     }
 }
 
-impl Scenario for Trial {
+impl Scenario for RequestRun {
     fn title(&self) -> Result<Text> {
-        let request = self.0.request;
+        let request = self.limits.request;
         let space = if request == request.smallest() {
             ""
         } else {
             " "
         };
-        text!("limits obj={}{space}{}", request.object, keys(request))
+        text!(
+            "limits obj={}{space}{}",
+            request.object,
+            raised_keys(request)
+        )
     }
 
     fn run(&self, worker: &Worker<'_>) -> Result {
-        let (job, request) = (worker.job(), self.0.request);
-        audited(worker, &self.0, self.1, &|search| {
-            let claims = search.claims;
-            if claims.footprint(&request) > search.bench.room() {
-                let mut run = job.run.lock();
-                run.mark_inconclusive(
-                    "not tried: it could take nearly all the memory that is available",
-                )?;
-                return Ok(None);
+        let job = worker.job();
+        let request = self.limits.request;
+        audited::run(worker, &self.limits, self.policy, &|search| {
+            if search.claims.footprint(&request) > search.device.max_bytes() {
+                let reason = "not tried: it could take nearly all the memory that is available";
+                return job.run.lock().mark_inconclusive(reason).map(|()| None);
             }
             let diagnosis = diagnose(search, request)?;
-            let works = match &diagnosis {
-                Diagnosis::Granted(granted) => Some((request, *granted)),
-                Diagnosis::TooLarge(_, remedy) => Some((remedy.works, remedy.granted)),
-                Diagnosis::Exhausted(_) | Diagnosis::Unsteady(_) => None,
-            };
-            let mut run = job.run.lock();
-            self.sizes(&claims, works, &mut run)?;
-            if let Diagnosis::Granted(granted) = diagnosis {
-                find_small_cq(&claims, &request, granted, &mut run)?;
-            }
-            self.explain(&diagnosis, &mut run)?;
-            Ok(works.map(|(request, _)| request))
+            self.record(&search.claims, &diagnosis, &mut job.run.lock())
         })
     }
 }
 
-impl Trial {
-    /// Records what was asked beside the request that works, and what that was granted.
-    fn sizes(
+impl RequestRun {
+    /// Records `diagnosis`, and returns the request that works, if one does.
+    #[inline(never)]
+    fn record(
+        &self,
+        claims: &Claims,
+        diagnosis: &Diagnosis,
+        run: &mut Run,
+    ) -> Result<Option<CreateRequest>> {
+        let asked = self.limits.request;
+        let works = match diagnosis {
+            Diagnosis::Granted(granted) => Some((asked, *granted)),
+            Diagnosis::TooLarge(_, workaround) => Some((workaround.works, workaround.granted)),
+            Diagnosis::Exhausted(_) | Diagnosis::Unsteady(_) => None,
+        };
+        self.record_sizes(claims, works, run)?;
+        if let Diagnosis::Granted(granted) = diagnosis {
+            check_cq_size(claims, &asked, *granted, run)?;
+        }
+        self.record_refusal(diagnosis, run)?;
+        Ok(works.map(|(request, _)| request))
+    }
+
+    /// Records the sizes that were asked for, those that work, and those that these were granted.
+    #[inline(never)]
+    fn record_sizes(
         &self,
         claims: &Claims,
         works: Option<(CreateRequest, ObjectAttrs)>,
         run: &mut Run,
     ) -> Result {
-        let asked = self.0.request;
+        let asked = self.limits.request;
         let rows = Field::of(asked.object).iter().map(|&field| {
             record! {
                 "field": field.name(),
@@ -93,17 +109,15 @@ impl Trial {
         run.facts.set("sizes", Value::list(rows))?;
 
         if asked.get(Field::RdmaCtxs) > 0 {
-            let (needed, mrs) = (
-                claims.needed(&asked).queues.send_wr,
-                claims.pooled_mrs(&asked),
-            );
-            let most = claims.sizes.queues.send_wr;
+            let needed = claims.needed(&asked).queues.send_wr;
+            let mrs = claims.pooled_mrs(&asked);
+            let max_send_wr = claims.sizes.queues.send_wr;
             run.facts
                 .set("with_rdma_ctxs", record! { "send_wr": needed, "mrs": mrs })?;
-            if needed > most {
+            if needed > max_send_wr {
                 run.note(format_args!(
                     "with rdma_ctxs the QP needs {needed} send requests, and the core silently \
-                     lowers that to the advertised {most}"
+                     lowers that to the advertised {max_send_wr}"
                 ))?;
             }
         }
@@ -112,34 +126,37 @@ impl Trial {
         };
         run.facts.set("estimated_bytes", claims.estimate(&works))?;
         match asked.object {
-            Object::Qp => safe_cq(claims, &works, granted, run),
+            Object::Qp => record_safe_cq(claims, &works, granted, run),
             _ => Ok(()),
         }
     }
 
     /// Records the finding, if the request was refused.
-    fn explain(&self, diagnosis: &Diagnosis, run: &mut Run) -> Result {
-        let noun = self.0.request.object.noun();
-        let (denial, cause, advice) = match diagnosis {
+    #[inline(never)]
+    fn record_refusal(&self, diagnosis: &Diagnosis, run: &mut Run) -> Result {
+        let noun = self.limits.request.object.noun();
+        let (refusal, cause, advice) = match diagnosis {
             Diagnosis::Granted(_) => return Ok(()),
-            Diagnosis::Exhausted(denial) if denial.error() == Some(EOPNOTSUPP) => {
+            Diagnosis::Exhausted(refusal) if refusal.error() == Some(EOPNOTSUPP) => {
                 return run.skip(format_args!(
                     "the driver does not support this sort of {noun}"
                 ))
             }
-            Diagnosis::Exhausted(denial) => {
-                let advice = text!("even the least {noun} is refused, so no size would help");
-                (denial, denial.shortage(), advice?)
+            Diagnosis::Exhausted(refusal) => {
+                let advice = text!("even the smallest {noun} is refused, so no size would help");
+                (refusal, refusal.shortage(), advice?)
             }
-            Diagnosis::Unsteady(denial) => {
+            Diagnosis::Unsteady(refusal) => {
                 let advice = text!("refusals come and go, so no field can be blamed");
-                (denial, denial.shortage(), advice?)
+                (refusal, refusal.shortage(), advice?)
             }
-            Diagnosis::TooLarge(denial, remedy) => (denial, denial.cause(), advice(remedy)?),
+            Diagnosis::TooLarge(refusal, workaround) => {
+                (refusal, refusal.cause(), advice(workaround)?)
+            }
         };
-        let what = display(|f| match *denial {
-            Denial::Failed(..) => write!(f, "is refused with {denial}"),
-            Denial::Short {
+        let outcome = display(|f| match *refusal {
+            Refusal::Failed(..) => write!(f, "is refused with {refusal}"),
+            Refusal::Short {
                 field,
                 needed,
                 granted,
@@ -148,77 +165,75 @@ impl Trial {
                 "is created, but with {field}={granted} for the {needed} needed"
             ),
         });
-        let summary = text!("the {noun} {what}: {}; {advice}", why(cause))?;
+        let summary = text!("the {noun} {outcome}: {}; {advice}", explain(cause))?;
         let mut facts = record! {
-            "errno": denial.error().map(|error| Text::of(errno(error))),
+            "errno": refusal.error().map(|error| Text::of(errno(error))),
             "cause": cause.name(),
         }?;
-        if let Diagnosis::TooLarge(_, remedy) = diagnosis {
-            self.remedy(remedy, &mut facts)?;
+        if let Diagnosis::TooLarge(_, workaround) = diagnosis {
+            self.describe_workaround(workaround, &mut facts)?;
         }
-        // It may have been a passing shortage, and nothing to do with the request or the device.
-        if cause == Shortage::Unknown && denial.is_unexplained() {
+        // A brief shortage that no ledger saw would be no fault of the request or of the device.
+        if cause == Shortage::Unknown && refusal.is_unexplained() {
             run.facts.set("refusal", facts)?;
             return run.mark_inconclusive(summary);
         }
         run.find(Finding::new(Kind::Limit, summary)?.with_facts(facts))
     }
 
-    fn remedy(&self, remedy: &Remedy, facts: &mut Record) -> Result {
-        let (asked, blamed) = (self.0.request, remedy.cuts.first());
-        let cuts = remedy.cuts.iter().map(|cut| {
+    /// Adds `workaround` to the facts of a finding.
+    #[inline(never)]
+    fn describe_workaround(&self, workaround: &Workaround, facts: &mut Record) -> Result {
+        let asked = self.limits.request;
+        let blamed = workaround.cuts.first();
+        let cuts = workaround.cuts.iter().map(|cut| {
             record! {
                 "field": cut.field.name(),
                 "asked": asked.get(cut.field),
                 "largest": cut.largest(),
-                "one_more": cut.bound.denial().map(Text::of),
+                "one_more": cut.bound.refusal().map(Text::of),
             }
         });
-        let trade = |trade: &Limit| {
-            let (request, field) = (trade.request, trade.field);
-            let changed = Field::ALL.iter().filter(|&&it| it != field);
-            let changed = changed.filter(|&&it| request.get(it) != remedy.works.get(it));
-            let with = changed.map(|&it| display(move |f| write!(f, "{it}={}", request.get(it))));
+        let trade_offs = workaround.trade_offs.iter().map(|limit| {
+            let request = limit.request;
+            let is_lowered = |&&field: &&Field| {
+                field != limit.field && request.get(field) != workaround.works.get(field)
+            };
+            let key = |&field| display(move |f| write!(f, "{field}={}", request.get(field)));
             record! {
-                "with": Text::of(joined(with, " ")),
-                "field": field.name(),
-                "largest": trade.largest(),
+                "with": Text::of(joined(Field::ALL.iter().filter(is_lowered).map(key), " ")),
+                "field": limit.field.name(),
+                "largest": limit.largest(),
             }
-        };
+        });
         let works = Limits {
-            request: remedy.works,
-            ..self.0
+            request: workaround.works,
+            ..self.limits
         };
         facts.set("field", blamed.map(|cut| cut.field.name()))?;
         facts.set("largest", blamed.map(Limit::largest))?;
-        facts.set("needs_all_cuts", remedy.needs_all)?;
+        facts.set("needs_all_cuts", workaround.needs_all)?;
         facts.set("cuts", Value::list(cuts))?;
-        facts.set(
-            "trade_offs",
-            Value::list(remedy.trade_offs.iter().map(trade)),
-        )?;
+        facts.set("trade_offs", Value::list(trade_offs))?;
         facts.set("works", Text::of(works))
     }
 }
 
 /// Says what to lower.
-fn advice(remedy: &Remedy) -> Result<Text> {
-    let cuts = remedy.cuts.iter();
+fn advice(workaround: &Workaround) -> Result<Text> {
+    let cuts = workaround.cuts.iter();
     let cuts = cuts.map(|cut| display(move |f| write!(f, "{}={}", cut.field, cut.largest())));
-    match remedy.needs_all {
-        true => text!(
-            "no one field is enough; it works with {}",
-            joined(cuts, " and ")
-        ),
-        false => text!(
-            "the most that works with the rest unchanged is {}",
-            joined(cuts, ", or ")
-        ),
+    if workaround.needs_all {
+        let cuts = joined(cuts, " and ");
+        text!("no one field is enough; it works with {cuts}")
+    } else {
+        let cuts = joined(cuts, ", or ");
+        text!("the most that works with the rest unchanged is {cuts}")
     }
 }
 
 /// Records a finding if the depths in `request` can overrun the CQ in it.
-fn find_small_cq(
+fn check_cq_size(
     claims: &Claims,
     request: &CreateRequest,
     granted: ObjectAttrs,
@@ -227,7 +242,8 @@ fn find_small_cq(
     let Some(depth) = claims.overrunning_depth(request, granted.cqe) else {
         return Ok(());
     };
-    let (asked, cqe) = (request.get(Field::Cqe), granted.cqe);
+    let asked = request.get(Field::Cqe);
+    let cqe = granted.cqe;
     let summary = text!(
         "the CQ can overrun: cqe={asked} gets {cqe} entries, and a flush of the queues completes \
          {depth} requests; raise cqe to at least {depth}"
@@ -237,20 +253,29 @@ fn find_small_cq(
     }?))
 }
 
-/// Records the CQs that have room for a flush, in which every posted request completes.
-fn safe_cq(claims: &Claims, works: &CreateRequest, granted: ObjectAttrs, run: &mut Run) -> Result {
-    let (send, recv) = (granted.queues.send_wr, granted.queues.recv_wr);
-    let shared = u64::from(send) + u64::from(recv);
-    let sizes = record! { "shared": shared, "send_only": send, "recv_only": recv };
+/// Records the sizes of CQ that have room for a flush, in which every posted request completes.
+fn record_safe_cq(
+    claims: &Claims,
+    works: &CreateRequest,
+    granted: ObjectAttrs,
+    run: &mut Run,
+) -> Result {
+    let QpCap {
+        send_wr, recv_wr, ..
+    } = granted.queues;
+    let shared = u64::from(send_wr) + u64::from(recv_wr);
+    let sizes = record! { "shared": shared, "send_only": send_wr, "recv_only": recv_wr };
     run.facts.set("cqe_that_cannot_overrun", sizes)?;
-    let (cqe, most) = (granted.cqe, claims.sizes.cqe);
-    if shared > most.into() {
+    let cqe = granted.cqe;
+    let max_cqe = claims.sizes.cqe;
+    if shared > max_cqe.into() {
         run.note(format_args!(
-            "the largest CQ advertised has {most} entries, too few for both queues of this QP"
+            "the largest CQ advertised has {max_cqe} entries, too few for both queues of this QP"
         ))
     } else if works.attrs.cqe > Field::Cqe.min_value() && shared > cqe.into() {
         run.note(format_args!(
-            "a CQ of {cqe} entries can overrun, if both queues share it; as granted they can hold {shared}"
+            "a CQ of {cqe} entries can overrun, if both queues share it; as granted they can \
+             hold {shared}"
         ))
     } else {
         Ok(())

@@ -17,14 +17,14 @@ use crate::{
 use core::fmt;
 use kernel::prelude::*;
 
-/// How a device refused.
+/// How a device refused a create.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Denial {
-    /// The create failed, with this observed around it.
+pub(crate) enum Refusal {
+    /// The create failed. The evidence is what the ledgers saw during it.
     Failed(Error, Evidence),
     /// The create worked, and granted less than was asked.
     Short {
-        /// What fell short.
+        /// The first field that is too small.
         field: Field,
         /// What was needed.
         needed: u32,
@@ -33,10 +33,10 @@ pub(crate) enum Denial {
     },
 }
 
-/// What came of a create: the granted sizes, or the refusal.
-pub(crate) type Answer = Result<ObjectAttrs, Denial>;
+/// The sizes that a create granted, or its refusal.
+pub(crate) type CreateResult = Result<ObjectAttrs, Refusal>;
 
-impl Denial {
+impl Refusal {
     /// Returns the errno, if there was one.
     pub(crate) fn error(&self) -> Option<Error> {
         match *self {
@@ -45,7 +45,7 @@ impl Denial {
         }
     }
 
-    /// Names the cause, for a request that is refused each time while a smaller one is granted.
+    /// Returns the cause, for a request that is always refused while a smaller one is granted.
     pub(crate) fn cause(&self) -> Shortage {
         let Self::Failed(error, evidence) = *self else {
             return Shortage::Size;
@@ -70,7 +70,7 @@ impl Denial {
         }
     }
 
-    /// Names the cause, for a request whose sizes are known not to be at fault.
+    /// Returns the cause, for a request whose sizes are known not to be at fault.
     pub(crate) fn shortage(&self) -> Shortage {
         match *self {
             Self::Failed(_, evidence) => Evidence {
@@ -83,7 +83,7 @@ impl Denial {
     }
 }
 
-impl fmt::Display for Denial {
+impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Failed(error, _) => errno(error).fmt(f),
@@ -94,14 +94,14 @@ impl fmt::Display for Denial {
     }
 }
 
-/// A device to try requests on.
-pub(crate) trait Bench {
-    /// Creates and destroys one object. An error means that the work cannot go on.
-    fn create(&mut self, request: &CreateRequest) -> Result<Answer>;
+/// The device on which a search tries its requests. The host tests supply a model.
+pub(crate) trait SearchDevice {
+    /// Creates and destroys one object. An error, unlike a refusal, ends the search.
+    fn create(&mut self, request: &CreateRequest) -> Result<CreateResult>;
 
     /// Tells whether a second object of `request` is granted while the first exists.
     fn grants_two(&mut self, request: &CreateRequest) -> Result<bool>;
 
     /// Returns how many bytes one create may take.
-    fn room(&self) -> u64;
+    fn max_bytes(&self) -> u64;
 }

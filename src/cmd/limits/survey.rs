@@ -3,22 +3,25 @@
 //! `limits` with no sizes: the advertised maxima against the real ones.
 
 use super::{
+    audited::{self, raised_keys, AuditedSearch},
+    explain,
     keys::Limits,
-    rig::{audited, keys},
     sizing::{
         search::Bound,
-        survey::{survey, Reach, Row},
-        Denial,
+        survey::{survey, SurveyRange, SurveyRow},
+        Refusal,
     },
-    why,
 };
 use crate::{
     cmd::admission::{Admission, Policy},
     drivers::{Driver, Symptom},
-    ib::types::{CreateRequest, Field, Object},
+    ib::{
+        types::{CreateRequest, Field, Object},
+        Port,
+    },
     ledger::analysis::shortage::Shortage,
     report::{record, Finding, Kind, Record, Run, Value},
-    run::{Scenario, Worker},
+    run::{Job, Scenario, Worker},
     sys::compat::EOPNOTSUPP,
     util::text::{text, Named, Text},
 };
@@ -26,120 +29,149 @@ use core::fmt;
 use kernel::prelude::*;
 
 /// A survey of one sort of object, or of all that have sizes.
-pub(super) struct Survey(pub(super) Limits, pub(super) Policy);
+pub(super) struct SurveyRun {
+    pub(super) limits: Limits,
+    pub(super) policy: Policy,
+}
 
-impl fmt::Display for Survey {
+impl fmt::Display for SurveyRun {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.limits.fmt(f)
     }
 }
 
-impl Scenario for Survey {
+impl Scenario for SurveyRun {
     fn title(&self) -> Result<Text> {
-        match self.0.request.object {
+        match self.limits.request.object {
             Object::All => text!("limits"),
             object => text!("limits obj={object}"),
         }
     }
 
     fn run(&self, worker: &Worker<'_>) -> Result {
-        let (job, asked) = (worker.job(), self.0.request);
-        let driver = job.port()?.device().properties();
-        let has_sizes = |object| object != Object::Conn && !Field::of(object).is_empty();
-        let is_asked = |object| has_sizes(object) && [object, Object::All].contains(&asked.object);
-        // A size past the advertised one drives the device into its error paths.
-        let reach = if self.0.force {
-            Reach::All
-        } else if Admission::new(job.port()?, self.1).allows_harm() {
-            Reach::QpCap
-        } else {
-            Reach::Advertised
-        };
-        audited(worker, &self.0, self.1, &|search| {
-            let mut rows = KVVec::new();
-            for &object in Object::ALL.iter().filter(|&&it| is_asked(it)) {
-                let done = rows.len();
-                let denial = survey(search, CreateRequest { object, ..asked }, reach, &mut rows)?;
-                let mut run = job.run.lock();
-                run.facts
-                    .set("limits", Value::list(rows.iter().map(cells)))?;
-                rows.iter()
-                    .skip(done)
-                    .try_for_each(|row| judge(row, driver, &mut run))?;
-                if let Some(denial) = denial {
-                    refused(object, denial, asked.object == object, &mut run)?;
-                }
-            }
-            Ok(None)
+        let job = worker.job();
+        let range = self.range(job.port()?);
+        audited::run(worker, &self.limits, self.policy, &|search| {
+            self.survey_each(job, search, range).map(|()| None)
         })
     }
 }
 
-/// Records that not even the least `object` was granted.
-fn refused(object: Object, denial: Denial, alone: bool, run: &mut Run) -> Result {
-    let noun = object.noun();
-    let unsupported = text!("the driver does not support this sort of {noun}")?;
-    match denial.error() == Some(EOPNOTSUPP) {
-        true if alone => run.skip(unsupported),
-        true => run.note(unsupported),
-        false => run.mark_inconclusive(format_args!(
-            "even the least {noun} is refused with {denial}: {}",
-            why(denial.shortage())
-        )),
+impl SurveyRun {
+    /// Returns how far the survey may go. A size past the advertised one takes an error path.
+    #[inline(never)]
+    fn range(&self, port: Port<'_>) -> SurveyRange {
+        if self.limits.force {
+            SurveyRange::Full
+        } else if Admission::new(port, self.policy).allows_harm() {
+            SurveyRange::PastAdvertised
+        } else {
+            SurveyRange::Advertised
+        }
+    }
+
+    fn survey_each(&self, job: &Job, search: &mut AuditedSearch<'_>, range: SurveyRange) -> Result {
+        let asked = self.limits.request;
+        let mut rows = KVVec::new();
+        for object in asked.object.expand() {
+            // A connection has the sizes of its QPs.
+            if object == Object::Conn || Field::of(object).is_empty() {
+                continue;
+            }
+            let old_rows = rows.len();
+            let refusal = survey(search, CreateRequest { object, ..asked }, range, &mut rows)?;
+            // Each object is reported at once, so that a run that is cut short keeps its results.
+            record_rows(job, &rows, old_rows)?;
+            if let Some(refusal) = &refusal {
+                self.record_refusal(object, refusal, &mut job.run.lock())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Records that not even the smallest `object` was granted.
+    #[inline(never)]
+    fn record_refusal(&self, object: Object, refusal: &Refusal, run: &mut Run) -> Result {
+        let noun = object.noun();
+        if refusal.error() != Some(EOPNOTSUPP) {
+            return run.mark_inconclusive(format_args!(
+                "even the smallest {noun} is refused with {refusal}: {}",
+                explain(refusal.shortage())
+            ));
+        }
+        let unsupported = text!("the driver does not support this sort of {noun}")?;
+        if self.limits.request.object == Object::All {
+            run.note(unsupported)
+        } else {
+            run.skip(unsupported)
+        }
     }
 }
 
-fn cells(row: &Row) -> Result<Record> {
-    let Row { limit, .. } = row;
-    let past = limit.bound.denial().map(|denial| match denial {
-        Denial::Short { granted, .. } => text!("grants {granted}"),
-        Denial::Failed(..) => Text::of(denial),
+/// Records the table of `rows`, and judges all but the first `old_rows`.
+#[inline(never)]
+fn record_rows(job: &Job, rows: &[SurveyRow], old_rows: usize) -> Result {
+    let driver = job.port()?.device().properties();
+    let mut run = job.run.lock();
+    run.facts
+        .set("limits", Value::list(rows.iter().map(cells)))?;
+    let mut new_rows = rows.iter().skip(old_rows);
+    new_rows.try_for_each(|row| judge(row, driver, &mut run))
+}
+
+fn cells(row: &SurveyRow) -> Result<Record> {
+    let limit = &row.limit;
+    let one_more = limit.bound.refusal().map(|refusal| match refusal {
+        Refusal::Short { granted, .. } => text!("grants {granted}"),
+        Refusal::Failed(..) => Text::of(refusal),
     });
     record! {
         "object": limit.request.object.name(),
         "field": limit.field.name(),
-        "with": Text::of(keys(limit.request.with(limit.field, limit.field.min_value()))),
+        "with": Text::of(raised_keys(limit.request.with(limit.field, limit.field.min_value()))),
         "advertised": row.advertised,
         "largest": limit.largest(),
         "bound": limit.bound.name(),
-        "one_more": past,
+        "one_more": one_more,
         "cause": limit.bound.cause().map(Named::name),
     }
 }
 
 /// Records what `row` means for the verdict.
-fn judge(row: &Row, driver: &Driver, run: &mut Run) -> Result {
-    let Row { limit, .. } = row;
-    let (field, largest, noun) = (limit.field, limit.largest(), limit.request.object.noun());
-    match (limit.bound, row.unmet()) {
-        (Bound::Refused(denial), Some(advertised)) if row.is_false_claim() => {
+fn judge(row: &SurveyRow, driver: &Driver, run: &mut Run) -> Result {
+    let limit = &row.limit;
+    let field = limit.field;
+    let largest = limit.largest();
+    let noun = limit.request.object.noun();
+    match (limit.bound, row.unmet_advertised()) {
+        (Bound::Refused(refusal), Some(advertised)) if row.is_falsely_advertised() => {
             let finding = Finding::new(
                 Kind::Limit,
                 format_args!(
                     "the device advertises {field}={advertised} for {noun}s, but with every other \
-                     field at its least it grants at most {largest}; one more gives {denial}"
+                     field at its minimum it grants at most {largest}; one more gives {refusal}"
                 ),
             )?;
             let mut finding = finding.with_facts(cells(row)?);
-            let is_srq_depth = (limit.request.object, field) == (Object::Srq, Field::RecvWr);
+            let is_srq_depth = limit.request.object == Object::Srq && field == Field::RecvWr;
             let is_one_short = advertised.abs_diff(largest) == 1;
             driver.name_known_fault(&mut finding, |symptom| {
                 symptom == Symptom::SrqDepthOffByOne && is_srq_depth && is_one_short
             })?;
             run.find(finding)
         }
-        (Bound::Refused(denial), _) => match denial.cause() {
+        (Bound::Refused(refusal), _) => match refusal.cause() {
             Shortage::Size => Ok(()),
             // What was advertised has been granted, so only the cause is missing.
-            Shortage::Unknown if row.unmet().is_none() => Ok(()),
+            Shortage::Unknown if row.unmet_advertised().is_none() => Ok(()),
             cause => run.mark_inconclusive(format_args!(
-                "{field} of {noun}s ends at {largest} with {denial}, maybe short of its limit: {}",
-                why(cause)
+                "{field} of {noun}s ends at {largest} with {refusal}, maybe short of its limit: {}",
+                explain(cause)
             )),
         },
-        (Bound::Unsteady(denial), _) => run.mark_inconclusive(format_args!(
-            "{field} of {noun}s was refused with {denial} near {largest}, but not steadily: {}",
-            why(denial.shortage())
+        (Bound::Unsteady(refusal), _) => run.mark_inconclusive(format_args!(
+            "{field} of {noun}s was refused with {refusal} near {largest}, but not steadily: {}",
+            explain(refusal.shortage())
         )),
         (Bound::Budget, _) => run.note(
             "bound=budget: one more would not fit the memory budget, so the limit may be higher, \

@@ -8,7 +8,7 @@ mod request;
 pub(crate) use field::Field;
 pub(crate) use request::CreateRequest;
 
-use crate::util::text::named;
+use crate::util::text::{named, Named};
 
 /// An upper estimate of what rdma_cm and the transport keep for one end of a connection, in bytes.
 pub(crate) const CONNECTION_END_BYTES: u64 = 16 << 10;
@@ -51,6 +51,12 @@ impl Object {
             Self::Conn => "connection",
             Self::All => "object",
         }
+    }
+
+    /// Returns each sort that `self` stands for: every one for [`Self::All`], or else itself.
+    pub(crate) fn expand(self) -> impl Iterator<Item = Self> {
+        let sorts = Self::ALL.iter().copied();
+        sorts.filter(move |&sort| sort != Self::All && (self == Self::All || self == sort))
     }
 
     /// Tells whether such an object is created on a PD.

@@ -5,7 +5,7 @@
 use crate::{
     cmd::{
         admission::claims::Claims,
-        limits::sizing::{search::Search, Answer, Bench, Denial},
+        limits::sizing::{search::Search, CreateResult, Refusal, SearchDevice},
     },
     ib::types::{CreateRequest, Field, Object, ObjectAttrs, QpCap, QpType},
     ledger::analysis::shortage::Evidence,
@@ -32,31 +32,32 @@ pub(super) const QUIET: Evidence = Evidence {
 pub(crate) struct Device {
     pub(crate) claims: Claims,
     /// The real limits of each field alone.
-    pub(super) most: ObjectAttrs,
+    pub(super) max: ObjectAttrs,
     /// The bytes in the largest send queue.
     pub(super) send_bytes: u64,
     /// Whether those are a pool that all QPs share.
     pub(super) is_pooled: bool,
     /// Whether inline data is accepted and then not granted, as on mlx4.
     pub(super) drops_inline: bool,
-    pub(super) room: u64,
+    pub(super) max_bytes: u64,
     /// Given the number of a create and its request, a refusal that has nothing to do with limits.
-    pub(super) fault: fn(usize, &CreateRequest) -> Option<Denial>,
+    pub(super) fault: fn(usize, &CreateRequest) -> Option<Refusal>,
     pub(super) tried: Vec<CreateRequest>,
 }
 
 pub(crate) fn request(object: Object, sizes: &[(Field, u32)]) -> CreateRequest {
-    let least = CreateRequest {
+    let smallest = CreateRequest {
         object,
         qp_type: QpType::Rc,
         attrs: ObjectAttrs::MIN,
     };
-    sizes.iter().fold(least, |it, size| it.with(size.0, size.1))
+    let set = |request: CreateRequest, &(field, size)| request.with(field, size);
+    sizes.iter().fold(smallest, set)
 }
 
 impl Device {
     pub(crate) fn mlx5() -> Self {
-        let most = ObjectAttrs {
+        let max = ObjectAttrs {
             cqe: (1 << 22) - 1,
             queues: QpCap {
                 send_wr: u32::MAX,
@@ -68,28 +69,29 @@ impl Device {
             },
             pages: 65536,
         };
-        let mut sizes = most.with(Field::Inline, 0).with(Field::RdmaCtxs, 0);
-        (sizes.queues.send_wr, sizes.queues.recv_wr) = (4096, 4096);
+        let mut sizes = max.with(Field::Inline, 0).with(Field::RdmaCtxs, 0);
+        sizes.queues.send_wr = 4096;
+        sizes.queues.recv_wr = 4096;
         Self {
             claims: Claims {
                 sizes,
-                srq: most.queues,
+                srq: max.queues,
                 requests_per_context: 1,
                 max_contiguous: None,
             },
-            most,
+            max,
             send_bytes: 1 << 20,
             is_pooled: false,
             drops_inline: false,
-            room: 1 << 30,
+            max_bytes: 1 << 30,
             fault: |_, _| None,
             tried: Vec::new(),
         }
     }
 
-    /// Returns a device whose claims may be above or below its limits.
+    /// Returns a device whose advertised sizes may be above or below its limits.
     pub(super) fn random(random: &mut Random) -> Self {
-        let mut it = Self::mlx5();
+        let mut device = Self::mlx5();
         for (field, bits) in [
             (Field::Cqe, 22),
             (Field::SendWr, 20),
@@ -101,17 +103,17 @@ impl Device {
             let bits = random.between(1, bits);
             let real = random.between(1, 1 << bits);
             let other = random.between(1, 2 * real);
-            let claimed = random.pick(&[real, real, real + 1, other]);
-            it.most = it.most.with(field, real as u32);
-            it.claims.sizes = it.claims.sizes.with(field, claimed as u32);
+            let advertised = random.pick(&[real, real, real + 1, other]);
+            device.max = device.max.with(field, real as u32);
+            device.claims.sizes = device.claims.sizes.with(field, advertised as u32);
         }
-        it.most.queues.inline = random.between(0, 1000) as u32;
-        it.claims.srq = it.claims.sizes.queues;
-        it.claims.requests_per_context = random.pick(&[1, 3]);
-        it.send_bytes = 1 << random.between(12, 28);
-        it.drops_inline = random.one_in(4);
-        it.room = 1 << random.between(20, 34);
-        it
+        device.max.queues.inline = random.between(0, 1000) as u32;
+        device.claims.srq = device.claims.sizes.queues;
+        device.claims.requests_per_context = random.pick(&[1, 3]);
+        device.send_bytes = 1 << random.between(12, 28);
+        device.drops_inline = random.one_in(4);
+        device.max_bytes = 1 << random.between(20, 34);
+        device
     }
 
     pub(super) fn search(&self) -> Search<Self> {
@@ -120,7 +122,7 @@ impl Device {
 
     // An errno is larger here than in the kernel.
     #[allow(clippy::result_large_err)]
-    fn answer(&self, request: &CreateRequest) -> Answer {
+    fn answer(&self, request: &CreateRequest) -> CreateResult {
         let mut attrs = self.claims.needed(request);
         let queues = &mut attrs.queues;
         if queues.rdma_ctxs > 0 {
@@ -133,10 +135,12 @@ impl Device {
             queues.inline = 0;
         }
         let mut fields = Field::of(request.object).iter();
-        match fields.any(|&field| attrs.get(field) > self.most.get(field)) {
-            true => Err(Denial::Failed(EINVAL, QUIET)),
-            false if bytes > self.send_bytes => Err(Denial::Failed(ENOMEM, QUIET)),
-            false => Ok(attrs),
+        if fields.any(|&field| attrs.get(field) > self.max.get(field)) {
+            Err(Refusal::Failed(EINVAL, QUIET))
+        } else if bytes > self.send_bytes {
+            Err(Refusal::Failed(ENOMEM, QUIET))
+        } else {
+            Ok(attrs)
         }
     }
 
@@ -144,14 +148,18 @@ impl Device {
     pub(super) fn serves(&self, request: &CreateRequest) -> bool {
         let queues = request.attrs.queues;
         let send_wr = queues.send_wr + queues.rdma_ctxs * self.claims.requests_per_context;
-        self.answer(request)
-            .is_ok_and(|it| it.queues.send_wr >= send_wr && it.queues.inline >= queues.inline)
+        self.answer(request).is_ok_and(|granted| {
+            granted.queues.send_wr >= send_wr && granted.queues.inline >= queues.inline
+        })
     }
 }
 
-impl Bench for Device {
-    fn create(&mut self, request: &CreateRequest) -> Result<Answer> {
-        assert!(self.claims.footprint(request) <= self.room, "{request:?}");
+impl SearchDevice for Device {
+    fn create(&mut self, request: &CreateRequest) -> Result<CreateResult> {
+        assert!(
+            self.claims.footprint(request) <= self.max_bytes,
+            "{request:?}"
+        );
         assert_eq!(self.claims.hazard(request), None);
         self.tried.push(*request);
         let fault = (self.fault)(self.tried.len(), request);
@@ -159,11 +167,11 @@ impl Bench for Device {
     }
 
     fn grants_two(&mut self, request: &CreateRequest) -> Result<bool> {
-        assert!(2 * self.claims.footprint(request) <= self.room);
+        assert!(2 * self.claims.footprint(request) <= self.max_bytes);
         Ok(!self.is_pooled)
     }
 
-    fn room(&self) -> u64 {
-        self.room
+    fn max_bytes(&self) -> u64 {
+        self.max_bytes
     }
 }

@@ -5,8 +5,8 @@
 use super::device::{request, Device, QUIET};
 use crate::{
     cmd::limits::sizing::{
-        diagnosis::{diagnose, Diagnosis, Remedy},
-        Denial,
+        diagnosis::{diagnose, Diagnosis, Workaround},
+        Refusal,
     },
     ib::types::{
         Field::{self, *},
@@ -27,31 +27,31 @@ fn diagnosis(device: &Device, sizes: &[(Field, u32)]) -> Diagnosis {
 }
 
 #[track_caller]
-fn remedy(device: &Device, sizes: &[(Field, u32)]) -> Remedy {
+fn workaround(device: &Device, sizes: &[(Field, u32)]) -> Workaround {
     match diagnosis(device, sizes) {
-        Diagnosis::TooLarge(denial, remedy) if denial.cause() == Shortage::Size => remedy,
+        Diagnosis::TooLarge(refusal, workaround) if refusal.cause() == Shortage::Size => workaround,
         _ => panic!("not a size limit"),
     }
 }
 
-fn cuts(remedy: &Remedy) -> Vec<(Field, u32)> {
-    let cuts = remedy.cuts.iter();
+fn cuts(workaround: &Workaround) -> Vec<(Field, u32)> {
+    let cuts = workaround.cuts.iter();
     cuts.map(|cut| (cut.field, cut.largest())).collect()
 }
 
 #[test]
 fn each_field_that_would_do_is_offered() {
     let mlx5 = &Device::mlx5();
-    let deep = remedy(mlx5, &[(SendWr, 16384), (SendSge, 2)]);
+    let deep = workaround(mlx5, &[(SendWr, 16384), (SendSge, 2)]);
     assert_eq!(cuts(&deep), [(SendWr, 5461)]);
-    let wide = remedy(mlx5, &[(SendWr, 5000), (SendSge, 30)]);
+    let wide = workaround(mlx5, &[(SendWr, 5000), (SendSge, 30)]);
     assert_eq!(cuts(&wide), [(SendWr, 1638), (SendSge, 3)]);
     assert!(!wide.needs_all);
 }
 
 #[test]
 fn fields_that_are_all_too_large_are_cut_together() {
-    let both = remedy(&Device::mlx5(), &[(SendWr, 16384), (SendSge, 40)]);
+    let both = workaround(&Device::mlx5(), &[(SendWr, 16384), (SendSge, 40)]);
     assert_eq!(cuts(&both), [(SendWr, 1638), (SendSge, 30)]);
     assert!(both.needs_all);
 }
@@ -59,7 +59,7 @@ fn fields_that_are_all_too_large_are_cut_together() {
 #[test]
 fn sges_and_inline_bytes_that_share_their_room_are_traded_together() {
     let sizes = [(SendWr, 16384), (SendSge, 16), (Inline, 256)];
-    let trades = remedy(&Device::mlx5(), &sizes).trade_offs;
+    let trades = workaround(&Device::mlx5(), &sizes).trade_offs;
     assert_eq!(trades.len(), 1);
     assert_eq!(trades[0].request, request(Object::Qp, &[(SendWr, 5461)]));
 }
@@ -68,10 +68,10 @@ fn sges_and_inline_bytes_that_share_their_room_are_traded_together() {
 fn a_grant_of_less_is_a_refusal() {
     let mut device = Device::mlx5();
     device.claims.requests_per_context = 3;
-    let clamped = remedy(&device, &[(SendWr, 1096), (RdmaCtxs, 2000)]);
+    let clamped = workaround(&device, &[(SendWr, 1096), (RdmaCtxs, 2000)]);
     assert_eq!(cuts(&clamped), [(RdmaCtxs, 1000)]);
     device.drops_inline = true;
-    assert_eq!(cuts(&remedy(&device, &[(Inline, 220)])), [(Inline, 0)]);
+    assert_eq!(cuts(&workaround(&device, &[(Inline, 220)])), [(Inline, 0)]);
 }
 
 #[test]
@@ -82,14 +82,14 @@ fn no_field_is_blamed_when_nothing_is_granted() {
     };
     let mut device = Device::mlx5();
     let shortage = |device: &Device| match diagnosis(device, &[(SendWr, 100)]) {
-        Diagnosis::Exhausted(denial) => denial.shortage(),
+        Diagnosis::Exhausted(refusal) => refusal.shortage(),
         _ => panic!("not exhausted"),
     };
-    device.fault = |_, _| Some(Denial::Failed(ENOMEM, FIRMWARE));
+    device.fault = |_, _| Some(Refusal::Failed(ENOMEM, FIRMWARE));
     assert_eq!(shortage(&device), Shortage::Firmware);
-    device.fault = |_, _| Some(Denial::Failed(ENOMEM, FULL));
+    device.fault = |_, _| Some(Refusal::Failed(ENOMEM, FULL));
     assert_eq!(shortage(&device), Shortage::Count);
-    device.fault = |_, _| Some(Denial::Failed(ENOMEM, QUIET));
+    device.fault = |_, _| Some(Refusal::Failed(ENOMEM, QUIET));
     assert_eq!(shortage(&device), Shortage::Unknown);
 }
 
@@ -97,8 +97,8 @@ fn no_field_is_blamed_when_nothing_is_granted() {
 fn no_field_is_blamed_when_refusals_come_and_go() {
     let mut device = Device::mlx5();
     let faults: [fn(usize, &_) -> _; 2] = [
-        |number, _| (number == 1).then_some(Denial::Failed(ENOMEM, QUIET)),
-        |number, _| (number % 2 == 1).then_some(Denial::Failed(ENOMEM, QUIET)),
+        |number, _| (number == 1).then_some(Refusal::Failed(ENOMEM, QUIET)),
+        |number, _| (number % 2 == 1).then_some(Refusal::Failed(ENOMEM, QUIET)),
     ];
     for fault in faults {
         device.fault = fault;
@@ -139,7 +139,7 @@ fn the_cause_follows_the_evidence() {
             adapter_may_lack: evidence.adapter_may_lack && is_adapter_lack(error),
             ..evidence
         };
-        assert_eq!(Denial::Failed(error, evidence).cause(), cause);
+        assert_eq!(Refusal::Failed(error, evidence).cause(), cause);
     }
 }
 
@@ -178,37 +178,37 @@ fn only_sizes_that_were_asked_for_can_overrun_a_cq() {
 }
 
 #[test]
-fn every_remedy_works_and_none_could_be_larger() {
+fn every_workaround_works_and_none_could_be_larger() {
     let mut sorts = [0; 3];
     for_seeds(3000, |random| {
         let device = Device::random(random);
         let mut asked = request(Object::Qp, &[]);
         for &field in Field::of(Object::Qp) {
-            let near = u64::from(device.most.get(field).min(20_000));
+            let near = u64::from(device.max.get(field).min(20_000));
             if random.one_in(2) {
                 asked = asked.with(field, random.between(1, near + near / 2 + 1) as u32);
             }
         }
-        if device.claims.footprint(&asked) > device.room {
+        if device.claims.footprint(&asked) > device.max_bytes {
             return;
         }
-        let remedy = match diagnose(&mut device.search(), asked).unwrap() {
+        let workaround = match diagnose(&mut device.search(), asked).unwrap() {
             Diagnosis::Granted(_) => {
                 sorts[2] += 1;
                 return assert!(device.serves(&asked));
             }
-            Diagnosis::TooLarge(_, remedy) => remedy,
+            Diagnosis::TooLarge(_, workaround) => workaround,
             _ => panic!("{asked:?} is not explained"),
         };
-        sorts[usize::from(remedy.needs_all)] += 1;
-        assert!(!device.serves(&asked) && device.serves(&remedy.works));
-        for limit in remedy.cuts.iter().chain(&remedy.trade_offs) {
+        sorts[usize::from(workaround.needs_all)] += 1;
+        assert!(!device.serves(&asked) && device.serves(&workaround.works));
+        for limit in workaround.cuts.iter().chain(&workaround.trade_offs) {
             let (field, largest) = (limit.field, limit.largest());
             assert!(device.serves(&limit.request));
             let next = limit.request.with(field, largest + 1);
             assert!(largest == asked.get(field) || !device.serves(&next));
         }
-        for cut in remedy.cuts.iter().filter(|_| !remedy.needs_all) {
+        for cut in workaround.cuts.iter().filter(|_| !workaround.needs_all) {
             assert_eq!(cut.request, asked.with(cut.field, cut.largest()));
         }
     });

@@ -6,8 +6,8 @@ use super::device::{request, Device, QUIET};
 use crate::{
     cmd::limits::sizing::{
         search::Bound,
-        survey::{survey, Reach, Row},
-        Denial,
+        survey::{survey, SurveyRange, SurveyRow},
+        Refusal,
     },
     ib::types::{Field, Object},
     ledger::analysis::shortage::{Evidence, Shortage},
@@ -16,10 +16,17 @@ use crate::{
 use kernel::prelude::*;
 
 /// Returns the rows, and how many creates they took.
-fn rows(device: &Device, object: Object) -> (KVVec<Row>, u64) {
-    let (mut search, mut rows) = (device.search(), KVVec::new());
-    let denial = survey(&mut search, request(object, &[]), Reach::All, &mut rows).unwrap();
-    assert!(denial.is_none());
+fn rows(device: &Device, object: Object) -> (KVVec<SurveyRow>, u64) {
+    let mut search = device.search();
+    let mut rows = KVVec::new();
+    let refusal = survey(
+        &mut search,
+        request(object, &[]),
+        SurveyRange::Full,
+        &mut rows,
+    )
+    .unwrap();
+    assert!(refusal.is_none());
     (rows, search.tries)
 }
 
@@ -31,8 +38,8 @@ fn every_bound_is_true_and_takes_a_logarithmic_number_of_tries() {
         for object in [Object::Cq, Object::Qp, Object::Srq, Object::Mr] {
             let (rows, tries) = rows(&device, object);
             let bits = rows.iter().map(|row| {
-                let most = row.limit.largest().max(row.advertised.unwrap_or(0));
-                u64::from((most + 2).ilog2()) + 1
+                let max = row.limit.largest().max(row.advertised.unwrap_or(0));
+                u64::from((max + 2).ilog2()) + 1
             });
             assert!(tries <= bits.map(|bits| 3 * bits + 4).sum(), "{tries}");
             for row in &rows {
@@ -41,19 +48,25 @@ fn every_bound_is_true_and_takes_a_logarithmic_number_of_tries() {
                 assert!(device.serves(&limit.request), "{row:?}");
                 match limit.bound {
                     Bound::Refused(_) => assert!(!device.serves(&next), "{row:?}"),
-                    Bound::Budget => assert!(device.claims.footprint(&next) > device.room),
+                    Bound::Budget => assert!(device.claims.footprint(&next) > device.max_bytes),
                     Bound::Untried => assert!(
                         Some(limit.largest() / 16) >= row.advertised
                             || device.claims.hazard(&next).is_some()
                     ),
                     _ => panic!("{row:?}"),
                 }
-                let claimed = row.advertised.map(|it| limit.request.with(limit.field, it));
-                let is_false =
-                    row.raised.is_none() && claimed.is_some_and(|it| !device.serves(&it));
+                let advertised = row
+                    .advertised
+                    .map(|max| limit.request.with(limit.field, max));
+                let is_false = row.raised.is_none()
+                    && advertised.is_some_and(|request| !device.serves(&request));
                 let is_refused = matches!(limit.bound, Bound::Refused(_));
-                assert_eq!(row.is_false_claim(), is_false && is_refused, "{row:?}");
-                seen.push((limit.bound.name(), row.is_false_claim()));
+                assert_eq!(
+                    row.is_falsely_advertised(),
+                    is_false && is_refused,
+                    "{row:?}"
+                );
+                seen.push((limit.bound.name(), row.is_falsely_advertised()));
             }
         }
     });
@@ -68,9 +81,16 @@ fn every_bound_is_true_and_takes_a_logarithmic_number_of_tries() {
 }
 
 #[test]
-fn a_true_claim_costs_two_refusals() {
-    let (mut search, mut rows) = (Device::mlx5().search(), KVVec::new());
-    survey(&mut search, request(Object::Cq, &[]), Reach::All, &mut rows).unwrap();
+fn a_true_maximum_costs_two_refusals() {
+    let mut search = Device::mlx5().search();
+    let mut rows = KVVec::new();
+    survey(
+        &mut search,
+        request(Object::Cq, &[]),
+        SurveyRange::Full,
+        &mut rows,
+    )
+    .unwrap();
     assert_eq!((search.tries, search.refused), (4, 2));
     assert_eq!(search.failures.len(), 1);
 }
@@ -78,15 +98,16 @@ fn a_true_claim_costs_two_refusals() {
 #[test]
 fn the_search_stops_short_of_what_makes_kmalloc_warn() {
     let mut device = Device::mlx5();
-    (device.most.pages, device.claims.sizes.pages) = (u32::MAX, u32::MAX);
+    device.max.pages = u32::MAX;
+    device.claims.sizes.pages = u32::MAX;
     let row = rows(&device, Object::Mr).0[0];
     assert_eq!(row.limit.largest(), 1 << 18);
-    assert!(matches!(row.limit.bound, Bound::Untried) && !row.is_false_claim());
+    assert!(matches!(row.limit.bound, Bound::Untried) && !row.is_falsely_advertised());
 }
 
 #[test]
-fn a_resource_that_runs_out_or_flickers_is_no_false_claim() {
-    const LACK: Denial = Denial::Failed(ENOMEM, QUIET);
+fn a_resource_that_runs_out_or_flickers_is_no_false_maximum() {
+    const LACK: Refusal = Refusal::Failed(ENOMEM, QUIET);
     const NO_MEMORY: Evidence = Evidence {
         failed_allocations: Some(1),
         ..QUIET
@@ -94,8 +115,8 @@ fn a_resource_that_runs_out_or_flickers_is_no_false_claim() {
     let faults: [fn(usize, &_) -> _; 3] = [
         |number, _| (number > 1).then_some(LACK),
         |number, _| (number == 2).then_some(LACK),
-        |_, it: &crate::ib::types::CreateRequest| {
-            (it.get(Field::Cqe) > 1000).then_some(Denial::Failed(ENOMEM, NO_MEMORY))
+        |_, request: &crate::ib::types::CreateRequest| {
+            (request.get(Field::Cqe) > 1000).then_some(Refusal::Failed(ENOMEM, NO_MEMORY))
         },
     ];
     for fault in faults {
@@ -104,23 +125,31 @@ fn a_resource_that_runs_out_or_flickers_is_no_false_claim() {
             ..Device::mlx5()
         };
         let row = rows(&device, Object::Cq).0[0];
-        assert!(row.unmet().is_some() && !row.is_false_claim(), "{row:?}");
+        assert!(
+            row.unmet_advertised().is_some() && !row.is_falsely_advertised(),
+            "{row:?}"
+        );
     }
 }
 
 #[test]
 fn without_force_an_mr_gets_one_page_more_than_is_advertised() {
     let mut device = Device::mlx5();
-    device.most.pages = u32::MAX;
-    let (mut search, mut rows) = (device.search(), KVVec::new());
+    device.max.pages = u32::MAX;
+    let mut search = device.search();
+    let mut rows = KVVec::new();
     survey(
         &mut search,
         request(Object::Mr, &[]),
-        Reach::QpCap,
+        SurveyRange::PastAdvertised,
         &mut rows,
     )
     .unwrap();
-    let tried = search.bench.tried.iter().map(|it| it.get(Field::Pages));
+    let tried = search
+        .device
+        .tried
+        .iter()
+        .map(|request| request.get(Field::Pages));
     assert_eq!(tried.max(), Some(65537));
     assert!(matches!(rows[0].limit.bound, Bound::Untried));
 }
@@ -132,14 +161,17 @@ fn an_allocation_that_failed_is_not_tried_again() {
         ..QUIET
     };
     let device = Device {
-        fault: |_, it| (it.get(Field::Pages) > 65536).then_some(Denial::Failed(ENOMEM, NO_MEMORY)),
+        fault: |_, request| {
+            (request.get(Field::Pages) > 65536).then_some(Refusal::Failed(ENOMEM, NO_MEMORY))
+        },
         ..Device::mlx5()
     };
-    let (mut search, mut rows) = (device.search(), KVVec::new());
+    let mut search = device.search();
+    let mut rows = KVVec::new();
     survey(
         &mut search,
         request(Object::Mr, &[]),
-        Reach::QpCap,
+        SurveyRange::PastAdvertised,
         &mut rows,
     )
     .unwrap();
@@ -151,30 +183,31 @@ fn an_allocation_that_failed_is_not_tried_again() {
 fn on_a_shared_device_nothing_past_the_advertised_is_tried() {
     let mut device = Device::mlx5();
     device.claims.max_contiguous = Some(4 << 20);
-    let (mut search, mut rows) = (device.search(), KVVec::new());
+    let mut search = device.search();
+    let mut rows = KVVec::new();
     for object in [Object::Cq, Object::Qp, Object::Srq, Object::Mr] {
-        let least = request(object, &[]);
-        survey(&mut search, least, Reach::Advertised, &mut rows).unwrap();
+        let smallest = request(object, &[]);
+        survey(&mut search, smallest, SurveyRange::Advertised, &mut rows).unwrap();
     }
-    for tried in &search.bench.tried {
+    for tried in &search.device.tried {
         for &field in Field::of(tried.object) {
             let advertised = device.claims.advertised(tried.object, field);
             assert!(advertised.is_none_or(|max| tried.get(field) <= max));
         }
     }
-    let ends = |row: &Row| (row.limit.largest(), row.limit.bound.name());
+    let ends = |row: &SurveyRow| (row.limit.largest(), row.limit.bound.name());
     assert_eq!(ends(&rows[0]), (32767, "contiguous"));
     assert_eq!(ends(&rows[1]), (4096, "advertised"));
-    assert!(!rows.iter().any(Row::is_false_claim));
+    assert!(!rows.iter().any(SurveyRow::is_falsely_advertised));
 }
 
 #[test]
 fn a_pool_is_told_from_a_size_limit() {
     let mut device = Device::mlx5();
     device.send_bytes = 1 << 18;
-    assert!(rows(&device, Object::Qp).0[0].is_false_claim());
+    assert!(rows(&device, Object::Qp).0[0].is_falsely_advertised());
     device.is_pooled = true;
     let row = rows(&device, Object::Qp).0[0];
     assert_eq!(row.limit.bound.cause(), Some(Shortage::Pool));
-    assert!(!row.is_false_claim());
+    assert!(!row.is_falsely_advertised());
 }

@@ -4,8 +4,8 @@
 
 use super::{
     search::{Bound, Limit, Search},
-    survey::rivals,
-    Bench, Denial,
+    survey::competing_fields,
+    Refusal, SearchDevice,
 };
 use crate::{
     ib::types::{CreateRequest, Field, ObjectAttrs},
@@ -13,20 +13,20 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// What came of a request.
+/// Whether a request is granted, and if not, why.
 pub(crate) enum Diagnosis {
     /// It was granted, with these sizes.
     Granted(ObjectAttrs),
-    /// It was refused, and so was the least of its sort. This is the refusal of that one.
-    Exhausted(Denial),
+    /// It was refused, and so was the smallest object of its sort. This is that one's refusal.
+    Exhausted(Refusal),
     /// It was refused, but the device's answers contradict each other.
-    Unsteady(Denial),
+    Unsteady(Refusal),
     /// It was refused, and a smaller one is granted.
-    TooLarge(Denial, Remedy),
+    TooLarge(Refusal, Workaround),
 }
 
-/// How to get a request granted.
-pub(crate) struct Remedy {
+/// The lower sizes with which a refused request is granted.
+pub(crate) struct Workaround {
     /// The fields to lower, the one most to blame first.
     pub(crate) cuts: KVVec<Limit>,
     /// Whether all the cuts are needed. If not, any one is enough, with the rest unchanged.
@@ -35,141 +35,163 @@ pub(crate) struct Remedy {
     pub(crate) works: CreateRequest,
     /// What that was granted.
     pub(crate) granted: ObjectAttrs,
-    /// How much less the first cut takes with fewer SGEs or inline bytes.
+    /// The higher limits that the field of the first cut has with fewer SGEs or inline bytes.
     pub(crate) trade_offs: KVVec<Limit>,
 }
 
 /// Tries `request`, and finds out why if it is refused.
+#[inline(never)]
 pub(crate) fn diagnose(
-    search: &mut Search<impl Bench>,
+    search: &mut Search<impl SearchDevice>,
     request: CreateRequest,
 ) -> Result<Diagnosis> {
-    let first = match search.ask(&request, None)? {
+    let first = match search.try_create(&request, None)? {
         Ok(granted) => return Ok(Diagnosis::Granted(granted)),
-        Err(denial) => denial,
+        Err(refusal) => refusal,
     };
-    if let Err(denial) = search.ask(&request.smallest(), None)? {
-        return Ok(Diagnosis::Exhausted(denial));
+    if let Err(refusal) = search.try_create(&request.smallest(), None)? {
+        return Ok(Diagnosis::Exhausted(refusal));
     }
-    let Err(denial) = search.ask(&request, None)? else {
+    // The sizes are to blame only if the request is still refused now that a smaller one is not.
+    let Err(refusal) = search.try_create(&request, None)? else {
         return Ok(Diagnosis::Unsteady(first));
     };
-
-    let mut cuts = single_cuts(search, request)?;
-    let (needs_all, works) = match cuts.first() {
-        Some(cut) => (false, cut.request),
-        None => (true, joint_cuts(search, request, &mut cuts)?),
+    let Some(workaround) = find_workaround(search, &request)? else {
+        return Ok(Diagnosis::Unsteady(refusal));
     };
+
+    // Only the search for the largest value can tell a pool from a size limit.
+    let at_limit = workaround.cuts.first().and_then(|cut| cut.bound.refusal());
+    let of_pool = at_limit.filter(|refusal| refusal.cause() == Shortage::Pool);
+    Ok(Diagnosis::TooLarge(of_pool.unwrap_or(refusal), workaround))
+}
+
+/// Finds the sizes to lower in `request`, unless the device's answers contradict each other.
+#[inline(never)]
+fn find_workaround(
+    search: &mut Search<impl SearchDevice>,
+    request: &CreateRequest,
+) -> Result<Option<Workaround>> {
+    let mut cuts = single_cuts(search, request)?;
+    let needs_all = cuts.is_empty();
+    if needs_all {
+        cuts = joint_cuts(search, request)?;
+    }
+    let Some(blamed) = cuts.first() else {
+        return Ok(None);
+    };
+    let works = blamed.request;
     let is_steady = |cut: &Limit| {
         cut.largest() < request.get(cut.field) && !matches!(cut.bound, Bound::Unsteady(_))
     };
-    let blamed = cuts.first().filter(|_| cuts.iter().all(is_steady));
-    let (Some(blamed), Ok(granted)) = (blamed, search.ask(&works, None)?) else {
-        return Ok(Diagnosis::Unsteady(denial));
+    let granted = search.try_create(&works, None)?.ok();
+    let Some(granted) = granted.filter(|_| cuts.iter().all(is_steady)) else {
+        return Ok(None);
     };
-    // Only the search for the largest value can tell a pool from a size limit.
-    let at_limit = blamed.bound.denial();
-    let pooled = at_limit.filter(|denial| denial.cause() == Shortage::Pool);
-    let denial = pooled.unwrap_or(denial);
-    let trade_offs = trade_offs(search, works, blamed.field, request.get(blamed.field))?;
-    let remedy = Remedy {
+    let trade_offs = trade_offs(search, &works, blamed.field, request.get(blamed.field))?;
+    Ok(Some(Workaround {
         cuts,
         needs_all,
         works,
         granted,
         trade_offs,
-    };
-    Ok(Diagnosis::TooLarge(denial, remedy))
+    }))
 }
 
-/// Returns the fields of `request` that could be lowered.
-fn raised(request: CreateRequest) -> impl DoubleEndedIterator<Item = Field> {
-    let fields = Field::of(request.object).iter().copied();
-    fields.filter(move |&field| request.get(field) > field.min_value())
-}
-
-/// Raises `field` of `base` towards `asked`, which is known to be refused.
-fn cut(
-    search: &mut Search<impl Bench>,
-    base: CreateRequest,
+/// Adds to `cuts` the limit of `field` in `base`, which is known to be below `asked`.
+#[inline(never)]
+fn add_cut(
+    search: &mut Search<impl SearchDevice>,
+    base: &CreateRequest,
     field: Field,
     asked: u32,
-) -> Result<Limit> {
+    cuts: &mut KVVec<Limit>,
+) -> Result<u32> {
     let advertised = search.claims.advertised(base.object, field);
     let guess = advertised.unwrap_or(asked).min(asked.saturating_sub(1));
-    search.largest(base, field, guess, asked)
+    let cut = search.largest(base, field, guess, asked)?;
+    cuts.push(cut, GFP_KERNEL)?;
+    Ok(cut.largest())
 }
 
 /// Finds each field that is enough to lower by itself.
-fn single_cuts(search: &mut Search<impl Bench>, request: CreateRequest) -> Result<KVVec<Limit>> {
+fn single_cuts(
+    search: &mut Search<impl SearchDevice>,
+    request: &CreateRequest,
+) -> Result<KVVec<Limit>> {
     let mut cuts = KVVec::new();
-    for field in raised(request) {
+    for field in request.raised_fields() {
         let base = request.with(field, field.min_value());
-        if search.ask(&base, None)?.is_ok() {
-            cuts.push(cut(search, base, field, request.get(field))?, GFP_KERNEL)?;
+        if search.grants(&base, None)? {
+            add_cut(search, &base, field, request.get(field), &mut cuts)?;
         }
     }
     Ok(cuts)
 }
 
-/// Builds a request that works from the least one. The depths come last, and get what is left.
+/// Builds a request that works, by raising each field of the smallest one as far as it will go.
+///
+/// The depths come last, so it is they that are cut to make room for the SGEs.
 fn joint_cuts(
-    search: &mut Search<impl Bench>,
-    request: CreateRequest,
-    cuts: &mut KVVec<Limit>,
-) -> Result<CreateRequest> {
+    search: &mut Search<impl SearchDevice>,
+    request: &CreateRequest,
+) -> Result<KVVec<Limit>> {
+    let mut cuts = KVVec::new();
     let mut works = request.smallest();
-    for field in raised(request).rev() {
-        let whole = works.with(field, request.get(field));
-        if search.ask(&whole, Some(field))?.is_ok() {
-            works = whole;
-        } else {
-            let cut = cut(search, works, field, request.get(field))?;
-            works = cut.request;
-            cuts.push(cut, GFP_KERNEL)?;
+    for field in request.raised_fields().rev() {
+        let mut value = request.get(field);
+        if !search.grants(&works.with(field, value), Some(field))? {
+            value = add_cut(search, &works, field, value, &mut cuts)?;
         }
+        works = works.with(field, value);
     }
     cuts.reverse();
-    // A field that fitted later was at its least during the search.
+    // The search for each cut had the later fields at their minimum.
     for cut in cuts.iter_mut() {
         cut.request = works;
     }
-    Ok(works)
+    Ok(cuts)
 }
 
-/// Finds how far `field` of `works` can rise towards `asked` as its rivals are halved.
+/// Finds how far `field` of `works` can rise towards `asked` as each competing field is lowered.
+#[inline(never)]
 fn trade_offs(
-    search: &mut Search<impl Bench>,
-    works: CreateRequest,
+    search: &mut Search<impl SearchDevice>,
+    works: &CreateRequest,
     field: Field,
     asked: u32,
 ) -> Result<KVVec<Limit>> {
-    let rivals = || rivals(field).iter().map(|&(rival, _)| rival);
-    let mut trades = KVVec::<Limit>::new();
-    // Returns the value that `base` reaches.
-    let mut offer = |base: CreateRequest| -> Result<u32> {
+    let mut trade_offs = KVVec::new();
+    // Lists the limit of `field` in `base` if that is a gain, and returns it.
+    let mut raise = |base: CreateRequest| -> Result<u32> {
         let from = base.get(field);
-        let limit = search.largest(base, field, from, asked)?;
+        let limit = search.largest(&base, field, from, asked)?;
         if limit.largest() > from && !matches!(limit.bound, Bound::Unsteady(_)) {
-            trades.push(limit, GFP_KERNEL)?;
+            trade_offs.push(limit, GFP_KERNEL)?;
         }
         Ok(limit.largest())
     };
 
-    let (mut best, mut lowered) = (works.get(field), 0);
-    for rival in rivals().filter(|&it| works.get(it) > it.min_value()) {
-        let (from, mut reached) = (works.get(rival), works.get(field));
-        let halves = [from / 2, from / 4].into_iter();
-        let halves = halves.filter(|&it| it > rival.min_value());
-        for value in Iterator::chain(halves, [rival.min_value()]) {
-            reached = offer(works.with(rival, value).with(field, reached))?;
+    let mut all_lowered = *works;
+    let mut lowered_fields = 0;
+    for &(competitor, _) in competing_fields(field) {
+        let current = works.get(competitor);
+        let min = competitor.min_value();
+        if current <= min {
+            continue;
         }
-        (best, lowered) = (best.max(reached), lowered + 1);
+        let fractions = [current / 2, current / 4].into_iter();
+        let mut reached = works.get(field);
+        for value in Iterator::chain(fractions.filter(|&value| value > min), [min]) {
+            reached = raise(works.with(competitor, value).with(field, reached))?;
+        }
+        let best = reached.max(all_lowered.get(field));
+        all_lowered = all_lowered.with(competitor, min).with(field, best);
+        lowered_fields += 1;
     }
-    // SGEs and inline bytes often share their room, so that neither helps alone.
-    if lowered > 1 {
-        let least = rivals().fold(works, |it, rival| it.with(rival, rival.min_value()));
-        offer(least.with(field, best))?;
+    // SGEs and inline bytes often share space in a request, so that lowering one gains nothing.
+    if lowered_fields > 1 {
+        raise(all_lowered)?;
     }
-    Ok(trades)
+    Ok(trade_offs)
 }

@@ -2,7 +2,7 @@
 
 //! The search for the largest value of one field.
 
-use super::{Answer, Bench, Denial};
+use super::{CreateResult, Refusal, SearchDevice};
 use crate::{
     cmd::admission::claims::{bisect, Claims, Hazard},
     ib::types::{CreateRequest, Field, ObjectAttrs},
@@ -10,12 +10,12 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// What stands one step past the largest value.
+/// Why the next value above the largest was not granted.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Bound {
     /// The device refused it twice, or once for lack of host memory or of a DMA mapping.
-    Refused(Denial),
-    /// It would not fit the memory budget.
+    Refused(Refusal),
+    /// The object would not fit the memory budget.
     Budget,
     /// It is more than the device advertises, and the search may not go further.
     Advertised,
@@ -23,8 +23,8 @@ pub(crate) enum Bound {
     Contiguous,
     /// It is past the end of the search, or is not safe to try.
     Untried,
-    /// The device refused it, and then contradicted itself.
-    Unsteady(Denial),
+    /// The device refused it, and then granted it or refused a value that it had granted.
+    Unsteady(Refusal),
 }
 
 impl Bound {
@@ -41,9 +41,9 @@ impl Bound {
     }
 
     /// Returns the refusal, if there was one.
-    pub(crate) fn denial(&self) -> Option<Denial> {
+    pub(crate) fn refusal(&self) -> Option<Refusal> {
         match *self {
-            Self::Refused(denial) | Self::Unsteady(denial) => Some(denial),
+            Self::Refused(refusal) | Self::Unsteady(refusal) => Some(refusal),
             Self::Budget | Self::Advertised | Self::Contiguous | Self::Untried => None,
         }
     }
@@ -51,8 +51,8 @@ impl Bound {
     /// Returns the cause of the refusal, if there was one.
     pub(crate) fn cause(&self) -> Option<Shortage> {
         match self {
-            Self::Refused(denial) => Some(denial.cause()),
-            Self::Unsteady(denial) => Some(denial.shortage()),
+            Self::Refused(refusal) => Some(refusal.cause()),
+            Self::Unsteady(refusal) => Some(refusal.shortage()),
             Self::Budget | Self::Advertised | Self::Contiguous | Self::Untried => None,
         }
     }
@@ -76,9 +76,9 @@ impl Limit {
     }
 }
 
-/// A create that failed, standing for all that probably took the same error path.
+/// A create that failed. It represents all those that probably took the same error path.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Failure {
+pub(crate) struct FailedCreate {
     /// What was asked.
     pub(crate) request: CreateRequest,
     /// The field that was being varied, if any.
@@ -90,26 +90,26 @@ pub(crate) struct Failure {
 }
 
 /// Tries requests on a device, and remembers how they failed.
-pub(crate) struct Search<B> {
+pub(crate) struct Search<D> {
     /// The device.
-    pub(crate) bench: B,
+    pub(crate) device: D,
     /// What it says about itself.
     pub(crate) claims: Claims,
     /// Creates so far.
     pub(crate) tries: u64,
     /// How many of those were refused.
     pub(crate) refused: u64,
-    /// One failure of each sort that is harmless to repeat.
-    pub(crate) failures: KVVec<Failure>,
+    /// One failure from each error path that is harmless to repeat.
+    pub(crate) failures: KVVec<FailedCreate>,
     /// The first request that did not fail.
     pub(crate) first_created: Option<CreateRequest>,
 }
 
-impl<B: Bench> Search<B> {
+impl<D: SearchDevice> Search<D> {
     /// Starts with nothing tried.
-    pub(crate) fn new(bench: B, claims: Claims) -> Self {
+    pub(crate) fn new(device: D, claims: Claims) -> Self {
         Self {
-            bench,
+            device,
             claims,
             tries: 0,
             refused: 0,
@@ -119,30 +119,43 @@ impl<B: Bench> Search<B> {
     }
 
     /// Tries `request`, in which `field` is being varied.
-    pub(crate) fn ask(&mut self, request: &CreateRequest, field: Option<Field>) -> Result<Answer> {
-        let answer = self.bench.create(request)?;
-        if let Err(denial @ Denial::Failed(error, _)) = answer {
-            self.remember(Failure {
+    #[inline(never)]
+    pub(crate) fn try_create(
+        &mut self,
+        request: &CreateRequest,
+        field: Option<Field>,
+    ) -> Result<CreateResult> {
+        let mut result = self.device.create(request)?;
+        if let Err(refusal @ Refusal::Failed(error, _)) = &result {
+            self.remember(FailedCreate {
                 request: *request,
                 field,
-                error,
-                shortage: denial.shortage(),
+                error: *error,
+                shortage: refusal.shortage(),
             })?;
         } else {
             self.first_created.get_or_insert(*request);
         }
-        let answer = answer.and_then(|granted| self.check_granted(request, granted));
+        if let Ok(granted) = result {
+            result = self.check_granted(request, granted);
+        }
         self.tries += 1;
-        self.refused += u64::from(answer.is_err());
-        Ok(answer)
+        self.refused += u64::from(result.is_err());
+        Ok(result)
+    }
+
+    /// Like [`Self::try_create`], for a caller that needs no details.
+    #[inline(never)]
+    pub(crate) fn grants(&mut self, request: &CreateRequest, field: Option<Field>) -> Result<bool> {
+        Ok(self.try_create(request, field)?.is_ok())
     }
 
     /// Counts a create that granted less than `request` needs as a refusal.
-    fn check_granted(&self, request: &CreateRequest, granted: ObjectAttrs) -> Answer {
+    fn check_granted(&self, request: &CreateRequest, granted: ObjectAttrs) -> CreateResult {
         let needed = self.claims.needed(request);
         let mut fields = Field::of(request.object).iter().copied();
         match fields.find(|&field| granted.get(field) < needed.get(field)) {
-            Some(field) => Err(Denial::Short {
+            Some(field) => Err(Refusal::Short {
                 field,
                 needed: needed.get(field),
                 granted: granted.get(field),
@@ -151,10 +164,14 @@ impl<B: Bench> Search<B> {
         }
     }
 
-    fn remember(&mut self, new: Failure) -> Result {
-        let sort = |it: &Failure| (it.request.object, it.field, it.error, it.shortage);
-        let is_same = |old: &Failure| {
-            sort(old) == sort(&new) || (old.request, old.error) == (new.request, new.error)
+    /// Adds `new` to the failures that are repeated later, unless its error path is there already.
+    #[inline(never)]
+    fn remember(&mut self, new: FailedCreate) -> Result {
+        let is_same = |old: &FailedCreate| {
+            let is_same_path = old.request.object == new.request.object
+                && old.field == new.field
+                && old.shortage == new.shortage;
+            old.error == new.error && (is_same_path || old.request == new.request)
         };
         // An allocation that fails can log a warning, or set the kernel to reclaim memory.
         if !new.shortage.is_of_host() && !self.failures.iter().any(is_same) {
@@ -163,73 +180,108 @@ impl<B: Bench> Search<B> {
         Ok(())
     }
 
-    /// Adds to `denial` whether it came from a pool in which `largest` only just has room.
+    /// Adds to `refusal` whether it came from a pool in which `largest` only just has room.
     ///
     /// Such a pool, like mlx4's MTT table, is seen by no ledger. But unlike a size limit it does
     /// not grant two of the largest.
-    fn with_pool_test(&mut self, denial: Denial, largest: &CreateRequest) -> Result<Denial> {
-        let Denial::Failed(error, mut evidence) = denial else {
-            return Ok(denial);
+    #[inline(never)]
+    fn with_pool_test(&mut self, refusal: Refusal, largest: &CreateRequest) -> Result<Refusal> {
+        let Refusal::Failed(error, mut evidence) = refusal else {
+            return Ok(refusal);
         };
-        let two_fit = self.claims.footprint(largest) <= self.bench.room() / 2;
-        if is_lack(error) && denial.cause() == Shortage::Size && two_fit {
-            evidence.shares_a_pool = !self.bench.grants_two(largest)?;
+        let two_fit = self.claims.footprint(largest) <= self.device.max_bytes() / 2;
+        if is_lack(error) && refusal.cause() == Shortage::Size && two_fit {
+            evidence.shares_a_pool = !self.device.grants_two(largest)?;
         }
-        Ok(Denial::Failed(error, evidence))
+        Ok(Refusal::Failed(error, evidence))
     }
 
-    /// Raises `field` of `base`, which is taken to work, as far as the device allows up to `most`.
+    /// Raises `field` of `base`, which must be granted, as far as the device allows up to `max`.
     ///
     /// The first try is at `guess`. Each refusal may log a line, so values are tried in the order
-    /// that reaches the usual limits, the guess and the powers of two, with the fewest.
+    /// that reaches the usual limits, the guess and the powers of two, with the fewest refusals.
+    #[inline(never)]
     pub(crate) fn largest(
         &mut self,
-        base: CreateRequest,
+        base: &CreateRequest,
         field: Field,
         guess: u32,
-        most: u32,
+        max: u32,
     ) -> Result<Limit> {
-        let (claims, room) = (self.claims, self.bench.room());
-        let at = |value| base.with(field, value);
-        let mut good = base.get(field);
-        let safe = bisect(good, most, |it| claims.hazard(&at(it)).is_none());
-        let top = bisect(good, safe, |it| claims.footprint(&at(it)) <= room);
-
-        let mut bad = None::<(u32, Denial)>;
+        let (top, bound_at_top) = self.top(base, field, max);
+        let mut limit = Limit {
+            field,
+            request: *base,
+            bound: bound_at_top,
+        };
+        // The limit lies in `granted..=ceiling`.
+        let mut granted = base.get(field);
+        let mut ceiling = top;
         let mut next = guess;
-        while good < bad.map_or(top, |(bad, _)| bad - 1) {
-            let value = next.clamp(good + 1, top);
-            match self.ask(&at(value), Some(field))? {
-                Ok(_) => good = value,
-                Err(denial) => bad = Some((value, denial)),
+        while granted < ceiling {
+            let value = next.clamp(granted + 1, top);
+            match self.try_create(&base.with(field, value), Some(field))? {
+                Ok(_) => granted = value,
+                Err(refusal) => {
+                    ceiling = value - 1;
+                    limit.bound = Bound::Refused(refusal);
+                }
             }
-            next = match bad {
-                _ if good == value && (good == guess || good.is_power_of_two()) => good,
-                Some((bad, _)) => good + (bad - good) / 2,
-                None => good.checked_next_power_of_two().unwrap_or(top),
+            let is_usual_limit = granted == guess || granted.is_power_of_two();
+            next = if granted == value && is_usual_limit {
+                // One refusal, of the value above, would end the search.
+                granted
+            } else if ceiling < top {
+                granted + (ceiling - granted).div_ceil(2)
+            } else {
+                granted.checked_next_power_of_two().unwrap_or(top)
             };
         }
+        limit.request = base.with(field, granted);
+        self.confirm(&mut limit, guess)?;
+        Ok(limit)
+    }
 
-        let bound = match bad {
-            None if top < safe => Bound::Budget,
-            None if safe < most && claims.hazard(&at(safe + 1)) == Some(Hazard::Contiguous) => {
-                Bound::Contiguous
-            }
-            None => Bound::Untried,
-            Some((_, denial)) if denial.cause().is_of_host() => Bound::Refused(denial),
-            // A resource that comes and goes, or has just run out, would pass for a limit.
-            Some((bad, first)) => match self.ask(&at(bad), Some(field))? {
-                Err(denial) if good >= guess => Bound::Refused(denial),
-                Err(denial) if self.ask(&at(good), Some(field))?.is_ok() => {
-                    Bound::Refused(self.with_pool_test(denial, &at(good))?)
-                }
-                _ => Bound::Unsteady(first),
-            },
+    /// Returns the largest value up to `max` that may be tried, and why no larger one may.
+    #[inline(never)]
+    fn top(&self, base: &CreateRequest, field: Field, max: u32) -> (u32, Bound) {
+        let hazard = |value| self.claims.hazard(&base.with(field, value));
+        let max_bytes = self.device.max_bytes();
+        let fits = |value| self.claims.footprint(&base.with(field, value)) <= max_bytes;
+
+        let max_safe = bisect(base.get(field), max, |value| hazard(value).is_none());
+        let top = bisect(base.get(field), max_safe, fits);
+        let bound = if top < max_safe {
+            Bound::Budget
+        } else if max_safe < max && hazard(max_safe + 1) == Some(Hazard::Contiguous) {
+            Bound::Contiguous
+        } else {
+            Bound::Untried
         };
-        Ok(Limit {
-            field,
-            request: at(good),
-            bound,
-        })
+        (top, bound)
+    }
+
+    /// Repeats the refusal that ended a search. A resource that comes and goes, or has just run
+    /// out, would otherwise be reported as a size limit.
+    #[inline(never)]
+    fn confirm(&mut self, limit: &mut Limit, guess: u32) -> Result {
+        let Bound::Refused(first) = &limit.bound else {
+            return Ok(());
+        };
+        // A failed allocation is its own explanation, and a second one could log a warning.
+        if first.cause().is_of_host() {
+            return Ok(());
+        }
+        let field = Some(limit.field);
+        let one_more = limit.request.with(limit.field, limit.largest() + 1);
+        limit.bound = match self.try_create(&one_more, field)? {
+            // The device has granted all that was expected of it.
+            Err(refusal) if limit.largest() >= guess => Bound::Refused(refusal),
+            Err(refusal) if self.grants(&limit.request, field)? => {
+                Bound::Refused(self.with_pool_test(refusal, &limit.request)?)
+            }
+            _ => Bound::Unsteady(*first),
+        };
+        Ok(())
     }
 }

@@ -36,6 +36,12 @@ impl CreateRequest {
         Self { attrs, ..self }
     }
 
+    /// Returns the fields that are above their minimum.
+    pub(crate) fn raised_fields(self) -> impl DoubleEndedIterator<Item = Field> + Clone {
+        let fields = Field::of(self.object).iter().copied();
+        fields.filter(move |&field| self.get(field) > field.min_value())
+    }
+
     /// Returns the request with every field at its minimum.
     pub(crate) fn smallest(self) -> Self {
         let attrs = ObjectAttrs::MIN;

@@ -1,0 +1,295 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tries requests on the real device, under the ledgers.
+//!
+//! The search is the first interval of an audit. Each later interval repeats one failed create
+//! from each error path, so a leak on such a path shows as growth, like any other.
+
+use super::{
+    keys::{Limits, Question},
+    sizing::{
+        search::{FailedCreate, Search},
+        CreateResult, Refusal, SearchDevice,
+    },
+};
+use crate::{
+    cmd::admission::{self, claims::SAFE_BYTES, Admission, Policy},
+    ib::{
+        factory::{CheckStop, CreateError, Created, Parents, Visitor},
+        types::{CreateRequest, Field, ObjectAttrs},
+        Port, Resource,
+    },
+    ledger::{
+        analysis::shortage::{is_adapter_lack, Evidence},
+        Aim, Audit, Plan, Tally,
+    },
+    report::{record, Value},
+    run::Worker,
+    sys,
+    util::text::{display, errno, joined, Named, Text},
+};
+use core::{cell::Cell, fmt};
+use kernel::prelude::*;
+
+/// The most objects whose mean cost is measured. It takes many, since ICM comes in large pieces.
+const MAX_SAMPLE: u64 = 1024;
+/// The most memory that they may take.
+const SAMPLE_BYTES: u64 = 128 << 20;
+
+/// A device and its open ledgers.
+pub(super) struct AuditedDevice<'a> {
+    worker: &'a Worker<'a>,
+    audit: &'a Audit<'a>,
+    port: Port<'a>,
+    policy: Policy,
+}
+
+/// Displays the fields of `request` that are above their minimum, as `key=value`.
+pub(super) fn raised_keys(request: CreateRequest) -> impl fmt::Display {
+    let key = move |field| display(move |f| write!(f, "{field}={}", request.get(field)));
+    joined(request.raised_fields().map(key), " ")
+}
+
+impl AuditedDevice<'_> {
+    /// Creates the object with a PD and a CQ of its own, as a consumer would, and destroys them.
+    fn attempt(&self, request: &CreateRequest) -> Result<ObjectAttrs, CreateError> {
+        self.attempt_with(request, &|| ())
+    }
+
+    /// Like [`Self::attempt`], and calls `meanwhile` while the object exists.
+    #[inline(never)]
+    fn attempt_with(
+        &self,
+        request: &CreateRequest,
+        meanwhile: &dyn Fn(),
+    ) -> Result<ObjectAttrs, CreateError> {
+        let object = request.object;
+        let parents = Parents::new(self.port, request)?;
+        let granted = parents.factory(*request).with_one(meanwhile);
+        granted.map_err(|errno| CreateError { object, errno })
+    }
+
+    /// Lets the ledgers measure what an object of `request` costs. Returns how many they saw.
+    #[inline(never)]
+    fn measure_cost(&self, request: &CreateRequest) -> Result<u64> {
+        let admission = Admission::new(self.port, self.policy);
+        let each = admission.claims.estimate(request);
+        let fit = self
+            .max_bytes()
+            .min(SAMPLE_BYTES)
+            .checked_div(each)
+            .unwrap_or(0);
+        // The sample must leave nearly all of the device to its other consumers.
+        let share = admission.free(request) / 8;
+        let count = MAX_SAMPLE.min(fit).min(share).max(1);
+
+        let Ok(parents) = Parents::new(self.port, &request.with(Field::Cqe, 1)) else {
+            return Ok(0);
+        };
+        let sample = CostSample {
+            device: self,
+            count,
+        };
+        parents.factory(*request).visit(sample)
+    }
+
+    /// Repeats a failed create. If it is granted this time, the run is inconclusive.
+    fn repeat(&self, failure: &FailedCreate) -> Result {
+        self.worker.check_stop()?;
+        if self
+            .audit
+            .charge(|| self.attempt(&failure.request))
+            .is_err()
+        {
+            return Ok(());
+        }
+        let mut run = self.worker.job().run.lock();
+        run.mark_inconclusive(format_args!(
+            "obj={} {} was refused with {}, and later granted",
+            failure.request.object,
+            raised_keys(failure.request),
+            errno(failure.error)
+        ))
+    }
+
+    /// Returns the refusal `error`, with what the ledgers have seen since they gave `before`.
+    #[inline(never)]
+    fn refusal(&self, error: CreateError, before: &Evidence) -> Result<Refusal> {
+        let device = self.port.device();
+        let after = self.audit.evidence()?;
+        let since = |now: Option<u64>, then: Option<u64>| Some(now?.saturating_sub(then?));
+        let foreign = Resource::of(error.object).map_or(0, |resource| device.count(resource));
+        let evidence = Evidence {
+            foreign: foreign.into(),
+            advertised: device.most(error.object),
+            failed_allocations: since(after.failed_allocations, before.failed_allocations),
+            failed_mappings: since(after.failed_mappings, before.failed_mappings),
+            adapter_may_lack: !device.is_software() && is_adapter_lack(error.errno),
+            firmware_refusals: since(after.firmware_refusals, before.firmware_refusals),
+            ..Evidence::default()
+        };
+        Ok(Refusal::Failed(error.errno, evidence))
+    }
+}
+
+/// Shows the ledgers up to `count` objects at once. Its output is how many there were.
+struct CostSample<'a> {
+    device: &'a AuditedDevice<'a>,
+    count: u64,
+}
+
+impl Visitor for CostSample<'_> {
+    type Output = u64;
+
+    #[inline(never)]
+    fn visit<T: Send>(
+        self,
+        create: impl Fn(CheckStop<'_>) -> Result<Created<T>> + Sync,
+    ) -> Result<u64> {
+        let AuditedDevice { worker, audit, .. } = self.device;
+        let check_stop = || worker.check_stop();
+        let mut objects = KVVec::with_capacity(self.count as usize, GFP_KERNEL)?;
+        // A refusal only makes the sample smaller.
+        let _: Result = audit.charge(|| {
+            (0..self.count).try_for_each(|_| {
+                check_stop()?;
+                Ok(objects.push(create(&check_stop)?.object, GFP_KERNEL)?)
+            })
+        });
+        let held = objects.len() as u64;
+        let measured = audit.peak(held);
+        // A QP with a pool of MRs can rightly take seconds to destroy.
+        audit.charge(|| {
+            for object in objects.drain_all() {
+                drop(object);
+                worker.beat();
+            }
+        });
+        measured.map(|()| held)
+    }
+}
+
+impl SearchDevice for AuditedDevice<'_> {
+    fn create(&mut self, request: &CreateRequest) -> Result<CreateResult> {
+        self.worker.check_stop()?;
+        self.worker.job().set_progress(format_args!(
+            "trying obj={} {}",
+            request.object,
+            raised_keys(*request)
+        ));
+        let before = self.audit.evidence()?;
+        match self.audit.charge(|| self.attempt(request)) {
+            Ok(granted) => Ok(Ok(granted)),
+            Err(error) => {
+                // A device that is being removed refuses everything.
+                self.worker.check_stop()?;
+                self.refusal(error, &before).map(Err)
+            }
+        }
+    }
+
+    fn grants_two(&mut self, request: &CreateRequest) -> Result<bool> {
+        let is_granted = Cell::new(false);
+        let second = || is_granted.set(self.attempt(request).is_ok());
+        let first = self.audit.charge(|| self.attempt_with(request, &second));
+        self.worker.check_stop()?;
+        Ok(first.is_ok() && is_granted.get())
+    }
+
+    /// The supervisor cannot stop a create, so a quarter of memory is left whatever the budget.
+    fn max_bytes(&self) -> u64 {
+        let available = sys::available_memory();
+        self.worker.job().budget.min(available - available / 4)
+    }
+}
+
+/// A search on the real device.
+pub(super) type AuditedSearch<'a> = Search<AuditedDevice<'a>>;
+
+/// Runs `work` under the ledgers, and then repeats its failed creates until they reach a verdict.
+///
+/// `work` may return a request whose cost is to be measured.
+pub(super) fn run(
+    worker: &Worker<'_>,
+    limits: &Limits,
+    policy: Policy,
+    work: &dyn Fn(&mut AuditedSearch<'_>) -> Result<Option<CreateRequest>>,
+) -> Result {
+    let job = worker.job();
+    let port = job.port()?;
+    let mut claims = admission::claims(port);
+    if limits.force {
+        // The search may then try queues of any depth.
+        claims.max_contiguous = None;
+    }
+    let plan = Plan {
+        aim: Aim::Sizes,
+        object: limits.request.object,
+        count: u64::from(claims.pooled_mrs(&limits.request)) + 1,
+        bytes: job.budget.min(match limits.question {
+            Question::Survey => SAFE_BYTES,
+            _ => claims.footprint(&limits.request).max(SAMPLE_BYTES),
+        }),
+        rounds: None,
+        interval_objects: 1,
+    };
+    let audit = &Audit::open(worker, plan)?;
+    let device = AuditedDevice {
+        worker,
+        audit,
+        port,
+        policy,
+    };
+    let mut search = Search::new(device, claims);
+
+    let mut has_searched = false;
+    let mut to_measure = None;
+    audit.repeat(&mut |rounds| {
+        let start = sys::now();
+        if !core::mem::replace(&mut has_searched, true) {
+            to_measure = work(&mut search)?.filter(|_| !job.common.accounts.is_empty());
+            record_tries(&search)?;
+        } else {
+            if let Some(request) = to_measure.take() {
+                let sample = search.device.measure_cost(&request)?;
+                job.run.lock().facts.set("cost_sample", sample)?;
+            }
+            (0..rounds).try_for_each(|_| repeat_failures(&search))?;
+        }
+        let creates = search.failures.len().max(1) as u64;
+        Ok(Tally {
+            rounds,
+            objects: creates.saturating_mul(rounds),
+            granted: creates,
+            refusal: None,
+            nanos: sys::now().saturating_sub(start),
+        })
+    })
+}
+
+/// Repeats each failed create or, if there was none, one that worked.
+#[inline(never)]
+fn repeat_failures(search: &AuditedSearch<'_>) -> Result {
+    let device = &search.device;
+    device.worker.check_stop()?;
+    if let Some(request) = search.first_created.filter(|_| search.failures.is_empty()) {
+        device.audit.charge(|| device.attempt(&request))?;
+    }
+    let mut failures = search.failures.iter();
+    failures.try_for_each(|failure| device.repeat(failure))
+}
+
+#[inline(never)]
+fn record_tries(search: &AuditedSearch<'_>) -> Result {
+    let failures = search.failures.iter().map(|failure| {
+        record! {
+            "object": failure.request.object.name(),
+            "errno": Text::of(errno(failure.error)),
+            "sizes": Text::of(raised_keys(failure.request)),
+        }
+    });
+    let tries = record! { "all": search.tries, "refused": search.refused };
+    let mut run = search.device.worker.job().run.lock();
+    run.facts.set("tries", tries)?;
+    run.facts.set("repeated_refusals", Value::list(failures))
+}
