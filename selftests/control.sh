@@ -17,7 +17,7 @@
 
 quick="cycle count=8 rounds=4 account=none dev=$dev"
 long='cycle rounds=1000000'
-# Runs, and is inconclusive on any device.
+# A valid command whose verdict is inconclusive on any device.
 failing="cycle obj=qp send_sge=1000 count=1 account=none dev=$dev"
 
 # runs N: require that N runs have begun since mark_log.
@@ -66,7 +66,7 @@ requests_over_the_limits_run_nothing()
 	stress E2BIG 'cycle count=4096 mem=1m'
 	says 'over the memory budget.*would fit'
 	stress E2BIG 'cycle obj=qp count=16m send_wr=16m'
-	# These would fit, but not with their entries in the ledgers.
+	# The objects alone would fit the budget, but not with their entries in the ledgers.
 	stress E2BIG 'cycle obj=pd count=20000 mem=20m'
 	stress E2BIG 'cycle mem=1000t'
 	says 'are available'
@@ -169,7 +169,8 @@ rest_of_a_failed_write_does_not_run()
 	runs 1
 }
 
-# dd closes the file itself. A subshell leaves that to its exit, when it takes no more signals.
+# dd calls close() itself. A subshell closes the file only as it exits, when signals no longer
+# reach it.
 run_at_the_close_can_be_killed()
 {
 	local closer
@@ -246,7 +247,7 @@ help_devices_and_stop_answer_during_a_run()
 	send pass "$quick"
 }
 
-# Each of these opens the device twice, as a person does.
+# As at a shell prompt, the write and the read each open the device.
 answer_is_read_once_during_a_run()
 {
 	start "$long"

@@ -35,7 +35,7 @@ passes_every_time()
 	repeat 'cycle obj=all'
 }
 
-# For a port that is down.
+# For adapters whose port is down.
 check_passes_every_time()
 {
 	repeat 'check skip=traffic'

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# What the benchmarks share. Rivals take turns within one boot, and medians are compared.
+# What the benchmarks share. The programs under comparison run alternately within one boot, and
+# their medians are compared.
 
 # shellcheck source=selftests/common/lib.sh
 . "${BASH_SOURCE[0]%/*}/../common/lib.sh"

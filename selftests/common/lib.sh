@@ -142,7 +142,7 @@ not_logged()
 	new_log >"$tmp/new-log" && no_match grep -E -- "$1" "$tmp/new-log"
 }
 
-# Print what the kernel complained of, from a log on standard input.
+# Print the warnings, BUGs and hung-task reports of a log on standard input.
 find_complaints()
 {
 	grep -A 40 -E 'WARNING|BUG|INFO: task'

@@ -127,7 +127,7 @@ dkms_passes_over_what_it_cannot_build()
 
 	install -D /dev/null "$tmp/headers/rust/libkernel.rmeta"
 	dkms_builds 77 7.4.0
-	# It does try this one, which has no Makefile.
+	# DKMS does try to build for this kernel, whose tree has no Makefile.
 	dkms_builds 10 7.3.0
 	rm -r "$tmp/headers/rust"
 }
@@ -150,7 +150,7 @@ builds()
 {
 	exits 0 make KDIR="$1" "${@:3}"
 	! grep -i warning "$report" || fail "the build warned"
-	# With no System.map or modules beside it, depmod has much to say.
+	# With no System.map or modules beside it, depmod prints many warnings.
 	exits 0 make install INSTALL_MOD_PATH="$tmp/root"
 	grep -q '^updates/rdmastress.ko:' "$tmp/root/lib/modules/$2/modules.dep"
 }

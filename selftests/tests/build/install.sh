@@ -91,7 +91,7 @@ selftests_load_what_is_installed()
 	is_gone
 }
 
-# Whether the firmware trusts the key is beyond a guest without UEFI.
+# The guest has no UEFI, so this cannot test that the firmware trusts the key.
 signature_is_installed()
 {
 	openssl req -new -x509 -newkey rsa:2048 -nodes -days 36500 -subj /CN=rdmastress \

@@ -21,7 +21,7 @@
 # shellcheck source=selftests/common/lib.sh
 . "${0%/*}/../../common/lib.sh"
 
-# verdicts VERDICT PATTERN: require that of each case whose name matches, and that there are some.
+# verdicts VERDICT PATTERN: require that some cases match PATTERN, and that each has VERDICT.
 verdicts()
 {
 	holds --arg verdict "$1" --arg name "^check ($2)" \
@@ -29,8 +29,8 @@ verdicts()
 }
 
 # The cases that the port cannot run.
-left_out=none
-grep -qs ACTIVE "/sys/class/infiniband/$dev/ports/"*/state || left_out=traffic
+skipped_cases=none
+grep -qs ACTIVE "/sys/class/infiniband/$dev/ports/"*/state || skipped_cases=traffic
 
 is_software()
 {
@@ -42,7 +42,7 @@ passes()
 	local started=$SECONDS
 
 	mark_log
-	stress pass "check skip=$left_out"
+	stress pass "check skip=$skipped_cases"
 	echo "check took $((SECONDS - started)) s"
 	verdicts pass 'cycle-(pd|cq|qp)|limits|queries|transitions'
 	verdicts skip 'zero|strict'
@@ -109,7 +109,7 @@ one_trial_is_repeated()
 	holds '.runs[0].reason | test("no trial 9999")'
 }
 
-# This sequence refills an SRQ while a message is on its way, so no limit event is owed.
+# This sequence refills an SRQ while a message is on its way, so no limit event is required.
 race_is_no_finding()
 {
 	stress pass 'check only=random trial=27 seed=1779340789'
@@ -120,12 +120,13 @@ can_be_stopped()
 	start 'check only=random sequences=100000'
 	echo stop >"$node"
 	ends EINTR
-	# The first sequences can come upon one of siw's own faults.
+	# The first sequences can trigger one of siw's own faults.
 	holds --arg hca "${RDMASTRESS_HCA-}" \
 		'.findings | map(select($hca != "siw" or (has("known_fault") | not))) == []'
 }
 
-# is_excused CAUSE BREAK MEND
+# is_excused CAUSE BREAK RESTORE: run both commands during a check, and require that the report
+# notes CAUSE and has no finding.
 is_excused()
 {
 	needs_test_machine
@@ -145,7 +146,7 @@ qp1_is_in_error()
 }
 
 # rxe leaves its QP 1 in error once its link has been down, and then makes no connection.
-renew_device()
+recreate_device()
 {
 	ip link set dummy0 up
 	rdma link delete "$dev"
@@ -155,14 +156,14 @@ renew_device()
 link_flap_is_no_finding()
 {
 	needs_test_machine
-	trap renew_device EXIT
+	trap recreate_device EXIT
 	is_excused 'the port went down' 'ip link set dummy0 '{down,up}
 }
 
 unanswered_connect_is_no_size_limit()
 {
 	needs_test_machine
-	trap renew_device EXIT
+	trap recreate_device EXIT
 	ip link set dummy0 down
 	await 30 qp1_is_in_error
 	ip link set dummy0 up

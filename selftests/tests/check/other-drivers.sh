@@ -17,8 +17,8 @@ parameters=/sys/module/rdma_rxe/parameters
 # From enum rdma_driver_id.
 declare -A driver_ids=([unknown]=0 [bnxt_re]=6 [irdma]=9 [qedr]=11 [rxe]=14 [erdma]=19)
 
-# become BEHAVIOUR [DRIVER]: make the device anew, with that behaviour and the id of that driver.
-become()
+# mock_driver BEHAVIOUR [DRIVER]: recreate the device, with that behaviour and the id of that driver.
+mock_driver()
 {
 	[[ -e $parameters/like ]] || skip "needs bugs/mock-other-drivers.patch"
 	rdma link delete "$dev"
@@ -53,7 +53,7 @@ is_not_known()
 
 mlx4_runs_qps_on_an_srq()
 {
-	become mlx4
+	mock_driver mlx4
 	stress pass 'check only=srq account=none'
 	holds '.runs[0].trials | .run > 10 and .unsupported == 0'
 	stress pass 'pingpong srq=1 qps=2 rounds=2 account=none'
@@ -61,7 +61,7 @@ mlx4_runs_qps_on_an_srq()
 
 mana_skips_rc_and_runs_ud()
 {
-	become mana
+	mock_driver mana
 	# With the memory ledger on, a refusal of the first object looks like a size limit.
 	stress EOPNOTSUPP 'cycle obj=qp'
 	skips 'not support|cannot' 'cycle obj=qp type=uc' 'cycle obj=conn' \
@@ -75,7 +75,7 @@ mana_skips_rc_and_runs_ud()
 
 cxgb4_skips_srqs()
 {
-	become cxgb4
+	mock_driver cxgb4
 	skips 'not support|cannot|has nothing' 'cycle obj=srq' 'limits obj=srq' \
 		'limits obj=srq recv_wr=8' 'limits obj=srq count=max force=1' 'pingpong srq=1 qps=2' \
 		'check only=cycle-srq,srq,bad-srq,bad-resizes force=1'
@@ -85,10 +85,10 @@ cxgb4_skips_srqs()
 # rxe gives EINVAL for both, as mana does for a type that it lacks.
 full_device_or_large_size_is_not_skipped()
 {
-	become exhausted
+	mock_driver exhausted
 	stress ENODATA 'cycle obj=qp count=1 account=none'
 	stress ENODATA 'check only=queries account=none'
-	become rxe
+	mock_driver rxe
 	stress EUCLEAN 'limits send_sge=1000 account=none force=1'
 }
 
@@ -96,21 +96,21 @@ efa_has_no_kernel_verbs()
 {
 	local choice
 
-	become efa
+	mock_driver efa
 	for choice in '' dev=all "dev=$dev"; do
 		send ENODEV "cycle $choice"
 		says "$dev \\(rdma_rxe\\) has no kernel verbs"
 	done
 	send pass 'devices format=json'
 	holds --arg dev "$dev" '.runs[0] | .devices == [] and [.without_kernel_verbs[].name] == [$dev]'
-	become rxe
+	mock_driver rxe
 	send pass 'devices format=json'
 	holds '.runs[0] | (.devices | length == 1) and .without_kernel_verbs == []'
 }
 
 port_without_roce_is_ethernet()
 {
-	become roce-off
+	mock_driver roce-off
 	send pass 'devices format=json'
 	holds '.runs[0].devices[0].ports[0].transport == "ethernet"'
 	skips 'plain Ethernet' 'cycle obj=qp' 'cycle obj=ah' 'cycle obj=cmid' 'cycle obj=conn' \
@@ -121,42 +121,42 @@ port_without_roce_is_ethernet()
 
 known_faults_fail_and_are_named()
 {
-	become bnxt_re bnxt_re
+	mock_driver bnxt_re bnxt_re
 	is_known srq-depth-off-by-one 'limits obj=srq force=1'
-	become irdma irdma
+	mock_driver irdma irdma
 	is_known init-refused-after-reset 'check only=transitions'
-	become qedr qedr
+	mock_driver qedr qedr
 	is_known reset-returns-error 'check only=transitions'
-	become qedr irdma
+	mock_driver qedr irdma
 	is_not_known 'check only=transitions'
-	become bnxt_re
+	mock_driver bnxt_re
 	is_not_known 'limits obj=srq'
 }
 
 quirk_is_reported_and_only_for_its_driver()
 {
-	become erdma erdma
+	mock_driver erdma erdma
 	stress pass 'check only=opcodes account=none'
 	holds '.runs[0] | .quirks == ["read-needs-sge"] and any(.notes[]; test("^quirk read-needs-sge"))'
 	is_known empty-read-refused 'check only=strict trial=6 force=1'
-	become erdma
+	mock_driver erdma
 	is_not_known 'check only=opcodes'
 	holds '.runs[0].quirks == []'
 }
 
 reset_is_excused_only_on_rxe()
 {
-	become clean-reset unknown
+	mock_driver clean-reset unknown
 	stress pass 'check only=oversize,not-ready,random seed=1 account=none force=1'
 	holds 'all(.runs[]; .quirks == [])'
-	become rxe unknown
+	mock_driver rxe unknown
 	# This sequence resets a QP with sends outstanding, and uses it again.
 	is_not_known 'check only=random seed=1 trial=33 force=1'
 }
 
 faults_of_rxe_are_named()
 {
-	become rxe
+	mock_driver rxe
 	stress EUCLEAN 'check only=strict account=none force=1'
 	holds '[.findings[].known_fault] == ["flush-is-unsolicited", "stall-after-sqd",
 		"no-sq-drained-event", "stall-after-reset", "fence-stalls-retry"]'

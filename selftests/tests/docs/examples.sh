@@ -36,7 +36,8 @@ readme_commands_work()
 	done
 }
 
-# As Notepad saves them. The host tests show that other forms parse to the same commands.
+# With a byte order mark and CRLF, as Notepad saves them.
+# The host tests show that other forms parse to the same commands.
 command_files_work()
 {
 	local sample
@@ -54,7 +55,8 @@ command_files_work()
 	done
 }
 
-# recipe EXPECTED COMMAND FILTER [KEYS]: require that the manual has it, and its report what to read.
+# recipe EXPECTED COMMAND FILTER [KEYS]: require that the manual has COMMAND, and that FILTER
+# is true of its report.
 recipe()
 {
 	grep -qF -- "- \`\`$2\`\`" "$selftests/../Documentation/recipes.rst"

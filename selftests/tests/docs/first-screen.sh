@@ -21,7 +21,7 @@ every_block_has_a_test()
 	[[ $(block 3) && ! $(block 4) ]]
 }
 
-# This is a part of "make test", which therefore only says what it would do.
+# This test is itself run by "make test", so that command gets only a dry run.
 demo_passes()
 {
 	exits 0 bash -e <(block 1 | sed 's/^make test/& --dry-run/')

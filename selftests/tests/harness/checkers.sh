@@ -35,7 +35,7 @@ noticed()
 	says "$3"
 }
 
-# Makes the earlier reports look like the rest of the log, so that each bait is judged alone.
+# Makes the earlier reports look like the rest of the log, so that each fault is judged alone.
 forget_reports()
 {
 	dmesg --clear

@@ -32,12 +32,12 @@ plant()
 	echo "${plants[$1]}" >$parameters/plant
 }
 
-cache_passes_short_laps()
+cache_passes_short_intervals()
 {
 	plant cache 256
 	stress pass 'check only=bad-cq settle=1'
 	holds '.runs[0].rounds[0].last_round > 30'
-	# It is full now, so the next run only replaces its entries.
+	# The cache is full now, so the next run only replaces its entries.
 	stress pass 'check only=bad-cq settle=1'
 	holds '.runs[0].rounds | length == 4'
 }
@@ -56,7 +56,7 @@ cache_passes_traffic()
 	stress pass 'bw size=64 iters=10 settle=1'
 }
 
-leak_is_found_in_short_laps()
+leak_is_found_in_short_intervals()
 {
 	plant leak
 	stress EUCLEAN 'check only=bad-cq settle=1'
@@ -136,7 +136,7 @@ quick_leak_is_not_taken_for_a_ring()
 	stress ENODATA 'cycle count=64 rounds=1 settle=1'
 }
 
-# These laps would take minutes to turn the MAD layer's receive queue over.
+# At this rate it would take minutes to replace every buffer in the MAD layer's receive queue.
 ring_passes_without_a_fill()
 {
 	plant none
@@ -209,8 +209,8 @@ more)	run_tests large_cache_passes cache_passes_traffic leak_in_one_trial_with_t
 		very_late_frees_are_waited_for leak_in_very_late_work_is_found timewait_is_no_leak \
 		traced_kfree_is_no_leak quick_leak_is_not_taken_for_a_ring work_past_the_timeout_is_inconclusive ;;
 *)	run_tests sensitivity_is_true_or_absent own_memory_is_not_charged ring_passes_without_a_fill \
-		cache_passes_short_laps \
-		leak_is_found_in_short_laps unproved_growth_is_inconclusive late_frees_are_waited_for \
+		cache_passes_short_intervals \
+		leak_is_found_in_short_intervals unproved_growth_is_inconclusive late_frees_are_waited_for \
 		leak_in_late_work_is_found leak_is_not_taken_for_a_ring reference_to_a_vlan_is_found \
 		sleeping_in_atomic_is_found ;;
 esac

@@ -59,7 +59,7 @@ ring_of_buffers_is_no_leak()
 	plant ring
 	stress pass 'cycle settle=1'
 	holds '[.runs[0].rounds[].kept_allocations] | add >= 6000'
-	# It is full now, and a short run replaces only buffers from before it began.
+	# The ring is full now, and a short run replaces only buffers from before it began.
 	stress pass 'cycle count=100 rounds=8 settle=1'
 	holds '.runs[0].rounds | all(.kept_allocations >= 100)'
 	holds 'any(.runs[0].notes[]; test("fault_healthy_ring.*taken for a ring"))'
@@ -196,7 +196,8 @@ warning_in_the_driver()
 	finds kernel-warning fault_create
 }
 
-# A budget this small is spent by a measurement, and with no ledger only that can see the warning.
+# With a budget this small, the objects' cost is measured first. No ledger is on, so only that
+# measurement can see the warning.
 warning_in_a_sample()
 {
 	plant warn
@@ -215,7 +216,7 @@ taint_without_a_message()
 {
 	leaks taint
 	holds '[.findings[] | [.kind, .taint]] == [["kernel-warning", "TAINT_BAD_PAGE"]]'
-	# It is no news now.
+	# The kernel already has this taint, so a second run does not report it.
 	stress pass cycle
 }
 
@@ -300,7 +301,7 @@ hung_verb_releases_the_writer()
 	insmod "$RDMASTRESS_KO"
 }
 
-# This pins the module for good, like restrack_leak, so they come last.
+# This pins the module until a reboot, like restrack_leak, so they come last.
 failed_destroy()
 {
 	leaks busy

@@ -25,13 +25,13 @@
 # shellcheck source=selftests/common/hca.sh
 . "${0%/*}/../../common/hca.sh"
 
-# beside keep|drop RATE: start another consumer, which ends with the test.
-beside()
+# start_consumer keep|drop RATE: start another consumer, which ends with the test.
+start_consumer()
 {
-	python3 -B "$selftests/common/create-qps.py" "$dev" "$@" >"$tmp/hoarded" &
-	hoarder=$!
-	trap 'kill $hoarder; wait $hoarder || true; "$hcactl" fault none' EXIT
-	await 60 test -s "$tmp/hoarded"
+	python3 -B "$selftests/common/create-qps.py" "$dev" "$@" >"$tmp/consumer-qps" &
+	consumer=$!
+	trap 'kill $consumer; wait $consumer || true; "$hcactl" fault none' EXIT
+	await 60 test -s "$tmp/consumer-qps"
 }
 
 software_has_neither_ledger()
@@ -135,7 +135,7 @@ round_robin_is_explained()
 	holds 'any(.runs[0].notes[]; test("round-robin"))'
 }
 
-# On a slow machine the run does not wait for the wrap.
+# On a slow machine the run ends before the numbers wrap.
 round_robin_passes_by_default()
 {
 	stress pass 'cycle obj=qp'
@@ -148,10 +148,11 @@ any_order_passes()
 	stress pass 'cycle obj=qp threads=4 order=random'
 }
 
-# Between the QPs of the run, each of its QPs holds on to chunks of five tables.
+# The other consumer's QPs lie between those of the run, and each keeps ICM chunks of five
+# tables mapped.
 growing_neighbour_is_no_finding()
 {
-	beside keep 20
+	start_consumer keep 20
 	stress ENODATA 'cycle obj=qp count=512 rounds=10 settle=1'
 	holds '.findings == [] and (.runs[0].rounds | last.icm_held > first.icm_held)'
 	holds '.runs[0] | any(.reason, .notes[]; test("ICM pages rose .* other consumers"))'
@@ -161,10 +162,10 @@ growing_neighbour_is_no_finding()
 	holds '.runs[0].rounds | all(.kept_dma == 0)'
 }
 
-# With about one QP in each round, every one of them keeps the most chunks.
+# The worst case: at about one QP a round, each QP keeps ICM chunks of its own mapped.
 slow_neighbour_is_no_finding()
 {
-	beside keep 3
+	start_consumer keep 3
 	stress ENODATA 'cycle obj=qp settle=2'
 	holds '.findings == []'
 }
@@ -259,7 +260,7 @@ refused_cq_release_is_found()
 
 neighbours_refusal_is_no_finding()
 {
-	beside drop 20
+	start_consumer drop 20
 	"$hcactl" mark
 	"$hcactl" fault refuse DESTROY_QP 2
 	# What the neighbour loses to the refusals may leave the run inconclusive.

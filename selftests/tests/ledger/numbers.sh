@@ -46,21 +46,22 @@ every_sort_is_counted()
 
 neighbours_are_not_accused()
 {
-	local habit hoarder
+	local mode consumer
 
-	for habit in keep drop; do
-		rm -f "$tmp/hoarded"
-		python3 -B "$selftests/common/create-qps.py" "$dev" $habit 50 >"$tmp/hoarded" &
-		hoarder=$!
-		trap 'kill $hoarder' EXIT
-		await 60 test -s "$tmp/hoarded"
-		# A reading can catch the neighbour in mid-create, which a fixed run cannot repeat.
+	for mode in keep drop; do
+		rm -f "$tmp/consumer-qps"
+		python3 -B "$selftests/common/create-qps.py" "$dev" $mode 50 >"$tmp/consumer-qps" &
+		consumer=$!
+		trap 'kill $consumer' EXIT
+		await 60 test -s "$tmp/consumer-qps"
+		# A reading may fall inside the other consumer's create, and a run with a fixed number of
+		# rounds cannot add a round to make up for it.
 		stress pass 'cycle obj=qp count=100 rounds=8 account=numbers settle=1' 2>/dev/null ||
 			holds '.verdict == "inconclusive"'
 		holds '.findings == [] and .runs[0].rounds[-1].numbers <= 1'
 		trap - EXIT
-		kill $hoarder
-		wait $hoarder || true
+		kill $consumer
+		wait $consumer || true
 	done
 }
 

@@ -8,7 +8,7 @@
 #
 # row: quick limits-rxe rxe step=3
 # row: quick limits-mlx5 mlx5 step=2 -- the_shared_cq_is_budgeted
-# row: full admit-rxe rxe -- a_count_gives_way_to_a_newcomer
+# row: full admit-rxe rxe -- a_count_yields_to_a_new_consumer
 # row: full admit-siw siw -- exhaustion_goes_by_the_measured_cost \
 #	the_budget_goes_by_the_measured_cost
 # row: full admit-mthca mthca patch=healthy-mthca-contiguous-cq -- \
@@ -25,20 +25,21 @@
 # shellcheck source=selftests/common/hca.sh
 . "${0%/*}/../../common/hca.sh"
 
-# prepare_holder PDS: start a process that "hold" makes allocate so many PDs, until the test ends.
-prepare_holder()
+# prepare_consumer PDS: start a process that allocates so many PDs at start_consumer, and keeps
+# them until the test ends.
+prepare_consumer()
 {
 	needs_test_machine
-	python3 -B "$selftests/common/alloc-pds.py" "$dev" "$1" >"$tmp/holder" &
-	holder=$!
-	trap 'kill $holder; wait $holder || true' EXIT
-	await 60 grep -q waiting "$tmp/holder"
+	python3 -B "$selftests/common/alloc-pds.py" "$dev" "$1" >"$tmp/consumer" &
+	consumer=$!
+	trap 'kill $consumer; wait $consumer || true' EXIT
+	await 60 grep -q waiting "$tmp/consumer"
 }
 
-hold()
+start_consumer()
 {
-	kill -USR1 "$holder"
-	await 120 grep -q holding "$tmp/holder"
+	kill -USR1 "$consumer"
+	await 120 grep -q holding "$tmp/consumer"
 }
 
 a_page_list_that_would_warn_needs_force()
@@ -59,8 +60,8 @@ a_consumer_ends_the_exemption()
 {
 	local command
 
-	prepare_holder 1
-	hold
+	prepare_consumer 1
+	start_consumer
 	for command in 'limits obj=ah count=max' 'cycle obj=ah count=20000' overrun \
 		'bw tx_depth=300 rx_depth=300 cqe=300'; do
 		stress EPERM "$command"
@@ -86,13 +87,13 @@ check_leaves_an_rping_loop_alone()
 	wait $! || fail "a connect of rping failed"
 }
 
-a_count_gives_way_to_a_newcomer()
+a_count_yields_to_a_new_consumer()
 {
-	prepare_holder 1
+	prepare_consumer 1
 	start 'limits obj=qp count=max account=none'
 	# The run's own objects are no reason to ask for force=1.
 	stress EBUSY overrun
-	hold
+	start_consumer
 	ends EPERM
 	holds '.runs[0].reason | test("now has other consumers")'
 }
@@ -159,13 +160,13 @@ exhaustion_goes_by_the_measured_cost()
 # The rest are for mthca.
 the_default_count_is_a_share_of_what_is_free()
 {
-	prepare_holder 30000
-	hold
+	prepare_consumer 30000
+	start_consumer
 	stress pass 'cycle obj=pd rounds=4 account=none'
 	holds '.runs[0].rounds | all(.created > 400 and .created < 1382)'
 	stress EPERM 'cycle obj=pd count=2000'
 	says 'over half of the 27[0-9]{2} that are free'
-	kill -0 "$holder" || fail "a create of the other consumer failed"
+	kill -0 "$consumer" || fail "a create of the other consumer failed"
 }
 
 a_cycle_backs_off_at_a_refusal()

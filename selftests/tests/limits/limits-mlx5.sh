@@ -24,8 +24,8 @@ blames()
 			["limit", "ENOMEM", $cause, $field, $largest])'
 }
 
-# leave PAGES: let the firmware take this much more ICM.
-leave()
+# limit_free_icm PAGES: let the firmware take this much more ICM.
+limit_free_icm()
 {
 	fault limit $(($("$hcactl" stat | jq .icm) + $1))
 }
@@ -57,7 +57,7 @@ firmware_exhaustion_is_told_apart()
 
 firmware_can_lack_room_for_a_large_object()
 {
-	leave 16
+	limit_free_icm 16
 	stress EUCLEAN 'limits pages=65536 mem=8m'
 	holds '.findings[0] | [.errno, .cause, .field] == ["ENOMEM", "firmware", "pages"]'
 	stress ENODATA 'limits obj=mr'
@@ -66,7 +66,7 @@ firmware_can_lack_room_for_a_large_object()
 
 an_unobserved_enomem_is_inconclusive()
 {
-	leave 16
+	limit_free_icm 16
 	stress ENODATA 'limits obj=mr account=memory,dma'
 	holds '.findings == [] and .runs[0].limits[0].cause != "size-limit"'
 	fault none
@@ -106,7 +106,7 @@ a_count_needs_force()
 
 a_count_names_the_firmware()
 {
-	leave 64
+	limit_free_icm 64
 	stress pass 'limits obj=qp count=max force=1 mem=64m'
 	holds '.runs[0].count | [.errno, .ran_out] == ["ENOMEM", "firmware"] and
 		.first == .again and .first > 250 and .first < 262'
@@ -114,7 +114,7 @@ a_count_names_the_firmware()
 
 a_count_shows_lost_capacity()
 {
-	leave 64
+	limit_free_icm 64
 	fault lose 32
 	stress EUCLEAN 'limits obj=qp count=max force=1 mem=64m settle=1'
 	holds 'any(.findings[]; .kind == "capacity" and .ran_out == "firmware")'

@@ -14,7 +14,7 @@
 # shellcheck source=selftests/common/lib.sh
 . "${0%/*}/../../common/lib.sh"
 
-# Cycling PDs never sleeps.
+# A worker that cycles PDs never sleeps, so it has to check for a pause itself.
 long='cycle obj=pd rounds=1000000000 account=none'
 cgroup=/sys/fs/cgroup/rdmastress
 note='the machine was suspended during the run'
@@ -64,8 +64,9 @@ suspend_machine()
 	echo freeze >/sys/power/state
 }
 
-# outlasts HOLD RELEASE: require that a writer can be held, and still gets the result of one run.
-outlasts()
+# survives_pause PAUSE RESUME: require that a writer can be paused, and still gets the result of
+# one run.
+survives_pause()
 {
 	needs_test_machine
 	mark_log
@@ -89,12 +90,12 @@ outlasts()
 
 writer_can_be_stopped()
 {
-	outlasts stop_writer continue_writer
+	survives_pause stop_writer continue_writer
 }
 
 writer_can_be_frozen()
 {
-	outlasts freeze_writer thaw_writer
+	survives_pause freeze_writer thaw_writer
 }
 
 # The shell keeps the file open, so its release cannot be what ends the run.

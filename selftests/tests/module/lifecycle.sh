@@ -75,7 +75,7 @@ tracepoints_last_only_as_long_as_a_run()
 	[[ $(tracepoints_on) == '0 0 0' ]] || fail "a tracepoint is still enabled"
 }
 
-# Cycling PDs never sleeps, and detaching a hook waits for every task that does not give way.
+# Cycling PDs never sleeps, and detaching a hook waits for every task that does not reschedule.
 run_holds_up_no_other_probe()
 {
 	local seconds=4

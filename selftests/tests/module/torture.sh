@@ -11,7 +11,8 @@
 # row: full torture-rxe rxe timeout=1800 -- killed stopped device_removed driver_unloaded \
 #	module_unloaded
 # row: full torture-link rxe timeout=1800 -- address_removed link_down
-# row: full torture-load rxe memory=768M timeout=1800 -- crowded cpu_unplugged memory_taken
+# row: full torture-load rxe memory=768M timeout=1800 -- concurrent_writers cpu_unplugged \
+#	memory_taken
 # row: full torture-siw siw timeout=1800 -- killed device_removed address_removed link_down
 # row: full torture-pair rxe timeout=3600 peer=common/pair-peer.sh -- killed stopped \
 #	device_removed link_down module_unloaded
@@ -23,7 +24,8 @@
 # row: debug debug-torture-faults rxe timeout=3600 -- allocations_failed
 # row: debug debug-torture-ends rxe timeout=3600 -- killed stopped module_unloaded
 # row: debug debug-torture-device rxe timeout=3600 -- device_removed link_down
-# row: debug debug-torture-load rxe memory=1G timeout=7200 -- crowded cpu_unplugged memory_taken
+# row: debug debug-torture-load rxe memory=1G timeout=7200 -- concurrent_writers cpu_unplugged \
+#	memory_taken
 # row: debug debug-torture-mthca mthca timeout=3600 -- driver_unloaded adapter_failed
 
 # The tests are called by name, and jq expands what is in single quotes.
@@ -36,9 +38,9 @@
 
 seed=${RDMASTRESS_SEED:-1}
 failslab=/sys/kernel/debug/failslab
-latest_ms=3000 patience=120 budget=
+latest_ms=3000 time_limit=120 budget=
 # The debug kernel is several times slower.
-[[ ! -d $failslab ]] || latest_ms=10000 patience=300 budget=mem=64m
+[[ ! -d $failslab ]] || latest_ms=10000 time_limit=300 budget=mem=64m
 # The commands for which the disturbance is itself a finding.
 may_fail=none
 
@@ -109,12 +111,12 @@ can_connect()
 	fi
 }
 
-# Require that the run ends, and that all is well after UNDO.
+# Require that the run ends, and that after UNDO the device works and nothing is left behind.
 #
 # recover LABEL [UNDO]
 recover()
 {
-	await $patience has_ended
+	await $time_limit has_ended
 	wait "$writer" 2>/dev/null || true
 	cat $node >"$report"
 	echo "$command, $1: $(sed 's/.*: //' "$tmp/result" | grep . || echo no error)"
@@ -125,7 +127,7 @@ recover()
 	! new_log | grep -E '^rdmastress: .* on .*: fail(: |$)' | grep -vE "^rdmastress: ($may_fail)" ||
 		fail "a healthy driver was blamed: $(new_log | grep ^rdmastress:)"
 	[[ $(errno_of <"$tmp/result") != EOPNOTSUPP || $name =~ link|address ]] || fail "nothing ran"
-	await $patience is_as_before
+	await $time_limit is_as_before
 	stress pass 'cycle obj=qp count=2 rounds=2 account=none'
 	can_connect
 	new_log >"$tmp/log"
@@ -142,7 +144,7 @@ other_end_recovers()
 	*) remote_ends ;;
 	esac
 	stop_remote
-	# It is right to report a peer that went without a goodbye.
+	# It is right to report a peer that vanished without disconnecting.
 	[[ ! $name =~ device|link ]] || allowed='["data", "lost-completion"]'
 	holds --argjson allowed "$allowed" '[.findings[].kind] - $allowed == []' || fail "$(<"$report")"
 	no_match grep . "$shared/complaints" || fail "the other end is not as it was"
@@ -221,7 +223,7 @@ stopped()
 
 remove_device()
 {
-	timeout $patience rdma link delete "$dev"
+	timeout $time_limit rdma link delete "$dev"
 }
 
 restore_device()
@@ -238,7 +240,7 @@ device_removed()
 # With lockdep, the sockets of rxe pin it.
 unload_driver()
 {
-	timeout $patience rmmod "$driver"
+	timeout $time_limit rmmod "$driver"
 }
 
 driver_unloaded()
@@ -249,7 +251,7 @@ driver_unloaded()
 # The kernel refuses to unload a module that is in use, and either outcome will do.
 unload_module()
 {
-	timeout $patience rmmod rdmastress 2>&1 | grep -v 'in use\|temporarily unavailable' || true
+	timeout $time_limit rmmod rdmastress 2>&1 | grep -v 'in use\|temporarily unavailable' || true
 	until [[ -c $node ]]; do
 		# The writer came too late, and may have made a plain file.
 		wait "$writer" || true
@@ -260,7 +262,7 @@ unload_module()
 
 reload_module()
 {
-	await $patience rmmod rdmastress
+	await $time_limit rmmod rdmastress
 	insmod "$RDMASTRESS_KO"
 }
 
@@ -270,7 +272,7 @@ module_unloaded()
 }
 
 # rxe can leave its QP 1 in error, and would make no connection again.
-revive_device()
+recreate_device()
 {
 	if rdma resource show qp | grep 'type GSI state ERR' >/dev/null; then
 		remove_device
@@ -289,8 +291,8 @@ bring_link_up()
 {
 	ip link set $netdev up
 	[[ ! ${RDMASTRESS_SHARED-} ]] || { peer plug; sleep 2; }
-	revive_device
-	await $patience grep -q ACTIVE "/sys/class/infiniband/$dev/ports/1/state"
+	recreate_device
+	await $time_limit grep -q ACTIVE "/sys/class/infiniband/$dev/ports/1/state"
 }
 
 link_down()
@@ -308,7 +310,7 @@ restore_addresses()
 {
 	ip address add 192.0.2.1/24 dev $netdev
 	ip address add 2001:db8::1/64 dev $netdev nodad
-	revive_device
+	recreate_device
 	sleep 1
 }
 
@@ -317,7 +319,7 @@ address_removed()
 	disturb remove_addresses restore_addresses
 }
 
-crowd_in()
+use_node_concurrently()
 {
 	local text others=()
 
@@ -331,9 +333,9 @@ crowd_in()
 	wait "${others[@]}"
 }
 
-crowded()
+concurrent_writers()
 {
-	disturb crowd_in
+	disturb use_node_concurrently
 }
 
 replug_cpu()
@@ -376,8 +378,8 @@ own_faults()
 		       END { print count + 0 }'
 }
 
-# The mark goes before the process closes its files: 9p does not survive a fault there.
-write_marked()
+# Clear make-it-fail before the process closes its files: 9p does not survive a fault there.
+write_with_faults()
 {
 	exec 3>/proc/self/make-it-fail
 	echo 1 >&3
@@ -386,7 +388,7 @@ write_marked()
 }
 
 # Fail a few calls of kmalloc, a random number apart, from the open to the report. The
-# module's threads inherit their mark from kthreadd.
+# module's threads inherit make-it-fail from kthreadd.
 allocations_failed()
 {
 	local command apart last hits=0
@@ -400,9 +402,9 @@ allocations_failed()
 		mark_log
 		set_faults interval=$apart times=$((1 + RANDOM % 3)) probability=100
 		echo 1 >/proc/2/make-it-fail
-		write_marked "$command dev=$dev" 2>"$tmp/result" &
+		write_with_faults "$command dev=$dev" 2>"$tmp/result" &
 		writer=$! last=$((SECONDS + 2 * latest_ms / 1000))
-		await $patience is_spent_or_over
+		await $time_limit faults_or_run_ended
 		sleep 2
 		set_faults probability=0
 		echo 0 >/proc/2/make-it-fail
@@ -414,7 +416,7 @@ allocations_failed()
 }
 
 # An idle server or watch allocates nothing more.
-is_spent_or_over()
+faults_or_run_ended()
 {
 	[[ $(<$failslab/times) == 0 || ! -e /proc/$writer ]] || ((SECONDS > last))
 }
@@ -425,7 +427,7 @@ break_adapter()
 
 	index=$(resources | cut -d: -f1)
 	"$hcactl" fault fatal
-	await $patience is_replaced "$index"
+	await $time_limit is_replaced "$index"
 }
 
 is_replaced()

@@ -36,7 +36,7 @@ early_message_arrives()
 	stress pass 'pingpong qps=4 account=none'
 }
 
-# Any other transport would be given up on 10 s after the stop.
+# On any other transport, a verb that still blocks 10 s after the stop is reported as hung.
 stop_waits_for_a_connect()
 {
 	pause_accepts 15000

@@ -118,11 +118,11 @@ dead_peer_is_not_blamed_on_the_driver()
 }
 
 # siw gets as far as a TCP connection, and then waits for an answer.
-mute_peer_is_not_blamed_on_the_driver()
+silent_peer_is_not_blamed_on_the_driver()
 {
 	needs_test_machine
 	exec 5< <(python3 -c 'import socket, time
-door = socket.create_server(("192.0.2.1", 7002))
+listener = socket.create_server(("192.0.2.1", 7002))
 print(flush=True)
 time.sleep(30)')
 	read -r -u 5
@@ -165,7 +165,7 @@ case $qps in
 		every_operation_passes minimum_fails_the_run excess_is_refused small_cq_needs_consent \
 		idle_server_passes_at_its_timeout stop_ends_the_traffic ;;
 more)	run_tests ipv6_and_a_second_device dead_peer_is_not_blamed_on_the_driver \
-		mute_peer_is_not_blamed_on_the_driver ;;
+		silent_peer_is_not_blamed_on_the_driver ;;
 sample)	run_tests sample_passes ;;
 *)	run_tests many_qps_pass ;;
 esac

@@ -41,7 +41,7 @@ both_sides_report()
 {
 	serve 'addr=192.0.2.2 clients=1'
 	mark_log
-	# The server turns the client away while it reads its ledgers, which must flush nothing.
+	# The server rejects the client while it reads its ledgers, which must flush nothing.
 	stress pass 'pingpong peer=192.0.2.2 qps=8 mode=event srq=1'
 	not_logged 'queue full' || fail "a CQ overran"
 	remote_ends
@@ -197,13 +197,13 @@ frozen_peer_exceeds_the_retries()
 
 frozen_peer_overruns_a_small_cq()
 {
-	# The least that holds either queue. rxe grants one less than a power of two.
+	# The smallest CQ that holds either queue. rxe grants one less than a power of two.
 	freeze_in_a_sweep cqe=255
 	holds '.findings[1] | .kind == "overrun" and .after_error and .safe_cqe == 510 and
 		.sends + .receives > .entries'
 }
 
-# The server is back at work too late to confirm the stall.
+# The server resumes too late to confirm the stall.
 unconfirmed_stall_is_described()
 {
 	grep -qs 5500 /sys/module/siw/parameters/accept_pause_ms ||

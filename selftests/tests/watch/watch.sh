@@ -15,7 +15,7 @@
 # shellcheck source=selftests/common/lib.sh
 . "${0%/*}/../../common/lib.sh"
 
-filler=$selftests/common/fill-cq.py
+fill_cq=$selftests/common/fill-cq.py
 hcactl=$selftests/hca/hcactl
 hca=${RDMASTRESS_HCA-}
 
@@ -49,36 +49,36 @@ stop_watch()
 	watch_ends EINTR
 }
 
-# hold_filler QPS MODE: let a process make its CQ, and wait until release_filler.
-hold_filler()
+# create_user_cq QPS MODE: let a process make its CQ, and wait until fill_user_cq.
+create_user_cq()
 {
 	rm -f "$tmp/made"
-	exec 5> >("$filler" "$dev" "$@" >"$tmp/made")
-	held=$!
+	exec 5> >("$fill_cq" "$dev" "$@" >"$tmp/made")
+	cq_owner=$!
 	await 60 test -s "$tmp/made"
 }
 
-release_filler()
+fill_user_cq()
 {
 	echo >&5
-	wait "$held"
+	wait "$cq_owner"
 }
 
-# describes_filler FILTER: require that FILTER is true, with what the process made as $made.
-describes_filler()
+# describes_user_cq FILTER: require that FILTER is true, with what the process made as $made.
+describes_user_cq()
 {
 	holds --argjson made "$(<"$tmp/made")" "$1"
 }
 
 full_cq_is_listed_and_passes()
 {
-	hold_filler 2 fill
+	create_user_cq 2 fill
 	begin_watch timeout=6
-	release_filler
+	fill_user_cq
 	kill -0 "$watcher" || fail "the watch ended before the CQ was full"
 	watch_ends pass
 	holds '.findings == [] and .runs[0].watched_ms > 0'
-	describes_filler '.runs[0] | (.cqs[] | select(.pid == $made.pid)) as $cq |
+	describes_user_cq '.runs[0] | (.cqs[] | select(.pid == $made.pid)) as $cq |
 		$cq.owner == "python3" and $cq.size == $made.size and $cq.qp_count == 2 and
 		[.qps[] | select(.cq_id == $cq.cq_id) | {qp, send_wr, recv_wr}] == ($made.qps | sort)'
 }
@@ -86,11 +86,11 @@ full_cq_is_listed_and_passes()
 process_that_has_gone_is_named()
 {
 	begin_watch
-	"$filler" "$dev" 20 overrun </dev/null >"$tmp/made"
+	"$fill_cq" "$dev" 20 overrun </dev/null >"$tmp/made"
 	await 10 logged "overrun: .* process python3 \(pid $(jq .pid "$tmp/made")\)"
 	stop_watch
 	finds overrun 'ib_uverbs_ioctl'
-	describes_filler '.findings[0] | .owner == "python3" and .pid == $made.pid and
+	describes_user_cq '.findings[0] | .owner == "python3" and .pid == $made.pid and
 		.size == $made.size and .count == 20 and .qp_count == 20 and .other_queues == 0 and
 		.requests == ([$made.qps[] | .send_wr + .recv_wr] | add) and
 		(.qps | length == 16) and [.qps[] | {qp, send_wr, recv_wr}] - $made.qps == []'
@@ -100,14 +100,14 @@ process_that_has_gone_is_named()
 
 signal_keeps_a_finding_for_each_cq()
 {
-	hold_filler 1 overrun
+	create_user_cq 1 overrun
 	begin_watch
-	release_filler
-	"$filler" "$dev" 1 overrun </dev/null >/dev/null
+	fill_user_cq
+	"$fill_cq" "$dev" 1 overrun </dev/null >/dev/null
 	kill "$watcher"
 	wait "$watcher" || true
 	cat $node >"$report"
-	describes_filler '.verdict == "fail" and .errors[0].errno == "EINTR" and
+	describes_user_cq '.verdict == "fail" and .errors[0].errno == "EINTR" and
 		.findings[0].pid == $made.pid and .findings[1].pid != $made.pid and
 		[.findings[] | [.count, .creation_seen, .stack != []]] == [[1, false, false], [1, true, true]]'
 }
@@ -138,7 +138,7 @@ runs_beside_a_cycle()
 	kill "$writer"
 	wait "$writer" || true
 	start 'cycle rounds=1000000 count=256'
-	"$filler" "$dev" 1 overrun </dev/null >"$tmp/made"
+	"$fill_cq" "$dev" 1 overrun </dev/null >"$tmp/made"
 	send pass stop
 	says 'the watch goes on'
 	ends EINTR
@@ -148,7 +148,7 @@ runs_beside_a_cycle()
 	cat <&4 >"$report"
 	holds '.runs[0].running and (.runs[0].progress | test("CQs overrun: 1,"))'
 	stop_watch
-	describes_filler '[.findings[].pid] == [$made.pid]'
+	describes_user_cq '[.findings[].pid] == [$made.pid]'
 }
 
 switched_off_probes_do_not_pass()
@@ -229,7 +229,7 @@ removal_ends_a_watch()
 	begin_watch
 	case $hca in
 	rxe | siw)
-		"$filler" "$dev" 1 overrun </dev/null >/dev/null
+		"$fill_cq" "$dev" 1 overrun </dev/null >/dev/null
 		timeout 60 rdma link delete "$dev"
 		rdma link add "$dev" type "$hca" netdev dummy0 ;;
 	*)
