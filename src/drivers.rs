@@ -8,7 +8,6 @@
 
 pub(crate) mod allocators;
 mod fault;
-mod quirk;
 
 mod bnxt_re;
 mod cxgb4;
@@ -20,18 +19,15 @@ mod mana;
 mod mlx4;
 mod mlx5;
 mod qedr;
-mod rxe;
-mod siw;
+pub(crate) mod rxe;
+pub(crate) mod siw;
 
 pub(crate) use fault::{KnownFault, Symptom};
-pub(crate) use quirk::{Quirk, Quirks};
 
 use crate::{
+    ib::types::{Properties, Quirk, Quirks},
     report::Finding,
-    util::{
-        name::DeviceName,
-        text::{Named, Text},
-    },
+    util::text::Named,
 };
 use kernel::prelude::*;
 
@@ -41,17 +37,8 @@ pub(crate) struct Driver {
     /// Its `enum rdma_driver_id`. That is part of the kernel's ABI, and unlike the name of a
     /// module it is still there when the driver is built in.
     id: u32,
-    /// Whether the CPU does the device's work. It then has no firmware for a misuse to damage, and
-    /// reaches memory by CPU addresses.
-    pub(crate) is_software: bool,
-    /// Whether all that grows with the depth of a CQ, QP or SRQ is allocated by the page.
-    ///
-    /// If not, a deep queue may need more than the largest contiguous allocation, and the page
-    /// allocator warns. mthca and hns page their rings, but `kmalloc` the arrays of `wr_id`s. This
-    /// says nothing of MRs, whose page lists even rxe and siw `kmalloc`.
-    pub(crate) pages_queues: bool,
-    /// The departures from the verbs that `check` allows for.
-    pub(crate) quirks: Quirks,
+    /// What its devices do not advertise.
+    pub(crate) properties: Properties,
     /// Those that it reports. Where two fit a finding, the first is named.
     pub(crate) known_faults: &'static [KnownFault],
 }
@@ -76,9 +63,7 @@ impl Driver {
     /// A driver of which nothing is known.
     pub(crate) const UNKNOWN: Self = Self {
         id: 0,
-        is_software: false,
-        pages_queues: false,
-        quirks: Quirks::NONE,
+        properties: Properties::UNKNOWN,
         known_faults: &[],
     };
 
@@ -100,12 +85,4 @@ impl Driver {
         finding.facts.set("known_fault", fault.symptom.name())?;
         finding.facts.set("known_cause", fault.cause)
     }
-}
-
-/// A device whose driver has no kernel verbs, as efa and usnic have none.
-pub(crate) struct UserOnlyDevice {
-    /// Its name.
-    pub(crate) name: DeviceName,
-    /// The name of the driver's module.
-    pub(crate) driver: Text,
 }

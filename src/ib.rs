@@ -30,7 +30,7 @@ pub(crate) mod types;
 
 pub(crate) use ah::{Ah, AhAttr};
 pub(crate) use buffer::{Access, Buffer, Span};
-pub(crate) use client::{Adapter, Client};
+pub(crate) use client::{Adapter, Client, UserOnlyDevice};
 pub(crate) use cq::{Batch, Cq, BATCH};
 pub(crate) use device::{Device, Resource};
 pub(crate) use events::{AsyncEvent, Subscriber, Subscription};

@@ -78,7 +78,8 @@ impl kernel::Module for RdmaStress {
                 refusal.errno
             })?;
         }
-        *CONTROL.lock() = Some(Control::new(ib::Client::register()?)?);
+        let client = ib::Client::register(|id| &drivers::Driver::with_id(id).properties)?;
+        *CONTROL.lock() = Some(Control::new(client)?);
         let control = Published;
 
         let options = MiscDeviceOptions {

@@ -85,7 +85,7 @@ impl Admission {
     #[inline(never)]
     pub(super) fn with_own(port: Port<'_>, mut policy: Policy, own: Option<Object>) -> Self {
         let device = port.device();
-        if !device.is_software() {
+        if !device.properties().is_disposable {
             policy.force_reason = Some(ForceReason::Hardware);
         } else if has_consumers(device, own) {
             policy.require_force(ForceReason::Consumers);
@@ -106,7 +106,7 @@ impl Admission {
         Self {
             policy,
             device: device.name(),
-            is_software: device.is_software(),
+            has_firmware: device.properties().has_firmware,
             claims: claims(port),
             supplies,
         }

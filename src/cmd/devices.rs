@@ -3,8 +3,7 @@
 //! `devices`: what there is to test. Asks only what the core has cached, so it always answers.
 
 use crate::{
-    drivers::UserOnlyDevice,
-    ib::{types::Object, Device, Port},
+    ib::{types::Object, Device, Port, UserOnlyDevice},
     ledger,
     report::{record, Record, Run, Value},
     util::text::{Named, Text},

@@ -3,8 +3,7 @@
 //! Finds the devices and ports that `dev=`, `port=` and `peer=` name.
 
 use crate::{
-    drivers::UserOnlyDevice,
-    ib::{Device, Port},
+    ib::{Device, Port, UserOnlyDevice},
     parse::did_you_mean,
     run::keys::Common,
     sys::Net,

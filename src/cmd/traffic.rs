@@ -75,12 +75,14 @@ pub(super) fn plan(
     };
     let sides = [Some(port), other];
     let sides = sides.iter().flatten().copied();
-    let software = sides.clone().any(|it| it.device().is_software());
+    let is_cpu_bound = sides
+        .clone()
+        .any(|side| side.device().properties().moves_data_on_cpu);
 
     match &mut exchange.params {
-        TestParams::Bw(params) => params.capped &= software,
+        TestParams::Bw(params) => params.capped &= is_cpu_bound,
         TestParams::Pingpong(params) => {
-            if software {
+            if is_cpu_bound {
                 let burst = (SOFT_BURST.0 / params.size.max(1)).clamp(1, SOFT_BURST.1);
                 exchange.burst.get_or_insert(burst);
                 let is_light = other.is_some() && params.qps <= burst / 4;

@@ -102,7 +102,7 @@ impl Hooks {
             ))?;
         }
         drivers::hidden_cqs(device).map_or(Ok(()), |it| run.note(it))?;
-        if !run.findings().is_empty() && !device.is_software() {
+        if !run.findings().is_empty() && device.properties().has_firmware {
             run.note(
                 "an adapter reports an access violation on a CQ with the same event as an \
                  overrun; the driver's line in dmesg tells them apart",

@@ -2,15 +2,17 @@
 
 //! Alibaba Elastic RDMA. Its faults were read in the source, and not run.
 
-use super::{Driver, KnownFault, Quirk, Quirks, Symptom};
+use super::{Driver, KnownFault, Properties, Quirk, Quirks, Symptom};
 
 pub(super) const DRIVER: Driver = Driver {
     id: 19,
-    // On RoCE. Over iWARP no driver has to take such a READ.
-    quirks: Quirks::NONE.with(Quirk::ReadNeedsSge),
+    properties: Properties {
+        // On RoCE. Over iWARP no driver has to take such a READ.
+        quirks: Quirks::NONE.with(Quirk::ReadNeedsSge),
+        ..Properties::UNKNOWN
+    },
     known_faults: &[KnownFault {
         symptom: Symptom::EmptyReadRefused,
         cause: "erdma_push_one_sqe takes a READ only with exactly one SGE",
     }],
-    ..Driver::UNKNOWN
 };

@@ -2,11 +2,14 @@
 
 //! Mellanox ConnectX to ConnectX-3.
 
-use super::Driver;
+use super::{Driver, Properties};
 
 pub(super) const DRIVER: Driver = Driver {
     id: 2,
-    // `mlx4_buf_alloc` takes anything over two pages one page at a time.
-    pages_queues: true,
+    properties: Properties {
+        // `mlx4_buf_alloc` takes anything over two pages one page at a time.
+        pages_queues: true,
+        ..Properties::UNKNOWN
+    },
     ..Driver::UNKNOWN
 };

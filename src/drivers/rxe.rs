@@ -2,15 +2,29 @@
 
 //! RoCE in software.
 
-use super::{Driver, KnownFault, Quirk, Quirks, Symptom};
+use super::{Driver, KnownFault, Properties, Quirk, Quirks, Symptom};
 
-pub(super) const DRIVER: Driver = Driver {
+pub(crate) const DRIVER: Driver = Driver {
     id: 14,
-    is_software: true,
-    // `rxe_queue_init` uses vmalloc.
-    pages_queues: true,
-    // The cause is that of `Symptom::StallAfterReset`.
-    quirks: Quirks::NONE.with(Quirk::ResetBreaksSendQueue),
+    properties: Properties {
+        is_disposable: true,
+        has_firmware: false,
+        moves_data_on_cpu: true,
+        uses_cpu_addresses: true,
+        uses_ip_stack: true,
+        uses_kernel_timer: true,
+        connect_blocks: false,
+        needs_paced_connects: false,
+        validates_creates: true,
+        accepts_empty_sges: true,
+        registers_on_uc: true,
+        supports_sqd: true,
+        allocations_per_object: 48,
+        // `rxe_queue_init` uses vmalloc.
+        pages_queues: true,
+        // The cause is that of `Symptom::StallAfterReset`.
+        quirks: Quirks::NONE.with(Quirk::ResetBreaksSendQueue),
+    },
     known_faults: &[
         KnownFault {
             symptom: Symptom::FlushIsUnsolicited,

@@ -2,7 +2,7 @@
 
 //! Memory that a device can reach.
 
-use super::{Mr, Pd};
+use super::{types::Quirk, Mr, Pd};
 use crate::sys::{c, compat::EOPNOTSUPP};
 use core::ptr::{copy_nonoverlapping, NonNull};
 use kernel::{error::to_result, page::PAGE_SIZE, prelude::*};
@@ -102,12 +102,16 @@ impl<'a> Buffer<'a> {
         let (device, bytes) = (self.pd.device, self.chunk * self.chunks.len());
         let attrs = device.attrs();
         device.ops().alloc_mr.ok_or(EOPNOTSUPP)?;
-        // siw advertises one page size, but keeps a list of whole chunks.
+        let is_advertised = |page: usize| attrs.page_size_cap & page as u64 != 0;
+        let takes_any_size = device.properties().quirks.has(Quirk::UnadvertisedPageSizes);
         let page = (PAGE_SIZE.ilog2()..=self.chunk.ilog2())
             .map(|shift| 1usize << shift)
-            .filter(|&page| attrs.page_size_cap & page as u64 != 0 || device.is_software())
+            .filter(|&page| is_advertised(page) || takes_any_size)
             .find(|page| bytes / page <= attrs.max_fast_reg_page_list_len as usize)
             .ok_or(EMSGSIZE)?;
+        if !is_advertised(page) {
+            device.apply_quirk(Quirk::UnadvertisedPageSizes);
+        }
         let mr = Mr::new(self.pd, (bytes / page) as u32)?;
 
         let count = self.chunks.len();

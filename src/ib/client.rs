@@ -2,10 +2,10 @@
 
 //! Follows devices as they come and go.
 
-use super::{allocator::Allocators, qp::QpTypes, Device, Handle};
+use super::{allocator::Allocators, qp::QpTypes, types::Properties, Device, Handle};
 use crate::{
-    drivers::UserOnlyDevice,
     sys::{self, c, Net},
+    util::{name::DeviceName, text::Text},
 };
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use kernel::{
@@ -20,6 +20,20 @@ kernel::sync::global_lock! {
     unsafe(uninit) static ADAPTERS: Mutex<KVec<Arc<Adapter>>> = KVec::new();
 }
 
+/// Returns the properties of the driver with this `enum rdma_driver_id`.
+type PropertiesOf = fn(u32) -> &'static Properties;
+
+/// Set by [`Client::register`], since the core passes no context to [`add`].
+static PROPERTIES_OF: SetOnce<PropertiesOf> = SetOnce::new();
+
+/// A device whose driver has no kernel verbs, as efa and usnic have none.
+pub(crate) struct UserOnlyDevice {
+    /// Its name.
+    pub(crate) name: DeviceName,
+    /// The name of the driver's module.
+    pub(crate) driver: Text,
+}
+
 /// A device that exists or once existed. To use it, get a [`Device`].
 ///
 /// # Invariants
@@ -30,6 +44,7 @@ pub(crate) struct Adapter {
     /// If not, the driver lacks methods that the core calls unchecked, so the adapter is never
     /// handed out of this file.
     has_kernel_verbs: bool,
+    pub(super) properties: &'static Properties,
     pub(super) qp_types: QpTypes,
     users: AtomicUsize,
     leaving: AtomicBool,
@@ -74,9 +89,8 @@ unsafe impl Sync for Client {}
 
 impl Client {
     /// Registers the client. Fails with `EEXIST` if that has been done before.
-    pub(crate) fn register() -> Result<Self> {
-        static REGISTERED: AtomicBool = AtomicBool::new(false);
-        if REGISTERED.swap(true, SeqCst) {
+    pub(crate) fn register(properties_of: PropertiesOf) -> Result<Self> {
+        if !PROPERTIES_OF.populate(properties_of) {
             return Err(EEXIST);
         }
         // SAFETY: This is reached only once.
@@ -130,11 +144,15 @@ impl Drop for Client {
 
 extern "C" fn add(raw: *mut c::ib_device) -> c_int {
     kernel::error::from_result(|| {
+        let properties_of = PROPERTIES_OF.copy().ok_or(EINVAL)?;
+        // SAFETY: The core passes a valid device.
+        let driver_id = unsafe { (*raw).ops.driver_id };
         // INVARIANT: The core keeps the device until `remove` returns, which waits for all users.
         let adapter = Adapter {
             raw: Handle(raw),
             // SAFETY: The core passes a valid device.
             has_kernel_verbs: unsafe { c::rdmastress_has_kernel_verbs(raw) },
+            properties: properties_of(driver_id),
             qp_types: QpTypes::default(),
             users: AtomicUsize::new(0),
             leaving: AtomicBool::new(false),

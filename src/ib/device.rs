@@ -3,11 +3,10 @@
 //! A device that is in use.
 
 use super::{
-    types::{Object, ObjectAttrs, QpCap},
+    types::{AtomicQuirks, Object, ObjectAttrs, Properties, QpCap, Quirk, Quirks},
     Adapter, Port,
 };
 use crate::{
-    drivers::Driver,
     sys::{self, c, compat::unsigned, Net},
     util::{
         name::DeviceName,
@@ -62,6 +61,7 @@ pub(crate) struct Device {
     adapter: Arc<Adapter>,
     failed_destroys: AtomicU64,
     destroy_errno: AtomicI32,
+    applied_quirks: AtomicQuirks,
 }
 
 impl Device {
@@ -73,6 +73,7 @@ impl Device {
             adapter: adapter.clone(),
             failed_destroys: AtomicU64::new(0),
             destroy_errno: AtomicI32::new(0),
+            applied_quirks: AtomicQuirks::default(),
         })
     }
 
@@ -156,14 +157,24 @@ impl Device {
         Ok(Some(Text::of(lossy(&version))?).filter(|it| !it.is_empty()))
     }
 
-    /// Returns what is known of the driver, beyond what the device advertises.
-    pub(crate) fn properties(&self) -> &'static Driver {
-        Driver::with_id(self.ops().driver_id)
+    /// Returns the driver's `enum rdma_driver_id`.
+    pub(crate) fn driver_id(&self) -> u32 {
+        self.ops().driver_id
     }
 
-    /// Tells whether the device is rxe or siw, which no misuse can damage.
-    pub(crate) fn is_software(&self) -> bool {
-        self.properties().is_software
+    /// Returns what is known of the driver, beyond what the device advertises.
+    pub(crate) fn properties(&self) -> &'static Properties {
+        self.adapter.properties
+    }
+
+    /// Records that `quirk` has changed what a run does, so that its report lists it.
+    pub(crate) fn apply_quirk(&self, quirk: Quirk) {
+        self.applied_quirks.add(Quirks::NONE.with(quirk));
+    }
+
+    /// Returns the quirks that have been applied through this handle.
+    pub(crate) fn applied_quirks(&self) -> &AtomicQuirks {
+        &self.applied_quirks
     }
 
     /// Tells whether tasks in `net` may use the device.

@@ -71,7 +71,8 @@ pub(crate) fn qp(spec: &QpSpec<'_>, oddity: BadQpInit, flags: u32) -> Result<Res
         | c::IB_QP_CREATE_NETIF_QP
         | c::IB_QP_CREATE_INTEGRITY_EN
         | c::IB_QP_CREATE_NETDEV_USE;
-    if flags & !FOR_KERNEL as u32 != 0 && !spec.port.device().is_software() {
+    let validates = spec.port.device().properties().validates_creates;
+    if flags & !FOR_KERNEL as u32 != 0 && !validates {
         return Err(EOPNOTSUPP);
     }
     let mut init = spec.init_attr();
@@ -84,7 +85,7 @@ pub(crate) fn qp(spec: &QpSpec<'_>, oddity: BadQpInit, flags: u32) -> Result<Res
         BadQpInit::RawPacket => init.qp_type = c::IB_QPT_RAW_PACKET,
         BadQpInit::RawIpv6 => init.qp_type = c::IB_QPT_RAW_IPV6,
         BadQpInit::Signalling => init.sq_sig_type = 2,
-        _ if !spec.port.device().is_software() => return Err(EOPNOTSUPP),
+        _ if !validates => return Err(EOPNOTSUPP),
         BadQpInit::Xrc => init.qp_type = c::IB_QPT_XRC_INI,
         BadQpInit::Gsi => init.qp_type = c::IB_QPT_GSI,
         BadQpInit::Smi => init.qp_type = c::IB_QPT_SMI,

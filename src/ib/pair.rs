@@ -16,7 +16,6 @@ use super::{
 };
 use crate::{
     cmd::check::contract::{End, EventCounts, Profile, Region, Setup, MAX_REQUESTS},
-    drivers::Quirk,
     sys::{
         c,
         compat::{unsigned, EOPNOTSUPP},
@@ -119,10 +118,9 @@ impl<'a> Site<'a> {
         let attrs = device.attrs();
         let has = |flag: c::ib_device_cap_flags| attrs.device_cap_flags & flag as u64 != 0;
         let reads = device.reads().1 > 0;
-        let quirks = device.properties().quirks;
+        let driver = *device.properties();
         Profile {
             iwarp,
-            software: device.is_software(),
             queues,
             read_sge: u32::from(reads) * unsigned(attrs.max_sge_rd).max(1),
             mtu: self
@@ -131,9 +129,9 @@ impl<'a> Site<'a> {
             regions: has(c::IB_DEVICE_MEM_MGT_EXTENSIONS) && device.ops().alloc_mr.is_some(),
             atomics: !iwarp
                 && attrs.atomic_cap != c::IB_ATOMIC_NONE
-                && !quirks.has(Quirk::NoKernelAtomics),
+                && !driver.quirks.has(super::types::Quirk::NoKernelAtomics),
             resizes: has(c::IB_DEVICE_SRQ_RESIZE),
-            quirks,
+            driver,
         }
     }
 

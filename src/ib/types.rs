@@ -6,6 +6,8 @@ mod attrs;
 mod completion;
 mod conn;
 pub(crate) mod path;
+mod properties;
+mod quirk;
 mod retry;
 mod state;
 mod status;
@@ -15,6 +17,8 @@ pub(crate) use attrs::{
 };
 pub(crate) use completion::Completion;
 pub(crate) use conn::ConnParams;
+pub(crate) use properties::Properties;
+pub(crate) use quirk::{AtomicQuirks, Quirk, Quirks};
 pub(crate) use retry::RetryPolicy;
 pub(crate) use state::{Expect, QpState};
 pub(crate) use status::Status;

@@ -222,7 +222,7 @@ impl Books {
                 advertised: device.most(self.plan.object),
                 size_works: tally.objects > 0
                     || self.intervals.iter().any(|interval| interval.objects > 0),
-                adapter_may_lack: !device.is_software() && is_adapter_lack(error),
+                adapter_may_lack: device.properties().has_firmware && is_adapter_lack(error),
                 unanswered: UNANSWERED.contains(&error),
                 ..Evidence::default()
             });

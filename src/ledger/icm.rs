@@ -121,7 +121,7 @@ pub(super) fn absent(port: Port<'_>) -> Option<&'static str> {
     let device = port.device();
     match family(device) {
         Some(family) => (family.absent)(device),
-        None if device.is_software() => Some("a software device has no ICM"),
+        None if !device.properties().has_firmware => Some("a software device has no ICM"),
         None => Some("the ICM of this driver is not known; any shows in the dma ledger"),
     }
 }

@@ -192,11 +192,7 @@ struct Memory {
 
 /// Returns how many allocations of each object there is room for.
 pub(super) fn per_object(port: Port<'_>) -> usize {
-    // An object of a hardware driver can come with dozens of debugfs files.
-    match port.device().is_software() {
-        true => 48,
-        false => 192,
-    }
+    port.device().properties().allocations_per_object.into()
 }
 
 pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError> {

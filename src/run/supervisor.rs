@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     cmd::devices::identity,
-    ib::Adapter,
+    ib::{types::Quirks, Adapter},
     report::{record, Finding, Kind, Run},
     sys::{self, log, suspend, thread::Thread},
     util::{
@@ -92,6 +92,7 @@ pub(crate) fn supervise(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool) -> Outcom
         closed,
         network_result,
         destroys_result,
+        report_quirks(job, run),
     ];
     match results.into_iter().collect::<Result>() {
         Ok(()) => run.finish(),
@@ -245,6 +246,13 @@ fn describe_stop(stop_reason: StopReason, job: &Job, reserve: u64) -> Result<Tex
             let reserve = size(reserve);
             text!("stopped because the machine had under {reserve} available ({progress})")
         }
+    }
+}
+
+fn report_quirks(job: &Job, run: &mut Run) -> Result {
+    match job.device.applied_quirks().get() {
+        Quirks::NONE => Ok(()),
+        quirks => quirks.report(run),
     }
 }
 

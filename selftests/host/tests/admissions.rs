@@ -30,7 +30,7 @@ fn hardware() -> Admission {
             is_case: false,
         },
         device: DeviceName::truncated(b"dev0"),
-        is_software: false,
+        has_firmware: true,
         claims: Device::mlx5().claims,
         supplies: [supply; Object::ALL.len()],
     }
@@ -38,7 +38,7 @@ fn hardware() -> Admission {
 
 fn software() -> Admission {
     let mut admission = hardware();
-    admission.is_software = true;
+    admission.has_firmware = false;
     admission.policy.force_reason = None;
     admission
 }

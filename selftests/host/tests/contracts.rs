@@ -7,12 +7,15 @@ mod keys;
 mod rules;
 mod tables;
 
-use crate::{cmd::check::contract::Profile, drivers::Quirks, ib::types::QpCap};
+use crate::{
+    cmd::check::contract::Profile,
+    drivers::{rxe, siw},
+    ib::types::{Properties, QpCap, Quirks},
+};
 
 /// A device like rxe.
 const ROCE: Profile = Profile {
     iwarp: false,
-    software: true,
     queues: QpCap {
         send_wr: 15,
         recv_wr: 15,
@@ -26,12 +29,16 @@ const ROCE: Profile = Profile {
     regions: true,
     atomics: true,
     resizes: true,
-    quirks: Quirks::NONE,
+    driver: Properties {
+        quirks: Quirks::NONE,
+        ..rxe::DRIVER.properties
+    },
 };
 
 /// One like siw.
 const IWARP: Profile = Profile {
     iwarp: true,
+    driver: siw::DRIVER.properties,
     queues: QpCap {
         send_sge: 6,
         recv_sge: 6,
@@ -45,7 +52,7 @@ const IWARP: Profile = Profile {
 
 /// An old adapter, with no inline data and no MRs.
 const ADAPTER: Profile = Profile {
-    software: false,
+    driver: Properties::UNKNOWN,
     queues: QpCap {
         inline: 0,
         ..ROCE.queues

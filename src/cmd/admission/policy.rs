@@ -171,8 +171,8 @@ pub(crate) struct Admission {
     pub(crate) policy: Policy,
     /// The name of the device.
     pub(crate) device: DeviceName,
-    /// Whether it is rxe or siw.
-    pub(crate) is_software: bool,
+    /// Whether it has firmware, which takes memory for each object.
+    pub(crate) has_firmware: bool,
     /// Its sizes.
     pub(crate) claims: Claims,
     /// Its objects, in the order of [`Object::ALL`].
@@ -255,7 +255,7 @@ impl Admission {
             Cost::Estimated => self.claims.estimate(request),
             Cost::Measured(bytes) => {
                 // The margin is for what the allocators waste, and for the run's own handles.
-                let firmware = if self.is_software { 0 } else { FIRMWARE_BYTES };
+                let firmware = if self.has_firmware { FIRMWARE_BYTES } else { 0 };
                 let bytes = bytes.saturating_add(bytes / 8 + firmware);
                 match request.object {
                     Object::Conn => bytes.saturating_add(CONNECTION_END_BYTES).saturating_mul(2),

@@ -19,10 +19,7 @@ pub(crate) use model::{EventCounts, Model, Outcome, Posted, MAX_REQUESTS};
 pub(crate) use step::{AccessFlags, Arming, BadKey, End, Op, Region, Request, Step};
 pub(crate) use violation::{Rule, Violation};
 
-use crate::{
-    drivers::Quirks,
-    ib::types::{QpCap, QpType},
-};
+use crate::ib::types::{Properties, QpCap, QpType};
 use core::fmt;
 
 /// What a device and a pair of its QPs can do.
@@ -30,8 +27,6 @@ use core::fmt;
 pub(crate) struct Profile {
     /// Whether the transport is iWARP, and not InfiniBand's, which RoCE shares.
     pub(crate) iwarp: bool,
-    /// Whether the device reaches memory by CPU addresses, so that no request can go astray.
-    pub(crate) software: bool,
     /// The sizes that were granted. Those for receives are the SRQ's, if there is one.
     pub(crate) queues: QpCap,
     /// The most entries that a READ can scatter to, or 0 if there are no READs.
@@ -44,8 +39,8 @@ pub(crate) struct Profile {
     pub(crate) atomics: bool,
     /// Whether the device says that it can resize an SRQ.
     pub(crate) resizes: bool,
-    /// The quirks of the driver.
-    pub(crate) quirks: Quirks,
+    /// The properties and quirks of the driver.
+    pub(crate) driver: Properties,
 }
 
 /// How long a requester keeps trying.

@@ -24,10 +24,8 @@ use kernel::prelude::*;
 
 /// Returns sizes past `most`. An adapter's driver may multiply the largest without a check.
 fn past(device: &Device, most: u32) -> impl Iterator<Item = u32> {
-    let huge = [1 << 31, u32::MAX].into_iter().filter({
-        let is_software = device.is_software();
-        move |_| is_software
-    });
+    let validates = device.properties().validates_creates;
+    let huge = [1 << 31, u32::MAX].into_iter().filter(move |_| validates);
     Iterator::chain([most.saturating_add(1)].into_iter(), huge)
 }
 
@@ -49,8 +47,11 @@ pub(super) fn cqs(trials: &mut Trials<'_>) -> Result {
         )?;
     }
     // An adapter's driver may use the vector as an index.
-    let vector =
-        misuse::vectors(device) - u32::from(!device.is_software()).min(misuse::vectors(device));
+    let vector = if device.properties().validates_creates {
+        misuse::vectors(device)
+    } else {
+        misuse::vectors(device).saturating_sub(1)
+    };
     trials.attempt(
         Either,
         format_args!("creating a CQ on vector {vector}"),

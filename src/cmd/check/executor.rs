@@ -4,7 +4,6 @@
 
 use super::contract::{layout, Arming, End, Model, Request, Rule, Setup, Step, Violation};
 use crate::{
-    drivers::Quirks,
     ib::{types::QpState, Pair},
     run::Worker,
     sys::{self, Pace},
@@ -51,8 +50,6 @@ pub(super) struct Player {
     memory: KVVec<u8>,
     /// How long to wait for what is due, in nanoseconds.
     pub(super) patience: u64,
-    /// The quirks that have applied to any script so far.
-    pub(super) quirks: Quirks,
 }
 
 impl Player {
@@ -61,7 +58,6 @@ impl Player {
             model: Model::new()?,
             memory: KVVec::from_elem(0, layout::BYTES, GFP_KERNEL)?,
             patience: 0,
-            quirks: Quirks::NONE,
         };
         Ok(KBox::new(player, GFP_KERNEL)?)
     }
@@ -84,7 +80,7 @@ impl Player {
                     continue;
                 }
                 if let Some(quirk) = self.model.quirk_for(*step) {
-                    self.quirks = self.quirks.with(quirk);
+                    worker.job().port()?.device().apply_quirk(quirk);
                 }
                 if self.model.admits(step) {
                     taken |= bit;

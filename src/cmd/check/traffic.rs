@@ -15,7 +15,12 @@ use super::{
     trials::{self, Trials},
 };
 use crate::{
-    ib::{cm::Listener, types::QpType, AhAttr, Arena, Pd, Site, Transport},
+    drivers::Driver,
+    ib::{
+        cm::Listener,
+        types::{QpType, Quirks},
+        AhAttr, Arena, Pd, Site, Transport,
+    },
     report::{record, Finding, Value},
     run::{Job, Worker},
     sys::{
@@ -77,8 +82,7 @@ fn find_path(job: &Job, check: &Check) -> Result<Option<AhAttr>> {
         let problem = "is a full member of no partition, so it cannot send to itself";
         return cannot_send(job, problem).map(|()| None);
     }
-    // rxe sends through the IP stack, which needs a route even to the port's own GID.
-    let needs_route = endpoint.is_none() && port.device().is_software();
+    let needs_route = endpoint.is_none() && port.device().properties().uses_ip_stack;
     if let Some(entry) = path.gid.filter(|_| needs_route) {
         let (ip, interface) = (
             entry.gid.to_canonical(),
@@ -118,15 +122,14 @@ pub(super) fn run(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
         seed: job.common.seed.unwrap_or(0),
         sequences: check.sequences,
     };
-    let result = trials::run(worker, check, &|trials| {
+    // These cases have the list even if it stays empty.
+    Quirks::NONE.report(&mut job.run.lock())?;
+    trials::run(worker, check, &|trials| {
         let mut table = table.try_borrow_mut().map_err(|_| EBUSY)?;
         scripts::each(case, dice, &mut |setup, writer| {
             table.trial(trials, setup, writer)
         })
-    });
-    let quirks = table.try_borrow().map_err(|_| EBUSY)?.player.quirks;
-    quirks.report(&mut job.run.lock())?;
-    result
+    })
 }
 
 impl Table<'_> {
@@ -255,7 +258,7 @@ impl Table<'_> {
         let listed = Value::list(taken.clone().map(Text::of));
         let facts = record! { "setup": Text::of(setup), "steps": listed }?;
         let mut finding = Finding::new(violation.kind(), violation)?.with_facts(facts);
-        let driver = trials.port.device().properties();
+        let driver = Driver::with_id(trials.port.device().driver_id());
         driver.name_known_fault(&mut finding, |symptom| {
             violation.shows(symptom, setup, taken.clone())
         })?;

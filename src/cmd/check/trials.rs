@@ -8,7 +8,7 @@
 
 use super::{cases::Case, keys::Check};
 use crate::{
-    drivers::Symptom,
+    drivers::{Driver, Symptom},
     ib::{
         factory::Parents,
         types::{CreateRequest, Expect, Field, Object, ObjectAttrs, QpCap},
@@ -213,7 +213,7 @@ impl Trials<'_> {
         self.worker.check_stop()?;
         let mut finding = Finding::new(Kind::Conformance, format_args!("{what}: {}", fault?))?;
         if let Ok(Reply::Shows(seen, _)) = reply {
-            let driver = self.port.device().properties();
+            let driver = Driver::with_id(self.port.device().driver_id());
             driver.name_known_fault(&mut finding, |symptom| symptom == seen)?;
         }
         self.find(finding, None)

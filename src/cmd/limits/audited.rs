@@ -124,7 +124,7 @@ impl AuditedDevice<'_> {
             advertised: device.most(error.object),
             failed_allocations: since(after.failed_allocations, before.failed_allocations),
             failed_mappings: since(after.failed_mappings, before.failed_mappings),
-            adapter_may_lack: !device.is_software() && is_adapter_lack(error.errno),
+            adapter_may_lack: device.properties().has_firmware && is_adapter_lack(error.errno),
             firmware_refusals: since(after.firmware_refusals, before.firmware_refusals),
             ..Evidence::default()
         };

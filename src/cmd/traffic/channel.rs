@@ -278,8 +278,8 @@ impl<'a> ControlChannel<'a> {
 
     /// Returns how to poll this device.
     fn pace(&self) -> Pace {
-        // rxe and siw need the CPU that spinning would take.
-        if self.port.device().is_software() {
+        // The device may need the CPU that spinning would take.
+        if self.port.device().properties().moves_data_on_cpu {
             Pace::Backoff
         } else {
             Pace::Spin

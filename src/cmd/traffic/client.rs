@@ -139,6 +139,9 @@ impl Scenario for Client {
             Some(there) => self.locally(worker, client, there),
             None => Ok(()),
         };
+        port.device()
+            .applied_quirks()
+            .add(device.applied_quirks().get());
         if let Some((count, error)) = device.failed_destroys() {
             let (name, error) = (device.name(), errno(error));
             let summary = text!("{count} destroys failed on {name}, the first with {error}")?;

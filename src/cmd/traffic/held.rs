@@ -11,7 +11,7 @@ const PACE_MICROS: u32 = 1000;
 
 /// Pauses between two connects or disconnects, if `port` needs that.
 pub(super) fn pace(port: Port<'_>) {
-    if !port.device().is_software() {
+    if port.device().properties().needs_paced_connects {
         sys::nap(PACE_MICROS);
     }
 }

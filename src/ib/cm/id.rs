@@ -172,12 +172,10 @@ impl<'a> CmId<'a> {
     /// Requests a connection, with `data` as the private data.
     pub(super) fn send_request(&self, mut param: c::rdma_conn_param, data: &[u8]) -> Result {
         set_private_data(&mut param, data)?;
-        let blocks_in_tcp =
-            self.port.transport() == Transport::Iwarp && self.port.device().is_software();
         // SAFETY: The identifier is valid by the invariant, and rdma_cm checks its state. `param`
         // points only to `data`, which is copied before the call returns.
         let result = to_result(unsafe {
-            if blocks_in_tcp {
+            if self.port.device().properties().connect_blocks {
                 c::rdmastress_connect_within(self.raw.0, &mut param, TCP_CONNECT_MS)
             } else {
                 c::rdma_connect(self.raw.0, &mut param)
@@ -226,7 +224,7 @@ impl<'a> CmId<'a> {
         RetryPolicy {
             ack_timeout,
             retry_count,
-            is_software: self.port.device().is_software(),
+            uses_kernel_timer: self.port.device().properties().uses_kernel_timer,
         }
     }
 

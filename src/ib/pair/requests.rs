@@ -112,7 +112,8 @@ impl Pair<'_, '_> {
             .transpose()?;
         let wrong = WRONG * u32::from(request.twist == BadKey::WrongLkey);
         // An adapter would take the CPU addresses of an inline request for places to write to.
-        let is_safe = !request.inline || self.profile.software || !request.op.scatters();
+        let is_safe =
+            !request.inline || self.profile.driver.uses_cpu_addresses || !request.op.scatters();
         let list = list
             .get_mut(..request.sges as usize)
             .filter(|_| is_safe)

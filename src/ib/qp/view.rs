@@ -89,7 +89,7 @@ impl Retries {
         RetryPolicy {
             ack_timeout,
             retry_count,
-            is_software: port.device().is_software(),
+            uses_kernel_timer: port.device().properties().uses_kernel_timer,
         }
     }
 }

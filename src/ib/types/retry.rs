@@ -19,7 +19,7 @@ pub(crate) struct RetryPolicy {
     /// How often a request is sent again.
     pub(crate) retry_count: u8,
     /// Whether the timeout is a kernel timer, and not an adapter's.
-    pub(crate) is_software: bool,
+    pub(crate) uses_kernel_timer: bool,
 }
 
 impl RetryPolicy {
@@ -33,7 +33,7 @@ impl RetryPolicy {
         let exponent = self.ack_timeout.min(MAX_TIMEOUT);
         let each_try = if exponent == 0 {
             0
-        } else if self.is_software {
+        } else if self.uses_kernel_timer {
             // The timer wheel fires up to an eighth late.
             (TIMEOUT_UNIT << exponent) / 8 * 9
         } else {

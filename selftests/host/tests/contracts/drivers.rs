@@ -8,8 +8,8 @@ use crate::{
         Arming, End::*, EventCounts, Model, Op, Posted, Profile, Region, Request, Retries, Rule,
         Setup, Step, Violation,
     },
-    drivers::{Driver, Quirk, Quirks, Symptom, DRIVERS},
-    ib::types::{QpState, QpType, Status},
+    drivers::{Driver, Symptom, DRIVERS},
+    ib::types::{Properties, QpState, QpType, Quirk, Quirks, Status},
     report::{Finding, Run, Value},
     util::text::Named,
 };
@@ -24,6 +24,7 @@ const IRDMA: u32 = 9;
 const QEDR: u32 = 11;
 const HNS: u32 = 12;
 const RXE: u32 = 14;
+const SIW: u32 = 18;
 const ERDMA: u32 = 19;
 const MANA: u32 = 20;
 
@@ -46,8 +47,8 @@ const PLAIN: Setup = Setup {
 
 fn model(id: u32, profile: Profile, setup: Setup) -> Model {
     let mut model = Model::new().unwrap();
-    let quirks = Driver::with_id(id).quirks;
-    model.begin(Profile { quirks, ..profile }, setup);
+    let driver = Driver::with_id(id).properties;
+    model.begin(Profile { driver, ..profile }, setup);
     model
 }
 
@@ -94,16 +95,20 @@ fn each_driver_is_found_by_an_id_of_its_own() {
     for driver in DRIVERS {
         assert!(found[1..].contains(&format!("{driver:?}")), "{driver:?}");
     }
-    let software = (0..64).filter(|&id| Driver::with_id(id).is_software);
-    assert!(software.eq([RXE, 18]));
+    let disposable = (0..64).filter(|&id| Driver::with_id(id).properties.is_disposable);
+    assert!(disposable.eq([RXE, SIW]));
 }
 
 #[test]
 fn an_unknown_driver_gets_no_allowance() {
     for id in [0, 1000, u32::MAX] {
         let driver = Driver::with_id(id);
-        assert!(!driver.is_software && !driver.pages_queues);
-        assert!(driver.quirks == Quirks::NONE && driver.known_faults.is_empty());
+        let properties = driver.properties;
+        assert_eq!(properties, Properties::UNKNOWN);
+        assert!(!properties.is_disposable && !properties.validates_creates);
+        assert!(!properties.uses_cpu_addresses && !properties.accepts_empty_sges);
+        assert!(properties.has_firmware && !properties.pages_queues);
+        assert!(properties.quirks == Quirks::NONE && driver.known_faults.is_empty());
     }
 }
 
@@ -111,7 +116,9 @@ fn an_unknown_driver_gets_no_allowance() {
 fn every_quirk_and_symptom_belongs_to_a_driver() {
     for &quirk in Quirk::ALL {
         assert!(
-            DRIVERS.iter().any(|driver| driver.quirks.has(quirk)),
+            DRIVERS
+                .iter()
+                .any(|driver| driver.properties.quirks.has(quirk)),
             "{quirk}"
         );
     }
@@ -163,6 +170,27 @@ fn erdma_may_refuse_a_read_of_no_sge_except_in_strict() {
     let violation = refusal(model(ERDMA, ROCE, STRICT), empty).unwrap();
     is_known(ERDMA, Symptom::EmptyReadRefused, violation, &[step]);
     assert_eq!(model(ERDMA, IWARP, PLAIN).quirk_for(step), None);
+}
+
+#[test]
+fn leaving_out_empty_sges_on_siw_is_reported() {
+    let request = Request {
+        sges: 1,
+        ..Request::new(Op::Send, 0)
+    };
+    let step = Step::Post(A, request);
+    for (id, profile, setup, is_left_out) in [
+        (SIW, IWARP, PLAIN, true),
+        (SIW, IWARP, STRICT, false),
+        (RXE, ROCE, PLAIN, false),
+    ] {
+        let model = model(id, profile, setup);
+        assert_eq!(
+            model.quirk_for(step),
+            is_left_out.then_some(Quirk::EmptySgeOopses)
+        );
+        assert_eq!(model.admits(&step), !is_left_out);
+    }
 }
 
 #[test]

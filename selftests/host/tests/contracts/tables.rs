@@ -151,7 +151,7 @@ fn no_driver_can_make_the_model_panic() {
     let mut model = Model::new().unwrap();
     for_seeds(60, |random| {
         let mut profile = random.pick(&[ROCE, IWARP, ADAPTER]);
-        profile.quirks = random.pick(&DRIVERS).quirks;
+        profile.driver.quirks = random.pick(&DRIVERS).properties.quirks;
         let queues = &mut profile.queues;
         for size in [
             &mut queues.send_wr,

@@ -7,21 +7,21 @@ use crate::{
     ib::types::RetryPolicy,
 };
 
-fn policy(ack_timeout: u8, retry_count: u8, is_software: bool) -> RetryPolicy {
+fn policy(ack_timeout: u8, retry_count: u8, uses_kernel_timer: bool) -> RetryPolicy {
     RetryPolicy {
         ack_timeout,
         retry_count,
-        is_software,
+        uses_kernel_timer,
     }
 }
 
 #[test]
 fn a_stall_outlasts_every_retry() {
-    for (is_software, lateness) in [(true, 1.12), (false, 4.0)] {
+    for (uses_kernel_timer, lateness) in [(true, 1.12), (false, 4.0)] {
         for ack_timeout in 1..=31 {
             for retry_count in 0..=7 {
                 let each_try = lateness * 4.096e-6 * 2f64.powi(ack_timeout.into());
-                let policy = policy(ack_timeout, retry_count, is_software);
+                let policy = policy(ack_timeout, retry_count, uses_kernel_timer);
                 let (sender, receiver) = (policy.stall_ticks(true), policy.stall_ticks(false));
                 let seconds = f64::from(sender) / f64::from(TICKS);
                 assert!(

@@ -35,9 +35,9 @@ impl Model {
             Op::Read => reliable && profile.read_sge > 0,
             Op::ReadInv => profile.iwarp,
             Op::SendInv | Op::Invalidate => reliable && profile.regions,
-            // mlx5 would give its adapter half a request on a UC QP.
             Op::Register => {
-                profile.regions && (reliable || qp_type == QpType::Uc && profile.software)
+                profile.regions
+                    && (reliable || qp_type == QpType::Uc && profile.driver.registers_on_uc)
             }
             Op::CompareSwap | Op::FetchAdd => reliable && profile.atomics,
             _ => false,
@@ -143,12 +143,12 @@ impl Model {
         [
             end == End::A || op == Op::Receive,
             bytes <= layout::LONGEST + layout::GRH && sges as usize <= layout::MAX_SGES,
-            // Some adapters take an entry of no bytes for one of 2 GiB, and siw oopses.
-            (sges > 0) == (bytes > 0) && sges <= bytes
-                || sges > 0 && profile.software && (!profile.iwarp || self.setup.strict),
+            (sges > 0) == (bytes > 0) && sges <= bytes || sges > 0 && self.may_post_empty_sges(),
             // The entries of an inline request hold CPU addresses, which an adapter that ignores
             // the flag would use for DMA.
-            !request.inline || profile.software || profile.queues.inline > 0 && !op.scatters(),
+            !request.inline
+                || profile.driver.uses_cpu_addresses
+                || profile.queues.inline > 0 && !op.scatters(),
             twist_applies,
             self.supports(op) || self.setup.any_opcode,
             !needs_mr || profile.regions && !self.lives.contains(&MrState::Unknown),
@@ -213,8 +213,7 @@ impl Model {
                         == self.book.waiting(Queue::Receives(End::B));
                 is_calm && is_srq_known && self.sides.iter().all(|it| !it.spent && !it.failing)
             }
-            // Some adapters take this for an error.
-            QpState::Sqd if !self.profile.software && !self.setup.misuse => false,
+            QpState::Sqd if !self.profile.driver.supports_sqd && !self.setup.misuse => false,
             // A send that waits for a receive would never drain.
             QpState::Sqd => is_calm && end == End::A && self.book.next(Queue::Sends).is_none(),
             QpState::Rts if side.state == QpState::Sqd => {

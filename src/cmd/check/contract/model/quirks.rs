@@ -5,19 +5,23 @@
 use super::pending::Queue;
 use crate::{
     cmd::check::contract::{End, Model, Request, Step},
-    drivers::Quirk,
-    ib::types::{QpState, QpType},
+    ib::types::{QpState, QpType, Quirk},
 };
 
 impl Model {
     /// `strict` excuses nothing that a driver could mend.
     fn excuses(&self, quirk: Quirk) -> bool {
-        self.profile.quirks.has(quirk) && !self.setup.strict
+        self.profile.driver.quirks.has(quirk) && !self.setup.strict
     }
 
     /// Tells whether `request` is valid, but this driver may refuse it.
     pub(super) fn may_refuse_read(&self, request: Request) -> bool {
         self.excuses(Quirk::ReadNeedsSge) && request.is_read_of_no_sge() && !self.profile.iwarp
+    }
+
+    /// Tells whether a request may have an SGE of length 0.
+    pub(super) fn may_post_empty_sges(&self) -> bool {
+        self.profile.driver.accepts_empty_sges && !self.excuses(Quirk::EmptySgeOopses)
     }
 
     /// Tells whether this driver could not use the QP of `end` again, if it were reset now.
@@ -33,10 +37,14 @@ impl Model {
             let applies = self.is_broken_by_reset(end);
             return applies.then_some(Quirk::ResetBreaksSendQueue);
         }
+        let has_empty_sge = |request: Request| request.sges > request.bytes;
+        if step.request().is_some_and(has_empty_sge) && self.excuses(Quirk::EmptySgeOopses) {
+            return Some(Quirk::EmptySgeOopses);
+        }
         // Only RC has READs and atomics.
         let is_reliable = self.setup.qp_type == QpType::Rc;
         let request = step.request().filter(|_| is_reliable)?;
-        if request.op.is_atomic() && self.profile.quirks.has(Quirk::NoKernelAtomics) {
+        if request.op.is_atomic() && self.profile.driver.quirks.has(Quirk::NoKernelAtomics) {
             return Some(Quirk::NoKernelAtomics);
         }
         self.may_refuse_read(request).then_some(Quirk::ReadNeedsSge)

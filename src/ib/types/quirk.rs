@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The departures from the verbs that `check` allows a driver, and says that it did.
+//! The departures from the verbs that a run allows one driver, and then lists in its report.
 
 use crate::{
     report::{Run, Value},
     util::text::{named, Named},
 };
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use kernel::prelude::*;
 
 named! {
@@ -17,11 +18,15 @@ named! {
         ReadNeedsSge = "read-needs-sge",
         /// A send queue that was reset with requests in it stalls when it is used again.
         ResetBreaksSendQueue = "reset-breaks-send-queue",
+        /// A request with an SGE of length 0 makes the driver oops.
+        EmptySgeOopses = "empty-sge-oopses",
+        /// An MR takes pages of any size, although the device advertises only one.
+        UnadvertisedPageSizes = "unadvertised-page-sizes",
     }
 }
 
 impl Quirk {
-    /// Says what `check` does about it.
+    /// Says what a run does about it.
     fn effect(self) -> &'static str {
         match self {
             Self::NoKernelAtomics => {
@@ -31,12 +36,16 @@ impl Quirk {
             Self::ResetBreaksSendQueue => {
                 "a QP that was reset with sends outstanding is not reused, except in only=strict"
             }
+            Self::EmptySgeOopses => "SGEs of length 0 are not posted, except in only=zero-sge",
+            Self::UnadvertisedPageSizes => {
+                "an MR was mapped with larger pages than the device advertises"
+            }
         }
     }
 }
 
 /// A set of quirks.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Quirks(u32);
 
 impl Quirks {
@@ -53,12 +62,28 @@ impl Quirks {
         self.with(quirk) == self
     }
 
-    /// Records that `run` applied these quirks.
+    /// Lists these quirks in the report of a `run` that applied them.
     pub(crate) fn report(self, run: &mut Run) -> Result {
         let applied = || Quirk::ALL.iter().filter(|&&quirk| self.has(quirk));
         let names = applied().map(|quirk| quirk.name());
         run.facts.set("quirks", Value::list(names))?;
         // KTAP leaves out the facts of a case that passes, but not its notes.
         applied().try_for_each(|quirk| run.note(format_args!("quirk {quirk}: {}", quirk.effect())))
+    }
+}
+
+/// A set of quirks that several threads add to.
+#[derive(Default)]
+pub(crate) struct AtomicQuirks(AtomicU32);
+
+impl AtomicQuirks {
+    /// Adds `quirks` to the set.
+    pub(crate) fn add(&self, quirks: Quirks) {
+        self.0.fetch_or(quirks.0, Relaxed);
+    }
+
+    /// Returns the set.
+    pub(crate) fn get(&self) -> Quirks {
+        Quirks(self.0.load(Relaxed))
     }
 }
