@@ -22,5 +22,5 @@ pub(crate) use input::{Input, Script};
 pub(crate) use key::{optional, Key};
 pub(crate) use lexer::quoted;
 pub(crate) use prefixes::PrefixList;
-pub(crate) use spelling::did_you_mean;
+pub(crate) use spelling::Suggestion;
 pub(crate) use value::ValueType;

@@ -4,7 +4,7 @@
 
 use crate::{
     ib::{Device, Port, UserOnlyDevice},
-    parse::did_you_mean,
+    parse::Suggestion,
     run::keys::Common,
     sys::Net,
     util::{
@@ -126,24 +126,28 @@ impl<'a> VisibleDevices<'a> {
     ) -> Result<Option<Port<'a>>, DetailedError> {
         let terminated = text!("{name}\0")?;
         let interface = CStr::from_bytes_with_nul(terminated.as_bytes()).map_err(|_| EINVAL)?;
-        let ports = self.devices.iter().flat_map(Device::ports);
-        let mut ports = ports.filter(|port| port.has_interface(self.net, interface));
-        match (ports.next(), ports.next()) {
-            // rxe and siw can share an interface with each other and with its adapter.
-            (Some(first), Some(second)) => {
-                let show = |port: Port<'a>| {
-                    display(move |f| write!(f, "{}/{}", port.device().name(), port.number()))
-                };
-                Err(error!(
-                    EINVAL,
-                    "{}={name} is ambiguous: both {} and {} are on that interface",
-                    keys.device,
-                    show(first),
-                    show(second)
-                ))
+        let show = |port: Port<'a>| {
+            display(move |f| write!(f, "{}/{}", port.device().name(), port.number()))
+        };
+        let mut found = None;
+        for device in self.devices {
+            for port in device
+                .ports()
+                .filter(|port| port.has_interface(self.net, interface))
+            {
+                // rxe and siw can share an interface with each other and with its adapter.
+                if let Some(first) = found.replace(port) {
+                    return Err(error!(
+                        EINVAL,
+                        "{}={name} is ambiguous: both {} and {} are on that interface",
+                        keys.device,
+                        show(first),
+                        show(port)
+                    ));
+                }
             }
-            (only, _) => Ok(only),
         }
+        Ok(found)
     }
 
     fn no_such_device(
@@ -157,7 +161,7 @@ impl<'a> VisibleDevices<'a> {
         }
         let names = self.devices.iter().map(Device::name);
         let typed = bare_name.as_str().unwrap_or_default();
-        let hint = did_you_mean(typed, names.clone().flat_map(Text::of));
+        let hint = Suggestion::new(typed, names.clone().flat_map(Text::of));
         error!(
             ENODEV,
             "{}={name}: no such device{hint}; choose from {}, {}",

@@ -3,10 +3,9 @@
 //! Checks the tokens of a script against a table of commands.
 
 use super::{
-    did_you_mean,
     lexer::{Lexer, Token},
     spelling::is_same_word,
-    Args, Key, Script, ValueType,
+    Args, Key, Script, Suggestion, ValueType,
 };
 use crate::util::{
     error::{error, DetailedError},
@@ -44,13 +43,11 @@ impl<C> CommandSpec<C> {
 
     fn unknown_key(&self, word: &str, value: Option<&str>) -> DetailedError {
         let names = self.all_keys().map(|key| key.name);
+        let mut hint = Suggestion::new(without_dashes(word), names.clone());
         // A word by itself is as likely to be a misspelt choice.
-        let choices = self.all_keys().filter(|_| value.is_none());
-        let choices = choices.flat_map(|key| key.value_type.words());
-        let hint = did_you_mean(
-            without_dashes(word),
-            Iterator::chain(names.clone(), choices),
-        );
+        for key in self.all_keys().filter(|_| value.is_none()) {
+            hint.consider(key.value_type.words());
+        }
         let value = display(|f| value.map_or(Ok(()), |value| write!(f, "={value:.40}")));
         let names = joined(names, ", ");
         error!(
@@ -119,7 +116,7 @@ pub(crate) fn find_command<'a, C>(
         .find(|spec| is_typed(spec.name) || spec.aliases.iter().copied().any(is_typed));
     found.ok_or_else(|| {
         let names = table.iter().map(|spec| spec.name);
-        let hint = did_you_mean(word, names.clone());
+        let hint = Suggestion::new(word, names.clone());
         let names = joined(names, ", ");
         error!(
             EINVAL,

@@ -72,8 +72,9 @@ impl<'a> Iterator for Lexer<'a> {
         }
         let (word, after_word) = split_before(self.rest, |c| c == '=' || is_boundary(c));
         let Some(after_sign) = after_word.trim_start().strip_prefix('=') else {
-            self.rest = after_word;
-            return (!word.is_empty()).then_some(Token::Word(word));
+            let (list, rest) = split_list(self.rest)?;
+            self.rest = rest;
+            return (!list.is_empty()).then_some(Token::Word(list));
         };
         let (value, rest) = split_value(after_sign)?;
         self.rest = rest;
@@ -95,11 +96,16 @@ fn split_value(after_sign: &str) -> Option<(&str, &str)> {
         }
     }
     // In `count= rounds=2`, the word after the space is no value.
-    let (mut word, mut rest) = split_before(text, is_boundary);
+    let (word, _) = split_before(text, is_boundary);
     if text.len() < after_sign.len() && word.contains('=') {
         return Some(("", text));
     }
-    // In `obj=cq, qp`, the list goes on after the space.
+    split_list(text)
+}
+
+/// Splits off the first word, and those that continue it as in `cq, qp`.
+fn split_list(text: &str) -> Option<(&str, &str)> {
+    let (mut word, mut rest) = split_before(text, is_boundary);
     while word.ends_with(',') {
         let (next_word, after_next) = split_before(rest.trim_start(), is_boundary);
         if next_word.is_empty() || next_word.contains('=') {

@@ -2,8 +2,7 @@
 
 //! Compares typed words with known ones.
 
-use crate::util::text::display;
-use core::fmt::Display;
+use core::fmt;
 
 /// No word that is longer than this is suggested or corrected.
 const MAX_LENGTH: usize = 32;
@@ -55,25 +54,47 @@ fn near_miss(typed: &str, known: &str) -> Option<usize> {
     (distance <= tolerance && distance < typed.len() || is_abbreviation).then_some(distance)
 }
 
-/// Displays ` (did you mean WORD?)` if one of `known` is nearer to `typed` than all the others.
-pub(crate) fn did_you_mean<S: AsRef<str>>(
-    typed: &str,
-    known: impl Iterator<Item = S>,
-) -> impl Display {
-    let mut min_distance = usize::MAX;
-    let mut nearest = None;
-    for word in known {
-        match near_miss(typed, word.as_ref()) {
-            Some(distance) if distance < min_distance => {
-                min_distance = distance;
-                nearest = Some(word);
+/// The known word that is nearest to a typed one.
+///
+/// It displays as ` (did you mean WORD?)`, or as nothing if no word is near or two are as near.
+pub(crate) struct Suggestion<'a, S> {
+    typed: &'a str,
+    min_distance: usize,
+    nearest: Option<S>,
+}
+
+impl<'a, S: AsRef<str>> Suggestion<'a, S> {
+    /// Finds the nearest of `known` to `typed`.
+    pub(crate) fn new(typed: &'a str, known: impl Iterator<Item = S>) -> Self {
+        let mut suggestion = Self {
+            typed,
+            min_distance: usize::MAX,
+            nearest: None,
+        };
+        suggestion.consider(known);
+        suggestion
+    }
+
+    /// Adds further known words.
+    pub(super) fn consider(&mut self, known: impl Iterator<Item = S>) {
+        for word in known {
+            match near_miss(self.typed, word.as_ref()) {
+                Some(distance) if distance < self.min_distance => {
+                    self.min_distance = distance;
+                    self.nearest = Some(word);
+                }
+                Some(distance) if distance == self.min_distance => self.nearest = None,
+                _ => (),
             }
-            Some(distance) if distance == min_distance => nearest = None,
-            _ => (),
         }
     }
-    display(move |f| match &nearest {
-        Some(word) => write!(f, " (did you mean {}?)", word.as_ref()),
-        None => Ok(()),
-    })
+}
+
+impl<S: AsRef<str>> fmt::Display for Suggestion<'_, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.nearest {
+            Some(word) => write!(f, " (did you mean {}?)", word.as_ref()),
+            None => Ok(()),
+        }
+    }
 }

@@ -4,7 +4,7 @@
 
 use super::{
     number,
-    spelling::{did_you_mean, is_same_word},
+    spelling::{is_same_word, Suggestion},
     PrefixList,
 };
 use crate::util::{
@@ -83,7 +83,7 @@ impl ValueType {
             Self::NumberOrAll { max } => number_in(1, max),
             Self::Seconds { max } => number::seconds(text).filter(|time| (1..=max).contains(time)),
             Self::Flag => number::flag(text),
-            Self::Choice(_) => self.parse_item(text).map(|bit| bit.ilog2().into()),
+            Self::Choice(_) => self.parse_item(text).map(|bit| bit.trailing_zeros().into()),
             Self::Set { .. } if is_same_word(text, "all") => Some(u64::MAX),
             Self::Set { .. } if is_same_word(text, "none") => Some(0),
             Self::Set { .. } => self.parse_list(text),
@@ -149,7 +149,7 @@ impl ValueType {
                 return f.write_str(" (a list is not taken; for one number, drop the commas)");
             }
             match items(text).find(|item| self.parse_item(item).is_none()) {
-                Some(item) => write!(f, "{}", did_you_mean(item, self.words())),
+                Some(item) => write!(f, "{}", Suggestion::new(item, self.words())),
                 None => Ok(()),
             }
         })
