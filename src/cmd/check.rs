@@ -10,10 +10,12 @@ mod executor;
 mod exhaustion;
 pub(crate) mod keys;
 mod modifies;
+mod no_memory;
 mod port;
 mod queries;
 mod traffic;
 mod trials;
+mod wear;
 
 use super::{
     admission::{self, Admission, Cost, Count, Demand, ForceReason, Policy},
@@ -215,8 +217,8 @@ impl Run {
             (_, Case::BadMr) => trials::run(worker, check, &creates::mrs),
             (_, Case::BadSrq) => trials::run(worker, check, &creates::srqs),
             (_, Case::BadAh) => modifies::run(worker, check, creates::ahs),
-            (_, Case::Wear) => creates::wear(worker, check),
-            (_, Case::NoMemory) => creates::without_memory(worker, check),
+            (_, Case::Wear) => wear::run(worker, check),
+            (_, Case::NoMemory) => no_memory::run(worker, check),
             (_, Case::BadBinds) => connects::binds(worker, check),
             (_, Case::BadConnects) => connects::connections(worker, check),
             (_, case) => traffic::run(worker, check, case),

@@ -2,11 +2,16 @@
 
 //! Skips a run that needs something which its port does not have.
 //!
-//! Most runs learn that from a create that fails with `EOPNOTSUPP`. This is for what they would
-//! otherwise take for a missing address, or would never come to try.
+//! Most runs learn that from a create that fails with `EOPNOTSUPP`. These checks are for where
+//! it would look like a missing address instead, or where the run would never get to the create.
 
 use crate::{
-    ib::{cm::Endpoint, Cq, Pd, Port, Qp, QpSpec, Transport},
+    ib::{
+        cm::Endpoint,
+        factory::Parents,
+        types::{CreateRequest, Object, ObjectAttrs},
+        Port, Transport,
+    },
     run::Job,
     sys::compat::EOPNOTSUPP,
     util::text::text,
@@ -23,7 +28,8 @@ pub(super) fn has_transport(job: &Job, port: Port<'_>) -> Result<bool> {
     if port.transport() != Transport::Ethernet {
         return Ok(true);
     }
-    let (number, device) = (port.number(), port.device().name());
+    let number = port.number();
+    let device = port.device().name();
     job.run.lock().skip(format_args!(
         "port {number} of {device} is plain Ethernet, with no RDMA transport; RoCE may be off"
     ))?;
@@ -31,6 +37,8 @@ pub(super) fn has_transport(job: &Job, port: Port<'_>) -> Result<bool> {
 }
 
 /// Returns the address of `port` to use, or records why there is none.
+///
+/// `wanted` and `toward` are as for [`Job::endpoint`].
 #[inline(never)]
 pub(super) fn endpoint<'a>(
     job: &'a Job,
@@ -61,9 +69,9 @@ pub(super) fn endpoint<'a>(
 #[inline(never)]
 pub(super) fn has_rc(job: &Job, port: Port<'_>) -> Result<bool> {
     let create = || {
-        let (pd, cq) = (Pd::new(port.device())?, Cq::new(port.device(), 1)?);
-        let spec = QpSpec::smallest(port, &pd, &cq);
-        Qp::new(&spec).map(drop)
+        let request = CreateRequest::new(Object::Qp, ObjectAttrs::MIN);
+        let parents = Parents::new(port, &request)?;
+        parents.factory(request).try_one()
     };
     // Any other refusal is for the run itself to explain.
     if create() != Err(EOPNOTSUPP) {

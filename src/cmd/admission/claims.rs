@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What is known about a request before it is tried.
+//! What a device's capabilities say about a request before it is tried.
 
 use crate::ib::types::{CreateRequest, Field, Object, ObjectAttrs, QpCap};
 use core::fmt;
@@ -12,12 +12,12 @@ const SAFE_PAGES: u32 = 1 << 18;
 /// Drivers work out the size of a queue in an `int`, some before they check its depth.
 pub(crate) const SAFE_BYTES: u64 = 1 << 31;
 
-/// How a request could upset a healthy kernel.
+/// How a request could make a healthy kernel warn or miscalculate.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Hazard {
     /// An MR has more than [`SAFE_PAGES`].
     PageList,
-    /// A queue of a size that is not advertised takes [`SAFE_BYTES`].
+    /// A size is above the advertised one, and its queue takes [`SAFE_BYTES`] or more.
     Overflow,
     /// A queue could need more than [`Claims::max_contiguous`].
     Contiguous,
@@ -43,7 +43,7 @@ pub(crate) struct Claims {
     pub(crate) sizes: ObjectAttrs,
     /// Those of an SRQ.
     pub(crate) srq: QpCap,
-    /// The send requests that the core adds for each of `rdma_ctxs`. Over 1, it adds an MR too.
+    /// The send requests that the core adds for each of `rdma_ctxs`. If over 1, it adds an MR too.
     pub(crate) requests_per_context: u32,
     /// The bytes in the largest contiguous allocation, unless the driver pages its queues.
     pub(crate) max_contiguous: Option<u64>,
@@ -60,10 +60,10 @@ impl Claims {
             queues,
             ..self.sizes
         };
-        Some(sizes.get(field)).filter(|&most| most > 0)
+        Some(sizes.get(field)).filter(|&max| max > 0)
     }
 
-    /// Returns the sizes that a consumer who makes `request` relies on.
+    /// Returns the sizes of `request`, with the send requests that `rdma_ctxs` adds.
     pub(crate) fn needed(&self, request: &CreateRequest) -> ObjectAttrs {
         let queues = &request.attrs.queues;
         let added = queues.rdma_ctxs.saturating_mul(self.requests_per_context);
@@ -73,9 +73,10 @@ impl Claims {
 
     /// Returns how many MRs the core makes for `request`.
     pub(crate) fn pooled_mrs(&self, request: &CreateRequest) -> u32 {
-        match self.requests_per_context > 1 {
-            true => request.get(Field::RdmaCtxs),
-            false => 0,
+        if self.requests_per_context > 1 {
+            request.get(Field::RdmaCtxs)
+        } else {
+            0
         }
     }
 
@@ -104,18 +105,18 @@ impl Claims {
         bisect(0, self.sizes.cqe, fits)
     }
 
-    /// Says how `request` could upset a healthy kernel, if it could.
+    /// Returns the hazard of `request`, if it has one.
     pub(crate) fn hazard(&self, request: &CreateRequest) -> Option<Hazard> {
-        let is_unpromised = |&field: &Field| {
-            let most = self.advertised(request.object, field);
-            most.is_some_and(|most| request.get(field) > most)
+        let is_above_advertised = |&field: &Field| {
+            let max = self.advertised(request.object, field);
+            max.is_some_and(|max| request.get(field) > max)
         };
         let is_huge = |object| request.attrs.estimate(object) >= SAFE_BYTES;
         let has_cq = Field::of(request.object).contains(&Field::Cqe);
         let largest_queue = self.needed(request).largest_queue(request.object);
         if request.object == Object::Mr && request.get(Field::Pages) > SAFE_PAGES {
             Some(Hazard::PageList)
-        } else if Field::of(request.object).iter().any(is_unpromised)
+        } else if Field::of(request.object).iter().any(is_above_advertised)
             && (is_huge(request.object) || has_cq && is_huge(Object::Cq))
         {
             Some(Hazard::Overflow)
@@ -127,7 +128,7 @@ impl Claims {
     }
 
     /// Returns how many requests the queues of `request` are asked to hold, if that is more than
-    /// the `cqe` entries that its CQ was granted. A size that is at its least was not asked for.
+    /// the `cqe` entries that its CQ was granted. A size at its minimum was not asked for.
     pub(crate) fn overrunning_depth(&self, request: &CreateRequest, cqe: u32) -> Option<u64> {
         let needed = self.needed(request);
         let asked = |field: Field| Some(needed.get(field)).filter(|&size| size > field.min_value());

@@ -2,8 +2,8 @@
 
 //! Decides what is safe to create. Nothing here touches a device.
 //!
-//! Every command that creates anything states its [`Demand`], and gets a [`Grant`] or a refusal
-//! from [`Admission::admit`]. It asks when the command is written, so that most refusals come
+//! Every command that creates anything states its [`Demand`], and gets a [`Grant`] or an error
+//! from [`Admission::admit`]. It asks when the command is written, so that most errors come
 //! before anything runs, and again when its run starts, when the cost of an object can be measured.
 
 use super::claims::Claims;
@@ -22,8 +22,8 @@ use kernel::prelude::*;
 const MAX_COUNT: u64 = 1 << 24;
 /// The most objects in a sample.
 const MAX_SAMPLE: u64 = 64;
-/// What firmware may take from the host for an object. It asks for that in an interrupt, so a
-/// sample does not show it.
+/// The host memory that firmware may take for an object. Firmware asks for it through an
+/// interrupt, outside the create, so a sample does not show it.
 const FIRMWARE_BYTES: u64 = 4 << 10;
 
 /// Why work that could do harm needs `force=1`.
@@ -54,7 +54,7 @@ pub(crate) struct Policy {
     pub(crate) budget: u64,
     /// Why work that could do harm needs `force=1`, unless nobody else can suffer from it.
     pub(crate) force_reason: Option<ForceReason>,
-    /// Whether the run is a case of `check`, which goes on after a refusal.
+    /// Whether the run is a case of `check`, which goes on if this one is not admitted.
     pub(crate) is_case: bool,
 }
 
@@ -70,7 +70,7 @@ impl Policy {
 pub(crate) struct Supply {
     /// How many it says can exist, if it says.
     pub(crate) advertised: Option<u64>,
-    /// How many the RDMA core counts now.
+    /// How many are in use, by the count of the RDMA core or of the driver's allocator.
     pub(crate) in_use: u64,
 }
 
@@ -119,6 +119,7 @@ impl Demand {
         }
     }
 
+    /// Returns the bytes that do not depend on the count.
     fn shared_bytes(&self) -> u64 {
         let cqs = self.request.attrs.estimate(Object::Cq);
         cqs.saturating_mul(self.cqs)
@@ -150,7 +151,7 @@ pub(crate) struct Grant {
     pub(crate) may_exhaust: bool,
     /// Whether the count is allowed only for as long as the device has no other consumer.
     pub(crate) needs_idle_device: bool,
-    /// What it was granted under.
+    /// The policy under which it was granted.
     pub(crate) policy: Policy,
 }
 
@@ -173,14 +174,14 @@ pub(crate) struct Admission {
     pub(crate) device: DeviceName,
     /// Whether it has firmware, which takes memory for each object.
     pub(crate) has_firmware: bool,
-    /// Its sizes.
+    /// Its largest sizes.
     pub(crate) claims: Claims,
-    /// Its objects, in the order of [`Object::ALL`].
+    /// Its counts of objects, in the order of [`Object::ALL`].
     pub(crate) supplies: [Supply; Object::ALL.len()],
 }
 
 impl Admission {
-    /// Refuses what `harm` describes, unless it is forced or nobody else can suffer from it.
+    /// Fails with `EPERM` for the work that `harm` describes, unless it is forced or need not be.
     pub(crate) fn allow(&self, harm: impl fmt::Display) -> Result<(), DetailedError> {
         let Some(reason) = self.policy.force_reason.filter(|_| !self.policy.force) else {
             return Ok(());
@@ -214,8 +215,9 @@ impl Admission {
 
     /// Returns how many more of `request` the device has room for.
     pub(crate) fn free(&self, request: &CreateRequest) -> u64 {
-        let mrs = self.supply(Object::Mr).free();
-        let by_mrs = mrs.checked_div(self.pooled_mrs(request));
+        // A QP with `rdma_ctxs` can run the device out of MRs first.
+        let free_mrs = self.supply(Object::Mr).free();
+        let by_mrs = free_mrs.checked_div(self.pooled_mrs(request));
         let own = self.supply(request.object).free();
         own.min(by_mrs.unwrap_or(u64::MAX))
     }
@@ -242,13 +244,14 @@ impl Admission {
     /// The estimate is trusted with half of the budget. A round that stays within that needs no
     /// sample, and is spared the time that attaching the probes takes.
     pub(crate) fn sample_size(&self, demand: &Demand) -> Option<u64> {
-        let room = self.policy.budget.saturating_sub(demand.shared_bytes()) / 2;
+        let half_budget = self.policy.budget.saturating_sub(demand.shared_bytes()) / 2;
         let estimate = self.claims.estimate(&demand.request);
-        let unmeasured = room / estimate.saturating_add(demand.bytes_per_object).max(1);
+        let unmeasured = half_budget / estimate.saturating_add(demand.bytes_per_object).max(1);
         let size = unmeasured.min(self.free(&demand.request) / 2);
         (self.wanted(demand) > unmeasured.max(1)).then(|| size.clamp(1, MAX_SAMPLE))
     }
 
+    /// Returns the bytes to budget for one object.
     fn object_bytes(&self, request: &CreateRequest, cost: Cost) -> u64 {
         match cost {
             Cost::Pending => 0,
@@ -265,7 +268,7 @@ impl Admission {
         }
     }
 
-    /// Refuses to take over half of what is free, and tells whether `count` objects do that.
+    /// Tells whether `count` objects take over half of what is free, and fails if they may not.
     fn check_share(&self, demand: &Demand, count: u64) -> Result<bool, DetailedError> {
         if demand.count == Count::Max {
             self.allow(
@@ -281,8 +284,8 @@ impl Admission {
             (Object::Cq, demand.cqs),
             (Object::Mr, mrs),
         ] {
-            let (supply, noun) = (self.supply(object), object.noun());
-            let free = supply.free();
+            let noun = object.noun();
+            let free = self.supply(object).free();
             // One object is always tried, since the refusal of a full device is worth explaining.
             if count > (free / 2).max(1) {
                 is_over_half = true;
@@ -297,8 +300,10 @@ impl Admission {
 
     /// Returns what may be created for `demand`, if each object takes `cost`.
     pub(crate) fn admit(&self, demand: &Demand, cost: Cost) -> Result<Grant, DetailedError> {
-        let (request, budget) = (&demand.request, self.policy.budget);
-        let (noun, shared) = (request.object.noun(), demand.shared_bytes());
+        let request = &demand.request;
+        let noun = request.object.noun();
+        let budget = self.policy.budget;
+        let shared = demand.shared_bytes();
         let object_bytes = self.object_bytes(request, cost);
         let each = object_bytes.saturating_add(demand.bytes_per_object);
 
@@ -323,7 +328,8 @@ impl Admission {
         let is_over_half = exceeded.is_none() && self.check_share(demand, count)?;
         if count > fit {
             let needed = each.saturating_mul(count).saturating_add(shared);
-            let (needed, budget) = (size(needed.max(first)), size(budget));
+            let needed = size(needed.max(first));
+            let budget = size(budget);
             return Err(match fit {
                 0 => error!(
                     E2BIG,

@@ -7,16 +7,18 @@ use crate::{
     ib::{
         misuse::{self, Question},
         types::{Expect::*, QpState, QpType},
-        Ah, AhAttr, Qp, QpSpec, Srq, Transport,
+        Ah, AhAttr, Port, Qp, QpSpec, Srq, Transport,
     },
     sys::compat::EOPNOTSUPP,
     util::text::Named,
 };
 use kernel::prelude::*;
 
+/// Queries the port, its tables and each sort of object.
 pub(super) fn legal(trials: &mut Trials<'_>) -> Result {
-    let (port, spec) = (trials.port, trials.spec);
-    let (device, iwarp) = (port.device(), port.transport() == Transport::Iwarp);
+    let Trials { port, spec, .. } = *trials;
+    let device = port.device();
+    let is_iwarp = port.transport() == Transport::Iwarp;
     for &question in Question::ALL {
         // A slot of a table may be empty, and iWARP has no P_Keys.
         let expect = if question == Question::Port {
@@ -38,12 +40,12 @@ pub(super) fn legal(trials: &mut Trials<'_>) -> Result {
                 let spec = QpSpec { qp_type, ..spec };
                 let queried = Qp::new(&spec)?.view().query();
                 Ok(match queried {
-                    Ok(it) if it.state != QpState::Reset && !iwarp => {
+                    Ok(attr) if attr.state != QpState::Reset && !is_iwarp => {
                         Reply::Wrong("its state is not RESET")
                     }
-                    Ok(it)
-                        if it.queues.send_wr < SMALL.send_wr
-                            || it.queues.recv_wr < SMALL.recv_wr =>
+                    Ok(attr)
+                        if attr.queues.send_wr < SMALL.send_wr
+                            || attr.queues.recv_wr < SMALL.recv_wr =>
                     {
                         Reply::Wrong("a queue is smaller than was granted")
                     }
@@ -62,24 +64,22 @@ pub(super) fn legal(trials: &mut Trials<'_>) -> Result {
         })
     })?;
     trials.attempt(Either, "rdma_query_ah", || {
-        let path = AhAttr::loopback(port).map_err(|_| EOPNOTSUPP)?;
-        Ok(Ah::new(spec.pd, &path)?.query())
+        let ah_attr = AhAttr::loopback(port).map_err(|_| EOPNOTSUPP)?;
+        Ok(Ah::new(spec.pd, &ah_attr)?.query())
     })
 }
 
+/// Queries ports and entries that do not exist.
 pub(super) fn illegal(trials: &mut Trials<'_>) -> Result {
-    let (port, device) = (trials.port, trials.port.device());
-    let past = device
-        .ports()
-        .map(|it| it.number())
-        .max()
-        .unwrap_or(0)
-        .saturating_add(1);
+    let port = trials.port;
+    let device = port.device();
+    let last_port = device.ports().map(Port::number).max().unwrap_or(0);
+    let bad_port = last_port.saturating_add(1);
     for &question in Question::ALL {
         trials.attempt(
             Refuse,
-            format_args!("{question} of port {past}, which does not exist"),
-            || Ok(misuse::ask(device, past, question, 0)),
+            format_args!("{question} of port {bad_port}, which does not exist"),
+            || Ok(misuse::ask(device, bad_port, question, 0)),
         )?;
         // A driver that has a single P_Key need not look at the index.
         let expect = if question == Question::Gid {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a verbs object is asked to be, and roughly what it will cost.
+//! The sorts and sizes of verbs objects, and estimates of the memory that they take.
 
 mod field;
 mod request;
@@ -38,7 +38,7 @@ named! {
 }
 
 impl Object {
-    /// Returns what prose calls one such object.
+    /// Returns the name of one such object in messages.
     pub(crate) fn noun(self) -> &'static str {
         match self {
             Self::Cq => "CQ",
@@ -75,7 +75,7 @@ impl Object {
 }
 
 named! {
-    /// The service of a QP.
+    /// The type of a QP.
     QpType {
         /// Reliable connected.
         Rc = "rc",
@@ -114,7 +114,7 @@ pub(crate) struct ObjectAttrs {
     pub(crate) pages: u32,
 }
 
-/// Returns the bytes of a ring of `slots` of `bytes`, as the most generous drivers size it. They
+/// Returns the bytes of a ring of `slots` of `bytes`, in the drivers that take the most. They
 /// add a spare slot, and round both the number and the size of slots up to a power of two.
 fn ring_bytes(slots: u32, bytes: u64) -> u64 {
     let slots = (u64::from(slots) + 1).next_power_of_two();
@@ -138,9 +138,10 @@ impl ObjectAttrs {
     /// Returns an upper estimate of the largest single allocation for a queue of `object` or of its
     /// CQ, in a driver that does not page its queues.
     pub(crate) fn largest_queue(&self, object: Object) -> u64 {
-        // Some size each slot for their largest request, however few SGEs were asked for.
+        // Some drivers size each slot for their largest request, however few SGEs were asked for.
         let [cq, send, recv] = self.rings();
-        let (send, recv) = (send.saturating_mul(2), recv.saturating_mul(2));
+        let send = send.saturating_mul(2);
+        let recv = recv.saturating_mul(2);
         match object {
             Object::Cq => cq,
             Object::Qp | Object::Conn => cq.max(send).max(recv),
@@ -156,9 +157,11 @@ impl ObjectAttrs {
     pub(crate) fn estimate(&self, object: Object) -> u64 {
         // Each ring has a list of its pages.
         let [cq, send, recv] = self.rings().map(|ring| ring.saturating_add(ring / 64));
-        // Hardware drivers keep tables beside their work queues, which are never large.
-        let work = |ring: u64| ring.saturating_add(ring.min(4 << 20) / 2);
-        let (send, recv) = (work(send), work(recv));
+        // Hardware drivers keep tables beside a work queue. Their queues are never large.
+        let with_tables = |ring: u64| ring.saturating_add(ring.min(4 << 20) / 2);
+        let send = with_tables(send);
+        let recv = with_tables(recv);
+        // The constants are for the structures of the driver and of the core.
         let qp = send.saturating_add(recv).saturating_add(24 << 10);
         match object {
             Object::Cq => cq + (12 << 10),

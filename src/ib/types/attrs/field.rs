@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The sizes of a shape, one by one.
+//! The sizes of an object, by name.
 
 use super::{Object, ObjectAttrs, QpCap};
 use crate::util::text::named;
@@ -40,14 +40,14 @@ impl Field {
         }
     }
 
-    /// Returns the least value that may be asked for.
+    /// Returns the smallest value that may be asked for.
     pub(crate) fn min_value(self) -> u32 {
         ObjectAttrs::MIN.get(self)
     }
 }
 
 impl ObjectAttrs {
-    /// The least that may be asked for.
+    /// The smallest sizes that may be asked for.
     pub(crate) const MIN: Self = Self {
         cqe: 1,
         queues: QpCap {
@@ -79,7 +79,7 @@ impl ObjectAttrs {
         *self.field(field)
     }
 
-    /// Returns the shape with `field` set to `value`.
+    /// Returns the sizes with `field` set to `value`.
     pub(crate) fn with(mut self, field: Field, value: u32) -> Self {
         *self.field(field) = value;
         self
