@@ -11,30 +11,32 @@
 //  2. `Control::state`, which all open files share
 //  3. `SharedReport::report`
 //  4. `Job::run`
-//  5. `Job::books`
+//  5. `Job::session`
 //  6. one of `Job::workers`, `Job::progress`, `Job::rejection`, `NetworkMonitor::dependencies`,
 //     or a lock that is private to a type in `ib`, `ledger` or `cmd`
 //
 // The netdevice notifier takes `NetworkMonitor::dependencies` under the RTNL lock, so nothing may
 // wait for the RTNL lock while it holds `dependencies`.
 //
-// A worker can hang in a driver while it holds `Job::books`, so the supervisor only tries that
+// A worker can hang in a driver while it holds `Job::session`, so the supervisor only tries that
 // lock. None of the others in 1 to 4 is held across a verb, or while a writer waits for its run.
 //
 // Tracepoint probes, function hooks and CQ handlers take none of these locks.
 
+mod accounting;
 pub(crate) mod keys;
 mod network;
 mod supervisor;
 mod watchdog;
 mod worker;
 
+pub(crate) use accounting::Accounting;
 pub(crate) use supervisor::{supervise, HungWorker, Outcome};
 pub(crate) use worker::Worker;
 
 use crate::{
     ib::{cm::Endpoint, Adapter, Device, Port},
-    ledger::{Books, KnownLeaks},
+    ledger::{KnownLeaks, Session},
     report::Run,
     sys::{log, Net},
     util::{
@@ -112,7 +114,7 @@ pub(crate) struct Job {
     pub(crate) run: Mutex<Run>,
     /// The ledgers, while they are open.
     #[pin]
-    pub(crate) books: Mutex<Option<Books>>,
+    pub(crate) session: Mutex<Option<KBox<Session>>>,
     #[pin]
     workers: Mutex<KVec<watchdog::WorkerState>>,
     /// What the run is doing now.
@@ -141,7 +143,7 @@ impl Job {
             budget: task.budget,
             net,
             run <- new_mutex!(run),
-            books <- new_mutex!(None),
+            session <- new_mutex!(None),
             workers <- new_mutex!(KVec::new()),
             progress <- new_mutex!(Text::new()),
             rejection <- new_mutex!(None),

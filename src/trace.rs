@@ -2,18 +2,19 @@
 
 //! Safe access to what the rest of the kernel is doing: events, calls, stacks and drivers' data.
 
+mod allocator;
 mod calls;
 mod event;
 pub(crate) mod mlx5;
 pub(crate) mod stack;
 mod stack_depot;
 mod taint;
+mod unwind;
 
-pub(crate) use calls::{Call, Entries, EntryObserver, Function, Hooked, Observer};
-pub(crate) use event::{
-    is_allocator_page, time_until, Allocation, Context, Deferred, Event, SlabObject, Space,
-};
-pub(crate) use stack_depot::Stacks;
+pub(crate) use allocator::Allocator;
+pub(crate) use calls::{Call, EntryHandler, EntryHooks, Function, ReturnHandler, ReturnHooks};
+pub(crate) use event::{is_allocator_page, time_until, Allocation, Context, DeferredWork, Event};
+pub(crate) use stack_depot::StackDepot;
 pub(crate) use taint::Taint;
 
 use crate::{
@@ -41,7 +42,7 @@ pub(crate) enum Hooks {
 }
 
 /// Receives the events of a group of hooks.
-pub(crate) trait Listener: Send + Sync + 'static {
+pub(crate) trait EventHandler: Send + Sync + 'static {
     /// The hooks to attach.
     const HOOKS: Hooks;
 
@@ -49,44 +50,45 @@ pub(crate) trait Listener: Send + Sync + 'static {
     ///
     /// This runs in the context of the event, on many CPUs at once, with any locks held and
     /// perhaps interrupting itself. It must not sleep, allocate or take a lock.
-    fn event(&self, context: Context, event: Event);
+    fn handle(&self, context: Context, event: Event);
 }
 
+/// What the C hooks are given. `raw` comes first, so that a pointer to it is one to the whole.
 #[repr(C)]
-struct Sink<L> {
+struct Sink<H> {
     raw: c::rdmastress_sink,
-    listener: L,
+    handler: H,
 }
 
-/// A listener that receives events until it is dropped.
+/// A handler that receives events until it is dropped.
 ///
 /// # Invariants
 ///
 /// `attachment` came from `rdmastress_attach` with `sink`, and has not been detached.
-pub(crate) struct Attached<L> {
+pub(crate) struct Attached<H> {
     attachment: *mut c::rdmastress_attachment,
-    sink: Arc<Sink<L>>,
+    sink: Arc<Sink<H>>,
 }
 
-// SAFETY: Hooks may be detached from any thread, and the listener is `Send` and `Sync`.
-unsafe impl<L: Listener> Send for Attached<L> {}
-// SAFETY: A shared reference gives access only to the listener, which is `Sync`.
-unsafe impl<L: Listener> Sync for Attached<L> {}
+// SAFETY: Hooks may be detached from any thread, and the handler is `Send` and `Sync`.
+unsafe impl<H: EventHandler> Send for Attached<H> {}
+// SAFETY: A shared reference gives access only to the handler, which is `Sync`.
+unsafe impl<H: EventHandler> Sync for Attached<H> {}
 
-impl<L: Listener> Attached<L> {
-    /// Attaches `listener` to its hooks.
-    pub(crate) fn new(listener: L) -> Result<Self, DetailedError> {
+impl<H: EventHandler> Attached<H> {
+    /// Attaches `handler` to its hooks.
+    pub(crate) fn new(handler: H) -> Result<Self, DetailedError> {
         macro_rules! for_kinds {
             ($($kind:literal)+) => { [$(Some(Self::deliver::<$kind>)),+] };
         }
         let raw = c::rdmastress_sink {
             deliver: for_kinds!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17),
         };
-        let sink = Arc::new(Sink { raw, listener }, GFP_KERNEL)?;
+        let sink = Arc::new(Sink { raw, handler }, GFP_KERNEL)?;
         let mut missing = c"the kernel".as_char_ptr();
         // SAFETY: The sink stays where it is until `drop` has detached it.
         let attachment = unsafe {
-            c::rdmastress_attach(L::HOOKS as u32, Arc::as_ptr(&sink).cast(), &mut missing)
+            c::rdmastress_attach(H::HOOKS as u32, Arc::as_ptr(&sink).cast(), &mut missing)
         };
         let attachment = from_err_ptr(attachment).map_err(|error| {
             // SAFETY: `missing` is a static C string.
@@ -97,11 +99,11 @@ impl<L: Listener> Attached<L> {
         Ok(Self { attachment, sink })
     }
 
-    /// Each kind of event has its own copy of this, from which the other kinds' code falls away.
+    /// Each kind of event has its own copy of this, without the other kinds' code.
     ///
     /// # Safety
     ///
-    /// `sink` must point to a live `Sink<L>`, and the rest must be an event of that kind.
+    /// `sink` must point to a live `Sink<H>`, and the rest must be an event of that kind.
     unsafe extern "C" fn deliver<const KIND: u32>(
         sink: *const c::rdmastress_sink,
         context: usize,
@@ -111,8 +113,8 @@ impl<L: Listener> Attached<L> {
         gfp: u32,
     ) {
         // SAFETY: Guaranteed by the caller.
-        let sink = unsafe { &*sink.cast::<Sink<L>>() };
-        let raw = event::Raw {
+        let sink = unsafe { &*sink.cast::<Sink<H>>() };
+        let raw = event::RawEvent {
             context,
             object,
             size,
@@ -121,20 +123,20 @@ impl<L: Listener> Attached<L> {
         };
         // SAFETY: Guaranteed by the caller.
         if let Some((context, event)) = unsafe { Event::decode(KIND, raw) } {
-            sink.listener.event(context, event);
+            sink.handler.handle(context, event);
         }
     }
 }
 
-impl<L> Deref for Attached<L> {
-    type Target = L;
+impl<H> Deref for Attached<H> {
+    type Target = H;
 
-    fn deref(&self) -> &L {
-        &self.sink.listener
+    fn deref(&self) -> &H {
+        &self.sink.handler
     }
 }
 
-impl<L> Drop for Attached<L> {
+impl<H> Drop for Attached<H> {
     fn drop(&mut self) {
         // SAFETY: By the invariant. This waits for the probes that are running.
         unsafe { c::rdmastress_detach(self.attachment) }

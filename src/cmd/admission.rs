@@ -13,7 +13,7 @@ use crate::{
         types::{CreateRequest, Field, Object},
         AhAttr, Device, Port, Resource, Transport,
     },
-    ledger::{self, Meter},
+    ledger::{self, MemoryMeter},
     report::record,
     run::Worker,
     sys,
@@ -128,7 +128,8 @@ pub(super) fn cost(
     let (job, request) = (worker.job(), &demand.request);
     let (port, estimate) = (job.port()?, admission.claims.estimate(request));
     job.set_progress(format_args!("measuring a {}", request.object.noun()));
-    let meter = match worker.aside(|| Meter::open(port, size, estimate.saturating_mul(size))) {
+    let meter = match worker.aside(|| MemoryMeter::open(port, size, estimate.saturating_mul(size)))
+    {
         Ok(meter) => meter,
         Err(refusal) => {
             let mut run = job.run.lock();
@@ -181,7 +182,7 @@ pub(super) fn refuse(worker: &Worker<'_>, policy: Policy, refusal: DetailedError
 /// A few objects that are created only to be measured.
 struct Sample<'a> {
     worker: &'a Worker<'a>,
-    meter: Meter,
+    meter: MemoryMeter,
     size: u64,
 }
 

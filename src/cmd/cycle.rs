@@ -15,8 +15,8 @@ use crate::{
         types::{CreateRequest, Object, QpType},
         AhAttr, Port,
     },
-    ledger::{self, analysis::numbers::largest_round, Aim, Audit, Plan},
-    run::{Scenario, Worker},
+    ledger::{self, analysis::numbers::largest_round, Plan, Workload},
+    run::{Accounting, Scenario, Worker},
     sys::compat::{EADDRNOTAVAIL, EOPNOTSUPP},
     util::{
         error::DetailedError,
@@ -128,7 +128,7 @@ impl CycleRun {
     /// Runs the rounds of a case of `check`, whose intervals are short.
     pub(super) fn run_briefly(&self, worker: &Worker<'_>) -> Result {
         match admission::start(worker, self.policy, &self.demand)? {
-            Some(grant) => self.cycle.rounds(worker, &grant, Aim::Cycle, 1),
+            Some(grant) => self.cycle.rounds(worker, &grant, Workload::Cycle, 1),
             None => Ok(()),
         }
     }
@@ -159,7 +159,7 @@ impl Scenario for CycleRun {
             ..self.cycle
         };
         job.run.lock().command = text!("{cycle}{}", job.common)?;
-        cycle.rounds(worker, &grant, Aim::Cycle, usual_count(cycle.object))
+        cycle.rounds(worker, &grant, Workload::Cycle, usual_count(cycle.object))
     }
 }
 
@@ -185,12 +185,12 @@ impl Cycle {
         }
     }
 
-    /// Runs rounds of what `grant` allows under an audit, in intervals of at least `interval_objects`.
+    /// Runs rounds of what `grant` allows in a session, in intervals of at least `interval_objects`.
     pub(super) fn rounds(
         &self,
         worker: &Worker<'_>,
         grant: &Grant,
-        aim: Aim,
+        workload: Workload,
         interval_objects: u64,
     ) -> Result {
         let job = worker.job();
@@ -236,14 +236,14 @@ impl Cycle {
 
         let count = grant.count;
         let plan = Plan {
-            aim,
+            workload,
             object: self.object,
             count,
             bytes: grant.object_bytes.saturating_mul(count),
             rounds: self.rounds,
             interval_objects,
         };
-        let audit = Audit::open(worker, plan)?;
+        let accounting = Accounting::open(worker, plan)?;
         let request = self.request();
         let parents = Parents::new(port, &request)?;
         let factory = Factory {
@@ -253,6 +253,6 @@ impl Cycle {
             conn_params: Some(&self.conn_params),
             ..parents.factory(request)
         };
-        factory.visit(&Burst::new(self, grant, worker, &audit))
+        factory.visit(&Burst::new(self, grant, worker, &accounting))
     }
 }

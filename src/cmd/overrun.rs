@@ -17,13 +17,10 @@ use crate::{
         types::{CreateRequest, Object, ObjectAttrs},
         Buffer, Pd,
     },
-    ledger::{Aim, Audit, Plan, Tally},
+    ledger::{Interval, Plan, Workload},
     report::{record, Finding, Kind, Record, Run, Value},
-    run::{Scenario, Worker},
-    sys::{
-        self,
-        compat::{ECANCELED, EOPNOTSUPP},
-    },
+    run::{Accounting, Scenario, Worker},
+    sys::compat::{ECANCELED, EOPNOTSUPP},
     util::{
         error::DetailedError,
         text::{text, Named, Text},
@@ -98,7 +95,7 @@ impl Scenario for OverrunRun {
 }
 
 impl Overrun {
-    /// Repeats the trial, which takes at most `bytes`, under an audit.
+    /// Repeats the trial, which takes at most `bytes`, in a session.
     #[inline(never)]
     fn trials(&self, worker: &Worker<'_>, bytes: u64) -> Result {
         let (job, port) = (worker.job(), worker.job().port()?);
@@ -106,14 +103,14 @@ impl Overrun {
             return Ok(());
         };
         let plan = Plan {
-            aim: Aim::Traffic,
+            workload: Workload::Traffic,
             object: Object::Conn,
             count: 1,
             bytes,
             rounds: self.rounds,
             interval_objects: 1,
         };
-        let audit = Audit::open(worker, plan)?;
+        let accounting = Accounting::open(worker, plan)?;
         let pd = &Pd::new(port.device())?;
         let rig = Rig {
             worker,
@@ -126,8 +123,7 @@ impl Overrun {
         // Growing it later would be charged to the driver.
         let mut overflows = KVVec::with_capacity(Self::MAX_ROUNDS as usize, GFP_KERNEL)?;
         let mut has_verdict = false;
-        let result = audit.repeat(&mut |rounds| {
-            let start = sys::now();
+        let result = accounting.repeat(&mut |rounds| {
             for _ in 0..rounds {
                 let mut tell = |sign| {
                     if let Sign::Overflow(overflow) = sign {
@@ -136,19 +132,13 @@ impl Overrun {
                     has_verdict |= !judge(sign, &mut job.run.lock())?;
                     Ok(())
                 };
-                audit.charge(|| rig.trial(self.side, self.cqe, &mut tell))?;
+                accounting.charge(|| rig.trial(self.side, self.cqe, &mut tell))?;
                 // A device that has gone wrong once is not made to go through it again.
                 if has_verdict {
                     return Err(ECANCELED);
                 }
             }
-            Ok(Tally {
-                rounds,
-                objects: rounds,
-                granted: 1,
-                refusal: None,
-                nanos: sys::now().saturating_sub(start),
-            })
+            Ok(Interval::granted(rounds, 1))
         });
         let rows = Value::list(overflows.iter().map(counts));
         job.run.lock().facts.set("overruns", rows)?;

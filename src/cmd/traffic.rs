@@ -29,9 +29,8 @@ use crate::{
         types::{ConnParams, CreateRequest, Field, Object, ObjectAttrs, CONNECTION_END_BYTES},
         Device, Port,
     },
-    ledger::{self, Aim, Plan, Tally},
+    ledger::{self, Interval, Plan, Workload},
     run::{Job, Scenario, Worker},
-    sys,
     util::{
         error::{error, DetailedError},
         text::{text, Text},
@@ -303,35 +302,28 @@ fn for_throughput(conn_params: ConnParams) -> ConnParams {
     }
 }
 
-/// Returns the plan of the audit for `passes` on `params`, with `sides` on this host.
-fn audit_plan(job: &Job, params: &TestParams, passes: Option<u16>, sides: u64) -> Plan {
-    let unaudited = job.common.accounts.is_empty().then_some(1);
+/// Returns the plan of the session for `passes` on `params`, with `sides` on this host.
+fn session_plan(job: &Job, params: &TestParams, passes: Option<u16>, sides: u64) -> Plan {
+    let without_ledgers = job.common.accounts.is_empty().then_some(1);
     Plan {
-        aim: Aim::Traffic,
+        workload: Workload::Traffic,
         object: Object::Conn,
         count: params.connections(),
         bytes: params.estimate() * sides,
-        rounds: passes.map(u64::from).or(unaudited),
+        rounds: passes.map(u64::from).or(without_ledgers),
         interval_objects: 1,
     }
 }
 
-/// Calls `pass` for each of `rounds`, as one interval of an audit.
+/// Calls `pass` for each of `rounds`, as one interval of a session.
 fn interval(
     job: &Job,
     params: &TestParams,
     rounds: u64,
     pass: &mut dyn FnMut() -> Result,
-) -> Result<Tally> {
-    let start = sys::now();
+) -> Result<Interval> {
     (0..rounds).try_for_each(|_| pass())?;
     // The last line of progress was charged to the pass.
     job.set_progress("between passes");
-    Ok(Tally {
-        rounds,
-        objects: params.connections() * rounds,
-        granted: params.connections(),
-        refusal: None,
-        nanos: sys::now().saturating_sub(start),
-    })
+    Ok(Interval::granted(rounds, params.connections()))
 }

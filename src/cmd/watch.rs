@@ -17,7 +17,7 @@ use crate::{
     report::{Finding, Kind, Run},
     run::{Scenario, Worker},
     sys::{self, layout::Layouts, log, MILLISECOND},
-    trace::Entries,
+    trace::EntryHooks,
     util::{
         error::DetailedError,
         text::{text, Text},
@@ -50,7 +50,7 @@ struct Hooks {
     layout: Option<Arc<Layout>>,
     overruns: Option<Arc<Overruns>>,
     hook: Option<Hook>,
-    create_stacks: Option<Result<Entries<CreateStacks>, DetailedError>>,
+    create_stacks: Option<Result<EntryHooks<CreateStacks>, DetailedError>>,
 }
 
 impl Hooks {

@@ -1,62 +1,67 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! From figures taken between rounds to a judgement.
+//! Judges the figures that the ledgers read. Nothing here calls the kernel.
 //!
-//! The unit of judgement is the *interval*: one round, or as many short rounds as it takes to cycle a
-//! fair number of objects. The first interval is warm-up, and nothing is ever accused for it.
+//! The ledgers are read after each *interval*: one round, or as many short rounds as it takes to
+//! cycle a fair number of objects. Every object is destroyed by then, so whatever an interval has
+//! left behind is a leak, or else one of these:
 //!
-//! Nothing is accused either until the run has *settled*, that is, stood idle for long enough for
-//! late frees to arrive. Settling is slow, so a judge asks for it by answering
-//! [`Assessment::NeedSettle`], and a healthy driver is usually cleared without it. What still grows then
-//! has to outgrow any plausible cache; see [`fill`].
+//! - **One-time set-up.** The first interval is the *warm-up*, and never counts as growth.
+//! - **A late free.** No leak is reported until the run has *settled*, that is, been idle for long
+//!   enough for late frees to arrive. That is slow, so it is done only when a judge answers
+//!   [`Assessment::NeedSettle`]. A healthy driver usually passes without it.
+//! - **A cache.** What still grows has to outgrow any plausible cache; see [`cache_fill`].
+//! - **Another consumer's growth.** See [`gauge`], and [`RunState::foreign_objects`].
+//!
+//! To pass is easier: it takes a *window*, which is a few intervals in a row without growth.
 
+pub(crate) mod cache_fill;
 pub(crate) mod capacity;
 pub(crate) mod drift;
-pub(crate) mod fill;
 pub(crate) mod gauge;
-mod levels;
 pub(crate) mod numbers;
+mod readings;
 pub(crate) mod schedule;
 pub(crate) mod shortage;
 pub(crate) mod survivors;
 
-pub(crate) use levels::Levels;
+pub(crate) use readings::Readings;
 
-/// Intervals that must show growth before a run that could go on calls it a leak.
-const PROOF: usize = 6;
-/// Intervals that must show growth, with none that does not, when no more can be run.
-const MIN_PROOF: usize = 3;
-/// The most windows without growth that are asked of a suspect that has grown before.
-const PATIENCE: usize = 4;
+/// The intervals that must show growth before a run that could go on reports a leak.
+const GROWING_INTERVALS: usize = 6;
+/// The same when no more intervals can be run, provided that every interval has shown growth.
+const MIN_GROWING_INTERVALS: usize = 3;
+/// The most windows without growth that are asked of something that has grown before.
+const MAX_CLEAN_WINDOWS: usize = 4;
 
 /// What the figures so far say. A later variant outranks an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Assessment {
     /// Nothing is wrong.
     Pass,
-    /// It cannot be told, and more intervals will not help.
+    /// There is no verdict, and more intervals will not give one.
     Inconclusive,
     /// More intervals are needed.
     NeedMore,
-    /// The run must settle before it can be told.
+    /// The run must settle first.
     NeedSettle,
-    /// It grows as a leak does, but so does a cache that is not full yet.
+    /// Something grows as a leak does, but so does a cache that is not full yet.
     NeedFill,
     /// There is a fault.
     Fail,
 }
 
-/// The moment at which a judge is asked.
+/// The state of the run when a judge is asked.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Stage {
-    /// How many intervals in a row without growth clear a suspect.
+pub(crate) struct RunState {
+    /// How many intervals in a row without growth make a pass.
     pub(crate) window: usize,
     /// Whether the run has settled since its last interval.
-    pub(crate) settled: bool,
+    pub(crate) is_settled: bool,
     /// Whether there will be no more intervals.
-    pub(crate) last: bool,
+    pub(crate) is_final: bool,
     /// How many objects other consumers of the device have gained during the run.
-    pub(crate) foreign: u64,
+    pub(crate) foreign_objects: u64,
     /// How often the run has repeated each piece of its work.
     pub(crate) repetitions: u64,
     /// Whether the run may go on to fill a cache.
@@ -65,67 +70,79 @@ pub(crate) struct Stage {
     pub(crate) has_pending_work: bool,
 }
 
-impl Stage {
-    /// Returns the window that applies after `intervals`, or `None` if they are too few to clear anyone.
+impl RunState {
+    /// Returns the window that applies after `intervals`, or `None` if they are too few for a pass.
+    ///
+    /// A run that cannot go on makes do with the intervals that it has after the warm-up.
     pub(crate) fn window_after(&self, intervals: usize) -> Option<usize> {
         let measured = intervals.saturating_sub(1);
-        (measured >= self.window || self.last && measured > 0).then(|| self.window.min(measured))
+        let has_enough = measured >= self.window || self.is_final && measured > 0;
+        has_enough.then(|| self.window.min(measured))
     }
 
-    /// Revises the `assessment` after `intervals` of a suspect that another run has proved to leak.
+    /// Revises the `assessment`, after `intervals`, of a leak that another run has reported.
     ///
-    /// It is worth neither more intervals nor settling, and so cannot be accused.
-    pub(crate) fn given_proof(&self, assessment: Assessment, intervals: usize) -> Assessment {
-        match assessment {
-            Assessment::Pass => Assessment::Pass,
-            _ if self.last || self.window_after(intervals).is_some() => Assessment::Inconclusive,
-            _ => Assessment::NeedMore,
-        }
-    }
-
-    /// Returns how many intervals without growth clear a suspect that has grown in `growing` intervals.
-    ///
-    /// A leak at random spares a window now and then, so each earlier growth asks for one more.
-    fn probation(&self, window: usize, growing: usize) -> usize {
-        match self.last {
-            true => window,
-            false => window * PATIENCE.min(growing + 1),
-        }
-    }
-
-    /// Tells whether a total that went from `base` to `now` has stopped growing.
-    ///
-    /// A fall can hide a leak, so it has to do only when there is no time left to look again.
-    fn is_level(&self, base: i64, now: i64) -> bool {
-        now == base || now < base && self.last
-    }
-
-    /// Judges steady growth to `entries`, by something that could be a cache of up to `cache`.
-    ///
-    /// Each repetition offers a cache an entry, so a rare leak is proved by the repetitions.
-    fn accuse(&self, entries: u64, cache: u64) -> Assessment {
-        let filled = entries.max(self.repetitions);
-        if self.has_pending_work {
+    /// A second proof would take as long as the first, so the run only sees whether it passes in
+    /// the first window.
+    pub(crate) fn for_known_leak(&self, assessment: Assessment, intervals: usize) -> Assessment {
+        if assessment == Assessment::Pass {
+            Assessment::Pass
+        } else if self.is_final || self.window_after(intervals).is_some() {
             Assessment::Inconclusive
-        } else if self.can_fill && filled <= cache {
+        } else {
+            Assessment::NeedMore
+        }
+    }
+
+    /// Returns how many intervals without growth make a pass, after growth in `growing` intervals.
+    ///
+    /// A leak that strikes at random misses a window now and then. So each interval that has grown
+    /// asks for one more window, as long as the run can go on.
+    fn clean_intervals_needed(&self, window: usize, growing: usize) -> usize {
+        if self.is_final {
+            window
+        } else {
+            window * MAX_CLEAN_WINDOWS.min(growing + 1)
+        }
+    }
+
+    /// Tells whether a total that went from `earlier` to `now` has stopped growing.
+    ///
+    /// A pool that shrinks can hide a leak, so a fall is accepted only if the run cannot go on.
+    fn has_stopped_growing(&self, earlier: i64, now: i64) -> bool {
+        now == earlier || now < earlier && self.is_final
+    }
+
+    /// Judges steady growth to `entries`, by something that could be a cache of `max_entries`.
+    fn judge_steady_growth(&self, entries: u64, max_entries: u64) -> Assessment {
+        // Each repetition offers a cache an entry. So a cache would be full after that many, even
+        // if a rare leak has kept only a few entries by then.
+        let offered = entries.max(self.repetitions);
+        if self.has_pending_work {
+            // That work may yet free it all.
+            Assessment::Inconclusive
+        } else if self.can_fill && offered <= max_entries {
             Assessment::NeedFill
-        } else if filled > fill::SMALL_CACHE {
+        } else if offered > cache_fill::SMALL_CACHE {
             Assessment::Fail
         } else {
             self.undecided()
         }
     }
 
-    /// Returns the answer of a judge who cannot tell yet.
+    /// Returns the answer of a judge that has no verdict yet.
     fn undecided(&self) -> Assessment {
-        match self.last {
-            true => Assessment::Inconclusive,
-            false => Assessment::NeedMore,
+        if self.is_final {
+            Assessment::Inconclusive
+        } else {
+            Assessment::NeedMore
         }
     }
 
-    /// Tells whether growth in `growing` of `intervals` is enough to accuse.
-    fn proves(&self, growing: usize, intervals: usize) -> bool {
-        growing >= PROOF || self.last && growing >= MIN_PROOF && growing + 1 == intervals
+    /// Tells whether growth in `growing` of `intervals` is too frequent to be one-time set-up.
+    fn grew_often_enough(&self, growing: usize, intervals: usize) -> bool {
+        let always_grew = growing + 1 == intervals;
+        growing >= GROWING_INTERVALS
+            || self.is_final && always_grew && growing >= MIN_GROWING_INTERVALS
     }
 }

@@ -1,15 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reference counts and the core's counts of objects, which every consumer of the device moves.
+//! The references and restrack ledgers: reference counts, and the RDMA core's counts of objects.
+//!
+//! Every consumer of the device moves these, so each is judged as a [`Gauge`].
 
 use super::{
-    analysis::{fill::Suspects, gauge::Gauge, Assessment, Stage},
-    growth::Subject,
-    known_leaks::{KnownLeaks, LeakSource, PROVED},
-    Ledger, RunSummary, Setup,
+    account::Account,
+    analysis::{gauge::Gauge, Assessment, RunState},
+    gauge_report::GaugeReport,
+    known_leaks::{KnownLeaks, LeakSource, ALREADY_REPORTED},
+    BoxedLedger, Ledger, PossibleCache, RunSummary, Setup,
 };
 use crate::{
-    ib::{Port, Reference, Resource},
+    ib::{Device, Port, Reference, Resource},
     report::{Kind, Record, Run},
     sys,
     util::{
@@ -30,10 +33,12 @@ enum Counter {
 }
 
 impl Counter {
-    fn read(self, port: Port<'_>) -> Option<i64> {
+    fn read(self, device: &Device, port: u32) -> Result<i64> {
         match self {
-            Self::Reference(reference) => port.references(reference),
-            Self::Resource(resource) => Some(port.device().count(resource).into()),
+            Self::Reference(reference) => Port::new(device, port)
+                .and_then(|port| port.references(reference))
+                .ok_or(ENODEV),
+            Self::Resource(resource) => Ok(device.count(resource).into()),
         }
     }
 
@@ -72,144 +77,164 @@ impl Counter {
     }
 }
 
+/// One counter and its history.
+struct TrackedCounter {
+    counter: Counter,
+    gauge: Gauge,
+    /// Whether an earlier run has reported that it leaks.
+    is_known_leak: bool,
+}
+
+impl TrackedCounter {
+    fn judge(&self, state: &RunState) -> Assessment {
+        let assessment = self.gauge.judge(state);
+        if self.is_known_leak {
+            state.for_known_leak(assessment, self.gauge.intervals())
+        } else {
+            assessment
+        }
+    }
+}
+
+/// Either of the two ledgers.
 struct Counters {
-    column: &'static str,
-    gauges: KVec<(Counter, Gauge)>,
+    account: Account,
+    port: u32,
+    counters: KVec<TrackedCounter>,
     known_leaks: KnownLeaks,
-    /// The counters that had been proved to leak when the run began.
-    proved: KVec<&'static str>,
-    intervals: usize,
 }
 
-pub(super) fn open_references(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError> {
+pub(super) fn open_references(setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
     let counters = Reference::ALL.iter().copied().map(Counter::Reference);
-    open(setup, "references", counters, REFERENCES_PER_OBJECT)
+    open(setup, Account::References, counters, REFERENCES_PER_OBJECT)
 }
 
-pub(super) fn open_restrack(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError> {
+pub(super) fn open_restrack(setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
     // The growth of other consumers is taken from these very counts, so it cannot excuse them.
     let counters = Resource::ALL.iter().copied().map(Counter::Resource);
-    open(setup, "restrack", counters, 0)
+    open(setup, Account::Restrack, counters, 0)
 }
 
 fn open(
     setup: &Setup<'_>,
-    column: &'static str,
+    account: Account,
     counters: impl Iterator<Item = Counter>,
-    per_object: u64,
-) -> Result<KBox<dyn Ledger>, DetailedError> {
-    let mut counts = Counters {
-        column,
-        gauges: KVec::new(),
+    per_foreign_object: u64,
+) -> Result<BoxedLedger, DetailedError> {
+    let mut ledger = Counters {
+        account,
+        port: setup.port.number(),
+        counters: KVec::new(),
         known_leaks: setup.known_leaks.clone(),
-        proved: KVec::new(),
-        intervals: 0,
     };
     for counter in counters {
-        if let Some(initial) = counter.read(setup.port) {
-            let gauge = Gauge::new(initial, per_object);
-            counts.gauges.push((counter, gauge), GFP_KERNEL)?;
-        }
-        if setup.known_leaks.has(LeakSource::Counter(counter.name())) {
-            counts.proved.push(counter.name(), GFP_KERNEL)?;
-        }
-    }
-    Ok(KBox::new(counts, GFP_KERNEL)?)
-}
-
-impl Counters {
-    fn judge(&self, counter: Counter, gauge: &Gauge, stage: &Stage) -> Assessment {
-        match self.proved.contains(&counter.name()) {
-            true => stage.given_proof(gauge.judge(stage), self.intervals),
-            false => gauge.judge(stage),
+        // Not every port has every counter.
+        if let Ok(initial) = counter.read(setup.port.device(), ledger.port) {
+            let tracked = TrackedCounter {
+                counter,
+                gauge: Gauge::new(initial, per_foreign_object),
+                is_known_leak: setup.known_leaks.has(LeakSource::Counter(counter.name())),
+            };
+            ledger.counters.push(tracked, GFP_KERNEL)?;
         }
     }
+    Ok(KBox::new(ledger, GFP_KERNEL)?)
 }
 
-impl Ledger for Counters {
-    /// The PD and CQ that a scenario has made by now are not part of the rounds.
-    fn begin(&mut self, port: Port<'_>, interval: usize) -> Result {
-        for (counter, gauge) in self.gauges.iter_mut().filter(|_| interval == 0) {
-            gauge.restart(counter.read(port).ok_or(ENODEV)?);
+impl Ledger<Device> for Counters {
+    fn begin_interval(&mut self, device: &Device, index: usize) -> Result {
+        // The PD and CQ that the work has set up since the ledger was opened are not growth.
+        if index == 0 {
+            for TrackedCounter { counter, gauge, .. } in self.counters.iter_mut() {
+                gauge.restart(counter.read(device, self.port)?);
+            }
         }
         Ok(())
     }
 
-    fn interval(&mut self, port: Port<'_>, _: &Stage) -> Result {
-        self.intervals += 1;
-        let mut gauges = self.gauges.iter_mut();
-        gauges.try_for_each(|(counter, gauge)| gauge.interval(counter.read(port).ok_or(ENODEV)?))
-    }
-
-    fn idle(&mut self, port: Port<'_>) -> Result<bool> {
-        let mut fell = false;
-        for (counter, gauge) in self.gauges.iter_mut() {
-            fell |= gauge.idle(counter.read(port).ok_or(ENODEV)?);
+    fn end_interval(&mut self, device: &Device, _: u64, _: &RunState) -> Result {
+        for TrackedCounter { counter, gauge, .. } in self.counters.iter_mut() {
+            gauge.interval(counter.read(device, self.port)?)?;
         }
-        Ok(fell)
+        Ok(())
     }
 
-    fn settle(&mut self) {
-        self.gauges.iter_mut().for_each(|(_, gauge)| gauge.settle());
+    fn read_idle(&mut self, device: &Device) -> Result<bool> {
+        let mut has_fallen = false;
+        for TrackedCounter { counter, gauge, .. } in self.counters.iter_mut() {
+            has_fallen |= gauge.idle(counter.read(device, self.port)?);
+        }
+        Ok(has_fallen)
     }
 
-    fn assessment(&self, stage: &Stage) -> Assessment {
-        let standings = self
-            .gauges
-            .iter()
-            .map(|(counter, gauge)| self.judge(*counter, gauge, stage));
-        standings.fold(Assessment::Pass, Assessment::max)
-    }
-
-    fn mark_suspects(&mut self, stage: &Stage) {
-        for (counter, gauge) in self.gauges.iter_mut() {
-            if !self.proved.contains(&counter.name()) {
-                gauge.mark(gauge.judge(stage));
-            }
+    fn mark_settled(&mut self) {
+        for tracked in self.counters.iter_mut() {
+            tracked.gauge.settle();
         }
     }
 
-    fn read_suspects(&self, port: Port<'_>, _: u64, suspects: &mut Suspects) -> Result {
-        for (counter, gauge) in &self.gauges {
-            gauge.add_to(suspects, counter.read(port).ok_or(ENODEV)?);
+    fn assess(&self, state: &RunState) -> Assessment {
+        let assessments = self.counters.iter().map(|tracked| tracked.judge(state));
+        assessments.fold(Assessment::Pass, Assessment::max)
+    }
+
+    fn sees_leaked_objects(&self, state: &RunState) -> bool {
+        self.account == Account::Restrack && self.assess(state) >= Assessment::NeedFill
+    }
+
+    fn begin_cache_fill(&mut self, state: &RunState) {
+        for tracked in self.counters.iter_mut() {
+            tracked.gauge.begin_cache_fill(tracked.judge(state));
+        }
+    }
+
+    fn read_caches(&self, device: &Device, _: u64, caches: &mut KVVec<PossibleCache>) -> Result {
+        for TrackedCounter { counter, gauge, .. } in &self.counters {
+            let value = counter.read(device, self.port)?;
+            PossibleCache::add_counter(caches, counter.name(), gauge, value)?;
         }
         Ok(())
     }
 
     fn extend_warm_up(&mut self) {
-        self.intervals = self.intervals.min(1);
-        for (_, gauge) in self.gauges.iter_mut() {
-            gauge.extend_warm_up();
+        for tracked in self.counters.iter_mut() {
+            tracked.gauge.extend_warm_up();
         }
     }
 
-    fn is_exact(&self, _: &Stage) -> bool {
-        self.gauges.iter().all(|(_, gauge)| gauge.is_exact())
+    fn rules_out_slow_leaks(&self, _: &RunState) -> bool {
+        let mut gauges = self.counters.iter().map(|tracked| &tracked.gauge);
+        gauges.all(Gauge::is_undisturbed)
     }
 
-    fn row(&self, interval: usize, row: &mut Record) -> Result {
-        let changes = self.gauges.iter().map(|(_, it)| it.change_after(interval));
-        row.set(self.column, changes.sum::<Option<i64>>())
+    fn add_columns(&self, index: usize, row: &mut Record) -> Result {
+        let gauges = self.counters.iter().map(|tracked| &tracked.gauge);
+        let change: Option<i64> = gauges.map(|gauge| gauge.change_after(index)).sum();
+        row.set(self.account.name(), change)
     }
 
-    fn conclude(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
-        for (counter, gauge) in &self.gauges {
-            let assessment = self.judge(*counter, gauge, &summary.stage);
-            if assessment != Assessment::Pass && self.proved.contains(&counter.name()) {
-                let (what, rise) = (counter.what(), gauge.change());
-                run.mark_inconclusive(format_args!("{what} rose by {rise}, but {PROVED}"))?;
+    fn report_findings(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
+        for tracked in &self.counters {
+            let TrackedCounter { counter, gauge, .. } = tracked;
+            let assessment = tracked.judge(&summary.state);
+            if assessment != Assessment::Pass && tracked.is_known_leak {
+                run.mark_inconclusive(format_args!(
+                    "{} rose by {}, but {ALREADY_REPORTED}",
+                    counter.what(),
+                    gauge.change()
+                ))?;
                 continue;
             }
-            let subject = Subject {
+            let report = GaugeReport {
                 kind: Kind::Reference,
                 key: counter.name(),
                 what: &counter.what(),
                 consequence: counter.consequence(),
             };
-            subject.conclude(gauge, summary, run)?;
+            report.record(gauge, summary, run)?;
             if assessment == Assessment::Fail {
                 self.known_leaks.add(LeakSource::Counter(counter.name()))?;
-                // Leaked entries may name us as their owner.
+                // A leaked restrack entry points at the name of this module, as its owner.
                 if matches!(counter, Counter::Resource(_)) {
                     sys::pin_module();
                 }

@@ -17,19 +17,18 @@ use super::{
     account::Account,
     analysis::{
         drift::{Drift, Movement},
-        fill::Suspects,
         gauge::Gauge,
         schedule::MAX_INTERVALS,
         shortage::Evidence,
-        Assessment, Stage,
+        Assessment, RunState,
     },
-    free_numbers, Ledger, RunSummary, Setup,
+    free_numbers, BoxedLedger, Ledger, PossibleCache, RunSummary, Setup,
 };
 use crate::{
     ib::{types::Object, Device, Port},
     report::{Fraction, Record, Run},
     sys::{self, layout::Layouts, SECOND},
-    trace::{Call, Function, Hooked, Observer},
+    trace::{Call, Function, ReturnHandler, ReturnHooks},
     util::{error::DetailedError, page_map::ICM_PAGE},
 };
 use activity::{Activity, Totals};
@@ -132,20 +131,18 @@ struct Probe {
 }
 
 impl Probe {
-    fn read(&self, meter: &Meter, port: Port<'_>) -> Result<i64> {
-        self.driver
-            .meter(meter.counts, port.device())?
-            .ok_or(ENODEV)
+    fn read(&self, meter: &Meter, device: &Device) -> Result<i64> {
+        self.driver.meter(meter.counts, device)?.ok_or(ENODEV)
     }
 }
 
 /// Returns how many calls `probe` has failed to account for, at the least.
-fn missed_calls(probe: &Hooked<Probe>, was_disarmed: bool) -> u64 {
+fn missed_calls(probe: &ReturnHooks<Probe>, was_disarmed: bool) -> u64 {
     let unseen = probe.missed().max(was_disarmed.into());
     probe.activity.lost().saturating_add(unseen)
 }
 
-impl Observer for Probe {
+impl ReturnHandler for Probe {
     fn returned(&self, call: &Call<'_>) {
         if self.driver.returned(call, &self.activity).is_none() {
             self.activity.lose();
@@ -155,7 +152,7 @@ impl Observer for Probe {
 
 struct Icm {
     family: &'static Family,
-    probe: Hooked<Probe>,
+    probe: ReturnHooks<Probe>,
     /// The totals before the first interval, and after each.
     readings: KVVec<Totals>,
     held: Gauge,
@@ -176,7 +173,7 @@ struct Icm {
     verbs_failed: bool,
 }
 
-pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError> {
+pub(super) fn open(setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
     let device = setup.port.device();
     let family = family(device).ok_or(ENODEV)?;
     let probe = Probe {
@@ -185,7 +182,7 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError>
     };
     let icm = Icm {
         family,
-        probe: Hooked::new(family.functions, probe)?,
+        probe: ReturnHooks::new(family.functions, probe)?,
         readings: KVVec::new(),
         held: Gauge::new(0, PAGES_PER_OBJECT),
         meters: KVec::new(),
@@ -224,13 +221,13 @@ impl Icm {
     }
 
     /// Returns the finest measure there is of the pages in use.
-    fn in_use(&self, port: Port<'_>) -> Result<Option<i64>> {
+    fn in_use(&self, device: &Device) -> Result<Option<i64>> {
         match self
             .meters
             .iter()
             .find(|(meter, _)| meter.counts == Counts::Pages)
         {
-            Some((meter, _)) => self.probe.read(meter, port).map(Some),
+            Some((meter, _)) => self.probe.read(meter, device).map(Some),
             None => Ok(self.seen(self.totals().held())),
         }
     }
@@ -256,28 +253,28 @@ impl Icm {
     }
 }
 
-impl Ledger for Icm {
+impl Ledger<Device> for Icm {
     /// The PD and CQ that a scenario has made by now are not part of the rounds.
-    fn begin(&mut self, port: Port<'_>, _: usize) -> Result {
+    fn begin_interval(&mut self, device: &Device, _: usize) -> Result {
         let totals = self.totals();
         if self.readings.is_empty() {
             self.readings.push(totals, GFP_KERNEL)?;
             self.started = sys::now();
             self.held.restart(totals.held());
             for meter in self.family.meters {
-                if let Some(initial) = self.probe.driver.meter(meter.counts, port.device())? {
+                if let Some(initial) = self.probe.driver.meter(meter.counts, device)? {
                     let gauge = Gauge::new(initial, meter.per_object);
                     self.meters.push((meter, gauge), GFP_KERNEL)?;
                 }
             }
         }
-        self.began = (totals, self.in_use(port)?.unwrap_or(0));
+        self.began = (totals, self.in_use(device)?.unwrap_or(0));
         Ok(())
     }
 
     /// Pages that come back late make the next interval look free, so the dearest interval counts.
-    fn peak(&mut self, port: Port<'_>, objects: u64, cost: &mut Record) -> Result {
-        let Some(now) = self.in_use(port)? else {
+    fn measure_cost(&mut self, device: &Device, objects: u64, cost: &mut Record) -> Result {
+        let Some(now) = self.in_use(device)? else {
             return cost.set("icm_bytes", None::<u64>);
         };
         let pages = now.saturating_sub(self.began.1).max(0).unsigned_abs();
@@ -291,7 +288,7 @@ impl Ledger for Icm {
         Ok(())
     }
 
-    fn evidence(&self, evidence: &mut Evidence) {
+    fn add_evidence(&self, evidence: &mut Evidence) {
         let interval = self.totals().since(self.began.0);
         evidence.firmware_refusals = Some(interval.refusals);
         if interval.unfunded > 0 {
@@ -301,12 +298,12 @@ impl Ledger for Icm {
         evidence.drift = self.drift.streak().filter(|_| self.lost() == 0);
     }
 
-    fn interval(&mut self, port: Port<'_>, _: &Stage) -> Result {
+    fn end_interval(&mut self, device: &Device, _: u64, _: &RunState) -> Result {
         self.was_disarmed |= !self.probe.is_armed();
-        self.verbs_failed = port.device().failed_destroys().is_some();
+        self.verbs_failed = device.failed_destroys().is_some();
         self.await_wrap = self.is_wrap_near();
         for (meter, gauge) in self.meters.iter_mut() {
-            gauge.interval(self.probe.read(meter, port)?)?;
+            gauge.interval(self.probe.read(meter, device)?)?;
         }
         let totals = self.totals();
         let interval = totals.since(self.readings.last().copied().unwrap_or_default());
@@ -319,10 +316,10 @@ impl Ledger for Icm {
         })
     }
 
-    fn idle(&mut self, port: Port<'_>) -> Result<bool> {
+    fn read_idle(&mut self, device: &Device) -> Result<bool> {
         let mut fell = false;
         for (meter, gauge) in self.meters.iter_mut() {
-            fell |= gauge.idle(self.probe.read(meter, port)?);
+            fell |= gauge.idle(self.probe.read(meter, device)?);
         }
         // What comes back late belongs to the interval before.
         let totals = self.totals();
@@ -332,16 +329,16 @@ impl Ledger for Icm {
         Ok(self.held.idle(totals.held()) | fell)
     }
 
-    fn settle(&mut self) {
+    fn mark_settled(&mut self) {
         self.gauges().for_each(Gauge::settle);
     }
 
-    fn is_spent(&self, budget: u64) -> bool {
+    fn must_stop(&self, budget: u64) -> bool {
         let pages = self.held.change().max(0).unsigned_abs();
         self.lost() > 0 || pages.saturating_mul(ICM_PAGE) > budget
     }
 
-    fn assessment(&self, stage: &Stage) -> Assessment {
+    fn assess(&self, state: &RunState) -> Assessment {
         if self.probe.activity.refused_releases().next().is_some() {
             return Assessment::Fail;
         }
@@ -349,22 +346,22 @@ impl Ledger for Icm {
             return Assessment::Inconclusive;
         }
         let gauges = Iterator::chain(self.judged().map(|(_, gauge)| gauge), [&self.held]);
-        let drift = self.drift.judge(stage, self.await_wrap);
+        let drift = self.drift.judge(state, self.await_wrap);
         gauges
-            .map(|it| it.judge(stage))
+            .map(|it| it.judge(state))
             .fold(drift, Assessment::max)
     }
 
-    fn mark_suspects(&mut self, stage: &Stage) {
+    fn begin_cache_fill(&mut self, state: &RunState) {
         for gauge in self.gauges() {
-            gauge.mark(gauge.judge(stage));
+            gauge.begin_cache_fill(gauge.judge(state));
         }
     }
 
-    fn read_suspects(&self, port: Port<'_>, _: u64, suspects: &mut Suspects) -> Result {
-        self.held.add_to(suspects, self.totals().held());
+    fn read_caches(&self, device: &Device, _: u64, caches: &mut KVVec<PossibleCache>) -> Result {
+        PossibleCache::add_counter(caches, "icm_held", &self.held, self.totals().held())?;
         for (meter, gauge) in self.judged() {
-            gauge.add_to(suspects, self.probe.read(meter, port)?);
+            PossibleCache::add_counter(caches, meter.key, gauge, self.probe.read(meter, device)?)?;
         }
         Ok(())
     }
@@ -379,11 +376,11 @@ impl Ledger for Icm {
     }
 
     /// ICM is mapped in pages and chunks, each of which serves many objects.
-    fn is_exact(&self, _: &Stage) -> bool {
+    fn rules_out_slow_leaks(&self, _: &RunState) -> bool {
         false
     }
 
-    fn row(&self, interval: usize, row: &mut Record) -> Result {
+    fn add_columns(&self, interval: usize, row: &mut Record) -> Result {
         let since = |index: usize| {
             let (now, then) = self
                 .readings
@@ -403,11 +400,11 @@ impl Ledger for Icm {
         meters.try_for_each(|(meter, gauge)| row.set(meter.key, gauge.change_after(interval)))
     }
 
-    fn summarise(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
+    fn report_totals(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
         findings::summarise(self, summary, run)
     }
 
-    fn conclude(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
+    fn report_findings(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
         findings::conclude(self, summary, run)
     }
 }

@@ -1,34 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Host memory: slab, page, vmalloc and per-CPU allocations in scope, freed from anywhere.
+//! The memory ledger: slab, page, vmalloc and per-CPU allocations, made in scope and freed from
+//! anywhere.
 
-pub(crate) mod meter;
+mod meter;
 
-pub(crate) use meter::Meter;
+pub(crate) use meter::MemoryMeter;
 
 use super::{
-    analysis::{fill::Suspects, shortage::Evidence, Assessment, Stage},
-    scope::Scope,
-    sites::{Exclusions, Sites},
-    tracker::{Live, Tracker},
-    Ledger, RunSummary, Setup,
+    allocations::{tracker::Tracker, AllocationLedger, AllocationProbe, Amount, Exclusions},
+    analysis::shortage::Evidence,
+    BoxedLedger, Scope, Setup,
 };
 use crate::{
     ib::Port,
-    report::{Fraction, Kind, Record, Run},
-    trace::{self, Allocation, Attached, Context, Event, Hooks, Listener, Space},
+    report::{Fraction, Kind, Record},
+    trace::{self, Allocation, Allocator, Attached, Context, Event, EventHandler, Hooks},
     util::error::DetailedError,
 };
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 
 const PAGE: u64 = PAGE_SIZE as u64;
-/// Marks the site of pages that probably back a vmalloc area, and so are counted with it.
-const BACKING: usize = 1;
+/// Set in the site of pages that probably back a vmalloc area, and so are counted with it.
+const BACKS_VMALLOC: usize = 1;
 /// Makes the keys of adjacent pages as far apart as those of small slab objects.
 const PAGE_KEY_SHIFT: u32 = 5;
 /// The size, and so the site, of the pages in which KASAN and kmemleak save stacks.
-const DEPOT_POOL: usize = 4 * PAGE_SIZE;
+const STACK_DEPOT_POOL: usize = 4 * PAGE_SIZE;
 /// What `kmalloc` returns for no bytes.
 const ZERO_SIZE_PTR: u64 = 16;
 
@@ -89,190 +88,148 @@ const EXCLUSIONS: Exclusions = Exclusions {
         "stack_depot_save_flags",
         "__kasan_populate_vmalloc",
     ],
-    likely: is_backing,
-    // Counted as the objects, or part of an address space.
-    other: |live| {
-        live.space == Space::Pages && trace::is_allocator_page(live.key >> PAGE_KEY_SHIFT)
+    is_likely_page_user: |allocation| {
+        allocation.allocator == Allocator::Pages && allocation.site & BACKS_VMALLOC != 0
+    },
+    // Slabs are counted as their objects, and page tables belong to an address space.
+    is_allocator_page: |allocation| {
+        allocation.allocator == Allocator::Pages
+            && trace::is_allocator_page(allocation.key >> PAGE_KEY_SHIFT)
     },
 };
 
-fn is_backing(live: &Live) -> bool {
-    live.space == Space::Pages && live.site & BACKING != 0
-}
-
-/// Returns a key that no live object of another allocator has, with neighbours kept close.
+/// Returns the tracker's key for an address or a page frame number.
+///
+/// Addresses are aligned, so the two low bits are free to tell the allocators apart. Neighbours
+/// get keys that are close, which the table keeps in the same cache lines.
 #[inline(always)]
-fn key(space: Space, object: u64) -> u64 {
-    match space {
-        Space::Pages => object << PAGE_KEY_SHIFT | 1,
-        Space::Vmalloc => (object / PAGE) << (PAGE_KEY_SHIFT - 1) | 3,
-        Space::PerCpu => object | 2,
+fn key(allocator: Allocator, object: u64) -> u64 {
+    match allocator {
+        Allocator::Pages => object << PAGE_KEY_SHIFT | 1,
+        Allocator::PerCpu => object | 2,
+        Allocator::Vmalloc => (object / PAGE) << (PAGE_KEY_SHIFT - 1) | 3,
         _ => object,
     }
 }
 
-struct Probe {
+struct MemoryProbe {
     scope: Arc<Scope>,
     tracker: Tracker,
-    failures: AtomicU64,
 }
 
-impl Probe {
+/// Returns how many allocations of each object there is room for.
+pub(super) fn allocations_per_object(port: Port<'_>) -> usize {
+    port.device().properties().allocations_per_object.into()
+}
+
+pub(super) fn open(setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
+    let objects = setup.plan.table_objects();
+    let allocations = objects.saturating_mul(allocations_per_object(setup.port));
+    let tracker = Tracker::new(allocations, setup.port.device().code())?;
+    // The stack depot's pools are excluded by their stack. It takes one so seldom that stacks
+    // would otherwise be turned on too late.
+    if cfg!(CONFIG_STACKDEPOT_ALWAYS_INIT) {
+        tracker.take_stacks(STACK_DEPOT_POOL, true);
+    }
+    let scope = setup.scope.clone();
+    let probe = Attached::new(MemoryProbe { scope, tracker })?;
+    let ledger = AllocationLedger::new(probe, setup.known_leaks)?;
+    Ok(KBox::new(ledger, GFP_KERNEL)?)
+}
+
+impl MemoryProbe {
     #[inline(always)]
     fn allocated(&self, context: Context, allocation: Allocation) {
         let Allocation {
-            space,
+            allocator,
             object,
             size,
             site,
             ..
         } = allocation;
         // An address that is handed out again was freed, even if that was not seen.
-        let key = key(space, object);
+        let key = key(allocator, object);
         self.tracker.freed(key);
 
-        let Some(unbacked) = self.scope.word(context) else {
-            if space == Space::Slab && object > ZERO_SIZE_PTR {
+        let Some(unbacked_bytes) = self.scope.unbacked_vmalloc_bytes(context) else {
+            if allocator == Allocator::Slab && object > ZERO_SIZE_PTR {
                 self.tracker.untracked.allocated(site, size);
             }
             return;
         };
         if object == 0 {
-            let failed = allocation.is_insistent();
-            self.failures.fetch_add(failed.into(), Relaxed);
+            // A caller with a fallback fails often on a healthy machine, which is no shortage.
+            if allocation.tries_hard() {
+                self.tracker.failed();
+            }
             return;
         }
-        let (site, size) = match space {
-            Space::Slab if object == ZERO_SIZE_PTR => return,
-            Space::Vmalloc => {
-                let mapped = size.saturating_sub(PAGE);
-                // A large area gets another for its list of pages, before it gets the pages.
-                let outer = unbacked.load(Relaxed);
-                let is_list = mapped == (outer / PAGE * 8).next_multiple_of(PAGE);
-                unbacked.store(mapped + if is_list { outer } else { 0 }, Relaxed);
-                (size as usize, mapped)
+        // The tracepoints of pages and of vmalloc name no caller, so the size stands in.
+        let (site, size) = match allocator {
+            Allocator::Slab if object == ZERO_SIZE_PTR => return,
+            Allocator::Vmalloc => {
+                let without_guard = size.saturating_sub(PAGE);
+                // A large area gets another for its list of pages, before it gets the pages. Those
+                // of both are then still to come.
+                let outer_area = unbacked_bytes.load(Relaxed);
+                let page_list = outer_area / PAGE * size_of::<usize>() as u64;
+                let is_page_list = without_guard == page_list.next_multiple_of(PAGE);
+                let unbacked = without_guard + if is_page_list { outer_area } else { 0 };
+                unbacked_bytes.store(unbacked, Relaxed);
+                (size as usize, without_guard)
             }
             // Backing taken in bulk is not traced, so this is a guess. It only affects the cost of
             // an object: if such pages stay, their stack decides what they are.
-            Space::Pages => match unbacked.load(Relaxed).checked_sub(size) {
-                Some(rest) if allocation.may_be_unmapped() => {
-                    unbacked.store(rest, Relaxed);
-                    (size as usize | BACKING, size)
+            Allocator::Pages => match unbacked_bytes.load(Relaxed).checked_sub(size) {
+                Some(rest) if allocation.may_be_highmem() => {
+                    unbacked_bytes.store(rest, Relaxed);
+                    (size as usize | BACKS_VMALLOC, size)
                 }
                 _ => (size as usize, size),
             },
             _ => (site, size),
         };
-        self.tracker.allocated(key, space, site, size);
+        self.tracker.allocated(key, allocator, site, size);
     }
 }
 
-impl Listener for Probe {
+impl EventHandler for MemoryProbe {
     const HOOKS: Hooks = Hooks::Memory;
 
     #[inline(always)]
-    fn event(&self, context: Context, event: Event) {
+    fn handle(&self, context: Context, event: Event) {
         match event {
             Event::Allocated(allocation) => self.allocated(context, allocation),
             Event::Freeing(object) if object.address() > ZERO_SIZE_PTR => {
                 if !self.tracker.freed(object.address()) {
-                    self.tracker.untracked.freed(object);
+                    self.tracker.untracked.freed(object.site, || object.size());
                 }
             }
-            Event::Freed(space, object) => drop(self.tracker.freed(key(space, object))),
+            Event::Freed(allocator, object) => drop(self.tracker.freed(key(allocator, object))),
             _ => (),
         }
     }
 }
 
-struct Memory {
-    probe: Attached<Probe>,
-    sites: Sites,
-}
+impl AllocationProbe for Attached<MemoryProbe> {
+    const KIND: Kind = Kind::Memory;
+    const EXCLUSIONS: &'static Exclusions = &EXCLUSIONS;
 
-/// Returns how many allocations of each object there is room for.
-pub(super) fn per_object(port: Port<'_>) -> usize {
-    port.device().properties().allocations_per_object.into()
-}
-
-pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError> {
-    let each = per_object(setup.port);
-    let probe = Probe {
-        scope: setup.scope.clone(),
-        tracker: Tracker::new(setup.port.device(), setup.plan.room().saturating_mul(each))?,
-        failures: AtomicU64::new(0),
-    };
-    // The stack depot takes a pool too seldom for its site to become a suspect in time.
-    if cfg!(CONFIG_STACKDEPOT_ALWAYS_INIT) {
-        probe.tracker.trace(DEPOT_POOL, true);
-    }
-    let sites = Sites::new(&EXCLUSIONS, setup.known_leaks.clone())?;
-    let probe = Attached::new(probe)?;
-    Ok(KBox::new(Memory { probe, sites }, GFP_KERNEL)?)
-}
-
-impl Ledger for Memory {
-    fn begin(&mut self, _: Port<'_>, interval: usize) -> Result {
-        self.probe.tracker.begin(interval);
-        self.probe.failures.store(0, Relaxed);
-        Ok(())
+    fn tracker(&self) -> &Tracker {
+        &self.tracker
     }
 
-    fn peak(&mut self, _: Port<'_>, objects: u64, cost: &mut Record) -> Result {
-        let amount = self.sites.peak(&self.probe.tracker)?;
+    fn add_cost(amount: Amount, objects: u64, cost: &mut Record) -> Result {
         cost.set("bytes", Fraction(amount.bytes, objects))?;
         cost.set("allocations", Fraction(amount.allocations, objects))
     }
 
-    fn evidence(&self, evidence: &mut Evidence) {
-        evidence.failed_allocations = Some(self.probe.failures.load(Relaxed));
+    fn add_failures(failures: u64, evidence: &mut Evidence) {
+        evidence.failed_allocations = Some(failures);
     }
 
-    fn interval(&mut self, _: Port<'_>, stage: &Stage) -> Result {
-        self.sites.interval(&self.probe.tracker, stage)
-    }
-
-    fn idle(&mut self, _: Port<'_>) -> Result<bool> {
-        self.sites.idle(&self.probe.tracker)
-    }
-
-    fn settle(&mut self) {
-        self.sites.settle();
-    }
-
-    fn is_spent(&self, budget: u64) -> bool {
-        self.sites.is_spent(&self.probe.tracker, budget)
-    }
-
-    fn assessment(&self, stage: &Stage) -> Assessment {
-        self.sites.assessment(&self.probe.tracker, stage)
-    }
-
-    fn mark_suspects(&mut self, stage: &Stage) {
-        self.sites.mark_suspects(stage);
-    }
-
-    fn read_suspects(&self, _: Port<'_>, budget: u64, suspects: &mut Suspects) -> Result {
-        self.sites
-            .read_suspects(&self.probe.tracker, budget, suspects)
-    }
-
-    fn extend_warm_up(&mut self) {
-        self.sites.extend_warm_up(&self.probe.tracker);
-    }
-
-    fn is_exact(&self, stage: &Stage) -> bool {
-        self.sites.is_exact(stage)
-    }
-
-    fn row(&self, interval: usize, row: &mut Record) -> Result {
-        let kept = self.sites.kept(interval);
-        row.set("kept_allocations", kept.map(|it| it.allocations))?;
-        row.set("kept_bytes", kept.map(|it| it.bytes))
-    }
-
-    fn conclude(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
-        let tracker = &self.probe.tracker;
-        self.sites.conclude(tracker, Kind::Memory, summary, run)
+    fn add_columns(kept: Option<Amount>, row: &mut Record) -> Result {
+        row.set("kept_allocations", kept.map(|kept| kept.allocations))?;
+        row.set("kept_bytes", kept.map(|kept| kept.bytes))
     }
 }

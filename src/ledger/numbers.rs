@@ -8,9 +8,9 @@ mod mlx5;
 pub(crate) use host::free_numbers;
 
 use super::{
-    analysis::{fill::Suspects, numbers::Numbers, Assessment, Stage},
-    known_leaks::{KnownLeaks, LeakSource, PROVED},
-    Aim, Ledger, RunSummary, Setup,
+    analysis::{numbers::Numbers, Assessment, RunState},
+    known_leaks::{KnownLeaks, LeakSource, ALREADY_REPORTED},
+    BoxedLedger, Ledger, PossibleCache, RunSummary, Setup, Workload,
 };
 use crate::{
     ib::{types::Object, Device, Port},
@@ -95,7 +95,7 @@ struct Pools {
     /// The sorts that the run creates and whose numbers cannot be checked, with the reasons.
     unchecked: KVec<(Object, Text)>,
     known_leaks: KnownLeaks,
-    aim: Aim,
+    workload: Workload,
     object: Object,
     is_open_ended: bool,
     /// What was taken for the run's sort when this interval began.
@@ -103,8 +103,6 @@ struct Pools {
     /// Whether that count has risen with the run's objects, once there has been a chance to see.
     follows_objects: Option<bool>,
     intervals: usize,
-    /// How many objects the latest of those cycled.
-    interval_objects: u64,
 }
 
 pub(super) fn absent(port: Port<'_>) -> Option<&'static str> {
@@ -131,7 +129,7 @@ fn sorts(device: &Device, object: Object) -> impl Iterator<Item = Object> + '_ {
     })
 }
 
-pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError> {
+pub(super) fn open(setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
     let device = setup.port.device();
     let source = if device.is_run_by(mlx5::MODULE) {
         mlx5::open(setup)?
@@ -149,13 +147,12 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError>
         pools: KVec::new(),
         unchecked,
         known_leaks: setup.known_leaks.clone(),
-        aim: setup.plan.aim,
+        workload: setup.plan.workload,
         object: setup.plan.object,
         is_open_ended: setup.plan.rounds.is_none(),
         began: None,
         follows_objects: None,
         intervals: 0,
-        interval_objects: 0,
     };
     // The length of the first interval is chosen before it begins, and depends on what is free.
     pools.restart(device)?;
@@ -179,13 +176,13 @@ impl Pool {
         value
     }
 
-    fn judge(&self, stage: &Stage, intervals: usize) -> Assessment {
+    fn judge(&self, state: &RunState, intervals: usize) -> Assessment {
         if self.is_unreadable {
             Assessment::Inconclusive
         } else if self.was_proved {
-            stage.given_proof(self.numbers.judge(stage), intervals)
+            state.for_known_leak(self.numbers.judge(state), intervals)
         } else {
-            self.numbers.judge(stage)
+            self.numbers.judge(state)
         }
     }
 
@@ -219,14 +216,14 @@ impl Pool {
         if self.is_unreadable {
             return text!("events were lost: the count of {noun} numbers could not be followed");
         }
-        let is_shared = self.numbers.is_shared(&summary.stage);
+        let others_could_explain = self.numbers.others_could_explain(&summary.state);
         let why = if self.was_proved {
-            PROVED
-        } else if self.numbers.is_scarce() && !is_shared {
+            ALREADY_REPORTED
+        } else if self.numbers.is_scarce() && !others_could_explain {
             "more rounds could use up those of other consumers; a smaller count= would tell"
         } else {
-            let unproved = summary.why_unproved(|stage| self.numbers.judge(stage));
-            unproved.unwrap_or(summary.why_undecided(is_shared))
+            let unproved = summary.why_unproved(|state| self.numbers.judge(state));
+            unproved.unwrap_or(summary.why_undecided(others_could_explain))
         };
         text!("{lost} {noun} numbers did not come back, but {why}")
     }
@@ -260,22 +257,22 @@ impl Pools {
 
     /// Tells whether the run has to leave numbers for others. One that fills the device has consent.
     fn must_spare(&self) -> bool {
-        self.aim != Aim::Fill
+        self.workload != Workload::Exhaustion
     }
 }
 
-impl Ledger for Pools {
+impl Ledger<Device> for Pools {
     /// The PD and CQ that a scenario has made by now are not part of the rounds.
-    fn begin(&mut self, port: Port<'_>, interval: usize) -> Result {
+    fn begin_interval(&mut self, device: &Device, interval: usize) -> Result {
         self.began = self.source.taken(self.object);
         if interval == 0 {
-            self.restart(port.device())?;
+            self.restart(device)?;
         }
         Ok(())
     }
 
     /// A member can keep its name and change its meaning, so check that it counts our objects.
-    fn peak(&mut self, _: Port<'_>, objects: u64, _: &mut Record) -> Result {
+    fn measure_cost(&mut self, _: &Device, objects: u64, _: &mut Record) -> Result {
         let is_counted = self.pools.iter().any(|pool| pool.sort == self.object);
         let readings = self.source.taken(self.object).zip(self.began);
         if let Some((now, before)) = readings.filter(|_| is_counted) {
@@ -285,67 +282,64 @@ impl Ledger for Pools {
         Ok(())
     }
 
-    fn interval_limit(&self) -> Option<u64> {
+    fn max_interval_objects(&self) -> Option<u64> {
         let limits = self
             .pools
             .iter()
             .filter_map(|pool| pool.numbers.interval_limit(pool.sort == self.object));
-        limits.min().filter(|_| self.aim == Aim::Cycle)
+        limits.min().filter(|_| self.workload == Workload::Cycle)
     }
 
-    fn cycled(&mut self, objects: u64) {
-        self.interval_objects = objects;
-    }
-
-    fn interval(&mut self, port: Port<'_>, _: &Stage) -> Result {
+    fn end_interval(&mut self, device: &Device, objects: u64, _: &RunState) -> Result {
         self.intervals += 1;
         for pool in self.pools.iter_mut() {
-            if let Some(value) = pool.read(&*self.source, port.device()) {
-                pool.numbers.interval(value, self.interval_objects)?;
+            if let Some(value) = pool.read(&*self.source, device) {
+                pool.numbers.interval(value, objects)?;
             }
         }
         Ok(())
     }
 
-    fn idle(&mut self, port: Port<'_>) -> Result<bool> {
+    fn read_idle(&mut self, device: &Device) -> Result<bool> {
         let mut fell = false;
         for pool in self.pools.iter_mut() {
-            if let Some(value) = pool.read(&*self.source, port.device()) {
+            if let Some(value) = pool.read(&*self.source, device) {
                 fell |= pool.numbers.idle(value);
             }
         }
         Ok(fell)
     }
 
-    fn settle(&mut self) {
+    fn mark_settled(&mut self) {
         self.pools.iter_mut().for_each(|pool| pool.numbers.settle());
     }
 
-    fn is_spent(&self, _: u64) -> bool {
+    fn must_stop(&self, _: u64) -> bool {
         self.pools.iter().any(|pool| {
             self.must_spare() && pool.numbers.is_scarce()
                 || self.is_open_ended && pool.numbers.has_recurred()
         })
     }
 
-    fn assessment(&self, stage: &Stage) -> Assessment {
-        let standings = self
+    fn assess(&self, state: &RunState) -> Assessment {
+        let assessments = self
             .pools
             .iter()
-            .map(|pool| pool.judge(stage, self.intervals));
-        standings.fold(Assessment::Pass, Assessment::max)
+            .map(|pool| pool.judge(state, self.intervals));
+        assessments.fold(Assessment::Pass, Assessment::max)
     }
 
-    fn mark_suspects(&mut self, stage: &Stage) {
+    fn begin_cache_fill(&mut self, state: &RunState) {
         for pool in self.pools.iter_mut() {
-            pool.numbers.mark(pool.judge(stage, self.intervals));
+            pool.numbers
+                .begin_cache_fill(pool.judge(state, self.intervals));
         }
     }
 
-    fn read_suspects(&self, port: Port<'_>, _: u64, suspects: &mut Suspects) -> Result {
+    fn read_caches(&self, device: &Device, _: u64, caches: &mut KVVec<PossibleCache>) -> Result {
         for pool in &self.pools {
-            if let Some(value) = surplus(&*self.source, port.device(), pool.sort) {
-                pool.numbers.gauge().add_to(suspects, value);
+            if let Some(value) = surplus(&*self.source, device, pool.sort) {
+                PossibleCache::add_counter(caches, key(pool.sort), pool.numbers.gauge(), value)?;
             }
         }
         Ok(())
@@ -358,16 +352,16 @@ impl Ledger for Pools {
         }
     }
 
-    fn is_exact(&self, _: &Stage) -> bool {
+    fn rules_out_slow_leaks(&self, _: &RunState) -> bool {
         let is_covered = self.unchecked.is_empty() && self.follows_objects != Some(false);
         is_covered
             && self
                 .pools
                 .iter()
-                .all(|pool| pool.numbers.gauge().is_exact())
+                .all(|pool| pool.numbers.gauge().is_undisturbed())
     }
 
-    fn row(&self, interval: usize, row: &mut Record) -> Result {
+    fn add_columns(&self, interval: usize, row: &mut Record) -> Result {
         let changes = self
             .pools
             .iter()
@@ -379,7 +373,7 @@ impl Ledger for Pools {
         )
     }
 
-    fn summarise(&self, _: &RunSummary<'_>, run: &mut Run) -> Result {
+    fn report_totals(&self, _: &RunSummary<'_>, run: &mut Run) -> Result {
         for (sort, why) in &self.unchecked {
             run.note(format_args!(
                 "{} numbers were not checked: {why}",
@@ -395,9 +389,9 @@ impl Ledger for Pools {
         Ok(())
     }
 
-    fn conclude(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
+    fn report_findings(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
         for pool in &self.pools {
-            match pool.judge(&summary.stage, self.intervals) {
+            match pool.judge(&summary.state, self.intervals) {
                 Assessment::Pass => (),
                 Assessment::Fail => {
                     run.find(pool.finding(summary)?)?;

@@ -1,136 +1,235 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Tells the run's own doings from those of the rest of the machine.
+//! Tells what the run does from what the rest of the machine does.
 //!
-//! A context is in scope while one of our threads is calling verbs in it, and while it runs a work
-//! item or a timer that was queued from a context in scope.
+//! A context is *in scope* while one of our threads is calling verbs in it, and while it runs a
+//! work item or a timer that was queued from a context in scope.
 
+use super::{
+    analysis::{Assessment, RunState},
+    interface::PendingWork,
+    BoxedLedger, Ledger, Plan, RunSummary,
+};
 use crate::{
-    trace::{self, Context, Deferred, Event, Hooks, Listener},
-    util::hash_table::Table,
+    ib::Device,
+    report::Run,
+    sys::SECOND,
+    trace::{self, stack, Attached, Context, DeferredWork, Event, EventHandler, Hooks},
+    util::{error::DetailedError, hash_table::Table},
 };
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kernel::{prelude::*, sync::Arc};
 
-/// Room for the most threads of a run, and as many workers.
-const CONTEXTS: usize = 3 * 1024;
+/// Room for the most threads of a run, and for the kernel's workers that run what those queue.
+const MAX_CONTEXTS: usize = 3 * 1024;
+/// Room for the work items and timers of one object.
+const QUEUED_PER_OBJECT: usize = 8;
+
+/// A value of [`Scope::contexts`].
+struct ContextWords<W> {
+    /// See [`Scope::unbacked_vmalloc_bytes`].
+    unbacked_vmalloc_bytes: W,
+    /// The [`DeferredWork::function`] that the context is running, or 0.
+    function: W,
+}
+
+impl<W> ContextWords<W> {
+    #[inline(always)]
+    fn from_table([unbacked_vmalloc_bytes, function]: [W; 2]) -> Self {
+        Self {
+            unbacked_vmalloc_bytes,
+            function,
+        }
+    }
+}
+
+/// A value of [`Scope::queued`].
+struct QueuedWords<W> {
+    /// See [`DeferredWork::function`].
+    function: W,
+    /// See [`DeferredWork::expiry`]. It is 0 too for a timer that is no longer armed.
+    expiry: W,
+}
+
+impl<W> QueuedWords<W> {
+    #[inline(always)]
+    fn from_table([function, expiry]: [W; 2]) -> Self {
+        Self { function, expiry }
+    }
+}
 
 /// The contexts that are working for the run.
-pub(super) struct Scope {
-    /// Each with a word for the memory ledger, and the [`Deferred::function`] that it runs.
+pub(crate) struct Scope {
+    /// The contexts in scope, by their ID.
     contexts: Table<2>,
-    /// Work items and timers that will be in scope when they run, each with its function and, for
-    /// a timer that is armed, its expiry.
+    /// The work items and timers that will be in scope when they run, by their address.
     queued: Table<2>,
 }
 
-/// Work that modules were given by the run and have not finished.
-#[derive(Clone, Copy)]
-pub(super) struct Pending {
-    /// The function that is due last.
-    pub(super) function: usize,
-    /// The time until then, in nanoseconds. It is 0 for work that is running.
-    pub(super) due_in: u64,
-}
-
 impl Scope {
-    /// Creates an empty scope for a run that has `objects` at once.
+    /// Creates an empty scope for a run of `plan`.
+    pub(crate) fn for_plan(plan: &Plan) -> Result<Arc<Self>> {
+        Self::new(plan.table_objects())
+    }
+
+    /// Creates an empty scope, with room for the queued work of `objects`.
     pub(super) fn new(objects: usize) -> Result<Arc<Self>> {
         let scope = Self {
-            contexts: Table::new(CONTEXTS)?,
-            queued: Table::new(objects.saturating_mul(8))?,
+            contexts: Table::new(MAX_CONTEXTS)?,
+            queued: Table::new(objects.saturating_mul(QUEUED_PER_OBJECT))?,
         };
         Ok(Arc::new(scope, GFP_KERNEL)?)
     }
 
     /// Calls `work` with the caller's context in scope.
-    pub(super) fn within<T>(&self, work: impl FnOnce() -> T) -> T {
-        let context = Context::current().id();
-        self.contexts.insert(context, [0, 0]);
+    pub(crate) fn within<T>(&self, work: impl FnOnce() -> T) -> T {
+        let context = Context::current();
+        self.enter(context, 0);
         let result = work();
-        self.contexts.remove(context);
+        self.contexts.remove(context.id());
         result
     }
 
-    /// Returns the word of `context`, if it is in scope.
-    #[inline(always)]
-    pub(super) fn word(&self, context: Context) -> Option<&AtomicU64> {
-        self.contexts.get(context.id()).map(|[word, _]| word)
-    }
-
     /// Tells whether `context` is in scope.
-    pub(super) fn has(&self, context: Context) -> bool {
-        self.word(context).is_some()
+    pub(super) fn contains(&self, context: Context) -> bool {
+        self.contexts.get(context.id()).is_some()
     }
 
-    /// Returns the work that is running or is due within `horizon` nanoseconds, if there is any.
+    /// If `context` is in scope, returns how much of its latest vmalloc area has no pages yet.
     ///
-    /// A work item that is queued and has not started does not count, since its cancellation
-    /// passes no tracepoint.
-    pub(super) fn pending(&self, horizon: u64) -> Result<Option<Pending>> {
-        let mut last: Option<Pending> = None;
-        let mut add = |function: u64, due_in: u64| {
-            if function != 0 && due_in <= horizon && last.is_none_or(|last| due_in > last.due_in) {
-                let function = function as usize;
-                last = Some(Pending { function, due_in });
-            }
-        };
-        self.queued.scan(|_, [function, expiry]| {
-            if function != 0 && expiry != 0 {
-                add(function, trace::time_until(expiry as usize));
-            }
-            Ok(())
-        })?;
-        self.contexts.scan(|_, [_, function]| {
-            add(function, 0);
-            Ok(())
-        })?;
-        Ok(last)
+    /// The memory ledger keeps that here, so that an allocation costs it one look-up.
+    #[inline(always)]
+    pub(super) fn unbacked_vmalloc_bytes(&self, context: Context) -> Option<&AtomicU64> {
+        let words = self.contexts.get(context.id())?;
+        Some(ContextWords::from_table(words.each_ref()).unbacked_vmalloc_bytes)
     }
 
-    /// Returns how many times work could not be followed.
-    pub(super) fn lost(&self) -> u64 {
-        self.contexts.lost() + self.queued.lost()
+    #[inline(always)]
+    fn enter(&self, context: Context, function: u64) {
+        let unbacked_vmalloc_bytes = 0;
+        self.contexts
+            .insert(context.id(), [unbacked_vmalloc_bytes, function]);
+    }
+
+    #[inline(always)]
+    fn queued(&self, item: u64) -> Option<QueuedWords<&AtomicU64>> {
+        Some(QueuedWords::from_table(self.queued.get(item)?.each_ref()))
     }
 }
 
 /// Extends a scope to the work that is queued from it.
-pub(super) struct Follower(pub(super) Arc<Scope>);
+struct QueuedWork {
+    scope: Arc<Scope>,
+}
 
-impl Listener for Follower {
+/// Starts to follow the work that is queued from `scope`.
+///
+/// This is a ledger in all but name: it reports the work that it lost or that did not finish.
+pub(super) fn follow_queued_work(scope: &Arc<Scope>) -> Result<BoxedLedger, DetailedError> {
+    let scope = scope.clone();
+    Ok(KBox::new(Attached::new(QueuedWork { scope })?, GFP_KERNEL)?)
+}
+
+impl EventHandler for QueuedWork {
     const HOOKS: Hooks = Hooks::Deferred;
 
     #[inline(always)]
-    fn event(&self, context: Context, event: Event) {
-        let scope = &self.0;
+    fn handle(&self, context: Context, event: Event) {
+        let scope = &self.scope;
         match event {
             // Whoever queued it last owns it, which also covers an address that is reused.
-            Event::Queued(Deferred {
+            Event::Queued(DeferredWork {
                 item,
                 function,
                 expiry,
             }) => {
                 scope.queued.remove(item);
-                if scope.has(context) {
+                if scope.contains(context) {
                     scope.queued.insert(item, [function as u64, expiry as u64]);
                 }
             }
             Event::Dequeued(item) if context.is_task() => drop(scope.queued.remove(item)),
             // In a softirq this may be the first step of expiring, so the timer stays in scope.
             Event::Dequeued(item) => {
-                if let Some([_, expiry]) = scope.queued.get(item) {
-                    expiry.store(0, Relaxed);
+                if let Some(queued) = scope.queued(item) {
+                    queued.expiry.store(0, Relaxed);
                 }
             }
             Event::Started(item) => {
-                let entry = scope.queued.get(item);
-                if let Some(function) = entry.map(|[function, _]| function.load(Relaxed)) {
+                if let Some(queued) = scope.queued(item) {
+                    let function = queued.function.load(Relaxed);
                     scope.queued.remove(item);
-                    scope.contexts.insert(context.id(), [0, function]);
+                    scope.enter(context, function);
                 }
             }
             Event::Ended => drop(scope.contexts.remove(context.id())),
             _ => (),
         }
+    }
+}
+
+impl Ledger<Device> for Attached<QueuedWork> {
+    /// A work item that is queued and has not started does not count, since its cancellation
+    /// passes no tracepoint. Nor does the work of built-in code, such as TCP's timers.
+    fn pending_work(&self, horizon: u64) -> Result<Option<PendingWork>> {
+        let mut last: Option<PendingWork> = None;
+        let mut consider = |function: u64, due_in: u64| {
+            if due_in <= horizon && last.is_none_or(|last| due_in > last.due_in) {
+                let function = function as usize;
+                last = Some(PendingWork { function, due_in });
+            }
+        };
+        self.scope.queued.scan(|_, words| {
+            let QueuedWords { function, expiry } = QueuedWords::from_table(words);
+            if function != 0 && expiry != 0 {
+                consider(function, trace::time_until(expiry as usize));
+            }
+            Ok(())
+        })?;
+        self.scope.contexts.scan(|_, words| {
+            if let function @ 1.. = ContextWords::from_table(words).function {
+                consider(function, 0);
+            }
+            Ok(())
+        })?;
+        Ok(last)
+    }
+
+    /// The session itself weighs unfinished work, in [`RunState::has_pending_work`].
+    fn assess(&self, _: &RunState) -> Assessment {
+        Assessment::Pass
+    }
+
+    fn rules_out_slow_leaks(&self, _: &RunState) -> bool {
+        self.lost() == 0
+    }
+
+    fn report_findings(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
+        if let lost @ 1.. = self.lost() {
+            run.mark_inconclusive(format_args!(
+                "events were lost: {lost} work items were not followed"
+            ))?;
+        }
+        let Some(work) = summary.unfinished_work else {
+            return Ok(());
+        };
+        let symbol = stack::symbol(work.function)?;
+        let function = stack::function(&symbol);
+        match work.due_in.div_ceil(SECOND) {
+            0 => run.mark_inconclusive(format_args!(
+                "{function}, which the run queued, did not finish"
+            )),
+            seconds => run.mark_inconclusive(format_args!(
+                "{function}, which the run queued, is due only in {seconds} s; the run waits for \
+                 that with a timeout= of over twice as long"
+            )),
+        }
+    }
+}
+
+impl QueuedWork {
+    /// Returns how many times a table had no room, so that work was not followed.
+    fn lost(&self) -> u64 {
+        self.scope.contexts.lost() + self.scope.queued.lost()
     }
 }

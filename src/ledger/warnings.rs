@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the kernel reports as a bug during a run: warnings, oopses, messages and taints.
+//! The warnings ledger: what the kernel reports as a bug during a run, in a warning, an oops, a
+//! log message or a taint.
 
 use super::{
-    analysis::{Assessment, Stage},
-    scope::Scope,
-    Ledger, RunSummary, Setup,
+    analysis::{Assessment, RunState},
+    BoxedLedger, Ledger, RunSummary, Scope, Setup,
 };
 use crate::{
-    ib::Port,
+    ib::{Device, Port},
     report::{record, Finding, Kind, Run},
-    trace::{stack, Attached, Context, Event, Hooks, Listener, Stacks, Taint},
+    trace::{stack, Attached, Context, Event, EventHandler, Hooks, StackDepot, Taint},
     util::{
         error::DetailedError,
         text::{Named, Text},
@@ -19,50 +19,50 @@ use crate::{
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kernel::{prelude::*, sync::Arc};
 
-/// The most distinct stacks of each sort.
-const STACKS: usize = 8;
+/// The most distinct stacks for each type of report.
+const MAX_STACKS: usize = 8;
 /// The modules that do the work of a run, besides the driver.
 const RDMA_MODULES: &[&str] = &["ib_core", "ib_cm", "iw_cm", "rdma_cm", "rdmavt"];
 
-/// The stacks of one sort of report.
-struct Origins {
-    in_scope: Stacks,
-    elsewhere: Stacks,
+/// The stacks of one type of report.
+struct ReportStacks {
+    in_scope: StackDepot,
+    elsewhere: StackDepot,
 }
 
-impl Origins {
+impl ReportStacks {
     fn new() -> Result<Self> {
         Ok(Self {
-            in_scope: Stacks::new(STACKS)?,
-            elsewhere: Stacks::new(STACKS)?,
+            in_scope: StackDepot::new(MAX_STACKS)?,
+            elsewhere: StackDepot::new(MAX_STACKS)?,
         })
     }
 }
 
-struct Probe {
+struct WarningProbe {
     scope: Arc<Scope>,
-    oopses: Origins,
-    warnings: Origins,
-    messages: Origins,
+    oopses: ReportStacks,
+    warnings: ReportStacks,
+    messages: ReportStacks,
     /// The oopses and warnings. Each logs a message too.
     count: AtomicU64,
     message_count: AtomicU64,
 }
 
-impl Listener for Probe {
+impl EventHandler for WarningProbe {
     const HOOKS: Hooks = Hooks::Warnings;
 
-    fn event(&self, context: Context, event: Event) {
-        let (origins, count, site) = match event {
+    fn handle(&self, context: Context, event: Event) {
+        let (stacks, count, site) = match event {
             Event::Oopsed(site) => (&self.oopses, &self.count, site),
             Event::Warned(site) => (&self.warnings, &self.count, site),
             Event::LoggedBug => (&self.messages, &self.message_count, 0),
             _ => return,
         };
-        let stacks = if self.scope.has(context) {
-            &origins.in_scope
+        let stacks = if self.scope.contains(context) {
+            &stacks.in_scope
         } else {
-            &origins.elsewhere
+            &stacks.elsewhere
         };
         stacks.save(&stack::capture(site));
         count.fetch_add(1, Relaxed);
@@ -70,7 +70,7 @@ impl Listener for Probe {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Source {
+enum ReportType {
     Oops,
     Warning,
     Message,
@@ -78,9 +78,9 @@ enum Source {
 
 /// One place at which the kernel reported a bug.
 struct BugReport {
-    source: Source,
+    report_type: ReportType,
     stack: KVVec<Text>,
-    /// Whether it has to do with the run.
+    /// Whether it came from the run's scope, or from the driver or the RDMA core in any context.
     is_ours: bool,
 }
 
@@ -92,12 +92,12 @@ impl BugReport {
 }
 
 pub(super) struct Warnings {
-    probe: Attached<Probe>,
+    probe: Attached<WarningProbe>,
     driver: Text,
     taints_before: KVec<Taint>,
 }
 
-pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError> {
+pub(super) fn open(setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
     let warnings = Warnings::attach(setup.port, setup.scope)?;
     Ok(KBox::new(warnings, GFP_KERNEL)?)
 }
@@ -105,11 +105,11 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError>
 impl Warnings {
     /// Starts to watch for reports. Those from `scope` are the run's.
     pub(super) fn attach(port: Port<'_>, scope: &Arc<Scope>) -> Result<Self, DetailedError> {
-        let probe = Attached::new(Probe {
+        let probe = Attached::new(WarningProbe {
             scope: scope.clone(),
-            oopses: Origins::new()?,
-            warnings: Origins::new()?,
-            messages: Origins::new()?,
+            oopses: ReportStacks::new()?,
+            warnings: ReportStacks::new()?,
+            messages: ReportStacks::new()?,
             count: AtomicU64::new(0),
             message_count: AtomicU64::new(0),
         })?;
@@ -127,25 +127,25 @@ impl Warnings {
 
     fn reports(&self) -> Result<KVVec<BugReport>> {
         let mut reports = KVVec::<BugReport>::new();
-        for (source, origins) in [
-            (Source::Oops, &self.probe.oopses),
-            (Source::Warning, &self.probe.warnings),
-            (Source::Message, &self.probe.messages),
+        for (report_type, stacks) in [
+            (ReportType::Oops, &self.probe.oopses),
+            (ReportType::Warning, &self.probe.warnings),
+            (ReportType::Message, &self.probe.messages),
         ] {
-            let in_scope = origins.in_scope.all().map(|frames| (frames, true));
-            let elsewhere = origins.elsewhere.all().map(|frames| (frames, false));
+            let in_scope = stacks.in_scope.all().map(|frames| (frames, true));
+            let elsewhere = stacks.elsewhere.all().map(|frames| (frames, false));
             for (frames, is_in_scope) in Iterator::chain(in_scope, elsewhere) {
                 let mut stack = stack::symbols(&frames)?;
-                if source == Source::Message {
+                if report_type == ReportType::Message {
                     drop_logging_frames(&mut stack);
                 }
                 let report = BugReport {
-                    source,
+                    report_type,
                     is_ours: is_in_scope || self.is_rdma(&stack),
                     stack,
                 };
                 // Oopses and warnings log messages too.
-                let is_repeat = source == Source::Message
+                let is_repeat = report_type == ReportType::Message
                     && reports.iter().any(|known| {
                         known.is_ours == report.is_ours && known.function() == report.function()
                     });
@@ -157,17 +157,17 @@ impl Warnings {
         Ok(reports)
     }
 
-    /// Records a finding for each report that is the run's, and a doubt for each other.
+    /// Records a finding for each report that is the run's. Any other makes the run inconclusive.
     pub(super) fn record(&self, run: &mut Run) -> Result {
         for report in self.reports()? {
             let innermost = report
                 .stack
                 .first()
                 .map_or("an unknown place", |frame| frame);
-            let (what, place) = match report.source {
-                Source::Oops => ("oopsed", innermost),
-                Source::Warning => ("warned", innermost),
-                Source::Message => ("reported a bug", stack::owner(&report.stack)),
+            let (what, place) = match report.report_type {
+                ReportType::Oops => ("oopsed", innermost),
+                ReportType::Warning => ("warned", innermost),
+                ReportType::Message => ("reported a bug", stack::owner(&report.stack)),
             };
             if !report.is_ours {
                 run.mark_inconclusive(format_args!(
@@ -180,12 +180,12 @@ impl Warnings {
                 format_args!("the kernel {what} at {place}; dmesg has its message"),
             )?;
             let facts = record! {
-                "oops": report.source == Source::Oops,
+                "oops": report.report_type == ReportType::Oops,
                 "all_warnings": self.count(),
             }?;
             run.find(finding.with_facts(facts).with_stack(report.stack))?;
         }
-        if let Some(taint) = self.silent_taint() {
+        if let Some(taint) = self.unexplained_taint() {
             let finding = Finding::new(
                 Kind::KernelWarning,
                 format_args!("the kernel gained the taint {taint} during the run; see dmesg"),
@@ -201,7 +201,7 @@ impl Warnings {
     }
 
     /// Returns a taint that the kernel has gained with no report to explain it.
-    fn silent_taint(&self) -> Option<Taint> {
+    fn unexplained_taint(&self) -> Option<Taint> {
         let mut taints = Taint::ALL.iter().copied();
         let new = taints.find(|taint| taint.is_set() && !self.taints_before.contains(taint));
         // A report is logged before it taints the kernel.
@@ -210,6 +210,7 @@ impl Warnings {
 
     fn count(&self) -> u64 {
         let probe = &self.probe;
+        // Not their sum, since an oops or a warning is counted in both.
         probe
             .count
             .load(Relaxed)
@@ -228,19 +229,9 @@ fn drop_logging_frames(stack: &mut KVVec<Text>) {
     stack.truncate(stack.len() - logging);
 }
 
-impl Ledger for Warnings {
-    fn interval(&mut self, _: Port<'_>, _: &Stage) -> Result {
-        Ok(())
-    }
-
-    fn idle(&mut self, _: Port<'_>) -> Result<bool> {
-        Ok(false)
-    }
-
-    fn extend_warm_up(&mut self) {}
-
-    fn assessment(&self, _: &Stage) -> Assessment {
-        if self.silent_taint().is_some() {
+impl Ledger<Device> for Warnings {
+    fn assess(&self, _: &RunState) -> Assessment {
+        if self.unexplained_taint().is_some() {
             Assessment::Fail
         } else if self.count() == 0 {
             Assessment::Pass
@@ -254,7 +245,7 @@ impl Ledger for Warnings {
         }
     }
 
-    fn conclude(&self, _: &RunSummary<'_>, run: &mut Run) -> Result {
+    fn report_findings(&self, _: &RunSummary<'_>, run: &mut Run) -> Result {
         self.record(run)?;
         if self.taints_before.contains(&Taint::Warn) {
             run.note("the kernel has warned before, and a WARN_ONCE does not fire twice")?;

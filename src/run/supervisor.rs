@@ -10,6 +10,7 @@ use super::{
 use crate::{
     cmd::devices::identity,
     ib::{types::Quirks, Adapter},
+    ledger,
     report::{record, Finding, Kind, Run},
     sys::{self, log, suspend, thread::Thread},
     util::{
@@ -77,10 +78,10 @@ pub(crate) fn supervise(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool) -> Outcom
     let result = run_worker(job, is_stopped, &mut outcome);
 
     // A worker that hangs while it reads a ledger holds this lock, so its probes stay attached.
-    let books = job.books.try_lock().and_then(|mut books| books.take());
+    let session = job.session.try_lock().and_then(|mut slot| slot.take());
     outcome.run = core::mem::take(&mut *job.run.lock());
     let run = &mut outcome.run;
-    let closed = books.map_or(Ok(()), |books| books.close(run));
+    let closed = session.map_or(Ok(()), |session| ledger::close(session, run));
     let network_result = network::withdraw_symptoms(job, run);
     let was_suspended = suspend::sequence() != suspend_sequence;
     let suspend_result = withdraw_after_suspend(was_suspended, job, run);

@@ -134,6 +134,7 @@ static void on_percpu_free_percpu(void *sink, void *base, int offset, void __per
 static void on_untraced_free(unsigned long ip, unsigned long parent, struct ftrace_ops *ops,
 			     struct ftrace_regs *regs)
 {
+	/* kvfree_call_rcu(head, object), or kmem_cache_free_bulk(cache, count, objects). */
 	unsigned long second = ftrace_regs_get_argument(regs, 1);
 	void **objects = (void **)ftrace_regs_get_argument(regs, 2);
 
@@ -262,11 +263,12 @@ static void on_console(void *sink, const char *text, size_t length)
 
 static int on_die(struct notifier_block *block, unsigned long reason, void *data)
 {
-	struct rdmastress_attachment *it = container_of(block, typeof(*it), oops);
+	struct rdmastress_attachment *attachment =
+		container_of(block, struct rdmastress_attachment, oops);
 	const struct die_args *args = data;
 
 	if (reason == DIE_OOPS)
-		emit_alloc(it->sink, OOPS, 0, 0, instruction_pointer(args->regs), 0);
+		emit_alloc(attachment->sink, OOPS, 0, 0, instruction_pointer(args->regs), 0);
 	return NOTIFY_DONE;
 }
 
@@ -299,18 +301,18 @@ static const struct probe *const probes[] = {
 };
 
 /* Unlike a kprobe, this cannot miss a call from an interrupt that comes during another. */
-static int hook_untraced_frees(struct rdmastress_attachment *it)
+static int hook_untraced_frees(struct rdmastress_attachment *attachment)
 {
 	unsigned long functions[] = {
 		(unsigned long)kvfree_call_rcu,
 		(unsigned long)kmem_cache_free_bulk,
 	};
-	struct ftrace_ops *ops = &it->untraced_frees;
+	struct ftrace_ops *ops = &attachment->untraced_frees;
 	int err;
 
 	ops->func = on_untraced_free;
 	ops->flags = FTRACE_OPS_FL_PERMANENT;
-	ops->private = (void *)it->sink;
+	ops->private = (void *)attachment->sink;
 
 	err = ftrace_set_filter_ips(ops, functions, ARRAY_SIZE(functions), 0, 0) ?:
 	      register_ftrace_function(ops);
@@ -326,55 +328,55 @@ struct rdmastress_attachment *rdmastress_attach(enum rdmastress_hooks hooks,
 						const struct rdmastress_sink *sink,
 						const char **missing)
 {
-	struct rdmastress_attachment *it = kzalloc(sizeof(*it), GFP_KERNEL);
+	struct rdmastress_attachment *attachment = kzalloc(sizeof(*attachment), GFP_KERNEL);
 	const struct probe *probe;
 	int err = 0;
 
-	if (!it)
+	if (!attachment)
 		return ERR_PTR(-ENOMEM);
-	it->sink = sink;
-	it->probes = probes[hooks];
+	attachment->sink = sink;
+	attachment->probes = probes[hooks];
 
 	if (hooks == RDMASTRESS_HOOKS_MEMORY) {
 		*missing = "ftrace";
-		err = hook_untraced_frees(it);
+		err = hook_untraced_frees(attachment);
 	} else if (hooks == RDMASTRESS_HOOKS_WARNINGS) {
-		it->oops.notifier_call = on_die;
-		err = register_die_notifier(&it->oops);
+		attachment->oops.notifier_call = on_die;
+		err = register_die_notifier(&attachment->oops);
 	}
 
-	for (probe = it->probes; !err && probe->name; probe++) {
+	for (probe = attachment->probes; !err && probe->name; probe++) {
 		struct tracepoint *tracepoint = rdmastress_find_tracepoint(probe->name);
 
 		*missing = probe->name;
 		err = tracepoint ?
 		      tracepoint_probe_register(tracepoint, probe->function, (void *)sink) :
 		      -ENOENT;
-		it->attached += !err;
+		attachment->attached += !err;
 	}
 
 	if (err) {
-		rdmastress_detach(it);
+		rdmastress_detach(attachment);
 		return ERR_PTR(err);
 	}
-	return it;
+	return attachment;
 }
 
 /* Returns when no probe can still be using the sink. */
-void rdmastress_detach(struct rdmastress_attachment *it)
+void rdmastress_detach(struct rdmastress_attachment *attachment)
 {
-	while (it->attached--) {
-		const struct probe *probe = &it->probes[it->attached];
+	while (attachment->attached--) {
+		const struct probe *probe = &attachment->probes[attachment->attached];
 
 		tracepoint_probe_unregister(rdmastress_find_tracepoint(probe->name),
-					    probe->function, (void *)it->sink);
+					    probe->function, (void *)attachment->sink);
 	}
-	if (it->untraced_frees.func) {
-		unregister_ftrace_function(&it->untraced_frees);
-		ftrace_free_filter(&it->untraced_frees);
+	if (attachment->untraced_frees.func) {
+		unregister_ftrace_function(&attachment->untraced_frees);
+		ftrace_free_filter(&attachment->untraced_frees);
 	}
-	if (it->oops.notifier_call)
-		unregister_die_notifier(&it->oops);
+	if (attachment->oops.notifier_call)
+		unregister_die_notifier(&attachment->oops);
 	tracepoint_synchronize_unregister();
-	kfree(it);
+	kfree(attachment);
 }

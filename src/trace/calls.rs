@@ -4,7 +4,7 @@
 
 pub(crate) mod entry;
 
-pub(crate) use entry::{Entries, EntryObserver};
+pub(crate) use entry::{EntryHandler, EntryHooks};
 
 use crate::{
     sys::c,
@@ -20,9 +20,10 @@ use core::{
 };
 use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
 
-const ARGUMENTS: usize = c::RDMASTRESS_CALL_ARGUMENTS as usize;
+const MAX_ARGUMENTS: usize = c::RDMASTRESS_CALL_ARGUMENTS as usize;
 /// Calls that can be under way at once: those of the most threads of a run, and as many others.
 const MAX_ACTIVE: c_int = 2048;
+/// An empty function of ours, which is hooked and called to see whether hooks fire.
 const CANARY: Function = Function(c"rdmastress:rdmastress_canary");
 
 /// The name of a function, as `module:function`.
@@ -30,6 +31,13 @@ const CANARY: Function = Function(c"rdmastress:rdmastress_canary");
 pub(crate) struct Function(pub(crate) &'static CStr);
 
 impl Function {
+    /// Returns the name without the module.
+    fn name(self) -> &'static str {
+        let Self(symbol) = self;
+        let symbol = symbol.to_str().unwrap_or_default();
+        symbol.rsplit(':').next().unwrap_or_default()
+    }
+
     /// Finds the arguments called `names` in the `types` of the function's module. It must
     /// return an `int`.
     pub(crate) fn arguments<const N: usize>(
@@ -37,9 +45,7 @@ impl Function {
         types: &Types<'_>,
         names: [&str; N],
     ) -> Result<[Argument; N], DetailedError> {
-        let symbol = self.0.to_str().unwrap_or_default();
-        let function = symbol.rsplit(':').next().unwrap_or_default();
-        types.arguments(function, names, ARGUMENTS)
+        types.arguments(self.name(), names, MAX_ARGUMENTS)
     }
 }
 
@@ -51,54 +57,56 @@ pub(crate) struct Call<'a> {
     pub(crate) result: c_int,
     /// Where it returns to.
     pub(crate) site: usize,
-    arguments: &'a [usize; ARGUMENTS],
+    arguments: &'a [usize; MAX_ARGUMENTS],
 }
 
 impl Call<'_> {
     /// Returns an argument as it was passed.
     pub(crate) fn get(&self, argument: Argument) -> u64 {
         let register = self.arguments.get(argument.index).copied().unwrap_or(0);
+        // The bits of a register above a narrow argument are undefined.
         register as u64 & u64::MAX >> (64 - 8 * argument.size.clamp(1, 8))
     }
 }
 
 /// Receives calls from anywhere on the machine.
-pub(crate) trait Observer: Send + Sync + 'static {
+pub(crate) trait ReturnHandler: Send + Sync + 'static {
     /// Handles a call, in the caller's context. It must not sleep, allocate or take a lock.
     fn returned(&self, call: &Call<'_>);
 }
 
+/// What the C hooks are given. `raw` comes first, so that a pointer to it is one to the whole.
 #[repr(C)]
-struct Sink<O> {
+struct Sink<H> {
     raw: c::rdmastress_call_sink,
     functions: &'static [Function],
     canary_calls: AtomicU64,
-    observer: O,
+    handler: H,
 }
 
-/// An observer that receives calls until it is dropped.
+/// A handler that receives calls until it is dropped.
 ///
 /// # Invariants
 ///
 /// Each of `hooks` came from `rdmastress_hook_return` with `sink`, and has not been removed.
-pub(crate) struct Hooked<O> {
+pub(crate) struct ReturnHooks<H> {
     hooks: KVec<*mut c::rdmastress_return_hook>,
-    sink: Arc<Sink<O>>,
+    sink: Arc<Sink<H>>,
 }
 
-// SAFETY: Hooks may be removed from any thread, and the observer is `Send` and `Sync`.
-unsafe impl<O: Observer> Send for Hooked<O> {}
+// SAFETY: Hooks may be removed from any thread, and the handler is `Send` and `Sync`.
+unsafe impl<H: ReturnHandler> Send for ReturnHooks<H> {}
 
-impl<O: Observer> Hooked<O> {
-    /// Hooks `functions` for `observer`.
-    pub(crate) fn new(functions: &'static [Function], observer: O) -> Result<Self, DetailedError> {
+impl<H: ReturnHandler> ReturnHooks<H> {
+    /// Hooks `functions` for `handler`.
+    pub(crate) fn new(functions: &'static [Function], handler: H) -> Result<Self, DetailedError> {
         let sink = Sink {
             raw: c::rdmastress_call_sink {
                 deliver: Some(Self::deliver),
             },
             functions,
             canary_calls: AtomicU64::new(0),
-            observer,
+            handler,
         };
         let mut hooked = Self {
             hooks: KVec::with_capacity(functions.len() + 1, GFP_KERNEL)?,
@@ -116,10 +124,10 @@ impl<O: Observer> Hooked<O> {
             // INVARIANT: Just hooked. This cannot fail, since the room is reserved.
             hooked.hooks.push(hook, GFP_KERNEL)?;
         }
-        match hooked.is_armed() {
-            true => Ok(hooked),
-            false => Err(error!(EPERM, "kprobes or ftrace are switched off")),
+        if !hooked.is_armed() {
+            return Err(error!(EPERM, "kprobes or ftrace are switched off"));
         }
+        Ok(hooked)
     }
 
     /// Tells whether hooks fire. They can be switched off for the whole machine, without an error.
@@ -139,19 +147,23 @@ impl<O: Observer> Hooked<O> {
 
     /// # Safety
     ///
-    /// `sink` must point to a live `Sink<O>`, and `call` to a call with all its arguments.
+    /// `sink` must point to a live `Sink<H>`, and `call` to a call with all its arguments.
     unsafe extern "C" fn deliver(
         sink: *const c::rdmastress_call_sink,
         call: *const c::rdmastress_call,
     ) {
         // SAFETY: Guaranteed by the caller.
-        let (sink, raw, arguments) =
-            unsafe { (&*sink.cast::<Sink<O>>(), &*call, &*(*call).arguments.cast()) };
+        let sink = unsafe { &*sink.cast::<Sink<H>>() };
+        // SAFETY: Guaranteed by the caller.
+        let raw = unsafe { &*call };
+        // SAFETY: Guaranteed by the caller.
+        let arguments = unsafe { &*raw.arguments.cast() };
+        // The canary is hooked last, with an index past those of `functions`.
         let Some(&function) = sink.functions.get(raw.function) else {
             sink.canary_calls.fetch_add(1, Relaxed);
             return;
         };
-        sink.observer.returned(&Call {
+        sink.handler.returned(&Call {
             function,
             result: raw.result as c_int,
             site: raw.site,
@@ -160,15 +172,15 @@ impl<O: Observer> Hooked<O> {
     }
 }
 
-impl<O> Deref for Hooked<O> {
-    type Target = O;
+impl<H> Deref for ReturnHooks<H> {
+    type Target = H;
 
-    fn deref(&self) -> &O {
-        &self.sink.observer
+    fn deref(&self) -> &H {
+        &self.sink.handler
     }
 }
 
-impl<O> Drop for Hooked<O> {
+impl<H> Drop for ReturnHooks<H> {
     fn drop(&mut self) {
         for &hook in &self.hooks {
             // SAFETY: By the invariant. This waits for the handlers that are running.

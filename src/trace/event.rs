@@ -2,26 +2,8 @@
 
 //! The events that hooks deliver.
 
-use super::stack;
-use crate::{sys::c, util::text::named};
-
-named! {
-    /// Where an allocation comes from.
-    Space {
-        /// `kmalloc` and slab caches.
-        Slab = "slab",
-        /// The page allocator.
-        Pages = "pages",
-        /// `vmalloc`, and other mappings in its range.
-        Vmalloc = "vmalloc",
-        /// Per-CPU variables.
-        PerCpu = "percpu",
-        /// `dma_alloc_coherent` and its relatives.
-        DmaBuffer = "dma-buffer",
-        /// Streaming DMA mappings.
-        DmaMapping = "dma-mapping",
-    }
-}
+use super::{stack, Allocator};
+use crate::sys::c;
 
 /// A thread of execution: a task, or the softirqs of one CPU.
 #[derive(Clone, Copy)]
@@ -41,6 +23,7 @@ impl Context {
 
     /// Tells whether this is a task.
     pub(crate) fn is_task(self) -> bool {
+        // A task is known by its address, and the softirqs of a CPU by that CPU's number.
         self.0 > u32::MAX as usize
     }
 }
@@ -49,7 +32,7 @@ impl Context {
 #[derive(Clone, Copy)]
 pub(crate) struct Allocation {
     /// The allocator.
-    pub(crate) space: Space,
+    pub(crate) allocator: Allocator,
     /// The address or page frame number, or 0 if the attempt failed.
     pub(crate) object: u64,
     /// The bytes given, with the guard page of a vmalloc area.
@@ -61,20 +44,20 @@ pub(crate) struct Allocation {
 
 impl Allocation {
     /// Tells whether the caller wanted the allocator to try hard, and so has no cheap fallback.
-    pub(crate) fn is_insistent(&self) -> bool {
+    pub(crate) fn tries_hard(&self) -> bool {
         let effort = c::RDMASTRESS_GFP_DIRECT_RECLAIM | c::RDMASTRESS_GFP_NORETRY;
         self.gfp & effort == c::RDMASTRESS_GFP_DIRECT_RECLAIM
     }
 
     /// Tells whether the memory need not be in the direct map, like that behind a vmalloc area.
-    pub(crate) fn may_be_unmapped(&self) -> bool {
+    pub(crate) fn may_be_highmem(&self) -> bool {
         self.gfp & c::RDMASTRESS_GFP_HIGHMEM != 0
     }
 }
 
 /// Memory that a device can reach.
 #[derive(Clone, Copy)]
-pub(crate) struct Dma {
+pub(crate) struct DmaRange {
     /// The address of the `struct device`.
     pub(crate) device: u64,
     /// Where the device sees the first byte.
@@ -87,7 +70,7 @@ pub(crate) struct Dma {
 ///
 /// # Invariants
 ///
-/// The object has not been released yet. A listener cannot keep this value, which is not `Send`.
+/// The object has not been released yet. A handler cannot keep this value, which is not `Send`.
 #[derive(Clone, Copy)]
 pub(crate) struct SlabObject {
     pointer: *const kernel::ffi::c_void,
@@ -110,7 +93,7 @@ impl SlabObject {
 
 /// A work item or a timer that is being queued.
 #[derive(Clone, Copy)]
-pub(crate) struct Deferred {
+pub(crate) struct DeferredWork {
     /// Its address.
     pub(crate) item: u64,
     /// The function that it will run, if that is a module's; or else 0.
@@ -136,15 +119,15 @@ pub(crate) enum Event {
     /// A slab object is about to be freed.
     Freeing(SlabObject),
     /// Other memory was freed, or an object was freed in bulk or handed to `kfree_rcu`.
-    Freed(Space, u64),
+    Freed(Allocator, u64),
     /// A device was given access to memory.
-    Mapped(Space, Dma),
+    Mapped(Allocator, DmaRange),
     /// That access was ended.
-    Unmapped(Dma),
+    Unmapped(DmaRange),
     /// The `struct device` at this address could not be given access.
     MapFailed(u64),
     /// A work item or timer was queued.
-    Queued(Deferred),
+    Queued(DeferredWork),
     /// The timer at this address was cancelled, or is about to expire.
     Dequeued(u64),
     /// The work item or timer at this address starts to run.
@@ -160,7 +143,7 @@ pub(crate) enum Event {
 }
 
 /// The arguments that a hook delivers.
-pub(super) struct Raw {
+pub(super) struct RawEvent {
     pub(super) context: usize,
     pub(super) object: usize,
     pub(super) size: usize,
@@ -173,44 +156,47 @@ impl Event {
     ///
     /// `raw` must be an event of that `kind`, and its hook must not have returned.
     #[inline(always)]
-    pub(super) unsafe fn decode(kind: u32, raw: Raw) -> Option<(Context, Self)> {
+    pub(super) unsafe fn decode(kind: u32, raw: RawEvent) -> Option<(Context, Self)> {
         let object = raw.object as u64;
-        let allocated = |space| {
+        let allocated = |allocator| {
             Self::Allocated(Allocation {
-                space,
+                allocator,
                 object,
                 size: raw.size as u64,
                 site: raw.site,
                 gfp: raw.gfp,
             })
         };
+        // `DMA_MAPPING_ERROR` is all ones.
         let dma = || {
-            (object != u64::MAX).then_some(Dma {
+            (object != u64::MAX).then_some(DmaRange {
                 device: raw.site as u64,
                 address: object,
                 size: raw.size as u64,
             })
         };
         let event = match kind {
-            c::RDMASTRESS_SLAB_ALLOC => allocated(Space::Slab),
+            c::RDMASTRESS_SLAB_ALLOC => allocated(Allocator::Slab),
+            // Only `kfree` and `kmem_cache_free` name their caller.
+            // INVARIANT: Their tracepoints come before the object is released.
             c::RDMASTRESS_SLAB_FREE if raw.site != 0 => Self::Freeing(SlabObject {
                 pointer: raw.object as *const _,
                 site: raw.site,
             }),
-            c::RDMASTRESS_SLAB_FREE => Self::Freed(Space::Slab, object),
-            c::RDMASTRESS_PAGE_ALLOC => allocated(Space::Pages),
-            c::RDMASTRESS_PAGE_FREE => Self::Freed(Space::Pages, object),
-            c::RDMASTRESS_VMAP_ALLOC => allocated(Space::Vmalloc),
-            c::RDMASTRESS_VMAP_FREE => Self::Freed(Space::Vmalloc, object),
-            c::RDMASTRESS_PERCPU_ALLOC => allocated(Space::PerCpu),
-            c::RDMASTRESS_PERCPU_FREE => Self::Freed(Space::PerCpu, object),
+            c::RDMASTRESS_SLAB_FREE => Self::Freed(Allocator::Slab, object),
+            c::RDMASTRESS_PAGE_ALLOC => allocated(Allocator::Pages),
+            c::RDMASTRESS_PAGE_FREE => Self::Freed(Allocator::Pages, object),
+            c::RDMASTRESS_VMAP_ALLOC => allocated(Allocator::Vmalloc),
+            c::RDMASTRESS_VMAP_FREE => Self::Freed(Allocator::Vmalloc, object),
+            c::RDMASTRESS_PERCPU_ALLOC => allocated(Allocator::PerCpu),
+            c::RDMASTRESS_PERCPU_FREE => Self::Freed(Allocator::PerCpu, object),
             c::RDMASTRESS_DMA_ALLOC | c::RDMASTRESS_DMA_MAP if dma().is_none() => {
                 Self::MapFailed(raw.site as u64)
             }
-            c::RDMASTRESS_DMA_ALLOC => Self::Mapped(Space::DmaBuffer, dma()?),
-            c::RDMASTRESS_DMA_MAP => Self::Mapped(Space::DmaMapping, dma()?),
+            c::RDMASTRESS_DMA_ALLOC => Self::Mapped(Allocator::DmaBuffer, dma()?),
+            c::RDMASTRESS_DMA_MAP => Self::Mapped(Allocator::DmaMapping, dma()?),
             c::RDMASTRESS_DMA_RELEASE => Self::Unmapped(dma()?),
-            c::RDMASTRESS_DEFERRED_QUEUE => Self::Queued(Deferred {
+            c::RDMASTRESS_DEFERRED_QUEUE => Self::Queued(DeferredWork {
                 item: object,
                 function: if stack::is_in_module(raw.site) {
                     raw.site
@@ -237,7 +223,7 @@ impl Event {
     }
 }
 
-/// Returns the nanoseconds until a [`Deferred::expiry`], or 0 if that has passed.
+/// Returns the nanoseconds until a [`DeferredWork::expiry`], or 0 if that has passed.
 pub(crate) fn time_until(expiry: usize) -> u64 {
     // SAFETY: No preconditions.
     unsafe { c::rdmastress_time_until(expiry) }

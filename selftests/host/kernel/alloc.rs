@@ -52,6 +52,9 @@ pub struct KVVec<T>(Vec<T>);
 /// The same, since the host has one allocator.
 pub type KVec<T> = KVVec<T>;
 
+/// The pure modules hold boxes, but create none.
+pub type KBox<T> = Box<T>;
+
 impl<T> KVVec<T> {
     pub const fn new() -> Self {
         Self(Vec::new())
@@ -84,6 +87,12 @@ impl<T> KVVec<T> {
             return Err(item);
         }
         self.0.push(item);
+        Ok(())
+    }
+
+    pub fn insert_within_capacity(&mut self, index: usize, item: T) -> Result<(), T> {
+        self.push_within_capacity(item)?;
+        self.0[index..].rotate_right(1);
         Ok(())
     }
 

@@ -4,11 +4,21 @@
 
 pub mod alloc;
 pub mod error;
+pub mod sync;
+
+/// Fails the build unless a condition holds.
+#[macro_export]
+macro_rules! static_assert {
+    ($condition:expr) => {
+        const _: () = assert!($condition);
+    };
+}
 
 /// What `use kernel::prelude::*` brings.
 pub mod prelude {
     pub use crate::{
-        alloc::{KVVec, KVec, GFP_KERNEL},
+        alloc::{KBox, KVVec, KVec, GFP_KERNEL},
         error::{code::*, Error, Result},
+        static_assert,
     };
 }

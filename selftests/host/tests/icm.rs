@@ -8,24 +8,24 @@ use crate::{
         drift::{Drift, Movement, Streak},
         gauge::Gauge,
         shortage::{Evidence, Shortage},
-        Assessment, Stage,
+        Assessment, RunState,
     },
     seeded::for_seeds,
     util::page_map::{Mapping, PageMap, ICM_PAGE},
 };
 use std::{collections::HashSet, thread};
 
-const GOING_ON: Stage = Stage {
+const GOING_ON: RunState = RunState {
     window: 3,
-    settled: false,
-    last: false,
-    foreign: 0,
+    is_settled: false,
+    is_final: false,
+    foreign_objects: 0,
     repetitions: 1 << 14,
     can_fill: false,
     has_pending_work: false,
 };
-const LAST: Stage = Stage {
-    last: true,
+const LAST: RunState = RunState {
+    is_final: true,
     ..GOING_ON
 };
 
@@ -125,9 +125,9 @@ fn drift_makes_the_first_fall_a_finding() {
         failed_allocations: Some(1),
         ..drifted
     };
-    let judge = |stage, evidence: Evidence| capacity.judge(stage, Some(evidence.shortage()));
-    let crowded = Stage {
-        foreign: 6,
+    let judge = |state, evidence: Evidence| capacity.judge(state, Some(evidence.shortage()));
+    let crowded = RunState {
+        foreign_objects: 6,
         ..GOING_ON
     };
     assert_eq!(drifted.shortage(), Shortage::Addresses);

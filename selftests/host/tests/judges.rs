@@ -1,22 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The judges, on simulated drivers: no false alarm, and no false pass.
+//! Sessions and their judges, on simulated drivers: no false alarm, and no false pass.
 
-mod audit;
+mod allocations;
 mod caches;
+mod case;
 mod driver;
 mod healthy;
 mod leaky;
+mod machine;
+mod queued_work;
 mod schedule;
 
 use crate::{
     cmd::cycle::keys::Order,
-    ledger::analysis::fill::LARGE_CACHE,
+    ledger::analysis::cache_fill::LARGE_CACHE,
     seeded::for_seeds,
     util::{random::Random, text::Named},
 };
-use audit::{Case, Judge, Others, Outcome};
-use driver::{Cache, Frees, Habits, SECOND};
+use case::{Case, Judge, Outcome};
+use driver::{Behaviour, Cache, Frees, SECOND};
+use machine::Others;
 
 /// Objects in an interval of most sorts of object.
 const INTERVAL: u64 = 4096;
@@ -36,14 +40,14 @@ const CACHES: [Cache; 5] = [
 ];
 
 impl Case {
-    /// Returns an open run on a flawless driver, with any count and order and at any speed.
+    /// Returns an open run on a healthy driver, with any count and order and at any speed.
     ///
     /// It takes any cache to be full, so that only the judges of growth decide; see `caches`.
     fn any(judge: Judge, interval_objects: u64, random: &mut Random) -> Self {
         let uneven = random.between(2, interval_objects);
         Self {
             judge,
-            habits: Habits::default(),
+            behaviour: Behaviour::default(),
             others: Others::Nothing,
             count: random.pick(&[1, uneven, interval_objects, interval_objects]),
             rounds: None,
@@ -59,23 +63,23 @@ impl Case {
         intervals * self.interval_objects.div_ceil(self.count)
     }
 
-    /// Fixes the rounds at the work of `least` to `most` intervals, and returns their number.
-    fn fix_rounds(&mut self, least: u64, most: u64, random: &mut Random) -> u64 {
-        let rounds = random.between(self.rounds_of(least), self.rounds_of(most));
+    /// Fixes the rounds at the work of `min` to `max` intervals, and returns their number.
+    fn fix_rounds(&mut self, min: u64, max: u64, random: &mut Random) -> u64 {
+        let rounds = random.between(self.rounds_of(min), self.rounds_of(max));
         *self.rounds.insert(rounds)
     }
 
     /// Gives the driver one of `caches`, of up to three intervals' worth.
     fn add_cache(&mut self, caches: &[Cache], random: &mut Random) {
-        let most = random.pick(&[8, self.interval_objects, 3 * self.interval_objects]);
-        self.habits.cache = Some((random.pick(caches), random.between(1, most)));
+        let max = random.pick(&[8, self.interval_objects, 3 * self.interval_objects]);
+        self.behaviour.cache = Some((random.pick(caches), random.between(1, max)));
     }
 
     /// Makes the driver free up to eight seconds late.
     fn add_lateness(&mut self, random: &mut Random) {
-        let most = random.pick(&[SECOND / 10, SECOND, 8 * SECOND]);
-        let time = random.between(most / 10, most);
-        self.habits.frees = random.pick(&[Frees::After(time), Frees::Every(time)]);
+        let max = random.pick(&[SECOND / 10, SECOND, 8 * SECOND]);
+        let time = random.between(max / 10, max);
+        self.behaviour.frees = random.pick(&[Frees::After(time), Frees::Every(time)]);
     }
 }
 
@@ -88,7 +92,9 @@ fn failures(
     good: impl Fn(&Outcome) -> bool,
 ) -> (f64, String) {
     let shares = judges.iter().map(|&judge| {
-        let (mut all, mut bad, mut example) = (0, 0, None);
+        let mut all = 0;
+        let mut bad = 0;
+        let mut example = None;
         for_seeds(seeds, |random| {
             let mut case = Case::any(judge, interval_objects, random);
             arrange(&mut case, random);
@@ -100,7 +106,7 @@ fn failures(
                 example.get_or_insert(format!("{outcome:?} for {case:?}"));
             }
         });
-        let example = example.map(|it| format!("{bad} of {all}, such as {it}\n"));
+        let example = example.map(|first| format!("{bad} of {all}, such as {first}\n"));
         (f64::from(bad) / f64::from(all), example.unwrap_or_default())
     });
     shares.fold((0.0, String::new()), |(worst, examples), (share, more)| {

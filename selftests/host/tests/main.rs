@@ -17,9 +17,23 @@ mod pure {
         pub(crate) mod allocator;
         pub(crate) mod types;
     }
+    pub(crate) mod trace {
+        mod allocator;
+        pub(crate) mod stack;
+        mod stack_depot;
+
+        pub(crate) use crate::unwind;
+        pub(crate) use {allocator::Allocator, stack_depot::StackDepot};
+    }
     pub(crate) mod ledger {
         pub(crate) mod account;
+        pub(crate) mod allocations;
         pub(crate) mod analysis;
+        pub(crate) mod gauge_report;
+        pub(crate) mod interface;
+        pub(crate) mod known_leaks;
+        pub(crate) mod plan;
+        pub(crate) mod session;
     }
     pub(crate) mod run {
         pub(crate) mod keys;
@@ -60,9 +74,15 @@ use pure::*;
 
 mod sys {
     pub(crate) use kernel::error::code as compat;
+
+    pub(crate) const MILLISECOND: u64 = 1_000_000;
+    pub(crate) const SECOND: u64 = 1000 * MILLISECOND;
+
+    pub(crate) fn flush_rcu() {}
 }
 
 mod seeded;
+mod unwind;
 
 mod admissions;
 mod allocators;

@@ -4,9 +4,9 @@
 
 use crate::{
     ledger::analysis::{
-        fill::SMALL_CACHE,
+        cache_fill::SMALL_CACHE,
         numbers::{largest_round, Numbers},
-        schedule::{Schedule, Step},
+        schedule::{NextStep, Schedule},
         Assessment,
     },
     seeded::for_seeds,
@@ -184,12 +184,12 @@ impl Case {
                 schedule.end();
             }
             // With no fill, a slow loss is judged on the intervals so far.
-            if numbers.judge(&schedule.stage(0)) == Assessment::NeedFill {
+            if numbers.judge(&schedule.state()) == Assessment::NeedFill {
                 schedule.end();
             }
-            let assessment = numbers.judge(&schedule.stage(0));
+            let assessment = numbers.judge(&schedule.state());
             match schedule.next(assessment) {
-                Step::Interval(rounds) if assessment != Assessment::Fail => {
+                NextStep::Work(rounds) if assessment != Assessment::Fail => {
                     let limit = numbers.interval_limit(true).unwrap_or(u64::MAX);
                     let rounds = rounds.min(limit / self.count).max(1);
                     for _ in 0..rounds {
@@ -204,7 +204,7 @@ impl Case {
                     schedule.interval_done(rounds, rounds * self.count);
                     intervals += 1;
                 }
-                Step::Settle => {
+                NextStep::Settle => {
                     let mut quiet = 0;
                     while quiet < WAIT {
                         quiet = if numbers.idle(driver.read()) {

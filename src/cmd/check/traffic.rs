@@ -143,7 +143,7 @@ impl Table<'_> {
     ) -> Result<Played> {
         let (worker, mut played) = (trials.worker, Ok(Played::default()));
         self.player.patience = patience;
-        let made = trials.audit.charge(|| {
+        let made = trials.accounting.charge(|| {
             self.site
                 .with_pair(setup, &|| worker.check_stop(), &mut |pair| {
                     let written = self.script.write(pair.profile(), setup, writer);

@@ -14,10 +14,10 @@ use crate::{
         types::{CreateRequest, Expect, Field, Object, ObjectAttrs, QpCap},
         Port, QpSpec,
     },
-    ledger::{Aim, Audit, Plan, Tally},
+    ledger::{Interval, Plan, Workload},
     report::{record, Finding, Kind},
-    run::Worker,
-    sys::{self, compat::EOPNOTSUPP},
+    run::{Accounting, Worker},
+    sys::compat::EOPNOTSUPP,
     util::text::{errno, text, Text},
 };
 use core::fmt;
@@ -66,7 +66,7 @@ impl<T> From<Result<T>> for Reply {
 /// The state of a case.
 pub(super) struct Trials<'a> {
     pub(super) worker: &'a Worker<'a>,
-    pub(super) audit: &'a Audit<'a>,
+    pub(super) accounting: &'a Accounting<'a>,
     pub(super) port: Port<'a>,
     pub(super) check: &'a Check,
     /// A PD and a CQ that outlive the intervals.
@@ -112,7 +112,7 @@ impl Trials<'_> {
         let Selection::Measured(before) = self.selection else {
             return Ok(());
         };
-        let now = self.audit.suspect_entries()?.unwrap_or(before);
+        let now = self.accounting.cache_entries()?.unwrap_or(before);
         if now > before && !self.growing.contains(&self.number) {
             self.growing.push(self.number, GFP_KERNEL)?;
         }
@@ -189,7 +189,7 @@ impl Trials<'_> {
         if !self.next()? {
             return Ok(());
         }
-        let reply = self.audit.charge(work).map(R::into);
+        let reply = self.accounting.charge(work).map(R::into);
         self.judge(expect, &what, reply)
     }
 
@@ -228,22 +228,22 @@ pub(super) fn run(
 ) -> Result {
     let (job, port) = (worker.job(), worker.job().port()?);
     let plan = Plan {
-        aim: Aim::Trials,
+        workload: Workload::Trials,
         object: Object::All,
         count: 1,
         bytes: 0,
         rounds: None,
         interval_objects: 1,
     };
-    let audit = &Audit::open(worker, plan)?;
+    let accounting = &Accounting::open(worker, plan)?;
     if check.cases().eq([Case::ZeroCq]) {
-        audit.expect_warning()?;
+        accounting.expect_warning()?;
     }
     let request = small(Object::Qp).with(Field::Cqe, 16);
     let parents = &Parents::new(port, &request)?;
     let mut trials = Trials {
         worker,
-        audit,
+        accounting,
         port,
         check,
         parents,
@@ -257,10 +257,9 @@ pub(super) fn run(
         growing: KVVec::new(),
     };
     let mut first = None;
-    let result = audit.repeat(&mut |rounds| {
-        let start = sys::now();
+    let result = accounting.repeat(&mut |rounds| {
         let suspects = if rounds > 1 {
-            audit.suspect_entries()?
+            accounting.cache_entries()?
         } else {
             None
         };
@@ -270,12 +269,11 @@ pub(super) fn run(
         for _ in 1..rounds {
             objects += trials.round(table, Selection::Growing)?;
         }
-        Ok(Tally {
+        Ok(Interval {
             rounds,
             objects,
             granted: 1,
-            refusal: None,
-            nanos: sys::now().saturating_sub(start),
+            ..Interval::default()
         })
     });
     // A reference that a trial leaked on the PD or the CQ shows when those are destroyed.

@@ -9,9 +9,9 @@ use crate::{
         factory::{CheckStop, Created, Visitor},
         Port,
     },
-    ledger::{Audit, Books, Tally},
+    ledger::Interval,
     report::{latency::Latency, record},
-    run::Worker,
+    run::{Accounting, Worker},
     sys::{self, compat::ECANCELED},
     util::{
         error::error,
@@ -36,7 +36,7 @@ struct Hand<T> {
     random: Random,
     creates: Latency,
     destroys: Latency,
-    tally: Tally,
+    tally: Interval,
 }
 
 impl<T> Hand<T> {
@@ -85,7 +85,7 @@ pub(super) struct Burst<'a> {
     cycle: &'a Cycle,
     grant: &'a Grant,
     worker: &'a Worker<'a>,
-    audit: &'a Audit<'a>,
+    accounting: &'a Accounting<'a>,
     /// Whether another consumer has come to a device that had to be idle.
     saw_consumer: AtomicBool,
 }
@@ -103,13 +103,13 @@ impl<'a> Burst<'a> {
         cycle: &'a Cycle,
         grant: &'a Grant,
         worker: &'a Worker<'a>,
-        audit: &'a Audit<'a>,
+        accounting: &'a Accounting<'a>,
     ) -> Self {
         Self {
             cycle,
             grant,
             worker,
-            audit,
+            accounting,
             saw_consumer: AtomicBool::new(false),
         }
     }
@@ -124,12 +124,12 @@ impl<'a> Burst<'a> {
         self.saw_consumer.load(Relaxed)
     }
 
-    /// Runs intervals until the audit is satisfied, or the device has to be left to its other consumers.
+    /// Runs intervals until the ledgers have a verdict, or the device has to be left to its other consumers.
     fn intervals<T: Send>(&self, hands: &mut [Hand<T>], create: &Create<'_, T>) -> Result {
         let device = self.worker.job().port()?.device();
         let objects_before = device.objects();
         let (mut was_granted, mut last_refusal) = (false, None);
-        let result = self.audit.repeat(&mut |rounds| {
+        let result = self.accounting.repeat(&mut |rounds| {
             if last_refusal.is_some() {
                 return Err(ECANCELED);
             }
@@ -161,7 +161,9 @@ impl<'a> Burst<'a> {
     fn report_back_off(&self, error: Error) -> Result {
         let job = self.worker.job();
         let mut run = job.run.lock();
-        let evidence = (*job.books.lock()).as_ref().and_then(Books::refusal);
+        let evidence = (*job.session.lock())
+            .as_ref()
+            .and_then(|session| session.refusal());
         let evidence = evidence.ok_or(EINTR)?;
         let (name, why) = (errno(error), evidence.explanation());
         let ran_out = evidence.shortage().name();
@@ -174,7 +176,7 @@ impl<'a> Burst<'a> {
         ))
     }
 
-    /// Cycles what `create` makes until the audit is satisfied, and reports the latencies.
+    /// Cycles what `create` makes until the ledgers have a verdict, and reports the latencies.
     #[inline(never)]
     fn repeat<T: Send>(&self, create: &Create<'_, T>) -> Result {
         let mut hands = self.deal()?;
@@ -210,7 +212,7 @@ impl<'a> Burst<'a> {
                 random: Random::new(seeds.bits()),
                 creates: Latency::new()?,
                 destroys: Latency::new()?,
-                tally: Tally::default(),
+                tally: Interval::default(),
             };
             hands.push(hand, GFP_KERNEL)?;
         }
@@ -223,14 +225,14 @@ impl<'a> Burst<'a> {
         hands: &mut [Hand<T>],
         rounds: u64,
         create: &Create<'_, T>,
-    ) -> Result<Tally> {
-        let (start, audit) = (sys::now(), self.audit);
+    ) -> Result<Interval> {
+        let accounting = self.accounting;
         self.worker.each(hands, &|worker, hand| {
-            hand.tally = Tally {
+            hand.tally = Interval {
                 granted: hand.share,
-                ..Tally::default()
+                ..Interval::default()
             };
-            audit.charge(|| hand.fill(self, worker, create));
+            accounting.charge(|| hand.fill(self, worker, create));
         });
         let alive = hands.iter().map(|hand| hand.tally.objects).sum();
         // Others may be waiting for a device that is full, so it is emptied at once and left so.
@@ -241,12 +243,12 @@ impl<'a> Burst<'a> {
         let measured = if hands.iter().any(must_release) {
             Ok(())
         } else {
-            audit.peak(alive)
+            accounting.measure_cost(alive)
         };
         // There is no point in asking again and again for what is never granted.
         let rounds = if alive == 0 { 1 } else { rounds };
         self.worker.each(hands, &|worker, hand| {
-            audit.charge(|| {
+            accounting.charge(|| {
                 hand.empty(worker);
                 while hand.tally.rounds < rounds
                     && !must_release(hand)
@@ -263,12 +265,12 @@ impl<'a> Burst<'a> {
         }
 
         let tallies = || hands.iter().map(|hand| &hand.tally);
-        Ok(Tally {
+        Ok(Interval {
             rounds: tallies().map(|tally| tally.rounds).max().unwrap_or(rounds),
             objects: tallies().map(|it| it.objects).sum(),
             granted: tallies().map(|it| it.granted).sum(),
             refusal: tallies().find_map(|it| it.refusal),
-            nanos: sys::now().saturating_sub(start),
+            ..Interval::default()
         })
     }
 }

@@ -2,7 +2,7 @@
 
 //! Tries requests on the real device, under the ledgers.
 //!
-//! The search is the first interval of an audit. Each later interval repeats one failed create
+//! The search is the first interval of a session. Each later interval repeats one failed create
 //! from each error path, so a leak on such a path shows as growth, like any other.
 
 use super::{
@@ -21,10 +21,10 @@ use crate::{
     },
     ledger::{
         analysis::shortage::{is_adapter_lack, Evidence},
-        Aim, Audit, Plan, Tally,
+        Interval, Plan, Workload,
     },
     report::{record, Value},
-    run::Worker,
+    run::{Accounting, Worker},
     sys,
     util::text::{display, errno, joined, Named, Text},
 };
@@ -39,7 +39,7 @@ const SAMPLE_BYTES: u64 = 128 << 20;
 /// A device and its open ledgers.
 pub(super) struct AuditedDevice<'a> {
     worker: &'a Worker<'a>,
-    audit: &'a Audit<'a>,
+    accounting: &'a Accounting<'a>,
     port: Port<'a>,
     policy: Policy,
 }
@@ -97,7 +97,7 @@ impl AuditedDevice<'_> {
     fn repeat(&self, failure: &FailedCreate) -> Result {
         self.worker.check_stop()?;
         if self
-            .audit
+            .accounting
             .charge(|| self.attempt(&failure.request))
             .is_err()
         {
@@ -116,7 +116,7 @@ impl AuditedDevice<'_> {
     #[inline(never)]
     fn refusal(&self, error: CreateError, before: &Evidence) -> Result<Refusal> {
         let device = self.port.device();
-        let after = self.audit.evidence()?;
+        let after = self.accounting.evidence()?;
         let since = |now: Option<u64>, then: Option<u64>| Some(now?.saturating_sub(then?));
         let foreign = Resource::of(error.object).map_or(0, |resource| device.count(resource));
         let evidence = Evidence {
@@ -146,20 +146,22 @@ impl Visitor for CostSample<'_> {
         self,
         create: impl Fn(CheckStop<'_>) -> Result<Created<T>> + Sync,
     ) -> Result<u64> {
-        let AuditedDevice { worker, audit, .. } = self.device;
+        let AuditedDevice {
+            worker, accounting, ..
+        } = self.device;
         let check_stop = || worker.check_stop();
         let mut objects = KVVec::with_capacity(self.count as usize, GFP_KERNEL)?;
         // A refusal only makes the sample smaller.
-        let _: Result = audit.charge(|| {
+        let _: Result = accounting.charge(|| {
             (0..self.count).try_for_each(|_| {
                 check_stop()?;
                 Ok(objects.push(create(&check_stop)?.object, GFP_KERNEL)?)
             })
         });
         let held = objects.len() as u64;
-        let measured = audit.peak(held);
+        let measured = accounting.measure_cost(held);
         // A QP with a pool of MRs can rightly take seconds to destroy.
-        audit.charge(|| {
+        accounting.charge(|| {
             for object in objects.drain_all() {
                 drop(object);
                 worker.beat();
@@ -177,8 +179,8 @@ impl SearchDevice for AuditedDevice<'_> {
             request.object,
             raised_keys(*request)
         ));
-        let before = self.audit.evidence()?;
-        match self.audit.charge(|| self.attempt(request)) {
+        let before = self.accounting.evidence()?;
+        match self.accounting.charge(|| self.attempt(request)) {
             Ok(granted) => Ok(Ok(granted)),
             Err(error) => {
                 // A device that is being removed refuses everything.
@@ -191,7 +193,9 @@ impl SearchDevice for AuditedDevice<'_> {
     fn grants_two(&mut self, request: &CreateRequest) -> Result<bool> {
         let is_granted = Cell::new(false);
         let second = || is_granted.set(self.attempt(request).is_ok());
-        let first = self.audit.charge(|| self.attempt_with(request, &second));
+        let first = self
+            .accounting
+            .charge(|| self.attempt_with(request, &second));
         self.worker.check_stop()?;
         Ok(first.is_ok() && is_granted.get())
     }
@@ -223,7 +227,7 @@ pub(super) fn run(
         claims.max_contiguous = None;
     }
     let plan = Plan {
-        aim: Aim::Sizes,
+        workload: Workload::SizeSearch,
         object: limits.request.object,
         count: u64::from(claims.pooled_mrs(&limits.request)) + 1,
         bytes: job.budget.min(match limits.question {
@@ -233,10 +237,10 @@ pub(super) fn run(
         rounds: None,
         interval_objects: 1,
     };
-    let audit = &Audit::open(worker, plan)?;
+    let accounting = &Accounting::open(worker, plan)?;
     let device = AuditedDevice {
         worker,
-        audit,
+        accounting,
         port,
         policy,
     };
@@ -244,8 +248,7 @@ pub(super) fn run(
 
     let mut has_searched = false;
     let mut to_measure = None;
-    audit.repeat(&mut |rounds| {
-        let start = sys::now();
+    accounting.repeat(&mut |rounds| {
         if !core::mem::replace(&mut has_searched, true) {
             to_measure = work(&mut search)?.filter(|_| !job.common.accounts.is_empty());
             record_tries(&search)?;
@@ -257,13 +260,7 @@ pub(super) fn run(
             (0..rounds).try_for_each(|_| repeat_failures(&search))?;
         }
         let creates = search.failures.len().max(1) as u64;
-        Ok(Tally {
-            rounds,
-            objects: creates.saturating_mul(rounds),
-            granted: creates,
-            refusal: None,
-            nanos: sys::now().saturating_sub(start),
-        })
+        Ok(Interval::granted(rounds, creates))
     })
 }
 
@@ -273,7 +270,7 @@ fn repeat_failures(search: &AuditedSearch<'_>) -> Result {
     let device = &search.device;
     device.worker.check_stop()?;
     if let Some(request) = search.first_created.filter(|_| search.failures.is_empty()) {
-        device.audit.charge(|| device.attempt(&request))?;
+        device.accounting.charge(|| device.attempt(&request))?;
     }
     let mut failures = search.failures.iter();
     failures.try_for_each(|failure| device.repeat(failure))

@@ -14,7 +14,7 @@ use crate::{
         types::{ConnParams, CreateRequest, Object},
         Port,
     },
-    ledger::{analysis::shortage::Evidence, Aim, Books},
+    ledger::{analysis::shortage::Evidence, Session, Workload},
     report::{record, Finding, Kind, Run},
     run::{Scenario, Worker},
     util::{
@@ -104,29 +104,34 @@ impl CountRun {
     /// Runs the rounds, and reports what they got.
     pub(in crate::cmd) fn fill(&self, worker: &Worker<'_>, grant: &Grant) -> Result {
         let job = worker.job();
-        let result = self.cycle.rounds(worker, grant, Aim::Fill, 1);
+        let result = self.cycle.rounds(worker, grant, Workload::Exhaustion, 1);
         let (port, mut run) = (job.port()?, job.run.lock());
-        if let Some(books) = &*job.books.lock() {
-            self.describe(books, grant, port, &mut run)?;
+        if let Some(session) = &*job.session.lock() {
+            self.describe(session, grant, port, &mut run)?;
             // A device that is going refuses everything.
             if result.is_ok() && !job.is_halted() {
-                self.judge(books, port, &mut run)?;
+                self.judge(session, port, &mut run)?;
             }
         }
         result
     }
 
     /// Records a capacity that was far below the advertised one from the start.
-    fn judge(&self, books: &Books, port: Port<'_>, run: &mut Run) -> Result {
+    fn judge(&self, session: &Session, port: Port<'_>, run: &mut Run) -> Result {
         let request = self.limits.request;
         // Larger objects rightly run out sooner, and so do the IP ports of connections.
         let is_promised = request == request.smallest() && request.object != Object::Conn;
+        let intervals = session.intervals();
         let is_steady =
-            books.grants().count() > 1 && books.grants().all(|interval| interval.1.is_some());
-        let Some(evidence) = books.refusal().filter(|_| is_promised && is_steady) else {
+            intervals.len() > 1 && intervals.iter().all(|interval| interval.refusal.is_some());
+        let Some(evidence) = session.refusal().filter(|_| is_promised && is_steady) else {
             return Ok(());
         };
-        let held = books.grants().map(|interval| interval.0).max().unwrap_or(0);
+        let held = intervals
+            .iter()
+            .map(|interval| interval.granted)
+            .max()
+            .unwrap_or(0);
         let (evidence, others) = (Evidence { held, ..evidence }, port.device().objects());
         let Some(advertised) = evidence
             .advertised
@@ -152,13 +157,15 @@ impl CountRun {
         run.note("if the driver has lost the rest, reloading it should bring them back")
     }
 
-    fn describe(&self, books: &Books, grant: &Grant, port: Port<'_>, run: &mut Run) -> Result {
-        let (object, mut grants) = (self.cycle.object, books.grants());
-        let (Some(first), again) = (grants.next(), grants.next_back()) else {
+    fn describe(&self, session: &Session, grant: &Grant, port: Port<'_>, run: &mut Run) -> Result {
+        let object = self.cycle.object;
+        let [first, later @ ..] = session.intervals() else {
             return Ok(());
         };
-        let (last, error) = again.unwrap_or(first);
-        let evidence = books.refusal().filter(|_| error.is_some());
+        let again = later.last();
+        let last = again.unwrap_or(first).granted;
+        let error = again.unwrap_or(first).refusal;
+        let evidence = session.refusal().filter(|_| error.is_some());
         let bound = match (error, grant.is_budgeted) {
             (Some(_), _) => "refused",
             (None, true) => "budget",
@@ -166,8 +173,8 @@ impl CountRun {
         };
         let count = record! {
             "advertised": port.device().most(object),
-            "first": first.0,
-            "again": again.map(|(granted, _)| granted),
+            "first": first.granted,
+            "again": again.map(|interval| interval.granted),
             "held_by_others": evidence.map(|it| it.foreign),
             "bound": bound,
             "errno": error.map(|error| Text::of(errno(error))),
@@ -179,7 +186,7 @@ impl CountRun {
 
         let noun = object.noun();
         match error.zip(evidence) {
-            // The audit explains a run that got nothing.
+            // The session explains a run that got nothing.
             Some(_) if last == 0 => Ok(()),
             Some((error, evidence)) => run.note(format_args!(
                 "after {last} {noun}s a create fails with {}: {}",

@@ -3,13 +3,14 @@
 //! The run of a `pingpong` or a `bw`: a client, and for a local run its server too.
 
 use super::{
-    audit_plan, interval,
+    interval,
     keys::{Exchange, Peer},
     model::{
         wire::{Message, Offer},
         Role,
     },
     request_filter::RequestFilter,
+    session_plan,
     side::{Opening, Side, Way},
     stats::Stats,
     stop::Stop,
@@ -17,9 +18,8 @@ use super::{
 use crate::{
     cmd::{devices::identity, support::endpoint},
     ib::{cm::Endpoint, Adapter, Device, Port},
-    ledger::Audit,
     report::{record, Finding, Kind, Verdict},
-    run::{Job, Scenario, Worker},
+    run::{Accounting, Job, Scenario, Worker},
     sys,
     util::text::{errno, text, Text},
 };
@@ -183,18 +183,18 @@ impl Client {
         self.passes(worker, &mut [Party::new(client)?, Party::new(server)?])
     }
 
-    /// Runs the passes under an audit, and reports. The client is the first of `parties`.
+    /// Runs the passes in a session, and reports. The client is the first of `parties`.
     fn passes(&self, worker: &Worker<'_>, parties: &mut [Party<'_>]) -> Result {
         let (job, Exchange { params, passes, .. }) = (worker.job(), &self.exchange);
-        let audit = Audit::open(
+        let accounting = Accounting::open(
             worker,
-            audit_plan(job, params, *passes, parties.len() as u64),
+            session_plan(job, params, *passes, parties.len() as u64),
         )?;
-        let result = audit.repeat(&mut |rounds| {
+        let result = accounting.repeat(&mut |rounds| {
             interval(job, params, rounds, &mut || {
                 let over = AtomicBool::new(false);
                 worker.each(parties, &|worker, party| {
-                    audit.charge(|| party.pass(worker, &over))
+                    accounting.charge(|| party.pass(worker, &over))
                 });
                 match parties.iter().any(|it| it.stop.is_some()) {
                     true => Err(EINTR),

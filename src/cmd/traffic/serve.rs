@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `serve`: the server of other hosts' runs, one at a time, each under an audit of its own.
+//! `serve`: the server of other hosts' runs, one at a time, each in a session of its own.
 
 use super::{
-    audit_plan, check_side, demand, interval,
+    check_side, demand, interval,
     keys::Serve,
     model::{
         params::TestParams,
@@ -11,6 +11,7 @@ use super::{
         Role,
     },
     request_filter::{Ground, RequestFilter},
+    session_plan,
     side::{Opening, Side, Way},
     stats::Stats,
     stop::{failed, Stop},
@@ -21,9 +22,8 @@ use crate::{
         support, Target,
     },
     ib::{cm::ConnectRequest, types::Object},
-    ledger::Audit,
     report::{record, Finding, Record, Run, Value, Verdict},
-    run::{Scenario, Worker},
+    run::{Accounting, Scenario, Worker},
     sys::{self, SECOND},
     util::{
         error::DetailedError,
@@ -264,20 +264,21 @@ impl<'a> ClientSession<'a> {
 
     /// Runs passes until the ledgers can tell, and has them report to `run`.
     #[inline(never)]
-    fn audit(&mut self, run: &mut Run) -> Result<(), Stop> {
+    fn run_passes(&mut self, run: &mut Run) -> Result<(), Stop> {
         let (job, Offer { params, passes, .. }) = (self.worker.job(), self.side.offer);
-        let plan = audit_plan(job, &params, (passes > 0).then_some(passes), 1);
-        let (audit, mut stop) = (Audit::open(self.worker, plan)?, None);
-        let result = audit.repeat(&mut |rounds| {
+        let plan = session_plan(job, &params, (passes > 0).then_some(passes), 1);
+        let (accounting, mut stop) = (Accounting::open(self.worker, plan)?, None);
+        let result = accounting.repeat(&mut |rounds| {
             interval(job, &params, rounds, &mut || {
                 let request = self.next_request();
-                let passed = request.and_then(|(request, _)| audit.charge(|| self.pass(request)));
+                let passed =
+                    request.and_then(|(request, _)| accounting.charge(|| self.pass(request)));
                 stop = passed.err();
                 stop.as_ref().map_or(Ok(()), |_| Err(EINTR))
             })
         });
         self.request_filter.listener.close();
-        audit.close(run)?;
+        accounting.close(run)?;
         stop.map_or(result.map_err(Stop::from), Err)
     }
 
@@ -331,7 +332,7 @@ impl<'a> ClientSession<'a> {
                 .mark_inconclusive(format_args!("with {from}: {reason}")),
         };
         let mut run = Run::default();
-        let result = self.audit(&mut run).and_then(|()| {
+        let result = self.run_passes(&mut run).and_then(|()| {
             run.finish();
             run.reason().map_or(Ok(()), mark_inconclusive)?;
             self.see_off(&run)

@@ -7,7 +7,7 @@ use crate::{
     sys::layout::Address,
     trace::{
         stack::{self, Frames},
-        Call, Entries, EntryObserver, Function, Stacks,
+        Call, EntryHandler, EntryHooks, Function, StackDepot,
     },
     util::{btf::Argument, error::DetailedError, hash_table::Table},
 };
@@ -28,7 +28,7 @@ pub(super) struct CreateStacks {
     registry: Arc<Registry>,
     /// From the address of a CQ to the index of its stack.
     alive: Table<1>,
-    stacks: Stacks,
+    stacks: StackDepot,
 }
 
 impl CreateStacks {
@@ -36,16 +36,16 @@ impl CreateStacks {
         let create_stacks = Self {
             registry,
             alive: Table::new(MAX_CQS)?,
-            stacks: Stacks::new(MAX_STACKS)?,
+            stacks: StackDepot::new(MAX_STACKS)?,
         };
         Ok(Arc::new(create_stacks, GFP_KERNEL)?)
     }
 
     /// Starts to record.
-    pub(super) fn hook(this: &Arc<Self>) -> Result<Entries<Self>, DetailedError> {
+    pub(super) fn hook(this: &Arc<Self>) -> Result<EntryHooks<Self>, DetailedError> {
         // A kernel that does not delete in two steps has no function for the second.
-        Entries::new(&[ADD, DELETE, COMMIT_DELETE], this.clone())
-            .or_else(|_| Entries::new(&[ADD, DELETE], this.clone()))
+        EntryHooks::new(&[ADD, DELETE, COMMIT_DELETE], this.clone())
+            .or_else(|_| EntryHooks::new(&[ADD, DELETE], this.clone()))
     }
 
     /// Returns the index of the stack that made `cq`. Safe in any context.
@@ -58,7 +58,7 @@ impl CreateStacks {
     }
 }
 
-impl EntryObserver for CreateStacks {
+impl EntryHandler for CreateStacks {
     fn entered(&self, call: &Call<'_>) {
         let Some(cq) = self.registry.cq_around(Address(call.get(ENTRY))) else {
             return;

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     ib::{CqInfo, Registry},
     sys,
-    trace::{Call, Entries, EntryObserver, Hooked, Observer},
+    trace::{Call, EntryHandler, EntryHooks, ReturnHandler, ReturnHooks},
     util::error::DetailedError,
 };
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -142,13 +142,13 @@ impl Overruns {
     }
 }
 
-impl EntryObserver for Overruns {
+impl EntryHandler for Overruns {
     fn entered(&self, call: &Call<'_>) {
         self.called(call);
     }
 }
 
-impl Observer for Arc<Overruns> {
+impl ReturnHandler for Arc<Overruns> {
     fn returned(&self, call: &Call<'_>) {
         self.called(call);
     }
@@ -156,8 +156,8 @@ impl Observer for Arc<Overruns> {
 
 /// The hook on the driver.
 pub(super) enum Hook {
-    Entry { _hook: Entries<Overruns> },
-    Return(Hooked<Arc<Overruns>>),
+    Entry { _hook: EntryHooks<Overruns> },
+    Return(ReturnHooks<Arc<Overruns>>),
 }
 
 impl Hook {
@@ -165,8 +165,8 @@ impl Hook {
         let (driver, overruns) = (overruns.layout.driver, overruns.clone());
         let functions = core::slice::from_ref(&driver.function);
         match driver.shows_at_return() {
-            true => Hooked::new(functions, overruns).map(Self::Return),
-            false => Entries::new(functions, overruns).map(|_hook| Self::Entry { _hook }),
+            true => ReturnHooks::new(functions, overruns).map(Self::Return),
+            false => EntryHooks::new(functions, overruns).map(|_hook| Self::Entry { _hook }),
         }
     }
 

@@ -2,7 +2,7 @@
 
 //! Judges how many objects the device granted in each interval.
 
-use super::{shortage::Shortage, Assessment, Stage};
+use super::{shortage::Shortage, Assessment, RunState};
 use kernel::prelude::*;
 
 #[derive(Clone, Copy)]
@@ -99,17 +99,17 @@ impl Capacity {
     }
 
     /// Judges the history, given what the last refusal ran out of.
-    pub(crate) fn judge(&self, stage: &Stage, shortage: Option<Shortage>) -> Assessment {
+    pub(crate) fn judge(&self, state: &RunState, shortage: Option<Shortage>) -> Assessment {
         if self.shortfall().is_none() {
             return Assessment::Pass;
         }
         let fall = self
             .fall()
-            .filter(|fall| fall.from - fall.now > stage.foreign);
+            .filter(|fall| fall.from - fall.now > state.foreign_objects);
         let Some(fall) = fall.filter(|_| shortage != Some(Shortage::HostMemory)) else {
-            return match self.grants.len() > stage.window {
+            return match self.grants.len() > state.window {
                 true => Assessment::Inconclusive,
-                false => stage.undecided(),
+                false => state.undecided(),
             };
         };
         // A drift that came first is a second witness, and no wait would undo it.
@@ -120,8 +120,8 @@ impl Capacity {
         let waited = self.grants.get(fall.interval..self.grants.len() - 1);
         match waited.is_some_and(|intervals| intervals.iter().any(|grant| grant.settled)) {
             true => Assessment::Fail,
-            false if !stage.settled && !stage.last => Assessment::NeedSettle,
-            false => stage.undecided(),
+            false if !state.is_settled && !state.is_final => Assessment::NeedSettle,
+            false => state.undecided(),
         }
     }
 }

@@ -6,7 +6,7 @@
 //! keeps moving may be running out of them while it holds no more pages. That is only a suspicion:
 //! the proof is a fall in capacity, and the end of the drift clears it.
 
-use super::{Assessment, Stage};
+use super::{Assessment, RunState};
 use kernel::prelude::*;
 
 /// This many intervals without a new address end a streak.
@@ -92,23 +92,23 @@ impl Drift {
     }
 
     /// Tells whether round-robin numbers have yet to come back to addresses that were seen.
-    fn is_advancing(&self, stage: &Stage) -> bool {
-        let mut recent = self.measured().take(stage.window);
+    fn is_advancing(&self, state: &RunState) -> bool {
+        let mut recent = self.measured().take(state.window);
         recent.any(|(_, it)| it.numbered > 0)
     }
 
     /// Judges the history. With `await_wrap`, the run goes on until round-robin numbers wrap.
-    pub(crate) fn judge(&self, stage: &Stage, await_wrap: bool) -> Assessment {
+    pub(crate) fn judge(&self, state: &RunState, await_wrap: bool) -> Assessment {
         let quiet = self.measured().take_while(|(_, it)| it.addresses == 0);
         let (quiet, measured) = (quiet.count(), self.0.len().saturating_sub(1));
-        let is_still = quiet >= stage.window;
-        match stage.last {
+        let is_still = quiet >= state.window;
+        match state.is_final {
             // One interval with new addresses, and then none, is the rest of the warm-up.
             true if is_still || quiet == measured || quiet > 0 && self.streak().is_none() => {
                 Assessment::Pass
             }
-            false if is_still && !(await_wrap && self.is_advancing(stage)) => Assessment::Pass,
-            _ => stage.undecided(),
+            false if is_still && !(await_wrap && self.is_advancing(state)) => Assessment::Pass,
+            _ => state.undecided(),
         }
     }
 }

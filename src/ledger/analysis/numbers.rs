@@ -7,7 +7,7 @@
 //! back, a third interval loses more, and neither does a second wait. No cache explains that, because a
 //! cache would have served the later intervals.
 
-use super::{fill::SMALL_CACHE, gauge::Gauge, Assessment, Stage};
+use super::{cache_fill::SMALL_CACHE, gauge::Gauge, Assessment, RunState};
 use kernel::prelude::*;
 
 /// The intervals that the shorter proof takes.
@@ -115,8 +115,8 @@ impl Numbers {
     }
 
     /// Remembers whether the fill that is about to start is for these numbers.
-    pub(crate) fn mark(&mut self, assessment: Assessment) {
-        self.gauge.mark(assessment);
+    pub(crate) fn begin_cache_fill(&mut self, assessment: Assessment) {
+        self.gauge.begin_cache_fill(assessment);
     }
 
     /// Makes all the intervals so far the warm-up.
@@ -180,13 +180,13 @@ impl Numbers {
     }
 
     /// Tells whether other consumers could account for the loss.
-    pub(crate) fn is_shared(&self, stage: &Stage) -> bool {
-        self.gauge.is_shared(stage)
+    pub(crate) fn others_could_explain(&self, state: &RunState) -> bool {
+        self.gauge.others_could_explain(state)
     }
 
     /// Judges the numbers.
-    pub(crate) fn judge(&self, stage: &Stage) -> Assessment {
-        let assessment = self.gauge.judge(stage);
+    pub(crate) fn judge(&self, state: &RunState) -> Assessment {
+        let assessment = self.gauge.judge(state);
         if assessment == Assessment::Pass {
             return assessment;
         }
@@ -197,8 +197,8 @@ impl Numbers {
             .intervals
             .last()
             .is_some_and(|interval| interval.settled);
-        let is_explained = self.is_shared(stage) || stage.has_pending_work;
-        if needs_wait && !stage.settled {
+        let is_explained = self.others_could_explain(state) || state.has_pending_work;
+        if needs_wait && !state.is_settled {
             Assessment::NeedSettle
         } else if self.has_recurred() && is_settled && !is_explained {
             Assessment::Fail

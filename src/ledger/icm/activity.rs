@@ -7,7 +7,7 @@ use crate::{
     ledger::scope::Scope,
     trace::{
         stack::{self, Frames},
-        Call, Context, Stacks,
+        Call, Context, StackDepot,
     },
     util::page_map::PageMap,
 };
@@ -76,7 +76,7 @@ pub(super) struct Release {
     count: AtomicU64,
     /// The latest: a status, or a negative errno.
     answer: AtomicI32,
-    stack: Stacks,
+    stack: StackDepot,
 }
 
 impl Release {
@@ -114,7 +114,7 @@ impl Activity {
                 opcode,
                 count: AtomicU64::new(0),
                 answer: AtomicI32::new(0),
-                stack: Stacks::new(1)?,
+                stack: StackDepot::new(1)?,
             };
             releases.push(release, GFP_KERNEL)?;
         }
@@ -159,7 +159,7 @@ impl Activity {
 
     /// Records that the firmware refused `call`, unless another consumer made that.
     pub(super) fn refuse(&self, call: &Call<'_>, opcode: u16, answer: Answer) {
-        if !self.scope.has(Context::current()) {
+        if !self.scope.contains(Context::current()) {
             return;
         }
         let Some(release) = self.releases.iter().find(|it| it.opcode == opcode) else {

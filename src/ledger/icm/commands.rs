@@ -6,21 +6,21 @@
 
 use super::{activity::Activity, family, findings, Family, Probe};
 use crate::{
-    ib::Port,
+    ib::Device,
     ledger::{
         account::Account,
-        analysis::{shortage::Evidence, Assessment, Stage},
-        Ledger, RunSummary, Setup,
+        analysis::{shortage::Evidence, Assessment, RunState},
+        BoxedLedger, Ledger, RunSummary, Setup,
     },
     report::{record, Run},
     sys::layout::Layouts,
-    trace::Hooked,
+    trace::ReturnHooks,
     util::{error::DetailedError, text::text},
 };
 use kernel::{prelude::*, sync::Mutex};
 
 struct Refusals {
-    probe: Hooked<Probe>,
+    probe: ReturnHooks<Probe>,
     /// Those of commands that release nothing, when this interval began.
     before_interval: u64,
     was_disarmed: bool,
@@ -31,7 +31,7 @@ struct Refusals {
 pub(in crate::ledger) fn open_instead(
     setup: &Setup<'_>,
     run: &Mutex<Run>,
-) -> Result<Option<KBox<dyn Ledger>>> {
+) -> Result<Option<BoxedLedger>> {
     let device = setup.port.device();
     let is_asked_for = setup.accounts.has(Account::Icm);
     let Some(family) = family(device).filter(|_| !setup.accounts.is_empty()) else {
@@ -54,14 +54,14 @@ pub(in crate::ledger) fn open_instead(
     Ok(None)
 }
 
-fn open(family: &Family, setup: &Setup<'_>) -> Result<KBox<dyn Ledger>, DetailedError> {
+fn open(family: &Family, setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
     let device = setup.port.device();
     let probe = Probe {
         driver: (family.open_commands)(device, &Layouts::load()?)?,
         activity: Activity::new(family, false, setup.scope.clone())?,
     };
     let refusals = Refusals {
-        probe: Hooked::new(family.command, probe)?,
+        probe: ReturnHooks::new(family.command, probe)?,
         before_interval: 0,
         was_disarmed: false,
         verbs_failed: false,
@@ -75,32 +75,28 @@ impl Refusals {
     }
 }
 
-impl Ledger for Refusals {
-    fn begin(&mut self, _: Port<'_>, _: usize) -> Result {
+impl Ledger<Device> for Refusals {
+    fn begin_interval(&mut self, _: &Device, _: usize) -> Result {
         self.before_interval = self.probe.activity.totals().refusals;
         Ok(())
     }
 
-    fn evidence(&self, evidence: &mut Evidence) {
+    fn add_evidence(&self, evidence: &mut Evidence) {
         let refusals = self.probe.activity.totals().refusals;
         evidence.firmware_refusals = Some(refusals.saturating_sub(self.before_interval));
     }
 
-    fn interval(&mut self, port: Port<'_>, _: &Stage) -> Result {
+    fn end_interval(&mut self, device: &Device, _: u64, _: &RunState) -> Result {
         self.was_disarmed |= !self.probe.is_armed();
-        self.verbs_failed = port.device().failed_destroys().is_some();
+        self.verbs_failed = device.failed_destroys().is_some();
         Ok(())
     }
 
-    fn idle(&mut self, _: Port<'_>) -> Result<bool> {
-        Ok(false)
-    }
-
-    fn is_spent(&self, _: u64) -> bool {
+    fn must_stop(&self, _: u64) -> bool {
         self.missed_calls() > 0
     }
 
-    fn assessment(&self, _: &Stage) -> Assessment {
+    fn assess(&self, _: &RunState) -> Assessment {
         if self.probe.activity.refused_releases().next().is_some() {
             Assessment::Fail
         } else if self.missed_calls() > 0 {
@@ -110,16 +106,14 @@ impl Ledger for Refusals {
         }
     }
 
-    fn extend_warm_up(&mut self) {}
-
-    fn summarise(&self, _: &RunSummary<'_>, run: &mut Run) -> Result {
+    fn report_totals(&self, _: &RunSummary<'_>, run: &mut Run) -> Result {
         let refused = self.probe.activity.refused_commands();
         run.facts
             .set("icm", record! { "refused_commands": refused })?;
         run.note("ICM pages were not counted, but the firmware's commands were watched")
     }
 
-    fn conclude(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
+    fn report_findings(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
         findings::refusals(&self.probe.activity, self.verbs_failed, summary, run)?;
         match self.missed_calls() {
             0 => Ok(()),

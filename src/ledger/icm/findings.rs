@@ -9,7 +9,7 @@ use super::{
 use crate::{
     ledger::{
         analysis::{gauge::Gauge, Assessment},
-        growth::Subject,
+        gauge_report::GaugeReport,
         RunSummary,
     },
     report::{record, Finding, Fraction, Kind, Run},
@@ -81,7 +81,7 @@ pub(super) fn conclude(icm: &Icm, summary: &RunSummary<'_>, run: &mut Run) -> Re
     }
 
     // Pages stay because what is in them does, so one finding is enough for both.
-    let is_faulty = |gauge: &Gauge| gauge.judge(&summary.stage) == Assessment::Fail;
+    let is_faulty = |gauge: &Gauge| gauge.judge(&summary.state) == Assessment::Fail;
     let is_in_pages = |meter: &Meter| meter.counts != Counts::Numbers;
     let leaks = is_faulty(&icm.held);
     if leaks
@@ -104,10 +104,10 @@ pub(super) fn conclude(icm: &Icm, summary: &RunSummary<'_>, run: &mut Run) -> Re
             .intervals
             .iter()
             .any(|interval| interval.refusal.is_some());
-    if is_explained || icm.drift.judge(&summary.stage, false) == Assessment::Pass {
+    if is_explained || icm.drift.judge(&summary.state, false) == Assessment::Pass {
         return Ok(());
     }
-    let why = match summary.stage.foreign {
+    let why = match summary.state.foreign_objects {
         0 => "more rounds would show whether they run out",
         _ => summary.why_undecided(true),
     };
@@ -117,13 +117,13 @@ pub(super) fn conclude(icm: &Icm, summary: &RunSummary<'_>, run: &mut Run) -> Re
 }
 
 fn judge(key: &str, what: &str, gauge: &Gauge, summary: &RunSummary<'_>, run: &mut Run) -> Result {
-    let subject = Subject {
+    let report = GaugeReport {
         kind: Kind::Icm,
         key,
         what: &what,
         consequence: RECOVERY,
     };
-    subject.conclude(gauge, summary, run)
+    report.record(gauge, summary, run)
 }
 
 fn refused(release: &Release, verbs_failed: bool, summary: &RunSummary<'_>) -> Result<Finding> {

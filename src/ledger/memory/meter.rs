@@ -1,55 +1,56 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Measures the host memory of a few objects, outside any audit and whatever `account=` says.
+//! Measures the host memory of a few objects, outside any session and whatever `account=` says.
 
-use super::{per_object, Probe, EXCLUSIONS, PAGE};
+use super::{allocations_per_object, MemoryProbe, PAGE};
 use crate::{
     ib::Port,
-    ledger::{scope::Scope, sites::Sites, tracker::Tracker, warnings::Warnings, KnownLeaks},
+    ledger::{
+        allocations::{tracker::Tracker, AllocationLedger},
+        warnings::Warnings,
+        KnownLeaks, Scope,
+    },
     report::Run,
     trace::Attached,
     util::error::DetailedError,
 };
-use core::sync::atomic::AtomicU64;
 use kernel::prelude::*;
 
-/// The probes of the memory ledger, without its judge.
-pub(crate) struct Meter {
-    probe: Attached<Probe>,
+/// A memory ledger that is only read, and never judged.
+pub(crate) struct MemoryMeter {
+    ledger: AllocationLedger<Attached<MemoryProbe>>,
     /// Many warnings come only once, so the run itself would miss one that a sample sets off.
     warnings: Warnings,
-    sites: Sites,
 }
 
-impl Meter {
+impl MemoryMeter {
     /// Attaches the probes, with room for `objects` that take at most `bytes` together.
     pub(crate) fn open(port: Port<'_>, objects: u64, bytes: u64) -> Result<Self, DetailedError> {
+        let for_objects = objects.saturating_mul(allocations_per_object(port) as u64);
         // A page of a queue can come with an allocation that describes it.
-        let for_objects = objects.saturating_mul(per_object(port) as u64);
         let allocations = for_objects.saturating_add(bytes / PAGE * 2);
-        let probe = Probe {
+        let probe = MemoryProbe {
+            // Queued work is not followed, so it needs no room.
             scope: Scope::new(1)?,
-            tracker: Tracker::new(port.device(), allocations as usize)?,
-            failures: AtomicU64::new(0),
+            tracker: Tracker::new(allocations as usize, port.device().code())?,
         };
         Ok(Self {
-            sites: Sites::new(&EXCLUSIONS, KnownLeaks::default())?,
             warnings: Warnings::attach(port, &probe.scope)?,
-            probe: Attached::new(probe)?,
+            ledger: AllocationLedger::new(Attached::new(probe)?, &KnownLeaks::default())?,
         })
     }
 
     /// Calls `work`, and counts what it allocates.
     pub(crate) fn charge<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.probe.scope.within(work)
+        self.ledger.probe().scope.within(work)
     }
 
     /// Returns the bytes that were counted and are still allocated. Fails if some were missed.
     pub(crate) fn bytes(&mut self) -> Result<u64> {
-        if self.probe.tracker.lost() > 0 {
+        if self.ledger.probe().tracker.lost() > 0 {
             return Err(EOVERFLOW);
         }
-        Ok(self.sites.peak(&self.probe.tracker)?.bytes)
+        Ok(self.ledger.current_amount()?.bytes)
     }
 
     /// Records what the kernel has reported as a bug since the probes were attached.

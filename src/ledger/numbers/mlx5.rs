@@ -12,7 +12,7 @@ use crate::{
     sys::layout::Layouts,
     trace::{
         mlx5::{Command, Commands, Core, Field, COMMAND, OPCODE, STATUS},
-        Call, Context, Hooked, Observer,
+        Call, Context, ReturnHandler, ReturnHooks,
     },
     util::{error::DetailedError, hash_table::Table},
 };
@@ -73,7 +73,7 @@ impl Recorder {
             if self.live.remove(key(NUMBER.of(&input.bytes::<12>()?)?)) {
                 self.count(sort)?.fetch_sub(1, Relaxed);
             }
-        } else if let Some(output) = output.filter(|_| self.scope.has(Context::current())) {
+        } else if let Some(output) = output.filter(|_| self.scope.contains(Context::current())) {
             let output = &output.bytes::<12>()?;
             if STATUS.of(output)? == 0 {
                 self.live.insert(key(NUMBER.of(output)?), []);
@@ -84,7 +84,7 @@ impl Recorder {
     }
 }
 
-impl Observer for Recorder {
+impl ReturnHandler for Recorder {
     fn returned(&self, call: &Call<'_>) {
         if self.record(call).is_none() {
             self.has_missed.store(true, Relaxed);
@@ -98,14 +98,22 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<KBox<dyn Source>, DetailedError>
     let recorder = Recorder {
         commands: Commands::new(&Core::of(setup.port.device(), &layouts)?, &types)?,
         scope: setup.scope.clone(),
-        live: Table::new(setup.plan.room().saturating_mul(ENTRIES_PER_OBJECT))?,
+        live: Table::new(
+            setup
+                .plan
+                .table_objects()
+                .saturating_mul(ENTRIES_PER_OBJECT),
+        )?,
         counts: Default::default(),
         has_missed: AtomicBool::new(false),
     };
-    Ok(KBox::new(Hooked::new(&[COMMAND], recorder)?, GFP_KERNEL)?)
+    Ok(KBox::new(
+        ReturnHooks::new(&[COMMAND], recorder)?,
+        GFP_KERNEL,
+    )?)
 }
 
-impl Source for Hooked<Recorder> {
+impl Source for ReturnHooks<Recorder> {
     fn coverage(&self, sort: Object) -> Coverage<'_> {
         match sort {
             Object::Ah => Coverage::Unnumbered,

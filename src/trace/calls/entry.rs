@@ -21,7 +21,7 @@ use kernel::{
 };
 
 /// How many arguments are delivered.
-const ARGUMENTS: usize = 4;
+const MAX_ARGUMENTS: usize = 4;
 /// The bytes of the ENDBR instruction, which may come between a function's start and its hook.
 const ENDBR: usize = 4;
 
@@ -32,34 +32,34 @@ impl Function {
         types: &Types<'_>,
         names: [&str; N],
     ) -> Result<[Argument; N], DetailedError> {
-        let symbol = self.0.to_str().unwrap_or_default();
-        let function = symbol.rsplit(':').next().unwrap_or_default();
-        types.parameters(function, names, ARGUMENTS)
+        types.parameters(self.name(), names, MAX_ARGUMENTS)
     }
 
     fn address(self) -> Result<usize, DetailedError> {
+        let Self(symbol) = self;
         let mut address = 0;
         // SAFETY: The name is a C string.
-        let found = unsafe { c::rdmastress_find_function(self.0.as_char_ptr(), &mut address) };
+        let found = unsafe { c::rdmastress_find_function(symbol.as_char_ptr(), &mut address) };
         to_result(found).map(|()| address).map_err(|error| {
-            let name = lossy(self.0.to_bytes());
+            let name = lossy(symbol.to_bytes());
             error!(error, "finding {name} failed with {}", errno(error))
         })
     }
 }
 
 /// Receives calls from anywhere on the machine, before they have done anything.
-pub(crate) trait EntryObserver: Send + Sync + 'static {
+pub(crate) trait EntryHandler: Send + Sync + 'static {
     /// Handles a call, whose result is 0. It must not sleep, allocate or take a lock.
     fn entered(&self, call: &Call<'_>);
 }
 
+/// What the C hooks are given. `raw` comes first, so that a pointer to it is one to the whole.
 #[repr(C)]
-struct Sink<O> {
+struct Sink<H> {
     raw: c::rdmastress_call_sink,
     functions: &'static [Function],
     addresses: KVec<usize>,
-    observer: Arc<O>,
+    handler: Arc<H>,
 }
 
 /// Hooks that deliver calls until they are dropped.
@@ -67,23 +67,26 @@ struct Sink<O> {
 /// # Invariants
 ///
 /// `hook` came from `rdmastress_hook_entries` with `_sink`, and has not been removed.
-pub(crate) struct Entries<O> {
+pub(crate) struct EntryHooks<H> {
     hook: *mut c::rdmastress_entry_hook,
-    _sink: Arc<Sink<O>>,
+    _sink: Arc<Sink<H>>,
 }
 
-impl<O: EntryObserver> Entries<O> {
-    /// Hooks `functions` for `observer`.
+impl<H: EntryHandler> EntryHooks<H> {
+    /// Hooks `functions` for `handler`.
     pub(crate) fn new(
         functions: &'static [Function],
-        observer: Arc<O>,
+        handler: Arc<H>,
     ) -> Result<Self, DetailedError> {
         // An empty filter would hook every function of the kernel.
-        let first = lossy(functions.first().ok_or(EINVAL)?.0.to_bytes());
-        let (mut addresses, mut filter) = (KVec::new(), KVec::new());
+        let Function(first) = functions.first().ok_or(EINVAL)?;
+        let first = lossy(first.to_bytes());
+        let mut addresses = KVec::new();
         for function in functions {
             addresses.push(function.address()?, GFP_KERNEL)?;
         }
+        // ftrace wants a mutable array, and the sink's is shared.
+        let mut filter = KVec::new();
         filter.extend_from_slice(&addresses, GFP_KERNEL)?;
         let sink = Sink {
             raw: c::rdmastress_call_sink {
@@ -91,10 +94,11 @@ impl<O: EntryObserver> Entries<O> {
             },
             functions,
             addresses,
-            observer,
+            handler,
         };
         let sink = Arc::new(sink, GFP_KERNEL)?;
-        let (count, raw) = (filter.len() as c_uint, Arc::as_ptr(&sink).cast());
+        let count = filter.len() as c_uint;
+        let raw = Arc::as_ptr(&sink).cast();
         // SAFETY: `filter` has `count` addresses. The sink stays until `drop` has removed the hook.
         let hook = unsafe { c::rdmastress_hook_entries(filter.as_mut_ptr(), count, raw) };
         let hook = from_err_ptr(hook).map_err(|error| match error {
@@ -107,17 +111,21 @@ impl<O: EntryObserver> Entries<O> {
 
     /// # Safety
     ///
-    /// `sink` must point to a live `Sink<O>`, and `call` to a call with room for all arguments.
+    /// `sink` must point to a live `Sink<H>`, and `call` to a call with room for all arguments.
     unsafe extern "C" fn deliver(
         sink: *const c::rdmastress_call_sink,
         call: *const c::rdmastress_call,
     ) {
         // SAFETY: Guaranteed by the caller.
-        let (sink, raw, arguments) =
-            unsafe { (&*sink.cast::<Sink<O>>(), &*call, &*(*call).arguments.cast()) };
+        let sink = unsafe { &*sink.cast::<Sink<H>>() };
+        // SAFETY: Guaranteed by the caller.
+        let raw = unsafe { &*call };
+        // SAFETY: Guaranteed by the caller.
+        let arguments = unsafe { &*raw.arguments.cast() };
         let mut hooked = sink.functions.iter().zip(&sink.addresses);
-        if let Some((&function, _)) = hooked.find(|it| raw.function.abs_diff(*it.1) <= ENDBR) {
-            sink.observer.entered(&Call {
+        let called = hooked.find(|(_, &address)| raw.function.abs_diff(address) <= ENDBR);
+        if let Some((&function, _)) = called {
+            sink.handler.entered(&Call {
                 function,
                 result: 0,
                 site: raw.site,
@@ -127,7 +135,7 @@ impl<O: EntryObserver> Entries<O> {
     }
 }
 
-impl<O> Drop for Entries<O> {
+impl<H> Drop for EntryHooks<H> {
     fn drop(&mut self) {
         // SAFETY: By the invariant. This waits for the handlers that are running.
         unsafe { c::rdmastress_unhook_entries(self.hook) }

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A cache, a ring or a late free is run down before a leak is accused, however short the intervals.
+//! A cache, a ring or a late free is ruled out before a leak is reported, however short the intervals.
 
 use super::{driver::Leak, *};
 use crate::ledger::analysis::{
-    fill::{Fill, Progress, Suspects, CACHE_BYTES, SMALL_CACHE},
-    survivors::Site,
+    cache_fill::{CacheFill, CacheSizes, FillProgress, MAX_CACHE_BYTES, SMALL_CACHE},
+    survivors::SiteHistory,
     Assessment::{self, Fail, Inconclusive, NeedFill, NeedMore, Pass},
-    Levels, Stage,
+    Readings, RunState,
 };
 
 /// Makes the intervals as short as those of `check`, each taking up to `slowest` for an object.
@@ -19,7 +19,7 @@ fn short_intervals(case: &mut Case, slowest: u64, random: &mut Random) {
 }
 
 fn leak(case: &mut Case, one_in: u64) {
-    case.habits.leak = Some(Leak {
+    case.behaviour.leak = Some(Leak {
         one_in,
         at_random: false,
         from_round: 0,
@@ -31,16 +31,16 @@ fn a_cache_passes_short_intervals() {
     let arrange = |case: &mut Case, random: &mut Random| {
         short_intervals(case, SECOND / 100, random);
         let largest = random.pick(&[64, 256, SMALL_CACHE]);
-        case.habits.cache = Some((random.pick(&CACHES), random.between(1, largest)));
+        case.behaviour.cache = Some((random.pick(&CACHES), random.between(1, largest)));
     };
     always(&JUDGES, arrange, |outcome| outcome.assessment == Pass);
 }
 
 #[test]
-fn a_cache_is_not_accused_however_slow_or_short_the_run() {
+fn a_cache_is_not_reported_however_slow_or_short_the_run() {
     let arrange = |case: &mut Case, random: &mut Random| {
         short_intervals(case, random.pick(&[SECOND / 10, 3 * SECOND]), random);
-        case.habits.cache = Some((random.pick(&CACHES), random.between(1, SMALL_CACHE)));
+        case.behaviour.cache = Some((random.pick(&CACHES), random.between(1, SMALL_CACHE)));
         if random.one_in(2) {
             case.rounds = Some(random.between(1, 500));
         }
@@ -52,7 +52,7 @@ fn a_cache_is_not_accused_however_slow_or_short_the_run() {
 fn a_large_cache_of_host_memory_passes_a_quick_cycle() {
     let arrange = |case: &mut Case, random: &mut Random| {
         (case.count, case.interval_time, case.repetitions) = (INTERVAL, SECOND / 2, 0);
-        case.habits.cache = Some((
+        case.behaviour.cache = Some((
             random.pick(&CACHES),
             random.between(6 * INTERVAL, LARGE_CACHE),
         ));
@@ -63,12 +63,12 @@ fn a_large_cache_of_host_memory_passes_a_quick_cycle() {
 }
 
 #[test]
-fn a_leak_is_named_in_short_intervals_with_or_without_a_cache_above_it() {
+fn a_leak_is_reported_in_short_intervals_with_or_without_a_cache_above_it() {
     let arrange = |case: &mut Case, random: &mut Random| {
         short_intervals(case, SECOND / 100, random);
         leak(case, random.between(1, 2));
         if random.one_in(2) {
-            case.habits.cache = Some((random.pick(&CACHES), random.between(1, 256)));
+            case.behaviour.cache = Some((random.pick(&CACHES), random.between(1, 256)));
         }
     };
     always(&JUDGES, arrange, |outcome| {
@@ -91,58 +91,58 @@ fn a_leak_that_is_too_slow_to_prove_is_inconclusive_and_does_not_use_up_the_time
 #[test]
 fn a_fill_that_is_not_needed_stays_within_the_budget() {
     let with_headroom = |headroom| {
-        let mut suspects = Suspects {
+        let mut caches = CacheSizes {
             headroom,
-            ..Suspects::default()
+            ..CacheSizes::default()
         };
-        suspects.add(7 * INTERVAL, LARGE_CACHE);
-        let progress = Progress {
+        caches.add(7 * INTERVAL, LARGE_CACHE);
+        let progress = FillProgress {
             rounds: 7,
             nanos: 1000 * SECOND,
             repetitions: 7 * INTERVAL,
-            suspects,
+            caches,
         };
-        Fill::default().start(progress, 3, 600_000 * SECOND)
+        CacheFill::default().start(progress, 3, 600_000 * SECOND)
     };
     assert_eq!((with_headroom(3), with_headroom(4)), (None, Some(3)));
 }
 
-const SETTLED: Stage = Stage {
+const SETTLED: RunState = RunState {
     window: 3,
-    settled: true,
-    last: false,
-    foreign: 0,
+    is_settled: true,
+    is_final: false,
+    foreign_objects: 0,
     repetitions: 7,
     can_fill: true,
     has_pending_work: false,
 };
 
 /// Judges a site of which seven intervals have each left `per_interval` allocations of `size`.
-fn judge_steady(per_interval: u64, size: u64, displaced: u64, stage: Stage) -> Assessment {
-    let mut totals = Levels::default();
+fn judge_steady(per_interval: u64, size: u64, older_freed: u64, state: RunState) -> Assessment {
+    let mut totals = Readings::default();
     for interval in 1..=7 {
         totals.push(interval * per_interval as i64).unwrap();
     }
     totals.settle();
-    let site = Site {
-        born: &[per_interval; 7],
+    let site = SiteHistory {
+        survivors: &[per_interval; 7],
         totals: &totals,
         bytes: 7 * per_interval * size,
-        displaced,
-        cache: LARGE_CACHE,
+        older_freed,
+        max_cache_entries: LARGE_CACHE,
     };
-    site.judge(&stage)
+    site.judge(&state)
 }
 
 #[test]
 fn a_few_huge_allocations_are_no_cache() {
-    assert_eq!(judge_steady(1, CACHE_BYTES / 8, 0, SETTLED), NeedFill);
-    assert_eq!(judge_steady(1, CACHE_BYTES / 6, 0, SETTLED), Fail);
+    assert_eq!(judge_steady(1, MAX_CACHE_BYTES / 8, 0, SETTLED), NeedFill);
+    assert_eq!(judge_steady(1, MAX_CACHE_BYTES / 6, 0, SETTLED), Fail);
 }
 
 #[test]
-fn nothing_is_accused_while_queued_work_could_free_it() {
-    let waiting = Stage {
+fn nothing_is_reported_while_queued_work_could_free_it() {
+    let waiting = RunState {
         has_pending_work: true,
         ..SETTLED
     };
@@ -153,9 +153,9 @@ fn nothing_is_accused_while_queued_work_could_free_it() {
 #[test]
 fn only_a_ring_that_adds_nothing_is_excused() {
     assert_eq!(judge_steady(20, 64, 140, SETTLED), Pass);
-    // Nothing displaced, a leak on top of a ring, and a leak beside a larger flow.
-    for displaced in [0, 139, 4096] {
-        assert_eq!(judge_steady(20, 64, displaced, SETTLED), NeedFill);
+    // Nothing older freed, a leak on top of a ring, and a leak beside a larger flow.
+    for older_freed in [0, 139, 4096] {
+        assert_eq!(judge_steady(20, 64, older_freed, SETTLED), NeedFill);
     }
 }
 

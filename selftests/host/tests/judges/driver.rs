@@ -55,7 +55,7 @@ pub(super) struct WarmUp {
 
 /// How a driver behaves.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Habits {
+pub(super) struct Behaviour {
     pub(super) warm_up: Option<WarmUp>,
     /// With its number of entries.
     pub(super) cache: Option<(Cache, u64)>,
@@ -69,10 +69,10 @@ pub(super) struct Habits {
 type Unit = usize;
 
 pub(super) struct Driver {
-    habits: Habits,
+    behaviour: Behaviour,
     random: Random,
     /// For each interval, how many of its units are live.
-    pub(super) born: Vec<u64>,
+    pub(super) survivors: Vec<u64>,
     pub(super) live: u64,
     pub(super) now: u64,
     rounds: u64,
@@ -84,10 +84,10 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub(super) fn new(habits: Habits, mut random: Random) -> Self {
+    pub(super) fn new(behaviour: Behaviour, mut random: Random) -> Self {
         Self {
-            habits,
-            born: Vec::new(),
+            behaviour,
+            survivors: Vec::new(),
             live: 0,
             now: random.between(0, 10 * SECOND),
             rounds: 0,
@@ -100,22 +100,14 @@ impl Driver {
     }
 
     pub(super) fn take(&mut self) -> Unit {
-        let interval = self.born.len() - 1;
-        self.born[interval] += 1;
+        let interval = self.survivors.len() - 1;
+        self.survivors[interval] += 1;
         self.live += 1;
         interval
     }
 
-    /// Dates every unit to the first interval.
-    pub(super) fn extend_warm_up(&mut self) {
-        self.born = vec![self.live];
-        self.warm_up.fill(0);
-        self.cache.iter_mut().for_each(|unit| *unit = 0);
-        self.pending.iter_mut().for_each(|(_, unit)| *unit = 0);
-    }
-
     fn free(&mut self, unit: Unit) {
-        match self.habits.frees {
+        match self.behaviour.frees {
             Frees::AtOnce => self.forget(unit),
             Frees::After(delay) => self.pending.push_back((self.now + delay, unit)),
             Frees::Every(period) => {
@@ -126,31 +118,38 @@ impl Driver {
     }
 
     fn forget(&mut self, unit: Unit) {
-        self.born[unit] -= 1;
+        self.survivors[unit] -= 1;
         self.live -= 1;
     }
 
     pub(super) fn wait(&mut self, time: u64) {
         self.now += time;
-        while let Some(&(_, unit)) = self.pending.front().filter(|it| it.0 <= self.now) {
+        while let Some(&(_, unit)) = self.pending.front().filter(|(due, _)| *due <= self.now) {
             self.pending.pop_front();
             self.forget(unit);
         }
     }
 
     fn create(&mut self, foreign: u64) -> Option<Unit> {
-        let reused = match self.habits.cache {
+        let reused = match self.behaviour.cache {
             Some((Cache::StackPool, _)) => self.cache.pop_back(),
             Some((Cache::QueuePool, _)) => self.cache.pop_front(),
             _ => None,
         };
-        let room = self.habits.limit.is_none_or(|it| self.live + foreign < it);
+        let room = self
+            .behaviour
+            .limit
+            .is_none_or(|limit| self.live + foreign < limit);
         reused.or_else(|| room.then(|| self.take()))
     }
 
     fn leaks(&mut self) -> bool {
         self.destroys += 1;
-        match self.habits.leak.filter(|it| self.rounds >= it.from_round) {
+        match self
+            .behaviour
+            .leak
+            .filter(|leak| self.rounds >= leak.from_round)
+        {
             Some(leak) if leak.at_random => self.random.one_in(leak.one_in),
             Some(leak) => self.destroys % leak.one_in == 0,
             None => false,
@@ -159,10 +158,11 @@ impl Driver {
 
     /// Offers `unit` to the cache, and returns the one that is to be freed.
     fn keep(&mut self, unit: Unit) -> Option<Unit> {
-        let Some((cache, size)) = self.habits.cache else {
+        let Some((cache, size)) = self.behaviour.cache else {
             return Some(unit);
         };
-        let (held, slot) = (self.cache.len(), self.random.below(size as usize));
+        let held = self.cache.len();
+        let slot = self.random.below(size as usize);
         let evicted = match cache {
             Cache::Hashed if slot < held => self.cache.swap_remove_back(slot),
             _ if held < size as usize => None,
@@ -178,7 +178,7 @@ impl Driver {
     /// Creates and destroys up to `count` objects, taking `pace` for each, while others hold
     /// `foreign` units. Returns how many it got.
     pub(super) fn round(&mut self, count: u64, order: Order, pace: u64, foreign: u64) -> u64 {
-        if let Some(warm_up) = self.habits.warm_up {
+        if let Some(warm_up) = self.behaviour.warm_up {
             if warm_up.round == self.rounds {
                 self.warm_up = (0..warm_up.units).map(|_| self.take()).collect();
             } else if warm_up.until == Some(self.rounds) {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Healthy drivers are never accused, and pass wherever the run is long enough to tell.
+//! Healthy drivers are never reported, and pass wherever the run is long enough to tell.
 
 use super::{driver::WarmUp, *};
 use crate::ledger::analysis::Assessment::{Fail, Pass};
@@ -9,12 +9,12 @@ fn passes(outcome: &Outcome) -> bool {
     outcome.assessment == Pass
 }
 
-fn is_not_accused(outcome: &Outcome) -> bool {
+fn is_not_reported(outcome: &Outcome) -> bool {
     outcome.assessment != Fail
 }
 
 fn warm_up(case: &mut Case, last_round: u64, random: &mut Random) {
-    case.habits.warm_up = Some(WarmUp {
+    case.behaviour.warm_up = Some(WarmUp {
         round: random.between(0, last_round),
         units: random.pick(&[1, 3, 50, 1000]),
         until: None,
@@ -36,16 +36,16 @@ fn a_driver_that_warms_up_in_one_interval_passes_in_four_without_settling() {
     always(
         &[Judge::Survivors, Judge::Gauge, Judge::Capacity],
         |case, random| warm_up(case, case.rounds_of(1) - 1, random),
-        |it| passes(it) && (it.intervals, it.settles) == (4, 0),
+        |outcome| passes(outcome) && (outcome.intervals, outcome.settles) == (4, 0),
     );
 }
 
 #[test]
-fn a_flawless_driver_passes_any_number_of_rounds_without_settling() {
+fn a_healthy_driver_passes_any_number_of_rounds_without_settling() {
     always(
         &JUDGES,
         |case, random| case.rounds = Some(random.between(1, 30)),
-        |it| passes(it) && it.settles == 0,
+        |outcome| passes(outcome) && outcome.settles == 0,
     );
 }
 
@@ -54,20 +54,20 @@ fn a_later_warm_up_costs_only_intervals() {
     always(
         &JUDGES,
         |case, random| warm_up(case, case.rounds_of(5), random),
-        |it| passes(it) && it.intervals <= 10 && it.settles == 0,
+        |outcome| passes(outcome) && outcome.intervals <= 10 && outcome.settles == 0,
     );
 }
 
 #[test]
 fn a_warm_up_in_any_round_is_not_a_leak() {
-    let within = |percent: u64, least: u64| {
+    let within = |percent: u64, min: u64| {
         move |case: &mut Case, random: &mut Random| {
-            let rounds = random.between(least, 60);
+            let rounds = random.between(min, 60);
             case.rounds = Some(rounds);
             warm_up(case, (rounds - 1) * percent / 100, random);
         }
     };
-    always(&JUDGES, within(100, 1), is_not_accused);
+    always(&JUDGES, within(100, 1), is_not_reported);
     always(&JUDGES, within(60, 8), passes);
 }
 
@@ -75,9 +75,11 @@ fn a_warm_up_in_any_round_is_not_a_leak() {
 fn a_small_pool_passes_without_settling() {
     let pool = |case: &mut Case, random: &mut Random| {
         (case.count, case.order) = (SHORT_INTERVAL, random.pick(Order::ALL));
-        case.habits.cache = Some((Cache::StackPool, 3));
+        case.behaviour.cache = Some((Cache::StackPool, 3));
     };
-    always(&JUDGES, pool, |it| passes(it) && it.settles == 0);
+    always(&JUDGES, pool, |outcome| {
+        passes(outcome) && outcome.settles == 0
+    });
 }
 
 #[test]
@@ -91,7 +93,7 @@ fn caches_and_late_frees_pass_a_fixed_run() {
         mixture(case, random);
         case.fix_rounds(16, 60, random);
     };
-    always(&JUDGES, arrange, is_not_accused);
+    always(&JUDGES, arrange, is_not_reported);
     // Lateness that first shows near the end leaves no settled total to compare with.
     all_but_one_in(200, &JUDGES, arrange, passes);
 }
@@ -102,11 +104,11 @@ fn a_cache_that_is_full_by_the_middle_of_a_short_run_is_not_a_leak() {
         mixture(case, random);
         let rounds = random.between(1, 16);
         case.rounds = Some(rounds);
-        if let Some((_, size)) = &mut case.habits.cache {
+        if let Some((_, size)) = &mut case.behaviour.cache {
             *size = random.between(1, (rounds * case.count).div_ceil(2));
         }
     };
-    always(&JUDGES, arrange, is_not_accused);
+    always(&JUDGES, arrange, is_not_reported);
 }
 
 #[test]
@@ -115,7 +117,7 @@ fn a_cache_that_fills_ever_more_slowly_is_not_a_leak() {
         mixture(case, random);
         case.add_cache(&[Cache::Hashed], random);
     };
-    always(&JUDGES, arrange, is_not_accused);
+    always(&JUDGES, arrange, is_not_reported);
 }
 
 #[test]
@@ -126,7 +128,7 @@ fn noise_on_a_counter_is_not_a_leak() {
             case.fix_rounds(4, 40, random);
         }
     };
-    always(&[Judge::Gauge], arrange, is_not_accused);
+    always(&[Judge::Gauge], arrange, is_not_reported);
 }
 
 #[test]
@@ -150,15 +152,15 @@ fn the_growth_of_other_consumers_is_not_a_leak() {
             }
         }
     };
-    always(&[Judge::Gauge], growing(Others::Units), is_not_accused);
-    always(&JUDGES, growing(Others::Objects), is_not_accused);
+    always(&[Judge::Gauge], growing(Others::Units), is_not_reported);
+    always(&JUDGES, growing(Others::Objects), is_not_reported);
 }
 
 #[test]
 fn a_device_that_is_merely_full_has_not_lost_capacity() {
     let arrange = |case: &mut Case, random: &mut Random| {
         case.count = SHORT_INTERVAL;
-        case.habits.limit = Some(random.between(SHORT_INTERVAL / 2, 3 * SHORT_INTERVAL));
+        case.behaviour.limit = Some(random.between(SHORT_INTERVAL / 2, 3 * SHORT_INTERVAL));
         if random.one_in(2) {
             case.add_lateness(random);
         }
@@ -169,5 +171,5 @@ fn a_device_that_is_merely_full_has_not_lost_capacity() {
             case.others = Others::Objects(random.between(SECOND / 100, 8 * SECOND));
         }
     };
-    always(&[Judge::Capacity], arrange, is_not_accused);
+    always(&[Judge::Capacity], arrange, is_not_reported);
 }

@@ -4,7 +4,7 @@
 
 use crate::{
     ledger::analysis::{
-        schedule::{Schedule, Step, MAX_INTERVALS},
+        schedule::{NextStep, Schedule, MAX_INTERVALS},
         Assessment::{Inconclusive, NeedMore, NeedSettle, Pass},
     },
     seeded::for_seeds,
@@ -19,23 +19,28 @@ fn every_schedule_ends_and_runs_the_rounds_that_were_asked_for() {
         let answers = [0; 2].map(|_| random.pick(&[Pass, Inconclusive, NeedMore, NeedSettle]));
         let mut schedule = Schedule::new(count, asked, random.pick(&[128, 4096]));
 
-        let (mut rounds, mut intervals, mut settles) = (0, 0, 0);
+        let mut rounds = 0;
+        let mut intervals = 0;
+        let mut settles = 0;
         loop {
-            let (answer, stage) = (random.pick(&answers), schedule.stage(0));
+            let answer = random.pick(&answers);
+            let state = schedule.state();
             match schedule.next(answer) {
-                Step::Interval(more) => {
-                    assert!(more > 0 && !stage.last);
+                NextStep::Work(more) => {
+                    assert!(more > 0 && !state.is_final);
                     schedule.interval_done(more, more);
-                    (rounds, intervals) = (rounds + more, intervals + 1);
+                    rounds += more;
+                    intervals += 1;
                 }
-                Step::Settle => {
-                    assert!(answer == NeedSettle && !stage.settled);
+                NextStep::FillCache(_) => panic!("only a session starts a cache fill"),
+                NextStep::Settle => {
+                    assert!(answer == NeedSettle && !state.is_settled);
                     schedule.settle_done();
                     settles += 1;
                 }
-                Step::Conclude => {
-                    assert!(answer != NeedSettle || stage.settled);
-                    assert!(stage.last || answer < NeedMore && intervals > stage.window);
+                NextStep::Done => {
+                    assert!(answer != NeedSettle || state.is_settled);
+                    assert!(state.is_final || answer < NeedMore && intervals > state.window);
                     break;
                 }
             }

@@ -4,24 +4,26 @@
 
 use crate::ledger::analysis::{
     capacity::Capacity,
-    schedule::{Schedule, Step},
+    schedule::{NextStep, Schedule},
     Assessment,
 };
 
-/// Returns the standing at the end, and how many of `grants` it took.
+/// Returns the assessment at the end, and how many of `grants` it took.
 fn judge(grants: &[u64]) -> (Assessment, usize) {
-    let (mut capacity, mut schedule) = (Capacity::open_ended(), Schedule::new(1, None, 1).brief());
+    let mut capacity = Capacity::open_ended();
+    let mut schedule = Schedule::new(1, None, 1);
+    schedule.shorten_for_exhaustion();
     let mut intervals = 0;
     loop {
-        let assessment = capacity.judge(&schedule.stage(0), None);
+        let assessment = capacity.judge(&schedule.state(), None);
         match schedule.next(assessment) {
             _ if assessment == Assessment::Fail => return (assessment, intervals),
-            Step::Conclude => return (assessment, intervals),
-            Step::Settle => {
+            NextStep::Done => return (assessment, intervals),
+            NextStep::Settle => {
                 capacity.settle();
                 schedule.settle_done();
             }
-            Step::Interval(rounds) => {
+            NextStep::Work(rounds) | NextStep::FillCache(rounds) => {
                 capacity
                     .interval(grants[intervals.min(grants.len() - 1)])
                     .unwrap();

@@ -1,0 +1,297 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Turns the sites that leak into findings, one for each function that is responsible.
+//!
+//! A site can be a helper such as `kmemdup`, so its survivors are split by stack. The stacks are
+//! then grouped by their innermost function in a module, since one missing free in a driver often
+//! leaks several allocations.
+
+use super::{
+    sites::{AllocationSite, Amount, Sites},
+    tracker::Tracker,
+};
+use crate::{
+    ledger::{
+        analysis::Assessment,
+        interface::RunSummary,
+        known_leaks::{LeakSource, ALREADY_REPORTED},
+    },
+    report::{record, Finding, Fraction, Kind, Run, Value},
+    trace::{stack, Allocator},
+    util::text::{display, size, Named, Text},
+};
+use core::ops::Range;
+use kernel::prelude::*;
+
+/// Rates are held for this many objects, so that those of different spans can be added.
+const RATE_OBJECTS: u64 = 1 << 20;
+/// The most findings of one ledger, and the most sites that it lists as inconclusive.
+const MAX_LISTED: usize = 8;
+/// The most stacks that one finding lists.
+const MAX_PARTS: usize = 16;
+
+/// What one call stack leaks.
+struct Leak {
+    allocator: Allocator,
+    stack: KVVec<Text>,
+    /// What it leaks for [`RATE_OBJECTS`] objects.
+    rate: Amount,
+    /// Its share of all that its site holds.
+    bytes_lost: u64,
+}
+
+impl Leak {
+    fn function(&self) -> &str {
+        stack::function(stack::owner(&self.stack))
+    }
+}
+
+/// The survivors of one site that have the same stack.
+struct StackSurvivors {
+    stack: Option<usize>,
+    amount: Amount,
+    /// The interval of one of them, and whether there are any from another.
+    interval: usize,
+    recurs: bool,
+}
+
+/// Returns `count * numerator / denominator`, without overflowing in between.
+fn scale(count: u64, numerator: u64, denominator: u64) -> u64 {
+    let denominator = denominator.max(1);
+    let whole = (count / denominator).saturating_mul(numerator);
+    whole.saturating_add((count % denominator).saturating_mul(numerator) / denominator)
+}
+
+/// Records a finding of `kind` for each leak. Any other site that has not passed is inconclusive.
+pub(super) fn report(
+    sites: &Sites,
+    tracker: &Tracker,
+    kind: Kind,
+    summary: &RunSummary<'_>,
+    run: &mut Run,
+) -> Result {
+    if let lost @ 1.. = tracker.lost() {
+        run.mark_inconclusive(format_args!(
+            "events were lost: the {kind} ledger had no room for {lost} allocations"
+        ))?;
+    }
+    let mut leaks = KVVec::new();
+    let mut inconclusive_sites = 0;
+    for site in sites.iter() {
+        match site.judge(&summary.state) {
+            Assessment::Pass if site.history().is_excused_as_ring(&summary.state) => {
+                run.note(format_args!(
+                    "{} allocations by {} were kept, and taken for a ring: the module holds no \
+                     more of that size than before",
+                    site.live(),
+                    site.caller
+                ))?;
+            }
+            Assessment::Pass => (),
+            Assessment::Fail => {
+                sites.known_leaks.add(LeakSource::Site(site.address))?;
+                add_leaks(site, sites, tracker, summary, &mut leaks)?;
+            }
+            _ if inconclusive_sites < MAX_LISTED => {
+                inconclusive_sites += 1;
+                report_inconclusive(site, summary, run)?;
+            }
+            _ => (),
+        }
+    }
+    report_leaks(leaks, kind, summary, run)
+}
+
+fn report_inconclusive(site: &AllocationSite, summary: &RunSummary<'_>, run: &mut Run) -> Result {
+    let history = site.history();
+    let why = if site.is_known_leak {
+        ALREADY_REPORTED
+    } else {
+        let unproved = summary.why_unproved(|state| history.judge(state));
+        unproved.unwrap_or(summary.why_undecided(history.others_could_explain(&summary.state)))
+    };
+    // The other allocators' tracepoints name no caller.
+    let by_caller = display(|f| match site.allocator {
+        Allocator::Slab | Allocator::PerCpu => write!(f, " by {}", site.caller),
+        _ => Ok(()),
+    });
+    run.mark_inconclusive(format_args!(
+        "{} {} allocations ({}){by_caller} were not freed, but {why}",
+        site.live(),
+        site.allocator,
+        size(history.bytes)
+    ))
+}
+
+/// Returns the intervals over which the rate of a leak at `site` is measured.
+fn measured_intervals(site: &AllocationSite, summary: &RunSummary<'_>) -> Range<usize> {
+    let history = site.history();
+    let intervals = history.survivors.len();
+    // Allocations without a stack cannot be shared out, so they are used only if there is none.
+    let with_stacks = site.stacks_since.filter(|&interval| interval < intervals);
+    let first = history
+        .first_suspect_interval(&summary.state)
+        .max(with_stacks.unwrap_or(0));
+    // The last interval may hold a cache's newest entries on top of the leak.
+    if intervals > first + 2 {
+        first..intervals - 1
+    } else {
+        first..intervals
+    }
+}
+
+/// Adds a leak for each stack of `site` that leaks. `leaks` is kept largest first.
+#[inline(never)]
+fn add_leaks(
+    site: &AllocationSite,
+    sites: &Sites,
+    tracker: &Tracker,
+    summary: &RunSummary<'_>,
+    leaks: &mut KVVec<Leak>,
+) -> Result {
+    let intervals = measured_intervals(site, summary);
+    let mut groups = KVVec::<StackSurvivors>::new();
+    tracker.scan(|allocation| {
+        let is_measured = site.has(&allocation) && intervals.contains(&allocation.interval);
+        if !is_measured || sites.is_excluded(&allocation) {
+            return Ok(());
+        }
+        match groups
+            .iter_mut()
+            .find(|group| group.stack == allocation.stack)
+        {
+            Some(group) => {
+                group.amount.add(1, allocation.size);
+                group.recurs |= group.interval != allocation.interval;
+            }
+            None => {
+                let group = StackSurvivors {
+                    stack: allocation.stack,
+                    amount: Amount {
+                        allocations: 1,
+                        bytes: allocation.size,
+                    },
+                    interval: allocation.interval,
+                    recurs: false,
+                };
+                groups.push(group, GFP_KERNEL)?;
+            }
+        }
+        Ok(())
+    })?;
+    // A stack that kept something in one interval only is one-time set-up through the same helper.
+    if groups.iter().any(|group| group.recurs) {
+        groups.retain(|group| group.recurs);
+    }
+
+    let (objects, _) = summary.work(intervals);
+    let group_bytes = groups.iter().map(|group| group.amount.bytes);
+    let measured_bytes = group_bytes.fold(0, u64::saturating_add);
+    for group in &groups {
+        let mut site_alone = [0; stack::DEPTH];
+        site_alone[0] = site.address;
+        let frames = group.stack.and_then(|index| tracker.stack(index));
+        let leak = Leak {
+            allocator: site.allocator,
+            stack: stack::symbols(&frames.unwrap_or(site_alone))?,
+            rate: Amount {
+                allocations: scale(group.amount.allocations, RATE_OBJECTS, objects),
+                bytes: scale(group.amount.bytes, RATE_OBJECTS, objects),
+            },
+            bytes_lost: scale(site.history().bytes, group.amount.bytes, measured_bytes),
+        };
+        let index = leaks.partition_point(|other| other.rate.bytes >= leak.rate.bytes);
+        leaks.reserve(1, GFP_KERNEL)?;
+        let inserted = leaks.insert_within_capacity(index, leak);
+        inserted.map_err(|_| ENOMEM)?;
+    }
+    Ok(())
+}
+
+/// Records a finding for each function among `leaks`, starting with the largest leak's.
+#[inline(never)]
+fn report_leaks(
+    mut leaks: KVVec<Leak>,
+    kind: Kind,
+    summary: &RunSummary<'_>,
+    run: &mut Run,
+) -> Result {
+    for _ in 0..MAX_LISTED {
+        let Some(largest) = leaks.first() else {
+            return Ok(());
+        };
+        let function = Text::of(largest.function())?;
+        let mut parts = KVVec::new();
+        for leak in leaks.iter().filter(|leak| leak.function() == &*function) {
+            parts.push(leak, GFP_KERNEL)?;
+        }
+        run.find(finding(kind, largest, &parts, summary)?)?;
+        run.note(
+            "what was leaked stays lost until a reboot, unless the driver frees it when the \
+             device is removed",
+        )?;
+        drop(parts);
+        leaks.retain(|leak| leak.function() != &*function);
+    }
+    run.count_unlisted(leaks.len() as u64);
+    match leaks.len() {
+        0 => Ok(()),
+        more => run.note(format_args!("{more} more leaking stacks are left out")),
+    }
+}
+
+/// Describes the `parts` that one function leaks, of which `largest` gives the stack.
+fn finding(
+    kind: Kind,
+    largest: &Leak,
+    parts: &[&Leak],
+    summary: &RunSummary<'_>,
+) -> Result<Finding> {
+    let mut rate = Amount::default();
+    let mut bytes_lost = 0u64;
+    for part in parts {
+        rate.add(part.rate.allocations, part.rate.bytes);
+        bytes_lost = bytes_lost.saturating_add(part.bytes_lost);
+    }
+    // The warm-up is left out, since a cache fill may have repeated only a part of the work.
+    let (objects, rounds) = summary.work(1..summary.intervals.len());
+    let per_object = |rate: u64| Fraction(rate, RATE_OBJECTS);
+    let per_round = |rate: u64| Fraction(scale(rate, objects, rounds), RATE_OBJECTS);
+
+    let function = largest.function();
+    let mut facts = record! {
+        "function": function,
+        "bytes_per_object": per_object(rate.bytes),
+        "allocations_per_object": per_object(rate.allocations),
+        "bytes_per_round": per_round(rate.bytes),
+        "allocations_per_round": per_round(rate.allocations),
+        "bytes_lost": bytes_lost,
+    }?;
+    if parts.len() > 1 {
+        let records = parts.iter().take(MAX_PARTS).map(|part| {
+            record! {
+                "allocator": part.allocator.name(),
+                "bytes_per_object": per_object(part.rate.bytes),
+                "allocations_per_object": per_object(part.rate.allocations),
+                "stack": Value::list(part.stack.iter().map(|frame| &**frame)),
+            }
+        });
+        facts.set("parts", Value::list(records))?;
+    }
+    facts.set("allocator", largest.allocator.name())?;
+
+    let mut stack = KVVec::new();
+    for frame in &largest.stack {
+        stack.push(Text::of(frame)?, GFP_KERNEL)?;
+    }
+    let resource = if kind == Kind::Dma { "DMA" } else { "memory" };
+    let finding = Finding::new(
+        kind,
+        format_args!(
+            "{resource} leak in {function}: {} bytes per {}",
+            per_object(rate.bytes),
+            summary.noun()
+        ),
+    )?;
+    Ok(finding.with_facts(facts).with_stack(stack))
+}

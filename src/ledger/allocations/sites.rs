@@ -1,0 +1,376 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Counts the allocations of a tracker by call site and by age.
+
+use super::tracker::{LiveAllocation, Tracker, MAX_STACKS};
+use crate::{
+    ledger::{
+        analysis::{
+            cache_fill::{LARGE_CACHE, SMALL_CACHE},
+            survivors::SiteHistory,
+            Assessment, Readings, RunState,
+        },
+        known_leaks::{KnownLeaks, LeakSource},
+    },
+    trace::{stack, Allocator},
+    util::text::Text,
+};
+use kernel::prelude::*;
+
+/// Identifies the allocations that the kernel's allocators make for themselves.
+///
+/// Never list a driver's function here to silence a report.
+pub(crate) struct Exclusions {
+    /// Functions whose own allocations are left out.
+    pub(crate) callers: &'static [&'static str],
+    /// Functions under which pages are left out, anywhere on the stack.
+    pub(crate) page_users: &'static [&'static str],
+    /// Guesses whether pages are under one of those, when there is no stack to show it.
+    pub(crate) is_likely_page_user: fn(&LiveAllocation) -> bool,
+    /// Tells the pages that the kernel has since turned into slabs or page tables.
+    pub(crate) is_allocator_page: fn(&LiveAllocation) -> bool,
+}
+
+impl Exclusions {
+    /// Leaves nothing out.
+    pub(crate) const NONE: Self = Self {
+        callers: &[],
+        page_users: &[],
+        is_likely_page_user: |_| false,
+        is_allocator_page: |_| false,
+    };
+}
+
+/// An amount of memory.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Amount {
+    /// How many allocations it is in.
+    pub(crate) allocations: u64,
+    /// Their bytes together.
+    pub(crate) bytes: u64,
+}
+
+impl Amount {
+    pub(super) fn add(&mut self, allocations: u64, bytes: u64) {
+        self.allocations = self.allocations.saturating_add(allocations);
+        self.bytes = self.bytes.saturating_add(bytes);
+    }
+}
+
+/// The live allocations that share an allocator and a [`LiveAllocation::site`].
+pub(super) struct AllocationSite {
+    pub(super) allocator: Allocator,
+    pub(super) address: usize,
+    /// The symbol of the address.
+    pub(super) caller: Text,
+    /// Whether all its allocations are left out.
+    is_excluded: bool,
+    /// Whether some were left out by their stack. Stacks are then taken for the rest of the run.
+    pub(super) has_excluded_stack: bool,
+    /// Whether an earlier run has reported a leak here.
+    pub(super) is_known_leak: bool,
+    /// Whether the latest cache fill is for this site.
+    pub(super) is_being_filled: bool,
+    /// The first interval whose allocations have stacks, while those are being taken.
+    pub(super) stacks_since: Option<usize>,
+    // The rest are as in `SiteHistory`.
+    survivors: KVVec<u64>,
+    pub(super) totals: Readings,
+    bytes: u64,
+    older_freed: u64,
+}
+
+impl AllocationSite {
+    pub(super) fn history(&self) -> SiteHistory<'_> {
+        SiteHistory {
+            survivors: &self.survivors,
+            totals: &self.totals,
+            bytes: self.bytes,
+            older_freed: self.older_freed,
+            // Room for DMA can be scarce, so no more of it is lost than the proof needs.
+            max_cache_entries: match self.allocator {
+                Allocator::DmaBuffer | Allocator::DmaMapping => SMALL_CACHE,
+                _ => LARGE_CACHE,
+            },
+        }
+    }
+
+    /// Tells whether `allocation` was made here.
+    pub(super) fn has(&self, allocation: &LiveAllocation) -> bool {
+        self.address == allocation.site && self.allocator == allocation.allocator
+    }
+
+    /// Returns how many allocations were live at the latest count.
+    pub(super) fn live(&self) -> u64 {
+        self.survivors.iter().sum()
+    }
+
+    pub(super) fn judge(&self, state: &RunState) -> Assessment {
+        let assessment = self.history().judge(state);
+        if self.is_known_leak {
+            state.for_known_leak(assessment, self.survivors.len())
+        } else {
+            assessment
+        }
+    }
+
+    /// Tells whether something from after the warm-up has outlived a further interval.
+    pub(super) fn is_suspect(&self, state: &RunState) -> bool {
+        let first = self.history().first_suspect_interval(state);
+        let last = self.survivors.len().saturating_sub(1);
+        let survivors = self.survivors.get(first..last).unwrap_or_default();
+        survivors.iter().any(|&count| count > 0)
+    }
+
+    /// Returns the module and the size of the live objects, if they could be part of a ring.
+    fn ring_key(&self) -> Option<(&str, u64)> {
+        let size = self.bytes.checked_div(self.live())?;
+        let is_slab = self.allocator == Allocator::Slab;
+        is_slab.then_some((stack::module(&self.caller)?, size))
+    }
+}
+
+/// Every site that had an allocation live at some count.
+pub(super) struct Sites {
+    exclusions: &'static Exclusions,
+    pub(super) known_leaks: KnownLeaks,
+    /// Sorted by address and allocator.
+    sites: KVVec<AllocationSite>,
+    /// Whether each of the tracker's stacks is excluded, once that has been looked up.
+    excluded_stacks: KVVec<Option<bool>>,
+    /// For each interval, what is left of it over all sites.
+    kept: KVVec<Amount>,
+}
+
+impl Sites {
+    pub(super) fn new(exclusions: &'static Exclusions, known_leaks: KnownLeaks) -> Result<Self> {
+        Ok(Self {
+            exclusions,
+            known_leaks,
+            sites: KVVec::new(),
+            excluded_stacks: KVVec::from_elem(None, MAX_STACKS, GFP_KERNEL)?,
+            kept: KVVec::new(),
+        })
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &AllocationSite> {
+        self.sites.iter()
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut AllocationSite> {
+        self.sites.iter_mut()
+    }
+
+    /// Returns how many intervals have ended.
+    pub(super) fn intervals(&self) -> usize {
+        self.kept.len()
+    }
+
+    /// Returns what is left of `interval`.
+    pub(super) fn kept(&self, interval: usize) -> Option<Amount> {
+        self.kept.get(interval).copied()
+    }
+
+    /// Returns what is left of all the intervals that have ended.
+    pub(super) fn total_kept(&self) -> Amount {
+        let mut total = Amount::default();
+        for kept in &self.kept {
+            total.add(kept.allocations, kept.bytes);
+        }
+        total
+    }
+
+    /// Returns what the interval that is running has live.
+    pub(super) fn current_amount(&mut self, tracker: &Tracker) -> Result<Amount> {
+        let mut amount = Amount::default();
+        tracker.scan(|allocation| {
+            if allocation.interval == self.intervals()
+                && !(self.exclusions.is_likely_page_user)(&allocation)
+                && self.site_of(tracker, &allocation)?.is_some()
+            {
+                amount.add(1, allocation.size);
+            }
+            Ok(())
+        })?;
+        Ok(amount)
+    }
+
+    /// Adds an interval, and counts what is live after it.
+    pub(super) fn end_interval(&mut self, tracker: &Tracker) -> Result {
+        self.kept.push(Amount::default(), GFP_KERNEL)?;
+        self.count(tracker)
+    }
+
+    /// Counts what is live. What an interval that has not ended allocated is left for later.
+    pub(super) fn count(&mut self, tracker: &Tracker) -> Result {
+        let intervals = self.intervals();
+        self.kept.fill(Amount::default());
+        for site in self.sites.iter_mut() {
+            site.survivors.resize(intervals, 0, GFP_KERNEL)?;
+            site.survivors.fill(0);
+            site.bytes = 0;
+        }
+        tracker.scan(|allocation| {
+            let Some(site) = self.site_of(tracker, &allocation)? else {
+                return Ok(());
+            };
+            if let Some(count) = site.survivors.get_mut(allocation.interval) {
+                *count += 1;
+                site.bytes = site.bytes.saturating_add(allocation.size);
+            }
+            if let Some(kept) = self.kept.get_mut(allocation.interval) {
+                kept.add(1, allocation.size);
+            }
+            Ok(())
+        })?;
+
+        // Each site needs a total for every interval. One that is new had nothing live before.
+        for site in self.sites.iter_mut() {
+            while site.totals.intervals() < intervals {
+                let is_latest = site.totals.intervals() + 1 == intervals;
+                let total = if is_latest { site.live() } else { 0 };
+                site.totals.push(total as i64)?;
+            }
+        }
+        self.count_older_freed(tracker)
+    }
+
+    /// Works out [`SiteHistory::older_freed`] for each site.
+    fn count_older_freed(&mut self, tracker: &Tracker) -> Result {
+        // Looking up the modules of the untracked sites is slow, so it is done once, if at all.
+        let may_have_ring = self.iter().any(|site| site.ring_key().is_some());
+        let net_frees = may_have_ring.then(|| tracker.untracked.net_frees());
+        let net_frees = net_frees.transpose()?.unwrap_or_default();
+
+        let mut counts = KVVec::new();
+        for site in self.iter() {
+            let count = site.ring_key().map_or(0, |key @ (module, size)| {
+                // An older buffer makes way for one survivor only, and not for one at each site.
+                let rivals = self
+                    .iter()
+                    .filter(|other| other.address != site.address && other.ring_key() == Some(key));
+                let claimed = rivals
+                    .flat_map(|other| other.survivors.iter().skip(1))
+                    .sum();
+                net_frees.of(module, size).saturating_sub(claimed)
+            });
+            counts.push(count, GFP_KERNEL)?;
+        }
+        for (site, count) in self.iter_mut().zip(counts) {
+            site.older_freed = count;
+        }
+        Ok(())
+    }
+
+    /// Merges all the intervals so far into the warm-up.
+    pub(super) fn extend_warm_up(&mut self) {
+        let kept = self.total_kept();
+        self.kept.truncate(1);
+        self.kept.fill(kept);
+        for site in self.iter_mut() {
+            let live = site.live();
+            site.survivors.truncate(1);
+            site.survivors.fill(live);
+            site.totals.extend_warm_up();
+        }
+    }
+
+    /// Tells whether `allocation` is left out although its site is not.
+    pub(super) fn is_excluded(&self, allocation: &LiveAllocation) -> bool {
+        self.has_excluded_stack(allocation) || (self.exclusions.is_allocator_page)(allocation)
+    }
+
+    fn has_excluded_stack(&self, allocation: &LiveAllocation) -> bool {
+        let known = allocation
+            .stack
+            .and_then(|index| self.excluded_stacks.get(index));
+        known == Some(&Some(true))
+    }
+
+    /// Returns the site of `allocation`, which is added if it is new, unless it is left out.
+    #[inline(always)]
+    fn site_of(
+        &mut self,
+        tracker: &Tracker,
+        allocation: &LiveAllocation,
+    ) -> Result<Option<&mut AllocationSite>> {
+        let key = (allocation.site, allocation.allocator);
+        let place = self
+            .sites
+            .binary_search_by_key(&key, |site| (site.address, site.allocator));
+        // Most of what outlives an interval is the allocators' own, so that case is the quick one.
+        match place.ok().and_then(|index| self.sites.get(index)) {
+            Some(site) if site.is_excluded => Ok(None),
+            _ => self.site_of_slow(tracker, allocation, place),
+        }
+    }
+
+    /// Does the rest for [`Self::site_of`], which has found the site or the `place` to insert it.
+    fn site_of_slow(
+        &mut self,
+        tracker: &Tracker,
+        allocation: &LiveAllocation,
+        place: Result<usize, usize>,
+    ) -> Result<Option<&mut AllocationSite>> {
+        self.classify_stack(tracker, allocation)?;
+        if (self.exclusions.is_allocator_page)(allocation) {
+            return Ok(None);
+        }
+        if let Err(index) = place {
+            self.insert_site(index, allocation)?;
+        }
+        let has_excluded_stack = self.has_excluded_stack(allocation);
+        let is_likely_excluded =
+            allocation.stack.is_none() && (self.exclusions.is_likely_page_user)(allocation);
+        let (Ok(index) | Err(index)) = place;
+        Ok(self.sites.get_mut(index).and_then(|site| {
+            site.has_excluded_stack |= has_excluded_stack;
+            // A guess alone could hide a leak, so it counts only once a stack has borne it out.
+            let is_guess_confirmed = is_likely_excluded && site.has_excluded_stack;
+            let is_excluded = site.is_excluded || has_excluded_stack || is_guess_confirmed;
+            (!is_excluded).then_some(site)
+        }))
+    }
+
+    fn insert_site(&mut self, index: usize, allocation: &LiveAllocation) -> Result {
+        let caller = stack::symbol(allocation.site)?;
+        let site = AllocationSite {
+            allocator: allocation.allocator,
+            address: allocation.site,
+            // Rust code is this module's own.
+            is_excluded: self.exclusions.callers.contains(&stack::function(&caller))
+                || stack::is_rust(&caller),
+            caller,
+            has_excluded_stack: false,
+            is_known_leak: self.known_leaks.has(LeakSource::Site(allocation.site)),
+            is_being_filled: false,
+            stacks_since: None,
+            survivors: KVVec::from_elem(0, self.intervals(), GFP_KERNEL)?,
+            totals: Readings::default(),
+            bytes: 0,
+            older_freed: 0,
+        };
+        self.sites.reserve(1, GFP_KERNEL)?;
+        let inserted = self.sites.insert_within_capacity(index, site);
+        inserted.map_err(|_| ENOMEM)
+    }
+
+    /// Decides whether the stack of `allocation` is excluded, if it has one that is new.
+    fn classify_stack(&mut self, tracker: &Tracker, allocation: &LiveAllocation) -> Result {
+        let Some(index) = allocation.stack else {
+            return Ok(());
+        };
+        let Some(is_excluded @ None) = self.excluded_stacks.get_mut(index) else {
+            return Ok(());
+        };
+        // A probe may still be writing the stack, in which case the next count decides.
+        if let Some(frames) = tracker.stack(index) {
+            let symbols = stack::symbols(&frames)?;
+            let mut functions = symbols.iter().map(|symbol| stack::function(symbol));
+            let has_page_user = allocation.allocator == Allocator::Pages
+                && functions.any(|function| self.exclusions.page_users.contains(&function));
+            *is_excluded = Some(has_page_user || stack::is_own_allocation(&symbols));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reports on a counter, for the ledgers that keep a [`Gauge`].
+
+use super::{
+    analysis::{gauge::Gauge, Assessment},
+    interface::RunSummary,
+};
+use crate::report::{record, Finding, Fraction, Kind, Run};
+use core::fmt;
+use kernel::prelude::*;
+
+/// What a report says of one counter.
+pub(crate) struct GaugeReport<'a> {
+    /// The kind of finding that a leak is.
+    pub(crate) kind: Kind,
+    /// The counter's name in JSON.
+    pub(crate) key: &'a str,
+    /// What it counts, in the plural.
+    pub(crate) what: &'a dyn fmt::Display,
+    /// What a leak means for the user.
+    pub(crate) consequence: &'a str,
+}
+
+impl GaugeReport<'_> {
+    /// Records a finding if `gauge` shows a leak, and makes the run inconclusive if it may.
+    pub(crate) fn record(&self, gauge: &Gauge, summary: &RunSummary<'_>, run: &mut Run) -> Result {
+        let what = self.what;
+        match gauge.judge(&summary.state) {
+            Assessment::Pass if gauge.is_undisturbed() => Ok(()),
+            Assessment::Pass => run.note(format_args!(
+                "something else moved the count of {what}, which could hide a slow leak"
+            )),
+            Assessment::Fail => {
+                run.find(self.finding(gauge, summary)?)?;
+                run.note(self.consequence)
+            }
+            _ => {
+                let undecided = summary.why_undecided(gauge.others_could_explain(&summary.state));
+                let unproved = summary.why_unproved(|state| gauge.judge(state));
+                let why = unproved.unwrap_or(undecided);
+                run.mark_inconclusive(format_args!("{what} rose by {}, but {why}", gauge.change()))
+            }
+        }
+    }
+
+    fn finding(&self, gauge: &Gauge, summary: &RunSummary<'_>) -> Result<Finding> {
+        let (since, growth) = gauge.growth();
+        let (objects, rounds) = summary.work(since + 1..summary.intervals.len());
+        let per_object = Fraction(growth, objects);
+        let per_round = Fraction(growth, rounds);
+        let finding = Finding::new(
+            self.kind,
+            format_args!(
+                "leak of {}: {per_object} per {}, {per_round} per round",
+                self.what,
+                summary.noun()
+            ),
+        )?;
+        Ok(finding.with_facts(record! {
+            "counter": self.key,
+            "per_object": per_object,
+            "per_round": per_round,
+            "lost": gauge.change(),
+        }?))
+    }
+}

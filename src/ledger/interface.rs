@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a session asks of each ledger, and what it tells them.
+
+use super::{
+    analysis::{
+        cache_fill::SMALL_CACHE, drift::Streak, gauge::Gauge, shortage::Evidence, Assessment,
+        RunState,
+    },
+    known_leaks::LeakSource,
+    plan::{Interval, Plan},
+};
+use crate::{
+    report::{Fraction, Record, Run},
+    util::text::display,
+};
+use core::{fmt, ops::Range};
+use kernel::prelude::*;
+
+/// The account of one resource of a device `D`, which is simulated in the host tests.
+///
+/// The methods are called by one thread at a time. A ledger keeps no reference to the device, so
+/// it can still report when the driver has hung.
+pub(crate) trait Ledger<D>: Send {
+    // Taking readings.
+
+    /// Notes that the interval numbered `index` is about to start. Number 0 is the warm-up.
+    fn begin_interval(&mut self, _device: &D, _index: usize) -> Result {
+        Ok(())
+    }
+
+    /// Adds to `cost` what each of `objects` takes, all of which are alive now.
+    fn measure_cost(&mut self, _device: &D, _objects: u64, _cost: &mut Record) -> Result {
+        Ok(())
+    }
+
+    /// Adds what was seen during this interval that could explain a refused create.
+    fn add_evidence(&self, _evidence: &mut Evidence) {}
+
+    /// Takes the reading at the end of an interval that has cycled `objects`.
+    fn end_interval(&mut self, _device: &D, _objects: u64, _state: &RunState) -> Result {
+        Ok(())
+    }
+
+    /// Takes a reading while the run is idle, and tells whether something was freed.
+    fn read_idle(&mut self, _device: &D) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Notes that the run has been idle for so long that no late free is still to come.
+    fn mark_settled(&mut self) {}
+
+    /// Returns the last of the run's queued work that is running or is due within `horizon`
+    /// nanoseconds, if this ledger follows such work.
+    fn pending_work(&self, _horizon: u64) -> Result<Option<PendingWork>> {
+        Ok(None)
+    }
+
+    // Judging them.
+
+    /// Judges the readings so far.
+    fn assess(&self, state: &RunState) -> Assessment;
+
+    /// Tells whether this ledger sees the run itself add to the device's count of objects.
+    fn sees_leaked_objects(&self, _state: &RunState) -> bool {
+        false
+    }
+
+    /// Tells whether another interval could overflow the ledger, or lose more than `budget` bytes.
+    fn must_stop(&self, _budget: u64) -> bool {
+        false
+    }
+
+    /// Returns the most objects that the next interval should cycle, if the device could run short.
+    fn max_interval_objects(&self) -> Option<u64> {
+        None
+    }
+
+    // Telling a leak from a cache; see `analysis::cache_fill`.
+
+    /// Remembers what is [`Assessment::NeedFill`] now, as the possible caches that are to be filled.
+    fn begin_cache_fill(&mut self, _state: &RunState) {}
+
+    /// Adds to `caches` what each of those holds now. This may be called during an interval.
+    fn read_caches(&self, _device: &D, _budget: u64, _caches: &mut KVVec<PossibleCache>) -> Result {
+        Ok(())
+    }
+
+    /// Merges all the intervals so far into the warm-up.
+    fn extend_warm_up(&mut self) {}
+
+    // Reporting.
+
+    /// Tells whether a pass rules out every leak that recurs within the window of `state`.
+    fn rules_out_slow_leaks(&self, _state: &RunState) -> bool {
+        true
+    }
+
+    /// Adds the columns of the interval numbered `index` to its row in the report.
+    fn add_columns(&self, _index: usize, _row: &mut Record) -> Result {
+        Ok(())
+    }
+
+    /// Records what was measured over the whole run, even one that was cut short.
+    fn report_totals(&self, _summary: &RunSummary<'_>, _run: &mut Run) -> Result {
+        Ok(())
+    }
+
+    /// Records a finding for each fault. Whatever else has not passed makes the run inconclusive.
+    fn report_findings(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result;
+}
+
+/// A timer or work item that the run has given to a module, and that has not finished.
+#[derive(Clone, Copy)]
+pub(crate) struct PendingWork {
+    /// The address of its function.
+    pub(crate) function: usize,
+    /// The time until it is due, in nanoseconds. It is 0 for work that is running.
+    pub(crate) due_in: u64,
+}
+
+/// Something that grows steadily, and so is either a leak or a cache that is not full yet.
+pub(crate) struct PossibleCache {
+    /// What it is.
+    #[allow(dead_code)]
+    pub(crate) source: LeakSource,
+    /// How many entries it holds.
+    pub(crate) entries: u64,
+    /// The most entries that it could hold if it were a cache.
+    pub(crate) max_entries: u64,
+    /// How many times what has been kept would fit in its ledger and in the memory budget.
+    pub(crate) headroom: u64,
+}
+
+impl PossibleCache {
+    /// Adds the counter called `key`, which reads `value` now, to `caches` if it is being filled.
+    pub(crate) fn add_counter(
+        caches: &mut KVVec<Self>,
+        key: &'static str,
+        gauge: &Gauge,
+        value: i64,
+    ) -> Result {
+        if let Some(entries) = gauge.cache_entries(value) {
+            let cache = Self {
+                source: LeakSource::Counter(key),
+                entries,
+                max_entries: SMALL_CACHE,
+                headroom: u64::MAX,
+            };
+            caches.push(cache, GFP_KERNEL)?;
+        }
+        Ok(())
+    }
+}
+
+/// The work of a run, against which a ledger reports its readings.
+pub(crate) struct RunSummary<'a> {
+    /// The state to judge by.
+    pub(crate) state: RunState,
+    /// What was planned.
+    pub(crate) plan: &'a Plan,
+    /// What was done.
+    pub(crate) intervals: &'a [Interval],
+    /// Queued work that was due too late to be waited for.
+    pub(crate) unfinished_work: Option<PendingWork>,
+}
+
+impl RunSummary<'_> {
+    /// Returns what a report calls one unit of the work.
+    pub(crate) fn noun(&self) -> &'static str {
+        self.plan.noun()
+    }
+
+    /// Returns the objects cycled and the rounds run in the intervals of `range`.
+    pub(crate) fn work(&self, range: Range<usize>) -> (u64, u64) {
+        let intervals = || self.intervals.iter().take(range.end).skip(range.start);
+        let objects = intervals().map(|interval| interval.objects).sum();
+        let rounds = intervals().map(|interval| interval.rounds).sum();
+        (objects, rounds)
+    }
+
+    /// Describes a drift of ICM addresses.
+    pub(crate) fn drift(&self, streak: Streak) -> impl fmt::Display {
+        let (_, rounds_before) = self.work(0..streak.start);
+        let (_, rounds) = self.work(streak.start..streak.end);
+        display(move |f| {
+            write!(
+                f,
+                "{} new addresses a round in rounds {} to {}, at a net of {} pages",
+                Fraction(streak.addresses, rounds),
+                rounds_before + 1,
+                rounds_before + rounds,
+                streak.pages
+            )
+        })
+    }
+
+    /// Says why steady growth is not reported as a leak, if `judge` would report it once caches
+    /// and queued work were ruled out.
+    pub(crate) fn why_unproved(
+        &self,
+        judge: impl Fn(&RunState) -> Assessment,
+    ) -> Option<&'static str> {
+        let ruled_out = RunState {
+            repetitions: u64::MAX,
+            has_pending_work: false,
+            ..self.state
+        };
+        if judge(&ruled_out) != Assessment::Fail {
+            None
+        } else if self.state.has_pending_work {
+            Some("work that the run queued has yet to run, and may give them back")
+        } else if self.plan.rounds.is_some() {
+            Some("more rounds are needed to tell a leak from a cache that is filling")
+        } else {
+            Some(
+                "the run ended before it could fill a cache, which grows in the same way; \
+                 a longer timeout= may tell",
+            )
+        }
+    }
+
+    /// Says why growth that was seen could not be judged.
+    pub(crate) fn why_undecided(&self, others_could_explain: bool) -> &'static str {
+        if others_could_explain {
+            "other consumers were growing too, and could account for it"
+        } else if self.plan.rounds.is_some() {
+            "more rounds are needed to tell a leak from warm-up or a cache"
+        } else {
+            "the growth is too uneven to tell a leak from a cache"
+        }
+    }
+}

@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Drives a session of the ledgers for a worker.
+
+use super::Worker;
+use crate::{
+    ib::Device,
+    ledger::{
+        self,
+        analysis::{schedule::NextStep, shortage::Evidence},
+        Clock, Interval, Plan, Scope, Session, SessionLimits, Setup,
+    },
+    report::Run,
+    sys::{self, Pace, SECOND},
+};
+use core::fmt;
+use kernel::{prelude::*, sync::Arc};
+
+/// A worker's handle on the session of its job.
+///
+/// The session belongs to the job, so that the supervisor can close it, and detach its probes,
+/// even if the worker never returns from a verb.
+pub(crate) struct Accounting<'a> {
+    worker: &'a Worker<'a>,
+    scope: Arc<Scope>,
+}
+
+impl<'a> Accounting<'a> {
+    /// Opens a session for `plan`. It is closed, and reports, when the job ends.
+    pub(crate) fn open(worker: &'a Worker<'a>, plan: Plan) -> Result<Self> {
+        let job = worker.job();
+        let scope = Scope::for_plan(&plan)?;
+        let setup = Setup {
+            port: job.port()?,
+            plan: &plan,
+            accounts: job.common.accounts,
+            scope: &scope,
+            known_leaks: &job.known_leaks(),
+        };
+        let limits = SessionLimits {
+            budget: job.budget,
+            timeout: job.common.timeout.saturating_mul(SECOND),
+            settle: job.common.settle.saturating_mul(SECOND),
+        };
+        let session = worker.aside(|| ledger::open(&setup, limits, worker, &job.run))?;
+        *job.session.lock() = Some(session);
+        Ok(Self { worker, scope })
+    }
+
+    /// Closes the session before the job ends, and has it report to `run`.
+    pub(crate) fn close(self, run: &mut Run) -> Result {
+        let session = self.worker.job().session.lock().take().ok_or(EINTR)?;
+        self.worker.aside(|| ledger::close(session, run))
+    }
+
+    /// Calls `work` with a number of rounds to run, until the ledgers have a verdict.
+    pub(crate) fn repeat(&self, work: &mut dyn FnMut(u64) -> Result<Interval>) -> Result {
+        let worker = self.worker;
+        loop {
+            worker.check_stop()?;
+            let step = self.with_session(|session, device| session.next(device, worker))?;
+            let (rounds, purpose) = match step {
+                NextStep::Work(rounds) => (rounds, ""),
+                NextStep::FillCache(rounds) => (rounds, ", to tell a leak from a cache"),
+                NextStep::Settle => {
+                    self.with_session(|session, device| session.settle(device, worker))?;
+                    continue;
+                }
+                NextStep::Done => return Ok(()),
+            };
+            let round = self.with_session(|session, _| Ok(session.rounds() + 1))?;
+            worker
+                .job()
+                .set_progress(format_args!("round {round}{purpose}"));
+            let interval = work(rounds)?;
+            self.with_session(|session, device| session.mark(device, worker, interval))?;
+        }
+    }
+
+    /// Calls `work`, charging to the run what it allocates and queues. Any thread may call this.
+    pub(crate) fn charge<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.scope.within(work)
+    }
+
+    /// Tells the ledgers that `objects` are alive now, so that they can measure their cost.
+    pub(crate) fn measure_cost(&self, objects: u64) -> Result {
+        self.with_session(|session, device| session.measure_cost(device, objects))
+    }
+
+    /// Returns what the ledgers have seen during this interval that could explain a refusal.
+    pub(crate) fn evidence(&self) -> Result<Evidence> {
+        self.with_session(|session, _| Ok(session.add_evidence(Evidence::default())))
+    }
+
+    /// Has the run go on after a kernel warning, which its work is known to cause.
+    pub(crate) fn expect_warning(&self) -> Result {
+        self.with_session(|session, _| {
+            session.continue_after_fault();
+            Ok(())
+        })
+    }
+
+    /// See [`Session::cache_entries`].
+    pub(crate) fn cache_entries(&self) -> Result<Option<u64>> {
+        self.with_session(|session, device| session.cache_entries(device, self.worker))
+    }
+
+    /// Fails with `EINTR` if the supervisor has already closed the session.
+    fn with_session<T>(&self, call: impl FnOnce(&mut Session, &Device) -> Result<T>) -> Result<T> {
+        let job = self.worker.job();
+        self.worker.aside(|| {
+            let mut session = job.session.lock();
+            call(session.as_deref_mut().ok_or(EINTR)?, &job.device)
+        })
+    }
+}
+
+impl Clock for Worker<'_> {
+    fn now(&self) -> u64 {
+        sys::now()
+    }
+
+    fn poll(&self, period_ms: u32, is_done: &mut dyn FnMut() -> Result<bool>) -> Result {
+        // The session applies its own time limits.
+        self.wait_until(u64::MAX, Pace::SleepMs(period_ms), |_| is_done())
+            .map(drop)
+    }
+
+    fn flush_rcu(&self) {
+        sys::flush_rcu();
+    }
+
+    fn announce_wait(&self, purpose: fmt::Arguments<'_>) {
+        self.job()
+            .set_progress(format_args!("waiting for {purpose}"));
+    }
+}
