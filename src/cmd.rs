@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What each command does. Checks a command against the devices, and turns it into tasks.
+//! What each command does. Checks a command against the devices, and turns it into specs.
 
 mod admission;
 pub(crate) mod check;
@@ -21,7 +21,7 @@ pub(crate) use select::VisibleDevices;
 
 use crate::{
     ib::Port,
-    run::{keys::Common, Scenario, Task},
+    run::{keys::Common, JobSpec, Scenario},
     sys,
     util::{
         error::{error, DetailedError},
@@ -38,33 +38,33 @@ struct Target<'a> {
     budget: u64,
 }
 
-/// Returns the tasks of one command, given the devices that its writer can see.
+/// Returns the specs of one command, given the devices that its writer can see.
 pub(crate) fn plan(
-    common: Common,
-    work: Work,
+    common: &Common,
+    work: &Work,
     visible: &VisibleDevices<'_>,
-) -> Result<KVVec<Task>, DetailedError> {
-    let budget = budget(&common)?;
-    let mut tasks = KVVec::new();
-    for port in visible.ports_for(&common)? {
+) -> Result<KVVec<JobSpec>, DetailedError> {
+    let budget = budget(common)?;
+    let mut specs = KVVec::new();
+    for port in visible.ports_for(common)? {
         let device = port.device();
         let common = Common {
             dev: Some(device.name()),
             port: Some(port.number()),
             seed: common.seed.or(Some(sys::random() >> 32)),
-            ..common
+            ..*common
         };
         let target = Target { port, budget };
         let mut add = |scenario: KBox<dyn Scenario>| {
-            let task = Task {
+            let spec = JobSpec {
                 adapter: device.adapter().clone(),
                 common,
                 budget,
                 scenario,
             };
-            Ok(tasks.push(task, GFP_KERNEL)?)
+            Ok(specs.push(spec, GFP_KERNEL)?)
         };
-        match work {
+        match *work {
             Work::Check(check) => check::plan(check, &target, &mut add)?,
             Work::Cycle(cycle) => cycle::plan(cycle, &target, &mut add)?,
             Work::Overrun(overrun) => overrun::plan(overrun, &target, &mut add)?,
@@ -77,7 +77,7 @@ pub(crate) fn plan(
             Work::Serve(serve) => add(traffic::serve::plan(serve, &target)?)?,
         }
     }
-    Ok(tasks)
+    Ok(specs)
 }
 
 fn budget(common: &Common) -> Result<u64, DetailedError> {

@@ -28,12 +28,7 @@ mod cmd;
 
 mod chardev;
 
-use chardev::{file::OpenFile, Control};
-use kernel::{
-    miscdevice::{MiscDeviceOptions, MiscDeviceRegistration},
-    prelude::*,
-    sync::Arc,
-};
+use kernel::prelude::*;
 
 module! {
     type: RdmaStress,
@@ -48,46 +43,25 @@ module! {
     },
 }
 
-kernel::sync::global_lock! {
-    // SAFETY: Initialised first thing in `init`.
-    unsafe(uninit) static CONTROL: Mutex<Option<Arc<Control>>> = None;
-}
-
-/// Keeps [`CONTROL`] filled, where `open` can find it.
-struct Published;
-
-impl Drop for Published {
-    fn drop(&mut self) {
-        *CONTROL.lock() = None;
-    }
-}
-
 /// Open files and running threads pin the module, so nothing is active when this is dropped.
 struct RdmaStress {
-    _device: Pin<KBox<MiscDeviceRegistration<OpenFile>>>,
-    _control: Published,
+    _chardev: chardev::Registration,
 }
 
 impl kernel::Module for RdmaStress {
     fn init(_: &'static ThisModule) -> Result<Self> {
-        // SAFETY: A module is initialised once.
-        unsafe { CONTROL.init() };
+        // SAFETY: `init` is called once, and nothing has used the lock yet.
+        unsafe { chardev::CONTROL.init() };
         if !sys::compat::is_set(module_parameters::trust_core.value()) {
-            ib::abi::check().map_err(|refusal| {
-                sys::log!(pr_err, "{refusal}");
-                refusal.errno
+            ib::abi::check().map_err(|error| {
+                sys::log!(pr_err, "{error}");
+                error.errno
             })?;
         }
         let client = ib::Client::register(|id| &drivers::Driver::with_id(id).properties)?;
-        *CONTROL.lock() = Some(Control::new(client)?);
-        let control = Published;
-
-        let options = MiscDeviceOptions {
-            name: c"rdmastress",
-        };
+        let client = ib::Client::register(|id| &drivers::Driver::with_id(id).properties)?;
         Ok(Self {
-            _device: KBox::pin_init(MiscDeviceRegistration::register(options), GFP_KERNEL)?,
-            _control: control,
+            _chardev: chardev::Registration::new(client)?,
         })
     }
 }

@@ -31,17 +31,17 @@ mod watchdog;
 mod worker;
 
 pub(crate) use accounting::Accounting;
-pub(crate) use supervisor::{supervise, HungWorker, Outcome};
+pub(crate) use supervisor::{supervise, HungWorker, JobResult};
 pub(crate) use worker::Worker;
 
 use crate::{
     ib::{cm::Endpoint, Adapter, Device, Port},
     ledger::{KnownLeaks, Session},
-    report::Run,
+    report::{record, Record, Run},
     sys::{log, Net},
     util::{
         error::DetailedError,
-        text::{text, Text},
+        text::{text, Named, Text},
     },
 };
 use core::{
@@ -89,7 +89,7 @@ pub(crate) trait Scenario: fmt::Display + Send + Sync {
 }
 
 /// A run that has been checked and has not started.
-pub(crate) struct Task {
+pub(crate) struct JobSpec {
     /// The device.
     pub(crate) adapter: Arc<Adapter>,
     /// The settings, with the device, port and seed filled in.
@@ -132,15 +132,16 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    /// Creates the job for `task`, asked for in `net`. Fails with `ENODEV` if the device has gone.
-    pub(crate) fn new(task: Task, net: Arc<Net>) -> Result<Arc<Self>> {
-        let device = Device::open(&task.adapter)?;
-        let title = text!("{} on {}", task.scenario.title()?, device.name())?;
-        let run = Run::new(&title, format_args!("{}{}", &*task.scenario, task.common))?;
+    /// Creates the job for `spec`, asked for in `net`. Fails with `ENODEV` if the device has gone.
+    #[inline(never)]
+    pub(crate) fn new(spec: JobSpec, net: Arc<Net>) -> Result<Arc<Self>> {
+        let device = Device::open(&spec.adapter)?;
+        let title = text!("{} on {}", spec.scenario.title()?, device.name())?;
+        let run = Run::new(&title, format_args!("{}{}", &*spec.scenario, spec.common))?;
         let network = network::NetworkMonitor::new()?;
         let job = pin_init!(Self {
-            common: task.common,
-            budget: task.budget,
+            common: spec.common,
+            budget: spec.budget,
             net,
             run <- new_mutex!(run),
             session <- new_mutex!(None),
@@ -150,7 +151,7 @@ impl Job {
             stopping: AtomicBool::new(false),
             network,
             title,
-            scenario: task.scenario,
+            scenario: spec.scenario,
             device,
         });
         Arc::pin_init(job, GFP_KERNEL)
@@ -223,5 +224,18 @@ impl Job {
     /// Tells whether the workers have been asked to stop.
     pub(crate) fn is_halted(&self) -> bool {
         self.stopping.load(Relaxed)
+    }
+}
+
+/// Returns what a report says about the device that it ran on.
+pub(crate) fn device_identity(port: Port<'_>) -> Result<Record> {
+    let device = port.device();
+    record! {
+        "name": Text::of(device.name()),
+        "port": port.number(),
+        "driver": device.driver(),
+        "firmware": device.firmware(),
+        "transport": port.transport().name(),
+        "active": port.is_active(),
     }
 }

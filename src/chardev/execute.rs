@@ -3,8 +3,9 @@
 //! Carries out the lines of one write.
 
 use super::{
-    writer::{Execution, Writer, GRACE, POLL_MS},
-    Answer, Control, RunSlot, SharedReport, SlotGuard,
+    control::{Control, RunSlot, SlotGuard},
+    shared_report::SharedReport,
+    writer::{Execution, Writer, POLL_MS, STOP_TIMEOUT},
 };
 use crate::{
     cmd::{
@@ -13,18 +14,17 @@ use crate::{
     },
     parse::Script,
     report::{Report, Run, Verdict},
-    run::{supervise, Job, Outcome, Task},
+    run::{supervise, Job, JobResult, JobSpec},
     sys::{
         self,
         compat::{ENODATA, EOPNOTSUPP, EUCLEAN},
-        log,
+        log, Pace,
     },
     util::{
         error::{error, DetailedError},
         text::display,
     },
 };
-use core::sync::atomic::Ordering::{Relaxed, Release};
 use kernel::{prelude::*, sync::Arc};
 
 /// The most errors in one report.
@@ -35,62 +35,68 @@ const MAX_RUNS_PER_DEVICE: usize = 128;
 /// Ends the verdict in the kernel log, for a reader who has only seen an errno.
 const SEE_REPORT: &str = "; for the report: cat /dev/rdmastress";
 
-enum Step {
-    Run(Task),
+/// One thing that a write has asked for. A command on several devices is several runs.
+enum Action {
+    Run(KBox<JobSpec>),
     Devices,
     Help(Topic),
     Version,
     Stop,
 }
 
-/// One write in progress.
-pub(super) struct Write {
+/// Checks or carries out the commands of one write.
+pub(super) struct ScriptRunner {
     control: Arc<Control>,
-    sheet: Arc<SharedReport>,
+    report: Arc<SharedReport>,
     writer: Arc<Writer>,
-    turn: Option<SlotGuard>,
-    /// The gravest verdict of this write's runs.
+    slot_guard: Option<SlotGuard>,
+    /// The worst verdict of this write's runs.
     verdict: Option<Verdict>,
     /// Whether other files are to read its report.
     is_published: bool,
 }
 
-impl Write {
-    fn new(control: &Arc<Control>, sheet: &Arc<SharedReport>, writer: &Arc<Writer>) -> Self {
-        sheet.writes.fetch_add(1, Relaxed);
+impl ScriptRunner {
+    fn new(control: &Arc<Control>, report: &Arc<SharedReport>, writer: &Arc<Writer>) -> Self {
+        report.begin_write();
         Self {
             control: control.clone(),
-            sheet: sheet.clone(),
+            report: report.clone(),
             writer: writer.clone(),
-            turn: None,
+            slot_guard: None,
             verdict: None,
             is_published: false,
         }
     }
 
-    /// Checks `script` and starts to run it, unless it has no commands. The results go to `sheet`.
+    /// Checks `script` and starts to run it, unless it has no commands. The results go to `report`.
     pub(super) fn start(
         control: &Arc<Control>,
-        sheet: &Arc<SharedReport>,
+        report: &Arc<SharedReport>,
         script: Result<Script, DetailedError>,
     ) -> Result<Option<Execution>> {
         let writer = Writer::current()?;
-        let mut checking = Self::new(control, sheet, &writer);
+        // `checker` lives until `runner` exists, so the report never looks finished in between.
+        let mut checker = Self::new(control, report, &writer);
         let started = script.and_then(|script| {
-            let steps = checking.check(&script)?;
-            if steps.is_empty() {
+            let actions = checker.check(&script)?;
+            if actions.is_empty() {
                 return Ok(None);
             }
-            let mut running = Self::new(control, sheet, &writer);
-            Ok(Some(Execution::start(writer, move || running.all(steps))?))
+            let mut runner = Self::new(control, report, &writer);
+            Ok(Some(Execution::start(writer, move || {
+                runner.run_all(actions)
+            })?))
         });
-        started.map_err(|refusal| checking.refuse(refusal))
+        started.map_err(|error| checker.record_error(error))
     }
 
-    /// Carries out `steps`, and returns what the write is to return.
-    fn all(&mut self, steps: KVVec<Step>) -> Result {
-        let result = steps.into_iter().try_for_each(|step| self.step(step));
-        result.map_err(|refusal| self.refuse(refusal))?;
+    /// Carries out `actions`, and returns what the write is to return.
+    fn run_all(&mut self, actions: KVVec<Action>) -> Result {
+        let result = actions
+            .into_iter()
+            .try_for_each(|action| self.perform(action));
+        result.map_err(|error| self.record_error(error))?;
         let Some(verdict) = self.verdict else {
             return Ok(());
         };
@@ -108,14 +114,15 @@ impl Write {
         }
     }
 
-    /// Records why the write was refused or cut short, and returns its errno.
-    fn refuse(&mut self, refusal: DetailedError) -> Error {
+    /// Records why the write was rejected or stopped, and returns its errno.
+    #[inline(never)]
+    fn record_error(&mut self, error: DetailedError) -> Error {
         // As in the report, a finding outranks the error.
         let verdict = self.verdict.unwrap_or_default().max(Verdict::Error);
-        log!(pr_warn, "verdict: {verdict}: {refusal}{SEE_REPORT}");
-        let errno = refusal.errno;
-        let mut report = self.sheet.report.lock();
-        if report.errors.len() < MAX_ERRORS && report.errors.push(refusal, GFP_KERNEL).is_err() {
+        log!(pr_warn, "verdict: {verdict}: {error}{SEE_REPORT}");
+        let errno = error.errno;
+        let mut report = self.report.lock();
+        if report.errors.len() < MAX_ERRORS && report.errors.push(error, GFP_KERNEL).is_err() {
             return errno;
         }
         drop(report);
@@ -124,96 +131,124 @@ impl Write {
     }
 
     fn publish(&mut self) {
-        self.control.state.lock().latest = Some(self.sheet.clone());
+        self.control.publish(&self.report);
         self.is_published = true;
     }
 
-    fn step(&mut self, step: Step) -> Result<(), DetailedError> {
-        match step {
-            Step::Run(task) => self.run(task)?,
-            Step::Devices => {
+    fn perform(&mut self, action: Action) -> Result<(), DetailedError> {
+        match action {
+            Action::Run(spec) => self.run(spec)?,
+            Action::Devices => {
                 let net = &self.writer.net;
                 let user_only = self.control.client.user_only_devices(net)?;
                 let run = devices::list(&self.control.devices(net)?, &user_only)?;
-                self.answer(run)?;
+                self.add_run(run)?;
             }
-            Step::Help(topic) => self.answer(help::run(topic)?)?,
-            Step::Version => self.answer(help::version()?)?,
+            Action::Help(topic) => self.add_run(help::run(topic)?)?,
+            Action::Version => self.add_run(help::version()?)?,
             // Others should go on seeing the report of the run that was stopped.
-            Step::Stop => {
+            Action::Stop => {
                 let run = self.stop()?;
-                self.sheet.report.lock().add(run)?;
+                self.report.lock().add(run)?;
             }
         }
         Ok(())
     }
 
     /// Checks every line, against the devices too, before anything runs.
-    fn check(&self, script: &Script) -> Result<KVVec<Step>, DetailedError> {
+    #[inline(never)]
+    fn check(&self, script: &Script) -> Result<KVVec<Action>, DetailedError> {
         if let Some(format) = table::requested_format(script) {
-            self.sheet.report.lock().format = format;
+            self.report.lock().format = format;
         }
         let devices = self.control.devices(&self.writer.net)?;
         let user_only = self.control.client.user_only_devices(&self.writer.net)?;
         let max_runs = devices.len().saturating_mul(MAX_RUNS_PER_DEVICE);
         let max_runs = max_runs.max(Report::DETAILED_RUNS);
-        let room = max_runs.saturating_sub(self.sheet.report.lock().runs.len());
+        let room = max_runs.saturating_sub(self.report.lock().runs.len());
         let visible = cmd::VisibleDevices {
             devices: &devices,
             user_only: &user_only,
             net: &self.writer.net,
         };
-        let mut steps = KVVec::new();
-        for (line, command) in table::parse(script)? {
-            match command {
-                Command::Devices => steps.push(Step::Devices, GFP_KERNEL)?,
-                Command::Help(topic) => steps.push(Step::Help(topic), GFP_KERNEL)?,
-                Command::Version => steps.push(Step::Version, GFP_KERNEL)?,
-                Command::Stop => steps.push(Step::Stop, GFP_KERNEL)?,
-                Command::Run(common, work) => {
-                    let tasks = cmd::plan(common, work, &visible);
-                    for task in tasks.map_err(|refusal| self.or_busy(refusal).on_line(line))? {
-                        if let Some(reason) = self.control.stranded_on(&task.adapter) {
-                            return Err(DetailedError::new(EBUSY, reason).on_line(line));
-                        }
-                        steps.push(Step::Run(task), GFP_KERNEL)?;
-                    }
-                }
-            }
-            if steps.len() > room {
+        let mut actions = KVVec::new();
+        // Commands are large, so they are borrowed, and not moved onto the stack.
+        for (line, command) in &table::parse(script)? {
+            let line = *line;
+            self.add_actions(command, &visible, &mut actions)
+                .map_err(|error| error.on_line(line))?;
+            if actions.len() > room {
                 let full = error!(E2BIG, "one open file takes at most {max_runs} runs");
                 return Err(full.on_line(line));
             }
         }
-        Ok(steps)
+        Ok(actions)
     }
 
-    /// An active run's objects make a device look shared, and `force=1` would not help with that.
-    fn or_busy(&self, refusal: DetailedError) -> DetailedError {
-        if refusal.errno == EPERM && self.control.state.lock().work.is_some() {
-            return RunSlot::Work.busy();
+    /// Adds what `command` asks for to `actions`.
+    #[inline(never)]
+    fn add_actions(
+        &self,
+        command: &Command,
+        visible: &cmd::VisibleDevices<'_>,
+        actions: &mut KVVec<Action>,
+    ) -> Result<(), DetailedError> {
+        let action = match command {
+            Command::Devices => Action::Devices,
+            Command::Help(topic) => Action::Help(*topic),
+            Command::Version => Action::Version,
+            Command::Stop => Action::Stop,
+            Command::Run(common, work) => {
+                let specs = cmd::plan(common, work, visible);
+                return self.add_runs(specs.map_err(|error| self.or_busy(error))?, actions);
+            }
+        };
+        Ok(actions.push(action, GFP_KERNEL)?)
+    }
+
+    #[inline(never)]
+    fn add_runs(
+        &self,
+        specs: KVVec<JobSpec>,
+        actions: &mut KVVec<Action>,
+    ) -> Result<(), DetailedError> {
+        for spec in specs {
+            if let Some(reason) = self.control.hung_worker_on(&spec.adapter) {
+                return Err(DetailedError::new(EBUSY, reason));
+            }
+            actions.push(Action::Run(KBox::new(spec, GFP_KERNEL)?), GFP_KERNEL)?;
         }
-        refusal
+        Ok(())
     }
 
-    fn answer(&mut self, run: Run) -> Result {
-        self.sheet.report.lock().add(run)?;
+    /// Replaces a demand for `force=1` with `EBUSY`, if another run is active.
+    ///
+    /// That run's objects make a device look shared, and `force=1` would not help with that.
+    fn or_busy(&self, error: DetailedError) -> DetailedError {
+        if error.errno == EPERM && self.control.is_taken(RunSlot::Work) {
+            return RunSlot::Work.busy_error();
+        }
+        error
+    }
+
+    #[inline(never)]
+    fn add_run(&mut self, run: Run) -> Result {
+        self.report.lock().add(run)?;
         self.publish();
         Ok(())
     }
 
+    #[inline(never)]
     fn stop(&self) -> Result<Run> {
         let mut run = Run::new("stop", "stop")?;
         // One at a time, so that ending a run does not end the watch over it.
-        let own = self.turn.as_ref().map(|turn| turn.slot);
-        let mut lanes = [RunSlot::Work, RunSlot::Watch].into_iter();
-        let slot = lanes.find(|&slot| Some(slot) != own && self.control.stop(slot));
-        let deadline = sys::now() + GRACE;
-        let ending = || slot.is_some_and(|slot| self.control.is_stopping(slot));
-        while ending() && sys::now() < deadline && !self.writer.is_interrupted() {
-            sys::sleep(POLL_MS);
-        }
-        run.note(match (slot, ending()) {
+        let own_slot = self.slot_guard.as_ref().map(|guard| guard.slot);
+        let mut slots = [RunSlot::Work, RunSlot::Watch].into_iter();
+        let slot = slots.find(|&slot| Some(slot) != own_slot && self.control.stop(slot));
+        let is_stopping = || slot.is_some_and(|slot| self.control.is_stopping(slot));
+        let is_done = |_| Ok::<_, Error>(!is_stopping() || self.writer.is_interrupted());
+        sys::wait_until(&|| Ok(()), STOP_TIMEOUT, Pace::SleepMs(POLL_MS), is_done)?;
+        run.note(match (slot, is_stopping()) {
             (None, _) => "no run was active",
             (Some(RunSlot::Work), false) => "the run has ended",
             (Some(RunSlot::Work), true) => {
@@ -222,7 +257,9 @@ impl Write {
             (Some(RunSlot::Watch), false) => "the watch has ended",
             (Some(RunSlot::Watch), true) => "the watch was told to stop, and has not ended yet",
         })?;
-        if slot == Some(RunSlot::Work) && own.is_none() && self.control.state.lock().watch.is_some()
+        if slot == Some(RunSlot::Work)
+            && own_slot.is_none()
+            && self.control.is_taken(RunSlot::Watch)
         {
             run.note("the watch goes on; write stop again to end it")?;
         }
@@ -230,73 +267,71 @@ impl Write {
         Ok(run)
     }
 
-    fn run(&mut self, task: Task) -> Result<(), DetailedError> {
-        let slot = match task.scenario.only_observes() {
-            true => RunSlot::Watch,
-            false => RunSlot::Work,
+    #[inline(never)]
+    fn run(&mut self, spec: KBox<JobSpec>) -> Result<(), DetailedError> {
+        let slot = if spec.scenario.only_observes() {
+            RunSlot::Watch
+        } else {
+            RunSlot::Work
         };
+        // A stop applies to the whole write, even if it now moves to the other slot.
         let was_stopped = self.is_stopped();
-        if self.turn.as_ref().is_none_or(|turn| turn.slot != slot) {
-            self.turn = Some(SlotGuard::take(&self.control, slot, &self.sheet)?);
+        if self
+            .slot_guard
+            .as_ref()
+            .is_none_or(|guard| guard.slot != slot)
+        {
+            self.slot_guard = Some(SlotGuard::take(&self.control, slot, &self.report)?);
         }
         if was_stopped || self.is_stopped() {
             return Err(error!(EINTR, "the run was stopped or interrupted"));
         }
-        let stranded = self.control.stranded_on(&task.adapter);
-        let job = Job::new(task, self.writer.net.clone()).map_err(|error| match error {
-            ENODEV => error!(ENODEV, "the device was removed before its run"),
-            error => error.into(),
-        })?;
-        if let Some(reason) = stranded {
+        let hung_worker = self.control.hung_worker_on(&spec.adapter);
+        let job =
+            Job::new(KBox::into_inner(spec), self.writer.net.clone()).map_err(
+                |error| match error {
+                    ENODEV => error!(ENODEV, "the device was removed before its run"),
+                    error => error.into(),
+                },
+            )?;
+        if let Some(reason) = hung_worker {
             let mut run = core::mem::take(&mut *job.run.lock());
             run.mark_inconclusive(format_args!("not run: {reason}"))?;
             self.verdict = self.verdict.max(Some(run.verdict()));
-            return Ok(self.answer(run)?);
+            return Ok(self.add_run(run)?);
         }
 
-        // The results have to be handed in, even if memory runs out meanwhile.
-        self.sheet.report.lock().runs.reserve(1, GFP_KERNEL)?;
-        {
-            let mut state = self.control.state.lock();
-            state.stranded.reserve(1, GFP_KERNEL)?;
-            state.set_running(slot, Some(job.clone()));
-        }
-        let outcome = supervise(&job, &|| self.is_stopped());
-        self.hand_in(slot, outcome)
+        // The results have to be reported, even if memory runs out meanwhile.
+        self.report.lock().runs.reserve(1, GFP_KERNEL)?;
+        self.control.begin_job(slot, &job)?;
+        let result = supervise(&job, &|| self.is_stopped());
+        self.finish_job(slot, result)
     }
 
     fn is_stopped(&self) -> bool {
-        self.turn.as_ref().is_some_and(SlotGuard::is_stopped) || self.writer.is_interrupted()
+        self.slot_guard.as_ref().is_some_and(SlotGuard::is_stopping) || self.writer.is_interrupted()
     }
 
-    fn hand_in(&mut self, slot: RunSlot, outcome: Outcome) -> Result<(), DetailedError> {
-        log_result(&outcome.run);
-        self.verdict = self.verdict.max(Some(outcome.run.verdict()));
-        {
-            let mut state = self.control.state.lock();
-            state.set_running(slot, None);
-            if let Some(stranded) = outcome.stranded {
-                log!(pr_err, "{}", stranded.consequence());
-                state.stranded.push(stranded, GFP_KERNEL)?;
-            }
+    #[inline(never)]
+    fn finish_job(&mut self, slot: RunSlot, result: JobResult) -> Result<(), DetailedError> {
+        log_result(&result.run);
+        self.verdict = self.verdict.max(Some(result.run.verdict()));
+        if let Some(worker) = &result.hung_worker {
+            log!(pr_err, "{}", worker.consequence());
         }
-        self.answer(outcome.run)?;
-        outcome.cut.map_or(Ok(()), Err)
+        self.control.end_job(slot, result.hung_worker)?;
+        self.add_run(result.run)?;
+        result.error.map_or(Ok(()), Err)
     }
 }
 
-impl Drop for Write {
+impl Drop for ScriptRunner {
     fn drop(&mut self) {
-        self.turn = None;
-        self.sheet.writes.fetch_sub(1, Release);
-        // Without this, the progress of another's run would hide the report from its writer.
-        let mut state = self.control.state.lock();
-        let work = state.work.as_ref();
-        if self.is_published && work.is_some_and(|work| !Arc::ptr_eq(&work.sheet, &self.sheet)) {
-            state.answer = Some(Answer {
-                sheet: self.sheet.clone(),
-                has_verdict: self.verdict.is_some(),
-            });
+        self.slot_guard = None;
+        self.report.end_write();
+        if self.is_published {
+            self.control
+                .mark_unread(&self.report, self.verdict.is_some());
         }
     }
 }

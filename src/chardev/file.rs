@@ -3,9 +3,11 @@
 //! One open file.
 
 use super::{
-    execute::Write,
+    control::Control,
+    execute::ScriptRunner,
+    shared_report::SharedReport,
     writer::{Execution, POLL_MS},
-    Control, SharedReport,
+    CONTROL,
 };
 use crate::{
     parse::Input,
@@ -14,9 +16,7 @@ use crate::{
         compat::{self, ECANCELED},
     },
     util::text::Text,
-    CONTROL,
 };
-use core::sync::atomic::Ordering::Acquire;
 use kernel::{
     fs::{File, Kiocb},
     iov::{IovIterDest, IovIterSource},
@@ -27,58 +27,60 @@ use kernel::{
 };
 
 #[derive(Default)]
-struct State {
+struct FileState {
     input: Input,
-    /// The last write, if it failed in a way that [`State::repeated_error`] has to know of, and the
+    /// The last write, if it failed in a way that [`FileState::repeated_error`] has to know of, and the
     /// report has not been read since.
     failed: Option<(KVVec<u8>, Error)>,
     /// The text that is being read, so that it does not change between two reads.
-    reading: Text,
-    /// Whether the next read starts again. A write that fails cannot move the file's position.
-    rewound: bool,
+    read_text: Text,
+    /// Whether the next read starts from the beginning. A write that fails cannot move the file's position.
+    must_rewind: bool,
     /// Writes that have left the kernel for a signal, and will be restarted.
-    restarting: KVec<Started>,
+    restarting: KVec<PendingWrite>,
 }
 
-impl State {
-    /// Returns the error for a write of `bytes` that only follows up one that failed.
+impl FileState {
+    /// Returns the error for a write of `bytes` that only repeats or continues one that failed.
     fn repeated_error(&self, bytes: &[u8]) -> Option<Error> {
         let (failed, error) = self.failed.as_ref()?;
         // Buffered writers send the same bytes again after an error, when they are closed if not
         // before. Others go on with the second half of a line whose first half was discarded.
-        let follows = **failed == *bytes || Input::is_cut(failed);
+        let is_follow_up = **failed == *bytes || Input::is_cut(failed);
         // Most programs retry on EINTR for ever.
-        follows.then_some(if *error == EINTR { ECANCELED } else { *error })
+        is_follow_up.then_some(if *error == EINTR { ECANCELED } else { *error })
     }
 
     /// Takes the write that the caller is restarting, if it is.
-    fn take_restarted(&mut self, bytes: &[u8]) -> Option<Started> {
-        let is_same = |write: &Started| write.execution.is_of_caller() && *write.bytes == *bytes;
+    fn take_restarted(&mut self, bytes: &[u8]) -> Option<PendingWrite> {
+        let is_same =
+            |write: &PendingWrite| write.execution.is_of_caller() && *write.bytes == *bytes;
         let index = self.restarting.iter().position(is_same)?;
         self.restarting.remove(index).ok()
     }
 }
 
 /// A write whose result has not been returned.
-struct Started {
+struct PendingWrite {
     bytes: KVVec<u8>,
+    /// How many runs the report had when the write began.
     runs_before: usize,
     execution: Execution,
 }
 
 /// The state of one open file.
 #[pin_data]
-pub(crate) struct OpenFile {
+pub(super) struct OpenFile {
     control: Arc<Control>,
-    sheet: Arc<SharedReport>,
+    report: Arc<SharedReport>,
     #[pin]
-    state: Mutex<State>,
+    state: Mutex<FileState>,
 }
 
 impl OpenFile {
     fn write(&self, bytes: KVVec<u8>) -> Result {
         let mut state = self.state.lock();
-        state.rewound = true;
+        state.must_rewind = true;
         if let Some(write) = state.take_restarted(&bytes) {
             drop(state);
             return self.wait(write);
@@ -90,9 +92,9 @@ impl OpenFile {
         let script = state.input.feed(&bytes);
         drop(state);
 
-        let runs_before = self.runs();
-        match Write::start(&self.control, &self.sheet, script) {
-            Ok(Some(execution)) => self.wait(Started {
+        let runs_before = self.run_count();
+        match ScriptRunner::start(&self.control, &self.report, script) {
+            Ok(Some(execution)) => self.wait(PendingWrite {
                 bytes,
                 runs_before,
                 execution,
@@ -101,7 +103,8 @@ impl OpenFile {
         }
     }
 
-    fn wait(&self, write: Started) -> Result {
+    /// Waits for the result of `write`, or has the kernel restart the system call after a signal.
+    fn wait(&self, write: PendingWrite) -> Result {
         loop {
             if let Some(result) = write.execution.wait() {
                 return self.finish(write.bytes, write.runs_before, result);
@@ -120,30 +123,32 @@ impl OpenFile {
     /// Ends the write of `bytes`, and returns its `result`.
     fn finish(&self, bytes: KVVec<u8>, runs_before: usize, result: Result) -> Result {
         let mut state = self.state.lock();
-        state.rewound = true;
+        state.must_rewind = true;
         if let Err(error) = result {
             // The writer will not finish the line, and half a command must not run at the close.
             state.input.finish();
-            let ran = error == EINTR || self.runs() > runs_before;
-            state.failed = (ran || Input::is_cut(&bytes)).then_some((bytes, error));
+            // A write that was rejected before anything ran may simply be tried again.
+            let has_run = error == EINTR || self.run_count() > runs_before;
+            state.failed = (has_run || Input::is_cut(&bytes)).then_some((bytes, error));
         }
         result
     }
 
-    fn runs(&self) -> usize {
-        self.sheet.report.lock().runs.len()
+    fn run_count(&self) -> usize {
+        self.report.lock().runs.len()
     }
 
-    fn view(&self) -> Result<Text> {
-        let writing = self.sheet.writes.load(Acquire) > 0;
-        let report = self.sheet.report.lock();
-        if writing || report.runs.is_empty() && report.errors.is_empty() {
+    /// Returns the text to read: this file's report if it has a finished one, or else the shared one.
+    fn render(&self) -> Result<Text> {
+        let is_writing = self.report.is_being_written();
+        let report = self.report.lock();
+        if is_writing || report.runs.is_empty() && report.errors.is_empty() {
             drop(report);
-            return self.control.view(writing);
+            return self.control.render(is_writing);
         }
         let text = Text::of(&*report);
         drop(report);
-        self.control.mark_read(&self.sheet);
+        self.control.mark_read(&self.report);
         text
     }
 }
@@ -158,30 +163,33 @@ impl MiscDevice for OpenFile {
             return Err(EPERM);
         }
         let control = CONTROL.lock().clone().ok_or(ENODEV)?;
-        let sheet = SharedReport::new()?;
-        let session = pin_init!(Self {
+        let report = SharedReport::new()?;
+        let open_file = pin_init!(Self {
             control,
-            sheet,
-            state <- new_mutex!(State::default()),
+            report,
+            state <- new_mutex!(FileState::default()),
         });
-        KBox::pin_init(session, GFP_KERNEL)
+        KBox::pin_init(open_file, GFP_KERNEL)
     }
 
-    fn release(session: Self::Ptr, _: &File) {
-        let mut state = core::mem::take(&mut *session.state.lock());
+    fn release(open_file: Self::Ptr, _: &File) {
+        let mut state = core::mem::take(&mut *open_file.state.lock());
         // A writer that never came back for its result did not finish its line either.
         if !state.restarting.is_empty() {
             return;
         }
-        let tail = Ok(state.input.finish());
+        // The last line needs no newline, so it runs now.
+        let last_line = Ok(state.input.finish());
         // A close cannot fail; the result is in the report and the kernel log.
-        if let Ok(Some(execution)) = Write::start(&session.control, &session.sheet, tail) {
+        if let Ok(Some(execution)) =
+            ScriptRunner::start(&open_file.control, &open_file.report, last_line)
+        {
             execution.wait_in_close();
         }
     }
 
     fn write_iter(kiocb: Kiocb<'_, Self::Ptr>, iov: &mut IovIterSource<'_>) -> Result<usize> {
-        // One byte more than the limit is enough to refuse the write.
+        // One byte more than the limit is enough to reject the write.
         let length = iov.len().min(Input::MAX + 1);
         let mut bytes = KVVec::from_elem(0, length, GFP_KERNEL)?;
         if iov.copy_from_iter(&mut bytes) != length {
@@ -191,12 +199,14 @@ impl MiscDevice for OpenFile {
     }
 
     fn read_iter(mut kiocb: Kiocb<'_, Self::Ptr>, iov: &mut IovIterDest<'_>) -> Result<usize> {
-        let session = kiocb.file();
-        let mut state = session.state.lock();
+        let open_file = kiocb.file();
+        let mut state = open_file.state.lock();
         let position = kiocb.ki_pos_mut();
-        if core::mem::take(&mut state.rewound) || *position == 0 {
-            (state.reading, state.failed, *position) = (session.view()?, None, 0);
+        if core::mem::take(&mut state.must_rewind) || *position == 0 {
+            state.read_text = open_file.render()?;
+            state.failed = None;
+            *position = 0;
         }
-        iov.simple_read_from_buffer(position, state.reading.as_bytes())
+        iov.simple_read_from_buffer(position, state.read_text.as_bytes())
     }
 }

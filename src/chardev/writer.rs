@@ -8,7 +8,7 @@
 use crate::sys::{
     self, signal,
     thread::{self, Thread},
-    Net, SECOND,
+    Net, Pace, SECOND,
 };
 use core::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 use kernel::{
@@ -19,8 +19,8 @@ use kernel::{
 };
 
 /// How long an interrupted write, or `stop`, waits for the run to end.
-pub(super) const GRACE: u64 = 15 * SECOND;
-/// The time between two looks, for a wait that nothing wakes.
+pub(super) const STOP_TIMEOUT: u64 = 15 * SECOND;
+/// The time between two polls, in a wait that has no wake-up.
 pub(super) const POLL_MS: u32 = 20;
 
 /// What a write's thread knows of the process that made it.
@@ -45,7 +45,9 @@ impl Writer {
         Ok(Arc::new(writer, GFP_KERNEL)?)
     }
 
-    /// Tells whether it has been asked to give up. Any thread may ask, since it may be stopped.
+    /// Tells whether the process has been sent a signal that ends the run.
+    ///
+    /// Any thread may ask, since the process may be stopped and unable to look for itself.
     pub(super) fn is_interrupted(&self) -> bool {
         // The signal is no longer pending once it has been handled.
         if signal::is_interrupted(&self.task) {
@@ -98,7 +100,8 @@ impl Execution {
     pub(super) fn wait_in_close(&self) {
         let mut dropped = None;
         if thread::is_exiting(&self.writer.task) {
-            // Without the record, nothing could kill the process while it waits.
+            // An exiting process drops all signals. Unless they are recorded, nothing could end
+            // the wait.
             let Ok(record) = signal::DroppedSignals::record() else {
                 return;
             };
@@ -121,12 +124,15 @@ impl Execution {
 
     /// Gives an interrupted run time to destroy its objects, so that the next one can start.
     fn wait_for_clean_up(&self) -> Result {
-        let deadline = sys::now() + GRACE;
-        while !self.thread.is_done() {
-            if sys::now() > deadline {
-                return Err(EINTR);
+        let is_done = |_| {
+            // `Pace::SleepMs` would keep the process from being frozen.
+            if !self.thread.is_done() {
+                sys::sleep_freezable(POLL_MS);
             }
-            sys::sleep_freezable(POLL_MS);
+            Ok::<_, Error>(self.thread.is_done())
+        };
+        if !sys::wait_until(&|| Ok(()), STOP_TIMEOUT, Pace::BlockingMs(POLL_MS), is_done)? {
+            return Err(EINTR);
         }
         self.result()
     }

@@ -3,25 +3,12 @@
 //! `devices`: what there is to test. Asks only what the core has cached, so it always answers.
 
 use crate::{
-    ib::{types::Object, Device, Port, UserOnlyDevice},
+    ib::{types::Object, Device, UserOnlyDevice},
     ledger,
     report::{record, Record, Run, Value},
     util::text::{Named, Text},
 };
 use kernel::prelude::*;
-
-/// Returns what a report says about the device that it ran on.
-pub(crate) fn identity(port: Port<'_>) -> Result<Record> {
-    let device = port.device();
-    record! {
-        "name": Text::of(device.name()),
-        "port": port.number(),
-        "driver": device.driver(),
-        "firmware": device.firmware(),
-        "transport": port.transport().name(),
-        "active": port.is_active(),
-    }
-}
 
 /// Lists `devices`, and those that cannot be tested.
 pub(crate) fn list(devices: &[Device], user_only: &[UserOnlyDevice]) -> Result<Run> {

@@ -3,12 +3,11 @@
 //! Runs a job and completes its report, even if a worker hangs or dies. Calls no verb itself.
 
 use super::{
-    network,
+    device_identity, network,
     watchdog::{Health, Watchdog, TICKS_PER_SECOND, TICK_MS},
     Job, Worker,
 };
 use crate::{
-    cmd::devices::identity,
     ib::{types::Quirks, Adapter},
     ledger,
     report::{record, Finding, Kind, Run},
@@ -53,13 +52,13 @@ impl HungWorker {
 
 /// How a job ended.
 #[derive(Default)]
-pub(crate) struct Outcome {
+pub(crate) struct JobResult {
     /// Its results.
     pub(crate) run: Run,
     /// The error that the write is to return, if the job was stopped or rejected.
-    pub(crate) cut: Option<DetailedError>,
+    pub(crate) error: Option<DetailedError>,
     /// The worker that was abandoned, if any.
-    pub(crate) stranded: Option<HungWorker>,
+    pub(crate) hung_worker: Option<HungWorker>,
 }
 
 /// Why a run is ended early.
@@ -72,15 +71,15 @@ enum StopReason {
 }
 
 /// Runs `job` until it ends or `is_stopped` returns true.
-pub(crate) fn supervise(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool) -> Outcome {
-    let mut outcome = Outcome::default();
+pub(crate) fn supervise(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool) -> JobResult {
+    let mut job_result = JobResult::default();
     let suspend_sequence = suspend::sequence();
-    let result = run_worker(job, is_stopped, &mut outcome);
+    let result = run_worker(job, is_stopped, &mut job_result);
 
     // A worker that hangs while it reads a ledger holds this lock, so its probes stay attached.
     let session = job.session.try_lock().and_then(|mut slot| slot.take());
-    outcome.run = core::mem::take(&mut *job.run.lock());
-    let run = &mut outcome.run;
+    job_result.run = core::mem::take(&mut *job.run.lock());
+    let run = &mut job_result.run;
     let closed = session.map_or(Ok(()), |session| ledger::close(session, run));
     let network_result = network::withdraw_symptoms(job, run);
     let was_suspended = suspend::sequence() != suspend_sequence;
@@ -102,7 +101,7 @@ pub(crate) fn supervise(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool) -> Outcom
             let _ = run.mark_inconclusive(format_args!("the run failed with {}", errno(error)));
         }
     }
-    outcome
+    job_result
 }
 
 /// Makes the findings of a run inconclusive if the machine was suspended during it.
@@ -125,10 +124,11 @@ fn withdraw_after_suspend(was_suspended: bool, job: &Job, run: &mut Run) -> Resu
     run.note(CAUSE)
 }
 
+#[inline(never)]
 fn spawn_worker(job: &Arc<Job>) -> Result<Thread> {
     let mut run = job.run.lock();
     log!(pr_info, "{}", run.command);
-    run.facts.set("device", identity(job.port()?))?;
+    run.facts.set("device", device_identity(job.port()?))?;
     run.facts.set("memory_budget", job.budget)?;
     drop(run);
 
@@ -148,7 +148,8 @@ fn spawn_worker(job: &Arc<Job>) -> Result<Thread> {
 }
 
 /// Starts the first worker, and checks on the job at every tick until it ends or is abandoned.
-fn run_worker(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool, outcome: &mut Outcome) -> Result {
+#[inline(never)]
+fn run_worker(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool, job_result: &mut JobResult) -> Result {
     let mut last_tick = sys::now();
     let mut deadline = last_tick + job.common.timeout * sys::SECOND;
     // Leave the machine an eighth of what it had, or less if the user's budget asks for that.
@@ -206,12 +207,12 @@ fn run_worker(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool, outcome: &mut Outco
         .is_leaving()
         .then_some(StopReason::Removed));
 
-    outcome.stranded = (!thread.is_done()).then(|| HungWorker {
+    job_result.hung_worker = (!thread.is_done()).then(|| HungWorker {
         adapter: job.device.adapter().clone(),
         is_dead: health == Health::Dead,
         thread,
     });
-    outcome.cut = match stop_reason {
+    job_result.error = match stop_reason {
         Some(StopReason::Stopped) => Some(error!(EINTR, "the run was stopped or interrupted")),
         Some(StopReason::Removed) => Some(error!(ENODEV, "the device was removed during the run")),
         _ => job.rejection.lock().take(),
@@ -223,13 +224,13 @@ fn run_worker(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool, outcome: &mut Outco
     } else if health > Health::Healthy {
         run.mark_inconclusive(watchdog.inconclusive_reason()?)?;
     }
-    let timeout_is_normal = job.scenario.ends_at_timeout() && outcome.stranded.is_none();
+    let timeout_is_normal = job.scenario.ends_at_timeout() && job_result.hung_worker.is_none();
     match stop_reason {
         None => (),
         Some(StopReason::TimedOut) if timeout_is_normal => (),
         Some(reason) => run.mark_inconclusive(describe_stop(reason, job, reserve)?)?,
     }
-    if let Some(worker) = &outcome.stranded {
+    if let Some(worker) = &job_result.hung_worker {
         run.note(worker.consequence())?;
     }
     Ok(())
@@ -257,6 +258,7 @@ fn report_quirks(job: &Job, run: &mut Run) -> Result {
     }
 }
 
+#[inline(never)]
 fn report_failed_destroys(job: &Job, run: &mut Run) -> Result {
     let Some((count, error)) = job.device.failed_destroys() else {
         return Ok(());

@@ -113,6 +113,7 @@ impl Watchdog {
     }
 
     /// Checks the workers. `is_stopping` says that someone is waiting for the run to end.
+    #[inline(never)]
     pub(super) fn tick(&mut self, job: &Job, is_stopping: bool) -> Health {
         for state in job.workers.lock().iter_mut() {
             let health = self.check_worker(state, is_stopping && self.may_abandon_early);
@@ -195,6 +196,7 @@ impl Watchdog {
     }
 
     /// Returns the finding for what was seen, if anything was.
+    #[inline(never)]
     pub(super) fn finding(&self) -> Result<Option<Finding>> {
         if self.health == Health::Dead {
             let summary = "a worker died inside the driver; dmesg has the oops";

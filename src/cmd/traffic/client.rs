@@ -16,10 +16,10 @@ use super::{
     stop::Stop,
 };
 use crate::{
-    cmd::{devices::identity, support::endpoint},
+    cmd::support::endpoint,
     ib::{cm::Endpoint, Adapter, Device, Port},
     report::{record, Finding, Kind, Verdict},
-    run::{Accounting, Job, Scenario, Worker},
+    run::{device_identity, Accounting, Job, Scenario, Worker},
     sys,
     util::text::{errno, text, Text},
 };
@@ -134,7 +134,10 @@ impl Scenario for Client {
                 "the DMA, ICM and references of {name} were not checked"
             ))?;
         }
-        job.run.lock().facts.set("peer_device", identity(other))?;
+        job.run
+            .lock()
+            .facts
+            .set("peer_device", device_identity(other))?;
         let result = match endpoint(job, other, None, Some(here.ip()))? {
             Some(there) => self.locally(worker, client, there),
             None => Ok(()),
