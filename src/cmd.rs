@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What each command does. Checks a command against the devices, and turns it into specs.
+//! What each command does. Checks a command against the devices, and turns it into jobs.
 
 mod admission;
 pub(crate) mod check;
@@ -38,7 +38,7 @@ struct Target<'a> {
     budget: u64,
 }
 
-/// Returns the specs of one command, given the devices that its writer can see.
+/// Returns the jobs of one command, given the devices that its writer can see.
 pub(crate) fn plan(
     common: &Common,
     work: &Work,

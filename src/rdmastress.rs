@@ -59,7 +59,6 @@ impl kernel::Module for RdmaStress {
             })?;
         }
         let client = ib::Client::register(|id| &drivers::Driver::with_id(id).properties)?;
-        let client = ib::Client::register(|id| &drivers::Driver::with_id(id).properties)?;
         Ok(Self {
             _chardev: chardev::Registration::new(client)?,
         })

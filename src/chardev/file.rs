@@ -29,12 +29,13 @@ use kernel::{
 #[derive(Default)]
 struct FileState {
     input: Input,
-    /// The last write, if it failed in a way that [`FileState::repeated_error`] has to know of, and the
-    /// report has not been read since.
+    /// The last write, if it failed in a way that [`FileState::repeated_error`] has to know of,
+    /// and the report has not been read since.
     failed: Option<(KVVec<u8>, Error)>,
     /// The text that is being read, so that it does not change between two reads.
     read_text: Text,
-    /// Whether the next read starts from the beginning. A write that fails cannot move the file's position.
+    /// Whether the next read starts from the beginning. A write that fails cannot move the
+    /// file's position.
     must_rewind: bool,
     /// Writes that have left the kernel for a signal, and will be restarted.
     restarting: KVec<PendingWrite>,
@@ -138,7 +139,7 @@ impl OpenFile {
         self.report.lock().runs.len()
     }
 
-    /// Returns the text to read: this file's report if it has a finished one, or else the shared one.
+    /// Returns this file's report if it has a finished one, or else the text that all files share.
     fn render(&self) -> Result<Text> {
         let is_writing = self.report.is_being_written();
         let report = self.report.lock();
