@@ -52,7 +52,7 @@ impl GaugeReport<'_> {
         let finding = Finding::new(
             self.kind,
             format_args!(
-                "leak of {}: {per_object} per {}, {per_round} per round",
+                "{} are never given back: {per_object} per {}, {per_round} per round",
                 self.what,
                 summary.noun()
             ),
