@@ -2,6 +2,7 @@
 
 //! General-purpose types that need nothing of the kernel but its allocator.
 
+pub(crate) mod bisect;
 pub(crate) mod btf;
 pub(crate) mod error;
 pub(crate) mod hash_table;

@@ -1,26 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Gives [`crate::admission`] its facts: the kernel's settings, the state of a device, and the
-//! measured cost of an object.
+//! Decides what a command may create: within the memory budget, and without harm to others.
+//!
+//! The rules are in [`policy`] and [`claims`], which are pure. This file gives them their inputs:
+//! the kernel's settings, the state of a device, and the cost that [`sample`] measures.
 
 pub(crate) mod claims;
 pub(crate) mod policy;
+mod sample;
 
 use crate::{
-    ib::{
-        cm::Endpoint,
-        factory::{CheckStop, Created, Factory, Parents, Visitor},
-        types::{CreateRequest, Field, Object},
-        AhAttr, Device, Port, Resource, Transport,
-    },
-    ledger::{self, MemoryMeter},
-    report::record,
+    ib::{types::Object, Device, Port, Resource, Transport},
+    ledger,
     run::Worker,
     sys,
     util::{error::DetailedError, text::Named},
 };
 use kernel::prelude::*;
-use policy::Supply;
+use policy::Usage;
 
 pub(super) use claims::Claims;
 pub(super) use policy::{Admission, Cost, Count, Demand, ForceReason, Grant, Policy};
@@ -47,7 +44,7 @@ impl Policy {
     }
 }
 
-/// Returns what is known of the sizes that the device takes.
+/// Returns the sizes that the device advertises, and what is known of its driver.
 pub(super) fn claims(port: Port<'_>) -> Claims {
     let device = port.device();
     Claims {
@@ -58,7 +55,7 @@ pub(super) fn claims(port: Port<'_>) -> Claims {
     }
 }
 
-/// Tells whether anyone uses `device` but its MAD layer, and a run that is cycling `own`.
+/// Tells whether anyone uses `device`, apart from its MAD layer and a run that holds `own`.
 ///
 /// A process has a context, and a kernel consumer has a PD or, while it only listens, a CM ID.
 pub(super) fn has_consumers(device: &Device, own: Option<Object>) -> bool {
@@ -66,11 +63,9 @@ pub(super) fn has_consumers(device: &Device, own: Option<Object>) -> bool {
     let mad_ports = device
         .ports()
         .filter(|port| matches!(port.transport(), Transport::InfiniBand | Transport::Roce));
-    let has_pds_beside = |own: usize| device.count(Resource::Pd) as usize > mad_ports.count() + own;
-    let has_pds = match own {
-        Some(Object::Pd) => false,
-        _ => has_pds_beside(own.is_some_and(Object::needs_pd).into()),
-    };
+    let known_pds = mad_ports.count() + usize::from(own.is_some_and(Object::needs_pd));
+    // The core's counts do not say whose objects they are, so those of the run's sort are ignored.
+    let has_pds = own != Some(Object::Pd) && device.count(Resource::Pd) as usize > known_pds;
     let has_own_ids = matches!(own, Some(Object::CmId | Object::Conn));
     has_pds || device.contexts() > 0 || !has_own_ids && device.count(Resource::CmId) > 0
 }
@@ -91,29 +86,29 @@ impl Admission {
             policy.require_force(ForceReason::Consumers);
         }
 
-        let mut supplies = [Supply::default(); Object::ALL.len()];
-        for (supply, &object) in supplies.iter_mut().zip(Object::ALL) {
+        let mut usage = [Usage::default(); Object::ALL.len()];
+        for (entry, &object) in usage.iter_mut().zip(Object::ALL) {
             let in_use = match object {
                 Object::Conn => device.count(Resource::Qp).div_ceil(2),
                 _ => Resource::of(object).map_or(0, |resource| device.count(resource)),
             };
-            supply.advertised = device.most(object);
+            entry.advertised = device.most(object);
             // The driver's own allocator also shows the numbers that it has lost.
-            let left = supply.advertised.zip(ledger::free_numbers(device, object));
+            let left = entry.advertised.zip(ledger::free_numbers(device, object));
             let taken = left.map_or(0, |(total, free)| total.saturating_sub(free));
-            supply.in_use = taken.max(in_use.into());
+            entry.in_use = taken.max(in_use.into());
         }
         Self {
             policy,
             device: device.name(),
             has_firmware: device.properties().has_firmware,
             claims: claims(port),
-            supplies,
+            usage,
         }
     }
 }
 
-/// Returns the cost to admit `demand` by, which is measured on a sample if the decision needs that.
+/// Returns the cost of one of `demand`'s objects, which is measured if the decision needs that.
 #[inline(never)]
 pub(super) fn cost(
     worker: &Worker<'_>,
@@ -125,31 +120,8 @@ pub(super) fn cost(
     let Some(size) = admission.sample_size(demand) else {
         return Ok(Cost::Estimated);
     };
-    let (job, request) = (worker.job(), &demand.request);
-    let (port, estimate) = (job.port()?, admission.claims.estimate(request));
-    job.set_progress(format_args!("measuring a {}", request.object.noun()));
-    let meter = match worker.aside(|| MemoryMeter::open(port, size, estimate.saturating_mul(size)))
-    {
-        Ok(meter) => meter,
-        Err(refusal) => {
-            let mut run = job.run.lock();
-            run.note(format_args!("the budget goes by an estimate: {refusal}"))?;
-            return Ok(Cost::Estimated);
-        }
-    };
-    let mut sample = Sample {
-        worker,
-        meter,
-        size,
-    };
-    // Why an object cannot be made is for the run itself to explain.
-    let bytes = sample.measure(port, *request).ok();
-    let recorded = sample.meter.record_warnings(&mut job.run.lock());
-    worker.aside(|| drop(sample));
-    recorded.and(worker.check_stop())?;
-
-    let facts = record! { "objects": size, "bytes_per_object": bytes };
-    job.run.lock().facts.set("budget_sample", facts)?;
+    let estimate = admission.claims.estimate(&demand.request);
+    let bytes = sample::measure(worker, &demand.request, size, estimate)?;
     Ok(bytes.map_or(Cost::Estimated, Cost::Measured))
 }
 
@@ -159,78 +131,23 @@ pub(super) fn start(worker: &Worker<'_>, policy: Policy, demand: &Demand) -> Res
     let admission = Admission::new(worker.job().port()?, policy);
     match cost(worker, &admission, demand).and_then(|cost| admission.admit(demand, cost)) {
         Ok(grant) => Ok(Some(grant)),
-        Err(refusal) => refuse(worker, policy, refusal).map(|()| None),
+        Err(error) => refuse(worker, policy, error).map(|()| None),
     }
 }
 
-/// Records a refusal that has come after the run began.
-pub(super) fn refuse(worker: &Worker<'_>, policy: Policy, refusal: DetailedError) -> Result {
+/// Records that a run which has already begun is not admitted.
+pub(super) fn refuse(worker: &Worker<'_>, policy: Policy, error: DetailedError) -> Result {
     let job = worker.job();
-    match refusal.errno {
-        EPERM if policy.is_case => job.run.lock().skip(refusal),
+    match error.errno {
+        // A `check` goes on with its other cases, and its write does not fail for this one.
+        EPERM if policy.is_case => job.run.lock().skip(error),
         EPERM | E2BIG | EINVAL => {
-            job.run.lock().mark_inconclusive(&refusal)?;
+            job.run.lock().mark_inconclusive(&error)?;
             if !policy.is_case {
-                job.refuse(refusal);
+                job.refuse(error);
             }
             Ok(())
         }
-        error => Err(error),
-    }
-}
-
-/// A few objects that are created only to be measured.
-struct Sample<'a> {
-    worker: &'a Worker<'a>,
-    meter: MemoryMeter,
-    size: u64,
-}
-
-impl Sample<'_> {
-    /// Returns the mean bytes of an object of `request`, or of one QP of a connection.
-    #[inline(never)]
-    fn measure(&mut self, port: Port<'_>, mut request: CreateRequest) -> Result<u64> {
-        if request.object == Object::Conn {
-            request.object = Object::Qp;
-        }
-        let ah_attr = (request.object == Object::Ah).then(|| AhAttr::loopback(port));
-        let ah_attr = ah_attr.transpose()?;
-        let endpoint = match request.object {
-            Object::CmId => Endpoint::find(port, &self.worker.job().net, None)?,
-            _ => None,
-        };
-        // The CQ that QPs share is budgeted by itself, so a small one will do here.
-        let parents = Parents::new(port, &request.with(Field::Cqe, 1))?;
-        let factory = Factory {
-            ah_attr: ah_attr.as_ref(),
-            endpoint: endpoint.as_ref(),
-            ..parents.factory(request)
-        };
-        factory.visit(self)
-    }
-}
-
-impl Visitor for &mut Sample<'_> {
-    type Output = u64;
-
-    #[inline(never)]
-    fn visit<T: Send>(
-        self,
-        create: impl Fn(CheckStop<'_>) -> Result<Created<T>> + Sync,
-    ) -> Result<u64> {
-        let check_stop = || self.worker.check_stop();
-        let mut objects = KVVec::with_capacity(self.size as usize, GFP_KERNEL)?;
-        let created = (0..self.size).try_for_each(|_| {
-            check_stop()?;
-            let created = self.meter.charge(|| create(&check_stop))?;
-            Ok(objects.push(created.object, GFP_KERNEL)?)
-        });
-        let bytes = created.and_then(|()| self.worker.aside(|| self.meter.bytes()));
-        // A QP with a pool of MRs can rightly take seconds to destroy.
-        for object in objects.drain_all() {
-            self.meter.charge(|| drop(object));
-            self.worker.beat();
-        }
-        Ok(bytes?.div_ceil(self.size.max(1)))
+        errno => Err(errno),
     }
 }

@@ -11,24 +11,25 @@ use super::{
 };
 use crate::{
     ib::{
+        cm::Endpoint,
         factory::{Factory, Parents},
         types::{CreateRequest, Object, QpType},
         AhAttr, Port,
     },
     ledger::{self, analysis::numbers::largest_round, Plan, Workload},
-    run::{Accounting, Scenario, Worker},
+    run::{Accounting, Job, Scenario, Worker},
     sys::compat::{EADDRNOTAVAIL, EOPNOTSUPP},
     util::{
         error::DetailedError,
-        text::{text, Named, Text},
+        text::{text, Text},
     },
 };
 use core::fmt;
 use kernel::prelude::*;
 use keys::{Cycle, FinalState};
-use rounds::Burst;
+use rounds::Rounds;
 
-/// The QPs of `obj=all`: the plain one, then each service through all its states.
+/// The QPs of `obj=all`: one that stays in reset, then each type through all its states.
 const ALL_QPS: [(QpType, FinalState); 4] = [
     (QpType::Rc, FinalState::Reset),
     (QpType::Rc, FinalState::Error),
@@ -36,10 +37,10 @@ const ALL_QPS: [(QpType, FinalState); 4] = [
     (QpType::Ud, FinalState::Error),
 ];
 
-/// The stack and the histograms of a thread.
+/// The bytes of the stack and the histograms of a thread.
 const THREAD_BYTES: u64 = 96 << 10;
 
-/// Returns the default count, which is also what makes a fair interval.
+/// Returns the default count. At least this many objects are cycled between two readings.
 fn usual_count(object: Object) -> u64 {
     match object {
         // Each is two QPs, an exchange of messages and, on InfiniBand, a query to the subnet.
@@ -58,8 +59,7 @@ pub(super) fn plan(
     let policy = Policy::new(cycle.force, target.budget);
     let admission = Admission::new(target.port, policy);
     let all = cycle.object == Object::All;
-    let objects = Object::ALL.iter().filter(|&&it| it != Object::All);
-    for &object in objects.filter(|&&it| all || it == cycle.object) {
+    for object in cycle.object.expand() {
         let chosen = [cycle.qp.unwrap_or_default()];
         let every_qp = all && object == Object::Qp && cycle.qp.is_none();
         for &qp in if every_qp { &ALL_QPS[..] } else { &chosen } {
@@ -94,7 +94,7 @@ pub(super) struct CycleRun {
 }
 
 impl CycleRun {
-    /// Checks `cycle`, whose default count is to be at most `max_default`.
+    /// Admits `cycle`. If it gives no count, the default is at most `max_default`.
     pub(super) fn new(
         cycle: Cycle,
         max_default: u64,
@@ -110,6 +110,7 @@ impl CycleRun {
         Self::with_count(cycle, count, port, admission)
     }
 
+    #[inline(never)]
     fn with_count(
         mut cycle: Cycle,
         count: Count,
@@ -153,9 +154,10 @@ impl Scenario for CycleRun {
         let Some(grant) = admission::start(worker, self.policy, &self.demand)? else {
             return Ok(());
         };
-        let (job, count) = (worker.job(), Some(grant.count));
+        // The report's command must repeat the run, so it gets the count that was admitted.
+        let job = worker.job();
         let cycle = Cycle {
-            count,
+            count: Some(grant.count),
             ..self.cycle
         };
         job.run.lock().command = text!("{cycle}{}", job.common)?;
@@ -163,10 +165,23 @@ impl Scenario for CycleRun {
     }
 }
 
+/// The addresses that the objects of a cycle need.
+struct Addresses<'a> {
+    ah_attr: Option<AhAttr>,
+    endpoint: Option<Endpoint<'a>>,
+}
+
 impl Cycle {
+    fn final_state(&self) -> FinalState {
+        match self.qp {
+            Some((_, state)) if self.object == Object::Qp => state,
+            _ => FinalState::Reset,
+        }
+    }
+
     fn request(&self) -> CreateRequest {
-        let qp_type = match self.object {
-            Object::Qp => self.qp.unwrap_or_default().0,
+        let qp_type = match self.qp {
+            Some((qp_type, _)) if self.object == Object::Qp => qp_type,
             _ => QpType::Rc,
         };
         CreateRequest {
@@ -185,7 +200,45 @@ impl Cycle {
         }
     }
 
-    /// Runs rounds of what `grant` allows in a session, in intervals of at least `interval_objects`.
+    /// Returns the addresses that the objects need, or records why the port cannot have them.
+    #[inline(never)]
+    fn find_addresses<'a>(&self, job: &'a Job, port: Port<'a>) -> Result<Option<Addresses<'a>>> {
+        let skip = |reason: &str| job.run.lock().skip(reason).map(|()| None);
+        let object = self.object;
+        let needs_endpoint = matches!(object, Object::CmId | Object::Conn);
+        let needs_transport = needs_endpoint || matches!(object, Object::Qp | Object::Ah);
+        if needs_transport && !support::has_transport(job, port)? {
+            return Ok(None);
+        }
+
+        let needs_ah_attr = object == Object::Ah || self.final_state() != FinalState::Reset;
+        let ah_attr = match needs_ah_attr.then(|| AhAttr::loopback(port)).transpose() {
+            Err(EOPNOTSUPP) if object == Object::Ah => return skip("iWARP has no AHs"),
+            Err(EOPNOTSUPP) => return skip("an iWARP QP changes state only in a connection"),
+            Err(EADDRNOTAVAIL) => return skip("the port has no GID"),
+            result => result?,
+        };
+
+        let mut endpoint = None;
+        if needs_endpoint {
+            endpoint = job.endpoint(port, self.conn_params.addr, None)?;
+            match (endpoint, self.conn_params.addr) {
+                (None, None) => return skip("the port has no IP address"),
+                (None, Some(ip)) => {
+                    let reason = text!("addr={ip} is not an address of this port")?;
+                    return job.run.lock().mark_inconclusive(reason).map(|()| None);
+                }
+                (Some(_), _) if object == Object::Conn && !port.is_active() => {
+                    return skip("the port is not active")
+                }
+                (Some(found), _) => job.run.lock().facts.set("address", Text::of(found.ip()))?,
+            }
+        }
+        Ok(Some(Addresses { ah_attr, endpoint }))
+    }
+
+    /// Runs the rounds that `grant` allows, with at least `interval_objects` between two readings.
+    #[inline(never)]
     pub(super) fn rounds(
         &self,
         worker: &Worker<'_>,
@@ -194,46 +247,10 @@ impl Cycle {
         interval_objects: u64,
     ) -> Result {
         let job = worker.job();
-        let skip = |reason: &dyn fmt::Display| job.run.lock().skip(reason);
         let port = job.port()?;
-        let (_, state) = self.qp.unwrap_or_default();
-
-        let needs_transport = matches!(
-            self.object,
-            Object::Qp | Object::Ah | Object::CmId | Object::Conn
-        );
-        if needs_transport && !support::has_transport(job, port)? {
+        let Some(addresses) = self.find_addresses(job, port)? else {
             return Ok(());
-        }
-        let needs_path =
-            self.object == Object::Ah || self.object == Object::Qp && state > FinalState::Reset;
-        let path = match needs_path.then(|| AhAttr::loopback(port)).transpose() {
-            Err(EOPNOTSUPP) if self.object == Object::Ah => return skip(&"iWARP has no AHs"),
-            Err(EOPNOTSUPP) => return skip(&"an iWARP QP changes state only in a connection"),
-            Err(EADDRNOTAVAIL) => return skip(&"the port has no GID"),
-            path => path?,
         };
-        let needs_address = matches!(self.object, Object::CmId | Object::Conn);
-        let endpoint = needs_address.then(|| job.endpoint(port, self.conn_params.addr, None));
-        let endpoint = match (endpoint.transpose()?, self.conn_params.addr) {
-            (Some(None), Some(ip)) => {
-                let mut run = job.run.lock();
-                return run
-                    .mark_inconclusive(format_args!("addr={ip} is not an address of this port"));
-            }
-            (Some(None), None) => return skip(&"the port has no IP address"),
-            (Some(_), _) if self.object == Object::Conn && !port.is_active() => {
-                return skip(&"the port is not active")
-            }
-            (endpoint, _) => endpoint.flatten(),
-        };
-        if let Some(endpoint) = endpoint {
-            job.run
-                .lock()
-                .facts
-                .set("address", Text::of(endpoint.ip()))?;
-        }
-
         let count = grant.count;
         let plan = Plan {
             workload,
@@ -247,12 +264,12 @@ impl Cycle {
         let request = self.request();
         let parents = Parents::new(port, &request)?;
         let factory = Factory {
-            ah_attr: path.as_ref(),
-            qp_state: state.into(),
-            endpoint: endpoint.as_ref(),
+            ah_attr: addresses.ah_attr.as_ref(),
+            qp_state: self.final_state().into(),
+            endpoint: addresses.endpoint.as_ref(),
             conn_params: Some(&self.conn_params),
             ..parents.factory(request)
         };
-        factory.visit(&Burst::new(self, grant, worker, &accounting))
+        factory.visit(&Rounds::new(self, grant, worker, &accounting))
     }
 }

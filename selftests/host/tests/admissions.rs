@@ -3,7 +3,7 @@
 //! What may be created.
 
 use crate::{
-    cmd::admission::policy::{Admission, Cost, Count, Demand, ForceReason, Grant, Policy, Supply},
+    cmd::admission::policy::{Admission, Cost, Count, Demand, ForceReason, Grant, Policy, Usage},
     ib::types::{
         Field::{self, *},
         Object,
@@ -18,7 +18,7 @@ const MIB: u64 = 1 << 20;
 
 /// Returns an adapter that has 32,764 of each object, all free.
 fn hardware() -> Admission {
-    let supply = Supply {
+    let usage = Usage {
         advertised: Some(32764),
         in_use: 0,
     };
@@ -32,7 +32,7 @@ fn hardware() -> Admission {
         device: DeviceName::truncated(b"dev0"),
         has_firmware: true,
         claims: Device::mlx5().claims,
-        supplies: [supply; Object::ALL.len()],
+        usage: [usage; Object::ALL.len()],
     }
 }
 
@@ -50,14 +50,14 @@ fn demand(object: Object, sizes: &[(Field, u32)], count: Count) -> Demand {
 #[track_caller]
 fn granted(admission: &Admission, demand: &Demand, cost: Cost) -> Grant {
     let grant = admission.admit(demand, cost);
-    grant.unwrap_or_else(|refusal| panic!("{refusal}"))
+    grant.unwrap_or_else(|error| panic!("{error}"))
 }
 
 #[track_caller]
 fn assert_refused(admission: &Admission, demand: &Demand, errno: Error, reason: &str) {
-    let refusal = admission.admit(demand, Cost::Pending).unwrap_err();
-    assert_eq!(refusal.errno, errno, "{refusal}");
-    assert!(refusal.to_string().contains(reason), "{refusal}");
+    let error = admission.admit(demand, Cost::Pending).unwrap_err();
+    assert_eq!(error.errno, errno, "{error}");
+    assert!(error.to_string().contains(reason), "{error}");
 }
 
 #[test]
@@ -65,13 +65,14 @@ fn only_an_idle_software_device_is_exempt() {
     let all = demand(Object::Ah, &[], Count::Max);
     assert!(granted(&software(), &all, Cost::Pending).needs_idle_device);
 
-    let (mut shared, mut fragile) = (software(), software());
+    let mut shared = software();
+    let mut panicking = software();
     shared.policy.require_force(ForceReason::Consumers);
-    fragile.policy.require_force(ForceReason::PanicOnWarn);
+    panicking.policy.require_force(ForceReason::PanicOnWarn);
     for (mut admission, reason) in [
         (hardware(), "dev0 is hardware"),
         (shared, "dev0 has other consumers"),
-        (fragile, "panic_on_warn is set"),
+        (panicking, "panic_on_warn is set"),
     ] {
         assert_refused(&admission, &all, EPERM, reason);
         admission.policy.force = true;
@@ -82,7 +83,7 @@ fn only_an_idle_software_device_is_exempt() {
 #[test]
 fn a_share_is_half_of_what_is_free() {
     let mut admission = hardware();
-    admission.supplies[Object::Pd as usize].in_use = 30000;
+    admission.usage[Object::Pd as usize].in_use = 30000;
     let pds = |count| demand(Object::Pd, &[], count);
     let default = granted(&admission, &pds(Count::Between(1, 4096)), Cost::Estimated);
     assert_eq!((default.count, default.is_budgeted), (1382, false));
@@ -91,7 +92,7 @@ fn a_share_is_half_of_what_is_free() {
     assert_refused(&admission, &pds(Count::Exactly(1383)), EPERM, reason);
     assert_refused(&admission, &pds(Count::Exactly(32765)), EINVAL, "32764");
 
-    admission.supplies[Object::Pd as usize].in_use = 32764;
+    admission.usage[Object::Pd as usize].in_use = 32764;
     granted(&admission, &pds(Count::Exactly(1)), Cost::Estimated);
 }
 
@@ -110,7 +111,7 @@ fn shared_cqs_and_pooled_mrs_count_towards_the_share() {
 }
 
 #[test]
-fn sizes_that_upset_the_kernel_need_force_on_any_device() {
+fn sizes_that_make_the_kernel_warn_need_force_on_any_device() {
     let one = |object, field, size| demand(object, &[(field, size)], Count::Exactly(1));
     let mut admission = software();
     let long_list = one(Object::Mr, Pages, 262145);
@@ -152,7 +153,7 @@ fn the_cq_of_a_qp_is_budgeted() {
 #[test]
 fn the_measured_cost_decides_the_count() {
     let mut siw = software();
-    siw.supplies[Object::Qp as usize].advertised = Some(102400);
+    siw.usage[Object::Qp as usize].advertised = Some(102400);
     siw.policy.budget = 2580 * MIB;
     let mut all = demand(Object::Qp, &[], Count::Max);
     all.bytes_per_object = 1622;
@@ -198,7 +199,7 @@ fn no_grant_and_no_sample_exceeds_the_budget_or_the_share() {
             Object::Conn,
         ]);
         let in_use = random.between(0, 32760);
-        admission.supplies[object as usize].in_use = in_use;
+        admission.usage[object as usize].in_use = in_use;
         let size = (random.pick(Field::ALL), 1 << random.between(0, 24));
         let count = 1 << random.between(0, 24);
         let count = random.pick(&[Count::Exactly(count), Count::Between(1, count)]);
@@ -210,7 +211,8 @@ fn no_grant_and_no_sample_exceeds_the_budget_or_the_share() {
             return;
         };
         grants += 1;
-        let (claims, budget) = (admission.claims, admission.policy.budget);
+        let claims = admission.claims;
+        let budget = admission.policy.budget;
         let estimate = claims.estimate(&demand.request);
         let cq = claims.footprint(&demand.request) - estimate;
         assert!(grant.count * (bytes + demand.bytes_per_object) + cq <= budget);

@@ -2,7 +2,10 @@
 
 //! What a device's capabilities say about a request before it is tried.
 
-use crate::ib::types::{CreateRequest, Field, Object, ObjectAttrs, QpCap};
+use crate::{
+    ib::types::{CreateRequest, Field, Object, ObjectAttrs, QpCap},
+    util::bisect::bisect,
+};
 use core::fmt;
 
 /// The most pages in an MR that the core makes for `rdma_ctxs`.
@@ -137,20 +140,4 @@ impl Claims {
         let has_cq = request.object == Object::Qp && asked(Field::Cqe).is_some();
         (has_cq && depth > u64::from(cqe)).then_some(depth)
     }
-}
-
-/// Returns the largest value in `min..=max` for which `holds` is true, or else `min`.
-///
-/// If `holds` is true for a value, it must be true for every smaller one.
-pub(crate) fn bisect(mut min: u32, mut max: u32, holds: impl Fn(u32) -> bool) -> u32 {
-    while min < max {
-        // Rounding up keeps `min = middle` from looping for ever.
-        let middle = max - (max - min) / 2;
-        if holds(middle) {
-            min = middle;
-        } else {
-            max = middle - 1;
-        }
-    }
-    min
 }

@@ -67,14 +67,14 @@ impl Policy {
 
 /// How many objects of one sort a device has.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Supply {
+pub(crate) struct Usage {
     /// How many it says can exist, if it says.
     pub(crate) advertised: Option<u64>,
     /// How many are in use, by the count of the RDMA core or of the driver's allocator.
     pub(crate) in_use: u64,
 }
 
-impl Supply {
+impl Usage {
     fn free(self) -> u64 {
         self.advertised
             .map_or(u64::MAX, |total| total.saturating_sub(self.in_use))
@@ -177,7 +177,7 @@ pub(crate) struct Admission {
     /// Its largest sizes.
     pub(crate) claims: Claims,
     /// Its counts of objects, in the order of [`Object::ALL`].
-    pub(crate) supplies: [Supply; Object::ALL.len()],
+    pub(crate) usage: [Usage; Object::ALL.len()],
 }
 
 impl Admission {
@@ -208,17 +208,17 @@ impl Admission {
         self.policy.force || self.policy.force_reason.is_none()
     }
 
-    fn supply(&self, object: Object) -> Supply {
-        let supply = self.supplies.get(object as usize);
-        supply.copied().unwrap_or_default()
+    fn usage(&self, object: Object) -> Usage {
+        let usage = self.usage.get(object as usize);
+        usage.copied().unwrap_or_default()
     }
 
     /// Returns how many more of `request` the device has room for.
     pub(crate) fn free(&self, request: &CreateRequest) -> u64 {
         // A QP with `rdma_ctxs` can run the device out of MRs first.
-        let free_mrs = self.supply(Object::Mr).free();
+        let free_mrs = self.usage(Object::Mr).free();
         let by_mrs = free_mrs.checked_div(self.pooled_mrs(request));
-        let own = self.supply(request.object).free();
+        let own = self.usage(request.object).free();
         own.min(by_mrs.unwrap_or(u64::MAX))
     }
 
@@ -232,7 +232,7 @@ impl Admission {
             Count::Exactly(count) => count,
             Count::Between(min, max) => max.min(self.free(&demand.request) / 2).max(min),
             // The real count can lie above the advertised one.
-            Count::Max => match self.supply(demand.request.object).advertised {
+            Count::Max => match self.usage(demand.request.object).advertised {
                 Some(total) => total.saturating_add(total / 8 + 1).min(MAX_COUNT),
                 None => MAX_COUNT,
             },
@@ -285,7 +285,7 @@ impl Admission {
             (Object::Mr, mrs),
         ] {
             let noun = object.noun();
-            let free = self.supply(object).free();
+            let free = self.usage(object).free();
             // One object is always tried, since the refusal of a full device is worth explaining.
             if count > (free / 2).max(1) {
                 is_over_half = true;
@@ -323,7 +323,7 @@ impl Admission {
         };
 
         // Asking for `force=1` would mislead where the device cannot have so many at all.
-        let advertised = self.supply(request.object).advertised;
+        let advertised = self.usage(request.object).advertised;
         let exceeded = advertised.filter(|&total| count > total && demand.count != Count::Max);
         let is_over_half = exceeded.is_none() && self.check_share(demand, count)?;
         if count > fit {

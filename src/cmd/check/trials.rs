@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Repeats the table of a case under the ledgers, and keeps its score.
+//! Repeats the trials of a case under the ledgers, and records their results.
 //!
-//! Each interval goes through the whole table, so a leak in any trial shows as growth. A trial that has
-//! failed is not repeated. Telling such growth from a cache takes thousands of repetitions, so an
-//! interval of several rounds finds in its first round which trials add to it, and repeats only those.
+//! A case's table is a function that runs its trials in a fixed order, and so numbers them. Each
+//! interval goes through the whole table, so a leak in any trial shows as growth. A trial that has
+//! failed is not repeated.
+//!
+//! Telling such growth from a cache takes thousands of repetitions. So an interval of several
+//! rounds finds in its first round which trials add to the growth, and repeats only those.
 
 use super::{cases::Case, keys::Check};
 use crate::{
@@ -46,14 +49,14 @@ pub(super) fn small(object: Object) -> CreateRequest {
     CreateRequest::new(object, attrs)
 }
 
-/// What a driver made of a verb.
+/// The result of the verb that a trial tests.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Reply {
     Granted,
     Refused(Error),
-    /// Whatever it returned, this is wrong.
+    /// Whatever it returned, its effect was wrong in this way.
     Wrong(&'static str),
-    /// The same, in a way that some drivers are known for.
+    /// The same, with a symptom that some drivers are known for.
     Shows(Symptom, &'static str),
 }
 
@@ -73,14 +76,17 @@ pub(super) struct Trials<'a> {
     pub(super) parents: &'a Parents<'a>,
     /// A small RC QP on those.
     pub(super) spec: QpSpec<'a>,
-    /// The trial that the interval has come to.
+    /// The number of the present trial, from 1.
     number: u32,
+    /// How many trials of the present round were run.
     ran: u64,
+    /// How many needed something that the device does not have.
     unsupported: u64,
+    /// The trials that failed or could not be judged, and are not run again.
     failed: KVVec<u32>,
     findings: u32,
     selection: Selection,
-    /// The trials that were seen to add to the suspects of a fill.
+    /// The trials that were seen to add to allocations that may be a leak or a cache.
     growing: KVVec<u32>,
 }
 
@@ -88,7 +94,7 @@ pub(super) struct Trials<'a> {
 #[derive(Clone, Copy)]
 enum Selection {
     All,
-    /// All, with the suspects read after each. They held this many entries at the latest reading.
+    /// All, with [`Accounting::cache_entries`] read after each. This is the latest reading.
     Measured(u64),
     /// Those in [`Trials::growing`].
     Growing,
@@ -98,7 +104,7 @@ impl Trials<'_> {
     /// Goes on to the next trial, and tells whether to run it.
     pub(super) fn next(&mut self) -> Result<bool> {
         self.worker.check_stop()?;
-        self.measure()?;
+        self.check_growth()?;
         self.number = self.number.saturating_add(1);
         let is_selected = match self.selection {
             Selection::Growing => self.growing.contains(&self.number),
@@ -107,8 +113,8 @@ impl Trials<'_> {
         Ok(is_selected && !self.failed.contains(&self.number))
     }
 
-    /// Notes whether the latest trial added to the suspects of a fill.
-    fn measure(&mut self) -> Result {
+    /// Adds the latest trial to [`Self::growing`] if it belongs there.
+    fn check_growth(&mut self) -> Result {
         let Selection::Measured(before) = self.selection else {
             return Ok(());
         };
@@ -126,14 +132,16 @@ impl Trials<'_> {
         table: &dyn Fn(&mut Trials<'_>) -> Result,
         selection: Selection,
     ) -> Result<u64> {
-        (self.number, self.ran, self.unsupported) = (0, 0, 0);
+        self.number = 0;
+        self.ran = 0;
+        self.unsupported = 0;
         self.selection = selection;
         table(self)?;
-        self.measure()?;
+        self.check_growth()?;
         Ok(self.ran)
     }
 
-    /// Counts the trial as run, or as one that the device has no means for.
+    /// Counts the trial as run, or as unsupported.
     pub(super) fn count(&mut self, ran: bool) {
         self.ran += u64::from(ran);
         self.unsupported += u64::from(!ran);
@@ -149,9 +157,11 @@ impl Trials<'_> {
         self.findings < MAX_FINDINGS
     }
 
-    /// Records that the trial failed, and that these `steps` of it do so too.
+    /// Records that the trial failed. `steps` are the fewest of its steps that still fail.
+    #[inline(never)]
     pub(super) fn find(&mut self, mut finding: Finding, steps: Option<u64>) -> Result {
-        let (job, trial) = (self.worker.job(), Some(self.number));
+        let job = self.worker.job();
+        let trial = Some(self.number);
         self.retire()?;
         if !self.has_room() {
             let mut run = job.run.lock();
@@ -161,14 +171,15 @@ impl Trials<'_> {
         self.findings += 1;
         finding.facts.set("trial", trial)?;
         let mut check = *self.check;
-        (check.trial, check.steps) = (trial, steps);
+        check.trial = trial;
+        check.steps = steps;
         finding.command = Some(text!("{check}{}", job.common)?);
         job.run.lock().find(finding)
     }
 
     /// Records that the trial could not be judged.
     pub(super) fn mark_inconclusive(&mut self, reason: impl fmt::Display) -> Result {
-        // A device that is going refuses everything.
+        // A device that is being removed refuses everything.
         self.worker.check_stop()?;
         self.retire()?;
         let number = self.number;
@@ -179,7 +190,9 @@ impl Trials<'_> {
             .mark_inconclusive(format_args!("trial {number}: {reason}"))
     }
 
-    /// Runs a trial of one verb. `work` fails if what leads up to the verb does.
+    /// Runs a trial of one verb.
+    ///
+    /// `work` returns the verb's result inside `Ok`. Its own error means that the set-up failed.
     pub(super) fn attempt<R: Into<Reply>>(
         &mut self,
         expect: Expect,
@@ -193,12 +206,14 @@ impl Trials<'_> {
         self.judge(expect, &what, reply)
     }
 
+    #[inline(never)]
     fn judge(&mut self, expect: Expect, what: &dyn fmt::Display, reply: Result<Reply>) -> Result {
         let is_unsupported = reply == Err(EOPNOTSUPP)
             || expect == Expect::Grant && reply == Ok(Reply::Refused(EOPNOTSUPP));
         self.count(!is_unsupported);
         let fault = match (reply, expect) {
             _ if is_unsupported => return Ok(()),
+            // A lack of memory says nothing about the driver's conformance.
             (Err(error), _) | (Ok(Reply::Refused(error @ ENOMEM)), Expect::Grant) => {
                 return self
                     .mark_inconclusive(format_args!("{what} could not be tried: {}", errno(error)))
@@ -210,6 +225,7 @@ impl Trials<'_> {
             }
             _ => return Ok(()),
         };
+        // The driver is not blamed for what it does while its device is removed.
         self.worker.check_stop()?;
         let mut finding = Finding::new(Kind::Conformance, format_args!("{what}: {}", fault?))?;
         if let Ok(Reply::Shows(seen, _)) = reply {
@@ -218,15 +234,35 @@ impl Trials<'_> {
         }
         self.find(finding, None)
     }
+
+    /// Records how many trials a whole round has. A case that finished with none does not pass.
+    #[inline(never)]
+    fn record_counts(&self, ran: u64, unsupported: u64, is_finished: bool) -> Result {
+        let counts =
+            record! { "run": ran, "failed": self.failed.len(), "unsupported": unsupported };
+        let mut run = self.worker.job().run.lock();
+        run.facts.set("trials", counts)?;
+        if ran > 0 || !is_finished {
+            return Ok(());
+        }
+        match self.check.trial {
+            Some(trial) if unsupported == 0 => run.mark_inconclusive(format_args!(
+                "there is no trial {trial}; the last is {}",
+                self.number
+            )),
+            _ => run.skip("the device supports nothing that this case tests"),
+        }
+    }
 }
 
-/// Calls `table` until the ledgers can tell.
+/// Calls `table` until the ledgers have a verdict.
+#[inline(never)]
 pub(super) fn run(
     worker: &Worker<'_>,
     check: &Check,
     table: &dyn Fn(&mut Trials<'_>) -> Result,
 ) -> Result {
-    let (job, port) = (worker.job(), worker.job().port()?);
+    let port = worker.job().port()?;
     let plan = Plan {
         workload: Workload::Trials,
         object: Object::All,
@@ -236,6 +272,7 @@ pub(super) fn run(
         interval_objects: 1,
     };
     let accounting = &Accounting::open(worker, plan)?;
+    // The core warns at a CQ of no entries, and a warning would end the run.
     if check.cases().eq([Case::ZeroCq]) {
         accounting.expect_warning()?;
     }
@@ -256,16 +293,16 @@ pub(super) fn run(
         selection: Selection::All,
         growing: KVVec::new(),
     };
-    let mut first = None;
+    let mut first_round = None;
     let result = accounting.repeat(&mut |rounds| {
-        let suspects = if rounds > 1 {
+        let entries = if rounds > 1 {
             accounting.cache_entries()?
         } else {
             None
         };
         let mut objects =
-            trials.round(table, suspects.map_or(Selection::All, Selection::Measured))?;
-        first.get_or_insert((trials.ran, trials.unsupported));
+            trials.round(table, entries.map_or(Selection::All, Selection::Measured))?;
+        first_round.get_or_insert((trials.ran, trials.unsupported));
         for _ in 1..rounds {
             objects += trials.round(table, Selection::Growing)?;
         }
@@ -278,19 +315,7 @@ pub(super) fn run(
     });
     // A reference that a trial leaked on the PD or the CQ shows when those are destroyed.
     worker.wind_down();
-
-    let (ran, unsupported) = first.unwrap_or((trials.ran, trials.unsupported));
-    let mut run = job.run.lock();
-    run.facts.set(
-        "trials",
-        record! { "run": ran, "failed": trials.failed.len(), "unsupported": unsupported },
-    )?;
-    match (result, ran, check.trial) {
-        (Ok(()), 0, Some(trial)) if unsupported == 0 => run.mark_inconclusive(format_args!(
-            "there is no trial {trial}; the last is {}",
-            trials.number
-        )),
-        (Ok(()), 0, _) => run.skip("the device has nothing that this case is about"),
-        _ => result,
-    }
+    let (ran, unsupported) = first_round.unwrap_or((trials.ran, trials.unsupported));
+    trials.record_counts(ran, unsupported, result.is_ok())?;
+    result
 }

@@ -22,36 +22,42 @@ use crate::{
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use kernel::prelude::*;
 
+/// Creates one object.
 type Create<'a, T> = dyn Fn(&Worker<'_>) -> Result<T> + Sync + 'a;
 
 /// A run that needs an idle device looks for other consumers once in this many creates.
-const CREATES_PER_LOOK: u64 = 256;
+const CREATES_PER_CONSUMER_CHECK: u64 = 256;
 
-/// One thread's share of the rounds. All its memory is allocated before the first.
+/// One thread's share of the rounds.
+///
+/// All its memory is allocated before the first round, so that the ledgers see only the driver's.
+/// It is aligned so that no two threads write to one cache line.
 #[repr(align(64))]
-struct Hand<T> {
+struct CycleThread<T> {
     objects: KVVec<T>,
+    /// How many objects it holds at the peak of a round.
     share: u64,
     order: Order,
     random: Random,
     creates: Latency,
     destroys: Latency,
-    tally: Interval,
+    /// What it has done in the present interval.
+    interval: Interval,
 }
 
-impl<T> Hand<T> {
+impl<T> CycleThread<T> {
     /// Creates objects until it has its share, one is refused, or the run is to end.
-    fn fill(&mut self, burst: &Burst<'_>, worker: &Worker<'_>, create: &Create<'_, T>) {
+    fn create_all(&mut self, run: &Rounds<'_>, worker: &Worker<'_>, create: &Create<'_, T>) {
         let mut held = 0;
         let mut before = sys::now();
         while held < self.share && worker.check_stop().is_ok() {
-            if held % CREATES_PER_LOOK == 0 && burst.has_lost_idle_device() {
+            if held % CREATES_PER_CONSUMER_CHECK == 0 && run.has_lost_idle_device() {
                 break;
             }
-            match create(worker).and_then(|it| Ok(self.objects.push(it, GFP_KERNEL)?)) {
+            match create(worker).and_then(|object| Ok(self.objects.push(object, GFP_KERNEL)?)) {
                 Ok(()) => held += 1,
                 Err(error) => {
-                    self.tally.refusal = Some(error);
+                    self.interval.refusal = Some(error);
                     break;
                 }
             }
@@ -59,12 +65,13 @@ impl<T> Hand<T> {
             self.creates.add(after.saturating_sub(before));
             before = after;
         }
-        self.tally.rounds += 1;
-        self.tally.objects += held;
-        self.tally.granted = self.tally.granted.min(held);
+        self.interval.rounds += 1;
+        self.interval.objects += held;
+        self.interval.granted = self.interval.granted.min(held);
     }
 
-    fn empty(&mut self, worker: &Worker<'_>) {
+    /// Destroys its objects, in the order that was asked for.
+    fn destroy_all(&mut self, worker: &Worker<'_>) {
         match self.order {
             Order::Fifo => (),
             Order::Lifo => self.objects.reverse(),
@@ -81,7 +88,7 @@ impl<T> Hand<T> {
 }
 
 /// Runs the rounds of one `cycle`.
-pub(super) struct Burst<'a> {
+pub(super) struct Rounds<'a> {
     cycle: &'a Cycle,
     grant: &'a Grant,
     worker: &'a Worker<'a>,
@@ -90,7 +97,7 @@ pub(super) struct Burst<'a> {
     saw_consumer: AtomicBool,
 }
 
-impl Visitor for &Burst<'_> {
+impl Visitor for &Rounds<'_> {
     type Output = ();
 
     fn visit<T: Send>(self, create: impl Fn(CheckStop<'_>) -> Result<Created<T>> + Sync) -> Result {
@@ -98,7 +105,7 @@ impl Visitor for &Burst<'_> {
     }
 }
 
-impl<'a> Burst<'a> {
+impl<'a> Rounds<'a> {
     pub(super) fn new(
         cycle: &'a Cycle,
         grant: &'a Grant,
@@ -124,39 +131,46 @@ impl<'a> Burst<'a> {
         self.saw_consumer.load(Relaxed)
     }
 
-    /// Runs intervals until the ledgers have a verdict, or the device has to be left to its other consumers.
-    fn intervals<T: Send>(&self, hands: &mut [Hand<T>], create: &Create<'_, T>) -> Result {
+    /// Runs intervals until the ledgers have a verdict, or other consumers need the device.
+    fn intervals<T: Send>(&self, threads: &mut [CycleThread<T>], create: &Create<'_, T>) -> Result {
         let device = self.worker.job().port()?.device();
         let objects_before = device.objects();
-        let (mut was_granted, mut last_refusal) = (false, None);
+        let mut was_granted = false;
+        let mut last_refusal = None;
         let result = self.accounting.repeat(&mut |rounds| {
+            // The run backs off only now, so that the session has recorded the refusal.
             if last_refusal.is_some() {
                 return Err(ECANCELED);
             }
-            let tally = self.interval(hands, rounds, create)?;
+            let interval = self.interval(threads, rounds, create)?;
             let backs_off = |_: &Error| {
                 let others_grew = device.objects() > objects_before;
                 self.grant.backs_off(was_granted, others_grew)
             };
-            last_refusal = tally.refusal.filter(backs_off);
-            was_granted |= tally.refusal.is_none();
-            Ok(tally)
+            last_refusal = interval.refusal.filter(backs_off);
+            was_granted |= interval.refusal.is_none();
+            Ok(interval)
         });
         match (result, last_refusal) {
             (Err(ECANCELED), Some(error)) => self.report_back_off(error),
-            (Err(ECANCELED), None) => {
-                let name = device.name();
-                let refusal = error!(
-                    EPERM,
-                    "the run stopped, since it takes most of {name}, which now has other \
-                     consumers; add force=1 to allow it"
-                );
-                admission::refuse(self.worker, self.grant.policy, refusal)
-            }
+            (Err(ECANCELED), None) => self.report_new_consumer(),
             _ => result,
         }
     }
 
+    /// Records that the run stopped because it needed an idle device.
+    #[inline(never)]
+    fn report_new_consumer(&self) -> Result {
+        let name = self.worker.job().port()?.device().name();
+        let error = error!(
+            EPERM,
+            "the run stopped, since it takes most of {name}, which now has other consumers; add \
+             force=1 to allow it"
+        );
+        admission::refuse(self.worker, self.grant.policy, error)
+    }
+
+    /// Records that the run stopped because a create was refused with `error`.
     #[inline(never)]
     fn report_back_off(&self, error: Error) -> Result {
         let job = self.worker.job();
@@ -165,11 +179,14 @@ impl<'a> Burst<'a> {
             .as_ref()
             .and_then(|session| session.refusal());
         let evidence = evidence.ok_or(EINTR)?;
-        let (name, why) = (errno(error), evidence.explanation());
+        let name = errno(error);
+        let why = evidence.explanation();
         let ran_out = evidence.shortage().name();
         let facts = record! { "errno": text!("{name}"), "ran_out": ran_out, "why": why };
         run.facts.set("refusal", facts)?;
-        let (held, count, noun) = (evidence.held, self.grant.count, self.cycle.object.noun());
+        let held = evidence.held;
+        let count = self.grant.count;
+        let noun = self.cycle.object.noun();
         run.mark_inconclusive(format_args!(
             "a round got only {held} of {count} {noun}s, then {name}: {why}; the run stopped there \
              so as not to starve other consumers"
@@ -179,13 +196,21 @@ impl<'a> Burst<'a> {
     /// Cycles what `create` makes until the ledgers have a verdict, and reports the latencies.
     #[inline(never)]
     fn repeat<T: Send>(&self, create: &Create<'_, T>) -> Result {
-        let mut hands = self.deal()?;
-        let result = self.intervals(&mut hands, create);
+        let mut threads = self.allocate_threads()?;
+        let result = self.intervals(&mut threads, create);
+        self.record_latency(&threads)?;
+        // A reference that each object leaked on the PD or CQ shows when those are destroyed.
+        self.worker.wind_down();
+        result
+    }
 
-        let (mut creates, mut destroys) = (Latency::new()?, Latency::new()?);
-        for hand in &hands {
-            creates.merge(&hand.creates);
-            destroys.merge(&hand.destroys);
+    #[inline(never)]
+    fn record_latency<T>(&self, threads: &[CycleThread<T>]) -> Result {
+        let mut creates = Latency::new()?;
+        let mut destroys = Latency::new()?;
+        for thread in threads {
+            creates.merge(&thread.creates);
+            destroys.merge(&thread.destroys);
         }
         let latency = record! { "create": creates.summary(), "destroy": destroys.summary() };
         self.worker
@@ -193,69 +218,72 @@ impl<'a> Burst<'a> {
             .run
             .lock()
             .facts
-            .set("latency_ns", latency)?;
-        // A reference that each object leaked on the PD or CQ shows when those are destroyed.
-        self.worker.wind_down();
-        result
+            .set("latency_ns", latency)
     }
 
-    fn deal<T>(&self) -> Result<KVVec<Hand<T>>> {
-        let (count, threads) = (self.grant.count, self.cycle.threads.max(1));
+    /// Divides the count among the threads.
+    #[inline(never)]
+    fn allocate_threads<T>(&self) -> Result<KVVec<CycleThread<T>>> {
+        let count = self.grant.count;
+        let thread_count = self.cycle.threads.max(1);
         let mut seeds = Random::new(self.worker.job().common.seed.unwrap_or(0));
-        let mut hands = KVVec::new();
-        for index in 0..threads {
-            let share = count / threads + u64::from(index < count % threads);
-            let hand = Hand {
+        let mut threads = KVVec::new();
+        for index in 0..thread_count {
+            let share = count / thread_count + u64::from(index < count % thread_count);
+            let thread = CycleThread {
                 objects: KVVec::with_capacity(share as usize, GFP_KERNEL)?,
                 share,
                 order: self.cycle.order,
                 random: Random::new(seeds.bits()),
                 creates: Latency::new()?,
                 destroys: Latency::new()?,
-                tally: Interval::default(),
+                interval: Interval::default(),
             };
-            hands.push(hand, GFP_KERNEL)?;
+            threads.push(thread, GFP_KERNEL)?;
         }
-        Ok(hands)
+        Ok(threads)
     }
 
-    /// The threads meet at the peak of the first round, and are then left to race.
+    /// Runs `rounds` rounds.
+    ///
+    /// The threads wait for each other at the peak of the first, where the ledgers are read. They
+    /// then run independently, so that creates race with destroys.
     fn interval<T: Send>(
         &self,
-        hands: &mut [Hand<T>],
+        threads: &mut [CycleThread<T>],
         rounds: u64,
         create: &Create<'_, T>,
     ) -> Result<Interval> {
         let accounting = self.accounting;
-        self.worker.each(hands, &|worker, hand| {
-            hand.tally = Interval {
-                granted: hand.share,
+        self.worker.each(threads, &|worker, thread| {
+            thread.interval = Interval {
+                granted: thread.share,
                 ..Interval::default()
             };
-            accounting.charge(|| hand.fill(self, worker, create));
+            accounting.charge(|| thread.create_all(self, worker, create));
         });
-        let alive = hands.iter().map(|hand| hand.tally.objects).sum();
-        // Others may be waiting for a device that is full, so it is emptied at once and left so.
-        let must_release = |hand: &Hand<T>| {
-            let is_full = hand.tally.refusal.is_some() && !self.grant.may_exhaust;
+        let alive = threads.iter().map(|thread| thread.interval.objects).sum();
+        // Others may be waiting for a device that is full, so it is emptied and not filled again.
+        let must_release = |thread: &CycleThread<T>| {
+            let is_full = thread.interval.refusal.is_some() && !self.grant.may_exhaust;
             is_full || self.saw_consumer.load(Relaxed)
         };
-        let measured = if hands.iter().any(must_release) {
+        let measured = if threads.iter().any(must_release) {
             Ok(())
         } else {
             accounting.measure_cost(alive)
         };
         // There is no point in asking again and again for what is never granted.
         let rounds = if alive == 0 { 1 } else { rounds };
-        self.worker.each(hands, &|worker, hand| {
+        self.worker.each(threads, &|worker, thread| {
             accounting.charge(|| {
-                hand.empty(worker);
-                while hand.tally.rounds < rounds
-                    && !must_release(hand)
+                thread.destroy_all(worker);
+                while thread.interval.rounds < rounds
+                    && !must_release(thread)
                     && worker.check_stop().is_ok()
                 {
-                    hand.fill(self, worker, create);
-                    hand.empty(worker);
+                    thread.create_all(self, worker, create);
+                    thread.destroy_all(worker);
                 }
             });
         });
@@ -264,12 +292,15 @@ impl<'a> Burst<'a> {
             return Err(ECANCELED);
         }
 
-        let tallies = || hands.iter().map(|hand| &hand.tally);
+        let intervals = || threads.iter().map(|thread| &thread.interval);
         Ok(Interval {
-            rounds: tallies().map(|tally| tally.rounds).max().unwrap_or(rounds),
-            objects: tallies().map(|it| it.objects).sum(),
-            granted: tallies().map(|it| it.granted).sum(),
-            refusal: tallies().find_map(|it| it.refusal),
+            rounds: intervals()
+                .map(|interval| interval.rounds)
+                .max()
+                .unwrap_or(rounds),
+            objects: intervals().map(|interval| interval.objects).sum(),
+            granted: intervals().map(|interval| interval.granted).sum(),
+            refusal: intervals().find_map(|interval| interval.refusal),
             ..Interval::default()
         })
     }

@@ -4,9 +4,10 @@
 
 use super::{CreateResult, Refusal, SearchDevice};
 use crate::{
-    cmd::admission::claims::{bisect, Claims, Hazard},
+    cmd::admission::claims::{Claims, Hazard},
     ib::types::{CreateRequest, Field, ObjectAttrs},
     ledger::analysis::shortage::{is_lack, Shortage},
+    util::bisect::bisect,
 };
 use kernel::prelude::*;
 
