@@ -11,15 +11,14 @@ pub(crate) mod allocator;
 mod buffer;
 mod client;
 pub(crate) mod cm;
+mod counters;
 mod cq;
 mod device;
 mod events;
 pub(crate) mod factory;
 mod gid;
-mod handlers;
 pub(crate) mod misuse;
 mod mr;
-mod pair;
 mod pd;
 mod port;
 mod qp;
@@ -29,19 +28,18 @@ mod srq;
 pub(crate) mod types;
 
 pub(crate) use ah::{Ah, AhAttr};
-pub(crate) use buffer::{Access, Buffer, Span};
+pub(crate) use buffer::{Buffer, Span};
 pub(crate) use client::{Adapter, Client, UserOnlyDevice};
-pub(crate) use cq::{Batch, Cq, BATCH};
+pub(crate) use counters::EventCounters;
+pub(crate) use cq::{Completions, Cq, WcBatch};
 pub(crate) use device::{Device, Resource};
 pub(crate) use events::{AsyncEvent, Subscriber, Subscription};
-pub(crate) use handlers::Events;
-pub(crate) use mr::Mr;
-pub(crate) use pair::{arena::Arena, Pair, Site};
+pub(crate) use mr::{MappedMr, Mr, MrKeys};
 pub(crate) use pd::Pd;
 pub(crate) use port::{Port, Transport};
 pub(crate) use qp::{
-    post::Opcode,
-    view::{BadQpAttr, ConnectAttrs, QpView},
+    modify::{BadQpAttr, ConnectAttrs, QKEY},
+    post::{wrong_key, Access, WorkRequest, WrChain},
     Qp, QpSpec,
 };
 pub(crate) use references::Reference;
@@ -56,13 +54,18 @@ pub(crate) const OWNER: &CStr = c"rdmastress";
 /// The pointer inside a wrapper.
 struct Handle<T>(*mut T);
 
-// SAFETY: Verbs objects belong to no thread.
+// SAFETY: A verbs object may be used and destroyed by any thread.
 unsafe impl<T> Send for Handle<T> {}
-// SAFETY: The verbs are reentrant (Documentation/infiniband/core_locking.rst), and the wrappers
-// take `&mut self` for those that must not run at once on one object.
+// SAFETY: Drivers must be reentrant, even on one object (Documentation/infiniband/core_locking.rst).
+// The core is not: it replaces the GID reference of an AH or a QP without a lock when that is
+// modified. So `Ah::modify` takes `&mut self`, and `Qp` is not `Sync`.
 unsafe impl<T> Sync for Handle<T> {}
 
 impl<T> Handle<T> {
+    fn as_ptr(&self) -> *mut T {
+        self.0
+    }
+
     /// Takes what a create returned.
     fn new(created: *mut T) -> Result<Self> {
         match from_err_ptr(created)? {

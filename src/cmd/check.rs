@@ -11,6 +11,7 @@ mod exhaustion;
 pub(crate) mod keys;
 mod modifies;
 mod no_memory;
+mod pair;
 mod port;
 mod queries;
 mod traffic;

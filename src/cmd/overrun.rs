@@ -116,7 +116,7 @@ impl Overrun {
             worker,
             port,
             pd,
-            buffer: &Buffer::new(pd, trial::BYTES, 8)?,
+            buffer: &Buffer::new(port.device(), trial::BYTES, 8)?,
             listener: &Listener::new(endpoint, self.conn_params)?,
         };
 

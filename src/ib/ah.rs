@@ -28,6 +28,11 @@ pub(crate) struct AhAttr {
 unsafe impl Sync for AhAttr {}
 
 impl AhAttr {
+    /// Returns the path MTU.
+    pub(crate) fn mtu_bytes(&self) -> u32 {
+        128 << self.mtu.min(c::IB_MTU_4096)
+    }
+
     /// Finds the path.
     ///
     /// Fails with `EOPNOTSUPP` on iWARP and plain Ethernet, and with `EADDRNOTAVAIL` if the port has no usable GID.
@@ -84,7 +89,7 @@ impl AhAttr {
 /// `raw` is an AH of `pd` that this value owns.
 pub(crate) struct Ah<'a> {
     pub(super) raw: Handle<c::ib_ah>,
-    pd: &'a Pd<'a>,
+    pub(super) pd: &'a Pd<'a>,
 }
 
 impl<'a> Ah<'a> {
@@ -99,7 +104,7 @@ impl<'a> Ah<'a> {
     }
 
     /// Makes the AH one for `path`.
-    pub(crate) fn modify(&self, path: &AhAttr) -> Result {
+    pub(crate) fn modify(&mut self, path: &AhAttr) -> Result {
         let mut attr = path.attr;
         // SAFETY: The AH is valid by the invariant, and the attributes point to nothing.
         to_result(unsafe { c::rdma_modify_ah(self.raw.0, &mut attr) })
@@ -118,6 +123,6 @@ impl Drop for Ah<'_> {
         let flags = c::RDMA_DESTROY_AH_SLEEPABLE;
         // SAFETY: By the invariant we own the AH.
         let result = unsafe { c::rdma_destroy_ah_user(self.raw.0, flags, null_mut()) };
-        self.pd.device.destroyed(result);
+        self.pd.device.record_destroy(result);
     }
 }

@@ -2,7 +2,7 @@
 
 //! Follows devices as they come and go.
 
-use super::{allocator::Allocators, qp::QpTypes, types::Properties, Device, Handle};
+use super::{allocator::Allocators, qp::SupportedQpTypes, types::Properties, Device, Handle};
 use crate::{
     sys::{self, c, Net},
     util::{name::DeviceName, text::Text},
@@ -45,7 +45,7 @@ pub(crate) struct Adapter {
     /// handed out of this file.
     has_kernel_verbs: bool,
     pub(super) properties: &'static Properties,
-    pub(super) qp_types: QpTypes,
+    pub(super) qp_types: SupportedQpTypes,
     users: AtomicUsize,
     leaving: AtomicBool,
     /// Its allocators of object numbers, once a run has looked for them.
@@ -153,7 +153,7 @@ extern "C" fn add(raw: *mut c::ib_device) -> c_int {
             // SAFETY: The core passes a valid device.
             has_kernel_verbs: unsafe { c::rdmastress_has_kernel_verbs(raw) },
             properties: properties_of(driver_id),
-            qp_types: QpTypes::default(),
+            qp_types: SupportedQpTypes::default(),
             users: AtomicUsize::new(0),
             leaving: AtomicBool::new(false),
             allocators: SetOnce::new(),

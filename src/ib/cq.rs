@@ -3,33 +3,98 @@
 //! Completion queues.
 
 use super::{
-    handlers,
-    types::{Completion, Status},
-    Device, Events, Handle, OWNER,
+    counters::{completion_handler, event_handler, HandlerContext},
+    types::{Arming, Completion, Opcode, Status},
+    Device, EventCounters, Handle, OWNER,
 };
-use crate::{
-    cmd::check::contract::Arming,
-    sys::{self, c, compat},
+use crate::sys::{self, c, compat};
+use core::{
+    ptr::null_mut,
+    slice,
+    sync::atomic::{AtomicU32, Ordering::SeqCst},
 };
-use core::ptr::null_mut;
-use kernel::{error::to_result, prelude::*, sync::Arc};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+};
 
-/// The most completions that one poll returns.
-pub(crate) const BATCH: usize = 16;
+/// The bit of `wr_id` by which a CQ knows the completion of a `REG_MR` request, even one that
+/// failed and so has no opcode. Callers never see it.
+pub(super) const REGISTRATION_TAG: u64 = 1 << 56;
 
-/// Room for the result of one poll.
-#[derive(Default)]
-pub(crate) struct Batch([c::ib_wc; BATCH]);
+/// Room for the result of one poll. It is too large for the stack.
+pub(crate) struct WcBatch {
+    wcs: [c::ib_wc; Self::CAPACITY],
+}
 
-impl Batch {
-    /// Allocates one. A few of them would take much of a kernel stack.
-    #[inline(never)]
-    pub(crate) fn boxed() -> Result<KBox<Self>> {
-        Ok(KBox::new(Self::default(), GFP_KERNEL)?)
+// SAFETY: It holds only integers and raw pointers.
+unsafe impl Zeroable for WcBatch {}
+
+impl WcBatch {
+    /// The most completions that one poll returns.
+    pub(crate) const CAPACITY: usize = 16;
+
+    /// Allocates one.
+    pub(crate) fn new() -> Result<KBox<Self>> {
+        KBox::init(pin_init::init_zeroed::<Self>(), GFP_KERNEL)
     }
 }
 
-fn sized(entries: u32) -> c::ib_cq_init_attr {
+/// The completions that one poll returned.
+pub(crate) struct Completions<'b>(slice::Iter<'b, c::ib_wc>);
+
+impl Iterator for Completions<'_> {
+    type Item = Completion;
+
+    fn next(&mut self) -> Option<Completion> {
+        self.0.next().map(decode)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.0.size_hint()
+    }
+}
+
+impl ExactSizeIterator for Completions<'_> {}
+
+fn wr_id(wc: &c::ib_wc) -> u64 {
+    // SAFETY: The batch began as zeros, and any eight bytes are a `u64`.
+    unsafe { wc.__bindgen_anon_1.wr_id }
+}
+
+fn decode(wc: &c::ib_wc) -> Completion {
+    // SAFETY: Both members are 32-bit integers.
+    let extra = unsafe { wc.ex.invalidate_rkey };
+    let has = |flag: c::ib_wc_flags| wc.wc_flags as u32 & flag != 0;
+    Completion {
+        id: wr_id(wc),
+        status: Status(wc.status),
+        vendor: wc.vendor_err,
+        qp: wc.qp as u64,
+        opcode: match wc.opcode {
+            c::IB_WC_SEND => Some(Opcode::Send),
+            c::IB_WC_RDMA_WRITE => Some(Opcode::Write),
+            c::IB_WC_RDMA_READ => Some(Opcode::Read),
+            c::IB_WC_COMP_SWAP => Some(Opcode::CompareSwap),
+            c::IB_WC_FETCH_ADD => Some(Opcode::FetchAdd),
+            c::IB_WC_REG_MR => Some(Opcode::Register),
+            c::IB_WC_LOCAL_INV => Some(Opcode::Invalidate),
+            c::IB_WC_RECV => Some(Opcode::Receive),
+            c::IB_WC_RECV_RDMA_WITH_IMM => Some(Opcode::WriteImm),
+            _ => None,
+        },
+        bytes: wc.byte_len,
+        immediate: has(c::IB_WC_WITH_IMM).then_some(u32::from_be(extra)),
+        invalidated_rkey: has(c::IB_WC_WITH_INVALIDATE).then_some(extra),
+        src_qp: wc.src_qp,
+    }
+}
+
+fn init_attr(entries: u32) -> c::ib_cq_init_attr {
     c::ib_cq_init_attr {
         // The core warns about a size of zero.
         cqe: entries.max(1),
@@ -41,17 +106,19 @@ fn sized(entries: u32) -> c::ib_cq_init_attr {
 ///
 /// # Invariants
 ///
-/// `raw` is a CQ of `device` that this value owns. Its context is `events`, or null.
+/// - `raw` is a CQ of `device` that this value owns, and its handlers are given `context`.
+/// - `registrations` is not 0 while a QP that sends to this CQ has a `REG_MR` request queued.
 pub(crate) struct Cq<'a> {
     pub(super) raw: Handle<c::ib_cq>,
-    device: &'a Device,
-    events: Option<Arc<Events>>,
+    pub(super) device: &'a Device,
+    context: HandlerContext,
+    registrations: AtomicU32,
 }
 
 impl<'a> Cq<'a> {
     /// Creates a CQ of at least `entries`, whose events are ignored.
     pub(crate) fn new(device: &'a Device, entries: u32) -> Result<Self> {
-        Self::create(device, sized(entries), None)
+        Self::create(device, init_attr(entries), HandlerContext::default())
     }
 
     /// Creates a CQ whose events are counted, and signal `wakeup` if there is one.
@@ -60,23 +127,23 @@ impl<'a> Cq<'a> {
         entries: u32,
         wakeup: Option<&Arc<sys::Completion>>,
     ) -> Result<Self> {
-        let events = Arc::new(Events::new(wakeup.cloned()), GFP_KERNEL)?;
-        Self::create(device, sized(entries), Some(events))
+        let context = HandlerContext::counting(wakeup.cloned())?;
+        Self::create(device, init_attr(entries), context)
     }
 
     pub(super) fn create(
         device: &'a Device,
         attr: c::ib_cq_init_attr,
-        events: Option<Arc<Events>>,
+        context: HandlerContext,
     ) -> Result<Self> {
-        let context = events.as_ref().map(|it| Arc::as_ptr(it).cast_mut().cast());
-        // SAFETY: The device is valid, the name is static, and the context outlives the CQ.
+        // SAFETY: The device is valid and the name is static. The device and the context outlive
+        // the CQ, and the context is of the type that the handlers expect.
         let raw = Handle::new(unsafe {
             c::__ib_create_cq(
                 device.as_ptr(),
-                Some(handlers::completed),
-                Some(handlers::happened),
-                context.unwrap_or(null_mut()),
+                Some(completion_handler),
+                Some(event_handler),
+                context.as_ptr(),
                 &attr,
                 OWNER.as_char_ptr(),
             )
@@ -85,48 +152,69 @@ impl<'a> Cq<'a> {
         Ok(Self {
             raw,
             device,
-            events,
+            context,
+            registrations: AtomicU32::new(0),
         })
     }
 
     /// Returns how many entries were granted.
     pub(crate) fn entries(&self) -> u32 {
-        // SAFETY: The CQ is valid by the invariant, and is never resized.
-        compat::unsigned(unsafe { (*self.raw.0).cqe })
+        // SAFETY: The CQ is valid by the type invariant, and is never resized.
+        compat::unsigned(unsafe { (*self.raw.as_ptr()).cqe })
     }
 
-    /// Returns the counters, if the CQ was made by [`Self::counted`].
-    pub(crate) fn events(&self) -> Option<&Events> {
-        self.events.as_deref()
+    /// Returns the counts of its events, which stay 0 unless it was made by [`Self::counted`].
+    pub(crate) fn events(&self) -> &EventCounters {
+        self.context.counters()
     }
 
     /// Returns how many overruns have been counted.
     pub(crate) fn overruns(&self) -> u32 {
-        self.events().map_or(0, Events::overruns)
+        self.events().overruns()
     }
 
-    pub(super) fn take<'b>(&self, batch: &'b mut Batch) -> Result<&'b [c::ib_wc]> {
-        let room = batch.0.as_mut_ptr();
-        // SAFETY: The CQ is valid by the invariant, and there is room for that many.
-        let count = unsafe { c::rdmastress_poll_cq(self.raw.0, BATCH as c_int, room) };
+    /// Takes up to [`WcBatch::CAPACITY`] completions. Fewer means that the CQ was emptied.
+    pub(crate) fn poll<'b>(&self, batch: &'b mut WcBatch) -> Result<Completions<'b>> {
+        let capacity = WcBatch::CAPACITY as c_int;
+        // SAFETY: The CQ is valid by the type invariant, and the batch has room for that many.
+        let count =
+            unsafe { c::rdmastress_poll_cq(self.raw.as_ptr(), capacity, batch.wcs.as_mut_ptr()) };
         to_result(count)?;
-        batch.0.get(..count as usize).ok_or(EOVERFLOW)
+        let wcs = batch.wcs.get_mut(..count as usize).ok_or(EOVERFLOW)?;
+        if self.awaits_registration() {
+            for wc in &mut *wcs {
+                if wr_id(wc) & REGISTRATION_TAG != 0 && self.remove_registration() {
+                    wc.__bindgen_anon_1.wr_id = wr_id(wc) & !REGISTRATION_TAG;
+                }
+            }
+        }
+        Ok(Completions(wcs.iter()))
     }
 
-    /// Takes up to [`BATCH`] completions. Fewer means that the CQ was emptied.
-    pub(crate) fn poll<'b>(
+    /// Polls until the CQ is empty, gives each batch to `each`, and returns the number taken.
+    ///
+    /// It stops once it has taken more than `limit`, since a CQ that has overrun may never become
+    /// empty. The outer error is that of `ib_poll_cq`, and the inner one that of `each`.
+    pub(crate) fn drain<E>(
         &self,
-        batch: &'b mut Batch,
-    ) -> Result<impl ExactSizeIterator<Item = Completion> + use<'b>> {
-        let polled = self.take(batch)?;
-        Ok(polled.iter().map(|wc| Completion {
-            // SAFETY: Both members are eight plain bytes.
-            id: unsafe { wc.__bindgen_anon_1.wr_id },
-            status: Status(wc.status),
-            vendor: wc.vendor_err,
-            bytes: wc.byte_len,
-            qp: wc.qp as u64,
-        }))
+        batch: &mut WcBatch,
+        limit: usize,
+        mut each: impl FnMut(Completions<'_>) -> Result<(), E>,
+    ) -> Result<Result<usize, E>> {
+        let mut total = 0usize;
+        loop {
+            let completions = self.poll(batch)?;
+            let count = completions.len();
+            if count > 0 {
+                if let Err(error) = each(completions) {
+                    return Ok(Err(error));
+                }
+            }
+            total = total.saturating_add(count);
+            if count < WcBatch::CAPACITY || total > limit {
+                return Ok(Ok(total));
+            }
+        }
     }
 
     /// Asks for an event at the next completion, and tells whether one may have been missed since
@@ -140,25 +228,51 @@ impl<'a> Cq<'a> {
 
     /// Like [`Self::arm`], in any mode.
     pub(crate) fn arm_for(&self, arming: Arming) -> Result<bool> {
-        let mode = if arming.solicited {
+        let mut flags = if arming.solicited {
             c::IB_CQ_SOLICITED
         } else {
             c::IB_CQ_NEXT_COMP
         };
-        let flags = mode | (u32::from(arming.report_missed) * c::IB_CQ_REPORT_MISSED_EVENTS);
-        // SAFETY: The CQ is valid by the invariant, and has a handler.
-        let missed = unsafe { c::rdmastress_arm_cq(self.raw.0, flags) };
+        if arming.report_missed {
+            flags |= c::IB_CQ_REPORT_MISSED_EVENTS;
+        }
+        // SAFETY: The CQ is valid by the type invariant, and has a completion handler.
+        let missed = unsafe { c::rdmastress_arm_cq(self.raw.as_ptr(), flags) };
         to_result(missed).map(|()| missed > 0)
+    }
+
+    /// Counts a `REG_MR` request that is about to be posted.
+    pub(super) fn add_registration(&self) {
+        self.registrations.fetch_add(1, SeqCst);
+    }
+
+    /// Counts one as completed or refused, and tells whether there was any.
+    pub(super) fn remove_registration(&self) -> bool {
+        let decrement = |count: u32| count.checked_sub(1);
+        let updated = self.registrations.fetch_update(SeqCst, SeqCst, decrement);
+        updated.is_ok()
+    }
+
+    /// Tells whether a `REG_MR` request has been posted whose completion has not been polled.
+    pub(super) fn awaits_registration(&self) -> bool {
+        self.registrations.load(SeqCst) > 0
+    }
+
+    /// Tells whether any QP still uses the CQ.
+    pub(super) fn has_qps(&self) -> bool {
+        // SAFETY: The CQ is valid by the type invariant, and `usecnt` is only accessed atomically.
+        let users = unsafe { Atomic::from_ptr(&raw mut (*self.raw.as_ptr()).usecnt.counter) };
+        users.load(Relaxed) > 0
     }
 }
 
 impl Drop for Cq<'_> {
     fn drop(&mut self) {
-        // SAFETY: By the invariant we own the CQ. The core refuses if a QP still uses it.
-        let result = unsafe { c::ib_destroy_cq_user(self.raw.0, null_mut()) };
-        self.device.destroyed(result);
+        // SAFETY: By the type invariant we own the CQ. The core refuses if a QP still uses it.
+        let result = unsafe { c::ib_destroy_cq_user(self.raw.as_ptr(), null_mut()) };
+        self.device.record_destroy(result);
         if result != 0 {
-            core::mem::forget(self.events.take());
+            self.context.leak();
         }
     }
 }

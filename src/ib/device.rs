@@ -87,6 +87,11 @@ impl Device {
         self.adapter.raw.0
     }
 
+    /// Tells whether `other` is this very value, on which its objects record failed destroys.
+    pub(super) fn is(&self, other: &Self) -> bool {
+        core::ptr::eq(self, other)
+    }
+
     /// Returns what the device advertises.
     pub(super) fn attrs(&self) -> &c::ib_device_attr {
         // SAFETY: The device is valid by the invariant, and this is constant once it is registered.
@@ -239,6 +244,33 @@ impl Device {
         (incoming, incoming.min(outgoing))
     }
 
+    /// Returns the most SGEs that a READ can scatter to, or 0 if the device has no READs.
+    pub(crate) fn max_read_sges(&self) -> u32 {
+        match self.reads() {
+            (_, 0) => 0,
+            _ => unsigned(self.attrs().max_sge_rd).max(1),
+        }
+    }
+
+    fn has_capability(&self, flag: c::ib_device_cap_flags) -> bool {
+        self.attrs().device_cap_flags & flag as u64 != 0
+    }
+
+    /// Tells whether the device has fast-registration MRs.
+    pub(crate) fn has_fast_registration(&self) -> bool {
+        self.has_capability(c::IB_DEVICE_MEM_MGT_EXTENSIONS) && self.ops().alloc_mr.is_some()
+    }
+
+    /// Tells whether the device advertises atomics.
+    pub(crate) fn has_atomics(&self) -> bool {
+        self.attrs().atomic_cap != c::IB_ATOMIC_NONE
+    }
+
+    /// Tells whether the device advertises that it can resize an SRQ.
+    pub(crate) fn resizes_srqs(&self) -> bool {
+        self.has_capability(c::IB_DEVICE_SRQ_RESIZE)
+    }
+
     /// Returns how many of `resource` exist, over all consumers.
     pub(crate) fn count(&self, resource: Resource) -> u32 {
         let kind = match resource {
@@ -272,7 +304,7 @@ impl Device {
     }
 
     /// Records what a destroy returned.
-    pub(super) fn destroyed(&self, result: c_int) {
+    pub(super) fn record_destroy(&self, result: c_int) {
         // The object stays, and it points to our name and callbacks.
         if result != 0 && self.failed_destroys.fetch_add(1, Relaxed) == 0 {
             self.destroy_errno.store(result, Relaxed);

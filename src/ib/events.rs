@@ -9,6 +9,12 @@ use crate::{sys::c, util::text::lossy};
 use core::{fmt, marker::PhantomData};
 use kernel::{prelude::*, sync::Arc, types::Opaque};
 
+/// Displays the core's name for a value of `enum ib_event_type`.
+pub(super) fn event_name(code: c::ib_event_type) -> impl fmt::Display {
+    // SAFETY: `ib_event_msg` takes any number, and returns a static C string.
+    lossy(unsafe { CStr::from_char_ptr(c::ib_event_msg(code)) }.to_bytes())
+}
+
 /// One event.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct AsyncEvent {
@@ -21,8 +27,7 @@ pub(crate) struct AsyncEvent {
 impl AsyncEvent {
     /// Displays the core's name for it.
     pub(crate) fn name(self) -> impl fmt::Display {
-        // SAFETY: Any code may be looked up, and the result is a static C string.
-        lossy(unsafe { CStr::from_char_ptr(c::ib_event_msg(self.code)) }.to_bytes())
+        event_name(self.code)
     }
 
     /// Tells whether it says that the device has failed.

@@ -150,7 +150,7 @@ impl Factory<'_> {
                 let spec = self.parents.qp_spec(&self.request)?;
                 let attrs = attrs.with(Field::Cqe, spec.cq.entries());
                 visitor.visit(|_| {
-                    let (mut object, queues) = Qp::with_grant(&spec)?;
+                    let (object, queues) = Qp::with_grant(&spec)?;
                     if self.qp_state != QpState::Reset {
                         object.advance(self.qp_state, self.ah_attr.ok_or(EOPNOTSUPP)?)?;
                     }

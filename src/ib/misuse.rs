@@ -2,7 +2,7 @@
 
 //! Verbs with arguments that a driver should refuse. What is granted all the same is destroyed.
 
-use super::{types::QpCap, AhAttr, Cq, Device, Mr, Pd, Port, Qp, QpSpec, QpView, Srq};
+use super::{types::QpCap, AhAttr, Cq, Device, Mr, Pd, Port, Qp, QpSpec, Srq};
 use crate::{
     sys::{c, compat::EOPNOTSUPP},
     util::text::named,
@@ -19,7 +19,7 @@ pub(crate) fn cq(device: &Device, cqe: u32, comp_vector: u32, flags: u32) -> Res
             comp_vector,
             flags,
         },
-        None,
+        Default::default(),
     )
     .map(|cq| cq.entries())
 }
@@ -33,7 +33,7 @@ pub(crate) fn vectors(device: &Device) -> u32 {
 /// Sets the event moderation of a CQ.
 pub(crate) fn moderate(cq: &Cq<'_>, count: u16, micros: u16) -> Result {
     // SAFETY: The CQ is valid.
-    to_result(unsafe { c::rdma_set_cq_moderation(cq.raw.0, count, micros) })
+    to_result(unsafe { c::rdma_set_cq_moderation(cq.raw.as_ptr(), count, micros) })
 }
 
 named! {
@@ -75,25 +75,33 @@ pub(crate) fn qp(spec: &QpSpec<'_>, oddity: BadQpInit, flags: u32) -> Result<Res
     if flags & !FOR_KERNEL as u32 != 0 && !validates {
         return Err(EOPNOTSUPP);
     }
-    let mut init = spec.init_attr();
-    init.create_flags = flags;
-    // Sizes for receives beside an SRQ are one of the misuses.
-    init.cap.max_recv_wr = spec.queues.recv_wr;
-    init.cap.max_recv_sge = spec.queues.recv_sge;
-    match oddity {
-        BadQpInit::None => (),
-        BadQpInit::RawPacket => init.qp_type = c::IB_QPT_RAW_PACKET,
-        BadQpInit::RawIpv6 => init.qp_type = c::IB_QPT_RAW_IPV6,
-        BadQpInit::Signalling => init.sq_sig_type = 2,
-        _ if !validates => return Err(EOPNOTSUPP),
-        BadQpInit::Xrc => init.qp_type = c::IB_QPT_XRC_INI,
-        BadQpInit::Gsi => init.qp_type = c::IB_QPT_GSI,
-        BadQpInit::Smi => init.qp_type = c::IB_QPT_SMI,
-        BadQpInit::NoSendCq => init.send_cq = null_mut(),
-        BadQpInit::NoRecvCq => init.recv_cq = null_mut(),
+    let alter = |init: &mut c::ib_qp_init_attr| {
+        init.create_flags = flags;
+        // Sizes for receives beside an SRQ are one of the misuses.
+        init.cap.max_recv_wr = spec.queues.recv_wr;
+        init.cap.max_recv_sge = spec.queues.recv_sge;
+        match oddity {
+            BadQpInit::None => (),
+            BadQpInit::RawPacket => init.qp_type = c::IB_QPT_RAW_PACKET,
+            BadQpInit::RawIpv6 => init.qp_type = c::IB_QPT_RAW_IPV6,
+            BadQpInit::Signalling => init.sq_sig_type = 2,
+            BadQpInit::Xrc => init.qp_type = c::IB_QPT_XRC_INI,
+            BadQpInit::Gsi => init.qp_type = c::IB_QPT_GSI,
+            BadQpInit::Smi => init.qp_type = c::IB_QPT_SMI,
+            BadQpInit::NoSendCq => init.send_cq = null_mut(),
+            BadQpInit::NoRecvCq => init.recv_cq = null_mut(),
+        }
+    };
+    let is_checked = matches!(
+        oddity,
+        BadQpInit::None | BadQpInit::RawPacket | BadQpInit::RawIpv6 | BadQpInit::Signalling
+    );
+    if !is_checked && !validates {
+        return Err(EOPNOTSUPP);
     }
-    // SAFETY: The attributes point to nothing but what `spec` names.
-    let created = unsafe { Qp::create_raw(spec, init) }.map(|(_, granted)| granted);
+    // SAFETY: `alter` stores only null pointers, and only values that this driver checks.
+    // The QP is dropped at once.
+    let created = unsafe { Qp::create_altered(spec, alter) }.map(|(_, granted)| granted);
     // An odd QP may be of another type than `spec`, and so says nothing about that one.
     if oddity != BadQpInit::None {
         return Ok(created);
@@ -103,7 +111,7 @@ pub(crate) fn qp(spec: &QpSpec<'_>, oddity: BadQpInit, flags: u32) -> Result<Res
 
 /// Creates an SRQ with a limit, and returns its sizes.
 pub(crate) fn srq(pd: &Pd<'_>, requests: u32, sges: u32, limit: u32) -> Result<QpCap> {
-    Srq::create(pd, (requests, sges), limit, None).map(|(_, granted)| granted)
+    Srq::create(pd, requests, sges, limit, None).map(|(_, granted)| granted)
 }
 
 named! {
@@ -205,7 +213,7 @@ pub(crate) fn entries(port: Port<'_>, question: Question) -> Result<u16> {
 
 /// Attaches a QP to a multicast group or, if `is_group` is false, to an address that is none.
 /// It is detached again, and with `is_attached` false it is only detached.
-pub(crate) fn join(qp: QpView<'_>, is_group: bool, is_attached: bool) -> Result {
+pub(crate) fn join(qp: &Qp<'_>, is_group: bool, is_attached: bool) -> Result {
     const LID: u16 = 0xc123;
     // A transient group that no packet leaves the node for.
     let mut gid = c::ib_gid {
@@ -217,8 +225,8 @@ pub(crate) fn join(qp: QpView<'_>, is_group: bool, is_attached: bool) -> Result 
     // SAFETY: The QP is valid, and the GID is copied at once.
     unsafe {
         if is_attached {
-            to_result(c::ib_attach_mcast(qp.raw, &mut gid, LID))?;
+            to_result(c::ib_attach_mcast(qp.raw.as_ptr(), &mut gid, LID))?;
         }
-        to_result(c::ib_detach_mcast(qp.raw, &mut gid, LID))
+        to_result(c::ib_detach_mcast(qp.raw.as_ptr(), &mut gid, LID))
     }
 }

@@ -2,22 +2,23 @@
 
 //! Queue pairs.
 
-pub(crate) mod post;
-mod types;
-pub(crate) mod view;
+pub(super) mod modify;
+pub(super) mod post;
+mod supported_types;
 
-pub(super) use types::QpTypes;
+pub(super) use supported_types::SupportedQpTypes;
 
 use super::{
-    handlers,
-    types::{QpCap, QpState, QpType},
-    AhAttr, Buffer, ConnectAttrs, Cq, Events, Handle, Pd, Port, QpView, Srq, Transport, OWNER,
+    buffer::BufferRef,
+    counters::{event_handler, HandlerContext},
+    types::{QpCap, QpType},
+    Ah, Buffer, Cq, EventCounters, Handle, Pd, Port, Srq, Transport, OWNER,
 };
 use crate::sys::{c, compat::EOPNOTSUPP};
-use core::ptr::null_mut;
+use core::{cell::Cell, marker::PhantomData, ptr::null_mut};
 use kernel::prelude::*;
 
-/// What a QP is made from.
+/// What a QP is made from. A create fails with `EXDEV` unless all of it is of one device.
 #[derive(Clone, Copy)]
 pub(crate) struct QpSpec<'a> {
     /// Its port.
@@ -30,9 +31,11 @@ pub(crate) struct QpSpec<'a> {
     pub(crate) recv_cq: Option<&'a Cq<'a>>,
     /// The SRQ that takes the place of its receive queue.
     pub(crate) srq: Option<&'a Srq<'a>>,
-    /// The memory that its requests may use.
+    /// The memory that its requests may use. A QP that has any also counts its events.
     pub(crate) buffer: Option<&'a Buffer<'a>>,
-    /// Its service.
+    /// Where its datagrams go.
+    pub(crate) ah: Option<&'a Ah<'a>>,
+    /// Its type.
     pub(crate) qp_type: QpType,
     /// Its sizes. Those for receives are ignored if there is an SRQ.
     pub(crate) queues: QpCap,
@@ -50,6 +53,7 @@ impl<'a> QpSpec<'a> {
             recv_cq: None,
             srq: None,
             buffer: None,
+            ah: None,
             qp_type: QpType::Rc,
             queues,
             signal_all: false,
@@ -68,18 +72,32 @@ impl<'a> QpSpec<'a> {
         Self::new(port, pd, cq, queues)
     }
 
-    /// Returns fresh attributes. A create overwrites the sizes with what it granted.
-    pub(super) fn init_attr(&self) -> c::ib_qp_init_attr {
+    /// The core does not check this, and a driver would take another's objects for its own.
+    fn is_of_one_device(&self) -> bool {
+        let devices = [
+            Some(self.pd.device),
+            Some(self.cq.device),
+            self.recv_cq.map(|cq| cq.device),
+            self.srq.map(|srq| srq.pd.device),
+            self.buffer.map(|buffer| buffer.device),
+            self.ah.map(|ah| ah.pd.device),
+        ];
+        let mut devices = devices.into_iter().flatten();
+        devices.all(|device| device.is(self.port.device()))
+    }
+
+    fn init_attr(&self, context: &HandlerContext) -> c::ib_qp_init_attr {
         // A QP on an SRQ has no receive queue, and mlx4 refuses one that asks for it.
         let (max_recv_wr, max_recv_sge) = match self.srq {
             Some(_) => (0, 0),
             None => (self.queues.recv_wr, self.queues.recv_sge),
         };
         c::ib_qp_init_attr {
-            event_handler: Some(handlers::happened),
-            send_cq: self.cq.raw.0,
-            recv_cq: self.recv_cq.unwrap_or(self.cq).raw.0,
-            srq: self.srq.map_or(null_mut(), |srq| srq.raw.0),
+            event_handler: Some(event_handler),
+            qp_context: context.as_ptr(),
+            send_cq: self.cq.raw.as_ptr(),
+            recv_cq: self.recv_cq.unwrap_or(self.cq).raw.as_ptr(),
+            srq: self.srq.map_or(null_mut(), |srq| srq.raw.as_ptr()),
             cap: c::ib_qp_cap {
                 max_send_wr: self.queues.send_wr,
                 max_recv_wr,
@@ -104,8 +122,7 @@ impl<'a> QpSpec<'a> {
     }
 }
 
-/// Returns the sizes in `cap`.
-pub(super) fn sizes(cap: &c::ib_qp_cap) -> QpCap {
+fn qp_cap(cap: &c::ib_qp_cap) -> QpCap {
     QpCap {
         send_wr: cap.max_send_wr,
         recv_wr: cap.max_recv_wr,
@@ -118,85 +135,137 @@ pub(super) fn sizes(cap: &c::ib_qp_cap) -> QpCap {
 
 /// A queue pair.
 ///
+/// It is not `Sync`, because `ib_modify_qp` replaces the QP's GID references without a lock.
+///
 /// # Invariants
 ///
-/// `raw` is a QP made from `spec` that this value owns.
+/// - `raw` is a QP on `port` that this value owns, and its handler is given `context`.
+/// - It was created with `pd`, `send_cq` and `srq`, and its receive CQ also lives for `'a`.
+/// - All of those, `buffer` and `ah` are of the device of `port`.
 pub(crate) struct Qp<'a> {
-    raw: Handle<c::ib_qp>,
-    spec: &'a QpSpec<'a>,
+    pub(super) raw: Handle<c::ib_qp>,
+    port: Port<'a>,
+    pd: &'a Pd<'a>,
+    send_cq: &'a Cq<'a>,
+    srq: Option<&'a Srq<'a>>,
+    buffer: Option<BufferRef<'a>>,
+    ah: Option<&'a Ah<'a>>,
+    context: HandlerContext,
+    has_inline: bool,
+    _not_sync: PhantomData<Cell<()>>,
 }
 
 impl<'a> Qp<'a> {
-    /// Creates a QP in the reset state.
-    pub(crate) fn new(spec: &'a QpSpec<'a>) -> Result<Self> {
+    /// Creates a QP in the reset state. Fails with `EOPNOTSUPP` if the device lacks its type.
+    pub(crate) fn new(spec: &QpSpec<'a>) -> Result<Self> {
         Self::with_grant(spec).map(|(qp, _)| qp)
     }
 
     /// Like [`Self::new`], and also returns the sizes that were granted.
-    pub(crate) fn with_grant(spec: &'a QpSpec<'a>) -> Result<(Self, QpCap)> {
-        // SAFETY: The attributes are those of `spec`.
-        unsafe { Self::create(spec, spec.init_attr()) }
+    pub(crate) fn with_grant(spec: &QpSpec<'a>) -> Result<(Self, QpCap)> {
+        // SAFETY: The attributes are left as they are.
+        spec.classify(unsafe { Self::create_altered(spec, |_| ()) })
     }
 
-    /// Like [`Self::with_grant`], for a QP whose asynchronous events are counted.
-    pub(super) fn counted(spec: &'a QpSpec<'a>, events: &'a Events) -> Result<(Self, QpCap)> {
-        let mut init = spec.init_attr();
-        init.qp_context = core::ptr::from_ref(events).cast_mut().cast();
-        // SAFETY: The attributes are those of `spec`, and the context outlives the QP.
-        unsafe { Self::create(spec, init) }
-    }
-
-    /// Fails with `EOPNOTSUPP` if the device has no QPs of this type.
+    /// Like [`Self::with_grant`], but lets `alter` change the attributes, and keeps the errno.
     ///
     /// # Safety
     ///
-    /// What `init` points to must live for `'a`.
-    unsafe fn create(spec: &'a QpSpec<'a>, init: c::ib_qp_init_attr) -> Result<(Self, QpCap)> {
-        // SAFETY: Guaranteed by the caller.
-        spec.classify(unsafe { Self::create_raw(spec, init) })
-    }
-
-    /// Like [`Self::create`], but leaves the driver's errno as it is.
-    ///
-    /// # Safety
-    ///
-    /// What `init` points to must live for `'a`.
-    pub(super) unsafe fn create_raw(
-        spec: &'a QpSpec<'a>,
-        mut init: c::ib_qp_init_attr,
+    /// `alter` must store no pointer but null, and no value that the driver fails to check. If it
+    /// changes anything, the QP must only be dropped.
+    pub(super) unsafe fn create_altered(
+        spec: &QpSpec<'a>,
+        alter: impl FnOnce(&mut c::ib_qp_init_attr),
     ) -> Result<(Self, QpCap)> {
         // Such a port has no use for these types, and its driver may not expect them.
         if spec.port.transport() == Transport::Ethernet {
             return Err(EOPNOTSUPP);
         }
-        // SAFETY: Guaranteed by the caller. The PD outlives the QP, and the name is static.
-        let raw = unsafe { c::ib_create_qp_kernel(spec.pd.raw.0, &mut init, OWNER.as_char_ptr()) };
-        let (raw, granted) = (Handle::new(raw)?, sizes(&init.cap));
-        // INVARIANT: Just created.
-        Ok((Self { raw, spec }, granted))
+        let create = |init: &mut c::ib_qp_init_attr| {
+            alter(init);
+            // SAFETY: The PD is valid by its type invariant, the name is static, and `create_with`
+            // keeps what the attributes point to for as long as the QP.
+            Handle::new(unsafe {
+                c::ib_create_qp_kernel(spec.pd.raw.as_ptr(), init, OWNER.as_char_ptr())
+            })
+        };
+        // SAFETY: `create` returns a new QP of that PD, and the caller answers for `alter`.
+        unsafe { Self::create_with(spec, create) }
     }
 
-    /// Returns the QP, for the verbs that do not end its life.
-    pub(crate) fn view(&self) -> QpView<'_> {
-        // SAFETY: The QP is valid by the invariant, and is on that port.
-        unsafe { QpView::new(self.raw.0, self.spec.port) }
+    /// Checks `spec`, and takes ownership of the QP that `create` makes from its attributes.
+    ///
+    /// # Safety
+    ///
+    /// `create` must return a QP of `spec.pd`, made from the attributes that it is given, which
+    /// nothing else destroys. Whatever else uses that QP must stop before the result is dropped.
+    pub(super) unsafe fn create_with(
+        spec: &QpSpec<'a>,
+        create: impl FnOnce(&mut c::ib_qp_init_attr) -> Result<Handle<c::ib_qp>>,
+    ) -> Result<(Self, QpCap)> {
+        if !spec.is_of_one_device() {
+            return Err(EXDEV);
+        }
+        let context = match spec.buffer {
+            Some(_) => HandlerContext::counting(None)?,
+            None => HandlerContext::default(),
+        };
+        let mut init = spec.init_attr(&context);
+        let raw = create(&mut init)?;
+        // The driver has overwritten the sizes with what it granted.
+        let granted = qp_cap(&init.cap);
+        // INVARIANT: The caller guarantees the QP, and the devices were checked above.
+        let qp = Self {
+            raw,
+            port: spec.port,
+            pd: spec.pd,
+            send_cq: spec.cq,
+            srq: spec.srq,
+            buffer: spec.buffer.map(BufferRef::new),
+            ah: spec.ah,
+            context,
+            has_inline: granted.inline > 0,
+            _not_sync: PhantomData,
+        };
+        Ok((qp, granted))
     }
 
-    /// Takes a new QP through each state up to `last`, connected to itself by `path`.
-    pub(crate) fn advance(&mut self, last: QpState, path: &AhAttr) -> Result {
-        let qp = self.view();
-        qp.walk(
-            QpState::Reset,
-            last.route().ok_or(EINVAL)?,
-            &ConnectAttrs::to(qp, Some(path)),
-        )
+    /// Returns the QP number.
+    pub(crate) fn number(&self) -> u32 {
+        // SAFETY: The QP is valid by the type invariant, and its number never changes.
+        unsafe { (*self.raw.as_ptr()).qp_num }
+    }
+
+    fn qp_type(&self) -> c::ib_qp_type {
+        // SAFETY: The QP is valid by the type invariant, and its type never changes.
+        unsafe { (*self.raw.as_ptr()).qp_type }
+    }
+
+    /// Returns what its completions have as their `qp`. It is not for reports.
+    pub(crate) fn address(&self) -> u64 {
+        self.raw.as_ptr() as u64
+    }
+
+    /// Tells whether it may be given inline data.
+    ///
+    /// The SGEs then hold CPU addresses, which an adapter that ignores the flag would use for DMA.
+    pub(crate) fn takes_inline(&self) -> bool {
+        self.has_inline || self.pd.device.properties().uses_cpu_addresses
+    }
+
+    /// Returns the counts of its events, which stay 0 unless it has a buffer.
+    pub(crate) fn events(&self) -> &EventCounters {
+        self.context.counters()
     }
 }
 
 impl Drop for Qp<'_> {
     fn drop(&mut self) {
-        // SAFETY: By the invariant we own the QP.
-        let result = unsafe { c::ib_destroy_qp_user(self.raw.0, null_mut()) };
-        self.spec.pd.device.destroyed(result);
+        // SAFETY: By the type invariant we own the QP.
+        let result = unsafe { c::ib_destroy_qp_user(self.raw.as_ptr(), null_mut()) };
+        self.pd.device.record_destroy(result);
+        if result != 0 {
+            self.context.leak();
+        }
     }
 }

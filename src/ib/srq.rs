@@ -3,9 +3,10 @@
 //! Shared receive queues.
 
 use super::{
-    handlers,
+    buffer::BufferRef,
+    counters::{event_handler, HandlerContext},
     types::{Object, QpCap},
-    Buffer, Events, Handle, Pd,
+    Buffer, EventCounters, Handle, Pd,
 };
 use crate::sys::{c, compat::EOPNOTSUPP};
 use core::ptr::null_mut;
@@ -15,11 +16,13 @@ use kernel::{error::to_result, prelude::*};
 ///
 /// # Invariants
 ///
-/// `raw` is an SRQ of `pd` that this value owns.
+/// - `raw` is an SRQ of `pd` that this value owns, and its handler is given `context`.
+/// - `buffer` is mapped for the device of `pd`.
 pub(crate) struct Srq<'a> {
     pub(super) raw: Handle<c::ib_srq>,
-    pd: &'a Pd<'a>,
-    pub(super) buffer: Option<&'a Buffer<'a>>,
+    pub(super) pd: &'a Pd<'a>,
+    pub(super) buffer: Option<BufferRef<'a>>,
+    context: HandlerContext,
 }
 
 impl<'a> Srq<'a> {
@@ -28,58 +31,73 @@ impl<'a> Srq<'a> {
         Self::with_grant(pd, requests, sges).map(|(srq, _)| srq)
     }
 
-    /// Creates an SRQ that receives into `buffer`.
-    pub(crate) fn over(
+    /// Like [`Self::new`], and also returns the sizes that were granted.
+    pub(crate) fn with_grant(pd: &'a Pd<'a>, requests: u32, sges: u32) -> Result<(Self, QpCap)> {
+        Self::create(pd, requests, sges, 0, None)
+    }
+
+    /// Like [`Self::with_grant`], for an SRQ that receives into `buffer` and counts its events.
+    ///
+    /// Fails with `EXDEV` if the buffer is of another device.
+    pub(crate) fn with_buffer(
         pd: &'a Pd<'a>,
         requests: u32,
         sges: u32,
         buffer: &'a Buffer<'a>,
-    ) -> Result<Self> {
-        let mut srq = Self::new(pd, requests, sges)?;
-        srq.buffer = Some(buffer);
-        Ok(srq)
+    ) -> Result<(Self, QpCap)> {
+        Self::create(pd, requests, sges, 0, Some(buffer))
     }
 
-    /// Like [`Self::new`], and also returns the sizes that were granted.
-    pub(crate) fn with_grant(pd: &'a Pd<'a>, requests: u32, sges: u32) -> Result<(Self, QpCap)> {
-        Self::create(pd, (requests, sges), 0, None)
-    }
-
-    /// Like [`Self::with_grant`], with a limit, and counters for its events.
     pub(super) fn create(
         pd: &'a Pd<'a>,
-        (requests, sges): (u32, u32),
+        requests: u32,
+        sges: u32,
         limit: u32,
-        events: Option<&'a Events>,
+        buffer: Option<&'a Buffer<'a>>,
     ) -> Result<(Self, QpCap)> {
         // The core calls the driver's method without checking that there is one.
         pd.device.ops().create_srq.ok_or(EOPNOTSUPP)?;
         // cxgb4 has the method even on a card with no SRQs, and then gives `EINVAL`.
         pd.device.most(Object::Srq).ok_or(EOPNOTSUPP)?;
+        let context = match buffer {
+            Some(buffer) if !buffer.device.is(pd.device) => return Err(EXDEV),
+            Some(_) => HandlerContext::counting(None)?,
+            None => HandlerContext::default(),
+        };
         let mut init = c::ib_srq_init_attr {
             srq_type: c::IB_SRQT_BASIC,
-            event_handler: Some(handlers::happened),
-            srq_context: events.map_or(null_mut(), |it| core::ptr::from_ref(it).cast_mut().cast()),
+            event_handler: Some(event_handler),
+            srq_context: context.as_ptr(),
+            attr: c::ib_srq_attr {
+                max_wr: requests,
+                max_sge: sges,
+                srq_limit: limit,
+            },
             ..Default::default()
         };
-        (init.attr.max_wr, init.attr.max_sge, init.attr.srq_limit) = (requests, sges, limit);
-        // SAFETY: The PD is valid, and the context outlives the SRQ.
-        let raw = unsafe { c::ib_create_srq_user(pd.raw.0, &mut init, null_mut(), null_mut()) };
-        let raw = Handle::new(raw)?;
+        // SAFETY: The PD is valid by its type invariant. It and the context outlive the SRQ, and
+        // the context is of the type that the handler expects.
+        let raw = Handle::new(unsafe {
+            c::ib_create_srq_user(pd.raw.as_ptr(), &mut init, null_mut(), null_mut())
+        })?;
+        // INVARIANT: Just created, and the buffer was checked above.
+        let srq = Self {
+            raw,
+            pd,
+            buffer: buffer.map(BufferRef::new),
+            context,
+        };
         let granted = QpCap {
             recv_wr: init.attr.max_wr,
             recv_sge: init.attr.max_sge,
             ..QpCap::default()
         };
-        // INVARIANT: Just created.
-        Ok((
-            Self {
-                raw,
-                pd,
-                buffer: None,
-            },
-            granted,
-        ))
+        Ok((srq, granted))
+    }
+
+    /// Returns the counts of its events, which stay 0 unless it has a buffer.
+    pub(crate) fn events(&self) -> &EventCounters {
+        self.context.counters()
     }
 
     /// Sets the size, the limit, both or neither.
@@ -90,23 +108,27 @@ impl<'a> Srq<'a> {
             srq_limit: limit.unwrap_or(0),
         };
         let mask = requests.map_or(0, |_| c::IB_SRQ_MAX_WR) | limit.map_or(0, |_| c::IB_SRQ_LIMIT);
-        // SAFETY: The SRQ is valid by the invariant.
-        to_result(unsafe { c::ib_modify_srq(self.raw.0, &mut attr, mask) })
+        // SAFETY: The SRQ is valid by the type invariant. The core changes nothing itself, and the
+        // driver's method is reentrant.
+        to_result(unsafe { c::ib_modify_srq(self.raw.as_ptr(), &mut attr, mask) })
     }
 
     /// Asks the driver for the size and the limit.
     pub(crate) fn query(&self) -> Result<(u32, u32)> {
         let mut attr = c::ib_srq_attr::default();
-        // SAFETY: The SRQ is valid by the invariant, and `attr` may be written.
-        to_result(unsafe { c::ib_query_srq(self.raw.0, &mut attr) })?;
+        // SAFETY: The SRQ is valid by the type invariant, and `attr` may be written.
+        to_result(unsafe { c::ib_query_srq(self.raw.as_ptr(), &mut attr) })?;
         Ok((attr.max_wr, attr.srq_limit))
     }
 }
 
 impl Drop for Srq<'_> {
     fn drop(&mut self) {
-        // SAFETY: By the invariant we own the SRQ.
-        let result = unsafe { c::ib_destroy_srq_user(self.raw.0, null_mut()) };
-        self.pd.device.destroyed(result);
+        // SAFETY: By the type invariant we own the SRQ. The core refuses if a QP still uses it.
+        let result = unsafe { c::ib_destroy_srq_user(self.raw.as_ptr(), null_mut()) };
+        self.pd.device.record_destroy(result);
+        if result != 0 {
+            self.context.leak();
+        }
     }
 }

@@ -5,6 +5,7 @@
 mod attrs;
 mod completion;
 mod conn;
+mod opcode;
 pub(crate) mod path;
 mod properties;
 mod quirk;
@@ -15,8 +16,9 @@ mod status;
 pub(crate) use attrs::{
     CreateRequest, Field, Object, ObjectAttrs, QpCap, QpType, CONNECTION_END_BYTES,
 };
-pub(crate) use completion::Completion;
+pub(crate) use completion::{Arming, Completion};
 pub(crate) use conn::ConnParams;
+pub(crate) use opcode::{Opcode, Posted};
 pub(crate) use properties::Properties;
 pub(crate) use quirk::{AtomicQuirks, Quirk, Quirks};
 pub(crate) use retry::RetryPolicy;

@@ -15,8 +15,9 @@ mod step;
 mod symptom;
 mod violation;
 
-pub(crate) use model::{EventCounts, Model, Outcome, Posted, MAX_REQUESTS};
-pub(crate) use step::{AccessFlags, Arming, BadKey, End, Op, Region, Request, Step};
+pub(crate) use crate::ib::types::{Arming, Opcode, Posted};
+pub(crate) use model::{EventCounts, Model, Outcome, MAX_REQUESTS};
+pub(crate) use step::{AccessFlags, BadKey, End, Region, Request, Step};
 pub(crate) use violation::{Rule, Violation};
 
 use crate::ib::types::{Properties, QpCap, QpType};

@@ -231,7 +231,7 @@ pub(super) fn ahs(trials: &mut Trials<'_>, valid: Option<&AhAttr>) -> Result {
             format_args!("modifying an AH to one with {bad_attr}"),
             || {
                 let valid = valid.ok_or(EOPNOTSUPP)?;
-                let ah = Ah::new(pd, valid)?;
+                let mut ah = Ah::new(pd, valid)?;
                 // This one may work, and must then drop its reference to the old GID.
                 let _ = ah.modify(valid);
                 Ok(ah.modify(&valid.with(bad_attr)))

@@ -2,9 +2,12 @@
 
 //! Takes the steps of a script on a pair of QPs, and tells the model what happened.
 
-use super::contract::{layout, Arming, End, Model, Request, Rule, Setup, Step, Violation};
+use super::{
+    contract::{layout, Arming, End, Model, Request, Rule, Setup, Step, Violation},
+    pair::Pair,
+};
 use crate::{
-    ib::{types::QpState, Pair},
+    ib::types::QpState,
     run::Worker,
     sys::{self, Pace},
     util::text::Named,
@@ -33,7 +36,7 @@ impl From<Error> for Halt {
 }
 
 fn verb<T>(name: &'static str, result: Result<T>) -> Result<T, Violation> {
-    result.map_err(|error| Rule::Opcode(name, error).into())
+    result.map_err(|error| Rule::VerbFailed(name, error).into())
 }
 
 /// What came of a script.
@@ -66,7 +69,7 @@ impl Player {
     pub(super) fn play(
         &mut self,
         worker: &Worker<'_>,
-        pair: &mut Pair<'_, '_>,
+        pair: &mut Pair<'_>,
         setup: Setup,
         steps: &[Step],
         chosen: u64,
@@ -113,23 +116,13 @@ impl Player {
         })
     }
 
-    fn post(
-        &mut self,
-        pair: &mut Pair<'_, '_>,
-        end: End,
-        requests: &[Request],
-    ) -> Result<(), Halt> {
+    fn post(&mut self, pair: &mut Pair<'_>, end: End, requests: &[Request]) -> Result<(), Halt> {
         let is_idle = requests.iter().all(|it| self.model.is_idle(it.region));
         let posted = pair.post(end, self.model.next_id(), requests, is_idle)?;
         Ok(self.model.posted(end, requests, posted)?)
     }
 
-    fn take(
-        &mut self,
-        worker: &Worker<'_>,
-        pair: &mut Pair<'_, '_>,
-        step: Step,
-    ) -> Result<(), Halt> {
+    fn take(&mut self, worker: &Worker<'_>, pair: &mut Pair<'_>, step: Step) -> Result<(), Halt> {
         worker.check_stop()?;
         let model = &mut self.model;
         match step {
@@ -155,7 +148,7 @@ impl Player {
             }
             Step::Rearm(end) => {
                 self.wait(worker, &mut |player| {
-                    Ok(player.model.lacks_event(&pair.heard()))
+                    Ok(player.model.lacks_event(&pair.event_counts()))
                 })?;
                 let arming = Arming {
                     solicited: false,
@@ -193,19 +186,12 @@ impl Player {
     }
 
     /// Takes in what has completed, and returns what is still due.
-    fn lack(&mut self, pair: &mut Pair<'_, '_>) -> Result<Option<Violation>, Violation> {
+    fn lack(&mut self, pair: &mut Pair<'_>) -> Result<Option<Violation>, Violation> {
         // An event follows its completion, so it is read first.
-        let (heard, model) = (pair.heard(), &mut self.model);
+        let (heard, model) = (pair.event_counts(), &mut self.model);
         for &end in End::ALL {
-            let mut result = Ok(());
-            while verb(
-                "ib_poll_cq",
-                pair.poll(end, &mut |it| {
-                    result = result.and_then(|()| model.completed(end, it))
-                }),
-            )? {
-                result?;
-            }
+            let drained = pair.drain(end, |outcome| model.completed(end, outcome));
+            verb("ib_poll_cq", drained)??;
         }
         model.heard(&heard)?;
         if let Some(violation) = model
@@ -224,7 +210,7 @@ impl Player {
         }
     }
 
-    fn settle(&mut self, worker: &Worker<'_>, pair: &mut Pair<'_, '_>) -> Result<(), Halt> {
+    fn settle(&mut self, worker: &Worker<'_>, pair: &mut Pair<'_>) -> Result<(), Halt> {
         self.wait(worker, &mut |player| player.lack(pair))?;
         if self.model.is_uneasy() {
             sys::nap(LINGER);

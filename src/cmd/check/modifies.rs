@@ -11,7 +11,7 @@ use crate::{
     ib::{
         misuse::{self, BadAhAttr},
         types::{Expect, QpState, QpType},
-        AhAttr, BadQpAttr, ConnectAttrs, Cq, Qp, QpSpec, QpView, Srq, Transport,
+        AhAttr, BadQpAttr, ConnectAttrs, Cq, Qp, QpSpec, Srq, Transport,
     },
     run::Worker,
     sys::{
@@ -50,10 +50,10 @@ fn with_qp(
     spec: &QpSpec<'_>,
     state: QpState,
     path: Option<&AhAttr>,
-    work: impl FnOnce(QpView<'_>, ConnectAttrs<'_>) -> Result<Reply>,
+    work: impl FnOnce(&Qp<'_>, ConnectAttrs<'_>) -> Result<Reply>,
 ) -> Result<Reply> {
-    let qp = Qp::new(spec)?;
-    let (qp, route) = (qp.view(), state.route().ok_or(EOPNOTSUPP)?);
+    let qp = &Qp::new(spec)?;
+    let route = state.route().ok_or(EOPNOTSUPP)?;
     let wiring = ConnectAttrs::to(qp, path);
     match qp.walk(QpState::Reset, route, &wiring) {
         Err(_) if state == QpState::Sqd => Err(EOPNOTSUPP),
@@ -69,7 +69,7 @@ fn with_qp(
 }
 
 /// Modifies `qp`, and checks that it is then in the state that the result says.
-fn step(qp: QpView<'_>, from: QpState, to: QpState, wiring: &ConnectAttrs<'_>) -> Result<Reply> {
+fn step(qp: &Qp<'_>, from: QpState, to: QpState, wiring: &ConnectAttrs<'_>) -> Result<Reply> {
     let result = qp.modify(from, to, wiring);
     // An iWARP QP has states of its own, which it changes only in a connection.
     Ok(
@@ -120,7 +120,7 @@ fn transitions(trials: &mut Trials<'_>, path: Option<&AhAttr>, is_legal: bool) -
 }
 
 /// Takes `qp` from RTS through RESET and back, three times.
-fn reconnect(qp: QpView<'_>, wiring: &ConnectAttrs<'_>) -> Reply {
+fn reconnect(qp: &Qp<'_>, wiring: &ConnectAttrs<'_>) -> Reply {
     let round = [QpState::Rts, QpState::Reset, QpState::Init, QpState::Rtr];
     let states = round.into_iter().cycle();
     for (from, to) in states.clone().zip(states.skip(1)).take(3 * round.len()) {
@@ -180,7 +180,7 @@ pub(super) fn attributes(trials: &mut Trials<'_>, path: Option<&AhAttr>) -> Resu
         };
         let what = text!("modifying a {qp_type} QP from {from} to {to}")?;
         // Without its first bit, a mask is for another transition.
-        for (bit, name) in QpView::ATTRIBUTES.iter().enumerate().skip(1) {
+        for (bit, name) in Qp::ATTRIBUTES.iter().enumerate().skip(1) {
             trials.attempt(
                 Expect::Either,
                 format_args!("{what} with the bit for {name} flipped"),

@@ -38,7 +38,7 @@ pub(super) fn legal(trials: &mut Trials<'_>) -> Result {
             format_args!("ib_query_qp of a new {qp_type} QP"),
             || {
                 let spec = QpSpec { qp_type, ..spec };
-                let queried = Qp::new(&spec)?.view().query();
+                let queried = Qp::new(&spec)?.query();
                 Ok(match queried {
                     Ok(attr) if attr.state != QpState::Reset && !is_iwarp => {
                         Reply::Wrong("its state is not RESET")

@@ -11,6 +11,7 @@ use super::{
     },
     executor::{Played, Player},
     keys::Check,
+    pair::{Arena, PairFactory},
     port::cannot_send,
     trials::{self, Trials},
 };
@@ -19,7 +20,7 @@ use crate::{
     ib::{
         cm::Listener,
         types::{QpType, Quirks},
-        AhAttr, Arena, Pd, Site, Transport,
+        AhAttr, Pd, Transport,
     },
     report::{record, Finding, Value},
     run::{Job, Worker},
@@ -42,7 +43,7 @@ const TRIES: u32 = 48;
 const MAX_WAITS: usize = 6;
 
 struct Table<'a> {
-    site: Site<'a>,
+    site: PairFactory<'a>,
     player: KBox<Player>,
     script: Script,
     breaches: KVVec<Violation>,
@@ -110,9 +111,9 @@ pub(super) fn run(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
         (Some(path), None, Retries::Many.policy(port).max_nanos())
     };
     let pds = [Pd::new(port.device())?, Pd::new(port.device())?];
-    let arena = Arena::new(&pds[0])?;
+    let arena = Arena::new(port.device())?;
     let table = RefCell::new(Table {
-        site: Site::new(port, &pds, &arena, path.as_ref(), listener.as_ref())?,
+        site: PairFactory::new(port, &pds, &arena, path.as_ref(), listener.as_ref())?,
         player: Player::new()?,
         script: Script::new()?,
         breaches: KVVec::new(),

@@ -6,8 +6,8 @@ use super::{keys::Side, model::Overflow};
 use crate::{
     ib::{
         cm::{Connection, Listener},
-        types::{QpCap, Status},
-        Batch, Buffer, Cq, Opcode, Pd, Port, QpSpec, Span,
+        types::{Opcode, QpCap, Status},
+        Buffer, Cq, Pd, Port, QpSpec, Span, WcBatch, WorkRequest, WrChain,
     },
     run::Worker,
     sys::{self, Pace, SECOND},
@@ -100,11 +100,18 @@ impl Rig<'_> {
     fn fault_of(&self, pair: &Connection<'_>, cq: &Cq<'_>) -> Result<Option<Text>> {
         let (sent, mut got) = (sys::random().to_ne_bytes(), [0; 8]);
         self.buffer.write(OUT.offset, &sent)?;
-        let posted = pair.server.receive(IN, 0..1);
-        if let Err(error) = posted.and_then(|()| pair.client.send(Opcode::Send, OUT, 1..2)) {
+        let posted = pair
+            .server
+            .qp()?
+            .post(&WorkRequest::new(Opcode::Receive, 0, &IN));
+        if let Err(error) = posted.and_then(|()| {
+            pair.client
+                .qp()?
+                .post(&WorkRequest::new(Opcode::Send, 1, &OUT))
+        }) {
             return text!("posting failed with {}", errno(error)).map(Some);
         }
-        let (mut batch, mut count, mut failure) = (Batch::default(), 0, None);
+        let (mut batch, mut count, mut failure) = (WcBatch::new()?, 0, None);
         self.wait(self.patience(pair), || {
             for completion in cq.poll(&mut batch)? {
                 count += 1;
@@ -171,9 +178,13 @@ impl Rig<'_> {
         // Receives have the low identifiers and sends the high ones. Whatever the overrun does to
         // the QP, a request that was accepted is owed a completion.
         let count = u64::from(count);
-        pair.server.receive(IN, 0..count)?;
+        let receive = WorkRequest::new(Opcode::Receive, 0, &IN);
+        pair.server
+            .qp()?
+            .post_copies(&mut *WrChain::new()?, &receive, 0..count)?;
         let mut sends = count..2 * count;
-        let refused = sends.find(|&id| pair.client.send(Opcode::Send, OUT, id..id + 1).is_err());
+        let qp = pair.client.qp()?;
+        let refused = sends.find(|&id| qp.post(&WorkRequest::new(Opcode::Send, id, &OUT)).is_err());
         let owed = match (side, refused.unwrap_or(2 * count)) {
             (Side::Send, end) => count..end,
             (Side::Recv, _) => 0..count,
@@ -194,12 +205,10 @@ impl Rig<'_> {
             ..Overflow::default()
         };
         let mut seen = KVVec::from_elem(false, owed.end as usize, GFP_KERNEL)?;
-        let mut batch = Batch::default();
+        let mut batch = WcBatch::new()?;
         // A CQ that has overrun may refuse to be polled, or never come to an end.
-        while overflow.spurious <= overflow.owed {
-            let Some(polled) = victim.poll(&mut batch).ok().filter(|it| it.len() > 0) else {
-                break;
-            };
+        let limit = 2 * overflow.owed as usize;
+        let _ = victim.drain(&mut batch, limit, |polled| {
             for id in polled.map(|completion| completion.id) {
                 let slot = seen.get_mut(id as usize).filter(|_| owed.contains(&id));
                 match slot.map(|seen| core::mem::replace(seen, true)) {
@@ -207,7 +216,8 @@ impl Rig<'_> {
                     _ => overflow.spurious += 1,
                 }
             }
-        }
+            Ok::<_, Error>(())
+        });
         overflow.events = victim.overruns().into();
         self.worker.destroy(pair);
         Ok(overflow)

@@ -19,12 +19,15 @@ use super::{
 };
 use crate::{
     ib::{
-        cm::CmId, types::Status, Access, Batch, Buffer, Cq, Opcode, QpSpec, Span, Transport, BATCH,
+        types::{Opcode, Status},
+        Access, Buffer, Cq, MappedMr, MrKeys, Qp, QpSpec, Span, Transport, WcBatch, WorkRequest,
+        WrChain,
     },
     report::{Finding, Kind},
     sys,
     util::text::{size, text, Text},
 };
+use core::ops::Range;
 use kernel::prelude::*;
 
 struct Engine<'a> {
@@ -32,8 +35,13 @@ struct Engine<'a> {
     params: Bw,
     book: Stream,
     cq: &'a Cq<'a>,
-    qp: &'a CmId<'a>,
-    verb: Opcode,
+    qp: &'a Qp<'a>,
+    chain: KBox<WrChain>,
+    opcode: Opcode,
+    /// The keys of this side's MR, if it has one.
+    local_mr: Option<MrKeys<'a>>,
+    /// The key of the peer's MR.
+    rkey: u32,
     /// Whether a sender must be told of each receive, because the transport cannot wait for one.
     credits: bool,
     /// How many receives the peer knows of.
@@ -49,24 +57,27 @@ struct Engine<'a> {
     stats: &'a mut Stats,
 }
 
-/// Returns the buffer of a side. It is both source and sink, and stays all zeros.
-#[inline(never)]
-fn buffer<'a>(pass: &Pass<'a>, params: &Bw) -> Result<Buffer<'a>, Stop> {
-    let (bytes, target) = (params.largest(), params.is_target(pass.role));
-    let iwarp = pass.port.transport() == Transport::Iwarp;
+/// Returns what the MR of a side is registered for, if it needs one.
+fn access(pass: &Pass<'_>, params: &Bw) -> Option<Access> {
+    let is_target = params.is_target(pass.role);
+    // On iWARP the response to a READ is a WRITE to the requester.
+    let is_read_sink = pass.port.transport() == Transport::Iwarp && params.sends(pass.role);
     let access = Access {
-        read: params.op == Op::Read && target,
-        write: params.op == Op::Write && target
-            || params.op == Op::Read && iwarp && params.sends(pass.role),
+        local_write: true,
+        remote_read: params.op == Op::Read && is_target,
+        remote_write: params.op == Op::Write && is_target || params.op == Op::Read && is_read_sink,
+        remote_atomic: false,
     };
-    let buffer = Buffer::new(pass.pd, bytes as usize, bytes).map_err(Stop::at("map the buffer"))?;
-    match access.read || access.write {
-        true => buffer.exposed(access).map_err(Stop::at(format_args!(
-            "register {} for RDMA",
-            size(bytes.into())
-        ))),
-        false => Ok(buffer),
-    }
+    (access.remote_read || access.remote_write).then_some(access)
+}
+
+/// Posts a receive into the whole buffer for each of `ids`.
+fn post_receives(qp: &Qp<'_>, chain: &mut WrChain, params: &Bw, ids: Range<u64>) -> Result {
+    let span = Span {
+        offset: 0,
+        bytes: params.largest(),
+    };
+    qp.post_copies(chain, &WorkRequest::new(Opcode::Receive, 0, &span), ids)
 }
 
 /// Runs the pass, and takes leave of the peer.
@@ -75,9 +86,23 @@ pub(super) fn run(pass: &Pass<'_>, params: Bw, stats: &mut Stats) -> Result<(), 
     let part = |stop| pass.part(Err(stop)).err().unwrap_or(Stop::Halted);
     let (start, line) = (sys::now(), pass.line);
     let mut book = Stream::new(params, pass.role).map_err(|it| part(it.into()))?;
-    let buffer = buffer(pass, &params).map_err(part)?;
+    // The buffer is both source and sink, and stays all zeros.
+    let bytes = params.largest();
+    let buffer = Buffer::new(pass.port.device(), bytes as usize, bytes);
+    let buffer = buffer.map_err(Stop::at("map the buffer")).map_err(part)?;
     let cq = Cq::counted(pass.port.device(), params.cqe, None);
     let cq = cq.map_err(Stop::at("create the CQ")).map_err(part)?;
+    let access = access(pass, &params);
+    let mr = access
+        .map(|_| MappedMr::whole(pass.pd, &cq, &buffer))
+        .transpose();
+    let mr = mr
+        .map_err(Stop::at(format_args!(
+            "register {} for RDMA",
+            size(bytes.into())
+        )))
+        .map_err(part)?;
+    let mut chain = WrChain::new().map_err(|error| part(error.into()))?;
     let queues = TestParams::Bw(params)
         .attrs(Buffer::sges(params.largest()))
         .queues;
@@ -87,21 +112,18 @@ pub(super) fn run(pass: &Pass<'_>, params: Bw, stats: &mut Stats) -> Result<(), 
     };
 
     let mut held = Held::new(pass.worker, 1, None).map_err(|it| part(it.into()))?;
-    let (whole, ids) = (
-        Span {
-            offset: 0,
-            bytes: params.largest(),
-        },
-        book.next_receives(),
-    );
-    let qp = pass.connect(0, &spec, &mut |it| it.receive(whole, ids.clone()));
+    let ids = book.next_receives();
+    let qp = pass.connect(0, &spec, &mut |id| {
+        post_receives(id.qp()?, &mut chain, &params, ids.clone())
+    });
     held.push(qp.map_err(part)?)?;
-    let qp = held.first().ok_or(ERANGE)?;
+    let qp = held.first().ok_or(ERANGE)?.qp()?;
     pass.connected();
-    if buffer.rkey().is_some() {
-        register(pass, qp, &cq).map_err(part)?;
+    if let Some(registration) = mr.as_ref().zip(access) {
+        register(pass, qp, &cq, registration).map_err(part)?;
     }
-    line.say(Message::Ready(buffer.rkey().unwrap_or(0)));
+    let local_mr = mr.as_ref().map(MappedMr::keys);
+    line.say(Message::Ready(local_mr.map_or(0, |keys| keys.rkey)));
     let rkey = line
         .until("get ready", || Ok(line.ready.get()))
         .map_err(part)?;
@@ -114,10 +136,13 @@ pub(super) fn run(pass: &Pass<'_>, params: Bw, stats: &mut Stats) -> Result<(), 
         book,
         cq: &cq,
         qp,
-        verb: match params.op {
+        chain,
+        local_mr,
+        rkey,
+        opcode: match params.op {
             Op::Send => Opcode::Send,
-            Op::Write => Opcode::Write(rkey),
-            Op::Read => Opcode::Read(rkey),
+            Op::Write => Opcode::Write,
+            Op::Read => Opcode::Read,
         },
         credits: params.op == Op::Send && pass.port.transport() == Transport::Iwarp,
         told: params.receives().into(),
@@ -137,9 +162,19 @@ pub(super) fn run(pass: &Pass<'_>, params: Bw, stats: &mut Stats) -> Result<(), 
 
 /// Registers the MR of the QP's buffer.
 #[inline(never)]
-fn register(pass: &Pass<'_>, qp: &CmId<'_>, cq: &Cq<'_>) -> Result<(), Stop> {
-    qp.register(0).map_err(Stop::at("post a registration"))?;
-    let (mut batch, mut ticks, side) = (Batch::boxed()?, 0, pass.role);
+fn register(
+    pass: &Pass<'_>,
+    qp: &Qp<'_>,
+    cq: &Cq<'_>,
+    registration: (&MappedMr<'_>, Access),
+) -> Result<(), Stop> {
+    let request = WorkRequest {
+        opcode: Opcode::Register,
+        registration: Some(registration),
+        ..WorkRequest::default()
+    };
+    qp.post(&request).map_err(Stop::at("post a registration"))?;
+    let (mut batch, mut ticks, side) = (WcBatch::new()?, 0, pass.role);
     while ticks < PATIENCE {
         ticks += u32::from(pass.line.check_stop()?);
         match cq.poll(&mut batch)?.next() {
@@ -152,7 +187,7 @@ fn register(pass: &Pass<'_>, qp: &CmId<'_>, cq: &Cq<'_>) -> Result<(), Stop> {
                     posted: 1,
                     completed: 0,
                 };
-                let finding = failure.finding(side, Some(qp.qp_number()), "registering its MR")?;
+                let finding = failure.finding(side, Some(qp.number()), "registering its MR")?;
                 return Err(match failure.is_flush() {
                     true => Stop::starved(finding),
                     false => Stop::found(finding, None),
@@ -162,7 +197,7 @@ fn register(pass: &Pass<'_>, qp: &CmId<'_>, cq: &Cq<'_>) -> Result<(), Stop> {
     }
     let summary = text!(
         "the registration of an MR never completed on QP {} of the {side}",
-        qp.qp_number()
+        qp.number()
     )?;
     Err(Stop::found(
         Finding::new(Kind::LostCompletion, summary)?,
@@ -173,7 +208,7 @@ fn register(pass: &Pass<'_>, qp: &CmId<'_>, cq: &Cq<'_>) -> Result<(), Stop> {
 impl Engine<'_> {
     #[inline(never)]
     fn sweep(&mut self) -> Result<(), Stop> {
-        let (line, role, mut batch) = (self.pass.line, self.pass.role, Batch::boxed()?);
+        let (line, role, mut batch) = (self.pass.line, self.pass.role, WcBatch::new()?);
         for (index, (size, iters)) in self.params.sizes().enumerate() {
             (self.index, self.size) = (index, size);
             let mut timings = [None; 2];
@@ -199,7 +234,7 @@ impl Engine<'_> {
     }
 
     /// Posts what there is room for, and takes what has completed.
-    fn pump(&mut self, batch: &mut Batch) -> Result<(), Stop> {
+    fn pump(&mut self, batch: &mut WcBatch) -> Result<(), Stop> {
         let line = self.pass.line;
         if line.tend()? {
             self.tick()?;
@@ -216,8 +251,14 @@ impl Engine<'_> {
                 offset: 0,
                 bytes: self.size,
             };
+            let request = WorkRequest {
+                local_mr: self.local_mr,
+                remote_addr: MappedMr::IOVA,
+                rkey: self.rkey,
+                ..WorkRequest::new(self.opcode, 0, &span)
+            };
             self.qp
-                .send(self.verb, span, sends)
+                .post_copies(&mut self.chain, &request, sends)
                 .map_err(|it| self.refused(it))?;
         }
 
@@ -228,12 +269,7 @@ impl Engine<'_> {
         (self.last_busy, self.quiet) = (line.now(), 0);
         let receives = self.book.next_receives();
         if !receives.is_empty() {
-            let span = Span {
-                offset: 0,
-                bytes: self.params.largest(),
-            };
-            self.qp
-                .receive(span, receives)
+            post_receives(self.qp, &mut self.chain, &self.params, receives)
                 .map_err(|it| self.refused(it))?;
         }
         if self.credits && self.book.receives.posted - self.told >= depth.div_ceil(4) {
@@ -244,27 +280,21 @@ impl Engine<'_> {
     }
 
     /// Empties the CQ, and returns how many completions it held. No more can come than were posted.
-    fn poll(&mut self, batch: &mut Batch) -> Result<usize, Stop> {
-        let mut count = 0;
-        loop {
-            let polled = self.cq.poll(batch).map_err(Stop::at("poll the CQ"))?;
-            let (length, mut failure) = (polled.len(), None::<Failure>);
-            let now = if length > 0 { sys::now() } else { 0 };
-            let row = self.stats.rows.get_mut(self.index).ok_or(ERANGE)?;
-            for completion in polled {
+    fn poll(&mut self, batch: &mut WcBatch) -> Result<usize, Stop> {
+        let row = self.stats.rows.get_mut(self.index).ok_or(ERANGE)?;
+        let drained = self.cq.drain(batch, usize::MAX, |completions| {
+            let now = sys::now();
+            let mut failure = None::<Failure>;
+            for completion in completions {
                 match self.book.complete(completion, now) {
-                    Ok(latency) => latency.into_iter().for_each(|it| row.latency.add(it)),
-                    Err(it) => failure = Some(failure.map_or(it, |first| first.or_cause(it))),
+                    Ok(latency) => latency.into_iter().for_each(|nanos| row.latency.add(nanos)),
+                    Err(next) => failure = Some(failure.map_or(next, |first| first.or_cause(next))),
                 }
             }
-            if failure.is_some() {
-                return Err(self.explain(failure)?.unwrap_or(Stop::Halted));
-            }
-            count += length;
-            if length < BATCH {
-                return Ok(count);
-            }
-        }
+            failure.map_or(Ok(()), Err)
+        });
+        let drained = drained.map_err(Stop::at("poll the CQ"))?;
+        drained.or_else(|failure| Err(self.explain(Some(failure))?.unwrap_or(Stop::Halted)))
     }
 
     fn when(&self) -> Result<Text> {
@@ -290,7 +320,7 @@ impl Engine<'_> {
             .pass
             .stall_ticks()
             .saturating_add(self.params.transit());
-        if self.quiet >= patience && self.pass.may_blame() && self.poll(&mut *Batch::boxed()?)? == 0
+        if self.quiet >= patience && self.pass.may_blame() && self.poll(&mut *WcBatch::new()?)? == 0
         {
             return Err(self.stall()?);
         }

@@ -5,7 +5,7 @@
 //! It has a CQ and a buffer of its own, so that it outlives a fault on the data connections.
 
 use super::{
-    channel_resources::{span, ChannelResources, SLOT, SLOTS},
+    channel_resources::{post_receive, span, ChannelResources, SLOT, SLOTS},
     model::{
         bw::Timing,
         params::SIZES,
@@ -17,8 +17,8 @@ use super::{
 use crate::{
     ib::{
         cm::CmId,
-        types::{Completion, Status},
-        Batch, Opcode, Port,
+        types::{Completion, Opcode, Status},
+        Port, WcBatch, WorkRequest,
     },
     report::Verdict,
     run::Worker,
@@ -42,7 +42,7 @@ enum Break {
     Closed,
     Silent,
     Failed(Status),
-    Opcode(Error),
+    Verb(Error),
     Garbled(DecodeError),
 }
 
@@ -58,7 +58,7 @@ impl fmt::Display for Break {
                 "the control connection failed with {it}; likely cause: {}",
                 it.cause()
             ),
-            Self::Opcode(error) => write!(f, "the control connection failed with {error:?}"),
+            Self::Verb(error) => write!(f, "the control connection failed with {error:?}"),
             Self::Garbled(flaw) => write!(f, "the peer was dropped: {flaw}"),
         }
     }
@@ -70,7 +70,7 @@ pub(super) struct ControlChannel<'a> {
     kit: &'a ChannelResources<'a>,
     worker: &'a Worker<'a>,
     port: Port<'a>,
-    batch: Cell<Option<KBox<Batch>>>,
+    batch: Cell<Option<KBox<WcBatch>>>,
     now: Cell<u64>,
     next_tick: Cell<u64>,
     ticks: Cell<u32>,
@@ -106,7 +106,7 @@ impl<'a> ControlChannel<'a> {
             kit,
             worker,
             port,
-            batch: Cell::new(Some(Batch::boxed()?)),
+            batch: Cell::new(Some(WcBatch::new()?)),
             now: Cell::new(sys::now()),
             next_tick: Cell::new(0),
             ticks: Cell::new(0),
@@ -143,9 +143,10 @@ impl<'a> ControlChannel<'a> {
             SLOTS.. => Err(ENOBUFS),
             _ => self.kit.buffer.write(span.offset, frame.bytes()),
         };
-        match result.and_then(|()| self.id.send(Opcode::Send, span, id..id + 1)) {
+        let request = WorkRequest::new(Opcode::Send, id, &span);
+        match result.and_then(|()| self.id.qp()?.post(&request)) {
             Ok(()) => self.posted.set(number + 1),
-            Err(error) => self.fail(Break::Opcode(error)),
+            Err(error) => self.fail(Break::Verb(error)),
         }
     }
 
@@ -169,7 +170,7 @@ impl<'a> ControlChannel<'a> {
         self.kit
             .buffer
             .read(span.offset, bytes)
-            .map_err(Break::Opcode)?;
+            .map_err(Break::Verb)?;
         match Message::decode(bytes).map_err(Break::Garbled)? {
             Message::Beat(count) => self.peer_done.set(count),
             Message::Ready(rkey) => self.ready.set(Some(rkey)),
@@ -184,7 +185,7 @@ impl<'a> ControlChannel<'a> {
         }
         self.heard.set(Some(self.ticks.get()));
         self.beats.set(0);
-        self.id.receive(span, slot..slot + 1).map_err(Break::Opcode)
+        post_receive(&self.id, slot).map_err(Break::Verb)
     }
 
     /// Reads the clock and the messages, keeps the line alive, and tells whether a tick has passed.
@@ -198,7 +199,7 @@ impl<'a> ControlChannel<'a> {
                 Ok(polled) => polled
                     .filter_map(|it| self.take(it).err())
                     .for_each(|why| self.fail(why)),
-                Err(error) => self.fail(Break::Opcode(error)),
+                Err(error) => self.fail(Break::Verb(error)),
             }
             self.batch.set(Some(batch));
         }

@@ -2,7 +2,11 @@
 
 //! The CQ and the buffer of a control connection.
 
-use crate::ib::{cm::CmId, types::QpCap, Buffer, Cq, Pd, Port, QpSpec, Span};
+use crate::ib::{
+    cm::CmId,
+    types::{Opcode, QpCap},
+    Buffer, Cq, Pd, Port, QpSpec, Span, WorkRequest,
+};
 use kernel::prelude::*;
 
 /// Messages that can be on their way in each direction. iWARP cannot wait for a receive, so this
@@ -24,8 +28,8 @@ pub(super) fn span(slot: u64, bytes: usize) -> Span {
 }
 
 impl<'a> ChannelResources<'a> {
-    pub(super) fn new(port: Port<'a>, pd: &'a Pd<'a>) -> Result<Self> {
-        let buffer = Buffer::new(pd, 2 * SLOTS as usize * SLOT, SLOT as u32)?;
+    pub(super) fn new(port: Port<'a>) -> Result<Self> {
+        let buffer = Buffer::new(port.device(), 2 * SLOTS as usize * SLOT, SLOT as u32)?;
         Ok(Self {
             cq: Cq::new(port.device(), 2 * SLOTS as u32)?,
             buffer,
@@ -49,6 +53,12 @@ impl<'a> ChannelResources<'a> {
 
     /// Posts the receives, whose identifiers are their slots. Those of sends follow.
     pub(super) fn prepare(id: &CmId<'_>) -> Result {
-        (0..SLOTS).try_for_each(|slot| id.receive(span(slot, SLOT), slot..slot + 1))
+        (0..SLOTS).try_for_each(|slot| post_receive(id, slot))
     }
+}
+
+/// Posts a receive into `slot`.
+pub(super) fn post_receive(id: &CmId<'_>, slot: u64) -> Result {
+    id.qp()?
+        .post(&WorkRequest::new(Opcode::Receive, slot, &span(slot, SLOT)))
 }

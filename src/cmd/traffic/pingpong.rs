@@ -20,7 +20,9 @@ use super::{
 };
 use crate::{
     ib::{
-        cm::CmId, types::Completion, Batch, Buffer, Cq, Events, Opcode, QpSpec, Span, Srq, BATCH,
+        cm::CmId,
+        types::{Completion, Opcode},
+        Buffer, Completions, Cq, QpSpec, Span, Srq, WcBatch, WorkRequest,
     },
     sys,
 };
@@ -67,7 +69,7 @@ fn inbound(params: &Pingpong, slot: u32) -> Span {
 }
 
 fn events(cq: &Cq<'_>) -> u64 {
-    cq.events().map_or(0, Events::completions)
+    cq.events().completions()
 }
 
 /// Runs the pass, and takes leave of the peer.
@@ -76,12 +78,16 @@ pub(super) fn run(pass: &Pass<'_>, params: Pingpong, stats: &mut Stats) -> Resul
     let part = |stop| pass.part(Err(stop)).err().unwrap_or(Stop::Halted);
     let start = sys::now();
     let wakeup = sys::Completion::new().map_err(|error| part(error.into()))?;
-    let buffer = Buffer::new(pass.pd, inbound(&params, params.qps).offset, params.size);
+    let buffer = Buffer::new(
+        pass.port.device(),
+        inbound(&params, params.qps).offset,
+        params.size,
+    );
     let buffer = buffer.map_err(Stop::at("map the buffers")).map_err(part)?;
     let cqs = create_cqs(pass, &params, &wakeup).map_err(part)?;
     let srq = params
         .srq
-        .then(|| Srq::over(pass.pd, params.qps, 1, &buffer));
+        .then(|| Srq::with_buffer(pass.pd, params.qps, 1, &buffer).map(|(srq, _)| srq));
     let srq = srq
         .transpose()
         .map_err(Stop::at("create an SRQ"))
@@ -169,13 +175,13 @@ fn connect<'a>(
             ..plain
         };
         let (id, span) = (book.next_receive(qp).ok_or(ERANGE)?, inbound(params, qp));
-        srq.iter()
-            .try_for_each(|srq| srq.receive(span, id..id + 1))?;
+        let receive = WorkRequest::new(Opcode::Receive, id, &span);
+        srq.iter().try_for_each(|srq| srq.post(&receive))?;
         let connection = pass.connect(qp, &spec, &mut |it| match srq {
             Some(_) => Ok(()),
-            None => it.receive(span, id..id + 1),
+            None => it.qp()?.post(&receive),
         })?;
-        book.enrol(connection.qp_key())?;
+        book.enrol(connection.qp()?.address())?;
         qps.push(connection)?;
     }
     pass.connected();
@@ -185,7 +191,7 @@ fn connect<'a>(
 impl Engine<'_> {
     #[inline(never)]
     fn play(&mut self, wakeup: &sys::Completion) -> Result<(), Stop> {
-        let (line, mut batch) = (self.pass.line, Batch::boxed()?);
+        let (line, mut batch) = (self.pass.line, WcBatch::new()?);
         let mut last_busy = sys::now();
         while !self.book.is_done() {
             let tick = line.tend()?;
@@ -253,32 +259,33 @@ impl Engine<'_> {
                 .qps
                 .get(index)
                 .ok_or(ERANGE)?
-                .send(Opcode::Send, span, id..id + 1);
+                .qp()?
+                .post(&WorkRequest::new(Opcode::Send, id, &span));
             posted.map_err(Stop::at("post a send"))?;
         }
         Ok(true)
     }
 
     /// Polls each CQ that is due once, and tells whether there were completions.
-    fn sweep(&mut self, batch: &mut Batch) -> Result<bool, Stop> {
+    fn sweep(&mut self, batch: &mut WcBatch) -> Result<bool, Stop> {
         let mut busy = false;
         for (index, cq) in self.cqs.iter().enumerate() {
             if self.watches.get(index) == Some(&Watch::Sleep(events(cq))) {
                 continue;
             }
-            let count = self.poll(cq, batch)?;
+            let completions = cq.poll(batch).map_err(Stop::at("poll a CQ"))?;
+            let count = completions.len();
+            self.complete(completions)?;
             busy |= count > 0;
             *self.watches.get_mut(index).ok_or(ERANGE)? = match self.params.mode {
-                Mode::Event if count < BATCH => Watch::Arm,
+                Mode::Event if count < WcBatch::CAPACITY => Watch::Arm,
                 _ => Watch::Poll,
             };
         }
         Ok(busy)
     }
 
-    fn poll(&mut self, cq: &Cq<'_>, batch: &mut Batch) -> Result<usize, Stop> {
-        let mut polled = cq.poll(batch).map_err(Stop::at("poll a CQ"))?;
-        let count = polled.len();
+    fn complete(&mut self, mut polled: Completions<'_>) -> Result<(), Stop> {
         while let Some(completion) = polled.next() {
             let failure = match self.book.complete(completion) {
                 Ok(Some(turn)) => self.receive(turn, completion)?,
@@ -291,7 +298,7 @@ impl Engine<'_> {
                 return Err(self.explain(failure)?);
             }
         }
-        Ok(count)
+        Ok(())
     }
 
     /// Checks a message, and posts the next receive in its place.
@@ -309,8 +316,13 @@ impl Engine<'_> {
         }
         let posted = match (self.book.next_receive(turn.slot), self.srq) {
             (None, _) => Ok(()),
-            (Some(id), Some(srq)) => srq.receive(span, id..id + 1),
-            (Some(id), None) => self.qps.get(index).ok_or(ERANGE)?.receive(span, id..id + 1),
+            (Some(id), Some(srq)) => srq.post(&WorkRequest::new(Opcode::Receive, id, &span)),
+            (Some(id), None) => self
+                .qps
+                .get(index)
+                .ok_or(ERANGE)?
+                .qp()?
+                .post(&WorkRequest::new(Opcode::Receive, id, &span)),
         };
         posted.map(|()| None).map_err(Stop::at("post a receive"))
     }

@@ -97,8 +97,7 @@ impl<'a> Side<'a> {
     ) -> Result<(), Stop> {
         let port = self.endpoint.port();
         let pd = Pd::new(port.device()).map_err(Stop::at("allocate a PD"))?;
-        let kit =
-            ChannelResources::new(port, &pd).map_err(Stop::at("set up the control connection"))?;
+        let kit = ChannelResources::new(port).map_err(Stop::at("set up the control connection"))?;
         let (role, id) = self.open(worker, opening, &kit.spec(port, &pd))?;
         let retries = id.retry_policy(&self.conn_params);
         let line = ControlChannel::new(id, &kit, worker, port)?;

@@ -3,7 +3,6 @@
 //! The event handler of rdma_cm identifiers, and waiting for their events.
 
 use super::listener::Backlog;
-use crate::ib::Events;
 use crate::sys::{
     self, c,
     compat::{EADDRNOTAVAIL, ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTUNREACH, ENETUNREACH},
@@ -37,8 +36,6 @@ const FAILURES: [(c::rdma_cm_event_type, Error); 7] = [
 /// `state` nests inside rdma_cm's handler mutex. No two of these locks are ever held at once.
 #[pin_data]
 pub(in crate::ib) struct CmEvents {
-    /// The asynchronous events of its QP.
-    pub(in crate::ib) qp_events: Events,
     #[pin]
     pub(super) state: Mutex<CmState>,
     #[pin]
@@ -71,7 +68,6 @@ impl CmState {
 impl CmEvents {
     pub(super) fn new() -> Result<Arc<Self>> {
         let events = pin_init!(Self {
-            qp_events: Events::default(),
             state <- new_mutex!(CmState::default()),
             changed <- new_condvar!(),
         });

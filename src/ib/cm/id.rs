@@ -9,11 +9,11 @@ use super::{
 use crate::{
     ib::{
         types::{ConnParams, RetryPolicy},
-        Buffer, Handle, Port, QpSpec, Transport, OWNER,
+        Handle, Port, Qp, QpSpec, Transport, OWNER,
     },
     sys::{c, compat::EADDRNOTAVAIL},
 };
-use core::{net::SocketAddr, ptr::null_mut};
+use core::net::SocketAddr;
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
 /// How long rdma_cm may take to resolve an address or a route.
@@ -26,12 +26,12 @@ const TCP_CONNECT_MS: u32 = 8000;
 ///
 /// # Invariants
 ///
-/// `raw` is an identifier that this value owns, with `events` as its context. If it has a QP, that
-/// one's PD, CQs and SRQ live for `'a`, and its requests use no memory but `buffer`.
+/// `raw` is an identifier that this value owns, with `events` as its context. Its QP, if it
+/// has one, is `qp`.
 pub(crate) struct CmId<'a> {
     pub(in crate::ib) raw: Handle<c::rdma_cm_id>,
     pub(in crate::ib) events: Arc<CmEvents>,
-    pub(in crate::ib) buffer: Option<&'a Buffer<'a>>,
+    qp: Option<Qp<'a>>,
     pub(in crate::ib) port: Port<'a>,
 }
 
@@ -68,7 +68,7 @@ impl<'a> CmId<'a> {
         Self {
             raw,
             events,
-            buffer: None,
+            qp: None,
             port,
         }
     }
@@ -136,14 +136,33 @@ impl<'a> CmId<'a> {
     /// Creates the QP, which rdma_cm then takes through its states.
     pub(super) fn create_qp(&mut self, spec: &QpSpec<'a>) -> Result {
         self.check_port()?;
-        let mut init = spec.init_attr();
-        init.qp_context = (&raw const self.events.qp_events).cast_mut().cast();
-        // SAFETY: The identifier is valid by the invariant, and `events` outlives the QP.
-        // INVARIANT: All that `spec` names lives for `'a`.
-        let result = unsafe { c::rdma_create_qp(self.raw.0, spec.pd.raw.0, &mut init) };
-        spec.classify(to_result(result))?;
-        self.buffer = spec.buffer;
+        if self.qp.is_some() {
+            return Err(EBUSY);
+        }
+        let id = self.raw.as_ptr();
+        let create = |init: &mut c::ib_qp_init_attr| {
+            // SAFETY: The identifier and the PD are valid by their invariants, and `create_with`
+            // keeps what the attributes point to for as long as the QP.
+            to_result(unsafe { c::rdma_create_qp(id, spec.pd.raw.as_ptr(), init) })?;
+            // SAFETY: The identifier is valid, and only that call sets its QP.
+            Handle::new(unsafe { (*id).qp })
+        };
+        // SAFETY: `create` returns a new QP of that PD. rdma_cm uses it until the identifier is
+        // destroyed, which `drop` does before the fields are dropped.
+        let (qp, _) = spec.classify(unsafe { Qp::create_with(spec, create) })?;
+        // INVARIANT: It is the QP of the identifier.
+        self.qp = Some(qp);
         Ok(())
+    }
+
+    /// Returns the QP. Fails with `EINVAL` if there is none.
+    pub(crate) fn qp(&self) -> Result<&Qp<'a>> {
+        self.qp.as_ref().ok_or(EINVAL)
+    }
+
+    /// Returns the number of the QP, or 0 if there is none.
+    pub(crate) fn qp_number(&self) -> u32 {
+        self.qp().map_or(0, Qp::number)
     }
 
     /// Sets the ACK timeout and the RNR timer that rdma_cm will give the QP.
@@ -232,11 +251,10 @@ impl<'a> CmId<'a> {
     #[inline(never)]
     fn query_retries(&self) -> Result<(u8, u8)> {
         let (mut attr, mut init) = (c::ib_qp_attr::default(), c::ib_qp_init_attr::default());
-        // SAFETY: The identifier is valid by the invariant, and only we set its QP.
-        let qp = Handle::new(unsafe { (*self.raw.0).qp })?;
+        let qp = self.qp()?.raw.as_ptr();
         let mask = (c::IB_QP_TIMEOUT | c::IB_QP_RETRY_CNT) as c_int;
         // SAFETY: The QP is valid, and both structures may be written.
-        to_result(unsafe { c::ib_query_qp(qp.0, &mut attr, mask, &mut init) })?;
+        to_result(unsafe { c::ib_query_qp(qp, &mut attr, mask, &mut init) })?;
         Ok((attr.timeout, attr.retry_cnt))
     }
 
@@ -267,20 +285,6 @@ impl Drop for CmId<'_> {
         // that rdma_cm is done with the QP.
         // SAFETY: By the invariant we own the identifier. Destroying it waits for its handler, and
         // leaves the QP.
-        let qp = unsafe {
-            let qp = (*self.raw.0).qp;
-            c::rdma_destroy_id(self.raw.0);
-            qp
-        };
-        if qp.is_null() {
-            return;
-        }
-        // SAFETY: By the invariant we own the QP, and nothing else refers to it any more.
-        let result = unsafe { c::ib_destroy_qp_user(qp, null_mut()) };
-        self.port.device().destroyed(result);
-        if result != 0 {
-            // The QP lives on, and counts its events in `events`.
-            core::mem::forget(self.events.clone());
-        }
+        unsafe { c::rdma_destroy_id(self.raw.as_ptr()) };
     }
 }

@@ -137,6 +137,9 @@ pub(crate) struct Listener<'a> {
     conn_params: ConnParams,
 }
 
+// SAFETY: Only a QP keeps a `CmId` from being `Sync`, and `id` is never given one.
+unsafe impl Sync for Listener<'_> {}
+
 impl<'a> Listener<'a> {
     /// Starts to listen. The listener is closed at first.
     pub(crate) fn new(endpoint: Endpoint<'a>, conn_params: ConnParams) -> Result<Self> {

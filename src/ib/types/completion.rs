@@ -1,20 +1,40 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Work completions.
+//! Work completions, and the requests for their events.
 
-use super::Status;
+use super::{Opcode, Status};
 
 /// A work completion, as the driver gave it.
+///
+/// After an error, only `id`, `status`, `vendor` and `qp` have a meaning.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Completion {
-    /// The identifier of its request.
+    /// The `wr_id` of its request.
     pub(crate) id: u64,
     /// How the request ended.
     pub(crate) status: Status,
     /// The vendor's code for an error.
     pub(crate) vendor: u32,
+    /// The address of its QP, to tell that from others. It is not for reports.
+    pub(crate) qp: u64,
+    /// The plainest request that its opcode stands for. For a receive that an RDMA WRITE consumed,
+    /// that is [`Opcode::WriteImm`].
+    pub(crate) opcode: Option<Opcode>,
     /// The length of a message that was received.
     pub(crate) bytes: u32,
-    /// Tells its QP from others. It is an address, so it is not for reports.
-    pub(crate) qp: u64,
+    /// The immediate data, in host byte order, if its flags say that it has any.
+    pub(crate) immediate: Option<u32>,
+    /// The key that the message invalidated, if its flags say that there is one.
+    pub(crate) invalidated_rkey: Option<u32>,
+    /// The number of the QP that sent a datagram.
+    pub(crate) src_qp: u32,
+}
+
+/// What a CQ is armed for.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Arming {
+    /// `IB_CQ_SOLICITED`, and not `IB_CQ_NEXT_COMP`.
+    pub(crate) solicited: bool,
+    /// `IB_CQ_REPORT_MISSED_EVENTS`.
+    pub(crate) report_missed: bool,
 }

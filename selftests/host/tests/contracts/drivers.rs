@@ -5,8 +5,8 @@
 use super::{ADAPTER, IWARP, ROCE};
 use crate::{
     cmd::check::contract::{
-        Arming, End::*, EventCounts, Model, Op, Posted, Profile, Region, Request, Retries, Rule,
-        Setup, Step, Violation,
+        Arming, End::*, EventCounts, Model, Opcode, Posted, Profile, Region, Request, Retries,
+        Rule, Setup, Step, Violation,
     },
     drivers::{Driver, Symptom, DRIVERS},
     ib::types::{Properties, QpState, QpType, Quirk, Quirks, Status},
@@ -82,7 +82,7 @@ fn register(model: &mut Model) {
     for &region in Region::ALL {
         let request = Request {
             region,
-            ..Request::new(Op::Register, 0)
+            ..Request::new(Opcode::Register, 0)
         };
         model.posted(A, &[request], Posted::All).unwrap();
     }
@@ -147,7 +147,7 @@ fn only_rxe_is_excused_for_a_reset_with_sends_outstanding() {
         let reset = Step::Move(A, QpState::Reset);
         assert_eq!(model.quirk_for(reset), None);
 
-        let send = Request::new(Op::Send, 64);
+        let send = Request::new(Opcode::Send, 64);
         model.posted(A, &[send], Posted::All).unwrap();
         let quirk = is_excused.then_some(Quirk::ResetBreaksSendQueue);
         assert_eq!(model.quirk_for(reset), quirk);
@@ -159,7 +159,10 @@ fn only_rxe_is_excused_for_a_reset_with_sends_outstanding() {
 
 #[test]
 fn erdma_may_refuse_a_read_of_no_sge_except_in_strict() {
-    let (empty, full) = (Request::new(Op::Read, 0), Request::new(Op::Read, 64));
+    let (empty, full) = (
+        Request::new(Opcode::Read, 0),
+        Request::new(Opcode::Read, 64),
+    );
     let step = Step::Post(A, empty);
     let quirk = model(ERDMA, ROCE, PLAIN).quirk_for(step);
     assert_eq!(quirk, Some(Quirk::ReadNeedsSge));
@@ -176,7 +179,7 @@ fn erdma_may_refuse_a_read_of_no_sge_except_in_strict() {
 fn leaving_out_empty_sges_on_siw_is_reported() {
     let request = Request {
         sges: 1,
-        ..Request::new(Op::Send, 0)
+        ..Request::new(Opcode::Send, 0)
     };
     let step = Step::Post(A, request);
     for (id, profile, setup, is_left_out) in [
@@ -195,7 +198,7 @@ fn leaving_out_empty_sges_on_siw_is_reported() {
 
 #[test]
 fn leaving_out_the_atomics_of_mlx5_is_reported() {
-    let atomic = Step::Deliver(Request::new(Op::FetchAdd, 8));
+    let atomic = Step::Deliver(Request::new(Opcode::FetchAdd, 8));
     assert_eq!(model(MTHCA, ADAPTER, PLAIN).quirk_for(atomic), None);
     let quirk = model(MLX5, ADAPTER, PLAIN).quirk_for(atomic).unwrap();
 
@@ -209,9 +212,9 @@ fn leaving_out_the_atomics_of_mlx5_is_reported() {
 
 #[test]
 fn a_write_that_passes_its_fence_is_known_on_cxgb4() {
-    let read = Step::Post(A, Request::new(Op::Read, 64));
+    let read = Step::Post(A, Request::new(Opcode::Read, 64));
     let write = |fence| {
-        let request = Request::new(Op::Write, 64);
+        let request = Request::new(Opcode::Write, 64);
         Step::Post(A, Request { fence, ..request })
     };
     let violation = Rule::Memory(0, 64).into();
@@ -244,7 +247,7 @@ fn the_faults_around_a_reset_are_known() {
     is_known(IRDMA, Symptom::InitRefusedAfterReset, violation, &reset);
     assert_eq!(known_fault(IRDMA, violation, PLAIN, &[]), None);
 
-    let send = Request::new(Op::Send, 64);
+    let send = Request::new(Opcode::Send, 64);
     for rule in [Rule::Lost, Rule::Twice(Status::SUCCESS)] {
         let violation = Violation::of(send, rule);
         is_known(
@@ -306,7 +309,7 @@ fn arming_for_all_in_place_of_solicited_is_known_on_irdma_and_mana() {
 fn the_requests_that_hns_and_mana_refuse_are_known() {
     let send = |sges| Request {
         sges,
-        ..Request::new(Op::Send, 64)
+        ..Request::new(Opcode::Send, 64)
     };
     let violation = |id, request| {
         let mut model = model(id, ROCE, PLAIN);
@@ -317,12 +320,12 @@ fn the_requests_that_hns_and_mana_refuse_are_known() {
         (
             HNS,
             Symptom::LocalInvRefused,
-            Request::new(Op::Invalidate, 0),
+            Request::new(Opcode::Invalidate, 0),
         ),
         (
             MANA,
             Symptom::SendWithImmRefused,
-            Request::new(Op::SendImm, 64),
+            Request::new(Opcode::SendImm, 64),
         ),
         (MANA, Symptom::WideSendRefused, send(3)),
     ] {

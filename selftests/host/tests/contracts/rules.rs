@@ -7,7 +7,7 @@ use crate::{
     cmd::check::contract::{
         layout, Arming, BadKey,
         End::{self, *},
-        EventCounts, Model, Op, Outcome, Posted, Profile, Request, Rule, Setup,
+        EventCounts, Model, Opcode, Outcome, Posted, Profile, Request, Rule, Setup,
     },
     ib::types::{QpState, Status},
 };
@@ -43,7 +43,7 @@ impl Trial {
     /// Returns a trial in which send 1 has filled receive 0.
     fn sent(request: Request) -> Self {
         let mut trial = Self::new();
-        trial.post(B, Request::new(Op::Receive, 64));
+        trial.post(B, Request::new(Opcode::Receive, 64));
         trial.post(A, request);
         trial
     }
@@ -64,10 +64,10 @@ impl Trial {
 }
 
 fn send() -> Request {
-    Request::new(Op::Send, 64)
+    Request::new(Opcode::Send, 64)
 }
 
-fn done(id: usize, op: Op) -> Outcome {
+fn done(id: usize, op: Opcode) -> Outcome {
     Outcome {
         id: Some(id),
         names_qp: true,
@@ -81,27 +81,27 @@ fn failed(id: usize, status: u32) -> Outcome {
     Outcome {
         status: Status(status),
         op: None,
-        ..done(id, Op::Send)
+        ..done(id, Opcode::Send)
     }
 }
 
 #[test]
 fn a_request_completes_exactly_once() {
     let mut trial = Trial::sent(send());
-    assert_eq!(trial.take(A, done(1, Op::Send)), None);
+    assert_eq!(trial.take(A, done(1, Opcode::Send)), None);
     assert!(trial.is_owed());
-    assert_eq!(trial.take(B, done(0, Op::Receive)), None);
+    assert_eq!(trial.take(B, done(0, Opcode::Receive)), None);
     assert!(!trial.is_owed());
     assert_eq!(
         trial.take(A, failed(1, FLUSHED)),
         Some(Rule::Twice(Status(FLUSHED)))
     );
     assert_eq!(
-        trial.take(A, done(7, Op::Send)),
+        trial.take(A, done(7, Opcode::Send)),
         Some(Rule::Stray(A, Status(0)))
     );
     assert_eq!(
-        trial.take(A, done(0, Op::Receive)),
+        trial.take(A, done(0, Opcode::Receive)),
         Some(Rule::Stray(A, Status(0)))
     );
 }
@@ -110,7 +110,7 @@ fn a_request_completes_exactly_once() {
 fn a_completion_describes_its_request() {
     let right = Outcome {
         immediate: Some(layout::immediate(1)),
-        ..done(0, Op::Receive)
+        ..done(0, Opcode::Receive)
     };
     let cases = [
         (right, None),
@@ -131,7 +131,7 @@ fn a_completion_describes_its_request() {
         ),
         (
             Outcome {
-                op: Some(Op::WriteImm),
+                op: Some(Opcode::WriteImm),
                 ..right
             },
             Some("opcode"),
@@ -145,7 +145,7 @@ fn a_completion_describes_its_request() {
         ),
     ];
     for (outcome, field) in cases {
-        let rule = Trial::sent(Request::new(Op::SendImm, 64)).take(B, outcome);
+        let rule = Trial::sent(Request::new(Opcode::SendImm, 64)).take(B, outcome);
         assert_eq!(rule, field.map(Rule::Field));
     }
 }
@@ -165,15 +165,15 @@ fn a_status_fits_what_happened() {
         ..send()
     };
     assert_eq!(
-        Trial::sent(unsignalled).take(A, done(1, Op::Send)),
+        Trial::sent(unsignalled).take(A, done(1, Opcode::Send)),
         Some(Rule::Unasked)
     );
 
     // The MR was never registered.
-    let write = Request::new(Op::Write, 64);
+    let write = Request::new(Opcode::Write, 64);
     assert_eq!(Trial::sent(write).take(A, failed(1, REMOTE_ACCESS)), None);
     assert_eq!(
-        Trial::sent(write).take(A, done(1, Op::Write)),
+        Trial::sent(write).take(A, done(1, Opcode::Write)),
         Some(Rule::Succeeded)
     );
     assert_eq!(
@@ -183,7 +183,7 @@ fn a_status_fits_what_happened() {
 
     let mut iwarp = Trial::on(IWARP, Setup::default());
     iwarp.post(A, write);
-    assert_eq!(iwarp.take(A, done(0, Op::Write)), None);
+    assert_eq!(iwarp.take(A, done(0, Opcode::Write)), None);
 }
 
 #[test]
@@ -192,11 +192,11 @@ fn a_send_waits_for_its_receive() {
     trial.post(A, send());
     assert!(!trial.is_owed());
     assert_eq!(
-        trial.take(A, done(0, Op::Send)),
+        trial.take(A, done(0, Opcode::Send)),
         Some(Rule::Early(Status(0)))
     );
-    trial.post(B, Request::new(Op::Receive, 64));
-    assert_eq!(trial.take(A, done(0, Op::Send)), None);
+    trial.post(B, Request::new(Opcode::Receive, 64));
+    assert_eq!(trial.take(A, done(0, Opcode::Send)), None);
 }
 
 #[test]
@@ -212,9 +212,9 @@ fn a_queue_completes_in_order() {
         ),
     ] {
         let mut trial = Trial::sent(first);
-        trial.post(B, Request::new(Op::Receive, 64));
+        trial.post(B, Request::new(Opcode::Receive, 64));
         trial.post(A, send());
-        assert_eq!(trial.take(A, done(3, Op::Send)), rule);
+        assert_eq!(trial.take(A, done(3, Opcode::Send)), rule);
         if rule.is_none() {
             assert_eq!(trial.take(A, failed(1, FLUSHED)), Some(Rule::Disordered));
         }
@@ -250,7 +250,7 @@ fn only_what_is_wrong_or_too_much_is_refused() {
 #[test]
 fn the_error_state_flushes() {
     let mut trial = Trial::new();
-    trial.post(B, Request::new(Op::Receive, 64));
+    trial.post(B, Request::new(Opcode::Receive, 64));
     assert!(!trial.is_owed());
     let stuck = trial
         .model
@@ -263,7 +263,7 @@ fn the_error_state_flushes() {
     trial.model.moved(B, QpState::Error, Ok(())).unwrap();
     assert!(trial.is_owed());
     assert_eq!(trial.take(B, failed(0, FLUSHED)), None);
-    trial.post(B, Request::new(Op::Receive, 64));
+    trial.post(B, Request::new(Opcode::Receive, 64));
     assert!(trial.is_owed());
 }
 
@@ -275,7 +275,7 @@ fn memory_holds_the_payload_and_nothing_else() {
     let payload: Vec<u8> = layout::entries(1, &request)
         .flat_map(|it| trial.memory[it].to_vec())
         .collect();
-    let room = layout::entries(0, &Request::new(Op::Receive, 64))
+    let room = layout::entries(0, &Request::new(Opcode::Receive, 64))
         .next()
         .unwrap();
     trial.memory[room.clone()].copy_from_slice(&payload);
@@ -289,7 +289,7 @@ fn memory_holds_the_payload_and_nothing_else() {
 
 #[test]
 fn a_wrong_key_excuses_no_write() {
-    let write = Request::new(Op::Write, 64).twisted(BadKey::WrongRkey);
+    let write = Request::new(Opcode::Write, 64).twisted(BadKey::WrongRkey);
     let mut trial = Trial::sent(write);
     trial.memory[layout::target(1, &write).start] ^= 1;
     assert!(trial.model.inspect(&trial.memory).is_some());
@@ -320,7 +320,7 @@ fn an_arming_gives_one_event() {
             );
         }
         for _ in 0..2 {
-            trial.post(B, Request::new(Op::Receive, 64));
+            trial.post(B, Request::new(Opcode::Receive, 64));
             trial.post(
                 A,
                 Request {
@@ -348,7 +348,7 @@ fn a_queued_completion_is_reported_or_raises_an_event() {
     ] {
         let mut trial = Trial::new();
         trial.model.armed(B, Arming::default());
-        trial.post(B, Request::new(Op::Receive, 64));
+        trial.post(B, Request::new(Opcode::Receive, 64));
         trial.post(A, send());
         trial.model.rearmed(B, reported);
         let heard = EventCounts {
@@ -369,7 +369,7 @@ fn an_srq_tells_when_it_falls_below_its_limit() {
             ..Setup::default()
         },
     );
-    (0..4).for_each(|_| trial.post(B, Request::new(Op::Receive, 64)));
+    (0..4).for_each(|_| trial.post(B, Request::new(Opcode::Receive, 64)));
     trial.model.limited(2, Ok(())).unwrap();
     let (none, one) = (
         EventCounts::default(),
@@ -395,7 +395,7 @@ fn a_flush_raises_an_event() {
         ..EventCounts::default()
     };
     let mut trial = Trial::new();
-    trial.post(B, Request::new(Op::Receive, 64));
+    trial.post(B, Request::new(Opcode::Receive, 64));
     trial.model.armed(B, Arming::default());
     trial.model.moved(B, QpState::Error, Ok(())).unwrap();
     assert!(trial.model.lacks_event(&heard(0)).is_some());
@@ -403,7 +403,7 @@ fn a_flush_raises_an_event() {
 
     trial.model.settled();
     trial.model.armed(B, Arming::default());
-    trial.post(B, Request::new(Op::Receive, 64));
+    trial.post(B, Request::new(Opcode::Receive, 64));
     assert!(trial.model.lacks_event(&heard(1)).is_some());
     assert_eq!(trial.model.lacks_event(&heard(2)), None);
 }
@@ -423,6 +423,9 @@ fn an_srq_takes_the_changes_that_it_offers() {
 fn a_failure_is_waited_for() {
     let mut trial = Trial::new();
     trial.model.rush(true);
-    trial.post(A, Request::new(Op::Write, 64).twisted(BadKey::WrongRkey));
+    trial.post(
+        A,
+        Request::new(Opcode::Write, 64).twisted(BadKey::WrongRkey),
+    );
     assert!(!trial.model.is_rushing());
 }

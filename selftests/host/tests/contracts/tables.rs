@@ -10,7 +10,7 @@ use crate::{
             layout,
             scripts::{self, Dice, Script},
             shrink::shrink,
-            End, EventCounts, Model, Op, Outcome, Posted, Profile, Request, Setup, Step,
+            End, EventCounts, Model, Opcode, Outcome, Posted, Profile, Request, Setup, Step,
         },
     },
     drivers::DRIVERS,
@@ -96,10 +96,13 @@ fn a_case_that_needs_no_force_asks_only_for_what_the_device_has() {
             );
             assert!(!it.inline || it.bytes <= profile.queues.inline, "{it}");
             assert!(
-                profile.regions || !(it.op.is_remote() || it.op.alters() || it.via_mr),
+                profile.regions || !(it.op.is_remote() || it.op.changes_mr() || it.via_mr),
                 "{it}"
             );
-            assert!(it.op <= Op::Invalidate || it.op == Op::Receive, "{it}");
+            assert!(
+                it.op <= Opcode::Invalidate || it.op == Opcode::Receive,
+                "{it}"
+            );
         }
     }
 }
@@ -107,7 +110,7 @@ fn a_case_that_needs_no_force_asks_only_for_what_the_device_has() {
 #[test]
 fn every_opcode_is_posted() {
     let posted = requests(Case::BadRequests, ROCE);
-    for &op in Op::ALL {
+    for &op in Opcode::ALL {
         assert!(posted.iter().any(|(_, it)| it.op == op), "{op}");
     }
 }
@@ -139,7 +142,7 @@ fn any_outcome(random: &mut Random) -> Outcome {
         id: Some(random.below(100)),
         status: Status(random.pick(&[0, 0, 5, 12, wild])),
         names_qp: true,
-        op: Some(random.pick(Op::ALL)),
+        op: Some(random.pick(Opcode::ALL)),
         bytes: wild,
         ..Outcome::default()
     }

@@ -178,6 +178,7 @@ fn what_a_driver_makes_up_is_a_fault() {
             qp,
             bytes: 64,
             vendor: 7,
+            ..Completion::default()
         };
         let failure = book.complete(made_up).unwrap_err();
         assert_eq!(failure.fault == Fault::Failed, status != Status::SUCCESS);

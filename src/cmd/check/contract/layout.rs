@@ -5,7 +5,7 @@
 //! The memory has four zones. Each request uses another part of its zone, and its entries lie in
 //! reverse order with gaps between them, so a byte that goes astray is seen.
 
-use super::{BadKey, Op, Request};
+use super::{BadKey, Opcode, Request};
 use crate::{ib::types::QpType, util::random::Random};
 use core::ops::Range;
 
@@ -76,7 +76,7 @@ fn shift(id: usize) -> usize {
 pub(crate) fn entries(id: usize, request: &Request) -> impl Iterator<Item = Range<usize>> + Clone {
     let (bytes, count) = (request.bytes as usize, request.sges as usize);
     let zone = match request.op {
-        Op::Receive => 2,
+        Opcode::Receive => 2,
         op => usize::from(op.scatters()),
     };
     let end = match request.twist {

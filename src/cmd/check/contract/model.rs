@@ -18,7 +18,10 @@ pub(crate) use admission::Legality;
 pub(crate) use delivery::EventCounts;
 pub(crate) use pending::Outcome;
 
-use super::{AccessFlags, Arming, End, Op, Profile, Region, Request, Rule, Setup, Step, Violation};
+use super::{
+    AccessFlags, Arming, End, Opcode, Posted, Profile, Region, Request, Rule, Setup, Step,
+    Violation,
+};
 use crate::{
     ib::types::{Expect, QpState},
     sys::compat::EOPNOTSUPP,
@@ -30,15 +33,6 @@ use shadow::Shadow;
 
 /// The most requests in a trial, and so the most completions that a CQ can hold.
 pub(crate) const MAX_REQUESTS: usize = 96;
-
-/// What a post returned.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Posted {
-    /// It took them all.
-    All,
-    /// It failed, with `bad_wr` at this place in the list, if it was at any.
-    Refused(Error, Option<usize>),
-}
 
 /// The life of an MR.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -160,8 +154,8 @@ impl Model {
     /// Returns the list that [`Step::Among`] posts.
     pub(crate) fn list(request: Request) -> [Request; 3] {
         let plain = match request.op {
-            Op::Receive => Request::new(Op::Receive, 128),
-            _ => Request::new(Op::Send, 16),
+            Opcode::Receive => Request::new(Opcode::Receive, 128),
+            _ => Request::new(Opcode::Send, 16),
         };
         [plain, request, plain]
     }
@@ -169,7 +163,7 @@ impl Model {
     /// Returns the receive that [`Step::Deliver`] posts for `request`, if it posts one.
     pub(crate) fn receive_for(&self, request: &Request) -> Option<Request> {
         let receive = Request::room_for(request.bytes, self.setup.qp_type);
-        let is_wanted = request.op.consumes() && self.state(End::A) != QpState::Error;
+        let is_wanted = request.op.consumes_receive() && self.state(End::A) != QpState::Error;
         (is_wanted && self.admits(&Step::Post(End::B, receive))).then_some(receive)
     }
 
@@ -189,7 +183,7 @@ impl Model {
                         return Err(Violation::of(request, Rule::Refused(error)));
                     }
                     self.book.refuse(queue, request);
-                    if request.op == Op::Register {
+                    if request.op == Opcode::Register {
                         self.lives[request.region as usize] = MrState::Unknown;
                     }
                 }
@@ -207,7 +201,7 @@ impl Model {
         }
         match side.state {
             _ if queue == Queue::Receives(End::B) && self.setup.srq => self.overtake(),
-            QpState::Error if request.op == Op::Receive || !side.failing => {
+            QpState::Error if request.op == Opcode::Receive || !side.failing => {
                 self.book.start(id, FLUSH, true);
                 self.ring(end, None);
             }
@@ -359,7 +353,9 @@ impl Model {
         match result {
             Ok(()) => self.limit.arm(limit, waiting),
             Err(error) if error == EOPNOTSUPP || self.setup.misuse => (),
-            Err(error) => return Err(Rule::Opcode("setting the limit of the SRQ", error).into()),
+            Err(error) => {
+                return Err(Rule::VerbFailed("setting the limit of the SRQ", error).into())
+            }
         }
         Ok(())
     }
@@ -369,7 +365,7 @@ impl Model {
         match result {
             Ok(()) => self.profile.queues.recv_wr = requests,
             Err(_) if !self.profile.resizes || self.setup.misuse => (),
-            Err(error) => return Err(Rule::Opcode("resizing the SRQ", error).into()),
+            Err(error) => return Err(Rule::VerbFailed("resizing the SRQ", error).into()),
         }
         Ok(())
     }

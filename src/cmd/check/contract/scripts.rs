@@ -11,7 +11,7 @@ mod misuse;
 mod random;
 
 use super::{
-    layout, shrink::MAX_STEPS, AccessFlags, End, Op, Profile, Region, Request, Setup, Step,
+    layout, shrink::MAX_STEPS, AccessFlags, End, Opcode, Profile, Region, Request, Setup, Step,
 };
 use crate::{
     cmd::check::cases::{Case, Leave},
@@ -75,7 +75,7 @@ impl Script {
     pub(crate) fn is_tried_by(&self, taken: u64) -> bool {
         let is_work = |step: &Step| match step {
             Step::Post(_, it) | Step::Among(_, it) | Step::Deliver(it) => {
-                !matches!(it.op, Op::Register | Op::Receive)
+                !matches!(it.op, Opcode::Register | Opcode::Receive)
             }
             _ => false,
         };
@@ -119,21 +119,21 @@ impl Script {
     }
 
     fn message(&mut self) -> &mut Self {
-        self.deliver(Request::new(Op::Send, 64))
+        self.deliver(Request::new(Opcode::Send, 64))
     }
 
     fn register(&mut self, region: Region, rights: AccessFlags) -> &mut Self {
         self.post(Request {
             region,
             rights,
-            ..Request::new(Op::Register, 0)
+            ..Request::new(Opcode::Register, 0)
         })
     }
 
     fn invalidate(&mut self, region: Region) -> &mut Self {
         self.post(Request {
             region,
-            ..Request::new(Op::Invalidate, 0)
+            ..Request::new(Opcode::Invalidate, 0)
         })
     }
 
@@ -173,10 +173,10 @@ impl Script {
     }
 
     /// Returns the most entries that `op` can have.
-    fn most_sges(&self, op: Op) -> u32 {
+    fn most_sges(&self, op: Opcode) -> u32 {
         let queues = &self.profile.queues;
         match op {
-            Op::Receive => queues.recv_sge,
+            Opcode::Receive => queues.recv_sge,
             _ if op.is_read() => self.profile.read_sge.min(queues.send_sge),
             _ if op.is_atomic() => 1,
             _ => queues.send_sge,
@@ -188,19 +188,22 @@ impl Script {
 const UP: [QpState; 3] = [QpState::Init, QpState::Rtr, QpState::Rts];
 
 /// Returns the opcodes of a send queue.
-fn opcodes() -> impl Iterator<Item = Op> {
-    Op::ALL.iter().copied().filter(|&op| op != Op::Receive)
+fn opcodes() -> impl Iterator<Item = Opcode> {
+    Opcode::ALL
+        .iter()
+        .copied()
+        .filter(|&op| op != Opcode::Receive)
 }
 
 /// The opcodes that carry data, and leave the MRs as they are.
-const CARRIERS: [Op; 7] = [
-    Op::Send,
-    Op::SendImm,
-    Op::Write,
-    Op::WriteImm,
-    Op::Read,
-    Op::CompareSwap,
-    Op::FetchAdd,
+const CARRIERS: [Opcode; 7] = [
+    Opcode::Send,
+    Opcode::SendImm,
+    Opcode::Write,
+    Opcode::WriteImm,
+    Opcode::Read,
+    Opcode::CompareSwap,
+    Opcode::FetchAdd,
 ];
 
 fn services() -> impl Iterator<Item = Setup> {

@@ -2,7 +2,7 @@
 
 //! What a script is made of.
 
-use super::layout;
+use super::{layout, Arming, Opcode};
 use crate::{
     ib::types::{QpState, QpType},
     util::text::named,
@@ -16,99 +16,6 @@ named! {
         A = "A",
         /// The responder, which never sends.
         B = "B",
-    }
-}
-
-named! {
-    /// The opcode of a request, without `IB_WR_`.
-    Op {
-        /// A message.
-        Send = "SEND",
-        /// A message with immediate data.
-        SendImm = "SEND_WITH_IMM",
-        /// A message that invalidates the remote MR.
-        SendInv = "SEND_WITH_INV",
-        /// A write to the remote MR.
-        Write = "RDMA_WRITE",
-        /// A write that also takes a receive.
-        WriteImm = "RDMA_WRITE_WITH_IMM",
-        /// A read from the remote MR.
-        Read = "RDMA_READ",
-        /// A read that invalidates the local MR.
-        ReadInv = "RDMA_READ_WITH_INV",
-        /// An atomic swap, if the word is as it began.
-        CompareSwap = "ATOMIC_CMP_AND_SWP",
-        /// An atomic addition.
-        FetchAdd = "ATOMIC_FETCH_AND_ADD",
-        /// Makes an MR valid under a new key.
-        Register = "REG_MR",
-        /// Makes an MR invalid.
-        Invalidate = "LOCAL_INV",
-        /// An extension of some adapters, like those that follow.
-        MaskedCompareSwap = "MASKED_ATOMIC_CMP_AND_SWP",
-        /// An addition in fields.
-        MaskedFetchAdd = "MASKED_ATOMIC_FETCH_AND_ADD",
-        /// A write of one word.
-        AtomicWrite = "ATOMIC_WRITE",
-        /// A flush to memory.
-        Flush = "FLUSH",
-        /// Binds a memory window, which only user processes have.
-        BindMw = "BIND_MW",
-        /// A datagram that the adapter cuts up.
-        Lso = "LSO",
-        /// A receive.
-        Receive = "receive",
-    }
-}
-
-impl Op {
-    /// Tells whether the payload goes into a receive.
-    pub(crate) fn is_send(self) -> bool {
-        matches!(self, Self::Send | Self::SendImm | Self::SendInv)
-    }
-
-    /// Tells whether the payload goes into the remote MR.
-    pub(crate) fn is_write(self) -> bool {
-        matches!(self, Self::Write | Self::WriteImm)
-    }
-
-    /// Tells whether the payload comes from the remote MR.
-    pub(crate) fn is_read(self) -> bool {
-        matches!(self, Self::Read | Self::ReadInv)
-    }
-
-    /// Tells whether it works on one word of the remote MR, and returns what that held.
-    pub(crate) fn is_atomic(self) -> bool {
-        use Op::*;
-        matches!(
-            self,
-            CompareSwap | FetchAdd | MaskedCompareSwap | MaskedFetchAdd
-        )
-    }
-
-    /// Tells whether it changes an MR, and sends nothing.
-    pub(crate) fn is_local(self) -> bool {
-        matches!(self, Self::Register | Self::Invalidate)
-    }
-
-    /// Tells whether it changes an MR.
-    pub(crate) fn alters(self) -> bool {
-        self.is_local() || matches!(self, Self::SendInv | Self::ReadInv)
-    }
-
-    /// Tells whether it names the remote MR's memory.
-    pub(crate) fn is_remote(self) -> bool {
-        self.is_write() || self.is_read() || self.is_atomic()
-    }
-
-    /// Tells whether it takes a receive.
-    pub(crate) fn consumes(self) -> bool {
-        self.is_send() || self == Self::WriteImm
-    }
-
-    /// Tells whether the device writes to its scatter-gather entries.
-    pub(crate) fn scatters(self) -> bool {
-        self.is_read() || self.is_atomic() || self == Self::Receive
     }
 }
 
@@ -182,7 +89,7 @@ impl BadKey {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Request {
     /// What it does.
-    pub(crate) op: Op,
+    pub(crate) op: Opcode,
     /// Its length.
     pub(crate) bytes: u32,
     /// How many scatter-gather entries that is cut into.
@@ -209,10 +116,16 @@ pub(crate) struct Request {
 
 impl Request {
     /// Returns the plainest request of `bytes`, or of what `op` always takes.
-    pub(crate) fn new(op: Op, bytes: u32) -> Self {
+    pub(crate) fn new(op: Opcode, bytes: u32) -> Self {
         let bytes = match op {
             _ if op.is_local() => 0,
-            _ if op.consumes() || op.is_write() || op.is_read() || op == Op::Receive => bytes,
+            _ if op.consumes_receive()
+                || op.is_write()
+                || op.is_read()
+                || op == Opcode::Receive =>
+            {
+                bytes
+            }
             _ => 8,
         };
         Self {
@@ -225,7 +138,7 @@ impl Request {
 
     /// Returns a receive that has room for exactly `bytes` of payload on `qp_type`.
     pub(crate) fn room_for(bytes: u32, qp_type: QpType) -> Self {
-        Self::new(Op::Receive, (bytes + layout::header(qp_type)).max(1))
+        Self::new(Opcode::Receive, (bytes + layout::header(qp_type)).max(1))
     }
 
     /// Returns the request with `twist`.
@@ -254,8 +167,8 @@ impl fmt::Display for Request {
             ..
         } = *self;
         match op {
-            Op::Register => write!(f, "{op} of the {region} MR for {rights}"),
-            Op::Invalidate => write!(f, "{op} of the {region} MR"),
+            Opcode::Register => write!(f, "{op} of the {region} MR for {rights}"),
+            Opcode::Invalidate => write!(f, "{op} of the {region} MR"),
             _ if sges == 1 => write!(f, "{op} of {bytes} bytes"),
             _ => write!(f, "{op} of {bytes} bytes in {sges} SGEs"),
         }?;
@@ -273,15 +186,6 @@ impl fmt::Display for Request {
         let mut flags = flags.iter().filter(|it| it.0);
         flags.try_for_each(|(_, name)| write!(f, ", {name}"))
     }
-}
-
-/// What a CQ is armed for.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Arming {
-    /// `IB_CQ_SOLICITED`, and not `IB_CQ_NEXT_COMP`.
-    pub(crate) solicited: bool,
-    /// `IB_CQ_REPORT_MISSED_EVENTS`.
-    pub(crate) report_missed: bool,
 }
 
 /// One thing that a script does. After each, whatever is due is waited for and checked.
@@ -329,7 +233,7 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Post(end, request) => write!(f, "{end}: post {request}"),
-            Self::Deliver(request) if request.op.consumes() => write!(f, "B: post a receive that fits; A: post {request}"),
+            Self::Deliver(request) if request.op.consumes_receive() => write!(f, "B: post a receive that fits; A: post {request}"),
             Self::Deliver(request) => write!(f, "A: post {request}"),
             Self::Among(end, request) => write!(f, "{end}: post, second in a list of three, {request}"),
             Self::Move(end, state) => write!(f, "{end}: modify to {state}"),

@@ -7,7 +7,7 @@
 
 use super::{
     violation::{ARMED_CQ_EVENT, COMPLETION_EVENT, LAST_WQE_REACHED, SQ_DRAINED},
-    Arming, Op, Request, Rule, Setup, Step, Violation,
+    Arming, Opcode, Request, Rule, Setup, Step, Violation,
 };
 use crate::{drivers::Symptom, ib::types::QpState};
 use kernel::prelude::*;
@@ -70,13 +70,13 @@ impl Violation {
             Symptom::ReadFlushedTwice => matches!(rule, Rule::Twice(_)) && is_read,
             Symptom::EmptyReadRefused => is_invalid && concerns(Request::is_read_of_no_sge),
             Symptom::LocalInvRefused => {
-                is_invalid && concerns(|request| request.op == Op::Invalidate)
+                is_invalid && concerns(|request| request.op == Opcode::Invalidate)
             }
             Symptom::SendWithImmRefused => {
-                is_invalid && concerns(|request| request.op == Op::SendImm)
+                is_invalid && concerns(|request| request.op == Opcode::SendImm)
             }
             Symptom::WideSendRefused => {
-                is_invalid && concerns(|request| request.op == Op::Send && request.sges > 2)
+                is_invalid && concerns(|request| request.op == Opcode::Send && request.sges > 2)
             }
             Symptom::RefusalBlocksQueue => rule == Rule::Refused(ENOMEM) && setup.misuse,
             Symptom::NoSqDrainedEvent => rule == Rule::Unheard(SQ_DRAINED) && setup.strict,

@@ -2,7 +2,7 @@
 
 //! The ways in which a driver can break the contract.
 
-use super::{layout, End, Op, Request};
+use super::{layout, End, Opcode, Request};
 use crate::{
     ib::types::{QpState, Status},
     report::Kind,
@@ -59,7 +59,7 @@ pub(crate) enum Rule {
     /// It refused a legal transition.
     Stuck(QpState, QpState, Error),
     /// This verb failed.
-    Opcode(&'static str, Error),
+    VerbFailed(&'static str, Error),
 }
 
 /// A rule that was broken, and the request that it was broken for.
@@ -114,7 +114,7 @@ impl Violation {
 
     /// Tells whether `other` is probably the same fault.
     pub(crate) fn resembles(&self, other: &Self) -> bool {
-        let gist = |it: &Self| -> (Rule, Option<Op>) {
+        let gist = |it: &Self| -> (Rule, Option<Opcode>) {
             let rule = match it.rule {
                 Rule::Memory(offset, _) => Rule::Field(layout::zone(offset)),
                 rule => rule,
@@ -152,7 +152,7 @@ impl fmt::Display for Violation {
             Rule::Spurious(event) => write!(f, "{event} came without cause"),
             Rule::Missed => f.write_str("arming with IB_CQ_REPORT_MISSED_EVENTS over a queued completion returned 0, and no event came"),
             Rule::Stuck(from, to, error) => write!(f, "modifying a QP from {from} to {to} failed with {}", errno(error)),
-            Rule::Opcode(verb, error) => write!(f, "{verb} failed with {}", errno(error)),
+            Rule::VerbFailed(verb, error) => write!(f, "{verb} failed with {}", errno(error)),
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::{
         model::{Failure, Fault, TICKS},
         stop::Stop,
     },
-    ib::{Batch, BATCH},
+    ib::WcBatch,
     report::{record, Finding, Fraction, Kind},
     sys,
     util::text::{text, Named, Text},
@@ -26,7 +26,7 @@ impl Engine<'_> {
             true => ("send", self.book.sends),
             false => ("receive", self.book.receives),
         };
-        let (side, qp, state) = (self.pass.role, self.qp.qp_number(), self.qp.qp_state().ok());
+        let (side, qp, state) = (self.pass.role, self.qp.number(), self.qp.state_name().ok());
         let seconds = Fraction(self.quiet.into(), TICKS.into());
         let (posted, completed, when) = (queue.posted, queue.completed, self.when()?);
         let finding = Finding::new(
@@ -48,14 +48,15 @@ impl Engine<'_> {
 
     /// Empties the CQ without answering, and calls `each` with what is wrong in it.
     fn empty(&mut self, mut each: impl FnMut(Failure)) -> Result {
-        let mut batch = Batch::boxed()?;
-        for _ in 0..=self.cq.entries() as usize / BATCH {
-            self.pass.worker.beat();
-            let polled = self.cq.poll(&mut batch)?;
-            polled
-                .filter_map(|it| self.book.complete(it, 0).err())
-                .for_each(&mut each);
-        }
+        let mut batch = WcBatch::new()?;
+        self.cq
+            .drain(&mut batch, self.cq.entries() as usize, |completions| {
+                self.pass.worker.beat();
+                let failures =
+                    completions.filter_map(|completion| self.book.complete(completion, 0).err());
+                failures.for_each(&mut each);
+                Ok::<_, Error>(())
+            })??;
         Ok(())
     }
 
@@ -88,12 +89,9 @@ impl Engine<'_> {
         let Some(failure) = failure else {
             return Ok(overrun.map(|it| Stop::found(it, None).disputed_if(is_small)));
         };
-        let mut finding =
-            failure.finding(self.pass.role, Some(self.qp.qp_number()), self.when()?)?;
+        let mut finding = failure.finding(self.pass.role, Some(self.qp.number()), self.when()?)?;
         finding.facts.set("bytes", self.size)?;
-        finding
-            .facts
-            .set("qp_events", Text::of(self.qp.qp_events()))?;
+        finding.facts.set("qp_events", Text::of(self.qp.events()))?;
         Ok(Some(match overrun {
             // Gaps and flushes are what an overrun leads to.
             Some(overrun) if !flushed => Stop::found(overrun, None).disputed_if(is_small),

@@ -8,7 +8,7 @@ use crate::{
         model::{Failure, Fault},
         stop::Stop,
     },
-    ib::{cm::CmId, Batch, BATCH},
+    ib::{cm::CmId, WcBatch},
     report::{record, Finding, Kind},
     sys,
     util::text::{text, Named},
@@ -18,19 +18,15 @@ use kernel::prelude::*;
 impl Engine<'_> {
     /// Empties the CQs without answering, and calls `each` with what is wrong in them.
     fn empty(&mut self, mut each: impl FnMut(Failure)) -> Result {
-        let mut batch = Batch::boxed()?;
+        let mut batch = WcBatch::new()?;
         for cq in self.cqs {
             self.pass.worker.beat();
-            for _ in 0..=cq.entries() as usize / BATCH {
-                let polled = cq.poll(&mut batch)?;
-                let count = polled.len();
-                polled
-                    .filter_map(|it| self.book.complete(it).err())
-                    .for_each(&mut each);
-                if count < BATCH {
-                    break;
-                }
-            }
+            cq.drain(&mut batch, cq.entries() as usize, |completions| {
+                let failures =
+                    completions.filter_map(|completion| self.book.complete(completion).err());
+                failures.for_each(&mut each);
+                Ok::<_, Error>(())
+            })??;
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use crate::{
         },
         stop::Stop,
     },
-    ib::{cm::CmId, Batch, Transport, BATCH},
+    ib::{cm::CmId, Transport, WcBatch},
     report::{record, Finding, Fraction, Kind, Record, Value},
     sys,
     util::text::{display, joined, text, Named, Text},
@@ -80,17 +80,13 @@ impl Engine<'_> {
     /// Empties every CQ, and returns for each whether it was armed, held completions and had no
     /// event for them.
     fn find_mute_cqs(&mut self) -> Result<KVVec<bool>, Stop> {
-        let (mut batch, mut mute) = (Batch::boxed()?, KVVec::new());
+        let (mut batch, mut mute) = (WcBatch::new()?, KVVec::new());
         for cq in self.cqs {
             self.pass.worker.beat();
-            let mut found = 0;
-            for _ in 0..=cq.entries() as usize / BATCH {
-                let count = self.poll(cq, &mut batch)?;
-                found += count;
-                if count < BATCH {
-                    break;
-                }
-            }
+            let drained = cq.drain(&mut batch, cq.entries() as usize, |completions| {
+                self.complete(completions)
+            });
+            let found = drained.map_err(Stop::at("poll a CQ"))??;
             mute.push(found > 0, GFP_KERNEL)?;
         }
         // The event of a completion that has only just come may be on its way.
@@ -133,14 +129,14 @@ impl Engine<'_> {
             "index": stuck.qp,
             "round": stuck.round + 1,
             "step": stuck.step.name(),
-            "state": qp.qp_state().ok(),
+            "state": qp.qp()?.state_name().ok(),
             "lost": match lost {
                 Lost::Completion => "completion",
                 Lost::Event => "event",
                 Lost::Message => "unknown",
             },
             "seconds": Fraction(stuck.ticks.into(), TICKS.into()),
-            "events": Text::of(qp.qp_events()),
+            "events": Text::of(qp.qp()?.events()),
         }
     }
 

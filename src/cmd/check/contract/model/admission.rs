@@ -5,7 +5,7 @@
 use super::{pending::Queue, MrState};
 use crate::{
     cmd::check::contract::{
-        layout, BadKey, End, Model, Op, Region, Request, Retries, Step, MAX_REQUESTS,
+        layout, BadKey, End, Model, Opcode, Region, Request, Retries, Step, MAX_REQUESTS,
     },
     ib::types::{Expect, QpState, QpType},
 };
@@ -24,22 +24,22 @@ pub(crate) enum Legality {
 }
 
 impl Model {
-    fn supports(&self, op: Op) -> bool {
+    fn supports(&self, op: Opcode) -> bool {
         let (profile, qp_type) = (&self.profile, self.setup.qp_type);
         let reliable = qp_type == QpType::Rc;
         match op {
-            Op::Send | Op::Receive => true,
-            Op::SendImm => !profile.iwarp,
-            Op::Write => qp_type != QpType::Ud,
-            Op::WriteImm => qp_type != QpType::Ud && !profile.iwarp,
-            Op::Read => reliable && profile.read_sge > 0,
-            Op::ReadInv => profile.iwarp,
-            Op::SendInv | Op::Invalidate => reliable && profile.regions,
-            Op::Register => {
+            Opcode::Send | Opcode::Receive => true,
+            Opcode::SendImm => !profile.iwarp,
+            Opcode::Write => qp_type != QpType::Ud,
+            Opcode::WriteImm => qp_type != QpType::Ud && !profile.iwarp,
+            Opcode::Read => reliable && profile.read_sge > 0,
+            Opcode::ReadInv => profile.iwarp,
+            Opcode::SendInv | Opcode::Invalidate => reliable && profile.regions,
+            Opcode::Register => {
                 profile.regions
                     && (reliable || qp_type == QpType::Uc && profile.driver.registers_on_uc)
             }
-            Op::CompareSwap | Op::FetchAdd => reliable && profile.atomics,
+            Opcode::CompareSwap | Opcode::FetchAdd => reliable && profile.atomics,
             _ => false,
         }
     }
@@ -50,7 +50,7 @@ impl Model {
             op, bytes, sges, ..
         } = *request;
         let state = self.state(end);
-        if op == Op::Receive {
+        if op == Opcode::Receive {
             return match () {
                 () if end == End::B && self.setup.srq && sges <= queues.recv_sge => Legality::Valid,
                 () if end == End::B && self.setup.srq => Legality::Optional,
@@ -71,13 +71,13 @@ impl Model {
             request.inline && (bytes > queues.inline || !gathers),
             self.setup.qp_type == QpType::Ud && bytes > profile.mtu,
             op.is_atomic() && bytes != 8,
-            op == Op::Register && is_valid(request.region),
-            op == Op::Invalidate && !is_valid(request.region),
-            op == Op::SendInv && (!is_valid(Region::Remote) || self.setup.stranger),
-            (op.is_local() || op == Op::SendInv)
+            op == Opcode::Register && is_valid(request.region),
+            op == Opcode::Invalidate && !is_valid(request.region),
+            op == Opcode::SendInv && (!is_valid(Region::Remote) || self.setup.stranger),
+            (op.is_local() || op == Opcode::SendInv)
                 && !request.twist.is_legal()
                 && !request.twist.is_local(),
-            op == Op::ReadInv && !is_valid(Region::Local),
+            op == Opcode::ReadInv && !is_valid(Region::Local),
             // iWARP reads into exactly one range of an MR, and may check the key of an empty write.
             profile.iwarp && op.is_read() && (bytes == 0 || !request.via_mr),
             profile.iwarp && op.is_write() && bytes == 0 && !self.reaches(request),
@@ -86,7 +86,7 @@ impl Model {
             request.checksum,
             self.may_refuse_read(*request),
             request.inline && bytes == 0,
-            op == Op::Register && self.setup.qp_type == QpType::Uc,
+            op == Opcode::Register && self.setup.qp_type == QpType::Uc,
             // A request that is invalid may be found out early.
             !request.twist.is_legal(),
         ];
@@ -132,16 +132,16 @@ impl Model {
             BadKey::WrongLkey | BadKey::LocalPast => bytes > 0 && !request.inline,
             BadKey::WrongQkey => is_datagram,
             BadKey::WrongRkey | BadKey::StaleRkey => {
-                op.is_remote() || op == Op::SendInv || op == Op::Invalidate
+                op.is_remote() || op == Opcode::SendInv || op == Opcode::Invalidate
             }
             BadKey::Misaligned => op.is_atomic(),
             BadKey::Tail => op.is_remote() && bytes <= layout::LONGEST_TAIL,
             // iWARP checks each segment as it comes.
             _ => op.is_remote() && bytes <= 256,
         };
-        let needs_mr = request.via_mr || op.is_remote() || op.is_local() || op == Op::SendInv;
+        let needs_mr = request.via_mr || op.is_remote() || op.is_local() || op == Opcode::SendInv;
         [
-            end == End::A || op == Op::Receive,
+            end == End::A || op == Opcode::Receive,
             bytes <= layout::LONGEST + layout::GRH && sges as usize <= layout::MAX_SGES,
             (sges > 0) == (bytes > 0) && sges <= bytes || sges > 0 && self.may_post_empty_sges(),
             // The entries of an inline request hold CPU addresses, which an adapter that ignores
@@ -152,8 +152,8 @@ impl Model {
             twist_applies,
             self.supports(op) || self.setup.any_opcode,
             !needs_mr || profile.regions && !self.lives.contains(&MrState::Unknown),
-            op != Op::Register || !request.unsignalled && self.supports(op),
-            op != Op::ReadInv || request.via_mr || !profile.iwarp,
+            op != Opcode::Register || !request.unsignalled && self.supports(op),
+            op != Opcode::ReadInv || request.via_mr || !profile.iwarp,
         ]
         .iter()
         .all(|&it| it)
@@ -186,14 +186,14 @@ impl Model {
             .next(Queue::Receives(End::B))
             .map(|(_, it)| it.request)
             .or(coming);
-        let lacks_receive = request.op.consumes() && receive.is_none();
+        let lacks_receive = request.op.consumes_receive() && receive.is_none();
         let is_too_long = receive.is_some_and(|it| it.bytes < self.needs(request));
         let goes = side.state == QpState::Rts && self.book.next(queue).is_none() && !lacks_receive;
         let reliable = self.setup.qp_type == QpType::Rc && !self.profile.iwarp;
         match self.setup.retries {
             _ if self.side(End::B).failing || is_too_long && !self.setup.misuse => false,
             Retries::FewForAnswers => is_plain && (request.op.is_local() || !self.is_ready(End::B)),
-            _ if request.op.alters() => goes && !self.in_flight && self.is_ready(End::B),
+            _ if request.op.changes_mr() => goes && !self.in_flight && self.is_ready(End::B),
             _ if !is_plain => goes && self.is_ready(End::B),
             // A message that is on its way may meet a receive that is posted after it.
             _ => reliable || goes && self.is_ready(End::B) || !self.rushing && self.setup.misuse,
@@ -231,7 +231,7 @@ impl Model {
             Step::Post(end, request) => has_room && self.admits_post(end, &request, None),
             Step::Deliver(request) => {
                 has_room
-                    && request.op != Op::Receive
+                    && request.op != Opcode::Receive
                     && self.admits_post(End::A, &request, self.receive_for(&request))
             }
             Step::Among(end, request) => {
@@ -242,7 +242,7 @@ impl Model {
                 has_room
                     && is_calm
                     && has_receives
-                    && !request.op.alters()
+                    && !request.op.changes_mr()
                     && (self.setup.misuse
                         || self.book.open(queue) + 3
                             <= self.profile.queues.send_wr.min(self.profile.queues.recv_wr))
@@ -260,7 +260,9 @@ impl Model {
                 is_calm
                     && is_idle
                     && self.profile.regions
-                    && !matches!(self.life(region), MrState::Gone | MrState::Unknown)
+                    && self.life(region) != MrState::Gone
+ // No MR can be freed while a registration may be queued.
+ && !self.lives.contains(&MrState::Unknown)
             }
             Step::Limit(limit) => {
                 self.setup.srq

@@ -4,7 +4,7 @@
 
 use super::Legality;
 use crate::{
-    cmd::check::contract::{layout, End, Op, Request, Rule, Violation, MAX_REQUESTS},
+    cmd::check::contract::{layout, End, Opcode, Request, Rule, Violation, MAX_REQUESTS},
     ib::types::{QpType, Status},
 };
 use kernel::prelude::*;
@@ -32,8 +32,8 @@ pub(crate) struct Outcome {
     /// Whether it names the QP of its CQ. The rest mean nothing after an error.
     pub(crate) names_qp: bool,
     /// The plainest request that its opcode stands for. For a receive that a write took, that is
-    /// [`Op::WriteImm`].
-    pub(crate) op: Option<Op>,
+    /// [`Opcode::WriteImm`].
+    pub(crate) op: Option<Opcode>,
     /// Its `byte_len`.
     pub(crate) bytes: u32,
     /// Its immediate data, if its flags say that it has any.
@@ -52,9 +52,9 @@ pub(super) enum Queue {
 }
 
 impl Queue {
-    pub(super) fn of(end: End, op: Op) -> Self {
+    pub(super) fn of(end: End, op: Opcode) -> Self {
         match op {
-            Op::Receive => Self::Receives(end),
+            Opcode::Receive => Self::Receives(end),
             _ => Self::Sends,
         }
     }
@@ -124,22 +124,22 @@ impl PendingWr {
         let Some((id, taker)) = self.taker else {
             let op = match self.request.op {
                 _ if self.legality == Legality::Dubious => return None,
-                op if op.is_send() => Op::Send,
-                op if op.is_write() => Op::Write,
-                op if op.is_read() => Op::Read,
-                Op::Receive => return None,
+                op if op.is_send() => Opcode::Send,
+                op if op.is_write() => Opcode::Write,
+                op if op.is_read() => Opcode::Read,
+                Opcode::Receive => return None,
                 op => op,
             };
             return (outcome.op != Some(op)).then_some("opcode");
         };
         let is_datagram = qp_type == QpType::Ud;
         let op = if taker.op.is_write() {
-            Op::WriteImm
+            Opcode::WriteImm
         } else {
-            Op::Receive
+            Opcode::Receive
         };
         let immediate =
-            matches!(taker.op, Op::SendImm | Op::WriteImm).then(|| layout::immediate(id));
+            matches!(taker.op, Opcode::SendImm | Opcode::WriteImm).then(|| layout::immediate(id));
         let fields = [
             (outcome.op == Some(op), "opcode"),
             (
@@ -148,7 +148,7 @@ impl PendingWr {
             ),
             (outcome.immediate == immediate, "immediate data"),
             (
-                outcome.invalidated == (taker.op == Op::SendInv).then_some(true),
+                outcome.invalidated == (taker.op == Opcode::SendInv).then_some(true),
                 "invalidated key",
             ),
             (outcome.from_requester || !is_datagram, "src_qp"),

@@ -9,7 +9,9 @@ use super::{
     Legality, MrState,
 };
 use crate::{
-    cmd::check::contract::{layout, AccessFlags, BadKey, End, Model, Op, Region, Request, Retries},
+    cmd::check::contract::{
+        layout, AccessFlags, BadKey, End, Model, Opcode, Region, Request, Retries,
+    },
     ib::types::{QpState, QpType},
 };
 use core::iter::once;
@@ -89,8 +91,8 @@ impl Model {
         {
             return ExpectedResult::Rejected(None);
         }
-        match self.book.next(RECEIVES).filter(|_| op.consumes()) {
-            None if !op.consumes() => ExpectedResult::Done,
+        match self.book.next(RECEIVES).filter(|_| op.consumes_receive()) {
+            None if !op.consumes_receive() => ExpectedResult::Done,
             None if !retries_at_all => ExpectedResult::Rejected(None),
             None if retries == Retries::FewForReceives => ExpectedResult::Local(RNR_EXCEEDED),
             None => ExpectedResult::Held(0),
@@ -123,7 +125,7 @@ impl Model {
             match self.fate(&owed) {
                 ExpectedResult::Held(allowed) => {
                     // All packets but the last may land.
-                    if owed.request.op == Op::WriteImm {
+                    if owed.request.op == Opcode::WriteImm {
                         self.shadow.loosen(layout::target(id, &owed.request));
                     }
                     return self.book.tolerate(id, allowed);
@@ -162,10 +164,12 @@ impl Model {
         self.reading |= op.is_read() || op.is_atomic();
 
         match op {
-            Op::Register => self.lives[request.region as usize] = MrState::Valid(request.rights),
-            Op::Invalidate => self.lives[request.region as usize] = MrState::Invalid,
-            Op::SendInv => self.lives[Region::Remote as usize] = MrState::Invalid,
-            Op::ReadInv => self.lives[Region::Local as usize] = MrState::Invalid,
+            Opcode::Register => {
+                self.lives[request.region as usize] = MrState::Valid(request.rights)
+            }
+            Opcode::Invalidate => self.lives[request.region as usize] = MrState::Invalid,
+            Opcode::SendInv => self.lives[Region::Remote as usize] = MrState::Invalid,
+            Opcode::ReadInv => self.lives[Region::Local as usize] = MrState::Invalid,
             _ => (),
         }
         if op.is_write() {
@@ -174,12 +178,12 @@ impl Model {
             self.shadow.copy(once(target), entries.clone(), 0);
         }
         self.shadow.change_word(|byte| match op {
-            Op::CompareSwap if byte == layout::FIRST => layout::SWAPPED,
-            Op::FetchAdd => byte.wrapping_add(layout::ADDED),
+            Opcode::CompareSwap if byte == layout::FIRST => layout::SWAPPED,
+            Opcode::FetchAdd => byte.wrapping_add(layout::ADDED),
             _ => byte,
         });
 
-        if let Some((receive, owed)) = self.book.next(RECEIVES).filter(|_| op.consumes()) {
+        if let Some((receive, owed)) = self.book.next(RECEIVES).filter(|_| op.consumes_receive()) {
             if op.is_send() {
                 let (room, header) = (
                     layout::entries(receive, &owed.request),
@@ -222,7 +226,10 @@ impl Model {
         self.in_flight = true;
 
         // A request may have got some way before it failed, but only where its keys are good.
-        let taken = self.book.next(RECEIVES).filter(|_| request.op.consumes());
+        let taken = self
+            .book
+            .next(RECEIVES)
+            .filter(|_| request.op.consumes_receive());
         if matches!(fate, ExpectedResult::Unknown) {
             self.shadow.loosen_all();
             self.lives = [MrState::Unknown; 2];

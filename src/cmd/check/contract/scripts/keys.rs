@@ -4,7 +4,7 @@
 
 use super::{misuse::survive, services, Script, Visitor};
 use crate::{
-    cmd::check::contract::{AccessFlags, BadKey, End, Op, Region, Request, Setup, Step},
+    cmd::check::contract::{AccessFlags, BadKey, End, Opcode, Region, Request, Setup, Step},
     ib::types::QpType,
     util::text::Named,
 };
@@ -19,19 +19,26 @@ pub(super) fn keys(visit: &mut Visitor<'_>) -> Result {
             ..Setup::default()
         },
     );
-    let remote = [Op::Write, Op::WriteImm, Op::Read, Op::CompareSwap];
+    let remote = [
+        Opcode::Write,
+        Opcode::WriteImm,
+        Opcode::Read,
+        Opcode::CompareSwap,
+    ];
     for &twist in BadKey::ALL.iter().filter(|it| !it.is_legal()) {
-        let ops: &[Op] = match twist {
+        let ops: &[Opcode] = match twist {
             BadKey::WrongQkey => &[],
-            BadKey::Misaligned => &[Op::CompareSwap, Op::FetchAdd],
-            BadKey::WrongLkey | BadKey::LocalPast => &[Op::Send, Op::Write, Op::Read, Op::FetchAdd],
+            BadKey::Misaligned => &[Opcode::CompareSwap, Opcode::FetchAdd],
+            BadKey::WrongLkey | BadKey::LocalPast => {
+                &[Opcode::Send, Opcode::Write, Opcode::Read, Opcode::FetchAdd]
+            }
             BadKey::WrongRkey | BadKey::StaleRkey => &[
-                Op::Write,
-                Op::WriteImm,
-                Op::Read,
-                Op::CompareSwap,
-                Op::SendInv,
-                Op::Invalidate,
+                Opcode::Write,
+                Opcode::WriteImm,
+                Opcode::Read,
+                Opcode::CompareSwap,
+                Opcode::SendInv,
+                Opcode::Invalidate,
             ],
             _ => &remote,
         };
@@ -45,7 +52,7 @@ pub(super) fn keys(visit: &mut Visitor<'_>) -> Result {
         for twist in [BadKey::WrongLkey, BadKey::WrongQkey] {
             let request = Request {
                 unsignalled: true,
-                ..Request::new(Op::Send, 64).twisted(twist)
+                ..Request::new(Opcode::Send, 64).twisted(twist)
             };
             visit(setup, &|s| survive(s, request))?;
         }
@@ -58,17 +65,17 @@ pub(super) fn keys(visit: &mut Visitor<'_>) -> Result {
                 s.expose();
                 s.step(Step::Post(End::B, s.room_for(64).twisted(twist)))
                     .bystanders();
-                s.post(Request::new(Op::Send, 64));
+                s.post(Request::new(Opcode::Send, 64));
             })?;
         }
     }
     visit(uc, &|s| {
         survive(
             s.expose(),
-            Request::new(Op::Write, 64).twisted(BadKey::WrongRkey),
+            Request::new(Opcode::Write, 64).twisted(BadKey::WrongRkey),
         )
     })?;
-    for op in [Op::Write, Op::Read] {
+    for op in [Opcode::Write, Opcode::Read] {
         visit(rc, &|s| {
             survive(s.expose(), Request::new(op, 0).twisted(BadKey::WrongRkey))
         })?;
@@ -87,15 +94,15 @@ pub(super) fn keys(visit: &mut Visitor<'_>) -> Result {
     }
     // Requests behind the one that fails are flushed, and a reset makes the QPs whole again.
     visit(rc, &|s| {
-        let write = Request::new(Op::Write, 64);
+        let write = Request::new(Opcode::Write, 64);
         s.expose()
             .times(3, |s| s.receive(64))
             .step(Step::Among(End::A, write.twisted(BadKey::WrongRkey)));
     })?;
     for twist in [BadKey::WrongRkey, BadKey::WrongLkey] {
         visit(rc, &|s| {
-            survive(s.expose(), Request::new(Op::Read, 64).twisted(twist));
-            s.reconnect().message().post(Request::new(Op::Read, 64));
+            survive(s.expose(), Request::new(Opcode::Read, 64).twisted(twist));
+            s.reconnect().message().post(Request::new(Opcode::Read, 64));
         })?;
     }
     lives(visit)
@@ -113,9 +120,9 @@ fn lives(visit: &mut Visitor<'_>) -> Result {
         |s, it| _ = s.register(it, AccessFlags::NoAtomic),
         |s, it| {
             let op = if it == Region::Remote {
-                Op::SendInv
+                Opcode::SendInv
             } else {
-                Op::ReadInv
+                Opcode::ReadInv
             };
             s.register(it, AccessFlags::All)
                 .deliver(Request::new(op, 64));
@@ -123,12 +130,12 @@ fn lives(visit: &mut Visitor<'_>) -> Result {
     ];
     for (index, life) in lives.iter().enumerate() {
         for op in [
-            Op::Write,
-            Op::Read,
-            Op::FetchAdd,
-            Op::SendInv,
-            Op::Invalidate,
-            Op::Register,
+            Opcode::Write,
+            Opcode::Read,
+            Opcode::FetchAdd,
+            Opcode::SendInv,
+            Opcode::Invalidate,
+            Opcode::Register,
         ] {
             visit(Setup::default(), &|s| {
                 life(s.register(Region::Local, AccessFlags::All), Region::Remote);
@@ -136,7 +143,7 @@ fn lives(visit: &mut Visitor<'_>) -> Result {
             })?;
         }
         // The remote rights of the local MR make no difference.
-        for op in [Op::Send, Op::Read, Op::Receive]
+        for op in [Opcode::Send, Opcode::Read, Opcode::Receive]
             .into_iter()
             .filter(|_| ![3, 5].contains(&index))
         {
@@ -147,10 +154,10 @@ fn lives(visit: &mut Visitor<'_>) -> Result {
                     ..Request::new(op, 64)
                 };
                 match op {
-                    Op::Receive => {
+                    Opcode::Receive => {
                         _ = s
                             .step(Step::Post(End::B, request))
-                            .post(Request::new(Op::Send, 64))
+                            .post(Request::new(Opcode::Send, 64))
                     }
                     _ => survive(s, request),
                 }

@@ -4,7 +4,9 @@
 
 use super::{services, Script, Visitor, CARRIERS};
 use crate::{
-    cmd::check::contract::{AccessFlags, Arming, BadKey, End, Op, Region, Request, Setup, Step},
+    cmd::check::contract::{
+        AccessFlags, Arming, BadKey, End, Opcode, Region, Request, Setup, Step,
+    },
     ib::types::{QpState, QpType},
     util::text::Named,
 };
@@ -41,7 +43,7 @@ pub(super) fn opcodes(visit: &mut Visitor<'_>) -> Result {
 
 /// Receives of each shape, filled exactly, in part, and not at all.
 fn scatter(s: &mut Script) -> &mut Script {
-    let (most, longest) = (s.most_sges(Op::Receive), s.longest());
+    let (most, longest) = (s.most_sges(Opcode::Receive), s.longest());
     for (sges, room, bytes) in [
         (2, 64, 64),
         (most, 200, 200),
@@ -56,7 +58,7 @@ fn scatter(s: &mut Script) -> &mut Script {
                 ..s.room_for(room)
             },
         ));
-        s.post(Request::new(Op::Send, bytes));
+        s.post(Request::new(Opcode::Send, bytes));
     }
     s.step(Step::Post(
         End::B,
@@ -65,10 +67,10 @@ fn scatter(s: &mut Script) -> &mut Script {
             ..s.room_for(longest)
         },
     ));
-    s.post(Request::new(Op::Send, longest));
+    s.post(Request::new(Opcode::Send, longest));
     if s.setup.qp_type != QpType::Ud {
-        s.step(Step::Post(End::B, Request::new(Op::Receive, 0)));
-        s.post(Request::new(Op::Send, 0));
+        s.step(Step::Post(End::B, Request::new(Opcode::Receive, 0)));
+        s.post(Request::new(Opcode::Send, 0));
     }
     s
 }
@@ -118,31 +120,31 @@ pub(super) fn flags(visit: &mut Visitor<'_>) -> Result {
                 s.times(3, |s| {
                     s.deliver(Request {
                         unsignalled: true,
-                        ..Request::new(Op::Send, 48)
+                        ..Request::new(Opcode::Send, 48)
                     })
                 });
                 s.step(Step::Among(End::B, s.room_for(200)))
-                    .times(3, |s| s.post(Request::new(Op::Send, 64)));
+                    .times(3, |s| s.post(Request::new(Opcode::Send, 64)));
             },
         )?;
         visit(setup, &|s| {
             s.times(2, |s| {
                 s.step(Step::Rush).times(14, |s| s.receive(300));
-                s.times(14, |s| s.post(Request::new(Op::Send, 300)))
+                s.times(14, |s| s.post(Request::new(Opcode::Send, 300)))
                     .step(Step::Wait)
             });
         })?;
     }
     // Without a fence, a request may be carried out before a READ, but completes after it.
     visit(Setup::default(), &|s| {
-        let read = Request::new(Op::Read, s.longest());
+        let read = Request::new(Opcode::Read, s.longest());
         s.expose().step(Step::Rush);
         s.times(6, |s| s.post(read).message());
     })?;
     // A fence keeps a write from overtaking the READs before it.
-    for op in [Op::Write, Op::FetchAdd] {
+    for op in [Opcode::Write, Opcode::FetchAdd] {
         visit(Setup::default(), &|s| {
-            let read = Request::new(Op::Read, s.longest());
+            let read = Request::new(Opcode::Read, s.longest());
             s.expose().step(Step::Rush).times(6, |s| s.post(read));
             s.post(Request {
                 fence: true,
@@ -156,7 +158,7 @@ pub(super) fn flags(visit: &mut Visitor<'_>) -> Result {
 
 /// Queues that hold requests when they are flushed, drained, reset or destroyed.
 pub(super) fn flush(visit: &mut Visitor<'_>) -> Result {
-    let send = Request::new(Op::Send, 64);
+    let send = Request::new(Opcode::Send, 64);
     for setup in services() {
         // What `ib_drain_qp` does, but with a time limit.
         for end in [End::A, End::B] {
@@ -205,7 +207,7 @@ pub(super) fn flush(visit: &mut Visitor<'_>) -> Result {
         visit(setup, &|s| _ = s.message().bystanders().step(Step::Abandon))?;
     }
     // These race with the device, so each is tried several times.
-    for op in [Op::Send, Op::Write, Op::Read, Op::FetchAdd] {
+    for op in [Opcode::Send, Opcode::Write, Opcode::Read, Opcode::FetchAdd] {
         for last in [
             Step::Move(End::A, QpState::Error),
             Step::Move(End::B, QpState::Error),
@@ -255,7 +257,7 @@ pub(super) fn arming(visit: &mut Visitor<'_>) -> Result {
                     for solicited in [first, !first, first] {
                         s.deliver(Request {
                             solicited,
-                            ..Request::new(Op::Send, 64)
+                            ..Request::new(Opcode::Send, 64)
                         });
                     }
                 })?;
@@ -279,14 +281,19 @@ pub(super) fn arming(visit: &mut Visitor<'_>) -> Result {
                 s.step(arm(End::A, false, false))
                     .walk(End::A, &[QpState::Error]);
                 s.step(arm(End::A, false, false))
-                    .post(Request::new(Op::Send, 64));
+                    .post(Request::new(Opcode::Send, 64));
             })?;
         }
     }
     for setup in services() {
         visit(setup, &|s| {
             s.expose();
-            for op in [Op::Send, Op::SendImm, Op::WriteImm, Op::SendInv] {
+            for op in [
+                Opcode::Send,
+                Opcode::SendImm,
+                Opcode::WriteImm,
+                Opcode::SendInv,
+            ] {
                 s.step(arm(End::B, true, false));
                 s.deliver(Request::new(op, s.longest()));
                 s.invalidate(Region::Remote)
@@ -303,13 +310,13 @@ pub(super) fn arming(visit: &mut Visitor<'_>) -> Result {
 
 /// Traffic on an SRQ, its limit at each distance, and resizing it while it holds receives.
 pub(super) fn srq(visit: &mut Visitor<'_>) -> Result {
-    let send = Request::new(Op::Send, 64);
+    let send = Request::new(Opcode::Send, 64);
     for setup in services().map(|it| Setup { srq: true, ..it }) {
         visit(setup, &|s| _ = scatter(s.expose()))?;
         visit(setup, &|s| {
             s.expose();
             s.step(Step::Among(End::B, s.room_for(200)));
-            [Op::SendImm, Op::WriteImm, Op::SendInv]
+            [Opcode::SendImm, Opcode::WriteImm, Opcode::SendInv]
                 .iter()
                 .for_each(|&op| _ = s.post(Request::new(op, 64)));
             s.times(20, Script::message);
@@ -375,7 +382,7 @@ pub(super) fn regions(visit: &mut Visitor<'_>) -> Result {
     let endings = [
         (
             Region::Remote,
-            Step::Post(End::A, Request::new(Op::Invalidate, 0)),
+            Step::Post(End::A, Request::new(Opcode::Invalidate, 0)),
         ),
         (
             Region::Remote,
@@ -384,13 +391,13 @@ pub(super) fn regions(visit: &mut Visitor<'_>) -> Result {
                 Request {
                     unsignalled: true,
                     fence: true,
-                    ..Request::new(Op::Invalidate, 0)
+                    ..Request::new(Opcode::Invalidate, 0)
                 },
             ),
         ),
         (
             Region::Remote,
-            Step::Post(End::A, Request::new(Op::SendInv, 64)),
+            Step::Post(End::A, Request::new(Opcode::SendInv, 64)),
         ),
         (Region::Remote, Step::Free(Region::Remote)),
         (
@@ -399,20 +406,22 @@ pub(super) fn regions(visit: &mut Visitor<'_>) -> Result {
                 End::A,
                 Request {
                     region: Region::Local,
-                    ..Request::new(Op::Invalidate, 0)
+                    ..Request::new(Opcode::Invalidate, 0)
                 },
             ),
         ),
-        (Region::Local, Step::Post(End::A, local(Op::ReadInv))),
+        (Region::Local, Step::Post(End::A, local(Opcode::ReadInv))),
         (Region::Local, Step::Free(Region::Local)),
     ];
     for (region, ending) in endings {
         visit(Setup::default(), &|s| {
             s.expose().times(3, |s| {
-                s.post(local(Op::Write)).post(local(Op::Read)).receive(64);
+                s.post(local(Opcode::Write))
+                    .post(local(Opcode::Read))
+                    .receive(64);
                 s.step(ending).register(region, AccessFlags::All)
             });
-            s.post(local(Op::Write));
+            s.post(local(Opcode::Write));
         })?;
     }
     Ok(())

@@ -6,7 +6,7 @@
 
 use super::{opcodes, services, Script, Visitor, CARRIERS, UP};
 use crate::{
-    cmd::check::contract::{Arming, End, Op, Region, Request, Retries, Setup, Step},
+    cmd::check::contract::{Arming, End, Opcode, Region, Request, Retries, Setup, Step},
     ib::types::{QpState, QpType},
 };
 use kernel::prelude::*;
@@ -50,7 +50,7 @@ pub(super) fn requests(visit: &mut Visitor<'_>) -> Result {
             // The other services share this code with RC, for the few opcodes that they have.
             for attrs in shapes
                 .iter()
-                .filter(|_| setup.qp_type == QpType::Rc || op == Op::Send)
+                .filter(|_| setup.qp_type == QpType::Rc || op == Opcode::Send)
             {
                 visit(setup, &|s| {
                     let request = attrs(s);
@@ -66,11 +66,11 @@ pub(super) fn requests(visit: &mut Visitor<'_>) -> Result {
                 s,
                 Request {
                     inline: true,
-                    ..Request::new(Op::Send, 0)
+                    ..Request::new(Opcode::Send, 0)
                 },
             )
         })?;
-        for op in [Op::Send, Op::Lso] {
+        for op in [Opcode::Send, Opcode::Lso] {
             visit(setup, &|s| {
                 let request = Request {
                     sges: s.most_sges(op) + 1,
@@ -85,7 +85,7 @@ pub(super) fn requests(visit: &mut Visitor<'_>) -> Result {
         for srq in [false, true] {
             visit(Setup { srq, ..setup }, &|s| {
                 let wide = Request {
-                    sges: s.most_sges(Op::Receive) + 1,
+                    sges: s.most_sges(Opcode::Receive) + 1,
                     ..s.room_for(200)
                 };
                 s.step(Step::Post(End::B, wide))
@@ -94,17 +94,17 @@ pub(super) fn requests(visit: &mut Visitor<'_>) -> Result {
             })?;
             visit(Setup { srq, ..setup }, &|s| {
                 s.times(34, |s| s.receive(64))
-                    .times(2, |s| s.post(Request::new(Op::Send, 64)).receive(64));
+                    .times(2, |s| s.post(Request::new(Opcode::Send, 64)).receive(64));
             })?;
         }
     }
     visit(Setup::default(), &|s| {
-        let send = Request::new(Op::Send, 64);
+        let send = Request::new(Opcode::Send, 64);
         match s.profile.iwarp {
             true => s
                 .expose()
                 .step(Step::Rush)
-                .times(40, |s| s.post(Request::new(Op::Read, 4096)))
+                .times(40, |s| s.post(Request::new(Opcode::Read, 4096)))
                 .step(Step::Wait),
             false => s.times(34, |s| s.post(send)).times(15, |s| s.receive(64)),
         }
@@ -119,7 +119,7 @@ pub(super) fn empty_entries(visit: &mut Visitor<'_>) -> Result {
             s,
             Request {
                 sges: 3,
-                ..Request::new(Op::Send, 2)
+                ..Request::new(Opcode::Send, 2)
             },
         )
     })
@@ -132,8 +132,11 @@ pub(super) fn states(visit: &mut Visitor<'_>) -> Result {
         ..it
     }) {
         for (before, after) in (0..=UP.len()).map(|count| UP.split_at(count)) {
-            for request in [Request::new(Op::Send, 64), Request::new(Op::Receive, 128)] {
-                let end = if request.op == Op::Send {
+            for request in [
+                Request::new(Opcode::Send, 64),
+                Request::new(Opcode::Receive, 128),
+            ] {
+                let end = if request.op == Opcode::Send {
                     End::A
                 } else {
                     End::B
@@ -178,17 +181,19 @@ pub(super) fn oversize(visit: &mut Visitor<'_>) -> Result {
                         },
                     ))
                     .bystanders();
-                    s.post(Request::new(Op::Send, bytes)).reconnect().message();
+                    s.post(Request::new(Opcode::Send, bytes))
+                        .reconnect()
+                        .message();
                 })?;
             }
         }
         visit(setup, &|s| {
             _ = s
-                .step(Step::Post(End::B, Request::new(Op::Receive, 0)))
-                .post(Request::new(Op::Send, 1))
+                .step(Step::Post(End::B, Request::new(Opcode::Receive, 0)))
+                .post(Request::new(Opcode::Send, 1))
         })?;
         visit(setup, &|s| {
-            survive(s, Request::new(Op::Send, s.profile.mtu + 1))
+            survive(s, Request::new(Opcode::Send, s.profile.mtu + 1))
         })?;
     }
     Ok(())
@@ -196,7 +201,7 @@ pub(super) fn oversize(visit: &mut Visitor<'_>) -> Result {
 
 /// Messages that find no receive, or no responder, with each way for that to end.
 pub(super) fn not_ready(visit: &mut Visitor<'_>) -> Result {
-    let takers = [Op::Send, Op::SendImm, Op::WriteImm];
+    let takers = [Opcode::Send, Opcode::SendImm, Opcode::WriteImm];
     for (op, srq) in takers.into_iter().flat_map(|op| [(op, false), (op, true)]) {
         let setup = Setup {
             srq,
@@ -207,7 +212,7 @@ pub(super) fn not_ready(visit: &mut Visitor<'_>) -> Result {
                 let request = Request::new(op, if is_long { s.longest() } else { 64 });
                 s.expose()
                     .post(request)
-                    .post(Request::new(Op::Read, 2000))
+                    .post(Request::new(Opcode::Read, 2000))
                     .post(request);
                 s.receive(request.bytes).receive(request.bytes).message();
             })?;
@@ -225,12 +230,12 @@ pub(super) fn not_ready(visit: &mut Visitor<'_>) -> Result {
             },
         )?;
     }
-    let send = Request::new(Op::Send, 64);
+    let send = Request::new(Opcode::Send, 64);
     visit(Setup::default(), &|s| {
         _ = s
             .post(Request {
                 inline: true,
-                ..Request::new(Op::Send, 32)
+                ..Request::new(Opcode::Send, 32)
             })
             .receive(32)
     })?;
@@ -273,12 +278,12 @@ fn retransmission(visit: &mut Visitor<'_>, fence: bool) -> Result {
             .walk(End::B, &[QpState::Reset, QpState::Init])
             .walk(End::A, &UP);
         for op in [
-            Op::Send,
-            Op::SendImm,
-            Op::Write,
-            Op::WriteImm,
-            Op::FetchAdd,
-            Op::Read,
+            Opcode::Send,
+            Opcode::SendImm,
+            Opcode::Write,
+            Opcode::WriteImm,
+            Opcode::FetchAdd,
+            Opcode::Read,
         ] {
             s.deliver(Request {
                 fence,
@@ -334,7 +339,7 @@ pub(super) fn strict(visit: &mut Visitor<'_>) -> Result {
     })?;
     visit(Setup::default(), &|s| {
         s.expose().walk(End::A, &[QpState::Sqd]);
-        s.post(Request::new(Op::Write, 64))
+        s.post(Request::new(Opcode::Write, 64))
             .walk(End::A, &[QpState::Rts]);
     })?;
     visit(Setup::default(), &|s| {
@@ -342,11 +347,12 @@ pub(super) fn strict(visit: &mut Visitor<'_>) -> Result {
     })?;
     visit(Setup::default(), &|s| {
         s.expose().walk(End::B, &[QpState::Error]);
-        s.post(Request::new(Op::Write, 64)).reconnect();
-        s.invalidate(Region::Local).post(Request::new(Op::Read, 64));
+        s.post(Request::new(Opcode::Write, 64)).reconnect();
+        s.invalidate(Region::Local)
+            .post(Request::new(Opcode::Read, 64));
     })?;
     retransmission(visit, true)?;
     visit(Setup::default(), &|s| {
-        s.expose().post(Request::new(Op::Read, 0));
+        s.expose().post(Request::new(Opcode::Read, 0));
     })
 }

@@ -5,7 +5,7 @@
 use super::{Dice, Script, Visitor, CARRIERS};
 use crate::{
     cmd::check::contract::{
-        shrink::MAX_STEPS, AccessFlags, Arming, BadKey, End, Op, Region, Request, Setup, Step,
+        shrink::MAX_STEPS, AccessFlags, Arming, BadKey, End, Opcode, Region, Request, Setup, Step,
     },
     ib::types::{QpState, QpType},
     util::{random::Random, text::Named},
@@ -26,7 +26,7 @@ fn one_in(random: &mut Random, odds: usize) -> bool {
     random.below(odds) == 0
 }
 
-fn request(random: &mut Random, s: &Script, op: Op) -> Request {
+fn request(random: &mut Random, s: &Script, op: Opcode) -> Request {
     let (mtu, longest) = (s.profile.mtu, s.longest());
     let any = random.below(longest as usize) as u32;
     // An iWARP driver may refuse a READ that is empty or fenced, and the tables try those.
@@ -58,11 +58,16 @@ fn request(random: &mut Random, s: &Script, op: Op) -> Request {
 }
 
 fn choose(random: &mut Random, s: &mut Script) {
-    let ops: &[Op] = match s.setup.qp_type {
-        _ if s.profile.iwarp => &[Op::Send, Op::Write, Op::Read],
+    let ops: &[Opcode] = match s.setup.qp_type {
+        _ if s.profile.iwarp => &[Opcode::Send, Opcode::Write, Opcode::Read],
         QpType::Rc => &CARRIERS,
-        QpType::Uc => &[Op::Send, Op::SendImm, Op::Write, Op::WriteImm],
-        QpType::Ud => &[Op::Send, Op::SendImm],
+        QpType::Uc => &[
+            Opcode::Send,
+            Opcode::SendImm,
+            Opcode::Write,
+            Opcode::WriteImm,
+        ],
+        QpType::Ud => &[Opcode::Send, Opcode::SendImm],
     };
     let (op, end, region) = (
         pick(random, ops),
@@ -101,7 +106,7 @@ fn choose(random: &mut Random, s: &mut Script) {
             .register(region, AccessFlags::All),
         86..88 if reliable => s
             .step(Step::Wait)
-            .deliver(Request::new(Op::SendInv, 64))
+            .deliver(Request::new(Opcode::SendInv, 64))
             .register(Region::Remote, AccessFlags::All),
         80..90 => s.step(Step::Limit(random.below(4) as u32)),
         90..92 => s.step(Step::Resize(8 + random.below(24) as u32)),
@@ -109,7 +114,7 @@ fn choose(random: &mut Random, s: &mut Script) {
         92..96 => s.step(Step::Wait).message().reconnect(),
         96..97 => s.walk(end, &[QpState::Error]),
         97..99 => s.deliver(Request::new(op, 64).twisted(pick(random, BadKey::ALL))),
-        _ => s.deliver(Request::new(pick(random, Op::ALL), 64)),
+        _ => s.deliver(Request::new(pick(random, Opcode::ALL), 64)),
     };
 }
 

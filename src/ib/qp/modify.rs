@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Modifies and queries a QP, whoever owns it.
+//! Modifies and queries a QP.
 
-use super::sizes;
+use super::{qp_cap, Qp};
 use crate::{
     cmd::check::contract::Retries,
     ib::{
@@ -15,7 +15,7 @@ use crate::{
 use kernel::{error::to_result, prelude::*};
 
 /// The Q_Key of our datagram QPs.
-pub(in crate::ib) const QKEY: u32 = 0x5eed;
+pub(crate) const QKEY: u32 = 0x5eed;
 /// The most READs and atomics that a QP has outstanding.
 const READS: u32 = 4;
 
@@ -60,7 +60,7 @@ pub(crate) struct ConnectAttrs<'a> {
 
 impl<'a> ConnectAttrs<'a> {
     /// Describes a plain connection to `peer`.
-    pub(crate) fn to(peer: QpView<'_>, path: Option<&'a AhAttr>) -> Self {
+    pub(crate) fn to(peer: &Qp<'_>, path: Option<&'a AhAttr>) -> Self {
         Self {
             path,
             peer: peer.number(),
@@ -104,18 +104,7 @@ pub(crate) struct Queried {
     pub(crate) queues: QpCap,
 }
 
-/// A borrowed QP.
-///
-/// # Invariants
-///
-/// `raw` is a QP on `port` that is valid for `'a`.
-#[derive(Clone, Copy)]
-pub(crate) struct QpView<'a> {
-    pub(in crate::ib) raw: *mut c::ib_qp,
-    port: Port<'a>,
-}
-
-impl<'a> QpView<'a> {
+impl Qp<'_> {
     /// The attributes that a mask can name, by their bits.
     pub(crate) const ATTRIBUTES: [&'static str; 21] = [
         "STATE",
@@ -141,42 +130,32 @@ impl<'a> QpView<'a> {
         "DEST_QPN",
     ];
 
-    /// # Safety
-    ///
-    /// `raw` must be a QP on `port` that is valid for `'a`.
-    pub(in crate::ib) unsafe fn new(raw: *mut c::ib_qp, port: Port<'a>) -> Self {
-        // INVARIANT: Guaranteed by the caller.
-        Self { raw, port }
-    }
-
-    /// Returns the QP number.
-    pub(crate) fn number(self) -> u32 {
-        // SAFETY: The QP is valid by the invariant, and its number is constant.
-        unsafe { (*self.raw).qp_num }
-    }
-
-    fn qp_type(self) -> c::ib_qp_type {
-        // SAFETY: The QP is valid by the invariant, and its type is constant.
-        unsafe { (*self.raw).qp_type }
-    }
-
     /// Asks the driver for the attributes.
-    pub(crate) fn query(self) -> Result<Queried> {
+    pub(crate) fn query(&self) -> Result<Queried> {
         let (mut attr, mut init) = (c::ib_qp_attr::default(), c::ib_qp_init_attr::default());
         let mask = (c::IB_QP_STATE | c::IB_QP_CAP) as c_int;
         // SAFETY: The QP is valid by the invariant, and both structures may be written.
-        to_result(unsafe { c::ib_query_qp(self.raw, &mut attr, mask, &mut init) })?;
+        to_result(unsafe { c::ib_query_qp(self.raw.as_ptr(), &mut attr, mask, &mut init) })?;
         Ok(Queried {
             state: *QpState::ALL.get(attr.qp_state as usize).ok_or(ERANGE)?,
             draining: attr.sq_draining != 0,
             // cxgb4 leaves `attr.cap` empty.
-            queues: sizes(&init.cap),
+            queues: qp_cap(&init.cap),
         })
+    }
+
+    /// Asks the driver for the state, and returns its name for a report.
+    pub(crate) fn state_name(&self) -> Result<&'static str> {
+        const NAMES: [&str; 7] = ["reset", "init", "rtr", "rts", "sqd", "sqe", "error"];
+        NAMES
+            .get(self.query()?.state as usize)
+            .copied()
+            .ok_or(ERANGE)
     }
 
     /// Returns the attributes that the specification requires of a transition. For one that it
     /// forbids, they are those of the usual way to `to`.
-    pub(crate) fn mask(self, from: QpState, to: QpState) -> u32 {
+    pub(crate) fn mask(&self, from: QpState, to: QpState) -> u32 {
         use c::{IB_QPT_RC as RC, IB_QPT_UD as UD};
         const BIND: u32 = c::IB_QP_PKEY_INDEX | c::IB_QP_PORT;
         const CONNECT: u32 = c::IB_QP_AV | c::IB_QP_PATH_MTU | c::IB_QP_DEST_QPN | c::IB_QP_RQ_PSN;
@@ -200,13 +179,13 @@ impl<'a> QpView<'a> {
     }
 
     /// Tells whether the core's table allows a transition with the attributes of `mask`.
-    pub(crate) fn allows(self, from: QpState, to: QpState, mask: u32) -> bool {
+    pub(crate) fn allows(&self, from: QpState, to: QpState, mask: u32) -> bool {
         // SAFETY: The states and the type are within the table.
         unsafe { c::ib_modify_qp_is_ok(from as u32, to as u32, self.qp_type(), mask) }
     }
 
     /// Moves from one state to another.
-    pub(crate) fn modify(self, from: QpState, to: QpState, wiring: &ConnectAttrs<'_>) -> Result {
+    pub(crate) fn modify(&self, from: QpState, to: QpState, wiring: &ConnectAttrs<'_>) -> Result {
         let attrs = self.port.device().attrs();
         let atomic = if attrs.atomic_cap == c::IB_ATOMIC_NONE {
             0
@@ -259,12 +238,12 @@ impl<'a> QpView<'a> {
         }
         let mask = (self.mask(from, to) ^ wiring.toggled) as c_int;
         // SAFETY: The QP is valid by the invariant, and the attributes point to nothing.
-        to_result(unsafe { c::ib_modify_qp(self.raw, &mut attr, mask) })
+        to_result(unsafe { c::ib_modify_qp(self.raw.as_ptr(), &mut attr, mask) })
     }
 
     /// Moves from a state through each of `route`.
     pub(crate) fn walk(
-        self,
+        &self,
         from: QpState,
         route: &[QpState],
         wiring: &ConnectAttrs<'_>,
@@ -273,5 +252,11 @@ impl<'a> QpView<'a> {
             .iter()
             .try_fold(from, |from, &to| self.modify(from, to, wiring).map(|()| to));
         walked.map(drop)
+    }
+
+    /// Takes a new QP through each state up to `last`, connected to itself by `path`.
+    pub(crate) fn advance(&self, last: QpState, path: &AhAttr) -> Result {
+        let route = last.route().ok_or(EINVAL)?;
+        self.walk(QpState::Reset, route, &ConnectAttrs::to(self, Some(path)))
     }
 }

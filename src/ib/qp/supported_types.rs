@@ -19,7 +19,7 @@ use kernel::prelude::*;
 
 /// What has been seen of a device, with a bit for each [`QpType`].
 #[derive(Default)]
-pub(in crate::ib) struct QpTypes {
+pub(in crate::ib) struct SupportedQpTypes {
     /// The types that it has ever granted. A later refusal of one is never excused.
     granted: AtomicU8,
     /// The types that it has been shown to lack.
@@ -38,7 +38,7 @@ fn insert(set: &AtomicU8, qp_type: QpType) {
 }
 
 impl QpSpec<'_> {
-    fn qp_types(&self) -> &QpTypes {
+    fn qp_types(&self) -> &SupportedQpTypes {
         &self.port.device().adapter().qp_types
     }
 
@@ -83,8 +83,8 @@ impl QpSpec<'_> {
             qp_type,
             ..QpSpec::smallest(self.port, self.pd, self.cq)
         };
-        // SAFETY: The attributes are those of `spec`.
-        drop(unsafe { Qp::create_raw(&spec, spec.init_attr()) }?);
+        // SAFETY: The attributes are left as they are.
+        drop(unsafe { Qp::create_altered(&spec, |_| ()) }?);
         insert(&self.qp_types().granted, qp_type);
         Ok(())
     }

@@ -1,0 +1,287 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Two QPs of one port, on which the steps of a trial are executed.
+
+mod arena;
+mod regions;
+mod requests;
+
+pub(super) use arena::Arena;
+
+use super::contract::{End, EventCounts, Profile, Region, Setup, MAX_REQUESTS};
+use crate::{
+    ib::{
+        cm::{Connection, Listener},
+        types::{QpCap, QpState, QpType, Quirk},
+        Ah, AhAttr, ConnectAttrs, Cq, Pd, Port, Qp, QpSpec, Span, Srq, Transport, WcBatch, WrChain,
+    },
+    sys::compat::EOPNOTSUPP,
+};
+use kernel::prelude::*;
+use regions::Regions;
+
+/// The requests that each queue is asked to hold.
+const DEPTH: u32 = 15;
+/// The SGEs and the inline bytes to ask for, in order of preference.
+const SIZES: [(u32, u32); 5] = [(32, 64), (32, 0), (16, 64), (4, 32), (2, 0)];
+/// The first PSN. It wraps around at the third packet.
+const FIRST_PSN: u32 = 0xff_fffe;
+
+/// Makes the pairs of a case, and holds what they share.
+pub(super) struct PairFactory<'a> {
+    port: Port<'a>,
+    /// The PD of the MRs, and another.
+    pds: &'a [Pd<'a>; 2],
+    arena: &'a Arena<'a>,
+    /// How QPs are connected: by modifying them, or else through rdma_cm.
+    path: Option<&'a AhAttr>,
+    listener: Option<&'a Listener<'a>>,
+    queues: QpCap,
+    // These are allocated once, so that no trial's audit counts them.
+    chain: KBox<WrChain>,
+    spans: KVec<Span>,
+    batch: KBox<WcBatch>,
+}
+
+enum Qps<'a> {
+    Plain { b: Qp<'a>, a: Qp<'a> },
+    Cm(Connection<'a>),
+}
+
+impl<'a> Qps<'a> {
+    fn get(&self, end: End) -> Result<&Qp<'a>> {
+        match (self, end) {
+            (Self::Plain { a, .. }, End::A) => Ok(a),
+            (Self::Plain { b, .. }, End::B) => Ok(b),
+            (Self::Cm(connection), End::A) => connection.client.qp(),
+            (Self::Cm(connection), End::B) => connection.server.qp(),
+        }
+    }
+}
+
+/// The objects of one trial.
+pub(super) struct Pair<'a> {
+    // The QPs are dropped first, since a request that they still hold may point to an MR.
+    qps: Qps<'a>,
+    regions: Regions<'a>,
+    cqs: &'a [Cq<'a>; 2],
+    srq: Option<&'a Srq<'a>>,
+    arena: &'a Arena<'a>,
+    path: Option<&'a AhAttr>,
+    chain: &'a mut WrChain,
+    spans: &'a mut KVec<Span>,
+    batch: &'a mut WcBatch,
+    setup: Setup,
+    profile: Profile,
+}
+
+/// Returns the most SGEs and inline bytes that the device grants to every type of QP in use.
+fn largest_queues(port: Port<'_>, pd: &Pd<'_>, uses_ud: bool) -> Result<QpCap> {
+    let advertised = port.device().largest().queues;
+    let cq = Cq::new(port.device(), 1)?;
+    let sized = |(sges, inline): (u32, u32)| QpCap {
+        send_wr: DEPTH,
+        recv_wr: DEPTH,
+        send_sge: sges.min(advertised.send_sge),
+        recv_sge: sges.min(advertised.recv_sge),
+        inline,
+        rdma_ctxs: 0,
+    };
+    let is_granted = |queues, qp_type| {
+        let spec = QpSpec {
+            qp_type,
+            ..QpSpec::new(port, pd, &cq, queues)
+        };
+        // A type of QP that the device lacks sets no limit for the others.
+        matches!(Qp::new(&spec), Ok(_) | Err(EOPNOTSUPP))
+    };
+    // A datagram's header takes the room of some SGEs.
+    let found = SIZES.into_iter().map(sized).find(|&queues| {
+        is_granted(queues, QpType::Rc) && (!uses_ud || is_granted(queues, QpType::Ud))
+    });
+    Ok(found.unwrap_or(sized((1, 0))))
+}
+
+/// Returns what the device of `port` can do, with QPs that were granted `queues`.
+fn profile(port: Port<'_>, path: Option<&AhAttr>, queues: QpCap) -> Profile {
+    let device = port.device();
+    let iwarp = port.transport() == Transport::Iwarp;
+    let driver = *device.properties();
+    Profile {
+        iwarp,
+        queues,
+        read_sge: device.max_read_sges(),
+        mtu: path.map_or(1024, AhAttr::mtu_bytes),
+        regions: device.has_fast_registration(),
+        atomics: !iwarp && device.has_atomics() && !driver.quirks.has(Quirk::NoKernelAtomics),
+        resizes: device.resizes_srqs(),
+        driver,
+    }
+}
+
+/// Creates the QPs, connected if there is a `listener`. Also returns the sizes of A.
+#[inline(never)]
+fn create_qps<'a>(
+    [spec_a, spec_b]: &[QpSpec<'a>; 2],
+    listener: Option<&Listener<'a>>,
+    check_stop: &dyn Fn() -> Result,
+) -> Result<(Qps<'a>, QpCap)> {
+    let Some(listener) = listener else {
+        let (a, granted) = Qp::with_grant(spec_a)?;
+        let b = Qp::new(spec_b)?;
+        return Ok((Qps::Plain { b, a }, granted));
+    };
+    let connection = listener.connect_pair(spec_a, spec_b, check_stop)?;
+    let a = connection.client.qp()?;
+    let mut granted = a.query()?.queues;
+    if !a.takes_inline() {
+        granted.inline = 0;
+    }
+    Ok((Qps::Cm(connection), granted))
+}
+
+impl<'a> PairFactory<'a> {
+    /// iWARP needs a `listener`, and the other transports a `path`.
+    pub(super) fn new(
+        port: Port<'a>,
+        pds: &'a [Pd<'a>; 2],
+        arena: &'a Arena<'a>,
+        path: Option<&'a AhAttr>,
+        listener: Option<&'a Listener<'a>>,
+    ) -> Result<Self> {
+        Ok(Self {
+            port,
+            pds,
+            arena,
+            path,
+            listener,
+            queues: largest_queues(port, &pds[0], path.is_some())?,
+            chain: WrChain::new()?,
+            spans: KVec::with_capacity(WrChain::MAX_SGES, GFP_KERNEL)?,
+            batch: WcBatch::new()?,
+        })
+    }
+
+    /// Makes a pair, and destroys it after `body`. Fails with `EOPNOTSUPP` if the device has none.
+    ///
+    /// `check_stop` is called while a connection is waited for.
+    pub(super) fn with_pair(
+        &mut self,
+        setup: Setup,
+        check_stop: &dyn Fn() -> Result,
+        body: &mut dyn FnMut(&mut Pair<'_>),
+    ) -> Result {
+        let device = self.port.device();
+        let needs_path =
+            setup.qp_type != QpType::Rc || setup.shut || setup.retries != Default::default();
+        if needs_path && self.path.is_none() {
+            return Err(EOPNOTSUPP);
+        }
+        let buffer = &self.arena.buffer;
+        let pds = [&self.pds[0], &self.pds[usize::from(setup.stranger)]];
+        let new_cq = || Cq::counted(device, 2 * MAX_REQUESTS as u32, None);
+        let cqs = [new_cq()?, new_cq()?];
+        let srq_sges = self.queues.recv_sge.min(device.largest_srq().recv_sge);
+        let new_srq = || Srq::with_buffer(pds[End::B as usize], DEPTH, srq_sges, buffer);
+        let srq_and_grant = setup.srq.then(new_srq).transpose()?;
+        let srq = srq_and_grant.as_ref().map(|(srq, _)| srq);
+        let ud_path = self.path.filter(|_| setup.qp_type == QpType::Ud);
+        let ah = ud_path.map(|path| Ah::new(pds[0], path)).transpose()?;
+        let specs = [End::A, End::B].map(|end| QpSpec {
+            qp_type: setup.qp_type,
+            signal_all: setup.signal_all,
+            srq: srq.filter(|_| end == End::B),
+            buffer: Some(buffer),
+            ah: ah.as_ref(),
+            ..QpSpec::new(
+                self.port,
+                pds[end as usize],
+                &cqs[end as usize],
+                self.queues,
+            )
+        });
+
+        let listener = self.listener.filter(|_| !setup.unconnected);
+        let (qps, mut granted) = create_qps(&specs, listener, check_stop)?;
+        if let Some((_, srq_grant)) = &srq_and_grant {
+            granted.recv_wr = srq_grant.recv_wr;
+            granted.recv_sge = srq_grant.recv_sge;
+        }
+        let mut pair = Pair {
+            qps,
+            regions: Regions::new(pds[0], &cqs[End::A as usize], self.arena),
+            cqs: &cqs,
+            srq,
+            arena: self.arena,
+            path: self.path,
+            chain: &mut self.chain,
+            spans: &mut self.spans,
+            batch: &mut self.batch,
+            setup,
+            profile: profile(self.port, self.path, granted),
+        };
+        if self.path.is_some() && !setup.unconnected {
+            for end in [End::B, End::A] {
+                let route = [QpState::Init, QpState::Rtr, QpState::Rts];
+                let attrs = pair.connect_attrs(end, 0)?;
+                pair.qps.get(end)?.walk(QpState::Reset, &route, &attrs)?;
+            }
+        }
+        body(&mut pair);
+        Ok(())
+    }
+}
+
+impl Pair<'_> {
+    /// Returns what the device and these QPs can do.
+    pub(super) fn profile(&self) -> Profile {
+        self.profile
+    }
+
+    pub(super) fn arena(&self) -> &Arena<'_> {
+        self.arena
+    }
+
+    pub(super) fn cq(&self, end: End) -> &Cq<'_> {
+        &self.cqs[end as usize]
+    }
+
+    pub(super) fn srq(&self) -> Result<&Srq<'_>> {
+        self.srq.ok_or(EINVAL)
+    }
+
+    fn connect_attrs(&self, end: End, epoch: u32) -> Result<ConnectAttrs<'_>> {
+        let peer = if end == End::A { End::B } else { End::A };
+        Ok(ConnectAttrs {
+            // Packets of an earlier connection must not fit a later one.
+            psn: FIRST_PSN.wrapping_add(epoch << 16),
+            retries: self.setup.retries,
+            shut: self.setup.shut && end == End::B,
+            ..ConnectAttrs::to(self.qps.get(peer)?, self.path)
+        })
+    }
+
+    /// Moves a QP from one state to another. `epoch` counts the connections that it has had.
+    pub(super) fn modify(&self, end: End, from: QpState, to: QpState, epoch: u32) -> Result {
+        let attrs = self.connect_attrs(end, epoch)?;
+        self.qps.get(end)?.modify(from, to, &attrs)
+    }
+
+    /// Deregisters an MR. Fails with `EBUSY` if a registration has not completed.
+    pub(super) fn free(&mut self, region: Region) -> Result {
+        self.regions.free(region)
+    }
+
+    /// Returns how many of each event have come.
+    pub(super) fn event_counts(&self) -> EventCounts {
+        let events = |end| self.qps.get(end).map(Qp::events);
+        let limit = self.srq.map_or(0, |srq| srq.events().srq_limit_reached());
+        EventCounts {
+            completions: self.cqs.each_ref().map(|cq| cq.events().completions()),
+            overruns: self.cqs.iter().map(|cq| u64::from(cq.overruns())).sum(),
+            drained: events(End::A).map_or(0, |events| events.sq_drained().into()),
+            last_wqe: events(End::B).map_or(0, |events| events.last_wqe_reached().into()),
+            limit: limit.into(),
+        }
+    }
+}
