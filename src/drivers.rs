@@ -1,76 +1,94 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What is known of each driver that its devices do not advertise. Nothing here touches a device.
+//! What is known of each driver that its devices do not advertise.
 //!
-//! A [`Quirk`] changes what `check` asks of a driver. A [`KnownFault`] changes no verdict: it is
-//! found like any other, and the finding then names it. A driver that has no file gets
-//! [`Driver::UNKNOWN`], which assumes what is safe on any hardware and excuses nothing.
+//! Each driver has one file and one row in [`DRIVERS`], and no other part of the module tests for a
+//! particular driver. A driver without a file gets [`Driver::UNKNOWN`], which assumes only what is
+//! safe on any hardware.
+//!
+//! A [`Quirk`] changes what a run asks of a driver. A [`KnownFault`] changes no verdict: it is
+//! found like any other fault, and the finding then names it.
 
-pub(crate) mod allocators;
 mod fault;
+pub(crate) mod internals;
 
 mod bnxt_re;
 mod cxgb4;
 mod erdma;
 mod hfi1;
 mod hns;
+mod ionic;
 mod irdma;
 mod mana;
 mod mlx4;
 mod mlx5;
+mod mthca;
 mod qedr;
 pub(crate) mod rxe;
 pub(crate) mod siw;
 
 pub(crate) use fault::{KnownFault, Symptom};
+pub(crate) use internals::Internals;
 
 use crate::{
-    ib::types::{Properties, Quirk, Quirks},
+    ib::{
+        types::{Properties, Quirk, Quirks},
+        Device,
+    },
     report::Finding,
     util::text::Named,
 };
 use kernel::prelude::*;
 
-/// The properties of a driver.
-#[derive(Debug)]
+/// Every driver that has a file.
+pub(crate) static DRIVERS: &[Driver] = &[
+    bnxt_re::DRIVER,
+    cxgb4::DRIVER,
+    erdma::DRIVER,
+    hfi1::DRIVER,
+    hns::DRIVER,
+    ionic::DRIVER,
+    irdma::DRIVER,
+    mana::DRIVER,
+    mlx4::DRIVER,
+    mlx5::DRIVER,
+    mthca::DRIVER,
+    qedr::DRIVER,
+    rxe::DRIVER,
+    siw::DRIVER,
+];
+
+/// All that is known of one driver.
 pub(crate) struct Driver {
     /// Its `enum rdma_driver_id`. That is part of the kernel's ABI, and unlike the name of a
     /// module it is still there when the driver is built in.
-    id: u32,
-    /// What its devices do not advertise.
+    pub(crate) id: u32,
+    /// Its properties and quirks.
     pub(crate) properties: Properties,
-    /// Those that it reports. Where two fit a finding, the first is named.
+    /// The faults of the unmodified driver. Where two fit a finding, the first is named.
     pub(crate) known_faults: &'static [KnownFault],
+    /// Its private structures and functions. [`Internals::of`] finds them by the module's name.
+    pub(crate) internals: Internals,
 }
-
-/// Every driver that has a file.
-pub(crate) const DRIVERS: [&Driver; 12] = [
-    &bnxt_re::DRIVER,
-    &cxgb4::DRIVER,
-    &erdma::DRIVER,
-    &hfi1::DRIVER,
-    &hns::DRIVER,
-    &irdma::DRIVER,
-    &mana::DRIVER,
-    &mlx4::DRIVER,
-    &mlx5::DRIVER,
-    &qedr::DRIVER,
-    &rxe::DRIVER,
-    &siw::DRIVER,
-];
 
 impl Driver {
     /// A driver of which nothing is known.
-    pub(crate) const UNKNOWN: Self = Self {
+    const UNKNOWN: Self = Self {
         id: 0,
         properties: Properties::UNKNOWN,
         known_faults: &[],
+        internals: Internals::UNKNOWN,
     };
 
     /// Returns the driver with this `enum rdma_driver_id`.
     pub(crate) fn with_id(id: u32) -> &'static Self {
-        let known = DRIVERS.into_iter().find(|driver| driver.id == id);
+        let known = DRIVERS.iter().find(|driver| driver.id == id);
         known.unwrap_or(&Self::UNKNOWN)
+    }
+
+    /// Returns the driver of `device`.
+    pub(crate) fn of(device: &Device) -> &'static Self {
+        Self::with_id(device.driver_id())
     }
 
     /// Adds to `finding` the known fault of this driver whose symptom it `shows`, if there is one.

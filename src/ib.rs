@@ -23,6 +23,7 @@ mod pd;
 mod port;
 mod qp;
 mod references;
+mod register;
 mod restrack;
 mod srq;
 pub(crate) mod types;

@@ -4,6 +4,7 @@
 
 pub(crate) mod compat;
 mod completion;
+mod driver;
 pub(crate) mod layout;
 mod net;
 mod netdev;

@@ -5,15 +5,16 @@
 mod allocator;
 mod calls;
 mod event;
-pub(crate) mod mlx5;
+mod function;
 pub(crate) mod stack;
 mod stack_depot;
 mod taint;
 mod unwind;
 
 pub(crate) use allocator::Allocator;
-pub(crate) use calls::{Call, EntryHandler, EntryHooks, Function, ReturnHandler, ReturnHooks};
+pub(crate) use calls::{EntryHandler, EntryHooks, ReturnHandler, ReturnHooks};
 pub(crate) use event::{is_allocator_page, time_until, Allocation, Context, DeferredWork, Event};
+pub(crate) use function::{Call, Function};
 pub(crate) use stack_depot::StackDepot;
 pub(crate) use taint::Taint;
 

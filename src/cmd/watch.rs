@@ -5,14 +5,15 @@
 //! It creates no object, takes no reference on anyone's, and replaces no handler.
 
 mod create_stacks;
-mod drivers;
 mod events;
 mod findings;
+mod layout;
 mod overruns;
 mod snapshot;
 mod view;
 
 use crate::{
+    drivers::Internals,
     ib::{Device, Registry, Subscription},
     report::{Finding, Kind, Run},
     run::{Scenario, Worker},
@@ -25,9 +26,9 @@ use crate::{
 };
 use core::{fmt, sync::atomic::Ordering::Relaxed};
 use create_stacks::CreateStacks;
-use drivers::Layout;
 use events::Events;
 use kernel::{prelude::*, sync::Arc};
+use layout::QueueLayout;
 use overruns::{Hook, Overruns};
 use snapshot::Snapshot;
 
@@ -47,7 +48,7 @@ impl fmt::Display for Watch {
 #[derive(Default)]
 struct Hooks {
     registry: Option<Arc<Registry>>,
-    layout: Option<Arc<Layout>>,
+    layout: Option<Arc<QueueLayout>>,
     overruns: Option<Arc<Overruns>>,
     hook: Option<Hook>,
     create_stacks: Option<Result<EntryHooks<CreateStacks>, DetailedError>>,
@@ -59,7 +60,7 @@ impl Hooks {
         let layouts = Layouts::load()?;
         let registry = Arc::new(Registry::open(device, &layouts)?, GFP_KERNEL)?;
         self.registry = Some(registry.clone());
-        let layout = Arc::new(Layout::of(device, &layouts)?, GFP_KERNEL)?;
+        let layout = Arc::new(QueueLayout::of(device, &layouts)?, GFP_KERNEL)?;
         self.layout = Some(layout.clone());
         let overruns = self.overruns.insert(Overruns::new(registry, layout)?);
         self.hook = Some(Hook::new(overruns)?);
@@ -101,8 +102,13 @@ impl Hooks {
                 overruns::MAX_CQS
             ))?;
         }
-        drivers::hidden_cqs(device).map_or(Ok(()), |it| run.note(it))?;
-        if !run.findings().is_empty() && device.properties().has_firmware {
+        let Some(queues) = &Internals::of(device).queues else {
+            return Ok(());
+        };
+        if let Some(note) = queues.untracked_cqs {
+            run.note(note)?;
+        }
+        if !run.findings().is_empty() && queues.reports_access_errors_alike {
             run.note(
                 "an adapter reports an access violation on a CQ with the same event as an \
                  overrun; the driver's line in dmesg tells them apart",

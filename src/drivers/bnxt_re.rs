@@ -2,7 +2,14 @@
 
 //! Broadcom NetXtreme. Its faults were read in the source, and not run.
 
-use super::{Driver, KnownFault, Symptom};
+use super::{
+    internals::{
+        numbers::{AllocatorLayout::Bitmap, HostAllocators, NumberSource},
+        Hop,
+    },
+    Driver, Internals, KnownFault, Symptom,
+};
+use crate::ib::types::Object::Pd;
 
 pub(super) const DRIVER: Driver = Driver {
     id: 6,
@@ -16,5 +23,25 @@ pub(super) const DRIVER: Driver = Driver {
             cause: "bnxt_qplib_clean_qp rewinds the rings, but not swq_start and swq_last",
         },
     ],
+    internals: Internals {
+        module: "bnxt_re",
+        device: &[Hop::Container("bnxt_re_dev.ibdev", "ib_device")],
+        numbers: Some(NumberSource::Host(ALLOCATORS)),
+        ..Internals::UNKNOWN
+    },
     ..Driver::UNKNOWN
+};
+
+const ALLOCATORS: HostAllocators = HostAllocators {
+    allocators: &[(
+        Pd,
+        &[],
+        Bitmap {
+            parent: "bnxt_re_dev.qplib_res.pd_tbl",
+            table: "tbl",
+            bits: "max",
+            marks_free: true,
+        },
+    )],
+    unnumbered: &[],
 };

@@ -2,7 +2,18 @@
 
 //! Mellanox Connect-IB, and ConnectX-4 and later.
 
-use super::{Driver, Properties, Quirk, Quirks};
+mod commands;
+mod icm;
+mod numbers;
+
+use super::{
+    internals::{
+        queues::{CqArgument, OverrunTest, Queues},
+        Hop,
+    },
+    Driver, Internals, Properties, Quirk, Quirks,
+};
+use crate::trace::Function;
 
 pub(super) const DRIVER: Driver = Driver {
     id: 1,
@@ -13,5 +24,43 @@ pub(super) const DRIVER: Driver = Driver {
         quirks: Quirks::NONE.with(Quirk::NoKernelAtomics),
         ..Properties::UNKNOWN
     },
-    ..Driver::UNKNOWN
+    known_faults: &[],
+    internals: Internals {
+        module: "mlx5_ib",
+        device: &[
+            Hop::Container("mlx5_ib_dev.ib_dev", "ib_device"),
+            Hop::Pointer("mlx5_ib_dev.mdev", "mlx5_core_dev"),
+        ],
+        core_module: Some("mlx5_core"),
+        numbers: Some(numbers::NUMBERS),
+        icm: Some(icm::ICM),
+        queues: Some(QUEUES),
+    },
+};
+
+const MLX5_EVENT_TYPE_CQ_ERROR: u64 = 4;
+
+const QUEUES: Queues = Queues {
+    cq: "mlx5_ib_cq.ibcq",
+    cq_number: "mlx5_ib_cq.mcq.cqn",
+    label: |number, f| write!(f, "CQN {number:#x}"),
+    qp: "mlx5_ib_qp.ibqp",
+    depths: ["mlx5_ib_qp.sq.max_post", "mlx5_ib_qp.rq.max_post"],
+    user_send_ring: Some("mlx5_ib_qp.sq.wqe_cnt"),
+    gsi_depths: Some([
+        "mlx5_ib_qp.gsi.cap.max_send_wr",
+        "mlx5_ib_qp.gsi.cap.max_recv_wr",
+    ]),
+    overrun_function: Function(c"mlx5_ib:mlx5_ib_cq_event"),
+    overrun_test: OverrunTest::Argument("type", MLX5_EVENT_TYPE_CQ_ERROR),
+    overrun_cq: CqArgument::Pointer {
+        name: "mcq",
+        member: "mlx5_ib_cq.mcq",
+        structure: "mlx5_core_cq",
+    },
+    reports_access_errors_alike: true,
+    untracked_cqs: Some(
+        "the CQs of enhanced IPoIB, of Ethernet and of DEVX are neither listed nor watched; for \
+         the first two, look for mlx5e_cq_error_event in dmesg, which names the interface",
+    ),
 };

@@ -2,7 +2,22 @@
 
 //! RoCE in software.
 
-use super::{Driver, KnownFault, Properties, Quirk, Quirks, Symptom};
+use super::{
+    internals::{
+        numbers::{
+            AllocatorLayout::{Counter, XArray},
+            HostAllocators, NumberSource,
+        },
+        queues::{CqArgument, OverrunTest, Queues},
+        Hop,
+    },
+    Driver, Internals, KnownFault, Properties, Quirk, Quirks, Symptom,
+};
+use crate::{
+    ib::types::Object::{Ah, Cq, Mr, Pd, Qp, Srq},
+    trace::Function,
+};
+use kernel::prelude::*;
 
 pub(crate) const DRIVER: Driver = Driver {
     id: 14,
@@ -47,4 +62,49 @@ pub(crate) const DRIVER: Driver = Driver {
             cause: "rxe_requester copies the queue's index before the queue is emptied",
         },
     ],
+    internals: Internals {
+        module: "rdma_rxe",
+        device: &[Hop::Container("rxe_dev.ib_dev", "ib_device")],
+        numbers: Some(NumberSource::Host(ALLOCATORS)),
+        queues: Some(QUEUES),
+        ..Internals::UNKNOWN
+    },
+};
+
+const ALLOCATORS: HostAllocators = HostAllocators {
+    // A create needs both an index and room under the pool's limit.
+    allocators: &[
+        (Pd, &[], XArray("rxe_dev.pd_pool.xa")),
+        (Pd, &[], Counter("rxe_dev.pd_pool.num_elem.counter")),
+        (Cq, &[], XArray("rxe_dev.cq_pool.xa")),
+        (Cq, &[], Counter("rxe_dev.cq_pool.num_elem.counter")),
+        (Qp, &[], XArray("rxe_dev.qp_pool.xa")),
+        (Qp, &[], Counter("rxe_dev.qp_pool.num_elem.counter")),
+        (Srq, &[], XArray("rxe_dev.srq_pool.xa")),
+        (Srq, &[], Counter("rxe_dev.srq_pool.num_elem.counter")),
+        (Mr, &[], XArray("rxe_dev.mr_pool.xa")),
+        (Mr, &[], Counter("rxe_dev.mr_pool.num_elem.counter")),
+        (Ah, &[], XArray("rxe_dev.ah_pool.xa")),
+        (Ah, &[], Counter("rxe_dev.ah_pool.num_elem.counter")),
+    ],
+    unnumbered: &[],
+};
+
+const QUEUES: Queues = Queues {
+    cq: "rxe_cq.ibcq",
+    cq_number: "rxe_cq.elem.index",
+    label: |number, f| write!(f, "cq#{number}"),
+    qp: "rxe_qp.ibqp",
+    depths: ["rxe_qp.sq.max_wr", "rxe_qp.rq.max_wr"],
+    user_send_ring: None,
+    gsi_depths: None,
+    overrun_function: Function(c"rdma_rxe:rxe_cq_post"),
+    overrun_test: OverrunTest::Returns(EBUSY),
+    overrun_cq: CqArgument::Pointer {
+        name: "cq",
+        member: "rxe_cq",
+        structure: "rxe_cq",
+    },
+    reports_access_errors_alike: false,
+    untracked_cqs: None,
 };

@@ -2,7 +2,21 @@
 
 //! iWARP in software.
 
-use super::{Driver, KnownFault, Properties, Quirk, Quirks, Symptom};
+use super::{
+    internals::{
+        numbers::{
+            AllocatorLayout::{Counter, XArray},
+            HostAllocators, NumberSource,
+        },
+        queues::{CqArgument, OverrunTest, Queues, IB_EVENT_CQ_ERR},
+        Hop,
+    },
+    Driver, Internals, KnownFault, Properties, Quirk, Quirks, Symptom,
+};
+use crate::{
+    ib::types::Object::{Cq, Mr, Pd, Qp, Srq},
+    trace::Function,
+};
 
 pub(crate) const DRIVER: Driver = Driver {
     id: 18,
@@ -54,4 +68,43 @@ pub(crate) const DRIVER: Driver = Driver {
             cause: "siw_sqe_complete looks at the solicited flag, and siw_rqe_complete does not",
         },
     ],
+    internals: Internals {
+        module: "siw",
+        device: &[Hop::Container("siw_device.base_dev", "ib_device")],
+        numbers: Some(NumberSource::Host(ALLOCATORS)),
+        queues: Some(QUEUES),
+        ..Internals::UNKNOWN
+    },
+};
+
+const ALLOCATORS: HostAllocators = HostAllocators {
+    allocators: &[
+        (Pd, &[], Counter("siw_device.num_pd.counter")),
+        (Cq, &[], Counter("siw_device.num_cq.counter")),
+        (Qp, &[], Counter("siw_device.num_qp.counter")),
+        (Qp, &[], XArray("siw_device.qp_xa")),
+        (Srq, &[], Counter("siw_device.num_srq.counter")),
+        (Mr, &[], Counter("siw_device.num_mr.counter")),
+        (Mr, &[], XArray("siw_device.mem_xa")),
+    ],
+    unnumbered: &[],
+};
+
+const QUEUES: Queues = Queues {
+    cq: "siw_cq.base_cq",
+    cq_number: "siw_cq.id",
+    label: |number, f| write!(f, "CQ[{number}]"),
+    qp: "siw_qp.base_qp",
+    depths: ["siw_qp.attrs.sq_size", "siw_qp.attrs.rq_size"],
+    user_send_ring: None,
+    gsi_depths: None,
+    overrun_function: Function(c"siw:siw_cq_event"),
+    overrun_test: OverrunTest::Argument("etype", IB_EVENT_CQ_ERR),
+    overrun_cq: CqArgument::Pointer {
+        name: "cq",
+        member: "siw_cq",
+        structure: "siw_cq",
+    },
+    reports_access_errors_alike: false,
+    untracked_cqs: None,
 };

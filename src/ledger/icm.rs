@@ -7,11 +7,6 @@
 mod activity;
 pub(super) mod commands;
 mod findings;
-mod hcr;
-mod mlx4;
-mod mlx5;
-mod mthca;
-mod tables;
 
 use super::{
     account::Account,
@@ -25,114 +20,54 @@ use super::{
     free_numbers, BoxedLedger, Ledger, PossibleCache, RunSummary, Setup,
 };
 use crate::{
+    drivers::{
+        internals::{
+            icm::{CounterUnit, IcmCounter, IcmDecoder, IcmHooks, PAGES_PER_OBJECT},
+            CallHooks,
+        },
+        Internals,
+    },
     ib::{types::Object, Device, Port},
     report::{Fraction, Record, Run},
     sys::{self, layout::Layouts, SECOND},
-    trace::{Call, Function, ReturnHandler, ReturnHooks},
+    trace::{Call, ReturnHandler, ReturnHooks},
     util::{error::DetailedError, page_map::ICM_PAGE},
 };
 use activity::{Activity, Totals};
 use kernel::prelude::*;
 
-/// The most pages that one object of another consumer is taken to hold: a chunk in each of eight
-/// tables.
-const PAGES_PER_OBJECT: u64 = 8 * 64;
 /// A run waits for round-robin numbers to wrap if that is no further off than this.
 const CHEAP_WRAP: u64 = 20 * SECOND;
 
-/// What is known of one driver's ways with ICM.
-trait Driver: Send + Sync {
-    /// Records in `activity` what `call` did for our device. Returns `None` if that cannot be read.
-    ///
-    /// This runs in a probe.
-    fn returned(&self, call: &Call<'_>, activity: &Activity) -> Option<()>;
-
-    /// Says why the pages cannot be seen from here, if that is so.
-    fn hidden(&self) -> Option<&'static str> {
-        None
-    }
-
-    /// Reads one of [`Family::meters`], if this device has it. This may sleep.
-    fn meter(&self, _counts: Counts, _device: &Device) -> Result<Option<i64>> {
-        Ok(None)
-    }
-
-    /// Returns how many object numbers there are, if they are handed out round-robin.
-    fn numbers(&self) -> Option<u64> {
-        None
-    }
-}
-
-/// What a meter counts.
-#[derive(Clone, Copy, PartialEq)]
-enum Counts {
-    /// The pages, more finely than by what is lent.
-    Pages,
-    /// What occupies the pages.
-    Entries,
-    /// The object numbers that decide the addresses.
-    Numbers,
-}
-
-/// A counter that a driver offers besides the pages.
-struct Meter {
-    /// Its name in the report.
-    key: &'static str,
-    /// What it counts, for a person.
-    what: &'static str,
-    counts: Counts,
-    /// The most that one object of another consumer is taken to add.
-    per_object: u64,
-}
-
-type Open = fn(&Device, &Layouts) -> Result<KBox<dyn Driver>, DetailedError>;
-
-/// A row of the driver table.
-struct Family {
-    /// The module that registers the RDMA device.
-    module: &'static str,
-    /// Says why a device has no ICM to observe, if that is so.
-    absent: fn(&Device) -> Option<&'static str>,
-    open: Open,
-    functions: &'static [Function],
-    /// Like `open` and `functions`, for the firmware's refusals alone.
-    open_commands: Open,
-    command: &'static [Function],
-    /// The opcodes and names of the commands with which the driver takes something back.
-    releases: &'static [(u16, &'static str)],
-    /// Whether the driver chooses ICM addresses, and not the firmware.
-    has_addresses: bool,
-    meters: &'static [Meter],
-}
-
-const FAMILIES: &[&Family] = &[&mthca::FAMILY, &mlx4::FAMILY, &mlx5::FAMILY];
-
-const VIRTUAL_FUNCTION: &str = "the ICM of a virtual function is lent by its physical function";
-
-fn family(device: &Device) -> Option<&'static Family> {
-    FAMILIES
-        .iter()
-        .copied()
-        .find(|it| device.is_run_by(it.module))
-}
-
 pub(super) fn absent(port: Port<'_>) -> Option<&'static str> {
     let device = port.device();
-    match family(device) {
-        Some(family) => (family.absent)(device),
+    match &Internals::of(device).icm {
+        Some(hooks) => (hooks.absent)(device),
         None if !device.properties().has_firmware => Some("a software device has no ICM"),
         None => Some("the ICM of this driver is not known; any shows in the dma ledger"),
     }
 }
 
 struct Probe {
-    driver: KBox<dyn Driver>,
+    decoder: KBox<dyn IcmDecoder>,
     activity: Activity,
 }
 
 impl Probe {
-    fn read(&self, meter: &Meter, device: &Device) -> Result<i64> {
-        self.driver.meter(meter.counts, device)?.ok_or(ENODEV)
+    /// Attaches `hooks` for the device of `setup`, and records what they see in `activity`.
+    #[inline(never)]
+    fn attach(
+        hooks: &CallHooks<dyn IcmDecoder>,
+        activity: Activity,
+        setup: &Setup<'_>,
+    ) -> Result<ReturnHooks<Self>, DetailedError> {
+        let device = setup.port.device();
+        let decoder = (hooks.decoder)(&Internals::of(device).locate(device, &Layouts::load()?)?)?;
+        ReturnHooks::new(hooks.functions, Self { decoder, activity })
+    }
+
+    fn read(&self, counter: &IcmCounter, device: &Device) -> Result<i64> {
+        self.decoder.read(counter.unit, device)?.ok_or(ENODEV)
     }
 }
 
@@ -144,20 +79,22 @@ fn missed_calls(probe: &ReturnHooks<Probe>, was_disarmed: bool) -> u64 {
 
 impl ReturnHandler for Probe {
     fn returned(&self, call: &Call<'_>) {
-        if self.driver.returned(call, &self.activity).is_none() {
+        let event = self.decoder.decode(call);
+        let recorded = event.and_then(|event| self.activity.record(event, call.site));
+        if recorded.is_none() {
             self.activity.lose();
         }
     }
 }
 
 struct Icm {
-    family: &'static Family,
+    hooks: &'static IcmHooks,
     probe: ReturnHooks<Probe>,
     /// The totals before the first interval, and after each.
     readings: KVVec<Totals>,
     held: Gauge,
-    /// The meters that the device has, each with its history.
-    meters: KVec<(&'static Meter, Gauge)>,
+    /// The counters that the device has, each with its history.
+    counters: KVec<(&'static IcmCounter, Gauge)>,
     /// Whether the ledger of numbers counts those of QPs, and so is left to judge them.
     has_numbers_ledger: bool,
     drift: Drift,
@@ -175,17 +112,14 @@ struct Icm {
 
 pub(super) fn open(setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
     let device = setup.port.device();
-    let family = family(device).ok_or(ENODEV)?;
-    let probe = Probe {
-        driver: (family.open)(device, &Layouts::load()?)?,
-        activity: Activity::new(family, family.has_addresses, setup.scope.clone())?,
-    };
+    let hooks = Internals::of(device).icm.as_ref().ok_or(ENODEV)?;
+    let activity = Activity::new(hooks, hooks.has_addresses, setup.scope.clone())?;
     let icm = Icm {
-        family,
-        probe: ReturnHooks::new(family.functions, probe)?,
+        hooks,
+        probe: Probe::attach(&hooks.pages, activity, setup)?,
         readings: KVVec::new(),
         held: Gauge::new(0, PAGES_PER_OBJECT),
-        meters: KVec::new(),
+        counters: KVec::new(),
         has_numbers_ledger: setup.accounts.has(Account::Numbers)
             && free_numbers(device, Object::Qp).is_some(),
         drift: Drift::default(),
@@ -209,42 +143,43 @@ impl Icm {
         missed_calls(&self.probe, self.was_disarmed)
     }
 
-    /// Returns the meters that this ledger judges.
-    fn judged(&self) -> impl Iterator<Item = &(&'static Meter, Gauge)> {
-        let meters = self.meters.iter();
-        meters.filter(|(meter, _)| meter.counts != Counts::Numbers || !self.has_numbers_ledger)
+    /// Returns the counters that this ledger judges.
+    fn judged(&self) -> impl Iterator<Item = &(&'static IcmCounter, Gauge)> {
+        let counters = self.counters.iter();
+        counters
+            .filter(|(counter, _)| counter.unit != CounterUnit::Numbers || !self.has_numbers_ledger)
     }
 
     fn gauges(&mut self) -> impl Iterator<Item = &mut Gauge> {
-        let meters = self.meters.iter_mut().map(|(_, gauge)| gauge);
-        Iterator::chain(meters, [&mut self.held])
+        let counters = self.counters.iter_mut().map(|(_, gauge)| gauge);
+        Iterator::chain(counters, [&mut self.held])
     }
 
     /// Returns the finest measure there is of the pages in use.
     fn in_use(&self, device: &Device) -> Result<Option<i64>> {
         match self
-            .meters
+            .counters
             .iter()
-            .find(|(meter, _)| meter.counts == Counts::Pages)
+            .find(|(counter, _)| counter.unit == CounterUnit::Pages)
         {
-            Some((meter, _)) => self.probe.read(meter, device).map(Some),
+            Some((counter, _)) => self.probe.read(counter, device).map(Some),
             None => Ok(self.seen(self.totals().held())),
         }
     }
 
     /// Returns a figure about pages, unless they are hidden.
     fn seen<T>(&self, figure: T) -> Option<T> {
-        self.probe.driver.hidden().is_none().then_some(figure)
+        self.probe.decoder.why_hidden().is_none().then_some(figure)
     }
 
     /// Returns a figure about addresses, if there are any.
     fn addressed<T>(&self, figure: T) -> Option<T> {
-        self.family.has_addresses.then_some(figure)
+        self.hooks.has_addresses.then_some(figure)
     }
 
     /// Tells whether round-robin numbers will soon wrap, at the pace of the intervals so far.
     fn is_wrap_near(&self) -> bool {
-        let intervals = self.probe.driver.numbers();
+        let intervals = self.probe.decoder.round_robin_numbers();
         let intervals = intervals.map_or(u64::MAX, |it| it.div_ceil(self.interval_objects.max(1)));
         let done = self.readings.len().max(1) as u64;
         let pace = sys::now().saturating_sub(self.started) / done;
@@ -261,10 +196,10 @@ impl Ledger<Device> for Icm {
             self.readings.push(totals, GFP_KERNEL)?;
             self.started = sys::now();
             self.held.restart(totals.held());
-            for meter in self.family.meters {
-                if let Some(initial) = self.probe.driver.meter(meter.counts, device)? {
-                    let gauge = Gauge::new(initial, meter.per_object);
-                    self.meters.push((meter, gauge), GFP_KERNEL)?;
+            for counter in self.hooks.counters {
+                if let Some(initial) = self.probe.decoder.read(counter.unit, device)? {
+                    let gauge = Gauge::new(initial, counter.per_object);
+                    self.counters.push((counter, gauge), GFP_KERNEL)?;
                 }
             }
         }
@@ -302,8 +237,8 @@ impl Ledger<Device> for Icm {
         self.was_disarmed |= !self.probe.is_armed();
         self.verbs_failed = device.failed_destroys().is_some();
         self.await_wrap = self.is_wrap_near();
-        for (meter, gauge) in self.meters.iter_mut() {
-            gauge.interval(self.probe.read(meter, device)?)?;
+        for (counter, gauge) in self.counters.iter_mut() {
+            gauge.interval(self.probe.read(counter, device)?)?;
         }
         let totals = self.totals();
         let interval = totals.since(self.readings.last().copied().unwrap_or_default());
@@ -318,8 +253,8 @@ impl Ledger<Device> for Icm {
 
     fn read_idle(&mut self, device: &Device) -> Result<bool> {
         let mut fell = false;
-        for (meter, gauge) in self.meters.iter_mut() {
-            fell |= gauge.idle(self.probe.read(meter, device)?);
+        for (counter, gauge) in self.counters.iter_mut() {
+            fell |= gauge.idle(self.probe.read(counter, device)?);
         }
         // What comes back late belongs to the interval before.
         let totals = self.totals();
@@ -360,8 +295,13 @@ impl Ledger<Device> for Icm {
 
     fn read_caches(&self, device: &Device, _: u64, caches: &mut KVVec<PossibleCache>) -> Result {
         PossibleCache::add_counter(caches, "icm_held", &self.held, self.totals().held())?;
-        for (meter, gauge) in self.judged() {
-            PossibleCache::add_counter(caches, meter.key, gauge, self.probe.read(meter, device)?)?;
+        for (counter, gauge) in self.judged() {
+            PossibleCache::add_counter(
+                caches,
+                counter.key,
+                gauge,
+                self.probe.read(counter, device)?,
+            )?;
         }
         Ok(())
     }
@@ -392,12 +332,12 @@ impl Ledger<Device> for Icm {
         row.set("icm_mapped", own.map(|it| it.mapped))?;
         row.set("icm_unmapped", own.map(|it| it.unmapped))?;
         row.set("icm_held", all.map(|it| it.held()))?;
-        if self.family.has_addresses {
+        if self.hooks.has_addresses {
             row.set("icm_fresh", own.map(|it| it.fresh))?;
             row.set("new_addresses", own.map(|it| it.addresses))?;
         }
-        let mut meters = self.meters.iter();
-        meters.try_for_each(|(meter, gauge)| row.set(meter.key, gauge.change_after(interval)))
+        let mut counters = self.counters.iter();
+        counters.try_for_each(|(counter, gauge)| row.set(counter.key, gauge.change_after(interval)))
     }
 
     fn report_totals(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {

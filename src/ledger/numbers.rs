@@ -2,8 +2,8 @@
 
 //! Object numbers. A driver that loses them loses no memory, and works until it has none left.
 
-pub(crate) mod host;
-mod mlx5;
+mod firmware;
+mod host;
 
 pub(crate) use host::free_numbers;
 
@@ -13,6 +13,7 @@ use super::{
     BoxedLedger, Ledger, PossibleCache, RunSummary, Setup, Workload,
 };
 use crate::{
+    drivers::{internals::numbers::NumberSource, Internals},
     ib::{types::Object, Device, Port},
     report::{record, Finding, Fraction, Kind, Record, Run},
     util::{
@@ -23,7 +24,7 @@ use crate::{
 use kernel::prelude::*;
 
 /// The sorts of object that can have a number.
-const SORTS: [Object; 6] = [
+const NUMBERED: [Object; 6] = [
     Object::Pd,
     Object::Cq,
     Object::Qp,
@@ -52,7 +53,7 @@ struct Supply {
 }
 
 /// A way to count the numbers that are taken.
-trait Source: Send {
+trait NumberCounter: Send {
     fn coverage(&self, sort: Object) -> Coverage<'_>;
 
     /// Returns the supply as it is now, if the device has a limit.
@@ -90,7 +91,7 @@ fn key(sort: Object) -> &'static str {
 }
 
 struct Pools {
-    source: KBox<dyn Source>,
+    source: KBox<dyn NumberCounter>,
     pools: KVec<Pool>,
     /// The sorts that the run creates and whose numbers cannot be checked, with the reasons.
     unchecked: KVec<(Object, Text)>,
@@ -106,23 +107,21 @@ struct Pools {
 }
 
 pub(super) fn absent(port: Port<'_>) -> Option<&'static str> {
-    let device = port.device();
-    let is_known = device.is_run_by(mlx5::MODULE) || host::description(device).is_some();
+    let is_known = Internals::of(port.device()).numbers.is_some();
     (!is_known).then_some("the allocators of this driver are not known")
 }
 
 /// Returns the bytes that the ledger takes for each object of a round.
 pub(super) fn overhead(port: Port<'_>) -> u64 {
-    if port.device().is_run_by(mlx5::MODULE) {
-        mlx5::BYTES_PER_OBJECT
-    } else {
-        0
+    match Internals::of(port.device()).numbers {
+        Some(NumberSource::Firmware(_)) => firmware::BYTES_PER_OBJECT,
+        _ => 0,
     }
 }
 
 /// Returns the sorts that a run of `object` is about.
 fn sorts(device: &Device, object: Object) -> impl Iterator<Item = Object> + '_ {
-    SORTS.into_iter().filter(move |&sort| match object {
+    NUMBERED.into_iter().filter(move |&sort| match object {
         Object::All => device.most(sort).is_some(),
         Object::Conn => sort == Object::Qp,
         _ => sort == object,
@@ -131,10 +130,9 @@ fn sorts(device: &Device, object: Object) -> impl Iterator<Item = Object> + '_ {
 
 pub(super) fn open(setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
     let device = setup.port.device();
-    let source = if device.is_run_by(mlx5::MODULE) {
-        mlx5::open(setup)?
-    } else {
-        host::open(device)?
+    let source = match &Internals::of(device).numbers {
+        Some(NumberSource::Firmware(hooks)) => firmware::open(hooks, setup)?,
+        _ => host::open(device)?,
     };
     let mut unchecked = KVec::new();
     for sort in sorts(device, setup.plan.object) {
@@ -160,7 +158,7 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
 }
 
 /// Counts the numbers of `sort` that are taken and that no object accounts for.
-fn surplus(source: &dyn Source, device: &Device, sort: Object) -> Option<i64> {
+fn surplus(source: &dyn NumberCounter, device: &Device, sort: Object) -> Option<i64> {
     Some(
         source
             .taken(sort)?
@@ -170,7 +168,7 @@ fn surplus(source: &dyn Source, device: &Device, sort: Object) -> Option<i64> {
 
 impl Pool {
     /// Takes a reading, unless one has failed.
-    fn read(&mut self, source: &dyn Source, device: &Device) -> Option<i64> {
+    fn read(&mut self, source: &dyn NumberCounter, device: &Device) -> Option<i64> {
         let value = surplus(source, device, self.sort).filter(|_| !self.is_unreadable);
         self.is_unreadable = value.is_none();
         value
@@ -234,7 +232,7 @@ impl Pools {
     fn restart(&mut self, device: &Device) -> Result {
         self.pools.clear();
         let source = &*self.source;
-        for sort in SORTS {
+        for sort in NUMBERED {
             if !matches!(source.coverage(sort), Coverage::Counted) {
                 continue;
             }

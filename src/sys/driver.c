@@ -127,14 +127,19 @@ bool rdmastress_parent_is_pci(const struct ib_device *device)
 	return device->dev.parent && dev_is_pci(device->dev.parent);
 }
 
-int rdmastress_mlx5_read_register(void *core, u16 id, void *data, int size)
+int rdmastress_mlx5_read_register(const struct ib_device *device, u16 id, void *data, int size)
 {
-	typeof(&mlx5_access_reg) access = symbol_get(mlx5_access_reg);
+	struct device *parent = device->dev.parent;
+	typeof(&mlx5_access_reg) access;
 	int err;
 
+	/* mlx5_core keeps the mlx5_core_dev of a PCI function as its driver data. */
+	if (!rdmastress_parent_is_pci(device) || strcmp(dev_driver_string(parent), "mlx5_core"))
+		return -EOPNOTSUPP;
+	access = symbol_get(mlx5_access_reg);
 	if (!access)
 		return -ENOENT;
-	err = access(core, data, size, data, size, id, 0, false, false);
+	err = access(dev_get_drvdata(parent), data, size, data, size, id, 0, false, false);
 	symbol_put(mlx5_access_reg);
 	return err;
 }

@@ -41,6 +41,6 @@ ssize_t rdmastress_file_read(struct file *file, void *to, size_t size, loff_t of
 void rdmastress_file_close(struct file *file);
 
 bool rdmastress_parent_is_pci(const struct ib_device *device);
-int rdmastress_mlx5_read_register(void *core, u16 id, void *data, int size);
+int rdmastress_mlx5_read_register(const struct ib_device *device, u16 id, void *data, int size);
 
 #endif

@@ -6,10 +6,10 @@ pub(crate) mod entry;
 
 pub(crate) use entry::{EntryHandler, EntryHooks};
 
+use super::function::{Call, Function, MAX_ARGUMENTS};
 use crate::{
     sys::c,
     util::{
-        btf::{Argument, Types},
         error::{error, DetailedError},
         text::{errno, lossy},
     },
@@ -20,54 +20,12 @@ use core::{
 };
 use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
 
-const MAX_ARGUMENTS: usize = c::RDMASTRESS_CALL_ARGUMENTS as usize;
+static_assert!(MAX_ARGUMENTS == c::RDMASTRESS_CALL_ARGUMENTS as usize);
+
 /// Calls that can be under way at once: those of the most threads of a run, and as many others.
 const MAX_ACTIVE: c_int = 2048;
 /// An empty function of ours, which is hooked and called to see whether hooks fire.
 const CANARY: Function = Function(c"rdmastress:rdmastress_canary");
-
-/// The name of a function, as `module:function`.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Function(pub(crate) &'static CStr);
-
-impl Function {
-    /// Returns the name without the module.
-    fn name(self) -> &'static str {
-        let Self(symbol) = self;
-        let symbol = symbol.to_str().unwrap_or_default();
-        symbol.rsplit(':').next().unwrap_or_default()
-    }
-
-    /// Finds the arguments called `names` in the `types` of the function's module. It must
-    /// return an `int`.
-    pub(crate) fn arguments<const N: usize>(
-        self,
-        types: &Types<'_>,
-        names: [&str; N],
-    ) -> Result<[Argument; N], DetailedError> {
-        types.arguments(self.name(), names, MAX_ARGUMENTS)
-    }
-}
-
-/// A call that is returning.
-pub(crate) struct Call<'a> {
-    /// What was called.
-    pub(crate) function: Function,
-    /// What it returned.
-    pub(crate) result: c_int,
-    /// Where it returns to.
-    pub(crate) site: usize,
-    arguments: &'a [usize; MAX_ARGUMENTS],
-}
-
-impl Call<'_> {
-    /// Returns an argument as it was passed.
-    pub(crate) fn get(&self, argument: Argument) -> u64 {
-        let register = self.arguments.get(argument.index).copied().unwrap_or(0);
-        // The bits of a register above a narrow argument are undefined.
-        register as u64 & u64::MAX >> (64 - 8 * argument.size.clamp(1, 8))
-    }
-}
 
 /// Receives calls from anywhere on the machine.
 pub(crate) trait ReturnHandler: Send + Sync + 'static {

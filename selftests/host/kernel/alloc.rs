@@ -52,8 +52,20 @@ pub struct KVVec<T>(Vec<T>);
 /// The same, since the host has one allocator.
 pub type KVec<T> = KVVec<T>;
 
-/// The pure modules hold boxes, but create none.
+/// The host's own box, since no other converts to a trait object on stable Rust.
 pub type KBox<T> = Box<T>;
+
+/// Creates a box by an allocation that can fail.
+pub trait InPlaceInit<T>: Sized {
+    fn init(value: T, flags: Flags) -> crate::error::Result<Self>;
+}
+
+impl<T> InPlaceInit<T> for KBox<T> {
+    fn init(value: T, _: Flags) -> crate::error::Result<Self> {
+        allocate()?;
+        Ok(Box::new(value))
+    }
+}
 
 impl<T> KVVec<T> {
     pub const fn new() -> Self {

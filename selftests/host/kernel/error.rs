@@ -7,14 +7,24 @@ use std::fmt;
 
 /// An errno, which `Debug` shows by its name.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Error(&'static str);
+pub struct Error {
+    name: &'static str,
+    number: i32,
+}
+
+impl Error {
+    /// Returns the negative number.
+    pub fn to_errno(self) -> i32 {
+        -self.number
+    }
+}
 
 /// A result whose error is an errno by default.
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0)
+        f.write_str(self.name)
     }
 }
 
@@ -27,14 +37,15 @@ impl From<AllocError> for Error {
 /// The errnos by name.
 pub mod code {
     macro_rules! codes {
-        ($($name:ident)+) => {
-            $(pub const $name: super::Error = super::Error(stringify!($name));)+
+        ($($name:ident = $number:literal)+) => {
+            $(pub const $name: super::Error = super::Error { name: stringify!($name), number: $number };)+
         };
     }
 
     codes! {
-        E2BIG EAGAIN EBUSY EFAULT EINTR EINVAL EIO ENODATA ENODEV ENOENT ENOMEM ENOSPC EOPNOTSUPP
-        EOVERFLOW EPERM ERANGE ETIMEDOUT EUCLEAN
-        ECONNABORTED ECONNREFUSED ECONNRESET EHOSTUNREACH ENETUNREACH
+        E2BIG=7 EAGAIN=11 EBUSY=16 EFAULT=14 EINTR=4 EINVAL=22 EIO=5 ENODATA=61 ENODEV=19
+        ENOENT=2 ENOMEM=12 ENOSPC=28 EOPNOTSUPP=95 EOVERFLOW=75 EPERM=1 ERANGE=34 ETIMEDOUT=110
+        EUCLEAN=117 ECONNABORTED=103 ECONNREFUSED=111 ECONNRESET=104 EHOSTUNREACH=113
+        ENETUNREACH=101
     }
 }

@@ -17,8 +17,9 @@ macro_rules! static_assert {
 /// What `use kernel::prelude::*` brings.
 pub mod prelude {
     pub use crate::{
-        alloc::{KBox, KVVec, KVec, GFP_KERNEL},
+        alloc::{InPlaceInit, KBox, KVVec, KVec, GFP_KERNEL},
         error::{code::*, Error, Result},
         static_assert,
     };
+    pub use core::ffi::{c_int, CStr};
 }

@@ -3,57 +3,52 @@
 //! Counting the numbers in allocators that are laid out in a made-up memory.
 
 use crate::{
-    ib::allocator::{Allocator, Memory, XArrayLayout},
+    ib::allocator::Allocator,
     seeded::for_seeds,
+    stand_ins::{MEMORY, MEMORY_START as START, XARRAY},
+    sys::layout::Address,
 };
 use std::collections::{BTreeMap, BTreeSet};
 
-const START: u64 = 1 << 20;
 const ZERO_ENTRY: u64 = (257 << 2) | 2;
 const RETRY_ENTRY: u64 = (256 << 2) | 2;
 
-#[derive(Default)]
-struct Heap(Vec<u8>);
-
-impl Memory for Heap {
-    const XARRAY: XArrayLayout = XArrayLayout {
-        head: 8,
-        shift: 0,
-        count: 2,
-        array: 16,
-        slots: 40,
-        slot_count: 64,
-    };
-
-    fn read(&self, address: u64, to: &mut [u8]) -> Option<()> {
-        let from = self.0.get(address.checked_sub(START)? as usize..)?;
-        to.copy_from_slice(from.get(..to.len())?);
-        Some(())
-    }
-}
+/// Builds allocators in this thread's [`MEMORY`].
+struct Heap;
 
 impl Heap {
+    fn new() -> Self {
+        MEMORY.take();
+        Self
+    }
+
     fn allocate(&mut self, bytes: u64) -> u64 {
-        let offset = self.0.len().next_multiple_of(8);
-        self.0.resize(offset + bytes as usize, 0);
-        START + offset as u64
+        MEMORY.with_borrow_mut(|memory| {
+            let offset = memory.len().next_multiple_of(8);
+            memory.resize(offset + bytes as usize, 0);
+            START + offset as u64
+        })
     }
 
     fn write(&mut self, address: u64, bytes: &[u8]) {
-        self.0[(address - START) as usize..][..bytes.len()].copy_from_slice(bytes);
+        MEMORY.with_borrow_mut(|memory| {
+            memory[(address - START) as usize..][..bytes.len()].copy_from_slice(bytes)
+        });
     }
 
     fn bitmap(&mut self, bits: u64, set: impl IntoIterator<Item = u64>) -> u64 {
         let address = self.allocate(bits.div_ceil(8));
         for bit in set {
-            self.0[(address - START + bit / 8) as usize] |= 1 << (bit % 8);
+            MEMORY.with_borrow_mut(|memory| {
+                memory[(address - START + bit / 8) as usize] |= 1 << (bit % 8)
+            });
         }
         address
     }
 
     /// Builds the node at `shift` that holds `entries`, and returns the entry that points to it.
     fn node(&mut self, array: u64, shift: u8, entries: &[(u64, u64)]) -> u64 {
-        let layout = Self::XARRAY;
+        let layout = XARRAY;
         let node = self.allocate(layout.slots + 8 * layout.slot_count);
         let slot = |entry: &(u64, u64)| (entry.0 >> shift) % layout.slot_count;
         let groups: Vec<_> = entries.chunk_by(|a, b| slot(a) == slot(b)).collect();
@@ -80,7 +75,7 @@ impl Heap {
             [(0, only)] => only,
             [.., (last, _)] => self.node(array, last.ilog2() as u8 / 6 * 6, entries),
         };
-        self.write(array + Self::XARRAY.head, &head.to_le_bytes());
+        self.write(array + XARRAY.head, &head.to_le_bytes());
         array
     }
 
@@ -102,7 +97,7 @@ impl Heap {
 
     /// Returns the node that the entry at `address` points to.
     fn child(&self, address: u64) -> u64 {
-        self.number(address, 8).unwrap() - 2
+        Address(address).unsigned(8).unwrap() - 2
     }
 }
 
@@ -114,51 +109,51 @@ fn every_form_counts_what_is_taken() {
         let numbers: BTreeSet<_> = (0..draws).map(|_| random.between(0, bits - 1)).collect();
         let taken = Some(numbers.len() as i64);
 
-        let mut heap = Heap::default();
+        let mut heap = Heap::new();
         // What lies past the last bit is not part of the bitmap.
         let address = heap.bitmap(bits + 8, numbers.iter().copied().chain(bits..bits + 8));
         let bitmap = |marks_free| Allocator::Bitmap {
-            address,
+            address: Address(address),
             bits,
             marks_free,
         };
-        assert_eq!(bitmap(false).taken(&heap), taken);
-        assert_eq!(
-            bitmap(true).taken(&heap),
-            taken.map(|set| bits as i64 - set)
-        );
+        assert_eq!(bitmap(false).taken(), taken);
+        assert_eq!(bitmap(true).taken(), taken.map(|set| bits as i64 - set));
 
         let objects = numbers
             .iter()
             .map(|&number| (number, random.pick(&[START, ZERO_ENTRY])));
         let array = heap.xarray(&objects.collect::<Vec<_>>());
-        assert_eq!(Allocator::XArray(array).taken(&heap), taken);
+        assert_eq!(Allocator::XArray(Address(array)).taken(), taken);
 
         let ida = heap.ida(&numbers);
-        assert_eq!(Allocator::Ida(ida).taken(&heap), taken);
+        assert_eq!(Allocator::Ida(Address(ida)).taken(), taken);
     });
 }
 
 #[test]
 fn a_counter_can_go_below_zero() {
-    let mut heap = Heap::default();
+    let mut heap = Heap::new();
     let address = heap.allocate(8);
     for value in [-3, 0, i32::MAX] {
         heap.write(address, &value.to_le_bytes());
-        let counter = Allocator::Counter { address, size: 4 };
-        assert_eq!(counter.taken(&heap), Some(value.into()));
+        let counter = Allocator::Counter {
+            address: Address(address),
+            size: 4,
+        };
+        assert_eq!(counter.taken(), Some(value.into()));
     }
 }
 
 #[test]
 fn nodes_that_leave_an_xarray_are_not_miscounted() {
-    let layout = Heap::XARRAY;
+    let layout = XARRAY;
     let count_after = |change: &dyn Fn(&mut Heap, u64)| {
-        let mut heap = Heap::default();
+        let mut heap = Heap::new();
         let array = heap.xarray(&[(1, START), (2, START), (64, START)]);
         let root = heap.child(array + layout.head);
         change(&mut heap, root);
-        Allocator::XArray(array).taken(&heap)
+        Allocator::XArray(Address(array)).taken()
     };
     let free_child = |slot: u64| {
         move |heap: &mut Heap, root: u64| {

@@ -16,14 +16,31 @@ mod pure {
     pub(crate) mod ib {
         pub(crate) mod allocator;
         pub(crate) mod types;
+        pub(crate) use crate::stand_ins::Device;
+    }
+    pub(crate) mod sys {
+        pub(crate) mod layout;
+
+        use crate::stand_ins as driver;
+        pub(crate) use kernel::error::code as compat;
+
+        pub(crate) const MILLISECOND: u64 = 1_000_000;
+        pub(crate) const SECOND: u64 = 1000 * MILLISECOND;
+
+        pub(crate) fn flush_rcu() {}
     }
     pub(crate) mod trace {
         mod allocator;
+        mod function;
         pub(crate) mod stack;
         mod stack_depot;
 
         pub(crate) use crate::unwind;
-        pub(crate) use {allocator::Allocator, stack_depot::StackDepot};
+        pub(crate) use {
+            allocator::Allocator,
+            function::{Call, Function},
+            stack_depot::StackDepot,
+        };
     }
     pub(crate) mod ledger {
         pub(crate) mod account;
@@ -72,22 +89,15 @@ mod pure {
 }
 use pure::*;
 
-mod sys {
-    pub(crate) use kernel::error::code as compat;
-
-    pub(crate) const MILLISECOND: u64 = 1_000_000;
-    pub(crate) const SECOND: u64 = 1000 * MILLISECOND;
-
-    pub(crate) fn flush_rcu() {}
-}
-
 mod seeded;
+mod stand_ins;
 mod unwind;
 
 mod admissions;
 mod allocators;
 mod commands;
 mod contracts;
+mod driver_table;
 mod exchanges;
 mod figures;
 pub mod fuzzed;

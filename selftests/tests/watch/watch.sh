@@ -189,7 +189,7 @@ unverified_driver_does_not_pass()
 	sed 's/rdma_rxe/rdma_rxx/g' "$tmp/bare.ko" >"$tmp/other.ko"
 	load_rxe "$tmp/other.ko"
 	stress ENODATA 'watch timeout=2'
-	says 'cannot be seen: rdma_rxx is not one of rdma_rxe, '
+	says 'cannot be seen: rdma_rxx is not one of mlx4_ib, mlx5_ib, ib_mthca, rdma_rxe, siw'
 	load_rxe "$tmp/stock.ko"
 }
 

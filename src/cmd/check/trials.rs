@@ -229,7 +229,7 @@ impl Trials<'_> {
         self.worker.check_stop()?;
         let mut finding = Finding::new(Kind::Conformance, format_args!("{what}: {}", fault?))?;
         if let Ok(Reply::Shows(seen, _)) = reply {
-            let driver = Driver::with_id(self.port.device().driver_id());
+            let driver = Driver::of(self.port.device());
             driver.name_known_fault(&mut finding, |symptom| symptom == seen)?;
         }
         self.find(finding, None)

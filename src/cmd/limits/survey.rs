@@ -111,7 +111,7 @@ impl SurveyRun {
 /// Records the table of `rows`, and judges all but the first `old_rows`.
 #[inline(never)]
 fn record_rows(job: &Job, rows: &[SurveyRow], old_rows: usize) -> Result {
-    let driver = Driver::with_id(job.port()?.device().driver_id());
+    let driver = Driver::of(job.port()?.device());
     let mut run = job.run.lock();
     run.facts
         .set("limits", Value::list(rows.iter().map(cells)))?;

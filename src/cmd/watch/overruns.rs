@@ -6,10 +6,11 @@
 
 use super::{
     create_stacks::CreateStacks,
-    drivers::{Layout, Victim},
+    layout::{OverrunCq, QueueLayout},
     view::{Cq, Qp},
 };
 use crate::{
+    drivers::internals::queues::OverrunTest,
     ib::{CqInfo, Registry},
     sys,
     trace::{Call, EntryHandler, EntryHooks, ReturnHandler, ReturnHooks},
@@ -53,7 +54,7 @@ pub(super) struct Case {
 
 pub(super) struct Overruns {
     registry: Arc<Registry>,
-    pub(super) layout: Arc<Layout>,
+    pub(super) layout: Arc<QueueLayout>,
     pub(super) create_stacks: Arc<CreateStacks>,
     cases: KVVec<Case>,
     /// Overruns that came when all cases were taken.
@@ -61,7 +62,7 @@ pub(super) struct Overruns {
 }
 
 impl Overruns {
-    pub(super) fn new(registry: Arc<Registry>, layout: Arc<Layout>) -> Result<Arc<Self>> {
+    pub(super) fn new(registry: Arc<Registry>, layout: Arc<QueueLayout>) -> Result<Arc<Self>> {
         let mut cases = KVVec::with_capacity(MAX_CQS, GFP_KERNEL)?;
         for _ in 0..MAX_CQS {
             cases.push(Case::default(), GFP_KERNEL)?;
@@ -83,12 +84,12 @@ impl Overruns {
 
     fn called(&self, call: &Call<'_>) -> Option<()> {
         let (registry, layout) = (&self.registry, &self.layout);
-        let (state, number, is_cut) = match layout.victim(call)? {
-            Victim::At(cq) => {
+        let (state, number, is_cut) = match layout.overrun_cq(call)? {
+            OverrunCq::At(cq) => {
                 registry.cq_id(cq)?;
                 (registry.cq(cq), layout.number(cq), false)
             }
-            Victim::Numbered(number) => {
+            OverrunCq::Numbered(number) => {
                 let mut cqs = registry.cqs(move |cq| layout.number(cq) == Some(number));
                 let state = cqs.by_ref().take(FARTHEST).flatten().next();
                 (state, Some(number), state.is_none() && cqs.next().is_some())
@@ -162,12 +163,14 @@ pub(super) enum Hook {
 
 impl Hook {
     pub(super) fn new(overruns: &Arc<Overruns>) -> Result<Self, DetailedError> {
-        let (driver, overruns) = (overruns.layout.driver, overruns.clone());
-        let functions = core::slice::from_ref(&driver.function);
-        match driver.shows_at_return() {
-            true => ReturnHooks::new(functions, overruns).map(Self::Return),
-            false => EntryHooks::new(functions, overruns).map(|_hook| Self::Entry { _hook }),
-        }
+        let queues = overruns.layout.queues;
+        let functions = core::slice::from_ref(&queues.overrun_function);
+        Ok(match queues.overrun_test {
+            OverrunTest::Returns(_) => Self::Return(ReturnHooks::new(functions, overruns.clone())?),
+            OverrunTest::Argument(..) => Self::Entry {
+                _hook: EntryHooks::new(functions, overruns.clone())?,
+            },
+        })
     }
 
     /// Says why an overrun could have gone unseen, if one could.

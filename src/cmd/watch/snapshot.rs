@@ -3,7 +3,7 @@
 //! The list of other consumers' CQs and their QPs.
 
 use super::{
-    drivers::Layout,
+    layout::QueueLayout,
     view::{Cq, Qp},
 };
 use crate::{
@@ -34,7 +34,7 @@ impl Snapshot {
     /// Lists the CQs that exist now.
     pub(super) fn take(
         registry: &Registry,
-        layout: Option<&Layout>,
+        layout: Option<&QueueLayout>,
         worker: &Worker<'_>,
     ) -> Result<Self> {
         let (mut snapshot, places) = (Self::default(), Table::<1>::new(4 * MAX_CQS)?);
@@ -82,7 +82,12 @@ impl Snapshot {
     }
 
     /// Reports these CQs, and those of an `earlier` census that have gone since.
-    pub(super) fn report(&self, earlier: &Self, layout: Option<&Layout>, run: &mut Run) -> Result {
+    pub(super) fn report(
+        &self,
+        earlier: &Self,
+        layout: Option<&QueueLayout>,
+        run: &mut Run,
+    ) -> Result {
         let (mut cqs, mut qps) = (KVVec::new(), KVVec::new());
         let is_gone = |cq: &&Cq| !self.cqs.iter().any(|it| it.state.id == cq.state.id);
         let present = self.cqs.iter().map(|cq| (cq, self, false));

@@ -2,7 +2,7 @@
 
 //! CQs and QPs as they were at one moment, and how a report shows them.
 
-use super::drivers::Layout;
+use super::layout::QueueLayout;
 use crate::{
     ib::{CqInfo, QpInfo},
     report::Record,
@@ -23,7 +23,7 @@ pub(super) struct Qp {
 }
 
 impl Qp {
-    pub(super) fn new(state: QpInfo, cq: Address, layout: Option<&Layout>) -> Self {
+    pub(super) fn new(state: QpInfo, cq: Address, layout: Option<&QueueLayout>) -> Self {
         Self {
             depths: layout.map(|it| it.depths(&state)).unwrap_or_default(),
             completes: state.cqs.map(|it| it == cq),
@@ -90,7 +90,7 @@ pub(super) struct Cq {
 }
 
 impl Cq {
-    pub(super) fn new(state: CqInfo, layout: Option<&Layout>) -> Self {
+    pub(super) fn new(state: CqInfo, layout: Option<&QueueLayout>) -> Self {
         Self {
             number: layout.and_then(|it| it.number(state.address)),
             state,
@@ -128,7 +128,7 @@ impl Cq {
     }
 
     /// Returns its facts.
-    pub(super) fn describe(&self, layout: Option<&Layout>) -> Result<Record> {
+    pub(super) fn describe(&self, layout: Option<&QueueLayout>) -> Result<Record> {
         let mut row = numbered(self.number, layout)?;
         row.set("cq_id", self.state.id)?;
         row.set("owner", Text::of(self.state.owner.name()))?;
@@ -144,7 +144,7 @@ impl Cq {
 }
 
 /// Returns the facts that the driver's number for a CQ gives by itself.
-pub(super) fn numbered(number: Option<u32>, layout: Option<&Layout>) -> Result<Record> {
+pub(super) fn numbered(number: Option<u32>, layout: Option<&QueueLayout>) -> Result<Record> {
     let label = layout.zip(number).map(|(layout, it)| layout.label(it));
     let mut row = Record::default();
     row.set("cq", number)?;

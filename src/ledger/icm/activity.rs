@@ -2,12 +2,12 @@
 
 //! What the probes have seen a driver do, in terms that all drivers share.
 
-use super::Family;
 use crate::{
+    drivers::internals::icm::{CommandError, IcmEvent, IcmHooks},
     ledger::scope::Scope,
     trace::{
         stack::{self, Frames},
-        Call, Context, StackDepot,
+        Context, StackDepot,
     },
     util::page_map::PageMap,
 };
@@ -60,15 +60,6 @@ impl Totals {
     }
 }
 
-/// How the firmware refused a command.
-#[derive(Clone, Copy)]
-pub(super) enum Answer {
-    /// With this status.
-    Status(u8),
-    /// With a status that the driver turned into this negative errno.
-    Errno(c_int),
-}
-
 /// The refusals of one command that takes something back.
 pub(super) struct Release {
     pub(super) name: &'static str,
@@ -84,9 +75,9 @@ impl Release {
         self.count.load(Relaxed)
     }
 
-    pub(super) fn answer(&self) -> Answer {
+    pub(super) fn answer(&self) -> CommandError {
         let answer = self.answer.load(Relaxed);
-        u8::try_from(answer).map_or(Answer::Errno(answer), Answer::Status)
+        u8::try_from(answer).map_or(CommandError::Errno(answer), CommandError::Status)
     }
 
     /// Returns the stack of the first.
@@ -106,9 +97,9 @@ pub(super) struct Activity {
 
 impl Activity {
     /// Creates an empty record, which can take maps and unmaps if it `has_addresses`.
-    pub(super) fn new(family: &Family, has_addresses: bool, scope: Arc<Scope>) -> Result<Self> {
+    pub(super) fn new(hooks: &IcmHooks, has_addresses: bool, scope: Arc<Scope>) -> Result<Self> {
         let mut releases = KVec::new();
-        for &(opcode, name) in family.releases {
+        for &(opcode, name) in hooks.releases {
             let release = Release {
                 name,
                 opcode,
@@ -127,38 +118,40 @@ impl Activity {
         })
     }
 
-    /// Records that `pages` were mapped at `address`, which may follow from an object's number.
-    pub(super) fn map(&self, address: u64, pages: u64, numbered: bool) -> Option<()> {
-        let (mapping, totals) = (self.pages.map(address, pages)?, &self.totals);
-        self.lend(mapping.pages);
-        totals.fresh.fetch_add(mapping.fresh, Relaxed);
-        if mapping.is_new_address {
-            totals.numbered.fetch_add(numbered.into(), Relaxed);
-            totals.addresses.fetch_add(1, Relaxed);
+    /// Records `event`, of a call that returns to `site`. Returns `None` if there is no room.
+    pub(super) fn record(&self, event: IcmEvent, site: usize) -> Option<()> {
+        let totals = &self.totals;
+        let add = |total: &AtomicU64, count: u64| {
+            total.fetch_add(count, Relaxed);
+        };
+        match event {
+            IcmEvent::Unrelated => (),
+            IcmEvent::Mapped {
+                address,
+                pages,
+                is_by_number,
+            } => {
+                let mapping = self.pages.map(address, pages)?;
+                add(&totals.mapped, mapping.pages);
+                add(&totals.fresh, mapping.fresh);
+                if mapping.is_new_address {
+                    add(&totals.numbered, is_by_number.into());
+                    add(&totals.addresses, 1);
+                }
+            }
+            IcmEvent::Unmapped { address, pages } => {
+                add(&totals.unmapped, self.pages.unmap(address, pages)?);
+            }
+            IcmEvent::Given(pages) => add(&totals.mapped, pages),
+            IcmEvent::Reclaimed(pages) => add(&totals.unmapped, pages),
+            IcmEvent::OutOfMemory => add(&totals.unfunded, 1),
+            IcmEvent::Refused(opcode, answer) => self.record_refusal(opcode, answer, site),
         }
         Some(())
     }
 
-    pub(super) fn unmap(&self, address: u64, pages: u64) -> Option<()> {
-        self.pages.unmap(address, pages).map(|it| self.reclaim(it))
-    }
-
-    /// Records that the firmware got `pages`, to use as it likes.
-    pub(super) fn lend(&self, pages: u64) {
-        self.totals.mapped.fetch_add(pages, Relaxed);
-    }
-
-    pub(super) fn reclaim(&self, pages: u64) {
-        self.totals.unmapped.fetch_add(pages, Relaxed);
-    }
-
-    /// Records that the firmware asked for pages, and the host had none.
-    pub(super) fn cannot_lend(&self) {
-        self.totals.unfunded.fetch_add(1, Relaxed);
-    }
-
-    /// Records that the firmware refused `call`, unless another consumer made that.
-    pub(super) fn refuse(&self, call: &Call<'_>, opcode: u16, answer: Answer) {
+    /// Records that the firmware refused a command, unless another consumer issued that.
+    fn record_refusal(&self, opcode: u16, answer: CommandError, site: usize) {
         if !self.scope.contains(Context::current()) {
             return;
         }
@@ -167,12 +160,12 @@ impl Activity {
             return;
         };
         let answer = match answer {
-            Answer::Status(status) => status.into(),
-            Answer::Errno(errno) => errno,
+            CommandError::Status(status) => status.into(),
+            CommandError::Errno(errno) => errno,
         };
         release.answer.store(answer, Relaxed);
         if release.stack().is_none() {
-            release.stack.save(&stack::capture(call.site));
+            release.stack.save(&stack::capture(site));
         }
         release.count.fetch_add(1, Relaxed);
     }

@@ -4,8 +4,9 @@
 //!
 //! The drivers seldom pass a refused destroy on to its caller, so nothing else would show one.
 
-use super::{activity::Activity, family, findings, Family, Probe};
+use super::{activity::Activity, findings, Probe};
 use crate::{
+    drivers::{internals::icm::IcmHooks, Internals},
     ib::Device,
     ledger::{
         account::Account,
@@ -13,7 +14,6 @@ use crate::{
         BoxedLedger, Ledger, RunSummary, Setup,
     },
     report::{record, Run},
-    sys::layout::Layouts,
     trace::ReturnHooks,
     util::{error::DetailedError, text::text},
 };
@@ -34,13 +34,14 @@ pub(in crate::ledger) fn open_instead(
 ) -> Result<Option<BoxedLedger>> {
     let device = setup.port.device();
     let is_asked_for = setup.accounts.has(Account::Icm);
-    let Some(family) = family(device).filter(|_| !setup.accounts.is_empty()) else {
+    let hooks = Internals::of(device).icm.as_ref();
+    let Some(hooks) = hooks.filter(|_| !setup.accounts.is_empty()) else {
         return Ok(None);
     };
-    if is_asked_for && (family.absent)(device).is_none() {
+    if is_asked_for && (hooks.absent)(device).is_none() {
         return Ok(None);
     }
-    let refusal = match open(family, setup) {
+    let refusal = match open(hooks, setup) {
         Ok(ledger) => return Ok(Some(ledger)),
         Err(refusal) => refusal,
     };
@@ -54,14 +55,10 @@ pub(in crate::ledger) fn open_instead(
     Ok(None)
 }
 
-fn open(family: &Family, setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
-    let device = setup.port.device();
-    let probe = Probe {
-        driver: (family.open_commands)(device, &Layouts::load()?)?,
-        activity: Activity::new(family, false, setup.scope.clone())?,
-    };
+fn open(hooks: &IcmHooks, setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
+    let activity = Activity::new(hooks, false, setup.scope.clone())?;
     let refusals = Refusals {
-        probe: ReturnHooks::new(family.command, probe)?,
+        probe: Probe::attach(&hooks.commands, activity, setup)?,
         before_interval: 0,
         was_disarmed: false,
         verbs_failed: false,

@@ -3,10 +3,11 @@
 //! Puts the ICM ledger into words.
 
 use super::{
-    activity::{Activity, Answer, Release},
-    Counts, Icm, Meter,
+    activity::{Activity, Release},
+    Icm,
 };
 use crate::{
+    drivers::internals::icm::{CommandError, CounterUnit, IcmCounter},
     ledger::{
         analysis::{gauge::Gauge, Assessment},
         gauge_report::GaugeReport,
@@ -33,10 +34,10 @@ pub(super) fn summarise(icm: &Icm, summary: &RunSummary<'_>, run: &mut Run) -> R
     };
     run.facts.set("icm", facts)?;
 
-    if let Some(why) = icm.probe.driver.hidden() {
+    if let Some(why) = icm.probe.decoder.why_hidden() {
         run.note(format_args!("ICM pages were not counted: {why}"))?;
     }
-    if icm.meters.len() < icm.family.meters.len() && !summary.intervals.is_empty() {
+    if icm.counters.len() < icm.hooks.counters.len() && !summary.intervals.is_empty() {
         run.note("the firmware does not tell how much ICM is in use, only what it was lent")?;
     }
     if let Some(streak) = icm.drift.streak() {
@@ -44,7 +45,7 @@ pub(super) fn summarise(icm: &Icm, summary: &RunSummary<'_>, run: &mut Run) -> R
         run.note(format_args!("ICM addresses drifted: {drift}"))?;
     }
     let (objects, _) = summary.work(0..summary.intervals.len());
-    let is_short = icm.probe.driver.numbers() > Some(objects);
+    let is_short = icm.probe.decoder.round_robin_numbers() > Some(objects);
     match (icm.drift.numbered(), is_short) {
         (0, _) => Ok(()),
         (count, true) => run.note(format_args!(
@@ -82,20 +83,20 @@ pub(super) fn conclude(icm: &Icm, summary: &RunSummary<'_>, run: &mut Run) -> Re
 
     // Pages stay because what is in them does, so one finding is enough for both.
     let is_faulty = |gauge: &Gauge| gauge.judge(&summary.state) == Assessment::Fail;
-    let is_in_pages = |meter: &Meter| meter.counts != Counts::Numbers;
+    let is_in_pages = |counter: &IcmCounter| counter.unit != CounterUnit::Numbers;
     let leaks = is_faulty(&icm.held);
     if leaks
         || !icm
             .judged()
-            .any(|(meter, gauge)| is_in_pages(meter) && is_faulty(gauge))
+            .any(|(counter, gauge)| is_in_pages(counter) && is_faulty(gauge))
     {
         judge("icm_held", "ICM pages", &icm.held, summary, run)?;
     }
-    for (meter, gauge) in icm
+    for (counter, gauge) in icm
         .judged()
-        .filter(|(meter, _)| !(leaks && is_in_pages(meter)))
+        .filter(|(counter, _)| !(leaks && is_in_pages(counter)))
     {
-        judge(meter.key, meter.what, gauge, summary, run)?;
+        judge(counter.key, counter.noun, gauge, summary, run)?;
     }
 
     // Pages that stay need new addresses, and a refused create has its own verdict.
@@ -129,8 +130,8 @@ fn judge(key: &str, what: &str, gauge: &Gauge, summary: &RunSummary<'_>, run: &m
 fn refused(release: &Release, verbs_failed: bool, summary: &RunSummary<'_>) -> Result<Finding> {
     let (name, count) = (release.name, release.count());
     let answer = match release.answer() {
-        Answer::Status(status) => text!("status {status:#x}")?,
-        Answer::Errno(code) => text!("{}", errno(Error::from_errno(code)))?,
+        CommandError::Status(status) => text!("status {status:#x}")?,
+        CommandError::Errno(code) => text!("{}", errno(Error::from_errno(code)))?,
     };
     let verb = match verbs_failed {
         true => "",

@@ -2,41 +2,28 @@
 
 //! Numbers that the driver hands out itself, from allocators that all consumers share.
 
-use super::{Coverage, Source, Supply};
+use super::{Coverage, NumberCounter, Supply};
 use crate::{
-    drivers::allocators::{Description, DESCRIPTIONS},
+    drivers::{internals::numbers::NumberSource, Internals},
     ib::{
         allocator::{Allocator, Allocators},
         types::Object,
         Adapter, Device, Resource,
     },
-    sys::layout::{KernelMemory, Layouts},
+    sys::layout::Layouts,
     util::error::DetailedError,
 };
 use kernel::{prelude::*, sync::Arc};
-
-pub(super) fn description(device: &Device) -> Option<&'static Description> {
-    DESCRIPTIONS
-        .iter()
-        .find(|driver| device.is_run_by(driver.module))
-}
 
 /// Returns the allocators of `device`. Reading BTF is slow, so they are looked for only once.
 fn allocators(device: &Device) -> Result<&Allocators, DetailedError> {
     let cache = &device.adapter().allocators;
     if cache.as_ref().is_none() {
-        let description = description(device).ok_or(ENODEV)?;
-        let layouts = Layouts::load()?;
-        let types = layouts.of(description.module)?;
-        let core = description.core.map(|core| layouts.of(core)).transpose()?;
-        let address = device.as_ptr() as u64;
-        cache.populate(Allocators::find(
-            description,
-            address,
-            &types,
-            core.as_ref(),
-            &KernelMemory,
-        )?);
+        let internals = Internals::of(device);
+        let Some(NumberSource::Host(allocators)) = &internals.numbers else {
+            return Err(ENODEV.into());
+        };
+        cache.populate(allocators.find(&internals.locate(device, &Layouts::load()?)?)?);
     }
     Ok(cache.as_ref().ok_or(EBUSY)?)
 }
@@ -44,7 +31,7 @@ fn allocators(device: &Device) -> Result<&Allocators, DetailedError> {
 fn supply(allocators: &Allocators, device: &Device, sort: Object) -> Option<Supply> {
     let supplies = allocators.of(sort).filter_map(|allocator| {
         let capacity = allocator.capacity().or(device.most(sort))?;
-        let taken = allocator.taken(&KernelMemory)?.max(0).unsigned_abs();
+        let taken = allocator.taken()?.max(0).unsigned_abs();
         let free = capacity.saturating_sub(taken);
         Some(Supply { free, capacity })
     });
@@ -64,12 +51,12 @@ struct Host {
     initial: KVec<(Object, Allocator, i64)>,
 }
 
-pub(super) fn open(device: &Device) -> Result<KBox<dyn Source>, DetailedError> {
+pub(super) fn open(device: &Device) -> Result<KBox<dyn NumberCounter>, DetailedError> {
     let allocators = allocators(device)?;
     let mut initial = KVec::new();
-    for sort in super::SORTS {
+    for sort in super::NUMBERED {
         for allocator in allocators.of(sort) {
-            let taken = allocator.taken(&KernelMemory).ok_or(EFAULT)?;
+            let taken = allocator.taken().ok_or(EFAULT)?;
             initial.push((sort, allocator, taken), GFP_KERNEL)?;
         }
     }
@@ -77,7 +64,7 @@ pub(super) fn open(device: &Device) -> Result<KBox<dyn Source>, DetailedError> {
     Ok(KBox::new(Host { adapter, initial }, GFP_KERNEL)?)
 }
 
-impl Source for Host {
+impl NumberCounter for Host {
     fn coverage(&self, sort: Object) -> Coverage<'_> {
         let Some(allocators) = self.adapter.allocators.as_ref() else {
             return Coverage::Unknown(super::UNKNOWN);
@@ -101,7 +88,7 @@ impl Source for Host {
     fn taken(&self, sort: Object) -> Option<i64> {
         let mut allocators = self.initial.iter().filter(|initial| initial.0 == sort);
         allocators.try_fold(i64::MIN, |most, &(_, allocator, initial)| {
-            Some(most.max(allocator.taken(&KernelMemory)?.saturating_sub(initial)))
+            Some(most.max(allocator.taken()?.saturating_sub(initial)))
         })
     }
 

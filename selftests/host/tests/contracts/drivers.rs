@@ -89,12 +89,7 @@ fn register(model: &mut Model) {
 }
 
 #[test]
-fn each_driver_is_found_by_an_id_of_its_own() {
-    let found = (0..64).map(Driver::with_id);
-    let found: Vec<_> = found.map(|driver| format!("{driver:?}")).collect();
-    for driver in DRIVERS {
-        assert!(found[1..].contains(&format!("{driver:?}")), "{driver:?}");
-    }
+fn only_rxe_and_siw_are_disposable() {
     let disposable = (0..64).filter(|&id| Driver::with_id(id).properties.is_disposable);
     assert!(disposable.eq([RXE, SIW]));
 }

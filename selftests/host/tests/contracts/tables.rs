@@ -152,9 +152,13 @@ fn any_outcome(random: &mut Random) -> Outcome {
 #[test]
 fn no_driver_can_make_the_model_panic() {
     let mut model = Model::new().unwrap();
+    let quirks: Vec<_> = DRIVERS
+        .iter()
+        .map(|driver| driver.properties.quirks)
+        .collect();
     for_seeds(60, |random| {
         let mut profile = random.pick(&[ROCE, IWARP, ADAPTER]);
-        profile.driver.quirks = random.pick(&DRIVERS).properties.quirks;
+        profile.driver.quirks = random.pick(&quirks);
         let queues = &mut profile.queues;
         for size in [
             &mut queues.send_wr,

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A function that can be hooked, and a call to it.
+
+use crate::util::{
+    btf::{Argument, Types},
+    error::DetailedError,
+};
+use kernel::prelude::*;
+
+/// How many arguments a hook at the return delivers.
+pub(super) const MAX_ARGUMENTS: usize = 8;
+
+/// The name of a function, as `module:function`.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Function(pub(crate) &'static CStr);
+
+impl Function {
+    /// Returns the name without the module.
+    pub(super) fn name(self) -> &'static str {
+        let Self(symbol) = self;
+        let symbol = symbol.to_str().unwrap_or_default();
+        symbol.rsplit(':').next().unwrap_or_default()
+    }
+
+    /// Finds the arguments called `names` in the `types` of the function's module. It must
+    /// return an `int`.
+    pub(crate) fn arguments<const N: usize>(
+        self,
+        types: &Types<'_>,
+        names: [&str; N],
+    ) -> Result<[Argument; N], DetailedError> {
+        types.arguments(self.name(), names, MAX_ARGUMENTS)
+    }
+}
+
+/// A call that is returning.
+pub(crate) struct Call<'a> {
+    /// What was called.
+    pub(crate) function: Function,
+    /// What it returned.
+    pub(crate) result: c_int,
+    /// Where it returns to.
+    pub(crate) site: usize,
+    pub(super) arguments: &'a [usize; MAX_ARGUMENTS],
+}
+
+impl Call<'_> {
+    /// Returns an argument as it was passed.
+    pub(crate) fn get(&self, argument: Argument) -> u64 {
+        let register = self.arguments.get(argument.index).copied().unwrap_or(0);
+        // The bits of a register above a narrow argument are undefined.
+        register as u64 & u64::MAX >> (64 - 8 * argument.size.clamp(1, 8))
+    }
+}
