@@ -1,6 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! `check`: every case that is safe on a device, each as a run of its own.
+//!
+//! A case is either a short run of another command, or a table of trials that [`trials`] repeats
+//! under the ledgers. To add one:
+//!
+//! 1. Add it to [`Case`], whose methods say what it needs.
+//! 2. Write its trials: as a function like those in [`creates`] if each is one verb, or as scripts
+//!    in [`contract`] if they send traffic.
+//! 3. Give it an arm in [`run_trials`], and a row in `Documentation/check.rst`.
 
 mod cases;
 mod connects;
@@ -21,7 +29,7 @@ mod wear;
 use super::{
     admission::{self, Admission, Cost, Count, Demand, ForceReason, Policy},
     cycle::CycleRun,
-    limits::{self, keys::Limits},
+    limits::{self, CountRun, SurveyRun},
     Target,
 };
 use crate::{
@@ -30,13 +38,13 @@ use crate::{
         Port,
     },
     ledger::KnownLeaks,
-    run::{Scenario, Worker},
+    run::{Job, Scenario, Worker},
     util::{
         error::DetailedError,
         text::{text, Text},
     },
 };
-use cases::{Borrowed, Case, Leave};
+use cases::{Case, OtherCommand, Permission};
 use core::{
     fmt,
     sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
@@ -44,185 +52,213 @@ use core::{
 use kernel::{prelude::*, sync::Arc};
 use keys::Check;
 
-/// How many cases may stall or time out. The rest would each take as long to tell the same.
+/// How many cases may stall or time out. Each further one would take as long, and add nothing.
 const MAX_HALTS: u32 = 2;
 
-/// What a case comes to on a device.
-enum Body {
-    Skipped(Text),
-    /// It should run, and cannot.
-    Hindered(DetailedError),
-    Cycle(KBox<CycleRun>),
-    Limits(KBox<dyn Scenario>),
-    Exhaustion(KBox<limits::CountRun>),
-    Trials,
-}
-
-/// One case on one device.
-struct Run {
-    check: Check,
-    case: Case,
-    /// Why it is not run, if it runs only on request. `check` cannot tell, since it names the case.
-    withheld: Option<&'static str>,
-    policy: Policy,
+/// What the cases of one `check` on one device share.
+struct SharedState {
+    /// How many cases there are.
+    cases: usize,
     /// Whether the device has had another consumer since the command was written. One that
     /// connects again and again is there only part of the time.
-    saw_consumers: Arc<AtomicBool>,
-    /// Its place among the cases, and their number.
-    place: (usize, usize),
-    /// How many of the cases have been cut short.
-    halts: Arc<AtomicU32>,
+    saw_consumers: AtomicBool,
+    /// How many cases have been cut short.
+    halts: AtomicU32,
     known_leaks: KnownLeaks,
 }
 
+/// One case on one device.
+struct CaseRun {
+    /// The command that runs this case alone.
+    check: Check,
+    case: Case,
+    /// Its place in the report, from 1.
+    number: usize,
+    /// Why it is not run, if it runs only on request and the user did not name it.
+    withheld: Option<&'static str>,
+    policy: Policy,
+    shared: Arc<SharedState>,
+}
+
+/// What a case does, as decided when its run starts.
+enum CaseWork {
+    Skip(Text),
+    /// It should run, and cannot for this reason.
+    Inconclusive(DetailedError),
+    Cycle(KBox<CycleRun>),
+    Survey(KBox<SurveyRun>),
+    Exhaustion(KBox<CountRun>),
+    Trials,
+}
+
 /// Calls `add` with the run for each case that `check` lists.
+#[inline(never)]
 pub(super) fn plan(
     check: Check,
     target: &Target<'_>,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
 ) -> Result<(), DetailedError> {
-    let halts = Arc::new(AtomicU32::new(0), GFP_KERNEL)?;
-    let known_leaks = KnownLeaks::new()?;
     let policy = Policy {
         is_case: true,
         ..Policy::new(check.force, target.budget)
     };
-    let has_consumers = admission::has_consumers(target.port.device(), None);
-    let saw_consumers = Arc::new(AtomicBool::new(has_consumers), GFP_KERNEL)?;
-    for (index, case) in check.cases().enumerate() {
-        let run = Run {
+    let shared = SharedState {
+        cases: check.cases().count(),
+        saw_consumers: AtomicBool::new(admission::has_consumers(target.port.device(), None)),
+        halts: AtomicU32::new(0),
+        known_leaks: KnownLeaks::new()?,
+    };
+    let shared = Arc::new(shared, GFP_KERNEL)?;
+    for (number, case) in (1..).zip(check.cases()) {
+        let run = CaseRun {
             check: check.of(case),
             case,
+            number,
             withheld: check.withholds(case),
             policy,
-            saw_consumers: saw_consumers.clone(),
-            place: (index + 1, check.cases().count()),
-            halts: halts.clone(),
-            known_leaks: known_leaks.clone(),
+            shared: shared.clone(),
         };
         add(KBox::new(run, GFP_KERNEL)?)?;
     }
     Ok(())
 }
 
-fn body(
-    check: &Check,
-    case: Case,
-    port: Port<'_>,
-    admission: &Admission,
-) -> Result<Body, DetailedError> {
-    if let Leave::Force(harm) | Leave::Request(harm) = case.leave() {
-        if let Err(refusal) = admission.allow(harm) {
-            return Ok(Body::Skipped(Text::of(refusal)?));
+/// Runs the trials of `case`.
+fn run_trials(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
+    use Case::*;
+    match case {
+        Queries => trials::run(worker, check, &queries::legal),
+        BadQueries => trials::run(worker, check, &queries::illegal),
+
+        BadCq => trials::run(worker, check, &creates::cqs),
+        ZeroCq => trials::run(worker, check, &creates::empty_cq),
+        BadQp => trials::run(worker, check, &creates::qps),
+        BadMr => trials::run(worker, check, &creates::mrs),
+        BadSrq => trials::run(worker, check, &creates::srqs),
+        BadAh => modifies::run(worker, check, creates::ahs),
+        Wear => wear::run(worker, check),
+        NoMemory => no_memory::run(worker, check),
+
+        Transitions => modifies::run(worker, check, modifies::legal),
+        BadTransitions => modifies::run(worker, check, modifies::illegal),
+        BadModifies => modifies::run(worker, check, modifies::attributes),
+
+        BadBinds => connects::binds(worker, check),
+        BadConnects => connects::connections(worker, check),
+
+        Opcodes | Flags | Flush | Arming | Srq | Regions | BadRequests | BadStates | BadKeys
+        | Oversize | NotReady | Random | BadResizes | Strict | ZeroSge => {
+            traffic::run(worker, check, case)
         }
-    }
-    match case.borrows() {
-        None => {
-            // A trial holds little more than one connection.
-            let request = CreateRequest::new(Object::Conn, ObjectAttrs::MIN);
-            admission.admit(&Demand::new(request, Count::Exactly(1)), Cost::Estimated)?;
-            Ok(Body::Trials)
+
+        // These have no trials; see `Case::other_command`.
+        CyclePd | CycleCq | CycleQp | CycleMr | CycleSrq | CycleAh | CycleCmId | CycleConn
+        | Limits | ExhaustPd | ExhaustCq | ExhaustQp | ExhaustMr | ExhaustSrq | ExhaustAh => {
+            Err(EINVAL)
         }
-        Some(Borrowed::Survey) => borrow(Check::limits()?, port, admission).map(Body::Limits),
-        Some(Borrowed::Cycle(object, count)) => {
-            let run = CycleRun::new(check.cycle(object)?, count, port, admission)?;
-            Ok(Body::Cycle(KBox::new(run, GFP_KERNEL)?))
-        }
-        Some(Borrowed::Exhaustion(object)) => exhaustion::plan(check, object, port, admission),
     }
 }
 
-/// Returns the one run that `limits` comes to.
-fn borrow(
-    limits: Limits,
-    port: Port<'_>,
-    admission: &Admission,
-) -> Result<KBox<dyn Scenario>, DetailedError> {
-    let mut run = None;
-    limits::plan(limits, port, admission.policy, &mut |scenario| {
-        run = Some(scenario);
-        Ok(())
-    })?;
-    Ok(run.ok_or(EINVAL)?)
-}
-
-impl fmt::Display for Run {
+impl fmt::Display for CaseRun {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.check.fmt(f)
     }
 }
 
-impl Scenario for Run {
+impl Scenario for CaseRun {
     fn title(&self) -> Result<Text> {
         text!("check {}", self.case)
     }
 
     fn known_leaks(&self) -> KnownLeaks {
-        self.known_leaks.clone()
+        self.shared.known_leaks.clone()
     }
 
     fn run(&self, worker: &Worker<'_>) -> Result {
-        let (job, (place, cases)) = (worker.job(), self.place);
-        job.run.lock().is_brief = place > 1;
-        if let Some(reason) = self.withheld {
-            let mut run = job.run.lock();
-            return run.skip(format_args!("{reason}; name it in only= to run it"));
-        }
-        let body = self.admit(job.port()?);
-        if !matches!(body, Body::Skipped(_)) {
-            if self.halts.load(Relaxed) >= MAX_HALTS {
-                let reason = "not run, since two cases have stalled or been cut short";
-                return job.run.lock().mark_inconclusive(reason);
-            }
-            job.announce(format_args!("case {place} of {cases}"));
-        }
-        let result = self.work(worker, &body);
-        self.halts.fetch_add(job.is_halted().into(), Relaxed);
+        let job = worker.job();
+        job.run.lock().is_brief = self.number > 1;
+        let work = self
+            .admit(job.port()?)
+            .unwrap_or_else(CaseWork::Inconclusive);
+        let result = self.perform(worker, &work);
+        self.shared.halts.fetch_add(job.is_halted().into(), Relaxed);
         result
     }
 }
 
-impl Run {
-    /// Decides what the case comes to, by the state that the device is in now.
+impl CaseRun {
+    /// Decides what the case does, by the state that the device is in now.
     #[inline(never)]
-    fn admit(&self, port: Port<'_>) -> Body {
+    fn admit(&self, port: Port<'_>) -> Result<CaseWork, DetailedError> {
+        if let Some(reason) = self.withheld {
+            return Ok(CaseWork::Skip(text!(
+                "{reason}; name it in only= to run it"
+            )?));
+        }
         let mut policy = self.policy;
         let has_consumers = admission::has_consumers(port.device(), None);
-        if self.saw_consumers.fetch_or(has_consumers, Relaxed) {
+        if self.shared.saw_consumers.fetch_or(has_consumers, Relaxed) {
             policy.require_force(ForceReason::EarlierConsumers);
         }
         let admission = Admission::new(port, policy);
-        body(&self.check, self.case, port, &admission).unwrap_or_else(Body::Hindered)
+        if let Permission::Force(harm) | Permission::OnRequest(harm) = self.case.permission() {
+            if let Err(error) = admission.allow(harm) {
+                return Ok(CaseWork::Skip(Text::of(error)?));
+            }
+        }
+
+        match self.case.other_command() {
+            None => {
+                // A trial holds little more than one connection.
+                let request = CreateRequest::new(Object::Conn, ObjectAttrs::MIN);
+                admission.admit(&Demand::new(request, Count::Exactly(1)), Cost::Estimated)?;
+                Ok(CaseWork::Trials)
+            }
+            Some(OtherCommand::Cycle(object, count)) => {
+                let run = CycleRun::new(self.check.cycle(object)?, count, port, &admission)?;
+                Ok(CaseWork::Cycle(KBox::new(run, GFP_KERNEL)?))
+            }
+            Some(OtherCommand::Survey) => {
+                let limits = Check::limits()?;
+                limits::admit_search(&limits, &admission)?;
+                let policy = admission.policy;
+                Ok(CaseWork::Survey(KBox::new(
+                    SurveyRun { limits, policy },
+                    GFP_KERNEL,
+                )?))
+            }
+            Some(OtherCommand::Exhaustion(object)) => {
+                exhaustion::admit(&self.check, object, port, &admission)
+            }
+        }
     }
 
-    fn work(&self, worker: &Worker<'_>, body: &Body) -> Result {
-        let (job, check) = (worker.job(), &self.check);
-        let is_skipped = matches!(body, Body::Skipped(_));
-        if !is_skipped && !port::is_ready(job, check, self.case)? {
+    fn perform(&self, worker: &Worker<'_>, work: &CaseWork) -> Result {
+        let job = worker.job();
+        if !matches!(work, CaseWork::Skip(_)) && !self.begin(job)? {
             return Ok(());
         }
-        match (body, self.case) {
-            (Body::Skipped(reason), _) => job.run.lock().skip(reason),
-            (Body::Hindered(reason), _) => job.run.lock().mark_inconclusive(reason),
-            (Body::Cycle(cycle), _) => cycle.run_briefly(worker),
-            (Body::Limits(limits), _) => limits.run(worker),
-            (Body::Exhaustion(count), _) => exhaustion::run(worker, count),
-            (_, Case::Queries) => trials::run(worker, check, &queries::legal),
-            (_, Case::BadQueries) => trials::run(worker, check, &queries::illegal),
-            (_, Case::Transitions) => modifies::run(worker, check, modifies::legal),
-            (_, Case::BadTransitions) => modifies::run(worker, check, modifies::illegal),
-            (_, Case::BadModifies) => modifies::run(worker, check, modifies::attributes),
-            (_, Case::BadCq) => trials::run(worker, check, &creates::cqs),
-            (_, Case::ZeroCq) => trials::run(worker, check, &creates::empty_cq),
-            (_, Case::BadQp) => trials::run(worker, check, &creates::qps),
-            (_, Case::BadMr) => trials::run(worker, check, &creates::mrs),
-            (_, Case::BadSrq) => trials::run(worker, check, &creates::srqs),
-            (_, Case::BadAh) => modifies::run(worker, check, creates::ahs),
-            (_, Case::Wear) => wear::run(worker, check),
-            (_, Case::NoMemory) => no_memory::run(worker, check),
-            (_, Case::BadBinds) => connects::binds(worker, check),
-            (_, Case::BadConnects) => connects::connections(worker, check),
-            (_, case) => traffic::run(worker, check, case),
+        match work {
+            CaseWork::Skip(reason) => job.run.lock().skip(reason),
+            CaseWork::Inconclusive(reason) => job.run.lock().mark_inconclusive(reason),
+            CaseWork::Cycle(cycle) => cycle.run_briefly(worker),
+            CaseWork::Survey(survey) => survey.run(worker),
+            CaseWork::Exhaustion(count) => exhaustion::run(worker, count),
+            CaseWork::Trials => run_trials(worker, &self.check, self.case),
         }
+    }
+
+    /// Announces the case, and tells whether it can go ahead. If not, it records why.
+    #[inline(never)]
+    fn begin(&self, job: &Job) -> Result<bool> {
+        if self.shared.halts.load(Relaxed) >= MAX_HALTS {
+            let reason = "not run, since two cases have stalled or been cut short";
+            return job.run.lock().mark_inconclusive(reason).map(|()| false);
+        }
+        job.announce(format_args!(
+            "case {} of {}",
+            self.number, self.shared.cases
+        ));
+        port::is_ready(job, &self.check, self.case)
     }
 }

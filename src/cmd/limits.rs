@@ -18,8 +18,10 @@ use crate::{
 };
 use kernel::prelude::*;
 use keys::{Limits, Question};
+use request::RequestRun;
 
 pub(super) use count::CountRun;
+pub(super) use survey::SurveyRun;
 
 /// Calls `add` with each run that `limits` asks for.
 #[inline(never)]
@@ -30,17 +32,30 @@ pub(super) fn plan(
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
 ) -> Result<(), DetailedError> {
     let admission = Admission::new(port, policy);
-    let scenario: KBox<dyn Scenario> = match limits.question {
-        Question::Count(conn_params) => {
-            return count::plan(limits, conn_params, port, policy, &admission, add)
+    match limits.question {
+        Question::Survey => {
+            admit_search(&limits, &admission)?;
+            add(KBox::new(SurveyRun { limits, policy }, GFP_KERNEL)?)?;
         }
-        Question::Survey => KBox::new(survey::SurveyRun { limits, policy }, GFP_KERNEL)?,
-        Question::Request => KBox::new(request::RequestRun { limits, policy }, GFP_KERNEL)?,
-    };
-    // A search holds one object at a time, and keeps each within the same bounds as this one.
+        Question::Request => {
+            admit_search(&limits, &admission)?;
+            add(KBox::new(RequestRun { limits, policy }, GFP_KERNEL)?)?;
+        }
+        Question::Count(conn_params) => {
+            for object in limits.request.object.expand() {
+                let run = CountRun::new(&limits, object, conn_params, port, policy);
+                admission.admit(&run.demand, Cost::Pending)?;
+                add(KBox::new(run, GFP_KERNEL)?)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Admits the first object of a search. It holds one at a time, and keeps to the same bounds.
+pub(super) fn admit_search(limits: &Limits, admission: &Admission) -> Result<(), DetailedError> {
     let demand = Demand::new(limits.request, Count::Exactly(1));
-    admission.admit(&demand, Cost::Pending)?;
-    Ok(add(scenario)?)
+    admission.admit(&demand, Cost::Pending).map(drop)
 }
 
 /// Returns the text that explains `cause` in a report.

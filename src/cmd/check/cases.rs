@@ -102,18 +102,18 @@ named! {
 
 /// What a case needs before it runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Leave {
+pub(crate) enum Permission {
     /// Nothing: it uses only legal verbs.
     None,
     /// `force=1`, where a driver's fault could do harm, because it does this.
     Force(&'static str),
     /// That too, and to be named in `only=`, for this reason.
-    Request(&'static str),
+    OnRequest(&'static str),
 }
 
 /// The work of another command that a case consists of.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Borrowed {
+pub(crate) enum OtherCommand {
     /// A `cycle` of at most this many.
     Cycle(Object, u64),
     /// A plain `limits`.
@@ -165,8 +165,8 @@ impl Case {
     }
 
     /// Returns the work of another command that the case consists of, unless it has trials.
-    pub(crate) fn borrows(self) -> Option<Borrowed> {
-        use Borrowed::{Cycle, Exhaustion, Survey};
+    pub(crate) fn other_command(self) -> Option<OtherCommand> {
+        use OtherCommand::{Cycle, Exhaustion, Survey};
         Some(match self {
             Self::CyclePd => Cycle(Object::Pd, 512),
             // An adapter's pages of doorbells are lost only by bursts that span several.
@@ -189,16 +189,18 @@ impl Case {
     }
 
     /// Returns what the case needs before it runs.
-    pub(crate) fn leave(self) -> Leave {
+    pub(crate) fn permission(self) -> Permission {
         match self {
-            _ if self <= Self::Regions => Leave::None,
-            Self::ZeroCq => Leave::Request("a healthy kernel warns"),
-            Self::ZeroSge => Leave::Request("an unmodified siw oopses"),
-            Self::Strict => Leave::Request("it tries corners that Linux's consumers keep out of"),
-            _ if matches!(self.borrows(), Some(Borrowed::Exhaustion(_))) => {
-                Leave::Force("it starves other consumers")
+            _ if self <= Self::Regions => Permission::None,
+            Self::ZeroCq => Permission::OnRequest("a healthy kernel warns"),
+            Self::ZeroSge => Permission::OnRequest("an unmodified siw oopses"),
+            Self::Strict => {
+                Permission::OnRequest("it tries corners that Linux's consumers keep out of")
             }
-            _ => Leave::Force("it drives the device into its error paths"),
+            _ if matches!(self.other_command(), Some(OtherCommand::Exhaustion(_))) => {
+                Permission::Force("it starves other consumers")
+            }
+            _ => Permission::Force("it drives the device into its error paths"),
         }
     }
 }

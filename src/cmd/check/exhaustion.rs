@@ -2,11 +2,11 @@
 
 //! Runs a device out of one sort of object, where that takes only seconds.
 
-use super::{keys::Check, Body};
+use super::{keys::Check, CaseWork};
 use crate::{
     cmd::{
         admission::{self, Admission, Cost, Grant},
-        limits::{keys::Question, CountRun},
+        limits::CountRun,
     },
     ib::{
         factory::{Factory, Parents},
@@ -23,41 +23,43 @@ use crate::{
 use kernel::prelude::*;
 
 /// The longest that one round may be expected to take.
-const LONGEST_ROUND: u64 = 5 * SECOND;
-/// The pace is that of the fastest of this many creates.
+const MAX_ROUND_NANOS: u64 = 5 * SECOND;
+/// The time for one object is taken from the fastest of this many, which was disturbed least.
 const SAMPLES: usize = 32;
 
-pub(super) fn plan(
+/// Decides whether to run the device out of `object`.
+#[inline(never)]
+pub(super) fn admit(
     check: &Check,
     object: Object,
     port: Port<'_>,
     admission: &Admission,
-) -> Result<Body, DetailedError> {
-    let (mut limits, noun) = (Check::limits()?, object.noun());
-    let Some(most) = port.device().most(object) else {
-        return Ok(Body::Skipped(text!(
-            "the device advertises no number of {noun}s"
-        )?));
+) -> Result<CaseWork, DetailedError> {
+    let Some(advertised) = port.device().most(object) else {
+        let reason = text!("the device advertises no number of {}s", object.noun())?;
+        return Ok(CaseWork::Skip(reason));
     };
-    (limits.request.object, limits.question) = (object, Question::Count(check.conn_params));
-    let count = CountRun::new(limits, check.conn_params, port, admission.policy);
+    let limits = Check::limits()?;
+    let count = CountRun::new(&limits, object, check.conn_params, port, admission.policy);
     let grant = admission.admit(&count.demand, Cost::Pending)?;
-    Ok(match over_budget(object, most, &grant)? {
-        Some(reason) => Body::Skipped(reason),
-        None => Body::Exhaustion(KBox::new(count, GFP_KERNEL)?),
+    Ok(match over_budget(object, advertised, &grant)? {
+        Some(reason) => CaseWork::Skip(reason),
+        None => CaseWork::Exhaustion(KBox::new(count, GFP_KERNEL)?),
     })
 }
 
-/// Returns the reason to skip the case, if `grant` would not use up the `most` that are advertised.
-fn over_budget(object: Object, most: u64, grant: &Grant) -> Result<Option<Text>> {
-    let (noun, fit) = (object.noun(), grant.count);
-    let reason = || text!("{most} {noun}s are over the memory budget, which holds at most {fit}");
-    (fit <= most).then(reason).transpose()
+/// Returns the reason to skip the case, if `grant` would not use up what is `advertised`.
+fn over_budget(object: Object, advertised: u64, grant: &Grant) -> Result<Option<Text>> {
+    let noun = object.noun();
+    let fit = grant.count;
+    let reason =
+        || text!("{advertised} {noun}s are over the memory budget, which holds at most {fit}");
+    (fit <= advertised).then(reason).transpose()
 }
 
 /// Returns how long it takes to create and destroy an object of `request`, unless that fails.
 #[inline(never)]
-fn pace(worker: &Worker<'_>, request: CreateRequest) -> Result<u64> {
+fn nanos_per_object(worker: &Worker<'_>, request: CreateRequest) -> Result<u64> {
     let port = worker.job().port()?;
     let ah_attr = AhAttr::loopback(port).ok();
     let parents = Parents::new(port, &request)?;
@@ -73,25 +75,30 @@ fn pace(worker: &Worker<'_>, request: CreateRequest) -> Result<u64> {
     })
 }
 
+/// Runs `count`, unless it would not reach the device's limit or would take too long.
+#[inline(never)]
 pub(super) fn run(worker: &Worker<'_>, count: &CountRun) -> Result {
-    let (job, object) = (worker.job(), count.demand.request.object);
-    let (noun, most) = (
-        object.noun(),
-        job.port()?.device().most(object).unwrap_or(0),
-    );
+    let job = worker.job();
+    let request = count.demand.request;
+    let object = request.object;
+    let advertised = job.port()?.device().most(object).unwrap_or(0);
     let Some(grant) = admission::start(worker, count.policy, &count.demand)? else {
         return Ok(());
     };
-    if let Some(reason) = over_budget(object, most, &grant)? {
+    // The cost of an object has now been measured, so fewer may fit.
+    if let Some(reason) = over_budget(object, advertised, &grant)? {
         return job.run.lock().skip(reason);
     }
-    // The count itself says why there are none to be had.
-    let round = pace(worker, count.demand.request)
-        .unwrap_or(0)
-        .saturating_mul(most);
-    if round > LONGEST_ROUND {
-        let seconds = round / SECOND;
-        return job.run.lock().skip(format_args!("a round of {most} {noun}s would take over {seconds} s; limits obj={object} count=max does it"));
+    // If not even one can be created, the count itself explains why.
+    let each = nanos_per_object(worker, request).unwrap_or(0);
+    let round_nanos = each.saturating_mul(advertised);
+    if round_nanos > MAX_ROUND_NANOS {
+        return job.run.lock().skip(format_args!(
+            "a round of {advertised} {}s would take over {} s; limits obj={object} count=max \
+             does it",
+            object.noun(),
+            round_nanos / SECOND
+        ));
     }
-    count.fill(worker, &grant)
+    count.run_granted(worker, &grant)
 }

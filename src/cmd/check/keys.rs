@@ -2,7 +2,7 @@
 
 //! The keys of `check`.
 
-use super::cases::{Case, Leave};
+use super::cases::{Case, Permission};
 use crate::{
     cmd::{
         conn_keys::{self, ADDR, TCP_PORT},
@@ -101,7 +101,7 @@ impl Check {
             (_, 2..) if check.trial.is_some() => {
                 Err(error!(EINVAL, "trial= needs only= to name one case"))
             }
-            (Some(case), _) if check.trial.is_some() && case.borrows().is_some() => {
+            (Some(case), _) if check.trial.is_some() && case.other_command().is_some() => {
                 Err(error!(EINVAL, "{case} has no trials"))
             }
             _ if check.steps.is_some() && check.trial.is_none() => {
@@ -122,8 +122,8 @@ impl Check {
 
     /// Says why `case` is not run, if it runs only on request and was not named.
     pub(crate) fn withholds(&self, case: Case) -> Option<&'static str> {
-        match case.leave() {
-            Leave::Request(reason) if self.only == u64::MAX => Some(reason),
+        match case.permission() {
+            Permission::OnRequest(reason) if self.only == u64::MAX => Some(reason),
             _ => None,
         }
     }

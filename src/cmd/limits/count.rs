@@ -4,10 +4,10 @@
 //!
 //! This is a `cycle` that asks for more than the device should have, at least twice.
 
-use super::keys::Limits;
+use super::keys::{Limits, Question};
 use crate::{
     cmd::{
-        admission::{self, Admission, Cost, Count, Demand, Grant, Policy},
+        admission::{self, Count, Demand, Grant, Policy},
         cycle::keys::{Cycle, FinalState, Order},
     },
     ib::{
@@ -17,10 +17,7 @@ use crate::{
     ledger::{analysis::shortage::Evidence, Session, Workload},
     report::{record, Finding, Kind, Run},
     run::{Scenario, Worker},
-    util::{
-        error::DetailedError,
-        text::{errno, text, Named, Text},
-    },
+    util::text::{errno, text, Named, Text},
 };
 use core::fmt;
 use kernel::prelude::*;
@@ -33,26 +30,6 @@ pub(in crate::cmd) struct CountRun {
     pub(in crate::cmd) demand: Demand,
     /// What it is allowed.
     pub(in crate::cmd) policy: Policy,
-}
-
-/// Calls `add` with the run for each sort of object that `limits` asks for.
-pub(super) fn plan(
-    limits: Limits,
-    conn_params: ConnParams,
-    port: Port<'_>,
-    policy: Policy,
-    admission: &Admission,
-    add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
-) -> Result<(), DetailedError> {
-    let asked = limits.request;
-    let objects = Object::ALL.iter().filter(|&&it| it != Object::All);
-    for &object in objects.filter(|&&it| [it, Object::All].contains(&asked.object)) {
-        let request = CreateRequest { object, ..asked };
-        let run = CountRun::new(Limits { request, ..limits }, conn_params, port, policy);
-        admission.admit(&run.demand, Cost::Pending)?;
-        add(KBox::new(run, GFP_KERNEL)?)?;
-    }
-    Ok(())
 }
 
 impl fmt::Display for CountRun {
@@ -68,22 +45,31 @@ impl Scenario for CountRun {
 
     fn run(&self, worker: &Worker<'_>) -> Result {
         match admission::start(worker, self.policy, &self.demand)? {
-            Some(grant) => self.fill(worker, &grant),
+            Some(grant) => self.run_granted(worker, &grant),
             None => Ok(()),
         }
     }
 }
 
 impl CountRun {
-    /// Returns the count of the one sort of object in `limits`.
+    /// Returns the count of `object`, with the sizes in `limits`.
     pub(in crate::cmd) fn new(
-        limits: Limits,
+        limits: &Limits,
+        object: Object,
         conn_params: ConnParams,
         port: Port<'_>,
         policy: Policy,
     ) -> Self {
+        let limits = Limits {
+            question: Question::Count(conn_params),
+            request: CreateRequest {
+                object,
+                ..limits.request
+            },
+            force: limits.force,
+        };
         let cycle = Cycle {
-            object: limits.request.object,
+            object,
             count: None,
             rounds: None,
             order: Order::Fifo,
@@ -102,13 +88,14 @@ impl CountRun {
     }
 
     /// Runs the rounds, and reports what they got.
-    pub(in crate::cmd) fn fill(&self, worker: &Worker<'_>, grant: &Grant) -> Result {
+    pub(in crate::cmd) fn run_granted(&self, worker: &Worker<'_>, grant: &Grant) -> Result {
         let job = worker.job();
         let result = self.cycle.rounds(worker, grant, Workload::Exhaustion, 1);
-        let (port, mut run) = (job.port()?, job.run.lock());
+        let port = job.port()?;
+        let mut run = job.run.lock();
         if let Some(session) = &*job.session.lock() {
             self.describe(session, grant, port, &mut run)?;
-            // A device that is going refuses everything.
+            // A device that is being removed refuses everything.
             if result.is_ok() && !job.is_halted() {
                 self.judge(session, port, &mut run)?;
             }
@@ -117,14 +104,16 @@ impl CountRun {
     }
 
     /// Records a capacity that was far below the advertised one from the start.
+    #[inline(never)]
     fn judge(&self, session: &Session, port: Port<'_>, run: &mut Run) -> Result {
         let request = self.limits.request;
         // Larger objects rightly run out sooner, and so do the IP ports of connections.
-        let is_promised = request == request.smallest() && request.object != Object::Conn;
+        let is_advertised = request == request.smallest() && request.object != Object::Conn;
         let intervals = session.intervals();
+        // Every round must have been refused, or the shortage may have been a brief one.
         let is_steady =
             intervals.len() > 1 && intervals.iter().all(|interval| interval.refusal.is_some());
-        let Some(evidence) = session.refusal().filter(|_| is_promised && is_steady) else {
+        let Some(evidence) = session.refusal().filter(|_| is_advertised && is_steady) else {
             return Ok(());
         };
         let held = intervals
@@ -132,14 +121,16 @@ impl CountRun {
             .map(|interval| interval.granted)
             .max()
             .unwrap_or(0);
-        let (evidence, others) = (Evidence { held, ..evidence }, port.device().objects());
+        let evidence = Evidence { held, ..evidence };
+        let others = port.device().objects();
         let Some(advertised) = evidence
             .advertised
             .filter(|_| evidence.is_far_short(others))
         else {
             return Ok(());
         };
-        let (noun, foreign) = (request.object.noun(), evidence.foreign);
+        let noun = request.object.noun();
+        let foreign = evidence.foreign;
         let summary = text!(
             "the device grants only {held} of the {advertised} {noun}s that it advertises, and \
              other consumers hold {foreign}"
@@ -157,6 +148,8 @@ impl CountRun {
         run.note("if the driver has lost the rest, reloading it should bring them back")
     }
 
+    /// Records how many objects the rounds got, and why no more.
+    #[inline(never)]
     fn describe(&self, session: &Session, grant: &Grant, port: Port<'_>, run: &mut Run) -> Result {
         let object = self.cycle.object;
         let [first, later @ ..] = session.intervals() else {
@@ -166,19 +159,19 @@ impl CountRun {
         let last = again.unwrap_or(first).granted;
         let error = again.unwrap_or(first).refusal;
         let evidence = session.refusal().filter(|_| error.is_some());
-        let bound = match (error, grant.is_budgeted) {
-            (Some(_), _) => "refused",
-            (None, true) => "budget",
-            (None, false) => "untried",
+        let bound = match error {
+            Some(_) => "refused",
+            None if grant.is_budgeted => "budget",
+            None => "untried",
         };
         let count = record! {
             "advertised": port.device().most(object),
             "first": first.granted,
             "again": again.map(|interval| interval.granted),
-            "held_by_others": evidence.map(|it| it.foreign),
+            "held_by_others": evidence.map(|evidence| evidence.foreign),
             "bound": bound,
             "errno": error.map(|error| Text::of(errno(error))),
-            "ran_out": evidence.map(|it| it.shortage().name()),
+            "ran_out": evidence.map(|evidence| evidence.shortage().name()),
         };
         run.facts.set("count", count)?;
         let each = admission::claims(port).estimate(&self.limits.request);

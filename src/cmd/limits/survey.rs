@@ -29,9 +29,9 @@ use core::fmt;
 use kernel::prelude::*;
 
 /// A survey of one sort of object, or of all that have sizes.
-pub(super) struct SurveyRun {
-    pub(super) limits: Limits,
-    pub(super) policy: Policy,
+pub(in crate::cmd) struct SurveyRun {
+    pub(in crate::cmd) limits: Limits,
+    pub(in crate::cmd) policy: Policy,
 }
 
 impl fmt::Display for SurveyRun {

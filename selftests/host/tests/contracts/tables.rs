@@ -5,7 +5,7 @@
 use super::{ADAPTER, IWARP, ROCE};
 use crate::{
     cmd::check::{
-        cases::{Case, Leave},
+        cases::{Case, Permission},
         contract::{
             layout,
             scripts::{self, Dice, Script},
@@ -86,7 +86,9 @@ fn requests(case: Case, profile: Profile) -> Vec<(usize, Request)> {
 #[test]
 fn a_case_that_needs_no_force_asks_only_for_what_the_device_has() {
     for profile in [ROCE, IWARP, ADAPTER] {
-        let safe = Case::ALL.iter().filter(|case| case.leave() == Leave::None);
+        let safe = Case::ALL
+            .iter()
+            .filter(|case| case.permission() == Permission::None);
         let all: Vec<_> = safe.flat_map(|&case| requests(case, profile)).collect();
         assert!(all.len() > 500);
         for (_, it) in all {

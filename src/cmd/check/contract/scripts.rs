@@ -14,7 +14,7 @@ use super::{
     layout, shrink::MAX_STEPS, AccessFlags, End, Opcode, Profile, Region, Request, Setup, Step,
 };
 use crate::{
-    cmd::check::cases::{Case, Leave},
+    cmd::check::cases::{Case, Permission},
     ib::types::{QpState, QpType},
     util::text::Named,
 };
@@ -234,7 +234,7 @@ pub(crate) fn plainest(qp_type: QpType, visit: &mut Visitor<'_>) -> Result {
 /// Gives `visit` each trial of `case`, which has none if it sends no traffic.
 pub(crate) fn each(case: Case, dice: Dice, visit: &mut Visitor<'_>) -> Result {
     let (misuse, strict) = (
-        case.leave() != Leave::None,
+        case.permission() != Permission::None,
         matches!(case, Case::Strict | Case::ZeroSge),
     );
     let any_opcode = matches!(case, Case::BadRequests | Case::BadStates | Case::Random);
