@@ -1,21 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What each command does. Checks a command against the devices, and turns it into jobs.
+//! The commands. This file turns a parsed command into jobs, each a [`Scenario`] on one device.
+//!
+//! To add a command:
+//!
+//! 1. Write its keys and its settings in `NAME/keys.rs`, which the host tests build too.
+//! 2. Give it a row in [`table::COMMANDS`], and a variant of [`Work`].
+//! 3. Write its `Scenario` in `NAME.rs`, with a `plan` that asks [`admission`] what it may create.
+//! 4. Call that from [`plan`].
 
-mod admission;
+// The commands. `traffic` is `pingpong`, `bw` and `serve`.
 pub(crate) mod check;
-mod conn_keys;
 mod cycle;
 pub(crate) mod devices;
 pub(crate) mod help;
 mod limits;
 mod overrun;
+pub(crate) mod traffic;
+mod watch;
+
+// What they share.
+mod admission;
+mod conn_keys;
 mod select;
 mod size_keys;
 mod support;
 pub(crate) mod table;
-pub(crate) mod traffic;
-mod watch;
 
 pub(crate) use select::VisibleDevices;
 
@@ -68,10 +78,7 @@ pub(crate) fn plan(
             Work::Check(check) => check::plan(check, &target, &mut add)?,
             Work::Cycle(cycle) => cycle::plan(cycle, &target, &mut add)?,
             Work::Overrun(overrun) => overrun::plan(overrun, &target, &mut add)?,
-            Work::Limits(limits) => {
-                let policy = admission::Policy::new(limits.force, budget);
-                limits::plan(limits, port, policy, &mut add)?
-            }
+            Work::Limits(limits) => limits::plan(limits, &target, &mut add)?,
             Work::Watch => add(KBox::new(watch::Watch, GFP_KERNEL)?)?,
             Work::Exchange(exchange) => add(traffic::plan(exchange, &target, visible)?)?,
             Work::Serve(serve) => add(traffic::serve::plan(serve, &target)?)?,
@@ -80,6 +87,7 @@ pub(crate) fn plan(
     Ok(specs)
 }
 
+/// Returns the memory budget, in bytes.
 fn budget(common: &Common) -> Result<u64, DetailedError> {
     let available = sys::available_memory();
     match common.mem {

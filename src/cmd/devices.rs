@@ -24,6 +24,7 @@ pub(crate) fn list(devices: &[Device], user_only: &[UserOnlyDevice]) -> Result<R
     Ok(run)
 }
 
+/// Returns what `device` advertises, and which ledgers work on it.
 fn describe(device: &Device) -> Result<Record> {
     let ports = device.ports().map(|port| {
         record! {

@@ -3,19 +3,20 @@
 //! `limits`: what a device really grants, and why it refuses.
 //!
 //! It has three kinds of run: [`survey`], [`request`] and [`count`]. The first two search with
-//! [`sizing`], which is pure, on the device that [`audited`] provides.
+//! [`sizing`], which is pure, on the device that [`accounted`] provides.
 
-mod audited;
+mod accounted;
 mod count;
 pub(crate) mod keys;
 mod request;
 pub(crate) mod sizing;
 mod survey;
 
-use super::admission::{Admission, Cost, Count, Demand, Policy};
-use crate::{
-    ib::Port, ledger::analysis::shortage::Shortage, run::Scenario, util::error::DetailedError,
+use super::{
+    admission::{Admission, Cost, Count, Demand, Policy},
+    Target,
 };
+use crate::{ledger::analysis::shortage::Shortage, run::Scenario, util::error::DetailedError};
 use kernel::prelude::*;
 use keys::{Limits, Question};
 use request::RequestRun;
@@ -27,10 +28,11 @@ pub(super) use survey::SurveyRun;
 #[inline(never)]
 pub(super) fn plan(
     limits: Limits,
-    port: Port<'_>,
-    policy: Policy,
+    target: &Target<'_>,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
 ) -> Result<(), DetailedError> {
+    let port = target.port;
+    let policy = Policy::new(limits.force, target.budget);
     let admission = Admission::new(port, policy);
     match limits.question {
         Question::Survey => {

@@ -3,7 +3,7 @@
 //! `limits` with sizes: whether the device grants them, and if not, why.
 
 use super::{
-    audited::{self, raised_keys},
+    accounted::{self, raised_keys},
     explain,
     keys::Limits,
     sizing::{
@@ -54,7 +54,7 @@ impl Scenario for RequestRun {
     fn run(&self, worker: &Worker<'_>) -> Result {
         let job = worker.job();
         let request = self.limits.request;
-        audited::run(worker, &self.limits, self.policy, &|search| {
+        accounted::run(worker, &self.limits, self.policy, &|search| {
             if search.claims.footprint(&request) > search.device.max_bytes() {
                 let reason = "not tried: it could take nearly all the memory that is available";
                 return job.run.lock().mark_inconclusive(reason).map(|()| None);

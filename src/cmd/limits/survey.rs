@@ -3,7 +3,7 @@
 //! `limits` with no sizes: the advertised maxima against the real ones.
 
 use super::{
-    audited::{self, raised_keys, AuditedSearch},
+    accounted::{self, raised_keys, AccountedSearch},
     explain,
     keys::Limits,
     sizing::{
@@ -51,7 +51,7 @@ impl Scenario for SurveyRun {
     fn run(&self, worker: &Worker<'_>) -> Result {
         let job = worker.job();
         let range = self.range(job.port()?);
-        audited::run(worker, &self.limits, self.policy, &|search| {
+        accounted::run(worker, &self.limits, self.policy, &|search| {
             self.survey_each(job, search, range).map(|()| None)
         })
     }
@@ -70,7 +70,12 @@ impl SurveyRun {
         }
     }
 
-    fn survey_each(&self, job: &Job, search: &mut AuditedSearch<'_>, range: SurveyRange) -> Result {
+    fn survey_each(
+        &self,
+        job: &Job,
+        search: &mut AccountedSearch<'_>,
+        range: SurveyRange,
+    ) -> Result {
         let asked = self.limits.request;
         let mut rows = KVVec::new();
         for object in asked.object.expand() {

@@ -37,7 +37,7 @@ const MAX_SAMPLE: u64 = 1024;
 const SAMPLE_BYTES: u64 = 128 << 20;
 
 /// A device and its open ledgers.
-pub(super) struct AuditedDevice<'a> {
+pub(super) struct AccountedDevice<'a> {
     worker: &'a Worker<'a>,
     accounting: &'a Accounting<'a>,
     port: Port<'a>,
@@ -50,7 +50,7 @@ pub(super) fn raised_keys(request: CreateRequest) -> impl fmt::Display {
     joined(request.raised_fields().map(key), " ")
 }
 
-impl AuditedDevice<'_> {
+impl AccountedDevice<'_> {
     /// Creates the object with a PD and a CQ of its own, as a consumer would, and destroys them.
     fn attempt(&self, request: &CreateRequest) -> Result<ObjectAttrs, CreateError> {
         self.attempt_with(request, &|| ())
@@ -134,7 +134,7 @@ impl AuditedDevice<'_> {
 
 /// Shows the ledgers up to `count` objects at once. Its output is how many there were.
 struct CostSample<'a> {
-    device: &'a AuditedDevice<'a>,
+    device: &'a AccountedDevice<'a>,
     count: u64,
 }
 
@@ -146,7 +146,7 @@ impl Visitor for CostSample<'_> {
         self,
         create: impl Fn(CheckStop<'_>) -> Result<Created<T>> + Sync,
     ) -> Result<u64> {
-        let AuditedDevice {
+        let AccountedDevice {
             worker, accounting, ..
         } = self.device;
         let check_stop = || worker.check_stop();
@@ -171,7 +171,7 @@ impl Visitor for CostSample<'_> {
     }
 }
 
-impl SearchDevice for AuditedDevice<'_> {
+impl SearchDevice for AccountedDevice<'_> {
     fn create(&mut self, request: &CreateRequest) -> Result<CreateResult> {
         self.worker.check_stop()?;
         self.worker.job().set_progress(format_args!(
@@ -208,7 +208,7 @@ impl SearchDevice for AuditedDevice<'_> {
 }
 
 /// A search on the real device.
-pub(super) type AuditedSearch<'a> = Search<AuditedDevice<'a>>;
+pub(super) type AccountedSearch<'a> = Search<AccountedDevice<'a>>;
 
 /// Runs `work` under the ledgers, and then repeats its failed creates until they reach a verdict.
 ///
@@ -217,7 +217,7 @@ pub(super) fn run(
     worker: &Worker<'_>,
     limits: &Limits,
     policy: Policy,
-    work: &dyn Fn(&mut AuditedSearch<'_>) -> Result<Option<CreateRequest>>,
+    work: &dyn Fn(&mut AccountedSearch<'_>) -> Result<Option<CreateRequest>>,
 ) -> Result {
     let job = worker.job();
     let port = job.port()?;
@@ -238,7 +238,7 @@ pub(super) fn run(
         interval_objects: 1,
     };
     let accounting = &Accounting::open(worker, plan)?;
-    let device = AuditedDevice {
+    let device = AccountedDevice {
         worker,
         accounting,
         port,
@@ -266,7 +266,7 @@ pub(super) fn run(
 
 /// Repeats each failed create or, if there was none, one that worked.
 #[inline(never)]
-fn repeat_failures(search: &AuditedSearch<'_>) -> Result {
+fn repeat_failures(search: &AccountedSearch<'_>) -> Result {
     let device = &search.device;
     device.worker.check_stop()?;
     if let Some(request) = search.first_created.filter(|_| search.failures.is_empty()) {
@@ -277,7 +277,7 @@ fn repeat_failures(search: &AuditedSearch<'_>) -> Result {
 }
 
 #[inline(never)]
-fn record_tries(search: &AuditedSearch<'_>) -> Result {
+fn record_tries(search: &AccountedSearch<'_>) -> Result {
     let failures = search.failures.iter().map(|failure| {
         record! {
             "object": failure.request.object.name(),
