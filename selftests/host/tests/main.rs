@@ -111,3 +111,4 @@ mod reports;
 mod samples;
 mod symbols;
 mod tables;
+mod wait;
