@@ -26,11 +26,13 @@ pub(crate) mod analysis;
 mod gauge_report;
 mod interface;
 mod known_leaks;
+mod leaking_trials;
 mod plan;
 mod scope;
 mod session;
 
 pub(crate) use known_leaks::KnownLeaks;
+pub(crate) use leaking_trials::Trial;
 pub(crate) use memory::MemoryMeter;
 pub(crate) use numbers::free_numbers;
 pub(crate) use plan::{Interval, Plan, Workload};
@@ -47,7 +49,7 @@ use crate::{
     },
 };
 use account::{Account, Accounts};
-use interface::{Ledger, PossibleCache, RunSummary};
+use interface::{Ledger, PossibleCache, ProvedLeak, RunSummary};
 use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
@@ -191,6 +193,7 @@ fn open_ledgers(setup: &Setup<'_>, run: &Mutex<Run>) -> Result<Ledgers<Device>> 
         list,
         // Object numbers can leak even on a device whose allocators cannot be read.
         is_complete: is_complete && counts_numbers,
+        known_leaks: setup.known_leaks.clone(),
     })
 }
 

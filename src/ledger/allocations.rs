@@ -16,7 +16,7 @@ pub(crate) use sites::{Amount, Exclusions};
 use super::{
     analysis::{shortage::Evidence, survivors, Assessment, RunState},
     interface::{Ledger, PossibleCache, RunSummary},
-    known_leaks::{KnownLeaks, LeakSource},
+    known_leaks::KnownLeaks,
 };
 use crate::{
     report::{Kind, Record, Run},
@@ -182,7 +182,7 @@ impl<D, P: AllocationProbe> Ledger<D> for AllocationLedger<P> {
         })?;
         for (site, amount) in &amounts {
             let cache = PossibleCache {
-                source: LeakSource::Site(site.address),
+                source: site.source(),
                 entries: survivors::cache_entries(amount.allocations, amount.bytes),
                 max_entries: site.history().max_cache_entries,
                 headroom: self.headroom(budget),

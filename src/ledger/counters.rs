@@ -8,7 +8,7 @@ use super::{
     account::Account,
     analysis::{gauge::Gauge, Assessment, RunState},
     gauge_report::GaugeReport,
-    known_leaks::{KnownLeaks, LeakSource, ALREADY_REPORTED},
+    known_leaks::LeakSource,
     BoxedLedger, Ledger, PossibleCache, RunSummary, Setup,
 };
 use crate::{
@@ -101,7 +101,6 @@ struct Counters {
     account: Account,
     port: u32,
     counters: KVec<TrackedCounter>,
-    known_leaks: KnownLeaks,
 }
 
 pub(super) fn open_references(setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
@@ -125,7 +124,6 @@ fn open(
         account,
         port: setup.port.number(),
         counters: KVec::new(),
-        known_leaks: setup.known_leaks.clone(),
     };
     for counter in counters {
         // Not every port has every counter.
@@ -216,15 +214,6 @@ impl Ledger<Device> for Counters {
     fn report_findings(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
         for tracked in &self.counters {
             let TrackedCounter { counter, gauge, .. } = tracked;
-            let assessment = tracked.judge(&summary.state);
-            if assessment != Assessment::Pass && tracked.is_known_leak {
-                run.mark_inconclusive(format_args!(
-                    "{} rose by {}, but {ALREADY_REPORTED}",
-                    counter.what(),
-                    gauge.change()
-                ))?;
-                continue;
-            }
             let report = GaugeReport {
                 kind: Kind::Reference,
                 key: counter.name(),
@@ -232,12 +221,11 @@ impl Ledger<Device> for Counters {
                 consequence: counter.consequence(),
             };
             report.record(gauge, summary, run)?;
-            if assessment == Assessment::Fail {
-                self.known_leaks.add(LeakSource::Counter(counter.name()))?;
-                // A leaked restrack entry points at the name of this module, as its owner.
-                if matches!(counter, Counter::Resource(_)) {
-                    sys::pin_module();
-                }
+            // A leaked restrack entry points at the name of this module, as its owner.
+            if self.account == Account::Restrack
+                && tracked.judge(&summary.state) == Assessment::Fail
+            {
+                sys::pin_module();
             }
         }
         Ok(())

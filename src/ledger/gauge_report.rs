@@ -4,7 +4,8 @@
 
 use super::{
     analysis::{gauge::Gauge, Assessment},
-    interface::RunSummary,
+    interface::{ProvedLeak, RunSummary},
+    known_leaks::LeakSource,
 };
 use crate::report::{record, Finding, Fraction, Kind, Run};
 use core::fmt;
@@ -15,7 +16,7 @@ pub(crate) struct GaugeReport<'a> {
     /// The kind of finding that a leak is.
     pub(crate) kind: Kind,
     /// The counter's name in JSON.
-    pub(crate) key: &'a str,
+    pub(crate) key: &'static str,
     /// What it counts, in the plural.
     pub(crate) what: &'a dyn fmt::Display,
     /// What a leak means for the user.
@@ -26,15 +27,22 @@ impl GaugeReport<'_> {
     /// Records a finding if `gauge` shows a leak, and makes the run inconclusive if it may.
     pub(crate) fn record(&self, gauge: &Gauge, summary: &RunSummary<'_>, run: &mut Run) -> Result {
         let what = self.what;
+        let source = LeakSource::Counter(self.key);
         match gauge.judge(&summary.state) {
             Assessment::Pass if gauge.is_undisturbed() => Ok(()),
             Assessment::Pass => run.note(format_args!(
                 "something else moved the count of {what}, which could hide a slow leak"
             )),
-            Assessment::Fail => {
-                run.find(self.finding(gauge, summary)?)?;
-                run.note(self.consequence)
-            }
+            _ if summary.refer_to_known_leak(source, run)? => Ok(()),
+            Assessment::Fail => summary.report_leak(
+                ProvedLeak {
+                    name: &format_args!("leak of {what}"),
+                    sources: &[source],
+                    finding: self.finding(gauge, summary)?,
+                    consequence: self.consequence,
+                },
+                run,
+            ),
             _ => {
                 let undecided = summary.why_undecided(gauge.others_could_explain(&summary.state));
                 let unproved = summary.why_unproved(|state| gauge.judge(state));

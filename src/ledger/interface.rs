@@ -7,12 +7,13 @@ use super::{
         cache_fill::SMALL_CACHE, drift::Streak, gauge::Gauge, shortage::Evidence, Assessment,
         RunState,
     },
-    known_leaks::LeakSource,
+    known_leaks::{KnownLeaks, LeakSource},
+    leaking_trials::LeakingTrials,
     plan::{Interval, Plan},
 };
 use crate::{
-    report::{Fraction, Record, Run},
-    util::text::display,
+    report::{Finding, Fraction, Record, Run},
+    util::text::{display, Text},
 };
 use core::{fmt, ops::Range};
 use kernel::prelude::*;
@@ -122,7 +123,6 @@ pub(crate) struct PendingWork {
 /// Something that grows steadily, and so is either a leak or a cache that is not full yet.
 pub(crate) struct PossibleCache {
     /// What it is.
-    #[allow(dead_code)]
     pub(crate) source: LeakSource,
     /// How many entries it holds.
     pub(crate) entries: u64,
@@ -163,9 +163,55 @@ pub(crate) struct RunSummary<'a> {
     pub(crate) intervals: &'a [Interval],
     /// Queued work that was due too late to be waited for.
     pub(crate) unfinished_work: Option<PendingWork>,
+    pub(super) leaking_trials: &'a LeakingTrials,
+    pub(super) known_leaks: &'a KnownLeaks,
+    /// Whether the findings go into the report, and are not just a look at the state so far.
+    pub(super) is_final_report: bool,
+}
+
+/// A leak that a ledger has proved.
+pub(crate) struct ProvedLeak<'a> {
+    /// What a report calls it. Runs that find a leak of the same name have found the same leak.
+    pub(crate) name: &'a dyn fmt::Display,
+    /// What leaks, the largest part first.
+    pub(crate) sources: &'a [LeakSource],
+    /// Its finding.
+    pub(crate) finding: Finding,
+    /// What it means for the user.
+    pub(crate) consequence: &'a str,
 }
 
 impl RunSummary<'_> {
+    /// Records the finding of `leak` with its trial, or refers to an earlier run that has it.
+    pub(crate) fn report_leak(&self, leak: ProvedLeak<'_>, run: &mut Run) -> Result {
+        let name = Text::of(leak.name)?;
+        if !self.known_leaks.refer_to(run, |known| known.name == name)? {
+            let mut finding = leak.finding;
+            let mut sources = leak.sources.iter();
+            if let Some(trial) = sources.find_map(|&source| self.leaking_trials.of(source)) {
+                finding.facts.set("trial", trial.number)?;
+                finding.command = Some(Text::of(&trial.command)?);
+            }
+            run.find(finding)?;
+            run.note(leak.consequence)?;
+        }
+        // Later runs do not fail for a known leak, so one that no report has must not be known.
+        if self.is_final_report {
+            for &source in leak.sources {
+                self.known_leaks.add(source, &name, run)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// If an earlier run has reported a leak of `source`, refers to that and returns true.
+    ///
+    /// This is for a source that has not passed. It then needs no finding or reason of its own.
+    pub(crate) fn refer_to_known_leak(&self, source: LeakSource, run: &mut Run) -> Result<bool> {
+        self.known_leaks
+            .refer_to(run, |known| known.source == source)
+    }
+
     /// Returns what a report calls one unit of the work.
     pub(crate) fn noun(&self) -> &'static str {
         self.plan.noun()

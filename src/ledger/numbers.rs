@@ -9,8 +9,8 @@ pub(crate) use host::free_numbers;
 
 use super::{
     analysis::{numbers::Numbers, Assessment, RunState},
-    known_leaks::{KnownLeaks, LeakSource, ALREADY_REPORTED},
-    BoxedLedger, Ledger, PossibleCache, RunSummary, Setup, Workload,
+    known_leaks::{KnownLeaks, LeakSource},
+    BoxedLedger, Ledger, PossibleCache, ProvedLeak, RunSummary, Setup, Workload,
 };
 use crate::{
     drivers::{internals::numbers::NumberSource, Internals},
@@ -215,9 +215,7 @@ impl Pool {
             return text!("events were lost: the count of {noun} numbers could not be followed");
         }
         let others_could_explain = self.numbers.others_could_explain(&summary.state);
-        let why = if self.was_proved {
-            ALREADY_REPORTED
-        } else if self.numbers.is_scarce() && !others_could_explain {
+        let why = if self.numbers.is_scarce() && !others_could_explain {
             "more rounds could use up those of other consumers; a smaller count= would tell"
         } else {
             let unproved = summary.why_unproved(|state| self.numbers.judge(state));
@@ -389,13 +387,19 @@ impl Ledger<Device> for Pools {
 
     fn report_findings(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
         for pool in &self.pools {
+            let source = LeakSource::Counter(key(pool.sort));
             match pool.judge(&summary.state, self.intervals) {
                 Assessment::Pass => (),
-                Assessment::Fail => {
-                    run.find(pool.finding(summary)?)?;
-                    run.note("reloading the driver should bring the lost numbers back")?;
-                    self.known_leaks.add(LeakSource::Counter(key(pool.sort)))?;
-                }
+                Assessment::Fail => summary.report_leak(
+                    ProvedLeak {
+                        name: &format_args!("leak of {} numbers", pool.sort.noun()),
+                        sources: &[source],
+                        finding: pool.finding(summary)?,
+                        consequence: "reloading the driver should bring the lost numbers back",
+                    },
+                    run,
+                )?,
+                _ if !pool.is_unreadable && summary.refer_to_known_leak(source, run)? => (),
                 _ => run.mark_inconclusive(pool.mark_inconclusive(summary)?)?,
             }
         }

@@ -23,6 +23,8 @@ use super::{
         Assessment, Readings, RunState,
     },
     interface::{Ledger, PossibleCache},
+    known_leaks::KnownLeaks,
+    leaking_trials::{LeakingTrials, Trial},
     plan::{Interval, Plan, Workload},
 };
 use crate::{
@@ -94,6 +96,8 @@ pub(crate) struct Ledgers<D> {
     pub(crate) list: KVec<KBox<dyn Ledger<D>>>,
     /// Whether they cover every resource that the device could leak.
     pub(crate) is_complete: bool,
+    /// The leaks that earlier runs have reported, to which the session adds its own.
+    pub(crate) known_leaks: KnownLeaks,
 }
 
 /// A create that failed.
@@ -110,6 +114,7 @@ pub(crate) struct Session<D> {
     ledgers: Ledgers<D>,
     schedule: Schedule,
     cache_fill: CacheFill,
+    leaking_trials: LeakingTrials,
     /// When the timeout expires.
     deadline: u64,
     /// When the current interval began.
@@ -154,6 +159,7 @@ impl<D: DeviceCounts> Session<D> {
             ledgers,
             schedule,
             cache_fill: CacheFill::default(),
+            leaking_trials: LeakingTrials::default(),
             deadline: clock.now().saturating_add(limits.timeout),
             interval_start: 0,
             intervals: KVVec::new(),
@@ -172,7 +178,10 @@ impl<D: DeviceCounts> Session<D> {
     /// Decides what the run does next. If that is an interval of work, the interval begins now.
     pub(crate) fn next(&mut self, device: &D, clock: &dyn Clock) -> Result<NextStep> {
         // A faulty driver keeps what it leaks, so a run stops as soon as it has its proof.
-        let has_proof = self.assessment() == Assessment::Fail && self.schedule.stops_at_fault();
+        // A leak that an earlier run has reported gives no finding, and is no reason to stop.
+        let has_proof = self.schedule.stops_at_fault()
+            && self.assessment() == Assessment::Fail
+            && !self.findings()?.is_empty();
         let budget = self.limits.budget;
         if has_proof || self.ledgers().any(|ledger| ledger.must_stop(budget)) {
             self.schedule.end();
@@ -238,15 +247,28 @@ impl<D: DeviceCounts> Session<D> {
         self.schedule.continue_after_fault();
     }
 
-    /// While caches are being filled, returns how many entries they hold together.
+    /// During a cache fill, tells whether `trial` has just added to what is being filled.
     ///
-    /// The work can tell from this which of its parts add to them, and repeat only those.
-    pub(crate) fn cache_entries(&self, device: &D, clock: &dyn Clock) -> Result<Option<u64>> {
+    /// To measure a round, call this with no trial before it, and then after each trial. The work
+    /// can then repeat only the trials that matter, and the finding of a leak names one of them.
+    pub(crate) fn measure_trial(
+        &mut self,
+        device: &D,
+        clock: &dyn Clock,
+        trial: Option<Trial<'_>>,
+    ) -> Result<bool> {
         if !self.cache_fill.is_active() {
-            return Ok(None);
+            return Ok(false);
         }
         self.await_running_work(clock)?;
-        Ok(self.fill_progress(device)?.caches.total)
+        let mut caches = self.read_caches(device)?;
+        // A trial must not be named for what only waits for a grace period. Waiting after every
+        // trial would be slow, so it is done only where the reading would count.
+        if self.leaking_trials.would_count(&caches) {
+            clock.flush_rcu();
+            caches = self.read_caches(device)?;
+        }
+        self.leaking_trials.record(trial, &caches)
     }
 
     /// Returns the intervals so far. All those up to the end of a cache fill count as one.
@@ -418,6 +440,7 @@ impl<D: DeviceCounts> Session<D> {
             for ledger in self.ledgers.list.iter_mut() {
                 ledger.begin_cache_fill(&state);
             }
+            self.leaking_trials.begin_fill(&self.read_caches(device)?)?;
             let progress = self.fill_progress(device)?;
             let window_rounds = self.schedule.window_rounds();
             rounds = self.cache_fill.start(progress, window_rounds, time_left);

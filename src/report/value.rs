@@ -127,7 +127,7 @@ impl Record {
     }
 
     /// Tells whether there is a fact called `key`.
-    pub(super) fn has(&self, key: &str) -> bool {
+    pub(crate) fn has(&self, key: &str) -> bool {
         self.0.iter().any(|(name, _)| *name == key)
     }
 

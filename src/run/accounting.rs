@@ -8,7 +8,7 @@ use crate::{
     ledger::{
         self,
         analysis::{schedule::NextStep, shortage::Evidence},
-        Clock, Interval, Plan, Scope, Session, SessionLimits, Setup,
+        Clock, Interval, Plan, Scope, Session, SessionLimits, Setup, Trial,
     },
     report::Run,
     sys::{self, Pace, SECOND},
@@ -100,9 +100,9 @@ impl<'a> Accounting<'a> {
         })
     }
 
-    /// See [`Session::cache_entries`].
-    pub(crate) fn cache_entries(&self) -> Result<Option<u64>> {
-        self.with_session(|session, device| session.cache_entries(device, self.worker))
+    /// See [`Session::measure_trial`].
+    pub(crate) fn measure_trial(&self, trial: Option<Trial<'_>>) -> Result<bool> {
+        self.with_session(|session, device| session.measure_trial(device, self.worker, trial))
     }
 
     /// Fails with `EINTR` if the supervisor has already closed the session.

@@ -49,6 +49,7 @@ mod pure {
         pub(crate) mod gauge_report;
         pub(crate) mod interface;
         pub(crate) mod known_leaks;
+        pub(crate) mod leaking_trials;
         pub(crate) mod plan;
         pub(crate) mod session;
     }

@@ -37,8 +37,6 @@ replays()
 	send pass "$command"
 }
 
-refusal_leak()		{ shows bad-cq memory rxe_create_cq; }
-reset_leak()		{ shows transitions memory rxe_qp_from_attr; }
 stale_query()		{ shows transitions conformance 'to ERR: .* another state'; replays; }
 inline_overlaps()	{ shows flags data 'bytes of the receive buffers'; }
 always_signals()	{ shows flags conformance 'was not signalled'; }
@@ -49,6 +47,28 @@ no_limit_event()	{ shows srq lost-completion SRQ_LIMIT_REACHED; }
 no_bad_wr()		{ shows bad-requests conformance bad_wr; }
 off_by_one()		{ shows bad-keys conformance 'a byte past the MR: it should have failed'; }
 invalid_mr_works()	{ shows bad-keys conformance 'should have failed'; }
+
+# A leak gives its size, and the trial that repeats it.
+refusal_leak()
+{
+	local command trial
+
+	shows bad-cq memory '^memory leak in rxe_create_cq: .* in allocations of 64 bytes$'
+	holds '.findings[0] | .allocation_sizes == [64] and .trial > 1'
+	command=$(jq -r '.findings[0].command' "$report")
+	trial=$(jq '.findings[0].trial' "$report")
+	send EUCLEAN "$command format=json"
+	holds --argjson trial "$trial" '.runs[0].trials.run == 1 and [.findings[].trial] == [$trial]'
+	holds '.findings[0].summary == "memory leak in rxe_create_cq: 64 bytes per trial"'
+}
+
+# One leak is one failure. A later case that meets it does not pass either, but one that does not may.
+reset_leak()
+{
+	shows transitions,flush,bad-cq memory rxe_qp_from_attr
+	holds '(.findings | length) == 1 and [.runs[].verdict] == ["fail", "skip", "pass"]'
+	holds '.runs[1].leak_reported_in == .runs[0].name'
+}
 
 any_transition()
 {

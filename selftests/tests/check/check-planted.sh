@@ -62,7 +62,7 @@ described()
 
 is_proved_once()
 {
-	holds '(.findings | length <= 3) and any(.runs[]; .reason // "" | test("an earlier case has found"))'
+	holds '(.findings | length <= 3) and any(.runs[]; .verdict == "skip" and .leak_reported_in? != null)'
 }
 
 is_found()
@@ -73,7 +73,6 @@ is_found()
 	mlx5-advertised-wr)		described limit 'advertises send_wr' ;;
 	rxe-qp-socket-leak)		described memory rxe_qp_from_init; is_proved_once ;;
 	rxe-rnr-packet-leak)		described stall 'destroy did not return' ;;
-	core-failed-ah-gid-ref)		described reference '^gid references' ;;
 	rxe-missed-event)		described lost-completion 'REPORT_MISSED_EVENTS .* returned 0' ;;
 	rxe-recv-not-flushed)		described lost-completion '^receive .* never completed' ;;
 	rxe-opcode-never-completes)	described lost-completion '^RDMA_READ_WITH_INV .* never completed' ;;
@@ -88,6 +87,9 @@ is_found()
 	rxe-invalidate-mr-ref)
 		described stall rxe_dereg_mr
 		holds 'any(.runs[]; .reason // "" | test("^not run, since two cases"))' ;;
+	core-failed-ah-gid-ref)
+		described reference '^gid references'
+		holds '.findings[0] | .trial as $trial | .command | test(" trial=\($trial) ")' ;;
 	core-cq-zero-size-leak)
 		keys=only=zero-cq
 		described memory __ib_create_cq ;;

@@ -17,11 +17,11 @@ use crate::{
         types::{CreateRequest, Expect, Field, Object, ObjectAttrs, QpCap},
         Port, QpSpec,
     },
-    ledger::{Interval, Plan, Workload},
+    ledger::{Interval, Plan, Trial, Workload},
     report::{record, Finding, Kind},
     run::{Accounting, Worker},
     sys::compat::EOPNOTSUPP,
-    util::text::{errno, text, Text},
+    util::text::{display, errno, text, Text},
 };
 use core::fmt;
 use kernel::prelude::*;
@@ -91,11 +91,11 @@ pub(super) struct Trials<'a> {
 }
 
 /// The trials that a round runs.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Selection {
     All,
-    /// All, with [`Accounting::cache_entries`] read after each. This is the latest reading.
-    Measured(u64),
+    /// All, with [`Accounting::measure_trial`] after each.
+    Measured,
     /// Those in [`Trials::growing`].
     Growing,
 }
@@ -115,15 +115,30 @@ impl Trials<'_> {
 
     /// Adds the latest trial to [`Self::growing`] if it belongs there.
     fn check_growth(&mut self) -> Result {
-        let Selection::Measured(before) = self.selection else {
+        if self.selection != Selection::Measured {
             return Ok(());
-        };
-        let now = self.accounting.cache_entries()?.unwrap_or(before);
-        if now > before && !self.growing.contains(&self.number) {
-            self.growing.push(self.number, GFP_KERNEL)?;
         }
-        self.selection = Selection::Measured(now);
+        let number = self.number;
+        let has_grown = {
+            let command = &self.command(self.check.steps);
+            // Number 0 is the start of the round.
+            let trial = (number > 0).then_some(Trial { number, command });
+            self.accounting.measure_trial(trial)?
+        };
+        if has_grown && !self.growing.contains(&number) {
+            self.growing.push(number, GFP_KERNEL)?;
+        }
         Ok(())
+    }
+
+    /// Displays the command line that runs the latest trial alone, or only some `steps` of it.
+    fn command(&self, steps: Option<u64>) -> impl fmt::Display + '_ {
+        display(move |f| {
+            let mut check = *self.check;
+            check.trial = Some(self.number);
+            check.steps = steps;
+            write!(f, "{check}{}", self.worker.job().common)
+        })
     }
 
     /// Goes through `table` once, and returns how many trials ran.
@@ -161,7 +176,6 @@ impl Trials<'_> {
     #[inline(never)]
     pub(super) fn find(&mut self, mut finding: Finding, steps: Option<u64>) -> Result {
         let job = self.worker.job();
-        let trial = Some(self.number);
         self.retire()?;
         if !self.has_room() {
             let mut run = job.run.lock();
@@ -169,11 +183,8 @@ impl Trials<'_> {
             return run.note("more trials failed than are listed");
         }
         self.findings += 1;
-        finding.facts.set("trial", trial)?;
-        let mut check = *self.check;
-        check.trial = trial;
-        check.steps = steps;
-        finding.command = Some(text!("{check}{}", job.common)?);
+        finding.facts.set("trial", self.number)?;
+        finding.command = Some(Text::of(self.command(steps))?);
         job.run.lock().find(finding)
     }
 
@@ -295,13 +306,13 @@ pub(super) fn run(
     };
     let mut first_round = None;
     let result = accounting.repeat(&mut |rounds| {
-        let entries = if rounds > 1 {
-            accounting.cache_entries()?
+        // Only an interval that fills caches has several rounds.
+        let selection = if rounds > 1 {
+            Selection::Measured
         } else {
-            None
+            Selection::All
         };
-        let mut objects =
-            trials.round(table, entries.map_or(Selection::All, Selection::Measured))?;
+        let mut objects = trials.round(table, selection)?;
         first_round.get_or_insert((trials.ran, trials.unsupported));
         for _ in 1..rounds {
             objects += trials.round(table, Selection::Growing)?;

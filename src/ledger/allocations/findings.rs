@@ -13,12 +13,12 @@ use super::{
 use crate::{
     ledger::{
         analysis::Assessment,
-        interface::RunSummary,
-        known_leaks::{LeakSource, ALREADY_REPORTED},
+        interface::{ProvedLeak, RunSummary},
+        known_leaks::LeakSource,
     },
     report::{record, Finding, Fraction, Kind, Run, Value},
     trace::{stack, Allocator},
-    util::text::{display, size, Named, Text},
+    util::text::{display, joined, size, text, Named, Text},
 };
 use core::ops::Range;
 use kernel::prelude::*;
@@ -29,15 +29,46 @@ const RATE_OBJECTS: u64 = 1 << 20;
 const MAX_LISTED: usize = 8;
 /// The most stacks that one finding lists.
 const MAX_PARTS: usize = 16;
+/// The most sizes that one finding lists, and the most that its summary has room for.
+const MAX_SIZES: usize = 16;
+const MAX_SIZES_IN_SUMMARY: usize = 3;
+
+const CONSEQUENCE: &str = "what was leaked stays lost until a reboot, unless the driver frees it \
+                           when the device is removed";
+
+/// The distinct sizes of some allocations, in ascending order. Of too many, the largest are kept.
+#[derive(Default)]
+struct Sizes(KVVec<u64>);
+
+impl Sizes {
+    fn add(&mut self, size: u64) -> Result {
+        let Self(sizes) = self;
+        if let Err(index) = sizes.binary_search(&size) {
+            insert(sizes, index, size)?;
+        }
+        if sizes.len() > MAX_SIZES {
+            sizes.rotate_left(1);
+            sizes.truncate(MAX_SIZES);
+        }
+        Ok(())
+    }
+
+    fn iter(&self) -> impl ExactSizeIterator<Item = u64> + Clone + '_ {
+        let Self(sizes) = self;
+        sizes.iter().copied()
+    }
+}
 
 /// What one call stack leaks.
 struct Leak {
+    source: LeakSource,
     allocator: Allocator,
     stack: KVVec<Text>,
     /// What it leaks for [`RATE_OBJECTS`] objects.
     rate: Amount,
     /// Its share of all that its site holds.
     bytes_lost: u64,
+    sizes: Sizes,
 }
 
 impl Leak {
@@ -50,9 +81,15 @@ impl Leak {
 struct StackSurvivors {
     stack: Option<usize>,
     amount: Amount,
+    sizes: Sizes,
     /// The interval of one of them, and whether there are any from another.
     interval: usize,
     recurs: bool,
+}
+
+fn insert<T>(list: &mut KVVec<T>, index: usize, item: T) -> Result {
+    list.reserve(1, GFP_KERNEL)?;
+    list.insert_within_capacity(index, item).map_err(|_| ENOMEM)
 }
 
 /// Returns `count * numerator / denominator`, without overflowing in between.
@@ -88,10 +125,8 @@ pub(super) fn report(
                 ))?;
             }
             Assessment::Pass => (),
-            Assessment::Fail => {
-                sites.known_leaks.add(LeakSource::Site(site.address))?;
-                add_leaks(site, sites, tracker, summary, &mut leaks)?;
-            }
+            Assessment::Fail => add_leaks(site, sites, tracker, summary, &mut leaks)?,
+            _ if summary.refer_to_known_leak(site.source(), run)? => (),
             _ if inconclusive_sites < MAX_LISTED => {
                 inconclusive_sites += 1;
                 report_inconclusive(site, summary, run)?;
@@ -104,12 +139,9 @@ pub(super) fn report(
 
 fn report_inconclusive(site: &AllocationSite, summary: &RunSummary<'_>, run: &mut Run) -> Result {
     let history = site.history();
-    let why = if site.is_known_leak {
-        ALREADY_REPORTED
-    } else {
-        let unproved = summary.why_unproved(|state| history.judge(state));
-        unproved.unwrap_or(summary.why_undecided(history.others_could_explain(&summary.state)))
-    };
+    let undecided = summary.why_undecided(history.others_could_explain(&summary.state));
+    let unproved = summary.why_unproved(|state| history.judge(state));
+    let why = unproved.unwrap_or(undecided);
     // The other allocators' tracepoints name no caller.
     let by_caller = display(|f| match site.allocator {
         Allocator::Slab | Allocator::PerCpu => write!(f, " by {}", site.caller),
@@ -156,26 +188,23 @@ fn add_leaks(
         if !is_measured || sites.is_excluded(&allocation) {
             return Ok(());
         }
-        match groups
+        if !groups.iter().any(|group| group.stack == allocation.stack) {
+            let group = StackSurvivors {
+                stack: allocation.stack,
+                amount: Amount::default(),
+                sizes: Sizes::default(),
+                interval: allocation.interval,
+                recurs: false,
+            };
+            groups.push(group, GFP_KERNEL)?;
+        }
+        if let Some(group) = groups
             .iter_mut()
             .find(|group| group.stack == allocation.stack)
         {
-            Some(group) => {
-                group.amount.add(1, allocation.size);
-                group.recurs |= group.interval != allocation.interval;
-            }
-            None => {
-                let group = StackSurvivors {
-                    stack: allocation.stack,
-                    amount: Amount {
-                        allocations: 1,
-                        bytes: allocation.size,
-                    },
-                    interval: allocation.interval,
-                    recurs: false,
-                };
-                groups.push(group, GFP_KERNEL)?;
-            }
+            group.amount.add(1, allocation.size);
+            group.sizes.add(allocation.size)?;
+            group.recurs |= group.interval != allocation.interval;
         }
         Ok(())
     })?;
@@ -187,11 +216,12 @@ fn add_leaks(
     let (objects, _) = summary.work(intervals);
     let group_bytes = groups.iter().map(|group| group.amount.bytes);
     let measured_bytes = group_bytes.fold(0, u64::saturating_add);
-    for group in &groups {
+    for group in groups {
         let mut site_alone = [0; stack::DEPTH];
         site_alone[0] = site.address;
         let frames = group.stack.and_then(|index| tracker.stack(index));
         let leak = Leak {
+            source: site.source(),
             allocator: site.allocator,
             stack: stack::symbols(&frames.unwrap_or(site_alone))?,
             rate: Amount {
@@ -199,11 +229,10 @@ fn add_leaks(
                 bytes: scale(group.amount.bytes, RATE_OBJECTS, objects),
             },
             bytes_lost: scale(site.history().bytes, group.amount.bytes, measured_bytes),
+            sizes: group.sizes,
         };
         let index = leaks.partition_point(|other| other.rate.bytes >= leak.rate.bytes);
-        leaks.reserve(1, GFP_KERNEL)?;
-        let inserted = leaks.insert_within_capacity(index, leak);
-        inserted.map_err(|_| ENOMEM)?;
+        insert(leaks, index, leak)?;
     }
     Ok(())
 }
@@ -222,14 +251,20 @@ fn report_leaks(
         };
         let function = Text::of(largest.function())?;
         let mut parts = KVVec::new();
+        let mut sources = KVVec::new();
         for leak in leaks.iter().filter(|leak| leak.function() == &*function) {
             parts.push(leak, GFP_KERNEL)?;
+            sources.push(leak.source, GFP_KERNEL)?;
         }
-        run.find(finding(kind, largest, &parts, summary)?)?;
-        run.note(
-            "what was leaked stays lost until a reboot, unless the driver frees it when the \
-             device is removed",
-        )?;
+        let resource = if kind == Kind::Dma { "DMA" } else { "memory" };
+        let name = text!("{resource} leak in {function}")?;
+        let leak = ProvedLeak {
+            name: &name,
+            sources: &sources,
+            finding: finding(kind, &name, largest, &parts, summary)?,
+            consequence: CONSEQUENCE,
+        };
+        summary.report_leak(leak, run)?;
         drop(parts);
         leaks.retain(|leak| leak.function() != &*function);
     }
@@ -243,24 +278,27 @@ fn report_leaks(
 /// Describes the `parts` that one function leaks, of which `largest` gives the stack.
 fn finding(
     kind: Kind,
+    name: &str,
     largest: &Leak,
     parts: &[&Leak],
     summary: &RunSummary<'_>,
 ) -> Result<Finding> {
     let mut rate = Amount::default();
     let mut bytes_lost = 0u64;
+    let mut sizes = Sizes::default();
     for part in parts {
         rate.add(part.rate.allocations, part.rate.bytes);
         bytes_lost = bytes_lost.saturating_add(part.bytes_lost);
+        part.sizes.iter().try_for_each(|size| sizes.add(size))?;
     }
     // The warm-up is left out, since a cache fill may have repeated only a part of the work.
     let (objects, rounds) = summary.work(1..summary.intervals.len());
     let per_object = |rate: u64| Fraction(rate, RATE_OBJECTS);
     let per_round = |rate: u64| Fraction(scale(rate, objects, rounds), RATE_OBJECTS);
 
-    let function = largest.function();
     let mut facts = record! {
-        "function": function,
+        "function": largest.function(),
+        "allocation_sizes": Value::list(sizes.iter()),
         "bytes_per_object": per_object(rate.bytes),
         "allocations_per_object": per_object(rate.allocations),
         "bytes_per_round": per_round(rate.bytes),
@@ -271,6 +309,7 @@ fn finding(
         let records = parts.iter().take(MAX_PARTS).map(|part| {
             record! {
                 "allocator": part.allocator.name(),
+                "allocation_sizes": Value::list(part.sizes.iter()),
                 "bytes_per_object": per_object(part.rate.bytes),
                 "allocations_per_object": per_object(part.rate.allocations),
                 "stack": Value::list(part.stack.iter().map(|frame| &**frame)),
@@ -284,14 +323,23 @@ fn finding(
     for frame in &largest.stack {
         stack.push(Text::of(frame)?, GFP_KERNEL)?;
     }
-    let resource = if kind == Kind::Dma { "DMA" } else { "memory" };
+    // With one allocation of one size for each object, the rate already says what the size is.
+    let is_obvious = sizes.iter().len() == 1 && rate.allocations == RATE_OBJECTS;
+    let in_sizes = display(|f| {
+        if is_obvious || sizes.iter().len() > MAX_SIZES_IN_SUMMARY {
+            return Ok(());
+        }
+        write!(
+            f,
+            ", in allocations of {} bytes",
+            joined(sizes.iter(), " and ")
+        )
+    });
+    let bytes = per_object(rate.bytes);
+    let noun = summary.noun();
     let finding = Finding::new(
         kind,
-        format_args!(
-            "{resource} leak in {function}: {} bytes per {}",
-            per_object(rate.bytes),
-            summary.noun()
-        ),
+        format_args!("{name}: {bytes} bytes per {noun}{in_sizes}"),
     )?;
     Ok(finding.with_facts(facts).with_stack(stack))
 }

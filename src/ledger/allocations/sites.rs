@@ -68,7 +68,7 @@ pub(super) struct AllocationSite {
     /// Whether some were left out by their stack. Stacks are then taken for the rest of the run.
     pub(super) has_excluded_stack: bool,
     /// Whether an earlier run has reported a leak here.
-    pub(super) is_known_leak: bool,
+    is_known_leak: bool,
     /// Whether the latest cache fill is for this site.
     pub(super) is_being_filled: bool,
     /// The first interval whose allocations have stacks, while those are being taken.
@@ -93,6 +93,10 @@ impl AllocationSite {
                 _ => LARGE_CACHE,
             },
         }
+    }
+
+    pub(super) fn source(&self) -> LeakSource {
+        LeakSource::Site(self.address)
     }
 
     /// Tells whether `allocation` was made here.
@@ -133,7 +137,7 @@ impl AllocationSite {
 /// Every site that had an allocation live at some count.
 pub(super) struct Sites {
     exclusions: &'static Exclusions,
-    pub(super) known_leaks: KnownLeaks,
+    known_leaks: KnownLeaks,
     /// Sorted by address and allocator.
     sites: KVVec<AllocationSite>,
     /// Whether each of the tracker's stacks is excluded, once that has been looked up.

@@ -11,7 +11,8 @@ use crate::{
     ledger::{
         analysis::{gauge::Gauge, Assessment},
         gauge_report::GaugeReport,
-        RunSummary,
+        known_leaks::LeakSource,
+        ProvedLeak, RunSummary,
     },
     report::{record, Finding, Fraction, Kind, Run},
     trace::stack,
@@ -67,8 +68,15 @@ pub(super) fn refusals(
     run: &mut Run,
 ) -> Result {
     for release in activity.refused_releases() {
-        run.find(refused(release, verbs_failed, summary)?)?;
-        run.note(RECOVERY)?;
+        summary.report_leak(
+            ProvedLeak {
+                name: &format_args!("firmware's refusal of {}", release.name),
+                sources: &[LeakSource::Counter(release.name)],
+                finding: refused(release, verbs_failed, summary)?,
+                consequence: RECOVERY,
+            },
+            run,
+        )?;
     }
     Ok(())
 }
@@ -117,7 +125,13 @@ pub(super) fn conclude(icm: &Icm, summary: &RunSummary<'_>, run: &mut Run) -> Re
     ))
 }
 
-fn judge(key: &str, what: &str, gauge: &Gauge, summary: &RunSummary<'_>, run: &mut Run) -> Result {
+fn judge(
+    key: &'static str,
+    what: &str,
+    gauge: &Gauge,
+    summary: &RunSummary<'_>,
+    run: &mut Run,
+) -> Result {
     let report = GaugeReport {
         kind: Kind::Icm,
         key,

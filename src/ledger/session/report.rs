@@ -27,7 +27,11 @@ impl<D: DeviceCounts> Session<D> {
                 .try_for_each(|finding| run.find(finding));
         }
 
-        self.report_findings(run)?;
+        let summary = RunSummary {
+            is_final_report: true,
+            ..self.summary()
+        };
+        self.report_findings(&summary, run)?;
         let has_worked = self.intervals.iter().any(|interval| interval.objects > 0);
         if self.schedule.is_cut_short() && has_worked {
             run.mark_inconclusive(format_args!(
@@ -44,7 +48,7 @@ impl<D: DeviceCounts> Session<D> {
     /// Returns the faults that have been found so far.
     pub(super) fn findings(&self) -> Result<KVVec<Finding>> {
         let mut scratch = Run::default();
-        self.report_findings(&mut scratch)?;
+        self.report_findings(&self.summary(), &mut scratch)?;
         Ok(scratch.into_findings())
     }
 
@@ -54,6 +58,9 @@ impl<D: DeviceCounts> Session<D> {
             plan: &self.plan,
             intervals: &self.intervals,
             unfinished_work: self.queued_work.unfinished,
+            leaking_trials: &self.leaking_trials,
+            known_leaks: &self.ledgers.known_leaks,
+            is_final_report: false,
         }
     }
 
@@ -98,11 +105,10 @@ impl<D: DeviceCounts> Session<D> {
         }))
     }
 
-    fn report_findings(&self, run: &mut Run) -> Result {
-        let summary = self.summary();
-        self.report_capacity(&summary, run)?;
+    fn report_findings(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
+        self.report_capacity(summary, run)?;
         self.ledgers()
-            .try_for_each(|ledger| ledger.report_findings(&summary, run))
+            .try_for_each(|ledger| ledger.report_findings(summary, run))
     }
 
     /// Explains a round that got fewer objects than it should, if there was one.

@@ -8,7 +8,6 @@ use crate::{
         allocations::{tracker::Tracker, AllocationLedger, AllocationProbe, Amount, Exclusions},
         analysis::{schedule::NextStep, shortage::Evidence, Assessment},
         interface::Ledger,
-        known_leaks::KnownLeaks,
         plan::{Interval, Plan},
         session::{Session, SessionLimits},
     },
@@ -53,7 +52,6 @@ pub(super) struct Slab {
     pub(super) machine: Machine,
     tracker: Arc<Tracker>,
     last_address: Cell<u64>,
-    pub(super) known_leaks: KnownLeaks,
 }
 
 impl Slab {
@@ -66,7 +64,6 @@ impl Slab {
             machine: Machine::idle(),
             tracker: Arc::new(Tracker::new(entries, [DRIVER_CODE, 0..0]).unwrap()),
             last_address: Cell::new(0),
-            known_leaks: KnownLeaks::default(),
         }
     }
 
@@ -97,7 +94,7 @@ impl Slab {
 
     pub(super) fn ledger(&self) -> Box<dyn Ledger<Machine>> {
         let probe = SharedTracker(self.tracker.clone());
-        Box::new(AllocationLedger::new(probe, &self.known_leaks).unwrap())
+        Box::new(AllocationLedger::new(probe, &self.machine.known_leaks).unwrap())
     }
 
     pub(super) fn open(&self, plan: Plan, limits: SessionLimits) -> Session<Machine> {
@@ -120,7 +117,7 @@ impl Slab {
     }
 }
 
-fn work(mut cycle_object: impl FnMut()) -> impl FnMut(&Session<Machine>, u64) -> Interval {
+fn work(mut cycle_object: impl FnMut()) -> impl FnMut(&mut Session<Machine>, u64) -> Interval {
     move |_, rounds| {
         (0..rounds * COUNT).for_each(|_| cycle_object());
         Interval::granted(rounds, COUNT)
@@ -154,6 +151,8 @@ fn a_leak_is_reported_with_its_function_and_rate_after_a_cache_fill() {
     let run = json(finished.run);
     let finding = &run["findings"][0];
     assert_eq!(finding["stack"], json!(["drv_create_qp+0x10/0x80 [drv]"]));
+    assert_eq!(finding["allocation_sizes"], json!([SIZE]));
+    assert!(finding.get("trial").is_none());
     assert_eq!(finding["bytes_per_round"], COUNT * SIZE);
     assert_eq!(finding["bytes_lost"], slab.last_address.get());
 }
@@ -172,6 +171,45 @@ fn leaks_through_one_helper_are_told_apart_by_their_callers() {
             "memory leak in drv_modify_qp: 128 bytes per QP",
             "memory leak in drv_create_qp: 32 bytes per QP"
         ]
+    );
+}
+
+#[test]
+fn a_finding_gives_the_size_of_each_allocation_and_its_summary_a_few() {
+    let leak = |sizes: &[u64]| {
+        let slab = Slab::new();
+        let mut sizes = sizes.iter().cycle();
+        let finished = slab.cycle(|| _ = slab.allocate(CREATE_QP, *sizes.next().unwrap()));
+        json(finished.run)["findings"][0].take()
+    };
+    let two = leak(&[96, 32]);
+    assert_eq!(two["allocation_sizes"], json!([32, 96]));
+    assert_eq!(
+        two["summary"],
+        "memory leak in drv_create_qp: 64 bytes per QP, in allocations of 32 and 96 bytes"
+    );
+    let sizes: Vec<_> = (1..=32).map(|step| 8 * step).collect();
+    let many = leak(&sizes);
+    assert_eq!(many["allocation_sizes"], json!(sizes[16..]));
+    assert_eq!(
+        many["summary"],
+        "memory leak in drv_create_qp: 132 bytes per QP"
+    );
+}
+
+#[test]
+fn the_summary_of_a_rare_leak_gives_the_size_of_one_allocation() {
+    let slab = Slab::new();
+    let mut objects = 0;
+    let finished = slab.cycle(|| {
+        objects += 1;
+        if objects % 16 == 0 {
+            slab.allocate(CREATE_QP, SIZE);
+        }
+    });
+    assert_eq!(
+        summaries(&finished.run),
+        ["memory leak in drv_create_qp: 4 bytes per QP, in allocations of 64 bytes"]
     );
 }
 

@@ -8,6 +8,7 @@ use crate::{
     ledger::{
         analysis::schedule::{NextStep, MAX_INTERVALS},
         interface::Ledger,
+        known_leaks::KnownLeaks,
         plan::{Interval, Plan, Workload},
         session::{Clock, DeviceCounts, Ledgers, Session, SessionLimits},
     },
@@ -52,6 +53,9 @@ pub(super) struct Machine {
     pub(super) driver: RefCell<Driver>,
     others: Others,
     random: RefCell<Random>,
+    /// The title of the run, and the leaks that earlier runs have reported.
+    pub(super) title: String,
+    pub(super) known_leaks: KnownLeaks,
 }
 
 impl Machine {
@@ -60,6 +64,8 @@ impl Machine {
             random: RefCell::new(Random::new(random.bits())),
             driver: RefCell::new(Driver::new(behaviour, Random::new(random.bits()))),
             others,
+            title: String::new(),
+            known_leaks: KnownLeaks::default(),
         }
     }
 
@@ -91,6 +97,7 @@ impl Machine {
         let ledgers = Ledgers {
             list,
             is_complete: true,
+            known_leaks: self.known_leaks.clone(),
         };
         Session::open(plan, limits, ledgers, self)
     }
@@ -99,7 +106,7 @@ impl Machine {
     pub(super) fn step(
         &self,
         session: &mut Session<Self>,
-        work: impl FnOnce(&Session<Self>, u64) -> Interval,
+        work: impl FnOnce(&mut Session<Self>, u64) -> Interval,
     ) -> NextStep {
         let step = session.next(self, self).unwrap();
         match step {
@@ -117,9 +124,12 @@ impl Machine {
     pub(super) fn finish(
         &self,
         session: &mut Session<Self>,
-        mut work: impl FnMut(&Session<Self>, u64) -> Interval,
+        mut work: impl FnMut(&mut Session<Self>, u64) -> Interval,
     ) -> Finished {
-        let mut finished = Finished::default();
+        let mut finished = Finished {
+            run: Run::new(&self.title, &self.title).unwrap(),
+            ..Finished::default()
+        };
         loop {
             match self.step(session, &mut work) {
                 NextStep::Work(_) => finished.intervals += 1,
