@@ -1,12 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The bookkeeping and the messages of `pingpong`, `bw`, `serve` and `overrun`.
+//! The keys of the commands that connect, the model of `overrun`, and the choice of a path.
 
 mod keys;
 mod overflow;
-mod params;
 mod path;
-mod rally;
-mod stream;
-mod timeout;
-mod wire;

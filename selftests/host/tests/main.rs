@@ -112,4 +112,5 @@ mod reports;
 mod samples;
 mod symbols;
 mod tables;
+mod traffic;
 mod wait;

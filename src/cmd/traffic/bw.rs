@@ -5,20 +5,22 @@
 mod explain;
 
 use super::{
-    channel::SILENT,
-    held::Held,
+    channel::{GRACE_TICKS, PEER_TIMEOUT_TICKS},
+    error::PassError,
     model::{
-        bw::{Headway, Stream},
+        bw::BwState,
         params::{Bw, Op, TestParams},
         wire::Message,
-        Failure, Fault, PATIENCE, TICKS,
+        BadCompletion, CompletionFault, IdleTimer, MIN_STALL_TICKS, TICKS_PER_SECOND,
     },
-    side::Pass,
+    object_list::ObjectList,
+    pass::Pass,
+    side::PostReceives,
     stats::Stats,
-    stop::Stop,
 };
 use crate::{
     ib::{
+        cm::CmId,
         types::{Opcode, Status},
         Access, Buffer, Cq, MappedMr, MrKeys, Qp, QpSpec, Span, Transport, WcBatch, WorkRequest,
         WrChain,
@@ -30,30 +32,32 @@ use crate::{
 use core::ops::Range;
 use kernel::prelude::*;
 
-struct Engine<'a> {
+/// Sends and receives the messages of one pass.
+struct BwRunner<'a> {
     pass: &'a Pass<'a>,
-    params: Bw,
-    book: Stream,
+    params: &'a Bw,
+    state: &'a mut BwState,
     cq: &'a Cq<'a>,
     qp: &'a Qp<'a>,
-    chain: KBox<WrChain>,
+    chain: &'a mut WrChain,
     opcode: Opcode,
     /// The keys of this side's MR, if it has one.
     local_mr: Option<MrKeys<'a>>,
     /// The key of the peer's MR.
     rkey: u32,
-    /// Whether a sender must be told of each receive, because the transport cannot wait for one.
-    credits: bool,
+    /// Whether a sender must be advertised_receives of on_failure receive, because the transport has no RNR retry.
+    uses_credits: bool,
     /// How many receives the peer knows of.
-    told: u64,
+    advertised_receives: u64,
     /// The index of the present size, and its bytes.
     index: usize,
     size: u32,
+    /// When a poll last returned completions.
     last_busy: u64,
     /// Ticks since the last completion.
-    quiet: u32,
-    /// The completions of both sides. The target of RDMA has none of its own to go by.
-    headway: Headway,
+    idle_ticks: u32,
+    /// Watches the completions of both sides, since the target of RDMA has none of its own.
+    idle_timer: IdleTimer,
     stats: &'a mut Stats,
 }
 
@@ -71,7 +75,7 @@ fn access(pass: &Pass<'_>, params: &Bw) -> Option<Access> {
     (access.remote_read || access.remote_write).then_some(access)
 }
 
-/// Posts a receive into the whole buffer for each of `ids`.
+/// Posts a receive into the whole buffer for on_failure of `ids`.
 fn post_receives(qp: &Qp<'_>, chain: &mut WrChain, params: &Bw, ids: Range<u64>) -> Result {
     let span = Span {
         offset: 0,
@@ -80,63 +84,42 @@ fn post_receives(qp: &Qp<'_>, chain: &mut WrChain, params: &Bw, ids: Range<u64>)
     qp.post_copies(chain, &WorkRequest::new(Opcode::Receive, 0, &span), ids)
 }
 
-/// Runs the pass, and takes leave of the peer.
+/// Runs the test, and exchanges results with the peer.
 #[inline(never)]
-pub(super) fn run(pass: &Pass<'_>, params: Bw, stats: &mut Stats) -> Result<(), Stop> {
-    let part = |stop| pass.part(Err(stop)).err().unwrap_or(Stop::Halted);
-    let (start, line) = (sys::now(), pass.line);
-    let mut book = Stream::new(params, pass.role).map_err(|it| part(it.into()))?;
+pub(super) fn run(pass: &Pass<'_>, params: &Bw, stats: &mut Stats) -> Result<(), PassError> {
+    let start = sys::now();
+    let device = pass.port.device();
+    let abort = |action, error| pass.abort(PassError::failed_to(action)(error));
+    let mut state = new_state(pass, params).map_err(|error| pass.abort(error))?;
     // The buffer is both source and sink, and stays all zeros.
-    let bytes = params.largest();
-    let buffer = Buffer::new(pass.port.device(), bytes as usize, bytes);
-    let buffer = buffer.map_err(Stop::at("map the buffer")).map_err(part)?;
-    let cq = Cq::counted(pass.port.device(), params.cqe, None);
-    let cq = cq.map_err(Stop::at("create the CQ")).map_err(part)?;
-    let access = access(pass, &params);
-    let mr = access
-        .map(|_| MappedMr::whole(pass.pd, &cq, &buffer))
-        .transpose();
-    let mr = mr
-        .map_err(Stop::at(format_args!(
-            "register {} for RDMA",
-            size(bytes.into())
-        )))
-        .map_err(part)?;
-    let mut chain = WrChain::new().map_err(|error| part(error.into()))?;
-    let queues = TestParams::Bw(params)
-        .attrs(Buffer::sges(params.largest()))
-        .queues;
-    let spec = QpSpec {
-        buffer: Some(&buffer),
-        ..QpSpec::new(pass.port, pass.pd, &cq, queues)
-    };
+    let buffer = Buffer::new(device, params.largest() as usize, params.largest());
+    let buffer = buffer.map_err(|error| abort("map the buffer", error))?;
+    let cq =
+        Cq::counted(device, params.cqe, None).map_err(|error| abort("create the CQ", error))?;
+    let mr = map_mr(pass, params, &cq, &buffer).map_err(|error| pass.abort(error))?;
+    let mut chain = WrChain::new().map_err(|error| pass.abort(error))?;
 
-    let mut held = Held::new(pass.worker, 1, None).map_err(|it| part(it.into()))?;
-    let ids = book.next_receives();
-    let qp = pass.connect(0, &spec, &mut |id| {
-        post_receives(id.qp()?, &mut chain, &params, ids.clone())
+    let receives = state.next_receives();
+    let connections = connect(pass, params, &cq, &buffer, &mut |id| {
+        post_receives(id.qp()?, &mut chain, params, receives.clone())
     });
-    held.push(qp.map_err(part)?)?;
-    let qp = held.first().ok_or(ERANGE)?.qp()?;
-    pass.connected();
-    if let Some(registration) = mr.as_ref().zip(access) {
-        register(pass, qp, &cq, registration).map_err(part)?;
+    let connections = connections.map_err(|error| pass.abort(error))?;
+    let qp = connections.first().ok_or(ERANGE)?.qp()?;
+    if let Some(registration) = mr.as_deref().zip(access(pass, params)) {
+        register(pass, qp, &cq, registration).map_err(|error| pass.abort(error))?;
     }
-    let local_mr = mr.as_ref().map(MappedMr::keys);
-    line.say(Message::Ready(local_mr.map_or(0, |keys| keys.rkey)));
-    let rkey = line
-        .until("get ready", || Ok(line.ready.get()))
-        .map_err(part)?;
+    let local_mr = mr.as_deref().map(MappedMr::keys);
+    let rkey = exchange_rkeys(pass, local_mr).map_err(|error| pass.abort(error))?;
 
     let connected = sys::now();
-    stats.connecting += connected - start;
-    let mut engine = Engine {
+    stats.connect_nanos += connected - start;
+    let mut runner = BwRunner {
         pass,
         params,
-        book,
+        state: &mut state,
         cq: &cq,
         qp,
-        chain,
+        chain: &mut chain,
         local_mr,
         rkey,
         opcode: match params.op {
@@ -144,20 +127,71 @@ pub(super) fn run(pass: &Pass<'_>, params: Bw, stats: &mut Stats) -> Result<(), 
             Op::Write => Opcode::Write,
             Op::Read => Opcode::Read,
         },
-        credits: params.op == Op::Send && pass.port.transport() == Transport::Iwarp,
-        told: params.receives().into(),
+        uses_credits: params.op == Op::Send && pass.port.transport() == Transport::Iwarp,
+        advertised_receives: params.receives().into(),
         index: 0,
         size: 0,
         last_busy: connected,
-        quiet: 0,
-        headway: Headway::default(),
+        idle_ticks: 0,
+        idle_timer: IdleTimer::default(),
         stats,
     };
-    let result = engine.sweep();
-    engine.stats.working += sys::now() - connected;
-    engine.stats.completions += engine.book.sends.completed + engine.book.receives.completed;
-    pass.part(result)?;
-    engine.look_for_extras()
+    let result = runner.sweep();
+    runner.stats.work_nanos += sys::now() - connected;
+    runner.stats.completions += runner.state.sends.completed + runner.state.receives.completed;
+    pass.finish(result)?;
+    runner.check_extra_completions()
+}
+
+#[inline(never)]
+fn new_state(pass: &Pass<'_>, params: &Bw) -> Result<KBox<BwState>> {
+    Ok(KBox::new(BwState::new(*params, pass.role)?, GFP_KERNEL)?)
+}
+
+/// Returns an MR for the whole buffer, if this side needs one.
+#[inline(never)]
+fn map_mr<'a>(
+    pass: &Pass<'a>,
+    params: &Bw,
+    cq: &'a Cq<'a>,
+    buffer: &'a Buffer<'a>,
+) -> Result<Option<KBox<MappedMr<'a>>>, PassError> {
+    if access(pass, params).is_none() {
+        return Ok(None);
+    }
+    let bytes = size(params.largest().into());
+    let mr = MappedMr::whole(pass.pd, cq, buffer).map_err(PassError::failed_to(format_args!(
+        "register {bytes} for RDMA"
+    )))?;
+    Ok(Some(KBox::new(mr, GFP_KERNEL)?))
+}
+
+/// Makes the one data connection.
+#[inline(never)]
+fn connect<'a>(
+    pass: &Pass<'a>,
+    params: &Bw,
+    cq: &'a Cq<'a>,
+    buffer: &'a Buffer<'a>,
+    post_receives: PostReceives<'a, '_>,
+) -> Result<ObjectList<'a, CmId<'a>>, PassError> {
+    let attrs = TestParams::Bw(*params).attrs(Buffer::sges(params.largest()));
+    let spec = QpSpec {
+        buffer: Some(buffer),
+        ..QpSpec::new(pass.port, pass.pd, cq, attrs.queues)
+    };
+    let mut connections = ObjectList::new(pass.worker, 1, None)?;
+    connections.push(pass.connect(0, &spec, post_receives)?)?;
+    pass.close_listener();
+    Ok(connections)
+}
+
+/// Tells the peer that this side is ready, and returns the peer's key once that is ready too.
+#[inline(never)]
+fn exchange_rkeys(pass: &Pass<'_>, local_mr: Option<MrKeys<'_>>) -> Result<u32, PassError> {
+    let rkey = local_mr.map_or(0, |keys| keys.rkey);
+    pass.channel.send(&Message::Ready(rkey));
+    pass.channel.wait_until_ready()
 }
 
 /// Registers the MR of the QP's buffer.
@@ -167,30 +201,34 @@ fn register(
     qp: &Qp<'_>,
     cq: &Cq<'_>,
     registration: (&MappedMr<'_>, Access),
-) -> Result<(), Stop> {
+) -> Result<(), PassError> {
     let request = WorkRequest {
         opcode: Opcode::Register,
         registration: Some(registration),
         ..WorkRequest::default()
     };
-    qp.post(&request).map_err(Stop::at("post a registration"))?;
-    let (mut batch, mut ticks, side) = (WcBatch::new()?, 0, pass.role);
-    while ticks < PATIENCE {
-        ticks += u32::from(pass.line.check_stop()?);
+    qp.post(&request)
+        .map_err(PassError::failed_to("post a registration"))?;
+    let side = pass.role;
+    let mut batch = WcBatch::new()?;
+    let mut ticks = 0;
+    while ticks < MIN_STALL_TICKS {
+        ticks += u32::from(pass.channel.poll_and_check()?);
         match cq.poll(&mut batch)?.next() {
             None => sys::nap(200),
             Some(completion) if completion.status == Status::SUCCESS => return Ok(()),
             Some(completion) => {
-                let failure = Failure {
-                    fault: Fault::Failed,
+                let failure = BadCompletion {
+                    fault: CompletionFault::Failed,
                     completion,
                     posted: 1,
                     completed: 0,
                 };
                 let finding = failure.finding(side, Some(qp.number()), "registering its MR")?;
-                return Err(match failure.is_flush() {
-                    true => Stop::starved(finding),
-                    false => Stop::found(finding, None),
+                return Err(if failure.is_flush() {
+                    PassError::secondary(finding)
+                } else {
+                    PassError::fault(finding, None)
                 });
             }
         }
@@ -199,53 +237,65 @@ fn register(
         "the registration of an MR never completed on QP {} of the {side}",
         qp.number()
     )?;
-    Err(Stop::found(
+    Err(PassError::fault(
         Finding::new(Kind::LostCompletion, summary)?,
         None,
     ))
 }
 
-impl Engine<'_> {
+impl BwRunner<'_> {
+    /// Sends and receives the messages of each size.
     #[inline(never)]
-    fn sweep(&mut self) -> Result<(), Stop> {
-        let (line, role, mut batch) = (self.pass.line, self.pass.role, WcBatch::new()?);
+    fn sweep(&mut self) -> Result<(), PassError> {
+        let channel = self.pass.channel;
+        let role = self.pass.role;
+        let mut batch = WcBatch::new()?;
         for (index, (size, iters)) in self.params.sizes().enumerate() {
-            (self.index, self.size) = (index, size);
-            let mut timings = [None; 2];
+            self.index = index;
+            self.size = size;
+            let mut own_timing = None;
+            let mut peer_timing = None;
             if self.params.sends(role) {
-                self.book.begin(iters);
-                while self.book.timing().is_none() {
-                    self.pump(&mut batch)?;
+                self.state.begin(iters);
+                while self.state.timing().is_none() {
+                    self.step(&mut batch)?;
                 }
-                timings[0] = self.book.timing();
-                line.say(Message::Timed(index as u8, timings[0].unwrap_or_default()));
+                own_timing = self.state.timing();
+                channel.send(&Message::Timing(
+                    index as u8,
+                    own_timing.unwrap_or_default(),
+                ));
             }
-            // This also keeps the two directions on the same size.
-            while self.params.is_target(role) && timings[1].is_none() {
-                self.pump(&mut batch)?;
-                timings[1] = line.timings.get(index).ok_or(ERANGE)?.get();
+            // Waiting for the peer's timing also keeps the two directions on the same size.
+            while self.params.is_target(role) && peer_timing.is_none() {
+                self.step(&mut batch)?;
+                peer_timing = channel.peer_timings.get(index).ok_or(ERANGE)?.get();
             }
-            self.stats.rows.get_mut(index).ok_or(ERANGE)?.add(timings);
+            self.stats
+                .sizes
+                .get_mut(index)
+                .ok_or(ERANGE)?
+                .add([own_timing, peer_timing]);
         }
-        while self.book.is_expecting() {
-            self.pump(&mut batch)?;
+        while self.state.is_expecting() {
+            self.step(&mut batch)?;
         }
         Ok(())
     }
 
     /// Posts what there is room for, and takes what has completed.
-    fn pump(&mut self, batch: &mut WcBatch) -> Result<(), Stop> {
-        let line = self.pass.line;
-        if line.tend()? {
+    fn step(&mut self, batch: &mut WcBatch) -> Result<(), PassError> {
+        let channel = self.pass.channel;
+        if channel.poll()? {
             self.tick()?;
         }
         let depth = u64::from(self.params.receives());
-        let credit = if self.credits {
-            line.credit.get().max(depth)
+        let credit = if self.uses_credits {
+            channel.peer_receives.get().max(depth)
         } else {
             u64::MAX
         };
-        let sends = self.book.next_sends(credit, line.now());
+        let sends = self.state.next_sends(credit, channel.now());
         if !sends.is_empty() {
             let span = Span {
                 offset: 0,
@@ -258,54 +308,65 @@ impl Engine<'_> {
                 ..WorkRequest::new(self.opcode, 0, &span)
             };
             self.qp
-                .post_copies(&mut self.chain, &request, sends)
-                .map_err(|it| self.refused(it))?;
+                .post_copies(self.chain, &request, sends)
+                .map_err(|error| self.explain_post_error(error))?;
         }
 
         if self.poll(batch)? == 0 {
-            line.rest(line.now().saturating_sub(self.last_busy));
+            channel
+                .pace()
+                .rest(channel.now().saturating_sub(self.last_busy));
             return Ok(());
         }
-        (self.last_busy, self.quiet) = (line.now(), 0);
-        let receives = self.book.next_receives();
+        self.last_busy = channel.now();
+        self.idle_ticks = 0;
+        let receives = self.state.next_receives();
         if !receives.is_empty() {
-            post_receives(self.qp, &mut self.chain, &self.params, receives)
-                .map_err(|it| self.refused(it))?;
+            post_receives(self.qp, self.chain, self.params, receives)
+                .map_err(|error| self.explain_post_error(error))?;
         }
-        if self.credits && self.book.receives.posted - self.told >= depth.div_ceil(4) {
-            self.told = self.book.receives.posted;
-            line.say(Message::Credit(self.told));
+        if self.uses_credits
+            && self.state.receives.posted - self.advertised_receives >= depth.div_ceil(4)
+        {
+            self.advertised_receives = self.state.receives.posted;
+            channel.send(&Message::Credit(self.advertised_receives));
         }
         Ok(())
     }
 
     /// Empties the CQ, and returns how many completions it held. No more can come than were posted.
-    fn poll(&mut self, batch: &mut WcBatch) -> Result<usize, Stop> {
-        let row = self.stats.rows.get_mut(self.index).ok_or(ERANGE)?;
+    fn poll(&mut self, batch: &mut WcBatch) -> Result<usize, PassError> {
+        let size_stats = self.stats.sizes.get_mut(self.index).ok_or(ERANGE)?;
         let drained = self.cq.drain(batch, usize::MAX, |completions| {
             let now = sys::now();
-            let mut failure = None::<Failure>;
+            let mut failure = None::<BadCompletion>;
             for completion in completions {
-                match self.book.complete(completion, now) {
-                    Ok(latency) => latency.into_iter().for_each(|nanos| row.latency.add(nanos)),
+                match self.state.complete(completion, now) {
+                    Ok(latency) => latency
+                        .into_iter()
+                        .for_each(|nanos| size_stats.latency.add(nanos)),
                     Err(next) => failure = Some(failure.map_or(next, |first| first.or_cause(next))),
                 }
             }
             failure.map_or(Ok(()), Err)
         });
-        let drained = drained.map_err(Stop::at("poll the CQ"))?;
-        drained.or_else(|failure| Err(self.explain(Some(failure))?.unwrap_or(Stop::Halted)))
+        let drained = drained.map_err(PassError::failed_to("poll the CQ"))?;
+        drained.or_else(|failure| Err(self.explain(Some(failure))?.unwrap_or(PassError::Stopped)))
     }
 
+    /// Says how far the pass is, for a finding.
     fn when(&self) -> Result<Text> {
         text!("at {} bytes", self.size)
     }
 
+    /// Logs the progress, and looks for an overrun, a stall or a failure of the peer.
     #[inline(never)]
-    fn tick(&mut self) -> Result<(), Stop> {
-        let (line, sends) = (self.pass.line, self.book.sends);
-        if line.is_new_second() {
-            let (size, received) = (self.size, self.book.receives.completed);
+    fn tick(&mut self) -> Result<(), PassError> {
+        let channel = self.pass.channel;
+        let sends = self.state.sends;
+        if channel.is_new_second() {
+            let size = self.size;
+            let received = self.state.receives.completed;
             self.pass.announce(format_args!(
                 "{size} bytes: {}/{} completions of sends, {received} of receives",
                 sends.completed, sends.posted
@@ -314,26 +375,29 @@ impl Engine<'_> {
         if self.cq.overruns() > 0 {
             return self.explain(None)?.map_or(Ok(()), Err);
         }
-        let waiting = sends.outstanding() > 0 || self.book.is_expecting();
-        self.quiet = if waiting { self.quiet + 1 } else { 0 };
-        let patience = self
+        let waiting = sends.outstanding() > 0 || self.state.is_expecting();
+        self.idle_ticks = if waiting { self.idle_ticks + 1 } else { 0 };
+        let stall_ticks = self
             .pass
             .stall_ticks()
-            .saturating_add(self.params.transit());
-        if self.quiet >= patience && self.pass.may_blame() && self.poll(&mut *WcBatch::new()?)? == 0
+            .saturating_add(self.params.transit_ticks());
+        // One last poll keeps a completion that has only just come from being reported as lost.
+        if self.idle_ticks >= stall_ticks
+            && self.pass.can_blame_device()
+            && self.poll(&mut *WcBatch::new()?)? == 0
         {
             return Err(self.stall()?);
         }
-        line.check(2 * TICKS)?;
+        channel.check_peer(GRACE_TICKS)?;
 
-        let done = sends.completed + self.book.receives.completed;
-        line.done.set(done);
-        // By then a sound peer has reported its own stall, and a dead one has been given up on.
-        match self.headway.tick([done, line.peer_done.get()]) {
-            idle if idle < patience + SILENT => Ok(()),
-            idle => Err(Stop::mark_inconclusive(format_args!(
+        let done = sends.completed + self.state.receives.completed;
+        channel.completions.set(done);
+        // By this time a working peer has reported its own stall, and a dead one has timed out.
+        match self.idle_timer.tick([done, channel.peer_completions.get()]) {
+            idle if idle < stall_ticks + PEER_TIMEOUT_TICKS => Ok(()),
+            idle => Err(PassError::inconclusive(format_args!(
                 "the peer did no work for {} s",
-                idle / TICKS
+                idle / TICKS_PER_SECOND
             ))),
         }
     }

@@ -1,24 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The control connection of a pass, and the clock of one side.
+//! The control connection of a pass. Polling it also counts the ticks by which stalls are timed.
 //!
-//! It has a CQ and a buffer of its own, so that it outlives a fault on the data connections.
+//! It has a CQ and a buffer of its own, so that it survives a fault on the data connections.
+
+mod resources;
+
+pub(super) use resources::ChannelResources;
 
 use super::{
-    channel_resources::{post_receive, span, ChannelResources, SLOT, SLOTS},
+    error::PassError,
     model::{
         bw::Timing,
-        params::SIZES,
-        wire::{DecodeError, Message, TestResult, LONGEST},
-        TICKS,
+        params::SWEEP_SIZES,
+        wire::{DecodeError, Message, TestResult, MAX_FRAME_BYTES},
+        TICKS_PER_SECOND,
     },
-    stop::Stop,
 };
 use crate::{
     ib::{
         cm::CmId,
-        types::{Completion, Opcode, Status},
-        Port, WcBatch, WorkRequest,
+        types::{Completion, ConnParams, Opcode, RetryPolicy, Status},
+        Span, WcBatch, WorkRequest,
     },
     report::Verdict,
     run::Worker,
@@ -26,312 +29,361 @@ use crate::{
 };
 use core::{cell::Cell, fmt};
 use kernel::prelude::*;
+use resources::{post_receive, slot_span, SLOTS};
 
-/// Beats that are sent to a peer that does not answer.
-const MAX_BEATS: u32 = 8;
-/// A peer that has been silent for this many ticks may be down.
-const QUIET: u32 = 3 * TICKS;
-/// It is given up on after this many.
-pub(super) const SILENT: u32 = 20 * TICKS;
-/// Ticks that a side waits for the other to do its part.
-const LONGEST_WAIT: u64 = 120 * SECOND;
+/// The most heartbeats that are sent to a peer that does not answer.
+const MAX_UNANSWERED_HEARTBEATS: u32 = 8;
+/// A peer that has sent nothing for this many ticks may be down.
+const PEER_SUSPECT_TICKS: u32 = 3 * TICKS_PER_SECOND;
+/// After this many, the channel fails.
+pub(super) const PEER_TIMEOUT_TICKS: u32 = 20 * TICKS_PER_SECOND;
+/// How long the data connections are given to fail too, after the channel has. Their errors say more.
+pub(super) const GRACE_TICKS: u32 = 2 * TICKS_PER_SECOND;
+/// How long a side waits for a live peer to take its next step.
+const STEP_TIMEOUT: u64 = 120 * SECOND;
+/// How long a side that has failed waits for the peer's result.
+const RESULT_TIMEOUT: u64 = 3 * SECOND;
 
-/// Why nothing more will be heard.
+/// Why the channel has failed.
 #[derive(Clone, Copy)]
-enum Break {
+enum ChannelError {
     Closed,
-    Silent,
-    Failed(Status),
+    TimedOut,
+    Completion(Status),
     Verb(Error),
-    Garbled(DecodeError),
+    Decode(DecodeError),
 }
 
-impl fmt::Display for Break {
+impl fmt::Display for ChannelError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Closed | Self::Failed(Status::FLUSHED) => {
+            Self::Closed | Self::Completion(Status::FLUSHED) => {
                 f.write_str("the peer closed the connection")
             }
-            Self::Silent => write!(f, "nothing came from the peer for {} s", SILENT / TICKS),
-            Self::Failed(it) => write!(
+            Self::TimedOut => {
+                let seconds = PEER_TIMEOUT_TICKS / TICKS_PER_SECOND;
+                write!(f, "nothing came from the peer for {seconds} s")
+            }
+            Self::Completion(status) => write!(
                 f,
-                "the control connection failed with {it}; likely cause: {}",
-                it.cause()
+                "the control connection failed with {status}; likely cause: {}",
+                status.cause()
             ),
             Self::Verb(error) => write!(f, "the control connection failed with {error:?}"),
-            Self::Garbled(flaw) => write!(f, "the peer was dropped: {flaw}"),
+            Self::Decode(error) => write!(f, "the peer was dropped: {error}"),
         }
     }
 }
 
-/// An established control connection, and what has been heard on it.
+/// An established control connection, and what the peer has sent on it.
 pub(super) struct ControlChannel<'a> {
     id: CmId<'a>,
-    kit: &'a ChannelResources<'a>,
+    resources: &'a ChannelResources<'a>,
     worker: &'a Worker<'a>,
-    port: Port<'a>,
     batch: Cell<Option<KBox<WcBatch>>>,
+    /// The time of the last poll.
     now: Cell<u64>,
     next_tick: Cell<u64>,
     ticks: Cell<u32>,
-    heard: Cell<Option<u32>>,
-    beats: Cell<u32>,
-    posted: Cell<u64>,
-    sent: Cell<u64>,
-    broken: Cell<Option<(Break, u32)>>,
-    /// How many requests of a `bw` have completed on this side, for the beats to say.
-    pub(super) done: Cell<u64>,
-    /// What the peer's last beat said.
-    pub(super) peer_done: Cell<u64>,
-    /// The key of the peer's buffer, once it is ready.
-    pub(super) ready: Cell<Option<u32>>,
+    /// The tick of the peer's last message.
+    last_received: Cell<Option<u32>>,
+    unanswered_heartbeats: Cell<u32>,
+    sends_posted: Cell<u64>,
+    sends_completed: Cell<u64>,
+    /// The first error, and its tick.
+    error: Cell<Option<(ChannelError, u32)>>,
+    /// How many requests of a `bw` have completed on this side. Each heartbeat carries it.
+    pub(super) completions: Cell<u64>,
+    /// That count in the peer's last heartbeat.
+    pub(super) peer_completions: Cell<u64>,
+    /// The key of the peer's buffer, once the peer is ready.
+    pub(super) peer_rkey: Cell<Option<u32>>,
     /// How many receives the peer has said that it has posted.
-    pub(super) credit: Cell<u64>,
+    pub(super) peer_receives: Cell<u64>,
     /// The peer's timing of each size.
-    pub(super) timings: [Cell<Option<Timing>>; SIZES],
+    pub(super) peer_timings: [Cell<Option<Timing>>; SWEEP_SIZES],
     /// How the pass ended for the peer.
-    pub(super) farewell: Cell<Option<TestResult>>,
+    pub(super) peer_result: Cell<Option<TestResult>>,
 }
 
 impl<'a> ControlChannel<'a> {
     #[inline(never)]
     pub(super) fn new(
         id: CmId<'a>,
-        kit: &'a ChannelResources<'a>,
+        resources: &'a ChannelResources<'a>,
         worker: &'a Worker<'a>,
-        port: Port<'a>,
     ) -> Result<KBox<Self>> {
-        let line = Self {
+        let channel = Self {
             id,
-            kit,
+            resources,
             worker,
-            port,
             batch: Cell::new(Some(WcBatch::new()?)),
             now: Cell::new(sys::now()),
             next_tick: Cell::new(0),
             ticks: Cell::new(0),
-            heard: Cell::new(None),
-            beats: Cell::new(0),
-            posted: Cell::new(0),
-            sent: Cell::new(0),
-            broken: Cell::new(None),
-            done: Cell::new(0),
-            peer_done: Cell::new(0),
-            ready: Cell::new(None),
-            credit: Cell::new(0),
-            timings: Default::default(),
-            farewell: Cell::new(None),
+            last_received: Cell::new(None),
+            unanswered_heartbeats: Cell::new(0),
+            sends_posted: Cell::new(0),
+            sends_completed: Cell::new(0),
+            error: Cell::new(None),
+            completions: Cell::new(0),
+            peer_completions: Cell::new(0),
+            peer_rkey: Cell::new(None),
+            peer_receives: Cell::new(0),
+            peer_timings: Default::default(),
+            peer_result: Cell::new(None),
         };
-        Ok(KBox::new(line, GFP_KERNEL)?)
+        Ok(KBox::new(channel, GFP_KERNEL)?)
     }
 
-    fn fail(&self, why: Break) {
-        self.broken
-            .set(self.broken.get().or(Some((why, self.ticks.get()))));
+    /// Returns how the control QP retransmits. The data QPs have the same parameters.
+    pub(super) fn retry_policy(&self, conn_params: &ConnParams) -> RetryPolicy {
+        self.id.retry_policy(conn_params)
     }
 
-    /// Sends `message`. A failure shows in [`Self::check`].
-    #[inline(never)]
-    pub(super) fn say(&self, message: Message) {
-        let (frame, number) = (message.encode(), self.posted.get());
-        let (id, span) = (
-            SLOTS + number,
-            span(SLOTS + number % SLOTS, frame.bytes().len()),
-        );
-        let result = match number - self.sent.get() {
-            _ if self.broken.get().is_some() => return,
-            SLOTS.. => Err(ENOBUFS),
-            _ => self.kit.buffer.write(span.offset, frame.bytes()),
-        };
-        let request = WorkRequest::new(Opcode::Send, id, &span);
-        match result.and_then(|()| self.id.qp()?.post(&request)) {
-            Ok(()) => self.posted.set(number + 1),
-            Err(error) => self.fail(Break::Verb(error)),
+    fn fail(&self, error: ChannelError) {
+        if self.error.get().is_none() {
+            self.error.set(Some((error, self.ticks.get())));
         }
     }
 
+    /// Sends `message`. A failure shows in [`Self::check_peer`].
     #[inline(never)]
-    fn take(&self, completion: Completion) -> Result<(), Break> {
-        let slot = completion.id;
+    pub(super) fn send(&self, message: &Message) {
+        if self.error.get().is_some() {
+            return;
+        }
+        let number = self.sends_posted.get();
+        if number - self.sends_completed.get() >= SLOTS {
+            return self.fail(ChannelError::Verb(ENOBUFS));
+        }
+        // The identifiers of sends, like their slots, follow those of receives.
+        let posted = self
+            .write(SLOTS + number % SLOTS, message)
+            .and_then(|span| {
+                self.id
+                    .qp()?
+                    .post(&WorkRequest::new(Opcode::Send, SLOTS + number, &span))
+            });
+        match posted {
+            Ok(()) => self.sends_posted.set(number + 1),
+            Err(error) => self.fail(ChannelError::Verb(error)),
+        }
+    }
+
+    /// Encodes `message` into a slot, and returns where it is.
+    #[inline(never)]
+    fn write(&self, slot: u64, message: &Message) -> Result<Span> {
+        let frame = message.encode();
+        let span = slot_span(slot, frame.bytes().len());
+        self.resources.buffer.write(span.offset, frame.bytes())?;
+        Ok(span)
+    }
+
+    fn handle_completion(&self, completion: Completion) -> Result<(), ChannelError> {
         if completion.status != Status::SUCCESS {
-            return Err(Break::Failed(completion.status));
+            return Err(ChannelError::Completion(completion.status));
         }
-        if slot >= SLOTS {
-            self.sent
-                .set((slot - SLOTS).saturating_add(1).min(self.posted.get()));
+        if let Some(number) = completion.id.checked_sub(SLOTS) {
+            // The identifier comes from the driver, and could be any number.
+            let completed = number.saturating_add(1).min(self.sends_posted.get());
+            self.sends_completed.set(completed);
             return Ok(());
         }
-        let mut room = [0; LONGEST];
-        let bytes = room.get_mut(..completion.bytes as usize);
-        let (bytes, span) = (
-            bytes.ok_or(Break::Garbled(DecodeError::Oversized))?,
-            span(slot, SLOT),
-        );
-        self.kit
-            .buffer
-            .read(span.offset, bytes)
-            .map_err(Break::Verb)?;
-        match Message::decode(bytes).map_err(Break::Garbled)? {
-            Message::Beat(count) => self.peer_done.set(count),
-            Message::Ready(rkey) => self.ready.set(Some(rkey)),
-            Message::Credit(count) => self.credit.set(count),
-            Message::Timed(index, timing) => self
-                .timings
-                .get(usize::from(index))
-                .iter()
-                .for_each(|it| it.set(Some(timing))),
-            Message::Bye(farewell) => self.farewell.set(Some(farewell)),
-            _ => return Err(Break::Garbled(DecodeError::Invalid)),
-        }
-        self.heard.set(Some(self.ticks.get()));
-        self.beats.set(0);
-        post_receive(&self.id, slot).map_err(Break::Verb)
+        self.read(completion.id, completion.bytes as usize)?;
+        self.last_received.set(Some(self.ticks.get()));
+        self.unanswered_heartbeats.set(0);
+        post_receive(&self.id, completion.id).map_err(ChannelError::Verb)
     }
 
-    /// Reads the clock and the messages, keeps the line alive, and tells whether a tick has passed.
-    fn listen(&self) -> bool {
+    /// Decodes the message of `length` bytes in a slot, and stores what it says.
+    #[inline(never)]
+    fn read(&self, slot: u64, length: usize) -> Result<(), ChannelError> {
+        let mut frame = [0; MAX_FRAME_BYTES];
+        let frame = frame.get_mut(..length);
+        let frame = frame.ok_or(ChannelError::Decode(DecodeError::Oversized))?;
+        let offset = slot_span(slot, length).offset;
+        self.resources
+            .buffer
+            .read(offset, frame)
+            .map_err(ChannelError::Verb)?;
+        match Message::decode(frame).map_err(ChannelError::Decode)? {
+            Message::Heartbeat(count) => self.peer_completions.set(count),
+            Message::Ready(rkey) => self.peer_rkey.set(Some(rkey)),
+            Message::Credit(count) => self.peer_receives.set(count),
+            Message::Timing(index, timing) => {
+                if let Some(stored) = self.peer_timings.get(usize::from(index)) {
+                    stored.set(Some(timing));
+                }
+            }
+            Message::Result(result) => self.peer_result.set(Some(result)),
+            _ => return Err(ChannelError::Decode(DecodeError::Invalid)),
+        }
+        Ok(())
+    }
+
+    /// Reads the clock and the messages, sends heartbeats, and tells whether a tick has passed.
+    fn service(&self) -> bool {
         self.now.set(sys::now());
-        let tick = self.now() >= self.next_tick.get();
-        // Asked before the poll, so that the peer's last message is not missed.
-        let closed = tick && self.id.is_disconnected();
+        let is_tick = self.now() >= self.next_tick.get();
+        // This is read before the poll, so that the peer's last message is not missed.
+        let is_closed = is_tick && self.id.is_disconnected();
         if let Some(mut batch) = self.batch.take() {
-            match self.kit.cq.poll(&mut batch) {
-                Ok(polled) => polled
-                    .filter_map(|it| self.take(it).err())
-                    .for_each(|why| self.fail(why)),
-                Err(error) => self.fail(Break::Verb(error)),
+            match self.resources.cq.poll(&mut batch) {
+                Ok(completions) => completions
+                    .filter_map(|completion| self.handle_completion(completion).err())
+                    .for_each(|error| self.fail(error)),
+                Err(error) => self.fail(ChannelError::Verb(error)),
             }
             self.batch.set(Some(batch));
         }
-        if !tick {
-            return false;
+        if is_tick {
+            self.tick(is_closed);
         }
-        self.next_tick.set(self.now() + SECOND / u64::from(TICKS));
-        self.ticks.set(self.ticks.get() + 1);
-        // A server waits for the client's first message, which shows that it can receive.
-        let may_speak = self.has_spoken() || self.posted.get() > 0;
-        if closed {
-            self.fail(Break::Closed);
-        } else if self.silence() >= SILENT {
-            self.fail(Break::Silent);
-        } else if self.is_new_second() && may_speak && self.beats.get() < MAX_BEATS {
-            self.beats.set(self.beats.get() + 1);
-            self.say(Message::Beat(self.done.get()));
-        }
-        true
+        is_tick
     }
 
-    /// To be called in every loop. Tells whether a tick has passed, and fails if the run is to end.
-    pub(super) fn tend(&self) -> Result<bool, Stop> {
+    #[inline(never)]
+    fn tick(&self, is_closed: bool) {
+        self.next_tick
+            .set(self.now() + SECOND / u64::from(TICKS_PER_SECOND));
+        self.ticks.set(self.ticks.get() + 1);
+        // A server waits for the client's first message, which shows that the client can receive.
+        let may_send = self.has_received() || self.sends_posted.get() > 0;
+        let unanswered = self.unanswered_heartbeats.get();
+        if is_closed {
+            self.fail(ChannelError::Closed);
+        } else if self.ticks_since_received() >= PEER_TIMEOUT_TICKS {
+            self.fail(ChannelError::TimedOut);
+        } else if self.is_new_second() && may_send && unanswered < MAX_UNANSWERED_HEARTBEATS {
+            self.unanswered_heartbeats.set(unanswered + 1);
+            self.send(&Message::Heartbeat(self.completions.get()));
+        }
+    }
+
+    /// Services the channel, and tells whether a tick has passed. Fails if the run is to end.
+    ///
+    /// Every loop of a pass calls this.
+    pub(super) fn poll(&self) -> Result<bool, PassError> {
         self.worker.check_stop()?;
-        let (tick, device) = (self.listen(), self.port.device());
-        match tick && device.adapter().is_leaving() {
-            true => Err(Stop::mark_inconclusive(format_args!(
+        let is_tick = self.service();
+        let device = self.resources.port.device();
+        if is_tick && device.adapter().is_leaving() {
+            return Err(PassError::inconclusive(format_args!(
                 "{} was removed",
                 device.name()
-            ))),
-            false => Ok(tick),
+            )));
+        }
+        Ok(is_tick)
+    }
+
+    /// Fails if the peer has reported a failure, or if the channel failed `grace_ticks` ago.
+    #[inline(never)]
+    pub(super) fn check_peer(&self, grace_ticks: u32) -> Result<(), PassError> {
+        match (self.peer_result.get(), self.error.get()) {
+            (Some(result), _) if result.verdict != Verdict::Pass => {
+                Err(PassError::peer_result(result))
+            }
+            (_, Some((error, tick))) if self.ticks.get() - tick >= grace_ticks => {
+                Err(PassError::inconclusive(error))
+            }
+            _ => Ok(()),
         }
     }
 
-    /// Returns the time of the last [`Self::tend`].
+    /// Both [`Self::poll`] and [`Self::check_peer`], for loops that are not hot.
+    pub(super) fn poll_and_check(&self) -> Result<bool, PassError> {
+        let is_tick = self.poll()?;
+        self.check_peer(0).map(|()| is_tick)
+    }
+
+    /// Returns the time of the last [`Self::poll`].
     pub(super) fn now(&self) -> u64 {
         self.now.get()
     }
 
     /// Tells whether the last tick began a second.
     pub(super) fn is_new_second(&self) -> bool {
-        self.ticks.get() % TICKS == 0
+        self.ticks.get() % TICKS_PER_SECOND == 0
     }
 
     /// Tells whether anything has come from the peer.
-    pub(super) fn has_spoken(&self) -> bool {
-        self.heard.get().is_some()
+    pub(super) fn has_received(&self) -> bool {
+        self.last_received.get().is_some()
     }
 
-    fn silence(&self) -> u32 {
-        self.ticks.get() - self.heard.get().unwrap_or(0)
+    fn ticks_since_received(&self) -> u32 {
+        self.ticks.get() - self.last_received.get().unwrap_or(0)
     }
 
-    /// Tells whether the peer has been heard lately, so that its absence explains nothing.
-    pub(super) fn is_alive(&self) -> bool {
-        self.silence() < QUIET && self.broken.get().is_none()
+    /// Tells whether the channel works, and the peer has sent something recently.
+    pub(super) fn is_peer_alive(&self) -> bool {
+        self.ticks_since_received() < PEER_SUSPECT_TICKS && self.error.get().is_none()
     }
 
-    /// Fails if the peer has given up, or if the line broke `grace` ticks ago. The grace lets the
-    /// data connections fail too, which says more.
-    #[inline(never)]
-    pub(super) fn check(&self, grace: u32) -> Result<(), Stop> {
-        match (self.farewell.get(), self.broken.get()) {
-            (Some(told), _) if told.verdict != Verdict::Pass => Err(Stop::told(told)),
-            (_, Some((why, tick))) if self.ticks.get() - tick >= grace => {
-                Err(Stop::mark_inconclusive(why))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Both [`Self::tend`] and [`Self::check`], for loops that are not hot.
-    pub(super) fn check_stop(&self) -> Result<bool, Stop> {
-        let tick = self.tend()?;
-        self.check(0).map(|()| tick)
+    /// Returns the verdict of the peer's pass, once that has ended.
+    pub(super) fn peer_verdict(&self) -> Option<Verdict> {
+        self.peer_result.get().map(|result| result.verdict)
     }
 
     /// Returns how to poll this device.
-    fn pace(&self) -> Pace {
+    pub(super) fn pace(&self) -> Pace {
         // The device may need the CPU that spinning would take.
-        if self.port.device().properties().moves_data_on_cpu {
+        if self.resources.port.device().properties().moves_data_on_cpu {
             Pace::Backoff
         } else {
             Pace::Spin
         }
     }
 
-    /// Passes some time in a loop that has been idle for `nanos`.
-    pub(super) fn rest(&self, nanos: u64) {
-        self.pace().rest(nanos);
-    }
-
-    /// Waits until `ready` gives something. `what` completes "the peer did not".
-    pub(super) fn until<T>(
+    /// Waits until `get` returns something. `action` completes the sentence "the peer did not".
+    pub(super) fn wait_for<T>(
         &self,
-        what: &str,
-        mut ready: impl FnMut() -> Result<Option<T>, Stop>,
-    ) -> Result<T, Stop> {
+        action: &str,
+        mut get: impl FnMut() -> Option<T>,
+    ) -> Result<T, PassError> {
         let mut value = None;
-        self.worker.wait_until(LONGEST_WAIT, self.pace(), |_| {
-            self.tend()?;
-            value = ready()?;
+        self.worker.wait_until(STEP_TIMEOUT, self.pace(), |_| {
+            self.poll()?;
+            value = get();
             if value.is_none() {
-                self.check(0)?;
+                self.check_peer(0)?;
             }
-            Ok::<_, Stop>(value.is_some())
+            Ok::<_, PassError>(value.is_some())
         })?;
         value.ok_or_else(|| {
-            let seconds = LONGEST_WAIT / SECOND;
-            Stop::mark_inconclusive(format_args!("the peer did not {what} within {seconds} s"))
+            let seconds = STEP_TIMEOUT / SECOND;
+            PassError::inconclusive(format_args!("the peer did not {action} within {seconds} s"))
         })
     }
 
-    /// Says how the pass ended, and gives the peer time to look at its QPs while they are intact.
+    /// Waits for the peer's [`Message::Ready`], and returns the key in it.
     #[inline(never)]
-    pub(super) fn part(&self, farewell: TestResult) -> Result<(), Stop> {
-        self.say(Message::Bye(farewell));
-        let heard = match farewell.verdict {
-            Verdict::Pass => self.until("finish", || Ok(self.farewell.get())).map(drop),
-            _ => Ok(()),
+    pub(super) fn wait_until_ready(&self) -> Result<u32, PassError> {
+        self.wait_for("get ready", || self.peer_rkey.get())
+    }
+
+    /// Waits for the peer's result, after this side has sent its own. That gives the peer time to
+    /// examine its QPs while they are still connected.
+    #[inline(never)]
+    pub(super) fn wait_for_result(&self, has_passed: bool) -> Result<(), PassError> {
+        // A side that has passed must learn whether the peer did, however long that takes it.
+        let finished = if has_passed {
+            self.wait_for("finish", || self.peer_verdict()).map(drop)
+        } else {
+            Ok(())
         };
-        // The peer is told the result even if the run is to end, so this only feeds the watchdog.
-        let beat = || {
+        // The result must be delivered even if the run is to end, so this only feeds the watchdog.
+        let feed_watchdog = || {
             self.worker.beat();
             Ok(())
         };
-        let timeout = u64::from(QUIET / TICKS) * SECOND;
-        sys::wait_until(&beat, timeout, self.pace(), |_| {
-            self.listen();
-            let parted = self.farewell.get().is_some() && self.sent.get() == self.posted.get();
-            Ok::<_, Stop>(parted || !self.is_alive())
+        sys::wait_until(&feed_watchdog, RESULT_TIMEOUT, self.pace(), |_| {
+            self.service();
+            let is_delivered = self.sends_completed.get() == self.sends_posted.get();
+            let is_done = is_delivered && self.peer_verdict().is_some();
+            Ok::<_, PassError>(is_done || !self.is_peer_alive())
         })?;
-        heard.and_then(|()| self.check(u32::MAX))
+        finished.and_then(|()| self.check_peer(u32::MAX))
     }
 }

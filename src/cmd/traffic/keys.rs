@@ -35,8 +35,13 @@ const ROUNDS: Key = Key::number(
     "exchanges on each QP in a pass",
 )
 .default(4);
-const PING_SIZE: Key =
-    Key::number("size", 1, params::LARGEST_PING as u64, "bytes in a message").default(64);
+const PING_SIZE: Key = Key::number(
+    "size",
+    1,
+    params::MAX_PINGPONG_SIZE as u64,
+    "bytes in a message",
+)
+.default(64);
 const CQS: Key = Key::new(
     "cqs",
     ValueType::NumberOrAll {
@@ -58,7 +63,7 @@ const OP: Key = Key::choice::<Op>("op", "the operation");
 const SIZE: Key = Key::new(
     "size",
     ValueType::NumberOrAll {
-        max: params::LARGEST as u64,
+        max: params::MAX_BW_SIZE as u64,
     },
     "bytes in a message, or all for the powers of two from 2 to 8M",
 )
@@ -71,11 +76,11 @@ const ITERS: Key = Key::number(
 )
 .aliases(&["iterations"]);
 const TX_DEPTH: Key =
-    Key::number("tx_depth", 1, params::DEEPEST as u64, "sends outstanding").default(128);
+    Key::number("tx_depth", 1, params::MAX_DEPTH as u64, "sends outstanding").default(128);
 const RX_DEPTH: Key = Key::number(
     "rx_depth",
     1,
-    params::DEEPEST as u64,
+    params::MAX_DEPTH as u64,
     "receives posted, for op=send",
 )
 .default(512);

@@ -6,17 +6,18 @@ mod explain;
 mod stall;
 
 use super::{
-    held::Held,
+    channel::GRACE_TICKS,
+    error::PassError,
     model::{
         params::{Mode, Pingpong, TestParams},
         payload::Payload,
-        pingpong::{PingpongState, Turn},
+        pingpong::{PingpongState, Transfer},
         wire::Message,
-        Failure, Fault, Role, TICKS,
+        BadCompletion, CompletionFault, Role,
     },
-    side::Pass,
+    object_list::ObjectList,
+    pass::Pass,
     stats::Stats,
-    stop::Stop,
 };
 use crate::{
     ib::{
@@ -28,40 +29,45 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-/// Sends that are posted between two looks at the CQs.
-const POSTS: usize = 64;
-/// How long completions are given to slip in between the last poll and arming.
-const LINGER_MS: u32 = 20;
+/// Sends that are posted between two polls of the CQs.
+const MAX_POSTS_PER_POLL: usize = 64;
+/// The pause between the last poll and arming, in which a completion can arrive.
+const ARM_DELAY_MS: u32 = 20;
 /// How long the errors or events that go with a fault are given to arrive.
-const AFTERMATH_MS: u32 = 200;
+const LATE_EVENT_MS: u32 = 200;
+/// The longest sleep for an event between two polls of the control channel.
+const EVENT_WAIT_MS: u32 = 20;
 
-/// What is to be done about a CQ.
+/// What is to be done next with a CQ.
 #[derive(Clone, Copy, PartialEq)]
-enum Watch {
+enum CqAction {
     Poll,
     Arm,
     /// Nothing, until it has had more events than this.
     Sleep(u64),
 }
 
-struct Engine<'a> {
+/// Exchanges the messages of one pass.
+struct PingpongRunner<'a> {
     pass: &'a Pass<'a>,
-    params: Pingpong,
-    book: PingpongState,
+    params: &'a Pingpong,
+    state: KBox<PingpongState>,
     buffer: &'a Buffer<'a>,
     cqs: &'a [Cq<'a>],
     srq: Option<&'a Srq<'a>>,
     qps: &'a [CmId<'a>],
-    watches: KVVec<Watch>,
+    cq_actions: KVVec<CqAction>,
+    /// How often CQs have been armed.
     arms: u64,
-    /// When each QP last sent.
-    times: KVVec<u64>,
+    /// When on_failure QP last sent.
+    send_times: KVVec<u64>,
+    /// A copy of the message that is being written or checked.
     message: KVVec<u8>,
     stats: &'a mut Stats,
 }
 
-/// Returns where the message of `slot` is received. The one that it sends follows.
-fn inbound(params: &Pingpong, slot: u32) -> Span {
+/// Returns where the message of `slot` is received. The one that is sent from it follows that.
+fn receive_span(params: &Pingpong, slot: u32) -> Span {
     Span {
         offset: 2 * slot as usize * params.stride(),
         bytes: params.size,
@@ -72,58 +78,68 @@ fn events(cq: &Cq<'_>) -> u64 {
     cq.events().completions()
 }
 
-/// Runs the pass, and takes leave of the peer.
+/// Runs the test, and exchanges results with the peer.
 #[inline(never)]
-pub(super) fn run(pass: &Pass<'_>, params: Pingpong, stats: &mut Stats) -> Result<(), Stop> {
-    let part = |stop| pass.part(Err(stop)).err().unwrap_or(Stop::Halted);
+pub(super) fn run(pass: &Pass<'_>, params: &Pingpong, stats: &mut Stats) -> Result<(), PassError> {
     let start = sys::now();
-    let wakeup = sys::Completion::new().map_err(|error| part(error.into()))?;
-    let buffer = Buffer::new(
-        pass.port.device(),
-        inbound(&params, params.qps).offset,
-        params.size,
-    );
-    let buffer = buffer.map_err(Stop::at("map the buffers")).map_err(part)?;
-    let cqs = create_cqs(pass, &params, &wakeup).map_err(part)?;
-    let srq = params
-        .srq
-        .then(|| Srq::with_buffer(pass.pd, params.qps, 1, &buffer).map(|(srq, _)| srq));
-    let srq = srq
-        .transpose()
-        .map_err(Stop::at("create an SRQ"))
-        .map_err(part)?;
-    let mut qps =
-        Held::new(pass.worker, params.qps, Some(pass.port)).map_err(|it| part(it.into()))?;
+    let abort = |action, error| pass.abort(PassError::failed_to(action)(error));
+    let wakeup = sys::Completion::new().map_err(|error| pass.abort(error))?;
+    let bytes = receive_span(params, params.qps).offset;
+    let buffer = Buffer::new(pass.port.device(), bytes, params.size);
+    let buffer = buffer.map_err(|error| abort("map the buffers", error))?;
+    let cqs = create_cqs(pass, params, &wakeup).map_err(|error| pass.abort(error))?;
+    let srq = create_srq(pass, params, &buffer).map_err(|error| abort("create an SRQ", error))?;
+    let qps = ObjectList::new(pass.worker, params.qps, Some(pass.port));
+    let mut qps = qps.map_err(|error| pass.abort(error))?;
 
-    let book = connect(pass, &params, &buffer, &cqs, srq.as_ref(), &mut qps).map_err(part)?;
+    let state = connect(pass, params, &buffer, &cqs, srq.as_ref(), &mut qps);
+    let state = state.map_err(|error| pass.abort(error))?;
     let connected = sys::now();
-    stats.connecting += connected - start;
-    let engine = || -> Result<Engine<'_>> {
-        Ok(Engine {
-            pass,
-            params,
-            book,
-            buffer: &buffer,
-            cqs: &cqs,
-            srq: srq.as_ref(),
-            qps: &qps,
-            watches: KVVec::from_elem(Watch::Poll, cqs.len(), GFP_KERNEL)?,
-            arms: 0,
-            times: KVVec::from_elem(0, qps.len(), GFP_KERNEL)?,
-            message: KVVec::from_elem(0, params.size as usize, GFP_KERNEL)?,
-            stats: { stats },
-        })
+    stats.connect_nanos += connected - start;
+    let out_of_memory = |error| pass.abort(error);
+    let mut runner = PingpongRunner {
+        pass,
+        params,
+        state,
+        buffer: &buffer,
+        cqs: &cqs,
+        srq: srq.as_ref(),
+        qps: &qps,
+        cq_actions: KVVec::from_elem(CqAction::Poll, cqs.len(), GFP_KERNEL)
+            .map_err(out_of_memory)?,
+        arms: 0,
+        send_times: KVVec::from_elem(0, qps.len(), GFP_KERNEL).map_err(out_of_memory)?,
+        message: KVVec::from_elem(0, params.size as usize, GFP_KERNEL).map_err(out_of_memory)?,
+        stats,
     };
-    let mut engine = engine().map_err(|it| part(it.into()))?;
-    let result = engine.play(&wakeup);
-    engine.stats.working += sys::now() - connected;
-    engine.stats.completions += engine.book.completions();
-    engine.stats.events += cqs.iter().map(events).sum::<u64>();
+    let result = runner.run(&wakeup);
+    runner.stats.work_nanos += sys::now() - connected;
+    runner.stats.completions += runner.state.completions();
+    runner.stats.events += cqs.iter().map(events).sum::<u64>();
     if result.is_ok() {
-        pass.announce(engine.book.progress());
+        pass.announce(runner.state.progress());
     }
-    pass.part(result)?;
-    engine.look_for_extras()
+    pass.finish(result)?;
+    runner.check_extra_completions()
+}
+
+#[inline(never)]
+fn new_state(pass: &Pass<'_>, params: &Pingpong) -> Result<KBox<PingpongState>> {
+    let state = PingpongState::new(*params, pass.role, pass.side.burst)?;
+    Ok(KBox::new(state, GFP_KERNEL)?)
+}
+
+#[inline(never)]
+fn create_srq<'a>(
+    pass: &Pass<'a>,
+    params: &Pingpong,
+    buffer: &'a Buffer<'a>,
+) -> Result<Option<Srq<'a>>> {
+    if !params.srq {
+        return Ok(None);
+    }
+    let (srq, _) = Srq::with_buffer(pass.pd, params.qps, 1, buffer)?;
+    Ok(Some(srq))
 }
 
 #[inline(never)]
@@ -131,17 +147,17 @@ fn create_cqs<'a>(
     pass: &Pass<'a>,
     params: &Pingpong,
     wakeup: &Arc<sys::Completion>,
-) -> Result<Held<'a, Cq<'a>>, Stop> {
-    let mut cqs = Held::new(pass.worker, params.all_cqs(), None)?;
+) -> Result<ObjectList<'a, Cq<'a>>, PassError> {
+    let mut cqs = ObjectList::new(pass.worker, params.all_cqs(), None)?;
     for number in 1..=params.all_cqs() {
-        pass.line.check_stop()?;
+        pass.channel.poll_and_check()?;
         let cq = Cq::counted(pass.port.device(), params.cqe(), Some(wakeup));
-        cqs.push(cq.map_err(Stop::at(format_args!("create CQ {number}")))?)?;
+        cqs.push(cq.map_err(PassError::failed_to(format_args!("create CQ {number}")))?)?;
     }
     Ok(cqs)
 }
 
-/// Connects the QPs, each with a receive posted.
+/// Connects the QPs, on_failure with a receive posted.
 #[inline(never)]
 fn connect<'a>(
     pass: &Pass<'a>,
@@ -149,22 +165,23 @@ fn connect<'a>(
     buffer: &'a Buffer<'a>,
     cqs: &'a [Cq<'a>],
     srq: Option<&'a Srq<'a>>,
-    qps: &mut Held<'_, CmId<'a>>,
-) -> Result<PingpongState, Stop> {
-    let (line, queues) = (pass.line, TestParams::Pingpong(*params).attrs(1).queues);
-    let mut book = PingpongState::new(*params, pass.role, pass.side.burst)?;
+    qps: &mut ObjectList<'_, CmId<'a>>,
+) -> Result<KBox<PingpongState>, PassError> {
+    let channel = pass.channel;
+    let queues = TestParams::Pingpong(*params).attrs(1).queues;
+    let mut state = new_state(pass, params)?;
     match pass.role {
-        // A local run finds its stalls even if the control connection has one too.
-        _ if pass.side.local => (),
-        Role::Server => line.say(Message::Ready(0)),
-        Role::Client => line.until("get ready", || Ok(line.ready.get())).map(drop)?,
+        // A local run does not depend on the control channel, which a faulty driver can stall too.
+        _ if pass.side.is_local => (),
+        Role::Server => channel.send(&Message::Ready(0)),
+        Role::Client => channel.wait_until_ready().map(drop)?,
     }
-    let mut announced = line.now();
+    let mut announced = channel.now();
     for qp in 0..params.qps {
-        line.check_stop()?;
-        if line.now() - announced >= sys::SECOND {
+        channel.poll_and_check()?;
+        if channel.now() - announced >= sys::SECOND {
             pass.announce(format_args!("{qp}/{} connections", params.qps));
-            announced = line.now();
+            announced = channel.now();
         }
         let [cq, recv_cq] = params.cqs_of(qp).map(|index| cqs.get(index));
         let plain = QpSpec::new(pass.port, pass.pd, cq.ok_or(ERANGE)?, queues);
@@ -174,68 +191,68 @@ fn connect<'a>(
             buffer: Some(buffer),
             ..plain
         };
-        let (id, span) = (book.next_receive(qp).ok_or(ERANGE)?, inbound(params, qp));
+        let id = state.next_receive(qp).ok_or(ERANGE)?;
+        let span = receive_span(params, qp);
         let receive = WorkRequest::new(Opcode::Receive, id, &span);
         srq.iter().try_for_each(|srq| srq.post(&receive))?;
-        let connection = pass.connect(qp, &spec, &mut |it| match srq {
+        let connection = pass.connect(qp, &spec, &mut |id| match srq {
             Some(_) => Ok(()),
-            None => it.qp()?.post(&receive),
+            None => id.qp()?.post(&receive),
         })?;
-        book.enrol(connection.qp()?.address())?;
+        state.add_qp(connection.qp()?.address())?;
         qps.push(connection)?;
     }
-    pass.connected();
-    Ok(book)
+    pass.close_listener();
+    Ok(state)
 }
 
-impl Engine<'_> {
+impl PingpongRunner<'_> {
+    /// Exchanges messages until every request has completed.
     #[inline(never)]
-    fn play(&mut self, wakeup: &sys::Completion) -> Result<(), Stop> {
-        let (line, mut batch) = (self.pass.line, WcBatch::new()?);
+    fn run(&mut self, wakeup: &sys::Completion) -> Result<(), PassError> {
+        let channel = self.pass.channel;
+        let mut batch = WcBatch::new()?;
         let mut last_busy = sys::now();
-        while !self.book.is_done() {
-            let tick = line.tend()?;
-            let mut busy = self.sweep(&mut batch)?;
-            busy |= self.post()?;
-            if self.params.mode == Mode::Event && !self.book.is_done() {
-                busy |= self.arm()?;
+        while !self.state.is_done() {
+            let is_tick = channel.poll()?;
+            let mut is_busy = self.poll_cqs(&mut batch)?;
+            is_busy |= self.post()?;
+            if self.params.mode == Mode::Event && !self.state.is_done() {
+                is_busy |= self.arm()?;
             }
-            if tick {
+            if is_tick {
                 self.tick()?;
             }
             match self.params.mode {
-                _ if busy => last_busy = line.now(),
-                Mode::Poll => line.rest(line.now().saturating_sub(last_busy)),
-                Mode::Event => _ = wakeup.wait(20),
+                _ if is_busy => last_busy = channel.now(),
+                Mode::Poll => channel.pace().rest(channel.now().saturating_sub(last_busy)),
+                Mode::Event => _ = wakeup.wait(EVENT_WAIT_MS),
             }
         }
         Ok(())
     }
 
+    /// Logs the progress, and looks for an overrun, a stall or a failure of the peer.
     #[inline(never)]
-    fn tick(&mut self) -> Result<(), Stop> {
-        let line = self.pass.line;
-        self.book.tick();
-        if line.is_new_second() {
-            self.pass.announce(self.book.progress());
+    fn tick(&mut self) -> Result<(), PassError> {
+        let channel = self.pass.channel;
+        self.state.tick();
+        if channel.is_new_second() {
+            self.pass.announce(self.state.progress());
         }
         if let Some(overrun) = self.overrun()? {
-            return Err(Stop::found(overrun, None));
+            return Err(PassError::fault(overrun, None));
         }
-        let patience = self.pass.stall_ticks();
-        if self.book.is_stalled(patience) && self.pass.may_blame() {
-            self.diagnose(patience)?;
+        let stall_ticks = self.pass.stall_ticks();
+        if self.state.is_stalled(stall_ticks) && self.pass.can_blame_device() {
+            self.diagnose(stall_ticks)?;
         }
-        line.check(2 * TICKS)
+        channel.check_peer(GRACE_TICKS)
     }
 
-    fn payload(&self, qp: u32, round: u32, own: bool) -> Payload {
-        let sender = match own == (self.pass.role == Role::Client) {
-            true => Role::Client,
-            false => Role::Server,
-        };
+    fn payload(&self, qp: u32, round: u32, sender: Role) -> Payload {
         Payload {
-            seed: self.pass.side.offer.seed,
+            seed: self.pass.side.test.seed,
             qp,
             round,
             sender,
@@ -243,58 +260,61 @@ impl Engine<'_> {
     }
 
     /// Posts some of the sends that are due, and tells whether there were any.
-    fn post(&mut self) -> Result<bool, Stop> {
-        for count in 0..POSTS {
-            let Some(turn) = self.book.next_send() else {
+    fn post(&mut self) -> Result<bool, PassError> {
+        for count in 0..MAX_POSTS_PER_POLL {
+            let Some(transfer) = self.state.next_send() else {
                 return Ok(count > 0);
             };
-            let mut span = inbound(&self.params, turn.slot);
+            let mut span = receive_span(self.params, transfer.slot);
             span.offset += self.params.stride();
-            self.payload(turn.qp, turn.round, true)
+            self.payload(transfer.qp, transfer.round, self.pass.role)
                 .write(&mut self.message);
             self.buffer.write(span.offset, &self.message)?;
-            let (index, id) = (turn.qp as usize, turn.id());
-            *self.times.get_mut(index).ok_or(ERANGE)? = sys::now();
+            let index = transfer.qp as usize;
+            let id = transfer.id();
+            *self.send_times.get_mut(index).ok_or(ERANGE)? = sys::now();
             let posted = self
                 .qps
                 .get(index)
                 .ok_or(ERANGE)?
                 .qp()?
                 .post(&WorkRequest::new(Opcode::Send, id, &span));
-            posted.map_err(Stop::at("post a send"))?;
+            posted.map_err(PassError::failed_to("post a send"))?;
         }
         Ok(true)
     }
 
-    /// Polls each CQ that is due once, and tells whether there were completions.
-    fn sweep(&mut self, batch: &mut WcBatch) -> Result<bool, Stop> {
-        let mut busy = false;
+    /// Polls on_failure CQ that is due once, and tells whether there were completions.
+    fn poll_cqs(&mut self, batch: &mut WcBatch) -> Result<bool, PassError> {
+        let mut is_busy = false;
         for (index, cq) in self.cqs.iter().enumerate() {
-            if self.watches.get(index) == Some(&Watch::Sleep(events(cq))) {
+            if self.cq_actions.get(index) == Some(&CqAction::Sleep(events(cq))) {
                 continue;
             }
-            let completions = cq.poll(batch).map_err(Stop::at("poll a CQ"))?;
+            let completions = cq.poll(batch).map_err(PassError::failed_to("poll a CQ"))?;
             let count = completions.len();
             self.complete(completions)?;
-            busy |= count > 0;
-            *self.watches.get_mut(index).ok_or(ERANGE)? = match self.params.mode {
-                Mode::Event if count < WcBatch::CAPACITY => Watch::Arm,
-                _ => Watch::Poll,
+            is_busy |= count > 0;
+            *self.cq_actions.get_mut(index).ok_or(ERANGE)? = match self.params.mode {
+                Mode::Event if count < WcBatch::CAPACITY => CqAction::Arm,
+                _ => CqAction::Poll,
             };
         }
-        Ok(busy)
+        Ok(is_busy)
     }
 
-    fn complete(&mut self, mut polled: Completions<'_>) -> Result<(), Stop> {
+    /// Handles a batch of completions.
+    fn complete(&mut self, mut polled: Completions<'_>) -> Result<(), PassError> {
         while let Some(completion) = polled.next() {
-            let failure = match self.book.complete(completion) {
-                Ok(Some(turn)) => self.receive(turn, completion)?,
+            let failure = match self.state.complete(completion) {
+                Ok(Some(transfer)) => self.receive(transfer, completion)?,
                 Ok(None) => None,
                 Err(failure) => Some(failure),
             };
             if let Some(failure) = failure {
-                let rest = polled.filter_map(|it| self.book.complete(it).err());
-                let failure = rest.fold(failure, Failure::or_cause);
+                // If this is a flush, its cause may be later in the batch.
+                let rest = polled.filter_map(|later| self.state.complete(later).err());
+                let failure = rest.fold(failure, BadCompletion::or_cause);
                 return Err(self.explain(failure)?);
             }
         }
@@ -302,19 +322,27 @@ impl Engine<'_> {
     }
 
     /// Checks a message, and posts the next receive in its place.
-    fn receive(&mut self, turn: Turn, completion: Completion) -> Result<Option<Failure>, Stop> {
-        let (index, span) = (turn.qp as usize, inbound(&self.params, turn.slot));
-        if let (Role::Client, Some(&sent)) = (self.pass.role, self.times.get(index)) {
+    fn receive(
+        &mut self,
+        transfer: Transfer,
+        completion: Completion,
+    ) -> Result<Option<BadCompletion>, PassError> {
+        let index = transfer.qp as usize;
+        let span = receive_span(self.params, transfer.slot);
+        if let (Role::Client, Some(&sent)) = (self.pass.role, self.send_times.get(index)) {
             self.stats.round_trips.add(sys::now().saturating_sub(sent));
         }
         self.buffer.read(span.offset, &mut self.message)?;
-        if let Err(damage) = self
-            .payload(turn.qp, turn.round, false)
+        if let Err(corruption) = self
+            .payload(transfer.qp, transfer.round, self.pass.role.peer())
             .check(&self.message)
         {
-            return Ok(Some(self.book.failure(Fault::Corrupt(damage), completion)));
+            return Ok(Some(
+                self.state
+                    .failure(CompletionFault::Corrupt(corruption), completion),
+            ));
         }
-        let posted = match (self.book.next_receive(turn.slot), self.srq) {
+        let posted = match (self.state.next_receive(transfer.slot), self.srq) {
             (None, _) => Ok(()),
             (Some(id), Some(srq)) => srq.post(&WorkRequest::new(Opcode::Receive, id, &span)),
             (Some(id), None) => self
@@ -324,30 +352,34 @@ impl Engine<'_> {
                 .qp()?
                 .post(&WorkRequest::new(Opcode::Receive, id, &span)),
         };
-        posted.map(|()| None).map_err(Stop::at("post a receive"))
+        posted
+            .map(|()| None)
+            .map_err(PassError::failed_to("post a receive"))
     }
 
     /// Arms the CQs that were emptied, and tells whether one must be polled again.
-    fn arm(&mut self) -> Result<bool, Stop> {
-        if !self.watches.contains(&Watch::Arm) {
+    fn arm(&mut self) -> Result<bool, PassError> {
+        if !self.cq_actions.contains(&CqAction::Arm) {
             return Ok(false);
         }
         // Arming must report a completion that came after the last poll. That seldom happens by
         // chance, and only the last such completion has no later event to hide its loss.
         self.arms += 1;
-        if self.book.is_ending() || self.arms.is_power_of_two() {
-            sys::sleep(LINGER_MS);
+        if self.state.has_posted_all() || self.arms.is_power_of_two() {
+            sys::sleep(ARM_DELAY_MS);
         }
         let mut missed = false;
-        for (watch, cq) in self
-            .watches
+        for (action, cq) in self
+            .cq_actions
             .iter_mut()
             .zip(self.cqs)
-            .filter(|it| *it.0 == Watch::Arm)
+            .filter(|(action, _)| **action == CqAction::Arm)
         {
-            *watch = Watch::Sleep(events(cq));
-            if cq.arm().map_err(Stop::at("arm a CQ"))? {
-                (*watch, missed) = (Watch::Poll, true);
+            // The count is read first, so that an event right after arming is seen as new.
+            *action = CqAction::Sleep(events(cq));
+            if cq.arm().map_err(PassError::failed_to("arm a CQ"))? {
+                *action = CqAction::Poll;
+                missed = true;
             }
         }
         Ok(missed)

@@ -2,38 +2,38 @@
 
 //! What one side has measured, over all its passes.
 
-use super::model::{bw::Row, params::TestParams};
+use super::model::{bw::SizeStats, params::TestParams};
 use crate::{
     report::{latency::Latency, record, Finding, Fraction, Kind, Record, Value},
     sys::MILLISECOND,
 };
 use kernel::prelude::*;
 
-/// The figures of one side. All its memory is allocated before the first pass.
+/// The statistics of one side. All its memory is allocated before the first pass.
 pub(super) struct Stats {
     params: TestParams,
     /// Passes that succeeded.
     pub(super) passes: u64,
-    /// Requests of the data connections that completed well.
+    /// Requests of the data connections that completed successfully.
     pub(super) completions: u64,
     /// Calls of the completion handler.
     pub(super) events: u64,
     /// Time spent connecting, in nanoseconds.
-    pub(super) connecting: u64,
+    pub(super) connect_nanos: u64,
     /// Time spent exchanging messages.
-    pub(super) working: u64,
+    pub(super) work_nanos: u64,
     /// For a `pingpong`, from the client's send to the reply.
     pub(super) round_trips: Latency,
     /// For a `bw`, each size.
-    pub(super) rows: KVVec<Row>,
+    pub(super) sizes: KVVec<SizeStats>,
 }
 
 impl Stats {
     pub(super) fn new(params: TestParams) -> Result<Self> {
-        let mut rows = KVVec::new();
+        let mut sizes = KVVec::new();
         if let TestParams::Bw(bw) = params {
             for size in bw.sizes() {
-                rows.push(Row::new(size)?, GFP_KERNEL)?;
+                sizes.push(SizeStats::new(size)?, GFP_KERNEL)?;
             }
         }
         Ok(Self {
@@ -41,31 +41,33 @@ impl Stats {
             passes: 0,
             completions: 0,
             events: 0,
-            connecting: 0,
-            working: 0,
+            connect_nanos: 0,
+            work_nanos: 0,
             round_trips: Latency::new()?,
-            rows,
+            sizes,
         })
     }
 
-    fn measured(&self) -> impl Iterator<Item = &Row> {
-        self.rows.iter().filter(|row| row.is_measured())
+    fn measured(&self) -> impl Iterator<Item = &SizeStats> {
+        self.sizes.iter().filter(|size| size.is_measured())
     }
 
     /// Adds the figures to `facts`.
+    #[inline(never)]
     pub(super) fn report(&self, facts: &mut Record) -> Result {
         let traffic = record! {
             "passes": self.passes,
             "completions": self.completions,
             "events": self.events,
-            "connect_ms": Fraction(self.connecting, MILLISECOND),
-            "work_ms": Fraction(self.working, MILLISECOND),
+            "connect_ms": Fraction(self.connect_nanos, MILLISECOND),
+            "work_ms": Fraction(self.work_nanos, MILLISECOND),
         };
         facts.set("traffic", traffic)?;
         match self.params {
-            TestParams::Bw(_) => {
-                facts.set("bandwidth", Value::list(self.measured().map(Row::record)))
-            }
+            TestParams::Bw(_) => facts.set(
+                "bandwidth",
+                Value::list(self.measured().map(SizeStats::record)),
+            ),
             _ if self.round_trips.percentile(50).is_none() => Ok(()),
             _ => facts.set(
                 "latency_ns",
@@ -74,17 +76,20 @@ impl Stats {
         }
     }
 
-    /// Returns a finding if no size averaged `least` MiB/s.
-    pub(super) fn shortfall(&self, least: u32) -> Result<Option<Finding>> {
-        let best = self.measured().map(Row::average).max_by_key(|(_, it)| it.0);
-        let Some((size, best)) = best.filter(|(_, it)| it.0 / it.1 < least.into()) else {
+    /// Returns a finding if no size averaged `min_bw` MiB/s.
+    pub(super) fn check_min_bw(&self, min_bw: u32) -> Result<Option<Finding>> {
+        let averages = self.measured().map(|stats| (stats.size, stats.average()));
+        // The averages all have the same denominator.
+        let best = averages.max_by_key(|&(_, Fraction(numerator, _))| numerator);
+        let is_too_low = |Fraction(numerator, denominator)| numerator / denominator < min_bw.into();
+        let Some((size, best)) = best.filter(|&(_, average)| is_too_low(average)) else {
             return Ok(None);
         };
         let finding = Finding::new(
             Kind::Limit,
-            format_args!("the bandwidth is {best} MiB/s at {size} bytes, below min_bw={least}"),
+            format_args!("the bandwidth is {best} MiB/s at {size} bytes, below min_bw={min_bw}"),
         )?;
-        let facts = record! { "bytes": size, "average_mib_s": best, "min_bw": least }?;
+        let facts = record! { "bytes": size, "average_mib_s": best, "min_bw": min_bw }?;
         Ok(Some(finding.with_facts(facts)))
     }
 }

@@ -173,6 +173,11 @@ impl<'a> Listener<'a> {
         &self.conn_params
     }
 
+    /// Returns the port and the IP address that it listens on.
+    pub(crate) fn endpoint(&self) -> &Endpoint<'a> {
+        &self.endpoint
+    }
+
     /// Returns the address that it listens on.
     pub(crate) fn address(&self) -> SocketAddr {
         SocketAddr::new(self.endpoint.ip(), self.id.tcp_port())

@@ -3,9 +3,9 @@
 //! Any bytes that a peer sends.
 
 use crate::cmd::traffic::model::{
-    bw::Row,
-    params::{TestParams, LARGEST, MAX_REPEATS, SIZES},
-    wire::{Message, TestResult, LONGEST, MAX_PASSES, VERSION},
+    bw::SizeStats,
+    params::{TestParams, MAX_BW_SIZE, MAX_REPEATS, SWEEP_SIZES},
+    wire::{Message, TestResult, MAX_FRAME_BYTES, MAX_PASSES, VERSION},
 };
 
 /// Takes `bytes` as a frame, and then as the type and body of one whose header and sum are right,
@@ -26,28 +26,31 @@ pub fn check(bytes: &[u8]) {
 fn receive(bytes: &[u8]) {
     let message = match Message::decode(bytes) {
         Ok(message) => message,
-        Err(flaw) => return assert!(!flaw.to_string().is_empty()),
+        Err(error) => return assert!(!error.to_string().is_empty()),
     };
     let frame = message.encode();
     let (same, padding) = bytes.split_at(frame.bytes().len());
-    assert!(same.len() <= LONGEST && padding.iter().all(|&byte| byte == 0));
+    assert!(same.len() <= MAX_FRAME_BYTES && padding.iter().all(|&byte| byte == 0));
     assert_eq!(Message::decode(frame.bytes()), Ok(message));
 
     match message {
         // Only a reason may be altered on its way in.
-        Message::Refused(reason) | Message::Bye(TestResult { reason, .. }) => {
-            return assert!(reason.to_string().bytes().all(|it| (32..127).contains(&it)));
+        Message::Refused(reason) | Message::Result(TestResult { reason, .. }) => {
+            return assert!(reason
+                .to_string()
+                .bytes()
+                .all(|byte| (32..127).contains(&byte)));
         }
-        Message::Hello(offer) | Message::Spare(offer) => {
-            assert!(offer.passes <= MAX_PASSES);
-            check_terms(offer.params);
+        Message::Start(request) | Message::ExtraPass(request) => {
+            assert!(request.passes <= MAX_PASSES);
+            check_params(request.params);
         }
-        Message::Timed(index, timing) => {
-            assert!(usize::from(index) < SIZES);
-            for size in [(1, 1), (LARGEST, MAX_REPEATS)] {
-                let mut row = Row::new(size).unwrap();
+        Message::Timing(index, timing) => {
+            assert!(usize::from(index) < SWEEP_SIZES);
+            for size in [(1, 1), (MAX_BW_SIZE, MAX_REPEATS)] {
+                let mut row = SizeStats::new(size).unwrap();
                 (0..2).for_each(|_| row.add([Some(timing); 2]));
-                assert!(row.record().is_ok() && !row.average().1.to_string().is_empty());
+                assert!(row.record().is_ok() && !row.average().to_string().is_empty());
             }
         }
         _ => (),
@@ -55,23 +58,23 @@ fn receive(bytes: &[u8]) {
     assert_eq!(frame.bytes(), same);
 }
 
-fn check_terms(params: TestParams) {
+fn check_params(params: TestParams) {
     assert!(params.to_string().starts_with(params.name()));
     assert!(params.attrs(1).cqe > 0 && params.connections() > 1);
     match params {
-        TestParams::Pingpong(it) => {
-            let cqs = [0, it.qps - 1].into_iter().flat_map(|qp| it.cqs_of(qp));
-            assert!(cqs.max() < Some(it.all_cqs() as usize));
-            assert!(it.stride() >= it.size as usize);
-            assert!(u64::from(it.cqe()) * u64::from(it.all_cqs()) >= 2 * u64::from(it.qps));
-            assert!(params.estimate() > 2 * u64::from(it.qps) * u64::from(it.size));
+        TestParams::Pingpong(test) => {
+            let cqs = [0, test.qps - 1].into_iter().flat_map(|qp| test.cqs_of(qp));
+            assert!(cqs.max() < Some(test.all_cqs() as usize));
+            assert!(test.stride() >= test.size as usize);
+            assert!(u64::from(test.cqe()) * u64::from(test.all_cqs()) >= 2 * u64::from(test.qps));
+            assert!(params.estimate() > 2 * u64::from(test.qps) * u64::from(test.size));
         }
-        TestParams::Bw(it) => {
-            assert!((1..=SIZES).contains(&it.sizes().count()));
-            for (size, iters) in it.sizes() {
-                assert!((1..=it.largest()).contains(&size) && (1..=it.iters).contains(&iters));
+        TestParams::Bw(test) => {
+            assert!((1..=SWEEP_SIZES).contains(&test.sizes().count()));
+            for (size, iters) in test.sizes() {
+                assert!((1..=test.largest()).contains(&size) && (1..=test.iters).contains(&iters));
             }
-            assert!(it.safe_cqe() >= it.tx_depth && params.estimate() > it.largest().into());
+            assert!(test.safe_cqe() >= test.tx_depth && params.estimate() > test.largest().into());
         }
     }
 }

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Turns a stream that has failed or stalled into findings.
+//! Turns a `bw` that has failed or stalled into findings.
 
-use super::Engine;
+use super::BwRunner;
 use crate::{
     cmd::traffic::{
-        model::{Failure, Fault, TICKS},
-        stop::Stop,
+        error::PassError,
+        model::{bw::QueueCounts, BadCompletion, CompletionFault, TICKS_PER_SECOND},
     },
     ib::WcBatch,
     report::{record, Finding, Fraction, Kind},
@@ -18,17 +18,24 @@ use kernel::prelude::*;
 /// How long a QP that has failed is given to flush.
 const FLUSH_MS: u32 = 300;
 
-impl Engine<'_> {
+impl BwRunner<'_> {
+    /// Returns the error for a stall.
     #[inline(never)]
-    pub(super) fn stall(&self) -> Result<Stop> {
-        let stuck = self.book.sends.outstanding() > 0;
-        let (name, queue) = match stuck {
-            true => ("send", self.book.sends),
-            false => ("receive", self.book.receives),
+    pub(super) fn stall(&self) -> Result<PassError> {
+        let has_stuck_send = self.state.sends.outstanding() > 0;
+        let (name, queue) = if has_stuck_send {
+            ("send", self.state.sends)
+        } else {
+            ("receive", self.state.receives)
         };
-        let (side, qp, state) = (self.pass.role, self.qp.number(), self.qp.state_name().ok());
-        let seconds = Fraction(self.quiet.into(), TICKS.into());
-        let (posted, completed, when) = (queue.posted, queue.completed, self.when()?);
+        let side = self.pass.role;
+        let qp = self.qp.number();
+        let state = self.qp.state_name().ok();
+        let seconds = Fraction(self.idle_ticks.into(), TICKS_PER_SECOND.into());
+        let QueueCounts {
+            posted, completed, ..
+        } = queue;
+        let when = self.when()?;
         let finding = Finding::new(
             Kind::LostCompletion,
             format_args!("no {name} completed for {seconds} s on QP {qp} of the {side}, with {posted} posted and {completed} completed, {when}"),
@@ -37,24 +44,25 @@ impl Engine<'_> {
             "side": side.name(), "fault": "stall", "qp": qp, "queue": name, "state": state,
             "posted": posted, "completed": completed, "seconds": seconds,
         }?);
-        Ok(self.pass.stalled(finding, stuck))
+        Ok(self.pass.classify_stall(finding, has_stuck_send))
     }
 
-    /// Explains a post that failed, which is most often because the QP has.
-    pub(super) fn refused(&mut self, error: Error) -> Stop {
+    /// Explains a post that failed, which is most often because the QP is in the error state.
+    #[inline(never)]
+    pub(super) fn explain_post_error(&mut self, error: Error) -> PassError {
         let found = self.explain(None).ok().flatten();
-        found.unwrap_or_else(|| Stop::at("post a request")(error))
+        found.unwrap_or_else(|| PassError::failed_to("post a request")(error))
     }
 
-    /// Empties the CQ without answering, and calls `each` with what is wrong in it.
-    fn empty(&mut self, mut each: impl FnMut(Failure)) -> Result {
+    /// Empties the CQ without posting anything, and calls `on_failure` with each bad completion.
+    fn drain(&mut self, mut on_failure: impl FnMut(BadCompletion)) -> Result {
         let mut batch = WcBatch::new()?;
         self.cq
             .drain(&mut batch, self.cq.entries() as usize, |completions| {
                 self.pass.worker.beat();
                 let failures =
-                    completions.filter_map(|completion| self.book.complete(completion, 0).err());
-                failures.for_each(&mut each);
+                    completions.filter_map(|completion| self.state.complete(completion, 0).err());
+                failures.for_each(&mut on_failure);
                 Ok::<_, Error>(())
             })??;
         Ok(())
@@ -62,9 +70,13 @@ impl Engine<'_> {
 
     /// Looks for completions after the last. The peer may be disconnecting, so errors are no fault.
     #[inline(never)]
-    pub(super) fn look_for_extras(&mut self) -> Result<(), Stop> {
+    pub(super) fn check_extra_completions(&mut self) -> Result<(), PassError> {
         let mut extra = None;
-        self.empty(|it| extra = extra.or(Some(it).filter(|it| it.fault != Fault::Failed)))?;
+        self.drain(|failure| {
+            if failure.fault != CompletionFault::Failed {
+                extra.get_or_insert(failure);
+            }
+        })?;
         match extra {
             Some(_) => self.explain(extra)?.map_or(Ok(()), Err),
             None => Ok(()),
@@ -74,46 +86,58 @@ impl Engine<'_> {
     /// Lets the QP flush, as it would under a consumer that has stopped at its first error, and
     /// says what went wrong.
     #[inline(never)]
-    pub(super) fn explain(&mut self, mut failure: Option<Failure>) -> Result<Option<Stop>> {
-        let (sends, receives) = (self.book.sends, self.book.receives);
-        let unfinished = [sends, receives].map(|it| it.posted - it.completed);
+    pub(super) fn explain(
+        &mut self,
+        mut failure: Option<BadCompletion>,
+    ) -> Result<Option<PassError>> {
+        let queues = [self.state.sends, self.state.receives];
+        let unfinished = queues.map(|queue| queue.posted - queue.completed);
         sys::sleep(FLUSH_MS);
         // A CQ that has overrun may refuse to be polled.
-        let _ = self.empty(|it| failure = Some(failure.map_or(it, |first| first.or_cause(it))));
+        let _ =
+            self.drain(|next| failure = Some(failure.map_or(next, |first| first.or_cause(next))));
 
-        let flushed = failure.is_some_and(|it| it.fault == Fault::Failed && !it.is_flush());
-        let overrun = (self.cq.overruns() > 0).then(|| self.overrun(flushed, unfinished));
+        // An error that is not itself a flush came first, and flushed the other requests.
+        let after_error = failure
+            .is_some_and(|first| first.fault == CompletionFault::Failed && !first.is_flush());
+        let overrun = (self.cq.overruns() > 0).then(|| self.overrun(after_error, unfinished));
         let overrun = overrun.transpose()?;
-        // The client chose the size of the CQ.
+        // The client chose the size of the CQ, so an overrun of a small one proves nothing.
         let is_small = self.cq.entries() < self.params.safe_cqe();
         let Some(failure) = failure else {
-            return Ok(overrun.map(|it| Stop::found(it, None).disputed_if(is_small)));
+            return Ok(overrun.map(|overrun| PassError::fault(overrun, None).unproven_if(is_small)));
         };
         let mut finding = failure.finding(self.pass.role, Some(self.qp.number()), self.when()?)?;
         finding.facts.set("bytes", self.size)?;
         finding.facts.set("qp_events", Text::of(self.qp.events()))?;
         Ok(Some(match overrun {
-            // Gaps and flushes are what an overrun leads to.
-            Some(overrun) if !flushed => Stop::found(overrun, None).disputed_if(is_small),
-            None if failure.is_flush() => Stop::starved(finding),
+            // Gaps and flushes are consequences of an overrun, and are not reported with it.
+            Some(overrun) if !after_error => PassError::fault(overrun, None).unproven_if(is_small),
+            None if failure.is_flush() => PassError::secondary(finding),
             overrun => {
-                let disputed = failure.peer_could_cause() && (overrun.is_none() || is_small);
-                Stop::found(finding, overrun).disputed_if(disputed)
+                let peer_could_cause =
+                    failure.peer_could_cause() && (overrun.is_none() || is_small);
+                PassError::fault(finding, overrun).unproven_if(peer_could_cause)
             }
         }))
     }
 
     #[inline(never)]
-    fn overrun(&self, flushed: bool, [sends, receives]: [u64; 2]) -> Result<Finding> {
-        let (side, entries, safe) = (self.pass.role, self.cq.entries(), self.params.safe_cqe());
-        let (cqe, events) = (self.params.cqe, self.cq.overruns());
-        let why = match flushed {
-            true => text!("the error flushed {sends} sends and {receives} receives into it"),
-            false => text!("{sends} sends and {receives} receives were outstanding on it"),
+    fn overrun(&self, after_error: bool, [sends, receives]: [u64; 2]) -> Result<Finding> {
+        let side = self.pass.role;
+        let entries = self.cq.entries();
+        let safe = self.params.safe_cqe();
+        let cqe = self.params.cqe;
+        let events = self.cq.overruns();
+        let why = if after_error {
+            text!("the error flushed {sends} sends and {receives} receives into it")
+        } else {
+            text!("{sends} sends and {receives} receives were outstanding on it")
         }?;
-        let advice = match entries < safe {
-            true => text!("cqe={safe} cannot overrun"),
-            false => text!("it has room for all, so the driver is at fault"),
+        let advice = if entries < safe {
+            text!("cqe={safe} cannot overrun")
+        } else {
+            text!("it has room for all, so the driver is at fault")
         }?;
         let finding = Finding::new(
             Kind::Overrun,
@@ -123,7 +147,7 @@ impl Engine<'_> {
         )?;
         Ok(finding.with_facts(record! {
             "side": side.name(), "entries": entries, "safe_cqe": safe, "events": events,
-            "sends": sends, "receives": receives, "after_error": flushed,
+            "sends": sends, "receives": receives, "after_error": after_error,
         }?))
     }
 }

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The books of one side of a `bw`, and its figures.
+//! The state of one side of a `bw`, and its statistics.
 
 use super::{
     params::{Bw, Op},
-    peak::Peak,
-    Failure, Fault, Role, RECEIVE,
+    peak::PeakRate,
+    BadCompletion, CompletionFault, Role, RECEIVE_FLAG,
 };
 use crate::{
     ib::types::{Completion, Status},
@@ -14,13 +14,13 @@ use crate::{
 use core::ops::Range;
 use kernel::prelude::*;
 
-/// Picoseconds in 1,000 seconds, which is the period of a rate.
-const PERIOD: u64 = 1_000_000_000_000_000;
+/// A rate is in messages per 1,000 seconds, which is this many picoseconds.
+const RATE_PERIOD_PICOS: u64 = 1_000_000_000_000_000;
 
 /// Returns the rate of `messages` in `nanos`.
 fn rate(messages: u64, nanos: u64) -> u64 {
     let picos = nanos.saturating_mul(1000).checked_div(messages);
-    picos.map_or(0, |each| PERIOD / each.max(1))
+    picos.map_or(0, |each| RATE_PERIOD_PICOS / each.max(1))
 }
 
 /// How fast one side sent the messages of one size.
@@ -32,77 +32,83 @@ pub(crate) struct Timing {
     pub(crate) peak: u64,
 }
 
-/// A work queue, whose requests are numbered from 0 and complete in order.
+/// The counts of a work queue, whose requests are numbered from 0 and complete in order.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Queue {
+pub(crate) struct QueueCounts {
     /// Requests posted.
     pub(crate) posted: u64,
-    /// Those that completed well.
+    /// Those that completed successfully.
     pub(crate) completed: u64,
-    /// Completions of any other sort.
+    /// Completions that were errors or were otherwise wrong.
     pub(crate) failed: u64,
 }
 
-impl Queue {
+impl QueueCounts {
     /// Returns how many requests have had no completion.
     pub(crate) fn outstanding(&self) -> u64 {
         (self.posted - self.completed).saturating_sub(self.failed)
     }
 
-    fn check(&self, completion: &Completion) -> Result<(), Fault> {
-        match completion.id & !RECEIVE {
-            _ if completion.status != Status::SUCCESS => Err(Fault::Failed),
-            number if number >= self.posted => Err(Fault::Stray),
-            number if number < self.completed => Err(Fault::Duplicate),
-            number if number > self.completed => Err(Fault::Skipped(number - self.completed)),
+    fn check(&self, completion: &Completion) -> Result<(), CompletionFault> {
+        match completion.id & !RECEIVE_FLAG {
+            _ if completion.status != Status::SUCCESS => Err(CompletionFault::Failed),
+            number if number >= self.posted => Err(CompletionFault::Stray),
+            number if number < self.completed => Err(CompletionFault::Duplicate),
+            number if number > self.completed => {
+                Err(CompletionFault::Skipped(number - self.completed))
+            }
             _ => Ok(()),
         }
     }
 }
 
 /// The state of one pass.
-pub(crate) struct Stream {
+pub(crate) struct BwState {
     params: Bw,
     /// The send queue.
-    pub(crate) sends: Queue,
+    pub(crate) sends: QueueCounts,
     /// The receive queue.
-    pub(crate) receives: Queue,
+    pub(crate) receives: QueueCounts,
     /// How many messages are to arrive in all.
-    incoming: u64,
-    /// The index of the size that is arriving, and the number of the first message after it.
-    arriving: (usize, u64),
+    expected_messages: u64,
+    /// The index of the size that is arriving.
+    arriving_index: usize,
+    /// The number of the first message after that size.
+    arriving_end: u64,
     /// The numbers of the sends of the present size.
-    leaving: Range<u64>,
+    size_sends: Range<u64>,
     /// When each outstanding send was posted.
-    times: KVVec<u64>,
-    began: u64,
+    post_times: KVVec<u64>,
+    /// When the first send of the present size was posted.
+    first_post: u64,
     /// When the latest send completed.
-    ended: u64,
-    peak: Peak,
+    last_completion: u64,
+    peak: PeakRate,
 }
 
-impl Stream {
-    /// Opens the books.
+impl BwState {
+    /// Creates the state for the start of a pass.
     pub(crate) fn new(params: Bw, role: Role) -> Result<Self> {
         let receiving = params.op == Op::Send && params.is_target(role);
         let all: u64 = params.sizes().map(|(_, iters)| u64::from(iters)).sum();
         Ok(Self {
             params,
-            sends: Queue::default(),
-            receives: Queue::default(),
-            incoming: if receiving { all } else { 0 },
-            arriving: (0, params.nth_size(0).map_or(0, |(_, iters)| iters.into())),
-            leaving: 0..0,
-            times: KVVec::from_elem(0, params.tx_depth as usize, GFP_KERNEL)?,
-            began: 0,
-            ended: 0,
-            peak: Peak::new()?,
+            sends: QueueCounts::default(),
+            receives: QueueCounts::default(),
+            expected_messages: if receiving { all } else { 0 },
+            arriving_index: 0,
+            arriving_end: params.nth_size(0).map_or(0, |(_, iters)| iters.into()),
+            size_sends: 0..0,
+            post_times: KVVec::from_elem(0, params.tx_depth as usize, GFP_KERNEL)?,
+            first_post: 0,
+            last_completion: 0,
+            peak: PeakRate::new()?,
         })
     }
 
     /// Starts on the next size, of which there are `messages` to send.
     pub(crate) fn begin(&mut self, messages: u32) {
-        self.leaving = self.sends.posted..self.sends.posted + u64::from(messages);
+        self.size_sends = self.sends.posted..self.sends.posted + u64::from(messages);
         self.peak.reset();
     }
 
@@ -110,18 +116,19 @@ impl Stream {
     ///
     /// The peer has room for the first `credit` messages of the pass.
     pub(crate) fn next_sends(&mut self, credit: u64, now: u64) -> Range<u64> {
-        let (first, depth) = (self.sends.posted, u64::from(self.params.tx_depth));
+        let first = self.sends.posted;
+        let depth = u64::from(self.params.tx_depth);
         let end = (self.sends.completed + depth)
-            .min(self.leaving.end)
+            .min(self.size_sends.end)
             .min(credit)
             .max(first);
         for number in first..end {
-            if let Some(time) = self.times.get_mut((number % depth) as usize) {
+            if let Some(time) = self.post_times.get_mut((number % depth) as usize) {
                 *time = now;
             }
         }
-        if first == self.leaving.start {
-            self.began = now;
+        if first == self.size_sends.start {
+            self.first_post = now;
         }
         self.sends.posted = end;
         first..end
@@ -131,7 +138,7 @@ impl Stream {
     pub(crate) fn next_receives(&mut self) -> Range<u64> {
         let first = self.receives.posted;
         self.receives.posted = self.receives.completed + u64::from(self.params.receives());
-        RECEIVE + first..RECEIVE + self.receives.posted
+        RECEIVE_FLAG + first..RECEIVE_FLAG + self.receives.posted
     }
 
     /// Counts a completion that was polled by `now`. Returns its latency, if it is of a send.
@@ -139,18 +146,22 @@ impl Stream {
         &mut self,
         completion: Completion,
         now: u64,
-    ) -> Result<Option<u64>, Failure> {
-        let result = match completion.is_receive() {
-            true => self.received(&completion).map(|()| None),
-            false => self.sends.check(&completion).map(|()| Some(self.sent(now))),
+    ) -> Result<Option<u64>, BadCompletion> {
+        let result = if completion.is_receive() {
+            self.count_receive(&completion).map(|()| None)
+        } else {
+            self.sends
+                .check(&completion)
+                .map(|()| Some(self.count_send(now)))
         };
         result.map_err(|fault| {
-            let queue = match completion.is_receive() {
-                true => &mut self.receives,
-                false => &mut self.sends,
+            let queue = if completion.is_receive() {
+                &mut self.receives
+            } else {
+                &mut self.sends
             };
             queue.failed += 1;
-            Failure {
+            BadCompletion {
                 fault,
                 completion,
                 posted: queue.posted,
@@ -159,43 +170,42 @@ impl Stream {
         })
     }
 
-    fn received(&mut self, completion: &Completion) -> Result<(), Fault> {
+    fn count_receive(&mut self, completion: &Completion) -> Result<(), CompletionFault> {
         self.receives.check(completion)?;
         if !self.is_expecting() {
-            return Err(Fault::Extra);
+            return Err(CompletionFault::Extra);
         }
-        let (index, end) = &mut self.arriving;
-        if self.receives.completed == *end {
-            *index += 1;
-            *end += self
-                .params
-                .nth_size(*index)
-                .map_or(0, |(_, iters)| u64::from(iters));
+        if self.receives.completed == self.arriving_end {
+            self.arriving_index += 1;
+            let next = self.params.nth_size(self.arriving_index);
+            self.arriving_end += next.map_or(0, |(_, iters)| u64::from(iters));
         }
-        let size = self.params.nth_size(*index).map_or(0, |(size, _)| size);
+        let arriving = self.params.nth_size(self.arriving_index);
+        let size = arriving.map_or(0, |(size, _)| size);
         if completion.bytes != size {
-            return Err(Fault::Length(size));
+            return Err(CompletionFault::Length(size));
         }
         self.receives.completed += 1;
         Ok(())
     }
 
-    fn sent(&mut self, now: u64) -> u64 {
+    /// Counts the oldest outstanding send as completed, and returns its latency.
+    fn count_send(&mut self, now: u64) -> u64 {
         let number = self.sends.completed;
         let posted = self
-            .times
+            .post_times
             .get((number % u64::from(self.params.tx_depth)) as usize);
         let posted = posted.copied().unwrap_or(now);
         self.sends.completed += 1;
         self.peak.add(posted, now);
-        self.ended = now;
+        self.last_completion = now;
         now.saturating_sub(posted)
     }
 
     /// Returns the timing of the present size, once all its sends have completed.
     pub(crate) fn timing(&self) -> Option<Timing> {
-        (self.sends.completed == self.leaving.end).then(|| Timing {
-            nanos: self.ended.saturating_sub(self.began),
+        (self.sends.completed == self.size_sends.end).then(|| Timing {
+            nanos: self.last_completion.saturating_sub(self.first_post),
             peak: self
                 .peak
                 .best()
@@ -205,54 +215,35 @@ impl Stream {
 
     /// Tells whether messages are still to arrive.
     pub(crate) fn is_expecting(&self) -> bool {
-        self.receives.completed < self.incoming
-    }
-}
-
-/// Times how long neither side has got any further.
-#[derive(Default)]
-pub(crate) struct Headway {
-    most: [u64; 2],
-    idle: u32,
-}
-
-impl Headway {
-    /// Counts a tick, at which the sides claim `counts`. Returns the ticks since one was a record.
-    pub(crate) fn tick(&mut self, counts: [u64; 2]) -> u32 {
-        self.idle = self.idle.saturating_add(1);
-        for (most, count) in self.most.iter_mut().zip(counts) {
-            if count > *most {
-                (*most, self.idle) = (count, 0);
-            }
-        }
-        self.idle
+        self.receives.completed < self.expected_messages
     }
 }
 
 /// The figures of one size, over all passes.
-pub(crate) struct Row {
-    size: u32,
+pub(crate) struct SizeStats {
+    /// The bytes in a message.
+    pub(crate) size: u32,
     iters: u32,
     /// For each direction, the messages and their timing.
-    flows: [(u64, Timing); 2],
+    directions: [(u64, Timing); 2],
     /// From post to completion, for this side's sends.
     pub(crate) latency: Latency,
 }
 
-impl Row {
+impl SizeStats {
     /// Creates the row for `iters` messages of `size` in each pass.
     pub(crate) fn new((size, iters): (u32, u32)) -> Result<Self> {
         Ok(Self {
             size,
             iters,
-            flows: Default::default(),
+            directions: Default::default(),
             latency: Latency::new()?,
         })
     }
 
     /// Adds one pass of this side's sends, and of the peer's.
     pub(crate) fn add(&mut self, timings: [Option<Timing>; 2]) {
-        for ((messages, sum), timing) in self.flows.iter_mut().zip(timings) {
+        for ((messages, sum), timing) in self.directions.iter_mut().zip(timings) {
             if let Some(timing) = timing {
                 *messages += u64::from(self.iters);
                 sum.nanos = sum.nanos.saturating_add(timing.nanos);
@@ -261,9 +252,10 @@ impl Row {
         }
     }
 
+    /// Adds up a figure of both directions.
     fn sum(&self, of: impl Fn(u64, Timing) -> u64) -> u64 {
         let rates = self
-            .flows
+            .directions
             .iter()
             .map(|&(messages, timing)| of(messages, timing));
         rates.fold(0, u64::saturating_add)
@@ -278,26 +270,31 @@ impl Row {
         self.sum(|messages, _| messages) > 0
     }
 
-    /// Returns the size, and the average bandwidth of both directions together in MiB/s.
-    pub(crate) fn average(&self) -> (u32, Fraction) {
-        let average = self.sum(|messages, it| rate(messages, it.nanos));
-        (self.size, self.mib_per_second(average))
+    /// Returns the average message rate of both directions together.
+    fn average_rate(&self) -> u64 {
+        self.sum(|messages, timing| rate(messages, timing.nanos))
+    }
+
+    /// Returns the average bandwidth of both directions together, in MiB/s.
+    pub(crate) fn average(&self) -> Fraction {
+        self.mib_per_second(self.average_rate())
     }
 
     /// Returns the row for a report.
     pub(crate) fn record(&self) -> Result<Record> {
-        let peak = self.sum(|messages, it| it.peak.max(rate(messages, it.nanos)));
+        // The peak is not taken from a run that was too short to time, so it can be the lower one.
+        let peak = self.sum(|messages, timing| timing.peak.max(rate(messages, timing.nanos)));
         let micros = |percent| {
             self.latency
                 .percentile(percent)
-                .map(|it| Fraction(it, 1000))
+                .map(|nanos| Fraction(nanos, 1000))
         };
         record! {
             "bytes": self.size,
             "iterations": self.iters,
             "peak_mib_s": self.mib_per_second(peak),
-            "average_mib_s": self.average().1,
-            "mpps": Fraction(self.sum(|messages, it| rate(messages, it.nanos)), 1_000_000_000),
+            "average_mib_s": self.average(),
+            "mpps": Fraction(self.average_rate(), 1_000_000_000),
             "median_us": micros(50),
             "p99_us": micros(99),
             "max_us": micros(100),

@@ -2,7 +2,7 @@
 
 //! What can be wrong with a completion, and the finding for it.
 
-use super::{payload::Damage, Role};
+use super::{payload::Corruption, Role};
 use crate::{
     ib::types::{Completion, Status},
     report::{record, Finding, Kind},
@@ -11,9 +11,9 @@ use crate::{
 use core::fmt;
 use kernel::prelude::*;
 
-/// A completion that must not be.
+/// What is wrong with a completion.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Fault {
+pub(crate) enum CompletionFault {
     /// Its status is an error.
     Failed,
     /// Its request has completed before.
@@ -27,42 +27,48 @@ pub(crate) enum Fault {
     /// Its message should have this length.
     Length(u32),
     /// Its message is not what was sent.
-    Corrupt(Damage),
+    Corrupt(Corruption),
 }
 
-/// A fault, and the counts when it was seen.
+/// A completion that is wrong, and the counts when it was polled.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Failure {
+pub(crate) struct BadCompletion {
     /// What is wrong.
-    pub(crate) fault: Fault,
-    /// With which completion.
+    pub(crate) fault: CompletionFault,
+    /// The completion.
     pub(crate) completion: Completion,
-    /// Requests posted on queues of its sort.
+    /// Requests posted on queues of the same kind, send or receive.
     pub(crate) posted: u64,
-    /// How many of those had completed well.
+    /// How many of those had completed successfully.
     pub(crate) completed: u64,
 }
 
-impl Failure {
+impl BadCompletion {
     /// Tells whether this only follows from an error that is reported elsewhere.
     pub(crate) fn is_flush(&self) -> bool {
-        self.fault == Fault::Failed && self.completion.status == Status::FLUSHED
+        self.fault == CompletionFault::Failed && self.completion.status == Status::FLUSHED
     }
 
-    /// Tells whether a sound device would show this too, given a peer that misbehaves or leaves.
+    /// Tells whether a healthy device would show this too, given a peer that misbehaves or leaves.
     pub(crate) fn peer_could_cause(&self) -> bool {
         match self.fault {
-            Fault::Failed => self.completion.status.peer_could_cause(),
-            Fault::Length(_) | Fault::Corrupt(_) | Fault::Extra => true,
-            Fault::Duplicate | Fault::Stray | Fault::Skipped(_) => false,
+            CompletionFault::Failed => self.completion.status.peer_could_cause(),
+            CompletionFault::Length(_) | CompletionFault::Corrupt(_) | CompletionFault::Extra => {
+                true
+            }
+            CompletionFault::Duplicate | CompletionFault::Stray | CompletionFault::Skipped(_) => {
+                false
+            }
         }
     }
 
-    /// Keeps the first failure, unless it is a flush and `later` is an error that explains it.
+    /// Returns the one to report: this one, unless it is a flush and `later` is an error that explains it.
     pub(crate) fn or_cause(self, later: Self) -> Self {
-        match self.is_flush() && later.fault == Fault::Failed && !later.is_flush() {
-            true => later,
-            false => self,
+        let is_cause = later.fault == CompletionFault::Failed && !later.is_flush();
+        if self.is_flush() && is_cause {
+            later
+        } else {
+            self
         }
     }
 
@@ -79,7 +85,9 @@ impl Failure {
             completed,
             ..
         } = *self;
-        let (queue, status, vendor) = (completion.queue(), completion.status, completion.vendor);
+        let queue = completion.queue();
+        let status = completion.status;
+        let vendor = completion.vendor;
         let place = match qp {
             Some(number) => text!("on QP {number} of the {side}")?,
             None => text!("on an unknown QP of the {side}")?,
@@ -88,7 +96,7 @@ impl Failure {
             "side": side.name(), "qp": qp, "queue": queue, "posted": posted, "completed": completed,
         }?;
         let (kind, fault, summary) = match self.fault {
-            Fault::Failed => {
+            CompletionFault::Failed => {
                 let cause = status.cause();
                 facts.set("status", status.name())?;
                 facts.set("status_code", status.0)?;
@@ -100,30 +108,30 @@ impl Failure {
                 );
                 (Kind::Data, "error-completion", summary)
             }
-            Fault::Duplicate => {
+            CompletionFault::Duplicate => {
                 let summary = text!("a {queue} completed twice {place}, {when}");
                 (Kind::Conformance, "duplicate", summary)
             }
-            Fault::Extra => {
+            CompletionFault::Extra => {
                 let summary = text!("a message arrived that was not due {place}, {when}");
                 (Kind::Conformance, "extra", summary)
             }
-            Fault::Stray => {
+            CompletionFault::Stray => {
                 let summary = text!("a {queue} that was never posted completed {place}, {when}");
                 (Kind::Conformance, "stray", summary)
             }
-            Fault::Skipped(count) => {
+            CompletionFault::Skipped(count) => {
                 facts.set("skipped", count)?;
                 let summary =
                     text!("a {queue} completed before {count} earlier ones {place}, {when}");
                 (Kind::LostCompletion, "skipped", summary)
             }
-            Fault::Length(sent) => {
+            CompletionFault::Length(sent) => {
                 let bytes = completion.bytes;
                 let summary = text!("a message of {sent} bytes arrived as {bytes} {place}, {when}");
                 (Kind::Data, "length", summary)
             }
-            Fault::Corrupt(Damage {
+            CompletionFault::Corrupt(Corruption {
                 offset,
                 expected,
                 found,

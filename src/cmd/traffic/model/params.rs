@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the two sides of a run agree on, and the sizes that follow from it.
+//! What the two sides of a run agree on, and the sizes that follow from params.
 
 use super::Role;
 use crate::{
@@ -12,21 +12,22 @@ use core::fmt;
 /// The most QPs on each side of a `pingpong`.
 pub(crate) const MAX_QPS: u32 = 1 << 18;
 /// The largest message of a `pingpong`.
-pub(crate) const LARGEST_PING: u32 = 1 << 20;
+pub(crate) const MAX_PINGPONG_SIZE: u32 = 1 << 20;
 /// The largest message of a `bw`.
-pub(crate) const LARGEST: u32 = 8 << 20;
-/// The number of sizes in a sweep, which are the powers of two from 2 to [`LARGEST`].
-pub(crate) const SIZES: usize = LARGEST.ilog2() as usize;
+pub(crate) const MAX_BW_SIZE: u32 = 8 << 20;
+/// The number of sizes in a sweep, which are the powers of two from 2 to [`MAX_BW_SIZE`].
+pub(crate) const SWEEP_SIZES: usize = MAX_BW_SIZE.ilog2() as usize;
 /// The most rounds or iterations.
 pub(crate) const MAX_REPEATS: u32 = 1_000_000_000;
 /// The deepest queue of a `bw`.
-pub(crate) const DEEPEST: u32 = 1 << 16;
+pub(crate) const MAX_DEPTH: u32 = 1 << 16;
 /// The largest `cqe`.
 pub(crate) const MAX_CQE: u32 = 1 << 22;
-/// The entries that a CQ of a `pingpong` has for strays.
+/// The entries that a CQ of a `pingpong` has to spare, so that a stray completion is reported as one
+/// and not as an overrun.
 const SPARE_CQE: u32 = 2;
-/// What each size moves when iterations are capped.
-const VOLUME: u32 = 16 << 20;
+/// The bytes that are sent at each size when iterations are capped.
+const CAPPED_BYTES: u32 = 16 << 20;
 
 named! {
     /// How completions are noticed.
@@ -50,7 +51,7 @@ named! {
     }
 }
 
-/// The terms of a `pingpong`.
+/// The parameters of a `pingpong`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Pingpong {
     /// QPs on each side.
@@ -59,11 +60,11 @@ pub(crate) struct Pingpong {
     pub(crate) rounds: u32,
     /// Bytes in a message.
     pub(crate) size: u32,
-    /// CQs that the QPs are dealt to in turn.
+    /// CQs, which the QPs are assigned to round-robin.
     pub(crate) cqs: u32,
     /// How completions are noticed.
     pub(crate) mode: Mode,
-    /// Whether receives have as many CQs again.
+    /// Whether receives have that many more CQs of their own.
     pub(crate) split: bool,
     /// Whether receives go to one SRQ.
     pub(crate) srq: bool,
@@ -78,10 +79,10 @@ impl Pingpong {
     /// Returns the indices of the send CQ and the receive CQ of a QP.
     pub(crate) fn cqs_of(&self, qp: u32) -> [usize; 2] {
         let send = qp % self.cqs.max(1);
-        [send, send + self.cqs * u32::from(self.split)].map(|it| it as usize)
+        [send, send + self.cqs * u32::from(self.split)].map(|index| index as usize)
     }
 
-    /// Returns the size of a CQ that holds all that can be outstanding, and a stray or two.
+    /// Returns the size of a CQ that holds all that can be outstanding, and [`SPARE_CQE`] more.
     ///
     /// The peer chooses which QPs take the receives of an SRQ, so one CQ can get them all.
     pub(crate) fn cqe(&self) -> u32 {
@@ -90,18 +91,18 @@ impl Pingpong {
         receives + if self.split { 0 } else { sends } + SPARE_CQE
     }
 
-    /// Returns the fewest `cqs` for which [`Self::cqe`] is within `room`, or 1 if none is.
-    pub(crate) fn fewest_cqs(&self, room: u32) -> u32 {
-        let room = room.saturating_sub(SPARE_CQE);
-        let each = match (self.srq, self.split) {
+    /// Returns the fewest `cqs` for which [`Self::cqe`] is within `max_cqe`, or 1 if none is.
+    pub(crate) fn fewest_cqs(&self, max_cqe: u32) -> u32 {
+        let max_cqe = max_cqe.saturating_sub(SPARE_CQE);
+        let qps_per_cq = match (self.srq, self.split) {
             (true, true) => 0,
-            (true, false) => room.saturating_sub(self.qps),
-            (false, true) => room,
-            (false, false) => room / 2,
+            (true, false) => max_cqe.saturating_sub(self.qps),
+            (false, true) => max_cqe,
+            (false, false) => max_cqe / 2,
         };
-        match each {
+        match qps_per_cq {
             0 => 1,
-            _ => self.qps.div_ceil(each),
+            _ => self.qps.div_ceil(qps_per_cq),
         }
     }
 
@@ -111,7 +112,7 @@ impl Pingpong {
     }
 }
 
-/// The terms of a `bw`.
+/// The parameters of a `bw`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Bw {
     /// The operation.
@@ -135,26 +136,26 @@ pub(crate) struct Bw {
 impl Bw {
     /// Returns each size, with its number of messages.
     pub(crate) fn sizes(self) -> impl Iterator<Item = (u32, u32)> + Clone {
-        (0..SIZES).map_while(move |index| self.nth_size(index))
+        (0..SWEEP_SIZES).map_while(move |index| self.nth_size(index))
     }
 
     /// Returns one of [`Self::sizes`].
     pub(crate) fn nth_size(&self, index: usize) -> Option<(u32, u32)> {
         let size = match self.size {
             Some(size) => (index == 0).then_some(size),
-            None => (index < SIZES).then(|| 2 << index),
+            None => (index < SWEEP_SIZES).then(|| 2 << index),
         }?;
-        let most = if self.capped {
-            (VOLUME / size.max(1)).max(4)
+        let max = if self.capped {
+            (CAPPED_BYTES / size.max(1)).max(4)
         } else {
             u32::MAX
         };
-        Some((size, self.iters.min(most)))
+        Some((size, self.iters.min(max)))
     }
 
     /// Returns the largest size.
     pub(crate) fn largest(&self) -> u32 {
-        self.size.unwrap_or(LARGEST)
+        self.size.unwrap_or(MAX_BW_SIZE)
     }
 
     /// Tells whether `role` posts sends.
@@ -172,13 +173,15 @@ impl Bw {
         self.rx_depth * u32::from(self.op == Op::Send)
     }
 
-    /// Returns the least `cqe` that holds a flush of both queues.
+    /// Returns the smallest `cqe` that holds a flush of both queues.
     pub(crate) fn safe_cqe(&self) -> u32 {
         self.tx_depth + self.receives()
     }
 
     /// Returns the ticks that the largest message is given to travel, before a stall can begin.
-    pub(crate) fn transit(&self) -> u32 {
+    ///
+    /// That allows for a link as slow as 1.25 MiB/s.
+    pub(crate) fn transit_ticks(&self) -> u32 {
         self.largest() >> 17
     }
 }
@@ -195,20 +198,21 @@ pub(crate) enum TestParams {
 impl TestParams {
     /// Tells whether every number is in its range. All other methods rely on that.
     pub(crate) fn is_valid(&self) -> bool {
-        let within = |pairs: &[(u32, u32)]| pairs.iter().all(|(it, most)| (1..=*most).contains(it));
+        let within =
+            |pairs: &[(u32, u32)]| pairs.iter().all(|(value, max)| (1..=*max).contains(value));
         match self {
-            Self::Pingpong(it) => within(&[
-                (it.qps, MAX_QPS),
-                (it.rounds, MAX_REPEATS),
-                (it.size, LARGEST_PING),
-                (it.cqs, it.qps),
+            Self::Pingpong(params) => within(&[
+                (params.qps, MAX_QPS),
+                (params.rounds, MAX_REPEATS),
+                (params.size, MAX_PINGPONG_SIZE),
+                (params.cqs, params.qps),
             ]),
-            Self::Bw(it) => within(&[
-                (it.largest(), LARGEST),
-                (it.iters, MAX_REPEATS),
-                (it.tx_depth, DEEPEST),
-                (it.rx_depth, DEEPEST),
-                (it.cqe, MAX_CQE),
+            Self::Bw(params) => within(&[
+                (params.largest(), MAX_BW_SIZE),
+                (params.iters, MAX_REPEATS),
+                (params.tx_depth, MAX_DEPTH),
+                (params.rx_depth, MAX_DEPTH),
+                (params.cqe, MAX_CQE),
             ]),
         }
     }
@@ -221,10 +225,10 @@ impl TestParams {
         }
     }
 
-    /// Returns how many connections a pass makes, with the one that controls it.
+    /// Returns how many connections a pass makes, with the one that controls params.
     pub(crate) fn connections(&self) -> u64 {
         match self {
-            Self::Pingpong(it) => u64::from(it.qps) + 1,
+            Self::Pingpong(params) => u64::from(params.qps) + 1,
             Self::Bw(_) => 2,
         }
     }
@@ -232,7 +236,7 @@ impl TestParams {
     /// Returns how many CQs a side has, with that of the control connection.
     pub(crate) fn cqs(&self) -> u64 {
         match self {
-            Self::Pingpong(it) => u64::from(it.all_cqs()) + 1,
+            Self::Pingpong(params) => u64::from(params.all_cqs()) + 1,
             Self::Bw(_) => 2,
         }
     }
@@ -240,8 +244,8 @@ impl TestParams {
     /// Returns the sizes of each QP and CQ, for messages of `sges` entries.
     pub(crate) fn attrs(&self, sges: u32) -> ObjectAttrs {
         let (cqe, send_wr, recv_wr) = match self {
-            Self::Pingpong(it) => (it.cqe(), 1, u32::from(!it.srq)),
-            Self::Bw(it) => (it.cqe, it.tx_depth, it.receives().max(1)),
+            Self::Pingpong(params) => (params.cqe(), 1, u32::from(!params.srq)),
+            Self::Bw(params) => (params.cqe, params.tx_depth, params.receives().max(1)),
         };
         let queues = QpCap {
             send_wr,
@@ -268,11 +272,12 @@ impl TestParams {
     /// Returns the bytes that one side takes for its messages and its control connection.
     pub(crate) fn buffer_bytes(&self) -> u64 {
         let messages = match self {
-            Self::Pingpong(it) => {
-                let each = 2 * it.stride() as u64 + 512;
-                each * u64::from(it.qps) + u64::from(it.size)
+            Self::Pingpong(params) => {
+                // Each QP has two messages, and some state.
+                let per_qp = 2 * params.stride() as u64 + 512;
+                per_qp * u64::from(params.qps) + u64::from(params.size)
             }
-            Self::Bw(it) => it.largest().next_power_of_two().into(),
+            Self::Bw(params) => params.largest().next_power_of_two().into(),
         };
         messages + (1 << 20)
     }
@@ -285,11 +290,11 @@ impl TestParams {
     }
 }
 
-/// Writes the command so that parsing it gives the same terms.
+/// Writes the command so that parsing params gives the same parameters.
 impl fmt::Display for TestParams {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Pingpong(it) => {
+            Self::Pingpong(params) => {
                 let Pingpong {
                     qps,
                     rounds,
@@ -297,26 +302,31 @@ impl fmt::Display for TestParams {
                     cqs,
                     mode,
                     ..
-                } = it;
+                } = params;
                 write!(
                     f,
                     "pingpong qps={qps} rounds={rounds} size={size} cqs={cqs} mode={mode}"
                 )?;
-                write!(f, " split={} srq={}", u8::from(it.split), u8::from(it.srq))
+                write!(
+                    f,
+                    " split={} srq={}",
+                    u8::from(params.split),
+                    u8::from(params.srq)
+                )
             }
-            Self::Bw(it) => {
-                match it.size {
-                    Some(size) => write!(f, "bw op={} size={size}", it.op)?,
-                    None => write!(f, "bw op={} size=all", it.op)?,
+            Self::Bw(params) => {
+                match params.size {
+                    Some(size) => write!(f, "bw op={} size={size}", params.op)?,
+                    None => write!(f, "bw op={} size=all", params.op)?,
                 }
-                if !it.capped {
-                    write!(f, " iters={}", it.iters)?;
+                if !params.capped {
+                    write!(f, " iters={}", params.iters)?;
                 }
-                write!(f, " tx_depth={}", it.tx_depth)?;
-                if it.op == Op::Send {
-                    write!(f, " rx_depth={}", it.rx_depth)?;
+                write!(f, " tx_depth={}", params.tx_depth)?;
+                if params.op == Op::Send {
+                    write!(f, " rx_depth={}", params.rx_depth)?;
                 }
-                write!(f, " cqe={} bidir={}", it.cqe, u8::from(it.bidir))
+                write!(f, " cqe={} bidir={}", params.cqe, u8::from(params.bidir))
             }
         }
     }

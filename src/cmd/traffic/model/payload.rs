@@ -5,7 +5,7 @@
 use super::Role;
 use crate::util::random::Random;
 
-/// Names one message.
+/// Identifies one message, and so its contents.
 #[derive(Clone, Copy)]
 pub(crate) struct Payload {
     /// The seed of the run.
@@ -20,7 +20,7 @@ pub(crate) struct Payload {
 
 /// How a message differs from what was sent.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Damage {
+pub(crate) struct Corruption {
     /// The first wrong byte.
     pub(crate) offset: usize,
     /// What it should be.
@@ -33,8 +33,8 @@ pub(crate) struct Damage {
 
 impl Payload {
     fn words(self) -> Random {
-        let name = u64::from(self.qp) << 33 | u64::from(self.round) << 1 | self.sender as u64;
-        Random::new(self.seed ^ Random::new(name).bits())
+        let id = u64::from(self.qp) << 33 | u64::from(self.round) << 1 | self.sender as u64;
+        Random::new(self.seed ^ Random::new(id).bits())
     }
 
     /// Fills `message`.
@@ -47,22 +47,23 @@ impl Payload {
     }
 
     /// Compares `message` with what [`Self::write`] gives.
-    pub(crate) fn check(self, message: &[u8]) -> Result<(), Damage> {
-        let (mut words, mut damage) = (self.words(), None);
+    pub(crate) fn check(self, message: &[u8]) -> Result<(), Corruption> {
+        let mut words = self.words();
+        let mut corruption = None;
         for (index, part) in message.chunks(8).enumerate() {
             let pairs = part.iter().zip(words.bits().to_le_bytes()).enumerate();
-            for (at, (&found, expected)) in pairs.filter(|(_, pair)| *pair.0 != pair.1) {
-                let offset = index * 8 + at;
-                damage
-                    .get_or_insert(Damage {
-                        offset,
+            for (at, (&found, expected)) in pairs {
+                if found != expected {
+                    let first = Corruption {
+                        offset: index * 8 + at,
                         expected,
                         found,
                         bytes: 0,
-                    })
-                    .bytes += 1;
+                    };
+                    corruption.get_or_insert(first).bytes += 1;
+                }
             }
         }
-        damage.map_or(Ok(()), Err)
+        corruption.map_or(Ok(()), Err)
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Peak bandwidth as perftest defines it: the best rate of any run of consecutive messages, from
+//! PeakRate bandwidth as perftest defines it: the best rate of any run of consecutive messages, from
 //! the post of the first to the completion of the last.
 //!
 //! perftest keeps every timestamp and tries all pairs. Plotted as time over message number, the best
@@ -38,7 +38,7 @@ impl Point {
 }
 
 /// Finds the fastest run among messages that complete in the order of their posts.
-pub(crate) struct Peak {
+pub(crate) struct PeakRate {
     /// A ring that holds the hull, from `first` up to `end`.
     hull: KVVec<Point>,
     first: usize,
@@ -47,7 +47,7 @@ pub(crate) struct Peak {
     best: Option<Point>,
 }
 
-impl Peak {
+impl PeakRate {
     /// Allocates all the memory that it needs.
     pub(crate) fn new() -> Result<Self> {
         Ok(Self {
@@ -61,7 +61,10 @@ impl Peak {
 
     /// Forgets all messages.
     pub(crate) fn reset(&mut self) {
-        (self.first, self.end, self.completed, self.best) = (0, 0, 0, None);
+        self.first = 0;
+        self.end = 0;
+        self.completed = 0;
+        self.best = None;
     }
 
     fn post(&self, position: usize) -> Point {
@@ -69,9 +72,11 @@ impl Peak {
         post.copied().unwrap_or_default()
     }
 
+    /// Adds a post to the hull, and removes those that it hides.
     fn push(&mut self, post: Point) {
         while self.end - self.first >= 2 {
-            let (previous, last) = (self.post(self.end - 2), self.post(self.end - 1));
+            let previous = self.post(self.end - 2);
+            let last = self.post(self.end - 1);
             if post.since(last).is_faster_than(last.since(previous)) {
                 break;
             }
@@ -97,14 +102,15 @@ impl Peak {
             messages: self.completed,
             nanos: completed,
         };
-        // A post that a later one beats now can never begin the best run of all.
+        // If a later post gives a faster run now, the earlier one cannot begin the best run of all.
         let mut run = completion.since(self.post(self.first));
         while self.end - self.first >= 2 {
             let shorter = completion.since(self.post(self.first + 1));
             if !shorter.is_faster_than(run) {
                 break;
             }
-            (run, self.first) = (shorter, self.first + 1);
+            run = shorter;
+            self.first += 1;
         }
         // A clock that is too coarse to time a run says nothing about its rate.
         if run.nanos > 0 && self.best.is_none_or(|best| run.is_faster_than(best)) {

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The books of one side of a `pingpong`: what each QP has posted and is waiting for.
+//! The state of one side of a `pingpong`: what each QP has posted and is waiting for.
 //!
-//! A QP has at most one send outstanding. There are as many receive slots as QPs, each of which is
-//! its QP's own unless they are on an SRQ.
+//! A QP has at most one send outstanding. There are as many receive slots as QPs. Without an SRQ,
+//! each QP receives into the slot of its own index.
 
-use super::{params::Pingpong, Failure, Fault, Role, RECEIVE};
+use super::{params::Pingpong, BadCompletion, CompletionFault, Role, RECEIVE_FLAG, SUSPECT_TICKS};
 use crate::{
     ib::types::{Completion, Status},
     util::{
@@ -16,14 +16,12 @@ use crate::{
 use core::{fmt, sync::atomic::Ordering::Relaxed};
 use kernel::prelude::*;
 
-/// A QP is stuck among others that work once one of them is this many rounds further on.
-const OVERTAKEN: u32 = 4;
-/// Once there is a stall, a QP that has waited this many ticks is named too.
-pub(crate) const SUSPECT: u32 = 20;
+/// While other QPs make progress, a QP is stuck only once one of them has gained this many rounds.
+const OVERTAKE_ROUNDS: u32 = 4;
 
 named! {
     /// What a QP is waiting for.
-    Step {
+    StuckStep {
         /// Its send has not completed, and there is no sign that it arrived.
         Send = "send",
         /// Its send was answered, and has not completed.
@@ -35,29 +33,35 @@ named! {
     }
 }
 
+/// How far one QP has got.
 #[derive(Clone, Copy, Default)]
-struct Player {
+struct QpProgress {
     key: u64,
+    /// Sends posted.
     posted: u32,
+    /// Sends completed.
     sent: u32,
+    /// Receives completed.
     received: u32,
     /// The tick of its last send.
-    began: u32,
-    /// The tick of its last send or completion, and the leading round then.
-    moved: u32,
-    mark: u32,
-    queued: bool,
+    last_send: u32,
+    /// The tick of its last send or completion.
+    last_active: u32,
+    /// The highest round of any QP at that time.
+    leading_round: u32,
+    is_queued: bool,
 }
 
+/// How many receives have been posted into one part of the buffer, and have completed.
 #[derive(Clone, Copy, Default)]
-struct Slot {
+struct ReceiveSlot {
     posted: u32,
     done: u32,
 }
 
 /// One message, to be sent or just received.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Turn {
+pub(crate) struct Transfer {
     /// The index of its QP.
     pub(crate) qp: u32,
     /// Its round, from 0.
@@ -66,20 +70,20 @@ pub(crate) struct Turn {
     pub(crate) slot: u32,
 }
 
-impl Turn {
+impl Transfer {
     /// Returns the identifier of the send.
     pub(crate) fn id(&self) -> u64 {
         u64::from(self.slot) << 32 | u64::from(self.round)
     }
 }
 
-/// A QP that is not getting on.
+/// A QP that is making no progress.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Stuck {
+pub(crate) struct StuckQp {
     /// Its index.
     pub(crate) qp: u32,
     /// What it waits for.
-    pub(crate) step: Step,
+    pub(crate) step: StuckStep,
     /// In which round, from 0.
     pub(crate) round: u32,
     /// For how many ticks.
@@ -91,61 +95,66 @@ pub(crate) struct Stuck {
 pub(crate) struct PingpongState {
     params: Pingpong,
     role: Role,
-    players: KVVec<Player>,
+    qps: KVVec<QpProgress>,
     by_key: Table<1>,
-    slots: KVVec<Slot>,
-    /// A ring of the QPs whose turn it is to send, and how many have joined and left it.
+    slots: KVVec<ReceiveSlot>,
+    /// A ring of the QPs that are ready to send. Its tail is `queued`, and its head `posted`.
     queue: KVVec<u32>,
-    joined: u64,
+    queued: u64,
+    /// Sends posted, and completed.
     posted: u64,
     sent: u64,
+    /// Receives posted, and completed.
     receives: u64,
     received: u64,
-    leader: u32,
+    /// The most receives that any QP has completed.
+    leading_round: u32,
     tick: u32,
+    /// The tick of the last completion on any QP.
     last_completion: u32,
-    /// The most exchanges that may be young and unanswered, and those of even and odd ticks. Older
-    /// ones do not count, so that stuck QPs cannot keep the rest from being tried.
+    /// The most exchanges that may be recent and unanswered.
     burst: u32,
-    young: [u32; 2],
+    /// The unanswered exchanges of this tick and the last, by the tick's parity. Older ones do not
+    /// count, so that stuck QPs cannot keep the rest from being tried.
+    recent: [u32; 2],
 }
 
 impl PingpongState {
-    /// Opens the books, with no QP enrolled.
+    /// Creates the state for the start of a pass, with no QPs yet.
     pub(crate) fn new(params: Pingpong, role: Role, burst: u32) -> Result<Self> {
         let qps = params.qps as usize;
         Ok(Self {
             params,
             role,
-            players: KVVec::with_capacity(qps, GFP_KERNEL)?,
+            qps: KVVec::with_capacity(qps, GFP_KERNEL)?,
             by_key: Table::new(qps * 4)?,
-            slots: KVVec::from_elem(Slot::default(), qps, GFP_KERNEL)?,
+            slots: KVVec::from_elem(ReceiveSlot::default(), qps, GFP_KERNEL)?,
             queue: KVVec::from_elem(0, qps, GFP_KERNEL)?,
-            joined: 0,
+            queued: 0,
             posted: 0,
             sent: 0,
             receives: 0,
             received: 0,
-            leader: 0,
+            leading_round: 0,
             tick: 0,
             last_completion: 0,
             burst,
-            young: [0; 2],
+            recent: [0; 2],
         })
     }
 
     /// Adds the next QP, whose completions have `key` as their `qp`.
-    pub(crate) fn enrol(&mut self, key: u64) -> Result {
-        let qp = self.players.len() as u32;
-        self.players.push(
-            Player {
+    pub(crate) fn add_qp(&mut self, key: u64) -> Result {
+        let qp = self.qps.len() as u32;
+        self.qps.push(
+            QpProgress {
                 key,
-                ..Player::default()
+                ..QpProgress::default()
             },
             GFP_KERNEL,
         )?;
         self.by_key.insert(key, [qp.into()]);
-        self.offer(qp);
+        self.queue_if_ready(qp);
         self.qp_of(key).map(drop).ok_or(ENOSPC)
     }
 
@@ -153,40 +162,44 @@ impl PingpongState {
     pub(crate) fn qp_of(&self, key: u64) -> Option<u32> {
         let [qp] = self.by_key.get(key)?;
         let qp = qp.load(Relaxed) as u32;
-        (self.players.get(qp as usize)?.key == key).then_some(qp)
+        (self.qps.get(qp as usize)?.key == key).then_some(qp)
     }
 
-    /// Queues `qp` if it is its turn to send.
-    fn offer(&mut self, qp: u32) {
-        let Some(player) = self.players.get_mut(qp as usize) else {
+    /// Queues `qp` if its next send is due: the client's after a reply, the server's after a message.
+    fn queue_if_ready(&mut self, qp: u32) {
+        let Some(progress) = self.qps.get_mut(qp as usize) else {
             return;
         };
-        let prompted = player.received >= player.posted + u32::from(self.role == Role::Server);
-        let free = player.sent == player.posted && player.posted < self.params.rounds;
+        let is_due = progress.received >= progress.posted + u32::from(self.role == Role::Server);
+        let has_room = progress.sent == progress.posted && progress.posted < self.params.rounds;
         let tail = self
             .queue
-            .get_mut((self.joined % u64::from(self.params.qps)) as usize);
-        if let (true, Some(tail)) = (prompted && free && !player.queued, tail) {
-            (*tail, player.queued) = (qp, true);
-            self.joined += 1;
+            .get_mut((self.queued % u64::from(self.params.qps)) as usize);
+        if let Some(tail) = tail.filter(|_| is_due && has_room && !progress.is_queued) {
+            *tail = qp;
+            progress.is_queued = true;
+            self.queued += 1;
         }
     }
 
     /// Returns the next send to post, and counts it as posted.
-    pub(crate) fn next_send(&mut self) -> Option<Turn> {
-        if self.posted == self.joined || self.young[0] + self.young[1] >= self.burst {
+    pub(crate) fn next_send(&mut self) -> Option<Transfer> {
+        if self.posted == self.queued || self.recent[0] + self.recent[1] >= self.burst {
             return None;
         }
         let qp = *self
             .queue
             .get((self.posted % u64::from(self.params.qps)) as usize)?;
-        let player = self.players.get_mut(qp as usize)?;
-        let round = player.posted;
-        (player.posted, player.queued) = (round + 1, false);
-        (player.began, player.moved, player.mark) = (self.tick, self.tick, self.leader);
-        self.young[self.tick as usize % 2] += u32::from(self.role == Role::Client);
+        let progress = self.qps.get_mut(qp as usize)?;
+        let round = progress.posted;
+        progress.posted = round + 1;
+        progress.is_queued = false;
+        progress.last_send = self.tick;
+        progress.last_active = self.tick;
+        progress.leading_round = self.leading_round;
+        self.recent[self.tick as usize % 2] += u32::from(self.role == Role::Client);
         self.posted += 1;
-        Some(Turn {
+        Some(Transfer {
             qp,
             round,
             slot: qp,
@@ -201,22 +214,26 @@ impl PingpongState {
         }
         state.posted = state.done.wrapping_add(1);
         self.receives += 1;
-        Some(RECEIVE | u64::from(slot) << 32 | u64::from(state.done))
+        Some(RECEIVE_FLAG | u64::from(slot) << 32 | u64::from(state.done))
     }
 
     /// Counts a completion. Returns the message, if it is of a receive.
-    pub(crate) fn complete(&mut self, completion: Completion) -> Result<Option<Turn>, Failure> {
+    pub(crate) fn complete(
+        &mut self,
+        completion: Completion,
+    ) -> Result<Option<Transfer>, BadCompletion> {
         self.count(completion)
             .map_err(|fault| self.failure(fault, completion))
     }
 
     /// Adds the present counts to `fault`.
-    pub(crate) fn failure(&self, fault: Fault, completion: Completion) -> Failure {
-        let (posted, completed) = match completion.is_receive() {
-            true => (self.receives, self.received),
-            false => (self.posted, self.sent),
+    pub(crate) fn failure(&self, fault: CompletionFault, completion: Completion) -> BadCompletion {
+        let (posted, completed) = if completion.is_receive() {
+            (self.receives, self.received)
+        } else {
+            (self.posted, self.sent)
         };
-        Failure {
+        BadCompletion {
             fault,
             completion,
             posted,
@@ -224,59 +241,64 @@ impl PingpongState {
         }
     }
 
-    fn count(&mut self, completion: Completion) -> Result<Option<Turn>, Fault> {
+    fn count(&mut self, completion: Completion) -> Result<Option<Transfer>, CompletionFault> {
         if completion.status != Status::SUCCESS {
-            return Err(Fault::Failed);
+            return Err(CompletionFault::Failed);
         }
-        let (slot, number) = (
-            ((completion.id & !RECEIVE) >> 32) as u32,
-            completion.id as u32,
-        );
-        let qp = self.qp_of(completion.qp).ok_or(Fault::Stray)?;
-        let player = self.players.get_mut(qp as usize).ok_or(Fault::Stray)?;
+        let slot = ((completion.id & !RECEIVE_FLAG) >> 32) as u32;
+        let number = completion.id as u32;
+        let qp = self.qp_of(completion.qp).ok_or(CompletionFault::Stray)?;
+        let progress = self
+            .qps
+            .get_mut(qp as usize)
+            .ok_or(CompletionFault::Stray)?;
         if slot != qp && !(self.params.srq && completion.is_receive()) {
-            return Err(Fault::Stray);
+            return Err(CompletionFault::Stray);
         }
-        let due = |done: u32, posted: u32| match number {
+        let check_number = |done: u32, posted: u32| match number {
             _ if number == done && done != posted => Ok(()),
-            _ if number < done => Err(Fault::Duplicate),
-            _ => Err(Fault::Stray),
+            _ if number < done => Err(CompletionFault::Duplicate),
+            _ => Err(CompletionFault::Stray),
         };
 
-        let mut turn = None;
+        let mut transfer = None;
         if completion.is_receive() {
-            let state = self.slots.get_mut(slot as usize).ok_or(Fault::Stray)?;
-            due(state.done, state.posted)?;
+            let state = self
+                .slots
+                .get_mut(slot as usize)
+                .ok_or(CompletionFault::Stray)?;
+            check_number(state.done, state.posted)?;
             // The peer sends only when it has had our last message, so this one came twice.
-            let expected = player.posted + u32::from(self.role == Role::Server);
-            if player.received >= expected.min(self.params.rounds) {
-                return Err(Fault::Extra);
+            let expected = progress.posted + u32::from(self.role == Role::Server);
+            if progress.received >= expected.min(self.params.rounds) {
+                return Err(CompletionFault::Extra);
             }
             if completion.bytes != self.params.size {
-                return Err(Fault::Length(self.params.size));
+                return Err(CompletionFault::Length(self.params.size));
             }
-            turn = Some(Turn {
+            transfer = Some(Transfer {
                 qp,
-                round: player.received,
+                round: progress.received,
                 slot,
             });
             state.done = state.posted;
-            player.received += 1;
+            progress.received += 1;
             self.received += 1;
-            self.leader = self.leader.max(player.received);
-            if self.role == Role::Client && self.tick - player.began < 2 {
-                let young = &mut self.young[player.began as usize % 2];
-                *young = young.saturating_sub(1);
+            self.leading_round = self.leading_round.max(progress.received);
+            if self.role == Role::Client && self.tick - progress.last_send < 2 {
+                let recent = &mut self.recent[progress.last_send as usize % 2];
+                *recent = recent.saturating_sub(1);
             }
         } else {
-            due(player.sent, player.posted)?;
-            player.sent += 1;
+            check_number(progress.sent, progress.posted)?;
+            progress.sent += 1;
             self.sent += 1;
         }
-        (player.moved, player.mark) = (self.tick, self.leader);
+        progress.last_active = self.tick;
+        progress.leading_round = self.leading_round;
         self.last_completion = self.tick;
-        self.offer(qp);
-        Ok(turn)
+        self.queue_if_ready(qp);
+        Ok(transfer)
     }
 
     fn total(&self) -> u64 {
@@ -289,7 +311,7 @@ impl PingpongState {
     }
 
     /// Tells whether every send has been posted.
-    pub(crate) fn is_ending(&self) -> bool {
+    pub(crate) fn has_posted_all(&self) -> bool {
         self.posted == self.total()
     }
 
@@ -301,62 +323,62 @@ impl PingpongState {
     /// Counts a tick.
     pub(crate) fn tick(&mut self) {
         self.tick += 1;
-        self.young[self.tick as usize % 2] = 0;
+        self.recent[self.tick as usize % 2] = 0;
     }
 
     /// Returns the QPs that have waited `ticks`, unless the wait is explained by a long queue: that
     /// is, completions keep coming and no QP has got `rounds` ahead meanwhile.
-    fn waiting(&self, ticks: u32, rounds: u32) -> impl Iterator<Item = Stuck> + '_ {
-        let silent = self.tick - self.last_completion >= ticks;
-        self.players
-            .iter()
-            .zip(0..)
-            .filter_map(move |(player, qp)| {
-                let expected = player.posted + u32::from(self.role == Role::Server);
-                let (step, round) = match (player.sent < player.posted, player.received < expected)
-                {
-                    (true, true) => (Step::Send, player.sent),
-                    (true, false) => (Step::SendCompletion, player.sent),
-                    (false, true) if player.received < self.params.rounds => {
-                        (Step::Receive, player.received)
-                    }
-                    _ => return None,
-                };
-                let (waited, completions) =
-                    (self.tick - player.moved, player.sent + player.received);
-                let stuck = waited >= ticks && (silent || self.leader - player.mark >= rounds);
-                stuck.then_some(Stuck {
-                    qp,
-                    step,
-                    round,
-                    ticks: waited,
-                    completions,
-                })
+    fn waiting(&self, ticks: u32, rounds: u32) -> impl Iterator<Item = StuckQp> + '_ {
+        let is_silent = self.tick - self.last_completion >= ticks;
+        self.qps.iter().zip(0..).filter_map(move |(progress, qp)| {
+            let expected = progress.posted + u32::from(self.role == Role::Server);
+            let (step, round) = match (
+                progress.sent < progress.posted,
+                progress.received < expected,
+            ) {
+                (true, true) => (StuckStep::Send, progress.sent),
+                (true, false) => (StuckStep::SendCompletion, progress.sent),
+                (false, true) if progress.received < self.params.rounds => {
+                    (StuckStep::Receive, progress.received)
+                }
+                _ => return None,
+            };
+            let waited = self.tick - progress.last_active;
+            let completions = progress.sent + progress.received;
+            let stuck = waited >= ticks
+                && (is_silent || self.leading_round - progress.leading_round >= rounds);
+            stuck.then_some(StuckQp {
+                qp,
+                step,
+                round,
+                ticks: waited,
+                completions,
             })
+        })
     }
 
     /// Tells whether a QP has been stuck for `ticks`.
     pub(crate) fn is_stalled(&self, ticks: u32) -> bool {
-        self.waiting(ticks, OVERTAKEN).next().is_some()
+        self.waiting(ticks, OVERTAKE_ROUNDS).next().is_some()
     }
 
-    /// Returns the QPs to name in a stall.
-    pub(crate) fn suspects(&self) -> impl Iterator<Item = Stuck> + '_ {
-        self.waiting(SUSPECT, OVERTAKEN / 2)
+    /// Returns the QPs to report in a stall.
+    pub(crate) fn suspects(&self) -> impl Iterator<Item = StuckQp> + '_ {
+        self.waiting(SUSPECT_TICKS, OVERTAKE_ROUNDS / 2)
     }
 
     /// Tells whether a request of the QP has completed since it was found to be stuck.
-    pub(crate) fn has_moved(&self, stuck: &Stuck) -> bool {
-        let player = self.players.get(stuck.qp as usize);
-        player.is_some_and(|it| it.sent + it.received != stuck.completions)
+    pub(crate) fn has_moved(&self, stuck: &StuckQp) -> bool {
+        let progress = self.qps.get(stuck.qp as usize);
+        progress.is_some_and(|qp| qp.sent + qp.received != stuck.completions)
     }
 
     /// Says how many QPs have finished the earliest round that not all have.
     pub(crate) fn progress(&self) -> impl fmt::Display {
         let Pingpong { qps, rounds, .. } = self.params;
-        let finished = || self.players.iter().map(|it| it.sent.min(it.received));
+        let finished = || self.qps.iter().map(|qp| qp.sent.min(qp.received));
         let round = (finished().min().unwrap_or(0) + 1).min(rounds);
-        let count = finished().filter(|&it| it >= round).count();
+        let count = finished().filter(|&rounds| rounds >= round).count();
         display(move |f| write!(f, "{count}/{qps} completions in round {round} of {rounds}"))
     }
 }

@@ -2,12 +2,12 @@
 
 //! The messages between the two sides. Whatever arrives is taken to be hostile.
 //!
-//! A frame is `RDMS`, a version, a type, its own length, a body, and an FNV-1a sum of all that.
+//! A frame is `RDMS`, a version, a type, its own length, a body, and an FNV-1a checksum of all that.
 //! Numbers are little-endian. Zeros may follow, since InfiniBand pads private data.
 
 use super::{
     bw::Timing,
-    params::{Bw, Pingpong, TestParams, SIZES},
+    params::{Bw, Pingpong, TestParams, SWEEP_SIZES},
 };
 use crate::{
     report::{Kind, Verdict},
@@ -15,16 +15,16 @@ use crate::{
 };
 use core::fmt::{self, Write};
 
-/// Raised whenever a frame changes, or what either side does on the same terms.
+/// Raised whenever a frame changes, or what either side does with the same parameters.
 pub(crate) const VERSION: u8 = 1;
 /// The longest frame, which is what a rejection can carry on InfiniBand.
-pub(crate) const LONGEST: usize = 148;
+pub(crate) const MAX_FRAME_BYTES: usize = 148;
 /// The most passes that a client can ask for.
 pub(crate) const MAX_PASSES: u16 = 10_000;
 const MAGIC: [u8; 4] = *b"RDMS";
-const HEADER: usize = 7;
-const SUM: usize = 4;
-const REASON: usize = LONGEST - HEADER - SUM - 2;
+const HEADER_BYTES: usize = 7;
+const CHECKSUM_BYTES: usize = 4;
+const MAX_REASON_BYTES: usize = MAX_FRAME_BYTES - HEADER_BYTES - CHECKSUM_BYTES - 2;
 
 /// The results, by their numbers on the wire.
 const VERDICTS: [Verdict; 4] = [
@@ -42,27 +42,34 @@ const KINDS: [&str; 13] = [
 
 /// A short text in printable ASCII.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Reason([u8; REASON], usize);
+pub(crate) struct Reason {
+    buffer: [u8; MAX_REASON_BYTES],
+    length: u8,
+}
 
 impl Reason {
     /// Takes as much of `text` as fits.
     pub(crate) fn of(text: impl fmt::Display) -> Self {
-        let mut reason = Self([0; REASON], 0);
+        let mut reason = Self {
+            buffer: [0; MAX_REASON_BYTES],
+            length: 0,
+        };
         if write!(reason, "{text}").is_err() {
-            reason.0.iter_mut().rev().take(3).for_each(|it| *it = b'.');
+            reason.buffer[MAX_REASON_BYTES - 3..].fill(b'.');
         }
         reason
     }
 
     fn push(&mut self, byte: u8) -> fmt::Result {
-        let printable = (b' '..=b'~').contains(&byte);
-        *self.0.get_mut(self.1).ok_or(fmt::Error)? = if printable { byte } else { b'?' };
-        self.1 += 1;
+        let is_printable = (b' '..=b'~').contains(&byte);
+        let next = self.buffer.get_mut(usize::from(self.length));
+        *next.ok_or(fmt::Error)? = if is_printable { byte } else { b'?' };
+        self.length += 1;
         Ok(())
     }
 
     fn bytes(&self) -> &[u8] {
-        self.0.get(..self.1).unwrap_or_default()
+        self.buffer.get(..self.length.into()).unwrap_or_default()
     }
 }
 
@@ -80,14 +87,14 @@ impl fmt::Display for Reason {
 
 /// What a client asks for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Offer {
-    /// Names the run. Others cannot guess it.
+pub(crate) struct TestRequest {
+    /// A random number that identifies the run, and that others cannot guess.
     pub(crate) token: u64,
     /// The seed of the payloads.
     pub(crate) seed: u64,
     /// How many passes there will be, or 0 for as many as the ledgers need.
     pub(crate) passes: u16,
-    /// The work of each.
+    /// The work of each pass.
     pub(crate) params: TestParams,
 }
 
@@ -103,7 +110,7 @@ pub(crate) struct TestResult {
 }
 
 impl TestResult {
-    /// Creates a farewell that is about no finding.
+    /// Creates a result that has no finding.
     pub(crate) fn new(verdict: Verdict, reason: impl fmt::Display) -> Self {
         Self {
             verdict,
@@ -117,32 +124,37 @@ impl TestResult {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Message {
     /// Requests the control connection of a pass.
-    Hello(Offer),
-    /// The same from a client that needs no more passes, in case the server does.
-    Spare(Offer),
-    /// Requests the data connection of this index, for the run with this token.
-    Join(u64, u32),
+    Start(TestRequest),
+    /// Like [`Self::Start`], from a client that needs no more passes, in case the server does.
+    ExtraPass(TestRequest),
+    /// Requests a data connection.
+    Connect {
+        /// The token of the run.
+        token: u64,
+        /// The index of the connection.
+        index: u32,
+    },
     /// Rejects a request that may be tried again.
-    Wait,
+    Busy,
     /// Rejects a request for good.
     Refused(Reason),
     /// Shows that the sender is alive, and says how many requests of its `bw` have completed.
-    Beat(u64),
+    Heartbeat(u64),
     /// The sender is set up, and this is the key of its buffer if that is exposed.
     Ready(u32),
     /// The sender has posted this many receives in all.
     Credit(u64),
     /// The sender has finished the size of this index.
-    Timed(u8, Timing),
-    /// Ends a pass, or rejects a [`Self::Spare`] with the result of the run.
-    Bye(TestResult),
+    Timing(u8, Timing),
+    /// Ends a pass, or rejects a [`Self::ExtraPass`] with the result of the run.
+    Result(TestResult),
 }
 
 /// Why bytes are not a message.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum DecodeError {
     /// They are of some other protocol.
-    Foreign,
+    BadMagic,
     /// They are of this other version.
     Version(u8),
     /// Some are missing or wrong.
@@ -156,9 +168,12 @@ pub(crate) enum DecodeError {
 impl fmt::Display for DecodeError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Foreign => f.write_str("the message is not from rdmastress"),
-            Self::Version(it) => {
-                write!(f, "the message is of protocol version {it}, not {VERSION}")
+            Self::BadMagic => f.write_str("the message is not from rdmastress"),
+            Self::Version(version) => {
+                write!(
+                    f,
+                    "the message is of protocol version {version}, not {VERSION}"
+                )
             }
             Self::Damaged => f.write_str("the message is truncated or damaged"),
             Self::Oversized => f.write_str("the message is oversized"),
@@ -167,70 +182,80 @@ impl fmt::Display for DecodeError {
     }
 }
 
-fn sum(bytes: &[u8]) -> [u8; SUM] {
+fn checksum(bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
     let step = |sum: u32, &byte: &u8| (sum ^ u32::from(byte)).wrapping_mul(0x0100_0193);
     bytes.iter().fold(0x811c_9dc5, step).to_le_bytes()
 }
 
 /// An encoded message.
-pub(crate) struct Frame([u8; LONGEST], usize);
+pub(crate) struct Frame {
+    buffer: [u8; MAX_FRAME_BYTES],
+    length: usize,
+}
 
 impl Frame {
     /// Returns the bytes to send.
     pub(crate) fn bytes(&self) -> &[u8] {
-        self.0.get(..self.1).unwrap_or_default()
+        self.buffer.get(..self.length).unwrap_or_default()
     }
 
     fn put(&mut self, bytes: &[u8]) -> &mut Self {
-        for (to, from) in self.0.iter_mut().skip(self.1).zip(bytes) {
+        for (to, from) in self.buffer.iter_mut().skip(self.length).zip(bytes) {
             *to = *from;
-            self.1 += 1;
+            self.length += 1;
         }
         self
     }
 
-    fn words(&mut self, words: &[u32]) -> &mut Self {
-        words
+    fn put_u32s(&mut self, values: &[u32]) -> &mut Self {
+        values
             .iter()
-            .fold(self, |frame, it| frame.put(&it.to_le_bytes()))
+            .fold(self, |frame, value| frame.put(&value.to_le_bytes()))
     }
 
-    fn offer(&mut self, offer: &Offer) -> &mut Self {
-        self.put(&offer.token.to_le_bytes())
-            .put(&offer.seed.to_le_bytes());
-        self.put(&offer.passes.to_le_bytes());
-        match offer.params {
-            TestParams::Pingpong(it) => self
-                .put(&[0, it.mode as u8, it.split.into(), it.srq.into()])
-                .words(&[it.qps, it.rounds, it.size, it.cqs]),
-            TestParams::Bw(it) => self
-                .put(&[1, it.op as u8, it.capped.into(), it.bidir.into()])
-                .words(&[
-                    it.size.unwrap_or(0),
-                    it.iters,
-                    it.tx_depth,
-                    it.rx_depth,
-                    it.cqe,
+    fn put_test(&mut self, test: &TestRequest) -> &mut Self {
+        self.put(&test.token.to_le_bytes())
+            .put(&test.seed.to_le_bytes());
+        self.put(&test.passes.to_le_bytes());
+        match test.params {
+            TestParams::Pingpong(params) => self
+                .put(&[0, params.mode as u8, params.split.into(), params.srq.into()])
+                .put_u32s(&[params.qps, params.rounds, params.size, params.cqs]),
+            TestParams::Bw(params) => self
+                .put(&[
+                    1,
+                    params.op as u8,
+                    params.capped.into(),
+                    params.bidir.into(),
+                ])
+                .put_u32s(&[
+                    params.size.unwrap_or(0),
+                    params.iters,
+                    params.tx_depth,
+                    params.rx_depth,
+                    params.cqe,
                 ]),
         }
     }
 }
 
-/// What is left of a body.
-struct Body<'a>(&'a [u8]);
+/// Reads the fields of a frame in order.
+struct Reader<'a> {
+    rest: &'a [u8],
+}
 
-impl Body<'_> {
+impl Reader<'_> {
     fn take<const N: usize>(&mut self) -> Result<[u8; N], DecodeError> {
-        let (first, rest) = self.0.split_first_chunk().ok_or(DecodeError::Damaged)?;
-        self.0 = rest;
+        let (first, rest) = self.rest.split_first_chunk().ok_or(DecodeError::Damaged)?;
+        self.rest = rest;
         Ok(*first)
     }
 
-    fn word(&mut self) -> Result<u32, DecodeError> {
+    fn u32(&mut self) -> Result<u32, DecodeError> {
         self.take().map(u32::from_le_bytes)
     }
 
-    fn long(&mut self) -> Result<u64, DecodeError> {
+    fn u64(&mut self) -> Result<u64, DecodeError> {
         self.take().map(u64::from_le_bytes)
     }
 
@@ -247,37 +272,42 @@ impl Body<'_> {
     }
 
     fn reason(&mut self) -> Result<Reason, DecodeError> {
-        let (mut reason, bytes) = (Reason::of(""), core::mem::take(&mut self.0));
+        let mut reason = Reason::of("");
+        let bytes = core::mem::take(&mut self.rest);
         let pushed = bytes.iter().try_for_each(|&byte| reason.push(byte));
         pushed.map(|()| reason).map_err(|_| DecodeError::Oversized)
     }
 
-    fn offer(&mut self) -> Result<Offer, DecodeError> {
-        let (token, seed, passes) = (self.long()?, self.long()?, u16::from_le_bytes(self.take()?));
-        let params = match self.flag()? {
-            false => TestParams::Pingpong(Pingpong {
+    fn test(&mut self) -> Result<TestRequest, DecodeError> {
+        let token = self.u64()?;
+        let seed = self.u64()?;
+        let passes = u16::from_le_bytes(self.take()?);
+        let is_pingpong = !self.flag()?;
+        let params = if is_pingpong {
+            TestParams::Pingpong(Pingpong {
                 mode: self.choice(Named::ALL)?,
                 split: self.flag()?,
                 srq: self.flag()?,
-                qps: self.word()?,
-                rounds: self.word()?,
-                size: self.word()?,
-                cqs: self.word()?,
-            }),
-            true => TestParams::Bw(Bw {
+                qps: self.u32()?,
+                rounds: self.u32()?,
+                size: self.u32()?,
+                cqs: self.u32()?,
+            })
+        } else {
+            TestParams::Bw(Bw {
                 op: self.choice(Named::ALL)?,
                 capped: self.flag()?,
                 bidir: self.flag()?,
-                size: Some(self.word()?).filter(|&it| it != 0),
-                iters: self.word()?,
-                tx_depth: self.word()?,
-                rx_depth: self.word()?,
-                cqe: self.word()?,
-            }),
+                size: Some(self.u32()?).filter(|&size| size != 0),
+                iters: self.u32()?,
+                tx_depth: self.u32()?,
+                rx_depth: self.u32()?,
+                cqe: self.u32()?,
+            })
         };
         let valid = params.is_valid() && passes <= MAX_PASSES;
         valid
-            .then_some(Offer {
+            .then_some(TestRequest {
                 token,
                 seed,
                 passes,
@@ -289,71 +319,91 @@ impl Body<'_> {
 
 impl Message {
     /// Returns the frame.
+    #[inline(never)]
     pub(crate) fn encode(&self) -> Frame {
-        let mut frame = Frame([0; LONGEST], 0);
+        let mut frame = Frame {
+            buffer: [0; MAX_FRAME_BYTES],
+            length: 0,
+        };
+        // The type and the length are filled in once the body is written.
         frame.put(&MAGIC).put(&[VERSION, 0, 0]);
         let (code, _) = match self {
-            Self::Hello(offer) => (1, frame.offer(offer)),
-            Self::Spare(offer) => (2, frame.offer(offer)),
-            Self::Join(token, index) => (3, frame.put(&token.to_le_bytes()).words(&[*index])),
-            Self::Wait => (4, &mut frame),
-            Self::Refused(reason) => (5, frame.put(reason.bytes())),
-            Self::Beat(count) => (6, frame.put(&count.to_le_bytes())),
-            Self::Ready(rkey) => (7, frame.words(&[*rkey])),
-            Self::Credit(count) => (8, frame.put(&count.to_le_bytes())),
-            Self::Timed(index, it) => {
-                frame.put(&[*index]).put(&it.nanos.to_le_bytes());
-                (9, frame.put(&it.peak.to_le_bytes()))
+            Self::Start(test) => (1, frame.put_test(test)),
+            Self::ExtraPass(test) => (2, frame.put_test(test)),
+            Self::Connect { token, index } => {
+                (3, frame.put(&token.to_le_bytes()).put_u32s(&[*index]))
             }
-            Self::Bye(it) => {
-                let verdict = VERDICTS.iter().position(|&known| known == it.verdict);
-                let kind = KINDS.iter().position(|&known| known == it.kind.name());
+            Self::Busy => (4, &mut frame),
+            Self::Refused(reason) => (5, frame.put(reason.bytes())),
+            Self::Heartbeat(count) => (6, frame.put(&count.to_le_bytes())),
+            Self::Ready(rkey) => (7, frame.put_u32s(&[*rkey])),
+            Self::Credit(count) => (8, frame.put(&count.to_le_bytes())),
+            Self::Timing(index, timing) => {
+                frame.put(&[*index]).put(&timing.nanos.to_le_bytes());
+                (9, frame.put(&timing.peak.to_le_bytes()))
+            }
+            Self::Result(result) => {
+                let verdict = VERDICTS.iter().position(|&known| known == result.verdict);
+                let kind = KINDS.iter().position(|&known| known == result.kind.name());
                 frame.put(&[verdict.unwrap_or(2) as u8, kind.unwrap_or(0) as u8]);
-                (10, frame.put(it.reason.bytes()))
+                (10, frame.put(result.reason.bytes()))
             }
         };
-        (frame.0[5], frame.0[6]) = (code, (frame.1 + SUM) as u8);
-        let sum = sum(frame.bytes());
+        frame.buffer[HEADER_BYTES - 2] = code;
+        frame.buffer[HEADER_BYTES - 1] = (frame.length + CHECKSUM_BYTES) as u8;
+        let sum = checksum(frame.bytes());
         frame.put(&sum);
         frame
     }
 
     /// Checks `bytes`, and returns their message.
+    #[inline(never)]
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        let mut header = Body(bytes.strip_prefix(&MAGIC).ok_or(DecodeError::Foreign)?);
+        let mut header = Reader {
+            rest: bytes.strip_prefix(&MAGIC).ok_or(DecodeError::BadMagic)?,
+        };
         let [version, code, length] = header.take()?;
         if version != VERSION {
             return Err(DecodeError::Version(version));
         }
-        if usize::from(length) > LONGEST {
+        if usize::from(length) > MAX_FRAME_BYTES {
             return Err(DecodeError::Oversized);
         }
         let (frame, padding) = bytes
             .split_at_checked(length.into())
             .ok_or(DecodeError::Damaged)?;
         let (summed, given) = frame.split_last_chunk().ok_or(DecodeError::Damaged)?;
-        if sum(summed) != *given {
+        if checksum(summed) != *given {
             return Err(DecodeError::Damaged);
         }
-        let mut body = Body(summed.get(HEADER..).ok_or(DecodeError::Damaged)?);
+        let mut body = Reader {
+            rest: summed.get(HEADER_BYTES..).ok_or(DecodeError::Damaged)?,
+        };
         let message = match code {
-            1 => Self::Hello(body.offer()?),
-            2 => Self::Spare(body.offer()?),
-            3 => Self::Join(body.long()?, body.word()?),
-            4 => Self::Wait,
+            1 => Self::Start(body.test()?),
+            2 => Self::ExtraPass(body.test()?),
+            3 => Self::Connect {
+                token: body.u64()?,
+                index: body.u32()?,
+            },
+            4 => Self::Busy,
             5 => Self::Refused(body.reason()?),
-            6 => Self::Beat(body.long()?),
-            7 => Self::Ready(body.word()?),
-            8 => Self::Credit(body.long()?),
-            9 => match (body.take()?, body.long()?, body.long()?) {
-                ([index], ..) if usize::from(index) >= SIZES => return Err(DecodeError::Invalid),
-                ([index], nanos, peak) => Self::Timed(index, Timing { nanos, peak }),
+            6 => Self::Heartbeat(body.u64()?),
+            7 => Self::Ready(body.u32()?),
+            8 => Self::Credit(body.u64()?),
+            9 => match (body.take()?, body.u64()?, body.u64()?) {
+                ([index], ..) if usize::from(index) >= SWEEP_SIZES => {
+                    return Err(DecodeError::Invalid)
+                }
+                ([index], nanos, peak) => Self::Timing(index, Timing { nanos, peak }),
             },
             10 => {
-                let (verdict, name) = (body.choice(&VERDICTS)?, body.choice(&KINDS)?);
-                let kind = Kind::ALL.iter().find(|it| it.name() == name);
-                let (kind, reason) = (*kind.ok_or(DecodeError::Invalid)?, body.reason()?);
-                Self::Bye(TestResult {
+                let verdict = body.choice(&VERDICTS)?;
+                let name = body.choice(&KINDS)?;
+                let kind = Kind::ALL.iter().find(|kind| kind.name() == name);
+                let kind = *kind.ok_or(DecodeError::Invalid)?;
+                let reason = body.reason()?;
+                Self::Result(TestResult {
                     verdict,
                     kind,
                     reason,
@@ -361,9 +411,9 @@ impl Message {
             }
             _ => return Err(DecodeError::Invalid),
         };
-        match body.0.is_empty() && padding.iter().all(|&byte| byte == 0) {
-            true => Ok(message),
-            false => Err(DecodeError::Oversized),
+        if !body.rest.is_empty() || padding.iter().any(|&byte| byte != 0) {
+            return Err(DecodeError::Oversized);
         }
+        Ok(message)
     }
 }

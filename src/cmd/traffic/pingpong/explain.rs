@@ -2,11 +2,11 @@
 
 //! Turns what is wrong in the CQs of a `pingpong` into findings.
 
-use super::{Engine, AFTERMATH_MS};
+use super::{PingpongRunner, LATE_EVENT_MS};
 use crate::{
     cmd::traffic::{
-        model::{Failure, Fault},
-        stop::Stop,
+        error::PassError,
+        model::{BadCompletion, CompletionFault},
     },
     ib::{cm::CmId, WcBatch},
     report::{record, Finding, Kind},
@@ -15,16 +15,16 @@ use crate::{
 };
 use kernel::prelude::*;
 
-impl Engine<'_> {
-    /// Empties the CQs without answering, and calls `each` with what is wrong in them.
-    fn empty(&mut self, mut each: impl FnMut(Failure)) -> Result {
+impl PingpongRunner<'_> {
+    /// Empties the CQs without posting anything, and calls `on_failure` with each bad completion.
+    fn drain(&mut self, mut on_failure: impl FnMut(BadCompletion)) -> Result {
         let mut batch = WcBatch::new()?;
         for cq in self.cqs {
             self.pass.worker.beat();
             cq.drain(&mut batch, cq.entries() as usize, |completions| {
                 let failures =
-                    completions.filter_map(|completion| self.book.complete(completion).err());
-                failures.for_each(&mut each);
+                    completions.filter_map(|completion| self.state.complete(completion).err());
+                failures.for_each(&mut on_failure);
                 Ok::<_, Error>(())
             })??;
         }
@@ -33,35 +33,45 @@ impl Engine<'_> {
 
     /// Looks for completions after the last. The peer may be disconnecting, so errors are no fault.
     #[inline(never)]
-    pub(super) fn look_for_extras(&mut self) -> Result<(), Stop> {
+    pub(super) fn check_extra_completions(&mut self) -> Result<(), PassError> {
         let mut extra = None;
-        self.empty(|it| extra = extra.or(Some(it).filter(|it| it.fault != Fault::Failed)))?;
+        self.drain(|failure| {
+            if failure.fault != CompletionFault::Failed {
+                extra.get_or_insert(failure);
+            }
+        })?;
         extra.map_or(Ok(()), |failure| Err(self.explain(failure)?))
     }
 
+    /// Returns the error for a bad completion.
     #[inline(never)]
-    pub(super) fn explain(&mut self, mut failure: Failure) -> Result<Stop> {
-        let progress = self.book.progress();
+    pub(super) fn explain(&mut self, mut failure: BadCompletion) -> Result<PassError> {
+        let progress = self.state.progress();
+        // The error that caused a flush can be on another CQ, or arrive later.
         if failure.is_flush() {
-            sys::sleep(AFTERMATH_MS);
-            self.empty(|later| failure = failure.or_cause(later))?;
+            sys::sleep(LATE_EVENT_MS);
+            self.drain(|later| failure = failure.or_cause(later))?;
         }
-        let qp = self.book.qp_of(failure.completion.qp);
+        let qp = self.state.qp_of(failure.completion.qp);
         let qp = qp.and_then(|index| self.qps.get(index as usize));
         let when = text!("at {progress}")?;
         let finding = failure.finding(self.pass.role, qp.map(CmId::qp_number), when)?;
         Ok(match self.overrun()? {
-            None if failure.is_flush() => Stop::starved(finding),
-            None => Stop::found(finding, None).disputed_if(failure.peer_could_cause()),
-            overrun => Stop::found(finding, overrun),
+            None if failure.is_flush() => PassError::secondary(finding),
+            None => PassError::fault(finding, None).unproven_if(failure.peer_could_cause()),
+            overrun => PassError::fault(finding, overrun),
         })
     }
 
+    /// Returns a finding if a CQ has overrun. Each has room for all that can be outstanding on it.
+    #[inline(never)]
     pub(super) fn overrun(&self) -> Result<Option<Finding>> {
         let Some(cq) = self.cqs.iter().find(|cq| cq.overruns() > 0) else {
             return Ok(None);
         };
-        let (side, entries, needed) = (self.pass.role, cq.entries(), self.params.cqe());
+        let side = self.pass.role;
+        let entries = cq.entries();
+        let needed = self.params.cqe();
         let finding = Finding::new(
             Kind::Overrun,
             format_args!("a CQ of the {side} with {entries} entries overran, although fewer than {needed} requests were outstanding on it"),

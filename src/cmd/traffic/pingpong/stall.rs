@@ -2,15 +2,15 @@
 
 //! Finds out what a stalled `pingpong` has lost.
 
-use super::{events, inbound, Engine, Watch, AFTERMATH_MS};
+use super::{events, receive_span, CqAction, PingpongRunner, LATE_EVENT_MS};
 use crate::{
     cmd::traffic::{
+        error::PassError,
         model::{
-            pingpong::{Step, Stuck},
-            wire::LONGEST,
-            TICKS,
+            pingpong::{StuckQp, StuckStep},
+            wire::MAX_FRAME_BYTES,
+            TICKS_PER_SECOND,
         },
-        stop::Stop,
     },
     ib::{cm::CmId, Transport, WcBatch},
     report::{record, Finding, Fraction, Kind, Record, Value},
@@ -20,14 +20,15 @@ use crate::{
 use core::fmt;
 use kernel::prelude::*;
 
-/// The most QPs in each list of a finding.
+/// The most QPs in on_failure list of a finding.
 const MAX_LISTED: usize = 16384;
 /// The most QPs in its summary.
 const MAX_NAMED: usize = 8;
-/// A shorter message could be in a buffer by chance.
-const TELLING: u32 = 8;
-/// What siw is known to do, if its accept is held up just after it has answered.
-const EARLY: &str = "; likely cause, if the server is siw: the first message came before it had \
+/// A shorter message could match the contents of a buffer by chance.
+const MIN_UNIQUE_BYTES: u32 = 8;
+/// A known fault of siw, when its accept is delayed just after it has sent its reply.
+const SIW_EARLY_MESSAGE: &str =
+    "; likely cause, if the server is siw: the first message came before it had \
                      finished accepting, and lies unread in its socket";
 
 /// What a QP is missing.
@@ -41,87 +42,108 @@ enum Lost {
     Message,
 }
 
-impl Engine<'_> {
-    /// Fails with the finding, unless a last look shows that the pass is getting on.
+/// A QP that is reported in a stall.
+struct Suspect {
+    stuck: StuckQp,
+    lost: Lost,
+}
+
+impl PingpongRunner<'_> {
+    /// Fails with the finding, unless one more poll shows that the pass is making progress.
     #[inline(never)]
-    pub(super) fn diagnose(&mut self, patience: u32) -> Result<(), Stop> {
-        let (progress, mut suspects) = (self.book.progress(), KVVec::new());
-        for stuck in self.book.suspects() {
-            suspects.push((stuck, Lost::Completion), GFP_KERNEL)?;
+    pub(super) fn diagnose(&mut self, stall_ticks: u32) -> Result<(), PassError> {
+        // The suspects are listed before the poll, which completes those that only lost an event.
+        let progress = self.state.progress();
+        let mut suspects = KVVec::new();
+        for stuck in self.state.suspects() {
+            suspects.push(
+                Suspect {
+                    stuck,
+                    lost: Lost::Completion,
+                },
+                GFP_KERNEL,
+            )?;
         }
-        let mute = self.find_mute_cqs()?;
-        if !mute.contains(&true) && !self.book.is_stalled(patience) {
+        let missed_event = self.find_cqs_without_event()?;
+        if !missed_event.contains(&true) && !self.state.is_stalled(stall_ticks) {
             return Ok(());
         }
 
-        for (stuck, lost) in suspects.iter_mut() {
-            if self.book.has_moved(stuck) {
+        for Suspect { stuck, lost } in suspects.iter_mut() {
+            if self.state.has_moved(stuck) {
                 *lost = Lost::Event;
-            } else if stuck.step == Step::Receive && self.has_arrived(stuck)? {
-                stuck.step = Step::ReceiveCompletion;
-            } else if stuck.step == Step::Receive {
+            } else if stuck.step == StuckStep::Receive && self.has_arrived(stuck)? {
+                stuck.step = StuckStep::ReceiveCompletion;
+            } else if stuck.step == StuckStep::Receive {
                 *lost = Lost::Message;
             }
         }
-        // One that moved on a CQ whose event came was only slow.
-        let is_mute = |qp| {
-            self.params
-                .cqs_of(qp)
-                .iter()
-                .any(|&it| mute.get(it) == Some(&true))
+        // A QP that the poll completed was only slow, unless one of its CQs missed its event.
+        let has_missed_event = |qp| {
+            let cqs = self.params.cqs_of(qp);
+            cqs.iter().any(|&cq| missed_event.get(cq) == Some(&true))
         };
-        suspects.retain(|(stuck, lost)| *lost != Lost::Event || is_mute(stuck.qp));
-        match suspects.is_empty() {
-            true => Ok(()),
-            false => Err(self.accuse(&suspects, progress)?),
+        suspects
+            .retain(|suspect| suspect.lost != Lost::Event || has_missed_event(suspect.stuck.qp));
+        if suspects.is_empty() {
+            return Ok(());
         }
+        Err(self.stall_error(&suspects, progress)?)
     }
 
-    /// Empties every CQ, and returns for each whether it was armed, held completions and had no
+    /// Empties every CQ, and returns for on_failure whether it was armed, held completions and had no
     /// event for them.
-    fn find_mute_cqs(&mut self) -> Result<KVVec<bool>, Stop> {
-        let (mut batch, mut mute) = (WcBatch::new()?, KVVec::new());
+    fn find_cqs_without_event(&mut self) -> Result<KVVec<bool>, PassError> {
+        let mut batch = WcBatch::new()?;
+        let mut missed_event = KVVec::new();
         for cq in self.cqs {
             self.pass.worker.beat();
             let drained = cq.drain(&mut batch, cq.entries() as usize, |completions| {
                 self.complete(completions)
             });
-            let found = drained.map_err(Stop::at("poll a CQ"))??;
-            mute.push(found > 0, GFP_KERNEL)?;
+            let found = drained.map_err(PassError::failed_to("poll a CQ"))??;
+            missed_event.push(found > 0, GFP_KERNEL)?;
         }
         // The event of a completion that has only just come may be on its way.
-        if mute.contains(&true) {
-            sys::sleep(AFTERMATH_MS);
+        if missed_event.contains(&true) {
+            sys::sleep(LATE_EVENT_MS);
         }
-        for ((mute, watch), cq) in mute.iter_mut().zip(self.watches.iter_mut()).zip(self.cqs) {
-            *mute &= *watch == Watch::Sleep(events(cq));
-            *watch = Watch::Poll;
+        for ((missed, action), cq) in missed_event
+            .iter_mut()
+            .zip(self.cq_actions.iter_mut())
+            .zip(self.cqs)
+        {
+            *missed &= *action == CqAction::Sleep(events(cq));
+            *action = CqAction::Poll;
         }
-        Ok(mute)
+        Ok(missed_event)
     }
 
     /// Tells whether the message that a QP waits for is in its buffer.
-    fn has_arrived(&mut self, stuck: &Stuck) -> Result<bool> {
-        if self.params.srq || self.params.size < TELLING {
+    fn has_arrived(&mut self, stuck: &StuckQp) -> Result<bool> {
+        if self.params.srq || self.params.size < MIN_UNIQUE_BYTES {
             return Ok(false);
         }
-        self.buffer
-            .read(inbound(&self.params, stuck.qp).offset, &mut self.message)?;
+        self.buffer.read(
+            receive_span(self.params, stuck.qp).offset,
+            &mut self.message,
+        )?;
         Ok(self
-            .payload(stuck.qp, stuck.round, false)
+            .payload(stuck.qp, stuck.round, self.pass.role.peer())
             .check(&self.message)
             .is_ok())
     }
 
     /// Tells whether all that is missing is the one message that can overtake an accept on iWARP.
-    /// The server has finished with each other connection before it answers for the next.
-    fn was_early(&self, suspects: &[(Stuck, Lost)]) -> bool {
-        let is_first_on_last = |it: &Stuck| it.round == 0 && it.qp + 1 == self.params.qps;
+    /// The server has finished with on_failure other connection before it answers for the next.
+    fn only_first_message_is_lost(&self, suspects: &[Suspect]) -> bool {
+        let is_first_on_last =
+            |stuck: &StuckQp| stuck.round == 0 && stuck.qp + 1 == self.params.qps;
         self.pass.port.transport() == Transport::Iwarp
-            && matches!(suspects, [(stuck, Lost::Message)] if is_first_on_last(stuck))
+            && matches!(suspects, [Suspect { stuck, lost: Lost::Message }] if is_first_on_last(stuck))
     }
 
-    fn row(&self, &(stuck, lost): &(Stuck, Lost)) -> Result<Record> {
+    fn record(&self, Suspect { stuck, lost }: &Suspect) -> Result<Record> {
         self.pass.worker.beat();
         let qp = self.qps.get(stuck.qp as usize).ok_or(ERANGE)?;
         record! {
@@ -135,22 +157,31 @@ impl Engine<'_> {
                 Lost::Event => "event",
                 Lost::Message => "unknown",
             },
-            "seconds": Fraction(stuck.ticks.into(), TICKS.into()),
+            "seconds": Fraction(stuck.ticks.into(), TICKS_PER_SECOND.into()),
             "events": Text::of(qp.qp()?.events()),
         }
     }
 
     #[inline(never)]
-    fn accuse(&self, suspects: &[(Stuck, Lost)], progress: impl fmt::Display) -> Result<Stop> {
-        let those = |stuck| {
+    fn stall_error(&self, suspects: &[Suspect], progress: impl fmt::Display) -> Result<PassError> {
+        // A QP that only waits for a message is listed apart, since the fault may be the sender's.
+        let select = |is_stuck| {
             suspects
                 .iter()
-                .filter(move |it| (it.1 != Lost::Message) == stuck)
+                .filter(move |suspect| (suspect.lost != Lost::Message) == is_stuck)
         };
-        let count = |lost| suspects.iter().filter(|it| it.1 == lost).count();
-        let (completions, events) = (count(Lost::Completion), count(Lost::Event));
-        let (stuck, waiting) = (completions + events, count(Lost::Message));
-        let (side, all) = (self.pass.role, self.params.qps);
+        let count = |lost| {
+            suspects
+                .iter()
+                .filter(|suspect| suspect.lost == lost)
+                .count()
+        };
+        let completions = count(Lost::Completion);
+        let events = count(Lost::Event);
+        let stuck = completions + events;
+        let waiting = count(Lost::Message);
+        let side = self.pass.role;
+        let all = self.params.qps;
 
         let (lost, what) = match (completions, events) {
             (0, 0) => ("unknown", text!("{waiting} of {all} QPs of the {side} wait for a message that does not come")),
@@ -158,42 +189,57 @@ impl Engine<'_> {
             (_, 0) => ("completion", text!("lost completion: {stuck} of {all} QPs of the {side} are stuck on requests that never completed")),
             _ => ("both", text!("{stuck} of {all} QPs of the {side} are stuck, {completions} on a lost completion and {events} on a lost event")),
         };
-        let named = those(stuck > 0).filter_map(|it| self.qps.get(it.0.qp as usize));
+        let named = select(stuck > 0).filter_map(|suspect| self.qps.get(suspect.stuck.qp as usize));
         let numbers = joined(named.clone().take(MAX_NAMED).map(CmId::qp_number), ", ");
         let more = display(|f| match named.clone().count().saturating_sub(MAX_NAMED) {
             0 => Ok(()),
             more => write!(f, " and {more} more"),
         });
-        let cause = if self.was_early(suspects) { EARLY } else { "" };
+        let cause = if self.only_first_message_is_lost(suspects) {
+            SIW_EARLY_MESSAGE
+        } else {
+            ""
+        };
         let finding = Finding::new(
             Kind::LostCompletion,
             format_args!("{}, at {progress}: QP {numbers}{more}{cause}", what?),
         )?;
 
-        let ticks = suspects.iter().map(|it| it.0.ticks).max().unwrap_or(0);
-        let list = |stuck| Value::list(those(stuck).take(MAX_LISTED).map(|it| self.row(it)));
+        let ticks = suspects
+            .iter()
+            .map(|suspect| suspect.stuck.ticks)
+            .max()
+            .unwrap_or(0);
+        let list = |is_stuck| {
+            Value::list(
+                select(is_stuck)
+                    .take(MAX_LISTED)
+                    .map(|suspect| self.record(suspect)),
+            )
+        };
         let finding = finding.with_facts(record! {
             "side": side.name(),
             "fault": "stall",
             "lost": lost,
-            "seconds": Fraction(ticks.into(), TICKS.into()),
+            "seconds": Fraction(ticks.into(), TICKS_PER_SECOND.into()),
             "stuck_qps": stuck,
             "waiting_qps": waiting,
             "stuck": list(true),
             "waiting": list(false),
         }?);
-        // Neither the network nor the peer can keep back an event, or the completion of a message
+        // Neither the network nor the peer can suppress an event, or the completion of a message
         // that has arrived.
-        let is_local_fault =
-            |&(qp, lost): &(Stuck, Lost)| lost == Lost::Event || qp.step == Step::ReceiveCompletion;
+        let is_local_fault = |suspect: &Suspect| {
+            suspect.lost == Lost::Event || suspect.stuck.step == StuckStep::ReceiveCompletion
+        };
         // The control connection shows that the path carries messages as short as its own.
-        let is_short = self.params.size as usize <= LONGEST;
+        let is_short = self.params.size as usize <= MAX_FRAME_BYTES;
         Ok(if suspects.iter().any(is_local_fault) {
-            Stop::found(finding, None)
-        } else if is_short && self.was_early(suspects) {
-            Stop::starved(finding)
+            PassError::fault(finding, None)
+        } else if is_short && self.only_first_message_is_lost(suspects) {
+            PassError::secondary(finding)
         } else {
-            self.pass.stalled(finding, stuck > 0)
+            self.pass.classify_stall(finding, stuck > 0)
         })
     }
 }

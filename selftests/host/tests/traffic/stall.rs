@@ -3,7 +3,7 @@
 //! How long a QP may be silent.
 
 use crate::{
-    cmd::traffic::model::{PATIENCE, TICKS},
+    cmd::traffic::model::{MIN_STALL_TICKS, TICKS_PER_SECOND},
     ib::types::RetryPolicy,
 };
 
@@ -22,13 +22,14 @@ fn a_stall_outlasts_every_retry() {
             for retry_count in 0..=7 {
                 let each_try = lateness * 4.096e-6 * 2f64.powi(ack_timeout.into());
                 let policy = policy(ack_timeout, retry_count, uses_kernel_timer);
-                let (sender, receiver) = (policy.stall_ticks(true), policy.stall_ticks(false));
-                let seconds = f64::from(sender) / f64::from(TICKS);
+                let sender = policy.stall_ticks(true);
+                let receiver = policy.stall_ticks(false);
+                let seconds = f64::from(sender) / f64::from(TICKS_PER_SECOND);
                 assert!(
                     seconds >= each_try * f64::from(retry_count + 1),
                     "{policy:?}"
                 );
-                assert!(receiver >= sender + 2 * TICKS, "{policy:?}");
+                assert!(receiver >= sender + 2 * TICKS_PER_SECOND, "{policy:?}");
             }
         }
     }
@@ -36,9 +37,9 @@ fn a_stall_outlasts_every_retry() {
 
 #[test]
 fn short_timeouts_give_a_prompt_verdict() {
-    assert_eq!(policy(17, 6, true).stall_ticks(false), PATIENCE);
-    assert_eq!(policy(0, 0, false).stall_ticks(false), PATIENCE);
-    assert!(policy(18, 6, true).stall_ticks(false) < 11 * TICKS);
+    assert_eq!(policy(17, 6, true).stall_ticks(false), MIN_STALL_TICKS);
+    assert_eq!(policy(0, 0, false).stall_ticks(false), MIN_STALL_TICKS);
+    assert!(policy(18, 6, true).stall_ticks(false) < 11 * TICKS_PER_SECOND);
 }
 
 #[test]
@@ -50,6 +51,7 @@ fn some_transports_never_give_up() {
 
 #[test]
 fn a_driver_may_report_any_numbers() {
-    let (wild, largest) = (policy(u8::MAX, u8::MAX, false), policy(31, 7, false));
+    let wild = policy(u8::MAX, u8::MAX, false);
+    let largest = policy(31, 7, false);
     assert_eq!(wild.stall_ticks(false), largest.stall_ticks(false));
 }

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The books of `pingpong`, against a simulated pair of devices.
+//! The state of `pingpong`, against a simulated pair of devices.
 
 use crate::{
     cmd::traffic::model::{
         params::{Mode, Pingpong},
         payload::Payload,
-        pingpong::{PingpongState, Step},
-        Fault, Role, PATIENCE, TICKS,
+        pingpong::{PingpongState, StuckStep},
+        CompletionFault, Role, MIN_STALL_TICKS, TICKS_PER_SECOND,
     },
     ib::types::{Completion, Status},
     seeded::for_seeds,
@@ -21,19 +21,20 @@ fn key(qp: u32) -> u64 {
 
 struct Pair {
     params: Pingpong,
-    books: [PingpongState; 2],
+    states: [PingpongState; 2],
     /// The posted receives of each side, with their slots.
     receives: [VecDeque<(u32, u64)>; 2],
     /// Sends that are on their way: the side, the QP and the identifier.
     sends: VecDeque<(usize, u32, u64)>,
     /// The client's QPs whose sends are never carried out.
-    deaf: Vec<u32>,
+    dropping: Vec<u32>,
     log: Vec<(usize, Completion)>,
 }
 
 impl Pair {
     fn new(random: &mut Random, rounds: u32) -> Self {
-        let (qps, srq) = (random.between(2, 200) as u32, random.one_in(2));
+        let qps = random.between(2, 200) as u32;
+        let srq = random.one_in(2);
         let params = Pingpong {
             qps,
             rounds,
@@ -44,29 +45,29 @@ impl Pair {
             srq,
         };
         let burst = random.pick(&[16, u32::MAX]);
-        let mut books =
-            [Role::Client, Role::Server].map(|it| PingpongState::new(params, it, burst).unwrap());
-        let receives = books.each_mut().map(|book| {
-            (0..qps).for_each(|qp| book.enrol(key(qp)).unwrap());
+        let mut states = [Role::Client, Role::Server]
+            .map(|role| PingpongState::new(params, role, burst).unwrap());
+        let receives = states.each_mut().map(|state| {
+            (0..qps).for_each(|qp| state.add_qp(key(qp)).unwrap());
             (0..qps)
-                .map(|slot| (slot, book.next_receive(slot).unwrap()))
+                .map(|slot| (slot, state.next_receive(slot).unwrap()))
                 .collect()
         });
         Self {
             params,
-            books,
+            states,
             receives,
             sends: VecDeque::new(),
-            deaf: Vec::new(),
+            dropping: Vec::new(),
             log: Vec::new(),
         }
     }
 
     fn post(&mut self) {
-        for (side, book) in self.books.iter_mut().enumerate() {
-            while let Some(turn) = book.next_send() {
-                if side == 1 || !self.deaf.contains(&turn.qp) {
-                    self.sends.push_back((side, turn.qp, turn.id()));
+        for (side, state) in self.states.iter_mut().enumerate() {
+            while let Some(transfer) = state.next_send() {
+                if side == 1 || !self.dropping.contains(&transfer.qp) {
+                    self.sends.push_back((side, transfer.qp, transfer.id()));
                 }
             }
         }
@@ -79,25 +80,28 @@ impl Pair {
             let Some((side, qp, id)) = self.sends.pop_front() else {
                 break;
             };
-            let (other, srq) = (1 - side, self.params.srq);
+            let other = 1 - side;
+            let srq = self.params.srq;
             let sent = Completion {
                 id,
                 qp: key(qp),
                 bytes: 64,
                 ..Completion::default()
             };
-            let place = self.receives[other].iter().position(|it| srq || it.0 == qp);
+            let place = self.receives[other]
+                .iter()
+                .position(|&(slot, _)| srq || slot == qp);
             let (slot, id) = self.receives[other]
                 .remove(place.expect("no receive"))
                 .unwrap();
             let received = Completion { id, ..sent };
-            let turn = self.books[other].complete(received).unwrap().unwrap();
-            assert_eq!((turn.qp, turn.slot), (qp, slot));
-            self.receives[other].extend(self.books[other].next_receive(slot).map(|id| (slot, id)));
-            assert_eq!(self.books[side].complete(sent), Ok(None));
+            let transfer = self.states[other].complete(received).unwrap().unwrap();
+            assert_eq!((transfer.qp, transfer.slot), (qp, slot));
+            self.receives[other].extend(self.states[other].next_receive(slot).map(|id| (slot, id)));
+            assert_eq!(self.states[side].complete(sent), Ok(None));
             self.log.extend([(side, sent), (other, received)]);
         }
-        self.books.iter_mut().for_each(PingpongState::tick);
+        self.states.iter_mut().for_each(PingpongState::tick);
     }
 }
 
@@ -107,9 +111,12 @@ fn a_slow_device_finishes_without_a_stall() {
         let mut pair = Pair::new(random, 6);
         // At one message a tick, a QP waits up to 40 s for its turn.
         let speed = random.pick(&[1, 3, 1000]);
-        while !pair.books.iter().all(PingpongState::is_done) {
+        while !pair.states.iter().all(PingpongState::is_done) {
             pair.tick(speed);
-            assert!(!pair.books.iter().any(|it| it.is_stalled(PATIENCE)));
+            assert!(!pair
+                .states
+                .iter()
+                .any(|state| state.is_stalled(MIN_STALL_TICKS)));
         }
         assert_eq!(pair.log.len() as u32, pair.params.qps * 6 * 4);
     });
@@ -121,31 +128,31 @@ fn exactly_the_stuck_qps_are_named_within_ten_seconds() {
         let rounds = random.pick(&[1, 4, 1_000_000]);
         let mut pair = Pair::new(random, rounds);
         let odds = random.pick(&[1, 2, 50]);
-        pair.deaf = (0..pair.params.qps)
+        pair.dropping = (0..pair.params.qps)
             .filter(|&qp| qp == 1 || random.one_in(odds))
             .collect();
         let mut ticks = 0;
-        while !pair.books[0].is_stalled(PATIENCE) {
+        while !pair.states[0].is_stalled(MIN_STALL_TICKS) {
             pair.tick(200);
             ticks += 1;
-            assert!(ticks < 10 * TICKS);
+            assert!(ticks < 10 * TICKS_PER_SECOND);
         }
-        let named: Vec<_> = pair.books[0]
+        let named: Vec<_> = pair.states[0]
             .suspects()
-            .map(|it| (it.qp, it.step))
+            .map(|stuck| (stuck.qp, stuck.step))
             .collect();
         assert_eq!(
             named,
-            pair.deaf
+            pair.dropping
                 .iter()
-                .map(|&qp| (qp, Step::Send))
+                .map(|&qp| (qp, StuckStep::Send))
                 .collect::<Vec<_>>()
         );
-        assert!(pair.books[1].suspects().all(|it| it.step == Step::Receive));
-        let (qps, done) = (
-            pair.params.qps as usize,
-            pair.books[0].progress().to_string(),
-        );
+        assert!(pair.states[1]
+            .suspects()
+            .all(|stuck| stuck.step == StuckStep::Receive));
+        let qps = pair.params.qps as usize;
+        let done = pair.states[0].progress().to_string();
         assert!(done.starts_with(&format!("{}/{qps} completions", qps - named.len())));
     });
 }
@@ -157,8 +164,8 @@ fn no_completion_counts_twice() {
         pair.tick(1 + random.below(500));
         let (side, again) = random.pick(&pair.log);
         assert_eq!(
-            pair.books[side].complete(again).unwrap_err().fault,
-            Fault::Duplicate
+            pair.states[side].complete(again).unwrap_err().fault,
+            CompletionFault::Duplicate
         );
     });
 }
@@ -166,12 +173,10 @@ fn no_completion_counts_twice() {
 #[test]
 fn what_a_driver_makes_up_is_a_fault() {
     for_seeds(300, |random| {
-        let book = &mut Pair::new(random, 3).books[0];
+        let state = &mut Pair::new(random, 3).states[0];
         let qp = random.pick(&[0, 1, key(0), key(1), u64::MAX]);
-        let (id, status) = (
-            random.magnitude(),
-            Status(random.pick(&[0, 0, 5, 12, u32::MAX])),
-        );
+        let id = random.magnitude();
+        let status = Status(random.pick(&[0, 0, 5, 12, u32::MAX]));
         let made_up = Completion {
             id,
             status,
@@ -180,9 +185,12 @@ fn what_a_driver_makes_up_is_a_fault() {
             vendor: 7,
             ..Completion::default()
         };
-        let failure = book.complete(made_up).unwrap_err();
-        assert_eq!(failure.fault == Fault::Failed, status != Status::SUCCESS);
-        assert!(failure.finding(Role::Client, None, "").is_ok() && book.completions() == 0);
+        let failure = state.complete(made_up).unwrap_err();
+        assert_eq!(
+            failure.fault == CompletionFault::Failed,
+            status != Status::SUCCESS
+        );
+        assert!(failure.finding(Role::Client, None, "").is_ok() && state.completions() == 0);
     });
 }
 
@@ -209,10 +217,10 @@ fn a_payload_shows_any_change_and_any_mix_up() {
                 ..payload
             },
         ];
-        assert!(others.iter().all(|it| it.check(&message).is_err()));
+        assert!(others.iter().all(|other| other.check(&message).is_err()));
         let at = random.below(message.len());
         message[at] ^= 1 << random.below(8);
-        let damage = payload.check(&message).unwrap_err();
-        assert_eq!((damage.offset, damage.bytes), (at, 1));
+        let corruption = payload.check(&message).unwrap_err();
+        assert_eq!((corruption.offset, corruption.bytes), (at, 1));
     });
 }

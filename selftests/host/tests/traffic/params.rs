@@ -1,12 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The sizes and times that follow from the terms of a run, and what a peer can be blamed for.
+//! The sizes and times that follow from the parameters of a run, and what a peer can be blamed for.
 
 use crate::{
     cmd::traffic::model::{
-        bw::Headway,
         params::{Mode, Pingpong},
-        Failure, Fault,
+        BadCompletion, CompletionFault, IdleTimer,
     },
     ib::types::{Completion, Status},
     seeded::for_seeds,
@@ -31,9 +30,10 @@ fn each_cq_holds_all_that_a_peer_can_steer_to_it() {
                     .filter(|&qp| params.cqs_of(qp)[queue] == cq)
                     .count()
             });
-            let receives = match params.srq && receivers > 0 {
-                true => qps as usize,
-                false => receivers,
+            let receives = if params.srq && receivers > 0 {
+                qps as usize
+            } else {
+                receivers
             };
             assert!(sends + receives <= params.cqe() as usize, "{params:?}");
         }
@@ -45,10 +45,13 @@ fn each_cq_holds_all_that_a_peer_can_steer_to_it() {
 }
 
 #[test]
-fn only_a_count_that_rises_is_headway() {
-    let mut headway = Headway::default();
+fn only_a_count_that_rises_is_progress() {
+    let mut idle_timer = IdleTimer::default();
     let claims = [[0, 0], [0, 5], [0, 5], [0, 4], [0, 5], [1, 5], [1, 5]];
-    assert_eq!(claims.map(|it| headway.tick(it)), [1, 0, 1, 2, 3, 0, 1]);
+    assert_eq!(
+        claims.map(|counts| idle_timer.tick(counts)),
+        [1, 0, 1, 2, 3, 0, 1]
+    );
 }
 
 #[test]
@@ -58,7 +61,7 @@ fn a_peer_is_suspected_only_of_what_it_can_do() {
             status: Status(status),
             ..Completion::default()
         };
-        let failure = Failure {
+        let failure = BadCompletion {
             fault,
             completion,
             posted: 1,
@@ -66,10 +69,16 @@ fn a_peer_is_suspected_only_of_what_it_can_do() {
         };
         failure.peer_could_cause()
     };
-    let statuses: Vec<_> = (1..30).filter(|&it| suspects(Fault::Failed, it)).collect();
+    let statuses: Vec<_> = (1..30)
+        .filter(|&status| suspects(CompletionFault::Failed, status))
+        .collect();
     assert_eq!(statuses, [1, 5, 7, 8, 9, 10, 11, 12, 13, 15, 16, 20]);
-    assert!(suspects(Fault::Length(1), 0) && suspects(Fault::Extra, 0));
-    assert!(![Fault::Duplicate, Fault::Stray, Fault::Skipped(1)]
-        .into_iter()
-        .any(|it| suspects(it, 0)));
+    assert!(suspects(CompletionFault::Length(1), 0) && suspects(CompletionFault::Extra, 0));
+    assert!(![
+        CompletionFault::Duplicate,
+        CompletionFault::Stray,
+        CompletionFault::Skipped(1)
+    ]
+    .into_iter()
+    .any(|fault| suspects(fault, 0)));
 }

@@ -1,19 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The books of `bw`.
+//! The state of `bw`.
 
 use crate::{
     cmd::traffic::model::{
-        bw::{Row, Stream},
+        bw::{BwState, SizeStats},
         params::{Bw, Op},
-        peak::Peak,
-        Fault, Role,
+        peak::PeakRate,
+        CompletionFault, Role,
     },
     ib::types::{Completion, Status},
     seeded::for_seeds,
 };
 
-const TERMS: Bw = Bw {
+const PARAMS: Bw = Bw {
     op: Op::Send,
     size: None,
     iters: 3,
@@ -34,34 +34,34 @@ fn done(id: u64, bytes: u32) -> Completion {
 
 #[test]
 fn the_figures_are_those_of_the_clock() {
-    let mut book = Stream::new(
+    let mut state = BwState::new(
         Bw {
             tx_depth: 1,
-            ..TERMS
+            ..PARAMS
         },
         Role::Client,
     )
     .unwrap();
     let mut now = 5;
-    book.begin(80);
+    state.begin(80);
     // The first half takes 1 ms for each MiB, and the second 3 ms.
-    while book.timing().is_none() {
-        let id = book.next_sends(u64::MAX, now).start;
+    while state.timing().is_none() {
+        let id = state.next_sends(u64::MAX, now).start;
         let latency = if id < 40 { 1_000_000 } else { 3_000_000 };
         now += latency;
-        assert_eq!(book.complete(done(id, 0), now), Ok(Some(latency)));
+        assert_eq!(state.complete(done(id, 0), now), Ok(Some(latency)));
     }
-    let mut row = Row::new((1 << 20, 80)).unwrap();
-    row.add([book.timing(), None]);
-    assert_eq!(row.average().1.to_string(), "500");
-    assert_eq!(book.timing().unwrap().peak, 1000 * 1000);
-    row.add([book.timing(); 2]);
-    assert_eq!(row.average().1.to_string(), "1000");
+    let mut row = SizeStats::new((1 << 20, 80)).unwrap();
+    row.add([state.timing(), None]);
+    assert_eq!(row.average().to_string(), "500");
+    assert_eq!(state.timing().unwrap().peak, 1000 * 1000);
+    row.add([state.timing(); 2]);
+    assert_eq!(row.average().to_string(), "1000");
 }
 
 /// Requires that the peak of these posts and completions is the best that any pair of them gives.
 fn assert_peak_is_exact(times: &[(u64, u64)]) {
-    let mut peak = Peak::new().unwrap();
+    let mut peak = PeakRate::new().unwrap();
     let mut best = (0, 1);
     for (last, &(posted, completed)) in times.iter().enumerate() {
         peak.add(posted, completed);
@@ -80,7 +80,9 @@ fn assert_peak_is_exact(times: &[(u64, u64)]) {
 fn the_peak_is_that_of_the_best_run_of_messages() {
     for_seeds(200, |random| {
         let depth = random.pick(&[1, 2, 16, 128]);
-        let (mut times, mut now, mut pace) = (Vec::<(u64, u64)>::new(), 1, 100);
+        let mut times = Vec::<(u64, u64)>::new();
+        let mut now = 1;
+        let mut pace = 100;
         for number in 0..random.between(1, 600) as usize {
             if random.one_in(40) {
                 pace = random.between(1, 1000);
@@ -106,110 +108,111 @@ fn a_rate_that_keeps_rising_does_not_lose_the_peak() {
 
 #[test]
 fn a_deep_queue_does_not_hide_the_peak() {
-    let mut book = Stream::new(
+    let mut state = BwState::new(
         Bw {
             tx_depth: 128,
-            ..TERMS
+            ..PARAMS
         },
         Role::Client,
     )
     .unwrap();
     let mut now = 0;
-    book.begin(256);
+    state.begin(256);
     // The first half takes 1 ms for each message, and the second 3 ms.
     for id in 0..256 {
-        book.next_sends(u64::MAX, now);
+        state.next_sends(u64::MAX, now);
         now += if id < 128 { 1_000_000 } else { 3_000_000 };
-        book.complete(done(id, 0), now).unwrap();
+        state.complete(done(id, 0), now).unwrap();
     }
-    assert_eq!(book.timing().unwrap().peak, 1000 * 1000);
-    book.begin(1);
-    let id = book.next_sends(u64::MAX, now).start;
-    book.complete(done(id, 0), now + 10_000_000).unwrap();
-    assert_eq!(book.timing().unwrap().peak, 100 * 1000);
+    assert_eq!(state.timing().unwrap().peak, 1000 * 1000);
+    state.begin(1);
+    let id = state.next_sends(u64::MAX, now).start;
+    state.complete(done(id, 0), now + 10_000_000).unwrap();
+    assert_eq!(state.timing().unwrap().peak, 100 * 1000);
 }
 
 #[test]
 fn a_brief_burst_is_the_peak() {
-    let mut book = Stream::new(
+    let mut state = BwState::new(
         Bw {
             tx_depth: 1,
-            ..TERMS
+            ..PARAMS
         },
         Role::Client,
     )
     .unwrap();
     let mut now = 0;
-    book.begin(800);
+    state.begin(800);
     for id in 0..800 {
-        book.next_sends(u64::MAX, now);
+        state.next_sends(u64::MAX, now);
         now += if (150..160).contains(&id) {
             1_000_000
         } else {
             3_000_000
         };
-        book.complete(done(id, 0), now).unwrap();
+        state.complete(done(id, 0), now).unwrap();
     }
-    assert_eq!(book.timing().unwrap().peak, 1000 * 1000);
+    assert_eq!(state.timing().unwrap().peak, 1000 * 1000);
 }
 
 #[test]
 fn sends_keep_within_the_depth_and_the_credit() {
-    let mut book = Stream::new(TERMS, Role::Client).unwrap();
-    book.begin(1000);
-    assert_eq!(book.next_sends(10, 0), 0..10);
-    assert!(book.next_sends(0, 0).is_empty());
-    assert_eq!(book.next_sends(u64::MAX, 0), 10..300);
+    let mut state = BwState::new(PARAMS, Role::Client).unwrap();
+    state.begin(1000);
+    assert_eq!(state.next_sends(10, 0), 0..10);
+    assert!(state.next_sends(0, 0).is_empty());
+    assert_eq!(state.next_sends(u64::MAX, 0), 10..300);
 }
 
 #[test]
 fn each_send_completes_once_and_in_order() {
-    let mut book = Stream::new(TERMS, Role::Client).unwrap();
-    book.begin(5);
-    book.next_sends(u64::MAX, 0);
-    assert!(book.complete(done(0, 0), 1).is_ok());
+    let mut state = BwState::new(PARAMS, Role::Client).unwrap();
+    state.begin(5);
+    state.next_sends(u64::MAX, 0);
+    assert!(state.complete(done(0, 0), 1).is_ok());
     for (id, fault) in [
-        (0, Fault::Duplicate),
-        (3, Fault::Skipped(2)),
-        (5, Fault::Stray),
+        (0, CompletionFault::Duplicate),
+        (3, CompletionFault::Skipped(2)),
+        (5, CompletionFault::Stray),
     ] {
-        assert_eq!(book.complete(done(id, 0), 1).unwrap_err().fault, fault);
+        assert_eq!(state.complete(done(id, 0), 1).unwrap_err().fault, fault);
     }
 }
 
 #[test]
 fn the_receiver_follows_a_sweep() {
-    let mut book = Stream::new(TERMS, Role::Server).unwrap();
-    let mut ids = book.next_receives();
-    for (size, iters) in TERMS.sizes() {
+    let mut state = BwState::new(PARAMS, Role::Server).unwrap();
+    let mut ids = state.next_receives();
+    for (size, iters) in PARAMS.sizes() {
         for id in ids.by_ref().take(iters as usize) {
-            assert!(book.is_expecting());
-            let short = book.complete(done(id, size - 1), 0);
-            assert_eq!(short.unwrap_err().fault, Fault::Length(size));
-            assert_eq!(book.complete(done(id, size), 0), Ok(None));
+            assert!(state.is_expecting());
+            let short = state.complete(done(id, size - 1), 0);
+            assert_eq!(short.unwrap_err().fault, CompletionFault::Length(size));
+            assert_eq!(state.complete(done(id, size), 0), Ok(None));
         }
     }
-    assert!(!book.is_expecting() && book.receives.completed == 23 * 3);
-    assert!(book.complete(done(ids.start, 8 << 20), 0).is_err());
+    assert!(!state.is_expecting() && state.receives.completed == 23 * 3);
+    assert!(state.complete(done(ids.start, 8 << 20), 0).is_err());
 }
 
 #[test]
 fn an_error_is_named_with_its_counts_and_outranks_a_flush() {
-    let mut book = Stream::new(TERMS, Role::Client).unwrap();
-    book.begin(1000);
-    for id in book.next_sends(u64::MAX, 0) {
-        book.complete(done(id, 0), 1).unwrap();
+    let mut state = BwState::new(PARAMS, Role::Client).unwrap();
+    state.begin(1000);
+    for id in state.next_sends(u64::MAX, 0) {
+        state.complete(done(id, 0), 1).unwrap();
     }
-    book.next_sends(u64::MAX, 1);
+    state.next_sends(u64::MAX, 1);
     let mut fail = |id, status| {
-        book.complete(
-            Completion {
-                status,
-                ..done(id, 0)
-            },
-            2,
-        )
-        .unwrap_err()
+        state
+            .complete(
+                Completion {
+                    status,
+                    ..done(id, 0)
+                },
+                2,
+            )
+            .unwrap_err()
     };
     let failure = fail(301, Status::FLUSHED).or_cause(fail(300, Status(12)));
     let summary = failure

@@ -4,7 +4,7 @@
 
 use crate::{
     cmd::traffic::model::{
-        bw::{Row, Timing},
+        bw::{SizeStats, Timing},
         params::*,
         wire::*,
     },
@@ -13,41 +13,42 @@ use crate::{
     util::{random::Random, text::Named},
 };
 
-fn any_terms(random: &mut Random) -> TestParams {
+fn any_params(random: &mut Random) -> TestParams {
     let mut upto = |most: u32| random.magnitude().clamp(1, most.into()) as u32;
     let qps = upto(MAX_QPS);
-    let (rounds, size, cqs) = (upto(MAX_REPEATS), upto(LARGEST), upto(qps));
-    let (tx_depth, rx_depth, cqe) = (upto(DEEPEST), upto(DEEPEST), upto(MAX_CQE));
-    let (a, b) = (random.one_in(2), random.one_in(2));
-    match random.one_in(2) {
-        true => TestParams::Pingpong(Pingpong {
+    let [rounds, size, cqs] = [MAX_REPEATS, MAX_BW_SIZE, qps].map(&mut upto);
+    let [tx_depth, rx_depth, cqe] = [MAX_DEPTH, MAX_DEPTH, MAX_CQE].map(upto);
+    let flags = [random.one_in(2), random.one_in(2)];
+    if random.one_in(2) {
+        TestParams::Pingpong(Pingpong {
             qps,
             rounds,
-            size: size.min(LARGEST_PING),
+            size: size.min(MAX_PINGPONG_SIZE),
             cqs,
             mode: random.pick(Mode::ALL),
-            split: a,
-            srq: b,
-        }),
-        false => TestParams::Bw(Bw {
+            split: flags[0],
+            srq: flags[1],
+        })
+    } else {
+        TestParams::Bw(Bw {
             op: random.pick(Op::ALL),
             size: random.pick(&[None, Some(size)]),
             iters: rounds,
-            capped: a,
+            capped: flags[0],
             tx_depth,
             rx_depth,
             cqe,
-            bidir: b,
-        }),
+            bidir: flags[1],
+        })
     }
 }
 
 fn any_message(random: &mut Random) -> Message {
-    let offer = Offer {
+    let test = TestRequest {
         token: random.bits(),
         seed: random.bits(),
         passes: random.between(0, MAX_PASSES.into()) as u16,
-        params: any_terms(random),
+        params: any_params(random),
     };
     let reason = Reason::of("é\n\x1bx".repeat(random.below(60)));
     let verdict = random.pick(&[
@@ -61,16 +62,19 @@ fn any_message(random: &mut Random) -> Message {
         peak: random.magnitude(),
     };
     let messages = [
-        Message::Hello(offer),
-        Message::Spare(offer),
-        Message::Join(random.bits(), random.bits() as u32),
-        Message::Wait,
+        Message::Start(test),
+        Message::ExtraPass(test),
+        Message::Connect {
+            token: random.bits(),
+            index: random.bits() as u32,
+        },
+        Message::Busy,
         Message::Refused(reason),
-        Message::Beat(random.bits()),
+        Message::Heartbeat(random.bits()),
         Message::Ready(random.bits() as u32),
         Message::Credit(random.magnitude()),
-        Message::Timed(random.below(SIZES) as u8, timing),
-        Message::Bye(TestResult {
+        Message::Timing(random.below(SWEEP_SIZES) as u8, timing),
+        Message::Result(TestResult {
             verdict,
             kind: random.pick(Kind::ALL),
             reason,
@@ -87,9 +91,9 @@ fn a_message_survives_the_wire_and_its_padding() {
         // What a request can carry on InfiniBand.
         let request = matches!(
             message,
-            Message::Hello(_) | Message::Spare(_) | Message::Join(..)
+            Message::Start(_) | Message::ExtraPass(_) | Message::Connect { .. }
         );
-        assert!(bytes.len() <= if request { 56 } else { LONGEST });
+        assert!(bytes.len() <= if request { 56 } else { MAX_FRAME_BYTES });
         bytes.resize(bytes.len() + random.below(100), 0);
         assert_eq!(Message::decode(&bytes), Ok(message));
     });
@@ -122,23 +126,27 @@ fn a_forged_frame_gives_only_what_is_safe_to_use() {
         let mut bytes = any_message(random).encode().bytes().to_vec();
         bytes.truncate(bytes.len() - 4);
         for _ in 0..random.between(1, 4) {
-            let (at, any) = (5 + random.below(bytes.len() - 5), random.bits() as u8);
+            let at = 5 + random.below(bytes.len() - 5);
+            let any = random.bits() as u8;
             bytes[at] = random.pick(&[0, 1, 255, any]);
         }
         let step = |sum: u32, &byte: &u8| (sum ^ u32::from(byte)).wrapping_mul(0x0100_0193);
         bytes.extend(bytes.iter().fold(0x811c_9dc5, step).to_le_bytes());
         match Message::decode(&bytes) {
-            Ok(Message::Hello(Offer { params, .. })) => {
+            Ok(Message::Start(TestRequest { params, .. })) => {
                 assert!(params.is_valid() && params.estimate() > 0 && params.attrs(1).cqe > 0);
             }
-            Ok(Message::Refused(reason) | Message::Bye(TestResult { reason, .. })) => {
-                assert!(reason.to_string().bytes().all(|it| (32..127).contains(&it)));
+            Ok(Message::Refused(reason) | Message::Result(TestResult { reason, .. })) => {
+                assert!(reason
+                    .to_string()
+                    .bytes()
+                    .all(|byte| (32..127).contains(&byte)));
             }
-            Ok(Message::Timed(index, timing)) => {
-                let mut row = Row::new((LARGEST, MAX_REPEATS)).unwrap();
+            Ok(Message::Timing(index, timing)) => {
+                let mut row = SizeStats::new((MAX_BW_SIZE, MAX_REPEATS)).unwrap();
                 (0..2).for_each(|_| row.add([Some(timing); 2]));
-                assert!(usize::from(index) < SIZES && row.record().is_ok());
-                assert!(!row.average().1.to_string().is_empty());
+                assert!(usize::from(index) < SWEEP_SIZES && row.record().is_ok());
+                assert!(!row.average().to_string().is_empty());
             }
             _ => (),
         }

@@ -1,0 +1,9 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The state and the messages of `pingpong`, `bw` and `serve`.
+
+mod bw;
+mod params;
+mod pingpong;
+mod stall;
+mod wire;

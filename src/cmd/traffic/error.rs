@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Why a pass ends early, and how that is reported to the user and to the peer.
+
+use super::model::{
+    wire::{Reason, TestResult},
+    Role,
+};
+use crate::{
+    report::{record, Finding, Run, Verdict},
+    sys::compat::EOPNOTSUPP,
+    util::text::{errno, text, Named, Text},
+};
+use core::fmt;
+use kernel::{alloc::AllocError, prelude::*};
+
+/// A fault, and the CQ overrun that followed from it if one did.
+pub(super) struct Findings {
+    fault: Finding,
+    overrun: Option<Finding>,
+}
+
+/// Why a pass did not succeed. Its large parts are boxed, since every frame of a pass holds several.
+pub(super) enum PassError {
+    /// A fault of this side's device.
+    Fault(KBox<Findings>),
+    /// A fault that a misbehaving peer could also cause. A client trusts its server and reports
+    /// this as a fault. A server does not trust its clients.
+    Unproven(KBox<Findings>),
+    /// A timeout or a flush, which a fault on the other side would explain.
+    Secondary(KBox<Finding>),
+    /// A stall that dropped packets would explain, on a transport that retransmits without limit.
+    Retransmitting(Text),
+    /// The work could not be done.
+    Inconclusive(Text),
+    /// The device does not support the work.
+    Unsupported(Text),
+    /// The peer ended the pass, with this result.
+    PeerResult(KBox<TestResult>),
+    /// The run was stopped, or timed out.
+    Stopped,
+}
+
+impl PassError {
+    #[inline(never)]
+    pub(super) fn fault(fault: Finding, overrun: Option<Finding>) -> Self {
+        KBox::new(Findings { fault, overrun }, GFP_KERNEL).map_or_else(Self::from, Self::Fault)
+    }
+
+    /// Makes a [`Self::Fault`] unproven, if the peer could have caused it.
+    pub(super) fn unproven_if(self, peer_could_cause: bool) -> Self {
+        match self {
+            Self::Fault(findings) if peer_could_cause => Self::Unproven(findings),
+            other => other,
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn secondary(finding: Finding) -> Self {
+        KBox::new(finding, GFP_KERNEL).map_or_else(Self::from, Self::Secondary)
+    }
+
+    #[inline(never)]
+    pub(super) fn inconclusive(reason: impl fmt::Display) -> Self {
+        Self::Inconclusive(Text::of(reason).unwrap_or_default())
+    }
+
+    pub(super) fn retransmitting(stall: &Finding) -> Self {
+        let reason = text!(
+            "the transport may still be retransmitting, so a path that drops packets can explain: {}",
+            stall.summary
+        );
+        Self::Retransmitting(reason.unwrap_or_default())
+    }
+
+    #[inline(never)]
+    pub(super) fn peer_result(result: TestResult) -> Self {
+        KBox::new(result, GFP_KERNEL).map_or_else(Self::from, Self::PeerResult)
+    }
+
+    /// Returns a function for `map_err`, which describes an errno as a failure to do `action`.
+    pub(super) fn failed_to(action: impl fmt::Display) -> impl FnOnce(Error) -> Self {
+        move |error| Self::from_errno(&action, error)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn from_errno(action: &dyn fmt::Display, error: Error) -> Self {
+        match error {
+            EINTR => Self::Stopped,
+            EOPNOTSUPP | EMSGSIZE => {
+                let reason = text!("the device cannot {action}: {}", errno(error));
+                Self::Unsupported(reason.unwrap_or_default())
+            }
+            _ => Self::inconclusive(format_args!("could not {action}: {}", errno(error))),
+        }
+    }
+
+    /// Orders the errors of the two sides of a local run. The highest is the likeliest cause.
+    pub(super) fn priority(&self) -> u8 {
+        match self {
+            Self::Fault(_) | Self::Unproven(_) => 5,
+            Self::Stopped => 4,
+            Self::Secondary(_) | Self::Retransmitting(_) => 3,
+            Self::Unsupported(_) => 2,
+            Self::Inconclusive(_) => 1,
+            Self::PeerResult(_) => 0,
+        }
+    }
+
+    /// Returns the result to send to the peer.
+    pub(super) fn to_result(&self) -> TestResult {
+        let inconclusive = |reason: &str| TestResult::new(Verdict::Inconclusive, reason);
+        match self {
+            Self::Fault(findings) | Self::Unproven(findings) => failed_result(&findings.fault),
+            Self::Secondary(finding) => failed_result(finding),
+            Self::Retransmitting(reason) | Self::Inconclusive(reason) => inconclusive(reason),
+            Self::Unsupported(reason) => TestResult::new(Verdict::Skip, reason),
+            Self::PeerResult(_) => inconclusive("its peer gave up"),
+            Self::Stopped => inconclusive("its run was stopped or ran out of time"),
+        }
+    }
+
+    /// Records this in `run`. `peer` is the role of the other side.
+    #[inline(never)]
+    pub(super) fn report(self, peer: Role, run: &mut Run) -> Result {
+        match self {
+            Self::Fault(findings) | Self::Unproven(findings) => {
+                let Findings { fault, overrun } = KBox::into_inner(findings);
+                run.find(fault)?;
+                overrun.map_or(Ok(()), |overrun| run.find(overrun))
+            }
+            Self::Secondary(finding) => run.find(KBox::into_inner(finding)),
+            Self::Retransmitting(reason) | Self::Inconclusive(reason) => {
+                run.mark_inconclusive(reason)
+            }
+            Self::Unsupported(reason) => run.skip(reason),
+            Self::Stopped => Err(EINTR),
+            Self::PeerResult(result) => {
+                let summary = text!("the {peer} reports: {}", result.reason)?;
+                match result.verdict {
+                    // A client must not be able to make a server fail by saying so.
+                    Verdict::Fail if peer == Role::Server => {
+                        let facts = record! { "side": peer.name(), "fault": "reported" }?;
+                        run.find(Finding::new(result.kind, summary)?.with_facts(facts))
+                    }
+                    Verdict::Skip => run.skip(summary),
+                    _ => run.mark_inconclusive(summary),
+                }
+            }
+        }
+    }
+}
+
+/// Returns the result that tells the peer of `finding`.
+pub(super) fn failed_result(finding: &Finding) -> TestResult {
+    TestResult {
+        verdict: Verdict::Fail,
+        kind: finding.kind,
+        reason: Reason::of(&finding.summary),
+    }
+}
+
+impl From<Error> for PassError {
+    fn from(error: Error) -> Self {
+        Self::from_errno(&"do the work", error)
+    }
+}
+
+impl From<AllocError> for PassError {
+    fn from(_: AllocError) -> Self {
+        ENOMEM.into()
+    }
+}
