@@ -4,7 +4,7 @@
 
 use super::{
     keys::Check,
-    trials::{self, Reply},
+    trials::{self, VerbResult},
 };
 use crate::{
     cmd::support::endpoint,
@@ -46,7 +46,9 @@ pub(super) fn connections(worker: &Worker<'_>, check: &Check) -> Result {
                 let result =
                     bad_connect.attempt(&endpoint, &check.conn_params, &spec, &check_stop)?;
                 Ok(match result {
-                    Err(ETIMEDOUT) => Reply::Wrong("the surviving end got no event from rdma_cm"),
+                    Err(ETIMEDOUT) => {
+                        VerbResult::Wrong("the surviving end got no event from rdma_cm")
+                    }
                     result => result.into(),
                 })
             })

@@ -5,7 +5,7 @@
 //! A device may grant more than it advertises, so most of these are allowed to succeed. Their
 //! purpose is to show the ledgers the driver's error paths.
 
-use super::trials::{small, Reply, Trials, SMALL};
+use super::trials::{small, Trials, VerbResult, SMALL};
 use crate::{
     ib::{
         misuse::{self, BadAhAttr, BadQpInit, MrType},
@@ -36,9 +36,9 @@ fn bad_sizes(device: &Device, max: u32) -> impl Iterator<Item = u32> {
 }
 
 /// Judges the `result` of a create, which may fail but must not grant less than was asked.
-fn judge_grant<T>(result: Result<T>, is_enough: impl FnOnce(&T) -> bool) -> Reply {
+fn judge_grant<T>(result: Result<T>, is_enough: impl FnOnce(&T) -> bool) -> VerbResult {
     match result {
-        Ok(granted) if !is_enough(&granted) => Reply::Wrong("it succeeded, and granted less"),
+        Ok(granted) if !is_enough(&granted) => VerbResult::Wrong("it succeeded, and granted less"),
         result => result.into(),
     }
 }

@@ -4,7 +4,7 @@
 
 use super::{
     keys::Check,
-    trials::{self, Reply, Trials},
+    trials::{self, Trials, VerbResult},
 };
 use crate::{
     drivers::Symptom,
@@ -50,8 +50,8 @@ fn with_qp(
     spec: &QpSpec<'_>,
     state: QpState,
     path: Option<&AhAttr>,
-    work: impl FnOnce(&Qp<'_>, ConnectAttrs<'_>) -> Result<Reply>,
-) -> Result<Reply> {
+    work: impl FnOnce(&Qp<'_>, ConnectAttrs<'_>) -> Result<VerbResult>,
+) -> Result<VerbResult> {
     let qp = &Qp::new(spec)?;
     let route = state.route().ok_or(EOPNOTSUPP)?;
     let wiring = ConnectAttrs::to(qp, path);
@@ -69,20 +69,20 @@ fn with_qp(
 }
 
 /// Modifies `qp`, and checks that it is then in the state that the result says.
-fn step(qp: &Qp<'_>, from: QpState, to: QpState, wiring: &ConnectAttrs<'_>) -> Result<Reply> {
+fn step(qp: &Qp<'_>, from: QpState, to: QpState, wiring: &ConnectAttrs<'_>) -> Result<VerbResult> {
     let result = qp.modify(from, to, wiring);
     // An iWARP QP has states of its own, which it changes only in a connection.
     Ok(
         match (result, wiring.path.map(|_| qp.query()).transpose()?) {
             (Ok(()), Some(now)) if now.state != to => {
-                Reply::Wrong("it returned 0, and ib_query_qp gives another state")
+                VerbResult::Wrong("it returned 0, and ib_query_qp gives another state")
             }
             (Err(error), Some(now)) if now.state != from => {
                 let fault = "it failed, and changed the state";
                 if error == EINVAL && to == QpState::Reset && now.state == to {
-                    Reply::Shows(Symptom::ResetReturnsError, fault)
+                    VerbResult::KnownSymptom(Symptom::ResetReturnsError, fault)
                 } else {
-                    Reply::Wrong(fault)
+                    VerbResult::Wrong(fault)
                 }
             }
             _ => result.into(),
@@ -120,7 +120,7 @@ fn transitions(trials: &mut Trials<'_>, path: Option<&AhAttr>, is_legal: bool) -
 }
 
 /// Takes `qp` from RTS through RESET and back, three times.
-fn reconnect(qp: &Qp<'_>, wiring: &ConnectAttrs<'_>) -> Reply {
+fn reconnect(qp: &Qp<'_>, wiring: &ConnectAttrs<'_>) -> VerbResult {
     let round = [QpState::Rts, QpState::Reset, QpState::Init, QpState::Rtr];
     let states = round.into_iter().cycle();
     for (from, to) in states.clone().zip(states.skip(1)).take(3 * round.len()) {
@@ -128,16 +128,16 @@ fn reconnect(qp: &Qp<'_>, wiring: &ConnectAttrs<'_>) -> Reply {
             (Ok(()), _) => (),
             (Err(EINVAL), QpState::Reset) => {
                 let fault = "the move to RESET failed with EINVAL, and must succeed";
-                return Reply::Shows(Symptom::ResetReturnsError, fault);
+                return VerbResult::KnownSymptom(Symptom::ResetReturnsError, fault);
             }
             (Err(EINVAL), QpState::Init) => {
                 let fault = "the move to INIT failed with EINVAL, and must succeed";
-                return Reply::Shows(Symptom::InitRefusedAfterReset, fault);
+                return VerbResult::KnownSymptom(Symptom::InitRefusedAfterReset, fault);
             }
-            (Err(error), _) => return Reply::Refused(error),
+            (Err(error), _) => return VerbResult::Refused(error),
         }
     }
-    Reply::Granted
+    VerbResult::Granted
 }
 
 pub(super) fn legal(trials: &mut Trials<'_>, path: Option<&AhAttr>) -> Result {
@@ -197,8 +197,8 @@ pub(super) fn attributes(trials: &mut Trials<'_>, path: Option<&AhAttr>) -> Resu
                                     ..wiring
                                 },
                             )? {
-                                Reply::Granted if !is_allowed && path.is_some() => {
-                                    Reply::Wrong("it succeeded, and the mask is not allowed")
+                                VerbResult::Granted if !is_allowed && path.is_some() => {
+                                    VerbResult::Wrong("it succeeded, and the mask is not allowed")
                                 }
                                 reply => reply,
                             },
@@ -265,7 +265,7 @@ fn others(trials: &mut Trials<'_>, path: Option<&AhAttr>) -> Result {
                 let result = srq.modify(requests, limit);
                 Ok(match srq.query() {
                     Ok((..4, _)) if result.is_err() => {
-                        Reply::Wrong("it failed, and the SRQ shrank")
+                        VerbResult::Wrong("it failed, and the SRQ shrank")
                     }
                     _ => result.into(),
                 })

@@ -2,7 +2,7 @@
 
 //! Every query, of what exists and of what does not.
 
-use super::trials::{Reply, Trials, SMALL};
+use super::trials::{Trials, VerbResult, SMALL};
 use crate::{
     ib::{
         misuse::{self, Question},
@@ -41,13 +41,13 @@ pub(super) fn legal(trials: &mut Trials<'_>) -> Result {
                 let queried = Qp::new(&spec)?.query();
                 Ok(match queried {
                     Ok(attr) if attr.state != QpState::Reset && !is_iwarp => {
-                        Reply::Wrong("its state is not RESET")
+                        VerbResult::Wrong("its state is not RESET")
                     }
                     Ok(attr)
                         if attr.queues.send_wr < SMALL.send_wr
                             || attr.queues.recv_wr < SMALL.recv_wr =>
                     {
-                        Reply::Wrong("a queue is smaller than was granted")
+                        VerbResult::Wrong("a queue is smaller than was granted")
                     }
                     result => result.into(),
                 })
@@ -58,7 +58,7 @@ pub(super) fn legal(trials: &mut Trials<'_>) -> Result {
         let srq = Srq::new(spec.pd, SMALL.recv_wr, 1)?;
         Ok(match srq.query() {
             Ok((requests, _)) if requests < SMALL.recv_wr => {
-                Reply::Wrong("it is smaller than was granted")
+                VerbResult::Wrong("it is smaller than was granted")
             }
             result => result.into(),
         })

@@ -51,16 +51,16 @@ pub(super) fn small(object: Object) -> CreateRequest {
 
 /// The result of the verb that a trial tests.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Reply {
+pub(super) enum VerbResult {
     Granted,
     Refused(Error),
     /// Whatever it returned, its effect was wrong in this way.
     Wrong(&'static str),
     /// The same, with a symptom that some drivers are known for.
-    Shows(Symptom, &'static str),
+    KnownSymptom(Symptom, &'static str),
 }
 
-impl<T> From<Result<T>> for Reply {
+impl<T> From<Result<T>> for VerbResult {
     fn from(result: Result<T>) -> Self {
         result.map_or_else(Self::Refused, |_| Self::Granted)
     }
@@ -204,7 +204,7 @@ impl Trials<'_> {
     /// Runs a trial of one verb.
     ///
     /// `work` returns the verb's result inside `Ok`. Its own error means that the set-up failed.
-    pub(super) fn attempt<R: Into<Reply>>(
+    pub(super) fn attempt<R: Into<VerbResult>>(
         &mut self,
         expect: Expect,
         what: impl fmt::Display,
@@ -213,25 +213,32 @@ impl Trials<'_> {
         if !self.next()? {
             return Ok(());
         }
-        let reply = self.accounting.charge(work).map(R::into);
-        self.judge(expect, &what, reply)
+        let result = self.accounting.charge(work).map(R::into);
+        self.judge(expect, &what, result)
     }
 
     #[inline(never)]
-    fn judge(&mut self, expect: Expect, what: &dyn fmt::Display, reply: Result<Reply>) -> Result {
-        let is_unsupported = reply == Err(EOPNOTSUPP)
-            || expect == Expect::Grant && reply == Ok(Reply::Refused(EOPNOTSUPP));
+    fn judge(
+        &mut self,
+        expect: Expect,
+        what: &dyn fmt::Display,
+        result: Result<VerbResult>,
+    ) -> Result {
+        let is_unsupported = result == Err(EOPNOTSUPP)
+            || expect == Expect::Grant && result == Ok(VerbResult::Refused(EOPNOTSUPP));
         self.count(!is_unsupported);
-        let fault = match (reply, expect) {
+        let fault = match (result, expect) {
             _ if is_unsupported => return Ok(()),
             // A lack of memory says nothing about the driver's conformance.
-            (Err(error), _) | (Ok(Reply::Refused(error @ ENOMEM)), Expect::Grant) => {
+            (Err(error), _) | (Ok(VerbResult::Refused(error @ ENOMEM)), Expect::Grant) => {
                 return self
                     .mark_inconclusive(format_args!("{what} could not be tried: {}", errno(error)))
             }
-            (Ok(Reply::Wrong(fault) | Reply::Shows(_, fault)), _) => Text::of(fault),
-            (Ok(Reply::Granted), Expect::Refuse) => text!("it succeeded, and must fail"),
-            (Ok(Reply::Refused(error)), Expect::Grant) => {
+            (Ok(VerbResult::Wrong(fault) | VerbResult::KnownSymptom(_, fault)), _) => {
+                Text::of(fault)
+            }
+            (Ok(VerbResult::Granted), Expect::Refuse) => text!("it succeeded, and must fail"),
+            (Ok(VerbResult::Refused(error)), Expect::Grant) => {
                 text!("it failed with {}, and must succeed", errno(error))
             }
             _ => return Ok(()),
@@ -239,7 +246,7 @@ impl Trials<'_> {
         // The driver is not blamed for what it does while its device is removed.
         self.worker.check_stop()?;
         let mut finding = Finding::new(Kind::Conformance, format_args!("{what}: {}", fault?))?;
-        if let Ok(Reply::Shows(seen, _)) = reply {
+        if let Ok(VerbResult::KnownSymptom(seen, _)) = result {
             let driver = Driver::of(self.port.device());
             driver.name_known_fault(&mut finding, |symptom| symptom == seen)?;
         }

@@ -6,7 +6,7 @@
 
 use super::{
     keys::Check,
-    trials::{self, small, Reply, Trials},
+    trials::{self, small, Trials, VerbResult},
 };
 use crate::{
     ib::types::{Expect::Grant, Field, Object},
@@ -69,8 +69,8 @@ fn table(trials: &mut Trials<'_>, is_first_round: bool) -> Result {
                 create(valid.with(field, size)).err().ok_or(EOPNOTSUPP)?;
             }
             Ok(match create(valid) {
-                Ok(()) => Reply::Granted,
-                Err(_) => Reply::Wrong("it failed, so refusals use the objects up"),
+                Ok(()) => VerbResult::Granted,
+                Err(_) => VerbResult::Wrong("it failed, so refusals use the objects up"),
             })
         })?;
     }
