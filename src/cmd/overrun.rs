@@ -29,8 +29,8 @@ use crate::{
 use core::fmt;
 use kernel::prelude::*;
 use keys::{Overrun, Side};
-use model::{Outcome, Overflow};
-use trial::{Rig, Sign};
+use model::{OverrunCounts, OverrunResult};
+use trial::{Observation, OverrunFixture};
 
 /// The overrun of one side.
 struct OverrunRun {
@@ -52,7 +52,7 @@ fn admit_trial(overrun: &Overrun, admission: &Admission) -> Result<u64, Detailed
         cqs: 2,
         ..Demand::new(request, Count::Exactly(2))
     };
-    // The sizes depend on what the driver grants, so there is nothing to take a sample of.
+    // The sizes depend on what the driver grants, so there is no create to measure beforehand.
     admission.admit(&demand, Cost::Estimated)?;
     Ok(admission.claims.footprint(&request).saturating_mul(2))
 }
@@ -89,7 +89,7 @@ impl Scenario for OverrunRun {
         let port = worker.job().port()?;
         match admit_trial(&self.overrun, &Admission::new(port, self.policy)) {
             Ok(bytes) => self.overrun.trials(worker, bytes),
-            Err(refusal) => admission::refuse(worker, self.policy, refusal),
+            Err(error) => admission::refuse(worker, self.policy, error),
         }
     }
 }
@@ -98,7 +98,8 @@ impl Overrun {
     /// Repeats the trial, which takes at most `bytes`, in a session.
     #[inline(never)]
     fn trials(&self, worker: &Worker<'_>, bytes: u64) -> Result {
-        let (job, port) = (worker.job(), worker.job().port()?);
+        let job = worker.job();
+        let port = job.port()?;
         let Some(endpoint) = endpoint(job, port, self.conn_params.addr, None)? else {
             return Ok(());
         };
@@ -112,81 +113,96 @@ impl Overrun {
         };
         let accounting = Accounting::open(worker, plan)?;
         let pd = &Pd::new(port.device())?;
-        let rig = Rig {
+        let fixture = OverrunFixture {
             worker,
             port,
             pd,
-            buffer: &Buffer::new(port.device(), trial::BYTES, 8)?,
+            buffer: &Buffer::new(port.device(), trial::BUFFER_BYTES, trial::MESSAGE_BYTES)?,
             listener: &Listener::new(endpoint, self.conn_params)?,
         };
 
-        // Growing it later would be charged to the driver.
-        let mut overflows = KVVec::with_capacity(Self::MAX_ROUNDS as usize, GFP_KERNEL)?;
+        // Growing the list during a trial would be charged to the driver.
+        let mut overruns = KVVec::with_capacity(Self::MAX_ROUNDS as usize, GFP_KERNEL)?;
         let mut has_verdict = false;
         let result = accounting.repeat(&mut |rounds| {
             for _ in 0..rounds {
-                let mut tell = |sign| {
-                    if let Sign::Overflow(overflow) = sign {
-                        let _ = overflows.push_within_capacity(overflow);
+                let mut record = |observation| {
+                    if let Observation::Overrun(counts) = observation {
+                        let _ = overruns.push_within_capacity(counts);
                     }
-                    has_verdict |= !judge(sign, &mut job.run.lock())?;
+                    has_verdict |= record_if_wrong(observation, &mut job.run.lock())?;
                     Ok(())
                 };
-                accounting.charge(|| rig.trial(self.side, self.cqe, &mut tell))?;
-                // A device that has gone wrong once is not made to go through it again.
+                accounting.charge(|| fixture.trial(self.side, self.cqe, &mut record))?;
+                // A device that has gone wrong once is not overrun again.
                 if has_verdict {
                     return Err(ECANCELED);
                 }
             }
             Ok(Interval::granted(rounds, 1))
         });
-        let rows = Value::list(overflows.iter().map(counts));
+        let rows = Value::list(overruns.iter().map(counts_record));
         job.run.lock().facts.set("overruns", rows)?;
         worker.wind_down();
         match result {
             Err(_) if has_verdict => Ok(()),
-            Err(EOPNOTSUPP) if overflows.is_empty() => job.run.lock().skip(NO_RC),
+            Err(EOPNOTSUPP) if overruns.is_empty() => job.run.lock().skip(NO_RC),
             result => result,
         }
     }
 }
 
-fn counts(overflow: &Overflow) -> Result<Record> {
+fn counts_record(counts: &OverrunCounts) -> Result<Record> {
     record! {
-        "entries": overflow.entries,
-        "owed": overflow.owed,
-        "kept": overflow.kept,
-        "lost": overflow.lost(),
-        "spurious": overflow.spurious,
-        "events": overflow.events,
+        "entries": counts.entries,
+        "owed": counts.owed,
+        "kept": counts.kept,
+        "lost": counts.lost(),
+        "spurious": counts.spurious,
+        "events": counts.events,
     }
 }
 
-/// Records what is wrong with `sign`, and tells whether all is well.
-fn judge(sign: Sign, run: &mut Run) -> Result<bool> {
+/// Records what is wrong with `observation`, and tells whether anything is.
+#[inline(never)]
+fn record_if_wrong(observation: Observation, run: &mut Run) -> Result<bool> {
     let finding = |summary: fmt::Arguments<'_>| Finding::new(Kind::Overrun, summary);
-    match sign {
-        Sign::Unfit(fault) => run.mark_inconclusive(format_args!("traffic does not work even before an overrun: {fault}")),
-        Sign::Bystander(fault) => run.find(finding(format_args!("the overrun broke a connection that did not use the CQ: {fault}"))?),
-        Sign::Newcomer(fault) => run.find(finding(format_args!("after the overrun, a new connection does not work: {fault}"))?),
-        Sign::Overflow(overflow) => {
-            let Overflow { entries, owed, kept, .. } = overflow;
-            let lost = overflow.lost();
-            let mut find = |summary: fmt::Arguments<'_>| run.find(finding(summary)?.with_facts(counts(&overflow)?));
-            match overflow.outcome() {
-                Outcome::Reported => return Ok(true),
-                Outcome::Silent => find(format_args!(
+    match observation {
+        Observation::BrokenBefore(fault) => run.mark_inconclusive(format_args!(
+            "traffic does not work even before an overrun: {fault}"
+        ))?,
+        Observation::OtherConnectionBroken(fault) => run.find(finding(format_args!(
+            "the overrun broke a connection that did not use the CQ: {fault}"
+        ))?)?,
+        Observation::NewConnectionBroken(fault) => run.find(finding(format_args!(
+            "after the overrun, a new connection does not work: {fault}"
+        ))?)?,
+        Observation::Overrun(counts) => {
+            let OverrunCounts {
+                entries,
+                owed,
+                kept,
+                ..
+            } = counts;
+            let lost = counts.lost();
+            let mut find = |summary: fmt::Arguments<'_>| {
+                run.find(finding(summary)?.with_facts(counts_record(&counts)?))
+            };
+            match counts.result() {
+                OverrunResult::Reported => return Ok(false),
+                OverrunResult::Unreported => find(format_args!(
                     "a CQ of {entries} lost {lost} of {owed} completions, and raised no \
                      IB_EVENT_CQ_ERR"
-                )),
-                Outcome::FalseAlarm => find(format_args!(
+                ))?,
+                OverrunResult::FalseAlarm => find(format_args!(
                     "a CQ of {entries} raised IB_EVENT_CQ_ERR, yet kept all {owed} completions"
-                )),
-                Outcome::Missed => run.mark_inconclusive(format_args!(
-                    "nothing overran: a CQ of {entries} was owed {owed} completions, and held {kept}"
-                )),
+                ))?,
+                OverrunResult::NoOverrun => run.mark_inconclusive(format_args!(
+                    "nothing overran: a CQ of {entries} was owed {owed} completions, \
+                     and held {kept}"
+                ))?,
             }
         }
     }
-    .map(|()| false)
+    Ok(true)
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Follows devices as they come and go.
+//! The `ib_client`, which keeps the list of devices.
 
 use super::{allocator::Allocators, qp::SupportedQpTypes, types::Properties, Device, Handle};
 use crate::{
@@ -41,13 +41,13 @@ pub(crate) struct UserOnlyDevice {
 /// `raw` is valid from a successful [`Self::acquire`] until the matching [`Self::release`].
 pub(crate) struct Adapter {
     pub(super) raw: Handle<c::ib_device>,
-    /// If not, the driver lacks methods that the core calls unchecked, so the adapter is never
-    /// handed out of this file.
+    /// Without kernel verbs the driver lacks methods that the core calls unchecked, so such an
+    /// adapter is never passed to code outside this file.
     has_kernel_verbs: bool,
     pub(super) properties: &'static Properties,
     pub(super) qp_types: SupportedQpTypes,
     users: AtomicUsize,
-    leaving: AtomicBool,
+    removed: AtomicBool,
     /// Its allocators of object numbers, once a run has looked for them.
     pub(crate) allocators: SetOnce<Allocators>,
 }
@@ -55,11 +55,12 @@ pub(crate) struct Adapter {
 impl Adapter {
     /// Tells whether the device has been removed, or is waiting for its users so that it can be.
     pub(crate) fn is_leaving(&self) -> bool {
-        self.leaving.load(SeqCst)
+        self.removed.load(SeqCst)
     }
 
-    /// Holds off removal, unless it has begun.
+    /// Blocks removal, or fails with `ENODEV` if that has begun.
     pub(super) fn acquire(&self) -> Result {
+        // `remove` sets the flag and then reads the count, so one of the two sees the other.
         self.users.fetch_add(1, SeqCst);
         if self.is_leaving() {
             self.release();
@@ -84,7 +85,7 @@ pub(crate) struct Client {
 
 // SAFETY: A client may be unregistered from any thread.
 unsafe impl Send for Client {}
-// SAFETY: A shared reference gives access to nothing.
+// SAFETY: No method that takes `&self` touches `raw`, and `ADAPTERS` has its own lock.
 unsafe impl Sync for Client {}
 
 impl Client {
@@ -93,7 +94,7 @@ impl Client {
         if !PROPERTIES_OF.populate(properties_of) {
             return Err(EEXIST);
         }
-        // SAFETY: This is reached only once.
+        // SAFETY: `populate` succeeds only once, and no `Client` exists yet to use the lock.
         unsafe { ADAPTERS.init() };
 
         let mut raw = c::ib_client {
@@ -102,7 +103,7 @@ impl Client {
             remove: Some(remove),
             ..Default::default()
         };
-        // Such devices cannot be tested, but a user who has no others must be told why.
+        // Devices without kernel verbs cannot be tested, but a user who has no others must be told why.
         raw.set_no_kverbs_req(1);
         let raw = KBox::new(Opaque::new(raw), GFP_KERNEL)?;
         // SAFETY: The structure stays where it is until `drop` has unregistered it.
@@ -126,7 +127,8 @@ impl Client {
         let user_only = adapters.iter().filter(|adapter| !adapter.has_kernel_verbs);
         for device in user_only.flat_map(Device::open) {
             if device.is_visible_in(net) {
-                let (name, driver) = (device.name(), device.driver()?);
+                let name = device.name();
+                let driver = device.driver()?;
                 devices.push(UserOnlyDevice { name, driver }, GFP_KERNEL)?;
             }
         }
@@ -136,26 +138,29 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        // SAFETY: Registered, by the invariant.
+        // SAFETY: The client is registered, by the type invariant.
         unsafe { c::ib_unregister_client(self.raw.get()) };
         *ADAPTERS.lock() = KVec::new();
     }
 }
 
-extern "C" fn add(raw: *mut c::ib_device) -> c_int {
+/// # Safety
+///
+/// `raw` must be a device that stays valid until [`remove`] has returned for it.
+unsafe extern "C" fn add(raw: *mut c::ib_device) -> c_int {
     kernel::error::from_result(|| {
         let properties_of = PROPERTIES_OF.copy().ok_or(EINVAL)?;
-        // SAFETY: The core passes a valid device.
+        // SAFETY: The caller guarantees that the device is valid.
         let driver_id = unsafe { (*raw).ops.driver_id };
         // INVARIANT: The core keeps the device until `remove` returns, which waits for all users.
         let adapter = Adapter {
             raw: Handle(raw),
-            // SAFETY: The core passes a valid device.
+            // SAFETY: The caller guarantees that the device is valid.
             has_kernel_verbs: unsafe { c::rdmastress_has_kernel_verbs(raw) },
             properties: properties_of(driver_id),
             qp_types: SupportedQpTypes::default(),
             users: AtomicUsize::new(0),
-            leaving: AtomicBool::new(false),
+            removed: AtomicBool::new(false),
             allocators: SetOnce::new(),
         };
         let adapter = Arc::new(adapter, GFP_KERNEL)?;
@@ -164,16 +169,18 @@ extern "C" fn add(raw: *mut c::ib_device) -> c_int {
     })
 }
 
-/// Every object must be gone when this returns, and it cannot refuse. A run sees `leaving` and
-/// ends; if a verb never returns, neither does this.
+/// Waits for every user of the device, since the core allows no failure and no object to remain.
+/// A run sees `removed` and ends. If a verb never returns, neither does this.
 extern "C" fn remove(raw: *mut c::ib_device, _: *mut c_void) {
     let adapter = {
         let mut adapters = ADAPTERS.lock();
-        let index = adapters.iter().position(|adapter| adapter.raw.0 == raw);
+        let index = adapters
+            .iter()
+            .position(|adapter| adapter.raw.as_ptr() == raw);
         index.and_then(|index| adapters.remove(index).ok())
     };
     if let Some(adapter) = adapter {
-        adapter.leaving.store(true, SeqCst);
+        adapter.removed.store(true, SeqCst);
         while adapter.users.load(SeqCst) > 0 {
             sys::sleep(10);
         }

@@ -20,7 +20,7 @@ use core::{
 use kernel::{bindings, page::PAGE_SIZE, prelude::*, sync::Arc};
 
 named! {
-    /// A sort of object that the RDMA core counts.
+    /// A type of object that restrack counts.
     Resource {
         /// Protection domains.
         Pd = "pd",
@@ -52,7 +52,7 @@ impl Resource {
     }
 }
 
-/// Holds off the removal of a device. Holders must watch [`Adapter::is_leaving`].
+/// A reference to a device, which blocks its removal. Holders must watch [`Adapter::is_leaving`].
 ///
 /// # Invariants
 ///
@@ -65,7 +65,7 @@ pub(crate) struct Device {
 }
 
 impl Device {
-    /// Starts to use `adapter`. Fails with `ENODEV` if it is leaving.
+    /// Starts to use `adapter`. Fails with `ENODEV` if its removal has begun.
     pub(crate) fn open(adapter: &Arc<Adapter>) -> Result<Self> {
         adapter.acquire()?;
         // INVARIANT: Just acquired.
@@ -77,14 +77,14 @@ impl Device {
         })
     }
 
-    /// Returns the device as it may be remembered without holding off its removal.
+    /// Returns the device in a form that can be kept without blocking its removal.
     pub(crate) fn adapter(&self) -> &Arc<Adapter> {
         &self.adapter
     }
 
     /// Returns the C structure, which is valid for as long as `self`.
     pub(crate) fn as_ptr(&self) -> *mut c::ib_device {
-        self.adapter.raw.0
+        self.adapter.raw.as_ptr()
     }
 
     /// Tells whether `other` is this very value, on which its objects record failed destroys.
@@ -94,25 +94,26 @@ impl Device {
 
     /// Returns what the device advertises.
     pub(super) fn attrs(&self) -> &c::ib_device_attr {
-        // SAFETY: The device is valid by the invariant, and this is constant once it is registered.
+        // SAFETY: The device is valid by the type invariant, and this never changes once registered.
         unsafe { &(*self.as_ptr()).attrs }
     }
 
     pub(super) fn ops(&self) -> &c::ib_device_ops {
-        // SAFETY: The device is valid by the invariant, and this is constant once it is registered.
+        // SAFETY: The device is valid by the type invariant, and this never changes once registered.
         unsafe { &(*self.as_ptr()).ops }
     }
 
     /// Returns the present name.
     pub(crate) fn name(&self) -> DeviceName {
-        // SAFETY: The device is valid by the invariant. A rename may tear the copy, which is only
-        // bytes.
+        // SAFETY: The device is valid by the type invariant. A concurrent rename may tear the
+        // copy, but any bytes are a valid result.
         let name = unsafe { (&raw const (*self.as_ptr()).name).read_volatile() };
         DeviceName::truncated(&name)
     }
 
     fn driver_name(&self) -> &[u8] {
-        // SAFETY: The device is valid by the invariant, and so are its module and that one's name.
+        // SAFETY: The device is valid by the type invariant, and its driver cannot be unloaded
+        // before it is removed. The name is a C string in that module, or a static one.
         unsafe { CStr::from_char_ptr(c::rdmastress_driver_name(self.as_ptr())) }.to_bytes()
     }
 
@@ -123,9 +124,9 @@ impl Device {
 
     /// Returns the addresses of the driver's code and the RDMA core's, if those are modules.
     pub(crate) fn code(&self) -> [Range<usize>; 2] {
-        // SAFETY: The device is valid by the invariant, and so is its module.
+        // SAFETY: The device is valid by the type invariant, and so is its module.
         let driver = unsafe { c::rdmastress_driver_text(self.as_ptr()) };
-        // SAFETY: No preconditions.
+        // SAFETY: This only reads the layout of ib_core, which this module keeps loaded.
         let core = unsafe { c::rdmastress_core_text() };
         [driver.start..driver.end, core.start..core.end]
     }
@@ -142,13 +143,13 @@ impl Device {
 
     /// Tells whether the device is a PCI function itself.
     pub(crate) fn is_pci_function(&self) -> bool {
-        // SAFETY: The device is valid by the invariant.
+        // SAFETY: The device is valid by the type invariant.
         unsafe { c::rdmastress_parent_is_pci(self.as_ptr()) }
     }
 
     /// Returns the address of the `struct device` that memory is mapped for, if any is.
     pub(crate) fn dma_device(&self) -> Option<u64> {
-        // SAFETY: The device is valid by the invariant, and this is constant once it is registered.
+        // SAFETY: The device is valid by the type invariant, and this never changes once registered.
         let device = unsafe { (*self.as_ptr()).dma_device };
         (!device.is_null()).then_some(device as u64)
     }
@@ -157,9 +158,10 @@ impl Device {
     pub(crate) fn firmware(&self) -> Result<Option<Text>> {
         // `IB_FW_VERSION_NAME_MAX` is 32.
         let mut version = [0u8; 64];
-        // SAFETY: The device is valid by the invariant, and the buffer is long enough.
+        // SAFETY: The device is valid by the type invariant, and the buffer is long enough.
         unsafe { c::ib_get_device_fw_str(self.as_ptr(), version.as_mut_ptr()) };
-        Ok(Some(Text::of(lossy(&version))?).filter(|it| !it.is_empty()))
+        let version = Text::of(lossy(&version))?;
+        Ok((!version.is_empty()).then_some(version))
     }
 
     /// Returns the driver's `enum rdma_driver_id`.
@@ -184,13 +186,13 @@ impl Device {
 
     /// Tells whether tasks in `net` may use the device.
     pub(crate) fn is_visible_in(&self, net: &Net) -> bool {
-        // SAFETY: Both are valid.
+        // SAFETY: The device and the namespace are valid by their type invariants.
         unsafe { c::rdma_dev_access_netns(self.as_ptr(), net.as_ptr()) }
     }
 
     /// Returns the ports.
     pub(crate) fn ports(&self) -> impl Iterator<Item = Port<'_>> + Clone {
-        // SAFETY: The device is valid by the invariant.
+        // SAFETY: The device is valid by the type invariant.
         let first = unsafe { c::rdmastress_start_port(self.as_ptr()) };
         (first..).map_while(|number| Port::new(self, number))
     }
@@ -198,7 +200,7 @@ impl Device {
     /// Returns how many of `object` the device says can exist, if it says.
     pub(crate) fn most(&self, object: Object) -> Option<u64> {
         let attrs = self.attrs();
-        let most = match object {
+        let max = match object {
             Object::Cq => attrs.max_cq,
             Object::Qp => attrs.max_qp,
             Object::Pd => attrs.max_pd,
@@ -208,8 +210,8 @@ impl Device {
             Object::Conn => attrs.max_qp / 2,
             Object::CmId | Object::All => 0,
         };
-        let most = unsigned(most);
-        (most > 0).then_some(most.into())
+        let max = unsigned(max);
+        (max > 0).then_some(max.into())
     }
 
     /// Returns the largest sizes that the device advertises. It advertises no inline size.
@@ -273,7 +275,7 @@ impl Device {
 
     /// Returns how many of `resource` exist, over all consumers.
     pub(crate) fn count(&self, resource: Resource) -> u32 {
-        let kind = match resource {
+        let restrack_type = match resource {
             Resource::Pd => c::RDMA_RESTRACK_PD,
             Resource::Cq => c::RDMA_RESTRACK_CQ,
             Resource::Qp => c::RDMA_RESTRACK_QP,
@@ -281,11 +283,11 @@ impl Device {
             Resource::Srq => c::RDMA_RESTRACK_SRQ,
             Resource::CmId => c::RDMA_RESTRACK_CM_ID,
         };
-        // SAFETY: The device is valid by the invariant.
-        unsigned(unsafe { c::rdma_restrack_count(self.as_ptr(), kind, true) })
+        // SAFETY: The device is valid by the type invariant.
+        unsigned(unsafe { c::rdma_restrack_count(self.as_ptr(), restrack_type, true) })
     }
 
-    /// Returns how many objects of all sorts exist, over all consumers.
+    /// Returns how many objects of all types exist, over all consumers.
     pub(crate) fn objects(&self) -> u64 {
         let counts = Resource::ALL.iter().map(|&resource| self.count(resource));
         counts.map(u64::from).sum()
@@ -293,7 +295,7 @@ impl Device {
 
     /// Returns how many times processes have the device open.
     pub(crate) fn contexts(&self) -> u32 {
-        // SAFETY: The device is valid by the invariant.
+        // SAFETY: The device is valid by the type invariant.
         unsigned(unsafe { c::rdma_restrack_count(self.as_ptr(), c::RDMA_RESTRACK_CTX, true) })
     }
 
@@ -305,9 +307,17 @@ impl Device {
 
     /// Records what a destroy returned.
     pub(super) fn record_destroy(&self, result: c_int) {
-        // The object stays, and it points to our name and callbacks.
-        if result != 0 && self.failed_destroys.fetch_add(1, Relaxed) == 0 {
-            self.destroy_errno.store(result, Relaxed);
+        if result == 0 {
+            return;
+        }
+        self.failed_destroys.fetch_add(1, Relaxed);
+        // Every thread that gets here must see the errno afterwards, or it would free the buffer
+        // of an object that still exists.
+        let stored = self
+            .destroy_errno
+            .compare_exchange(0, result, Relaxed, Relaxed);
+        if stored.is_ok() {
+            // The object stays, and it points to this module's name and handlers.
             sys::pin_module();
         }
     }

@@ -38,7 +38,7 @@ impl AsyncEvent {
 
 /// Receives the events of a device.
 pub(crate) trait Subscriber: Send + Sync + 'static {
-    /// Handles an event. It may sleep, but holds up every other subscriber meanwhile.
+    /// Handles an event. It may sleep, but delays every other subscriber meanwhile.
     fn event(&self, event: AsyncEvent);
 }
 
@@ -48,7 +48,7 @@ struct Handler<S> {
     subscriber: Arc<S>,
 }
 
-/// A place among the event handlers of a device.
+/// A registered `ib_event_handler`.
 ///
 /// # Invariants
 ///
@@ -80,8 +80,10 @@ impl<'a, S: Subscriber> Subscription<'a, S> {
     ///
     /// `handler` must point to a live `Handler<S>`, and `event` to an event.
     unsafe extern "C" fn deliver(handler: *mut c::ib_event_handler, event: *mut c::ib_event) {
-        // SAFETY: Guaranteed by the caller.
-        let (handler, code) = unsafe { (&*handler.cast::<Handler<S>>(), (*event).event) };
+        // SAFETY: The caller guarantees it, and `raw` is the first field of a `repr(C)` structure.
+        let handler = unsafe { &*handler.cast::<Handler<S>>() };
+        // SAFETY: The caller guarantees that the event is valid.
+        let code = unsafe { (*event).event };
         let has_port = matches!(
             code,
             c::IB_EVENT_PORT_ACTIVE
@@ -92,7 +94,7 @@ impl<'a, S: Subscriber> Subscription<'a, S> {
                 | c::IB_EVENT_CLIENT_REREGISTER
                 | c::IB_EVENT_GID_CHANGE
         );
-        // SAFETY: The event is valid, and those of these kinds have a port as their element.
+        // SAFETY: The event is valid, and for these types the port is the active member.
         let port = has_port.then(|| unsafe { (*event).element.port_num });
         handler.subscriber.event(AsyncEvent { code, port });
     }
@@ -100,7 +102,7 @@ impl<'a, S: Subscriber> Subscription<'a, S> {
 
 impl<S> Drop for Subscription<'_, S> {
     fn drop(&mut self) {
-        // SAFETY: Registered, by the invariant. This waits for a delivery that is under way.
+        // SAFETY: It is registered, by the type invariant. This waits for a call that is under way.
         unsafe { c::ib_unregister_event_handler(self.handler.raw.get()) }
     }
 }

@@ -11,59 +11,60 @@ use core::ptr::null_mut;
 use kernel::{error::to_result, prelude::*};
 
 /// Creates a CQ, and returns its size. A size of 0 makes the core warn.
+///
+/// Fails with `EOPNOTSUPP` for a vector past the last, if the driver would use it as an index.
 pub(crate) fn cq(device: &Device, cqe: u32, comp_vector: u32, flags: u32) -> Result<u32> {
-    Cq::create(
-        device,
-        c::ib_cq_init_attr {
-            cqe,
-            comp_vector,
-            flags,
-        },
-        Default::default(),
-    )
-    .map(|cq| cq.entries())
+    if comp_vector >= vectors(device).max(1) && !device.properties().validates_creates {
+        return Err(EOPNOTSUPP);
+    }
+    let attr = c::ib_cq_init_attr {
+        cqe,
+        comp_vector,
+        flags,
+    };
+    Cq::create(device, attr, Default::default()).map(|cq| cq.entries())
 }
 
 /// Returns how many completion vectors there are.
 pub(crate) fn vectors(device: &Device) -> u32 {
-    // SAFETY: The device is valid, and this is constant once it is registered.
+    // SAFETY: The device is valid, and this never changes once it is registered.
     unsafe { (*device.as_ptr()).num_comp_vectors }.unsigned_abs()
 }
 
 /// Sets the event moderation of a CQ.
 pub(crate) fn moderate(cq: &Cq<'_>, count: u16, micros: u16) -> Result {
-    // SAFETY: The CQ is valid.
+    // SAFETY: The CQ is valid by its type invariant, and the core checks that there is a method.
     to_result(unsafe { c::rdma_set_cq_moderation(cq.raw.as_ptr(), count, micros) })
 }
 
 named! {
-    /// What is unusual about a QP, beside its sizes.
+    /// What is wrong with the attributes of a new QP, apart from its sizes.
     BadQpInit {
         /// Nothing.
         None = "",
-        /// The port has its one already.
+        /// A second GSI QP on the port.
         Gsi = "the type GSI",
-        /// So it has of this, if it has any.
+        /// A second SMI QP, or one on a port that has no subnet.
         Smi = "the type SMI",
-        /// Few drivers have these.
+        /// A type that few drivers have.
         RawPacket = "the type RAW_PACKET",
-        /// None has.
+        /// A type that no driver has.
         RawIpv6 = "the type RAW_IPV6",
         /// An XRC requester.
         Xrc = "the type XRC_INI",
-        /// Hardware drivers do not check for this.
+        /// A null send CQ, which hardware drivers do not check for.
         NoSendCq = "no send CQ",
-        /// Nor for this.
+        /// A null receive CQ, which they do not check for either.
         NoRecvCq = "no receive CQ",
-        /// Neither all nor on request.
+        /// Neither `IB_SIGNAL_ALL_WR` nor `IB_SIGNAL_REQ_WR`.
         Signalling = "an unknown sq_sig_type",
     }
 }
 
 /// Creates a QP with `flags` as its `create_flags`, and returns its sizes or the driver's refusal.
 ///
-/// Fails with `EOPNOTSUPP` for a flag or an oddity that an adapter's driver does not expect.
-pub(crate) fn qp(spec: &QpSpec<'_>, oddity: BadQpInit, flags: u32) -> Result<Result<QpCap>> {
+/// Fails with `EOPNOTSUPP` for a flag or an attribute that the driver does not check.
+pub(crate) fn qp(spec: &QpSpec<'_>, bad_init: BadQpInit, flags: u32) -> Result<Result<QpCap>> {
     // The other flags are for user processes. mlx5 takes one of them from the kernel too, and then
     // frees a QP that it has not destroyed.
     const FOR_KERNEL: c::ib_qp_create_flags = c::IB_QP_CREATE_IPOIB_UD_LSO
@@ -80,7 +81,7 @@ pub(crate) fn qp(spec: &QpSpec<'_>, oddity: BadQpInit, flags: u32) -> Result<Res
         // Sizes for receives beside an SRQ are one of the misuses.
         init.cap.max_recv_wr = spec.queues.recv_wr;
         init.cap.max_recv_sge = spec.queues.recv_sge;
-        match oddity {
+        match bad_init {
             BadQpInit::None => (),
             BadQpInit::RawPacket => init.qp_type = c::IB_QPT_RAW_PACKET,
             BadQpInit::RawIpv6 => init.qp_type = c::IB_QPT_RAW_IPV6,
@@ -93,7 +94,7 @@ pub(crate) fn qp(spec: &QpSpec<'_>, oddity: BadQpInit, flags: u32) -> Result<Res
         }
     };
     let is_checked = matches!(
-        oddity,
+        bad_init,
         BadQpInit::None | BadQpInit::RawPacket | BadQpInit::RawIpv6 | BadQpInit::Signalling
     );
     if !is_checked && !validates {
@@ -102,8 +103,8 @@ pub(crate) fn qp(spec: &QpSpec<'_>, oddity: BadQpInit, flags: u32) -> Result<Res
     // SAFETY: `alter` stores only null pointers, and only values that this driver checks.
     // The QP is dropped at once.
     let created = unsafe { Qp::create_altered(spec, alter) }.map(|(_, granted)| granted);
-    // An odd QP may be of another type than `spec`, and so says nothing about that one.
-    if oddity != BadQpInit::None {
+    // Such a QP may be of another type than `spec`, so it shows nothing about support for that.
+    if bad_init != BadQpInit::None {
         return Ok(created);
     }
     Ok(spec.classify(created))
@@ -115,31 +116,31 @@ pub(crate) fn srq(pd: &Pd<'_>, requests: u32, sges: u32, limit: u32) -> Result<Q
 }
 
 named! {
-    /// A type of MR. The core warns about the one for integrity.
+    /// A type of MR. `IB_MR_TYPE_INTEGRITY` is left out, since the core warns about it.
     MrType {
-        /// The usual.
+        /// The usual type.
         Pages = "MEM_REG",
-        /// Some adapters have these.
+        /// A type that only some adapters have.
         Gaps = "SG_GAPS",
-        /// These are not for `ib_alloc_mr`.
+        /// Device memory, which `ib_alloc_mr` is not for.
         Device = "DM",
-        /// Nor these.
+        /// User memory, which it is not for either.
         User = "USER",
-        /// Nor these.
+        /// All memory, which it is not for either.
         Dma = "DMA",
     }
 }
 
 /// Allocates an MR.
-pub(crate) fn mr(pd: &Pd<'_>, kind: MrType, pages: u32) -> Result {
-    let kind = match kind {
+pub(crate) fn mr(pd: &Pd<'_>, mr_type: MrType, pages: u32) -> Result {
+    let mr_type = match mr_type {
         MrType::Pages => c::IB_MR_TYPE_MEM_REG,
         MrType::Gaps => c::IB_MR_TYPE_SG_GAPS,
         MrType::Device => c::IB_MR_TYPE_DM,
         MrType::User => c::IB_MR_TYPE_USER,
         MrType::Dma => c::IB_MR_TYPE_DMA,
     };
-    Mr::of_type(pd, kind, pages).map(drop)
+    Mr::of_type(pd, mr_type, pages).map(drop)
 }
 
 named! {
@@ -147,9 +148,9 @@ named! {
     BadAhAttr {
         /// No port has this number.
         Port = "port 0",
-        /// The last that a GRH can name, which is seldom in use.
+        /// The highest index that a GRH can name, which is seldom in use.
         Gid = "source GID 255",
-        /// RoCE needs one.
+        /// No GRH, which RoCE needs.
         NoGrh = "no GRH",
         /// A reserved LID.
         NoLid = "LID 0",
@@ -159,12 +160,15 @@ named! {
 }
 
 impl AhAttr {
-    /// Returns the path with something wrong.
-    pub(crate) fn with(mut self, detour: BadAhAttr) -> Self {
+    /// Returns these attributes with one of them wrong.
+    pub(crate) fn with(mut self, bad_attr: BadAhAttr) -> Self {
         let attr = &mut self.attr;
-        match detour {
+        match bad_attr {
             BadAhAttr::Port => attr.port_num = 0,
-            BadAhAttr::Gid => (attr.grh.sgid_index, attr.ah_flags) = (u8::MAX, c::IB_AH_GRH as u8),
+            BadAhAttr::Gid => {
+                attr.grh.sgid_index = u8::MAX;
+                attr.ah_flags = c::IB_AH_GRH as u8;
+            }
             BadAhAttr::NoGrh => attr.ah_flags = 0,
             // SAFETY: `attr` is valid, and its type is set.
             BadAhAttr::NoLid => unsafe { c::rdmastress_ah_set_dlid(attr, 0) },
@@ -175,8 +179,8 @@ impl AhAttr {
 }
 
 named! {
-    /// Something that a port is asked for.
-    Question {
+    /// A query of a port.
+    PortQuery {
         /// Its attributes.
         Port = "ib_query_port",
         /// An entry of its GID table.
@@ -186,34 +190,38 @@ named! {
     }
 }
 
-/// Asks `question` of the port `number`, which need not exist, about the entry `index`.
-pub(crate) fn ask(device: &Device, number: u32, question: Question, index: u16) -> Result {
+/// Queries entry `index` of the port `number`. Neither needs to exist.
+pub(crate) fn query_port(device: &Device, number: u32, query: PortQuery, index: u16) -> Result {
     // mlx5 takes this index for the whole table, and writes all of it to the one P_Key.
-    (index < u16::MAX).then_some(()).ok_or(EINVAL)?;
-    let (mut attr, mut gid, mut pkey) = (c::ib_port_attr::default(), c::ib_gid::default(), 0);
-    // SAFETY: The device is valid, the core checks the rest, and the answers may be written.
+    if index == u16::MAX {
+        return Err(EINVAL);
+    }
+    let device = device.as_ptr();
+    // SAFETY: The device is valid, and each result may be written. The core checks the port and the
+    // GID index, and the driver or its firmware checks the P_Key index.
     to_result(unsafe {
-        match question {
-            Question::Port => c::ib_query_port(device.as_ptr(), number, &mut attr),
-            Question::Gid => c::rdma_query_gid(device.as_ptr(), number, index.into(), &mut gid),
-            Question::Pkey => c::ib_query_pkey(device.as_ptr(), number, index, &mut pkey),
+        match query {
+            PortQuery::Port => c::ib_query_port(device, number, &mut Default::default()),
+            PortQuery::Gid => {
+                c::rdma_query_gid(device, number, index.into(), &mut Default::default())
+            }
+            PortQuery::Pkey => c::ib_query_pkey(device, number, index, &mut 0),
         }
     })
 }
 
-/// Returns the length of the table that `question` is about.
-pub(crate) fn entries(port: Port<'_>, question: Question) -> Result<u16> {
+/// Returns the length of the table that `query` reads.
+pub(crate) fn table_length(port: Port<'_>, query: PortQuery) -> Result<u16> {
     let attr = port.query()?;
-    Ok(match question {
-        Question::Port => 1,
-        Question::Gid => attr.gid_tbl_len.try_into().unwrap_or(u16::MAX),
-        Question::Pkey => attr.pkey_tbl_len,
+    Ok(match query {
+        PortQuery::Port => 1,
+        PortQuery::Gid => attr.gid_tbl_len.try_into().unwrap_or(u16::MAX),
+        PortQuery::Pkey => attr.pkey_tbl_len,
     })
 }
 
-/// Attaches a QP to a multicast group or, if `is_group` is false, to an address that is none.
-/// It is detached again, and with `is_attached` false it is only detached.
-pub(crate) fn join(qp: &Qp<'_>, is_group: bool, is_attached: bool) -> Result {
+/// Attaches a QP to a GID if `attach` is set, and then detaches it. `is_group` picks a multicast GID.
+pub(crate) fn join(qp: &Qp<'_>, is_group: bool, attach: bool) -> Result {
     const LID: u16 = 0xc123;
     // A transient group that no packet leaves the node for.
     let mut gid = c::ib_gid {
@@ -222,9 +230,10 @@ pub(crate) fn join(qp: &Qp<'_>, is_group: bool, is_attached: bool) -> Result {
     if !is_group {
         gid.raw = [0xfe; 16];
     }
-    // SAFETY: The QP is valid, and the GID is copied at once.
+    // SAFETY: The QP is valid by its type invariant, the core checks its type and the GID, and the
+    // GID is copied before each call returns.
     unsafe {
-        if is_attached {
+        if attach {
             to_result(c::ib_attach_mcast(qp.raw.as_ptr(), &mut gid, LID))?;
         }
         to_result(c::ib_detach_mcast(qp.raw.as_ptr(), &mut gid, LID))

@@ -9,7 +9,7 @@ use kernel::bindings;
 named! {
     /// A reference count that objects of a device can hold.
     Reference {
-        /// The registration of the device, which holds off its removal.
+        /// The registration of the device, which blocks its removal.
         Device = "device",
         /// Its `struct device`, which keeps its memory.
         Kobject = "kobject",
@@ -29,13 +29,13 @@ named! {
 }
 
 impl Port<'_> {
-    /// Returns a reference count, unless there is nothing of that sort to refer to.
+    /// Returns a reference count, or `None` if the port has no such thing.
     pub(crate) fn references(self, reference: Reference) -> Option<i64> {
         let device = self.device().as_ptr();
         match reference {
-            // SAFETY: The device is valid.
+            // SAFETY: The device is valid by its type invariant.
             Reference::Device => Some(unsafe { c::rdmastress_device_refs(device) }.into()),
-            // SAFETY: The device is valid.
+            // SAFETY: The device is valid by its type invariant.
             Reference::Kobject => Some(unsafe { c::rdmastress_device_kobject_refs(device) }.into()),
             Reference::Module => {
                 let module = self.device().ops().owner;
@@ -45,21 +45,21 @@ impl Port<'_> {
             }
             Reference::Gid => self.gid_references(),
             Reference::Netdev => {
-                // SAFETY: The netdev is valid.
+                // SAFETY: `with_netdev` holds a reference to the netdev.
                 let count = self.with_netdev(|netdev| unsafe { c::rdmastress_netdev_refs(netdev) });
                 count.map(i64::from)
             }
             Reference::InDevice => {
                 let count = self.with_netdev(|netdev| {
-                    // SAFETY: The netdev is valid.
+                    // SAFETY: `with_netdev` holds a reference to the netdev.
                     unsafe { c::rdmastress_in_device_refs(netdev) }
                 });
                 count.filter(|&count| count >= 0).map(i64::from)
             }
             Reference::UpperNetdev => {
-                // SAFETY: The netdev is valid.
+                // SAFETY: `with_netdev` holds a reference to the netdev.
                 let upper = self.with_netdev(|netdev| unsafe { c::rdmastress_upper_refs(netdev) });
-                // SAFETY: The device is valid.
+                // SAFETY: The device is valid by its type invariant.
                 let ipoib = || unsafe { c::rdmastress_ipoib_refs(device) };
                 Some(upper.unwrap_or_else(ipoib).into())
             }

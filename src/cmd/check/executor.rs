@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Takes the steps of a script on a pair of QPs, and tells the model what happened.
+//! Executes the steps of a script on a pair of QPs, and tells the model what happened.
 
 use super::{
-    contract::{layout, Arming, End, Model, Request, Rule, Setup, Step, Violation},
+    contract::{layout, End, Model, Request, Rule, Setup, Step, Violation},
     pair::Pair,
 };
 use crate::{
@@ -14,148 +14,177 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// How long the device gets for what no completion will show, in microseconds.
-const LINGER: u32 = 2000;
+/// How long the device gets for work that no completion will show, in microseconds.
+const SILENT_WORK_MICROS: u32 = 2000;
+/// How long after the last completion a duplicate is looked for. One would come right behind it.
+const DUPLICATE_MICROS: u32 = 250;
 
-/// Why a trial ends early.
-enum Halt {
+/// Why a script ends early.
+enum ScriptError {
+    /// The driver broke a rule.
     Violation(Violation),
-    Error(Error),
+    /// The script could not go on, which says nothing about the driver.
+    Failed(Error),
 }
 
-impl From<Violation> for Halt {
+impl From<Violation> for ScriptError {
     fn from(violation: Violation) -> Self {
         Self::Violation(violation)
     }
 }
 
-impl From<Error> for Halt {
+impl From<Error> for ScriptError {
     fn from(error: Error) -> Self {
-        Self::Error(error)
+        Self::Failed(error)
     }
 }
 
-fn verb<T>(name: &'static str, result: Result<T>) -> Result<T, Violation> {
-    result.map_err(|error| Rule::VerbFailed(name, error).into())
+/// Makes a violation of the failure of a verb that must not fail.
+fn must_succeed<T>(verb: &'static str, result: Result<T>) -> Result<T, Violation> {
+    result.map_err(|error| Rule::VerbFailed(verb, error).into())
 }
 
-/// What came of a script.
+/// The result of executing a script.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Played {
-    /// The steps that were taken, a bit for each.
+pub(super) struct Execution {
+    /// The steps that were executed, a bit for each.
     pub(super) steps: u64,
+    /// The first rule that the driver broke.
     pub(super) violation: Option<Violation>,
 }
 
-/// All the memory that playing takes.
-pub(super) struct Player {
+/// Executes scripts. It allocates only when it is created, so no trial is charged for its memory.
+pub(super) struct Executor {
     model: Model,
+    /// A copy of the arena, to compare with the model.
     memory: KVVec<u8>,
-    /// How long to wait for what is due, in nanoseconds.
-    pub(super) patience: u64,
+    /// How long to wait for a completion or an event that is due, in nanoseconds.
+    pub(super) timeout: u64,
 }
 
-impl Player {
+impl Executor {
+    #[inline(never)]
     pub(super) fn new() -> Result<KBox<Self>> {
-        let player = Self {
+        let executor = Self {
             model: Model::new()?,
             memory: KVVec::from_elem(0, layout::BYTES, GFP_KERNEL)?,
-            patience: 0,
+            timeout: 0,
         };
-        Ok(KBox::new(player, GFP_KERNEL)?)
+        Ok(KBox::new(executor, GFP_KERNEL)?)
     }
 
-    /// Takes those of `steps` that `chosen` has a bit for, and then flushes both QPs.
-    pub(super) fn play(
+    /// Executes those of `steps` that `chosen` has a bit for, and then flushes both QPs.
+    #[inline(never)]
+    pub(super) fn execute(
         &mut self,
         worker: &Worker<'_>,
         pair: &mut Pair<'_>,
         setup: Setup,
         steps: &[Step],
         chosen: u64,
-    ) -> Result<Played> {
-        pair.arena()
-            .write(self.model.begin(pair.profile(), setup))?;
-        let mut taken = 0;
-        let mut run = || {
-            for (step, bit) in steps.iter().zip((0..u64::BITS).map(|it| 1 << it)) {
-                if chosen & bit == 0 {
-                    continue;
-                }
-                if let Some(quirk) = self.model.quirk_for(*step) {
-                    worker.job().port()?.device().apply_quirk(quirk);
-                }
-                if self.model.admits(step) {
-                    taken |= bit;
-                    if *step == Step::Abandon {
-                        return Ok(());
-                    }
-                    self.take(worker, pair, *step)?;
-                }
-            }
-            let closing = [
-                Step::Wait,
-                Step::Move(End::A, QpState::Error),
-                Step::Move(End::B, QpState::Error),
-            ];
-            closing
-                .iter()
-                .try_for_each(|&step| self.take(worker, pair, step))?;
-            // A second completion would come right behind the first.
-            sys::nap(LINGER / 8);
-            self.settle(worker, pair)
-        };
-        let violation = match run() {
+    ) -> Result<Execution> {
+        let initial_memory = self.model.begin(pair.profile(), setup);
+        pair.arena().write(initial_memory)?;
+        let mut executed = 0;
+        let violation = match self.execute_steps(worker, pair, steps, chosen, &mut executed) {
             Ok(()) => None,
-            Err(Halt::Violation(violation)) => Some(violation),
-            Err(Halt::Error(error)) => return Err(error),
+            Err(ScriptError::Violation(violation)) => Some(violation),
+            Err(ScriptError::Failed(error)) => return Err(error),
         };
-        Ok(Played {
-            steps: taken,
+        Ok(Execution {
+            steps: executed,
             violation,
         })
     }
 
-    fn post(&mut self, pair: &mut Pair<'_>, end: End, requests: &[Request]) -> Result<(), Halt> {
-        let is_idle = requests.iter().all(|it| self.model.is_idle(it.region));
-        let posted = pair.post(end, self.model.next_id(), requests, is_idle)?;
+    fn execute_steps(
+        &mut self,
+        worker: &Worker<'_>,
+        pair: &mut Pair<'_>,
+        steps: &[Step],
+        chosen: u64,
+        executed: &mut u64,
+    ) -> Result<(), ScriptError> {
+        for (step, index) in steps.iter().zip(0..u64::BITS) {
+            let bit = 1 << index;
+            if chosen & bit == 0 {
+                continue;
+            }
+            if let Some(quirk) = self.model.quirk_for(*step) {
+                worker.job().port()?.device().apply_quirk(quirk);
+            }
+            // The model leaves out a step whose result it could not predict.
+            if !self.model.admits(step) {
+                continue;
+            }
+            *executed |= bit;
+            if *step == Step::Abandon {
+                return Ok(());
+            }
+            self.execute_step(worker, pair, step)?;
+        }
+
+        // Flushing makes a completion due for every request that is left.
+        const FLUSH: [Step; 3] = [
+            Step::Wait,
+            Step::Move(End::A, QpState::Error),
+            Step::Move(End::B, QpState::Error),
+        ];
+        for step in &FLUSH {
+            self.execute_step(worker, pair, step)?;
+        }
+        sys::nap(DUPLICATE_MICROS);
+        self.settle(worker, pair)
+    }
+
+    fn post(
+        &mut self,
+        pair: &mut Pair<'_>,
+        end: End,
+        requests: &[Request],
+    ) -> Result<(), ScriptError> {
+        let is_mr_invalid = requests
+            .iter()
+            .all(|request| self.model.is_idle(request.region));
+        let posted = pair.post(end, self.model.next_id(), requests, is_mr_invalid)?;
         Ok(self.model.posted(end, requests, posted)?)
     }
 
-    fn take(&mut self, worker: &Worker<'_>, pair: &mut Pair<'_>, step: Step) -> Result<(), Halt> {
+    fn execute_step(
+        &mut self,
+        worker: &Worker<'_>,
+        pair: &mut Pair<'_>,
+        step: &Step,
+    ) -> Result<(), ScriptError> {
         worker.check_stop()?;
         let model = &mut self.model;
-        match step {
+        match *step {
             Step::Post(end, request) => self.post(pair, end, &[request])?,
             Step::Among(end, request) => self.post(pair, end, &Model::list(request))?,
             Step::Deliver(request) => {
                 if let Some(receive) = model.receive_for(&request) {
                     self.post(pair, End::B, &[receive])?;
                 }
-                // The receive may have been refused, or have let an earlier message go.
+                // The receive may have been refused, or consumed by an earlier message.
                 if self.model.admits(&Step::Post(End::A, request)) {
                     self.post(pair, End::A, &[request])?;
                 }
             }
-            Step::Move(end, to) => model.moved(
-                end,
-                to,
-                pair.modify(end, model.state(end), to, model.epoch()),
-            )?,
+            Step::Move(end, to) => {
+                let result = pair.modify(end, model.state(end), to, model.epoch());
+                model.moved(end, to, result)?;
+            }
             Step::Arm(end, arming) => {
-                verb("ib_req_notify_cq", pair.cq(end).arm_for(arming))?;
+                must_succeed("ib_req_notify_cq", pair.cq(end).arm_for(arming))?;
                 model.armed(end, arming);
             }
             Step::Rearm(end) => {
-                self.wait(worker, &mut |player| {
-                    Ok(player.model.lacks_event(&pair.event_counts()))
+                // The CQ is not polled, so the completion is still in it when it is armed.
+                self.wait(worker, &mut |executor| {
+                    Ok(executor.model.lacks_event(&pair.event_counts()))
                 })?;
-                let arming = Arming {
-                    solicited: false,
-                    report_missed: true,
-                };
-                self.model
-                    .rearmed(end, verb("ib_req_notify_cq", pair.cq(end).arm_for(arming))?);
+                let missed = must_succeed("ib_req_notify_cq", pair.cq(end).arm())?;
+                self.model.rearmed(end, missed);
             }
             Step::Free(region) => {
                 worker.destroying(|| pair.free(region))?;
@@ -163,58 +192,60 @@ impl Player {
             }
             Step::Limit(limit) => model.limited(limit, pair.srq()?.modify(None, Some(limit)))?,
             Step::Resize(size) => model.resized(size, pair.srq()?.modify(Some(size), None))?,
-            Step::Rush | Step::Wait | Step::Abandon => model.rush(step == Step::Rush),
+            Step::Rush | Step::Wait | Step::Abandon => model.rush(*step == Step::Rush),
         }
-        match self.model.is_rushing() {
-            true => Ok(()),
-            false => self.settle(worker, pair),
+        if self.model.is_rushing() {
+            return Ok(());
         }
+        self.settle(worker, pair)
     }
 
-    /// Calls `lack` until it finds nothing. Time for which this thread did not run does not count.
+    /// Polls `find_missing` until it finds nothing. What it finds at the timeout is a violation.
     fn wait(
         &mut self,
         worker: &Worker<'_>,
-        lack: &mut dyn FnMut(&mut Self) -> Result<Option<Violation>, Violation>,
-    ) -> Result<(), Halt> {
+        find_missing: &mut dyn FnMut(&mut Self) -> Result<Option<Violation>, Violation>,
+    ) -> Result<(), ScriptError> {
         let mut missing = None;
-        worker.wait_until(self.patience, Pace::Backoff, |_| {
-            missing = lack(self)?;
-            Ok::<_, Halt>(missing.is_none())
+        worker.wait_until(self.timeout, Pace::Backoff, |_| {
+            missing = find_missing(self)?;
+            Ok::<_, ScriptError>(missing.is_none())
         })?;
         missing.map_or(Ok(()), |violation| Err(violation.into()))
     }
 
-    /// Takes in what has completed, and returns what is still due.
-    fn lack(&mut self, pair: &mut Pair<'_>) -> Result<Option<Violation>, Violation> {
-        // An event follows its completion, so it is read first.
-        let (heard, model) = (pair.event_counts(), &mut self.model);
+    /// Gives the model the new completions and events, and returns what is still missing.
+    fn poll(&mut self, pair: &mut Pair<'_>) -> Result<Option<Violation>, Violation> {
+        let model = &mut self.model;
+        // The counts are read before the CQs, so that every event has its completion in the model.
+        let events = pair.event_counts();
         for &end in End::ALL {
             let drained = pair.drain(end, |outcome| model.completed(end, outcome));
-            verb("ib_poll_cq", drained)??;
+            must_succeed("ib_poll_cq", drained)??;
         }
-        model.heard(&heard)?;
-        if let Some(violation) = model
+        model.heard(&events)?;
+        let missing = model
             .lacks_completion()
-            .or_else(|| model.lacks_event(&heard))
-        {
-            return Ok(Some(violation));
+            .or_else(|| model.lacks_event(&events));
+        if missing.is_some() || !model.may_have_written() {
+            return Ok(missing);
         }
-        if !model.may_have_written() {
-            return Ok(None);
-        }
-        verb("reading the buffer", pair.arena().read(&mut self.memory))?;
+
+        must_succeed("reading the buffer", pair.arena().read(&mut self.memory))?;
+        // A wrong byte is final, unless data may still arrive after the last completion.
         match model.inspect(&self.memory) {
             Some(violation) if !model.is_trailing() => Err(violation),
-            violation => Ok(violation),
+            missing => Ok(missing),
         }
     }
 
-    fn settle(&mut self, worker: &Worker<'_>, pair: &mut Pair<'_>) -> Result<(), Halt> {
-        self.wait(worker, &mut |player| player.lack(pair))?;
+    /// Waits for everything that is due, and checks it.
+    #[inline(never)]
+    fn settle(&mut self, worker: &Worker<'_>, pair: &mut Pair<'_>) -> Result<(), ScriptError> {
+        self.wait(worker, &mut |executor| executor.poll(pair))?;
         if self.model.is_uneasy() {
-            sys::nap(LINGER);
-            self.wait(worker, &mut |player| player.lack(pair))?;
+            sys::nap(SILENT_WORK_MICROS);
+            self.wait(worker, &mut |executor| executor.poll(pair))?;
         }
         self.model.settled();
         Ok(())

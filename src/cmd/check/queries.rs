@@ -5,7 +5,7 @@
 use super::trials::{Trials, VerbResult, SMALL};
 use crate::{
     ib::{
-        misuse::{self, Question},
+        misuse::{self, PortQuery},
         types::{Expect::*, QpState, QpType},
         Ah, AhAttr, Port, Qp, QpSpec, Srq, Transport,
     },
@@ -19,16 +19,16 @@ pub(super) fn legal(trials: &mut Trials<'_>) -> Result {
     let Trials { port, spec, .. } = *trials;
     let device = port.device();
     let is_iwarp = port.transport() == Transport::Iwarp;
-    for &question in Question::ALL {
+    for &query in PortQuery::ALL {
         // A slot of a table may be empty, and iWARP has no P_Keys.
-        let expect = if question == Question::Port {
+        let expect = if query == PortQuery::Port {
             Grant
         } else {
             Either
         };
-        for index in 0..misuse::entries(port, question)?.min(8) {
-            trials.attempt(expect, format_args!("{question} of entry {index}"), || {
-                Ok(misuse::ask(device, port.number(), question, index))
+        for index in 0..misuse::table_length(port, query)?.min(8) {
+            trials.attempt(expect, format_args!("{query} of entry {index}"), || {
+                Ok(misuse::query_port(device, port.number(), query, index))
             })?;
         }
     }
@@ -75,24 +75,24 @@ pub(super) fn illegal(trials: &mut Trials<'_>) -> Result {
     let device = port.device();
     let last_port = device.ports().map(Port::number).max().unwrap_or(0);
     let bad_port = last_port.saturating_add(1);
-    for &question in Question::ALL {
+    for &query in PortQuery::ALL {
         trials.attempt(
             Refuse,
-            format_args!("{question} of port {bad_port}, which does not exist"),
-            || Ok(misuse::ask(device, bad_port, question, 0)),
+            format_args!("{query} of port {bad_port}, which does not exist"),
+            || Ok(misuse::query_port(device, bad_port, query, 0)),
         )?;
         // A driver that has a single P_Key need not look at the index.
-        let expect = if question == Question::Gid {
+        let expect = if query == PortQuery::Gid {
             Refuse
         } else {
             Either
         };
-        let index = misuse::entries(port, question)?;
-        if question != Question::Port {
+        let index = misuse::table_length(port, query)?;
+        if query != PortQuery::Port {
             trials.attempt(
                 expect,
-                format_args!("{question} of entry {index}, past the table"),
-                || Ok(misuse::ask(device, port.number(), question, index)),
+                format_args!("{query} of entry {index}, past the table"),
+                || Ok(misuse::query_port(device, port.number(), query, index)),
             )?;
         }
     }

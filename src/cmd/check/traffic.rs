@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The cases that send traffic: plays each script, and shrinks one that fails.
+//! The cases that send traffic: executes each script, and shrinks one that fails.
 
 use super::{
     cases::Case,
@@ -9,18 +9,18 @@ use super::{
         shrink::shrink,
         Retries, Rule, Setup, Violation,
     },
-    executor::{Played, Player},
+    executor::{Execution, Executor},
     keys::Check,
-    pair::{Arena, PairFactory},
+    pair::{Arena, Pair, PairFactory},
     port::cannot_send,
     trials::{self, Trials},
 };
 use crate::{
     drivers::Driver,
     ib::{
-        cm::Listener,
+        cm::{Endpoint, Listener},
         types::{QpType, Quirks},
-        AhAttr, Pd, Transport,
+        AhAttr, Pd, Port, Transport,
     },
     report::{record, Finding, Value},
     run::{Job, Worker},
@@ -34,27 +34,33 @@ use core::cell::RefCell;
 use kernel::prelude::*;
 
 /// How long a completion or an event may take, at the least.
-const PATIENCE: u64 = 5 * SECOND;
-/// The same while a script is shrunk, and for a fault that has been reported.
-const HASTE: u64 = 150 * MILLISECOND;
-/// How often a script that fails is played again to shrink it.
-const TRIES: u32 = 48;
-/// The most distinct faults that a case waits for.
-const MAX_WAITS: usize = 6;
+const MIN_TIMEOUT: u64 = 5 * SECOND;
+/// The timeout while a script is shrunk, and once something is known to get lost.
+const SHORT_TIMEOUT: u64 = 150 * MILLISECOND;
+/// How often a script that fails is executed again to shrink it.
+const SHRINK_TRIES: u32 = 48;
+/// The most distinct violations that a case waits the full timeout for.
+const MAX_TIMEOUTS: usize = 6;
 
-struct Table<'a> {
-    site: PairFactory<'a>,
-    player: KBox<Player>,
+/// Runs the trials of one case.
+struct TrafficCase<'a> {
+    pairs: PairFactory<'a>,
+    executor: KBox<Executor>,
     script: Script,
-    breaches: KVVec<Violation>,
+    /// The violations that have been reported.
+    reported: KVVec<Violation>,
     /// How long a completion or an event may take. This outlasts the retries of a QP.
-    patience: u64,
+    timeout: u64,
 }
 
 /// Reports the GID and the P_Key of `path`.
-fn describe(job: &Job, path: &AhAttr) -> Result {
+fn report_path(job: &Job, path: &AhAttr) -> Result {
     let gid = path.gid.map(|entry| {
-        record! { "index": u32::from(entry.index), "value": Text::of(entry.gid), "type": entry.gid_type.name() }
+        record! {
+            "index": u32::from(entry.index),
+            "value": Text::of(entry.gid),
+            "type": entry.gid_type.name(),
+        }
     });
     let pkey = path.pkey.map(|entry| {
         record! { "index": u32::from(entry.index), "value": text!("{:#06x}", entry.pkey) }
@@ -66,7 +72,7 @@ fn describe(job: &Job, path: &AhAttr) -> Result {
 
 /// Returns the path from the port to itself, or records why packets would not arrive by it.
 #[inline(never)]
-fn find_path(job: &Job, check: &Check) -> Result<Option<AhAttr>> {
+fn find_path(job: &Job, check: &Check) -> Result<Option<KBox<AhAttr>>> {
     let port = job.port()?;
     // Without an IP address, RoCE uses the default GID.
     let endpoint = match port.transport() {
@@ -77,7 +83,7 @@ fn find_path(job: &Job, check: &Check) -> Result<Option<AhAttr>> {
         Err(EADDRNOTAVAIL) => return cannot_send(job, "has no usable GID").map(|()| None),
         path => path?,
     };
-    describe(job, &path)?;
+    report_path(job, &path)?;
 
     if !path.pkey.is_some_and(|entry| entry.is_full_member()) {
         let problem = "is a full member of no partition, so it cannot send to itself";
@@ -85,78 +91,111 @@ fn find_path(job: &Job, check: &Check) -> Result<Option<AhAttr>> {
     }
     let needs_route = endpoint.is_none() && port.device().properties().uses_ip_stack;
     if let Some(entry) = path.gid.filter(|_| needs_route) {
-        let (ip, interface) = (
-            entry.gid.to_canonical(),
-            port.interface(&job.net).unwrap_or(0),
-        );
+        let ip = entry.gid.to_canonical();
+        let interface = port.interface(&job.net).unwrap_or(0);
         if !job.follow_route(LocalAddress { ip, interface }, ip)? {
             let problem = text!("has no IP address, and no route to its default GID {ip}")?;
             return cannot_send(job, problem).map(|()| None);
         }
     }
-    Ok(Some(path))
+    Ok(Some(KBox::new(path, GFP_KERNEL)?))
 }
 
+/// Runs the trials of `case`.
 pub(super) fn run(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
-    let (job, port) = (worker.job(), worker.job().port()?);
-    let (path, listener, retrying) = if port.transport() == Transport::Iwarp {
+    let job = worker.job();
+    let port = job.port()?;
+    let mut path = None;
+    let mut listener = None;
+    // An iWARP QP can be connected only through rdma_cm.
+    if port.transport() == Transport::Iwarp {
         let Some(endpoint) = job.endpoint(port, check.conn_params.addr, None)? else {
             return cannot_send(job, "has no IP address");
         };
-        (None, Some(Listener::new(endpoint, check.conn_params)?), 0)
+        listener = Some(new_listener(endpoint, check)?);
     } else {
-        let Some(path) = find_path(job, check)? else {
+        path = find_path(job, check)?;
+        if path.is_none() {
             return Ok(());
-        };
-        (Some(path), None, Retries::Many.policy(port).max_nanos())
-    };
+        }
+    }
     let pds = [Pd::new(port.device())?, Pd::new(port.device())?];
     let arena = Arena::new(port.device())?;
-    let table = RefCell::new(Table {
-        site: PairFactory::new(port, &pds, &arena, path.as_ref(), listener.as_ref())?,
-        player: Player::new()?,
-        script: Script::new()?,
-        breaches: KVVec::new(),
-        patience: PATIENCE.max(retrying + SECOND),
-    });
+    let traffic = TrafficCase::new(port, &pds, &arena, path.as_deref(), listener.as_deref())?;
     let dice = Dice {
         seed: job.common.seed.unwrap_or(0),
         sequences: check.sequences,
     };
-    // These cases have the list even if it stays empty.
+    // The reports of these cases list the quirks even if there are none.
     Quirks::NONE.report(&mut job.run.lock())?;
     trials::run(worker, check, &|trials| {
-        let mut table = table.try_borrow_mut().map_err(|_| EBUSY)?;
+        let mut traffic = traffic.try_borrow_mut().map_err(|_| EBUSY)?;
         scripts::each(case, dice, &mut |setup, writer| {
-            table.trial(trials, setup, writer)
+            traffic.trial(trials, setup, writer)
         })
     })
 }
 
-impl Table<'_> {
-    fn play(
+#[inline(never)]
+fn new_listener<'a>(endpoint: Endpoint<'a>, check: &Check) -> Result<KBox<Listener<'a>>> {
+    Ok(KBox::new(
+        Listener::new(endpoint, check.conn_params)?,
+        GFP_KERNEL,
+    )?)
+}
+
+impl<'a> TrafficCase<'a> {
+    /// The result is boxed, since it would be on the stack during every verb.
+    #[inline(never)]
+    fn new(
+        port: Port<'a>,
+        pds: &'a [Pd<'a>; 2],
+        arena: &'a Arena<'a>,
+        path: Option<&'a AhAttr>,
+        listener: Option<&'a Listener<'a>>,
+    ) -> Result<KBox<RefCell<Self>>> {
+        let retry_nanos = path.map_or(0, |_| Retries::Many.policy(port).max_nanos());
+        let case = Self {
+            pairs: PairFactory::new(port, pds, arena, path, listener)?,
+            executor: Executor::new()?,
+            script: Script::new()?,
+            reported: KVVec::new(),
+            timeout: MIN_TIMEOUT.max(retry_nanos + SECOND),
+        };
+        Ok(KBox::new(RefCell::new(case), GFP_KERNEL)?)
+    }
+
+    /// Executes the `chosen` steps of a script on a new pair of QPs.
+    fn execute(
         &mut self,
         trials: &Trials<'_>,
         setup: Setup,
         writer: &Writer<'_>,
         chosen: u64,
-        patience: u64,
-    ) -> Result<Played> {
-        let (worker, mut played) = (trials.worker, Ok(Played::default()));
-        self.player.patience = patience;
-        let made = trials.accounting.charge(|| {
-            self.site
-                .with_pair(setup, &|| worker.check_stop(), &mut |pair| {
-                    let written = self.script.write(pair.profile(), setup, writer);
-                    played = written.and_then(|()| {
-                        self.player
-                            .play(worker, pair, setup, self.script.steps(), chosen)
-                    });
-                    worker.wind_down();
-                })
-        });
+        timeout: u64,
+    ) -> Result<Execution> {
+        let worker = trials.worker;
+        let mut execution = Ok(Execution::default());
+        self.executor.timeout = timeout;
+        let mut body = |pair: &mut Pair<'_>| {
+            // A script depends on what the QPs were granted, so it can be written only now.
+            let written = self.script.write(pair.profile(), setup, writer);
+            let steps = self.script.steps();
+            execution =
+                written.and_then(|()| self.executor.execute(worker, pair, setup, steps, chosen));
+            worker.wind_down();
+        };
+        let check_stop = || worker.check_stop();
+        let created = trials
+            .accounting
+            .charge(|| self.pairs.with_pair(setup, &check_stop, &mut body));
+        // This tells the watchdog that the destroys which `wind_down` announced are over.
         worker.destroy(());
-        made.and(played)
+        created.and(execution)
+    }
+
+    fn is_reported(&self, violation: &Violation) -> bool {
+        self.reported.iter().any(|known| known.resembles(violation))
     }
 
     fn trial(&mut self, trials: &mut Trials<'_>, setup: Setup, writer: &Writer<'_>) -> Result {
@@ -164,120 +203,155 @@ impl Table<'_> {
             return Ok(());
         }
         let chosen = trials.check.steps.unwrap_or(u64::MAX);
-        // Once a driver is known to lose things, waiting in full for each would take minutes.
-        let waits = self.breaches.iter().filter(|it| it.is_slow()).count();
-        let mut played = self.play(
-            trials,
-            setup,
-            writer,
-            chosen,
-            if waits > 0 { HASTE } else { self.patience },
-        );
-        let is_new = |it: &Violation| !self.breaches.iter().any(|known| known.resembles(it));
-        let suspect = played.ok().and_then(|it| it.violation).filter(is_new);
-        if waits > 0 && suspect.is_some_and(|it| it.is_slow()) {
-            if waits >= MAX_WAITS {
+        // Once a driver is known to lose things, the full timeout for each would take minutes.
+        let timeouts = self.reported.iter().filter(|known| known.is_slow()).count();
+        let timeout = if timeouts > 0 {
+            SHORT_TIMEOUT
+        } else {
+            self.timeout
+        };
+        let mut result = self.execute(trials, setup, writer, chosen, timeout);
+
+        // The short timeout proves nothing on a slow machine, so a new loss is confirmed.
+        let violation = result.ok().and_then(|execution| execution.violation);
+        let is_new_loss =
+            violation.is_some_and(|found| found.is_slow() && !self.is_reported(&found));
+        if timeouts > 0 && is_new_loss {
+            if timeouts >= MAX_TIMEOUTS {
                 trials.count(true);
                 return trials.mark_inconclusive(
-                    "something else did not come at once, and was not waited for",
+                    "another completion or event was late, and too many had been lost to wait for it",
                 );
             }
-            played = self.play(trials, setup, writer, chosen, self.patience);
+            result = self.execute(trials, setup, writer, chosen, self.timeout);
         }
-        trials.count(match played {
-            Ok(it) if trials.check.steps.is_some() => it.steps != 0,
-            Ok(it) => it.violation.is_some() || self.script.is_tried_by(it.steps),
-            Err(error) => error != EOPNOTSUPP,
+
+        let execution = match result {
+            Ok(execution) => execution,
+            Err(error) => {
+                trials.count(error != EOPNOTSUPP);
+                if error == EOPNOTSUPP {
+                    return Ok(());
+                }
+                let error = errno(error);
+                return trials
+                    .mark_inconclusive(format_args!("{setup} could not be tried: {error}"));
+            }
+        };
+        trials.count(match trials.check.steps {
+            Some(_) => execution.steps != 0,
+            None => execution.violation.is_some() || self.script.is_tried_by(execution.steps),
         });
-        match played {
-            Err(EOPNOTSUPP)
-            | Ok(Played {
-                violation: None, ..
-            }) => Ok(()),
-            Err(error) => trials
-                .mark_inconclusive(format_args!("{setup} could not be tried: {}", errno(error))),
-            Ok(Played {
-                steps,
-                violation: Some(violation),
-            }) => self.report(trials, setup, writer, steps, violation),
+        match &execution.violation {
+            None => Ok(()),
+            Some(violation) if self.is_reported(violation) => trials.retire(),
+            Some(violation) => self.report(trials, setup, writer, execution.steps, violation),
         }
     }
 
+    /// Reports a new violation with the fewest steps that show it, unless the network explains it.
+    #[inline(never)]
     fn report(
         &mut self,
         trials: &mut Trials<'_>,
         setup: Setup,
         writer: &Writer<'_>,
         steps: u64,
-        violation: Violation,
+        violation: &Violation,
     ) -> Result {
-        if self
-            .breaches
-            .iter()
-            .any(|known| known.resembles(&violation))
-        {
-            return trials.retire();
-        }
-        self.breaches.push(violation, GFP_KERNEL)?;
-        // After a change the path is stale, so the trials that follow would only fail too.
-        let job = trials.worker.job();
-        if let Some(change) = job.network_change()? {
-            let reason = text!("{change} during the run, which can explain: {violation}")?;
-            job.run.lock().mark_inconclusive(reason)?;
-            return Err(ENETUNREACH);
-        }
+        self.reported.push(*violation, GFP_KERNEL)?;
         let profile = self.script.profile();
-        if matches!(violation.rule, Rule::Lost | Rule::Failed(_)) && self.is_cut_off(trials)? {
-            let mut run = job.run.lock();
-            run.mark_inconclusive(format_args!("not even the plainest message gets from the port to itself, and a route or a filter can be the cause: {violation}"))?;
-            return Err(ENETUNREACH);
-        }
-
-        let full_patience = self.patience;
-        let mut fails = |steps, patience| {
-            let played = self.play(trials, setup, writer, steps, patience);
-            trials.worker.check_stop()?;
-            Ok(played
-                .ok()
-                .and_then(|it| it.violation)
-                .is_some_and(|it| it.resembles(&violation)))
-        };
-        let tries = TRIES * u32::from(trials.has_room() && trials.check.steps.is_none());
-        let short = shrink(steps, tries, |steps| fails(steps, HASTE))?;
-        // A slow machine can make a part look as if it failed.
-        let steps = if short != steps && (!violation.is_slow() || fails(short, full_patience)?) {
-            short
-        } else {
-            steps
-        };
-
+        self.rule_out_network(trials, violation)?;
+        let steps = self.shrink(trials, setup, writer, steps, violation)?;
+        // Looking at the network may have replaced the script with another.
         self.script.write(profile, setup, writer)?;
-        let script = self.script.steps().iter().zip(0..u64::BITS);
-        let taken = script
-            .filter(|(_, bit)| steps >> bit & 1 == 1)
-            .map(|(&step, _)| step);
-        let listed = Value::list(taken.clone().map(Text::of));
-        let facts = record! { "setup": Text::of(setup), "steps": listed }?;
-        let mut finding = Finding::new(violation.kind(), violation)?.with_facts(facts);
-        let driver = Driver::with_id(trials.port.device().driver_id());
-        driver.name_known_fault(&mut finding, |symptom| {
-            violation.shows(symptom, setup, taken.clone())
-        })?;
-        trials.find(finding, Some(steps))
+        record_finding(trials, setup, &self.script, steps, violation)
+    }
+
+    /// Fails with `ENETUNREACH`, and marks the run inconclusive, if the network can explain
+    /// `violation`. The trials that follow would only fail too.
+    fn rule_out_network(&mut self, trials: &Trials<'_>, violation: &Violation) -> Result {
+        let job = trials.worker.job();
+        let may_be_packet_loss = matches!(violation.rule, Rule::Lost | Rule::Failed(_));
+        let reason = if let Some(change) = job.network_change()? {
+            text!("{change} during the run, which can explain: {violation}")?
+        } else if may_be_packet_loss && self.loses_plain_message(trials)? {
+            text!(
+                "the port cannot send even one plain message to itself, and a route or a filter \
+                 can be the cause: {violation}"
+            )?
+        } else {
+            return Ok(());
+        };
+        job.run.lock().mark_inconclusive(reason)?;
+        Err(ENETUNREACH)
     }
 
     /// Tells whether the packets of one plain message are lost, which need not be the driver's fault.
-    fn is_cut_off(&mut self, trials: &Trials<'_>) -> Result<bool> {
-        let mut is_cut_off = false;
+    #[inline(never)]
+    fn loses_plain_message(&mut self, trials: &Trials<'_>) -> Result<bool> {
+        let mut is_lost = false;
         let visit = &mut |setup, writer: &Writer<'_>| {
-            let played = self.play(trials, setup, writer, u64::MAX, self.patience)?;
-            is_cut_off = played.violation.is_some_and(|it| it.is_silence());
+            let execution = self.execute(trials, setup, writer, u64::MAX, self.timeout)?;
+            is_lost = execution
+                .violation
+                .is_some_and(|violation| violation.is_silence());
             Ok(())
         };
         match scripts::plainest(QpType::Rc, visit) {
             Err(EOPNOTSUPP) => scripts::plainest(QpType::Ud, visit),
             result => result,
         }?;
-        Ok(is_cut_off)
+        Ok(is_lost)
     }
+
+    /// Returns as few of `steps` as still show `violation`.
+    #[inline(never)]
+    fn shrink(
+        &mut self,
+        trials: &Trials<'_>,
+        setup: Setup,
+        writer: &Writer<'_>,
+        steps: u64,
+        violation: &Violation,
+    ) -> Result<u64> {
+        if !trials.has_room() || trials.check.steps.is_some() {
+            return Ok(steps);
+        }
+        let full_timeout = self.timeout;
+        let mut fails = |steps, timeout| {
+            let result = self.execute(trials, setup, writer, steps, timeout);
+            trials.worker.check_stop()?;
+            let found = result.ok().and_then(|execution| execution.violation);
+            Ok(found.is_some_and(|found| found.resembles(violation)))
+        };
+        let fewer = shrink(steps, SHRINK_TRIES, |steps| fails(steps, SHORT_TIMEOUT))?;
+        // On a slow machine, the short timeout can make steps that work look as if they failed.
+        if fewer != steps && violation.is_slow() && !fails(fewer, full_timeout)? {
+            return Ok(steps);
+        }
+        Ok(fewer)
+    }
+}
+
+#[inline(never)]
+fn record_finding(
+    trials: &mut Trials<'_>,
+    setup: Setup,
+    script: &Script,
+    steps: u64,
+    violation: &Violation,
+) -> Result {
+    let numbered = script.steps().iter().zip(0..u64::BITS);
+    let executed = numbered
+        .filter(|(_, index)| steps >> index & 1 == 1)
+        .map(|(&step, _)| step);
+    let listed = Value::list(executed.clone().map(Text::of));
+    let facts = record! { "setup": Text::of(setup), "steps": listed }?;
+    let mut finding = Finding::new(violation.kind(), violation)?.with_facts(facts);
+    let driver = Driver::with_id(trials.port.device().driver_id());
+    driver.name_known_fault(&mut finding, |symptom| {
+        violation.shows(symptom, setup, executed.clone())
+    })?;
+    trials.find(finding, Some(steps))
 }

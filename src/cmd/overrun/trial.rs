@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One deliberate overrun, and the traffic that shows whether others survived it.
+//! One deliberate overrun, and the traffic that shows whether other connections survived it.
 
-use super::{keys::Side, model::Overflow};
+use super::{keys::Side, model::OverrunCounts};
 use crate::{
     ib::{
         cm::{Connection, Listener},
@@ -13,26 +13,30 @@ use crate::{
     sys::{self, Pace, SECOND},
     util::text::{errno, text, Text},
 };
+use core::ops::Range;
 use kernel::prelude::*;
 
 /// The time between two polls.
-const NAP_MS: u32 = 10;
+const POLL_MS: u32 = 10;
 /// How long an event or a completion may take, beyond the time for retries.
-const PATIENCE: u64 = 3 * SECOND;
-/// Polls without an event after which no more are expected.
-const QUIET: u32 = 10;
+const TIMEOUT: u64 = 3 * SECOND;
+/// The polls without an event after which no more events are expected.
+const QUIET_POLLS: u32 = 10;
 
-/// Where a message is sent from, and where it arrives.
-const OUT: Span = Span {
+/// The length of every message.
+pub(super) const MESSAGE_BYTES: u32 = 8;
+/// Where a message is sent from.
+const SOURCE: Span = Span {
     offset: 0,
-    bytes: 8,
+    bytes: MESSAGE_BYTES,
 };
-const IN: Span = Span {
+/// Where it is received, in a cache line of its own.
+const SINK: Span = Span {
     offset: 64,
-    bytes: 8,
+    bytes: MESSAGE_BYTES,
 };
-/// The bytes of buffer that those need.
-pub(super) const BYTES: usize = 128;
+/// The size of a buffer that holds both.
+pub(super) const BUFFER_BYTES: usize = 128;
 
 /// Returns how many messages overfill a CQ of `entries`, even if it has room to spare.
 pub(super) fn messages(entries: u32) -> u32 {
@@ -51,7 +55,7 @@ pub(super) fn queues(messages: u32) -> QpCap {
 }
 
 /// What all connections of a run share.
-pub(super) struct Rig<'a> {
+pub(super) struct OverrunFixture<'a> {
     pub(super) worker: &'a Worker<'a>,
     pub(super) port: Port<'a>,
     pub(super) pd: &'a Pd<'a>,
@@ -59,72 +63,84 @@ pub(super) struct Rig<'a> {
     pub(super) listener: &'a Listener<'a>,
 }
 
-/// Something that a trial showed. It is told at once, since a broken device may hang the next step.
-pub(super) enum Sign {
+/// Something that a trial showed. It is recorded at once, as a broken device may hang the next step.
+pub(super) enum Observation {
     /// Why traffic does not work even before the overrun.
-    Unfit(Text),
+    BrokenBefore(Text),
     /// What became of the CQ.
-    Overflow(Overflow),
-    /// Why a connection that had nothing to do with the CQ no longer works.
-    Bystander(Text),
+    Overrun(OverrunCounts),
+    /// Why a connection that did not use the CQ no longer works.
+    OtherConnectionBroken(Text),
     /// Why a new connection does not work.
-    Newcomer(Text),
+    NewConnectionBroken(Text),
 }
 
-impl Rig<'_> {
-    /// Waits up to `timeout` nanoseconds until `done`, and tells whether it is.
-    fn wait(&self, timeout: u64, mut done: impl FnMut() -> Result<bool>) -> Result<bool> {
+impl OverrunFixture<'_> {
+    /// Waits until `is_done`, for at most `timeout` nanoseconds.
+    fn wait(&self, timeout: u64, mut is_done: impl FnMut() -> Result<bool>) -> Result {
+        let pace = Pace::SleepMs(POLL_MS);
         self.worker
-            .wait_until(timeout, Pace::SleepMs(NAP_MS), |_| done())
+            .wait_until(timeout, pace, |_| is_done())
+            .map(drop)
     }
 
-    /// Returns the nanoseconds to wait for what a send on `pair` leads to.
-    fn patience(&self, pair: &Connection<'_>) -> u64 {
-        let retry_policy = pair.client.retry_policy(self.listener.conn_params());
-        PATIENCE.saturating_add(retry_policy.max_nanos())
+    /// Returns how long a send on `connection` may take, with all its retries.
+    fn send_timeout(&self, connection: &Connection<'_>) -> u64 {
+        let retry_policy = connection.client.retry_policy(self.listener.conn_params());
+        TIMEOUT.saturating_add(retry_policy.max_nanos())
     }
 
-    fn spec<'b>(&'b self, cq: &'b Cq<'b>, messages: u32) -> QpSpec<'b> {
-        QpSpec {
+    /// Connects two QPs for `messages` each way. The result is boxed, since three can exist at once.
+    #[inline(never)]
+    fn connect<'b>(
+        &'b self,
+        client_cq: &'b Cq<'b>,
+        server_cq: &'b Cq<'b>,
+        messages: u32,
+    ) -> Result<KBox<Connection<'b>>> {
+        let spec = |cq| QpSpec {
             buffer: Some(self.buffer),
             ..QpSpec::new(self.port, self.pd, cq, queues(messages))
-        }
-    }
-
-    fn connect<'b>(&'b self, client: &QpSpec<'b>, server: &QpSpec<'b>) -> Result<Connection<'b>> {
+        };
         let listener: &Listener<'b> = self.listener;
-        listener.connect_pair(client, server, &|| self.worker.check_stop())
+        let check_stop = || self.worker.check_stop();
+        let connection = listener.connect_pair(&spec(client_cq), &spec(server_cq), &check_stop)?;
+        Ok(KBox::new(connection, GFP_KERNEL)?)
     }
 
-    /// Sends one message, and says what went wrong if it does not arrive whole.
-    fn fault_of(&self, pair: &Connection<'_>, cq: &Cq<'_>) -> Result<Option<Text>> {
-        let (sent, mut got) = (sys::random().to_ne_bytes(), [0; 8]);
-        self.buffer.write(OUT.offset, &sent)?;
-        let posted = pair
-            .server
-            .qp()?
-            .post(&WorkRequest::new(Opcode::Receive, 0, &IN));
-        if let Err(error) = posted.and_then(|()| {
-            pair.client
-                .qp()?
-                .post(&WorkRequest::new(Opcode::Send, 1, &OUT))
-        }) {
+    /// Sends one message, and returns what went wrong if it does not arrive intact.
+    #[inline(never)]
+    fn try_message(&self, connection: &Connection<'_>, cq: &Cq<'_>) -> Result<Option<Text>> {
+        let sent = sys::random().to_ne_bytes();
+        self.buffer.write(SOURCE.offset, &sent)?;
+        let client = connection.client.qp()?;
+        let server = connection.server.qp()?;
+        let posted = server
+            .post(&WorkRequest::new(Opcode::Receive, 0, &SINK))
+            .and_then(|()| client.post(&WorkRequest::new(Opcode::Send, 1, &SOURCE)));
+        if let Err(error) = posted {
             return text!("posting failed with {}", errno(error)).map(Some);
         }
-        let (mut batch, mut count, mut failure) = (WcBatch::new()?, 0, None);
-        self.wait(self.patience(pair), || {
+
+        let mut batch = WcBatch::new()?;
+        let mut count = 0;
+        let mut first_error = None;
+        self.wait(self.send_timeout(connection), || {
             for completion in cq.poll(&mut batch)? {
                 count += 1;
-                failure = failure.or(Some(completion.status).filter(|&it| it != Status::SUCCESS));
+                if completion.status != Status::SUCCESS {
+                    first_error.get_or_insert(completion.status);
+                }
             }
-            Ok(count >= 2 || failure.is_some())
+            Ok(count >= 2 || first_error.is_some())
         })?;
-        self.buffer.read(IN.offset, &mut got)?;
-        let fault = match failure {
+        let mut received = [0; MESSAGE_BYTES as usize];
+        self.buffer.read(SINK.offset, &mut received)?;
+        let fault = match first_error {
             _ if cq.overruns() > 0 => text!("its own CQ got IB_EVENT_CQ_ERR"),
             Some(status) => text!("a request ended with {status}"),
             None if count != 2 => text!("a send and its receive gave {count} completions"),
-            None if got != sent => text!("a message arrived changed"),
+            None if received != sent => text!("a message arrived changed"),
             None => return Ok(None),
         };
         fault.map(Some)
@@ -133,10 +149,9 @@ impl Rig<'_> {
     /// Makes a connection with a CQ of its own, and calls `work` with both.
     fn with_connection(&self, work: impl FnOnce(&Connection<'_>, &Cq<'_>) -> Result) -> Result {
         let cq = Cq::counted(self.port.device(), 16, None)?;
-        let spec = self.spec(&cq, 2);
-        let pair = self.connect(&spec, &spec)?;
-        let result = work(&pair, &cq);
-        self.worker.destroy(pair);
+        let connection = self.connect(&cq, &cq, 2)?;
+        let result = work(&connection, &cq);
+        self.worker.destroy(connection);
         result
     }
 
@@ -145,91 +160,120 @@ impl Rig<'_> {
         &self,
         side: Side,
         cqe: u32,
-        tell: &mut dyn FnMut(Sign) -> Result,
+        record: &mut dyn FnMut(Observation) -> Result,
     ) -> Result {
-        self.with_connection(|bystander, cq| {
-            if let Some(fault) = self.fault_of(bystander, cq)? {
-                return tell(Sign::Unfit(fault));
+        self.with_connection(|other, cq| {
+            if let Some(fault) = self.try_message(other, cq)? {
+                return record(Observation::BrokenBefore(fault));
             }
-            tell(Sign::Overflow(self.overfill(side, cqe)?))?;
-            if let Some(fault) = self.fault_of(bystander, cq)? {
-                tell(Sign::Bystander(fault))?;
+            record(Observation::Overrun(self.overrun(side, cqe)?))?;
+            if let Some(fault) = self.try_message(other, cq)? {
+                record(Observation::OtherConnectionBroken(fault))?;
             }
-            let tried = self.with_connection(|newcomer, cq| {
-                let fault = self.fault_of(newcomer, cq)?;
-                fault.map_or(Ok(()), |fault| tell(Sign::Newcomer(fault)))
+            let tried = self.with_connection(|new, cq| match self.try_message(new, cq)? {
+                Some(fault) => record(Observation::NewConnectionBroken(fault)),
+                None => Ok(()),
             });
             tried.or_else(|error| {
+                // A connect also fails when the run is stopped, which is no fault of the driver.
                 self.worker.check_stop()?;
-                tell(Sign::Newcomer(text!("it failed with {}", errno(error))?))
+                let fault = text!("it failed with {}", errno(error))?;
+                record(Observation::NewConnectionBroken(fault))
             })
         })
     }
 
-    fn overfill(&self, side: Side, cqe: u32) -> Result<Overflow> {
+    /// Overfills a CQ of `cqe`, and counts what it then holds.
+    #[inline(never)]
+    fn overrun(&self, side: Side, cqe: u32) -> Result<OverrunCounts> {
         let device = self.port.device();
-        let victim = Cq::counted(device, cqe, None)?;
-        let count = messages(victim.entries());
-        let roomy = Cq::new(device, count.saturating_mul(4))?;
-        let sender = self.spec(if side == Side::Recv { &roomy } else { &victim }, count);
-        let receiver = self.spec(if side == Side::Send { &roomy } else { &victim }, count);
-        let pair = self.connect(&sender, &receiver)?;
-
-        // Receives have the low identifiers and sends the high ones. Whatever the overrun does to
-        // the QP, a request that was accepted is owed a completion.
-        let count = u64::from(count);
-        let receive = WorkRequest::new(Opcode::Receive, 0, &IN);
-        pair.server
-            .qp()?
-            .post_copies(&mut *WrChain::new()?, &receive, 0..count)?;
-        let mut sends = count..2 * count;
-        let qp = pair.client.qp()?;
-        let refused = sends.find(|&id| qp.post(&WorkRequest::new(Opcode::Send, id, &OUT)).is_err());
-        let owed = match (side, refused.unwrap_or(2 * count)) {
-            (Side::Send, end) => count..end,
-            (Side::Recv, _) => 0..count,
-            (_, end) => 0..end,
+        let small_cq = &Cq::counted(device, cqe, None)?;
+        let count = messages(small_cq.entries());
+        let large_cq = &Cq::new(device, count.saturating_mul(4))?;
+        let client_cq = if side == Side::Recv {
+            large_cq
+        } else {
+            small_cq
         };
-
-        let has_overrun = || Ok(victim.overruns() > 0);
-        self.wait(self.patience(&pair), has_overrun)?;
-        self.until_quiet(&victim)?;
-        // This flushes what has not completed. It fails if the overrun ended the connection.
-        let _ = (pair.client.disconnect(), pair.server.disconnect());
-        self.wait(PATIENCE, has_overrun)?;
-        self.until_quiet(&victim)?;
-
-        let mut overflow = Overflow {
-            entries: victim.entries().into(),
-            owed: owed.end - owed.start,
-            ..Overflow::default()
+        let server_cq = if side == Side::Send {
+            large_cq
+        } else {
+            small_cq
         };
-        let mut seen = KVVec::from_elem(false, owed.end as usize, GFP_KERNEL)?;
-        let mut batch = WcBatch::new()?;
-        // A CQ that has overrun may refuse to be polled, or never come to an end.
-        let limit = 2 * overflow.owed as usize;
-        let _ = victim.drain(&mut batch, limit, |polled| {
-            for id in polled.map(|completion| completion.id) {
-                let slot = seen.get_mut(id as usize).filter(|_| owed.contains(&id));
-                match slot.map(|seen| core::mem::replace(seen, true)) {
-                    Some(false) => overflow.kept += 1,
-                    _ => overflow.spurious += 1,
-                }
-            }
-            Ok::<_, Error>(())
-        });
-        overflow.events = victim.overruns().into();
-        self.worker.destroy(pair);
-        Ok(overflow)
+        let connection = self.connect(client_cq, server_cq, count)?;
+        let owed_ids = post_messages(&connection, side, count.into())?;
+
+        let has_overrun = || Ok(small_cq.overruns() > 0);
+        self.wait(self.send_timeout(&connection), has_overrun)?;
+        self.wait_for_last_event(small_cq)?;
+        // Disconnecting flushes what has not completed. It fails if the overrun has done that.
+        let _ = connection.client.disconnect();
+        let _ = connection.server.disconnect();
+        self.wait(TIMEOUT, has_overrun)?;
+        self.wait_for_last_event(small_cq)?;
+
+        let counts = count_completions(small_cq, owed_ids);
+        self.worker.destroy(connection);
+        counts
     }
 
-    fn until_quiet(&self, cq: &Cq<'_>) -> Result {
-        let (mut events, mut quiet) = (cq.overruns(), 0);
-        self.wait(PATIENCE, || {
+    /// Waits until `cq` has stopped raising `IB_EVENT_CQ_ERR`.
+    fn wait_for_last_event(&self, cq: &Cq<'_>) -> Result {
+        let mut events = cq.overruns();
+        let mut quiet_polls = 0;
+        self.wait(TIMEOUT, || {
             let before = core::mem::replace(&mut events, cq.overruns());
-            quiet = if events == before { quiet + 1 } else { 0 };
-            Ok(quiet > QUIET)
-        })?;
-        Ok(())
+            quiet_polls = if events == before { quiet_polls + 1 } else { 0 };
+            Ok(quiet_polls > QUIET_POLLS)
+        })
     }
+}
+
+/// Posts `count` receives and sends, and returns the identifiers of those that complete on `side`.
+#[inline(never)]
+fn post_messages(connection: &Connection<'_>, side: Side, count: u64) -> Result<Range<u64>> {
+    let receive = WorkRequest::new(Opcode::Receive, 0, &SINK);
+    let server = connection.server.qp()?;
+    server.post_copies(&mut *WrChain::new()?, &receive, 0..count)?;
+
+    // The overrun may make the QP refuse the rest. Each send that it took is due a completion.
+    let client = connection.client.qp()?;
+    let is_refused = |&id: &u64| {
+        client
+            .post(&WorkRequest::new(Opcode::Send, id, &SOURCE))
+            .is_err()
+    };
+    let sends_end = (count..2 * count).find(is_refused).unwrap_or(2 * count);
+    Ok(match side {
+        Side::Send => count..sends_end,
+        Side::Recv => 0..count,
+        Side::Shared | Side::All => 0..sends_end,
+    })
+}
+
+/// Empties `cq`, which is due one completion for each of `owed_ids`.
+#[inline(never)]
+fn count_completions(cq: &Cq<'_>, owed_ids: Range<u64>) -> Result<OverrunCounts> {
+    let mut counts = OverrunCounts {
+        entries: cq.entries().into(),
+        owed: owed_ids.end - owed_ids.start,
+        ..OverrunCounts::default()
+    };
+    let mut seen = KVVec::from_elem(false, owed_ids.end as usize, GFP_KERNEL)?;
+    // A CQ that has overrun may refuse to be polled, or return the same entries for ever.
+    let limit = 2 * counts.owed as usize;
+    let _ = cq.drain(&mut *WcBatch::new()?, limit, |completions| {
+        for id in completions.map(|completion| completion.id) {
+            match seen.get_mut(id as usize) {
+                Some(is_seen) if owed_ids.contains(&id) && !*is_seen => {
+                    *is_seen = true;
+                    counts.kept += 1;
+                }
+                _ => counts.spurious += 1,
+            }
+        }
+        Ok::<_, Error>(())
+    });
+    counts.events = cq.overruns().into();
+    Ok(counts)
 }

@@ -60,14 +60,16 @@ impl Status {
     /// It was discarded because its QP is in error.
     pub(crate) const FLUSHED: Self = Self(5);
 
-    fn row(self) -> (&'static str, &'static str, &'static str) {
+    /// Returns its name, meaning and likely cause.
+    fn describe(self) -> (&'static str, &'static str, &'static str) {
         let unknown = ("UNKNOWN", "unknown status", "the driver made the status up");
         STATUSES.get(self.0 as usize).copied().unwrap_or(unknown)
     }
 
     /// Returns the name, without `IB_WC_`.
     pub(crate) fn name(self) -> &'static str {
-        self.row().0
+        let (name, _, _) = self.describe();
+        name
     }
 
     /// Tells whether what a peer sends, or fails to send, can lead to it.
@@ -87,12 +89,14 @@ impl Status {
 
     /// Says what usually leads to it.
     pub(crate) fn cause(self) -> &'static str {
-        self.row().2
+        let (_, _, cause) = self.describe();
+        cause
     }
 }
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (status {}, {})", self.name(), self.0, self.row().1)
+        let (name, meaning, _) = self.describe();
+        write!(f, "{name} (status {}, {meaning})", self.0)
     }
 }
