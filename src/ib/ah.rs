@@ -13,7 +13,11 @@ use crate::sys::{
 use core::{net::IpAddr, ptr::null_mut};
 use kernel::{error::to_result, prelude::*};
 
-/// The way from a port to itself.
+/// The address vector from a port to itself.
+///
+/// # Invariants
+///
+/// The type of `attr` is set, and its only pointer, to the source GID, is null.
 #[derive(Clone, Copy)]
 pub(crate) struct AhAttr {
     pub(super) attr: c::rdma_ah_attr,
@@ -24,7 +28,7 @@ pub(crate) struct AhAttr {
     pub(crate) pkey: Option<PkeyEntry>,
 }
 
-// SAFETY: The only pointer in the attributes, to the source GID, is null.
+// SAFETY: By the invariant, the attributes are plain data.
 unsafe impl Sync for AhAttr {}
 
 impl AhAttr {
@@ -33,9 +37,10 @@ impl AhAttr {
         128 << self.mtu.min(c::IB_MTU_4096)
     }
 
-    /// Finds the path.
+    /// Returns the address vector from `port` to itself.
     ///
-    /// Fails with `EOPNOTSUPP` on iWARP and plain Ethernet, and with `EADDRNOTAVAIL` if the port has no usable GID.
+    /// Fails with `EOPNOTSUPP` on iWARP and plain Ethernet, and with `EADDRNOTAVAIL` if the port
+    /// has no usable GID.
     pub(crate) fn loopback(port: Port<'_>) -> Result<Self> {
         Self::through(port, None)
     }
@@ -45,15 +50,16 @@ impl AhAttr {
         if matches!(port.transport(), Transport::Iwarp | Transport::Ethernet) {
             return Err(EOPNOTSUPP);
         }
-        let (device, number) = (port.device().as_ptr(), port.number());
-        let state = port.query()?;
+        let device = port.device().as_ptr();
+        let number = port.number();
+        let port_attr = port.query()?;
         let mut attr = c::rdma_ah_attr {
             // SAFETY: The device and the port are valid.
             type_: unsafe { c::rdmastress_ah_find_type(device, number) },
             port_num: number,
             ..Default::default()
         };
-        let dlid = loopback_dlid(state.lid, attr.type_ == c::RDMA_AH_ATTR_TYPE_OPA);
+        let dlid = loopback_dlid(port_attr.lid, attr.type_ == c::RDMA_AH_ATTR_TYPE_OPA);
         // SAFETY: `attr` is valid, and its type is set.
         unsafe { c::rdmastress_ah_set_dlid(&mut attr, dlid) };
 
@@ -65,17 +71,19 @@ impl AhAttr {
         let gid = gid.transpose()?;
         if let Some(entry) = gid {
             attr.grh.dgid.raw = entry.gid.octets();
-            (attr.grh.sgid_index, attr.grh.hop_limit) = (entry.index, 1);
+            attr.grh.sgid_index = entry.index;
+            attr.grh.hop_limit = 1;
             attr.ah_flags = c::IB_AH_GRH as u8;
-            // The core resolves the destination MAC only for user processes. rxe would not miss it.
+            // The core resolves the destination MAC only for user processes. Hardware needs it.
             if is_roce {
                 let dmac = port.mac_of_gid(entry.index).map_err(|_| EADDRNOTAVAIL)?;
                 attr.__bindgen_anon_1.roce = c::roce_ah_attr { dmac };
             }
         }
+        // INVARIANT: The type was set above, and the pointer never.
         Ok(Self {
             attr,
-            mtu: state.active_mtu.max(c::IB_MTU_256),
+            mtu: port_attr.active_mtu.max(c::IB_MTU_256),
             gid,
             pkey: choose_pkey(port.pkeys()),
         })
@@ -97,24 +105,26 @@ impl<'a> Ah<'a> {
     pub(crate) fn new(pd: &'a Pd<'a>, path: &AhAttr) -> Result<Self> {
         let mut attr = path.attr;
         // SAFETY: The PD is valid, and the attributes point to nothing.
-        let raw = unsafe { c::rdma_create_ah(pd.raw.0, &mut attr, c::RDMA_CREATE_AH_SLEEPABLE) };
+        let raw =
+            unsafe { c::rdma_create_ah(pd.raw.as_ptr(), &mut attr, c::RDMA_CREATE_AH_SLEEPABLE) };
         let raw = Handle::new(raw)?;
         // INVARIANT: Just created.
         Ok(Self { raw, pd })
     }
 
-    /// Makes the AH one for `path`.
+    /// Gives the AH another address vector.
     pub(crate) fn modify(&mut self, path: &AhAttr) -> Result {
         let mut attr = path.attr;
-        // SAFETY: The AH is valid by the invariant, and the attributes point to nothing.
-        to_result(unsafe { c::rdma_modify_ah(self.raw.0, &mut attr) })
+        // SAFETY: The AH is valid by the invariant, and the attributes point to nothing. The core
+        // replaces the AH's GID reference without a lock, which `&mut self` makes safe.
+        to_result(unsafe { c::rdma_modify_ah(self.raw.as_ptr(), &mut attr) })
     }
 
     /// Asks the driver for the attributes.
     pub(crate) fn query(&self) -> Result {
         let mut attr = c::rdma_ah_attr::default();
         // SAFETY: The AH is valid by the invariant, and `attr` may be written.
-        to_result(unsafe { c::rdma_query_ah(self.raw.0, &mut attr) })
+        to_result(unsafe { c::rdma_query_ah(self.raw.as_ptr(), &mut attr) })
     }
 }
 
@@ -122,7 +132,7 @@ impl Drop for Ah<'_> {
     fn drop(&mut self) {
         let flags = c::RDMA_DESTROY_AH_SLEEPABLE;
         // SAFETY: By the invariant we own the AH.
-        let result = unsafe { c::rdma_destroy_ah_user(self.raw.0, flags, null_mut()) };
+        let result = unsafe { c::rdma_destroy_ah_user(self.raw.as_ptr(), flags, null_mut()) };
         self.pd.device.record_destroy(result);
     }
 }

@@ -7,7 +7,7 @@
 use super::{
     cm::{CmId, Endpoint, Listener},
     types::{ConnParams, CreateRequest, Field, Object, ObjectAttrs, QpState},
-    Ah, AhAttr, Cq, Mr, Pd, Port, Qp, QpSpec, Srq,
+    Ah, AhAttr, ConnectAttrs, Cq, Mr, Pd, Port, Qp, QpSpec, Srq,
 };
 use crate::sys::compat::EOPNOTSUPP;
 use kernel::prelude::*;
@@ -152,7 +152,8 @@ impl Factory<'_> {
                 visitor.visit(|_| {
                     let (object, queues) = Qp::with_grant(&spec)?;
                     if self.qp_state != QpState::Reset {
-                        object.advance(self.qp_state, self.ah_attr.ok_or(EOPNOTSUPP)?)?;
+                        let path = self.ah_attr.ok_or(EOPNOTSUPP)?;
+                        object.advance(self.qp_state, &ConnectAttrs::to(&object, Some(path)))?;
                     }
                     let granted = ObjectAttrs { queues, ..attrs };
                     Ok(Created { object, granted })

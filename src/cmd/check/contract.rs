@@ -20,7 +20,7 @@ pub(crate) use model::{EventCounts, Model, Outcome, MAX_REQUESTS};
 pub(crate) use step::{AccessFlags, BadKey, End, Region, Request, Step};
 pub(crate) use violation::{Rule, Violation};
 
-use crate::ib::types::{Properties, QpCap, QpType};
+use crate::ib::types::{ConnParams, Properties, QpCap, QpType};
 use core::fmt;
 
 /// What a device and a pair of its QPs can do.
@@ -54,6 +54,25 @@ pub(crate) enum Retries {
     FewForReceives,
     /// It soon gives up on a peer that does not answer.
     FewForAnswers,
+}
+
+impl Retries {
+    /// Returns the parameters of a connection that retries in this way.
+    pub(crate) fn conn_params(self) -> ConnParams {
+        let default = ConnParams::DEFAULT;
+        match self {
+            Self::Many => default,
+            Self::FewForReceives => ConnParams {
+                rnr_retry: 1,
+                ..default
+            },
+            Self::FewForAnswers => ConnParams {
+                retry: 1,
+                ack_timeout: Some(8),
+                ..default
+            },
+        }
+    }
 }
 
 /// How the two QPs of a trial are made.

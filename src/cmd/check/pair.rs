@@ -222,9 +222,8 @@ impl<'a> PairFactory<'a> {
         };
         if self.path.is_some() && !setup.unconnected {
             for end in [End::B, End::A] {
-                let route = [QpState::Init, QpState::Rtr, QpState::Rts];
                 let attrs = pair.connect_attrs(end, 0)?;
-                pair.qps.get(end)?.walk(QpState::Reset, &route, &attrs)?;
+                pair.qps.get(end)?.advance(QpState::Rts, &attrs)?;
             }
         }
         body(&mut pair);
@@ -255,8 +254,8 @@ impl Pair<'_> {
         Ok(ConnectAttrs {
             // Packets of an earlier connection must not fit a later one.
             psn: FIRST_PSN.wrapping_add(epoch << 16),
-            retries: self.setup.retries,
-            shut: self.setup.shut && end == End::B,
+            params: self.setup.retries.conn_params(),
+            remote_access: !self.setup.shut || end == End::A,
             ..ConnectAttrs::to(self.qps.get(peer)?, self.path)
         })
     }

@@ -154,7 +154,11 @@ impl<'a> TrafficCase<'a> {
         path: Option<&'a AhAttr>,
         listener: Option<&'a Listener<'a>>,
     ) -> Result<KBox<RefCell<Self>>> {
-        let retry_nanos = path.map_or(0, |_| Retries::Many.policy(port).max_nanos());
+        let uses_kernel_timer = port.device().properties().uses_kernel_timer;
+        let retry_policy = Retries::Many
+            .conn_params()
+            .retry_policy_without_cm(uses_kernel_timer);
+        let retry_nanos = path.map_or(0, |_| retry_policy.max_nanos());
         let case = Self {
             pairs: PairFactory::new(port, pds, arena, path, listener)?,
             executor: Executor::new()?,

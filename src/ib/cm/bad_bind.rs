@@ -66,22 +66,22 @@ impl BadBind {
         Ok(to_result(unsafe {
             match self {
                 Self::ForeignIpv4 | Self::ForeignIpv6 | Self::PortInUse => {
-                    c::rdma_bind_addr(unbound.raw.0, address)
+                    c::rdma_bind_addr(unbound.raw.as_ptr(), address)
                 }
                 Self::UnknownFamily => {
                     *address.cast::<u16>() = UNKNOWN_FAMILY;
-                    c::rdma_bind_addr(unbound.raw.0, address)
+                    c::rdma_bind_addr(unbound.raw.as_ptr(), address)
                 }
-                Self::BindTwice => c::rdma_bind_addr(bound.raw.0, address),
+                Self::BindTwice => c::rdma_bind_addr(bound.raw.as_ptr(), address),
                 Self::ListenTwice => {
-                    to_result(c::rdma_listen(bound.raw.0, 1))?;
-                    c::rdma_listen(bound.raw.0, 1)
+                    to_result(c::rdma_listen(bound.raw.as_ptr(), 1))?;
+                    c::rdma_listen(bound.raw.as_ptr(), 1)
                 }
-                Self::RouteFirst => c::rdma_resolve_route(bound.raw.0, RESOLVE_MS),
-                Self::ConnectFirst => c::rdma_connect(bound.raw.0, &mut param),
+                Self::RouteFirst => c::rdma_resolve_route(bound.raw.as_ptr(), RESOLVE_MS),
+                Self::ConnectFirst => c::rdma_connect(bound.raw.as_ptr(), &mut param),
                 Self::AcceptFirst => return Ok(bound.send_accept(param, &[])),
                 Self::MixedFamilies => {
-                    c::rdma_resolve_addr(bound.raw.0, null_mut(), address, RESOLVE_MS)
+                    c::rdma_resolve_addr(bound.raw.as_ptr(), null_mut(), address, RESOLVE_MS)
                 }
             }
         }))

@@ -35,7 +35,7 @@ const FAILURES: [(c::rdma_cm_event_type, Error); 7] = [
 ///
 /// `state` nests inside rdma_cm's handler mutex. No two of these locks are ever held at once.
 #[pin_data]
-pub(in crate::ib) struct CmEvents {
+pub(super) struct CmEvents {
     #[pin]
     pub(super) state: Mutex<CmState>,
     #[pin]

@@ -29,10 +29,10 @@ const TCP_CONNECT_MS: u32 = 8000;
 /// `raw` is an identifier that this value owns, with `events` as its context. Its QP, if it
 /// has one, is `qp`.
 pub(crate) struct CmId<'a> {
-    pub(in crate::ib) raw: Handle<c::rdma_cm_id>,
-    pub(in crate::ib) events: Arc<CmEvents>,
+    pub(super) raw: Handle<c::rdma_cm_id>,
+    pub(super) events: Arc<CmEvents>,
     qp: Option<Qp<'a>>,
-    pub(in crate::ib) port: Port<'a>,
+    port: Port<'a>,
 }
 
 impl<'a> CmId<'a> {
@@ -77,8 +77,8 @@ impl<'a> CmId<'a> {
     pub(crate) fn bound(endpoint: &Endpoint<'a>, tcp_port: u16) -> Result<Self> {
         let id = Self::new(endpoint)?;
         let mut address = endpoint.socket_address(endpoint.ip(), tcp_port);
-        // SAFETY: The identifier is valid by the invariant, and so is the address.
-        to_result(unsafe { c::rdma_bind_addr(id.raw.0, address.as_ptr()) })?;
+        // SAFETY: The identifier is valid by the invariant, and rdma_cm copies the address.
+        to_result(unsafe { c::rdma_bind_addr(id.raw.as_ptr(), address.as_ptr()) })?;
         id.check_port()?;
         Ok(id)
     }
@@ -94,19 +94,24 @@ impl<'a> CmId<'a> {
         let mut id = Self::new(endpoint)?;
         // Resolving the route puts the type of service and the ACK timeout into the path.
         // SAFETY: The identifier is valid by the invariant.
-        unsafe { c::rdma_set_service_type(id.raw.0, conn_params.tos.into()) };
+        unsafe { c::rdma_set_service_type(id.raw.as_ptr(), conn_params.tos.into()) };
         id.set_timeouts(conn_params)?;
 
         let mut source = endpoint.socket_address(endpoint.ip(), 0);
         let mut destination = endpoint.socket_address(to.ip(), to.port());
         // SAFETY: The identifier is valid by the invariant, and rdma_cm copies the addresses.
         to_result(unsafe {
-            c::rdma_resolve_addr(id.raw.0, source.as_ptr(), destination.as_ptr(), RESOLVE_MS)
+            c::rdma_resolve_addr(
+                id.raw.as_ptr(),
+                source.as_ptr(),
+                destination.as_ptr(),
+                RESOLVE_MS,
+            )
         })?;
         id.events
             .wait_for(c::RDMA_CM_EVENT_ADDR_RESOLVED, check_stop)?;
         // SAFETY: The identifier is valid by the invariant.
-        to_result(unsafe { c::rdma_resolve_route(id.raw.0, RESOLVE_MS) })?;
+        to_result(unsafe { c::rdma_resolve_route(id.raw.as_ptr(), RESOLVE_MS) })?;
         id.events
             .wait_for(c::RDMA_CM_EVENT_ROUTE_RESOLVED, check_stop)?;
         id.create_qp(spec)?;
@@ -115,8 +120,10 @@ impl<'a> CmId<'a> {
 
     /// Fails unless rdma_cm chose our port. Another device can share its address.
     fn check_port(&self) -> Result {
-        // SAFETY: The identifier is valid by the invariant, and binding has finished.
-        let (device, number) = unsafe { ((*self.raw.0).device, (*self.raw.0).port_num) };
+        // SAFETY: The identifier is valid by the invariant, and this is only called once binding
+        // has finished, after which its device and port are constant.
+        let (device, number) =
+            unsafe { ((*self.raw.as_ptr()).device, (*self.raw.as_ptr()).port_num) };
         if device != self.port.device().as_ptr() || number != self.port.number() {
             return Err(EADDRNOTAVAIL);
         }
@@ -128,7 +135,7 @@ impl<'a> CmId<'a> {
         // SAFETY: The identifier is valid by the invariant, and its address is constant once it is
         // bound. The port is at the same offset for IPv4 and IPv6.
         u16::from_be(unsafe {
-            let address = &raw const (*self.raw.0).route.addr.src_addr;
+            let address = &raw const (*self.raw.as_ptr()).route.addr.src_addr;
             (*address.cast::<c::sockaddr_in>()).sin_port
         })
     }
@@ -169,10 +176,12 @@ impl<'a> CmId<'a> {
     pub(super) fn set_timeouts(&self, conn_params: &ConnParams) -> Result {
         if let Some(timeout) = conn_params.ack_timeout {
             // SAFETY: The identifier is valid by the invariant.
-            to_result(unsafe { c::rdma_set_ack_timeout(self.raw.0, timeout) })?;
+            to_result(unsafe { c::rdma_set_ack_timeout(self.raw.as_ptr(), timeout) })?;
         }
         // SAFETY: The identifier is valid by the invariant.
-        to_result(unsafe { c::rdma_set_min_rnr_timer(self.raw.0, ConnParams::MIN_RNR_TIMER) })
+        to_result(unsafe {
+            c::rdma_set_min_rnr_timer(self.raw.as_ptr(), ConnParams::MIN_RNR_TIMER)
+        })
     }
 
     /// Returns the rest of `conn_params` as `rdma_connect` and `rdma_accept` take it.
@@ -195,9 +204,9 @@ impl<'a> CmId<'a> {
         // points only to `data`, which is copied before the call returns.
         let result = to_result(unsafe {
             if self.port.device().properties().connect_blocks {
-                c::rdmastress_connect_within(self.raw.0, &mut param, TCP_CONNECT_MS)
+                c::rdmastress_connect_within(self.raw.as_ptr(), &mut param, TCP_CONNECT_MS)
             } else {
-                c::rdma_connect(self.raw.0, &mut param)
+                c::rdma_connect(self.raw.as_ptr(), &mut param)
             }
         });
         // The time limit interrupts the handshake with a signal.
@@ -217,9 +226,9 @@ impl<'a> CmId<'a> {
         // points only to `data`, which is copied before the call returns. `rdma_accept` needs the
         // handler mutex, and this is never called from the handler.
         to_result(unsafe {
-            c::rdma_lock_handler(self.raw.0);
-            let result = c::rdma_accept(self.raw.0, &mut param);
-            c::rdma_unlock_handler(self.raw.0);
+            c::rdma_lock_handler(self.raw.as_ptr());
+            let result = c::rdma_accept(self.raw.as_ptr(), &mut param);
+            c::rdma_unlock_handler(self.raw.as_ptr());
             result
         })
     }
@@ -235,27 +244,17 @@ impl<'a> CmId<'a> {
     /// If the driver does not say, the QP is taken to be as `conn_params` asked.
     pub(crate) fn retry_policy(&self, conn_params: &ConnParams) -> RetryPolicy {
         let (ack_timeout, retry_count) = if self.port.transport() == Transport::Iwarp {
+            // TCP retransmits, with no limit that the QP knows of.
             (0, 0)
         } else {
             let asked = (conn_params.ack_timeout.unwrap_or(0), conn_params.retry);
-            self.query_retries().unwrap_or(asked)
+            self.qp().and_then(Qp::query_retries).unwrap_or(asked)
         };
         RetryPolicy {
             ack_timeout,
             retry_count,
             uses_kernel_timer: self.port.device().properties().uses_kernel_timer,
         }
-    }
-
-    /// Asks the driver for the QP's ACK timeout and retry count.
-    #[inline(never)]
-    fn query_retries(&self) -> Result<(u8, u8)> {
-        let (mut attr, mut init) = (c::ib_qp_attr::default(), c::ib_qp_init_attr::default());
-        let qp = self.qp()?.raw.as_ptr();
-        let mask = (c::IB_QP_TIMEOUT | c::IB_QP_RETRY_CNT) as c_int;
-        // SAFETY: The QP is valid, and both structures may be written.
-        to_result(unsafe { c::ib_query_qp(qp, &mut attr, mask, &mut init) })?;
-        Ok((attr.timeout, attr.retry_cnt))
     }
 
     /// Tells whether the peer has ended the connection, or it has failed.
@@ -265,8 +264,8 @@ impl<'a> CmId<'a> {
 
     /// Ends the connection, which flushes the QP.
     pub(crate) fn disconnect(&self) -> Result {
-        // SAFETY: The identifier is valid, and rdma_cm checks its state.
-        to_result(unsafe { c::rdma_disconnect(self.raw.0) })
+        // SAFETY: The identifier is valid by the invariant, and rdma_cm checks its state.
+        to_result(unsafe { c::rdma_disconnect(self.raw.as_ptr()) })
     }
 }
 
@@ -281,8 +280,9 @@ fn set_private_data(param: &mut c::rdma_conn_param, data: &[u8]) -> Result {
 
 impl Drop for CmId<'_> {
     fn drop(&mut self) {
-        // `rdma_destroy_qp` would hide a failure. Without its lock the identifier must go first, so
-        // that rdma_cm is done with the QP.
+        // `rdma_destroy_qp` would hide a failure, so `qp` destroys itself afterwards. Without the
+        // lock that `rdma_destroy_qp` takes, the identifier must go first, so that rdma_cm has
+        // finished with the QP.
         // SAFETY: By the invariant we own the identifier. Destroying it waits for its handler, and
         // leaves the QP.
         unsafe { c::rdma_destroy_id(self.raw.as_ptr()) };

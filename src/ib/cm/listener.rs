@@ -160,7 +160,7 @@ impl<'a> Listener<'a> {
         backlog.busy_reply.extend_from_slice(reply, GFP_KERNEL)?;
         id.events.state.lock().backlog = backlog;
         // SAFETY: The identifier is valid by its invariant.
-        to_result(unsafe { c::rdma_listen(id.raw.0, LISTEN_BACKLOG) })?;
+        to_result(unsafe { c::rdma_listen(id.raw.as_ptr(), LISTEN_BACKLOG) })?;
         Ok(Self {
             id,
             endpoint,
@@ -296,7 +296,7 @@ impl<'a> ConnectRequest<'a> {
     /// Rejects the request, with up to 148 bytes of private data.
     pub(crate) fn reject(self, data: &[u8]) {
         // SAFETY: The identifier is valid by its invariant, and came with a request.
-        unsafe { reject(self.id.raw.0, data) }
+        unsafe { reject(self.id.raw.as_ptr(), data) }
     }
 
     /// Creates a QP, lets `prepare` post receives, and accepts. The QP can send at once.

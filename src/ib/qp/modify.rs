@@ -4,10 +4,9 @@
 
 use super::{qp_cap, Qp};
 use crate::{
-    cmd::check::contract::Retries,
     ib::{
-        types::{QpCap, QpState, RetryPolicy},
-        AhAttr, Port,
+        types::{ConnParams, QpCap, QpState},
+        AhAttr,
     },
     sys::c,
     util::text::{named, Named},
@@ -16,13 +15,13 @@ use kernel::{error::to_result, prelude::*};
 
 /// The Q_Key of our datagram QPs.
 pub(crate) const QKEY: u32 = 0x5eed;
-/// The most READs and atomics that a QP has outstanding.
-const READS: u32 = 4;
+/// The bits of a PSN.
+const PSN_MASK: u32 = 0xff_ffff;
 
 named! {
     /// A value that a modify gets wrong.
     BadQpAttr {
-        /// None.
+        /// Nothing.
         None = "",
         /// The port.
         Port = "port 0",
@@ -39,66 +38,45 @@ named! {
     }
 }
 
-/// What a QP is connected to, and how.
+/// The attributes with which `ib_modify_qp` connects a QP.
 #[derive(Clone, Copy)]
 pub(crate) struct ConnectAttrs<'a> {
-    /// The way to the peer. iWARP has none.
+    /// The address vector. iWARP has none.
     pub(crate) path: Option<&'a AhAttr>,
-    /// The number of the peer.
-    pub(crate) peer: u32,
-    /// The first packet number, each way.
+    /// The number of the peer's QP.
+    pub(crate) dest_qpn: u32,
+    /// The first PSN in each direction.
     pub(crate) psn: u32,
-    /// How long to keep trying.
-    pub(crate) retries: Retries,
-    /// Whether to allow no remote access.
-    pub(crate) shut: bool,
+    /// The timeout, the retry counts and the READ depth.
+    pub(crate) params: ConnParams,
+    /// Whether the peer may use RDMA and atomics.
+    pub(crate) remote_access: bool,
     /// Bits of the attribute mask to get wrong.
-    pub(crate) toggled: u32,
+    pub(crate) flipped_mask_bits: u32,
     /// A value to get wrong.
-    pub(crate) spoil: BadQpAttr,
+    pub(crate) bad_attr: BadQpAttr,
 }
 
 impl<'a> ConnectAttrs<'a> {
-    /// Describes a plain connection to `peer`.
+    /// Describes a valid connection to `peer`, with the default parameters.
     pub(crate) fn to(peer: &Qp<'_>, path: Option<&'a AhAttr>) -> Self {
         Self {
             path,
-            peer: peer.number(),
+            dest_qpn: peer.number(),
             psn: 0,
-            retries: Retries::Many,
-            shut: false,
-            toggled: 0,
-            spoil: BadQpAttr::None,
+            params: ConnParams::DEFAULT,
+            remote_access: true,
+            flipped_mask_bits: 0,
+            bad_attr: BadQpAttr::None,
         }
     }
 }
 
-impl Retries {
-    /// Returns the ACK timeout, the retry count and the RNR retry count.
-    fn attributes(self) -> (u8, u8, u8) {
-        match self {
-            Self::Many => (16, 7, 7),
-            Self::FewForReceives => (16, 7, 1),
-            Self::FewForAnswers => (8, 1, 7),
-        }
-    }
-
-    /// Returns how a QP on `port` that is given these retransmits.
-    pub(crate) fn policy(self, port: Port<'_>) -> RetryPolicy {
-        let (ack_timeout, retry_count, _) = self.attributes();
-        RetryPolicy {
-            ack_timeout,
-            retry_count,
-            uses_kernel_timer: port.device().properties().uses_kernel_timer,
-        }
-    }
-}
-
-/// What a driver says of a QP.
-pub(crate) struct Queried {
+/// The result of `ib_query_qp`.
+pub(crate) struct QueriedAttrs {
     /// Its state.
     pub(crate) state: QpState,
-    /// Whether it is in SQD and still has sends under way.
+    /// Whether it is in SQD and still has sends in progress.
     pub(crate) draining: bool,
     /// Its sizes.
     pub(crate) queues: QpCap,
@@ -130,13 +108,28 @@ impl Qp<'_> {
         "DEST_QPN",
     ];
 
-    /// Asks the driver for the attributes.
-    pub(crate) fn query(&self) -> Result<Queried> {
-        let (mut attr, mut init) = (c::ib_qp_attr::default(), c::ib_qp_init_attr::default());
-        let mask = (c::IB_QP_STATE | c::IB_QP_CAP) as c_int;
+    #[inline(always)]
+    fn query_raw(&self, mask: u32) -> Result<(c::ib_qp_attr, c::ib_qp_init_attr)> {
+        let mut attr = c::ib_qp_attr::default();
+        let mut init = c::ib_qp_init_attr::default();
         // SAFETY: The QP is valid by the invariant, and both structures may be written.
-        to_result(unsafe { c::ib_query_qp(self.raw.as_ptr(), &mut attr, mask, &mut init) })?;
-        Ok(Queried {
+        to_result(unsafe {
+            c::ib_query_qp(self.raw.as_ptr(), &mut attr, mask as c_int, &mut init)
+        })?;
+        Ok((attr, init))
+    }
+
+    /// Asks the driver for the ACK timeout and the retry count.
+    #[inline(never)]
+    pub(in crate::ib) fn query_retries(&self) -> Result<(u8, u8)> {
+        let (attr, _) = self.query_raw(c::IB_QP_TIMEOUT | c::IB_QP_RETRY_CNT)?;
+        Ok((attr.timeout, attr.retry_cnt))
+    }
+
+    /// Asks the driver for the state and the sizes.
+    pub(crate) fn query(&self) -> Result<QueriedAttrs> {
+        let (attr, init) = self.query_raw(c::IB_QP_STATE | c::IB_QP_CAP)?;
+        Ok(QueriedAttrs {
             state: *QpState::ALL.get(attr.qp_state as usize).ok_or(ERANGE)?,
             draining: attr.sq_draining != 0,
             // cxgb4 leaves `attr.cap` empty.
@@ -154,7 +147,7 @@ impl Qp<'_> {
     }
 
     /// Returns the attributes that the specification requires of a transition. For one that it
-    /// forbids, they are those of the usual way to `to`.
+    /// forbids, they are those of the usual transition to `to`.
     pub(crate) fn mask(&self, from: QpState, to: QpState) -> u32 {
         use c::{IB_QPT_RC as RC, IB_QPT_UD as UD};
         const BIND: u32 = c::IB_QP_PKEY_INDEX | c::IB_QP_PORT;
@@ -180,28 +173,29 @@ impl Qp<'_> {
 
     /// Tells whether the core's table allows a transition with the attributes of `mask`.
     pub(crate) fn allows(&self, from: QpState, to: QpState, mask: u32) -> bool {
-        // SAFETY: The states and the type are within the table.
+        // SAFETY: `QpState` has only states of the table, and a QP's type is one that it has too.
         unsafe { c::ib_modify_qp_is_ok(from as u32, to as u32, self.qp_type(), mask) }
     }
 
     /// Moves from one state to another.
-    pub(crate) fn modify(&self, from: QpState, to: QpState, wiring: &ConnectAttrs<'_>) -> Result {
-        let attrs = self.port.device().attrs();
-        let atomic = if attrs.atomic_cap == c::IB_ATOMIC_NONE {
+    pub(crate) fn modify(&self, from: QpState, to: QpState, attrs: &ConnectAttrs<'_>) -> Result {
+        let atomic = if self.port.device().attrs().atomic_cap == c::IB_ATOMIC_NONE {
             0
         } else {
             c::IB_ACCESS_REMOTE_ATOMIC
         };
         let access = match self.qp_type() {
-            _ if wiring.shut => 0,
+            _ if !attrs.remote_access => 0,
             c::IB_QPT_RC => c::IB_ACCESS_REMOTE_WRITE | c::IB_ACCESS_REMOTE_READ | atomic,
             _ => c::IB_ACCESS_REMOTE_WRITE,
         };
-        let (timeout, retry_cnt, rnr_retry) = wiring.retries.attributes();
-        let pkey = wiring.path.and_then(|path| path.pkey);
+        let params = &attrs.params;
+        let pkey = attrs.path.and_then(|path| path.pkey);
         let pkey_index = pkey.map_or(0, |entry| entry.index);
-        let (route, port_num) = (wiring.path.map(|it| it.attr), self.port.number());
-        let (incoming, each_way) = self.port.device().reads();
+        let ah_attr = attrs.path.map(|path| path.attr).unwrap_or_default();
+        let port_num = self.port.number();
+        let (responder_reads, initiator_reads) = self.port.device().reads();
+        let max_reads = u32::from(params.max_reads);
         let mut attr = c::ib_qp_attr {
             qp_state: to as u32,
             cur_qp_state: from as u32,
@@ -211,52 +205,50 @@ impl Qp<'_> {
             pkey_index,
             alt_pkey_index: pkey_index,
             qkey: QKEY,
-            ah_attr: route.unwrap_or_default(),
-            alt_ah_attr: route.unwrap_or_default(),
-            path_mtu: wiring.path.map_or(c::IB_MTU_256, |it| it.mtu),
-            dest_qp_num: wiring.peer,
-            rq_psn: wiring.psn & 0xff_ffff,
-            sq_psn: wiring.psn & 0xff_ffff,
-            max_dest_rd_atomic: READS.min(incoming) as u8,
-            max_rd_atomic: READS.min(each_way) as u8,
+            ah_attr,
+            alt_ah_attr: ah_attr,
+            path_mtu: attrs.path.map_or(c::IB_MTU_256, |path| path.mtu),
+            dest_qp_num: attrs.dest_qpn,
+            rq_psn: attrs.psn & PSN_MASK,
+            sq_psn: attrs.psn & PSN_MASK,
+            max_dest_rd_atomic: max_reads.min(responder_reads) as u8,
+            max_rd_atomic: max_reads.min(initiator_reads) as u8,
             en_sqd_async_notify: 1,
-            min_rnr_timer: 12,
-            timeout,
-            retry_cnt,
-            rnr_retry,
+            min_rnr_timer: ConnParams::MIN_RNR_TIMER,
+            timeout: params.ack_timeout_without_cm(),
+            retry_cnt: params.retry,
+            rnr_retry: params.rnr_retry,
             ..Default::default()
         };
-        match wiring.spoil {
+        match attrs.bad_attr {
             BadQpAttr::None => (),
             // The core would read past its table of ports for one that is too high.
             BadQpAttr::Port => attr.port_num = 0,
             BadQpAttr::Pkey => attr.pkey_index = u16::MAX,
             BadQpAttr::Access => attr.qp_access_flags = 1 << 19,
             BadQpAttr::Mtu => attr.path_mtu = c::IB_MTU_4096 + 1,
-            BadQpAttr::Reads => (attr.max_rd_atomic, attr.max_dest_rd_atomic) = (u8::MAX, u8::MAX),
+            BadQpAttr::Reads => {
+                attr.max_rd_atomic = u8::MAX;
+                attr.max_dest_rd_atomic = u8::MAX;
+            }
             BadQpAttr::Timeout => attr.timeout = 32,
         }
-        let mask = (self.mask(from, to) ^ wiring.toggled) as c_int;
-        // SAFETY: The QP is valid by the invariant, and the attributes point to nothing.
+        let mask = (self.mask(from, to) ^ attrs.flipped_mask_bits) as c_int;
+        // SAFETY: The QP is valid by the invariant, and the attributes point to nothing. The core
+        // replaces the QP's GID references without a lock. No other thread of ours has the QP,
+        // which is not `Sync`, and rdma_cm sets those only during a connect or an accept,
+        // while nothing can borrow the QP.
         to_result(unsafe { c::ib_modify_qp(self.raw.as_ptr(), &mut attr, mask) })
     }
 
-    /// Moves from a state through each of `route`.
-    pub(crate) fn walk(
-        &self,
-        from: QpState,
-        route: &[QpState],
-        wiring: &ConnectAttrs<'_>,
-    ) -> Result {
-        let walked = route
-            .iter()
-            .try_fold(from, |from, &to| self.modify(from, to, wiring).map(|()| to));
-        walked.map(drop)
-    }
-
-    /// Takes a new QP through each state up to `last`, connected to itself by `path`.
-    pub(crate) fn advance(&self, last: QpState, path: &AhAttr) -> Result {
-        let route = last.route().ok_or(EINVAL)?;
-        self.walk(QpState::Reset, route, &ConnectAttrs::to(self, Some(path)))
+    /// Takes a QP from RESET through each state up to `last`. This is how a QP is connected
+    /// without rdma_cm.
+    pub(crate) fn advance(&self, last: QpState, attrs: &ConnectAttrs<'_>) -> Result {
+        let mut from = QpState::Reset;
+        for &to in last.route().ok_or(EINVAL)? {
+            self.modify(from, to, attrs)?;
+            from = to;
+        }
+        Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 //! The parameters of a connection, whether rdma_cm or `ib_modify_qp` makes it.
 
+use super::RetryPolicy;
 use core::net::IpAddr;
 
 /// The parameters of a connection.
@@ -46,5 +47,14 @@ impl ConnParams {
     /// Returns the ACK timeout for a QP that is connected without rdma_cm: by default 268 ms.
     pub(crate) fn ack_timeout_without_cm(&self) -> u8 {
         self.ack_timeout.unwrap_or(16)
+    }
+
+    /// Returns how a QP that is connected without rdma_cm retransmits.
+    pub(crate) fn retry_policy_without_cm(&self, uses_kernel_timer: bool) -> RetryPolicy {
+        RetryPolicy {
+            ack_timeout: self.ack_timeout_without_cm(),
+            retry_count: self.retry,
+            uses_kernel_timer,
+        }
     }
 }
