@@ -14,7 +14,7 @@ mod view;
 
 use crate::{
     drivers::Internals,
-    ib::{Device, Registry, Subscription},
+    ib::{Device, Restrack, Subscription},
     report::{Finding, Kind, Run},
     run::{Scenario, Worker},
     sys::{self, layout::Layouts, log, MILLISECOND},
@@ -26,13 +26,13 @@ use crate::{
 };
 use core::{fmt, sync::atomic::Ordering::Relaxed};
 use create_stacks::CreateStacks;
-use events::Events;
+use events::EventCounter;
 use kernel::{prelude::*, sync::Arc};
 use layout::QueueLayout;
-use overruns::{Hook, Overruns};
+use overruns::{OverrunHook, Overruns};
 use snapshot::Snapshot;
 
-/// The time between two looks at what the hooks have caught.
+/// The time between two polls of what the hooks have caught.
 const PERIOD_MS: u32 = 100;
 
 /// The command, which has no keys of its own.
@@ -44,63 +44,105 @@ impl fmt::Display for Watch {
     }
 }
 
-/// As much of a view into a device as could be had.
+/// What the watch has attached to a device. A part is missing if it or an earlier one failed.
 #[derive(Default)]
-struct Hooks {
-    registry: Option<Arc<Registry>>,
+struct Watcher {
+    restrack: Option<Arc<Restrack>>,
     layout: Option<Arc<QueueLayout>>,
     overruns: Option<Arc<Overruns>>,
-    hook: Option<Hook>,
+    hook: Option<OverrunHook>,
     create_stacks: Option<Result<EntryHooks<CreateStacks>, DetailedError>>,
+    /// Why `hook` could have missed an overrun at some time.
+    why_unreliable: Option<&'static str>,
 }
 
-impl Hooks {
-    /// Gains each part in turn, up to one that cannot be had.
-    fn gain(&mut self, device: &Device) -> Result<(), DetailedError> {
+impl Watcher {
+    /// Attaches each part in turn, up to one that fails.
+    #[inline(never)]
+    fn attach(&mut self, device: &Device) -> Result<(), DetailedError> {
         let layouts = Layouts::load()?;
-        let registry = Arc::new(Registry::open(device, &layouts)?, GFP_KERNEL)?;
-        self.registry = Some(registry.clone());
+        let restrack = Arc::new(Restrack::open(device, &layouts)?, GFP_KERNEL)?;
+        self.restrack = Some(restrack.clone());
         let layout = Arc::new(QueueLayout::of(device, &layouts)?, GFP_KERNEL)?;
         self.layout = Some(layout.clone());
-        let overruns = self.overruns.insert(Overruns::new(registry, layout)?);
-        self.hook = Some(Hook::new(overruns)?);
+        let overruns = self.overruns.insert(Overruns::new(restrack, layout)?);
+        self.hook = Some(OverrunHook::new(overruns)?);
         self.create_stacks = Some(CreateStacks::hook(&overruns.create_stacks));
         Ok(())
     }
 
-    /// Names what is out of sight if [`Self::gain`] has failed.
+    /// Names what cannot be seen if [`Self::attach`] has failed.
     fn missing(&self) -> &'static str {
-        match (&self.registry, &self.layout) {
+        match (&self.restrack, &self.layout) {
             (None, _) => "overruns, CQs and QPs",
             (_, None) => "overruns, the driver's CQ numbers and the depths of QPs",
             _ => "overruns",
         }
     }
 
+    #[inline(never)]
     fn snapshot(&self, worker: &Worker<'_>) -> Result<Option<Snapshot>> {
-        let take = |registry| Snapshot::take(registry, self.layout.as_deref(), worker);
-        self.registry.as_deref().map(take).transpose()
+        let take = |restrack| Snapshot::take(restrack, self.layout.as_deref(), worker);
+        self.restrack.as_deref().map(take).transpose()
     }
 
-    /// Returns the findings so far, but for the first `skip`.
+    /// Returns the findings so far, apart from the first `skip`.
     fn findings(&self, skip: usize, start: u64) -> impl Iterator<Item = Result<Finding>> + '_ {
         self.overruns.iter().flat_map(move |overruns| {
-            let cases = overruns.cases().skip(skip);
-            cases.map(move |case| findings::finding(overruns, case, start))
+            let slots = overruns.slots().skip(skip);
+            slots.map(move |slot| findings::finding(overruns, slot, start))
         })
     }
 
+    /// Logs overruns and events as they come, until the run is to end.
+    #[inline(never)]
+    fn poll(&mut self, worker: &Worker<'_>, events: &EventCounter, title: &str, start: u64) {
+        let mut logged = 0;
+        loop {
+            // A finding that there is no memory for is logged by a later poll.
+            for finding in self.findings(logged, start).map_while(Result::ok) {
+                log!(pr_err, "{title}: {}: {}", Kind::Overrun, finding.summary);
+                logged += 1;
+            }
+            let count = events.log(title);
+            worker.job().set_progress(format_args!(
+                "watching; CQs overrun: {logged}, events: {count}"
+            ));
+            // Hooks can be switched off and on again, so a check at the end would not do.
+            if self.why_unreliable.is_none() {
+                self.why_unreliable = self.hook.as_ref().and_then(OverrunHook::why_unreliable);
+            }
+            if worker.check_stop().is_err() {
+                return;
+            }
+            sys::sleep(PERIOD_MS);
+        }
+    }
+
+    /// Removes the hooks, and keeps what they have caught.
+    fn unhook(&mut self) {
+        self.hook = None;
+        self.create_stacks = None;
+    }
+
     /// Reports what the hooks caught since `start`.
-    fn conclude(&self, device: &Device, start: u64, run: &mut Run) -> Result {
+    #[inline(never)]
+    fn report(&self, device: &Device, start: u64, run: &mut Run) -> Result {
         for finding in self.findings(0, start) {
             run.find(finding?)?;
         }
-        let unfiled = self.overruns.as_ref().map(|it| it.unfiled.load(Relaxed));
-        if let Some(count @ 1..) = unfiled {
+        let unrecorded = self
+            .overruns
+            .as_ref()
+            .map(|overruns| overruns.unrecorded.load(Relaxed));
+        if let Some(count @ 1..) = unrecorded {
             run.note(format_args!(
                 "only the first {} CQs to overrun are described; others overran {count} times",
                 overruns::MAX_CQS
             ))?;
+        }
+        if let Some(why) = self.why_unreliable {
+            run.mark_inconclusive(format_args!("an overrun could have gone unseen: {why}"))?;
         }
         let Some(queues) = &Internals::of(device).queues else {
             return Ok(());
@@ -137,14 +179,15 @@ impl Scenario for Watch {
         let title = text!("{}", job.run.lock().title)?;
         job.set_progress("attaching");
 
-        let (events, mut sight) = (Events::new()?, Hooks::default());
+        let events = EventCounter::new()?;
+        let mut watcher = KBox::new(Watcher::default(), GFP_KERNEL)?;
         let subscription = Subscription::new(device, events.clone())?;
-        if let Err(why) = worker.aside(|| sight.gain(device)) {
-            let blind = text!("{} cannot be seen: {why}", sight.missing())?;
-            log!(pr_warn, "{title}: {blind}");
-            job.run.lock().mark_inconclusive(blind)?;
+        if let Err(why) = worker.aside(|| watcher.attach(device)) {
+            let reason = text!("{} cannot be seen: {why}", watcher.missing())?;
+            log!(pr_warn, "{title}: {reason}");
+            job.run.lock().mark_inconclusive(reason)?;
         }
-        if let Some(Err(why)) = &sight.create_stacks {
+        if let Some(Err(why)) = &watcher.create_stacks {
             let mut run = job.run.lock();
             run.note(format_args!("creation stacks cannot be seen: {why}"))?;
         }
@@ -153,41 +196,23 @@ impl Scenario for Watch {
             let mut run = job.run.lock();
             run.mark_inconclusive("the run ended before the watch had begun")?;
         }
-        // From here on, no failure may lose what the hooks catch.
-        let before = sight.snapshot(worker);
+        // An error is returned only after the findings are in the report, so as not to lose them.
+        let before = watcher.snapshot(worker);
 
         log!(pr_info, "{title}: watching");
-        let (mut logged, mut lapse) = (0, None);
-        loop {
-            for finding in sight.findings(logged, start).map_while(Result::ok) {
-                log!(pr_err, "{title}: {}: {}", Kind::Overrun, finding.summary);
-                logged += 1;
-            }
-            let count = events.log(&title);
-            job.set_progress(format_args!(
-                "watching; CQs overrun: {logged}, events: {count}"
-            ));
-            lapse = lapse.or(sight.hook.as_ref().and_then(Hook::lapse));
-            if worker.check_stop().is_err() {
-                break;
-            }
-            sys::sleep(PERIOD_MS);
-        }
+        watcher.poll(worker, &events, &title, start);
         let watched = sys::now().saturating_sub(start) / MILLISECOND;
-        worker.aside(|| (sight.hook, sight.create_stacks) = (None, None));
+        worker.aside(|| watcher.unhook());
         drop(subscription);
         events.log(&title);
-        let after = sight.snapshot(worker);
+        let after = watcher.snapshot(worker);
 
         let run = &mut *job.run.lock();
-        sight.conclude(device, start, run)?;
-        if let Some(lapse) = lapse {
-            run.mark_inconclusive(format_args!("an overrun could have gone unseen: {lapse}"))?;
-        }
+        watcher.report(device, start, run)?;
         run.facts.set("watched_ms", watched)?;
         events.report(start, run)?;
         match after?.zip(before?) {
-            Some((after, before)) => after.report(&before, sight.layout.as_deref(), run),
+            Some((after, before)) => after.report(&before, watcher.layout.as_deref(), run),
             None => Ok(()),
         }
     }

@@ -15,17 +15,24 @@ use crate::{
 use core::mem::{offset_of, size_of};
 use kernel::prelude::*;
 
-/// A structure's name and size, and the path and offset of one of its last members.
-struct Structure(&'static str, usize, &'static str, usize);
+/// A structure as the headers declare it.
+struct Structure {
+    name: &'static str,
+    size: usize,
+    /// The path of one of its last members.
+    path: &'static str,
+    /// The offset of that member.
+    offset: usize,
+}
 
 macro_rules! structures {
     ($($name:ident . $member:ident)+) => {
-        &[$(Structure(
-            stringify!($name),
-            size_of::<c::$name>(),
-            concat!(stringify!($name), ".", stringify!($member)),
-            offset_of!(c::$name, $member),
-        )),+]
+        &[$(Structure {
+            name: stringify!($name),
+            size: size_of::<c::$name>(),
+            path: concat!(stringify!($name), ".", stringify!($member)),
+            offset: offset_of!(c::$name, $member),
+        }),+]
     };
 }
 
@@ -47,14 +54,16 @@ const MODULES: [(&str, &[Structure]); 2] = [
     ),
 ];
 
-/// Fails if the layouts differ, or if a module from outside the kernel's tree hides its own.
+/// Fails if the layouts differ, or if a module from outside the kernel's tree has no BTF.
 pub(crate) fn check() -> Result<(), DetailedError> {
     let layouts = Layouts::load();
     for (module, structures) in MODULES {
-        let types = layouts.as_ref().map_err(|it| it.errno);
-        let types = match types.and_then(|it| it.of(module).map_err(|it| it.errno)) {
+        let types = layouts.as_ref().map_err(|error| error.errno);
+        let types = match types.and_then(|layouts| layouts.of(module).map_err(|error| error.errno))
+        {
             Ok(types) => types,
             Err(ENOMEM) => return Err(ENOMEM.into()),
+            // The kernel's own module matches the kernel's headers, with or without BTF.
             Err(_) if !is_out_of_tree(module)? => continue,
             Err(_) => {
                 return Err(error!(
@@ -65,9 +74,16 @@ pub(crate) fn check() -> Result<(), DetailedError> {
                 ))
             }
         };
-        for &Structure(name, size, path, offset) in structures {
-            let theirs = types.member(name).zip(types.member(path));
-            if theirs.map(|it| (it.0.size, it.1.offset)) != Some((size as u64, offset as u64)) {
+        for &Structure {
+            name,
+            size,
+            path,
+            offset,
+        } in structures
+        {
+            let loaded_size = types.member(name).map(|structure| structure.size);
+            let loaded_offset = types.member(path).map(|member| member.offset);
+            if loaded_size != Some(size as u64) || loaded_offset != Some(offset as u64) {
                 return Err(error!(
                     ENOEXEC,
                     "struct {name} of the loaded {module} is not the one that rdmastress was built \

@@ -25,7 +25,7 @@ macro_rules! member {
     ($type:ty, $($name:ident).+) => {
         Member {
             offset: offset_of!($type, $($name).+) as u64,
-            size: size_of_member(|it: &$type| &it.$($name).+),
+            size: size_of_member(|structure: &$type| &structure.$($name).+),
             length: 1,
         }
     };
@@ -54,10 +54,13 @@ impl Owner {
             owner.pid = Some(pid as u32);
             // The object keeps only the thread that made it, and can outlive the process.
             let leader = thread.follow(member!(task_struct, group_leader));
-            let leader = leader.filter(|it| it.number(member!(task_struct, pid)) == Some(pid));
-            (leader.unwrap_or(thread)).plus(offset_of!(task_struct, comm) as u64)
+            let leader =
+                leader.filter(|leader| leader.number(member!(task_struct, pid)) == Some(pid));
+            leader
+                .unwrap_or(thread)
+                .plus(offset_of!(task_struct, comm) as u64)
         };
-        let bytes = (0..).map_while(|at| name.plus(at).bytes().filter(|it| *it != [0]));
+        let bytes = (0..).map_while(|index| name.plus(index).bytes().filter(|byte| *byte != [0]));
         for (to, [byte]) in owner.name.iter_mut().zip(bytes) {
             *to = byte;
         }
@@ -97,7 +100,7 @@ pub(crate) struct CqInfo {
     pub(crate) size: u32,
     /// The queues that complete on it. A QP has two.
     pub(crate) users: u32,
-    /// Whether the core has lent it out from its pool.
+    /// Whether consumers share it through `ib_cq_pool_get()`.
     pub(crate) pooled: bool,
 }
 
@@ -119,22 +122,22 @@ pub(crate) struct QpInfo {
 
 impl QpInfo {
     fn read(qp: Address, cqs: [Address; 2]) -> Option<Self> {
-        let maker = Owner::of(qp.plus(offset_of!(ib_qp, res) as u64))?;
+        let creator = Owner::of(qp.plus(offset_of!(ib_qp, res) as u64))?;
         // rdma_cm makes the QPs of most kernel consumers, but each allocates its own PD.
         let pd = qp.follow(member!(ib_qp, pd))?;
         let pd_owner = || Owner::of(pd.plus(offset_of!(ib_pd, res) as u64));
-        let consumer = maker.pid.is_none().then(pd_owner).flatten();
+        let consumer = creator.pid.is_none().then(pd_owner).flatten();
         Some(Self {
             address: qp,
             number: qp.number(member!(ib_qp, qp_num))? as u32,
-            owner: consumer.unwrap_or(maker),
+            owner: consumer.unwrap_or(creator),
             cqs,
             has_srq: qp.number(member!(ib_qp, srq))? != 0,
             kind: qp.number(member!(ib_qp, qp_type))? as c::ib_qp_type,
         })
     }
 
-    /// Returns the name of its service.
+    /// Returns the name of its type.
     pub(crate) fn qp_type(&self) -> &'static str {
         match self.kind {
             c::IB_QPT_SMI => "smi",
@@ -164,13 +167,13 @@ impl QpInfo {
 /// # Invariants
 ///
 /// `cqs` and `qps` are XArrays of `device`, and so valid for as long as that is held.
-pub(crate) struct Registry {
+pub(crate) struct Restrack {
     device: Device,
     cqs: Address,
     qps: Address,
 }
 
-impl Registry {
+impl Restrack {
     /// Finds the lists of `device`, whose removal the value holds off.
     pub(crate) fn open(device: &Device, layouts: &Layouts) -> Result<Self, DetailedError> {
         let types = layouts.of("ib_core")?;
@@ -189,13 +192,15 @@ impl Registry {
 
     /// Returns the first entry of `list`, which is one of our two, from index `from` on.
     fn next(&self, list: Address, mut from: usize) -> Option<(usize, Address)> {
-        let (array, any) = (list.0 as *mut bindings::xarray, bindings::XA_PRESENT);
-        // SAFETY: The array is valid by the invariant, and the search needs only RCU, which it takes.
-        let entry = unsafe { bindings::xa_find(array, &mut from, u32::MAX as usize, any) };
+        let array = list.0 as *mut bindings::xarray;
+        // SAFETY: The array is valid by the invariant, and the search needs only RCU, which it
+        // takes.
+        let entry =
+            unsafe { bindings::xa_find(array, &mut from, u32::MAX as usize, bindings::XA_PRESENT) };
         (!entry.is_null()).then_some((from, Address(entry as u64)))
     }
 
-    /// Yields for each entry of `list` what `read` makes of it, or nothing if it went meanwhile.
+    /// Yields for each entry of `list` the result of `read`, or `None` if it was removed meanwhile.
     fn walk<'a, T>(
         &'a self,
         list: Address,
@@ -209,7 +214,9 @@ impl Registry {
         })
     }
 
-    /// Yields an item for each CQ, oldest first, which is empty unless `wanted` accepts it.
+    /// Yields an item for each CQ, oldest first, which is `None` unless `wanted` accepts it.
+    ///
+    /// The `None`s let a caller bound the walk, and not only its results.
     pub(crate) fn cqs<'a>(
         &'a self,
         wanted: impl Fn(Address) -> bool + 'a,
@@ -220,7 +227,7 @@ impl Registry {
         })
     }
 
-    /// Yields an item for each QP, which is empty unless `wanted` accepts one of its CQs.
+    /// Yields an item for each QP, which is `None` unless `wanted` accepts one of its CQs.
     pub(crate) fn qps<'a>(
         &'a self,
         wanted: impl Fn(Address) -> bool + 'a,
@@ -235,8 +242,8 @@ impl Registry {
 
     /// Returns the core's number for the `ib_cq` at `cq`, if that belongs to this device.
     pub(crate) fn cq_id(&self, cq: Address) -> Option<u32> {
-        let ours = cq.number(member!(ib_cq, device))? == self.device.as_ptr() as u64;
-        let id = cq.number(member!(ib_cq, res.id)).filter(|_| ours)?;
+        let is_of_device = cq.number(member!(ib_cq, device))? == self.device.as_ptr() as u64;
+        let id = cq.number(member!(ib_cq, res.id)).filter(|_| is_of_device)?;
         Some(id as u32)
     }
 

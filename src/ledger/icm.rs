@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! ICM: host memory that the driver lends to the adapter, and the firmware commands that fail.
+//! The ICM ledger: the host memory that a driver lends to its adapter for object contexts, and the
+//! firmware commands that are refused.
 //!
 //! Pages are shared between objects, so those of all consumers of the device are counted.
 
@@ -11,7 +12,7 @@ mod findings;
 use super::{
     account::Account,
     analysis::{
-        drift::{Drift, Movement},
+        drift::{AddressUsage, Drift},
         gauge::Gauge,
         schedule::MAX_INTERVALS,
         shortage::Evidence,
@@ -33,11 +34,11 @@ use crate::{
     trace::{Call, ReturnHandler, ReturnHooks},
     util::{error::DetailedError, page_map::ICM_PAGE},
 };
-use activity::{Activity, Totals};
+use activity::{IcmActivity, Totals};
 use kernel::prelude::*;
 
-/// A run waits for round-robin numbers to wrap if that is no further off than this.
-const CHEAP_WRAP: u64 = 20 * SECOND;
+/// A run waits for round-robin numbers to wrap if that takes no longer than this.
+const MAX_WRAP_WAIT: u64 = 20 * SECOND;
 
 pub(super) fn absent(port: Port<'_>) -> Option<&'static str> {
     let device = port.device();
@@ -48,17 +49,18 @@ pub(super) fn absent(port: Port<'_>) -> Option<&'static str> {
     }
 }
 
-struct Probe {
+/// Decodes the hooked calls of a driver, and records them.
+struct IcmProbe {
     decoder: KBox<dyn IcmDecoder>,
-    activity: Activity,
+    activity: IcmActivity,
 }
 
-impl Probe {
+impl IcmProbe {
     /// Attaches `hooks` for the device of `setup`, and records what they see in `activity`.
     #[inline(never)]
     fn attach(
         hooks: &CallHooks<dyn IcmDecoder>,
-        activity: Activity,
+        activity: IcmActivity,
         setup: &Setup<'_>,
     ) -> Result<ReturnHooks<Self>, DetailedError> {
         let device = setup.port.device();
@@ -71,52 +73,57 @@ impl Probe {
     }
 }
 
-/// Returns how many calls `probe` has failed to account for, at the least.
-fn missed_calls(probe: &ReturnHooks<Probe>, was_disarmed: bool) -> u64 {
+/// Returns a lower bound on the calls that `probe` has not recorded.
+fn missed_calls(probe: &ReturnHooks<IcmProbe>, was_disarmed: bool) -> u64 {
+    // Nothing counts the calls while hooks are switched off, so assume one.
     let unseen = probe.missed().max(was_disarmed.into());
-    probe.activity.lost().saturating_add(unseen)
+    probe.activity.missed_calls().saturating_add(unseen)
 }
 
-impl ReturnHandler for Probe {
+impl ReturnHandler for IcmProbe {
     fn returned(&self, call: &Call<'_>) {
         let event = self.decoder.decode(call);
         let recorded = event.and_then(|event| self.activity.record(event, call.site));
         if recorded.is_none() {
-            self.activity.lose();
+            self.activity.record_miss();
         }
     }
 }
 
-struct Icm {
+struct IcmLedger {
     hooks: &'static IcmHooks,
-    probe: ReturnHooks<Probe>,
+    probe: ReturnHooks<IcmProbe>,
     /// The totals before the first interval, and after each.
     readings: KVVec<Totals>,
+    /// The history of the pages that the adapter holds.
     held: Gauge,
     /// The counters that the device has, each with its history.
     counters: KVec<(&'static IcmCounter, Gauge)>,
-    /// Whether the ledger of numbers counts those of QPs, and so is left to judge them.
+    /// Whether the numbers ledger counts QP numbers, and so is left to judge them.
     has_numbers_ledger: bool,
     drift: Drift,
     /// When the first interval began.
     started: u64,
-    /// The totals and the pages in use when this interval began.
-    began: (Totals, i64),
+    /// The totals when this interval began.
+    totals_before: Totals,
+    /// The pages in use when this interval began.
+    pages_before: i64,
     /// The most pages that an interval's objects have taken.
-    peak: u64,
+    peak_pages: u64,
     interval_objects: u64,
+    /// Whether the run should go on until round-robin QP numbers have wrapped.
     await_wrap: bool,
     was_disarmed: bool,
-    verbs_failed: bool,
+    has_failed_destroys: bool,
 }
 
 pub(super) fn open(setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
     let device = setup.port.device();
     let hooks = Internals::of(device).icm.as_ref().ok_or(ENODEV)?;
-    let activity = Activity::new(hooks, hooks.has_addresses, setup.scope.clone())?;
-    let icm = Icm {
+    let activity = IcmActivity::new(hooks, hooks.has_addresses, setup.scope.clone())?;
+    let icm = IcmLedger {
         hooks,
-        probe: Probe::attach(&hooks.pages, activity, setup)?,
+        probe: IcmProbe::attach(&hooks.pages, activity, setup)?,
         readings: KVVec::new(),
         held: Gauge::new(0, PAGES_PER_OBJECT),
         counters: KVec::new(),
@@ -124,27 +131,28 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
             && free_numbers(device, Object::Qp).is_some(),
         drift: Drift::default(),
         started: 0,
-        began: Default::default(),
-        peak: 0,
+        totals_before: Totals::default(),
+        pages_before: 0,
+        peak_pages: 0,
         interval_objects: setup.plan.count.max(setup.plan.interval_objects),
         await_wrap: false,
         was_disarmed: false,
-        verbs_failed: false,
+        has_failed_destroys: false,
     };
     Ok(KBox::new(icm, GFP_KERNEL)?)
 }
 
-impl Icm {
+impl IcmLedger {
     fn totals(&self) -> Totals {
         self.probe.activity.totals()
     }
 
-    fn lost(&self) -> u64 {
+    fn missed_calls(&self) -> u64 {
         missed_calls(&self.probe, self.was_disarmed)
     }
 
     /// Returns the counters that this ledger judges.
-    fn judged(&self) -> impl Iterator<Item = &(&'static IcmCounter, Gauge)> {
+    fn judged_counters(&self) -> impl Iterator<Item = &(&'static IcmCounter, Gauge)> {
         let counters = self.counters.iter();
         counters
             .filter(|(counter, _)| counter.unit != CounterUnit::Numbers || !self.has_numbers_ledger)
@@ -155,40 +163,44 @@ impl Icm {
         Iterator::chain(counters, [&mut self.held])
     }
 
-    /// Returns the finest measure there is of the pages in use.
-    fn in_use(&self, device: &Device) -> Result<Option<i64>> {
+    /// Returns the pages in use: the firmware's own count if it has one, or else those that are
+    /// lent.
+    fn pages_in_use(&self, device: &Device) -> Result<Option<i64>> {
         match self
             .counters
             .iter()
             .find(|(counter, _)| counter.unit == CounterUnit::Pages)
         {
             Some((counter, _)) => self.probe.read(counter, device).map(Some),
-            None => Ok(self.seen(self.totals().held())),
+            None => Ok(self.if_visible(self.totals().held())),
         }
     }
 
     /// Returns a figure about pages, unless they are hidden.
-    fn seen<T>(&self, figure: T) -> Option<T> {
+    fn if_visible<T>(&self, figure: T) -> Option<T> {
         self.probe.decoder.why_hidden().is_none().then_some(figure)
     }
 
     /// Returns a figure about addresses, if there are any.
-    fn addressed<T>(&self, figure: T) -> Option<T> {
+    fn if_addressed<T>(&self, figure: T) -> Option<T> {
         self.hooks.has_addresses.then_some(figure)
     }
 
     /// Tells whether round-robin numbers will soon wrap, at the pace of the intervals so far.
     fn is_wrap_near(&self) -> bool {
-        let intervals = self.probe.decoder.round_robin_numbers();
-        let intervals = intervals.map_or(u64::MAX, |it| it.div_ceil(self.interval_objects.max(1)));
+        let Some(numbers) = self.probe.decoder.round_robin_numbers() else {
+            return false;
+        };
+        let intervals = numbers.div_ceil(self.interval_objects.max(1));
         let done = self.readings.len().max(1) as u64;
         let pace = sys::now().saturating_sub(self.started) / done;
+        // Half of the intervals are left for judging what follows the wrap.
         intervals < MAX_INTERVALS as u64 / 2
-            && intervals.saturating_sub(done).saturating_mul(pace) <= CHEAP_WRAP
+            && intervals.saturating_sub(done).saturating_mul(pace) <= MAX_WRAP_WAIT
     }
 }
 
-impl Ledger<Device> for Icm {
+impl Ledger<Device> for IcmLedger {
     /// The PD and CQ that a scenario has made by now are not part of the rounds.
     fn begin_interval(&mut self, device: &Device, _: usize) -> Result {
         let totals = self.totals();
@@ -203,18 +215,19 @@ impl Ledger<Device> for Icm {
                 }
             }
         }
-        self.began = (totals, self.in_use(device)?.unwrap_or(0));
+        self.totals_before = totals;
+        self.pages_before = self.pages_in_use(device)?.unwrap_or(0);
         Ok(())
     }
 
-    /// Pages that come back late make the next interval look free, so the dearest interval counts.
+    /// Pages that come back late make the next interval look free, so the costliest one counts.
     fn measure_cost(&mut self, device: &Device, objects: u64, cost: &mut Record) -> Result {
-        let Some(now) = self.in_use(device)? else {
+        let Some(now) = self.pages_in_use(device)? else {
             return cost.set("icm_bytes", None::<u64>);
         };
-        let pages = now.saturating_sub(self.began.1).max(0).unsigned_abs();
-        if pages >= self.peak {
-            self.peak = pages;
+        let pages = now.saturating_sub(self.pages_before).max(0).unsigned_abs();
+        if pages >= self.peak_pages {
+            self.peak_pages = pages;
             cost.set(
                 "icm_bytes",
                 Fraction(pages.saturating_mul(ICM_PAGE), objects),
@@ -224,18 +237,24 @@ impl Ledger<Device> for Icm {
     }
 
     fn add_evidence(&self, evidence: &mut Evidence) {
-        let interval = self.totals().since(self.began.0);
+        let interval = self.totals().since(self.totals_before);
         evidence.firmware_refusals = Some(interval.refusals);
-        if interval.unfunded > 0 {
+        // The driver allocates these pages in its own work item, where the memory ledger does not
+        // look.
+        if interval.failed_page_requests > 0 {
             let others = evidence.failed_allocations.unwrap_or(0);
-            evidence.failed_allocations = Some(others.saturating_add(interval.unfunded));
+            evidence.failed_allocations =
+                Some(others.saturating_add(interval.failed_page_requests));
         }
-        evidence.drift = self.drift.streak().filter(|_| self.lost() == 0);
+        evidence.drift = self
+            .drift
+            .latest_span()
+            .filter(|_| self.missed_calls() == 0);
     }
 
     fn end_interval(&mut self, device: &Device, _: u64, _: &RunState) -> Result {
         self.was_disarmed |= !self.probe.is_armed();
-        self.verbs_failed = device.failed_destroys().is_some();
+        self.has_failed_destroys = device.failed_destroys().is_some();
         self.await_wrap = self.is_wrap_near();
         for (counter, gauge) in self.counters.iter_mut() {
             gauge.interval(self.probe.read(counter, device)?)?;
@@ -244,7 +263,7 @@ impl Ledger<Device> for Icm {
         let interval = totals.since(self.readings.last().copied().unwrap_or_default());
         self.readings.push(totals, GFP_KERNEL)?;
         self.held.interval(totals.held())?;
-        self.drift.interval(Movement {
+        self.drift.interval(AddressUsage {
             addresses: interval.addresses.saturating_sub(interval.numbered),
             numbered: interval.numbered,
             pages: interval.held(),
@@ -259,7 +278,8 @@ impl Ledger<Device> for Icm {
         // What comes back late belongs to the interval before.
         let totals = self.totals();
         if let [_, .., last] = &mut *self.readings {
-            (last.mapped, last.unmapped) = (totals.mapped, totals.unmapped);
+            last.mapped = totals.mapped;
+            last.unmapped = totals.unmapped;
         }
         Ok(self.held.idle(totals.held()) | fell)
     }
@@ -270,20 +290,21 @@ impl Ledger<Device> for Icm {
 
     fn must_stop(&self, budget: u64) -> bool {
         let pages = self.held.change().max(0).unsigned_abs();
-        self.lost() > 0 || pages.saturating_mul(ICM_PAGE) > budget
+        self.missed_calls() > 0 || pages.saturating_mul(ICM_PAGE) > budget
     }
 
     fn assess(&self, state: &RunState) -> Assessment {
+        // A refusal that was seen stands, whatever else was missed.
         if self.probe.activity.refused_releases().next().is_some() {
             return Assessment::Fail;
         }
-        if self.lost() > 0 {
+        if self.missed_calls() > 0 {
             return Assessment::Inconclusive;
         }
-        let gauges = Iterator::chain(self.judged().map(|(_, gauge)| gauge), [&self.held]);
+        let gauges = Iterator::chain(self.judged_counters().map(|(_, gauge)| gauge), [&self.held]);
         let drift = self.drift.judge(state, self.await_wrap);
         gauges
-            .map(|it| it.judge(state))
+            .map(|gauge| gauge.judge(state))
             .fold(drift, Assessment::max)
     }
 
@@ -295,7 +316,7 @@ impl Ledger<Device> for Icm {
 
     fn read_caches(&self, device: &Device, _: u64, caches: &mut KVVec<PossibleCache>) -> Result {
         PossibleCache::add_counter(caches, "icm_held", &self.held, self.totals().held())?;
-        for (counter, gauge) in self.judged() {
+        for (counter, gauge) in self.judged_counters() {
             PossibleCache::add_counter(
                 caches,
                 counter.key,
@@ -326,25 +347,26 @@ impl Ledger<Device> for Icm {
                 .readings
                 .get(interval + 1)
                 .zip(self.readings.get(index))?;
-            self.seen(now.since(*then))
+            self.if_visible(now.since(*then))
         };
-        let (own, all) = (since(interval), since(0));
-        row.set("icm_mapped", own.map(|it| it.mapped))?;
-        row.set("icm_unmapped", own.map(|it| it.unmapped))?;
-        row.set("icm_held", all.map(|it| it.held()))?;
+        let in_interval = since(interval);
+        let in_run = since(0);
+        row.set("icm_mapped", in_interval.map(|totals| totals.mapped))?;
+        row.set("icm_unmapped", in_interval.map(|totals| totals.unmapped))?;
+        row.set("icm_held", in_run.map(|totals| totals.held()))?;
         if self.hooks.has_addresses {
-            row.set("icm_fresh", own.map(|it| it.fresh))?;
-            row.set("new_addresses", own.map(|it| it.addresses))?;
+            row.set("icm_fresh", in_interval.map(|totals| totals.fresh))?;
+            row.set("new_addresses", in_interval.map(|totals| totals.addresses))?;
         }
         let mut counters = self.counters.iter();
         counters.try_for_each(|(counter, gauge)| row.set(counter.key, gauge.change_after(interval)))
     }
 
     fn report_totals(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
-        findings::summarise(self, summary, run)
+        findings::report_totals(self, summary, run)
     }
 
     fn report_findings(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
-        findings::conclude(self, summary, run)
+        findings::report_findings(self, summary, run)
     }
 }

@@ -4,7 +4,7 @@
 
 use super::{
     analysis::{
-        cache_fill::SMALL_CACHE, drift::Streak, gauge::Gauge, shortage::Evidence, Assessment,
+        cache_fill::SMALL_CACHE, drift::DriftSpan, gauge::Gauge, shortage::Evidence, Assessment,
         RunState,
     },
     known_leaks::{KnownLeaks, LeakSource},
@@ -226,17 +226,17 @@ impl RunSummary<'_> {
     }
 
     /// Describes a drift of ICM addresses.
-    pub(crate) fn drift(&self, streak: Streak) -> impl fmt::Display {
-        let (_, rounds_before) = self.work(0..streak.start);
-        let (_, rounds) = self.work(streak.start..streak.end);
+    pub(crate) fn drift(&self, span: DriftSpan) -> impl fmt::Display {
+        let (_, rounds_before) = self.work(0..span.start);
+        let (_, rounds) = self.work(span.start..span.end);
         display(move |f| {
             write!(
                 f,
                 "{} new addresses a round in rounds {} to {}, at a net of {} pages",
-                Fraction(streak.addresses, rounds),
+                Fraction(span.addresses, rounds),
                 rounds_before + 1,
                 rounds_before + rounds,
-                streak.pages
+                span.pages
             )
         })
     }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Object numbers. A driver that loses them loses no memory, and works until it has none left.
+//! The ledger of object numbers.
+//!
+//! A driver that loses them loses no memory, and works until it has none left.
 
 mod firmware;
 mod host;
@@ -8,7 +10,7 @@ mod host;
 pub(crate) use host::free_numbers;
 
 use super::{
-    analysis::{numbers::Numbers, Assessment, RunState},
+    analysis::{numbers::NumberHistory, Assessment, RunState},
     known_leaks::{KnownLeaks, LeakSource},
     BoxedLedger, Ledger, PossibleCache, ProvedLeak, RunSummary, Setup, Workload,
 };
@@ -23,7 +25,7 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// The sorts of object that can have a number.
+/// The types of object that can have a number.
 const NUMBERED: [Object; 6] = [
     Object::Pd,
     Object::Cq,
@@ -35,32 +37,39 @@ const NUMBERED: [Object; 6] = [
 
 const UNKNOWN: &str = "the driver's allocator is not known, or is in its firmware";
 
-/// What can be told of the numbers of one sort.
+/// Whether the numbers of one type of object can be counted.
 #[derive(Clone, Copy)]
 enum Coverage<'a> {
     Counted,
-    /// Objects of the sort have none.
+    /// Objects of the type have no numbers.
     Unnumbered,
-    /// Nothing, for this reason.
+    /// They cannot be counted, for this reason.
     Unknown(&'a str),
 }
 
-/// How many numbers there are of one sort.
+/// How many numbers there are for one type of object.
 #[derive(Clone, Copy)]
 struct Supply {
     free: u64,
     capacity: u64,
 }
 
+impl Supply {
+    const UNLIMITED: Self = Self {
+        free: u64::MAX,
+        capacity: u64::MAX,
+    };
+}
+
 /// A way to count the numbers that are taken.
 trait NumberCounter: Send {
-    fn coverage(&self, sort: Object) -> Coverage<'_>;
+    fn coverage(&self, object: Object) -> Coverage<'_>;
 
     /// Returns the supply as it is now, if the device has a limit.
-    fn supply(&self, device: &Device, sort: Object) -> Option<Supply>;
+    fn supply(&self, device: &Device, object: Object) -> Option<Supply>;
 
-    /// Counts those that are taken, from any origin. Returns `None` if the count has been lost.
-    fn taken(&self, sort: Object) -> Option<i64>;
+    /// Counts those that are taken, plus some constant. Returns `None` if they cannot be read.
+    fn taken(&self, object: Object) -> Option<i64>;
 
     /// Returns how many of those belong to objects that are known to exist.
     fn in_use(&self, _device: &Device, _sort: Object) -> i64 {
@@ -68,19 +77,19 @@ trait NumberCounter: Send {
     }
 }
 
-/// The numbers of one sort.
-struct Pool {
-    sort: Object,
-    numbers: Numbers,
+/// The numbers of one type of object.
+struct NumberPool {
+    object: Object,
+    history: NumberHistory,
     supply: Option<Supply>,
     /// Whether an earlier run of the command had proved a loss.
     was_proved: bool,
     is_unreadable: bool,
 }
 
-/// Returns the name of the numbers of `sort` in a report.
-fn key(sort: Object) -> &'static str {
-    match sort {
+/// Returns the name of the numbers of `object` in a report.
+fn key(object: Object) -> &'static str {
+    match object {
         Object::Pd => "pd_numbers",
         Object::Cq => "cq_numbers",
         Object::Qp => "qp_numbers",
@@ -90,17 +99,18 @@ fn key(sort: Object) -> &'static str {
     }
 }
 
-struct Pools {
-    source: KBox<dyn NumberCounter>,
-    pools: KVec<Pool>,
-    /// The sorts that the run creates and whose numbers cannot be checked, with the reasons.
+struct NumbersLedger {
+    counter: KBox<dyn NumberCounter>,
+    pools: KVec<NumberPool>,
+    /// The types that the run creates and whose numbers cannot be checked, with the reasons.
     unchecked: KVec<(Object, Text)>,
     known_leaks: KnownLeaks,
     workload: Workload,
-    object: Object,
+    run_object: Object,
+    /// Whether the run chooses its own number of rounds.
     is_open_ended: bool,
-    /// What was taken for the run's sort when this interval began.
-    began: Option<i64>,
+    /// What was taken for `run_object` when this interval began.
+    taken_before: Option<i64>,
     /// Whether that count has risen with the run's objects, once there has been a chance to see.
     follows_objects: Option<bool>,
     intervals: usize,
@@ -119,57 +129,56 @@ pub(super) fn overhead(port: Port<'_>) -> u64 {
     }
 }
 
-/// Returns the sorts that a run of `object` is about.
-fn sorts(device: &Device, object: Object) -> impl Iterator<Item = Object> + '_ {
-    NUMBERED.into_iter().filter(move |&sort| match object {
-        Object::All => device.most(sort).is_some(),
-        Object::Conn => sort == Object::Qp,
-        _ => sort == object,
-    })
+/// Returns the types whose numbers a run of `run_object` has to check.
+fn types_to_check(device: &Device, run_object: Object) -> impl Iterator<Item = Object> + '_ {
+    NUMBERED
+        .into_iter()
+        .filter(move |&object| match run_object {
+            Object::All => device.most(object).is_some(),
+            Object::Conn => object == Object::Qp,
+            _ => object == run_object,
+        })
 }
 
 pub(super) fn open(setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
     let device = setup.port.device();
-    let source = match &Internals::of(device).numbers {
+    let counter = match &Internals::of(device).numbers {
         Some(NumberSource::Firmware(hooks)) => firmware::open(hooks, setup)?,
         _ => host::open(device)?,
     };
     let mut unchecked = KVec::new();
-    for sort in sorts(device, setup.plan.object) {
-        if let Coverage::Unknown(why) = source.coverage(sort) {
-            unchecked.push((sort, Text::of(why)?), GFP_KERNEL)?;
+    for object in types_to_check(device, setup.plan.object) {
+        if let Coverage::Unknown(why) = counter.coverage(object) {
+            unchecked.push((object, Text::of(why)?), GFP_KERNEL)?;
         }
     }
-    let mut pools = Pools {
-        source,
+    let mut ledger = NumbersLedger {
+        counter,
         pools: KVec::new(),
         unchecked,
         known_leaks: setup.known_leaks.clone(),
         workload: setup.plan.workload,
-        object: setup.plan.object,
+        run_object: setup.plan.object,
         is_open_ended: setup.plan.rounds.is_none(),
-        began: None,
+        taken_before: None,
         follows_objects: None,
         intervals: 0,
     };
     // The length of the first interval is chosen before it begins, and depends on what is free.
-    pools.restart(device)?;
-    Ok(KBox::new(pools, GFP_KERNEL)?)
+    ledger.restart(device)?;
+    Ok(KBox::new(ledger, GFP_KERNEL)?)
 }
 
-/// Counts the numbers of `sort` that are taken and that no object accounts for.
-fn surplus(source: &dyn NumberCounter, device: &Device, sort: Object) -> Option<i64> {
-    Some(
-        source
-            .taken(sort)?
-            .saturating_sub(source.in_use(device, sort)),
-    )
+/// Counts the numbers of this type that are taken and that no existing object accounts for.
+fn unaccounted(counter: &dyn NumberCounter, device: &Device, object: Object) -> Option<i64> {
+    let taken = counter.taken(object)?;
+    Some(taken.saturating_sub(counter.in_use(device, object)))
 }
 
-impl Pool {
-    /// Takes a reading, unless one has failed.
-    fn read(&mut self, source: &dyn NumberCounter, device: &Device) -> Option<i64> {
-        let value = surplus(source, device, self.sort).filter(|_| !self.is_unreadable);
+impl NumberPool {
+    /// Takes a reading, unless an earlier one has failed and left a gap in the history.
+    fn read(&mut self, counter: &dyn NumberCounter, device: &Device) -> Option<i64> {
+        let value = unaccounted(counter, device, self.object).filter(|_| !self.is_unreadable);
         self.is_unreadable = value.is_none();
         value
     }
@@ -178,29 +187,29 @@ impl Pool {
         if self.is_unreadable {
             Assessment::Inconclusive
         } else if self.was_proved {
-            state.for_known_leak(self.numbers.judge(state), intervals)
+            state.for_known_leak(self.history.judge(state), intervals)
         } else {
-            self.numbers.judge(state)
+            self.history.judge(state)
         }
     }
 
     fn finding(&self, summary: &RunSummary<'_>) -> Result<Finding> {
-        let (since, growth) = self.numbers.gauge().growth();
+        let (since, growth) = self.history.gauge().growth();
         let (objects, rounds) = summary.work(since + 1..summary.intervals.len());
         let per_object = Fraction(growth, objects);
         let per_round = Fraction(growth, rounds);
-        let lost = self.numbers.lost();
+        let lost = self.history.lost();
         let finding = Finding::new(
             Kind::Numbers,
             format_args!(
                 "{} numbers are never given back: {per_object} per {}, {per_round} per round, \
                  {lost} in this run",
-                self.sort.noun(),
+                self.object.noun(),
                 summary.noun(),
             ),
         )?;
         Ok(finding.with_facts(record! {
-            "counter": key(self.sort),
+            "counter": key(self.object),
             "per_object": per_object,
             "per_round": per_round,
             "lost": lost,
@@ -208,42 +217,41 @@ impl Pool {
         }?))
     }
 
-    /// Says why the numbers are neither cleared nor accused.
-    fn mark_inconclusive(&self, summary: &RunSummary<'_>) -> Result<Text> {
-        let (noun, lost) = (self.sort.noun(), self.numbers.lost());
+    /// Says why a loss is neither proved nor ruled out.
+    fn why_inconclusive(&self, summary: &RunSummary<'_>) -> Result<Text> {
+        let noun = self.object.noun();
+        let lost = self.history.lost();
         if self.is_unreadable {
             return text!("events were lost: the count of {noun} numbers could not be followed");
         }
-        let others_could_explain = self.numbers.others_could_explain(&summary.state);
-        let why = if self.numbers.is_scarce() && !others_could_explain {
+        let others_could_explain = self.history.others_could_explain(&summary.state);
+        let why = if self.history.is_scarce() && !others_could_explain {
             "more rounds could use up those of other consumers; a smaller count= would tell"
         } else {
-            let unproved = summary.why_unproved(|state| self.numbers.judge(state));
+            let unproved = summary.why_unproved(|state| self.history.judge(state));
             unproved.unwrap_or(summary.why_undecided(others_could_explain))
         };
         text!("{lost} {noun} numbers did not come back, but {why}")
     }
 }
 
-impl Pools {
-    /// Starts a history for each sort that can be counted.
+impl NumbersLedger {
+    /// Starts a history for each type that can be counted.
     fn restart(&mut self, device: &Device) -> Result {
         self.pools.clear();
-        let source = &*self.source;
-        for sort in NUMBERED {
-            if !matches!(source.coverage(sort), Coverage::Counted) {
+        let counter = &*self.counter;
+        for object in NUMBERED {
+            if !matches!(counter.coverage(object), Coverage::Counted) {
                 continue;
             }
-            let initial = surplus(source, device, sort);
-            let supply = source.supply(device, sort);
-            let (free, capacity) = supply.map_or((u64::MAX, u64::MAX), |supply| {
-                (supply.free, supply.capacity)
-            });
-            let pool = Pool {
-                sort,
-                numbers: Numbers::new(initial.unwrap_or(0), free, capacity),
+            let initial = unaccounted(counter, device, object);
+            let supply = counter.supply(device, object);
+            let Supply { free, capacity } = supply.unwrap_or(Supply::UNLIMITED);
+            let pool = NumberPool {
+                object,
+                history: NumberHistory::new(initial.unwrap_or(0), free, capacity),
                 supply,
-                was_proved: self.known_leaks.has(LeakSource::Counter(key(sort))),
+                was_proved: self.known_leaks.has(LeakSource::Counter(key(object))),
                 is_unreadable: initial.is_none(),
             };
             self.pools.push(pool, GFP_KERNEL)?;
@@ -251,28 +259,31 @@ impl Pools {
         Ok(())
     }
 
-    /// Tells whether the run has to leave numbers for others. One that fills the device has consent.
+    /// Tells whether the run has to leave numbers for other consumers. One that exhausts the device
+    /// on purpose has been admitted for that.
     fn must_spare(&self) -> bool {
         self.workload != Workload::Exhaustion
     }
 }
 
-impl Ledger<Device> for Pools {
+impl Ledger<Device> for NumbersLedger {
     /// The PD and CQ that a scenario has made by now are not part of the rounds.
     fn begin_interval(&mut self, device: &Device, interval: usize) -> Result {
-        self.began = self.source.taken(self.object);
+        self.taken_before = self.counter.taken(self.run_object);
         if interval == 0 {
             self.restart(device)?;
         }
         Ok(())
     }
 
-    /// A member can keep its name and change its meaning, so check that it counts our objects.
+    /// A driver's structure member can keep its name and change its meaning, so check that the
+    /// count rises with the run's objects.
     fn measure_cost(&mut self, _: &Device, objects: u64, _: &mut Record) -> Result {
-        let is_counted = self.pools.iter().any(|pool| pool.sort == self.object);
-        let readings = self.source.taken(self.object).zip(self.began);
+        let is_counted = self.pools.iter().any(|pool| pool.object == self.run_object);
+        let readings = self.counter.taken(self.run_object).zip(self.taken_before);
         if let Some((now, before)) = readings.filter(|_| is_counted) {
             let rise = now.saturating_sub(before).max(0).unsigned_abs();
+            // Half is enough, since other consumers may free numbers meanwhile.
             *self.follows_objects.get_or_insert(false) |= rise >= objects.div_ceil(2);
         }
         Ok(())
@@ -282,15 +293,15 @@ impl Ledger<Device> for Pools {
         let limits = self
             .pools
             .iter()
-            .filter_map(|pool| pool.numbers.interval_limit(pool.sort == self.object));
+            .filter_map(|pool| pool.history.interval_limit(pool.object == self.run_object));
         limits.min().filter(|_| self.workload == Workload::Cycle)
     }
 
     fn end_interval(&mut self, device: &Device, objects: u64, _: &RunState) -> Result {
         self.intervals += 1;
         for pool in self.pools.iter_mut() {
-            if let Some(value) = pool.read(&*self.source, device) {
-                pool.numbers.interval(value, objects)?;
+            if let Some(value) = pool.read(&*self.counter, device) {
+                pool.history.interval(value, objects)?;
             }
         }
         Ok(())
@@ -299,21 +310,22 @@ impl Ledger<Device> for Pools {
     fn read_idle(&mut self, device: &Device) -> Result<bool> {
         let mut fell = false;
         for pool in self.pools.iter_mut() {
-            if let Some(value) = pool.read(&*self.source, device) {
-                fell |= pool.numbers.idle(value);
+            if let Some(value) = pool.read(&*self.counter, device) {
+                fell |= pool.history.idle(value);
             }
         }
         Ok(fell)
     }
 
     fn mark_settled(&mut self) {
-        self.pools.iter_mut().for_each(|pool| pool.numbers.settle());
+        self.pools.iter_mut().for_each(|pool| pool.history.settle());
     }
 
     fn must_stop(&self, _: u64) -> bool {
         self.pools.iter().any(|pool| {
-            self.must_spare() && pool.numbers.is_scarce()
-                || self.is_open_ended && pool.numbers.has_recurred()
+            let would_starve_others = self.must_spare() && pool.history.is_scarce();
+            // Once a large loss has recurred, more intervals would only add to it.
+            would_starve_others || self.is_open_ended && pool.history.has_recurred()
         })
     }
 
@@ -327,15 +339,15 @@ impl Ledger<Device> for Pools {
 
     fn begin_cache_fill(&mut self, state: &RunState) {
         for pool in self.pools.iter_mut() {
-            pool.numbers
+            pool.history
                 .begin_cache_fill(pool.judge(state, self.intervals));
         }
     }
 
     fn read_caches(&self, device: &Device, _: u64, caches: &mut KVVec<PossibleCache>) -> Result {
         for pool in &self.pools {
-            if let Some(value) = surplus(&*self.source, device, pool.sort) {
-                PossibleCache::add_counter(caches, key(pool.sort), pool.numbers.gauge(), value)?;
+            if let Some(value) = unaccounted(&*self.counter, device, pool.object) {
+                PossibleCache::add_counter(caches, key(pool.object), pool.history.gauge(), value)?;
             }
         }
         Ok(())
@@ -344,7 +356,7 @@ impl Ledger<Device> for Pools {
     fn extend_warm_up(&mut self) {
         self.intervals = self.intervals.min(1);
         for pool in self.pools.iter_mut() {
-            pool.numbers.extend_warm_up();
+            pool.history.extend_warm_up();
         }
     }
 
@@ -354,14 +366,14 @@ impl Ledger<Device> for Pools {
             && self
                 .pools
                 .iter()
-                .all(|pool| pool.numbers.gauge().is_undisturbed())
+                .all(|pool| pool.history.gauge().is_undisturbed())
     }
 
     fn add_columns(&self, interval: usize, row: &mut Record) -> Result {
         let changes = self
             .pools
             .iter()
-            .map(|pool| pool.numbers.gauge().change_after(interval));
+            .map(|pool| pool.history.gauge().change_after(interval));
         let is_measured = !self.pools.is_empty();
         row.set(
             "numbers",
@@ -370,16 +382,17 @@ impl Ledger<Device> for Pools {
     }
 
     fn report_totals(&self, _: &RunSummary<'_>, run: &mut Run) -> Result {
-        for (sort, why) in &self.unchecked {
+        for (object, why) in &self.unchecked {
             run.note(format_args!(
                 "{} numbers were not checked: {why}",
-                sort.noun()
+                object.noun()
             ))?;
         }
         if self.follows_objects == Some(false) {
             run.note(format_args!(
-                "{} numbers were not checked: the driver's allocator did not count the run's objects",
-                self.object.noun()
+                "{} numbers were not checked: the driver's allocator did not count the run's \
+                 objects",
+                self.run_object.noun()
             ))?;
         }
         Ok(())
@@ -387,20 +400,20 @@ impl Ledger<Device> for Pools {
 
     fn report_findings(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
         for pool in &self.pools {
-            let source = LeakSource::Counter(key(pool.sort));
+            let counter = LeakSource::Counter(key(pool.object));
             match pool.judge(&summary.state, self.intervals) {
                 Assessment::Pass => (),
                 Assessment::Fail => summary.report_leak(
                     ProvedLeak {
-                        name: &format_args!("leak of {} numbers", pool.sort.noun()),
-                        sources: &[source],
+                        name: &format_args!("leak of {} numbers", pool.object.noun()),
+                        sources: &[counter],
                         finding: pool.finding(summary)?,
                         consequence: "reloading the driver should bring the lost numbers back",
                     },
                     run,
                 )?,
-                _ if !pool.is_unreadable && summary.refer_to_known_leak(source, run)? => (),
-                _ => run.mark_inconclusive(pool.mark_inconclusive(summary)?)?,
+                _ if !pool.is_unreadable && summary.refer_to_known_leak(counter, run)? => (),
+                _ => run.mark_inconclusive(pool.why_inconclusive(summary)?)?,
             }
         }
         Ok(())

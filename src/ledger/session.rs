@@ -19,7 +19,7 @@ use super::{
         cache_fill::{CacheFill, CacheSizes, FillProgress},
         capacity::Capacity,
         schedule::{NextStep, Schedule},
-        shortage::{is_adapter_lack, Evidence},
+        shortage::{is_adapter_shortage_errno, Evidence},
         Assessment, Readings, RunState,
     },
     interface::{Ledger, PossibleCache},
@@ -396,7 +396,7 @@ impl<D: DeviceCounts> Session<D> {
             foreign: device.objects_of(self.plan.object),
             advertised: device.advertised(self.plan.object),
             size_works: all_intervals.any(|interval| interval.objects > 0),
-            adapter_may_lack: device.has_firmware() && is_adapter_lack(error),
+            may_be_adapter_shortage: device.has_firmware() && is_adapter_shortage_errno(error),
             unanswered: UNANSWERED.contains(&error),
             ..Evidence::default()
         });

@@ -12,7 +12,7 @@ use kernel::prelude::*;
 /// The magic number and the version.
 const MAGIC: [u8; 3] = [0x9f, 0xeb, 1];
 /// The most typedefs or anonymous members that are followed in a row.
-const DEEPEST: usize = 16;
+const MAX_DEPTH: usize = 16;
 const POINTER_SIZE: u64 = 8;
 
 // The kinds of type.
@@ -59,7 +59,8 @@ impl<'a> Type<'a> {
 
     fn parse(bytes: &'a [u8]) -> Option<Self> {
         let info = word(bytes, 1)?;
-        let (kind, count) = (info >> 24 & 0x7f, (info & 0xff_ffff) as usize);
+        let kind = info >> 24 & 0x7f;
+        let count = (info & 0xff_ffff) as usize;
         let length = match kind {
             PTR | FWD | TYPEDEF | VOLATILE | CONST | RESTRICT | FUNC | FLOAT | TYPE_TAG => 0,
             INT | VAR | DECL_TAG => 4,
@@ -108,6 +109,7 @@ impl Blob {
             let range = start..start + word(&bytes, index + 1)? as usize;
             (bytes.starts_with(&MAGIC) && range.end <= bytes.len()).then_some(range)
         };
+        // Words 2 and 3 of the header locate the types, and words 4 and 5 the strings.
         let (mut rest, strings) = section(2).zip(section(4)).ok_or(EINVAL)?;
         let mut types = KVVec::new();
         while !rest.is_empty() {
@@ -168,7 +170,8 @@ impl<'a> Types<'a> {
         }
     }
 
-    fn is_called(&self, offset: u32, name: &str) -> bool {
+    fn is_named(&self, offset: u32, name: &str) -> bool {
+        // A module's string offsets and type IDs continue those of the kernel.
         let (blob, offset) = match (offset as usize).checked_sub(self.kernel.strings.len()) {
             Some(offset) => (&self.own, offset),
             None => (self.kernel, offset as usize),
@@ -182,7 +185,7 @@ impl<'a> Types<'a> {
 
     /// Returns the type `id`, without its typedefs and qualifiers.
     fn resolve(&self, mut id: u32) -> Option<Type<'_>> {
-        for _ in 0..DEEPEST {
+        for _ in 0..MAX_DEPTH {
             let index = (id as usize).checked_sub(1)?;
             let found = match index.checked_sub(self.kernel.types.len()) {
                 Some(index) => self.own.get(index)?,
@@ -204,7 +207,7 @@ impl<'a> Types<'a> {
 
     fn find(&self, kind: u32, name: &str) -> Option<Type<'_>> {
         let mut all = Iterator::chain(self.own.all(), self.kernel.all());
-        all.find(|it| it.kind == kind && self.is_called(it.name, name))
+        all.find(|candidate| candidate.kind == kind && self.is_named(candidate.name, name))
     }
 
     /// Returns the offset and type of a member of `parent`, or of an anonymous member of it.
@@ -213,29 +216,36 @@ impl<'a> Types<'a> {
             return None;
         }
         parent.items.chunks_exact(12).find_map(|member| {
-            let (label, bits) = (word(member, 0)?, word(member, 2)?);
+            let label = word(member, 0)?;
+            let bits = word(member, 2)?;
+            // A bit field cannot be read by its offset and size.
             if bits % 8 != 0 || parent.has_bitfields && bits >> 24 != 0 {
                 return None;
             }
-            let (offset, its) = (u64::from(bits / 8), self.resolve(word(member, 1)?)?);
+            let offset = u64::from(bits / 8);
+            let member_type = self.resolve(word(member, 1)?)?;
             if label != 0 {
-                return self.is_called(label, name).then_some((offset, its));
+                return self.is_named(label, name).then_some((offset, member_type));
             }
-            let (inner, its) = self.child(its, name, depth.checked_sub(1)?)?;
-            Some((offset + inner, its))
+            let (inner, member_type) = self.child(member_type, name, depth.checked_sub(1)?)?;
+            Some((offset + inner, member_type))
         })
     }
 
     fn follow(&self, path: &str) -> Option<(Member, Type<'_>)> {
         let mut names = path.split('.');
         let mut current = self.find(STRUCT, names.next()?)?;
-        let (mut offset, mut length) = (0, 1);
+        let mut offset = 0;
+        let mut length = 1;
         for name in names {
-            let (inner, its) = self.child(current, name, DEEPEST)?;
+            let (inner, member_type) = self.child(current, name, MAX_DEPTH)?;
             offset += inner;
-            (current, length) = match its.kind {
-                ARRAY => (self.resolve(word(its.items, 0)?)?, word(its.items, 2)?),
-                _ => (its, 1),
+            (current, length) = match member_type.kind {
+                ARRAY => (
+                    self.resolve(word(member_type.items, 0)?)?,
+                    word(member_type.items, 2)?,
+                ),
+                _ => (member_type, 1),
             };
         }
         let member = Member {
@@ -248,7 +258,7 @@ impl<'a> Types<'a> {
 
     /// Finds whatever is at `path`, which may be just the name of a structure.
     pub(crate) fn member(&self, path: &str) -> Option<Member> {
-        self.follow(path).map(|it| it.0)
+        self.follow(path).map(|(member, _)| member)
     }
 
     fn checked(
@@ -258,7 +268,7 @@ impl<'a> Types<'a> {
     ) -> Result<Member, DetailedError> {
         let module = self.module;
         match self.follow(path) {
-            Some((member, its)) if fits(its) => Ok(member),
+            Some((member, member_type)) if fits(member_type) => Ok(member),
             Some(_) => Err(error!(EINVAL, "{path} has an unknown type in {module}")),
             None => Err(error!(ENOENT, "the BTF of {module} has no {path}")),
         }
@@ -266,16 +276,16 @@ impl<'a> Types<'a> {
 
     /// Finds the structure of type `name` at a path such as `structure.member.member`.
     pub(crate) fn structure(&self, path: &str, name: &str) -> Result<Member, DetailedError> {
-        self.checked(path, |it| {
-            it.kind == STRUCT && self.is_called(it.name, name)
+        self.checked(path, |member| {
+            member.kind == STRUCT && self.is_named(member.name, name)
         })
     }
 
     /// Finds the pointer to a structure of type `name` at `path`.
     pub(crate) fn pointer(&self, path: &str, name: &str) -> Result<Member, DetailedError> {
-        self.checked(path, |it| {
-            let target = self.target(it);
-            target.is_some_and(|it| self.is_called(it.name, name))
+        self.checked(path, |member| {
+            let target = self.target(member);
+            target.is_some_and(|target| self.is_named(target.name, name))
         })
     }
 
@@ -287,32 +297,35 @@ impl<'a> Types<'a> {
     ) -> Result<Member, DetailedError> {
         self.checked(path, |member| {
             let target = self.target(member).and_then(|inner| self.target(inner));
-            target.is_some_and(|target| self.is_called(target.name, name))
+            target.is_some_and(|target| self.is_named(target.name, name))
         })
     }
 
     /// Finds the number at `path`.
     pub(crate) fn number(&self, path: &str) -> Result<Member, DetailedError> {
-        self.checked(path, |it| it.kind != PTR && it.scalar_size().is_some())
+        self.checked(path, |member| {
+            member.kind != PTR && member.scalar_size().is_some()
+        })
     }
 
-    /// Finds the arguments called `names` among the first `most` of `function`, which must return
+    /// Finds the arguments called `names` among the first `max` of `function`, which must return
     /// an `int`.
     pub(crate) fn arguments<const N: usize>(
         &self,
         function: &str,
         names: [&str; N],
-        most: usize,
+        max: usize,
     ) -> Result<[Argument; N], DetailedError> {
         let module = self.module;
         let prototype = self.find(FUNC, function);
-        let prototype = prototype.and_then(|it| self.resolve(it.operand));
-        let prototype = prototype.filter(|it| {
-            let result = self.resolve(it.operand);
-            it.kind == FUNC_PROTO && result.is_some_and(|it| (it.kind, it.operand) == (INT, 4))
+        let prototype = prototype.and_then(|function| self.resolve(function.operand));
+        let prototype = prototype.filter(|prototype| {
+            let result = self.resolve(prototype.operand);
+            prototype.kind == FUNC_PROTO
+                && result.is_some_and(|result| result.kind == INT && result.operand == 4)
         });
         prototype.ok_or_else(|| error!(ENOENT, "the BTF of {module} has no int {function}()"))?;
-        self.parameters(function, names, most)
+        self.parameters(function, names, max)
     }
 
     /// Like [`Self::arguments`], for a function whose result does not matter.
@@ -320,25 +333,28 @@ impl<'a> Types<'a> {
         &self,
         function: &str,
         names: [&str; N],
-        most: usize,
+        max: usize,
     ) -> Result<[Argument; N], DetailedError> {
         let module = self.module;
         let prototype = self.find(FUNC, function);
-        let prototype = prototype.and_then(|it| self.resolve(it.operand));
-        let prototype = (prototype.filter(|it| it.kind == FUNC_PROTO))
+        let prototype = prototype.and_then(|function| self.resolve(function.operand));
+        let prototype = prototype
+            .filter(|prototype| prototype.kind == FUNC_PROTO)
             .ok_or_else(|| error!(ENOENT, "the BTF of {module} has no {function}()"))?;
 
-        // Anything but a scalar moves the arguments after it.
-        let parameters = prototype.items.chunks_exact(8).take(most).enumerate();
+        // After an argument that is no scalar, positions no longer match registers.
+        let parameters = prototype.items.chunks_exact(8).take(max).enumerate();
         let parameters = parameters.map_while(|(index, parameter)| {
             let size = self.resolve(word(parameter, 1)?)?.scalar_size()?;
             Some((word(parameter, 0)?, Argument { index, size }))
         });
         let mut arguments = [Argument { index: 0, size: 0 }; N];
         for (argument, name) in arguments.iter_mut().zip(names) {
-            let found = parameters.clone().find(|it| self.is_called(it.0, name));
+            let found = parameters
+                .clone()
+                .find(|&(label, _)| self.is_named(label, name));
             let missing = || error!(ENOENT, "{function}() of {module} has no argument {name}");
-            *argument = found.ok_or_else(missing)?.1;
+            (_, *argument) = found.ok_or_else(missing)?;
         }
         Ok(arguments)
     }

@@ -10,17 +10,22 @@ use kernel::prelude::*;
 /// The bytes in a page of ICM, whatever the host's page size.
 pub(crate) const ICM_PAGE: u64 = 4096;
 /// The pages of a block, one for each bit of a word.
-const BLOCK: u64 = u64::BITS as u64;
+const BLOCK_PAGES: u64 = u64::BITS as u64;
 /// The most slots that a search tries.
-const REACH: usize = 256;
+const MAX_PROBES: usize = 256;
 
-/// A page that is neither `held` nor `gone` is as it was before the run, which is not known.
+/// The state of 64 pages, with a bit for each in every word but `key`.
+///
+/// A page that is neither `held` nor `released` is as it was before the run, which is not known.
 #[derive(Default)]
 struct Block {
     /// The number of the block plus one, or 0 while the slot is free.
     key: AtomicU64,
+    /// The pages that were last mapped.
     held: AtomicU64,
-    gone: AtomicU64,
+    /// The pages that were last unmapped.
+    released: AtomicU64,
+    /// The pages that have ever been mapped.
     seen: AtomicU64,
     /// The pages at which a map has started.
     starts: AtomicU64,
@@ -38,7 +43,9 @@ pub(crate) struct Mapping {
 }
 
 /// A sparse map of fixed capacity.
-pub(crate) struct PageMap(KVVec<Block>);
+pub(crate) struct PageMap {
+    slots: KVVec<Block>,
+}
 
 impl PageMap {
     /// Creates a map with room for about `blocks` of 64 pages.
@@ -47,29 +54,37 @@ impl PageMap {
         for _ in 0..blocks {
             slots.push(Block::default(), GFP_KERNEL)?;
         }
-        Ok(Self(slots))
+        Ok(Self { slots })
     }
 
+    /// Finds the slot of a block by linear probing, and claims a free one if it has none.
     fn block(&self, number: u64) -> Option<&Block> {
         let key = number + 1;
         let hash = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize;
-        let (before, after) = self.0.split_at_checked(hash.checked_rem(self.0.len())?)?;
+        let (before, after) = self
+            .slots
+            .split_at_checked(hash.checked_rem(self.slots.len())?)?;
         Iterator::chain(after.iter(), before)
-            .take(REACH)
-            .find(|it| {
-                let claim = it.key.compare_exchange(0, key, Relaxed, Relaxed);
+            .take(MAX_PROBES)
+            .find(|block| {
+                let claim = block.key.compare_exchange(0, key, Relaxed, Relaxed);
                 claim.is_ok() || claim == Err(key)
             })
     }
 
     /// Calls `visit` with each block of a range, and the bits of the range in it.
-    fn each(&self, address: u64, pages: u64, mut visit: impl FnMut(&Block, u64)) -> Option<()> {
+    fn for_each_block(
+        &self,
+        address: u64,
+        pages: u64,
+        mut visit: impl FnMut(&Block, u64),
+    ) -> Option<()> {
         let mut page = address / ICM_PAGE;
         let end = page.checked_add(pages)?;
         while page < end {
-            let count = (end - page).min(BLOCK - page % BLOCK);
-            let bits = u64::MAX >> (BLOCK - count) << (page % BLOCK);
-            visit(self.block(page / BLOCK)?, bits);
+            let count = (end - page).min(BLOCK_PAGES - page % BLOCK_PAGES);
+            let bits = u64::MAX >> (BLOCK_PAGES - count) << (page % BLOCK_PAGES);
+            visit(self.block(page / BLOCK_PAGES)?, bits);
             page += count;
         }
         Some(())
@@ -78,13 +93,13 @@ impl PageMap {
     /// Records a map. Returns `None` if there is no room.
     pub(crate) fn map(&self, address: u64, pages: u64) -> Option<Mapping> {
         let mut mapping = Mapping::default();
-        self.each(address, pages.min(1), |block, bit| {
-            mapping.is_new_address = raise(&block.starts, bit) > 0;
+        self.for_each_block(address, pages.min(1), |block, bit| {
+            mapping.is_new_address = set_bits(&block.starts, bit) > 0;
         })?;
-        self.each(address, pages, |block, bits| {
-            block.gone.fetch_and(!bits, Relaxed);
-            mapping.pages += raise(&block.held, bits);
-            mapping.fresh += raise(&block.seen, bits);
+        self.for_each_block(address, pages, |block, bits| {
+            block.released.fetch_and(!bits, Relaxed);
+            mapping.pages += set_bits(&block.held, bits);
+            mapping.fresh += set_bits(&block.seen, bits);
         })?;
         Some(mapping)
     }
@@ -92,16 +107,16 @@ impl PageMap {
     /// Records an unmap, and returns how many pages it released. A page that the run has not seen
     /// is taken to have been mapped before it. Returns `None` if there is no room.
     pub(crate) fn unmap(&self, address: u64, pages: u64) -> Option<u64> {
-        let mut released = 0;
-        self.each(address, pages, |block, bits| {
+        let mut count = 0;
+        self.for_each_block(address, pages, |block, bits| {
             block.held.fetch_and(!bits, Relaxed);
-            released += raise(&block.gone, bits);
+            count += set_bits(&block.released, bits);
         })?;
-        Some(released)
+        Some(count)
     }
 }
 
 /// Sets `bits`, and returns how many of them were clear.
-fn raise(word: &AtomicU64, bits: u64) -> u64 {
+fn set_bits(word: &AtomicU64, bits: u64) -> u64 {
     (bits & !word.fetch_or(bits, Relaxed)).count_ones().into()
 }

@@ -5,7 +5,7 @@
 use crate::{
     ledger::analysis::{
         capacity::Capacity,
-        drift::{Drift, Movement, Streak},
+        drift::{AddressUsage, Drift, DriftSpan},
         gauge::Gauge,
         shortage::{Evidence, Shortage},
         Assessment, RunState,
@@ -31,9 +31,10 @@ const LAST: RunState = RunState {
 
 /// Returns the pages mapped, the pages unmapped and the new addresses of each round of the log.
 fn rounds_of_2005() -> [[u64; 3]; 6] {
-    let (map, mut rounds) = (PageMap::new(64).unwrap(), [[0; 3]; 6]);
+    let map = PageMap::new(64).unwrap();
+    let mut rounds = [[0; 3]; 6];
     let lines = include_str!("../data/mthca-2005-icm.tsv").lines();
-    for line in lines.filter(|it| !it.starts_with('#')).skip(1) {
+    for line in lines.filter(|line| !line.starts_with('#')).skip(1) {
         let [round, op, address, pages] = line.split('\t').collect::<Vec<_>>()[..] else {
             panic!("{line}");
         };
@@ -50,8 +51,8 @@ fn rounds_of_2005() -> [[u64; 3]; 6] {
     rounds
 }
 
-fn movement([mapped, unmapped, addresses]: [u64; 3]) -> Movement {
-    Movement {
+fn usage([mapped, unmapped, addresses]: [u64; 3]) -> AddressUsage {
+    AddressUsage {
         addresses,
         numbered: 0,
         pages: mapped as i64 - unmapped as i64,
@@ -61,7 +62,7 @@ fn movement([mapped, unmapped, addresses]: [u64; 3]) -> Movement {
 fn drift(addresses: &[u64]) -> Drift {
     let mut drift = Drift::default();
     for &count in addresses {
-        drift.interval(movement([0, 0, count])).unwrap();
+        drift.interval(usage([0, 0, count])).unwrap();
     }
     drift
 }
@@ -82,26 +83,28 @@ fn the_log_of_2005_adds_up() {
 
 #[test]
 fn the_log_of_2005_clears_round_1_and_is_suspect_by_round_3() {
-    let (mut drift, mut held, mut pages) = (Drift::default(), Gauge::new(0, 0), 0);
+    let mut drift = Drift::default();
+    let mut held = Gauge::new(0, 0);
+    let mut pages = 0;
     for (round, figures) in (1..).zip(rounds_of_2005()) {
-        pages += movement(figures).pages;
+        pages += usage(figures).pages;
         held.interval(pages).unwrap();
-        drift.interval(movement(figures)).unwrap();
+        drift.interval(usage(figures)).unwrap();
 
-        assert_eq!(drift.streak().is_some(), round >= 3, "round {round}");
+        assert_eq!(drift.latest_span().is_some(), round >= 3, "round {round}");
         assert_eq!(drift.judge(&GOING_ON, false), Assessment::NeedMore);
         assert_eq!(drift.judge(&LAST, false) == Assessment::Pass, round == 1);
         // The seven pages of round 1 are never held against the driver.
         assert_ne!(held.judge(&LAST), Assessment::Fail);
         assert!(round == 1 || held.judge(&LAST) == Assessment::Pass);
     }
-    let streak = Streak {
+    let span = DriftSpan {
         start: 1,
         end: 6,
         addresses: 44,
         pages: 0,
     };
-    assert_eq!(drift.streak(), Some(streak));
+    assert_eq!(drift.latest_span(), Some(span));
 }
 
 #[test]
@@ -118,7 +121,7 @@ fn drift_makes_the_first_fall_a_finding() {
         ..Evidence::default()
     };
     let drifted = Evidence {
-        drift: drift(&[19, 9, 9, 9, 9]).streak(),
+        drift: drift(&[19, 9, 9, 9, 9]).latest_span(),
         ..plain
     };
     let starved = Evidence {
@@ -139,9 +142,9 @@ fn drift_makes_the_first_fall_a_finding() {
 
 #[test]
 fn only_a_drift_that_is_under_way_leads_to_a_fall() {
-    let streak = drift(&[19, 0, 9, 9, 0, 0, 0, 0]).streak().unwrap();
+    let span = drift(&[19, 0, 9, 9, 0, 0, 0, 0]).latest_span().unwrap();
     let intervals: Vec<_> = (0..10)
-        .filter(|&interval| streak.leads_to(interval))
+        .filter(|&interval| span.leads_to(interval))
         .collect();
     assert_eq!(intervals, [3, 4, 5, 6]);
 }
@@ -166,17 +169,18 @@ fn drift_is_cleared_by_its_end() {
 
 #[test]
 fn round_robin_numbers_excuse_only_their_own_addresses() {
-    let numbered = |addresses, numbered| Movement {
+    let numbered = |addresses, numbered| AddressUsage {
         addresses,
         numbered,
         pages: 0,
     };
-    let (mut healthy, mut faulty) = (Drift::default(), Drift::default());
+    let mut healthy = Drift::default();
+    let mut faulty = Drift::default();
     for _ in 0..8 {
         healthy.interval(numbered(0, 16)).unwrap();
         faulty.interval(numbered(1, 16)).unwrap();
     }
-    assert_eq!(healthy.streak(), None);
+    assert_eq!(healthy.latest_span(), None);
     assert_eq!(healthy.judge(&GOING_ON, false), Assessment::Pass);
     assert_eq!(healthy.judge(&GOING_ON, true), Assessment::NeedMore);
     assert_eq!(healthy.judge(&LAST, true), Assessment::Pass);
@@ -194,11 +198,12 @@ fn the_page_map_agrees_with_sets() {
         let [mut held, mut gone, mut seen, mut starts] = [(); 4].map(|()| HashSet::new());
         for _ in 0..60 {
             let first = random.pick(&[0, 1 << 28, (1 << 52) - 400]) + random.between(0, 200);
-            let (address, count) = (first * ICM_PAGE, random.between(0, 150));
+            let address = first * ICM_PAGE;
+            let count = random.between(0, 150);
             let pages = first..first + count;
-            let add = |set: &mut HashSet<_>| pages.clone().filter(|&it| set.insert(it)).count();
+            let add = |set: &mut HashSet<_>| pages.clone().filter(|&page| set.insert(page)).count();
             if random.one_in(2) {
-                gone.retain(|it| !pages.contains(it));
+                gone.retain(|page| !pages.contains(page));
                 let expected = Mapping {
                     pages: add(&mut held) as u64,
                     fresh: add(&mut seen) as u64,
@@ -206,7 +211,7 @@ fn the_page_map_agrees_with_sets() {
                 };
                 assert_eq!(map.map(address, count), Some(expected));
             } else {
-                held.retain(|it| !pages.contains(it));
+                held.retain(|page| !pages.contains(page));
                 assert_eq!(map.unmap(address, count), Some(add(&mut gone) as u64));
             }
         }
@@ -226,10 +231,10 @@ fn a_full_page_map_says_so() {
 #[test]
 fn racing_maps_count_each_page_once() {
     let map = PageMap::new(4096).unwrap();
-    let fresh = || (0..100_000).map(|it| map.map(it * ICM_PAGE, 1).unwrap().fresh);
+    let fresh = || (0..100_000).map(|page| map.map(page * ICM_PAGE, 1).unwrap().fresh);
     let counts = thread::scope(|scope| {
         let threads = [(); 4].map(|()| scope.spawn(|| fresh().sum::<u64>()));
-        threads.map(|it| it.join().unwrap())
+        threads.map(|thread| thread.join().unwrap())
     });
     assert_eq!(counts.iter().sum::<u64>(), 100_000);
 }

@@ -57,7 +57,8 @@ impl Writer {
     }
 
     fn finish(&mut self) -> Vec<u8> {
-        let (types, strings) = (4 * self.words.len() as u32, self.strings.len() as u32);
+        let types = 4 * self.words.len() as u32;
+        let strings = self.strings.len() as u32;
         let header = [0x01_eb9f, 24, 0, types, types, strings];
         let words = header.into_iter().chain(self.words.drain(..));
         let bytes = words.flat_map(u32::to_le_bytes);

@@ -5,7 +5,7 @@
 use crate::{
     ledger::analysis::{
         cache_fill::SMALL_CACHE,
-        numbers::{largest_round, Numbers},
+        numbers::{largest_round, NumberHistory},
         schedule::{NextStep, Schedule},
         Assessment,
     },
@@ -177,8 +177,9 @@ impl Case {
             now: 0,
         };
         let mut schedule = Schedule::new(self.count, None, INTERVAL);
-        let mut numbers = Numbers::new(0, self.free, self.capacity);
-        let (mut intervals, mut settles) = (0, 0);
+        let mut numbers = NumberHistory::new(0, self.free, self.capacity);
+        let mut intervals = 0;
+        let mut settles = 0;
         loop {
             if numbers.is_scarce() || numbers.has_recurred() {
                 schedule.end();

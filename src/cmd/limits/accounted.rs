@@ -20,7 +20,7 @@ use crate::{
         Port, Resource,
     },
     ledger::{
-        analysis::shortage::{is_adapter_lack, Evidence},
+        analysis::shortage::{is_adapter_shortage_errno, Evidence},
         Interval, Plan, Workload,
     },
     report::{record, Value},
@@ -124,7 +124,8 @@ impl AccountedDevice<'_> {
             advertised: device.most(error.object),
             failed_allocations: since(after.failed_allocations, before.failed_allocations),
             failed_mappings: since(after.failed_mappings, before.failed_mappings),
-            adapter_may_lack: device.properties().has_firmware && is_adapter_lack(error.errno),
+            may_be_adapter_shortage: device.properties().has_firmware
+                && is_adapter_shortage_errno(error.errno),
             firmware_refusals: since(after.firmware_refusals, before.firmware_refusals),
             ..Evidence::default()
         };

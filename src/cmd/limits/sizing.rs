@@ -11,7 +11,7 @@ pub(crate) mod survey;
 
 use crate::{
     ib::types::{CreateRequest, Field, ObjectAttrs},
-    ledger::analysis::shortage::{is_lack, Evidence, Shortage},
+    ledger::analysis::shortage::{is_shortage_errno, Evidence, Shortage},
     util::text::errno,
 };
 use core::fmt;
@@ -64,7 +64,8 @@ impl Refusal {
     pub(crate) fn is_unexplained(&self) -> bool {
         match self {
             Self::Failed(error, evidence) => {
-                (is_lack(*error) || evidence.adapter_may_lack) && evidence.unwatched().is_some()
+                (is_shortage_errno(*error) || evidence.may_be_adapter_shortage)
+                    && evidence.unwatched().is_some()
             }
             Self::Short { .. } => false,
         }

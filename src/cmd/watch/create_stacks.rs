@@ -3,7 +3,7 @@
 //! The call stacks that created the CQs that are alive.
 
 use crate::{
-    ib::Registry,
+    ib::Restrack,
     sys::layout::Address,
     trace::{
         stack::{self, Frames},
@@ -17,24 +17,24 @@ use kernel::{prelude::*, sync::Arc};
 const MAX_CQS: usize = 16384;
 const MAX_STACKS: usize = 256;
 
-/// Every way to make a CQ ends here.
+/// Every way to create a CQ calls this.
 const ADD: Function = Function(c"ib_core:rdma_restrack_add");
 const DELETE: Function = Function(c"ib_core:rdma_restrack_del");
 const COMMIT_DELETE: Function = Function(c"ib_core:rdma_restrack_commit_del");
-/// All three take the entry and nothing else.
+/// All three take only the `rdma_restrack_entry`.
 const ENTRY: Argument = Argument { index: 0, size: 8 };
 
 pub(super) struct CreateStacks {
-    registry: Arc<Registry>,
+    restrack: Arc<Restrack>,
     /// From the address of a CQ to the index of its stack.
     alive: Table<1>,
     stacks: StackDepot,
 }
 
 impl CreateStacks {
-    pub(super) fn new(registry: Arc<Registry>) -> Result<Arc<Self>> {
+    pub(super) fn new(restrack: Arc<Restrack>) -> Result<Arc<Self>> {
         let create_stacks = Self {
-            registry,
+            restrack,
             alive: Table::new(MAX_CQS)?,
             stacks: StackDepot::new(MAX_STACKS)?,
         };
@@ -48,9 +48,11 @@ impl CreateStacks {
             .or_else(|_| EntryHooks::new(&[ADD, DELETE], this.clone()))
     }
 
-    /// Returns the index of the stack that made `cq`. Safe in any context.
+    /// Returns the index of the stack that created `cq`. Safe in any context.
     pub(super) fn of(&self, cq: Address) -> Option<usize> {
-        self.alive.get(cq.0).map(|[it]| it.load(Relaxed) as usize)
+        self.alive
+            .get(cq.0)
+            .map(|[index]| index.load(Relaxed) as usize)
     }
 
     pub(super) fn stack(&self, index: usize) -> Option<Frames> {
@@ -60,9 +62,10 @@ impl CreateStacks {
 
 impl EntryHandler for CreateStacks {
     fn entered(&self, call: &Call<'_>) {
-        let Some(cq) = self.registry.cq_around(Address(call.get(ENTRY))) else {
+        let Some(cq) = self.restrack.cq_around(Address(call.get(ENTRY))) else {
             return;
         };
+        // On an add too, in case the delete of an earlier CQ at this address was not seen.
         self.alive.remove(cq.address.0);
         // Unwinding would show in the latencies that a run beside the watch measures.
         if call.function == ADD && !cq.owner.is_us() {

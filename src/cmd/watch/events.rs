@@ -15,30 +15,32 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 
-/// The most pairs of a kind and a port. One place more is kept for a fatal error.
-const MAX_TALLIES: usize = 256;
+/// The most pairs of an event type and a port. One more entry is reserved for a fatal error.
+const MAX_COUNTS: usize = 256;
 
-struct Tally {
+/// The events of one type on one port.
+struct EventCount {
     event: AsyncEvent,
     count: u64,
-    /// How many of them the kernel log has been told of.
+    /// How many of them have been logged.
     logged: u64,
+    /// The times of the first and the latest.
     first: u64,
     last: u64,
 }
 
 #[pin_data]
-pub(super) struct Events {
+pub(super) struct EventCounter {
     #[pin]
-    tallies: Mutex<KVVec<Tally>>,
+    counts: Mutex<KVVec<EventCount>>,
     uncounted: AtomicU64,
 }
 
-impl Events {
+impl EventCounter {
     pub(super) fn new() -> Result<Arc<Self>> {
-        let tallies = KVVec::with_capacity(MAX_TALLIES + 1, GFP_KERNEL)?;
+        let counts = KVVec::with_capacity(MAX_COUNTS + 1, GFP_KERNEL)?;
         let events = pin_init!(Self {
-            tallies <- new_mutex!(tallies),
+            counts <- new_mutex!(counts),
             uncounted: AtomicU64::new(0),
         });
         Arc::pin_init(events, GFP_KERNEL)
@@ -46,41 +48,45 @@ impl Events {
 
     /// Logs the events that are new, and returns how many there have been in all.
     pub(super) fn log(&self, title: &str) -> u64 {
-        let mut tallies = self.tallies.lock();
-        for tally in tallies.iter_mut().filter(|it| it.logged != it.count) {
-            let (name, port) = (tally.event.name(), tally.event.port);
-            let place = display(|f| port.map_or(Ok(()), |it| write!(f, " on port {it}")));
+        let mut counts = self.counts.lock();
+        for entry in counts
+            .iter_mut()
+            .filter(|entry| entry.logged != entry.count)
+        {
+            let name = entry.event.name();
+            let port = entry.event.port;
+            let on_port = display(|f| port.map_or(Ok(()), |port| write!(f, " on port {port}")));
             log!(
                 pr_info,
-                "{title}: event: {name}{place} ({} so far)",
-                tally.count
+                "{title}: event: {name}{on_port} ({} so far)",
+                entry.count
             );
-            tally.logged = tally.count;
+            entry.logged = entry.count;
         }
-        tallies
+        counts
             .iter()
-            .map(|it| it.count)
+            .map(|entry| entry.count)
             .fold(0, u64::saturating_add)
     }
 
     /// Reports the events of a watch that began at `start`.
+    #[inline(never)]
     pub(super) fn report(&self, start: u64, run: &mut Run) -> Result {
-        let (tallies, ms) = (self.tallies.lock(), |time: u64| {
-            time.saturating_sub(start) / MILLISECOND
-        });
-        if tallies.iter().any(|it| it.event.is_fatal()) {
+        let counts = self.counts.lock();
+        let ms = |time: u64| time.saturating_sub(start) / MILLISECOND;
+        if counts.iter().any(|entry| entry.event.is_fatal()) {
             run.mark_inconclusive(
                 "the device reported a fatal error, after which it reports no overruns",
             )?;
         }
-        let rows = tallies.iter().map(|tally| {
+        let rows = counts.iter().map(|entry| {
             record! {
-                "event": Text::of(tally.event.name()),
-                "code": tally.event.code,
-                "port": tally.event.port,
-                "count": tally.count,
-                "first_ms": ms(tally.first),
-                "last_ms": ms(tally.last),
+                "event": Text::of(entry.event.name()),
+                "code": entry.event.code,
+                "port": entry.event.port,
+                "count": entry.count,
+                "first_ms": ms(entry.first),
+                "last_ms": ms(entry.last),
             }
         });
         run.facts.set("events", Value::list(rows))?;
@@ -91,22 +97,24 @@ impl Events {
     }
 }
 
-impl Subscriber for Events {
+impl Subscriber for EventCounter {
     fn event(&self, event: AsyncEvent) {
-        let (mut tallies, now) = (self.tallies.lock(), sys::now());
-        if let Some(tally) = tallies.iter_mut().find(|it| it.event == event) {
-            (tally.count, tally.last) = (tally.count.saturating_add(1), now);
+        let mut counts = self.counts.lock();
+        let now = sys::now();
+        if let Some(entry) = counts.iter_mut().find(|entry| entry.event == event) {
+            entry.count = entry.count.saturating_add(1);
+            entry.last = now;
             return;
         }
-        let tally = Tally {
+        let entry = EventCount {
             event,
             count: 1,
             logged: 0,
             first: now,
             last: now,
         };
-        let has_room = tallies.len() < MAX_TALLIES || event.is_fatal();
-        if !has_room || tallies.push_within_capacity(tally).is_err() {
+        let has_room = counts.len() < MAX_COUNTS || event.is_fatal();
+        if !has_room || counts.push_within_capacity(entry).is_err() {
             self.uncounted.fetch_add(1, Relaxed);
         }
     }

@@ -7,11 +7,11 @@
 use super::{
     create_stacks::CreateStacks,
     layout::{OverrunCq, QueueLayout},
-    view::{Cq, Qp},
+    view::{WatchedCq, WatchedQp},
 };
 use crate::{
     drivers::internals::queues::OverrunTest,
-    ib::{CqInfo, Registry},
+    ib::{CqInfo, Restrack},
     sys,
     trace::{Call, EntryHandler, EntryHooks, ReturnHandler, ReturnHooks},
     util::error::DetailedError,
@@ -26,114 +26,125 @@ use kernel::{
 pub(super) const MAX_CQS: usize = 128;
 /// The most QPs that a finding lists. All are counted.
 const MAX_QPS: usize = 16;
-/// The most objects of a sort that are looked at, which bounds the time spent in an interrupt.
-pub(super) const FARTHEST: usize = 1 << 16;
+/// The most CQs or QPs that a search visits, which bounds the time spent in an interrupt.
+pub(super) const MAX_VISITS: usize = 1 << 16;
 
 /// The first overrun of a CQ.
 pub(super) struct OverrunRecord {
     pub(super) time: u64,
     pub(super) number: Option<u32>,
     /// Absent if the driver gave a number that no tracked CQ has.
-    pub(super) cq: Option<Cq>,
-    /// Whether the search for that number ended at [`FARTHEST`].
-    pub(super) is_cut: bool,
-    /// The index of the stack that made the CQ.
-    pub(super) birth: Option<usize>,
+    pub(super) cq: Option<WatchedCq>,
+    /// Whether the search for that number stopped at [`MAX_VISITS`].
+    pub(super) is_truncated: bool,
+    /// The index of the stack that created the CQ.
+    pub(super) create_stack: Option<usize>,
 }
 
 /// All overruns of one CQ.
 #[derive(Default)]
-pub(super) struct Case {
-    /// What tells the CQ from all others, or 0 while the case is free.
+pub(super) struct OverrunSlot {
+    /// What tells the CQ from all others, or 0 while the slot is free.
     key: AtomicU64,
     pub(super) count: AtomicU64,
     /// Complete once `first` is set.
-    pub(super) qps: [SetOnce<Qp>; MAX_QPS],
+    pub(super) qps: [SetOnce<WatchedQp>; MAX_QPS],
     first: SetOnce<OverrunRecord>,
 }
 
 pub(super) struct Overruns {
-    registry: Arc<Registry>,
+    restrack: Arc<Restrack>,
     pub(super) layout: Arc<QueueLayout>,
     pub(super) create_stacks: Arc<CreateStacks>,
-    cases: KVVec<Case>,
-    /// Overruns that came when all cases were taken.
-    pub(super) unfiled: AtomicU64,
+    slots: KVVec<OverrunSlot>,
+    /// Overruns that came when all slots were taken.
+    pub(super) unrecorded: AtomicU64,
 }
 
 impl Overruns {
-    pub(super) fn new(registry: Arc<Registry>, layout: Arc<QueueLayout>) -> Result<Arc<Self>> {
-        let mut cases = KVVec::with_capacity(MAX_CQS, GFP_KERNEL)?;
+    pub(super) fn new(restrack: Arc<Restrack>, layout: Arc<QueueLayout>) -> Result<Arc<Self>> {
+        let mut slots = KVVec::with_capacity(MAX_CQS, GFP_KERNEL)?;
         for _ in 0..MAX_CQS {
-            cases.push(Case::default(), GFP_KERNEL)?;
+            slots.push(OverrunSlot::default(), GFP_KERNEL)?;
         }
         let overruns = Self {
-            create_stacks: CreateStacks::new(registry.clone())?,
-            registry,
+            create_stacks: CreateStacks::new(restrack.clone())?,
+            restrack,
             layout,
-            cases,
-            unfiled: AtomicU64::new(0),
+            slots,
+            unrecorded: AtomicU64::new(0),
         };
         Ok(Arc::new(overruns, GFP_KERNEL)?)
     }
 
-    /// Returns the cases in the order in which they began, up to one that is still being written.
-    pub(super) fn cases(&self) -> impl Iterator<Item = (&Case, &OverrunRecord)> {
-        (self.cases.iter()).map_while(|case| Some((case, case.first.as_ref()?)))
+    /// Returns the CQs in the order of their first overruns, up to one that is still being
+    /// recorded.
+    pub(super) fn slots(&self) -> impl Iterator<Item = (&OverrunSlot, &OverrunRecord)> {
+        self.slots
+            .iter()
+            .map_while(|slot| Some((slot, slot.first.as_ref()?)))
     }
 
-    fn called(&self, call: &Call<'_>) -> Option<()> {
-        let (registry, layout) = (&self.registry, &self.layout);
-        let (state, number, is_cut) = match layout.overrun_cq(call)? {
+    /// Records `call` if it reports an overrun on this device.
+    fn record(&self, call: &Call<'_>) -> Option<()> {
+        let restrack = &self.restrack;
+        let layout = &self.layout;
+        let (info, number, is_truncated) = match layout.overrun_cq(call)? {
             OverrunCq::At(cq) => {
-                registry.cq_id(cq)?;
-                (registry.cq(cq), layout.number(cq), false)
+                // The hook sees the CQs of all the driver's devices.
+                restrack.cq_id(cq)?;
+                (restrack.cq(cq), layout.number(cq), false)
             }
             OverrunCq::Numbered(number) => {
-                let mut cqs = registry.cqs(move |cq| layout.number(cq) == Some(number));
-                let state = cqs.by_ref().take(FARTHEST).flatten().next();
-                (state, Some(number), state.is_none() && cqs.next().is_some())
+                let mut cqs = restrack.cqs(move |cq| layout.number(cq) == Some(number));
+                let info = cqs.by_ref().take(MAX_VISITS).flatten().next();
+                (info, Some(number), info.is_none() && cqs.next().is_some())
             }
         };
-        // Drivers soon use a number again, and the core does not.
-        let key = match state {
-            Some(state) => 1 << 32 | u64::from(state.id),
+        // Prefer the core's ID, since drivers soon reuse a number. The upper half of the key keeps
+        // the two apart, and keeps it from being 0.
+        let key = match info {
+            Some(info) => 1 << 32 | u64::from(info.id),
             None => 2 << 32 | u64::from(number.unwrap_or_default()),
         };
-        for case in &self.cases {
-            let held = match case.key.load(Relaxed) {
-                0 => case.key.compare_exchange(0, key, Relaxed, Relaxed),
-                held => Err(held),
+        // Find the CQ's slot, or claim the first free one. Other CPUs may be doing the same.
+        for slot in &self.slots {
+            let claim = match slot.key.load(Relaxed) {
+                0 => slot.key.compare_exchange(0, key, Relaxed, Relaxed),
+                claim => Err(claim),
             };
-            if held.is_err_and(|held| held != key) {
+            if claim.is_err_and(|claim| claim != key) {
                 continue;
             }
-            case.count.fetch_add(1, Relaxed);
-            if held.is_ok() {
-                case.first.populate(OverrunRecord {
+            slot.count.fetch_add(1, Relaxed);
+            // Only the CPU that has claimed the slot describes the CQ.
+            if claim.is_ok() {
+                slot.first.populate(OverrunRecord {
                     time: sys::now(),
                     number,
-                    is_cut,
-                    birth: state.and_then(|it| self.create_stacks.of(it.address)),
-                    cq: state.map(|it| self.survey(it, case)),
+                    is_truncated,
+                    create_stack: info.and_then(|info| self.create_stacks.of(info.address)),
+                    cq: info.map(|info| self.find_qps(info, slot)),
                 });
             }
             return Some(());
         }
-        self.unfiled.fetch_add(1, Relaxed);
+        self.unrecorded.fetch_add(1, Relaxed);
         Some(())
     }
 
-    /// Finds the QPs of a CQ, and keeps the first few in `case`.
-    fn survey(&self, state: CqInfo, case: &Case) -> Cq {
-        let (mut cq, mut places) = (Cq::new(state, Some(&self.layout)), case.qps.iter());
-        let mut qps = self.registry.qps(move |it| it == state.address);
-        for qp in qps.by_ref().take(FARTHEST).flatten() {
-            let qp = Qp::new(qp, state.address, Some(&self.layout));
+    /// Finds the QPs of a CQ, and keeps the first few in `slot`.
+    fn find_qps(&self, info: CqInfo, slot: &OverrunSlot) -> WatchedCq {
+        let mut cq = WatchedCq::new(info, Some(&self.layout));
+        let mut entries = slot.qps.iter();
+        let mut qps = self.restrack.qps(move |address| address == info.address);
+        for qp in qps.by_ref().take(MAX_VISITS).flatten() {
+            let qp = WatchedQp::new(qp, info.address, Some(&self.layout));
             cq.add(&qp);
-            if let Some(place) = places.next() {
-                place.populate(qp);
+            if let Some(entry) = entries.next() {
+                entry.populate(qp);
             }
+            // The use count of the CQ says when all its queues have been found.
             if cq.other_queues() == 0 {
                 break;
             }
@@ -145,23 +156,23 @@ impl Overruns {
 
 impl EntryHandler for Overruns {
     fn entered(&self, call: &Call<'_>) {
-        self.called(call);
+        self.record(call);
     }
 }
 
 impl ReturnHandler for Arc<Overruns> {
     fn returned(&self, call: &Call<'_>) {
-        self.called(call);
+        self.record(call);
     }
 }
 
 /// The hook on the driver.
-pub(super) enum Hook {
+pub(super) enum OverrunHook {
     Entry { _hook: EntryHooks<Overruns> },
     Return(ReturnHooks<Arc<Overruns>>),
 }
 
-impl Hook {
+impl OverrunHook {
     pub(super) fn new(overruns: &Arc<Overruns>) -> Result<Self, DetailedError> {
         let queues = overruns.layout.queues;
         let functions = core::slice::from_ref(&queues.overrun_function);
@@ -174,7 +185,7 @@ impl Hook {
     }
 
     /// Says why an overrun could have gone unseen, if one could.
-    pub(super) fn lapse(&self) -> Option<&'static str> {
+    pub(super) fn why_unreliable(&self) -> Option<&'static str> {
         match self {
             Self::Return(hook) if !hook.is_armed() => Some("kprobes or ftrace were switched off"),
             Self::Return(hook) if hook.missed() > 0 => Some("the probe missed some completions"),

@@ -4,10 +4,10 @@
 
 use super::{
     layout::QueueLayout,
-    view::{Cq, Qp},
+    view::{WatchedCq, WatchedQp},
 };
 use crate::{
-    ib::Registry,
+    ib::Restrack,
     report::{record, Run, Value},
     run::Worker,
     sys::layout::Address,
@@ -18,58 +18,69 @@ use kernel::prelude::*;
 
 const MAX_CQS: usize = 1024;
 const MAX_QPS: usize = 4096;
-/// The most objects of a sort that are looked at, since a busy consumer can keep ahead of a walk.
-const FARTHEST: usize = 1 << 21;
+/// The most CQs or QPs that a walk visits, since a busy consumer can keep ahead of a walk.
+const MAX_VISITS: usize = 1 << 21;
 
 /// The CQs at one moment.
 #[derive(Default)]
 pub(super) struct Snapshot {
-    cqs: KVVec<Cq>,
+    cqs: KVVec<WatchedCq>,
     /// Each with the core's number for its CQ.
-    qps: KVVec<(u32, Qp)>,
-    is_cut: bool,
+    qps: KVVec<(u32, WatchedQp)>,
+    is_truncated: bool,
 }
 
 impl Snapshot {
     /// Lists the CQs that exist now.
     pub(super) fn take(
-        registry: &Registry,
+        restrack: &Restrack,
         layout: Option<&QueueLayout>,
         worker: &Worker<'_>,
     ) -> Result<Self> {
-        let (mut snapshot, places) = (Self::default(), Table::<1>::new(4 * MAX_CQS)?);
-        let mut cqs = registry.cqs(|_| true).inspect(|_| worker.beat());
-        for state in cqs.by_ref().take(FARTHEST).flatten() {
-            if state.owner.is_us() {
+        let mut snapshot = Self::default();
+        // From the address of a CQ to its index in the snapshot.
+        let indices = Table::<1>::new(4 * MAX_CQS)?;
+        let mut cqs = restrack.cqs(|_| true).inspect(|_| worker.beat());
+        for info in cqs.by_ref().take(MAX_VISITS).flatten() {
+            if info.owner.is_us() {
                 continue;
             }
             if snapshot.cqs.len() == MAX_CQS {
-                snapshot.is_cut = true;
+                snapshot.is_truncated = true;
                 break;
             }
             // A CQ that was destroyed during the walk can have left its address to this one.
-            places.remove(state.address.0);
-            places.insert(state.address.0, [snapshot.cqs.len() as u64]);
-            snapshot.cqs.push(Cq::new(state, layout), GFP_KERNEL)?;
+            indices.remove(info.address.0);
+            indices.insert(info.address.0, [snapshot.cqs.len() as u64]);
+            snapshot
+                .cqs
+                .push(WatchedCq::new(info, layout), GFP_KERNEL)?;
         }
-        snapshot.is_cut |= cqs.next().is_some();
+        snapshot.is_truncated |= cqs.next().is_some();
 
-        let place = |cq: Address| places.get(cq.0).map(|[it]| it.load(Relaxed) as usize);
-        let mut qps = registry
-            .qps(|cq| place(cq).is_some())
+        let index_of = |cq: Address| {
+            indices
+                .get(cq.0)
+                .map(|[index]| index.load(Relaxed) as usize)
+        };
+        let mut qps = restrack
+            .qps(|cq| index_of(cq).is_some())
             .inspect(|_| worker.beat());
-        for state in qps.by_ref().take(FARTHEST).flatten() {
-            let [send, recv] = state.cqs;
+        for info in qps.by_ref().take(MAX_VISITS).flatten() {
+            let [send, recv] = info.cqs;
+            // A QP gets one row for each distinct CQ.
             for address in [send, recv].into_iter().skip(usize::from(send == recv)) {
-                let cq = place(address).and_then(|it| snapshot.cqs.get_mut(it));
-                let Some(cq) = cq.filter(|it| registry.cq_id(address) == Some(it.state.id)) else {
+                let cq = index_of(address).and_then(|index| snapshot.cqs.get_mut(index));
+                // The address may belong to a newer CQ by now.
+                let Some(cq) = cq.filter(|cq| restrack.cq_id(address) == Some(cq.info.id)) else {
                     continue;
                 };
-                let qp = Qp::new(state, address, layout);
+                let qp = WatchedQp::new(info, address, layout);
                 cq.add(&qp);
-                match snapshot.qps.len() < MAX_QPS {
-                    true => snapshot.qps.push((cq.state.id, qp), GFP_KERNEL)?,
-                    false => snapshot.is_cut = true,
+                if snapshot.qps.len() < MAX_QPS {
+                    snapshot.qps.push((cq.info.id, qp), GFP_KERNEL)?;
+                } else {
+                    snapshot.is_truncated = true;
                 }
             }
         }
@@ -81,31 +92,35 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    /// Reports these CQs, and those of an `earlier` census that have gone since.
+    /// Reports these CQs, and those of an `earlier` snapshot that have been destroyed since.
+    #[inline(never)]
     pub(super) fn report(
         &self,
         earlier: &Self,
         layout: Option<&QueueLayout>,
         run: &mut Run,
     ) -> Result {
-        let (mut cqs, mut qps) = (KVVec::new(), KVVec::new());
-        let is_gone = |cq: &&Cq| !self.cqs.iter().any(|it| it.state.id == cq.state.id);
+        let mut cqs = KVVec::new();
+        let mut qps = KVVec::new();
+        let is_gone =
+            |cq: &&WatchedCq| !self.cqs.iter().any(|present| present.info.id == cq.info.id);
         let present = self.cqs.iter().map(|cq| (cq, self, false));
         let gone = earlier.cqs.iter().filter(is_gone);
         for (cq, snapshot, gone) in Iterator::chain(present, gone.map(|cq| (cq, earlier, true))) {
             let mut row = cq.describe(layout)?;
             row.set("gone", gone)?;
             cqs.push(Value::Record(row), GFP_KERNEL)?;
-            for (id, qp) in snapshot.qps.iter().filter(|it| it.0 == cq.state.id) {
+            for (id, qp) in snapshot.qps.iter().filter(|(id, _)| *id == cq.info.id) {
                 let row = qp.describe(record! { "cq": cq.number, "cq_id": *id }?)?;
                 qps.push(Value::Record(row), GFP_KERNEL)?;
             }
         }
         run.facts.set("cqs", Value::List(cqs))?;
         run.facts.set("qps", Value::List(qps))?;
-        if self.is_cut || earlier.is_cut {
+        if self.is_truncated || earlier.is_truncated {
             run.note(format_args!(
-                "at most the oldest {MAX_CQS} CQs and {MAX_QPS} of their QPs are listed; all were watched"
+                "at most the oldest {MAX_CQS} CQs and {MAX_QPS} of their QPs are listed; all \
+                 were watched"
             ))?;
         }
         Ok(())

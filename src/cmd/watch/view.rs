@@ -14,27 +14,31 @@ use kernel::prelude::*;
 
 /// A QP as one of its CQs sees it.
 #[derive(Clone, Copy)]
-pub(super) struct Qp {
-    pub(super) state: QpInfo,
+pub(super) struct WatchedQp {
+    pub(super) info: QpInfo,
     /// Of the send and the receive queue, where the driver's layout is known.
     depths: [Option<u32>; 2],
     /// Which of the two complete on the CQ.
     completes: [bool; 2],
 }
 
-impl Qp {
-    pub(super) fn new(state: QpInfo, cq: Address, layout: Option<&QueueLayout>) -> Self {
+impl WatchedQp {
+    pub(super) fn new(info: QpInfo, cq: Address, layout: Option<&QueueLayout>) -> Self {
         Self {
-            depths: layout.map(|it| it.depths(&state)).unwrap_or_default(),
-            completes: state.cqs.map(|it| it == cq),
-            state,
+            depths: layout
+                .map(|layout| layout.depths(&info))
+                .unwrap_or_default(),
+            completes: info.cqs.map(|address| address == cq),
+            info,
         }
     }
 
     /// Returns the name and depth of each queue that completes on the CQ.
     fn queues(&self) -> impl Iterator<Item = (&'static str, Option<u32>)> {
         let queues = ["send", "receive"].into_iter().zip(self.depths);
-        queues.zip(self.completes).filter(|it| it.1).map(|it| it.0)
+        queues
+            .zip(self.completes)
+            .filter_map(|(queue, completes)| completes.then_some(queue))
     }
 
     /// Adds its facts to `row`.
@@ -45,27 +49,27 @@ impl Qp {
             [true, false] => "send",
             _ => "recv",
         };
-        row.set("qp", self.state.number)?;
-        row.set("type", self.state.qp_type())?;
+        row.set("qp", self.info.number)?;
+        row.set("type", self.info.qp_type())?;
         row.set("send_wr", send_wr)?;
         row.set("recv_wr", recv_wr)?;
-        row.set("srq", self.state.has_srq)?;
+        row.set("srq", self.info.has_srq)?;
         row.set("completes", completes)?;
-        row.set("owner", Text::of(self.state.owner.name()))?;
+        row.set("owner", Text::of(self.info.owner.name()))?;
         Ok(row)
     }
 
     /// Displays it in a sentence about `cq`.
-    pub(super) fn phrase<'a>(&'a self, cq: &'a Cq) -> impl Display + 'a {
+    pub(super) fn display_for<'a>(&'a self, cq: &'a WatchedCq) -> impl Display + 'a {
         display(move |f| {
-            write!(f, "QP {}", self.state.number)?;
-            if self.state.owner != cq.state.owner {
-                write!(f, " of {}", self.state.owner)?;
+            write!(f, "QP {}", self.info.number)?;
+            if self.info.owner != cq.info.owner {
+                write!(f, " of {}", self.info.owner)?;
             }
-            write!(f, " ({}", self.state.qp_type())?;
+            write!(f, " ({}", self.info.qp_type())?;
             self.queues().try_for_each(|queue| match queue {
                 (name, Some(depth)) => write!(f, ", {depth} {name}"),
-                ("receive", None) if self.state.has_srq => write!(f, ", SRQ"),
+                ("receive", None) if self.info.has_srq => write!(f, ", SRQ"),
                 _ => Ok(()),
             })?;
             write!(f, ")")
@@ -73,10 +77,10 @@ impl Qp {
     }
 }
 
-/// A CQ, with the sum of its QPs.
+/// A CQ, with totals over its QPs.
 #[derive(Clone, Copy)]
-pub(super) struct Cq {
-    pub(super) state: CqInfo,
+pub(super) struct WatchedCq {
+    pub(super) info: CqInfo,
     /// The driver's number, where its layout is known.
     pub(super) number: Option<u32>,
     pub(super) qps: u32,
@@ -84,16 +88,16 @@ pub(super) struct Cq {
     queues: u32,
     /// What those queues can hold in all, unless the depth of one is not known.
     pub(super) requests: Option<u64>,
-    /// Whether the search for its QPs was cut short, so that the sums may be too low.
+    /// Whether the search for its QPs stopped early, so that the sums may be too low.
     pub(super) is_partial: bool,
     serves_mads: bool,
 }
 
-impl Cq {
-    pub(super) fn new(state: CqInfo, layout: Option<&QueueLayout>) -> Self {
+impl WatchedCq {
+    pub(super) fn new(info: CqInfo, layout: Option<&QueueLayout>) -> Self {
         Self {
-            number: layout.and_then(|it| it.number(state.address)),
-            state,
+            number: layout.and_then(|layout| layout.number(info.address)),
+            info,
             qps: 0,
             queues: 0,
             requests: Some(0),
@@ -103,9 +107,9 @@ impl Cq {
     }
 
     /// Counts a QP of this CQ.
-    pub(super) fn add(&mut self, qp: &Qp) {
+    pub(super) fn add(&mut self, qp: &WatchedQp) {
         self.qps = self.qps.saturating_add(1);
-        self.serves_mads |= qp.state.is_special();
+        self.serves_mads |= qp.info.is_special();
         for (_, depth) in qp.queues() {
             self.queues = self.queues.saturating_add(1);
             let both = self.requests.zip(depth);
@@ -115,26 +119,28 @@ impl Cq {
 
     /// Returns how many queues complete here besides those of the QPs that were counted.
     pub(super) fn other_queues(&self) -> u32 {
-        self.state.users.saturating_sub(self.queues)
+        self.info.users.saturating_sub(self.queues)
     }
 
     /// Says which part of the core it serves, since all of those go by the name of `ib_core`.
     pub(super) fn role(&self) -> Option<&'static str> {
-        match (self.serves_mads, self.state.pooled) {
-            (true, _) => Some("MAD layer"),
-            (_, true) => Some("shared pool"),
-            _ => None,
+        if self.serves_mads {
+            Some("MAD layer")
+        } else if self.info.pooled {
+            Some("shared pool")
+        } else {
+            None
         }
     }
 
     /// Returns its facts.
     pub(super) fn describe(&self, layout: Option<&QueueLayout>) -> Result<Record> {
-        let mut row = numbered(self.number, layout)?;
-        row.set("cq_id", self.state.id)?;
-        row.set("owner", Text::of(self.state.owner.name()))?;
-        row.set("pid", self.state.owner.pid)?;
+        let mut row = number_facts(self.number, layout)?;
+        row.set("cq_id", self.info.id)?;
+        row.set("owner", Text::of(self.info.owner.name()))?;
+        row.set("pid", self.info.owner.pid)?;
         row.set("role", self.role())?;
-        row.set("size", self.state.size)?;
+        row.set("size", self.info.size)?;
         let is_whole = !self.is_partial;
         row.set("qp_count", is_whole.then_some(self.qps))?;
         row.set("requests", self.requests.filter(|_| is_whole))?;
@@ -144,8 +150,10 @@ impl Cq {
 }
 
 /// Returns the facts that the driver's number for a CQ gives by itself.
-pub(super) fn numbered(number: Option<u32>, layout: Option<&QueueLayout>) -> Result<Record> {
-    let label = layout.zip(number).map(|(layout, it)| layout.label(it));
+pub(super) fn number_facts(number: Option<u32>, layout: Option<&QueueLayout>) -> Result<Record> {
+    let label = layout
+        .zip(number)
+        .map(|(layout, number)| layout.label(number));
     let mut row = Record::default();
     row.set("cq", number)?;
     row.set("logged_as", label.map(Text::of))?;

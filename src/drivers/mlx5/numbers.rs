@@ -42,11 +42,13 @@ impl NumberDecoder for Mlx5Commands {
         else {
             return Some(NumberEvent::Unrelated);
         };
-        // The ledger's table keeps keys together that differ only in their low bits, so spread them.
+        // The ledger's table keeps keys together that differ only in their low bits, so spread
+        // them.
         let key = |number: u32| u64::from(number) << 16 | u64::from(create);
 
         if opcode == destroy {
-            // The driver has done its part even if the firmware refuses, which the ICM ledger reports.
+            // The driver has done its part even if the firmware refuses, which the ICM ledger
+            // reports.
             let number = NUMBER.of(&input.bytes::<12>()?)?;
             return Some(NumberEvent::Destroyed(object, key(number)));
         }

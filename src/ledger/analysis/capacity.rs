@@ -5,15 +5,17 @@
 use super::{shortage::Shortage, Assessment, RunState};
 use kernel::prelude::*;
 
+/// The fewest objects that a round of one interval got.
 #[derive(Clone, Copy)]
-struct Grant {
+struct Granted {
     objects: u64,
+    /// Whether the run waited for late frees after the interval.
     settled: bool,
 }
 
 /// A loss of capacity that has lasted until now.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Fall {
+pub(crate) struct CapacityFall {
     /// What the device granted before.
     pub(crate) from: u64,
     /// The first interval that got less.
@@ -27,20 +29,24 @@ pub(crate) struct Fall {
 /// The history of what a device granted.
 pub(crate) struct Capacity {
     asked: Option<u64>,
-    grants: KVVec<Grant>,
+    grants: KVVec<Granted>,
 }
 
 impl Capacity {
     /// Starts the history of a run that asks for `asked` objects in each round.
     pub(crate) fn new(asked: u64) -> Self {
-        let (asked, grants) = (Some(asked), KVVec::new());
-        Self { asked, grants }
+        Self {
+            asked: Some(asked),
+            grants: KVVec::new(),
+        }
     }
 
     /// Starts the history of a run that takes as many objects as it can get.
     pub(crate) fn open_ended() -> Self {
-        let (asked, grants) = (None, KVVec::new());
-        Self { asked, grants }
+        Self {
+            asked: None,
+            grants: KVVec::new(),
+        }
     }
 
     /// Returns how many objects a round should get.
@@ -51,16 +57,19 @@ impl Capacity {
 
     /// Adds the fewest objects that a round of an interval got.
     pub(crate) fn interval(&mut self, objects: u64) -> Result {
-        let settled = false;
-        Ok(self.grants.push(Grant { objects, settled }, GFP_KERNEL)?)
+        let grant = Granted {
+            objects,
+            settled: false,
+        };
+        Ok(self.grants.push(grant, GFP_KERNEL)?)
     }
 
     /// Makes one interval of all the intervals so far.
     pub(crate) fn extend_warm_up(&mut self) {
-        let least = self.grants.iter().map(|grant| grant.objects).min();
+        let min = self.grants.iter().map(|grant| grant.objects).min();
         self.grants.truncate(1);
-        if let Some((warm_up, least)) = self.grants.first_mut().zip(least) {
-            warm_up.objects = least;
+        if let Some((warm_up, min)) = self.grants.first_mut().zip(min) {
+            warm_up.objects = min;
         }
     }
 
@@ -76,25 +85,28 @@ impl Capacity {
     /// A run that takes all it can get is short only while it gets less than it once did.
     pub(crate) fn shortfall(&self) -> Option<u64> {
         let mut grants = self.grants.iter().map(|grant| grant.objects);
-        let least = match self.asked {
+        let min = match self.asked {
             Some(_) => grants.min(),
             None => grants.next_back(),
         };
-        least.filter(|&least| least < self.expected())
+        min.filter(|&min| min < self.expected())
     }
 
     /// Returns the fall, if capacity has only gone down since it was last at its best.
-    pub(crate) fn fall(&self) -> Option<Fall> {
+    pub(crate) fn fall(&self) -> Option<CapacityFall> {
         let from = self.grants.iter().map(|grant| grant.objects).max()?;
-        let interval = self.grants.iter().rposition(|it| it.objects == from)? + 1;
+        let interval = self
+            .grants
+            .iter()
+            .rposition(|grant| grant.objects == from)?
+            + 1;
         let fallen = self.grants.get(interval..)?;
-        let (to, now) = (fallen.first()?.objects, fallen.last()?.objects);
         let lasting = fallen.is_sorted_by(|old, new| new.objects <= old.objects);
-        lasting.then_some(Fall {
+        lasting.then_some(CapacityFall {
             from,
             interval,
-            to,
-            now,
+            to: fallen.first()?.objects,
+            now: fallen.last()?.objects,
         })
     }
 
@@ -103,25 +115,29 @@ impl Capacity {
         if self.shortfall().is_none() {
             return Assessment::Pass;
         }
+        // A fall is not the driver's fault if other consumers or a lack of memory explain it.
         let fall = self
             .fall()
             .filter(|fall| fall.from - fall.now > state.foreign_objects);
         let Some(fall) = fall.filter(|_| shortage != Some(Shortage::HostMemory)) else {
-            return match self.grants.len() > state.window {
-                true => Assessment::Inconclusive,
-                false => state.undecided(),
+            return if self.grants.len() > state.window {
+                Assessment::Inconclusive
+            } else {
+                state.undecided()
             };
         };
-        // A drift that came first is a second witness, and no wait would undo it.
+        // Drift of ICM addresses before the fall confirms it, and no wait would undo that.
         if shortage == Some(Shortage::Addresses) {
             return Assessment::Fail;
         }
         // What is released late comes back after a wait, so the fall must outlast one.
         let waited = self.grants.get(fall.interval..self.grants.len() - 1);
-        match waited.is_some_and(|intervals| intervals.iter().any(|grant| grant.settled)) {
-            true => Assessment::Fail,
-            false if !state.is_settled && !state.is_final => Assessment::NeedSettle,
-            false => state.undecided(),
+        if waited.is_some_and(|intervals| intervals.iter().any(|grant| grant.settled)) {
+            Assessment::Fail
+        } else if !state.is_settled && !state.is_final {
+            Assessment::NeedSettle
+        } else {
+            state.undecided()
         }
     }
 }

@@ -1,18 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Judges the numbers of one sort of object, which all consumers of the device draw from.
+//! Judges the numbers of one type of object, which all consumers of the device draw from.
 //!
-//! A [`Gauge`] finds a slow loss. It needs about ten intervals, in which a driver that loses every number
-//! would run out. So a large loss has a shorter proof: two intervals lose numbers, a wait brings none
-//! back, a third interval loses more, and neither does a second wait. No cache explains that, because a
-//! cache would have served the later intervals.
+//! A [`Gauge`] finds a slow loss. It needs about ten intervals, in which a driver that loses every
+//! number would run out. So a large loss has a shorter proof: two intervals lose numbers, a wait
+//! brings none back, a third interval loses more, and a second wait brings none back either. No
+//! cache explains that, because a cache would have served the later intervals.
 
 use super::{cache_fill::SMALL_CACHE, gauge::Gauge, Assessment, RunState};
 use kernel::prelude::*;
 
 /// The intervals that the shorter proof takes.
 const PROOF_INTERVALS: u64 = 3;
-/// An object of another consumer may take a number of another sort too, such as a key for its queue.
+/// An object of another consumer may take a number of another type too, such as a key for its
+/// queue.
 const NUMBERS_PER_OBJECT: u64 = 1;
 
 /// Returns the most objects that a round may have for a loss to be proved on `free` numbers.
@@ -22,7 +23,7 @@ pub(crate) fn largest_round(free: u64) -> u64 {
 
 /// The state after an interval.
 #[derive(Clone, Copy, Default)]
-struct Interval {
+struct IntervalTotals {
     /// Objects cycled since the run began.
     objects: u64,
     /// Numbers lost since the run began.
@@ -30,7 +31,7 @@ struct Interval {
     settled: bool,
 }
 
-impl Interval {
+impl IntervalTotals {
     /// Returns the numbers lost and the objects cycled since `earlier`.
     fn since(self, earlier: Self) -> (u64, u64) {
         let lost = self.lost.saturating_sub(earlier.lost);
@@ -39,27 +40,28 @@ impl Interval {
 }
 
 /// The history of the numbers that are taken and that no object accounts for.
-pub(crate) struct Numbers {
+pub(crate) struct NumberHistory {
     gauge: Gauge,
-    intervals: KVVec<Interval>,
+    intervals: KVVec<IntervalTotals>,
     /// How many were free before the first interval.
     free: u64,
     /// The most that a driver is taken to hold back from reuse.
-    most_held: u64,
+    max_held_back: u64,
     /// How many came back while the run was idle.
     returned: u64,
-    /// The most objects that an interval can afford, at the highest rate of loss so far.
+    /// The most objects that an interval may cycle, at the highest rate of loss so far.
     limit: Option<u64>,
 }
 
-impl Numbers {
-    /// Starts from the reading before the first interval, when `free` of `capacity` numbers were free.
+impl NumberHistory {
+    /// Starts from the reading before the first interval, when `free` of `capacity` numbers were
+    /// free.
     pub(crate) fn new(initial: i64, free: u64, capacity: u64) -> Self {
         Self {
             gauge: Gauge::new(initial, NUMBERS_PER_OBJECT),
             intervals: KVVec::new(),
             free,
-            most_held: SMALL_CACHE.min(capacity / 4),
+            max_held_back: SMALL_CACHE.min(capacity / 4),
             returned: 0,
             limit: None,
         }
@@ -79,7 +81,7 @@ impl Numbers {
     pub(crate) fn interval(&mut self, value: i64, objects: u64) -> Result {
         self.gauge.interval(value)?;
         let before = self.intervals.last().map_or(0, |interval| interval.objects);
-        let interval = Interval {
+        let interval = IntervalTotals {
             objects: before.saturating_add(objects),
             lost: self.lost(),
             settled: false,
@@ -114,7 +116,7 @@ impl Numbers {
         }
     }
 
-    /// Remembers whether the fill that is about to start is for these numbers.
+    /// Remembers whether the cache fill that is about to start is for these numbers.
     pub(crate) fn begin_cache_fill(&mut self, assessment: Assessment) {
         self.gauge.begin_cache_fill(assessment);
     }
@@ -130,10 +132,12 @@ impl Numbers {
     fn latest_loss(&self) -> u64 {
         let mut intervals = self.intervals.iter().rev().copied();
         let last = intervals.next().unwrap_or_default();
-        last.since(intervals.next().unwrap_or_default()).0
+        let (lost, _) = last.since(intervals.next().unwrap_or_default());
+        lost
     }
 
-    /// Returns the most objects that the next interval should cycle, so as to leave room for the proof.
+    /// Returns the most objects that the next interval should cycle, so as to leave room for the
+    /// proof.
     ///
     /// `takes_one` says whether each object is known to take one of these numbers.
     pub(crate) fn interval_limit(&self, takes_one: bool) -> Option<u64> {
@@ -143,9 +147,10 @@ impl Numbers {
         self.limit
     }
 
-    /// Tells whether `intervals` more like the latest would take the loss past half of what was free.
+    /// Tells whether `intervals` more like the latest would take the loss past half of what was
+    /// free.
     fn would_exhaust(&self, intervals: u64) -> bool {
-        // The count of a round was chosen before the run made its own PD and CQ.
+        // The margin is for the run's own PD and CQ, made after the size of a round was chosen.
         let allowed = self.free / 2 + self.free / 64;
         let more = self.latest_loss().saturating_mul(intervals);
         more > 0 && self.lost().saturating_add(more) > allowed
@@ -156,14 +161,16 @@ impl Numbers {
         self.would_exhaust(1)
     }
 
-    /// Tells whether every interval, and more than one, has lost numbers, and hardly any came back late.
+    /// Tells whether every interval, and more than one, has lost numbers, and hardly any came back
+    /// late.
     fn is_steady(&self) -> bool {
         let grew = self.intervals.is_sorted_by(|old, new| new.lost > old.lost);
         let began = matches!(&*self.intervals, [first, _, ..] if first.lost > 0);
         began && grew && self.returned <= self.lost() / 16
     }
 
-    /// Tells whether a large loss has gone on after a wait, so that more intervals would only add to it.
+    /// Tells whether a large loss has gone on after a wait, so that more intervals would only add
+    /// to it.
     pub(crate) fn has_recurred(&self) -> bool {
         let [first, middle @ .., last] = &*self.intervals else {
             return false;
@@ -171,12 +178,13 @@ impl Numbers {
         let Some(waited) = middle.iter().find(|interval| interval.settled) else {
             return false;
         };
-        // What is held back up to some bound slows down as it gets there.
+        // A driver that holds back a bounded amount loses fewer per object as it nears the bound.
+        // So require at least half of the rate from before the wait.
         let (lost_before, objects_before) = waited.since(*first);
         let (lost_after, objects_after) = last.since(*waited);
         let keeps_pace = lost_after.saturating_mul(objects_before).saturating_mul(2)
             >= lost_before.saturating_mul(objects_after);
-        self.is_steady() && keeps_pace && self.lost() > self.most_held
+        self.is_steady() && keeps_pace && self.lost() > self.max_held_back
     }
 
     /// Tells whether other consumers could account for the loss.
@@ -190,13 +198,16 @@ impl Numbers {
         if assessment == Assessment::Pass {
             return assessment;
         }
+        // The gauge alone would need more intervals than a large loss leaves numbers for, so ask
+        // for the two waits of the shorter proof.
         let has_waited = self.intervals.iter().any(|interval| interval.settled);
-        let is_urgent = self.lost() > self.most_held || self.would_exhaust(2);
+        let is_urgent = self.lost() > self.max_held_back || self.would_exhaust(2);
         let needs_wait = self.has_recurred() || self.is_steady() && is_urgent && !has_waited;
         let is_settled = self
             .intervals
             .last()
             .is_some_and(|interval| interval.settled);
+        // Other consumers could hold the numbers, and pending work could still free them.
         let is_explained = self.others_could_explain(state) || state.has_pending_work;
         if needs_wait && !state.is_settled {
             Assessment::NeedSettle

@@ -2,7 +2,7 @@
 
 //! Explains a refused create. Drivers return the same few errnos whatever ran out.
 
-use super::drift::Streak;
+use super::drift::DriftSpan;
 use crate::{sys::compat::EOPNOTSUPP, util::text::named};
 use kernel::prelude::*;
 
@@ -40,22 +40,22 @@ impl Shortage {
 }
 
 /// Tells whether `error` can mean that something ran out. Some drivers use it for a size too.
-pub(crate) fn is_lack(error: Error) -> bool {
+pub(crate) fn is_shortage_errno(error: Error) -> bool {
     [ENOMEM, EAGAIN, ENOSPC].contains(&error)
 }
 
 /// Tells whether `error` from an adapter's driver can mean that. bnxt_re, for one, returns `EIO`
 /// for whatever its firmware refuses.
-pub(crate) fn is_adapter_lack(error: Error) -> bool {
+pub(crate) fn is_adapter_shortage_errno(error: Error) -> bool {
     ![EINVAL, EOPNOTSUPP].contains(&error)
 }
 
 /// What was observed around a refusal.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Evidence {
-    /// Objects of this sort that the run held.
+    /// Objects of this type that the run held.
     pub(crate) held: u64,
-    /// Objects of this sort that other consumers held.
+    /// Objects of this type that other consumers held.
     pub(crate) foreign: u64,
     /// The most that the device advertises.
     pub(crate) advertised: Option<u64>,
@@ -67,14 +67,14 @@ pub(crate) struct Evidence {
     pub(crate) failed_mappings: Option<u64>,
     /// Commands that the firmware refused, if that can be seen on this device.
     pub(crate) firmware_refusals: Option<u64>,
-    /// Whether the errno could stand for a lack of DMA mappings or of firmware resources.
-    pub(crate) adapter_may_lack: bool,
+    /// Whether the errno could stand for a shortage of DMA mappings or of firmware resources.
+    pub(crate) may_be_adapter_shortage: bool,
     /// Whether the largest object that is granted leaves no room for a second.
     pub(crate) shares_a_pool: bool,
-    /// Whether the create failed for want of an answer, or of a way to the other end.
+    /// Whether the create failed because the peer did not answer or could not be reached.
     pub(crate) unanswered: bool,
     /// The drift of ICM addresses that led up to a fall in capacity, if there was one.
-    pub(crate) drift: Option<Streak>,
+    pub(crate) drift: Option<DriftSpan>,
 }
 
 impl Evidence {
@@ -82,9 +82,9 @@ impl Evidence {
     pub(crate) fn unwatched(&self) -> Option<&'static str> {
         if self.failed_allocations.is_none() {
             Some("what ran out cannot be told without the memory ledger")
-        } else if self.adapter_may_lack && self.firmware_refusals.is_none() {
+        } else if self.may_be_adapter_shortage && self.firmware_refusals.is_none() {
             Some("what ran out cannot be told, since the firmware's refusals were not visible")
-        } else if self.adapter_may_lack && self.failed_mappings.is_none() {
+        } else if self.may_be_adapter_shortage && self.failed_mappings.is_none() {
             Some("what ran out cannot be told without the DMA ledger")
         } else {
             None
@@ -93,7 +93,7 @@ impl Evidence {
 
     /// Tells whether the device is far short of its advertised count, and nothing explains that.
     ///
-    /// `others` is all the objects of other consumers, since one sort can use up another's pool.
+    /// `others` is all the objects of other consumers, since one type can use up another's pool.
     pub(crate) fn is_far_short(&self, others: u64) -> bool {
         let existing = self.held.saturating_add(others);
         let is_short = self
@@ -106,12 +106,13 @@ impl Evidence {
     pub(crate) fn shortage(&self) -> Shortage {
         // Drivers use a few objects themselves without telling the core.
         let existing = self.held.saturating_add(self.foreign);
-        let full = |most: u64| existing >= most - most / 128;
+        let is_full = |max: u64| existing >= max - max / 128;
+        // A failure that was seen outranks a cause that is only inferred.
         if self.failed_allocations > Some(0) {
             Shortage::HostMemory
         } else if self.failed_mappings > Some(0) {
             Shortage::DmaMapping
-        } else if self.advertised.is_some_and(full) {
+        } else if self.advertised.is_some_and(is_full) {
             // On mlx5 it is the firmware that enforces the count.
             Shortage::Count
         } else if self.firmware_refusals > Some(0) {

@@ -15,7 +15,7 @@ use core::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 use kernel::{prelude::*, sync::Arc};
 
 /// Room for 16 GiB of ICM address space.
-const BLOCKS: usize = 1 << 16;
+const MAX_BLOCKS: usize = 1 << 16;
 
 /// Counts since the ledger was opened.
 #[derive(Clone, Copy, Default)]
@@ -26,14 +26,14 @@ pub(super) struct Totals<T = u64> {
     pub(super) unmapped: T,
     /// Pages at addresses that had never been mapped.
     pub(super) fresh: T,
-    /// Maps that started where none had.
+    /// Maps at an address where no earlier map began.
     pub(super) addresses: T,
     /// Those of them that follow from round-robin object numbers.
     pub(super) numbered: T,
     /// Commands of the run that the firmware refused.
     pub(super) refusals: T,
     /// Requests for pages that the host had no memory for.
-    pub(super) unfunded: T,
+    pub(super) failed_page_requests: T,
 }
 
 impl<T> Totals<T> {
@@ -45,7 +45,7 @@ impl<T> Totals<T> {
             addresses: with(&self.addresses, &other.addresses),
             numbered: with(&self.numbered, &other.numbered),
             refusals: with(&self.refusals, &other.refusals),
-            unfunded: with(&self.unfunded, &other.unfunded),
+            failed_page_requests: with(&self.failed_page_requests, &other.failed_page_requests),
         }
     }
 }
@@ -60,8 +60,8 @@ impl Totals {
     }
 }
 
-/// The refusals of one command that takes something back.
-pub(super) struct Release {
+/// The refusals of one command that releases an object or its ICM.
+pub(super) struct ReleaseRefusals {
     pub(super) name: &'static str,
     opcode: u16,
     count: AtomicU64,
@@ -70,7 +70,7 @@ pub(super) struct Release {
     stack: StackDepot,
 }
 
-impl Release {
+impl ReleaseRefusals {
     pub(super) fn count(&self) -> u64 {
         self.count.load(Relaxed)
     }
@@ -80,27 +80,27 @@ impl Release {
         u8::try_from(answer).map_or(CommandError::Errno(answer), CommandError::Status)
     }
 
-    /// Returns the stack of the first.
+    /// Returns the stack of the first refusal.
     pub(super) fn stack(&self) -> Option<Frames> {
         self.stack.get(0)
     }
 }
 
-/// The record of one device. All that changes it is safe in a probe.
-pub(super) struct Activity {
+/// The record of one device. It can be updated in any context, and takes no lock.
+pub(super) struct IcmActivity {
     scope: Arc<Scope>,
     pages: PageMap,
     totals: Totals<AtomicU64>,
-    releases: KVec<Release>,
-    lost: AtomicU64,
+    releases: KVec<ReleaseRefusals>,
+    missed_calls: AtomicU64,
 }
 
-impl Activity {
+impl IcmActivity {
     /// Creates an empty record, which can take maps and unmaps if it `has_addresses`.
     pub(super) fn new(hooks: &IcmHooks, has_addresses: bool, scope: Arc<Scope>) -> Result<Self> {
         let mut releases = KVec::new();
         for &(opcode, name) in hooks.releases {
-            let release = Release {
+            let release = ReleaseRefusals {
                 name,
                 opcode,
                 count: AtomicU64::new(0),
@@ -111,10 +111,10 @@ impl Activity {
         }
         Ok(Self {
             scope,
-            pages: PageMap::new(if has_addresses { BLOCKS } else { 0 })?,
+            pages: PageMap::new(if has_addresses { MAX_BLOCKS } else { 0 })?,
             totals: Totals::default(),
             releases,
-            lost: AtomicU64::new(0),
+            missed_calls: AtomicU64::new(0),
         })
     }
 
@@ -144,7 +144,7 @@ impl Activity {
             }
             IcmEvent::Given(pages) => add(&totals.mapped, pages),
             IcmEvent::Reclaimed(pages) => add(&totals.unmapped, pages),
-            IcmEvent::OutOfMemory => add(&totals.unfunded, 1),
+            IcmEvent::OutOfMemory => add(&totals.failed_page_requests, 1),
             IcmEvent::Refused(opcode, answer) => self.record_refusal(opcode, answer, site),
         }
         Some(())
@@ -155,7 +155,12 @@ impl Activity {
         if !self.scope.contains(Context::current()) {
             return;
         }
-        let Some(release) = self.releases.iter().find(|it| it.opcode == opcode) else {
+        // A refused create is no fault, but it explains why the device granted no more.
+        let Some(release) = self
+            .releases
+            .iter()
+            .find(|release| release.opcode == opcode)
+        else {
             self.totals.refusals.fetch_add(1, Relaxed);
             return;
         };
@@ -171,26 +176,27 @@ impl Activity {
     }
 
     /// Records that a call could not be accounted for.
-    pub(super) fn lose(&self) {
-        self.lost.fetch_add(1, Relaxed);
+    pub(super) fn record_miss(&self) {
+        self.missed_calls.fetch_add(1, Relaxed);
     }
 
     /// Returns the counts. The refusals are those of commands that release nothing.
     pub(super) fn totals(&self) -> Totals {
-        self.totals.combine(&self.totals, |it, _| it.load(Relaxed))
+        self.totals
+            .combine(&self.totals, |total, _| total.load(Relaxed))
     }
 
-    /// Returns how many commands of any sort were refused.
+    /// Returns how many commands of any kind were refused.
     pub(super) fn refused_commands(&self) -> u64 {
-        let releases = self.releases.iter().map(Release::count);
+        let releases = self.releases.iter().map(ReleaseRefusals::count);
         releases.fold(self.totals().refusals, u64::saturating_add)
     }
 
-    pub(super) fn refused_releases(&self) -> impl Iterator<Item = &Release> {
-        self.releases.iter().filter(|it| it.count() > 0)
+    pub(super) fn refused_releases(&self) -> impl Iterator<Item = &ReleaseRefusals> {
+        self.releases.iter().filter(|release| release.count() > 0)
     }
 
-    pub(super) fn lost(&self) -> u64 {
-        self.lost.load(Relaxed)
+    pub(super) fn missed_calls(&self) -> u64 {
+        self.missed_calls.load(Relaxed)
     }
 }

@@ -4,7 +4,7 @@
 //!
 //! The drivers seldom pass a refused destroy on to its caller, so nothing else would show one.
 
-use super::{activity::Activity, findings, Probe};
+use super::{activity::IcmActivity, findings, IcmProbe};
 use crate::{
     drivers::{internals::icm::IcmHooks, Internals},
     ib::Device,
@@ -19,12 +19,12 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Mutex};
 
-struct Refusals {
-    probe: ReturnHooks<Probe>,
-    /// Those of commands that release nothing, when this interval began.
+struct CommandLedger {
+    probe: ReturnHooks<IcmProbe>,
+    /// The refusals of commands that release nothing, when this interval began.
     before_interval: u64,
     was_disarmed: bool,
-    verbs_failed: bool,
+    has_failed_destroys: bool,
 }
 
 /// Starts to watch the commands, if they are known and the ICM ledger is not to be opened.
@@ -41,11 +41,11 @@ pub(in crate::ledger) fn open_instead(
     if is_asked_for && (hooks.absent)(device).is_none() {
         return Ok(None);
     }
-    let refusal = match open(hooks, setup) {
+    let error = match open(hooks, setup) {
         Ok(ledger) => return Ok(Some(ledger)),
-        Err(refusal) => refusal,
+        Err(error) => error,
     };
-    let message = text!("the firmware's commands were not watched: {refusal}")?;
+    let message = text!("the firmware's commands were not watched: {error}")?;
     // Leaving `icm` out is the way to run on a kernel that cannot be hooked.
     if is_asked_for {
         run.lock().mark_inconclusive(message)?;
@@ -56,23 +56,23 @@ pub(in crate::ledger) fn open_instead(
 }
 
 fn open(hooks: &IcmHooks, setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
-    let activity = Activity::new(hooks, false, setup.scope.clone())?;
-    let refusals = Refusals {
-        probe: Probe::attach(&hooks.commands, activity, setup)?,
+    let activity = IcmActivity::new(hooks, false, setup.scope.clone())?;
+    let refusals = CommandLedger {
+        probe: IcmProbe::attach(&hooks.commands, activity, setup)?,
         before_interval: 0,
         was_disarmed: false,
-        verbs_failed: false,
+        has_failed_destroys: false,
     };
     Ok(KBox::new(refusals, GFP_KERNEL)?)
 }
 
-impl Refusals {
+impl CommandLedger {
     fn missed_calls(&self) -> u64 {
         super::missed_calls(&self.probe, self.was_disarmed)
     }
 }
 
-impl Ledger<Device> for Refusals {
+impl Ledger<Device> for CommandLedger {
     fn begin_interval(&mut self, _: &Device, _: usize) -> Result {
         self.before_interval = self.probe.activity.totals().refusals;
         Ok(())
@@ -85,7 +85,7 @@ impl Ledger<Device> for Refusals {
 
     fn end_interval(&mut self, device: &Device, _: u64, _: &RunState) -> Result {
         self.was_disarmed |= !self.probe.is_armed();
-        self.verbs_failed = device.failed_destroys().is_some();
+        self.has_failed_destroys = device.failed_destroys().is_some();
         Ok(())
     }
 
@@ -111,7 +111,7 @@ impl Ledger<Device> for Refusals {
     }
 
     fn report_findings(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
-        findings::refusals(&self.probe.activity, self.verbs_failed, summary, run)?;
+        findings::report_refusals(&self.probe.activity, self.has_failed_destroys, summary, run)?;
         match self.missed_calls() {
             0 => Ok(()),
             missed => run.mark_inconclusive(format_args!(

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Puts the ICM ledger into words.
+//! The facts, notes and findings of the ICM ledger.
 
 use super::{
-    activity::{Activity, Release},
-    Icm,
+    activity::{IcmActivity, ReleaseRefusals},
+    IcmLedger,
 };
 use crate::{
     drivers::internals::icm::{CommandError, CounterUnit, IcmCounter},
@@ -23,14 +23,14 @@ use kernel::prelude::*;
 const RECOVERY: &str = "reloading the driver should bring back what the adapter has kept";
 
 /// Records the totals, and what the addresses did.
-pub(super) fn summarise(icm: &Icm, summary: &RunSummary<'_>, run: &mut Run) -> Result {
+pub(super) fn report_totals(icm: &IcmLedger, summary: &RunSummary<'_>, run: &mut Run) -> Result {
     let totals = icm.totals();
     let facts = record! {
-        "mapped": icm.seen(totals.mapped),
-        "unmapped": icm.seen(totals.unmapped),
-        "held": icm.seen(totals.held()),
-        "fresh": icm.addressed(totals.fresh),
-        "new_addresses": icm.addressed(totals.addresses),
+        "mapped": icm.if_visible(totals.mapped),
+        "unmapped": icm.if_visible(totals.unmapped),
+        "held": icm.if_visible(totals.held()),
+        "fresh": icm.if_addressed(totals.fresh),
+        "new_addresses": icm.if_addressed(totals.addresses),
         "refused_commands": icm.probe.activity.refused_commands(),
     };
     run.facts.set("icm", facts)?;
@@ -41,29 +41,31 @@ pub(super) fn summarise(icm: &Icm, summary: &RunSummary<'_>, run: &mut Run) -> R
     if icm.counters.len() < icm.hooks.counters.len() && !summary.intervals.is_empty() {
         run.note("the firmware does not tell how much ICM is in use, only what it was lent")?;
     }
-    if let Some(streak) = icm.drift.streak() {
-        let drift = summary.drift(streak);
+    if let Some(span) = icm.drift.latest_span() {
+        let drift = summary.drift(span);
         run.note(format_args!("ICM addresses drifted: {drift}"))?;
     }
     let (objects, _) = summary.work(0..summary.intervals.len());
-    let is_short = icm.probe.decoder.round_robin_numbers() > Some(objects);
-    match (icm.drift.numbered(), is_short) {
-        (0, _) => Ok(()),
-        (count, true) => run.note(format_args!(
+    let count = icm.drift.numbered();
+    if count == 0 {
+        Ok(())
+    } else if icm.probe.decoder.round_robin_numbers() > Some(objects) {
+        run.note(format_args!(
             "{count} new ICM addresses are in tables indexed by QP number, which the driver hands \
              out round-robin; the numbers were counted instead, and were not followed to the wrap"
-        )),
-        (count, false) => run.note(format_args!(
+        ))
+    } else {
+        run.note(format_args!(
             "{count} new ICM addresses followed the driver's round-robin QP numbers, until those \
              wrapped"
-        )),
+        ))
     }
 }
 
-/// Records a finding for each command with which the driver failed to take something back.
-pub(super) fn refusals(
-    activity: &Activity,
-    verbs_failed: bool,
+/// Records a finding for each command with which the driver failed to release an object.
+pub(super) fn report_refusals(
+    activity: &IcmActivity,
+    has_failed_destroys: bool,
     summary: &RunSummary<'_>,
     run: &mut Run,
 ) -> Result {
@@ -72,7 +74,7 @@ pub(super) fn refusals(
             ProvedLeak {
                 name: &format_args!("firmware's refusal of {}", release.name),
                 sources: &[LeakSource::Counter(release.name)],
-                finding: refused(release, verbs_failed, summary)?,
+                finding: refusal_finding(release, has_failed_destroys, summary)?,
                 consequence: RECOVERY,
             },
             run,
@@ -81,34 +83,34 @@ pub(super) fn refusals(
     Ok(())
 }
 
-pub(super) fn conclude(icm: &Icm, summary: &RunSummary<'_>, run: &mut Run) -> Result {
-    refusals(&icm.probe.activity, icm.verbs_failed, summary, run)?;
-    if let lost @ 1.. = icm.lost() {
+pub(super) fn report_findings(icm: &IcmLedger, summary: &RunSummary<'_>, run: &mut Run) -> Result {
+    report_refusals(&icm.probe.activity, icm.has_failed_destroys, summary, run)?;
+    if let missed @ 1.. = icm.missed_calls() {
         return run.mark_inconclusive(format_args!(
-            "events were lost: the icm ledger missed at least {lost} calls"
+            "events were lost: the icm ledger missed at least {missed} calls"
         ));
     }
 
-    // Pages stay because what is in them does, so one finding is enough for both.
-    let is_faulty = |gauge: &Gauge| gauge.judge(&summary.state) == Assessment::Fail;
-    let is_in_pages = |counter: &IcmCounter| counter.unit != CounterUnit::Numbers;
-    let leaks = is_faulty(&icm.held);
-    if leaks
-        || !icm
-            .judged()
-            .any(|(counter, gauge)| is_in_pages(counter) && is_faulty(gauge))
-    {
-        judge("icm_held", "ICM pages", &icm.held, summary, run)?;
+    // A leak of table entries is also a leak of the pages that hold them, and gets one finding: for
+    // the pages if their growth is proved, and otherwise for the finer counter.
+    let is_leaking = |gauge: &Gauge| gauge.judge(&summary.state) == Assessment::Fail;
+    let occupies_pages = |counter: &IcmCounter| counter.unit != CounterUnit::Numbers;
+    let leaks_pages = is_leaking(&icm.held);
+    let leaks_contents = icm
+        .judged_counters()
+        .any(|(counter, gauge)| occupies_pages(counter) && is_leaking(gauge));
+    if leaks_pages || !leaks_contents {
+        report_gauge("icm_held", "ICM pages", &icm.held, summary, run)?;
     }
-    for (counter, gauge) in icm
-        .judged()
-        .filter(|(counter, _)| !(leaks && is_in_pages(counter)))
-    {
-        judge(counter.key, counter.noun, gauge, summary, run)?;
+    for (counter, gauge) in icm.judged_counters() {
+        if !(leaks_pages && occupies_pages(counter)) {
+            report_gauge(counter.key, counter.noun, gauge, summary, run)?;
+        }
     }
 
-    // Pages that stay need new addresses, and a refused create has its own verdict.
-    let is_explained = leaks
+    // Drift needs no report of its own if leaked pages caused it, or if it ended in a refused
+    // create, which the capacity finding describes.
+    let is_explained = leaks_pages
         || summary
             .intervals
             .iter()
@@ -125,7 +127,7 @@ pub(super) fn conclude(icm: &Icm, summary: &RunSummary<'_>, run: &mut Run) -> Re
     ))
 }
 
-fn judge(
+fn report_gauge(
     key: &'static str,
     what: &str,
     gauge: &Gauge,
@@ -141,15 +143,21 @@ fn judge(
     report.record(gauge, summary, run)
 }
 
-fn refused(release: &Release, verbs_failed: bool, summary: &RunSummary<'_>) -> Result<Finding> {
-    let (name, count) = (release.name, release.count());
+fn refusal_finding(
+    release: &ReleaseRefusals,
+    has_failed_destroys: bool,
+    summary: &RunSummary<'_>,
+) -> Result<Finding> {
+    let name = release.name;
+    let count = release.count();
     let answer = match release.answer() {
         CommandError::Status(status) => text!("status {status:#x}")?,
         CommandError::Errno(code) => text!("{}", errno(Error::from_errno(code)))?,
     };
-    let verb = match verbs_failed {
-        true => "",
-        false => ", and yet every destroy returned 0",
+    let verb = if has_failed_destroys {
+        ""
+    } else {
+        ", and yet every destroy returned 0"
     };
     let (objects, rounds) = summary.work(0..summary.intervals.len());
     let noun = summary.noun();
@@ -167,7 +175,10 @@ fn refused(release: &Release, verbs_failed: bool, summary: &RunSummary<'_>) -> R
         "per_object": Fraction(count, objects),
         "per_round": Fraction(count, rounds),
     }?;
-    let stack = release.stack().map(|it| stack::symbols(&it)).transpose()?;
+    let stack = release
+        .stack()
+        .map(|frames| stack::symbols(&frames))
+        .transpose()?;
     Ok(finding
         .with_facts(facts)
         .with_stack(stack.unwrap_or_default()))

@@ -28,9 +28,9 @@ fn allocators(device: &Device) -> Result<&Allocators, DetailedError> {
     Ok(cache.as_ref().ok_or(EBUSY)?)
 }
 
-fn supply(allocators: &Allocators, device: &Device, sort: Object) -> Option<Supply> {
-    let supplies = allocators.of(sort).filter_map(|allocator| {
-        let capacity = allocator.capacity().or(device.most(sort))?;
+fn supply(allocators: &Allocators, device: &Device, object: Object) -> Option<Supply> {
+    let supplies = allocators.of(object).filter_map(|allocator| {
+        let capacity = allocator.capacity().or(device.most(object))?;
         let taken = allocator.taken()?.max(0).unsigned_abs();
         let free = capacity.saturating_sub(taken);
         Some(Supply { free, capacity })
@@ -38,14 +38,14 @@ fn supply(allocators: &Allocators, device: &Device, sort: Object) -> Option<Supp
     supplies.min_by_key(|supply| supply.free)
 }
 
-/// Returns how many numbers the driver has left for objects of `sort`, if that can be read.
+/// Returns how many numbers the driver has left for this type of object, if that can be read.
 ///
 /// Unlike the core's counts, this allows for AHs, and for numbers that the driver has lost.
-pub(crate) fn free_numbers(device: &Device, sort: Object) -> Option<u64> {
-    Some(supply(allocators(device).ok()?, device, sort)?.free)
+pub(crate) fn free_numbers(device: &Device, object: Object) -> Option<u64> {
+    Some(supply(allocators(device).ok()?, device, object)?.free)
 }
 
-struct Host {
+struct HostNumbers {
     adapter: Arc<Adapter>,
     /// Each allocator that can be read, with what was taken when the ledger was opened.
     initial: KVec<(Object, Allocator, i64)>,
@@ -54,46 +54,49 @@ struct Host {
 pub(super) fn open(device: &Device) -> Result<KBox<dyn NumberCounter>, DetailedError> {
     let allocators = allocators(device)?;
     let mut initial = KVec::new();
-    for sort in super::NUMBERED {
-        for allocator in allocators.of(sort) {
+    for object in super::NUMBERED {
+        for allocator in allocators.of(object) {
             let taken = allocator.taken().ok_or(EFAULT)?;
-            initial.push((sort, allocator, taken), GFP_KERNEL)?;
+            initial.push((object, allocator, taken), GFP_KERNEL)?;
         }
     }
     let adapter = device.adapter().clone();
-    Ok(KBox::new(Host { adapter, initial }, GFP_KERNEL)?)
+    Ok(KBox::new(HostNumbers { adapter, initial }, GFP_KERNEL)?)
 }
 
-impl NumberCounter for Host {
-    fn coverage(&self, sort: Object) -> Coverage<'_> {
+impl NumberCounter for HostNumbers {
+    fn coverage(&self, object: Object) -> Coverage<'_> {
         let Some(allocators) = self.adapter.allocators.as_ref() else {
             return Coverage::Unknown(super::UNKNOWN);
         };
-        if let Some(why) = allocators.why_missing(sort) {
+        if let Some(why) = allocators.why_missing(object) {
             Coverage::Unknown(why)
-        } else if allocators.of(sort).next().is_some() {
+        } else if allocators.of(object).next().is_some() {
             Coverage::Counted
-        } else if allocators.unnumbered.contains(&sort) {
+        } else if allocators.unnumbered.contains(&object) {
             Coverage::Unnumbered
         } else {
             Coverage::Unknown(super::UNKNOWN)
         }
     }
 
-    fn supply(&self, device: &Device, sort: Object) -> Option<Supply> {
-        supply(self.adapter.allocators.as_ref()?, device, sort)
+    fn supply(&self, device: &Device, object: Object) -> Option<Supply> {
+        supply(self.adapter.allocators.as_ref()?, device, object)
     }
 
     /// Where an object needs a number from each of two allocators, the one that loses more counts.
-    fn taken(&self, sort: Object) -> Option<i64> {
-        let mut allocators = self.initial.iter().filter(|initial| initial.0 == sort);
-        allocators.try_fold(i64::MIN, |most, &(_, allocator, initial)| {
-            Some(most.max(allocator.taken()?.saturating_sub(initial)))
+    fn taken(&self, object: Object) -> Option<i64> {
+        let mut allocators = self
+            .initial
+            .iter()
+            .filter(|(numbered, ..)| *numbered == object);
+        allocators.try_fold(i64::MIN, |max, &(_, allocator, initial)| {
+            Some(max.max(allocator.taken()?.saturating_sub(initial)))
         })
     }
 
-    /// The core's count takes out the objects of other consumers, however many come or go.
-    fn in_use(&self, device: &Device, sort: Object) -> i64 {
-        Resource::of(sort).map_or(0, |resource| device.count(resource).into())
+    /// The core's count cancels out the objects of other consumers, however many come or go.
+    fn in_use(&self, device: &Device, object: Object) -> i64 {
+        Resource::of(object).map_or(0, |resource| device.count(resource).into())
     }
 }

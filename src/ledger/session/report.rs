@@ -142,7 +142,7 @@ impl<D: DeviceCounts> Session<D> {
         let (_, rounds_before) = summary.work(0..fall.interval);
         let round = rounds_before + 1;
         let drift = display(|f| match evidence.drift {
-            Some(streak) => write!(f, "; the driver had used {}", summary.drift(streak)),
+            Some(span) => write!(f, "; the driver had used {}", summary.drift(span)),
             None => Ok(()),
         });
         let finding = Finding::new(

@@ -154,10 +154,8 @@ fn only_rxe_is_excused_for_a_reset_with_sends_outstanding() {
 
 #[test]
 fn erdma_may_refuse_a_read_of_no_sge_except_in_strict() {
-    let (empty, full) = (
-        Request::new(Opcode::Read, 0),
-        Request::new(Opcode::Read, 64),
-    );
+    let empty = Request::new(Opcode::Read, 0);
+    let full = Request::new(Opcode::Read, 64);
     let step = Step::Post(A, empty);
     let quirk = model(ERDMA, ROCE, PLAIN).quirk_for(step);
     assert_eq!(quirk, Some(Quirk::ReadNeedsSge));
@@ -173,10 +171,10 @@ fn erdma_may_refuse_a_read_of_no_sge_except_in_strict() {
 #[test]
 fn leaving_out_empty_sges_on_siw_is_reported() {
     let request = Request {
-        sges: 1,
-        ..Request::new(Opcode::Send, 0)
+        sges: 3,
+        ..Request::new(Opcode::Send, 2)
     };
-    let step = Step::Post(A, request);
+    let step = Step::Deliver(request);
     for (id, profile, setup, is_left_out) in [
         (SIW, IWARP, PLAIN, true),
         (SIW, IWARP, STRICT, false),

@@ -22,7 +22,7 @@ pub(super) const QUIET: Evidence = Evidence {
     failed_allocations: Some(0),
     failed_mappings: Some(0),
     firmware_refusals: Some(0),
-    adapter_may_lack: true,
+    may_be_adapter_shortage: true,
     shares_a_pool: false,
     unanswered: false,
     drift: None,

@@ -12,7 +12,7 @@ use crate::{
         Field::{self, *},
         Object,
     },
-    ledger::analysis::shortage::{is_adapter_lack, Evidence, Shortage},
+    ledger::analysis::shortage::{is_adapter_shortage_errno, Evidence, Shortage},
     seeded::for_seeds,
 };
 use kernel::prelude::*;
@@ -136,7 +136,8 @@ fn the_cause_follows_the_evidence() {
         (EINVAL, Evidence::default(), Shortage::Size),
     ] {
         let evidence = Evidence {
-            adapter_may_lack: evidence.adapter_may_lack && is_adapter_lack(error),
+            may_be_adapter_shortage: evidence.may_be_adapter_shortage
+                && is_adapter_shortage_errno(error),
             ..evidence
         };
         assert_eq!(Refusal::Failed(error, evidence).cause(), cause);

@@ -6,7 +6,7 @@ use super::{CreateResult, Refusal, SearchDevice};
 use crate::{
     cmd::admission::claims::{Claims, Hazard},
     ib::types::{CreateRequest, Field, ObjectAttrs},
-    ledger::analysis::shortage::{is_lack, Shortage},
+    ledger::analysis::shortage::{is_shortage_errno, Shortage},
     util::bisect::bisect,
 };
 use kernel::prelude::*;
@@ -191,7 +191,7 @@ impl<D: SearchDevice> Search<D> {
             return Ok(refusal);
         };
         let two_fit = self.claims.footprint(largest) <= self.device.max_bytes() / 2;
-        if is_lack(error) && refusal.cause() == Shortage::Size && two_fit {
+        if is_shortage_errno(error) && refusal.cause() == Shortage::Size && two_fit {
             evidence.shares_a_pool = !self.device.grants_two(largest)?;
         }
         Ok(Refusal::Failed(error, evidence))
