@@ -10,10 +10,10 @@ import signal
 import sys
 import time
 
-from neighbour import call, open_device, verbs
+from ibverbs import call, open_device, verbs
 
 
-def main():
+def main() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
     print("waiting", flush=True)
     signal.sigwait([signal.SIGUSR1])

@@ -3,7 +3,7 @@
 """Usage: bad-peer.py ADDRESS PORT
 
 Send bad requests to a "serve" under test, and require the reason for each refusal.
-Then get a good request accepted, and vanish. For InfiniBand and RoCE, which can
+Then get a good request accepted, and exit without using the connection. For InfiniBand and RoCE, which can
 connect without a QP.
 """
 
@@ -13,6 +13,7 @@ import struct
 import sys
 
 CONNECT_RESPONSE, REJECTED = 5, 8
+RDMA_PS_TCP = 0x106
 REFUSED = 5
 
 
@@ -44,33 +45,36 @@ cm.rdma_create_event_channel.restype = c.c_void_p
 channel = c.c_void_p(cm.rdma_create_event_channel())
 
 
-def step(result):
+def next_event(result: int) -> tuple[int, bytes]:
     """Return the type and the private data of the event that follows a call."""
     event = c.POINTER(Event)()
     if result or cm.rdma_get_cm_event(channel, c.byref(event)):
         sys.exit("an rdma_cm call failed")
-    kind, param = event.contents.event, event.contents.param
+    kind = event.contents.event
+    param = event.contents.param
     data = c.string_at(param.data, param.length) if param.data else b""
     cm.rdma_ack_cm_event(event)
     return kind, data
 
 
-def ask(data, qp_num):
+def connect(data: bytes, qp_num: int) -> tuple[int, bytes]:
     """Request a connection, and return the answer."""
     to = struct.pack("=H", socket.AF_INET) + struct.pack("!H", int(sys.argv[2]))
     to += socket.inet_aton(sys.argv[1]) + bytes(8)
     cm_id = c.c_void_p()
-    cm.rdma_create_id(channel, c.byref(cm_id), None, 0x106)
-    step(cm.rdma_resolve_addr(cm_id, None, to, 5000))
-    step(cm.rdma_resolve_route(cm_id, 5000))
-    param = Param(data=c.cast(data, c.c_void_p), length=len(data), qp_num=qp_num)
-    answer = step(cm.rdma_connect(cm_id, c.byref(param)))
+    cm.rdma_create_id(channel, c.byref(cm_id), None, RDMA_PS_TCP)
+    next_event(cm.rdma_resolve_addr(cm_id, None, to, 5000))
+    next_event(cm.rdma_resolve_route(cm_id, 5000))
+    param = Param(
+        data=c.cast(c.c_char_p(data), c.c_void_p), length=len(data), qp_num=qp_num
+    )
+    answer = next_event(cm.rdma_connect(cm_id, c.byref(param)))
     cm.rdma_destroy_id(cm_id)
     return answer
 
 
-def frame(code, body, version=1, length=None):
-    """Return a message with a correct sum."""
+def frame(code: int, body: bytes, version: int = 1, length: int | None = None) -> bytes:
+    """Return a message with a correct FNV-1a checksum."""
     data = b"RDMS" + bytes([version, code, length or len(body) + 11]) + body
     total = 0x811C9DC5
     for byte in data:
@@ -78,7 +82,9 @@ def frame(code, body, version=1, length=None):
     return data + struct.pack("<I", total)
 
 
-def offer(qps=1, size=64, mode=0, cqs=64, split=0):
+def offer(
+    qps: int = 1, size: int = 64, mode: int = 0, cqs: int = 64, split: int = 0
+) -> bytes:
     """Return the body that asks for a pingpong."""
     return struct.pack(
         "<QQH4B4I", 7, 7, 0, 0, mode, split, 0, qps, 1, size, min(qps, cqs)
@@ -101,12 +107,12 @@ CASES = [
 ]
 
 for number, (request, reason) in enumerate(CASES, 1000):
-    outcome, reply = ask(request, number)
+    outcome, reply = connect(request, number)
     if (
         outcome != REJECTED
         or reply[5:6] != bytes([REFUSED])
         or reason.encode() not in reply
     ):
         sys.exit(f"{request!r} gave event {outcome} and {reply!r}, not: {reason}")
-if ask(frame(1, offer()), 2000)[0] != CONNECT_RESPONSE:
+if connect(frame(1, offer()), 2000)[0] != CONNECT_RESPONSE:
     sys.exit("a good request was not accepted")

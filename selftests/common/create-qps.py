@@ -11,10 +11,10 @@ import itertools
 import sys
 import time
 
-from neighbour import IBV_QPT_RC, QpInitAttr, call, open_device, verbs
+from ibverbs import IBV_QPT_RC, QpInitAttr, call, open_device, verbs
 
 
-def main():
+def main() -> None:
     context = open_device(sys.argv[1])
     pd = call("ibv_alloc_pd", context)
     cq = call("ibv_create_cq", context, 16, None, None, 0)

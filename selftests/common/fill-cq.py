@@ -16,7 +16,7 @@ import sys
 import time
 from ctypes import CFUNCTYPE, byref, c_int, c_uint32, c_void_p
 
-from neighbour import IBV_QPT_RC, QpInitAttr, call, open_device, verbs
+from ibverbs import IBV_QPT_RC, QpInitAttr, call, open_device, verbs
 
 IBV_QPS_INIT, IBV_QPS_ERR = 1, 6
 IBV_QP_STATE = 1
@@ -31,11 +31,11 @@ QP_NUM = 52
 QP_ATTR_PORT, QP_ATTR_SIZE = 129, 144
 
 
-def word(pointer, offset):
-    return c_uint32.from_address(pointer.value + offset).value
+def read_u32(pointer: c_void_p, offset: int) -> int:
+    return c_uint32.from_address((pointer.value or 0) + offset).value
 
 
-def modify(qp, state, mask):
+def modify(qp: c_void_p, state: int, mask: int) -> None:
     attr = ctypes.create_string_buffer(QP_ATTR_SIZE)
     struct.pack_into("i", attr, 0, state)
     struct.pack_into("B", attr, QP_ATTR_PORT, 1)
@@ -43,8 +43,9 @@ def modify(qp, state, mask):
         raise OSError(error, "ibv_modify_qp")
 
 
-def post_receives(context, qp, count):
-    address = c_void_p.from_address(context.value + CONTEXT_POST_RECV).value
+def post_receives(context: c_void_p, qp: c_void_p, count: int) -> None:
+    # ibv_post_recv() is an inline function, which calls through the context.
+    address = c_void_p.from_address((context.value or 0) + CONTEXT_POST_RECV).value
     post = CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p)(address or 0)
     # Nothing arrives, so the buffer need not exist.
     sge = ctypes.create_string_buffer(16)
@@ -54,7 +55,7 @@ def post_receives(context, qp, count):
             raise OSError(error, "ibv_post_recv")
 
 
-def await_overruns(context, count):
+def await_overruns(context: c_void_p, count: int) -> None:
     event = ctypes.create_string_buffer(16)
     while count:
         if verbs.ibv_get_async_event(context, event):
@@ -62,22 +63,23 @@ def await_overruns(context, count):
         count -= struct.unpack_from("Pi", event)[1] == IBV_EVENT_CQ_ERR
 
 
-def main():
+def main() -> None:
     device, count, mode = sys.argv[1:]
     context = open_device(device)
     pd = call("ibv_alloc_pd", context)
     cq = call("ibv_create_cq", context, 4, None, None, 0)
-    size = word(cq, CQ_CQE)
+    size = read_u32(cq, CQ_CQE)
 
-    qps, rows = [], []
+    qps = []
+    rows = []
     for _ in range(int(count)):
-        # siw rounds a depth up to a power of two without telling.
+        # siw rounds a depth up to a power of two and does not report it.
         attr = QpInitAttr(None, cq, cq, None, (16, 64, 1, 1, 0), IBV_QPT_RC, 0)
         qp = call("ibv_create_qp", pd, byref(attr))
         modify(qp, IBV_QPS_INIT, INIT_MASK)
         qps.append(qp)
         send, recv = attr.cap[:2]
-        rows.append({"qp": word(qp, QP_NUM), "send_wr": send, "recv_wr": recv})
+        rows.append({"qp": read_u32(qp, QP_NUM), "send_wr": send, "recv_wr": recv})
     print(json.dumps({"pid": os.getpid(), "size": size, "qps": rows}), flush=True)
     sys.stdin.readline()
 

@@ -3,7 +3,7 @@
 #
 # Shows that the in-tree driver runs on the firmware model named by
 # $RDMASTRESS_HCA, and that the model's record and faults work. It resets and
-# rebinds the adapter, so it wants a guest to itself.
+# rebinds the adapter, so nothing else may use the adapter meanwhile.
 #
 # row: quick icm-mthca mthca timeout=900 minutes=2
 # row: full icm-mlx4 mlx4 timeout=900
@@ -12,7 +12,7 @@
 set -u
 
 readonly KSFT_SKIP=4
-readonly PATIENCE=60 # seconds
+readonly TIMEOUT=60 # seconds
 
 hcactl=$(dirname "$0")/hcactl
 number=0
@@ -37,18 +37,18 @@ check()
 	fi
 }
 
-# eventually COMMAND...: retries until it succeeds or patience runs out.
+# eventually COMMAND...: retries until it succeeds or the time runs out.
 eventually()
 {
-	deadline=$(($(date +%s) + PATIENCE))
+	deadline=$(($(date +%s) + TIMEOUT))
 	until "$@"; do
 		[ "$(date +%s)" -lt $deadline ] || return 1
 		sleep 0.2
 	done
 }
 
-# figure NAME: one number from "hcactl stat".
-figure()
+# counter NAME: one number from "hcactl stat".
+counter()
 {
 	"$hcactl" stat | sed -n "s/.*\"$1\":\([0-9]*\).*/\1/p"
 }
@@ -68,12 +68,12 @@ logged()
 # Whether the adapter is registered and the MAD layer has made its QP.
 is_up()
 {
-	[ -n "$(ls "$device/infiniband" 2>/dev/null)" ] && [ "$(figure qp)" -gt 0 ]
+	[ -n "$(ls "$device/infiniband" 2>/dev/null)" ] && [ "$(counter qp)" -gt 0 ]
 }
 
 driver_probes()
 {
-	eventually is_up && [ "$(figure refused)" -eq 0 ]
+	eventually is_up && [ "$(counter refused)" -eq 0 ]
 }
 
 port_is_down_and_has_addresses()
@@ -84,10 +84,10 @@ port_is_down_and_has_addresses()
 
 record_is_not_empty()
 {
-	held=$(figure held)
-	[ "$held" -gt 0 ] && [ "$(figure cq)" -gt 0 ] || return 1
+	held=$(counter held)
+	[ "$held" -gt 0 ] && [ "$(counter cq)" -gt 0 ] || return 1
 	if [ "$RDMASTRESS_HCA" = mlx5 ]; then
-		icm=$(figure icm)
+		icm=$(counter icm)
 		[ "$icm" -gt 0 ] && [ "$icm" -le "$held" ]
 	else
 		[ "$("$hcactl" pages | awk '{ sum += $2 } END { print sum }')" -eq "$held" ]
@@ -115,7 +115,7 @@ fatal_error_reaches_the_log()
 # Pages that were mapped since the mark can only belong to the new instance.
 has_restarted()
 {
-	[ "$(figure mapped)" -ge "$held_at_start" ] && is_up
+	[ "$(counter mapped)" -ge "$held_at_start" ] && is_up
 }
 
 driver_recovers()
@@ -126,15 +126,15 @@ driver_recovers()
 unbind_empties_the_record()
 {
 	"$hcactl" mark && echo "$address" >"$driver/unbind" || return 1
-	[ "$(figure held)" -eq 0 ] && [ "$(figure unmapped)" -gt 0 ] &&
-		[ "$(figure refused)" -eq 0 ] &&
+	[ "$(counter held)" -eq 0 ] && [ "$(counter unmapped)" -gt 0 ] &&
+		[ "$(counter refused)" -eq 0 ] &&
 		! "$hcactl" stat | grep '"objects":.*:[1-9]'
 }
 
 driver_binds_again()
 {
 	echo "$address" >"$driver/bind" && driver_probes &&
-		[ "$(figure held)" -eq "$held_at_start" ]
+		[ "$(counter held)" -eq "$held_at_start" ]
 }
 
 echo "KTAP version 1"
@@ -152,7 +152,7 @@ driver=$(readlink -f "$device/driver")
 
 echo "1..9"
 check driver_probes
-held_at_start=$(figure held)
+held_at_start=$(counter held)
 check port_is_down_and_has_addresses
 check record_is_not_empty
 check impossible_fault_is_refused

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the command sets have in common: statuses, opcode tables, refusals and their tally.
+//! What the command sets have in common: statuses, opcode tables, injected refusals and counters.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 use crate::fault::number;
-use crate::firmware::Figures;
+use crate::firmware::Counters;
 use crate::host::BadAddress;
 
 /// Why a command failed. The codes below 0x0a mean the same on all three adapters.
@@ -60,16 +60,16 @@ macro_rules! opcodes {
 }
 pub(crate) use opcodes;
 
-/// Decides which commands to refuse, and counts them all.
+/// Fails the commands that `hcactl fault refuse` names, and counts all commands.
 #[derive(Default)]
-pub struct Gate {
+pub struct CommandFilter {
     /// By opcode: the period, and how many have passed since the last refusal.
     rules: BTreeMap<u64, (NonZeroU64, u64)>,
     commands: u64,
     refused: u64,
 }
 
-impl Gate {
+impl CommandFilter {
     /// Refuses one in `every` of `command`, which is a name or a code in `names`.
     pub fn refuse(
         &mut self,
@@ -90,7 +90,7 @@ impl Gate {
     }
 
     /// Whether the command that has just arrived may run.
-    pub fn admits(&mut self, code: u64) -> bool {
+    pub fn allows(&mut self, code: u64) -> bool {
         let Some((every, passed)) = self.rules.get_mut(&code) else {
             return true;
         };
@@ -101,17 +101,19 @@ impl Gate {
     /// Counts a finished command.
     pub fn count<T>(&mut self, outcome: &Result<T, Status>) {
         self.commands = self.commands.saturating_add(1);
-        // A mem-free card has no attached memory: to say so is an answer and not a refusal.
+        // A mem-free card has no attached memory: this status is its normal reply to
+        // ENABLE_LAM, and so is not counted as a refusal.
         if matches!(outcome, Err(status) if *status != Status::NoAttachedMemory) {
             self.refused = self.refused.saturating_add(1);
         }
     }
 
     pub fn mark(&mut self) {
-        (self.commands, self.refused) = (0, 0);
+        self.commands = 0;
+        self.refused = 0;
     }
 
-    pub fn figures(&self) -> Figures {
+    pub fn counters(&self) -> Counters {
         vec![("commands", self.commands), ("refused", self.refused)]
     }
 }
@@ -125,31 +127,32 @@ mod tests {
     #[test]
     fn every_nth_of_one_command_is_refused() {
         for command in ["HW2SW_CQ", "hw2sw_cq", "0x17"] {
-            let mut gate = Gate::default();
+            let mut filter = CommandFilter::default();
             let every = NonZeroU64::new(3).unwrap();
-            gate.refuse(NAMES, command, every).unwrap();
-            let admitted = [0x17, 0x16, 0x17, 0x17, 0x16, 0x17, 0x17, 0x17].map(|c| gate.admits(c));
-            assert_eq!(admitted, [true, true, true, false, true, true, true, false]);
+            filter.refuse(NAMES, command, every).unwrap();
+            let allowed =
+                [0x17, 0x16, 0x17, 0x17, 0x16, 0x17, 0x17, 0x17].map(|code| filter.allows(code));
+            assert_eq!(allowed, [true, true, true, false, true, true, true, false]);
         }
     }
 
     #[test]
     fn refusals_can_be_ended() {
-        let mut gate = Gate::default();
-        gate.refuse(NAMES, "SW2HW_CQ", NonZeroU64::MIN).unwrap();
-        assert!(!gate.admits(0x16));
-        gate.refuse_none();
-        assert!(gate.admits(0x16));
+        let mut filter = CommandFilter::default();
+        filter.refuse(NAMES, "SW2HW_CQ", NonZeroU64::MIN).unwrap();
+        assert!(!filter.allows(0x16));
+        filter.refuse_none();
+        assert!(filter.allows(0x16));
     }
 
     #[test]
     fn failures_are_counted_until_the_mark() {
-        let mut gate = Gate::default();
-        gate.count(&Ok(()));
-        gate.count::<()>(&Err(Status::NoAttachedMemory));
-        gate.count::<()>(&Err(Status::ExceedsLimit));
-        assert_eq!(gate.figures(), [("commands", 3), ("refused", 1)]);
-        gate.mark();
-        assert_eq!(gate.figures(), [("commands", 0), ("refused", 0)]);
+        let mut filter = CommandFilter::default();
+        filter.count(&Ok(()));
+        filter.count::<()>(&Err(Status::NoAttachedMemory));
+        filter.count::<()>(&Err(Status::ExceedsLimit));
+        assert_eq!(filter.counters(), [("commands", 3), ("refused", 1)]);
+        filter.mark();
+        assert_eq!(filter.counters(), [("commands", 0), ("refused", 0)]);
     }
 }

@@ -3,16 +3,16 @@
 //! The control window: lines of text through extended configuration space, which no driver uses.
 //!
 //! The guest writes a request, ending in a newline, at [`REQUEST`] and reads the answer at
-//! [`REPLY`]. An answer is a status word, a space, text and a full stop, padded with newlines so
-//! that a shell can hold it. The status is `ok`, `error`, or `more` if the request `more` will
-//! fetch a further part. `hcactl` is the other end.
+//! [`REPLY`]. An answer is a status word, a space, text and a full stop, padded with newlines
+//! because a shell variable cannot hold NUL bytes. The status is `ok`, `error`, or `more` if the
+//! request `more` will fetch a further part. `hcactl` is the other end.
 
 mod request;
 
 use std::fmt::Write;
 
 use crate::field::{overlay, put};
-use crate::firmware::{Figures, Firmware};
+use crate::firmware::{Counters, Firmware};
 use crate::host::{Host, PAGE_SHIFT};
 use request::Request;
 
@@ -44,6 +44,7 @@ impl Window {
         }
         self.request.resize(REQUEST_SIZE, 0);
         overlay(&mut self.request, REQUEST, data, offset);
+        // The kernel splits a write into words, so the request is complete only at its newline.
         if !data.contains(&b'\n') {
             return;
         }
@@ -51,7 +52,9 @@ impl Window {
         let line = text.lines().next().unwrap_or_default();
         let mut failed = false;
         if line != "more" {
-            let answer = line.parse().and_then(|it| answer(firmware, host, it));
+            let answer = line
+                .parse()
+                .and_then(|request| answer(firmware, host, request));
             failed = answer.is_err();
             self.unsent = answer.unwrap_or_else(|error| error).into_bytes();
         }
@@ -61,10 +64,12 @@ impl Window {
     fn send_part(&mut self, failed: bool) {
         let length = self.unsent.len().min(PART_SIZE);
         let part: Vec<u8> = self.unsent.drain(..length).collect();
-        let status: &[u8] = match (failed, self.unsent.is_empty()) {
-            (true, _) => b"error",
-            (false, true) => b"ok",
-            (false, false) => b"more",
+        let status: &[u8] = if failed {
+            b"error"
+        } else if self.unsent.is_empty() {
+            b"ok"
+        } else {
+            b"more"
         };
         self.reply = vec![b'\n'; REPLY_SIZE];
         put(&mut self.reply, 0, &[status, b" ", &part, b"."].concat());
@@ -76,7 +81,7 @@ fn answer(firmware: &mut dyn Firmware, host: &Host, request: Request) -> Result<
         Request::Stat => Ok(format!(
             "{{\"model\":\"{}\",{},\"objects\":{{{}}}}}\n",
             firmware.identity().name,
-            members(firmware.figures()),
+            members(firmware.counters()),
             members(firmware.objects()),
         )),
         Request::Mark => {
@@ -89,19 +94,22 @@ fn answer(firmware: &mut dyn Firmware, host: &Host, request: Request) -> Result<
                 .ok_or("mlx5 firmware pages have no ICM addresses")?;
             let mut text = String::new();
             for (first, pages) in map.ranges() {
-                writeln!(text, "{:#x} {pages}", first << PAGE_SHIFT).map_err(|e| e.to_string())?;
+                writeln!(text, "{:#x} {pages}", first << PAGE_SHIFT)
+                    .map_err(|error| error.to_string())?;
             }
             Ok(text)
         }
-        Request::Figure(offered) => firmware.offer_figure(offered).map(|()| String::new()),
+        Request::ReportIcmUsage(enabled) => firmware
+            .set_reports_icm_usage(enabled)
+            .map(|()| String::new()),
         Request::Fault(fault) => firmware.inject(host, fault),
     }
 }
 
-/// The inside of a JSON object.
-fn members(figures: Figures) -> String {
+/// Formats counters as the members of a JSON object, without the braces.
+fn members(counters: Counters) -> String {
     let member = |(name, value)| format!("\"{name}\":{value}");
-    let members: Vec<String> = figures.into_iter().map(member).collect();
+    let members: Vec<String> = counters.into_iter().map(member).collect();
     members.join(",")
 }
 

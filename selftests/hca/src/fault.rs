@@ -17,9 +17,9 @@ pub enum Fault {
     Refuse { command: String, every: NonZeroU64 },
     /// Report an overrun of this CQ, or of the oldest.
     Overrun(Option<u64>),
-    /// Report an error that only a reset cures.
+    /// Report a fatal error, which lasts until the adapter is reset.
     Fatal,
-    /// End every standing fault.
+    /// Clear `Lose`, `Late`, `Limit` and `Refuse`.
     None,
 }
 

@@ -9,8 +9,8 @@ use crate::host::Host;
 use crate::icm::PageMap;
 use crate::pci::Identity;
 
-/// Named figures, in the order in which they are reported.
-pub type Figures = Vec<(&'static str, u64)>;
+/// Named counters, in the order in which they are reported.
+pub type Counters = Vec<(&'static str, u64)>;
 
 pub trait Firmware: Send {
     fn identity(&self) -> &'static Identity;
@@ -21,18 +21,18 @@ pub trait Firmware: Send {
     /// Writes one 32-bit register of BAR 0.
     fn write(&mut self, host: &Host, offset: usize, value: [u8; 4]);
 
-    /// Forgets every object and page. Cumulative figures and standing faults remain.
+    /// Forgets every object and page. Cumulative counters and injected faults remain.
     fn reset(&mut self);
 
-    /// Does whatever has become due while the driver was silent.
+    /// Called periodically, for work that is triggered by time and not by a command.
     fn tick(&mut self, _host: &Host, _now: Instant) {}
 
-    fn figures(&self) -> Figures;
+    fn counters(&self) -> Counters;
 
     /// How many objects of each type the firmware owns.
-    fn objects(&self) -> Figures;
+    fn objects(&self) -> Counters;
 
-    /// Restarts the cumulative figures.
+    /// Zeroes the cumulative counters.
     fn mark(&mut self);
 
     /// The ICM address space, on models that have one.
@@ -40,11 +40,11 @@ pub trait Firmware: Send {
         None
     }
 
-    /// Offers or withholds the firmware's own figure for ICM in use.
-    fn offer_figure(&mut self, _offered: bool) -> Result<(), String> {
+    /// Sets whether the firmware has the register that reports how much ICM it uses.
+    fn set_reports_icm_usage(&mut self, _enabled: bool) -> Result<(), String> {
         Err("only mlx5 firmware has an ICM figure of its own".into())
     }
 
-    /// Applies a fault. Returns what to tell the user, or why the model cannot have it.
+    /// Applies a fault. Returns what to tell the user, or why the model does not support it.
     fn inject(&mut self, host: &Host, fault: Fault) -> Result<String, String>;
 }

@@ -15,10 +15,10 @@ mod query;
 pub use arbel::Arbel;
 pub use connectx3::ConnectX3;
 
-use crate::command::{status_code, Gate, Status};
+use crate::command::{status_code, CommandFilter, Status};
 use crate::fault::Fault;
 use crate::field::{overlay, Field};
-use crate::firmware::{Figures, Firmware};
+use crate::firmware::{Counters, Firmware};
 use crate::host::Host;
 use crate::icm::PageMap;
 use crate::pci::Identity;
@@ -51,7 +51,7 @@ const INTERNAL_ERROR: [u8; 4] = [0, 0, 0, 1];
 const CLASS_INFINIBAND: [u8; 3] = [0x0c, 0x06, 0x00];
 const UAR_AREA_SIZE: u64 = 8 << 20;
 
-/// What one of the two adapters does in its own way.
+/// The differences between the two adapters.
 pub trait Chip: Sync {
     fn identity(&self) -> &'static Identity;
 
@@ -64,7 +64,7 @@ pub trait Chip: Sync {
     fn qp_layout(&self) -> &'static qp::Layout;
 
     /// Reads the context of a new EQ.
-    fn eq(&self, resources: &mut Resources, context: &[u8]) -> Result<eq::Placement, Status>;
+    fn eq(&self, resources: &mut Resources, context: &[u8]) -> Result<eq::EqConfig, Status>;
 }
 
 pub struct Model {
@@ -73,7 +73,7 @@ pub struct Model {
     failed: bool,
     resources: Resources,
     icm: PageMap,
-    gate: Gate,
+    filter: CommandFilter,
 }
 
 impl Model {
@@ -84,15 +84,15 @@ impl Model {
             failed: false,
             resources: Resources::default(),
             icm: PageMap::default(),
-            gate: Gate::default(),
+            filter: CommandFilter::default(),
         }
     }
 
     /// Runs the command in the HCR. The toggle bit of ConnectX-3 stays as the driver wrote it.
-    fn go(&mut self, host: &Host) {
+    fn run_command(&mut self, host: &Host) {
         let code = OPCODE.get(&self.hcr);
         let outcome = Opcode::decode(code).and_then(|opcode| {
-            if !self.gate.admits(code) {
+            if !self.filter.allows(code) {
                 return Err(opcode.refusal());
             }
             let command = Command {
@@ -104,9 +104,10 @@ impl Model {
             };
             self.execute(&command)
         });
-        self.gate.count(&outcome);
+        self.filter.count(&outcome);
 
-        let (status, output) = (status_code(&outcome), outcome.unwrap_or(0));
+        let status = status_code(&outcome);
+        let output = outcome.unwrap_or(0);
         OUTPUT.set(&mut self.hcr, output);
         STATUS.set(&mut self.hcr, status);
         GO.set(&mut self.hcr, 0);
@@ -134,8 +135,9 @@ impl Firmware for Model {
             self.reset();
         }
         overlay(&mut self.hcr, HCR, &value, offset);
+        // The driver writes the control word last, so the rest of the command is in place.
         if offset == HCR + HCR_CONTROL_WORD && GO.is_set(&self.hcr) {
-            self.go(host);
+            self.run_command(host);
         }
     }
 
@@ -146,17 +148,17 @@ impl Firmware for Model {
         self.icm.unmap_all();
     }
 
-    fn figures(&self) -> Figures {
-        [self.icm.figures(), self.gate.figures()].concat()
+    fn counters(&self) -> Counters {
+        [self.icm.counters(), self.filter.counters()].concat()
     }
 
-    fn objects(&self) -> Figures {
+    fn objects(&self) -> Counters {
         self.resources.counts()
     }
 
     fn mark(&mut self) {
         self.icm.mark();
-        self.gate.mark();
+        self.filter.mark();
     }
 
     fn page_map(&self) -> Option<&PageMap> {
@@ -169,9 +171,11 @@ impl Firmware for Model {
                 return Err("only mlx5 firmware decides when pages go back to the host".into());
             }
             Fault::Limit(pages) => self.icm.limit = Some(pages),
-            Fault::Refuse { command, every } => self.gate.refuse(Opcode::NAMES, &command, every)?,
+            Fault::Refuse { command, every } => {
+                self.filter.refuse(Opcode::NAMES, &command, every)?
+            }
             Fault::Overrun(wanted) => {
-                let cqn = self.resources.cqs.victim(wanted)?;
+                let cqn = self.resources.cqs.cq_to_overrun(wanted)?;
                 self.resources.eqs.post(host, Event::overrun(cqn));
                 return Ok(format!("{cqn:#x}\n"));
             }
@@ -179,7 +183,7 @@ impl Firmware for Model {
             Fault::Fatal => self.failed = true,
             Fault::None => {
                 self.icm.limit = None;
-                self.gate.refuse_none();
+                self.filter.refuse_none();
             }
         }
         Ok(String::new())

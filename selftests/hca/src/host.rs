@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What an adapter can do to its machine: read and write memory, and interrupt.
+//! The adapter's access to the guest: DMA and MSI-X interrupts.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -63,8 +63,8 @@ impl Host {
             .map_err(|_| BadAddress)
     }
 
-    /// Writes a queue entry whose last byte hands it to the driver, which may be polling on
-    /// another CPU and so must see that byte last.
+    /// Writes a queue entry whose last byte holds the ownership bit. The driver may be polling on
+    /// another CPU, so that byte is written last, with release ordering.
     pub fn publish(&self, address: u64, entry: &[u8]) -> Result<(), BadAddress> {
         let (owner, body) = entry.split_last().ok_or(BadAddress)?;
         let last = address.checked_add(body.len() as u64).ok_or(BadAddress)?;

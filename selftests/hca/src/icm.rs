@@ -8,7 +8,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::command::Status;
-use crate::firmware::Figures;
+use crate::firmware::Counters;
 use crate::host::{BadAddress, PAGE_SHIFT, PAGE_SIZE};
 
 /// The most pages that any model holds (16 GiB), so that a guest cannot exhaust this process.
@@ -33,11 +33,13 @@ pub struct PageMap {
 }
 
 impl PageMap {
-    /// Maps all the segments, or none if they would pass the limit.
+    /// Maps all the segments, or none if they would exceed the limit.
     pub fn map(&mut self, segments: &[Segment]) -> Result<(), Status> {
-        let total = segments.iter().fold(self.held.len() as u64, |sum, it| {
-            sum.saturating_add(it.pages)
-        });
+        let total = segments
+            .iter()
+            .fold(self.held.len() as u64, |sum, segment| {
+                sum.saturating_add(segment.pages)
+            });
         if total > self.limit.unwrap_or(MAX_PAGES).min(MAX_PAGES) {
             return Err(Status::ExceedsLimit);
         }
@@ -89,10 +91,11 @@ impl PageMap {
 
     pub fn mark(&mut self) {
         self.seen.clear();
-        (self.mapped, self.unmapped) = (0, 0);
+        self.mapped = 0;
+        self.unmapped = 0;
     }
 
-    pub fn figures(&self) -> Figures {
+    pub fn counters(&self) -> Counters {
         vec![
             ("held", self.held.len() as u64),
             ("mapped", self.mapped),
@@ -113,7 +116,7 @@ mod tests {
 
     /// Held, mapped, unmapped and fresh.
     fn counts(map: &PageMap) -> Vec<u64> {
-        map.figures().iter().map(|(_, value)| *value).collect()
+        map.counters().iter().map(|(_, value)| *value).collect()
     }
 
     #[test]
@@ -126,7 +129,7 @@ mod tests {
     }
 
     #[test]
-    fn an_address_is_fresh_once_in_an_epoch() {
+    fn an_address_is_fresh_once_after_each_mark() {
         let mut map = PageMap::default();
         map.map(&[segment(0, 4)]).unwrap();
         map.unmap(0, 4);
@@ -160,7 +163,7 @@ mod tests {
     }
 
     #[test]
-    fn an_absurd_map_is_refused_without_a_limit() {
+    fn an_oversized_map_is_refused_without_a_limit() {
         let refused = PageMap::default().map(&[segment(0, u64::MAX); 2]);
         assert_eq!(refused, Err(Status::ExceedsLimit));
     }

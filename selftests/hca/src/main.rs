@@ -36,7 +36,8 @@ fn model(name: &str) -> Result<Box<dyn Firmware>, String> {
 }
 
 fn options(mut args: impl Iterator<Item = String>) -> Result<(Box<dyn Firmware>, PathBuf), String> {
-    let (mut firmware, mut socket) = (None, None);
+    let mut firmware = None;
+    let mut socket = None;
     while let Some(option) = args.next() {
         let mut value = || args.next().ok_or(format!("{option} needs a value"));
         match option.as_str() {

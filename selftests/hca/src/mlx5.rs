@@ -2,8 +2,8 @@
 
 //! ConnectX-5 with one InfiniBand port, for `mlx5_core` and `mlx5_ib`.
 //!
-//! This file is the register file of BAR 0 and the life of a command. Fields are given by bit
-//! position and width, as in `include/linux/mlx5/mlx5_ifc.h`.
+//! This file is the register file of BAR 0 and the dispatch and completion of commands. Fields are
+//! given by bit position and width, as in `include/linux/mlx5/mlx5_ifc.h`.
 
 mod caps;
 mod commands;
@@ -17,10 +17,10 @@ mod resources;
 
 use std::time::Instant;
 
-use crate::command::{Gate, Status};
+use crate::command::{CommandFilter, Status};
 use crate::fault::Fault;
 use crate::field::{fill, overlay, Field};
-use crate::firmware::{Figures, Firmware};
+use crate::firmware::{Counters, Firmware};
 use crate::host::{Host, PAGE_SIZE};
 use crate::pci::Identity;
 use commands::Progress;
@@ -63,18 +63,19 @@ const UAR_EQ_ARM: u64 = 0x40;
 #[derive(Default)]
 pub struct Model {
     queue_address: [u8; 8],
+    /// Rises with each read, since the driver takes a constant value for hung firmware.
     heartbeat: u64,
     failed: bool,
-    figure_withheld: bool,
+    hides_icm_usage: bool,
     resources: Resources,
     pool: Pool,
     /// Creates that wait for the host to give pages.
     waiting: Vec<Command>,
-    gate: Gate,
+    filter: CommandFilter,
 }
 
 impl Model {
-    fn ring(&mut self, host: &Host, slots: u32) {
+    fn process_doorbell(&mut self, host: &Host, slots: u32) {
         let queue = u64::from_be_bytes(self.queue_address);
         for slot in (0..queue::SLOTS).filter(|slot| slots & (1 << slot) != 0) {
             match Command::fetch(host, queue, slot) {
@@ -87,30 +88,31 @@ impl Model {
     fn accept(&mut self, host: &Host, command: Command) {
         let opcode = Opcode::decode(command.code());
         let succeeded = match opcode {
-            Ok(opcode) if !self.gate.admits(command.code()) => {
+            Ok(opcode) if !self.filter.allows(command.code()) => {
                 self.finish(host, &command, Err(opcode.refusal()));
                 false
             }
             _ => self.run(host, command),
         };
+        // MANAGE_PAGES answers the page request, so the waiting creates can now run or fail.
         if opcode == Ok(Opcode::ManagePages) {
-            let starved = self.pool.answered() || !succeeded;
+            let out_of_pages = self.pool.close_request() || !succeeded;
             for command in std::mem::take(&mut self.waiting) {
-                if starved {
+                if out_of_pages {
                     self.finish(host, &command, Err(Status::NoResources));
                 } else {
                     self.run(host, command);
                 }
             }
-            if starved {
-                // To ask again at once would only spin. The next tick will.
+            if out_of_pages {
+                // An immediate new request would fail too, in a loop. The next tick makes one.
                 return;
             }
         }
         self.tick(host, Instant::now());
     }
 
-    /// Runs a command, or sets it aside until there are pages. Returns false if it failed.
+    /// Runs a command, or queues it until the host gives pages. Returns false if it failed.
     fn run(&mut self, host: &Host, command: Command) -> bool {
         let opcode = Opcode::decode(command.code());
         let outcome = match opcode.and_then(|opcode| self.execute(opcode, &command.input)) {
@@ -127,7 +129,7 @@ impl Model {
     }
 
     fn finish(&mut self, host: &Host, command: &Command, outcome: Result<Vec<u8>, Status>) {
-        self.gate.count(&outcome);
+        self.filter.count(&outcome);
         if command.complete(host, outcome).is_err() {
             eprintln!("rdmastress-hca: a reply lies outside guest memory");
         }
@@ -166,11 +168,14 @@ impl Firmware for Model {
 
     fn write(&mut self, host: &Host, offset: usize, value: [u8; 4]) {
         overlay(&mut self.queue_address, QUEUE_ADDRESS_HIGH, &value, offset);
-        let (page, register) = (offset as u64 / PAGE_SIZE, offset as u64 % PAGE_SIZE);
+        let page = offset as u64 / PAGE_SIZE;
+        let register = offset as u64 % PAGE_SIZE;
         match offset {
             // A new command queue means a new driver, and ends a fatal error.
             QUEUE_ADDRESS_LOW => self.reset(),
-            COMMAND_DOORBELL if !self.failed => self.ring(host, u32::from_be_bytes(value)),
+            COMMAND_DOORBELL if !self.failed => {
+                self.process_doorbell(host, u32::from_be_bytes(value))
+            }
             _ if page >= FIRST_UAR && register == UAR_EQ_ARM => self.resources.arm(host, &value),
             _ => {}
         }
@@ -191,21 +196,21 @@ impl Firmware for Model {
         }
     }
 
-    fn figures(&self) -> Figures {
-        [self.pool.figures(), self.gate.figures()].concat()
+    fn counters(&self) -> Counters {
+        [self.pool.counters(), self.filter.counters()].concat()
     }
 
-    fn objects(&self) -> Figures {
+    fn objects(&self) -> Counters {
         self.resources.counts()
     }
 
     fn mark(&mut self) {
         self.pool.mark();
-        self.gate.mark();
+        self.filter.mark();
     }
 
-    fn offer_figure(&mut self, offered: bool) -> Result<(), String> {
-        self.figure_withheld = !offered;
+    fn set_reports_icm_usage(&mut self, enabled: bool) -> Result<(), String> {
+        self.hides_icm_usage = !enabled;
         Ok(())
     }
 
@@ -214,20 +219,22 @@ impl Firmware for Model {
             Fault::Lose(bytes) => self.pool.faults.lose = bytes,
             Fault::Late(delay) => self.pool.faults.late = delay,
             Fault::Limit(pages) => self.pool.faults.limit = Some(pages),
-            Fault::Refuse { command, every } => self.gate.refuse(Opcode::NAMES, &command, every)?,
+            Fault::Refuse { command, every } => {
+                self.filter.refuse(Opcode::NAMES, &command, every)?
+            }
             Fault::Overrun(wanted) => {
-                let cqn = self.resources.overrun_victim(wanted)?;
+                let cqn = self.resources.cq_to_overrun(wanted)?;
                 self.resources.post(host, Event::overrun(cqn));
                 return Ok(format!("{cqn:#x}\n"));
             }
-            // The driver will take its memory back without asking, so let go of it now.
+            // After a fatal error the driver frees its pages without MANAGE_PAGES, so drop them.
             Fault::Fatal => {
                 self.reset();
                 self.failed = true;
             }
             Fault::None => {
                 self.pool.faults = pages::Faults::default();
-                self.gate.refuse_none();
+                self.filter.refuse_none();
             }
         }
         self.tick(host, Instant::now());

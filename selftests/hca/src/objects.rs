@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use crate::command::Status;
 
 pub struct Table<T> {
-    /// Each object with its rank in the order of creation.
+    /// Each object with its sequence number, which gives the order of creation.
     live: BTreeMap<u64, (u64, T)>,
     created: u64,
 }
@@ -46,13 +46,13 @@ impl<T> Table<T> {
         self.live.len() as u64
     }
 
-    /// The CQ that an overrun should strike: `wanted` if it exists, and by default the oldest.
-    pub fn victim(&self, wanted: Option<u64>) -> Result<u64, String> {
+    /// The CQ for which to report an overrun: `wanted` if it exists, and by default the oldest.
+    pub fn cq_to_overrun(&self, wanted: Option<u64>) -> Result<u64, String> {
         match wanted {
             Some(number) if self.live.contains_key(&number) => Ok(number),
             Some(number) => Err(format!("there is no CQ {number:#x}")),
             None => {
-                let oldest = self.live.iter().min_by_key(|(_, (rank, _))| rank);
+                let oldest = self.live.iter().min_by_key(|(_, (sequence, _))| sequence);
                 Ok(*oldest.ok_or("there is no CQ: is the driver bound?")?.0)
             }
         }
@@ -64,14 +64,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_default_victim_is_the_oldest_and_not_the_lowest() {
+    fn the_default_choice_is_the_oldest_and_not_the_lowest() {
         let mut table = Table::default();
         for number in [7, 9, 3] {
             table.insert(number, ());
         }
         table.remove(7).unwrap();
-        assert_eq!(table.victim(None), Ok(9));
-        assert_eq!(table.victim(Some(3)), Ok(3));
-        assert!(table.victim(Some(7)).is_err());
+        assert_eq!(table.cq_to_overrun(None), Ok(9));
+        assert_eq!(table.cq_to_overrun(Some(3)), Ok(3));
+        assert!(table.cq_to_overrun(Some(7)).is_err());
     }
 }

@@ -37,7 +37,7 @@ const END_OF_LIST: u8 = 0;
 const EXPRESS_V2_ENDPOINT: u16 = 0x02;
 const LINK_2_5_GT_X8: u16 = 0x81;
 
-/// What tells one adapter from another on the bus.
+/// The parts of configuration space that differ between the adapters.
 pub struct Identity {
     /// The model's name, as given to `--model`.
     pub name: &'static str,

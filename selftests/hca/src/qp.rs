@@ -65,7 +65,8 @@ pub struct Qp {
 }
 
 impl Qp {
-    /// Makes a transition, taking from `given` what it requires and what `mask` names.
+    /// Makes a transition, and copies from the context `given` the attributes that the transition
+    /// requires and the optional ones that `mask` selects.
     pub fn modify(
         &mut self,
         layout: &Layout,
@@ -91,6 +92,7 @@ impl Qp {
             ToError => {}
             ResetToInit => self.context = given.iter().copied().take(layout.size).collect(),
             InitToRtr => {
+                // This transition requires the RNR timer, which later ones may change.
                 self.copy(layout.responder, given);
                 self.copy_optional(layout, mask | optional::RNR_TIMER, given);
             }

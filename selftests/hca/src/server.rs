@@ -35,7 +35,7 @@ struct Function {
     window: Window,
 }
 
-/// The function, shared between the socket and the clock.
+/// The function, shared between the socket thread and the timer thread.
 #[derive(Clone)]
 struct Shared(Arc<Mutex<Function>>);
 
@@ -140,9 +140,10 @@ fn region(identity: &Identity, index: u32) -> ServerRegion {
         VFIO_PCI_CONFIG_REGION_INDEX => pci::CONFIG_SIZE as u64,
         _ => 0,
     };
-    let flags = match size {
-        0 => 0,
-        _ => VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE,
+    let flags = if size == 0 {
+        0
+    } else {
+        VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE
     };
     ServerRegion {
         region_info: vfio_region_info {
@@ -169,7 +170,7 @@ fn interrupts(index: u32) -> IrqInfo {
     }
 }
 
-/// Listens on `socket`, and serves the first client until it leaves.
+/// Listens on `socket`, and serves the first client until it disconnects.
 pub fn serve(firmware: Box<dyn Firmware>, socket: &Path) -> Result<(), vfio_user::Error> {
     let identity = firmware.identity();
     let regions = (0..VFIO_PCI_NUM_REGIONS).map(|index| region(identity, index));
@@ -182,10 +183,10 @@ pub fn serve(firmware: Box<dyn Firmware>, socket: &Path) -> Result<(), vfio_user
         config: Config::new(identity),
         window: Window::default(),
     })));
-    let clock = shared.clone();
+    let timer = shared.clone();
     thread::spawn(move || loop {
         thread::sleep(TICK);
-        let Function { firmware, host, .. } = &mut *clock.lock();
+        let Function { firmware, host, .. } = &mut *timer.lock();
         firmware.tick(host, Instant::now());
     });
     server.run(&mut shared)

@@ -13,7 +13,7 @@ pub enum Request {
     Stat,
     Mark,
     Pages,
-    Figure(bool),
+    ReportIcmUsage(bool),
     Fault(Fault),
 }
 
@@ -26,8 +26,8 @@ impl FromStr for Request {
             ["stat"] => return Ok(Self::Stat),
             ["mark"] => return Ok(Self::Mark),
             ["pages"] => return Ok(Self::Pages),
-            ["figure", "on"] => return Ok(Self::Figure(true)),
-            ["figure", "off"] => return Ok(Self::Figure(false)),
+            ["figure", "on"] => return Ok(Self::ReportIcmUsage(true)),
+            ["figure", "off"] => return Ok(Self::ReportIcmUsage(false)),
             ["fault", "lose", bytes] => Fault::Lose(number(bytes)?),
             ["fault", "late", delay] => Fault::Late(Duration::from_millis(number(delay)?)),
             ["fault", "limit", pages] => Fault::Limit(number(pages)?),

@@ -3,7 +3,7 @@
 //! InfiniHost III Ex (Arbel) in mem-free mode, for `ib_mthca`.
 
 use super::commands::Resources;
-use super::eq::{Ownership, Placement, CONTEXT_INTERRUPT, CONTEXT_LOG_ENTRIES};
+use super::eq::{EqConfig, Ownership, CONTEXT_INTERRUPT, CONTEXT_LOG_ENTRIES};
 use super::query::{cap, fw, LOG_GIDS, LOG_PKEYS, WIDTHS_1X_4X};
 use super::{Chip, CLASS_INFINIBAND, MSIX_PENDING, MSIX_TABLE, UAR_AREA_SIZE};
 use crate::command::Status;
@@ -21,7 +21,7 @@ const IDENTITY: Identity = Identity {
     msix_pending: MSIX_PENDING,
 };
 
-// Doorbells in BAR 0, which the model has no need to hear.
+// Doorbells in BAR 0, which the model ignores.
 const EQ_ARM: u64 = 0x82000;
 const EQ_CONSUMER_INDEXES: u64 = 0x83000;
 
@@ -128,13 +128,14 @@ impl Chip for Arbel {
     }
 
     /// The ring is a memory region. A key is the region's index, rotated left by a byte.
-    fn eq(&self, resources: &mut Resources, context: &[u8]) -> Result<Placement, Status> {
+    fn eq(&self, resources: &mut Resources, context: &[u8]) -> Result<EqConfig, Status> {
         let index = (EQ_LKEY.get(context) as u32).rotate_right(8);
+        // The driver numbers a region by only the bits that index its table; see mthca_mr_alloc().
         let above_table = u32::MAX.checked_shl(resources.log_mpts as u32).unwrap_or(0);
         let vector = CONTEXT_INTERRUPT
             .get(context)
             .checked_sub(FIRST_MSIX_INTERRUPT);
-        Ok(Placement {
+        Ok(EqConfig {
             translations: *resources.mpts.get((index & !above_table).into())?,
             log_entries: CONTEXT_LOG_ENTRIES.get(context),
             vector: vector.ok_or(Status::BadParameter)?,

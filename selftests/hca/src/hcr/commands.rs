@@ -7,7 +7,7 @@ use super::opcode::Opcode;
 use super::{query, Model};
 use crate::command::Status;
 use crate::field::{build, put, tail, Field};
-use crate::firmware::Figures;
+use crate::firmware::Counters;
 use crate::host::{Host, PAGE_SHIFT};
 use crate::icm::Segment;
 use crate::mad;
@@ -93,7 +93,7 @@ pub struct Resources {
 }
 
 impl Resources {
-    pub fn counts(&self) -> Figures {
+    pub fn counts(&self) -> Counters {
         vec![
             ("cq", self.cqs.count()),
             ("qp", self.qps.count()),
@@ -109,7 +109,8 @@ impl Model {
     pub(super) fn execute(&mut self, command: &Command<'_>) -> Result<u64, Status> {
         use Opcode::*;
 
-        let (owned, number) = (&mut self.resources, command.number());
+        let resources = &mut self.resources;
+        let number = command.number();
         match command.opcode {
             QueryFw => command.reply(&query::firmware(self.chip))?,
             QueryDevCap => command.reply(&query::limits(self.chip))?,
@@ -124,10 +125,10 @@ impl Model {
             SetIcmSize => return Ok(AUXILIARY_PAGES),
             InitHca => {
                 let profile = command.mailbox()?;
-                owned.log_mpts = INIT_HCA_LOG_MPTS.get(&profile);
-                owned.mtt_base = INIT_HCA_MTT_BASE.get(&profile);
+                resources.log_mpts = INIT_HCA_LOG_MPTS.get(&profile);
+                resources.mtt_base = INIT_HCA_MTT_BASE.get(&profile);
             }
-            CloseHca => *owned = Resources::default(),
+            CloseHca => *resources = Resources::default(),
             // The model needs no memory of its own and has no ports to set up.
             MapFa | UnmapFa | MapIcmAux | UnmapIcmAux | RunFw | ModStatCfg | InitPort
             | ClosePort | SetPort | ConfSpecialQp | SyncTpt | Nop => {}
@@ -140,33 +141,33 @@ impl Model {
 
             Sw2HwMpt => {
                 let translations = MPT_MTT_ADDRESS.get(&command.mailbox()?);
-                owned.mpts.insert(number, translations);
+                resources.mpts.insert(number, translations);
             }
-            Hw2SwMpt => _ = owned.mpts.remove(number)?,
+            Hw2SwMpt => _ = resources.mpts.remove(number)?,
 
             Sw2HwEq => {
-                let placement = self.chip.eq(owned, &command.mailbox()?)?;
-                owned
+                let config = self.chip.eq(resources, &command.mailbox()?)?;
+                resources
                     .eqs
-                    .create(command.host, &self.icm, number, placement)?;
+                    .create(command.host, &self.icm, number, config)?;
             }
-            Hw2SwEq => owned.eqs.destroy(number)?,
-            MapEq => owned.eqs.route(command.modifier, command.input)?,
+            Hw2SwEq => resources.eqs.destroy(number)?,
+            MapEq => resources.eqs.route(command.modifier, command.input)?,
 
-            Sw2HwCq => owned.cqs.insert(number, ()),
-            ModifyCq => _ = owned.cqs.get(number)?,
-            Hw2SwCq => owned.cqs.remove(number)?,
+            Sw2HwCq => resources.cqs.insert(number, ()),
+            ModifyCq => _ = resources.cqs.get(number)?,
+            Hw2SwCq => resources.cqs.remove(number)?,
 
-            Sw2HwSrq => owned.srqs.insert(number, 0),
-            ArmSrq => *owned.srqs.get(number)? = command.input,
+            Sw2HwSrq => resources.srqs.insert(number, 0),
+            ArmSrq => *resources.srqs.get(number)? = command.input,
             QuerySrq => {
-                let limit = *owned.srqs.get(number)?;
+                let limit = *resources.srqs.get(number)?;
                 command.reply(&build(SRQ_CONTEXT_SIZE, &[(SRQ_LIMIT, limit)]))?;
             }
-            Hw2SwSrq => _ = owned.srqs.remove(number)?,
+            Hw2SwSrq => _ = resources.srqs.remove(number)?,
 
             Rst2InitQp => {
-                owned.qps.insert(number, Qp::default());
+                resources.qps.insert(number, Qp::default());
                 self.modify_qp(command, Transition::ResetToInit)?;
             }
             Init2InitQp => self.modify_qp(command, Transition::InitToInit)?,
@@ -178,9 +179,9 @@ impl Model {
             Sqd2RtsQp => self.modify_qp(command, Transition::SqdToRts)?,
             ToErrQp => self.modify_qp(command, Transition::ToError)?,
             // This is also sent for QPs that never left RESET, so a missing one is no error.
-            ToRstQp => _ = owned.qps.remove(number),
+            ToRstQp => _ = resources.qps.remove(number),
             QueryQp => {
-                let context = owned.qps.get(number)?.context(self.chip.qp_layout());
+                let context = resources.qps.get(number)?.context(self.chip.qp_layout());
                 let mut reply = [0; QP_MAILBOX_SIZE];
                 put(&mut reply, QP_CONTEXT, &context);
                 command.reply(&reply)?;

@@ -3,7 +3,7 @@
 //! ConnectX-3 with two InfiniBand ports, for `mlx4_core` and `mlx4_ib`.
 
 use super::commands::Resources;
-use super::eq::{Ownership, Placement, CONTEXT_INTERRUPT, CONTEXT_LOG_ENTRIES};
+use super::eq::{EqConfig, Ownership, CONTEXT_INTERRUPT, CONTEXT_LOG_ENTRIES};
 use super::query::{cap, fw};
 use super::{Chip, CLASS_INFINIBAND, MSIX_PENDING, MSIX_TABLE, UAR_AREA_SIZE};
 use crate::command::Status;
@@ -130,9 +130,9 @@ impl Chip for ConnectX3 {
         &QP
     }
 
-    fn eq(&self, resources: &mut Resources, context: &[u8]) -> Result<Placement, Status> {
+    fn eq(&self, resources: &mut Resources, context: &[u8]) -> Result<EqConfig, Status> {
         let translations = resources.mtt_base.checked_add(EQ_MTT_OFFSET.get(context));
-        Ok(Placement {
+        Ok(EqConfig {
             translations: translations.ok_or(Status::BadParameter)?,
             log_entries: CONTEXT_LOG_ENTRIES.get(context),
             vector: CONTEXT_INTERRUPT.get(context),

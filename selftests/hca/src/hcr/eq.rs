@@ -59,12 +59,13 @@ impl Event {
 pub enum Ownership {
     /// Always 0. The driver sets it again once it has read the entry.
     Cleared,
-    /// The parity of the lap, from 0. The firmware sets every bit of a new ring.
+    /// 0 on the first pass through the ring, and inverted at each wrap. The firmware sets the bit
+    /// in every entry of a new ring.
     Alternating,
 }
 
-/// Where a queue is and how it signals.
-pub struct Placement {
+/// An EQ's location, size and interrupt, from its context.
+pub struct EqConfig {
     /// The ICM address of the translations of the ring's 4 KiB pages.
     pub translations: u64,
     pub log_entries: u64,
@@ -73,25 +74,25 @@ pub struct Placement {
 }
 
 struct Queue {
-    placement: Placement,
+    config: EqConfig,
     pages: Vec<u64>,
     produced: u64,
-    /// A bit for each type of event that comes here.
+    /// A bit for each event type that MAP_EQ has routed to this queue.
     types: u64,
 }
 
 impl Queue {
     fn push(&mut self, host: &Host, Event(mut entry): Event) -> Option<()> {
-        let lap = self.produced >> self.placement.log_entries;
-        let index = (self.produced ^ (lap << self.placement.log_entries)) as usize;
+        let wraps = self.produced >> self.config.log_entries;
+        let index = (self.produced ^ (wraps << self.config.log_entries)) as usize;
         let page = self.pages.get(index / ENTRIES_PER_PAGE)?;
         let offset = (index % ENTRIES_PER_PAGE).checked_mul(ENTRY_SIZE)?;
-        if self.placement.ownership == Ownership::Alternating {
-            OWNER.set(&mut entry, lap);
+        if self.config.ownership == Ownership::Alternating {
+            OWNER.set(&mut entry, wraps);
         }
         host.publish(page | offset as u64, &entry).ok()?;
         self.produced = self.produced.wrapping_add(1);
-        host.interrupt(self.placement.vector);
+        host.interrupt(self.config.vector);
         Some(())
     }
 }
@@ -105,29 +106,29 @@ impl EventQueues {
         host: &Host,
         icm: &PageMap,
         number: u64,
-        placement: Placement,
+        config: EqConfig,
     ) -> Result<(), Status> {
-        if placement.log_entries > MAX_LOG_ENTRIES {
+        if config.log_entries > MAX_LOG_ENTRIES {
             return Err(Status::ExceedsLimit);
         }
         // The driver has written the translations straight into ICM.
-        let length = (1usize << placement.log_entries).div_ceil(ENTRIES_PER_PAGE);
+        let length = (1usize << config.log_entries).div_ceil(ENTRIES_PER_PAGE);
         let mut pages = Vec::with_capacity(length);
-        for address in (placement.translations..u64::MAX)
+        for address in (config.translations..u64::MAX)
             .step_by(MTT_SIZE)
             .take(length)
         {
             let translation = host.read(icm.translate(address)?, MTT_SIZE)?;
             pages.push(MTT_PAGE.get(&translation) << PAGE_SHIFT);
         }
-        if placement.ownership == Ownership::Alternating {
+        if config.ownership == Ownership::Alternating {
             let empty = build(ENTRY_SIZE, &[(OWNER, 1)]).repeat(ENTRIES_PER_PAGE);
             for page in &pages {
                 host.write(*page, &empty)?;
             }
         }
         let queue = Queue {
-            placement,
+            config,
             pages,
             produced: 0,
             types: 0,
@@ -151,7 +152,7 @@ impl EventQueues {
         Ok(())
     }
 
-    /// Delivers an event, if a queue wants it.
+    /// Delivers an event, if its type is routed to a queue.
     pub fn post(&mut self, host: &Host, event: Event) {
         let bit = 1 << TYPE.get(&event.0);
         if let Some(queue) = self.0.values().find(|queue| queue.types & bit != 0) {

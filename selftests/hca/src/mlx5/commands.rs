@@ -54,7 +54,7 @@ pub enum Progress {
 }
 
 /// An output with `body` at byte `offset`.
-fn placed(offset: usize, body: &[u8]) -> Vec<u8> {
+fn output_with(offset: usize, body: &[u8]) -> Vec<u8> {
     [&vec![0; offset], body].concat()
 }
 
@@ -66,26 +66,27 @@ impl Model {
     pub(super) fn execute(&mut self, opcode: Opcode, input: &[u8]) -> Result<Progress, Status> {
         use Opcode::*;
 
-        let (owned, pool) = (&mut self.resources, &mut self.pool);
+        let resources = &mut self.resources;
+        let pool = &mut self.pool;
         let number = NUMBER.get(input);
         let created = match opcode {
-            AllocPd => owned.pds.create(pool, (), 0)?,
-            AllocUar => owned.uars.create(pool, (), 0)?,
-            AllocXrcd => owned.xrcds.create(pool, (), 0)?,
-            // The driver makes one for itself, and keeps its number among those of the RMPs.
-            CreateXrcSrq => owned.rmps.create(pool, vec![0; RMP_CONTEXT_SIZE], 0)?,
-            CreateEq => owned.eqs.create(pool, Eq::new(input)?, 0)?,
-            CreateQp => owned.qps.create(pool, Qp::default(), 0)?,
+            AllocPd => resources.pds.create(pool, (), 0)?,
+            AllocUar => resources.uars.create(pool, (), 0)?,
+            AllocXrcd => resources.xrcds.create(pool, (), 0)?,
+            // The driver creates one for its own use, and looks it up in the same table as RMPs.
+            CreateXrcSrq => resources.rmps.create(pool, vec![0; RMP_CONTEXT_SIZE], 0)?,
+            CreateEq => resources.eqs.create(pool, Eq::new(input)?, 0)?,
+            CreateQp => resources.qps.create(pool, Qp::default(), 0)?,
             CreateCq => {
                 let context = context(input, HEADER_SIZE, CQ_CONTEXT_SIZE);
-                owned.cqs.create(pool, context, 0)?
+                resources.cqs.create(pool, context, 0)?
             }
             CreateRmp => {
                 let context = context(input, RMP_CONTEXT, RMP_CONTEXT_SIZE);
                 if RMP_LOG_WQE_SIZE.get(&context) > caps::LOG_RECEIVE_WQE_SIZE {
                     return Err(Status::BadParameter);
                 }
-                owned.rmps.create(pool, context, 0)?
+                resources.rmps.create(pool, context, 0)?
             }
             CreateMkey => {
                 let translations = MKEY_TRANSLATIONS.get(input);
@@ -93,48 +94,59 @@ impl Model {
                     return Err(Status::BadParameter);
                 }
                 let bytes = translations.saturating_mul(TRANSLATION_SIZE);
-                owned.mkeys.create(pool, (), bytes)?
+                resources.mkeys.create(pool, (), bytes)?
             }
-            _ => return self.at_once(opcode, number, input).map(Progress::Done),
+            _ => {
+                return self
+                    .execute_without_pages(opcode, number, input)
+                    .map(Progress::Done)
+            }
         };
         match created {
             Some(number) => Ok(Progress::Done(build(HEADER_SIZE, &[(NUMBER, number)]))),
-            None if owned.can_request_pages() => Ok(Progress::NeedsPages),
+            None if resources.can_request_pages() => Ok(Progress::NeedsPages),
+            // No EQ takes page requests yet, so a waiting create would never be resumed.
             None => {
-                pool.answered();
+                pool.close_request();
                 Err(Status::NoResources)
             }
         }
     }
 
     /// Runs a command that cannot need pages.
-    fn at_once(&mut self, opcode: Opcode, number: u64, input: &[u8]) -> Result<Vec<u8>, Status> {
+    fn execute_without_pages(
+        &mut self,
+        opcode: Opcode,
+        number: u64,
+        input: &[u8],
+    ) -> Result<Vec<u8>, Status> {
         use Opcode::*;
 
-        let (owned, pool) = (&mut self.resources, &mut self.pool);
+        let resources = &mut self.resources;
+        let pool = &mut self.pool;
         match opcode {
             InitHca => pool.start(),
             TeardownHca => {
                 pool.stop();
-                *owned = Resources::default();
+                *resources = Resources::default();
             }
-            // These need no answer, or one of zeros.
+            // The output of these is empty or all zero.
             EnableHca | DisableHca | SetHcaCap | SetIssi | Nop => {}
             QueryAdapter | QueryVnicEnv | QueryVportCounter => {}
             ModifyHcaVportContext => {
                 let context = tail(input, HEADER_SIZE);
-                owned.port_capabilities = port::modify(owned.port_capabilities, context);
+                resources.port_capabilities = port::modify(resources.port_capabilities, context);
             }
             ManagePages => return self.manage_pages(input),
 
-            DeallocPd => owned.pds.destroy(pool, number)?,
-            DeallocUar => owned.uars.destroy(pool, number)?,
-            DeallocXrcd => owned.xrcds.destroy(pool, number)?,
-            DestroyEq => owned.eqs.destroy(pool, number)?,
-            DestroyQp => owned.qps.destroy(pool, number)?,
-            DestroyCq => owned.cqs.destroy(pool, number)?,
-            DestroyRmp | DestroyXrcSrq => owned.rmps.destroy(pool, number)?,
-            DestroyMkey => owned.mkeys.destroy(pool, number)?,
+            DeallocPd => resources.pds.destroy(pool, number)?,
+            DeallocUar => resources.uars.destroy(pool, number)?,
+            DeallocXrcd => resources.xrcds.destroy(pool, number)?,
+            DestroyEq => resources.eqs.destroy(pool, number)?,
+            DestroyQp => resources.qps.destroy(pool, number)?,
+            DestroyCq => resources.cqs.destroy(pool, number)?,
+            DestroyRmp | DestroyXrcSrq => resources.rmps.destroy(pool, number)?,
+            DestroyMkey => resources.mkeys.destroy(pool, number)?,
 
             Rst2InitQp => self.modify_qp(input, Transition::ResetToInit)?,
             Init2InitQp => self.modify_qp(input, Transition::InitToInit)?,
@@ -145,7 +157,7 @@ impl Model {
             ToRstQp => self.modify_qp(input, Transition::ToReset)?,
             ModifyRmp => {
                 let limit = RMP_LIMIT.get(tail(input, RMP_CONTEXT));
-                RMP_LIMIT.set(owned.rmps.get(number)?, limit);
+                RMP_LIMIT.set(resources.rmps.get(number)?, limit);
             }
             _ => return self.query(opcode, number, input),
         }
@@ -155,8 +167,9 @@ impl Model {
     fn query(&mut self, opcode: Opcode, number: u64, input: &[u8]) -> Result<Vec<u8>, Status> {
         use Opcode::*;
 
-        let (owned, mode) = (&mut self.resources, MODE.get(input));
-        let icm = (!self.figure_withheld).then(|| self.pool.in_use());
+        let resources = &mut self.resources;
+        let mode = MODE.get(input);
+        let icm = (!self.hides_icm_usage).then(|| self.pool.in_use());
         Ok(match opcode {
             QueryIssi => build(ISSI_OUTPUT_SIZE, &[(SUPPORTS_ISSI_1, 1)]),
             QueryPages => match mode {
@@ -165,30 +178,36 @@ impl Model {
                 _ => return Err(Status::BadParameter),
             },
             QueryHcaCap if GENERAL_CAPS.contains(&mode) => {
-                placed(HEADER_SIZE, &caps::general(icm.is_some()))
+                output_with(HEADER_SIZE, &caps::general(icm.is_some()))
             }
             QueryHcaCap => Vec::new(),
-            QueryHcaVportContext => placed(HEADER_SIZE, &port::context(owned.port_capabilities)),
+            QueryHcaVportContext => {
+                output_with(HEADER_SIZE, &port::context(resources.port_capabilities))
+            }
             QueryHcaVportGid => {
-                let mut output = placed(HEADER_SIZE, &port::gid(TABLE_INDEX.get(input)));
+                let mut output = output_with(HEADER_SIZE, &port::gid(TABLE_INDEX.get(input)));
                 GID_COUNT.set(&mut output, 1);
                 output
             }
-            QueryHcaVportPkey => placed(HEADER_SIZE, &port::pkey(TABLE_INDEX.get(input))),
-            AccessReg => placed(HEADER_SIZE, &port::register(REGISTER_ID.get(input), icm)?),
+            QueryHcaVportPkey => output_with(HEADER_SIZE, &port::pkey(TABLE_INDEX.get(input))),
+            AccessReg => output_with(HEADER_SIZE, &port::register(REGISTER_ID.get(input), icm)?),
             MadIfc => {
                 let request = tail(input, HEADER_SIZE);
-                placed(HEADER_SIZE, &mad::respond(&IDENTITY, port::PORT, request))
+                output_with(HEADER_SIZE, &mad::respond(&IDENTITY, port::PORT, request))
             }
-            QueryCq => placed(HEADER_SIZE, owned.cqs.get(number)?),
-            QueryQp => placed(QP_CONTEXT, &owned.qps.get(number)?.context(&qpc::LAYOUT)),
-            QueryRmp => placed(RMP_CONTEXT, owned.rmps.get(number)?),
+            QueryCq => output_with(HEADER_SIZE, resources.cqs.get(number)?),
+            QueryQp => output_with(
+                QP_CONTEXT,
+                &resources.qps.get(number)?.context(&qpc::LAYOUT),
+            ),
+            QueryRmp => output_with(RMP_CONTEXT, resources.rmps.get(number)?),
             _ => return Err(Status::BadOpcode),
         })
     }
 
     fn modify_qp(&mut self, input: &[u8], transition: Transition) -> Result<(), Status> {
-        let (mask, given) = (QP_OPTIONAL_MASK.get(input), tail(input, QP_CONTEXT));
+        let mask = QP_OPTIONAL_MASK.get(input);
+        let given = tail(input, QP_CONTEXT);
         let qp = self.resources.qps.get(NUMBER.get(input))?;
         qp.modify(&qpc::LAYOUT, transition, mask, given)
     }

@@ -93,7 +93,7 @@ impl Eq {
             consumed: 0,
             armed: false,
         };
-        // The last entry of any lap lies in the last page.
+        // This index is masked to the ring's last entry, so it checks that there are enough pages.
         eq.address(u64::MAX).ok_or(Status::BadParameter)?;
         Ok(eq)
     }
@@ -110,11 +110,10 @@ impl Eq {
     }
 
     pub fn push(&mut self, host: &Host, Event(mut entry): Event) {
+        // The owner bit is inverted at each wrap of the ring.
         OWNER.set(&mut entry, self.produced >> self.log_entries);
-        match self
-            .address(self.produced)
-            .map(|at| host.publish(at, &entry))
-        {
+        let slot = self.address(self.produced);
+        match slot.map(|address| host.publish(address, &entry)) {
             Some(Ok(())) => self.produced = self.produced.wrapping_add(1),
             _ => eprintln!("rdmastress-hca: an event queue lies outside guest memory"),
         }

@@ -2,14 +2,14 @@
 
 //! The record of ICM on mlx5: anonymous pages that the firmware asks for and gives back.
 //!
-//! Objects are charged in bytes. The firmware aims to hold its start-up pages and as many whole
-//! steps beyond them as the charges need, so once it has settled, what it holds depends only on
-//! what exists.
+//! Objects are charged in bytes. The firmware's target is its start-up pages, plus as many
+//! multiples of `STEP_PAGES` as the charges need. Once all page requests are answered, the pages
+//! held therefore depend only on the live objects.
 
 use std::time::{Duration, Instant};
 
 use crate::command::Status;
-use crate::firmware::Figures;
+use crate::firmware::Counters;
 use crate::host::PAGE_SIZE;
 use crate::icm::MAX_PAGES;
 
@@ -24,7 +24,7 @@ const STEP_PAGES: u64 = 64;
 pub struct Faults {
     /// Bytes that stay charged when an object is destroyed.
     pub lose: u64,
-    /// How long no object must come or go before pages are offered back.
+    /// How long after the last create or destroy pages are offered back.
     pub late: Duration,
     pub limit: Option<u64>,
 }
@@ -41,9 +41,9 @@ pub struct Pool {
     /// Bytes that the waiting creates want.
     wanted: u64,
     /// Whether the driver has yet to answer a request. There is one at a time.
-    asking: bool,
-    host_is_short: bool,
-    /// Since when no object has come or gone. Unknown until the clock is next seen.
+    request_pending: bool,
+    host_out_of_memory: bool,
+    /// The time of the last create or destroy. Those clear it, and the next `request` sets it.
     idle_since: Option<Instant>,
     given: u64,
     returned: u64,
@@ -64,7 +64,7 @@ impl Pool {
         bytes.div_ceil(PAGE_SIZE).saturating_add(OWN_PAGES)
     }
 
-    /// The firmware's own figure: the pages in use, which are fewer than those held.
+    /// The pages in use, as the firmware reports them. It holds more than it uses.
     pub fn in_use(&self) -> u64 {
         if self.running {
             self.need(0)
@@ -73,7 +73,7 @@ impl Pool {
         }
     }
 
-    /// The pages that the firmware would like to hold.
+    /// The pages that the firmware will hold once its requests are answered.
     fn target(&self) -> u64 {
         if !self.running {
             return 0;
@@ -102,7 +102,7 @@ impl Pool {
         Ok(true)
     }
 
-    pub fn refund(&mut self, bytes: u64) {
+    pub fn uncharge(&mut self, bytes: u64) {
         self.charged = self.charged.saturating_sub(bytes);
         self.lost = self.lost.saturating_add(self.faults.lose);
         self.idle_since = None;
@@ -111,18 +111,19 @@ impl Pool {
     /// How many pages to ask for now, or to offer if negative.
     pub fn request(&mut self, now: Instant) -> Option<i64> {
         let idle = now.duration_since(*self.idle_since.get_or_insert(now));
-        if self.asking || !self.running {
+        if self.request_pending || !self.running {
             return None;
         }
         let change = (self.target() as i64).saturating_sub(self.held() as i64);
-        // Waiting creates are tried again only on an answer, so for them ask even for nothing new.
+        // Waiting creates are retried only when a request is answered, so while there are any,
+        // request at least one page.
         let change = match change {
             ..=0 if self.wanted != 0 => 1,
             ..0 if idle < self.faults.late => 0,
             change => change,
         };
-        self.asking = change != 0;
-        self.asking.then_some(change)
+        self.request_pending = change != 0;
+        self.request_pending.then_some(change)
     }
 
     pub fn give(&mut self, pages: Vec<u64>) -> Result<(), Status> {
@@ -137,7 +138,7 @@ impl Pool {
 
     /// The host has no memory for the pages that were asked for.
     pub fn cannot_give(&mut self) {
-        self.host_is_short = true;
+        self.host_out_of_memory = true;
     }
 
     /// Hands back at most `count` pages: fewer if some have come into use since they were offered.
@@ -150,9 +151,10 @@ impl Pool {
 
     /// Closes the open request; the waiting creates must ask again. Returns whether the host said
     /// that it had no memory.
-    pub fn answered(&mut self) -> bool {
-        (self.asking, self.wanted) = (false, 0);
-        std::mem::take(&mut self.host_is_short)
+    pub fn close_request(&mut self) -> bool {
+        self.request_pending = false;
+        self.wanted = 0;
+        std::mem::take(&mut self.host_out_of_memory)
     }
 
     pub fn start(&mut self) {
@@ -162,8 +164,9 @@ impl Pool {
     /// After this every page can be taken, the lost ones too.
     pub fn stop(&mut self) {
         self.running = false;
-        (self.charged, self.lost) = (0, 0);
-        self.answered();
+        self.charged = 0;
+        self.lost = 0;
+        self.close_request();
     }
 
     pub fn reset(&mut self) {
@@ -172,10 +175,11 @@ impl Pool {
     }
 
     pub fn mark(&mut self) {
-        (self.given, self.returned) = (0, 0);
+        self.given = 0;
+        self.returned = 0;
     }
 
-    pub fn figures(&self) -> Figures {
+    pub fn counters(&self) -> Counters {
         vec![
             ("held", self.held()),
             ("mapped", self.given),

@@ -78,7 +78,7 @@ pub fn pkey(index: u64) -> Vec<u8> {
     build(REPLY_SIZE, &[(PKEY, pkey)])
 }
 
-/// Reads a register; writes have no effect. `icm` is the firmware's own figure, if it offers one.
+/// Reads a register; writes have no effect. `icm` is the pages in use, if they are reported.
 pub fn register(id: u64, icm: Option<u64>) -> Result<Vec<u8>, Status> {
     let fields: &[(Field, u64)] = match (id, icm) {
         (REGISTER_HOST_ENDIANNESS, _) => &[],

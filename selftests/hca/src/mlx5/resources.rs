@@ -9,7 +9,7 @@ use super::eq::{Eq, Event, DOORBELL_NUMBER, TYPE_PAGE_REQUEST};
 use super::pages::Pool;
 use super::{caps, FIRST_UAR};
 use crate::command::Status;
-use crate::firmware::Figures;
+use crate::firmware::Counters;
 use crate::host::{Host, PAGE_SIZE};
 use crate::objects::Table;
 use crate::pci::BAR0_SIZE;
@@ -19,7 +19,7 @@ use crate::qp::Qp;
 const FIRST_NUMBER: u64 = 16;
 
 /// The objects of one type, each with the bytes of ICM that it was charged.
-pub struct Numbered<T> {
+pub struct ObjectTable<T> {
     table: Table<(T, u64)>,
     /// The bytes of ICM that every object of the type takes.
     context_size: u64,
@@ -27,7 +27,7 @@ pub struct Numbered<T> {
     freed: BTreeSet<u64>,
 }
 
-impl<T> Numbered<T> {
+impl<T> ObjectTable<T> {
     fn new(numbers: Range<u64>, context_size: u64) -> Self {
         Self {
             table: Table::default(),
@@ -60,7 +60,7 @@ impl<T> Numbered<T> {
     pub fn destroy(&mut self, pool: &mut Pool, number: u64) -> Result<(), Status> {
         let (_, bytes) = self.table.remove(number)?;
         self.freed.insert(number);
-        pool.refund(bytes);
+        pool.uncharge(bytes);
         Ok(())
     }
 
@@ -70,30 +70,30 @@ impl<T> Numbered<T> {
 }
 
 pub struct Resources {
-    pub pds: Numbered<()>,
-    pub xrcds: Numbered<()>,
+    pub pds: ObjectTable<()>,
+    pub xrcds: ObjectTable<()>,
     /// CQs, each with the context that it was created with.
-    pub cqs: Numbered<Vec<u8>>,
-    pub qps: Numbered<Qp>,
+    pub cqs: ObjectTable<Vec<u8>>,
+    pub qps: ObjectTable<Qp>,
     /// The receive memory pools behind SRQs, each with its context.
-    pub rmps: Numbered<Vec<u8>>,
-    pub mkeys: Numbered<()>,
-    pub eqs: Numbered<Eq>,
-    pub uars: Numbered<()>,
+    pub rmps: ObjectTable<Vec<u8>>,
+    pub mkeys: ObjectTable<()>,
+    pub eqs: ObjectTable<Eq>,
+    pub uars: ObjectTable<()>,
     pub port_capabilities: u64,
 }
 
 impl Default for Resources {
     fn default() -> Self {
         Self {
-            pds: Numbered::new(FIRST_NUMBER..1 << caps::LOG_PDS, 16),
-            xrcds: Numbered::new(FIRST_NUMBER..1 << caps::LOG_PDS, 16),
-            cqs: Numbered::new(FIRST_NUMBER..1 << caps::LOG_CQS, 256),
-            qps: Numbered::new(FIRST_NUMBER..1 << caps::LOG_QPS, 1024),
-            rmps: Numbered::new(FIRST_NUMBER..1 << caps::LOG_SRQS, 256),
-            mkeys: Numbered::new(FIRST_NUMBER..1 << caps::LOG_MKEYS, 64),
-            eqs: Numbered::new(FIRST_NUMBER..1 << caps::LOG_EQS, 256),
-            uars: Numbered::new(FIRST_UAR..BAR0_SIZE / PAGE_SIZE, 64),
+            pds: ObjectTable::new(FIRST_NUMBER..1 << caps::LOG_PDS, 16),
+            xrcds: ObjectTable::new(FIRST_NUMBER..1 << caps::LOG_PDS, 16),
+            cqs: ObjectTable::new(FIRST_NUMBER..1 << caps::LOG_CQS, 256),
+            qps: ObjectTable::new(FIRST_NUMBER..1 << caps::LOG_QPS, 1024),
+            rmps: ObjectTable::new(FIRST_NUMBER..1 << caps::LOG_SRQS, 256),
+            mkeys: ObjectTable::new(FIRST_NUMBER..1 << caps::LOG_MKEYS, 64),
+            eqs: ObjectTable::new(FIRST_NUMBER..1 << caps::LOG_EQS, 256),
+            uars: ObjectTable::new(FIRST_UAR..BAR0_SIZE / PAGE_SIZE, 64),
             port_capabilities: 0,
         }
     }
@@ -105,7 +105,7 @@ impl Resources {
         eqs.find(|eq| eq.takes(kind))
     }
 
-    /// Delivers an event, if a queue wants it.
+    /// Delivers an event, if a queue takes its type.
     pub fn post(&mut self, host: &Host, event: Event) {
         if let Some(eq) = self.eq_for(event.kind()) {
             eq.push(host, event);
@@ -122,11 +122,11 @@ impl Resources {
         }
     }
 
-    pub fn overrun_victim(&self, wanted: Option<u64>) -> Result<u64, String> {
-        self.cqs.table.victim(wanted)
+    pub fn cq_to_overrun(&self, wanted: Option<u64>) -> Result<u64, String> {
+        self.cqs.table.cq_to_overrun(wanted)
     }
 
-    pub fn counts(&self) -> Figures {
+    pub fn counts(&self) -> Counters {
         vec![
             ("pd", self.pds.table.count()),
             ("cq", self.cqs.table.count()),
@@ -147,7 +147,7 @@ mod tests {
     fn numbers_run_out_and_are_reused() {
         let mut pool = Pool::default();
         pool.give(vec![0; 256]).unwrap();
-        let mut table = Numbered::new(4..6, 64);
+        let mut table = ObjectTable::new(4..6, 64);
         assert_eq!(table.create(&mut pool, (), 0), Ok(Some(4)));
         assert_eq!(table.create(&mut pool, (), 0), Ok(Some(5)));
         assert_eq!(table.create(&mut pool, (), 0), Err(Status::ExceedsLimit));

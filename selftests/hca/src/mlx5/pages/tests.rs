@@ -20,7 +20,7 @@ fn answer(pool: &mut Pool, now: Instant) -> bool {
         Some(pages @ 1..) => pool.give((0..pages.unsigned_abs()).collect()).unwrap(),
         Some(pages) => drop(pool.take(pages.unsigned_abs())),
     }
-    pool.answered();
+    pool.close_request();
     true
 }
 
@@ -41,7 +41,7 @@ fn create(pool: &mut Pool, now: Instant) -> Result<(), Status> {
 fn burst(pool: &mut Pool, count: u64, now: Instant) -> (u64, u64) {
     (0..count).for_each(|_| create(pool, now).unwrap());
     let peak = pool.held();
-    (0..count).for_each(|_| pool.refund(QP));
+    (0..count).for_each(|_| pool.uncharge(QP));
     settle(pool, now);
     (peak, pool.held())
 }
@@ -55,7 +55,7 @@ fn a_burst_gives_back_what_it_took() {
 }
 
 #[test]
-fn lost_bytes_make_a_slope_until_teardown() {
+fn lost_bytes_accumulate_until_teardown() {
     let mut pool = started();
     pool.faults.lose = 256;
     let held = [(); 3].map(|()| burst(&mut pool, 4096, Instant::now()).1);
@@ -66,8 +66,9 @@ fn lost_bytes_make_a_slope_until_teardown() {
 }
 
 #[test]
-fn late_pages_make_a_plateau_and_then_return() {
-    let (mut pool, now) = (started(), Instant::now());
+fn late_pages_are_held_until_the_delay_ends() {
+    let mut pool = started();
+    let now = Instant::now();
     pool.faults.late = Duration::from_secs(3);
     assert_eq!([(); 3].map(|()| burst(&mut pool, 2048, now).1), [648; 3]);
     settle(&mut pool, now + Duration::from_secs(2));
@@ -77,8 +78,9 @@ fn late_pages_make_a_plateau_and_then_return() {
 }
 
 #[test]
-fn a_limit_refuses_the_create_that_would_pass_it() {
-    let (mut pool, now) = (started(), Instant::now());
+fn a_limit_refuses_the_create_that_would_exceed_it() {
+    let mut pool = started();
+    let now = Instant::now();
     pool.faults.limit = Some(500);
     (0..(500 - OWN_PAGES) * 4).for_each(|_| create(&mut pool, now).unwrap());
     assert_eq!(create(&mut pool, now), Err(Status::ExceedsLimit));
@@ -87,7 +89,8 @@ fn a_limit_refuses_the_create_that_would_pass_it() {
 
 #[test]
 fn pages_in_use_are_never_handed_back() {
-    let (mut pool, now) = (started(), Instant::now());
+    let mut pool = started();
+    let now = Instant::now();
     (0..1024).for_each(|_| create(&mut pool, now).unwrap());
     pool.faults.limit = Some(1);
     pool.take(u64::MAX);
@@ -96,11 +99,12 @@ fn pages_in_use_are_never_handed_back() {
 
 #[test]
 fn one_request_is_open_at_a_time() {
-    let (mut pool, now) = (started(), Instant::now());
+    let mut pool = started();
+    let now = Instant::now();
     assert_eq!(pool.charge(200 * PAGE_SIZE), Ok(false));
     assert_eq!(pool.request(now), Some(128));
     assert_eq!(pool.request(now), None);
     pool.cannot_give();
-    assert!(pool.answered());
+    assert!(pool.close_request());
     assert_eq!(pool.request(now), None);
 }
