@@ -11,7 +11,8 @@ use crate::util::text::Text;
 use core::fmt;
 use kernel::prelude::*;
 
-/// A trial is named only if it has added to a leak in at least this many measured rounds.
+/// A trial is named only if it has added to a leak in at least this many measured rounds, and
+/// in a third of them all.
 const MIN_ROUNDS: u32 = 2;
 
 /// A trial that has just run.
@@ -27,8 +28,9 @@ pub(crate) struct Trial<'a> {
 pub(super) struct LeakingTrial {
     pub(super) number: u32,
     pub(super) command: Text,
-    /// The measured rounds in which it did.
+    /// In how many measured rounds it did, and the number of the latest.
     rounds: u32,
+    latest_round: u32,
 }
 
 struct SourceHistory {
@@ -51,12 +53,14 @@ impl SourceHistory {
         let mut trials = self.trials.iter_mut();
         if let Some(known) = trials.find(|known| known.number == trial.number) {
             known.rounds += 1;
+            known.latest_round = self.rounds;
             return Ok(());
         }
         let trial = LeakingTrial {
             number: trial.number,
             command: Text::of(trial.command)?,
             rounds: 1,
+            latest_round: self.rounds,
         };
         Ok(self.trials.push(trial, GFP_KERNEL)?)
     }
@@ -69,22 +73,24 @@ pub(crate) struct LeakingTrials {
 }
 
 impl LeakingTrials {
-    /// Starts afresh for `caches`, whose fill begins.
-    ///
-    /// An earlier fill may have been for a real cache at the same source, fed by other trials.
-    pub(super) fn begin_fill(&mut self, caches: &[PossibleCache]) -> Result {
+    /// Follows those of `caches` that are new.
+    fn follow(&mut self, caches: &[PossibleCache]) -> Result {
         for cache in caches {
-            self.sources
-                .retain(|history| history.source != cache.source);
-            let history = SourceHistory {
-                source: cache.source,
-                entries: cache.entries,
-                rounds: 0,
-                trials: KVVec::new(),
-            };
-            self.sources.push(history, GFP_KERNEL)?;
+            if self.history(cache.source).is_none() {
+                let history = SourceHistory {
+                    source: cache.source,
+                    entries: cache.entries,
+                    rounds: 0,
+                    trials: KVVec::new(),
+                };
+                self.sources.push(history, GFP_KERNEL)?;
+            }
         }
         Ok(())
+    }
+
+    fn history(&self, source: LeakSource) -> Option<&SourceHistory> {
+        self.sources.iter().find(|history| history.source == source)
     }
 
     /// Tells whether `caches` show growth that would count towards naming a trial.
@@ -103,6 +109,7 @@ impl LeakingTrials {
         trial: Option<Trial<'_>>,
         caches: &[PossibleCache],
     ) -> Result<bool> {
+        self.follow(caches)?;
         let mut has_added = false;
         for history in self.sources.iter_mut() {
             let Some(entries) = entries_of(history.source, caches) else {
@@ -125,11 +132,13 @@ impl LeakingTrials {
 
     /// Returns the trial that leaks `source`, if one stands out. Of several, it is the first.
     pub(super) fn of(&self, source: LeakSource) -> Option<&LeakingTrial> {
-        let mut sources = self.sources.iter();
-        let history = sources.find(|history| history.source == source)?;
+        let history = self.history(source)?;
+        // A trial that fed a real cache at the same source stopped adding when that was full.
+        let trials = history.trials.iter();
+        let still_adding = trials.filter(|trial| trial.latest_round + 1 >= history.rounds);
         // `max_by_key` returns the last of equals.
-        let most_often = history.trials.iter().rev().max_by_key(|trial| trial.rounds);
-        most_often.filter(|trial| trial.rounds >= MIN_ROUNDS.max(history.rounds / 2))
+        let most_often = still_adding.rev().max_by_key(|trial| trial.rounds);
+        most_often.filter(|trial| trial.rounds >= MIN_ROUNDS.max(history.rounds / 3))
     }
 }
 

@@ -440,7 +440,6 @@ impl<D: DeviceCounts> Session<D> {
             for ledger in self.ledgers.list.iter_mut() {
                 ledger.begin_cache_fill(&state);
             }
-            self.leaking_trials.begin_fill(&self.read_caches(device)?)?;
             let progress = self.fill_progress(device)?;
             let window_rounds = self.schedule.window_rounds();
             rounds = self.cache_fill.start(progress, window_rounds, time_left);

@@ -162,14 +162,18 @@ impl CacheFill {
         } else {
             SMALL_CACHE
         };
-        let gained = filled.saturating_sub(before.filled_entries()).max(1);
-        let extrapolate = |spent: u64| (goal - filled).saturating_mul(spent).div_ceil(gained);
+        let gained = filled.saturating_sub(before.filled_entries());
+        let extrapolate = |spent: u64| {
+            (goal - filled)
+                .saturating_mul(spent)
+                .div_ceil(gained.max(1))
+        };
         let time_needed = extrapolate(now.nanos.saturating_sub(before.nanos));
         let rounds_needed = extrapolate(now.rounds.saturating_sub(before.rounds));
 
         let is_worthwhile = if is_optional {
             // If this is a leak, the fill loses that much more, and so do the intervals after it.
-            let fits = now.caches.headroom > goal.div_ceil(filled);
+            let fits = now.caches.headroom > goal.div_ceil(filled.max(1));
             fits && self.nanos.saturating_add(time_needed) <= OPTIONAL_FILL_TIME.min(time_left / 2)
         } else {
             // Even if the goal is out of reach, a short try lets a cache of a few entries pass.

@@ -118,6 +118,20 @@ fn trials_that_hold_an_allocation_for_a_moment_now_and_then_are_not_named() {
 }
 
 #[test]
+fn a_trial_that_fills_a_cache_at_the_site_of_the_leak_is_not_named() {
+    let mut cached = 0;
+    let mut leak = leak_in(15, CREATE_QP);
+    let run = run_case("check a", &KnownLeaks::default(), |slab, number| {
+        leak(slab, number);
+        if number == 2 && cached < 128 {
+            cached += 1;
+            slab.allocate(CREATE_QP, 64);
+        }
+    });
+    assert_eq!(of_findings(&run, "trial"), json!([15]));
+}
+
+#[test]
 fn a_later_case_refers_to_a_known_leak_and_neither_fails_nor_passes() {
     let known_leaks = KnownLeaks::new().unwrap();
     let first = run_case("check a", &known_leaks, leak_in(3, CREATE_QP));
