@@ -29,7 +29,7 @@ named! {
         Queries = "queries",
         /// Every legal transition of a QP.
         Transitions = "transitions",
-        /// Every opcode that the device has, at every size and number of entries.
+        /// Every opcode that the device has, at every size and number of SGEs.
         Opcodes = "opcodes",
         /// Every send flag, and lists of requests.
         Flags = "flags",
@@ -61,11 +61,11 @@ named! {
         BadBinds = "bad-binds",
         /// Connections that fail at each step.
         BadConnects = "bad-connects",
-        /// Unsupported opcodes, too many entries, and full queues.
+        /// Unsupported opcodes, too many SGEs, and full queues.
         BadRequests = "bad-requests",
         /// Posting in every state.
         BadStates = "bad-states",
-        /// Wrong keys and addresses, and MRs used in each state of their life.
+        /// Wrong keys and addresses, and MRs used in each state.
         BadKeys = "bad-keys",
         /// Messages that are too long.
         Oversize = "oversize",
@@ -93,9 +93,9 @@ named! {
         BadResizes = "bad-resizes",
         /// A CQ of no entries, at which the core warns.
         ZeroCq = "zero-cq",
-        /// Corners of the specification that Linux's consumers keep out of.
+        /// Rules of the specification on which Linux's consumers do not rely.
         Strict = "strict",
-        /// An entry of no bytes among others, at which siw oopses.
+        /// An SGE of no bytes among others, at which siw oopses.
         ZeroSge = "zero-sge",
     }
 }
@@ -195,7 +195,7 @@ impl Case {
             Self::ZeroCq => Permission::OnRequest("a healthy kernel warns"),
             Self::ZeroSge => Permission::OnRequest("an unmodified siw oopses"),
             Self::Strict => {
-                Permission::OnRequest("it tries corners that Linux's consumers keep out of")
+                Permission::OnRequest("it checks rules on which Linux's consumers do not rely")
             }
             _ if matches!(self.other_command(), Some(OtherCommand::Exhaustion(_))) => {
                 Permission::Force("it starves other consumers")

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the verbs promise, as a model of two connected QPs. Nothing here touches a device.
+//! What the verbs specification requires, as a model of two connected QPs. Nothing here touches a device.
 //!
-//! A *trial* is a [`Setup`] and a script of [`Step`]s. Whoever plays it on a device tells the
-//! [`Model`] what each verb returned and what completed, and the model names the first [`Violation`].
-//! The model leaves out a step whose result it could not predict, so any part of a script is a
-//! script too, and a failure can be shrunk.
+//! A *trial* is a [`Setup`] and a script of [`Step`]s. The executor runs it on a device and
+//! tells the [`Model`] what each verb returned and what completed, and the model reports the first
+//! [`Violation`]. A step whose result the model could not predict is left out, so any subset of a
+//! script is a script too, and a failure can be shrunk.
 
 pub(crate) mod layout;
 mod model;
@@ -30,7 +30,7 @@ pub(crate) struct Profile {
     pub(crate) iwarp: bool,
     /// The sizes that were granted. Those for receives are the SRQ's, if there is one.
     pub(crate) queues: QpCap,
-    /// The most entries that a READ can scatter to, or 0 if there are no READs.
+    /// The most SGEs that a READ can scatter to, or 0 if there are no READs.
     pub(crate) read_sge: u32,
     /// The path MTU, in bytes.
     pub(crate) mtu: u32,
@@ -47,12 +47,12 @@ pub(crate) struct Profile {
 /// How long a requester keeps trying.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Retries {
-    /// For as long as it may.
+    /// With the usual retry counts.
     #[default]
     Many,
-    /// It soon gives up on a receiver that is not ready.
+    /// `rnr_retry=1`: it soon gives up on a responder that has no receive.
     FewForReceives,
-    /// It soon gives up on a peer that does not answer.
+    /// `retry_cnt=1`: it soon gives up on a peer that does not answer.
     FewForAnswers,
 }
 
@@ -78,7 +78,7 @@ impl Retries {
 /// How the two QPs of a trial are made.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Setup {
-    /// Their service.
+    /// Their type.
     pub(crate) qp_type: QpType,
     /// Whether they start in the reset state, and not connected.
     pub(crate) unconnected: bool,
@@ -96,14 +96,14 @@ pub(crate) struct Setup {
     pub(crate) misuse: bool,
     /// Whether it may also use opcodes that the QPs do not have.
     pub(crate) any_opcode: bool,
-    /// Whether to go into the corners that Linux's consumers keep out of.
+    /// Whether to check rules on which Linux's consumers do not rely.
     pub(crate) strict: bool,
 }
 
 impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "two {} QPs", self.qp_type)?;
-        let traits = [
+        let options = [
             (self.unconnected, "in reset"),
             (self.srq, "B on an SRQ"),
             (self.signal_all, "signalling every send"),
@@ -112,7 +112,7 @@ impl fmt::Display for Setup {
             (self.retries == Retries::FewForReceives, "rnr_retry=1"),
             (self.retries == Retries::FewForAnswers, "retry_cnt=1"),
         ];
-        let mut traits = traits.iter().filter(|it| it.0);
-        traits.try_for_each(|(_, name)| write!(f, ", {name}"))
+        let mut options = options.iter().filter(|(is_set, _)| *is_set);
+        options.try_for_each(|(_, name)| write!(f, ", {name}"))
     }
 }

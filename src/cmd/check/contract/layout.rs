@@ -2,8 +2,8 @@
 
 //! Where the bytes of each request lie in the memory of a trial.
 //!
-//! The memory has four zones. Each request uses another part of its zone, and its entries lie in
-//! reverse order with gaps between them, so a byte that goes astray is seen.
+//! The memory has four zones. Each request uses another part of its zone, and its SGEs lie in
+//! reverse order with gaps between them, so a byte that is written to the wrong place is noticed.
 
 use super::{BadKey, Opcode, Request};
 use crate::{ib::types::QpType, util::random::Random};
@@ -28,7 +28,7 @@ pub(crate) const REMOTE: Range<usize> = 3 * ZONE + 264..4 * ZONE - 248;
 pub(crate) const LONGEST: u32 = 9001;
 /// The longest request that can be [`BadKey::Tail`].
 pub(crate) const LONGEST_TAIL: u32 = 2048;
-/// The most entries in a request.
+/// The most SGEs in a request.
 pub(crate) const MAX_SGES: usize = 64;
 /// The bytes that precede the payload of a datagram.
 pub(crate) const GRH: u32 = 40;
@@ -42,13 +42,14 @@ pub(crate) const SWAPPED: u8 = 0x33;
 /// What an addition adds.
 pub(crate) const ADDED: u8 = 1;
 
+/// The bytes between two SGEs.
 const GAP: usize = 5;
 
 /// Fills `memory` as it is when a trial begins.
 pub(crate) fn fill(memory: &mut [u8]) {
     let mut random = Random::new(0);
-    for (word, bits) in memory.chunks_exact_mut(8).map(|it| (it, random.bits())) {
-        word.copy_from_slice(&bits.to_le_bytes());
+    for word in memory.chunks_exact_mut(8) {
+        word.copy_from_slice(&random.bits().to_le_bytes());
     }
     memory.get_mut(WORD).unwrap_or_default().fill(FIRST);
 }
@@ -68,45 +69,49 @@ pub(crate) fn immediate(id: usize) -> u32 {
     0xa1b2_c300 | id as u32
 }
 
-fn shift(id: usize) -> usize {
+fn offset_in_zone(id: usize) -> usize {
     id * 200 % 1800
 }
 
 /// Returns the scatter-gather entries of request `id`.
 pub(crate) fn entries(id: usize, request: &Request) -> impl Iterator<Item = Range<usize>> + Clone {
-    let (bytes, count) = (request.bytes as usize, request.sges as usize);
+    let bytes = request.bytes as usize;
+    let count = request.sges as usize;
     let zone = match request.op {
         Opcode::Receive => 2,
         op => usize::from(op.scatters()),
     };
     let end = match request.twist {
         BadKey::LocalPast => LOCAL.end + 1,
-        _ => zone * ZONE + shift(id) + bytes + count.saturating_sub(1) * GAP,
+        _ => zone * ZONE + offset_in_zone(id) + bytes + count.saturating_sub(1) * GAP,
     };
     (0..count).map(move |index| {
-        let (before, after) = (bytes * index / count, bytes * (index + 1) / count);
+        // How many bytes of the request precede this SGE, and the next.
+        let before = bytes * index / count;
+        let after = bytes * (index + 1) / count;
         end - index * GAP - after..end - index * GAP - before
     })
 }
 
-/// Returns how far into the remote MR request `id` aims. That may lie outside it.
+/// Returns the offset of request `id` in the remote MR. It may lie outside the MR.
 pub(crate) fn reach(id: usize, request: &Request) -> isize {
-    let (size, bytes) = (REMOTE.len() as isize, request.bytes as isize);
-    // An atomic that is out of range is still aligned, or the range would not be looked at.
-    let grain = if request.op.is_atomic() { 8 } else { 1 };
+    let size = REMOTE.len() as isize;
+    let bytes = request.bytes as isize;
+    // An atomic that is out of range is still aligned, or the range would not be checked.
+    let alignment = if request.op.is_atomic() { 8 } else { 1 };
     match request.twist {
-        BadKey::Before => -grain,
-        BadKey::Past => size - bytes + grain,
-        twist if grain > 1 => {
+        BadKey::Before => -alignment,
+        BadKey::Past => size - bytes + alignment,
+        twist if alignment > 1 => {
             (WORD.start - REMOTE.start) as isize + isize::from(twist == BadKey::Misaligned)
         }
         BadKey::Head => 0,
         BadKey::Tail => size - bytes,
-        _ => (shift(id) + id % 7) as isize,
+        _ => (offset_in_zone(id) + id % 7) as isize,
     }
 }
 
-/// Returns the memory that request `id` aims at.
+/// Returns the remote memory that request `id` names.
 pub(crate) fn target(id: usize, request: &Request) -> Range<usize> {
     let start = REMOTE.start.saturating_add_signed(reach(id, request));
     start..start + request.bytes as usize

@@ -1,21 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The state of a trial, and what it makes due.
+//! The state of a trial, from which the model predicts completions, events and memory.
 //!
-//! A request is carried out, on paper, as soon as nothing holds it back. Where the rules leave the
-//! rest to the driver, as after an error at the responder, an end is *failing*: it takes no more
-//! requests, and those that it has must still complete once.
+//! The model executes a request as soon as nothing blocks it. Where the specification leaves the
+//! rest to the driver, as after an error at the responder, a QP is *failing*: the model posts no
+//! more requests to it, and those that it has must still complete once.
 
-mod admission;
-pub(crate) mod delivery;
+mod checks;
+mod legality;
 mod notify;
-pub(crate) mod pending;
+mod pending;
 mod quirks;
 mod shadow;
 mod transport;
 
-pub(crate) use admission::Legality;
-pub(crate) use delivery::EventCounts;
+pub(crate) use checks::EventCounts;
+pub(crate) use legality::Legality;
 pub(crate) use pending::Outcome;
 
 use super::{
@@ -27,54 +27,60 @@ use crate::{
     sys::compat::EOPNOTSUPP,
 };
 use kernel::prelude::*;
-use notify::{Bell, Limit};
-use pending::{Book, Queue, ANY, ERRORS, FLUSH};
-use shadow::Shadow;
+use notify::{CqNotifyState, SrqLimitState};
+use pending::{PendingWrs, Queue, ANY, ERRORS, FLUSH};
+use shadow::ShadowMemory;
 
 /// The most requests in a trial, and so the most completions that a CQ can hold.
 pub(crate) const MAX_REQUESTS: usize = 96;
 
-/// The life of an MR.
+/// The state of an MR.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum MrState {
     /// Allocated or invalidated.
     Invalid,
     Valid(AccessFlags),
-    /// Deregistered. Registering it allocates another.
-    Gone,
-    /// A request that changes it may or may not have been carried out.
+    /// Registering it again allocates another MR.
+    Deregistered,
+    /// A request that changes it may or may not have been executed.
     Unknown,
 }
 
+/// What the model knows of one QP and its CQ.
 #[derive(Clone, Copy, Default)]
-struct Side {
+struct QpModel {
     state: QpState,
+    /// Whether an error has left what it does next to the driver.
     failing: bool,
-    /// Whether its packet numbers have moved since it was last reset.
-    spent: bool,
-    bell: Bell,
+    /// Whether its PSNs have advanced since it was last reset.
+    has_used_psns: bool,
+    cq_notify: CqNotifyState,
 }
 
 /// What a pair of QPs should do.
 pub(crate) struct Model {
     profile: Profile,
     setup: Setup,
-    sides: [Side; 2],
-    lives: [MrState; 2],
-    book: Book,
-    shadow: Shadow,
-    limit: Limit,
-    drained: u64,
+    qps: [QpModel; 2],
+    mr_states: [MrState; 2],
+    wrs: PendingWrs,
+    shadow: ShadowMemory,
+    srq_limit: SrqLimitState,
+    /// How many `IB_EVENT_SQ_DRAINED` must have come.
+    sq_drained: u64,
+    /// How many `IB_EVENT_QP_LAST_WQE_REACHED` must have come.
     last_wqe: u64,
+    /// How often the QPs have been reconnected.
     epoch: u32,
-    rushing: bool,
-    /// Whether something was carried out that has not been waited for.
+    /// Whether steps follow each other with no waiting.
+    is_pipelining: bool,
+    /// Whether a request was executed that has not been waited for.
     in_flight: bool,
-    /// Whether a READ or an atomic is among that.
-    reading: bool,
-    /// Whether any of it can reach memory after all that is due has completed.
-    trailing: bool,
-    /// Whether no completion will show that the latest request of a reliable connection has landed.
+    /// Whether a READ or an atomic is among those in flight.
+    read_in_flight: bool,
+    /// Whether one of those in flight can write memory after the last expected completion.
+    may_write_late: bool,
+    /// Whether no completion will show that the latest RC request has reached the responder.
     unconfirmed: bool,
 }
 
@@ -84,71 +90,82 @@ impl Model {
         Ok(Self {
             profile: Profile::default(),
             setup: Setup::default(),
-            sides: Default::default(),
-            lives: [MrState::Invalid; 2],
-            book: Book::new()?,
-            shadow: Shadow::new()?,
-            limit: Limit::default(),
-            drained: 0,
+            qps: Default::default(),
+            mr_states: [MrState::Invalid; 2],
+            wrs: PendingWrs::new()?,
+            shadow: ShadowMemory::new()?,
+            srq_limit: SrqLimitState::default(),
+            sq_drained: 0,
             last_wqe: 0,
             epoch: 0,
-            rushing: false,
+            is_pipelining: false,
             in_flight: false,
-            reading: false,
-            trailing: false,
+            read_in_flight: false,
+            may_write_late: false,
             unconfirmed: false,
         })
     }
 
     /// Begins a trial, and returns what its memory must hold.
     pub(crate) fn begin(&mut self, profile: Profile, setup: Setup) -> &[u8] {
-        let side = Side {
+        let qp = QpModel {
             state: if setup.unconnected {
                 QpState::Reset
             } else {
                 QpState::Rts
             },
-            ..Side::default()
+            ..QpModel::default()
         };
-        (self.profile, self.setup, self.sides) = (profile, setup, [side; 2]);
-        (self.lives, self.limit) = ([MrState::Invalid; 2], Limit::default());
-        (self.drained, self.last_wqe, self.epoch) = (0, 0, 0);
-        (self.rushing, self.in_flight, self.reading, self.trailing) = Default::default();
+        self.profile = profile;
+        self.setup = setup;
+        self.qps = [qp; 2];
+        self.mr_states = [MrState::Invalid; 2];
+        self.srq_limit = SrqLimitState::default();
+        self.sq_drained = 0;
+        self.last_wqe = 0;
+        self.epoch = 0;
+        self.is_pipelining = false;
+        self.in_flight = false;
+        self.read_in_flight = false;
+        self.may_write_late = false;
         self.unconfirmed = false;
-        self.book.clear();
+        self.wrs.clear();
         self.shadow.reset()
     }
 
-    fn side(&self, end: End) -> &Side {
-        &self.sides[end as usize]
+    fn qp(&self, end: End) -> &QpModel {
+        &self.qps[end as usize]
     }
 
-    fn side_mut(&mut self, end: End) -> &mut Side {
-        &mut self.sides[end as usize]
+    fn qp_mut(&mut self, end: End) -> &mut QpModel {
+        &mut self.qps[end as usize]
     }
 
-    fn life(&self, region: Region) -> MrState {
-        self.lives[region as usize]
+    fn mr_state(&self, region: Region) -> MrState {
+        self.mr_states[region as usize]
     }
 
     /// Returns the state that a QP was last put in.
     pub(crate) fn state(&self, end: End) -> QpState {
-        self.side(end).state
+        self.qp(end).state
     }
 
-    /// Returns how often the connection has been made anew.
+    /// Returns how often the QPs have been reconnected.
     pub(crate) fn epoch(&self) -> u32 {
         self.epoch
     }
 
     /// Returns the identifier of the next request.
     pub(crate) fn next_id(&self) -> usize {
-        self.book.len()
+        self.wrs.len()
     }
 
     /// Tells whether an MR is certainly not registered, so that it may be mapped again.
     pub(crate) fn is_idle(&self, region: Region) -> bool {
-        matches!(self.life(region), MrState::Invalid | MrState::Gone)
+        matches!(
+            self.mr_state(region),
+            MrState::Invalid | MrState::Deregistered
+        )
     }
 
     /// Returns the list that [`Step::Among`] posts.
@@ -167,7 +184,7 @@ impl Model {
         (is_wanted && self.admits(&Step::Post(End::B, receive))).then_some(receive)
     }
 
-    /// Takes in what posting `requests` returned.
+    /// Records  what posting `requests` returned.
     pub(crate) fn posted(
         &mut self,
         end: End,
@@ -175,16 +192,17 @@ impl Model {
         posted: Posted,
     ) -> Result<(), Violation> {
         for (index, &request) in requests.iter().enumerate() {
-            let (queue, legality) = (Queue::of(end, request.op), self.legality(end, &request));
+            let queue = Queue::of(end, request.op);
+            let legality = self.legality(end, &request);
             match posted {
                 Posted::Refused(_, None) => return Err(Violation::of(request, Rule::NoBadWr)),
                 Posted::Refused(error, Some(bad)) if index >= bad => {
                     if index == bad && legality == Legality::Valid && self.has_room(queue) {
                         return Err(Violation::of(request, Rule::Refused(error)));
                     }
-                    self.book.refuse(queue, request);
+                    self.wrs.refuse(queue, request);
                     if request.op == Opcode::Register {
-                        self.lives[request.region as usize] = MrState::Unknown;
+                        self.mr_states[request.region as usize] = MrState::Unknown;
                     }
                 }
                 _ => self.accept(end, queue, request, legality),
@@ -194,24 +212,24 @@ impl Model {
     }
 
     fn accept(&mut self, end: End, queue: Queue, request: Request, legality: Legality) {
-        let id = self.book.accept(queue, request, legality);
-        let side = *self.side(end);
-        if request.op.is_local() && (side.state != QpState::Rts || side.failing) {
-            self.lives[request.region as usize] = MrState::Unknown;
+        let id = self.wrs.accept(queue, request, legality);
+        let qp = *self.qp(end);
+        if request.op.is_local() && (qp.state != QpState::Rts || qp.failing) {
+            self.mr_states[request.region as usize] = MrState::Unknown;
         }
-        match side.state {
-            _ if queue == Queue::Receives(End::B) && self.setup.srq => self.overtake(),
-            QpState::Error if request.op == Opcode::Receive || !side.failing => {
-                self.book.start(id, FLUSH, true);
-                self.ring(end, None);
+        match qp.state {
+            _ if queue == Queue::Receives(End::B) && self.setup.srq => self.on_srq_change(),
+            QpState::Error if request.op == Opcode::Receive || !qp.failing => {
+                self.wrs.start(id, FLUSH, true);
+                self.expect_completion(end, None);
             }
-            QpState::Error => self.book.start(id, ERRORS, true),
-            _ if side.failing => self.book.start(id, ANY, false),
-            // Adapters do not check the state. What they do with such a request is their affair.
-            state if legality == Legality::Untimely => {
-                self.book.start(id, ERRORS, false);
-                self.book
-                    .set_owed_at_flush(id, state != QpState::Reset || self.profile.iwarp);
+            QpState::Error => self.wrs.start(id, ERRORS, true),
+            _ if qp.failing => self.wrs.start(id, ANY, false),
+            // Adapters do not check the state. The result of such a request is undefined.
+            state if legality == Legality::WrongState => {
+                self.wrs.start(id, ERRORS, false);
+                self.wrs
+                    .set_required_at_flush(id, state != QpState::Reset || self.profile.iwarp);
                 self.fail(end, false);
             }
             _ => (),
@@ -219,62 +237,60 @@ impl Model {
         self.advance();
     }
 
-    /// Makes `end` a failing one. With `flushes`, its QP is bound to enter the error state.
+    /// Marks the QP of `end` as failing. With `flushes`, it is certain to enter the error state.
     fn fail(&mut self, end: End, flushes: bool) {
-        let side = self.side_mut(end);
-        side.failing = true;
-        side.bell.forget();
+        let qp = self.qp_mut(end);
+        qp.failing = true;
+        qp.cq_notify.allow_unpredicted();
         if end == End::A {
-            self.book.abort(Queue::Sends, ERRORS, flushes);
+            self.wrs.abort(Queue::Sends, ERRORS, flushes);
         }
         if end == End::A || !self.setup.srq {
-            self.book.abort(Queue::Receives(end), ERRORS, flushes);
+            self.wrs.abort(Queue::Receives(end), ERRORS, flushes);
         }
     }
 
-    /// Notes a change to the SRQ, which a message in flight may meet or miss.
-    fn overtake(&mut self) {
+    /// Notes a change to the SRQ, which may come before or after a message that is in flight.
+    fn on_srq_change(&mut self) {
         if self.in_flight {
-            self.limit.forget();
+            self.srq_limit.allow_unpredicted();
         }
     }
 
-    /// Notes that whatever is in flight may be cut short.
-    fn disrupt(&mut self) {
-        let blocked = self.book.next(Queue::Sends).is_some() && self.is_ready(End::B);
+    /// Notes that the requests in flight may be aborted.
+    fn abort_in_flight(&mut self) {
+        let blocked = self.wrs.first_waiting(Queue::Sends).is_some() && self.is_ready(End::B);
         if self.in_flight || blocked {
-            self.shadow.loosen_all();
+            self.shadow.allow_any_everywhere();
         }
         if self.in_flight {
-            self.lives = self.lives.map(|it| {
-                if it == MrState::Gone {
-                    it
-                } else {
-                    MrState::Unknown
-                }
+            self.mr_states = self.mr_states.map(|state| match state {
+                MrState::Deregistered => state,
+                _ => MrState::Unknown,
             });
-            self.book.relax();
-            self.limit.forget();
-            self.sides
+            self.wrs.allow_errors();
+            self.srq_limit.allow_unpredicted();
+            self.qps
                 .iter_mut()
-                .for_each(|side| side.bell.mark_inconclusive());
+                .for_each(|qp| qp.cq_notify.retract_event());
             self.fail(End::A, false);
             self.fail(End::B, false);
         }
     }
 
-    /// Notes that a completion is due at `end`: an error, or a success that is solicited or not.
-    fn ring(&mut self, end: End, solicited: Option<bool>) {
+    /// Notes that the CQ of `end` must get a completion. `solicited` is `None` for an error.
+    fn expect_completion(&mut self, end: End, solicited: Option<bool>) {
         let strict = self.setup.strict;
-        let bell = &mut self.side_mut(end).bell;
+        let cq_notify = &mut self.qp_mut(end).cq_notify;
         match solicited {
-            Some(solicited) => bell.ring(solicited),
-            None if strict => bell.ring(true),
-            None => bell.ring_perhaps_solicited(),
+            Some(solicited) => cq_notify.on_completion(solicited),
+            // The specification counts an error as solicited, but only `strict` insists on that.
+            None if strict => cq_notify.on_completion(true),
+            None => cq_notify.on_error_completion(),
         }
     }
 
-    /// Takes in what modifying a QP returned.
+    /// Records  what modifying a QP returned.
     pub(crate) fn moved(&mut self, end: End, to: QpState, result: Result) -> Result<(), Violation> {
         let from = self.state(end);
         if let Err(error) = result {
@@ -284,15 +300,15 @@ impl Model {
                 .ok_or(Rule::Stuck(from, to, error).into());
         }
         if matches!(to, QpState::Error | QpState::Reset) {
-            self.disrupt();
+            self.abort_in_flight();
         }
         match to {
             QpState::Error => self.flush(end),
             QpState::Reset => self.reset(end),
-            QpState::Sqd if from == QpState::Rts => self.drained += 1,
+            QpState::Sqd if from == QpState::Rts => self.sq_drained += 1,
             _ => (),
         }
-        self.side_mut(end).state = to;
+        self.qp_mut(end).state = to;
         self.advance();
         Ok(())
     }
@@ -306,52 +322,55 @@ impl Model {
 
     fn flush(&mut self, end: End) {
         for queue in self.queues(end) {
-            if self.book.next(queue).is_some() {
-                self.ring(end, None);
+            if self.wrs.first_waiting(queue).is_some() {
+                self.expect_completion(end, None);
             }
-            self.book.abort(queue, FLUSH, true);
+            self.wrs.abort(queue, FLUSH, true);
         }
         // An unsignalled request that has not been acknowledged is flushed too.
-        self.side_mut(end).bell.forget();
-        let (iwarp, from) = (self.profile.iwarp, self.state(end));
+        self.qp_mut(end).cq_notify.allow_unpredicted();
+        let iwarp = self.profile.iwarp;
+        let from = self.state(end);
         if end == End::B && self.setup.srq && !iwarp && from != QpState::Reset {
             self.last_wqe = 1;
         }
+        // On iWARP this closes the TCP connection, which the other QP notices.
         if iwarp && !self.setup.unconnected {
             self.fail(if end == End::A { End::B } else { End::A }, false);
         }
     }
 
     fn reset(&mut self, end: End) {
-        let is_spoilt = self.is_broken_by_reset(end);
-        self.queues(end).for_each(|queue| self.book.discard(queue));
-        let side = self.side_mut(end);
-        let was_spent = core::mem::take(&mut side.spent);
-        side.failing = is_spoilt;
-        self.epoch += u32::from(was_spent && self.sides.iter().all(|it| !it.spent));
+        let is_broken = self.is_broken_by_reset(end);
+        self.queues(end).for_each(|queue| self.wrs.discard(queue));
+        let qp = self.qp_mut(end);
+        let had_used_psns = core::mem::take(&mut qp.has_used_psns);
+        qp.failing = is_broken;
+        // The connection is new once both QPs have been reset.
+        self.epoch += u32::from(had_used_psns && self.qps.iter().all(|qp| !qp.has_used_psns));
     }
 
-    /// Takes in that a CQ was armed while it was empty.
+    /// Records  that a CQ was armed while it was empty.
     pub(crate) fn armed(&mut self, end: End, arming: Arming) {
-        self.side_mut(end).bell.arm(arming.solicited);
+        self.qp_mut(end).cq_notify.arm(arming.solicited);
     }
 
-    /// Takes in whether arming a CQ that held a completion said so.
+    /// Records  whether arming a CQ that held a completion said so.
     pub(crate) fn rearmed(&mut self, end: End, reported: bool) {
-        self.side_mut(end).bell.rearm(reported);
+        self.qp_mut(end).cq_notify.rearm(reported);
     }
 
-    /// Takes in that an MR was deregistered.
+    /// Records  that an MR was deregistered.
     pub(crate) fn freed(&mut self, region: Region) {
-        self.lives[region as usize] = MrState::Gone;
+        self.mr_states[region as usize] = MrState::Deregistered;
     }
 
-    /// Takes in what setting the limit of the SRQ returned.
+    /// Records  what setting the limit of the SRQ returned.
     pub(crate) fn limited(&mut self, limit: u32, result: Result) -> Result<(), Violation> {
-        self.overtake();
-        let waiting = self.book.waiting(Queue::Receives(End::B));
+        self.on_srq_change();
+        let waiting = self.wrs.waiting(Queue::Receives(End::B));
         match result {
-            Ok(()) => self.limit.arm(limit, waiting),
+            Ok(()) => self.srq_limit.arm(limit, waiting),
             Err(error) if error == EOPNOTSUPP || self.setup.misuse => (),
             Err(error) => {
                 return Err(Rule::VerbFailed("setting the limit of the SRQ", error).into())
@@ -360,7 +379,7 @@ impl Model {
         Ok(())
     }
 
-    /// Takes in what resizing the SRQ returned.
+    /// Records  what resizing the SRQ returned.
     pub(crate) fn resized(&mut self, requests: u32, result: Result) -> Result<(), Violation> {
         match result {
             Ok(()) => self.profile.queues.recv_wr = requests,
@@ -370,13 +389,13 @@ impl Model {
         Ok(())
     }
 
-    /// Stops or starts the waiting after each step.
-    pub(crate) fn rush(&mut self, rushing: bool) {
-        self.rushing = rushing;
+    /// Sets whether steps follow each other with no waiting.
+    pub(crate) fn rush(&mut self, is_pipelining: bool) {
+        self.is_pipelining = is_pipelining;
     }
 
     /// Tells whether steps follow each other with no waiting.
     pub(crate) fn is_rushing(&self) -> bool {
-        self.rushing
+        self.is_pipelining
     }
 }

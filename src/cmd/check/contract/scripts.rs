@@ -2,7 +2,7 @@
 
 //! The trials of the cases that send traffic.
 //!
-//! A table is the same on every device. The model leaves out the steps that a device cannot take,
+//! The list of trials is the same on every device. The model leaves out the steps that a device cannot take,
 //! and, unless the case is for misuse, those that would break a rule on it.
 
 mod keys;
@@ -22,7 +22,7 @@ use kernel::prelude::*;
 
 /// Adds the steps of a trial to a script.
 pub(crate) type Writer<'a> = dyn Fn(&mut Script) + 'a;
-/// Is given each trial of a table.
+/// Is called with each trial of a case.
 pub(crate) type Visitor<'a> = dyn FnMut(Setup, &Writer<'_>) -> Result + 'a;
 
 /// The steps of one trial.
@@ -30,7 +30,7 @@ pub(crate) struct Script {
     profile: Profile,
     setup: Setup,
     steps: KVVec<Step>,
-    is_cut: bool,
+    is_truncated: bool,
 }
 
 impl Script {
@@ -40,14 +40,17 @@ impl Script {
             profile: Profile::default(),
             setup: Setup::default(),
             steps: KVVec::with_capacity(MAX_STEPS, GFP_KERNEL)?,
-            is_cut: false,
+            is_truncated: false,
         })
     }
 
     /// Replaces the steps with those that `writer` has for this device.
     pub(crate) fn write(&mut self, profile: Profile, setup: Setup, writer: &Writer<'_>) -> Result {
-        (self.profile, self.setup, self.is_cut) = (profile, setup, false);
-        // The scripts add to what a driver has granted. No request can be as large as this.
+        self.profile = profile;
+        self.setup = setup;
+        self.is_truncated = false;
+        // Scripts add to the sizes that a driver has granted, which must not overflow. No request
+        // can be as large as this limit.
         let queues = &mut self.profile.queues;
         for size in [
             &mut queues.send_sge,
@@ -58,7 +61,7 @@ impl Script {
         }
         self.steps.clear();
         writer(self);
-        (!self.is_cut).then_some(()).ok_or(E2BIG)
+        (!self.is_truncated).then_some(()).ok_or(E2BIG)
     }
 
     /// Returns the device that it was written for.
@@ -73,21 +76,21 @@ impl Script {
 
     /// Tells whether the steps that `taken` has a bit for include a request that the trial is about.
     pub(crate) fn is_tried_by(&self, taken: u64) -> bool {
-        let is_work = |step: &Step| match step {
-            Step::Post(_, it) | Step::Among(_, it) | Step::Deliver(it) => {
-                !matches!(it.op, Opcode::Register | Opcode::Receive)
-            }
-            _ => false,
+        let is_preparation =
+            |request: Request| matches!(request.op, Opcode::Register | Opcode::Receive);
+        let is_work = |step: &Step| {
+            step.request()
+                .is_some_and(|request| !is_preparation(request))
         };
         let mut steps = self.steps.iter().zip(0..u64::BITS);
-        match self.steps.iter().any(is_work) {
-            true => steps.any(|(step, bit)| is_work(step) && (taken >> bit) & 1 == 1),
-            false => taken != 0,
+        if !self.steps.iter().any(is_work) {
+            return taken != 0;
         }
+        steps.any(|(step, bit)| is_work(step) && (taken >> bit) & 1 == 1)
     }
 
     fn step(&mut self, step: Step) -> &mut Self {
-        self.is_cut |=
+        self.is_truncated |=
             self.steps.len() == MAX_STEPS || self.steps.push_within_capacity(step).is_err();
         self
     }
@@ -118,6 +121,7 @@ impl Script {
         self.step(Step::Deliver(self.adapt(request)))
     }
 
+    /// Sends a valid 64-byte message.
     fn message(&mut self) -> &mut Self {
         self.deliver(Request::new(Opcode::Send, 64))
     }
@@ -138,7 +142,7 @@ impl Script {
     }
 
     /// Registers both MRs.
-    fn expose(&mut self) -> &mut Self {
+    fn register_both(&mut self) -> &mut Self {
         if self.setup.qp_type == QpType::Ud {
             return self;
         }
@@ -146,12 +150,12 @@ impl Script {
             .register(Region::Local, AccessFlags::All)
     }
 
-    /// Posts receives that nothing takes, to see that they are flushed.
-    fn bystanders(&mut self) -> &mut Self {
+    /// Posts receives that nothing consumes, to see that they are flushed.
+    fn spare_receives(&mut self) -> &mut Self {
         self.step(Step::Post(End::A, self.room_for(64))).receive(64)
     }
 
-    fn walk(&mut self, end: End, states: &[QpState]) -> &mut Self {
+    fn modify_through(&mut self, end: End, states: &[QpState]) -> &mut Self {
         states
             .iter()
             .fold(self, |script, &state| script.step(Step::Move(end, state)))
@@ -159,21 +163,22 @@ impl Script {
 
     /// Resets both QPs, and connects them again.
     fn reconnect(&mut self) -> &mut Self {
-        self.walk(End::A, &[QpState::Reset])
-            .walk(End::B, &[QpState::Reset]);
-        self.walk(End::B, &UP).walk(End::A, &UP)
+        self.modify_through(End::A, &[QpState::Reset])
+            .modify_through(End::B, &[QpState::Reset]);
+        self.modify_through(End::B, &TO_RTS)
+            .modify_through(End::A, &TO_RTS)
     }
 
     /// Returns the length of the longest message.
-    fn longest(&self) -> u32 {
+    fn max_bytes(&self) -> u32 {
         match self.setup.qp_type {
             QpType::Ud => self.profile.mtu,
             _ => layout::LONGEST,
         }
     }
 
-    /// Returns the most entries that `op` can have.
-    fn most_sges(&self, op: Opcode) -> u32 {
+    /// Returns the most SGEs that `op` can have.
+    fn max_sges(&self, op: Opcode) -> u32 {
         let queues = &self.profile.queues;
         match op {
             Opcode::Receive => queues.recv_sge,
@@ -184,8 +189,8 @@ impl Script {
     }
 }
 
-/// The way from the reset state to a connection.
-const UP: [QpState; 3] = [QpState::Init, QpState::Rtr, QpState::Rts];
+/// The states through which a QP goes from RESET to RTS.
+const TO_RTS: [QpState; 3] = [QpState::Init, QpState::Rtr, QpState::Rts];
 
 /// Returns the opcodes of a send queue.
 fn opcodes() -> impl Iterator<Item = Opcode> {
@@ -196,7 +201,7 @@ fn opcodes() -> impl Iterator<Item = Opcode> {
 }
 
 /// The opcodes that carry data, and leave the MRs as they are.
-const CARRIERS: [Opcode; 7] = [
+const DATA_OPCODES: [Opcode; 7] = [
     Opcode::Send,
     Opcode::SendImm,
     Opcode::Write,
@@ -206,14 +211,15 @@ const CARRIERS: [Opcode; 7] = [
     Opcode::FetchAdd,
 ];
 
-fn services() -> impl Iterator<Item = Setup> {
+/// Returns the default setup for each QP type.
+fn each_qp_type() -> impl Iterator<Item = Setup> {
     QpType::ALL.iter().map(|&qp_type| Setup {
         qp_type,
         ..Setup::default()
     })
 }
 
-/// What chooses the random sequences.
+/// The parameters of the case `random`.
 #[derive(Clone, Copy)]
 pub(crate) struct Dice {
     /// The seed of the run.
@@ -222,7 +228,7 @@ pub(crate) struct Dice {
     pub(crate) sequences: u32,
 }
 
-/// Gives `visit` the plainest trial on `qp_type`, which shows whether traffic gets through at all.
+/// Gives `visit` the simplest trial on `qp_type`, which shows whether traffic gets through at all.
 pub(crate) fn plainest(qp_type: QpType, visit: &mut Visitor<'_>) -> Result {
     let setup = Setup {
         qp_type,
@@ -233,10 +239,8 @@ pub(crate) fn plainest(qp_type: QpType, visit: &mut Visitor<'_>) -> Result {
 
 /// Gives `visit` each trial of `case`, which has none if it sends no traffic.
 pub(crate) fn each(case: Case, dice: Dice, visit: &mut Visitor<'_>) -> Result {
-    let (misuse, strict) = (
-        case.permission() != Permission::None,
-        matches!(case, Case::Strict | Case::ZeroSge),
-    );
+    let misuse = case.permission() != Permission::None;
+    let strict = matches!(case, Case::Strict | Case::ZeroSge);
     let any_opcode = matches!(case, Case::BadRequests | Case::BadStates | Case::Random);
     let visit = &mut |setup, writer: &Writer<'_>| {
         visit(
@@ -263,7 +267,7 @@ pub(crate) fn each(case: Case, dice: Dice, visit: &mut Visitor<'_>) -> Result {
         Case::NotReady => misuse::not_ready(visit),
         Case::BadResizes => misuse::resizes(visit),
         Case::Strict => misuse::strict(visit),
-        Case::ZeroSge => misuse::empty_entries(visit),
+        Case::ZeroSge => misuse::empty_sges(visit),
         Case::Random => random::sequences(dice, visit),
         _ => Ok(()),
     }

@@ -22,7 +22,7 @@ named! {
 named! {
     /// One of the two MRs.
     Region {
-        /// It covers the memory that RDMA reaches.
+        /// It covers the memory that READs, WRITEs and atomics name.
         Remote = "remote",
         /// It covers the memory of the scatter-gather entries.
         Local = "local",
@@ -48,13 +48,13 @@ named! {
     BadKey {
         /// Nothing.
         None = "",
-        /// This one is legal.
+        /// Legal: the first bytes of the MR.
         Head = "at the start of the MR",
-        /// So is this one.
+        /// Legal: the last bytes of the MR.
         Tail = "ending at the end of the MR",
-        /// The rest are not.
+        /// This and all that follow are illegal.
         Before = "starting a byte before the MR",
-        /// Too far.
+        /// The remote range is out of bounds.
         Past = "ending a byte past the MR",
         /// A range check can overflow.
         Wrap = "at an address that wraps around",
@@ -66,7 +66,7 @@ named! {
         StaleRkey = "with the rkey of an earlier registration",
         /// No such MR.
         WrongLkey = "with a wrong lkey",
-        /// Too far.
+        /// The local range is out of bounds.
         LocalPast = "with an SGE that ends a byte past its MR",
         /// For a datagram.
         WrongQkey = "with a wrong Q_Key",
@@ -92,7 +92,7 @@ pub(crate) struct Request {
     pub(crate) op: Opcode,
     /// Its length.
     pub(crate) bytes: u32,
-    /// How many scatter-gather entries that is cut into.
+    /// How many scatter-gather entries that is split into.
     pub(crate) sges: u32,
     /// What is unusual about its keys or addresses.
     pub(crate) twist: BadKey,
@@ -115,7 +115,7 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    /// Returns the plainest request of `bytes`, or of what `op` always takes.
+    /// Returns the simplest request of `bytes`, or of what `op` always takes.
     pub(crate) fn new(op: Opcode, bytes: u32) -> Self {
         let bytes = match op {
             _ if op.is_local() => 0,
@@ -183,17 +183,17 @@ impl fmt::Display for Request {
             (self.inline, "inline"),
             (self.checksum, "with IP_CSUM"),
         ];
-        let mut flags = flags.iter().filter(|it| it.0);
+        let mut flags = flags.iter().filter(|(is_set, _)| *is_set);
         flags.try_for_each(|(_, name)| write!(f, ", {name}"))
     }
 }
 
-/// One thing that a script does. After each, whatever is due is waited for and checked.
+/// One thing that a script does. After each, the expected results are waited for and checked.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Step {
     /// Post a request.
     Post(End, Request),
-    /// Post a send request, and first a receive that it fits exactly, if it takes one.
+    /// Post a send request, and first a receive that it fits exactly, if it consumes one.
     Deliver(Request),
     /// Post a list of three: this request between two plain ones.
     Among(End, Request),

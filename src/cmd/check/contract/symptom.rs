@@ -2,7 +2,7 @@
 
 //! Recognises the symptoms of known faults in a trial that has failed.
 //!
-//! Each test looks at the steps as well as the breach, so that another fault of the same driver is
+//! Each test looks at the steps as well as the violation, so that another fault of the same driver is
 //! not taken for the known one.
 
 use super::{
@@ -13,7 +13,7 @@ use crate::{drivers::Symptom, ib::types::QpState};
 use kernel::prelude::*;
 
 impl Violation {
-    /// Tells whether this breach, at the end of `steps`, is what `symptom` describes.
+    /// Tells whether this violation, at the end of `steps`, is what `symptom` describes.
     pub(crate) fn shows(
         &self,
         symptom: Symptom,
@@ -35,9 +35,9 @@ impl Violation {
         let arms = |test: fn(Arming) -> bool| armings.clone().any(test);
         let arms_solicited = arms(|arming| arming.solicited);
         let is_invalid = rule == Rule::Refused(EINVAL);
-        let is_unheard = rule == Rule::Unheard(ARMED_CQ_EVENT);
+        let is_event_missing = rule == Rule::Unheard(ARMED_CQ_EVENT);
         let is_spurious = rule == Rule::Spurious(COMPLETION_EVENT);
-        // Only `strict` goes where these stalls happen, so one elsewhere has another cause.
+        // Only `strict` takes the steps that cause these stalls, so one elsewhere has another cause.
         let is_strict_stall = setup.strict && rule == Rule::Lost;
 
         match symptom {
@@ -81,13 +81,15 @@ impl Violation {
             Symptom::RefusalBlocksQueue => rule == Rule::Refused(ENOMEM) && setup.misuse,
             Symptom::NoSqDrainedEvent => rule == Rule::Unheard(SQ_DRAINED) && setup.strict,
             Symptom::NoLastWqeEvent => rule == Rule::Unheard(LAST_WQE_REACHED),
-            Symptom::FlushIsUnsolicited => is_unheard && arms_solicited && setup.strict,
+            Symptom::FlushIsUnsolicited => is_event_missing && arms_solicited && setup.strict,
             Symptom::SolicitedCancelsAll => {
                 let mut after_all = armings.clone().skip_while(|arming| arming.solicited);
-                is_unheard && after_all.any(|arming| arming.solicited)
+                is_event_missing && after_all.any(|arming| arming.solicited)
             }
             Symptom::SolicitedAtSender => {
-                (is_unheard || is_spurious) && arms_solicited && posts(|request| request.solicited)
+                (is_event_missing || is_spurious)
+                    && arms_solicited
+                    && posts(|request| request.solicited)
             }
             Symptom::SolicitedArmsForAll => is_spurious && arms_solicited,
             Symptom::ReportMissedArmsForAll => {

@@ -30,7 +30,7 @@ pub(crate) enum Rule {
     Twice(Status),
     /// A request completed that it had refused.
     Revived(Status),
-    /// A request completed that had no reason to yet.
+    /// A request completed that should still have been blocked.
     Early(Status),
     /// A request completed after a later one of its queue.
     Disordered,
@@ -81,7 +81,7 @@ impl From<Rule> for Violation {
 }
 
 impl Violation {
-    /// Returns the breach of `rule` for `request`.
+    /// Returns the violation of `rule` for `request`.
     pub(crate) fn of(request: Request, rule: Rule) -> Self {
         Self {
             rule,
@@ -98,7 +98,7 @@ impl Violation {
         }
     }
 
-    /// Tells whether it could be seen only by running out of patience.
+    /// Tells whether it could be seen only by waiting for the whole timeout.
     pub(crate) fn is_slow(&self) -> bool {
         matches!(
             self.rule,
@@ -106,7 +106,7 @@ impl Violation {
         )
     }
 
-    /// Tells whether it is what a send would come to whose packets go nowhere.
+    /// Tells whether a send would end in this way if all its packets were dropped.
     pub(crate) fn is_silence(&self) -> bool {
         const RETRY_EXCEEDED: Status = Status(12);
         matches!(self.rule, Rule::Lost | Rule::Failed(RETRY_EXCEEDED))
@@ -114,16 +114,16 @@ impl Violation {
 
     /// Tells whether `other` is probably the same fault.
     pub(crate) fn resembles(&self, other: &Self) -> bool {
-        let gist = |it: &Self| -> (Rule, Option<Opcode>) {
-            let rule = match it.rule {
+        let signature = |violation: &Self| -> (Rule, Option<Opcode>) {
+            let rule = match violation.rule {
                 Rule::Memory(offset, _) => Rule::Field(layout::zone(offset)),
                 rule => rule,
             };
-            // A queue that has stopped taking requests refuses whichever comes next.
-            let request = it.request.filter(|_| rule != Rule::Refused(ENOMEM));
+            // A queue that has stopped accepting requests refuses whichever comes next.
+            let request = violation.request.filter(|_| rule != Rule::Refused(ENOMEM));
             (rule, request.map(|request| request.op))
         };
-        gist(self) == gist(other)
+        signature(self) == signature(other)
     }
 }
 

@@ -29,9 +29,9 @@ pub(crate) struct Outcome {
     pub(crate) id: Option<usize>,
     /// How the request ended.
     pub(crate) status: Status,
-    /// Whether it names the QP of its CQ. The rest mean nothing after an error.
+    /// Whether its `qp` is right. The fields that follow are undefined after an error.
     pub(crate) names_qp: bool,
-    /// The plainest request that its opcode stands for. For a receive that a write took, that is
+    /// The basic request that its opcode stands for. For a receive that a write consumed, that is
     /// [`Opcode::WriteImm`].
     pub(crate) op: Option<Opcode>,
     /// Its `byte_len`.
@@ -68,51 +68,52 @@ impl Queue {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum WrState {
     Refused,
-    /// Something holds it back.
+    /// It is blocked, as by a missing receive or an earlier request.
     Waiting,
-    /// It was carried out, or given up.
+    /// It was executed or aborted.
     Started,
     /// A later one has completed, so this one no longer can.
-    Passed,
+    Skipped,
     Completed,
 }
 
+/// A request that was posted, and the completion that it may or must get.
 #[derive(Clone, Copy)]
 pub(super) struct PendingWr {
     pub(super) request: Request,
     pub(super) legality: Legality,
     queue: Queue,
-    stage: Stage,
+    state: WrState,
+    /// The statuses with which it may complete.
     allowed: Statuses,
+    /// Whether it must complete.
     required: bool,
     /// Whether it must complete once its queue is flushed.
-    at_flush: bool,
-    /// For a receive, the request that took it.
-    taker: Option<(usize, Request)>,
+    required_at_flush: bool,
+    /// For a receive, the request that consumed it, and its identifier.
+    sender: Option<(usize, Request)>,
 }
 
 impl PendingWr {
-    fn is_open(&self, queue: Queue) -> bool {
-        self.queue == queue && matches!(self.stage, Stage::Waiting | Stage::Started)
+    fn is_outstanding(&self, queue: Queue) -> bool {
+        self.queue == queue && matches!(self.state, WrState::Waiting | WrState::Started)
     }
 
     fn check_status(&self, status: Status) -> Result<(), Rule> {
         let is_success = status == Status::SUCCESS;
-        match self.stage {
-            Stage::Refused => Err(Rule::Revived(status)),
-            Stage::Completed => Err(Rule::Twice(status)),
-            Stage::Passed => Err(Rule::Disordered),
-            _ if self
-                .allowed
-                .checked_shr(status.0)
-                .is_some_and(|it| it & 1 == 1) =>
-            {
-                Ok(())
+        // The status comes from the driver, so it may be too large to shift by.
+        let status_bit = 1u32.checked_shl(status.0).unwrap_or(0);
+        match self.state {
+            WrState::Refused => Err(Rule::Revived(status)),
+            WrState::Completed => Err(Rule::Twice(status)),
+            WrState::Skipped => Err(Rule::Disordered),
+            _ if self.allowed & status_bit != 0 => Ok(()),
+            WrState::Waiting => Err(Rule::Early(status)),
+            _ if is_success && !self.required_at_flush && self.request.unsignalled => {
+                Err(Rule::Unasked)
             }
-            Stage::Waiting => Err(Rule::Early(status)),
-            _ if is_success && !self.at_flush && self.request.unsignalled => Err(Rule::Unasked),
             _ if is_success => Err(Rule::Succeeded),
             _ if self.allowed & SUCCESS != 0 || self.allowed == 0 => Err(Rule::Failed(status)),
             _ => Err(Rule::Misreported(status)),
@@ -121,9 +122,9 @@ impl PendingWr {
 
     /// Returns the field of a successful completion that is wrong, if one is.
     fn wrong_field(&self, outcome: &Outcome, qp_type: QpType) -> Option<&'static str> {
-        let Some((id, taker)) = self.taker else {
+        let Some((id, sender)) = self.sender else {
             let op = match self.request.op {
-                _ if self.legality == Legality::Dubious => return None,
+                _ if self.legality == Legality::Undefined => return None,
                 op if op.is_send() => Opcode::Send,
                 op if op.is_write() => Opcode::Write,
                 op if op.is_read() => Opcode::Read,
@@ -133,142 +134,157 @@ impl PendingWr {
             return (outcome.op != Some(op)).then_some("opcode");
         };
         let is_datagram = qp_type == QpType::Ud;
-        let op = if taker.op.is_write() {
+        let op = if sender.op.is_write() {
             Opcode::WriteImm
         } else {
             Opcode::Receive
         };
         let immediate =
-            matches!(taker.op, Opcode::SendImm | Opcode::WriteImm).then(|| layout::immediate(id));
+            matches!(sender.op, Opcode::SendImm | Opcode::WriteImm).then(|| layout::immediate(id));
         let fields = [
             (outcome.op == Some(op), "opcode"),
             (
-                outcome.bytes == taker.bytes + layout::header(qp_type),
+                outcome.bytes == sender.bytes + layout::header(qp_type),
                 "byte_len",
             ),
             (outcome.immediate == immediate, "immediate data"),
             (
-                outcome.invalidated == (taker.op == Opcode::SendInv).then_some(true),
+                outcome.invalidated == (sender.op == Opcode::SendInv).then_some(true),
                 "invalidated key",
             ),
             (outcome.from_requester || !is_datagram, "src_qp"),
         ];
-        fields.iter().find(|it| !it.0).map(|it| it.1)
+        fields
+            .into_iter()
+            .find_map(|(is_right, name)| (!is_right).then_some(name))
     }
 }
 
 /// Every request of a trial, by its identifier.
-pub(super) struct Book(KVVec<PendingWr>);
+pub(super) struct PendingWrs {
+    wrs: KVVec<PendingWr>,
+}
 
-impl Book {
+impl PendingWrs {
     pub(super) fn new() -> Result<Self> {
-        Ok(Self(KVVec::with_capacity(MAX_REQUESTS, GFP_KERNEL)?))
+        let wrs = KVVec::with_capacity(MAX_REQUESTS, GFP_KERNEL)?;
+        Ok(Self { wrs })
     }
 
     pub(super) fn clear(&mut self) {
-        self.0.clear();
+        self.wrs.clear();
     }
 
     pub(super) fn len(&self) -> usize {
-        self.0.len()
+        self.wrs.len()
     }
 
-    fn add(&mut self, queue: Queue, request: Request, legality: Legality, stage: Stage) -> usize {
-        let owed = PendingWr {
+    fn add(&mut self, queue: Queue, request: Request, legality: Legality, state: WrState) -> usize {
+        let wr = PendingWr {
             request,
             legality,
             queue,
-            stage,
+            state,
             allowed: 0,
             required: false,
-            at_flush: true,
-            taker: None,
+            required_at_flush: true,
+            sender: None,
         };
-        // No request is admitted unless there is room.
-        let _ = self.0.push_within_capacity(owed);
+        // `Model::admits` allows no post unless there is room.
+        let _ = self.wrs.push_within_capacity(wr);
         self.len() - 1
     }
 
     pub(super) fn accept(&mut self, queue: Queue, request: Request, legality: Legality) -> usize {
-        self.add(queue, request, legality, Stage::Waiting)
+        self.add(queue, request, legality, WrState::Waiting)
     }
 
     pub(super) fn refuse(&mut self, queue: Queue, request: Request) {
-        self.add(queue, request, Legality::Valid, Stage::Refused);
+        self.add(queue, request, Legality::Valid, WrState::Refused);
     }
 
-    fn change(&mut self, id: usize, change: impl FnOnce(&mut PendingWr)) {
-        self.0.get_mut(id).map(change).unwrap_or_default();
+    fn update(&mut self, id: usize, update: impl FnOnce(&mut PendingWr)) {
+        self.wrs.get_mut(id).map(update).unwrap_or_default();
     }
 
-    /// Returns the first request of `queue` that is held back.
-    pub(super) fn next(&self, queue: Queue) -> Option<(usize, PendingWr)> {
-        let mut all = self.0.iter().copied().enumerate();
-        all.find(|(_, it)| it.queue == queue && it.stage == Stage::Waiting)
+    /// Returns the first request of `queue` that is blocked.
+    pub(super) fn first_waiting(&self, queue: Queue) -> Option<(usize, PendingWr)> {
+        let mut all = self.wrs.iter().copied().enumerate();
+        all.find(|(_, wr)| wr.queue == queue && wr.state == WrState::Waiting)
     }
 
-    /// Returns how many requests of `queue` are held back.
+    /// Returns how many requests of `queue` are blocked.
     pub(super) fn waiting(&self, queue: Queue) -> u32 {
-        let open = self.0.iter().filter(|it| it.is_open(queue));
-        open.filter(|it| it.stage == Stage::Waiting).count() as u32
+        let open = self.wrs.iter().filter(|wr| wr.is_outstanding(queue));
+        open.filter(|wr| wr.state == WrState::Waiting).count() as u32
     }
 
     /// Returns how many slots of `queue` may be in use.
-    pub(super) fn open(&self, queue: Queue) -> u32 {
-        self.0.iter().filter(|it| it.is_open(queue)).count() as u32
+    pub(super) fn outstanding(&self, queue: Queue) -> u32 {
+        self.wrs
+            .iter()
+            .filter(|wr| wr.is_outstanding(queue))
+            .count() as u32
     }
 
     /// Returns the first request that must still complete.
-    pub(super) fn due(&self) -> Option<Request> {
-        let mut due = self
-            .0
-            .iter()
-            .filter(|it| it.stage == Stage::Started && it.required);
-        due.next().map(|it| it.request)
+    pub(super) fn first_required(&self) -> Option<Request> {
+        let is_required = |wr: &&PendingWr| wr.state == WrState::Started && wr.required;
+        self.wrs.iter().find(is_required).map(|wr| wr.request)
     }
 
     /// Lets request `id` complete with one of `allowed`.
     pub(super) fn start(&mut self, id: usize, allowed: Statuses, required: bool) {
-        self.change(id, |it| {
-            (it.stage, it.allowed, it.required) = (Stage::Started, allowed, required)
+        self.update(id, |wr| {
+            wr.state = WrState::Started;
+            wr.allowed = allowed;
+            wr.required = required;
         });
     }
 
-    /// Lets a request that is held back complete with one of `allowed`.
-    pub(super) fn tolerate(&mut self, id: usize, allowed: Statuses) {
-        self.change(id, |it| it.allowed = allowed);
+    /// Lets a request that is blocked complete with one of `allowed`.
+    pub(super) fn allow_while_waiting(&mut self, id: usize, allowed: Statuses) {
+        self.update(id, |wr| wr.allowed = allowed);
     }
 
-    pub(super) fn set_owed_at_flush(&mut self, id: usize, owed: bool) {
-        self.change(id, |it| it.at_flush = owed);
+    pub(super) fn set_required_at_flush(&mut self, id: usize, required: bool) {
+        self.update(id, |wr| wr.required_at_flush = required);
     }
 
-    pub(super) fn set_taker(&mut self, id: usize, taker: (usize, Request)) {
-        self.change(id, |it| it.taker = Some(taker));
+    pub(super) fn set_sender(&mut self, id: usize, sender: (usize, Request)) {
+        self.update(id, |wr| wr.sender = Some(sender));
     }
 
-    /// Lets all that is open in `queue`, and is not bound to succeed, complete with `allowed`.
+    /// Lets the outstanding requests of `queue` complete with `allowed` too, except those whose
+    /// completion is already required.
     pub(super) fn abort(&mut self, queue: Queue, allowed: Statuses, required: bool) {
-        for owed in self.0.iter_mut().filter(|it| it.is_open(queue)) {
-            if !owed.required {
-                owed.allowed |= allowed;
+        for wr in self.wrs.iter_mut().filter(|wr| wr.is_outstanding(queue)) {
+            if !wr.required {
+                wr.allowed |= allowed;
             }
-            owed.stage = Stage::Started;
-            owed.required |= required && owed.at_flush;
+            wr.state = WrState::Started;
+            wr.required |= required && wr.required_at_flush;
         }
     }
 
-    /// Lets all that was started fail, and wait for a flush.
-    pub(super) fn relax(&mut self) {
-        for owed in self.0.iter_mut().filter(|it| it.stage == Stage::Started) {
-            (owed.allowed, owed.required) = (owed.allowed | ERRORS, false);
+    /// Lets every started request fail, or not complete until it is flushed.
+    pub(super) fn allow_errors(&mut self) {
+        for wr in self
+            .wrs
+            .iter_mut()
+            .filter(|wr| wr.state == WrState::Started)
+        {
+            wr.allowed |= ERRORS;
+            wr.required = false;
         }
     }
 
     /// Notes that `queue` was reset. What it had completed by then may still be in the CQ.
     pub(super) fn discard(&mut self, queue: Queue) {
-        for owed in self.0.iter_mut().filter(|it| it.is_open(queue)) {
-            (owed.stage, owed.required, owed.at_flush) = (Stage::Started, false, false);
+        for wr in self.wrs.iter_mut().filter(|wr| wr.is_outstanding(queue)) {
+            wr.state = WrState::Started;
+            wr.required = false;
+            wr.required_at_flush = false;
         }
     }
 
@@ -281,26 +297,27 @@ impl Book {
     ) -> Result<Queue, Violation> {
         let found = outcome
             .id
-            .and_then(|id| self.0.get_mut(..=id)?.split_last_mut());
-        let Some((owed, earlier)) = found.filter(|(owed, _)| owed.queue.end() == end) else {
+            .and_then(|id| self.wrs.get_mut(..=id)?.split_last_mut());
+        let Some((wr, earlier)) = found.filter(|(wr, _)| wr.queue.end() == end) else {
             return Err(Rule::Stray(end, outcome.status).into());
         };
-        let (request, queue) = (owed.request, owed.queue);
+        let PendingWr { request, queue, .. } = *wr;
         let violation = |rule| Violation::of(request, rule);
-        owed.check_status(outcome.status).map_err(violation)?;
+        wr.check_status(outcome.status).map_err(violation)?;
         let field = match outcome.status {
             _ if !outcome.names_qp => Some("qp"),
-            Status::SUCCESS => owed.wrong_field(outcome, qp_type),
+            Status::SUCCESS => wr.wrong_field(outcome, qp_type),
             _ => None,
         };
         field.map_or(Ok(()), |field| Err(violation(Rule::Field(field))))?;
-        owed.stage = Stage::Completed;
+        wr.state = WrState::Completed;
 
-        for passed in earlier.iter_mut().filter(|it| it.is_open(queue)) {
-            if passed.required || passed.stage == Stage::Waiting {
-                return Err(Violation::of(passed.request, Rule::Overtaken));
+        // A queue completes in order, so no earlier request of it can complete after this one.
+        for skipped in earlier.iter_mut().filter(|wr| wr.is_outstanding(queue)) {
+            if skipped.required || skipped.state == WrState::Waiting {
+                return Err(Violation::of(skipped.request, Rule::Overtaken));
             }
-            passed.stage = Stage::Passed;
+            skipped.state = WrState::Skipped;
         }
         Ok(queue)
     }

@@ -9,26 +9,26 @@ use crate::{
 };
 
 impl Model {
-    /// `strict` excuses nothing that a driver could mend.
-    fn excuses(&self, quirk: Quirk) -> bool {
+    /// The case `strict` allows for no quirk that a driver could fix.
+    fn allows_for(&self, quirk: Quirk) -> bool {
         self.profile.driver.quirks.has(quirk) && !self.setup.strict
     }
 
     /// Tells whether `request` is valid, but this driver may refuse it.
     pub(super) fn may_refuse_read(&self, request: Request) -> bool {
-        self.excuses(Quirk::ReadNeedsSge) && request.is_read_of_no_sge() && !self.profile.iwarp
+        self.allows_for(Quirk::ReadNeedsSge) && request.is_read_of_no_sge() && !self.profile.iwarp
     }
 
     /// Tells whether a request may have an SGE of length 0.
     pub(super) fn may_post_empty_sges(&self) -> bool {
-        self.profile.driver.accepts_empty_sges && !self.excuses(Quirk::EmptySgeOopses)
+        self.profile.driver.accepts_empty_sges && !self.allows_for(Quirk::EmptySgeOopses)
     }
 
     /// Tells whether this driver could not use the QP of `end` again, if it were reset now.
     pub(super) fn is_broken_by_reset(&self, end: End) -> bool {
-        self.excuses(Quirk::ResetBreaksSendQueue)
+        self.allows_for(Quirk::ResetBreaksSendQueue)
             && end == End::A
-            && self.book.open(Queue::Sends) > 0
+            && self.wrs.outstanding(Queue::Sends) > 0
     }
 
     /// Returns the quirk that changes what is asked of the driver, if `step` comes next.
@@ -38,7 +38,7 @@ impl Model {
             return applies.then_some(Quirk::ResetBreaksSendQueue);
         }
         let has_empty_sge = |request: Request| request.sges > request.bytes;
-        if step.request().is_some_and(has_empty_sge) && self.excuses(Quirk::EmptySgeOopses) {
+        if step.request().is_some_and(has_empty_sge) && self.allows_for(Quirk::EmptySgeOopses) {
             return Some(Quirk::EmptySgeOopses);
         }
         // Only RC has READs and atomics.

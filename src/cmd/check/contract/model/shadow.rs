@@ -6,57 +6,61 @@ use crate::cmd::check::contract::{layout, Rule};
 use core::ops::Range;
 use kernel::prelude::*;
 
-/// The most ranges that are left open one by one.
-const MAX_LOOSE: usize = 256;
+/// The most ranges that are exempted singly. With more, all of the memory is.
+const MAX_UNCHECKED: usize = 256;
 
-pub(super) struct Shadow {
-    first: KVVec<u8>,
+/// The predicted contents of the memory.
+pub(super) struct ShadowMemory {
+    initial: KVVec<u8>,
     bytes: KVVec<u8>,
-    /// What the device is free to write.
-    loose: KVVec<Range<usize>>,
+    /// The ranges whose contents cannot be predicted.
+    unchecked: KVVec<Range<usize>>,
 }
 
-impl Shadow {
+impl ShadowMemory {
     pub(super) fn new() -> Result<Self> {
-        let mut first = KVVec::from_elem(0, layout::BYTES, GFP_KERNEL)?;
-        layout::fill(&mut first);
+        let mut initial = KVVec::from_elem(0, layout::BYTES, GFP_KERNEL)?;
+        layout::fill(&mut initial);
         Ok(Self {
-            first,
+            initial,
             bytes: KVVec::from_elem(0, layout::BYTES, GFP_KERNEL)?,
-            loose: KVVec::with_capacity(MAX_LOOSE, GFP_KERNEL)?,
+            unchecked: KVVec::with_capacity(MAX_UNCHECKED, GFP_KERNEL)?,
         })
     }
 
     pub(super) fn reset(&mut self) -> &[u8] {
-        self.bytes.copy_from_slice(&self.first);
-        self.loose.clear();
+        self.bytes.copy_from_slice(&self.initial);
+        self.unchecked.clear();
         &self.bytes
     }
 
-    /// Copies the parts of `from` into the parts of `to`, after the first `skip` bytes of those.
+    /// Copies the ranges of `from` into the ranges of `to`.
+    ///
+    /// The first `skip` bytes of `to` get a header, whose contents are not checked.
     pub(super) fn copy(
         &mut self,
         from: impl Iterator<Item = Range<usize>>,
         mut to: impl Iterator<Item = Range<usize>>,
         mut skip: usize,
     ) {
-        let mut room = 0..0;
-        for mut part in Iterator::chain(core::iter::once(0..skip), from) {
-            while !part.is_empty() {
-                if room.is_empty() {
+        let mut destination = 0..0;
+        for mut source in Iterator::chain(core::iter::once(0..skip), from) {
+            while !source.is_empty() {
+                if destination.is_empty() {
                     let Some(next) = to.next() else { return };
-                    self.loose.retain(|it| *it != next);
-                    room = next;
+                    self.unchecked.retain(|range| *range != next);
+                    destination = next;
                 }
-                let length = part.len().min(room.len());
+                let length = source.len().min(destination.len());
                 match skip {
                     0 => self
                         .bytes
-                        .copy_within(part.start..part.start + length, room.start),
-                    _ => self.loosen(room.start..room.start + length),
+                        .copy_within(source.start..source.start + length, destination.start),
+                    _ => self.allow_any(destination.start..destination.start + length),
                 }
                 skip = skip.saturating_sub(length);
-                (part.start, room.start) = (part.start + length, room.start + length);
+                source.start += length;
+                destination.start += length;
             }
         }
     }
@@ -68,45 +72,46 @@ impl Shadow {
     }
 
     /// Lets the device write anything to `range`.
-    pub(super) fn loosen(&mut self, range: Range<usize>) {
-        if !self.loose.contains(&range) && self.loose.push_within_capacity(range).is_err() {
-            self.loosen_all();
+    pub(super) fn allow_any(&mut self, range: Range<usize>) {
+        if !self.unchecked.contains(&range) && self.unchecked.push_within_capacity(range).is_err() {
+            self.allow_any_everywhere();
         }
     }
 
     /// Lets the device write anything, anywhere.
-    pub(super) fn loosen_all(&mut self) {
-        self.loose.clear();
-        // There is room.
-        let _ = self.loose.push_within_capacity(0..layout::BYTES);
+    pub(super) fn allow_any_everywhere(&mut self) {
+        self.unchecked.clear();
+        // The list is empty, so this cannot fail.
+        let _ = self.unchecked.push_within_capacity(0..layout::BYTES);
     }
 
-    pub(super) fn is_loose(&self) -> bool {
-        !self.loose.is_empty()
+    pub(super) fn has_unchecked_ranges(&self) -> bool {
+        !self.unchecked.is_empty()
     }
 
-    /// Holds the device to what it has written so far.
-    pub(super) fn tighten(&mut self) {
-        self.loose.clear();
+    /// Expects the unchecked ranges to keep the contents that they were last seen with.
+    pub(super) fn resume_checking(&mut self) {
+        self.unchecked.clear();
     }
 
     /// Says where `memory` is wrong, if it is.
     pub(super) fn compare(&mut self, memory: &[u8]) -> Option<Rule> {
-        for range in &self.loose {
-            if let Some((ours, real)) = self
+        // Whatever the device wrote to an unchecked range becomes the expected contents.
+        for range in &self.unchecked {
+            if let Some((expected, actual)) = self
                 .bytes
                 .get_mut(range.clone())
                 .zip(memory.get(range.clone()))
             {
-                ours.copy_from_slice(real);
+                expected.copy_from_slice(actual);
             }
         }
         if *self.bytes == *memory {
             return None;
         }
         let pairs = self.bytes.iter().zip(memory).enumerate();
-        let mut wrong = pairs.filter(|(_, (ours, real))| ours != real);
-        let (first, _) = wrong.next()?;
-        Some(Rule::Memory(first, 1 + wrong.count()))
+        let mut wrong = pairs.filter(|(_, (expected, actual))| expected != actual);
+        let (offset, _) = wrong.next()?;
+        Some(Rule::Memory(offset, 1 + wrong.count()))
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Carries out requests, by the rules of each transport and service.
+//! Executes requests in the model, by the rules of each transport and QP type.
 
 use super::{
     pending::{
@@ -14,26 +14,27 @@ use crate::{
     },
     ib::types::{QpState, QpType},
 };
-use core::iter::once;
+use core::{cmp::Ordering, iter::once};
 
 const RECEIVES: Queue = Queue::Receives(End::B);
 
 /// What becomes of a send request.
 enum ExpectedResult {
-    /// It waits, and may give up with one of these.
-    Held(Statuses),
+    /// It is blocked, and may fail meanwhile with one of these statuses.
+    Waits(Statuses),
     Done,
-    /// It fails with one of these, and the responder has no part in that.
+    /// It fails at the requester, with one of these statuses.
     Local(Statuses),
-    /// The responder will not have it. If that is because of a receive, this is the one.
+    /// The responder rejects it. If a receive is the cause, this is its identifier.
     Rejected(Option<usize>),
+    /// The specification does not say.
     Unknown,
 }
 
 impl Model {
-    /// Tells whether the entries of `request` name memory that it may use.
-    fn owns(&self, request: &Request) -> bool {
-        let is_mapped = match self.life(Region::Local) {
+    /// Tells whether the SGEs of `request` name memory that it may use.
+    fn has_local_access(&self, request: &Request) -> bool {
+        let is_mapped = match self.mr_state(Region::Local) {
             _ if !request.via_mr || request.inline || request.bytes == 0 => true,
             MrState::Valid(rights) => rights != AccessFlags::ReadOnly || !request.op.scatters(),
             _ => false,
@@ -41,9 +42,9 @@ impl Model {
         is_mapped && !request.twist.is_local()
     }
 
-    /// Tells whether the responder lets `request` at its MR.
-    pub(super) fn reaches(&self, request: &Request) -> bool {
-        let MrState::Valid(rights) = self.life(Region::Remote) else {
+    /// Tells whether the responder lets `request` access its MR.
+    pub(super) fn has_remote_access(&self, request: &Request) -> bool {
+        let MrState::Valid(rights) = self.mr_state(Region::Remote) else {
             return false;
         };
         let is_allowed = match rights {
@@ -55,121 +56,130 @@ impl Model {
         is_allowed && request.twist.is_legal() && !self.setup.stranger && !self.setup.shut
     }
 
-    /// Tells whether all keys of `request` are good.
-    pub(super) fn has_keys(&self, request: &Request) -> bool {
-        self.owns(request) && (!request.op.is_remote() || self.reaches(request))
+    /// Tells whether all keys of `request` are valid.
+    pub(super) fn has_valid_keys(&self, request: &Request) -> bool {
+        self.has_local_access(request)
+            && (!request.op.is_remote() || self.has_remote_access(request))
     }
 
     /// Returns how much of a receive `request` fills.
-    pub(super) fn needs(&self, request: &Request) -> u32 {
+    pub(super) fn receive_bytes_needed(&self, request: &Request) -> u32 {
         u32::from(request.op.is_send()) * (request.bytes + layout::header(self.setup.qp_type))
     }
 
-    fn fate(
-        &self,
-        PendingWr {
-            request, legality, ..
-        }: &PendingWr,
-    ) -> ExpectedResult {
-        let (op, retries) = (request.op, self.setup.retries);
-        let retries_at_all = self.setup.qp_type == QpType::Rc && !self.profile.iwarp;
-        // InfiniBand checks neither the key nor the address of an empty READ or WRITE.
-        let is_empty = request.bytes == 0 && !self.setup.shut;
-        match () {
-            () if *legality == Legality::Dubious => return ExpectedResult::Unknown,
-            () if op.is_local() => return ExpectedResult::Done,
-            () if !self.owns(request) => return ExpectedResult::Local(ERRORS),
-            () if self.is_ready(End::B) => (),
-            () if retries == Retries::FewForAnswers => {
-                return ExpectedResult::Local(RETRY_EXCEEDED)
-            }
-            () if retries_at_all => return ExpectedResult::Held(RETRY_EXCEEDED),
-            () => return ExpectedResult::Rejected(None),
+    /// Predicts what becomes of the send request `wr`, if it is executed now.
+    fn expected_result(&self, wr: &PendingWr) -> ExpectedResult {
+        let request = &wr.request;
+        let op = request.op;
+        let retries = self.setup.retries;
+        let retransmits = self.setup.qp_type == QpType::Rc && !self.profile.iwarp;
+        if wr.legality == Legality::Undefined {
+            return ExpectedResult::Unknown;
         }
-        if op.is_remote() && !is_empty && !self.reaches(request)
-            || request.twist == BadKey::WrongQkey
-        {
+        if op.is_local() {
+            return ExpectedResult::Done;
+        }
+        if !self.has_local_access(request) {
+            return ExpectedResult::Local(ERRORS);
+        }
+        if !self.is_ready(End::B) {
+            return match retries {
+                Retries::FewForAnswers => ExpectedResult::Local(RETRY_EXCEEDED),
+                _ if retransmits => ExpectedResult::Waits(RETRY_EXCEEDED),
+                _ => ExpectedResult::Rejected(None),
+            };
+        }
+        // InfiniBand checks neither the key nor the address of an empty READ or WRITE.
+        let is_unchecked = request.bytes == 0 && !self.setup.shut;
+        let is_denied = op.is_remote() && !is_unchecked && !self.has_remote_access(request);
+        if is_denied || request.twist == BadKey::WrongQkey {
             return ExpectedResult::Rejected(None);
         }
-        match self.book.next(RECEIVES).filter(|_| op.consumes_receive()) {
-            None if !op.consumes_receive() => ExpectedResult::Done,
-            None if !retries_at_all => ExpectedResult::Rejected(None),
-            None if retries == Retries::FewForReceives => ExpectedResult::Local(RNR_EXCEEDED),
-            None => ExpectedResult::Held(0),
-            Some((
-                id,
-                PendingWr {
-                    request: receive, ..
-                },
-            )) => {
-                let needed = self.needs(request);
-                let owns = self.owns(&receive) && !(receive.via_mr && self.setup.stranger);
-                match () {
-                    () if needed > receive.bytes => ExpectedResult::Rejected(Some(id)),
-                    () if owns => ExpectedResult::Done,
-                    // Entries are checked when they are used, or before.
-                    () if needed < receive.bytes => ExpectedResult::Unknown,
-                    () => ExpectedResult::Rejected(Some(id)),
-                }
-            }
+        if !op.consumes_receive() {
+            return ExpectedResult::Done;
+        }
+        let Some((
+            id,
+            PendingWr {
+                request: receive, ..
+            },
+        )) = self.wrs.first_waiting(RECEIVES)
+        else {
+            return match retries {
+                _ if !retransmits => ExpectedResult::Rejected(None),
+                Retries::FewForReceives => ExpectedResult::Local(RNR_EXCEEDED),
+                _ => ExpectedResult::Waits(0),
+            };
+        };
+        let is_in_other_pd = receive.via_mr && self.setup.stranger;
+        let is_writable = self.has_local_access(&receive) && !is_in_other_pd;
+        match self.receive_bytes_needed(request).cmp(&receive.bytes) {
+            Ordering::Greater => ExpectedResult::Rejected(Some(id)),
+            _ if is_writable => ExpectedResult::Done,
+            // A driver may check an SGE only as far as it uses it, and so miss the bad part.
+            Ordering::Less => ExpectedResult::Unknown,
+            Ordering::Equal => ExpectedResult::Rejected(Some(id)),
         }
     }
 
-    /// Carries out the sends that nothing holds back.
+    /// Executes the send requests that nothing blocks.
     pub(super) fn advance(&mut self) {
         while self.state(End::A) == QpState::Rts {
-            let Some((id, owed)) = self.book.next(Queue::Sends) else {
+            let Some((id, wr)) = self.wrs.first_waiting(Queue::Sends) else {
                 return;
             };
-            self.sides.iter_mut().for_each(|side| side.spent = true);
-            match self.fate(&owed) {
-                ExpectedResult::Held(allowed) => {
-                    // All packets but the last may land.
-                    if owed.request.op == Opcode::WriteImm {
-                        self.shadow.loosen(layout::target(id, &owed.request));
+            self.qps.iter_mut().for_each(|qp| qp.has_used_psns = true);
+            match self.expected_result(&wr) {
+                ExpectedResult::Waits(allowed) => {
+                    // Only the last packet needs a receive, so the earlier ones may be written.
+                    if wr.request.op == Opcode::WriteImm {
+                        self.shadow.allow_any(layout::target(id, &wr.request));
                     }
-                    return self.book.tolerate(id, allowed);
+                    return self.wrs.allow_while_waiting(id, allowed);
                 }
-                ExpectedResult::Done => self.carry_out(id, &owed.request),
-                fate => self.break_down(id, &owed.request, &fate),
+                ExpectedResult::Done => self.execute(id, &wr.request),
+                expected => self.execute_failure(id, &wr.request, &expected),
             }
         }
     }
 
+    /// Expects request `id` to succeed.
     fn succeed(&mut self, id: usize, request: &Request) {
         let is_signalled = !request.unsignalled || self.setup.signal_all;
-        self.book
+        self.wrs
             .start(id, SUCCESS * u32::from(is_signalled), is_signalled);
-        self.book.set_owed_at_flush(id, is_signalled);
+        self.wrs.set_required_at_flush(id, is_signalled);
         if is_signalled {
-            self.ring(End::A, Some(false));
+            self.expect_completion(End::A, Some(false));
         }
         // Only the acknowledgement of InfiniBand's RC says that the responder has the data.
         let reliable = self.setup.qp_type == QpType::Rc;
-        self.trailing |= !is_signalled || self.profile.iwarp || !reliable;
-        // On iWARP, the answer to a READ says so of all that went before it.
+        self.may_write_late |= !is_signalled || self.profile.iwarp || !reliable;
+        // On iWARP, the response to a READ confirms every request before it.
         let is_answered = !self.profile.iwarp || request.op.is_read();
         self.unconfirmed = reliable && !(is_signalled && is_answered);
     }
 
-    fn carry_out(&mut self, id: usize, request: &Request) {
-        let (op, entries) = (request.op, layout::entries(id, request));
+    /// Applies the effects of request `id`, which succeeds, to the MRs, the memory and a receive.
+    fn execute(&mut self, id: usize, request: &Request) {
+        let op = request.op;
+        let entries = layout::entries(id, request);
         let target = layout::target(id, request);
         // A READ may see what a later request writes, unless that one is fenced.
-        if self.reading && !request.fence && (op.is_write() || op.is_atomic()) {
-            self.shadow.loosen_all();
+        if self.read_in_flight && !request.fence && (op.is_write() || op.is_atomic()) {
+            self.shadow.allow_any_everywhere();
         }
         self.succeed(id, request);
         self.in_flight = true;
-        self.reading |= op.is_read() || op.is_atomic();
+        self.read_in_flight |= op.is_read() || op.is_atomic();
 
         match op {
             Opcode::Register => {
-                self.lives[request.region as usize] = MrState::Valid(request.rights)
+                self.mr_states[request.region as usize] = MrState::Valid(request.rights)
             }
-            Opcode::Invalidate => self.lives[request.region as usize] = MrState::Invalid,
-            Opcode::SendInv => self.lives[Region::Remote as usize] = MrState::Invalid,
-            Opcode::ReadInv => self.lives[Region::Local as usize] = MrState::Invalid,
+            Opcode::Invalidate => self.mr_states[request.region as usize] = MrState::Invalid,
+            Opcode::SendInv => self.mr_states[Region::Remote as usize] = MrState::Invalid,
+            Opcode::ReadInv => self.mr_states[Region::Local as usize] = MrState::Invalid,
             _ => (),
         }
         if op.is_write() {
@@ -183,82 +193,86 @@ impl Model {
             _ => byte,
         });
 
-        if let Some((receive, owed)) = self.book.next(RECEIVES).filter(|_| op.consumes_receive()) {
+        if let Some((receive, wr)) = self
+            .wrs
+            .first_waiting(RECEIVES)
+            .filter(|_| op.consumes_receive())
+        {
             if op.is_send() {
-                let (room, header) = (
-                    layout::entries(receive, &owed.request),
-                    layout::header(self.setup.qp_type),
-                );
-                self.shadow.copy(entries, room, header as usize);
+                let buffers = layout::entries(receive, &wr.request);
+                let header = layout::header(self.setup.qp_type);
+                self.shadow.copy(entries, buffers, header as usize);
             }
-            self.book.start(receive, SUCCESS, true);
-            self.book.set_taker(receive, (id, *request));
-            self.ring(End::B, Some(request.solicited));
-            self.limit.taken(self.book.waiting(RECEIVES));
+            self.wrs.start(receive, SUCCESS, true);
+            self.wrs.set_sender(receive, (id, *request));
+            self.expect_completion(End::B, Some(request.solicited));
+            self.srq_limit
+                .on_receive_consumed(self.wrs.waiting(RECEIVES));
         }
     }
 
-    /// Ends the connection with request `id`.
-    fn break_down(&mut self, id: usize, request: &Request, fate: &ExpectedResult) {
-        let (iwarp, qp_type) = (self.profile.iwarp, self.setup.qp_type);
-        let reliable = qp_type == QpType::Rc;
+    /// Applies the effects of request `id`, which fails and so ends the connection.
+    fn execute_failure(&mut self, id: usize, request: &Request, expected: &ExpectedResult) {
+        let iwarp = self.profile.iwarp;
+        let reliable = self.setup.qp_type == QpType::Rc;
         let was_in_flight = self.in_flight;
-        // Keeps the request from looking as if it were held back.
-        self.book.start(id, 0, false);
+        // Keeps the request from looking blocked to `abort_in_flight`.
+        self.wrs.start(id, 0, false);
         if was_in_flight {
-            self.disrupt();
+            self.abort_in_flight();
         }
-        // The failure is waited for, or a later step could forestall it.
-        self.rushing = false;
-        self.limit.forget();
+        // The failure is waited for, or a later step could flush the request first.
+        self.is_pipelining = false;
+        self.srq_limit.allow_unpredicted();
         let is_signalled = !request.unsignalled || self.setup.signal_all;
-        let (allowed, required) = match *fate {
+        let (allowed, required) = match *expected {
             ExpectedResult::Local(allowed) => (allowed, true),
-            // The requester hears nothing of it, or only after its request has completed.
+            // The requester is not told, or only after its request has completed.
             ExpectedResult::Rejected(_) if !reliable => (SUCCESS, is_signalled),
             ExpectedResult::Rejected(_) if iwarp && request.op.is_read() => (ERRORS, true),
             ExpectedResult::Rejected(_) if !iwarp => (REMOTE, true),
             _ => (ANY, is_signalled),
         };
-        let cut_short = if was_in_flight { ERRORS } else { 0 };
-        self.book.start(id, allowed | cut_short, required);
-        self.book.set_owed_at_flush(id, required);
+        let abort_statuses = if was_in_flight { ERRORS } else { 0 };
+        self.wrs.start(id, allowed | abort_statuses, required);
+        self.wrs.set_required_at_flush(id, required);
         self.in_flight = true;
 
-        // A request may have got some way before it failed, but only where its keys are good.
+        // A request may have written some data before it failed, but only where its keys are valid.
         let taken = self
-            .book
-            .next(RECEIVES)
+            .wrs
+            .first_waiting(RECEIVES)
             .filter(|_| request.op.consumes_receive());
-        if matches!(fate, ExpectedResult::Unknown) {
-            self.shadow.loosen_all();
-            self.lives = [MrState::Unknown; 2];
-            self.book.abort(RECEIVES, ANY, false);
-        } else if let Some((receive, owed)) = taken {
-            if self.owns(&owed.request) {
-                layout::entries(receive, &owed.request).for_each(|it| self.shadow.loosen(it));
+        if matches!(expected, ExpectedResult::Unknown) {
+            self.shadow.allow_any_everywhere();
+            self.mr_states = [MrState::Unknown; 2];
+            self.wrs.abort(RECEIVES, ANY, false);
+        } else if let Some((receive, wr)) = taken {
+            if self.has_local_access(&wr.request) {
+                layout::entries(receive, &wr.request)
+                    .for_each(|range| self.shadow.allow_any(range));
             }
-            let is_cause = matches!(*fate, ExpectedResult::Rejected(Some(_)));
-            self.book.start(receive, ERRORS, is_cause && reliable);
+            let is_cause = matches!(*expected, ExpectedResult::Rejected(Some(_)));
+            self.wrs.start(receive, ERRORS, is_cause && reliable);
         }
         if request.op.is_remote()
-            && self.reaches(&request.twisted(BadKey::None))
+            && self.has_remote_access(&request.twisted(BadKey::None))
             && (request.twist.is_legal() || request.twist.is_local())
         {
-            self.shadow.loosen(layout::target(id, request));
+            self.shadow.allow_any(layout::target(id, request));
         }
 
-        // An error ends an RC QP. On iWARP the responder ends both, but an end that fails while it
-        // sends, be it a request or the answer to a READ, leaves the flush to its consumer.
-        let is_fatal = match fate {
+        // An error ends an RC QP. On iWARP the responder ends both, but a QP that fails while it
+        // sends a request or a READ response leaves the flush to its consumer.
+        let ends_qp = match expected {
             ExpectedResult::Rejected(_) => reliable,
             ExpectedResult::Local(_) => reliable && !iwarp,
             _ => false,
         };
-        self.fail(End::A, is_fatal);
-        self.fail(End::B, is_fatal && iwarp && !request.op.is_read());
-        if is_fatal && !iwarp {
-            self.side_mut(End::A).state = QpState::Error;
+        self.fail(End::A, ends_qp);
+        self.fail(End::B, ends_qp && iwarp && !request.op.is_read());
+        if ends_qp && !iwarp {
+            self.qp_mut(End::A).state = QpState::Error;
         }
     }
 }

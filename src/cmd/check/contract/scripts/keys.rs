@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Trials of wrong keys and addresses, and of MRs in each state of their life.
+//! Trials of wrong keys and addresses, and of MRs in each state.
 
-use super::{misuse::survive, services, Script, Visitor};
+use super::{each_qp_type, misuse::post_then_message, Script, Visitor};
 use crate::{
     cmd::check::contract::{AccessFlags, BadKey, End, Opcode, Region, Request, Setup, Step},
     ib::types::QpType,
@@ -10,22 +10,20 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// Each wrong key and address on each opcode, and each MR used when it is not fit for that.
+/// Each wrong key and address on each opcode, and each MR used in a state that does not allow it.
 pub(super) fn keys(visit: &mut Visitor<'_>) -> Result {
-    let (rc, uc) = (
-        Setup::default(),
-        Setup {
-            qp_type: QpType::Uc,
-            ..Setup::default()
-        },
-    );
+    let rc = Setup::default();
+    let uc = Setup {
+        qp_type: QpType::Uc,
+        ..rc
+    };
     let remote = [
         Opcode::Write,
         Opcode::WriteImm,
         Opcode::Read,
         Opcode::CompareSwap,
     ];
-    for &twist in BadKey::ALL.iter().filter(|it| !it.is_legal()) {
+    for &twist in BadKey::ALL.iter().filter(|twist| !twist.is_legal()) {
         let ops: &[Opcode] = match twist {
             BadKey::WrongQkey => &[],
             BadKey::Misaligned => &[Opcode::CompareSwap, Opcode::FetchAdd],
@@ -44,17 +42,17 @@ pub(super) fn keys(visit: &mut Visitor<'_>) -> Result {
         };
         for &op in ops {
             visit(rc, &|s| {
-                survive(s.expose(), Request::new(op, 64).twisted(twist))
+                post_then_message(s.register_both(), Request::new(op, 64).twisted(twist))
             })?;
         }
     }
-    for setup in services() {
+    for setup in each_qp_type() {
         for twist in [BadKey::WrongLkey, BadKey::WrongQkey] {
             let request = Request {
                 unsignalled: true,
                 ..Request::new(Opcode::Send, 64).twisted(twist)
             };
-            visit(setup, &|s| survive(s, request))?;
+            visit(setup, &|s| post_then_message(s, request))?;
         }
         for (twist, srq) in [
             (BadKey::WrongLkey, false),
@@ -62,22 +60,25 @@ pub(super) fn keys(visit: &mut Visitor<'_>) -> Result {
             (BadKey::LocalPast, false),
         ] {
             visit(Setup { srq, ..setup }, &|s| {
-                s.expose();
+                s.register_both();
                 s.step(Step::Post(End::B, s.room_for(64).twisted(twist)))
-                    .bystanders();
+                    .spare_receives();
                 s.post(Request::new(Opcode::Send, 64));
             })?;
         }
     }
     visit(uc, &|s| {
-        survive(
-            s.expose(),
+        post_then_message(
+            s.register_both(),
             Request::new(Opcode::Write, 64).twisted(BadKey::WrongRkey),
         )
     })?;
     for op in [Opcode::Write, Opcode::Read] {
         visit(rc, &|s| {
-            survive(s.expose(), Request::new(op, 0).twisted(BadKey::WrongRkey))
+            post_then_message(
+                s.register_both(),
+                Request::new(op, 0).twisted(BadKey::WrongRkey),
+            )
         })?;
     }
     for op in remote {
@@ -86,49 +87,56 @@ pub(super) fn keys(visit: &mut Visitor<'_>) -> Result {
                 stranger: true,
                 ..rc
             },
-            &|s| survive(s.expose(), Request::new(op, 64)),
+            &|s| post_then_message(s.register_both(), Request::new(op, 64)),
         )?;
         visit(Setup { shut: true, ..rc }, &|s| {
-            survive(s.expose(), Request::new(op, 64))
+            post_then_message(s.register_both(), Request::new(op, 64))
         })?;
     }
-    // Requests behind the one that fails are flushed, and a reset makes the QPs whole again.
+    // Requests behind the one that fails are flushed, and a reset makes the QPs usable again.
     visit(rc, &|s| {
         let write = Request::new(Opcode::Write, 64);
-        s.expose()
+        s.register_both()
             .times(3, |s| s.receive(64))
             .step(Step::Among(End::A, write.twisted(BadKey::WrongRkey)));
     })?;
     for twist in [BadKey::WrongRkey, BadKey::WrongLkey] {
         visit(rc, &|s| {
-            survive(s.expose(), Request::new(Opcode::Read, 64).twisted(twist));
+            post_then_message(
+                s.register_both(),
+                Request::new(Opcode::Read, 64).twisted(twist),
+            );
             s.reconnect().message().post(Request::new(Opcode::Read, 64));
         })?;
     }
-    lives(visit)
+    mr_states(visit)
 }
 
-/// Each MR, brought to each state of its life, and then used in each way.
-fn lives(visit: &mut Visitor<'_>) -> Result {
-    type MrState = fn(&mut Script, Region);
-    let lives: [MrState; 7] = [
+/// Each MR, brought to each state, and then used in each way.
+fn mr_states(visit: &mut Visitor<'_>) -> Result {
+    type PrepareMr = fn(&mut Script, Region);
+    let mr_states: [PrepareMr; 7] = [
         |_, _| (),
-        |s, it| _ = s.register(it, AccessFlags::All).invalidate(it),
-        |s, it| _ = s.register(it, AccessFlags::All).step(Step::Free(it)),
-        |s, it| _ = s.register(it, AccessFlags::NoRead),
-        |s, it| _ = s.register(it, AccessFlags::ReadOnly),
-        |s, it| _ = s.register(it, AccessFlags::NoAtomic),
-        |s, it| {
-            let op = if it == Region::Remote {
+        |s, region| _ = s.register(region, AccessFlags::All).invalidate(region),
+        |s, region| {
+            _ = s
+                .register(region, AccessFlags::All)
+                .step(Step::Free(region))
+        },
+        |s, region| _ = s.register(region, AccessFlags::NoRead),
+        |s, region| _ = s.register(region, AccessFlags::ReadOnly),
+        |s, region| _ = s.register(region, AccessFlags::NoAtomic),
+        |s, region| {
+            let op = if region == Region::Remote {
                 Opcode::SendInv
             } else {
                 Opcode::ReadInv
             };
-            s.register(it, AccessFlags::All)
+            s.register(region, AccessFlags::All)
                 .deliver(Request::new(op, 64));
         },
     ];
-    for (index, life) in lives.iter().enumerate() {
+    for (index, prepare) in mr_states.iter().enumerate() {
         for op in [
             Opcode::Write,
             Opcode::Read,
@@ -138,17 +146,17 @@ fn lives(visit: &mut Visitor<'_>) -> Result {
             Opcode::Register,
         ] {
             visit(Setup::default(), &|s| {
-                life(s.register(Region::Local, AccessFlags::All), Region::Remote);
-                survive(s, Request::new(op, 64));
+                prepare(s.register(Region::Local, AccessFlags::All), Region::Remote);
+                post_then_message(s, Request::new(op, 64));
             })?;
         }
-        // The remote rights of the local MR make no difference.
+        // States 3 and 5 only restrict remote access, which makes no difference to the local MR.
         for op in [Opcode::Send, Opcode::Read, Opcode::Receive]
             .into_iter()
             .filter(|_| ![3, 5].contains(&index))
         {
             visit(Setup::default(), &|s| {
-                life(s.register(Region::Remote, AccessFlags::All), Region::Local);
+                prepare(s.register(Region::Remote, AccessFlags::All), Region::Local);
                 let request = Request {
                     via_mr: true,
                     ..Request::new(op, 64)
@@ -159,7 +167,7 @@ fn lives(visit: &mut Visitor<'_>) -> Result {
                             .step(Step::Post(End::B, request))
                             .post(Request::new(Opcode::Send, 64))
                     }
-                    _ => survive(s, request),
+                    _ => post_then_message(s, request),
                 }
             })?;
         }

@@ -2,7 +2,7 @@
 
 //! Trials that break no rule.
 
-use super::{services, Script, Visitor, CARRIERS};
+use super::{each_qp_type, Script, Visitor, DATA_OPCODES};
 use crate::{
     cmd::check::contract::{
         AccessFlags, Arming, BadKey, End, Opcode, Region, Request, Setup, Step,
@@ -12,17 +12,18 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// Each opcode with no bytes, one, a packet's worth and more, in one entry, two and the most.
+/// Each opcode with no bytes, one, a packet's worth and more, in one SGE, two and the most.
 pub(super) fn opcodes(visit: &mut Visitor<'_>) -> Result {
-    for setup in services() {
-        for op in CARRIERS {
+    for setup in each_qp_type() {
+        for op in DATA_OPCODES {
             visit(setup, &|s| {
-                let (mtu, longest) = (s.profile.mtu, s.longest());
-                s.expose();
-                for bytes in [0, 1, mtu - 1, mtu, (mtu + 1).min(longest), longest] {
+                let mtu = s.profile.mtu;
+                let max_bytes = s.max_bytes();
+                s.register_both();
+                for bytes in [0, 1, mtu - 1, mtu, (mtu + 1).min(max_bytes), max_bytes] {
                     s.deliver(Request::new(op, bytes));
                 }
-                for (sges, bytes) in [(2, 67), (s.most_sges(op), 131), (s.most_sges(op), longest)] {
+                for (sges, bytes) in [(2, 67), (s.max_sges(op), 131), (s.max_sges(op), max_bytes)] {
                     s.deliver(Request {
                         sges,
                         ..Request::new(op, bytes)
@@ -30,25 +31,26 @@ pub(super) fn opcodes(visit: &mut Visitor<'_>) -> Result {
                 }
                 s.deliver(Request {
                     via_mr: true,
-                    ..Request::new(op, longest)
+                    ..Request::new(op, max_bytes)
                 });
                 s.deliver(Request::new(op, 100).twisted(BadKey::Head));
                 s.deliver(Request::new(op, 100).twisted(BadKey::Tail));
             })?;
         }
-        visit(setup, &|s| _ = scatter(s.expose()))?;
+        visit(setup, &|s| _ = receive_shapes(s.register_both()))?;
     }
     Ok(())
 }
 
 /// Receives of each shape, filled exactly, in part, and not at all.
-fn scatter(s: &mut Script) -> &mut Script {
-    let (most, longest) = (s.most_sges(Opcode::Receive), s.longest());
+fn receive_shapes(s: &mut Script) -> &mut Script {
+    let max_sges = s.max_sges(Opcode::Receive);
+    let max_bytes = s.max_bytes();
     for (sges, room, bytes) in [
         (2, 64, 64),
-        (most, 200, 200),
-        (most, longest, longest),
-        (most, longest, 77),
+        (max_sges, 200, 200),
+        (max_sges, max_bytes, max_bytes),
+        (max_sges, max_bytes, 77),
         (1, 64, 0),
     ] {
         s.step(Step::Post(
@@ -64,10 +66,10 @@ fn scatter(s: &mut Script) -> &mut Script {
         End::B,
         Request {
             via_mr: true,
-            ..s.room_for(longest)
+            ..s.room_for(max_bytes)
         },
     ));
-    s.post(Request::new(Opcode::Send, longest));
+    s.post(Request::new(Opcode::Send, max_bytes));
     if s.setup.qp_type != QpType::Ud {
         s.step(Step::Post(End::B, Request::new(Opcode::Receive, 0)));
         s.post(Request::new(Opcode::Send, 0));
@@ -75,18 +77,19 @@ fn scatter(s: &mut Script) -> &mut Script {
     s
 }
 
-/// Each flag on each opcode, lists, and queues that are filled and go round.
+/// Each flag on each opcode, lists, and queues that are filled and wrap around.
 pub(super) fn flags(visit: &mut Visitor<'_>) -> Result {
-    for setup in services() {
-        for op in CARRIERS {
+    for setup in each_qp_type() {
+        for op in DATA_OPCODES {
             visit(setup, &|s| {
-                let (plain, most) = (Request::new(op, 48), s.profile.queues.inline);
+                let plain = Request::new(op, 48);
+                let max_inline = s.profile.queues.inline;
                 let inline = |bytes, sges| Request {
                     inline: true,
                     sges,
                     ..Request::new(op, bytes)
                 };
-                s.expose().deliver(Request {
+                s.register_both().deliver(Request {
                     unsignalled: true,
                     ..plain
                 });
@@ -99,8 +102,8 @@ pub(super) fn flags(visit: &mut Visitor<'_>) -> Result {
                     ..plain
                 });
                 s.deliver(inline(1, 1))
-                    .deliver(inline(most, 1))
-                    .deliver(inline(most, 3));
+                    .deliver(inline(max_inline, 1))
+                    .deliver(inline(max_inline, 3));
                 s.deliver(Request {
                     unsignalled: true,
                     fence: true,
@@ -135,20 +138,22 @@ pub(super) fn flags(visit: &mut Visitor<'_>) -> Result {
             });
         })?;
     }
-    // Without a fence, a request may be carried out before a READ, but completes after it.
+    // Without a fence, a request may be executed before a READ, but completes after it.
     visit(Setup::default(), &|s| {
-        let read = Request::new(Opcode::Read, s.longest());
-        s.expose().step(Step::Rush);
+        let read = Request::new(Opcode::Read, s.max_bytes());
+        s.register_both().step(Step::Rush);
         s.times(6, |s| s.post(read).message());
     })?;
     // A fence keeps a write from overtaking the READs before it.
     for op in [Opcode::Write, Opcode::FetchAdd] {
         visit(Setup::default(), &|s| {
-            let read = Request::new(Opcode::Read, s.longest());
-            s.expose().step(Step::Rush).times(6, |s| s.post(read));
+            let read = Request::new(Opcode::Read, s.max_bytes());
+            s.register_both()
+                .step(Step::Rush)
+                .times(6, |s| s.post(read));
             s.post(Request {
                 fence: true,
-                ..Request::new(op, s.longest())
+                ..Request::new(op, s.max_bytes())
             })
             .post(read);
         })?;
@@ -159,52 +164,58 @@ pub(super) fn flags(visit: &mut Visitor<'_>) -> Result {
 /// Queues that hold requests when they are flushed, drained, reset or destroyed.
 pub(super) fn flush(visit: &mut Visitor<'_>) -> Result {
     let send = Request::new(Opcode::Send, 64);
-    for setup in services() {
+    for setup in each_qp_type() {
         // What `ib_drain_qp` does, but with a time limit.
         for end in [End::A, End::B] {
             visit(setup, &|s| {
                 s.message()
-                    .times(3, Script::bystanders)
-                    .walk(end, &[QpState::Error]);
+                    .times(3, Script::spare_receives)
+                    .modify_through(end, &[QpState::Error]);
                 s.step(Step::Post(end, s.room_for(64))).post(send);
                 s.step(Step::Among(end, s.room_for(64)))
-                    .walk(end, &[QpState::Error]);
+                    .modify_through(end, &[QpState::Error]);
             })?;
         }
         visit(setup, &|s| {
-            s.expose().walk(End::A, &[QpState::Error]).post(Request {
-                unsignalled: true,
-                ..send
-            });
-            CARRIERS
+            s.register_both()
+                .modify_through(End::A, &[QpState::Error])
+                .post(Request {
+                    unsignalled: true,
+                    ..send
+                });
+            DATA_OPCODES
                 .iter()
                 .for_each(|&op| _ = s.post(Request::new(op, 64)));
             s.invalidate(Region::Local);
         })?;
         visit(setup, &|s| {
             _ = s
-                .walk(End::A, &[QpState::Error])
+                .modify_through(End::A, &[QpState::Error])
                 .register(Region::Local, AccessFlags::All)
         })?;
         visit(setup, &|s| {
             s.message()
-                .walk(End::A, &[QpState::Sqd, QpState::Rts])
+                .modify_through(End::A, &[QpState::Sqd, QpState::Rts])
                 .message();
-            s.walk(End::A, &[QpState::Sqd]).message().message();
+            s.modify_through(End::A, &[QpState::Sqd])
+                .message()
+                .message();
         })?;
-        for route in [&[][..], &[QpState::Error]] {
+        for states in [&[][..], &[QpState::Error]] {
             visit(setup, &|s| {
                 s.times(3, |s| {
                     s.message()
-                        .bystanders()
-                        .walk(End::A, route)
-                        .walk(End::B, route)
+                        .spare_receives()
+                        .modify_through(End::A, states)
+                        .modify_through(End::B, states)
                         .reconnect()
                 });
                 s.message();
             })?;
         }
-        visit(setup, &|s| _ = s.message().bystanders().step(Step::Abandon))?;
+        visit(setup, &|s| {
+            _ = s.message().spare_receives().step(Step::Abandon)
+        })?;
     }
     // These race with the device, so each is tried several times.
     for op in [Opcode::Send, Opcode::Write, Opcode::Read, Opcode::FetchAdd] {
@@ -215,8 +226,8 @@ pub(super) fn flush(visit: &mut Visitor<'_>) -> Result {
         ] {
             for count in [2, 7, 12] {
                 visit(Setup::default(), &|s| {
-                    let request = Request::new(op, s.longest());
-                    s.expose()
+                    let request = Request::new(op, s.max_bytes());
+                    s.register_both()
                         .step(Step::Rush)
                         .times(count, |s| s.deliver(request))
                         .step(last);
@@ -253,7 +264,7 @@ pub(super) fn arming(visit: &mut Visitor<'_>) -> Result {
                 visit(Setup::default(), &|s| {
                     order
                         .iter()
-                        .for_each(|&it| _ = s.step(arm(end, it, report_missed)));
+                        .for_each(|&solicited| _ = s.step(arm(end, solicited, report_missed)));
                     for solicited in [first, !first, first] {
                         s.deliver(Request {
                             solicited,
@@ -263,7 +274,7 @@ pub(super) fn arming(visit: &mut Visitor<'_>) -> Result {
                 })?;
             }
         }
-        for setup in services() {
+        for setup in each_qp_type() {
             visit(setup, &|s| {
                 s.step(arm(end, false, false))
                     .step(Step::Rush)
@@ -272,22 +283,22 @@ pub(super) fn arming(visit: &mut Visitor<'_>) -> Result {
             })?;
             visit(setup, &|s| {
                 s.times(3, |s| s.step(arm(end, false, true)).message());
-                s.bystanders()
+                s.spare_receives()
                     .step(arm(end, false, false))
-                    .walk(end, &[QpState::Error]);
+                    .modify_through(end, &[QpState::Error]);
                 // This is how `ib_drain_qp` is woken.
                 s.step(arm(end, false, false));
                 s.step(Step::Post(end, s.room_for(64)));
                 s.step(arm(End::A, false, false))
-                    .walk(End::A, &[QpState::Error]);
+                    .modify_through(End::A, &[QpState::Error]);
                 s.step(arm(End::A, false, false))
                     .post(Request::new(Opcode::Send, 64));
             })?;
         }
     }
-    for setup in services() {
+    for setup in each_qp_type() {
         visit(setup, &|s| {
-            s.expose();
+            s.register_both();
             for op in [
                 Opcode::Send,
                 Opcode::SendImm,
@@ -295,12 +306,12 @@ pub(super) fn arming(visit: &mut Visitor<'_>) -> Result {
                 Opcode::SendInv,
             ] {
                 s.step(arm(End::B, true, false));
-                s.deliver(Request::new(op, s.longest()));
+                s.deliver(Request::new(op, s.max_bytes()));
                 s.invalidate(Region::Remote)
                     .register(Region::Remote, AccessFlags::All);
                 s.deliver(Request {
                     solicited: true,
-                    ..Request::new(op, s.longest())
+                    ..Request::new(op, s.max_bytes())
                 });
             }
         })?;
@@ -311,10 +322,10 @@ pub(super) fn arming(visit: &mut Visitor<'_>) -> Result {
 /// Traffic on an SRQ, its limit at each distance, and resizing it while it holds receives.
 pub(super) fn srq(visit: &mut Visitor<'_>) -> Result {
     let send = Request::new(Opcode::Send, 64);
-    for setup in services().map(|it| Setup { srq: true, ..it }) {
-        visit(setup, &|s| _ = scatter(s.expose()))?;
+    for setup in each_qp_type().map(|setup| Setup { srq: true, ..setup }) {
+        visit(setup, &|s| _ = receive_shapes(s.register_both()))?;
         visit(setup, &|s| {
-            s.expose();
+            s.register_both();
             s.step(Step::Among(End::B, s.room_for(200)));
             [Opcode::SendImm, Opcode::WriteImm, Opcode::SendInv]
                 .iter()
@@ -344,7 +355,7 @@ pub(super) fn srq(visit: &mut Visitor<'_>) -> Result {
     })?;
     for requests in [6, 16, 40] {
         visit(setup, &|s| {
-            // The receives lie across the end of the ring.
+            // The receives wrap around the end of the ring.
             s.times(12, Script::message)
                 .times(6, |s| s.receive(64))
                 .step(Step::Resize(requests));
@@ -356,10 +367,10 @@ pub(super) fn srq(visit: &mut Visitor<'_>) -> Result {
     Ok(())
 }
 
-/// MRs that are registered for each right, used, invalidated in each way, and registered again.
+/// MRs that are registered with each set of access flags, used, invalidated in each way, and registered again.
 pub(super) fn regions(visit: &mut Visitor<'_>) -> Result {
     let use_all = |s: &mut Script| {
-        CARRIERS
+        DATA_OPCODES
             .iter()
             .for_each(|&op| _ = s.deliver(Request::new(op, 200)))
     };
@@ -379,7 +390,7 @@ pub(super) fn regions(visit: &mut Visitor<'_>) -> Result {
         via_mr: true,
         ..Request::new(op, 200)
     };
-    let endings = [
+    let invalidations = [
         (
             Region::Remote,
             Step::Post(End::A, Request::new(Opcode::Invalidate, 0)),
@@ -413,13 +424,13 @@ pub(super) fn regions(visit: &mut Visitor<'_>) -> Result {
         (Region::Local, Step::Post(End::A, local(Opcode::ReadInv))),
         (Region::Local, Step::Free(Region::Local)),
     ];
-    for (region, ending) in endings {
+    for (region, invalidation) in invalidations {
         visit(Setup::default(), &|s| {
-            s.expose().times(3, |s| {
+            s.register_both().times(3, |s| {
                 s.post(local(Opcode::Write))
                     .post(local(Opcode::Read))
                     .receive(64);
-                s.step(ending).register(region, AccessFlags::All)
+                s.step(invalidation).register(region, AccessFlags::All)
             });
             s.post(local(Opcode::Write));
         })?;

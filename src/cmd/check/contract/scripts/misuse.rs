@@ -4,7 +4,7 @@
 //!
 //! Each goes on afterwards: a refusal must leave the queue usable, and an error must flush it.
 
-use super::{opcodes, services, Script, Visitor, CARRIERS, UP};
+use super::{each_qp_type, opcodes, Script, Visitor, DATA_OPCODES, TO_RTS};
 use crate::{
     cmd::check::contract::{Arming, End, Opcode, Region, Request, Retries, Setup, Step},
     ib::types::{QpState, QpType},
@@ -12,19 +12,19 @@ use crate::{
 use kernel::prelude::*;
 
 /// Posts `request` with receives at both ends, and then sends a message.
-pub(super) fn survive(s: &mut Script, request: Request) {
+pub(super) fn post_then_message(s: &mut Script, request: Request) {
     s.step(Step::Post(End::A, s.room_for(64)))
         .deliver(request)
         .message();
 }
 
-/// Every opcode on every service, with too few and too many entries, and queues that are overfilled.
+/// Every opcode on every QP type, with too few and too many SGEs, and queues that are overfilled.
 pub(super) fn requests(visit: &mut Visitor<'_>) -> Result {
-    for setup in services() {
-        for op in CARRIERS {
+    for setup in each_qp_type() {
+        for op in DATA_OPCODES {
             let shapes: [&dyn Fn(&Script) -> Request; 5] = [
                 &|s| Request {
-                    sges: s.most_sges(op) + 1,
+                    sges: s.max_sges(op) + 1,
                     bytes: 200,
                     ..Request::new(op, 0)
                 },
@@ -47,22 +47,24 @@ pub(super) fn requests(visit: &mut Visitor<'_>) -> Result {
                     ..Request::new(op, 64)
                 },
             ];
-            // The other services share this code with RC, for the few opcodes that they have.
-            for attrs in shapes
+            // The other QP types share this code with RC, for the few opcodes that they have.
+            for shape in shapes
                 .iter()
                 .filter(|_| setup.qp_type == QpType::Rc || op == Opcode::Send)
             {
                 visit(setup, &|s| {
-                    let request = attrs(s);
-                    survive(s.expose(), request);
+                    let request = shape(s);
+                    post_then_message(s.register_both(), request);
                 })?;
             }
         }
         for op in opcodes() {
-            visit(setup, &|s| survive(s.expose(), Request::new(op, 64)))?;
+            visit(setup, &|s| {
+                post_then_message(s.register_both(), Request::new(op, 64))
+            })?;
         }
         visit(setup, &|s| {
-            survive(
+            post_then_message(
                 s,
                 Request {
                     inline: true,
@@ -73,7 +75,7 @@ pub(super) fn requests(visit: &mut Visitor<'_>) -> Result {
         for op in [Opcode::Send, Opcode::Lso] {
             visit(setup, &|s| {
                 let request = Request {
-                    sges: s.most_sges(op) + 1,
+                    sges: s.max_sges(op) + 1,
                     bytes: 200,
                     ..Request::new(op, 0)
                 };
@@ -85,7 +87,7 @@ pub(super) fn requests(visit: &mut Visitor<'_>) -> Result {
         for srq in [false, true] {
             visit(Setup { srq, ..setup }, &|s| {
                 let wide = Request {
-                    sges: s.most_sges(Opcode::Receive) + 1,
+                    sges: s.max_sges(Opcode::Receive) + 1,
                     ..s.room_for(200)
                 };
                 s.step(Step::Post(End::B, wide))
@@ -100,22 +102,22 @@ pub(super) fn requests(visit: &mut Visitor<'_>) -> Result {
     }
     visit(Setup::default(), &|s| {
         let send = Request::new(Opcode::Send, 64);
-        match s.profile.iwarp {
-            true => s
-                .expose()
-                .step(Step::Rush)
-                .times(40, |s| s.post(Request::new(Opcode::Read, 4096)))
-                .step(Step::Wait),
-            false => s.times(34, |s| s.post(send)).times(15, |s| s.receive(64)),
+        // Sends that wait for receives fill the queue, but iWARP has no RNR retries.
+        if s.profile.iwarp {
+            let read = Request::new(Opcode::Read, 4096);
+            s.register_both().step(Step::Rush);
+            s.times(40, |s| s.post(read)).step(Step::Wait);
+        } else {
+            s.times(34, |s| s.post(send)).times(15, |s| s.receive(64));
         }
-        .message();
+        s.message();
     })
 }
 
-/// Two bytes in three entries.
-pub(super) fn empty_entries(visit: &mut Visitor<'_>) -> Result {
+/// Two bytes in three SGEs, of which one is therefore empty.
+pub(super) fn empty_sges(visit: &mut Visitor<'_>) -> Result {
     visit(Setup::default(), &|s| {
-        survive(
+        post_then_message(
             s,
             Request {
                 sges: 3,
@@ -127,11 +129,11 @@ pub(super) fn empty_entries(visit: &mut Visitor<'_>) -> Result {
 
 /// A send and a receive in each state, and then the rest of the way to a working connection.
 pub(super) fn states(visit: &mut Visitor<'_>) -> Result {
-    for setup in services().map(|it| Setup {
+    for setup in each_qp_type().map(|setup| Setup {
         unconnected: true,
-        ..it
+        ..setup
     }) {
-        for (before, after) in (0..=UP.len()).map(|count| UP.split_at(count)) {
+        for (before, after) in (0..=TO_RTS.len()).map(|count| TO_RTS.split_at(count)) {
             for request in [
                 Request::new(Opcode::Send, 64),
                 Request::new(Opcode::Receive, 128),
@@ -142,24 +144,24 @@ pub(super) fn states(visit: &mut Visitor<'_>) -> Result {
                     End::B
                 };
                 visit(setup, &|s| {
-                    s.walk(End::A, if end == End::A { before } else { &UP });
-                    s.walk(End::B, if end == End::B { before } else { &UP });
+                    s.modify_through(End::A, if end == End::A { before } else { &TO_RTS });
+                    s.modify_through(End::B, if end == End::B { before } else { &TO_RTS });
                     s.receive(64)
                         .step(Step::Post(end, request))
-                        .walk(end, after)
+                        .modify_through(end, after)
                         .message();
                 })?;
                 visit(setup, &|s| {
-                    s.walk(end, before)
+                    s.modify_through(end, before)
                         .step(Step::Post(end, request))
-                        .walk(end, &[QpState::Error]);
+                        .modify_through(end, &[QpState::Error]);
                     s.step(Step::Post(end, request));
                 })?;
             }
         }
     }
     visit(Setup::default(), &|s| {
-        s.expose().walk(End::A, &[QpState::Error]);
+        s.register_both().modify_through(End::A, &[QpState::Error]);
         opcodes()
             .filter(|op| !op.is_local())
             .for_each(|op| _ = s.post(Request::new(op, 64)));
@@ -168,11 +170,11 @@ pub(super) fn states(visit: &mut Visitor<'_>) -> Result {
 
 /// Messages that are a byte too long for their receive, in their first packet or their last.
 pub(super) fn oversize(visit: &mut Visitor<'_>) -> Result {
-    for setup in services() {
+    for setup in each_qp_type() {
         for srq in [false, true] {
             for (is_long, sges) in [(false, 1), (false, 3), (true, 1)] {
                 visit(Setup { srq, ..setup }, &|s| {
-                    let bytes = if is_long { s.longest() } else { 64 };
+                    let bytes = if is_long { s.max_bytes() } else { 64 };
                     s.step(Step::Post(
                         End::B,
                         Request {
@@ -180,7 +182,7 @@ pub(super) fn oversize(visit: &mut Visitor<'_>) -> Result {
                             ..s.room_for(bytes - 1)
                         },
                     ))
-                    .bystanders();
+                    .spare_receives();
                     s.post(Request::new(Opcode::Send, bytes))
                         .reconnect()
                         .message();
@@ -193,7 +195,7 @@ pub(super) fn oversize(visit: &mut Visitor<'_>) -> Result {
                 .post(Request::new(Opcode::Send, 1))
         })?;
         visit(setup, &|s| {
-            survive(s, Request::new(Opcode::Send, s.profile.mtu + 1))
+            post_then_message(s, Request::new(Opcode::Send, s.profile.mtu + 1))
         })?;
     }
     Ok(())
@@ -201,16 +203,19 @@ pub(super) fn oversize(visit: &mut Visitor<'_>) -> Result {
 
 /// Messages that find no receive, or no responder, with each way for that to end.
 pub(super) fn not_ready(visit: &mut Visitor<'_>) -> Result {
-    let takers = [Opcode::Send, Opcode::SendImm, Opcode::WriteImm];
-    for (op, srq) in takers.into_iter().flat_map(|op| [(op, false), (op, true)]) {
+    let receive_consumers = [Opcode::Send, Opcode::SendImm, Opcode::WriteImm];
+    for (op, srq) in receive_consumers
+        .into_iter()
+        .flat_map(|op| [(op, false), (op, true)])
+    {
         let setup = Setup {
             srq,
             ..Setup::default()
         };
         for is_long in [false, true] {
             visit(setup, &|s| {
-                let request = Request::new(op, if is_long { s.longest() } else { 64 });
-                s.expose()
+                let request = Request::new(op, if is_long { s.max_bytes() } else { 64 });
+                s.register_both()
                     .post(request)
                     .post(Request::new(Opcode::Read, 2000))
                     .post(request);
@@ -223,7 +228,7 @@ pub(super) fn not_ready(visit: &mut Visitor<'_>) -> Result {
                 ..setup
             },
             &|s| {
-                s.expose();
+                s.register_both();
                 s.step(Step::Post(End::A, s.room_for(64)))
                     .post(Request::new(op, 64));
                 s.reconnect().message();
@@ -254,17 +259,20 @@ pub(super) fn not_ready(visit: &mut Visitor<'_>) -> Result {
                 .step(last)
         })?;
     }
-    for setup in services().skip(1) {
+    for setup in each_qp_type().skip(1) {
         visit(setup, &|s| _ = s.post(send))?;
     }
 
-    let impatient = Setup {
+    let one_retry = Setup {
         retries: Retries::FewForAnswers,
         ..Setup::default()
     };
     for state in [QpState::Error, QpState::Reset] {
-        visit(impatient, &|s| {
-            _ = s.bystanders().walk(End::B, &[state]).post(send)
+        visit(one_retry, &|s| {
+            _ = s
+                .spare_receives()
+                .modify_through(End::B, &[state])
+                .post(send)
         })?;
     }
     retransmission(visit, false)
@@ -273,10 +281,10 @@ pub(super) fn not_ready(visit: &mut Visitor<'_>) -> Result {
 /// The packets of each opcode are dropped, and sent again when the responder has come up.
 fn retransmission(visit: &mut Visitor<'_>, fence: bool) -> Result {
     visit(Setup::default(), &|s| {
-        s.expose()
-            .walk(End::A, &[QpState::Reset])
-            .walk(End::B, &[QpState::Reset, QpState::Init])
-            .walk(End::A, &UP);
+        s.register_both()
+            .modify_through(End::A, &[QpState::Reset])
+            .modify_through(End::B, &[QpState::Reset, QpState::Init])
+            .modify_through(End::A, &TO_RTS);
         for op in [
             Opcode::Send,
             Opcode::SendImm,
@@ -287,10 +295,10 @@ fn retransmission(visit: &mut Visitor<'_>, fence: bool) -> Result {
         ] {
             s.deliver(Request {
                 fence,
-                ..Request::new(op, s.longest())
+                ..Request::new(op, s.max_bytes())
             });
         }
-        s.walk(End::B, &[QpState::Rtr]);
+        s.modify_through(End::B, &[QpState::Rtr]);
     })
 }
 
@@ -324,8 +332,9 @@ pub(super) fn resizes(visit: &mut Visitor<'_>) -> Result {
     Ok(())
 }
 
-/// An error counts as solicited, SQD lets go of what it held and drains a queue that has gone
-/// round, a reset empties a send queue, a fence survives a retry, and a READ needs no entry.
+/// Rules on which Linux's consumers do not rely: an error counts as solicited, leaving SQD resumes
+/// the sends that it held, SQD drains a queue that has wrapped around, a reset empties a send queue,
+/// a fence survives a retry, and a READ needs no SGE.
 pub(super) fn strict(visit: &mut Visitor<'_>) -> Result {
     let arming = Arming {
         solicited: true,
@@ -333,26 +342,28 @@ pub(super) fn strict(visit: &mut Visitor<'_>) -> Result {
     };
     visit(Setup::default(), &|s| {
         _ = s
-            .bystanders()
+            .spare_receives()
             .step(Step::Arm(End::B, arming))
-            .walk(End::B, &[QpState::Error])
+            .modify_through(End::B, &[QpState::Error])
     })?;
     visit(Setup::default(), &|s| {
-        s.expose().walk(End::A, &[QpState::Sqd]);
+        s.register_both().modify_through(End::A, &[QpState::Sqd]);
         s.post(Request::new(Opcode::Write, 64))
-            .walk(End::A, &[QpState::Rts]);
+            .modify_through(End::A, &[QpState::Rts]);
     })?;
     visit(Setup::default(), &|s| {
-        _ = s.times(20, Script::message).walk(End::A, &[QpState::Sqd])
+        _ = s
+            .times(20, Script::message)
+            .modify_through(End::A, &[QpState::Sqd])
     })?;
     visit(Setup::default(), &|s| {
-        s.expose().walk(End::B, &[QpState::Error]);
+        s.register_both().modify_through(End::B, &[QpState::Error]);
         s.post(Request::new(Opcode::Write, 64)).reconnect();
         s.invalidate(Region::Local)
             .post(Request::new(Opcode::Read, 64));
     })?;
     retransmission(visit, true)?;
     visit(Setup::default(), &|s| {
-        s.expose().post(Request::new(Opcode::Read, 0));
+        s.register_both().post(Request::new(Opcode::Read, 0));
     })
 }

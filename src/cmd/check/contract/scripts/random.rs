@@ -2,7 +2,7 @@
 
 //! Random sequences. Most steps are legal, since an error soon ends a connection.
 
-use super::{Dice, Script, Visitor, CARRIERS};
+use super::{Dice, Script, Visitor, DATA_OPCODES};
 use crate::{
     cmd::check::contract::{
         shrink::MAX_STEPS, AccessFlags, Arming, BadKey, End, Opcode, Region, Request, Setup, Step,
@@ -13,7 +13,7 @@ use crate::{
 use kernel::prelude::*;
 
 /// The most steps that one choice adds.
-const LONGEST_CHOICE: usize = 10;
+const MAX_STEPS_PER_CHOICE: usize = 10;
 
 fn pick<T: Copy + Default>(random: &mut Random, choices: &[T]) -> T {
     choices
@@ -27,18 +27,19 @@ fn one_in(random: &mut Random, odds: usize) -> bool {
 }
 
 fn request(random: &mut Random, s: &Script, op: Opcode) -> Request {
-    let (mtu, longest) = (s.profile.mtu, s.longest());
-    let any = random.below(longest as usize) as u32;
-    // An iWARP driver may refuse a READ that is empty or fenced, and the tables try those.
+    let mtu = s.profile.mtu;
+    let max_bytes = s.max_bytes();
+    let any = random.below(max_bytes as usize) as u32;
+    // An iWARP driver may refuse a READ that is empty or fenced, and other cases try those.
     let is_plain_read = s.profile.iwarp && op.is_read();
     let plain = Request::new(
         op,
         pick(
             random,
-            &[is_plain_read.into(), 1, 33, 64, mtu, any, any, longest],
+            &[is_plain_read.into(), 1, 33, 64, mtu, any, any, max_bytes],
         ),
     );
-    let sges = pick(random, &[1, 1, 2, s.most_sges(op)]).min(s.most_sges(op));
+    let sges = pick(random, &[1, 1, 2, s.max_sges(op)]).min(s.max_sges(op));
     Request {
         sges: sges.min(plain.bytes),
         twist: if op.is_remote() && one_in(random, 3) {
@@ -57,10 +58,10 @@ fn request(random: &mut Random, s: &Script, op: Opcode) -> Request {
     }
 }
 
-fn choose(random: &mut Random, s: &mut Script) {
+fn add_random_steps(random: &mut Random, s: &mut Script) {
     let ops: &[Opcode] = match s.setup.qp_type {
         _ if s.profile.iwarp => &[Opcode::Send, Opcode::Write, Opcode::Read],
-        QpType::Rc => &CARRIERS,
+        QpType::Rc => &DATA_OPCODES,
         QpType::Uc => &[
             Opcode::Send,
             Opcode::SendImm,
@@ -69,17 +70,16 @@ fn choose(random: &mut Random, s: &mut Script) {
         ],
         QpType::Ud => &[Opcode::Send, Opcode::SendImm],
     };
-    let (op, end, region) = (
-        pick(random, ops),
-        pick(random, End::ALL),
-        pick(random, Region::ALL),
-    );
+    let op = pick(random, ops);
+    let end = pick(random, End::ALL);
+    let region = pick(random, Region::ALL);
     let request = request(random, s, op);
     let arming = Arming {
         solicited: one_in(random, 2),
         report_missed: one_in(random, 2),
     };
     let reliable = s.setup.qp_type == QpType::Rc;
+    // The ranges are percentages. An arm whose guard fails leaves its share to a later one.
     match random.below(100) {
         0..48 => s.deliver(request),
         48..52 if reliable && !s.profile.iwarp => {
@@ -89,7 +89,7 @@ fn choose(random: &mut Random, s: &mut Script) {
             end,
             Request {
                 sges: request.sges.max(1),
-                ..s.room_for(s.longest())
+                ..s.room_for(s.max_bytes())
             },
         )),
         56..64 => s.step(Step::Arm(end, arming)),
@@ -112,7 +112,7 @@ fn choose(random: &mut Random, s: &mut Script) {
         90..92 => s.step(Step::Resize(8 + random.below(24) as u32)),
         // The message leaves no unsignalled request in the send queue.
         92..96 => s.step(Step::Wait).message().reconnect(),
-        96..97 => s.walk(end, &[QpState::Error]),
+        96..97 => s.modify_through(end, &[QpState::Error]),
         97..99 => s.deliver(Request::new(op, 64).twisted(pick(random, BadKey::ALL))),
         _ => s.deliver(Request::new(pick(random, Opcode::ALL), 64)),
     };
@@ -140,9 +140,9 @@ pub(super) fn sequences(dice: Dice, visit: &mut Visitor<'_>) -> Result {
         let seed = random.bits();
         visit(setup, &|s| {
             let mut random = Random::new(seed);
-            s.expose();
-            while s.steps.len() + LONGEST_CHOICE <= MAX_STEPS {
-                choose(&mut random, s);
+            s.register_both();
+            while s.steps.len() + MAX_STEPS_PER_CHOICE <= MAX_STEPS {
+                add_random_steps(&mut random, s);
             }
         })
     })

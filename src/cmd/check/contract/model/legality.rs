@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which requests a driver must take, and which steps the model can follow.
+//! Which requests a driver must accept, and which steps have a result that the model can predict.
 
 use super::{pending::Queue, MrState};
 use crate::{
@@ -10,22 +10,23 @@ use crate::{
     ib::types::{Expect, QpState, QpType},
 };
 
-/// What the rules say of posting a request. A later variant outranks an earlier one.
+/// What the specification says of posting a request. A later variant outranks an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Legality {
-    /// It must be taken, if there is room.
+    /// It must be accepted, if there is room.
     Valid,
-    /// It may be refused. If it is taken, it is like any other.
+    /// It may be refused. If it is accepted, it is like any other.
     Optional,
-    /// It may be refused. If it is taken, it must complete once, in any way.
-    Dubious,
-    /// Its QP is not ready for it.
-    Untimely,
+    /// It may be refused. If it is accepted, it must complete once, with any status.
+    Undefined,
+    /// Its QP is not in a state that allows it.
+    WrongState,
 }
 
 impl Model {
     fn supports(&self, op: Opcode) -> bool {
-        let (profile, qp_type) = (&self.profile, self.setup.qp_type);
+        let profile = &self.profile;
+        let qp_type = self.setup.qp_type;
         let reliable = qp_type == QpType::Rc;
         match op {
             Opcode::Send | Opcode::Receive => true,
@@ -45,29 +46,32 @@ impl Model {
     }
 
     pub(super) fn legality(&self, end: End, request: &Request) -> Legality {
-        let (profile, queues) = (&self.profile, &self.profile.queues);
+        let profile = &self.profile;
+        let queues = &profile.queues;
         let Request {
             op, bytes, sges, ..
         } = *request;
         let state = self.state(end);
         if op == Opcode::Receive {
-            return match () {
-                () if end == End::B && self.setup.srq && sges <= queues.recv_sge => Legality::Valid,
-                () if end == End::B && self.setup.srq => Legality::Optional,
-                () if state == QpState::Reset => Legality::Untimely,
-                () if sges > queues.recv_sge || sges == 0 && profile.iwarp => Legality::Optional,
-                () => Legality::Valid,
+            let uses_srq = end == End::B && self.setup.srq;
+            let is_empty_on_iwarp = sges == 0 && profile.iwarp && !uses_srq;
+            return if state == QpState::Reset && !uses_srq {
+                Legality::WrongState
+            } else if sges > queues.recv_sge || is_empty_on_iwarp {
+                Legality::Optional
+            } else {
+                Legality::Valid
             };
         }
-        let most_sges = match op {
+        let max_sges = match op {
             _ if op.is_read() => profile.read_sge.min(queues.send_sge),
             _ if op.is_atomic() => 1,
             _ => queues.send_sge,
         };
-        let is_valid = |region| matches!(self.life(region), MrState::Valid(_));
+        let is_valid = |region| matches!(self.mr_state(region), MrState::Valid(_));
         let gathers = op.is_send() || op.is_write();
-        let dubious = [
-            !self.supports(op) || sges > most_sges,
+        let undefined = [
+            !self.supports(op) || sges > max_sges,
             request.inline && (bytes > queues.inline || !gathers),
             self.setup.qp_type == QpType::Ud && bytes > profile.mtu,
             op.is_atomic() && bytes != 8,
@@ -80,24 +84,28 @@ impl Model {
             op == Opcode::ReadInv && !is_valid(Region::Local),
             // iWARP reads into exactly one range of an MR, and may check the key of an empty write.
             profile.iwarp && op.is_read() && (bytes == 0 || !request.via_mr),
-            profile.iwarp && op.is_write() && bytes == 0 && !self.reaches(request),
+            profile.iwarp && op.is_write() && bytes == 0 && !self.has_remote_access(request),
         ];
         let optional = [
             request.checksum,
             self.may_refuse_read(*request),
             request.inline && bytes == 0,
             op == Opcode::Register && self.setup.qp_type == QpType::Uc,
-            // A request that is invalid may be found out early.
+            // A driver may notice a bad key when the request is posted.
             !request.twist.is_legal(),
         ];
-        match () {
-            () if state < QpState::Rts => Legality::Untimely,
-            () if dubious.contains(&true) => Legality::Dubious,
-            () if optional.contains(&true) => Legality::Optional,
-            () => Legality::Valid,
+        if state < QpState::Rts {
+            Legality::WrongState
+        } else if undefined.contains(&true) {
+            Legality::Undefined
+        } else if optional.contains(&true) {
+            Legality::Optional
+        } else {
+            Legality::Valid
         }
     }
 
+    /// Tells whether `queue` certainly has a free slot.
     pub(super) fn has_room(&self, queue: Queue) -> bool {
         let queues = &self.profile.queues;
         let depth = if queue == Queue::Sends {
@@ -105,29 +113,27 @@ impl Model {
         } else {
             queues.recv_wr
         };
-        self.book.open(queue) < depth
+        self.wrs.outstanding(queue) < depth
     }
 
-    /// Tells whether the QP of `end` takes packets.
+    /// Tells whether the QP of `end` accepts packets.
     pub(super) fn is_ready(&self, end: End) -> bool {
-        let side = self.side(end);
-        !side.failing && matches!(side.state, QpState::Rtr | QpState::Rts | QpState::Sqd)
+        let qp = self.qp(end);
+        !qp.failing && matches!(qp.state, QpState::Rtr | QpState::Rts | QpState::Sqd)
     }
 
     /// Tells whether a request can be laid out, and makes sense on this device.
     fn can_describe(&self, end: End, request: &Request) -> bool {
-        let (
-            profile,
-            Request {
-                op,
-                bytes,
-                sges,
-                twist,
-                ..
-            },
-        ) = (&self.profile, *request);
+        let profile = &self.profile;
+        let Request {
+            op,
+            bytes,
+            sges,
+            twist,
+            ..
+        } = *request;
         let is_datagram = self.setup.qp_type == QpType::Ud;
-        let twist_applies = match twist {
+        let bad_key_applies = match twist {
             BadKey::None => true,
             BadKey::WrongLkey | BadKey::LocalPast => bytes > 0 && !request.inline,
             BadKey::WrongQkey => is_datagram,
@@ -149,132 +155,152 @@ impl Model {
             !request.inline
                 || profile.driver.uses_cpu_addresses
                 || profile.queues.inline > 0 && !op.scatters(),
-            twist_applies,
+            bad_key_applies,
             self.supports(op) || self.setup.any_opcode,
-            !needs_mr || profile.regions && !self.lives.contains(&MrState::Unknown),
+            !needs_mr || profile.regions && !self.mr_states.contains(&MrState::Unknown),
             op != Opcode::Register || !request.unsignalled && self.supports(op),
             op != Opcode::ReadInv || request.via_mr || !profile.iwarp,
         ]
-        .iter()
-        .all(|&it| it)
+        .into_iter()
+        .all(|holds| holds)
     }
 
-    /// `coming` is a receive that is posted first.
-    fn admits_post(&self, end: End, request: &Request, coming: Option<Request>) -> bool {
-        let (side, legality) = (self.side(end), self.legality(end, request));
+    /// Tells whether the result of posting `request` can be predicted. `next_receive` is a receive
+    /// that will be posted before it.
+    fn can_post(&self, end: End, request: &Request, next_receive: Option<Request>) -> bool {
+        let qp = self.qp(end);
+        let legality = self.legality(end, request);
         let queue = Queue::of(end, request.op);
-        let is_plain =
-            legality <= Legality::Optional && request.twist.is_legal() && self.has_keys(request);
+        let is_plain = legality <= Legality::Optional
+            && request.twist.is_legal()
+            && self.has_valid_keys(request);
         if !self.can_describe(end, request)
             || !(self.setup.misuse || is_plain && self.has_room(queue))
         {
             return false;
         }
         if queue == Queue::Receives(End::B) && self.setup.srq {
-            return self.sides.iter().all(|it| !it.failing) && self.state(End::B) != QpState::Error;
+            return self.qps.iter().all(|qp| !qp.failing) && self.state(End::B) != QpState::Error;
         }
-        if side.failing || side.state == QpState::Error {
-            return side.state == QpState::Error;
+        if qp.failing || qp.state == QpState::Error {
+            return qp.state == QpState::Error;
         }
-        if queue != Queue::Sends || legality == Legality::Untimely {
+        if queue != Queue::Sends || legality == Legality::WrongState {
             return true;
         }
 
-        // What a request does to an MR, or where it fails, can be told only if it goes at once.
+        // What a request does to an MR, or where it fails, can be predicted only if it
+        // executes at once.
         let receive = self
-            .book
-            .next(Queue::Receives(End::B))
-            .map(|(_, it)| it.request)
-            .or(coming);
+            .wrs
+            .first_waiting(Queue::Receives(End::B))
+            .map(|(_, wr)| wr.request)
+            .or(next_receive);
         let lacks_receive = request.op.consumes_receive() && receive.is_none();
-        let is_too_long = receive.is_some_and(|it| it.bytes < self.needs(request));
-        let goes = side.state == QpState::Rts && self.book.next(queue).is_none() && !lacks_receive;
+        let is_too_long =
+            receive.is_some_and(|receive| receive.bytes < self.receive_bytes_needed(request));
+        let executes_at_once =
+            qp.state == QpState::Rts && self.wrs.first_waiting(queue).is_none() && !lacks_receive;
         let reliable = self.setup.qp_type == QpType::Rc && !self.profile.iwarp;
         match self.setup.retries {
-            _ if self.side(End::B).failing || is_too_long && !self.setup.misuse => false,
+            _ if self.qp(End::B).failing || is_too_long && !self.setup.misuse => false,
             Retries::FewForAnswers => is_plain && (request.op.is_local() || !self.is_ready(End::B)),
-            _ if request.op.changes_mr() => goes && !self.in_flight && self.is_ready(End::B),
-            _ if !is_plain => goes && self.is_ready(End::B),
-            // A message that is on its way may meet a receive that is posted after it.
-            _ => reliable || goes && self.is_ready(End::B) || !self.rushing && self.setup.misuse,
+            _ if request.op.changes_mr() => {
+                executes_at_once && !self.in_flight && self.is_ready(End::B)
+            }
+            _ if !is_plain => executes_at_once && self.is_ready(End::B),
+            // A message that is in flight may consume a receive that is posted after it.
+            _ => {
+                reliable
+                    || executes_at_once && self.is_ready(End::B)
+                    || !self.is_pipelining && self.setup.misuse
+            }
         }
     }
 
-    fn admits_move(&self, end: End, to: QpState) -> bool {
-        let side = self.side(end);
-        let is_calm = !self.rushing && !side.failing;
+    /// Tells whether the result of modifying the QP of `end` can be predicted.
+    fn can_modify(&self, end: End, to: QpState) -> bool {
+        let qp = self.qp(end);
+        let is_quiescent = !self.is_pipelining && !qp.failing;
         match to {
             QpState::Error => true,
-            _ if self.profile.iwarp || side.state.expect(to) == Expect::Refuse => false,
-            QpState::Reset => !self.rushing,
-            QpState::Init if side.state == QpState::Reset => {
+            _ if self.profile.iwarp || qp.state.expect(to) == Expect::Refuse => false,
+            QpState::Reset => !self.is_pipelining,
+            QpState::Init if qp.state == QpState::Reset => {
                 let is_srq_known = !self.setup.srq
-                    || self.book.open(Queue::Receives(End::B))
-                        == self.book.waiting(Queue::Receives(End::B));
-                is_calm && is_srq_known && self.sides.iter().all(|it| !it.spent && !it.failing)
+                    || self.wrs.outstanding(Queue::Receives(End::B))
+                        == self.wrs.waiting(Queue::Receives(End::B));
+                is_quiescent
+                    && is_srq_known
+                    && self.qps.iter().all(|qp| !qp.has_used_psns && !qp.failing)
             }
             QpState::Sqd if !self.profile.driver.supports_sqd && !self.setup.misuse => false,
             // A send that waits for a receive would never drain.
-            QpState::Sqd => is_calm && end == End::A && self.book.next(Queue::Sends).is_none(),
-            QpState::Rts if side.state == QpState::Sqd => {
-                is_calm && (self.setup.strict || self.book.next(Queue::Sends).is_none())
+            QpState::Sqd => {
+                is_quiescent && end == End::A && self.wrs.first_waiting(Queue::Sends).is_none()
             }
-            _ => is_calm,
+            QpState::Rts if qp.state == QpState::Sqd => {
+                is_quiescent
+                    && (self.setup.strict || self.wrs.first_waiting(Queue::Sends).is_none())
+            }
+            _ => is_quiescent,
         }
     }
 
     /// Tells whether `step` can be taken now with a result that can be judged.
     pub(crate) fn admits(&self, step: &Step) -> bool {
-        let is_calm = !self.rushing && self.sides.iter().all(|it| !it.failing);
-        let has_room = self.book.len() + 3 <= MAX_REQUESTS;
+        let is_quiescent = !self.is_pipelining && self.qps.iter().all(|qp| !qp.failing);
+        let has_room = self.wrs.len() + 3 <= MAX_REQUESTS;
         match *step {
-            Step::Post(end, request) => has_room && self.admits_post(end, &request, None),
+            Step::Post(end, request) => has_room && self.can_post(end, &request, None),
             Step::Deliver(request) => {
                 has_room
                     && request.op != Opcode::Receive
-                    && self.admits_post(End::A, &request, self.receive_for(&request))
+                    && self.can_post(End::A, &request, self.receive_for(&request))
             }
             Step::Among(end, request) => {
                 let queue = Queue::of(end, request.op);
                 let has_receives =
-                    queue != Queue::Sends || self.book.waiting(Queue::Receives(End::B)) >= 3;
+                    queue != Queue::Sends || self.wrs.waiting(Queue::Receives(End::B)) >= 3;
                 let mut list = Self::list(request).into_iter();
                 has_room
-                    && is_calm
+                    && is_quiescent
                     && has_receives
                     && !request.op.changes_mr()
                     && (self.setup.misuse
-                        || self.book.open(queue) + 3
+                        || self.wrs.outstanding(queue) + 3
                             <= self.profile.queues.send_wr.min(self.profile.queues.recv_wr))
-                    && list.all(|it| self.admits_post(end, &it, None))
+                    && list.all(|request| self.can_post(end, &request, None))
             }
-            Step::Move(end, to) => self.admits_move(end, to),
+            Step::Move(end, to) => self.can_modify(end, to),
             // An unsignalled request may be flushed at any time.
             Step::Arm(..) => {
-                let is_sound = self.sides.iter().all(|it| it.state != QpState::Error);
-                is_calm && (is_sound || self.book.open(Queue::Sends) == 0)
+                let is_healthy = self.qps.iter().all(|qp| qp.state != QpState::Error);
+                is_quiescent && (is_healthy || self.wrs.outstanding(Queue::Sends) == 0)
             }
-            Step::Rearm(end) => self.rushing && self.side(end).bell.has_rung(),
+            Step::Rearm(end) => {
+                self.is_pipelining && self.qp(end).cq_notify.has_queued_completion()
+            }
             Step::Free(region) => {
-                let is_idle = self.book.next(Queue::Sends).is_none();
-                is_calm
+                let is_idle = self.wrs.first_waiting(Queue::Sends).is_none();
+                is_quiescent
                     && is_idle
                     && self.profile.regions
-                    && self.life(region) != MrState::Gone
+                    && self.mr_state(region) != MrState::Deregistered
  // No MR can be freed while a registration may be queued.
- && !self.lives.contains(&MrState::Unknown)
+ && !self.mr_states.contains(&MrState::Unknown)
             }
             Step::Limit(limit) => {
                 self.setup.srq
-                    && is_calm
+                    && is_quiescent
                     && (self.setup.misuse || limit < self.profile.queues.recv_wr)
             }
             Step::Resize(requests) => {
-                let fits = requests >= self.book.waiting(Queue::Receives(End::B)).max(1);
-                self.setup.srq && is_calm && (self.setup.misuse || fits)
+                let fits = requests >= self.wrs.waiting(Queue::Receives(End::B)).max(1);
+                self.setup.srq && is_quiescent && (self.setup.misuse || fits)
             }
-            Step::Rush => !self.rushing,
-            Step::Wait => self.rushing,
+            Step::Rush => !self.is_pipelining,
+            Step::Wait => self.is_pipelining,
             Step::Abandon => true,
         }
     }
