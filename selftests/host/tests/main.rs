@@ -96,8 +96,8 @@ mod unwind;
 
 mod admissions;
 mod allocators;
+mod check;
 mod commands;
-mod contracts;
 mod driver_table;
 mod exchanges;
 mod figures;

@@ -2,7 +2,7 @@
 
 //! What the verbs specification requires, as a model of two connected QPs. Nothing here touches a device.
 //!
-//! A *trial* is a [`Setup`] and a script of [`Step`]s. The executor runs it on a device and
+//! A *trial* is a [`PairSetup`] and a script of [`Step`]s. The executor runs it on a device and
 //! tells the [`Model`] what each verb returned and what completed, and the model reports the first
 //! [`Violation`]. A step whose result the model could not predict is left out, so any subset of a
 //! script is a script too, and a failure can be shrunk.
@@ -16,8 +16,8 @@ mod symptom;
 mod violation;
 
 pub(crate) use crate::ib::types::{Arming, Opcode, Posted};
-pub(crate) use model::{EventCounts, Model, Outcome, MAX_REQUESTS};
-pub(crate) use step::{AccessFlags, BadKey, End, Region, Request, Step};
+pub(crate) use model::{EventCounts, Model, TrialCompletion, MAX_REQUESTS};
+pub(crate) use step::{AccessFlags, BadKey, End, Region, Step, WrSpec};
 pub(crate) use violation::{Rule, Violation};
 
 use crate::ib::types::{ConnParams, Properties, QpCap, QpType};
@@ -25,7 +25,7 @@ use core::fmt;
 
 /// What a device and a pair of its QPs can do.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Profile {
+pub(crate) struct DeviceProfile {
     /// Whether the transport is iWARP, and not InfiniBand's, which RoCE shares.
     pub(crate) iwarp: bool,
     /// The sizes that were granted. Those for receives are the SRQ's, if there is one.
@@ -51,9 +51,9 @@ pub(crate) enum Retries {
     #[default]
     Many,
     /// `rnr_retry=1`: it soon gives up on a responder that has no receive.
-    FewForReceives,
+    OneRnrRetry,
     /// `retry_cnt=1`: it soon gives up on a peer that does not answer.
-    FewForAnswers,
+    OneRetry,
 }
 
 impl Retries {
@@ -62,11 +62,11 @@ impl Retries {
         let default = ConnParams::DEFAULT;
         match self {
             Self::Many => default,
-            Self::FewForReceives => ConnParams {
+            Self::OneRnrRetry => ConnParams {
                 rnr_retry: 1,
                 ..default
             },
-            Self::FewForAnswers => ConnParams {
+            Self::OneRetry => ConnParams {
                 retry: 1,
                 ack_timeout: Some(8),
                 ..default
@@ -77,7 +77,7 @@ impl Retries {
 
 /// How the two QPs of a trial are made.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Setup {
+pub(crate) struct PairSetup {
     /// Their type.
     pub(crate) qp_type: QpType,
     /// Whether they start in the reset state, and not connected.
@@ -87,9 +87,9 @@ pub(crate) struct Setup {
     /// Whether every send is signalled, whatever its flags say.
     pub(crate) signal_all: bool,
     /// Whether the responder is in another PD than the MRs.
-    pub(crate) stranger: bool,
+    pub(crate) other_pd: bool,
     /// Whether the responder's QP allows no remote access.
-    pub(crate) shut: bool,
+    pub(crate) no_remote_access: bool,
     /// How long the requester keeps trying.
     pub(crate) retries: Retries,
     /// Whether the script may break the rules.
@@ -100,17 +100,17 @@ pub(crate) struct Setup {
     pub(crate) strict: bool,
 }
 
-impl fmt::Display for Setup {
+impl fmt::Display for PairSetup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "two {} QPs", self.qp_type)?;
         let options = [
             (self.unconnected, "in reset"),
             (self.srq, "B on an SRQ"),
             (self.signal_all, "signalling every send"),
-            (self.stranger, "B in another PD"),
-            (self.shut, "B allowing no remote access"),
-            (self.retries == Retries::FewForReceives, "rnr_retry=1"),
-            (self.retries == Retries::FewForAnswers, "retry_cnt=1"),
+            (self.other_pd, "B in another PD"),
+            (self.no_remote_access, "B allowing no remote access"),
+            (self.retries == Retries::OneRnrRetry, "rnr_retry=1"),
+            (self.retries == Retries::OneRetry, "retry_cnt=1"),
         ];
         let mut options = options.iter().filter(|(is_set, _)| *is_set);
         options.try_for_each(|(_, name)| write!(f, ", {name}"))

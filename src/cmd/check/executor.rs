@@ -3,7 +3,7 @@
 //! Executes the steps of a script on a pair of QPs, and tells the model what happened.
 
 use super::{
-    contract::{layout, End, Model, Request, Rule, Setup, Step, Violation},
+    contract::{layout, End, Model, PairSetup, Rule, Step, Violation, WrSpec},
     pair::Pair,
 };
 use crate::{
@@ -79,7 +79,7 @@ impl Executor {
         &mut self,
         worker: &Worker<'_>,
         pair: &mut Pair<'_>,
-        setup: Setup,
+        setup: PairSetup,
         steps: &[Step],
         chosen: u64,
     ) -> Result<Execution> {
@@ -114,11 +114,11 @@ impl Executor {
                 worker.job().port()?.device().apply_quirk(quirk);
             }
             // The model leaves out a step whose result it could not predict.
-            if !self.model.admits(step) {
+            if !self.model.can_predict(step) {
                 continue;
             }
             *executed |= bit;
-            if *step == Step::Abandon {
+            if *step == Step::Destroy {
                 return Ok(());
             }
             self.execute_step(worker, pair, step)?;
@@ -127,8 +127,8 @@ impl Executor {
         // Flushing makes a completion due for every request that is left.
         const FLUSH: [Step; 3] = [
             Step::Wait,
-            Step::Move(End::A, QpState::Error),
-            Step::Move(End::B, QpState::Error),
+            Step::Modify(End::A, QpState::Error),
+            Step::Modify(End::B, QpState::Error),
         ];
         for step in &FLUSH {
             self.execute_step(worker, pair, step)?;
@@ -141,13 +141,13 @@ impl Executor {
         &mut self,
         pair: &mut Pair<'_>,
         end: End,
-        requests: &[Request],
+        requests: &[WrSpec],
     ) -> Result<(), ScriptError> {
         let is_mr_invalid = requests
             .iter()
-            .all(|request| self.model.is_idle(request.region));
+            .all(|request| self.model.is_unregistered(request.region));
         let posted = pair.post(end, self.model.next_id(), requests, is_mr_invalid)?;
-        Ok(self.model.posted(end, requests, posted)?)
+        Ok(self.model.on_post(end, requests, posted)?)
     }
 
     fn execute_step(
@@ -160,41 +160,47 @@ impl Executor {
         let model = &mut self.model;
         match *step {
             Step::Post(end, request) => self.post(pair, end, &[request])?,
-            Step::Among(end, request) => self.post(pair, end, &Model::list(request))?,
+            Step::PostInList(end, request) => self.post(pair, end, &Model::list(request))?,
             Step::Deliver(request) => {
                 if let Some(receive) = model.receive_for(&request) {
                     self.post(pair, End::B, &[receive])?;
                 }
                 // The receive may have been refused, or consumed by an earlier message.
-                if self.model.admits(&Step::Post(End::A, request)) {
+                if self.model.can_predict(&Step::Post(End::A, request)) {
                     self.post(pair, End::A, &[request])?;
                 }
             }
-            Step::Move(end, to) => {
+            Step::Modify(end, to) => {
                 let result = pair.modify(end, model.state(end), to, model.epoch());
-                model.moved(end, to, result)?;
+                model.on_modify(end, to, result)?;
             }
             Step::Arm(end, arming) => {
                 must_succeed("ib_req_notify_cq", pair.cq(end).arm_for(arming))?;
-                model.armed(end, arming);
+                model.on_arm(end, arming);
             }
             Step::Rearm(end) => {
                 // The CQ is not polled, so the completion is still in it when it is armed.
                 self.wait(worker, &mut |executor| {
-                    Ok(executor.model.lacks_event(&pair.event_counts()))
+                    Ok(executor.model.missing_event(&pair.event_counts()))
                 })?;
                 let missed = must_succeed("ib_req_notify_cq", pair.cq(end).arm())?;
-                self.model.rearmed(end, missed);
+                self.model.on_rearm(end, missed);
             }
-            Step::Free(region) => {
+            Step::Deregister(region) => {
                 worker.destroying(|| pair.free(region))?;
-                model.freed(region);
+                model.on_deregister(region);
             }
-            Step::Limit(limit) => model.limited(limit, pair.srq()?.modify(None, Some(limit)))?,
-            Step::Resize(size) => model.resized(size, pair.srq()?.modify(Some(size), None))?,
-            Step::Rush | Step::Wait | Step::Abandon => model.rush(*step == Step::Rush),
+            Step::SetSrqLimit(limit) => {
+                model.on_srq_limit(limit, pair.srq()?.modify(None, Some(limit)))?
+            }
+            Step::ResizeSrq(size) => {
+                model.on_srq_resize(size, pair.srq()?.modify(Some(size), None))?
+            }
+            Step::Pipeline | Step::Wait | Step::Destroy => {
+                model.set_pipelining(*step == Step::Pipeline)
+            }
         }
-        if self.model.is_rushing() {
+        if self.model.is_pipelining() {
             return Ok(());
         }
         self.settle(worker, pair)
@@ -220,21 +226,21 @@ impl Executor {
         // The counts are read before the CQs, so that every event has its completion in the model.
         let events = pair.event_counts();
         for &end in End::ALL {
-            let drained = pair.drain(end, |outcome| model.completed(end, outcome));
+            let drained = pair.drain(end, |outcome| model.on_completion(end, outcome));
             must_succeed("ib_poll_cq", drained)??;
         }
-        model.heard(&events)?;
+        model.check_events(&events)?;
         let missing = model
-            .lacks_completion()
-            .or_else(|| model.lacks_event(&events));
+            .missing_completion()
+            .or_else(|| model.missing_event(&events));
         if missing.is_some() || !model.may_have_written() {
             return Ok(missing);
         }
 
         must_succeed("reading the buffer", pair.arena().read(&mut self.memory))?;
         // A wrong byte is final, unless data may still arrive after the last completion.
-        match model.inspect(&self.memory) {
-            Some(violation) if !model.is_trailing() => Err(violation),
+        match model.check_memory(&self.memory) {
+            Some(violation) if !model.may_write_late() => Err(violation),
             missing => Ok(missing),
         }
     }
@@ -243,11 +249,11 @@ impl Executor {
     #[inline(never)]
     fn settle(&mut self, worker: &Worker<'_>, pair: &mut Pair<'_>) -> Result<(), ScriptError> {
         self.wait(worker, &mut |executor| executor.poll(pair))?;
-        if self.model.is_uneasy() {
+        if self.model.may_be_busy() {
             sys::nap(SILENT_WORK_MICROS);
             self.wait(worker, &mut |executor| executor.poll(pair))?;
         }
-        self.model.settled();
+        self.model.on_quiescent();
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ mod requests;
 
 pub(super) use arena::Arena;
 
-use super::contract::{End, EventCounts, Profile, Region, Setup, MAX_REQUESTS};
+use super::contract::{DeviceProfile, End, EventCounts, PairSetup, Region, MAX_REQUESTS};
 use crate::{
     ib::{
         cm::{Connection, Listener},
@@ -71,8 +71,8 @@ pub(super) struct Pair<'a> {
     chain: &'a mut WrChain,
     spans: &'a mut KVec<Span>,
     batch: &'a mut WcBatch,
-    setup: Setup,
-    profile: Profile,
+    setup: PairSetup,
+    profile: DeviceProfile,
 }
 
 /// Returns the most SGEs and inline bytes that the device grants to every type of QP in use.
@@ -103,11 +103,11 @@ fn largest_queues(port: Port<'_>, pd: &Pd<'_>, uses_ud: bool) -> Result<QpCap> {
 }
 
 /// Returns what the device of `port` can do, with QPs that were granted `queues`.
-fn profile(port: Port<'_>, path: Option<&AhAttr>, queues: QpCap) -> Profile {
+fn profile(port: Port<'_>, path: Option<&AhAttr>, queues: QpCap) -> DeviceProfile {
     let device = port.device();
     let iwarp = port.transport() == Transport::Iwarp;
     let driver = *device.properties();
-    Profile {
+    DeviceProfile {
         iwarp,
         queues,
         read_sge: device.max_read_sges(),
@@ -167,18 +167,19 @@ impl<'a> PairFactory<'a> {
     /// `check_stop` is called while a connection is waited for.
     pub(super) fn with_pair(
         &mut self,
-        setup: Setup,
+        setup: PairSetup,
         check_stop: &dyn Fn() -> Result,
         body: &mut dyn FnMut(&mut Pair<'_>),
     ) -> Result {
         let device = self.port.device();
-        let needs_path =
-            setup.qp_type != QpType::Rc || setup.shut || setup.retries != Default::default();
+        let needs_path = setup.qp_type != QpType::Rc
+            || setup.no_remote_access
+            || setup.retries != Default::default();
         if needs_path && self.path.is_none() {
             return Err(EOPNOTSUPP);
         }
         let buffer = &self.arena.buffer;
-        let pds = [&self.pds[0], &self.pds[usize::from(setup.stranger)]];
+        let pds = [&self.pds[0], &self.pds[usize::from(setup.other_pd)]];
         let new_cq = || Cq::counted(device, 2 * MAX_REQUESTS as u32, None);
         let cqs = [new_cq()?, new_cq()?];
         let srq_sges = self.queues.recv_sge.min(device.largest_srq().recv_sge);
@@ -233,7 +234,7 @@ impl<'a> PairFactory<'a> {
 
 impl Pair<'_> {
     /// Returns what the device and these QPs can do.
-    pub(super) fn profile(&self) -> Profile {
+    pub(super) fn profile(&self) -> DeviceProfile {
         self.profile
     }
 
@@ -255,7 +256,7 @@ impl Pair<'_> {
             // Packets of an earlier connection must not fit a later one.
             psn: FIRST_PSN.wrapping_add(epoch << 16),
             params: self.setup.retries.conn_params(),
-            remote_access: !self.setup.shut || end == End::A,
+            remote_access: !self.setup.no_remote_access || end == End::A,
             ..ConnectAttrs::to(self.qps.get(peer)?, self.path)
         })
     }

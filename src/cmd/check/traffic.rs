@@ -5,9 +5,9 @@
 use super::{
     cases::Case,
     contract::{
-        scripts::{self, Dice, Script, Writer},
+        scripts::{self, RandomParams, ScriptWriter, TrialScript},
         shrink::shrink,
-        Retries, Rule, Setup, Violation,
+        PairSetup, Retries, Rule, Violation,
     },
     executor::{Execution, Executor},
     keys::Check,
@@ -46,7 +46,7 @@ const MAX_TIMEOUTS: usize = 6;
 struct TrafficCase<'a> {
     pairs: PairFactory<'a>,
     executor: KBox<Executor>,
-    script: Script,
+    script: TrialScript,
     /// The violations that have been reported.
     reported: KVVec<Violation>,
     /// How long a completion or an event may take. This outlasts the retries of a QP.
@@ -122,7 +122,7 @@ pub(super) fn run(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
     let pds = [Pd::new(port.device())?, Pd::new(port.device())?];
     let arena = Arena::new(port.device())?;
     let traffic = TrafficCase::new(port, &pds, &arena, path.as_deref(), listener.as_deref())?;
-    let dice = Dice {
+    let random_params = RandomParams {
         seed: job.common.seed.unwrap_or(0),
         sequences: check.sequences,
     };
@@ -130,7 +130,7 @@ pub(super) fn run(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
     Quirks::NONE.report(&mut job.run.lock())?;
     trials::run(worker, check, &|trials| {
         let mut traffic = traffic.try_borrow_mut().map_err(|_| EBUSY)?;
-        scripts::each(case, dice, &mut |setup, writer| {
+        scripts::each(case, random_params, &mut |setup, writer| {
             traffic.trial(trials, setup, writer)
         })
     })
@@ -162,7 +162,7 @@ impl<'a> TrafficCase<'a> {
         let case = Self {
             pairs: PairFactory::new(port, pds, arena, path, listener)?,
             executor: Executor::new()?,
-            script: Script::new()?,
+            script: TrialScript::new()?,
             reported: KVVec::new(),
             timeout: MIN_TIMEOUT.max(retry_nanos + SECOND),
         };
@@ -173,8 +173,8 @@ impl<'a> TrafficCase<'a> {
     fn execute(
         &mut self,
         trials: &Trials<'_>,
-        setup: Setup,
-        writer: &Writer<'_>,
+        setup: PairSetup,
+        writer: &ScriptWriter<'_>,
         chosen: u64,
         timeout: u64,
     ) -> Result<Execution> {
@@ -202,13 +202,22 @@ impl<'a> TrafficCase<'a> {
         self.reported.iter().any(|known| known.resembles(violation))
     }
 
-    fn trial(&mut self, trials: &mut Trials<'_>, setup: Setup, writer: &Writer<'_>) -> Result {
+    fn trial(
+        &mut self,
+        trials: &mut Trials<'_>,
+        setup: PairSetup,
+        writer: &ScriptWriter<'_>,
+    ) -> Result {
         if !trials.next()? {
             return Ok(());
         }
         let chosen = trials.check.steps.unwrap_or(u64::MAX);
         // Once a driver is known to lose things, the full timeout for each would take minutes.
-        let timeouts = self.reported.iter().filter(|known| known.is_slow()).count();
+        let timeouts = self
+            .reported
+            .iter()
+            .filter(|known| known.needs_timeout())
+            .count();
         let timeout = if timeouts > 0 {
             SHORT_TIMEOUT
         } else {
@@ -219,7 +228,7 @@ impl<'a> TrafficCase<'a> {
         // The short timeout proves nothing on a slow machine, so a new loss is confirmed.
         let violation = result.ok().and_then(|execution| execution.violation);
         let is_new_loss =
-            violation.is_some_and(|found| found.is_slow() && !self.is_reported(&found));
+            violation.is_some_and(|found| found.needs_timeout() && !self.is_reported(&found));
         if timeouts > 0 && is_new_loss {
             if timeouts >= MAX_TIMEOUTS {
                 trials.count(true);
@@ -258,8 +267,8 @@ impl<'a> TrafficCase<'a> {
     fn report(
         &mut self,
         trials: &mut Trials<'_>,
-        setup: Setup,
-        writer: &Writer<'_>,
+        setup: PairSetup,
+        writer: &ScriptWriter<'_>,
         steps: u64,
         violation: &Violation,
     ) -> Result {
@@ -295,15 +304,15 @@ impl<'a> TrafficCase<'a> {
     #[inline(never)]
     fn loses_plain_message(&mut self, trials: &Trials<'_>) -> Result<bool> {
         let mut is_lost = false;
-        let visit = &mut |setup, writer: &Writer<'_>| {
+        let visit = &mut |setup, writer: &ScriptWriter<'_>| {
             let execution = self.execute(trials, setup, writer, u64::MAX, self.timeout)?;
             is_lost = execution
                 .violation
-                .is_some_and(|violation| violation.is_silence());
+                .is_some_and(|violation| violation.suggests_packet_loss());
             Ok(())
         };
-        match scripts::plainest(QpType::Rc, visit) {
-            Err(EOPNOTSUPP) => scripts::plainest(QpType::Ud, visit),
+        match scripts::simplest(QpType::Rc, visit) {
+            Err(EOPNOTSUPP) => scripts::simplest(QpType::Ud, visit),
             result => result,
         }?;
         Ok(is_lost)
@@ -314,8 +323,8 @@ impl<'a> TrafficCase<'a> {
     fn shrink(
         &mut self,
         trials: &Trials<'_>,
-        setup: Setup,
-        writer: &Writer<'_>,
+        setup: PairSetup,
+        writer: &ScriptWriter<'_>,
         steps: u64,
         violation: &Violation,
     ) -> Result<u64> {
@@ -331,7 +340,7 @@ impl<'a> TrafficCase<'a> {
         };
         let fewer = shrink(steps, SHRINK_TRIES, |steps| fails(steps, SHORT_TIMEOUT))?;
         // On a slow machine, the short timeout can make steps that work look as if they failed.
-        if fewer != steps && violation.is_slow() && !fails(fewer, full_timeout)? {
+        if fewer != steps && violation.needs_timeout() && !fails(fewer, full_timeout)? {
             return Ok(steps);
         }
         Ok(fewer)
@@ -341,8 +350,8 @@ impl<'a> TrafficCase<'a> {
 #[inline(never)]
 fn record_finding(
     trials: &mut Trials<'_>,
-    setup: Setup,
-    script: &Script,
+    setup: PairSetup,
+    script: &TrialScript,
     steps: u64,
     violation: &Violation,
 ) -> Result {

@@ -5,7 +5,7 @@
 //! The memory has four zones. Each request uses another part of its zone, and its SGEs lie in
 //! reverse order with gaps between them, so a byte that is written to the wrong place is noticed.
 
-use super::{BadKey, Opcode, Request};
+use super::{BadKey, Opcode, WrSpec};
 use crate::{ib::types::QpType, util::random::Random};
 use core::ops::Range;
 
@@ -25,9 +25,9 @@ pub(crate) const LOCAL: Range<usize> = 0..3 * ZONE - 512;
 /// What the remote MR covers. It starts and ends within a page.
 pub(crate) const REMOTE: Range<usize> = 3 * ZONE + 264..4 * ZONE - 248;
 /// The longest request. It takes three packets at any MTU.
-pub(crate) const LONGEST: u32 = 9001;
+pub(crate) const MAX_BYTES: u32 = 9001;
 /// The longest request that can be [`BadKey::Tail`].
-pub(crate) const LONGEST_TAIL: u32 = 2048;
+pub(crate) const MAX_BYTES_TAIL: u32 = 2048;
 /// The most SGEs in a request.
 pub(crate) const MAX_SGES: usize = 64;
 /// The bytes that precede the payload of a datagram.
@@ -74,14 +74,14 @@ fn offset_in_zone(id: usize) -> usize {
 }
 
 /// Returns the scatter-gather entries of request `id`.
-pub(crate) fn entries(id: usize, request: &Request) -> impl Iterator<Item = Range<usize>> + Clone {
+pub(crate) fn entries(id: usize, request: &WrSpec) -> impl Iterator<Item = Range<usize>> + Clone {
     let bytes = request.bytes as usize;
     let count = request.sges as usize;
     let zone = match request.op {
         Opcode::Receive => 2,
         op => usize::from(op.scatters()),
     };
-    let end = match request.twist {
+    let end = match request.bad_key {
         BadKey::LocalPast => LOCAL.end + 1,
         _ => zone * ZONE + offset_in_zone(id) + bytes + count.saturating_sub(1) * GAP,
     };
@@ -94,16 +94,16 @@ pub(crate) fn entries(id: usize, request: &Request) -> impl Iterator<Item = Rang
 }
 
 /// Returns the offset of request `id` in the remote MR. It may lie outside the MR.
-pub(crate) fn reach(id: usize, request: &Request) -> isize {
+pub(crate) fn remote_offset(id: usize, request: &WrSpec) -> isize {
     let size = REMOTE.len() as isize;
     let bytes = request.bytes as isize;
     // An atomic that is out of range is still aligned, or the range would not be checked.
     let alignment = if request.op.is_atomic() { 8 } else { 1 };
-    match request.twist {
+    match request.bad_key {
         BadKey::Before => -alignment,
         BadKey::Past => size - bytes + alignment,
-        twist if alignment > 1 => {
-            (WORD.start - REMOTE.start) as isize + isize::from(twist == BadKey::Misaligned)
+        bad_key if alignment > 1 => {
+            (WORD.start - REMOTE.start) as isize + isize::from(bad_key == BadKey::Misaligned)
         }
         BadKey::Head => 0,
         BadKey::Tail => size - bytes,
@@ -112,7 +112,9 @@ pub(crate) fn reach(id: usize, request: &Request) -> isize {
 }
 
 /// Returns the remote memory that request `id` names.
-pub(crate) fn target(id: usize, request: &Request) -> Range<usize> {
-    let start = REMOTE.start.saturating_add_signed(reach(id, request));
+pub(crate) fn target(id: usize, request: &WrSpec) -> Range<usize> {
+    let start = REMOTE
+        .start
+        .saturating_add_signed(remote_offset(id, request));
     start..start + request.bytes as usize
 }

@@ -16,11 +16,11 @@ mod transport;
 
 pub(crate) use checks::EventCounts;
 pub(crate) use legality::Legality;
-pub(crate) use pending::Outcome;
+pub(crate) use pending::TrialCompletion;
 
 use super::{
-    AccessFlags, Arming, End, Opcode, Posted, Profile, Region, Request, Rule, Setup, Step,
-    Violation,
+    AccessFlags, Arming, DeviceProfile, End, Opcode, PairSetup, Posted, Region, Rule, Step,
+    Violation, WrSpec,
 };
 use crate::{
     ib::types::{Expect, QpState},
@@ -59,8 +59,8 @@ struct QpModel {
 
 /// What a pair of QPs should do.
 pub(crate) struct Model {
-    profile: Profile,
-    setup: Setup,
+    profile: DeviceProfile,
+    setup: PairSetup,
     qps: [QpModel; 2],
     mr_states: [MrState; 2],
     wrs: PendingWrs,
@@ -88,8 +88,8 @@ impl Model {
     /// Creates a model, and all the memory that its trials take.
     pub(crate) fn new() -> Result<Self> {
         Ok(Self {
-            profile: Profile::default(),
-            setup: Setup::default(),
+            profile: DeviceProfile::default(),
+            setup: PairSetup::default(),
             qps: Default::default(),
             mr_states: [MrState::Invalid; 2],
             wrs: PendingWrs::new()?,
@@ -107,7 +107,7 @@ impl Model {
     }
 
     /// Begins a trial, and returns what its memory must hold.
-    pub(crate) fn begin(&mut self, profile: Profile, setup: Setup) -> &[u8] {
+    pub(crate) fn begin(&mut self, profile: DeviceProfile, setup: PairSetup) -> &[u8] {
         let qp = QpModel {
             state: if setup.unconnected {
                 QpState::Reset
@@ -161,34 +161,34 @@ impl Model {
     }
 
     /// Tells whether an MR is certainly not registered, so that it may be mapped again.
-    pub(crate) fn is_idle(&self, region: Region) -> bool {
+    pub(crate) fn is_unregistered(&self, region: Region) -> bool {
         matches!(
             self.mr_state(region),
             MrState::Invalid | MrState::Deregistered
         )
     }
 
-    /// Returns the list that [`Step::Among`] posts.
-    pub(crate) fn list(request: Request) -> [Request; 3] {
+    /// Returns the list that [`Step::PostInList`] posts.
+    pub(crate) fn list(request: WrSpec) -> [WrSpec; 3] {
         let plain = match request.op {
-            Opcode::Receive => Request::new(Opcode::Receive, 128),
-            _ => Request::new(Opcode::Send, 16),
+            Opcode::Receive => WrSpec::new(Opcode::Receive, 128),
+            _ => WrSpec::new(Opcode::Send, 16),
         };
         [plain, request, plain]
     }
 
     /// Returns the receive that [`Step::Deliver`] posts for `request`, if it posts one.
-    pub(crate) fn receive_for(&self, request: &Request) -> Option<Request> {
-        let receive = Request::room_for(request.bytes, self.setup.qp_type);
+    pub(crate) fn receive_for(&self, request: &WrSpec) -> Option<WrSpec> {
+        let receive = WrSpec::room_for(request.bytes, self.setup.qp_type);
         let is_wanted = request.op.consumes_receive() && self.state(End::A) != QpState::Error;
-        (is_wanted && self.admits(&Step::Post(End::B, receive))).then_some(receive)
+        (is_wanted && self.can_predict(&Step::Post(End::B, receive))).then_some(receive)
     }
 
     /// Records  what posting `requests` returned.
-    pub(crate) fn posted(
+    pub(crate) fn on_post(
         &mut self,
         end: End,
-        requests: &[Request],
+        requests: &[WrSpec],
         posted: Posted,
     ) -> Result<(), Violation> {
         for (index, &request) in requests.iter().enumerate() {
@@ -211,7 +211,7 @@ impl Model {
         Ok(())
     }
 
-    fn accept(&mut self, end: End, queue: Queue, request: Request, legality: Legality) {
+    fn accept(&mut self, end: End, queue: Queue, request: WrSpec, legality: Legality) {
         let id = self.wrs.accept(queue, request, legality);
         let qp = *self.qp(end);
         if request.op.is_local() && (qp.state != QpState::Rts || qp.failing) {
@@ -291,13 +291,18 @@ impl Model {
     }
 
     /// Records  what modifying a QP returned.
-    pub(crate) fn moved(&mut self, end: End, to: QpState, result: Result) -> Result<(), Violation> {
+    pub(crate) fn on_modify(
+        &mut self,
+        end: End,
+        to: QpState,
+        result: Result,
+    ) -> Result<(), Violation> {
         let from = self.state(end);
         if let Err(error) = result {
             let may_refuse = from.expect(to) != Expect::Grant && !self.profile.iwarp;
             return may_refuse
                 .then_some(())
-                .ok_or(Rule::Stuck(from, to, error).into());
+                .ok_or(Rule::ModifyFailed(from, to, error).into());
         }
         if matches!(to, QpState::Error | QpState::Reset) {
             self.abort_in_flight();
@@ -351,22 +356,22 @@ impl Model {
     }
 
     /// Records  that a CQ was armed while it was empty.
-    pub(crate) fn armed(&mut self, end: End, arming: Arming) {
+    pub(crate) fn on_arm(&mut self, end: End, arming: Arming) {
         self.qp_mut(end).cq_notify.arm(arming.solicited);
     }
 
     /// Records  whether arming a CQ that held a completion said so.
-    pub(crate) fn rearmed(&mut self, end: End, reported: bool) {
+    pub(crate) fn on_rearm(&mut self, end: End, reported: bool) {
         self.qp_mut(end).cq_notify.rearm(reported);
     }
 
     /// Records  that an MR was deregistered.
-    pub(crate) fn freed(&mut self, region: Region) {
+    pub(crate) fn on_deregister(&mut self, region: Region) {
         self.mr_states[region as usize] = MrState::Deregistered;
     }
 
     /// Records  what setting the limit of the SRQ returned.
-    pub(crate) fn limited(&mut self, limit: u32, result: Result) -> Result<(), Violation> {
+    pub(crate) fn on_srq_limit(&mut self, limit: u32, result: Result) -> Result<(), Violation> {
         self.on_srq_change();
         let waiting = self.wrs.waiting(Queue::Receives(End::B));
         match result {
@@ -380,7 +385,7 @@ impl Model {
     }
 
     /// Records  what resizing the SRQ returned.
-    pub(crate) fn resized(&mut self, requests: u32, result: Result) -> Result<(), Violation> {
+    pub(crate) fn on_srq_resize(&mut self, requests: u32, result: Result) -> Result<(), Violation> {
         match result {
             Ok(()) => self.profile.queues.recv_wr = requests,
             Err(_) if !self.profile.resizes || self.setup.misuse => (),
@@ -390,12 +395,12 @@ impl Model {
     }
 
     /// Sets whether steps follow each other with no waiting.
-    pub(crate) fn rush(&mut self, is_pipelining: bool) {
+    pub(crate) fn set_pipelining(&mut self, is_pipelining: bool) {
         self.is_pipelining = is_pipelining;
     }
 
     /// Tells whether steps follow each other with no waiting.
-    pub(crate) fn is_rushing(&self) -> bool {
+    pub(crate) fn is_pipelining(&self) -> bool {
         self.is_pipelining
     }
 }

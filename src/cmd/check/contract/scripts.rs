@@ -11,7 +11,8 @@ mod misuse;
 mod random;
 
 use super::{
-    layout, shrink::MAX_STEPS, AccessFlags, End, Opcode, Profile, Region, Request, Setup, Step,
+    layout, shrink::MAX_STEPS, AccessFlags, DeviceProfile, End, Opcode, PairSetup, Region, Step,
+    WrSpec,
 };
 use crate::{
     cmd::check::cases::{Case, Permission},
@@ -21,31 +22,36 @@ use crate::{
 use kernel::prelude::*;
 
 /// Adds the steps of a trial to a script.
-pub(crate) type Writer<'a> = dyn Fn(&mut Script) + 'a;
+pub(crate) type ScriptWriter<'a> = dyn Fn(&mut TrialScript) + 'a;
 /// Is called with each trial of a case.
-pub(crate) type Visitor<'a> = dyn FnMut(Setup, &Writer<'_>) -> Result + 'a;
+pub(crate) type TrialVisitor<'a> = dyn FnMut(PairSetup, &ScriptWriter<'_>) -> Result + 'a;
 
 /// The steps of one trial.
-pub(crate) struct Script {
-    profile: Profile,
-    setup: Setup,
+pub(crate) struct TrialScript {
+    profile: DeviceProfile,
+    setup: PairSetup,
     steps: KVVec<Step>,
     is_truncated: bool,
 }
 
-impl Script {
+impl TrialScript {
     /// Creates an empty script, and all the memory that it takes.
     pub(crate) fn new() -> Result<Self> {
         Ok(Self {
-            profile: Profile::default(),
-            setup: Setup::default(),
+            profile: DeviceProfile::default(),
+            setup: PairSetup::default(),
             steps: KVVec::with_capacity(MAX_STEPS, GFP_KERNEL)?,
             is_truncated: false,
         })
     }
 
     /// Replaces the steps with those that `writer` has for this device.
-    pub(crate) fn write(&mut self, profile: Profile, setup: Setup, writer: &Writer<'_>) -> Result {
+    pub(crate) fn write(
+        &mut self,
+        profile: DeviceProfile,
+        setup: PairSetup,
+        writer: &ScriptWriter<'_>,
+    ) -> Result {
         self.profile = profile;
         self.setup = setup;
         self.is_truncated = false;
@@ -65,7 +71,7 @@ impl Script {
     }
 
     /// Returns the device that it was written for.
-    pub(crate) fn profile(&self) -> Profile {
+    pub(crate) fn profile(&self) -> DeviceProfile {
         self.profile
     }
 
@@ -77,7 +83,7 @@ impl Script {
     /// Tells whether the steps that `taken` has a bit for include a request that the trial is about.
     pub(crate) fn is_tried_by(&self, taken: u64) -> bool {
         let is_preparation =
-            |request: Request| matches!(request.op, Opcode::Register | Opcode::Receive);
+            |request: WrSpec| matches!(request.op, Opcode::Register | Opcode::Receive);
         let is_work = |step: &Step| {
             step.request()
                 .is_some_and(|request| !is_preparation(request))
@@ -100,44 +106,44 @@ impl Script {
     }
 
     /// Returns `request` as a consumer would make it on this transport.
-    fn adapt(&self, request: Request) -> Request {
+    fn adapt(&self, request: WrSpec) -> WrSpec {
         let via_mr = request.via_mr || request.op.is_read() && self.profile.iwarp;
-        Request { via_mr, ..request }
+        WrSpec { via_mr, ..request }
     }
 
-    fn post(&mut self, request: Request) -> &mut Self {
+    fn post(&mut self, request: WrSpec) -> &mut Self {
         self.step(Step::Post(End::A, self.adapt(request)))
     }
 
-    fn room_for(&self, bytes: u32) -> Request {
-        Request::room_for(bytes, self.setup.qp_type)
+    fn room_for(&self, bytes: u32) -> WrSpec {
+        WrSpec::room_for(bytes, self.setup.qp_type)
     }
 
     fn receive(&mut self, bytes: u32) -> &mut Self {
         self.step(Step::Post(End::B, self.room_for(bytes)))
     }
 
-    fn deliver(&mut self, request: Request) -> &mut Self {
+    fn deliver(&mut self, request: WrSpec) -> &mut Self {
         self.step(Step::Deliver(self.adapt(request)))
     }
 
     /// Sends a valid 64-byte message.
     fn message(&mut self) -> &mut Self {
-        self.deliver(Request::new(Opcode::Send, 64))
+        self.deliver(WrSpec::new(Opcode::Send, 64))
     }
 
-    fn register(&mut self, region: Region, rights: AccessFlags) -> &mut Self {
-        self.post(Request {
+    fn register(&mut self, region: Region, access: AccessFlags) -> &mut Self {
+        self.post(WrSpec {
             region,
-            rights,
-            ..Request::new(Opcode::Register, 0)
+            access,
+            ..WrSpec::new(Opcode::Register, 0)
         })
     }
 
     fn invalidate(&mut self, region: Region) -> &mut Self {
-        self.post(Request {
+        self.post(WrSpec {
             region,
-            ..Request::new(Opcode::Invalidate, 0)
+            ..WrSpec::new(Opcode::Invalidate, 0)
         })
     }
 
@@ -158,7 +164,7 @@ impl Script {
     fn modify_through(&mut self, end: End, states: &[QpState]) -> &mut Self {
         states
             .iter()
-            .fold(self, |script, &state| script.step(Step::Move(end, state)))
+            .fold(self, |script, &state| script.step(Step::Modify(end, state)))
     }
 
     /// Resets both QPs, and connects them again.
@@ -173,7 +179,7 @@ impl Script {
     fn max_bytes(&self) -> u32 {
         match self.setup.qp_type {
             QpType::Ud => self.profile.mtu,
-            _ => layout::LONGEST,
+            _ => layout::MAX_BYTES,
         }
     }
 
@@ -212,16 +218,16 @@ const DATA_OPCODES: [Opcode; 7] = [
 ];
 
 /// Returns the default setup for each QP type.
-fn each_qp_type() -> impl Iterator<Item = Setup> {
-    QpType::ALL.iter().map(|&qp_type| Setup {
+fn each_qp_type() -> impl Iterator<Item = PairSetup> {
+    QpType::ALL.iter().map(|&qp_type| PairSetup {
         qp_type,
-        ..Setup::default()
+        ..PairSetup::default()
     })
 }
 
 /// The parameters of the case `random`.
 #[derive(Clone, Copy)]
-pub(crate) struct Dice {
+pub(crate) struct RandomParams {
     /// The seed of the run.
     pub(crate) seed: u64,
     /// How many sequences there are.
@@ -229,22 +235,26 @@ pub(crate) struct Dice {
 }
 
 /// Gives `visit` the simplest trial on `qp_type`, which shows whether traffic gets through at all.
-pub(crate) fn plainest(qp_type: QpType, visit: &mut Visitor<'_>) -> Result {
-    let setup = Setup {
+pub(crate) fn simplest(qp_type: QpType, visit: &mut TrialVisitor<'_>) -> Result {
+    let setup = PairSetup {
         qp_type,
-        ..Setup::default()
+        ..PairSetup::default()
     };
     visit(setup, &|script| _ = script.message())
 }
 
 /// Gives `visit` each trial of `case`, which has none if it sends no traffic.
-pub(crate) fn each(case: Case, dice: Dice, visit: &mut Visitor<'_>) -> Result {
+pub(crate) fn each(
+    case: Case,
+    random_params: RandomParams,
+    visit: &mut TrialVisitor<'_>,
+) -> Result {
     let misuse = case.permission() != Permission::None;
     let strict = matches!(case, Case::Strict | Case::ZeroSge);
     let any_opcode = matches!(case, Case::BadRequests | Case::BadStates | Case::Random);
-    let visit = &mut |setup, writer: &Writer<'_>| {
+    let visit = &mut |setup, writer: &ScriptWriter<'_>| {
         visit(
-            Setup {
+            PairSetup {
                 misuse,
                 any_opcode,
                 strict,
@@ -268,7 +278,7 @@ pub(crate) fn each(case: Case, dice: Dice, visit: &mut Visitor<'_>) -> Result {
         Case::BadResizes => misuse::resizes(visit),
         Case::Strict => misuse::strict(visit),
         Case::ZeroSge => misuse::empty_sges(visit),
-        Case::Random => random::sequences(dice, visit),
+        Case::Random => random::sequences(random_params, visit),
         _ => Ok(()),
     }
 }

@@ -87,7 +87,7 @@ impl BadKey {
 
 /// A work request.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Request {
+pub(crate) struct WrSpec {
     /// What it does.
     pub(crate) op: Opcode,
     /// Its length.
@@ -95,13 +95,13 @@ pub(crate) struct Request {
     /// How many scatter-gather entries that is split into.
     pub(crate) sges: u32,
     /// What is unusual about its keys or addresses.
-    pub(crate) twist: BadKey,
+    pub(crate) bad_key: BadKey,
     /// Whether its entries go through the local MR, and not the PD's DMA key.
     pub(crate) via_mr: bool,
     /// The MR that it registers or invalidates.
     pub(crate) region: Region,
     /// What it registers that for.
-    pub(crate) rights: AccessFlags,
+    pub(crate) access: AccessFlags,
     /// Whether it lacks `IB_SEND_SIGNALED`.
     pub(crate) unsignalled: bool,
     /// `IB_SEND_FENCE`.
@@ -114,7 +114,7 @@ pub(crate) struct Request {
     pub(crate) checksum: bool,
 }
 
-impl Request {
+impl WrSpec {
     /// Returns the simplest request of `bytes`, or of what `op` always takes.
     pub(crate) fn new(op: Opcode, bytes: u32) -> Self {
         let bytes = match op {
@@ -141,11 +141,11 @@ impl Request {
         Self::new(Opcode::Receive, (bytes + layout::header(qp_type)).max(1))
     }
 
-    /// Returns the request with `twist`.
-    pub(crate) fn twisted(self, twist: BadKey) -> Self {
+    /// Returns the request with `bad_key`.
+    pub(crate) fn with_bad_key(self, bad_key: BadKey) -> Self {
         Self {
-            twist,
-            via_mr: self.via_mr || twist == BadKey::LocalPast,
+            bad_key,
+            via_mr: self.via_mr || bad_key == BadKey::LocalPast,
             ..self
         }
     }
@@ -156,24 +156,24 @@ impl Request {
     }
 }
 
-impl fmt::Display for Request {
+impl fmt::Display for WrSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {
             op,
             bytes,
             sges,
             region,
-            rights,
+            access,
             ..
         } = *self;
         match op {
-            Opcode::Register => write!(f, "{op} of the {region} MR for {rights}"),
+            Opcode::Register => write!(f, "{op} of the {region} MR for {access}"),
             Opcode::Invalidate => write!(f, "{op} of the {region} MR"),
             _ if sges == 1 => write!(f, "{op} of {bytes} bytes"),
             _ => write!(f, "{op} of {bytes} bytes in {sges} SGEs"),
         }?;
-        if self.twist != BadKey::None {
-            write!(f, " {}", self.twist)?;
+        if self.bad_key != BadKey::None {
+            write!(f, " {}", self.bad_key)?;
         }
         let flags = [
             (self.via_mr, "through the local MR"),
@@ -192,36 +192,36 @@ impl fmt::Display for Request {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Step {
     /// Post a request.
-    Post(End, Request),
+    Post(End, WrSpec),
     /// Post a send request, and first a receive that it fits exactly, if it consumes one.
-    Deliver(Request),
+    Deliver(WrSpec),
     /// Post a list of three: this request between two plain ones.
-    Among(End, Request),
+    PostInList(End, WrSpec),
     /// Move a QP to a state.
-    Move(End, QpState),
+    Modify(End, QpState),
     /// Arm a CQ.
     Arm(End, Arming),
     /// Wait for the event of a CQ, leave its completion in it, and arm it to report that.
     Rearm(End),
     /// Deregister an MR.
-    Free(Region),
+    Deregister(Region),
     /// Set the limit of the SRQ.
-    Limit(u32),
+    SetSrqLimit(u32),
     /// Resize the SRQ.
-    Resize(u32),
+    ResizeSrq(u32),
     /// Stop waiting after each step.
-    Rush,
+    Pipeline,
     /// Start to wait again.
     Wait,
     /// Destroy the QPs as they are, and do not flush them first.
-    Abandon,
+    Destroy,
 }
 
 impl Step {
     /// Returns the request that the step is about, if it posts any.
-    pub(crate) fn request(self) -> Option<Request> {
+    pub(crate) fn request(self) -> Option<WrSpec> {
         match self {
-            Self::Post(_, request) | Self::Among(_, request) | Self::Deliver(request) => {
+            Self::Post(_, request) | Self::PostInList(_, request) | Self::Deliver(request) => {
                 Some(request)
             }
             _ => None,
@@ -235,20 +235,20 @@ impl fmt::Display for Step {
             Self::Post(end, request) => write!(f, "{end}: post {request}"),
             Self::Deliver(request) if request.op.consumes_receive() => write!(f, "B: post a receive that fits; A: post {request}"),
             Self::Deliver(request) => write!(f, "A: post {request}"),
-            Self::Among(end, request) => write!(f, "{end}: post, second in a list of three, {request}"),
-            Self::Move(end, state) => write!(f, "{end}: modify to {state}"),
+            Self::PostInList(end, request) => write!(f, "{end}: post, second in a list of three, {request}"),
+            Self::Modify(end, state) => write!(f, "{end}: modify to {state}"),
             Self::Arm(end, arming) => {
                 let mode = if arming.solicited { "SOLICITED" } else { "NEXT_COMP" };
                 let missed = if arming.report_missed { " | REPORT_MISSED_EVENTS" } else { "" };
                 write!(f, "{end}: arm the CQ for {mode}{missed}")
             }
             Self::Rearm(end) => write!(f, "{end}: after the event and before polling, arm the CQ for NEXT_COMP | REPORT_MISSED_EVENTS"),
-            Self::Free(region) => write!(f, "deregister the {region} MR"),
-            Self::Limit(limit) => write!(f, "set the SRQ's limit to {limit}"),
-            Self::Resize(requests) => write!(f, "resize the SRQ to {requests}"),
-            Self::Rush => f.write_str("stop waiting for completions"),
+            Self::Deregister(region) => write!(f, "deregister the {region} MR"),
+            Self::SetSrqLimit(limit) => write!(f, "set the SRQ's limit to {limit}"),
+            Self::ResizeSrq(requests) => write!(f, "resize the SRQ to {requests}"),
+            Self::Pipeline => f.write_str("stop waiting for completions"),
             Self::Wait => f.write_str("wait for completions"),
-            Self::Abandon => f.write_str("destroy the QPs without flushing them"),
+            Self::Destroy => f.write_str("destroy the QPs without flushing them"),
         }
     }
 }

@@ -7,7 +7,7 @@
 
 use super::{
     violation::{ARMED_CQ_EVENT, COMPLETION_EVENT, LAST_WQE_REACHED, SQ_DRAINED},
-    Arming, Opcode, Request, Rule, Setup, Step, Violation,
+    Arming, Opcode, PairSetup, Rule, Step, Violation, WrSpec,
 };
 use crate::{drivers::Symptom, ib::types::QpState};
 use kernel::prelude::*;
@@ -17,16 +17,16 @@ impl Violation {
     pub(crate) fn shows(
         &self,
         symptom: Symptom,
-        setup: Setup,
+        setup: PairSetup,
         steps: impl Iterator<Item = Step> + Clone,
     ) -> bool {
         let rule = self.rule;
-        let concerns = |test: fn(Request) -> bool| self.request.is_some_and(test);
+        let concerns = |test: fn(WrSpec) -> bool| self.request.is_some_and(test);
         let is_read = concerns(|request| request.op.is_read());
-        let posts = |test: fn(Request) -> bool| steps.clone().filter_map(Step::request).any(test);
+        let posts = |test: fn(WrSpec) -> bool| steps.clone().filter_map(Step::request).any(test);
         let moves_to = |state| {
             let mut steps = steps.clone();
-            steps.any(|step| matches!(step, Step::Move(_, to) if to == state))
+            steps.any(|step| matches!(step, Step::Modify(_, to) if to == state))
         };
         let armings = steps.clone().filter_map(|step| match step {
             Step::Arm(_, arming) => Some(arming),
@@ -35,23 +35,25 @@ impl Violation {
         let arms = |test: fn(Arming) -> bool| armings.clone().any(test);
         let arms_solicited = arms(|arming| arming.solicited);
         let is_invalid = rule == Rule::Refused(EINVAL);
-        let is_event_missing = rule == Rule::Unheard(ARMED_CQ_EVENT);
-        let is_spurious = rule == Rule::Spurious(COMPLETION_EVENT);
+        let is_event_missing = rule == Rule::MissingEvent(ARMED_CQ_EVENT);
+        let is_spurious = rule == Rule::SpuriousEvent(COMPLETION_EVENT);
         // Only `strict` takes the steps that cause these stalls, so one elsewhere has another cause.
         let is_strict_stall = setup.strict && rule == Rule::Lost;
 
         match symptom {
             // No script finds this one.
             Symptom::SrqDepthOffByOne => false,
-            Symptom::ResetReturnsError => matches!(rule, Rule::Stuck(_, QpState::Reset, EINVAL)),
+            Symptom::ResetReturnsError => {
+                matches!(rule, Rule::ModifyFailed(_, QpState::Reset, EINVAL))
+            }
             Symptom::InitRefusedAfterReset => {
-                rule == Rule::Stuck(QpState::Reset, QpState::Init, EINVAL)
+                rule == Rule::ModifyFailed(QpState::Reset, QpState::Init, EINVAL)
                     && moves_to(QpState::Reset)
             }
             Symptom::CompletionsWrongAfterReset => {
                 let is_misplaced = matches!(
                     rule,
-                    Rule::Lost | Rule::Twice(_) | Rule::Overtaken | Rule::Stray(..)
+                    Rule::Lost | Rule::CompletedTwice(_) | Rule::Overtaken | Rule::UnknownWrId(..)
                 );
                 is_misplaced && moves_to(QpState::Reset)
             }
@@ -59,16 +61,16 @@ impl Violation {
             Symptom::StallAfterSqd => is_strict_stall && moves_to(QpState::Sqd),
             Symptom::FenceStallsRetry => is_strict_stall && posts(|request| request.fence),
             Symptom::WriteIgnoresFence => {
-                matches!(rule, Rule::Memory(..))
+                matches!(rule, Rule::WrongMemory(..))
                     && posts(|request| request.op.is_read())
                     && posts(|request| request.op.is_write() && request.fence)
             }
             Symptom::FencedReadFails => {
                 rule == Rule::NoBadWr && is_read && concerns(|request| request.fence)
             }
-            Symptom::ReadOvertaken => matches!(rule, Rule::Overtaken | Rule::Disordered) && is_read,
-            Symptom::ReadFlushedTwice => matches!(rule, Rule::Twice(_)) && is_read,
-            Symptom::EmptyReadRefused => is_invalid && concerns(Request::is_read_of_no_sge),
+            Symptom::ReadOvertaken => matches!(rule, Rule::Overtaken | Rule::OutOfOrder) && is_read,
+            Symptom::ReadFlushedTwice => matches!(rule, Rule::CompletedTwice(_)) && is_read,
+            Symptom::EmptyReadRefused => is_invalid && concerns(WrSpec::is_read_of_no_sge),
             Symptom::LocalInvRefused => {
                 is_invalid && concerns(|request| request.op == Opcode::Invalidate)
             }
@@ -79,8 +81,8 @@ impl Violation {
                 is_invalid && concerns(|request| request.op == Opcode::Send && request.sges > 2)
             }
             Symptom::RefusalBlocksQueue => rule == Rule::Refused(ENOMEM) && setup.misuse,
-            Symptom::NoSqDrainedEvent => rule == Rule::Unheard(SQ_DRAINED) && setup.strict,
-            Symptom::NoLastWqeEvent => rule == Rule::Unheard(LAST_WQE_REACHED),
+            Symptom::NoSqDrainedEvent => rule == Rule::MissingEvent(SQ_DRAINED) && setup.strict,
+            Symptom::NoLastWqeEvent => rule == Rule::MissingEvent(LAST_WQE_REACHED),
             Symptom::FlushIsUnsolicited => is_event_missing && arms_solicited && setup.strict,
             Symptom::SolicitedCancelsAll => {
                 let mut after_all = armings.clone().skip_while(|arming| arming.solicited);

@@ -2,7 +2,7 @@
 
 //! The ways in which a driver can break the contract.
 
-use super::{layout, End, Opcode, Request};
+use super::{layout, End, Opcode, WrSpec};
 use crate::{
     ib::types::{QpState, Status},
     report::Kind,
@@ -27,37 +27,37 @@ pub(crate) enum Rule {
     /// A request that it accepted did not complete.
     Lost,
     /// A request completed for a second time.
-    Twice(Status),
+    CompletedTwice(Status),
     /// A request completed that it had refused.
-    Revived(Status),
+    CompletedAfterRefusal(Status),
     /// A request completed that should still have been blocked.
-    Early(Status),
+    CompletedEarly(Status),
     /// A request completed after a later one of its queue.
-    Disordered,
+    OutOfOrder,
     /// A request that must complete had not, when a later one of its queue did.
     Overtaken,
     /// An unsignalled request reported its success.
-    Unasked,
+    UnsignalledSuccess,
     /// A request should have succeeded.
     Failed(Status),
     /// A request should have failed.
     Succeeded,
     /// A request should have failed in another way.
-    Misreported(Status),
+    WrongError(Status),
     /// This field of a completion is wrong.
-    Field(&'static str),
+    WrongField(&'static str),
     /// A completion belongs to no request.
-    Stray(End, Status),
+    UnknownWrId(End, Status),
     /// The memory is wrong, from this offset and in this many bytes.
-    Memory(usize, usize),
+    WrongMemory(usize, usize),
     /// This event did not come.
-    Unheard(&'static str),
+    MissingEvent(&'static str),
     /// This event came without cause.
-    Spurious(&'static str),
+    SpuriousEvent(&'static str),
     /// Arming a CQ that held a completion neither said so nor raised an event.
-    Missed,
+    MissedEventUnreported,
     /// It refused a legal transition.
-    Stuck(QpState, QpState, Error),
+    ModifyFailed(QpState, QpState, Error),
     /// This verb failed.
     VerbFailed(&'static str, Error),
 }
@@ -68,7 +68,7 @@ pub(crate) struct Violation {
     /// What the driver did.
     pub(crate) rule: Rule,
     /// The request, if it concerns one.
-    pub(crate) request: Option<Request>,
+    pub(crate) request: Option<WrSpec>,
 }
 
 impl From<Rule> for Violation {
@@ -82,7 +82,7 @@ impl From<Rule> for Violation {
 
 impl Violation {
     /// Returns the violation of `rule` for `request`.
-    pub(crate) fn of(request: Request, rule: Rule) -> Self {
+    pub(crate) fn of(request: WrSpec, rule: Rule) -> Self {
         Self {
             rule,
             request: Some(request),
@@ -92,22 +92,27 @@ impl Violation {
     /// Returns the sort of finding that it is.
     pub(crate) fn kind(&self) -> Kind {
         match self.rule {
-            Rule::Lost | Rule::Overtaken | Rule::Unheard(_) | Rule::Missed => Kind::LostCompletion,
-            Rule::Memory(..) | Rule::Failed(_) => Kind::Data,
+            Rule::Lost | Rule::Overtaken | Rule::MissingEvent(_) | Rule::MissedEventUnreported => {
+                Kind::LostCompletion
+            }
+            Rule::WrongMemory(..) | Rule::Failed(_) => Kind::Data,
             _ => Kind::Conformance,
         }
     }
 
     /// Tells whether it could be seen only by waiting for the whole timeout.
-    pub(crate) fn is_slow(&self) -> bool {
+    pub(crate) fn needs_timeout(&self) -> bool {
         matches!(
             self.rule,
-            Rule::Lost | Rule::Unheard(_) | Rule::Missed | Rule::Memory(..)
+            Rule::Lost
+                | Rule::MissingEvent(_)
+                | Rule::MissedEventUnreported
+                | Rule::WrongMemory(..)
         )
     }
 
     /// Tells whether a send would end in this way if all its packets were dropped.
-    pub(crate) fn is_silence(&self) -> bool {
+    pub(crate) fn suggests_packet_loss(&self) -> bool {
         const RETRY_EXCEEDED: Status = Status(12);
         matches!(self.rule, Rule::Lost | Rule::Failed(RETRY_EXCEEDED))
     }
@@ -116,7 +121,7 @@ impl Violation {
     pub(crate) fn resembles(&self, other: &Self) -> bool {
         let signature = |violation: &Self| -> (Rule, Option<Opcode>) {
             let rule = match violation.rule {
-                Rule::Memory(offset, _) => Rule::Field(layout::zone(offset)),
+                Rule::WrongMemory(offset, _) => Rule::WrongField(layout::zone(offset)),
                 rule => rule,
             };
             // A queue that has stopped accepting requests refuses whichever comes next.
@@ -136,22 +141,22 @@ impl fmt::Display for Violation {
             Rule::Refused(error) => write!(f, "it was refused with {}, although it is valid and the queue has room", errno(error)),
             Rule::NoBadWr => f.write_str("the post failed, and bad_wr does not say at which request"),
             Rule::Lost => f.write_str("the post returned 0, and it never completed"),
-            Rule::Twice(status) => write!(f, "it completed twice, the second time with {status}"),
-            Rule::Revived(status) => write!(f, "it was refused, and later completed with {status}"),
-            Rule::Early(status) => write!(f, "it completed with {status}, when it should have waited"),
-            Rule::Disordered => f.write_str("it completed out of order"),
+            Rule::CompletedTwice(status) => write!(f, "it completed twice, the second time with {status}"),
+            Rule::CompletedAfterRefusal(status) => write!(f, "it was refused, and later completed with {status}"),
+            Rule::CompletedEarly(status) => write!(f, "it completed with {status}, when it should have waited"),
+            Rule::OutOfOrder => f.write_str("it completed out of order"),
             Rule::Overtaken => f.write_str("the post returned 0, and it had not completed when a later request did"),
-            Rule::Unasked => f.write_str("it completed with success, although it was not signalled"),
+            Rule::UnsignalledSuccess => f.write_str("it completed with success, although it was not signalled"),
             Rule::Failed(status) => write!(f, "it should have succeeded, and completed with {status}"),
             Rule::Succeeded => f.write_str("it should have failed, and completed with success"),
-            Rule::Misreported(status) => write!(f, "it completed with {status}, which is the wrong error"),
-            Rule::Field(field) => write!(f, "its completion has the wrong {field}"),
-            Rule::Stray(end, status) => write!(f, "{end}'s CQ gave a completion with {status} that belongs to no request"),
-            Rule::Memory(offset, bytes) => write!(f, "{bytes} bytes of {} are not what they should be", layout::zone(offset)),
-            Rule::Unheard(event) => write!(f, "{event} never came"),
-            Rule::Spurious(event) => write!(f, "{event} came without cause"),
-            Rule::Missed => f.write_str("arming with IB_CQ_REPORT_MISSED_EVENTS over a queued completion returned 0, and no event came"),
-            Rule::Stuck(from, to, error) => write!(f, "modifying a QP from {from} to {to} failed with {}", errno(error)),
+            Rule::WrongError(status) => write!(f, "it completed with {status}, which is the wrong error"),
+            Rule::WrongField(field) => write!(f, "its completion has the wrong {field}"),
+            Rule::UnknownWrId(end, status) => write!(f, "{end}'s CQ gave a completion with {status} that belongs to no request"),
+            Rule::WrongMemory(offset, bytes) => write!(f, "{bytes} bytes of {} are not what they should be", layout::zone(offset)),
+            Rule::MissingEvent(event) => write!(f, "{event} never came"),
+            Rule::SpuriousEvent(event) => write!(f, "{event} came without cause"),
+            Rule::MissedEventUnreported => f.write_str("arming with IB_CQ_REPORT_MISSED_EVENTS over a queued completion returned 0, and no event came"),
+            Rule::ModifyFailed(from, to, error) => write!(f, "modifying a QP from {from} to {to} failed with {}", errno(error)),
             Rule::VerbFailed(verb, error) => write!(f, "{verb} failed with {}", errno(error)),
         }
     }

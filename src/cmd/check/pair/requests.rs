@@ -4,7 +4,7 @@
 
 use super::{arena, regions::iova, Pair};
 use crate::{
-    cmd::check::contract::{layout, AccessFlags, BadKey, End, Outcome, Region, Request},
+    cmd::check::contract::{layout, AccessFlags, BadKey, End, Region, TrialCompletion, WrSpec},
     ib::{
         types::{Opcode, Posted},
         wrong_key, Access, WorkRequest, WrChain, QKEY,
@@ -46,9 +46,9 @@ impl<'a> Pair<'a> {
     }
 
     /// Returns the work request for `request`, without its spans and the MR that it registers.
-    fn work_request(&mut self, id: usize, request: &Request) -> Result<WorkRequest<'a>> {
+    fn work_request(&mut self, id: usize, request: &WrSpec) -> Result<WorkRequest<'a>> {
         let opcode = request.op;
-        let bad_key = request.twist;
+        let bad_key = request.bad_key;
         let local_mr = request.via_mr.then(|| self.regions.keys(Region::Local));
         let invalidate_rkey = match opcode {
             Opcode::SendInv => self.rkey(Region::Remote, bad_key)?,
@@ -63,7 +63,9 @@ impl<'a> Pair<'a> {
         };
         let remote_addr = match bad_key {
             BadKey::Wrap => u64::MAX - 7,
-            _ => iova(Region::Remote).wrapping_add_signed(layout::reach(id, request) as i64),
+            _ => {
+                iova(Region::Remote).wrapping_add_signed(layout::remote_offset(id, request) as i64)
+            }
         };
         let compare_add = match opcode {
             Opcode::CompareSwap | Opcode::MaskedCompareSwap => layout::FIRST,
@@ -100,7 +102,7 @@ impl<'a> Pair<'a> {
         &mut self,
         end: End,
         first_id: usize,
-        requests: &[Request],
+        requests: &[WrSpec],
         is_mr_invalid: bool,
     ) -> Result<Posted> {
         let mut wrs = [WorkRequest::default(); MAX_CHAIN];
@@ -124,7 +126,7 @@ impl<'a> Pair<'a> {
             let count = request.sges as usize;
             (wr.spans, spans) = spans.split_at_checked(count).ok_or(E2BIG)?;
             let mr = self.regions.mr(request.region);
-            wr.registration = mr.map(|mr| (mr, self.access(request.rights)));
+            wr.registration = mr.map(|mr| (mr, self.access(request.access)));
         }
         self.qps.get(end)?.post_chain(self.chain, wrs)
     }
@@ -135,7 +137,7 @@ impl<'a> Pair<'a> {
     pub(in crate::cmd::check) fn drain<E>(
         &mut self,
         end: End,
-        mut each: impl FnMut(&Outcome) -> Result<(), E>,
+        mut each: impl FnMut(&TrialCompletion) -> Result<(), E>,
     ) -> Result<Result<usize, E>> {
         let qp = self.qps.get(end)?.address();
         let requester_qpn = self.qps.get(End::A)?.number();
@@ -143,7 +145,7 @@ impl<'a> Pair<'a> {
         // The model fails at the first completion too many, so no limit is needed.
         self.cqs[end as usize].drain(self.batch, usize::MAX, |mut completions| {
             completions.try_for_each(|completion| {
-                each(&Outcome {
+                each(&TrialCompletion {
                     id: u8::try_from(completion.id ^ ID_MAGIC).ok().map(usize::from),
                     status: completion.status,
                     names_qp: completion.qp == qp,

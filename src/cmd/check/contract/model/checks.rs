@@ -9,7 +9,7 @@ use super::{
 use crate::{
     cmd::check::contract::{
         violation::{COMPLETION_EVENT, LAST_WQE_REACHED, SQ_DRAINED},
-        End, Model, Outcome, Rule, Violation,
+        End, Model, Rule, TrialCompletion, Violation,
     },
     ib::types::{QpState, Status},
 };
@@ -31,12 +31,16 @@ pub(crate) struct EventCounts {
 
 impl Model {
     /// Checks and records a completion from the CQ of `end`.
-    pub(crate) fn completed(&mut self, end: End, outcome: &Outcome) -> Result<(), Violation> {
-        let queue = self.wrs.complete(end, outcome, self.setup.qp_type)?;
+    pub(crate) fn on_completion(
+        &mut self,
+        end: End,
+        completion: &TrialCompletion,
+    ) -> Result<(), Violation> {
+        let queue = self.wrs.complete(end, completion, self.setup.qp_type)?;
         let qp = self.qp(End::A);
         let is_first_error = !qp.failing && qp.state != QpState::Error;
         // The first error in a send queue ends the connection, whether or not it was predicted.
-        if queue == Queue::Sends && outcome.status != Status::SUCCESS && is_first_error {
+        if queue == Queue::Sends && completion.status != Status::SUCCESS && is_first_error {
             self.shadow.allow_any_everywhere();
             self.fail(End::A, true);
             self.wrs.abort(Queue::Receives(End::B), ANY, false);
@@ -46,14 +50,14 @@ impl Model {
     }
 
     /// Returns the first completion that must come and has not.
-    pub(crate) fn lacks_completion(&self) -> Option<Violation> {
+    pub(crate) fn missing_completion(&self) -> Option<Violation> {
         self.wrs
             .first_required()
             .map(|request| Violation::of(request, Rule::Lost))
     }
 
     /// Returns the first event that must come and has not.
-    pub(crate) fn lacks_event(&self, counts: &EventCounts) -> Option<Violation> {
+    pub(crate) fn missing_event(&self, counts: &EventCounts) -> Option<Violation> {
         let mut cqs = self.qps.iter().zip(counts.completions);
         let events = [
             (counts.drained < self.sq_drained, SQ_DRAINED),
@@ -65,13 +69,13 @@ impl Model {
         ];
         let async_event = events
             .into_iter()
-            .find_map(|(is_missing, name)| is_missing.then_some(Rule::Unheard(name)));
+            .find_map(|(is_missing, name)| is_missing.then_some(Rule::MissingEvent(name)));
         let cq_event = cqs.find_map(|(qp, count)| qp.cq_notify.missing_event(count));
         cq_event.or(async_event).map(Violation::from)
     }
 
     /// Checks that no event has come too often.
-    pub(crate) fn heard(&self, counts: &EventCounts) -> Result<(), Violation> {
+    pub(crate) fn check_events(&self, counts: &EventCounts) -> Result<(), Violation> {
         let mut cqs = self.qps.iter().zip(counts.completions);
         let events = [
             (
@@ -85,7 +89,7 @@ impl Model {
             (counts.overruns > 0, "IB_EVENT_CQ_ERR"),
         ];
         let spurious = events.into_iter().find(|&(is_spurious, _)| is_spurious);
-        spurious.map_or(Ok(()), |(_, name)| Err(Rule::Spurious(name).into()))
+        spurious.map_or(Ok(()), |(_, name)| Err(Rule::SpuriousEvent(name).into()))
     }
 
     /// Tells whether the device may have written the memory since it was last checked.
@@ -96,17 +100,17 @@ impl Model {
     }
 
     /// Compares `memory` with what it should hold.
-    pub(crate) fn inspect(&mut self, memory: &[u8]) -> Option<Violation> {
+    pub(crate) fn check_memory(&mut self, memory: &[u8]) -> Option<Violation> {
         self.shadow.compare(memory).map(Violation::from)
     }
 
     /// Tells whether memory may still be written after the last expected completion.
-    pub(crate) fn is_trailing(&self) -> bool {
+    pub(crate) fn may_write_late(&self) -> bool {
         self.may_write_late
     }
 
     /// Tells whether the device may be doing something that no completion will show.
-    pub(crate) fn is_uneasy(&self) -> bool {
+    pub(crate) fn may_be_busy(&self) -> bool {
         let is_armed = self.qps.iter().any(|qp| qp.cq_notify.is_armed());
         let failing = self
             .qps
@@ -116,7 +120,7 @@ impl Model {
     }
 
     /// Notes that every expected completion and event has come.
-    pub(crate) fn settled(&mut self) {
+    pub(crate) fn on_quiescent(&mut self) {
         self.in_flight = false;
         self.read_in_flight = false;
         self.may_write_late = false;

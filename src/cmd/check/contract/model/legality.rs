@@ -5,7 +5,7 @@
 use super::{pending::Queue, MrState};
 use crate::{
     cmd::check::contract::{
-        layout, BadKey, End, Model, Opcode, Region, Request, Retries, Step, MAX_REQUESTS,
+        layout, BadKey, End, Model, Opcode, Region, Retries, Step, WrSpec, MAX_REQUESTS,
     },
     ib::types::{Expect, QpState, QpType},
 };
@@ -45,10 +45,10 @@ impl Model {
         }
     }
 
-    pub(super) fn legality(&self, end: End, request: &Request) -> Legality {
+    pub(super) fn legality(&self, end: End, request: &WrSpec) -> Legality {
         let profile = &self.profile;
         let queues = &profile.queues;
-        let Request {
+        let WrSpec {
             op, bytes, sges, ..
         } = *request;
         let state = self.state(end);
@@ -77,10 +77,10 @@ impl Model {
             op.is_atomic() && bytes != 8,
             op == Opcode::Register && is_valid(request.region),
             op == Opcode::Invalidate && !is_valid(request.region),
-            op == Opcode::SendInv && (!is_valid(Region::Remote) || self.setup.stranger),
+            op == Opcode::SendInv && (!is_valid(Region::Remote) || self.setup.other_pd),
             (op.is_local() || op == Opcode::SendInv)
-                && !request.twist.is_legal()
-                && !request.twist.is_local(),
+                && !request.bad_key.is_legal()
+                && !request.bad_key.is_local(),
             op == Opcode::ReadInv && !is_valid(Region::Local),
             // iWARP reads into exactly one range of an MR, and may check the key of an empty write.
             profile.iwarp && op.is_read() && (bytes == 0 || !request.via_mr),
@@ -92,7 +92,7 @@ impl Model {
             request.inline && bytes == 0,
             op == Opcode::Register && self.setup.qp_type == QpType::Uc,
             // A driver may notice a bad key when the request is posted.
-            !request.twist.is_legal(),
+            !request.bad_key.is_legal(),
         ];
         if state < QpState::Rts {
             Legality::WrongState
@@ -123,17 +123,17 @@ impl Model {
     }
 
     /// Tells whether a request can be laid out, and makes sense on this device.
-    fn can_describe(&self, end: End, request: &Request) -> bool {
+    fn can_describe(&self, end: End, request: &WrSpec) -> bool {
         let profile = &self.profile;
-        let Request {
+        let WrSpec {
             op,
             bytes,
             sges,
-            twist,
+            bad_key,
             ..
         } = *request;
         let is_datagram = self.setup.qp_type == QpType::Ud;
-        let bad_key_applies = match twist {
+        let bad_key_applies = match bad_key {
             BadKey::None => true,
             BadKey::WrongLkey | BadKey::LocalPast => bytes > 0 && !request.inline,
             BadKey::WrongQkey => is_datagram,
@@ -141,14 +141,14 @@ impl Model {
                 op.is_remote() || op == Opcode::SendInv || op == Opcode::Invalidate
             }
             BadKey::Misaligned => op.is_atomic(),
-            BadKey::Tail => op.is_remote() && bytes <= layout::LONGEST_TAIL,
+            BadKey::Tail => op.is_remote() && bytes <= layout::MAX_BYTES_TAIL,
             // iWARP checks each segment as it comes.
             _ => op.is_remote() && bytes <= 256,
         };
         let needs_mr = request.via_mr || op.is_remote() || op.is_local() || op == Opcode::SendInv;
         [
             end == End::A || op == Opcode::Receive,
-            bytes <= layout::LONGEST + layout::GRH && sges as usize <= layout::MAX_SGES,
+            bytes <= layout::MAX_BYTES + layout::GRH && sges as usize <= layout::MAX_SGES,
             (sges > 0) == (bytes > 0) && sges <= bytes || sges > 0 && self.may_post_empty_sges(),
             // The entries of an inline request hold CPU addresses, which an adapter that ignores
             // the flag would use for DMA.
@@ -167,12 +167,12 @@ impl Model {
 
     /// Tells whether the result of posting `request` can be predicted. `next_receive` is a receive
     /// that will be posted before it.
-    fn can_post(&self, end: End, request: &Request, next_receive: Option<Request>) -> bool {
+    fn can_post(&self, end: End, request: &WrSpec, next_receive: Option<WrSpec>) -> bool {
         let qp = self.qp(end);
         let legality = self.legality(end, request);
         let queue = Queue::of(end, request.op);
         let is_plain = legality <= Legality::Optional
-            && request.twist.is_legal()
+            && request.bad_key.is_legal()
             && self.has_valid_keys(request);
         if !self.can_describe(end, request)
             || !(self.setup.misuse || is_plain && self.has_room(queue))
@@ -204,7 +204,7 @@ impl Model {
         let reliable = self.setup.qp_type == QpType::Rc && !self.profile.iwarp;
         match self.setup.retries {
             _ if self.qp(End::B).failing || is_too_long && !self.setup.misuse => false,
-            Retries::FewForAnswers => is_plain && (request.op.is_local() || !self.is_ready(End::B)),
+            Retries::OneRetry => is_plain && (request.op.is_local() || !self.is_ready(End::B)),
             _ if request.op.changes_mr() => {
                 executes_at_once && !self.in_flight && self.is_ready(End::B)
             }
@@ -248,7 +248,7 @@ impl Model {
     }
 
     /// Tells whether `step` can be taken now with a result that can be judged.
-    pub(crate) fn admits(&self, step: &Step) -> bool {
+    pub(crate) fn can_predict(&self, step: &Step) -> bool {
         let is_quiescent = !self.is_pipelining && self.qps.iter().all(|qp| !qp.failing);
         let has_room = self.wrs.len() + 3 <= MAX_REQUESTS;
         match *step {
@@ -258,7 +258,7 @@ impl Model {
                     && request.op != Opcode::Receive
                     && self.can_post(End::A, &request, self.receive_for(&request))
             }
-            Step::Among(end, request) => {
+            Step::PostInList(end, request) => {
                 let queue = Queue::of(end, request.op);
                 let has_receives =
                     queue != Queue::Sends || self.wrs.waiting(Queue::Receives(End::B)) >= 3;
@@ -272,7 +272,7 @@ impl Model {
                             <= self.profile.queues.send_wr.min(self.profile.queues.recv_wr))
                     && list.all(|request| self.can_post(end, &request, None))
             }
-            Step::Move(end, to) => self.can_modify(end, to),
+            Step::Modify(end, to) => self.can_modify(end, to),
             // An unsignalled request may be flushed at any time.
             Step::Arm(..) => {
                 let is_healthy = self.qps.iter().all(|qp| qp.state != QpState::Error);
@@ -281,7 +281,7 @@ impl Model {
             Step::Rearm(end) => {
                 self.is_pipelining && self.qp(end).cq_notify.has_queued_completion()
             }
-            Step::Free(region) => {
+            Step::Deregister(region) => {
                 let is_idle = self.wrs.first_waiting(Queue::Sends).is_none();
                 is_quiescent
                     && is_idle
@@ -290,18 +290,18 @@ impl Model {
  // No MR can be freed while a registration may be queued.
  && !self.mr_states.contains(&MrState::Unknown)
             }
-            Step::Limit(limit) => {
+            Step::SetSrqLimit(limit) => {
                 self.setup.srq
                     && is_quiescent
                     && (self.setup.misuse || limit < self.profile.queues.recv_wr)
             }
-            Step::Resize(requests) => {
+            Step::ResizeSrq(requests) => {
                 let fits = requests >= self.wrs.waiting(Queue::Receives(End::B)).max(1);
                 self.setup.srq && is_quiescent && (self.setup.misuse || fits)
             }
-            Step::Rush => !self.is_pipelining,
+            Step::Pipeline => !self.is_pipelining,
             Step::Wait => self.is_pipelining,
-            Step::Abandon => true,
+            Step::Destroy => true,
         }
     }
 }

@@ -83,9 +83,9 @@ impl CqNotifyState {
 
     pub(super) fn missing_event(&self, count: u64) -> Option<Rule> {
         let rule = if self.missed {
-            Rule::Missed
+            Rule::MissedEventUnreported
         } else {
-            Rule::Unheard(ARMED_CQ_EVENT)
+            Rule::MissingEvent(ARMED_CQ_EVENT)
         };
         (count < self.min_events).then_some(rule)
     }

@@ -4,7 +4,7 @@
 
 use super::Legality;
 use crate::{
-    cmd::check::contract::{layout, End, Opcode, Request, Rule, Violation, MAX_REQUESTS},
+    cmd::check::contract::{layout, End, Opcode, Rule, Violation, WrSpec, MAX_REQUESTS},
     ib::types::{QpType, Status},
 };
 use kernel::prelude::*;
@@ -24,7 +24,7 @@ pub(super) const ANY: Statuses = SUCCESS | ERRORS;
 
 /// A work completion, in the terms of a trial.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Outcome {
+pub(crate) struct TrialCompletion {
     /// The identifier of its request, if it looks like one.
     pub(crate) id: Option<usize>,
     /// How the request ended.
@@ -82,7 +82,7 @@ enum WrState {
 /// A request that was posted, and the completion that it may or must get.
 #[derive(Clone, Copy)]
 pub(super) struct PendingWr {
-    pub(super) request: Request,
+    pub(super) request: WrSpec,
     pub(super) legality: Legality,
     queue: Queue,
     state: WrState,
@@ -93,7 +93,7 @@ pub(super) struct PendingWr {
     /// Whether it must complete once its queue is flushed.
     required_at_flush: bool,
     /// For a receive, the request that consumed it, and its identifier.
-    sender: Option<(usize, Request)>,
+    sender: Option<(usize, WrSpec)>,
 }
 
 impl PendingWr {
@@ -106,22 +106,22 @@ impl PendingWr {
         // The status comes from the driver, so it may be too large to shift by.
         let status_bit = 1u32.checked_shl(status.0).unwrap_or(0);
         match self.state {
-            WrState::Refused => Err(Rule::Revived(status)),
-            WrState::Completed => Err(Rule::Twice(status)),
-            WrState::Skipped => Err(Rule::Disordered),
+            WrState::Refused => Err(Rule::CompletedAfterRefusal(status)),
+            WrState::Completed => Err(Rule::CompletedTwice(status)),
+            WrState::Skipped => Err(Rule::OutOfOrder),
             _ if self.allowed & status_bit != 0 => Ok(()),
-            WrState::Waiting => Err(Rule::Early(status)),
+            WrState::Waiting => Err(Rule::CompletedEarly(status)),
             _ if is_success && !self.required_at_flush && self.request.unsignalled => {
-                Err(Rule::Unasked)
+                Err(Rule::UnsignalledSuccess)
             }
             _ if is_success => Err(Rule::Succeeded),
             _ if self.allowed & SUCCESS != 0 || self.allowed == 0 => Err(Rule::Failed(status)),
-            _ => Err(Rule::Misreported(status)),
+            _ => Err(Rule::WrongError(status)),
         }
     }
 
     /// Returns the field of a successful completion that is wrong, if one is.
-    fn wrong_field(&self, outcome: &Outcome, qp_type: QpType) -> Option<&'static str> {
+    fn wrong_field(&self, completion: &TrialCompletion, qp_type: QpType) -> Option<&'static str> {
         let Some((id, sender)) = self.sender else {
             let op = match self.request.op {
                 _ if self.legality == Legality::Undefined => return None,
@@ -131,7 +131,7 @@ impl PendingWr {
                 Opcode::Receive => return None,
                 op => op,
             };
-            return (outcome.op != Some(op)).then_some("opcode");
+            return (completion.op != Some(op)).then_some("opcode");
         };
         let is_datagram = qp_type == QpType::Ud;
         let op = if sender.op.is_write() {
@@ -142,17 +142,17 @@ impl PendingWr {
         let immediate =
             matches!(sender.op, Opcode::SendImm | Opcode::WriteImm).then(|| layout::immediate(id));
         let fields = [
-            (outcome.op == Some(op), "opcode"),
+            (completion.op == Some(op), "opcode"),
             (
-                outcome.bytes == sender.bytes + layout::header(qp_type),
+                completion.bytes == sender.bytes + layout::header(qp_type),
                 "byte_len",
             ),
-            (outcome.immediate == immediate, "immediate data"),
+            (completion.immediate == immediate, "immediate data"),
             (
-                outcome.invalidated == (sender.op == Opcode::SendInv).then_some(true),
+                completion.invalidated == (sender.op == Opcode::SendInv).then_some(true),
                 "invalidated key",
             ),
-            (outcome.from_requester || !is_datagram, "src_qp"),
+            (completion.from_requester || !is_datagram, "src_qp"),
         ];
         fields
             .into_iter()
@@ -179,7 +179,7 @@ impl PendingWrs {
         self.wrs.len()
     }
 
-    fn add(&mut self, queue: Queue, request: Request, legality: Legality, state: WrState) -> usize {
+    fn add(&mut self, queue: Queue, request: WrSpec, legality: Legality, state: WrState) -> usize {
         let wr = PendingWr {
             request,
             legality,
@@ -190,16 +190,16 @@ impl PendingWrs {
             required_at_flush: true,
             sender: None,
         };
-        // `Model::admits` allows no post unless there is room.
+        // `Model::can_predict` allows no post unless there is room.
         let _ = self.wrs.push_within_capacity(wr);
         self.len() - 1
     }
 
-    pub(super) fn accept(&mut self, queue: Queue, request: Request, legality: Legality) -> usize {
+    pub(super) fn accept(&mut self, queue: Queue, request: WrSpec, legality: Legality) -> usize {
         self.add(queue, request, legality, WrState::Waiting)
     }
 
-    pub(super) fn refuse(&mut self, queue: Queue, request: Request) {
+    pub(super) fn refuse(&mut self, queue: Queue, request: WrSpec) {
         self.add(queue, request, Legality::Valid, WrState::Refused);
     }
 
@@ -228,7 +228,7 @@ impl PendingWrs {
     }
 
     /// Returns the first request that must still complete.
-    pub(super) fn first_required(&self) -> Option<Request> {
+    pub(super) fn first_required(&self) -> Option<WrSpec> {
         let is_required = |wr: &&PendingWr| wr.state == WrState::Started && wr.required;
         self.wrs.iter().find(is_required).map(|wr| wr.request)
     }
@@ -251,7 +251,7 @@ impl PendingWrs {
         self.update(id, |wr| wr.required_at_flush = required);
     }
 
-    pub(super) fn set_sender(&mut self, id: usize, sender: (usize, Request)) {
+    pub(super) fn set_sender(&mut self, id: usize, sender: (usize, WrSpec)) {
         self.update(id, |wr| wr.sender = Some(sender));
     }
 
@@ -292,24 +292,24 @@ impl PendingWrs {
     pub(super) fn complete(
         &mut self,
         end: End,
-        outcome: &Outcome,
+        completion: &TrialCompletion,
         qp_type: QpType,
     ) -> Result<Queue, Violation> {
-        let found = outcome
+        let found = completion
             .id
             .and_then(|id| self.wrs.get_mut(..=id)?.split_last_mut());
         let Some((wr, earlier)) = found.filter(|(wr, _)| wr.queue.end() == end) else {
-            return Err(Rule::Stray(end, outcome.status).into());
+            return Err(Rule::UnknownWrId(end, completion.status).into());
         };
         let PendingWr { request, queue, .. } = *wr;
         let violation = |rule| Violation::of(request, rule);
-        wr.check_status(outcome.status).map_err(violation)?;
-        let field = match outcome.status {
-            _ if !outcome.names_qp => Some("qp"),
-            Status::SUCCESS => wr.wrong_field(outcome, qp_type),
+        wr.check_status(completion.status).map_err(violation)?;
+        let field = match completion.status {
+            _ if !completion.names_qp => Some("qp"),
+            Status::SUCCESS => wr.wrong_field(completion, qp_type),
             _ => None,
         };
-        field.map_or(Ok(()), |field| Err(violation(Rule::Field(field))))?;
+        field.map_or(Ok(()), |field| Err(violation(Rule::WrongField(field))))?;
         wr.state = WrState::Completed;
 
         // A queue completes in order, so no earlier request of it can complete after this one.

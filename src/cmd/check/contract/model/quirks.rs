@@ -4,7 +4,7 @@
 
 use super::pending::Queue;
 use crate::{
-    cmd::check::contract::{End, Model, Request, Step},
+    cmd::check::contract::{End, Model, Step, WrSpec},
     ib::types::{QpState, QpType, Quirk},
 };
 
@@ -15,7 +15,7 @@ impl Model {
     }
 
     /// Tells whether `request` is valid, but this driver may refuse it.
-    pub(super) fn may_refuse_read(&self, request: Request) -> bool {
+    pub(super) fn may_refuse_read(&self, request: WrSpec) -> bool {
         self.allows_for(Quirk::ReadNeedsSge) && request.is_read_of_no_sge() && !self.profile.iwarp
     }
 
@@ -33,11 +33,11 @@ impl Model {
 
     /// Returns the quirk that changes what is asked of the driver, if `step` comes next.
     pub(crate) fn quirk_for(&self, step: Step) -> Option<Quirk> {
-        if let Step::Move(end, QpState::Reset) = step {
+        if let Step::Modify(end, QpState::Reset) = step {
             let applies = self.is_broken_by_reset(end);
             return applies.then_some(Quirk::ResetBreaksSendQueue);
         }
-        let has_empty_sge = |request: Request| request.sges > request.bytes;
+        let has_empty_sge = |request: WrSpec| request.sges > request.bytes;
         if step.request().is_some_and(has_empty_sge) && self.allows_for(Quirk::EmptySgeOopses) {
             return Some(Quirk::EmptySgeOopses);
         }

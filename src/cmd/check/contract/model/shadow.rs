@@ -112,6 +112,6 @@ impl ShadowMemory {
         let pairs = self.bytes.iter().zip(memory).enumerate();
         let mut wrong = pairs.filter(|(_, (expected, actual))| expected != actual);
         let (offset, _) = wrong.next()?;
-        Some(Rule::Memory(offset, 1 + wrong.count()))
+        Some(Rule::WrongMemory(offset, 1 + wrong.count()))
     }
 }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     cmd::check::contract::{
-        layout, AccessFlags, BadKey, End, Model, Opcode, Region, Request, Retries,
+        layout, AccessFlags, BadKey, End, Model, Opcode, Region, Retries, WrSpec,
     },
     ib::types::{QpState, QpType},
 };
@@ -33,37 +33,40 @@ enum ExpectedResult {
 
 impl Model {
     /// Tells whether the SGEs of `request` name memory that it may use.
-    fn has_local_access(&self, request: &Request) -> bool {
+    fn has_local_access(&self, request: &WrSpec) -> bool {
         let is_mapped = match self.mr_state(Region::Local) {
             _ if !request.via_mr || request.inline || request.bytes == 0 => true,
-            MrState::Valid(rights) => rights != AccessFlags::ReadOnly || !request.op.scatters(),
+            MrState::Valid(access) => access != AccessFlags::ReadOnly || !request.op.scatters(),
             _ => false,
         };
-        is_mapped && !request.twist.is_local()
+        is_mapped && !request.bad_key.is_local()
     }
 
     /// Tells whether the responder lets `request` access its MR.
-    pub(super) fn has_remote_access(&self, request: &Request) -> bool {
-        let MrState::Valid(rights) = self.mr_state(Region::Remote) else {
+    pub(super) fn has_remote_access(&self, request: &WrSpec) -> bool {
+        let MrState::Valid(access) = self.mr_state(Region::Remote) else {
             return false;
         };
-        let is_allowed = match rights {
+        let is_allowed = match access {
             AccessFlags::All => true,
             AccessFlags::NoRead => !request.op.is_read(),
             AccessFlags::ReadOnly => request.op.is_read(),
             AccessFlags::NoAtomic => !request.op.is_atomic(),
         };
-        is_allowed && request.twist.is_legal() && !self.setup.stranger && !self.setup.shut
+        is_allowed
+            && request.bad_key.is_legal()
+            && !self.setup.other_pd
+            && !self.setup.no_remote_access
     }
 
     /// Tells whether all keys of `request` are valid.
-    pub(super) fn has_valid_keys(&self, request: &Request) -> bool {
+    pub(super) fn has_valid_keys(&self, request: &WrSpec) -> bool {
         self.has_local_access(request)
             && (!request.op.is_remote() || self.has_remote_access(request))
     }
 
     /// Returns how much of a receive `request` fills.
-    pub(super) fn receive_bytes_needed(&self, request: &Request) -> u32 {
+    pub(super) fn receive_bytes_needed(&self, request: &WrSpec) -> u32 {
         u32::from(request.op.is_send()) * (request.bytes + layout::header(self.setup.qp_type))
     }
 
@@ -84,15 +87,15 @@ impl Model {
         }
         if !self.is_ready(End::B) {
             return match retries {
-                Retries::FewForAnswers => ExpectedResult::Local(RETRY_EXCEEDED),
+                Retries::OneRetry => ExpectedResult::Local(RETRY_EXCEEDED),
                 _ if retransmits => ExpectedResult::Waits(RETRY_EXCEEDED),
                 _ => ExpectedResult::Rejected(None),
             };
         }
         // InfiniBand checks neither the key nor the address of an empty READ or WRITE.
-        let is_unchecked = request.bytes == 0 && !self.setup.shut;
+        let is_unchecked = request.bytes == 0 && !self.setup.no_remote_access;
         let is_denied = op.is_remote() && !is_unchecked && !self.has_remote_access(request);
-        if is_denied || request.twist == BadKey::WrongQkey {
+        if is_denied || request.bad_key == BadKey::WrongQkey {
             return ExpectedResult::Rejected(None);
         }
         if !op.consumes_receive() {
@@ -107,11 +110,11 @@ impl Model {
         else {
             return match retries {
                 _ if !retransmits => ExpectedResult::Rejected(None),
-                Retries::FewForReceives => ExpectedResult::Local(RNR_EXCEEDED),
+                Retries::OneRnrRetry => ExpectedResult::Local(RNR_EXCEEDED),
                 _ => ExpectedResult::Waits(0),
             };
         };
-        let is_in_other_pd = receive.via_mr && self.setup.stranger;
+        let is_in_other_pd = receive.via_mr && self.setup.other_pd;
         let is_writable = self.has_local_access(&receive) && !is_in_other_pd;
         match self.receive_bytes_needed(request).cmp(&receive.bytes) {
             Ordering::Greater => ExpectedResult::Rejected(Some(id)),
@@ -144,7 +147,7 @@ impl Model {
     }
 
     /// Expects request `id` to succeed.
-    fn succeed(&mut self, id: usize, request: &Request) {
+    fn succeed(&mut self, id: usize, request: &WrSpec) {
         let is_signalled = !request.unsignalled || self.setup.signal_all;
         self.wrs
             .start(id, SUCCESS * u32::from(is_signalled), is_signalled);
@@ -161,7 +164,7 @@ impl Model {
     }
 
     /// Applies the effects of request `id`, which succeeds, to the MRs, the memory and a receive.
-    fn execute(&mut self, id: usize, request: &Request) {
+    fn execute(&mut self, id: usize, request: &WrSpec) {
         let op = request.op;
         let entries = layout::entries(id, request);
         let target = layout::target(id, request);
@@ -175,7 +178,7 @@ impl Model {
 
         match op {
             Opcode::Register => {
-                self.mr_states[request.region as usize] = MrState::Valid(request.rights)
+                self.mr_states[request.region as usize] = MrState::Valid(request.access)
             }
             Opcode::Invalidate => self.mr_states[request.region as usize] = MrState::Invalid,
             Opcode::SendInv => self.mr_states[Region::Remote as usize] = MrState::Invalid,
@@ -212,7 +215,7 @@ impl Model {
     }
 
     /// Applies the effects of request `id`, which fails and so ends the connection.
-    fn execute_failure(&mut self, id: usize, request: &Request, expected: &ExpectedResult) {
+    fn execute_failure(&mut self, id: usize, request: &WrSpec, expected: &ExpectedResult) {
         let iwarp = self.profile.iwarp;
         let reliable = self.setup.qp_type == QpType::Rc;
         let was_in_flight = self.in_flight;
@@ -256,8 +259,8 @@ impl Model {
             self.wrs.start(receive, ERRORS, is_cause && reliable);
         }
         if request.op.is_remote()
-            && self.has_remote_access(&request.twisted(BadKey::None))
-            && (request.twist.is_legal() || request.twist.is_local())
+            && self.has_remote_access(&request.with_bad_key(BadKey::None))
+            && (request.bad_key.is_legal() || request.bad_key.is_local())
         {
             self.shadow.allow_any(layout::target(id, request));
         }

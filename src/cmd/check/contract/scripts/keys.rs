@@ -2,18 +2,18 @@
 
 //! Trials of wrong keys and addresses, and of MRs in each state.
 
-use super::{each_qp_type, misuse::post_then_message, Script, Visitor};
+use super::{each_qp_type, misuse::post_then_message, TrialScript, TrialVisitor};
 use crate::{
-    cmd::check::contract::{AccessFlags, BadKey, End, Opcode, Region, Request, Setup, Step},
+    cmd::check::contract::{AccessFlags, BadKey, End, Opcode, PairSetup, Region, Step, WrSpec},
     ib::types::QpType,
     util::text::Named,
 };
 use kernel::prelude::*;
 
 /// Each wrong key and address on each opcode, and each MR used in a state that does not allow it.
-pub(super) fn keys(visit: &mut Visitor<'_>) -> Result {
-    let rc = Setup::default();
-    let uc = Setup {
+pub(super) fn keys(visit: &mut TrialVisitor<'_>) -> Result {
+    let rc = PairSetup::default();
+    let uc = PairSetup {
         qp_type: QpType::Uc,
         ..rc
     };
@@ -23,8 +23,8 @@ pub(super) fn keys(visit: &mut Visitor<'_>) -> Result {
         Opcode::Read,
         Opcode::CompareSwap,
     ];
-    for &twist in BadKey::ALL.iter().filter(|twist| !twist.is_legal()) {
-        let ops: &[Opcode] = match twist {
+    for &bad_key in BadKey::ALL.iter().filter(|bad_key| !bad_key.is_legal()) {
+        let ops: &[Opcode] = match bad_key {
             BadKey::WrongQkey => &[],
             BadKey::Misaligned => &[Opcode::CompareSwap, Opcode::FetchAdd],
             BadKey::WrongLkey | BadKey::LocalPast => {
@@ -42,86 +42,93 @@ pub(super) fn keys(visit: &mut Visitor<'_>) -> Result {
         };
         for &op in ops {
             visit(rc, &|s| {
-                post_then_message(s.register_both(), Request::new(op, 64).twisted(twist))
+                post_then_message(s.register_both(), WrSpec::new(op, 64).with_bad_key(bad_key))
             })?;
         }
     }
     for setup in each_qp_type() {
-        for twist in [BadKey::WrongLkey, BadKey::WrongQkey] {
-            let request = Request {
+        for bad_key in [BadKey::WrongLkey, BadKey::WrongQkey] {
+            let request = WrSpec {
                 unsignalled: true,
-                ..Request::new(Opcode::Send, 64).twisted(twist)
+                ..WrSpec::new(Opcode::Send, 64).with_bad_key(bad_key)
             };
             visit(setup, &|s| post_then_message(s, request))?;
         }
-        for (twist, srq) in [
+        for (bad_key, srq) in [
             (BadKey::WrongLkey, false),
             (BadKey::WrongLkey, true),
             (BadKey::LocalPast, false),
         ] {
-            visit(Setup { srq, ..setup }, &|s| {
+            visit(PairSetup { srq, ..setup }, &|s| {
                 s.register_both();
-                s.step(Step::Post(End::B, s.room_for(64).twisted(twist)))
+                s.step(Step::Post(End::B, s.room_for(64).with_bad_key(bad_key)))
                     .spare_receives();
-                s.post(Request::new(Opcode::Send, 64));
+                s.post(WrSpec::new(Opcode::Send, 64));
             })?;
         }
     }
     visit(uc, &|s| {
         post_then_message(
             s.register_both(),
-            Request::new(Opcode::Write, 64).twisted(BadKey::WrongRkey),
+            WrSpec::new(Opcode::Write, 64).with_bad_key(BadKey::WrongRkey),
         )
     })?;
     for op in [Opcode::Write, Opcode::Read] {
         visit(rc, &|s| {
             post_then_message(
                 s.register_both(),
-                Request::new(op, 0).twisted(BadKey::WrongRkey),
+                WrSpec::new(op, 0).with_bad_key(BadKey::WrongRkey),
             )
         })?;
     }
     for op in remote {
         visit(
-            Setup {
-                stranger: true,
+            PairSetup {
+                other_pd: true,
                 ..rc
             },
-            &|s| post_then_message(s.register_both(), Request::new(op, 64)),
+            &|s| post_then_message(s.register_both(), WrSpec::new(op, 64)),
         )?;
-        visit(Setup { shut: true, ..rc }, &|s| {
-            post_then_message(s.register_both(), Request::new(op, 64))
-        })?;
+        visit(
+            PairSetup {
+                no_remote_access: true,
+                ..rc
+            },
+            &|s| post_then_message(s.register_both(), WrSpec::new(op, 64)),
+        )?;
     }
     // Requests behind the one that fails are flushed, and a reset makes the QPs usable again.
     visit(rc, &|s| {
-        let write = Request::new(Opcode::Write, 64);
+        let write = WrSpec::new(Opcode::Write, 64);
         s.register_both()
             .times(3, |s| s.receive(64))
-            .step(Step::Among(End::A, write.twisted(BadKey::WrongRkey)));
+            .step(Step::PostInList(
+                End::A,
+                write.with_bad_key(BadKey::WrongRkey),
+            ));
     })?;
-    for twist in [BadKey::WrongRkey, BadKey::WrongLkey] {
+    for bad_key in [BadKey::WrongRkey, BadKey::WrongLkey] {
         visit(rc, &|s| {
             post_then_message(
                 s.register_both(),
-                Request::new(Opcode::Read, 64).twisted(twist),
+                WrSpec::new(Opcode::Read, 64).with_bad_key(bad_key),
             );
-            s.reconnect().message().post(Request::new(Opcode::Read, 64));
+            s.reconnect().message().post(WrSpec::new(Opcode::Read, 64));
         })?;
     }
     mr_states(visit)
 }
 
 /// Each MR, brought to each state, and then used in each way.
-fn mr_states(visit: &mut Visitor<'_>) -> Result {
-    type PrepareMr = fn(&mut Script, Region);
+fn mr_states(visit: &mut TrialVisitor<'_>) -> Result {
+    type PrepareMr = fn(&mut TrialScript, Region);
     let mr_states: [PrepareMr; 7] = [
         |_, _| (),
         |s, region| _ = s.register(region, AccessFlags::All).invalidate(region),
         |s, region| {
             _ = s
                 .register(region, AccessFlags::All)
-                .step(Step::Free(region))
+                .step(Step::Deregister(region))
         },
         |s, region| _ = s.register(region, AccessFlags::NoRead),
         |s, region| _ = s.register(region, AccessFlags::ReadOnly),
@@ -133,7 +140,7 @@ fn mr_states(visit: &mut Visitor<'_>) -> Result {
                 Opcode::ReadInv
             };
             s.register(region, AccessFlags::All)
-                .deliver(Request::new(op, 64));
+                .deliver(WrSpec::new(op, 64));
         },
     ];
     for (index, prepare) in mr_states.iter().enumerate() {
@@ -145,9 +152,9 @@ fn mr_states(visit: &mut Visitor<'_>) -> Result {
             Opcode::Invalidate,
             Opcode::Register,
         ] {
-            visit(Setup::default(), &|s| {
+            visit(PairSetup::default(), &|s| {
                 prepare(s.register(Region::Local, AccessFlags::All), Region::Remote);
-                post_then_message(s, Request::new(op, 64));
+                post_then_message(s, WrSpec::new(op, 64));
             })?;
         }
         // States 3 and 5 only restrict remote access, which makes no difference to the local MR.
@@ -155,17 +162,17 @@ fn mr_states(visit: &mut Visitor<'_>) -> Result {
             .into_iter()
             .filter(|_| ![3, 5].contains(&index))
         {
-            visit(Setup::default(), &|s| {
+            visit(PairSetup::default(), &|s| {
                 prepare(s.register(Region::Remote, AccessFlags::All), Region::Local);
-                let request = Request {
+                let request = WrSpec {
                     via_mr: true,
-                    ..Request::new(op, 64)
+                    ..WrSpec::new(op, 64)
                 };
                 match op {
                     Opcode::Receive => {
                         _ = s
                             .step(Step::Post(End::B, request))
-                            .post(Request::new(Opcode::Send, 64))
+                            .post(WrSpec::new(Opcode::Send, 64))
                     }
                     _ => post_then_message(s, request),
                 }

@@ -2,10 +2,10 @@
 
 //! Trials that break no rule.
 
-use super::{each_qp_type, Script, Visitor, DATA_OPCODES};
+use super::{each_qp_type, TrialScript, TrialVisitor, DATA_OPCODES};
 use crate::{
     cmd::check::contract::{
-        AccessFlags, Arming, BadKey, End, Opcode, Region, Request, Setup, Step,
+        AccessFlags, Arming, BadKey, End, Opcode, PairSetup, Region, Step, WrSpec,
     },
     ib::types::{QpState, QpType},
     util::text::Named,
@@ -13,7 +13,7 @@ use crate::{
 use kernel::prelude::*;
 
 /// Each opcode with no bytes, one, a packet's worth and more, in one SGE, two and the most.
-pub(super) fn opcodes(visit: &mut Visitor<'_>) -> Result {
+pub(super) fn opcodes(visit: &mut TrialVisitor<'_>) -> Result {
     for setup in each_qp_type() {
         for op in DATA_OPCODES {
             visit(setup, &|s| {
@@ -21,20 +21,20 @@ pub(super) fn opcodes(visit: &mut Visitor<'_>) -> Result {
                 let max_bytes = s.max_bytes();
                 s.register_both();
                 for bytes in [0, 1, mtu - 1, mtu, (mtu + 1).min(max_bytes), max_bytes] {
-                    s.deliver(Request::new(op, bytes));
+                    s.deliver(WrSpec::new(op, bytes));
                 }
                 for (sges, bytes) in [(2, 67), (s.max_sges(op), 131), (s.max_sges(op), max_bytes)] {
-                    s.deliver(Request {
+                    s.deliver(WrSpec {
                         sges,
-                        ..Request::new(op, bytes)
+                        ..WrSpec::new(op, bytes)
                     });
                 }
-                s.deliver(Request {
+                s.deliver(WrSpec {
                     via_mr: true,
-                    ..Request::new(op, max_bytes)
+                    ..WrSpec::new(op, max_bytes)
                 });
-                s.deliver(Request::new(op, 100).twisted(BadKey::Head));
-                s.deliver(Request::new(op, 100).twisted(BadKey::Tail));
+                s.deliver(WrSpec::new(op, 100).with_bad_key(BadKey::Head));
+                s.deliver(WrSpec::new(op, 100).with_bad_key(BadKey::Tail));
             })?;
         }
         visit(setup, &|s| _ = receive_shapes(s.register_both()))?;
@@ -43,7 +43,7 @@ pub(super) fn opcodes(visit: &mut Visitor<'_>) -> Result {
 }
 
 /// Receives of each shape, filled exactly, in part, and not at all.
-fn receive_shapes(s: &mut Script) -> &mut Script {
+fn receive_shapes(s: &mut TrialScript) -> &mut TrialScript {
     let max_sges = s.max_sges(Opcode::Receive);
     let max_bytes = s.max_bytes();
     for (sges, room, bytes) in [
@@ -55,105 +55,105 @@ fn receive_shapes(s: &mut Script) -> &mut Script {
     ] {
         s.step(Step::Post(
             End::B,
-            Request {
+            WrSpec {
                 sges,
                 ..s.room_for(room)
             },
         ));
-        s.post(Request::new(Opcode::Send, bytes));
+        s.post(WrSpec::new(Opcode::Send, bytes));
     }
     s.step(Step::Post(
         End::B,
-        Request {
+        WrSpec {
             via_mr: true,
             ..s.room_for(max_bytes)
         },
     ));
-    s.post(Request::new(Opcode::Send, max_bytes));
+    s.post(WrSpec::new(Opcode::Send, max_bytes));
     if s.setup.qp_type != QpType::Ud {
-        s.step(Step::Post(End::B, Request::new(Opcode::Receive, 0)));
-        s.post(Request::new(Opcode::Send, 0));
+        s.step(Step::Post(End::B, WrSpec::new(Opcode::Receive, 0)));
+        s.post(WrSpec::new(Opcode::Send, 0));
     }
     s
 }
 
 /// Each flag on each opcode, lists, and queues that are filled and wrap around.
-pub(super) fn flags(visit: &mut Visitor<'_>) -> Result {
+pub(super) fn flags(visit: &mut TrialVisitor<'_>) -> Result {
     for setup in each_qp_type() {
         for op in DATA_OPCODES {
             visit(setup, &|s| {
-                let plain = Request::new(op, 48);
+                let plain = WrSpec::new(op, 48);
                 let max_inline = s.profile.queues.inline;
-                let inline = |bytes, sges| Request {
+                let inline = |bytes, sges| WrSpec {
                     inline: true,
                     sges,
-                    ..Request::new(op, bytes)
+                    ..WrSpec::new(op, bytes)
                 };
-                s.register_both().deliver(Request {
+                s.register_both().deliver(WrSpec {
                     unsignalled: true,
                     ..plain
                 });
-                s.deliver(Request {
+                s.deliver(WrSpec {
                     fence: true,
                     ..plain
                 });
-                s.deliver(Request {
+                s.deliver(WrSpec {
                     solicited: true,
                     ..plain
                 });
                 s.deliver(inline(1, 1))
                     .deliver(inline(max_inline, 1))
                     .deliver(inline(max_inline, 3));
-                s.deliver(Request {
+                s.deliver(WrSpec {
                     unsignalled: true,
                     fence: true,
                     solicited: true,
                     ..inline(16, 2)
                 });
                 s.times(3, |s| s.receive(64));
-                s.step(Step::Among(End::A, s.adapt(plain)));
+                s.step(Step::PostInList(End::A, s.adapt(plain)));
             })?;
         }
         visit(
-            Setup {
+            PairSetup {
                 signal_all: true,
                 ..setup
             },
             &|s| {
                 s.times(3, |s| {
-                    s.deliver(Request {
+                    s.deliver(WrSpec {
                         unsignalled: true,
-                        ..Request::new(Opcode::Send, 48)
+                        ..WrSpec::new(Opcode::Send, 48)
                     })
                 });
-                s.step(Step::Among(End::B, s.room_for(200)))
-                    .times(3, |s| s.post(Request::new(Opcode::Send, 64)));
+                s.step(Step::PostInList(End::B, s.room_for(200)))
+                    .times(3, |s| s.post(WrSpec::new(Opcode::Send, 64)));
             },
         )?;
         visit(setup, &|s| {
             s.times(2, |s| {
-                s.step(Step::Rush).times(14, |s| s.receive(300));
-                s.times(14, |s| s.post(Request::new(Opcode::Send, 300)))
+                s.step(Step::Pipeline).times(14, |s| s.receive(300));
+                s.times(14, |s| s.post(WrSpec::new(Opcode::Send, 300)))
                     .step(Step::Wait)
             });
         })?;
     }
     // Without a fence, a request may be executed before a READ, but completes after it.
-    visit(Setup::default(), &|s| {
-        let read = Request::new(Opcode::Read, s.max_bytes());
-        s.register_both().step(Step::Rush);
+    visit(PairSetup::default(), &|s| {
+        let read = WrSpec::new(Opcode::Read, s.max_bytes());
+        s.register_both().step(Step::Pipeline);
         s.times(6, |s| s.post(read).message());
     })?;
     // A fence keeps a write from overtaking the READs before it.
     for op in [Opcode::Write, Opcode::FetchAdd] {
-        visit(Setup::default(), &|s| {
-            let read = Request::new(Opcode::Read, s.max_bytes());
+        visit(PairSetup::default(), &|s| {
+            let read = WrSpec::new(Opcode::Read, s.max_bytes());
             s.register_both()
-                .step(Step::Rush)
+                .step(Step::Pipeline)
                 .times(6, |s| s.post(read));
-            s.post(Request {
+            s.post(WrSpec {
                 fence: true,
-                ..Request::new(op, s.max_bytes())
+                ..WrSpec::new(op, s.max_bytes())
             })
             .post(read);
         })?;
@@ -162,30 +162,30 @@ pub(super) fn flags(visit: &mut Visitor<'_>) -> Result {
 }
 
 /// Queues that hold requests when they are flushed, drained, reset or destroyed.
-pub(super) fn flush(visit: &mut Visitor<'_>) -> Result {
-    let send = Request::new(Opcode::Send, 64);
+pub(super) fn flush(visit: &mut TrialVisitor<'_>) -> Result {
+    let send = WrSpec::new(Opcode::Send, 64);
     for setup in each_qp_type() {
         // What `ib_drain_qp` does, but with a time limit.
         for end in [End::A, End::B] {
             visit(setup, &|s| {
                 s.message()
-                    .times(3, Script::spare_receives)
+                    .times(3, TrialScript::spare_receives)
                     .modify_through(end, &[QpState::Error]);
                 s.step(Step::Post(end, s.room_for(64))).post(send);
-                s.step(Step::Among(end, s.room_for(64)))
+                s.step(Step::PostInList(end, s.room_for(64)))
                     .modify_through(end, &[QpState::Error]);
             })?;
         }
         visit(setup, &|s| {
             s.register_both()
                 .modify_through(End::A, &[QpState::Error])
-                .post(Request {
+                .post(WrSpec {
                     unsignalled: true,
                     ..send
                 });
             DATA_OPCODES
                 .iter()
-                .for_each(|&op| _ = s.post(Request::new(op, 64)));
+                .for_each(|&op| _ = s.post(WrSpec::new(op, 64)));
             s.invalidate(Region::Local);
         })?;
         visit(setup, &|s| {
@@ -214,21 +214,21 @@ pub(super) fn flush(visit: &mut Visitor<'_>) -> Result {
             })?;
         }
         visit(setup, &|s| {
-            _ = s.message().spare_receives().step(Step::Abandon)
+            _ = s.message().spare_receives().step(Step::Destroy)
         })?;
     }
     // These race with the device, so each is tried several times.
     for op in [Opcode::Send, Opcode::Write, Opcode::Read, Opcode::FetchAdd] {
         for last in [
-            Step::Move(End::A, QpState::Error),
-            Step::Move(End::B, QpState::Error),
-            Step::Abandon,
+            Step::Modify(End::A, QpState::Error),
+            Step::Modify(End::B, QpState::Error),
+            Step::Destroy,
         ] {
             for count in [2, 7, 12] {
-                visit(Setup::default(), &|s| {
-                    let request = Request::new(op, s.max_bytes());
+                visit(PairSetup::default(), &|s| {
+                    let request = WrSpec::new(op, s.max_bytes());
                     s.register_both()
-                        .step(Step::Rush)
+                        .step(Step::Pipeline)
                         .times(count, |s| s.deliver(request))
                         .step(last);
                 })?;
@@ -239,7 +239,7 @@ pub(super) fn flush(visit: &mut Visitor<'_>) -> Result {
 }
 
 /// Each order of armings, before each sort of completion, on each CQ.
-pub(super) fn arming(visit: &mut Visitor<'_>) -> Result {
+pub(super) fn arming(visit: &mut TrialVisitor<'_>) -> Result {
     let arm = |end, solicited, report_missed| {
         Step::Arm(
             end,
@@ -261,14 +261,14 @@ pub(super) fn arming(visit: &mut Visitor<'_>) -> Result {
     for end in [End::A, End::B] {
         for order in orders {
             for (report_missed, first) in [(false, false), (true, true)] {
-                visit(Setup::default(), &|s| {
+                visit(PairSetup::default(), &|s| {
                     order
                         .iter()
                         .for_each(|&solicited| _ = s.step(arm(end, solicited, report_missed)));
                     for solicited in [first, !first, first] {
-                        s.deliver(Request {
+                        s.deliver(WrSpec {
                             solicited,
-                            ..Request::new(Opcode::Send, 64)
+                            ..WrSpec::new(Opcode::Send, 64)
                         });
                     }
                 })?;
@@ -277,7 +277,7 @@ pub(super) fn arming(visit: &mut Visitor<'_>) -> Result {
         for setup in each_qp_type() {
             visit(setup, &|s| {
                 s.step(arm(end, false, false))
-                    .step(Step::Rush)
+                    .step(Step::Pipeline)
                     .message()
                     .step(Step::Rearm(end));
             })?;
@@ -292,7 +292,7 @@ pub(super) fn arming(visit: &mut Visitor<'_>) -> Result {
                 s.step(arm(End::A, false, false))
                     .modify_through(End::A, &[QpState::Error]);
                 s.step(arm(End::A, false, false))
-                    .post(Request::new(Opcode::Send, 64));
+                    .post(WrSpec::new(Opcode::Send, 64));
             })?;
         }
     }
@@ -306,12 +306,12 @@ pub(super) fn arming(visit: &mut Visitor<'_>) -> Result {
                 Opcode::SendInv,
             ] {
                 s.step(arm(End::B, true, false));
-                s.deliver(Request::new(op, s.max_bytes()));
+                s.deliver(WrSpec::new(op, s.max_bytes()));
                 s.invalidate(Region::Remote)
                     .register(Region::Remote, AccessFlags::All);
-                s.deliver(Request {
+                s.deliver(WrSpec {
                     solicited: true,
-                    ..Request::new(op, s.max_bytes())
+                    ..WrSpec::new(op, s.max_bytes())
                 });
             }
         })?;
@@ -320,45 +320,45 @@ pub(super) fn arming(visit: &mut Visitor<'_>) -> Result {
 }
 
 /// Traffic on an SRQ, its limit at each distance, and resizing it while it holds receives.
-pub(super) fn srq(visit: &mut Visitor<'_>) -> Result {
-    let send = Request::new(Opcode::Send, 64);
-    for setup in each_qp_type().map(|setup| Setup { srq: true, ..setup }) {
+pub(super) fn srq(visit: &mut TrialVisitor<'_>) -> Result {
+    let send = WrSpec::new(Opcode::Send, 64);
+    for setup in each_qp_type().map(|setup| PairSetup { srq: true, ..setup }) {
         visit(setup, &|s| _ = receive_shapes(s.register_both()))?;
         visit(setup, &|s| {
             s.register_both();
-            s.step(Step::Among(End::B, s.room_for(200)));
+            s.step(Step::PostInList(End::B, s.room_for(200)));
             [Opcode::SendImm, Opcode::WriteImm, Opcode::SendInv]
                 .iter()
-                .for_each(|&op| _ = s.post(Request::new(op, 64)));
-            s.times(20, Script::message);
+                .for_each(|&op| _ = s.post(WrSpec::new(op, 64)));
+            s.times(20, TrialScript::message);
         })?;
     }
-    let setup = Setup {
+    let setup = PairSetup {
         srq: true,
-        ..Setup::default()
+        ..PairSetup::default()
     };
     for limit in [1, 3, 6] {
         visit(setup, &|s| {
             s.times(2, |s| {
                 s.times(8, |s| s.receive(64))
-                    .step(Step::Limit(limit))
+                    .step(Step::SetSrqLimit(limit))
                     .times(8, |s| s.post(send))
             });
-            s.times(2, Script::message);
+            s.times(2, TrialScript::message);
         })?;
     }
     visit(setup, &|s| {
         s.times(4, |s| s.receive(64))
-            .step(Step::Limit(2))
-            .step(Step::Limit(0))
+            .step(Step::SetSrqLimit(2))
+            .step(Step::SetSrqLimit(0))
             .times(4, |s| s.post(send));
     })?;
     for requests in [6, 16, 40] {
         visit(setup, &|s| {
             // The receives wrap around the end of the ring.
-            s.times(12, Script::message)
+            s.times(12, TrialScript::message)
                 .times(6, |s| s.receive(64))
-                .step(Step::Resize(requests));
+                .step(Step::ResizeSrq(requests));
             s.times(requests.min(20) - 6, |s| s.receive(64))
                 .times(6, |s| s.post(send))
                 .message();
@@ -368,17 +368,17 @@ pub(super) fn srq(visit: &mut Visitor<'_>) -> Result {
 }
 
 /// MRs that are registered with each set of access flags, used, invalidated in each way, and registered again.
-pub(super) fn regions(visit: &mut Visitor<'_>) -> Result {
-    let use_all = |s: &mut Script| {
+pub(super) fn regions(visit: &mut TrialVisitor<'_>) -> Result {
+    let use_all = |s: &mut TrialScript| {
         DATA_OPCODES
             .iter()
-            .for_each(|&op| _ = s.deliver(Request::new(op, 200)))
+            .for_each(|&op| _ = s.deliver(WrSpec::new(op, 200)))
     };
-    for &rights in AccessFlags::ALL {
-        visit(Setup::default(), &|s| {
+    for &access in AccessFlags::ALL {
+        visit(PairSetup::default(), &|s| {
             use_all(
                 s.register(Region::Local, AccessFlags::All)
-                    .register(Region::Remote, rights),
+                    .register(Region::Remote, access),
             );
             use_all(
                 s.invalidate(Region::Remote)
@@ -386,46 +386,46 @@ pub(super) fn regions(visit: &mut Visitor<'_>) -> Result {
             );
         })?;
     }
-    let local = |op| Request {
+    let local = |op| WrSpec {
         via_mr: true,
-        ..Request::new(op, 200)
+        ..WrSpec::new(op, 200)
     };
     let invalidations = [
         (
             Region::Remote,
-            Step::Post(End::A, Request::new(Opcode::Invalidate, 0)),
+            Step::Post(End::A, WrSpec::new(Opcode::Invalidate, 0)),
         ),
         (
             Region::Remote,
             Step::Post(
                 End::A,
-                Request {
+                WrSpec {
                     unsignalled: true,
                     fence: true,
-                    ..Request::new(Opcode::Invalidate, 0)
+                    ..WrSpec::new(Opcode::Invalidate, 0)
                 },
             ),
         ),
         (
             Region::Remote,
-            Step::Post(End::A, Request::new(Opcode::SendInv, 64)),
+            Step::Post(End::A, WrSpec::new(Opcode::SendInv, 64)),
         ),
-        (Region::Remote, Step::Free(Region::Remote)),
+        (Region::Remote, Step::Deregister(Region::Remote)),
         (
             Region::Local,
             Step::Post(
                 End::A,
-                Request {
+                WrSpec {
                     region: Region::Local,
-                    ..Request::new(Opcode::Invalidate, 0)
+                    ..WrSpec::new(Opcode::Invalidate, 0)
                 },
             ),
         ),
         (Region::Local, Step::Post(End::A, local(Opcode::ReadInv))),
-        (Region::Local, Step::Free(Region::Local)),
+        (Region::Local, Step::Deregister(Region::Local)),
     ];
     for (region, invalidation) in invalidations {
-        visit(Setup::default(), &|s| {
+        visit(PairSetup::default(), &|s| {
             s.register_both().times(3, |s| {
                 s.post(local(Opcode::Write))
                     .post(local(Opcode::Read))

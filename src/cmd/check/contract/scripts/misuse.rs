@@ -4,47 +4,47 @@
 //!
 //! Each goes on afterwards: a refusal must leave the queue usable, and an error must flush it.
 
-use super::{each_qp_type, opcodes, Script, Visitor, DATA_OPCODES, TO_RTS};
+use super::{each_qp_type, opcodes, TrialScript, TrialVisitor, DATA_OPCODES, TO_RTS};
 use crate::{
-    cmd::check::contract::{Arming, End, Opcode, Region, Request, Retries, Setup, Step},
+    cmd::check::contract::{Arming, End, Opcode, PairSetup, Region, Retries, Step, WrSpec},
     ib::types::{QpState, QpType},
 };
 use kernel::prelude::*;
 
 /// Posts `request` with receives at both ends, and then sends a message.
-pub(super) fn post_then_message(s: &mut Script, request: Request) {
+pub(super) fn post_then_message(s: &mut TrialScript, request: WrSpec) {
     s.step(Step::Post(End::A, s.room_for(64)))
         .deliver(request)
         .message();
 }
 
 /// Every opcode on every QP type, with too few and too many SGEs, and queues that are overfilled.
-pub(super) fn requests(visit: &mut Visitor<'_>) -> Result {
+pub(super) fn requests(visit: &mut TrialVisitor<'_>) -> Result {
     for setup in each_qp_type() {
         for op in DATA_OPCODES {
-            let shapes: [&dyn Fn(&Script) -> Request; 5] = [
-                &|s| Request {
+            let shapes: [&dyn Fn(&TrialScript) -> WrSpec; 5] = [
+                &|s| WrSpec {
                     sges: s.max_sges(op) + 1,
                     bytes: 200,
-                    ..Request::new(op, 0)
+                    ..WrSpec::new(op, 0)
                 },
-                &|_| Request {
+                &|_| WrSpec {
                     sges: 0,
                     bytes: 0,
-                    ..Request::new(op, 0)
+                    ..WrSpec::new(op, 0)
                 },
-                &|_| Request {
+                &|_| WrSpec {
                     sges: 3,
                     bytes: 2,
-                    ..Request::new(op, 0)
+                    ..WrSpec::new(op, 0)
                 },
-                &|s| Request {
+                &|s| WrSpec {
                     inline: true,
-                    ..Request::new(op, s.profile.queues.inline + 1)
+                    ..WrSpec::new(op, s.profile.queues.inline + 1)
                 },
-                &|_| Request {
+                &|_| WrSpec {
                     checksum: true,
-                    ..Request::new(op, 64)
+                    ..WrSpec::new(op, 64)
                 },
             ];
             // The other QP types share this code with RC, for the few opcodes that they have.
@@ -60,52 +60,52 @@ pub(super) fn requests(visit: &mut Visitor<'_>) -> Result {
         }
         for op in opcodes() {
             visit(setup, &|s| {
-                post_then_message(s.register_both(), Request::new(op, 64))
+                post_then_message(s.register_both(), WrSpec::new(op, 64))
             })?;
         }
         visit(setup, &|s| {
             post_then_message(
                 s,
-                Request {
+                WrSpec {
                     inline: true,
-                    ..Request::new(Opcode::Send, 0)
+                    ..WrSpec::new(Opcode::Send, 0)
                 },
             )
         })?;
         for op in [Opcode::Send, Opcode::Lso] {
             visit(setup, &|s| {
-                let request = Request {
+                let request = WrSpec {
                     sges: s.max_sges(op) + 1,
                     bytes: 200,
-                    ..Request::new(op, 0)
+                    ..WrSpec::new(op, 0)
                 };
                 s.times(3, |s| s.receive(200))
-                    .step(Step::Among(End::A, request))
+                    .step(Step::PostInList(End::A, request))
                     .message();
             })?;
         }
         for srq in [false, true] {
-            visit(Setup { srq, ..setup }, &|s| {
-                let wide = Request {
+            visit(PairSetup { srq, ..setup }, &|s| {
+                let wide = WrSpec {
                     sges: s.max_sges(Opcode::Receive) + 1,
                     ..s.room_for(200)
                 };
                 s.step(Step::Post(End::B, wide))
-                    .step(Step::Among(End::B, wide))
-                    .times(4, Script::message);
+                    .step(Step::PostInList(End::B, wide))
+                    .times(4, TrialScript::message);
             })?;
-            visit(Setup { srq, ..setup }, &|s| {
+            visit(PairSetup { srq, ..setup }, &|s| {
                 s.times(34, |s| s.receive(64))
-                    .times(2, |s| s.post(Request::new(Opcode::Send, 64)).receive(64));
+                    .times(2, |s| s.post(WrSpec::new(Opcode::Send, 64)).receive(64));
             })?;
         }
     }
-    visit(Setup::default(), &|s| {
-        let send = Request::new(Opcode::Send, 64);
+    visit(PairSetup::default(), &|s| {
+        let send = WrSpec::new(Opcode::Send, 64);
         // Sends that wait for receives fill the queue, but iWARP has no RNR retries.
         if s.profile.iwarp {
-            let read = Request::new(Opcode::Read, 4096);
-            s.register_both().step(Step::Rush);
+            let read = WrSpec::new(Opcode::Read, 4096);
+            s.register_both().step(Step::Pipeline);
             s.times(40, |s| s.post(read)).step(Step::Wait);
         } else {
             s.times(34, |s| s.post(send)).times(15, |s| s.receive(64));
@@ -115,28 +115,28 @@ pub(super) fn requests(visit: &mut Visitor<'_>) -> Result {
 }
 
 /// Two bytes in three SGEs, of which one is therefore empty.
-pub(super) fn empty_sges(visit: &mut Visitor<'_>) -> Result {
-    visit(Setup::default(), &|s| {
+pub(super) fn empty_sges(visit: &mut TrialVisitor<'_>) -> Result {
+    visit(PairSetup::default(), &|s| {
         post_then_message(
             s,
-            Request {
+            WrSpec {
                 sges: 3,
-                ..Request::new(Opcode::Send, 2)
+                ..WrSpec::new(Opcode::Send, 2)
             },
         )
     })
 }
 
 /// A send and a receive in each state, and then the rest of the way to a working connection.
-pub(super) fn states(visit: &mut Visitor<'_>) -> Result {
-    for setup in each_qp_type().map(|setup| Setup {
+pub(super) fn states(visit: &mut TrialVisitor<'_>) -> Result {
+    for setup in each_qp_type().map(|setup| PairSetup {
         unconnected: true,
         ..setup
     }) {
         for (before, after) in (0..=TO_RTS.len()).map(|count| TO_RTS.split_at(count)) {
             for request in [
-                Request::new(Opcode::Send, 64),
-                Request::new(Opcode::Receive, 128),
+                WrSpec::new(Opcode::Send, 64),
+                WrSpec::new(Opcode::Receive, 128),
             ] {
                 let end = if request.op == Opcode::Send {
                     End::A
@@ -160,30 +160,30 @@ pub(super) fn states(visit: &mut Visitor<'_>) -> Result {
             }
         }
     }
-    visit(Setup::default(), &|s| {
+    visit(PairSetup::default(), &|s| {
         s.register_both().modify_through(End::A, &[QpState::Error]);
         opcodes()
             .filter(|op| !op.is_local())
-            .for_each(|op| _ = s.post(Request::new(op, 64)));
+            .for_each(|op| _ = s.post(WrSpec::new(op, 64)));
     })
 }
 
 /// Messages that are a byte too long for their receive, in their first packet or their last.
-pub(super) fn oversize(visit: &mut Visitor<'_>) -> Result {
+pub(super) fn oversize(visit: &mut TrialVisitor<'_>) -> Result {
     for setup in each_qp_type() {
         for srq in [false, true] {
             for (is_long, sges) in [(false, 1), (false, 3), (true, 1)] {
-                visit(Setup { srq, ..setup }, &|s| {
+                visit(PairSetup { srq, ..setup }, &|s| {
                     let bytes = if is_long { s.max_bytes() } else { 64 };
                     s.step(Step::Post(
                         End::B,
-                        Request {
+                        WrSpec {
                             sges,
                             ..s.room_for(bytes - 1)
                         },
                     ))
                     .spare_receives();
-                    s.post(Request::new(Opcode::Send, bytes))
+                    s.post(WrSpec::new(Opcode::Send, bytes))
                         .reconnect()
                         .message();
                 })?;
@@ -191,68 +191,68 @@ pub(super) fn oversize(visit: &mut Visitor<'_>) -> Result {
         }
         visit(setup, &|s| {
             _ = s
-                .step(Step::Post(End::B, Request::new(Opcode::Receive, 0)))
-                .post(Request::new(Opcode::Send, 1))
+                .step(Step::Post(End::B, WrSpec::new(Opcode::Receive, 0)))
+                .post(WrSpec::new(Opcode::Send, 1))
         })?;
         visit(setup, &|s| {
-            post_then_message(s, Request::new(Opcode::Send, s.profile.mtu + 1))
+            post_then_message(s, WrSpec::new(Opcode::Send, s.profile.mtu + 1))
         })?;
     }
     Ok(())
 }
 
 /// Messages that find no receive, or no responder, with each way for that to end.
-pub(super) fn not_ready(visit: &mut Visitor<'_>) -> Result {
+pub(super) fn not_ready(visit: &mut TrialVisitor<'_>) -> Result {
     let receive_consumers = [Opcode::Send, Opcode::SendImm, Opcode::WriteImm];
     for (op, srq) in receive_consumers
         .into_iter()
         .flat_map(|op| [(op, false), (op, true)])
     {
-        let setup = Setup {
+        let setup = PairSetup {
             srq,
-            ..Setup::default()
+            ..PairSetup::default()
         };
         for is_long in [false, true] {
             visit(setup, &|s| {
-                let request = Request::new(op, if is_long { s.max_bytes() } else { 64 });
+                let request = WrSpec::new(op, if is_long { s.max_bytes() } else { 64 });
                 s.register_both()
                     .post(request)
-                    .post(Request::new(Opcode::Read, 2000))
+                    .post(WrSpec::new(Opcode::Read, 2000))
                     .post(request);
                 s.receive(request.bytes).receive(request.bytes).message();
             })?;
         }
         visit(
-            Setup {
-                retries: Retries::FewForReceives,
+            PairSetup {
+                retries: Retries::OneRnrRetry,
                 ..setup
             },
             &|s| {
                 s.register_both();
                 s.step(Step::Post(End::A, s.room_for(64)))
-                    .post(Request::new(op, 64));
+                    .post(WrSpec::new(op, 64));
                 s.reconnect().message();
             },
         )?;
     }
-    let send = Request::new(Opcode::Send, 64);
-    visit(Setup::default(), &|s| {
+    let send = WrSpec::new(Opcode::Send, 64);
+    visit(PairSetup::default(), &|s| {
         _ = s
-            .post(Request {
+            .post(WrSpec {
                 inline: true,
-                ..Request::new(Opcode::Send, 32)
+                ..WrSpec::new(Opcode::Send, 32)
             })
             .receive(32)
     })?;
     for last in [
-        Step::Move(End::A, QpState::Error),
-        Step::Move(End::A, QpState::Reset),
-        Step::Abandon,
+        Step::Modify(End::A, QpState::Error),
+        Step::Modify(End::A, QpState::Reset),
+        Step::Destroy,
     ] {
-        visit(Setup::default(), &|s| {
+        visit(PairSetup::default(), &|s| {
             _ = s
                 .post(send)
-                .post(Request {
+                .post(WrSpec {
                     unsignalled: true,
                     ..send
                 })
@@ -263,9 +263,9 @@ pub(super) fn not_ready(visit: &mut Visitor<'_>) -> Result {
         visit(setup, &|s| _ = s.post(send))?;
     }
 
-    let one_retry = Setup {
-        retries: Retries::FewForAnswers,
-        ..Setup::default()
+    let one_retry = PairSetup {
+        retries: Retries::OneRetry,
+        ..PairSetup::default()
     };
     for state in [QpState::Error, QpState::Reset] {
         visit(one_retry, &|s| {
@@ -279,8 +279,8 @@ pub(super) fn not_ready(visit: &mut Visitor<'_>) -> Result {
 }
 
 /// The packets of each opcode are dropped, and sent again when the responder has come up.
-fn retransmission(visit: &mut Visitor<'_>, fence: bool) -> Result {
-    visit(Setup::default(), &|s| {
+fn retransmission(visit: &mut TrialVisitor<'_>, fence: bool) -> Result {
+    visit(PairSetup::default(), &|s| {
         s.register_both()
             .modify_through(End::A, &[QpState::Reset])
             .modify_through(End::B, &[QpState::Reset, QpState::Init])
@@ -293,9 +293,9 @@ fn retransmission(visit: &mut Visitor<'_>, fence: bool) -> Result {
             Opcode::FetchAdd,
             Opcode::Read,
         ] {
-            s.deliver(Request {
+            s.deliver(WrSpec {
                 fence,
-                ..Request::new(op, s.max_bytes())
+                ..WrSpec::new(op, s.max_bytes())
             });
         }
         s.modify_through(End::B, &[QpState::Rtr]);
@@ -303,28 +303,28 @@ fn retransmission(visit: &mut Visitor<'_>, fence: bool) -> Result {
 }
 
 /// Sizes and limits that an SRQ cannot have, after which it must be as it was.
-pub(super) fn resizes(visit: &mut Visitor<'_>) -> Result {
+pub(super) fn resizes(visit: &mut TrialVisitor<'_>) -> Result {
     let wrong = [
-        Step::Resize(0),
-        Step::Resize(2),
-        Step::Resize(1 << 30),
-        Step::Limit(1000),
-        Step::Limit(1 << 30),
+        Step::ResizeSrq(0),
+        Step::ResizeSrq(2),
+        Step::ResizeSrq(1 << 30),
+        Step::SetSrqLimit(1000),
+        Step::SetSrqLimit(1 << 30),
     ];
     for step in wrong {
         for limit in [0, 4] {
             visit(
-                Setup {
+                PairSetup {
                     srq: true,
-                    ..Setup::default()
+                    ..PairSetup::default()
                 },
                 &|s| {
                     s.times(8, |s| s.receive(64))
-                        .step(Step::Limit(limit))
+                        .step(Step::SetSrqLimit(limit))
                         .step(step);
-                    s.step(Step::Limit(1))
-                        .step(Step::Resize(20))
-                        .times(9, Script::message);
+                    s.step(Step::SetSrqLimit(1))
+                        .step(Step::ResizeSrq(20))
+                        .times(9, TrialScript::message);
                 },
             )?;
         }
@@ -335,35 +335,35 @@ pub(super) fn resizes(visit: &mut Visitor<'_>) -> Result {
 /// Rules on which Linux's consumers do not rely: an error counts as solicited, leaving SQD resumes
 /// the sends that it held, SQD drains a queue that has wrapped around, a reset empties a send queue,
 /// a fence survives a retry, and a READ needs no SGE.
-pub(super) fn strict(visit: &mut Visitor<'_>) -> Result {
+pub(super) fn strict(visit: &mut TrialVisitor<'_>) -> Result {
     let arming = Arming {
         solicited: true,
         report_missed: false,
     };
-    visit(Setup::default(), &|s| {
+    visit(PairSetup::default(), &|s| {
         _ = s
             .spare_receives()
             .step(Step::Arm(End::B, arming))
             .modify_through(End::B, &[QpState::Error])
     })?;
-    visit(Setup::default(), &|s| {
+    visit(PairSetup::default(), &|s| {
         s.register_both().modify_through(End::A, &[QpState::Sqd]);
-        s.post(Request::new(Opcode::Write, 64))
+        s.post(WrSpec::new(Opcode::Write, 64))
             .modify_through(End::A, &[QpState::Rts]);
     })?;
-    visit(Setup::default(), &|s| {
+    visit(PairSetup::default(), &|s| {
         _ = s
-            .times(20, Script::message)
+            .times(20, TrialScript::message)
             .modify_through(End::A, &[QpState::Sqd])
     })?;
-    visit(Setup::default(), &|s| {
+    visit(PairSetup::default(), &|s| {
         s.register_both().modify_through(End::B, &[QpState::Error]);
-        s.post(Request::new(Opcode::Write, 64)).reconnect();
+        s.post(WrSpec::new(Opcode::Write, 64)).reconnect();
         s.invalidate(Region::Local)
-            .post(Request::new(Opcode::Read, 64));
+            .post(WrSpec::new(Opcode::Read, 64));
     })?;
     retransmission(visit, true)?;
-    visit(Setup::default(), &|s| {
-        s.register_both().post(Request::new(Opcode::Read, 0));
+    visit(PairSetup::default(), &|s| {
+        s.register_both().post(WrSpec::new(Opcode::Read, 0));
     })
 }

@@ -2,10 +2,11 @@
 
 //! Random sequences. Most steps are legal, since an error soon ends a connection.
 
-use super::{Dice, Script, Visitor, DATA_OPCODES};
+use super::{RandomParams, TrialScript, TrialVisitor, DATA_OPCODES};
 use crate::{
     cmd::check::contract::{
-        shrink::MAX_STEPS, AccessFlags, Arming, BadKey, End, Opcode, Region, Request, Setup, Step,
+        shrink::MAX_STEPS, AccessFlags, Arming, BadKey, End, Opcode, PairSetup, Region, Step,
+        WrSpec,
     },
     ib::types::{QpState, QpType},
     util::{random::Random, text::Named},
@@ -26,13 +27,13 @@ fn one_in(random: &mut Random, odds: usize) -> bool {
     random.below(odds) == 0
 }
 
-fn request(random: &mut Random, s: &Script, op: Opcode) -> Request {
+fn request(random: &mut Random, s: &TrialScript, op: Opcode) -> WrSpec {
     let mtu = s.profile.mtu;
     let max_bytes = s.max_bytes();
     let any = random.below(max_bytes as usize) as u32;
     // An iWARP driver may refuse a READ that is empty or fenced, and other cases try those.
     let is_plain_read = s.profile.iwarp && op.is_read();
-    let plain = Request::new(
+    let plain = WrSpec::new(
         op,
         pick(
             random,
@@ -40,9 +41,9 @@ fn request(random: &mut Random, s: &Script, op: Opcode) -> Request {
         ),
     );
     let sges = pick(random, &[1, 1, 2, s.max_sges(op)]).min(s.max_sges(op));
-    Request {
+    WrSpec {
         sges: sges.min(plain.bytes),
-        twist: if op.is_remote() && one_in(random, 3) {
+        bad_key: if op.is_remote() && one_in(random, 3) {
             BadKey::Head
         } else {
             BadKey::None
@@ -58,7 +59,7 @@ fn request(random: &mut Random, s: &Script, op: Opcode) -> Request {
     }
 }
 
-fn add_random_steps(random: &mut Random, s: &mut Script) {
+fn add_random_steps(random: &mut Random, s: &mut TrialScript) {
     let ops: &[Opcode] = match s.setup.qp_type {
         _ if s.profile.iwarp => &[Opcode::Send, Opcode::Write, Opcode::Read],
         QpType::Rc => &DATA_OPCODES,
@@ -87,14 +88,14 @@ fn add_random_steps(random: &mut Random, s: &mut Script) {
         }
         48..56 => s.step(Step::Post(
             end,
-            Request {
+            WrSpec {
                 sges: request.sges.max(1),
                 ..s.room_for(s.max_bytes())
             },
         )),
         56..64 => s.step(Step::Arm(end, arming)),
         64..66 => s.step(Step::Rearm(end)),
-        66..72 => s.step(Step::Rush),
+        66..72 => s.step(Step::Pipeline),
         72..80 => s.step(Step::Wait),
         80..84 if reliable => s
             .step(Step::Wait)
@@ -102,26 +103,26 @@ fn add_random_steps(random: &mut Random, s: &mut Script) {
             .register(region, AccessFlags::All),
         84..86 if reliable => s
             .step(Step::Wait)
-            .step(Step::Free(region))
+            .step(Step::Deregister(region))
             .register(region, AccessFlags::All),
         86..88 if reliable => s
             .step(Step::Wait)
-            .deliver(Request::new(Opcode::SendInv, 64))
+            .deliver(WrSpec::new(Opcode::SendInv, 64))
             .register(Region::Remote, AccessFlags::All),
-        80..90 => s.step(Step::Limit(random.below(4) as u32)),
-        90..92 => s.step(Step::Resize(8 + random.below(24) as u32)),
+        80..90 => s.step(Step::SetSrqLimit(random.below(4) as u32)),
+        90..92 => s.step(Step::ResizeSrq(8 + random.below(24) as u32)),
         // The message leaves no unsignalled request in the send queue.
         92..96 => s.step(Step::Wait).message().reconnect(),
         96..97 => s.modify_through(end, &[QpState::Error]),
-        97..99 => s.deliver(Request::new(op, 64).twisted(pick(random, BadKey::ALL))),
-        _ => s.deliver(Request::new(pick(random, Opcode::ALL), 64)),
+        97..99 => s.deliver(WrSpec::new(op, 64).with_bad_key(pick(random, BadKey::ALL))),
+        _ => s.deliver(WrSpec::new(pick(random, Opcode::ALL), 64)),
     };
 }
 
-pub(super) fn sequences(dice: Dice, visit: &mut Visitor<'_>) -> Result {
-    let mut random = Random::new(dice.seed);
-    (0..dice.sequences).try_for_each(|_| {
-        let setup = Setup {
+pub(super) fn sequences(random_params: RandomParams, visit: &mut TrialVisitor<'_>) -> Result {
+    let mut random = Random::new(random_params.seed);
+    (0..random_params.sequences).try_for_each(|_| {
+        let setup = PairSetup {
             qp_type: pick(
                 &mut random,
                 &[
@@ -135,7 +136,7 @@ pub(super) fn sequences(dice: Dice, visit: &mut Visitor<'_>) -> Result {
             ),
             srq: one_in(&mut random, 4),
             signal_all: one_in(&mut random, 8),
-            ..Setup::default()
+            ..PairSetup::default()
         };
         let seed = random.bits();
         visit(setup, &|s| {

@@ -1,20 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The model, the tables and the keys of `check`.
+//! The model, the scripts and the keys of `check`.
 
 mod drivers;
 mod keys;
-mod rules;
-mod tables;
+mod model;
+mod scripts;
 
 use crate::{
-    cmd::check::contract::Profile,
+    cmd::check::contract::DeviceProfile,
     drivers::{rxe, siw},
     ib::types::{Properties, QpCap, Quirks},
 };
 
 /// A device like rxe.
-const ROCE: Profile = Profile {
+const ROCE: DeviceProfile = DeviceProfile {
     iwarp: false,
     queues: QpCap {
         send_wr: 15,
@@ -36,7 +36,7 @@ const ROCE: Profile = Profile {
 };
 
 /// One like siw.
-const IWARP: Profile = Profile {
+const IWARP: DeviceProfile = DeviceProfile {
     iwarp: true,
     driver: siw::DRIVER.properties,
     queues: QpCap {
@@ -51,7 +51,7 @@ const IWARP: Profile = Profile {
 };
 
 /// An old adapter, with no inline data and no MRs.
-const ADAPTER: Profile = Profile {
+const ADAPTER: DeviceProfile = DeviceProfile {
     driver: Properties::UNKNOWN,
     queues: QpCap {
         inline: 0,

@@ -8,9 +8,10 @@ use crate::{
         cases::{Case, Permission},
         contract::{
             layout,
-            scripts::{self, Dice, Script},
+            scripts::{self, RandomParams, TrialScript},
             shrink::shrink,
-            End, EventCounts, Model, Opcode, Outcome, Posted, Profile, Request, Setup, Step,
+            DeviceProfile, End, EventCounts, Model, Opcode, PairSetup, Posted, Step,
+            TrialCompletion, WrSpec,
         },
     },
     drivers::DRIVERS,
@@ -20,62 +21,72 @@ use crate::{
 };
 use kernel::prelude::*;
 
-fn each_script(case: Case, profile: Profile, seed: u64, mut visit: impl FnMut(Setup, &[Step])) {
-    let mut script = Script::new().unwrap();
-    let visited = scripts::each(case, Dice { seed, sequences: 8 }, &mut |setup, writer| {
-        script.write(profile, setup, writer)?;
-        if !profile.iwarp || setup.qp_type == QpType::Rc {
-            visit(setup, script.steps());
-        }
-        Ok(())
-    });
+fn each_script(
+    case: Case,
+    profile: DeviceProfile,
+    seed: u64,
+    mut visit: impl FnMut(PairSetup, &[Step]),
+) {
+    let mut script = TrialScript::new().unwrap();
+    let visited = scripts::each(
+        case,
+        RandomParams { seed, sequences: 8 },
+        &mut |setup, writer| {
+            script.write(profile, setup, writer)?;
+            if !profile.iwarp || setup.qp_type == QpType::Rc {
+                visit(setup, script.steps());
+            }
+            Ok(())
+        },
+    );
     assert_eq!(visited, Ok(()), "{case} has a script that is too long");
 }
 
-/// Takes `step` with the answers of `answer`, and returns what was posted.
-fn take(
-    model: &mut Model,
-    step: Step,
-    mut answer: impl FnMut() -> Result,
-) -> Vec<(usize, Request)> {
+/// Takes `step` with each verb returning what `answer` gives, and returns what was posted.
+fn take(model: &mut Model, step: Step, mut answer: impl FnMut() -> Result) -> Vec<(usize, WrSpec)> {
     let mut lists = Vec::new();
     match step {
         Step::Post(end, request) => lists.push((end, vec![request])),
-        Step::Among(end, request) => lists.push((end, Model::list(request).to_vec())),
+        Step::PostInList(end, request) => lists.push((end, Model::list(request).to_vec())),
         Step::Deliver(request) => {
-            lists.extend(model.receive_for(&request).map(|it| (End::B, vec![it])));
+            lists.extend(
+                model
+                    .receive_for(&request)
+                    .map(|receive| (End::B, vec![receive])),
+            );
             lists.push((End::A, vec![request]));
         }
-        Step::Move(end, to) => drop(model.moved(end, to, answer())),
-        Step::Arm(end, arming) => model.armed(end, arming),
-        Step::Rearm(end) => model.rearmed(end, answer().is_ok()),
-        Step::Free(region) => model.freed(region),
-        Step::Limit(limit) => drop(model.limited(limit, answer())),
-        Step::Resize(size) => drop(model.resized(size, answer())),
-        Step::Rush | Step::Wait | Step::Abandon => model.rush(step == Step::Rush),
+        Step::Modify(end, to) => drop(model.on_modify(end, to, answer())),
+        Step::Arm(end, arming) => model.on_arm(end, arming),
+        Step::Rearm(end) => model.on_rearm(end, answer().is_ok()),
+        Step::Deregister(region) => model.on_deregister(region),
+        Step::SetSrqLimit(limit) => drop(model.on_srq_limit(limit, answer())),
+        Step::ResizeSrq(size) => drop(model.on_srq_resize(size, answer())),
+        Step::Pipeline | Step::Wait | Step::Destroy => model.set_pipelining(step == Step::Pipeline),
     }
     let mut posted = Vec::new();
     for (end, list) in lists {
         posted.extend((model.next_id()..).zip(list.iter().copied()));
         let answer = answer().map_or_else(
-            |it| Posted::Refused(it, Some(list.len() / 2)),
+            |error| Posted::Refused(error, Some(list.len() / 2)),
             |()| Posted::All,
         );
-        let _ = model.posted(end, &list, answer);
+        let _ = model.on_post(end, &list, answer);
     }
-    if !model.is_rushing() {
-        model.settled();
+    if !model.is_pipelining() {
+        model.on_quiescent();
     }
     posted
 }
 
-/// Returns all that `case` posts to a driver that takes everything.
-fn requests(case: Case, profile: Profile) -> Vec<(usize, Request)> {
-    let (mut model, mut all) = (Model::new().unwrap(), Vec::new());
+/// Returns all that `case` posts to a driver that accepts everything.
+fn requests(case: Case, profile: DeviceProfile) -> Vec<(usize, WrSpec)> {
+    let mut model = Model::new().unwrap();
+    let mut all = Vec::new();
     each_script(case, profile, 1, |setup, steps| {
         model.begin(profile, setup);
         for step in steps {
-            if model.admits(step) {
+            if model.can_predict(step) {
                 all.extend(take(&mut model, *step, || Ok(())));
             }
         }
@@ -91,19 +102,24 @@ fn a_case_that_needs_no_force_asks_only_for_what_the_device_has() {
             .filter(|case| case.permission() == Permission::None);
         let all: Vec<_> = safe.flat_map(|&case| requests(case, profile)).collect();
         assert!(all.len() > 500);
-        for (_, it) in all {
+        for (_, request) in all {
             assert!(
-                it.twist.is_legal() && it.sges <= profile.queues.send_sge.min(it.bytes),
-                "{it}"
-            );
-            assert!(!it.inline || it.bytes <= profile.queues.inline, "{it}");
-            assert!(
-                profile.regions || !(it.op.is_remote() || it.op.changes_mr() || it.via_mr),
-                "{it}"
+                request.bad_key.is_legal()
+                    && request.sges <= profile.queues.send_sge.min(request.bytes),
+                "{request}"
             );
             assert!(
-                it.op <= Opcode::Invalidate || it.op == Opcode::Receive,
-                "{it}"
+                !request.inline || request.bytes <= profile.queues.inline,
+                "{request}"
+            );
+            assert!(
+                profile.regions
+                    || !(request.op.is_remote() || request.op.changes_mr() || request.via_mr),
+                "{request}"
+            );
+            assert!(
+                request.op <= Opcode::Invalidate || request.op == Opcode::Receive,
+                "{request}"
             );
         }
     }
@@ -113,7 +129,7 @@ fn a_case_that_needs_no_force_asks_only_for_what_the_device_has() {
 fn every_opcode_is_posted() {
     let posted = requests(Case::BadRequests, ROCE);
     for &op in Opcode::ALL {
-        assert!(posted.iter().any(|(_, it)| it.op == op), "{op}");
+        assert!(posted.iter().any(|(_, request)| request.op == op), "{op}");
     }
 }
 
@@ -122,11 +138,11 @@ fn entries_lie_apart_and_in_the_memory() {
     for (id, request) in Case::ALL.iter().flat_map(|&case| requests(case, ROCE)) {
         let entries: Vec<_> = layout::entries(id, &request).collect();
         assert_eq!(
-            entries.iter().map(|it| it.len()).sum::<usize>(),
+            entries.iter().map(|entry| entry.len()).sum::<usize>(),
             request.bytes as usize
         );
         assert!(entries.windows(2).all(|pair| pair[1].end < pair[0].start));
-        assert!(entries.iter().all(|it| it.end < layout::REMOTE.start));
+        assert!(entries.iter().all(|entry| entry.end < layout::REMOTE.start));
         if request.op.is_write() || request.op.is_read() {
             let target = layout::target(id, &request);
             assert!(target.end <= layout::BYTES, "{request}");
@@ -138,15 +154,15 @@ fn entries_lie_apart_and_in_the_memory() {
     }
 }
 
-fn any_outcome(random: &mut Random) -> Outcome {
-    let wild = random.magnitude() as u32;
-    Outcome {
+fn any_completion(random: &mut Random) -> TrialCompletion {
+    let arbitrary = random.magnitude() as u32;
+    TrialCompletion {
         id: Some(random.below(100)),
-        status: Status(random.pick(&[0, 0, 5, 12, wild])),
+        status: Status(random.pick(&[0, 0, 5, 12, arbitrary])),
         names_qp: true,
         op: Some(random.pick(Opcode::ALL)),
-        bytes: wild,
-        ..Outcome::default()
+        bytes: arbitrary,
+        ..TrialCompletion::default()
     }
 }
 
@@ -185,19 +201,19 @@ fn no_driver_can_make_the_model_panic() {
         each_script(case, profile, random.bits(), |setup, steps| {
             let memory = model.begin(profile, setup).to_vec();
             for step in steps {
-                if random.one_in(5) || !model.admits(step) {
+                if random.one_in(5) || !model.can_predict(step) {
                     continue;
                 }
                 take(&mut model, *step, || {
                     (!random.one_in(8)).then_some(()).ok_or(EINVAL)
                 });
-                let _ = model.completed(random.pick(End::ALL), &any_outcome(random));
+                let _ = model.on_completion(random.pick(End::ALL), &any_completion(random));
                 let _ = (
-                    model.lacks_event(&EventCounts::default()),
-                    model.heard(&EventCounts::default()),
+                    model.missing_event(&EventCounts::default()),
+                    model.check_events(&EventCounts::default()),
                 );
             }
-            model.inspect(&memory);
+            model.check_memory(&memory);
         });
     });
 }
@@ -217,6 +233,8 @@ fn shrinking_keeps_just_what_is_needed() {
             asked += 1;
             Ok(steps & needed == needed)
         });
-        assert!(asked <= 5 && short.is_ok_and(|it| it & needed == needed && it & !all == 0));
+        assert!(
+            asked <= 5 && short.is_ok_and(|steps| steps & needed == needed && steps & !all == 0)
+        );
     });
 }

@@ -5,8 +5,8 @@
 use super::{ADAPTER, IWARP, ROCE};
 use crate::{
     cmd::check::contract::{
-        Arming, End::*, EventCounts, Model, Opcode, Posted, Profile, Region, Request, Retries,
-        Rule, Setup, Step, Violation,
+        Arming, DeviceProfile, End::*, EventCounts, Model, Opcode, PairSetup, Posted, Region,
+        Retries, Rule, Step, Violation, WrSpec,
     },
     drivers::{Driver, Symptom, DRIVERS},
     ib::types::{Properties, QpState, QpType, Quirk, Quirks, Status},
@@ -28,32 +28,32 @@ const SIW: u32 = 18;
 const ERDMA: u32 = 19;
 const MANA: u32 = 20;
 
-const STRICT: Setup = Setup {
+const STRICT: PairSetup = PairSetup {
     strict: true,
     ..PLAIN
 };
-const PLAIN: Setup = Setup {
+const PLAIN: PairSetup = PairSetup {
     qp_type: QpType::Rc,
     unconnected: false,
     srq: false,
     signal_all: false,
-    stranger: false,
-    shut: false,
+    other_pd: false,
+    no_remote_access: false,
     retries: Retries::Many,
     misuse: false,
     any_opcode: false,
     strict: false,
 };
 
-fn model(id: u32, profile: Profile, setup: Setup) -> Model {
+fn model(id: u32, profile: DeviceProfile, setup: PairSetup) -> Model {
     let mut model = Model::new().unwrap();
     let driver = Driver::with_id(id).properties;
-    model.begin(Profile { driver, ..profile }, setup);
+    model.begin(DeviceProfile { driver, ..profile }, setup);
     model
 }
 
 /// Returns the known fault that a finding for `violation` names on driver `id`.
-fn known_fault(id: u32, violation: Violation, setup: Setup, steps: &[Step]) -> Option<String> {
+fn known_fault(id: u32, violation: Violation, setup: PairSetup, steps: &[Step]) -> Option<String> {
     let mut finding = Finding::new(violation.kind(), violation).unwrap();
     let shows = |symptom| violation.shows(symptom, setup, steps.iter().copied());
     let named = Driver::with_id(id).name_known_fault(&mut finding, shows);
@@ -73,18 +73,18 @@ fn is_known(id: u32, symptom: Symptom, violation: Violation, steps: &[Step]) {
     assert_eq!(known_fault(MTHCA, violation, PLAIN, steps), None);
 }
 
-fn refusal(mut model: Model, request: Request) -> Option<Violation> {
+fn refusal(mut model: Model, request: WrSpec) -> Option<Violation> {
     let refused = Posted::Refused(EINVAL, Some(0));
-    model.posted(A, &[request], refused).err()
+    model.on_post(A, &[request], refused).err()
 }
 
 fn register(model: &mut Model) {
     for &region in Region::ALL {
-        let request = Request {
+        let request = WrSpec {
             region,
-            ..Request::new(Opcode::Register, 0)
+            ..WrSpec::new(Opcode::Register, 0)
         };
-        model.posted(A, &[request], Posted::All).unwrap();
+        model.on_post(A, &[request], Posted::All).unwrap();
     }
 }
 
@@ -139,23 +139,26 @@ fn only_rxe_is_excused_for_a_reset_with_sends_outstanding() {
         (MLX5, PLAIN, false),
     ] {
         let mut model = model(id, ROCE, setup);
-        let reset = Step::Move(A, QpState::Reset);
+        let reset = Step::Modify(A, QpState::Reset);
         assert_eq!(model.quirk_for(reset), None);
 
-        let send = Request::new(Opcode::Send, 64);
-        model.posted(A, &[send], Posted::All).unwrap();
+        let send = WrSpec::new(Opcode::Send, 64);
+        model.on_post(A, &[send], Posted::All).unwrap();
         let quirk = is_excused.then_some(Quirk::ResetBreaksSendQueue);
         assert_eq!(model.quirk_for(reset), quirk);
-        model.moved(A, QpState::Reset, Ok(())).unwrap();
-        model.moved(B, QpState::Reset, Ok(())).unwrap();
-        assert_eq!(model.admits(&Step::Move(A, QpState::Init)), !is_excused);
+        model.on_modify(A, QpState::Reset, Ok(())).unwrap();
+        model.on_modify(B, QpState::Reset, Ok(())).unwrap();
+        assert_eq!(
+            model.can_predict(&Step::Modify(A, QpState::Init)),
+            !is_excused
+        );
     }
 }
 
 #[test]
 fn erdma_may_refuse_a_read_of_no_sge_except_in_strict() {
-    let empty = Request::new(Opcode::Read, 0);
-    let full = Request::new(Opcode::Read, 64);
+    let empty = WrSpec::new(Opcode::Read, 0);
+    let full = WrSpec::new(Opcode::Read, 64);
     let step = Step::Post(A, empty);
     let quirk = model(ERDMA, ROCE, PLAIN).quirk_for(step);
     assert_eq!(quirk, Some(Quirk::ReadNeedsSge));
@@ -170,9 +173,9 @@ fn erdma_may_refuse_a_read_of_no_sge_except_in_strict() {
 
 #[test]
 fn leaving_out_empty_sges_on_siw_is_reported() {
-    let request = Request {
+    let request = WrSpec {
         sges: 3,
-        ..Request::new(Opcode::Send, 2)
+        ..WrSpec::new(Opcode::Send, 2)
     };
     let step = Step::Deliver(request);
     for (id, profile, setup, is_left_out) in [
@@ -185,13 +188,13 @@ fn leaving_out_empty_sges_on_siw_is_reported() {
             model.quirk_for(step),
             is_left_out.then_some(Quirk::EmptySgeOopses)
         );
-        assert_eq!(model.admits(&step), !is_left_out);
+        assert_eq!(model.can_predict(&step), !is_left_out);
     }
 }
 
 #[test]
 fn leaving_out_the_atomics_of_mlx5_is_reported() {
-    let atomic = Step::Deliver(Request::new(Opcode::FetchAdd, 8));
+    let atomic = Step::Deliver(WrSpec::new(Opcode::FetchAdd, 8));
     assert_eq!(model(MTHCA, ADAPTER, PLAIN).quirk_for(atomic), None);
     let quirk = model(MLX5, ADAPTER, PLAIN).quirk_for(atomic).unwrap();
 
@@ -205,12 +208,12 @@ fn leaving_out_the_atomics_of_mlx5_is_reported() {
 
 #[test]
 fn a_write_that_passes_its_fence_is_known_on_cxgb4() {
-    let read = Step::Post(A, Request::new(Opcode::Read, 64));
+    let read = Step::Post(A, WrSpec::new(Opcode::Read, 64));
     let write = |fence| {
-        let request = Request::new(Opcode::Write, 64);
-        Step::Post(A, Request { fence, ..request })
+        let request = WrSpec::new(Opcode::Write, 64);
+        Step::Post(A, WrSpec { fence, ..request })
     };
-    let violation = Rule::Memory(0, 64).into();
+    let violation = Rule::WrongMemory(0, 64).into();
     is_known(
         CXGB4,
         Symptom::WriteIgnoresFence,
@@ -226,8 +229,8 @@ fn a_write_that_passes_its_fence_is_known_on_cxgb4() {
 
 #[test]
 fn the_faults_around_a_reset_are_known() {
-    let reset = [Step::Move(A, QpState::Reset)];
-    let refused = |model: &mut Model, to| model.moved(A, to, Err(EINVAL)).unwrap_err();
+    let reset = [Step::Modify(A, QpState::Reset)];
+    let refused = |model: &mut Model, to| model.on_modify(A, to, Err(EINVAL)).unwrap_err();
 
     let mut model = model(QEDR, ADAPTER, PLAIN);
     let violation = refused(&mut model, QpState::Reset);
@@ -235,13 +238,13 @@ fn the_faults_around_a_reset_are_known() {
     let violation = refused(&mut model, QpState::Error);
     assert_eq!(known_fault(QEDR, violation, PLAIN, &reset), None);
 
-    model.moved(A, QpState::Reset, Ok(())).unwrap();
+    model.on_modify(A, QpState::Reset, Ok(())).unwrap();
     let violation = refused(&mut model, QpState::Init);
     is_known(IRDMA, Symptom::InitRefusedAfterReset, violation, &reset);
     assert_eq!(known_fault(IRDMA, violation, PLAIN, &[]), None);
 
-    let send = Request::new(Opcode::Send, 64);
-    for rule in [Rule::Lost, Rule::Twice(Status::SUCCESS)] {
+    let send = WrSpec::new(Opcode::Send, 64);
+    for rule in [Rule::Lost, Rule::CompletedTwice(Status::SUCCESS)] {
         let violation = Violation::of(send, rule);
         is_known(
             BNXT_RE,
@@ -255,20 +258,22 @@ fn the_faults_around_a_reset_are_known() {
 
 #[test]
 fn a_missing_last_wqe_event_is_known_on_irdma_and_qedr() {
-    let mut model = model(IRDMA, ADAPTER, Setup { srq: true, ..PLAIN });
-    model.moved(B, QpState::Error, Ok(())).unwrap();
-    let violation = model.lacks_event(&EventCounts::default()).unwrap();
+    let mut model = model(IRDMA, ADAPTER, PairSetup { srq: true, ..PLAIN });
+    model.on_modify(B, QpState::Error, Ok(())).unwrap();
+    let violation = model.missing_event(&EventCounts::default()).unwrap();
     is_known(IRDMA, Symptom::NoLastWqeEvent, violation, &[]);
     is_known(QEDR, Symptom::NoLastWqeEvent, violation, &[]);
 }
 
 #[test]
 fn arming_for_all_in_place_of_solicited_is_known_on_irdma_and_mana() {
-    let heard = EventCounts {
+    let counts = EventCounts {
         completions: [0, 1],
         ..EventCounts::default()
     };
-    let violation = model(IRDMA, ADAPTER, PLAIN).heard(&heard).unwrap_err();
+    let violation = model(IRDMA, ADAPTER, PLAIN)
+        .check_events(&counts)
+        .unwrap_err();
     let arm = |solicited, report_missed| {
         let arming = Arming {
             solicited,
@@ -300,9 +305,9 @@ fn arming_for_all_in_place_of_solicited_is_known_on_irdma_and_mana() {
 
 #[test]
 fn the_requests_that_hns_and_mana_refuse_are_known() {
-    let send = |sges| Request {
+    let send = |sges| WrSpec {
         sges,
-        ..Request::new(Opcode::Send, 64)
+        ..WrSpec::new(Opcode::Send, 64)
     };
     let violation = |id, request| {
         let mut model = model(id, ROCE, PLAIN);
@@ -313,12 +318,12 @@ fn the_requests_that_hns_and_mana_refuse_are_known() {
         (
             HNS,
             Symptom::LocalInvRefused,
-            Request::new(Opcode::Invalidate, 0),
+            WrSpec::new(Opcode::Invalidate, 0),
         ),
         (
             MANA,
             Symptom::SendWithImmRefused,
-            Request::new(Opcode::SendImm, 64),
+            WrSpec::new(Opcode::SendImm, 64),
         ),
         (MANA, Symptom::WideSendRefused, send(3)),
     ] {

@@ -6,7 +6,7 @@ use crate::{
     cmd::{
         check::{
             cases::Case,
-            contract::scripts::{self, Dice},
+            contract::scripts::{self, RandomParams},
             keys::Check,
         },
         table::{Command, Work},
@@ -42,16 +42,15 @@ fn cases_are_chosen_by_name_and_by_group() {
 
 #[test]
 fn the_traffic_group_has_every_case_with_scripts() {
-    let (with, without) = (check("check only=traffic"), check("check skip=Traffic"));
+    let with = check("check only=traffic");
+    let without = check("check skip=Traffic");
     for &case in Case::ALL {
-        let (dice, mut has_scripts) = (
-            Dice {
-                seed: 0,
-                sequences: 1,
-            },
-            false,
-        );
-        scripts::each(case, dice, &mut |_, _| {
+        let random_params = RandomParams {
+            seed: 0,
+            sequences: 1,
+        };
+        let mut has_scripts = false;
+        scripts::each(case, random_params, &mut |_, _| {
             has_scripts = true;
             Ok(())
         })
@@ -69,7 +68,7 @@ fn the_traffic_group_has_every_case_with_scripts() {
 }
 
 #[test]
-fn a_case_that_upsets_a_healthy_kernel_must_be_named() {
+fn a_case_that_fails_on_a_healthy_kernel_must_be_named() {
     for text in ["check", "check only=all force=1", "check skip=cycle"] {
         assert!(check(text).withholds(Case::ZeroCq).is_some());
         assert!(check(text).withholds(Case::BadCq).is_none());
