@@ -1,0 +1,67 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Completion of rdmastress(8) for bash.
+#
+# The module is not asked for its commands and keys: the answer would replace its latest report.
+
+# _rdmastress_keys COMMAND
+_rdmastress_keys()
+{
+	local sizes='cqe send_wr recv_wr send_sge recv_sge inline'
+	local connection='addr tcp_port tos retry ack_timeout'
+	local client="force peer peer_port passes $connection"
+
+	case $1 in
+	cycle)		echo "obj count rounds order threads type state pages force $sizes $connection" ;;
+	check)		echo only skip trial steps sequences force addr tcp_port ;;
+	limits)		echo "obj count type rdma_ctxs pages force $sizes" ;;
+	pingpong)	echo "qps rounds size cqs mode split srq burst $client" ;;
+	bw)		echo "op size iters tx_depth rx_depth cqe bidir min_bw $client" ;;
+	serve)		echo addr tcp_port allow clients force ;;
+	overrun)	echo "side cqe rounds force $connection" ;;
+	watch)		;;
+	*)		return ;;
+	esac
+	echo dev port account timeout settle mem seed
+}
+
+_rdmastress()
+{
+	local commands='cycle check limits pingpong bw serve overrun watch devices help version stop show'
+	local options='--json --junit --baseline --debug-file --verbose --help --version'
+	local line=${COMP_LINE:0:COMP_POINT} words word command='' previous='' current devices
+
+	# Bash splits its own list of words at each "=".
+	read -ra words <<<"${line% *}"
+	current=${line##* }
+	for word in "${words[@]:1}"; do
+		case $previous/$word in
+		--junit/* | --baseline/* | --debug-file/* | */-*) ;;
+		*) command=${command:-$word} ;;
+		esac
+		previous=$word
+	done
+
+	devices=$(command ls /sys/class/infiniband 2>/dev/null)
+	case $command/$previous/$current in
+	*/--junit/* | */--baseline/* | */--debug-file/* | show/show/*)
+		compopt -o filenames 2>/dev/null
+		mapfile -t COMPREPLY < <(compgen -f -- "$current") ;;
+	*/--dev/* | */dev=*)
+		# With -W, a device's name would be expanded as if it had been typed.
+		COMPREPLY=()
+		while read -r word; do
+			[[ $word != "${current#dev=}"* ]] || COMPREPLY+=("$(printf %q "$word")")
+		done <<<"${devices:+$devices$'\n'}all" ;;
+	*/*/-*)
+		mapfile -t COMPREPLY < <(compgen -W "$options" -- "$current") ;;
+	/* | help/help/*)
+		mapfile -t COMPREPLY < <(compgen -W "$commands" -- "$current") ;;
+	*)
+		compopt -o nospace 2>/dev/null
+		mapfile -t COMPREPLY < <(compgen -S = -W "$(_rdmastress_keys "$command")" -- "$current") ;;
+	esac
+}
+
+complete -F _rdmastress rdmastress

@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `/dev/rdmastress`: loading the module, and one write with its report.
+
+use crate::{
+    progress,
+    report::{Report, Verdict},
+};
+use anyhow::{anyhow, bail, Context, Result};
+use signal_hook::{
+    consts::{SIGHUP, SIGINT, SIGTERM},
+    flag,
+};
+use std::{
+    fs::{self, File},
+    io::{ErrorKind, Write},
+    os::unix::fs::{FileExt, FileTypeExt},
+    path::Path,
+    process::{Command, Stdio},
+    sync::{
+        atomic::{AtomicBool, Ordering},
+        Arc,
+    },
+    thread,
+    time::Duration,
+};
+
+const NODE: &str = "/dev/rdmastress";
+const NEEDS_ROOT: &str = "This needs root, with CAP_SYS_ADMIN: run it with sudo.";
+
+/// The open device. What is written through it is reported through it, whoever else has it open.
+pub struct Device(File);
+
+impl Device {
+    /// Opens the device, after loading the module if need be.
+    pub fn open() -> Result<Self> {
+        match fs::metadata(NODE) {
+            Ok(node) if !node.file_type().is_char_device() => bail!(
+                "{NODE} is no device\n\
+                 A shell makes a plain file there when it writes without the module.\n\
+                 Remove it, and the module if that is loaded: rm {NODE}; rmmod rdmastress"
+            ),
+            _ if !Path::new("/sys/class/misc/rdmastress").exists() => load_module()?,
+            _ => (),
+        }
+        let file = File::options().read(true).write(true).open(NODE);
+        file.map(Self).map_err(|error| {
+            let advice = match error.kind() {
+                ErrorKind::PermissionDenied => NEEDS_ROOT,
+                ErrorKind::NotFound => {
+                    "The module is loaded; a container has to be given the node."
+                }
+                _ => "dmesg may have the reason.",
+            };
+            anyhow!("cannot open {NODE}: {error}\n{advice}")
+        })
+    }
+
+    /// Has the module run `line`, and returns its report.
+    pub fn run(&self, line: &str) -> Result<Report> {
+        // The module ends a run when its writer gets one of these. A handler lets the program
+        // live to print the partial report.
+        let is_writing_over = Arc::new(AtomicBool::new(false));
+        for signal in [SIGHUP, SIGINT, SIGTERM] {
+            flag::register_conditional_default(signal, Arc::clone(&is_writing_over))?;
+        }
+        // There must be just one write: `write_all` would send the line again after `EINTR`.
+        let write = || (&self.0).write(format!("{line}\n").as_bytes());
+        let written = progress::show_during(line, || self.read().ok(), write);
+        is_writing_over.store(true, Ordering::Relaxed);
+
+        let report = self.await_report();
+        // The report has the reason for an error, unless the module had no means to record one.
+        let is_explained = |report: &Report| report.final_verdict() != Verdict::Pass;
+        match written {
+            Err(error) if !report.as_ref().is_ok_and(is_explained) => {
+                Err(error).context("the module did not run the command")
+            }
+            _ => report,
+        }
+    }
+
+    /// Reads the result. An interrupted write can return while its run is still cleaning up.
+    fn await_report(&self) -> Result<Report> {
+        let mut report = self.read()?;
+        if report.is_progress() {
+            crate::complain("the run is still destroying its objects; Ctrl-C ends the wait");
+        }
+        while report.is_progress() {
+            thread::sleep(Duration::from_millis(250));
+            report = self.read()?;
+        }
+        Ok(report)
+    }
+
+    fn read(&self) -> Result<Report> {
+        let mut bytes = Vec::new();
+        let mut buffer = vec![0; 1 << 16];
+        // A read at offset 0 takes a new snapshot, and the others continue it.
+        loop {
+            let length = (self.0.read_at(&mut buffer, bytes.len() as u64))
+                .with_context(|| format!("cannot read {NODE}"))?;
+            if length == 0 {
+                break;
+            }
+            bytes.extend(buffer.iter().take(length));
+        }
+        let value = serde_json::from_slice(&bytes).context("the module's report is not JSON")?;
+        Report::from_value(value).context("cannot use the module's report")
+    }
+}
+
+fn load_module() -> Result<()> {
+    // An ordinary user's PATH may lack it, and the answer would then be the wrong one.
+    let modprobe = Some("/sbin/modprobe").filter(|path| Path::new(path).exists());
+    let output = Command::new(modprobe.unwrap_or("modprobe"))
+        .arg("rdmastress")
+        .env("LC_ALL", "C")
+        .stdin(Stdio::null())
+        .output()
+        .context("the module is not loaded, and modprobe cannot be run")?;
+    if output.status.success() {
+        return Ok(());
+    }
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    let advice = if complaint.contains("not found") {
+        "Install it for this kernel, with 'make && sudo make install' or rdmastress-dkms."
+    } else if complaint.contains("Operation not permitted") {
+        NEEDS_ROOT
+    } else if complaint.contains("Key was rejected") {
+        "Under Secure Boot it has to be signed; see Documentation/installing.rst."
+    } else {
+        "dmesg may have the reason."
+    };
+    bail!("cannot load the module\n{}\n{advice}", complaint.trim_end())
+}
+
+/// Says what to do about the errors in a report that the module has just made.
+pub fn advice(report: &Report) -> Option<String> {
+    let mut errnos = report.errors.iter().map(|error| error.errno.as_deref());
+    let is_busy = errnos.any(|errno| errno == Some("EBUSY"));
+    is_busy.then(|| format!("'cat {NODE}' shows the active run, and 'rdmastress stop' ends it."))
+}

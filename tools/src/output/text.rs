@@ -1,0 +1,249 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The report for a person: findings first, then whatever else needs attention, and totals last.
+
+use super::{
+    facts, finding,
+    page::{Layout, Page},
+};
+use crate::{
+    baseline::Comparison,
+    report::{Finding, Report, Run, Verdict},
+};
+use console::Style;
+use serde_json::Value;
+
+/// The commands whose answer is their verdict. That of any other is in its facts.
+const VERDICT_COMMANDS: [&str; 2] = ["check", "cycle"];
+/// The facts that say how a run was carried out, and not what it found.
+const BOOKKEEPING: [&str; 6] = [
+    "budget_sample",
+    "device",
+    "ledgers",
+    "memory_budget",
+    "repeated_refusals",
+    "rounds",
+];
+/// A list of runs names this many, except with `--verbose`.
+const MAX_NAMES: usize = 12;
+
+/// Returns the report, with the program's own `advice`.
+pub fn text(report: &Report, advice: &[String], layout: Layout) -> String {
+    let mut page = Page::new(layout);
+    if is_answer(report) {
+        report.runs.iter().for_each(|run| answer(&mut page, run));
+        return page.into_text();
+    }
+
+    findings(&mut page, report);
+    page.gap();
+    problems(&mut page, report);
+    for run in &report.runs {
+        details(&mut page, run);
+    }
+    page.gap();
+    if let Some(comparison) = &report.baseline {
+        compared(&mut page, report, comparison);
+        page.gap();
+    }
+    skips(&mut page, report);
+    notes(&mut page, report);
+    advice.iter().for_each(|line| page.line(0, line));
+    page.gap();
+    totals(&mut page, report);
+    page.into_text()
+}
+
+/// Tells whether the report only answers commands that test nothing, such as `help`.
+fn is_answer(report: &Report) -> bool {
+    let tests_nothing = |run: &Run| run.verdict == Verdict::Pass && !run.name.contains(" on ");
+    report.final_verdict() == Verdict::Pass
+        && report.baseline.is_none()
+        && report.runs.iter().all(tests_nothing)
+}
+
+fn answer(page: &mut Page, run: &Run) {
+    for (key, value) in &run.facts {
+        match (key.as_str(), value) {
+            ("help", Value::Array(lines)) => {
+                (lines.iter()).for_each(|line| page.line(0, &facts::inline(line)));
+            }
+            _ => facts::fact(page, 0, key, value),
+        }
+    }
+    run.notes.iter().for_each(|note| page.line(0, note));
+}
+
+fn style(verdict: Verdict) -> Style {
+    let bold = Style::new().bold();
+    match verdict {
+        Verdict::Pass => bold.green(),
+        Verdict::Fail | Verdict::Error => bold.red(),
+        Verdict::Inconclusive | Verdict::Skip => bold.yellow(),
+    }
+}
+
+fn findings(page: &mut Page, report: &Report) {
+    let mut findings: Vec<_> = report.new_findings().collect();
+    // What an unmodified driver does too is least likely to be the reader's own doing.
+    findings.sort_by_key(|finding| finding.fact("known_fault").is_some());
+    let label = report
+        .baseline
+        .as_ref()
+        .map_or("FINDING", |_| "NEW FINDING");
+    for finding in findings {
+        let heading = format!("{label} ({}) in {}", finding.kind, finding.title());
+        page.gap();
+        page.styled(0, &heading, &style(Verdict::Fail));
+        finding::body(page, finding);
+    }
+}
+
+/// Adds the errors, and the runs that did not come to an end.
+fn problems(page: &mut Page, report: &Report) {
+    let doubt = |run: &Run| match run.verdict {
+        Verdict::Pass | Verdict::Skip => None,
+        Verdict::Fail if report.findings_of(run).next().is_some() => run.why_incomplete(),
+        _ => Some(run.reason.clone().unwrap_or("no reason is given".into())),
+    };
+    for (reason, runs) in grouped(report.runs.iter().map(|run| (doubt(run), run))) {
+        let heading = format!("INCONCLUSIVE: {}", names(page, &runs));
+        page.styled(0, &heading, &style(Verdict::Inconclusive));
+        page.line(1, &reason);
+    }
+    for error in &report.errors {
+        let heading = format!("ERROR ({})", error.title());
+        page.styled(0, &heading, &style(Verdict::Error));
+        page.line(1, error.text());
+    }
+}
+
+fn details(page: &mut Page, run: &Run) {
+    let is_verbose = page.layout.is_verbose;
+    let is_result =
+        |key: &str| !VERDICT_COMMANDS.contains(&run.command_name()) && !BOOKKEEPING.contains(&key);
+    let facts = run.facts.iter();
+    let shown: Vec<_> = facts
+        .filter(|(key, _)| is_verbose || is_result(key))
+        .collect();
+    if shown.is_empty() && !is_verbose {
+        return;
+    }
+    page.gap();
+    let heading = format!("{}: {}", run.verdict, run.title());
+    page.styled(0, &heading, &style(run.verdict));
+    for (key, value) in shown {
+        facts::fact(page, 1, key, value);
+    }
+}
+
+fn compared(page: &mut Page, report: &Report, comparison: &Comparison) {
+    let known = report.findings.iter().filter(|finding| finding.is_known());
+    briefly(page, "Known from the baseline:", known.collect());
+    briefly(page, "Fixed:", comparison.fixed.iter().collect());
+    let unchecked = comparison.unchecked.iter().collect();
+    briefly(page, "In the baseline, and not ruled out:", unchecked);
+    if !comparison.newly_skipped.is_empty() {
+        let runs = comparison.newly_skipped.join(", ");
+        let text = format!("Run in the baseline, but skipped now: {runs}");
+        page.styled(0, &text, &style(Verdict::Skip));
+    }
+}
+
+fn briefly(page: &mut Page, heading: &str, findings: Vec<&Finding>) {
+    if !findings.is_empty() {
+        page.styled(0, heading, &Style::new().bold());
+    }
+    for finding in findings {
+        let name = finding.fact("known_fault").and_then(Value::as_str);
+        let name = name.filter(|_| !page.layout.is_verbose);
+        let text = format!("{}: {}", finding.title(), name.unwrap_or(&finding.summary));
+        page.clipped(1, &text);
+    }
+}
+
+fn skips(page: &mut Page, report: &Report) {
+    let skipped = (report.runs.iter()).filter(|run| run.verdict == Verdict::Skip);
+    let groups = grouped(skipped.clone().map(|run| (run.reason.clone(), run)));
+    if groups.len() <= 3 || page.layout.is_verbose {
+        for (reason, runs) in groups {
+            page.line(0, &format!("Skipped {}: {reason}", names(page, &runs)));
+        }
+    } else {
+        let runs = names(page, &skipped.collect::<Vec<_>>());
+        page.line(0, &format!("Skipped {runs}; --verbose says why"));
+    }
+}
+
+fn notes(page: &mut Page, report: &Report) {
+    // The cases of a check have many notes between them.
+    let is_minor = |run: &Run| run.command_name() == "check" && run.verdict <= Verdict::Pass;
+    let is_verbose = page.layout.is_verbose;
+    let runs = (report.runs.iter()).filter(|run| is_verbose || !is_minor(run));
+    let notes = runs.flat_map(|run| run.notes.iter().map(move |note| (Some(note.clone()), run)));
+    for (note, runs) in grouped(notes) {
+        if report.runs.len() == 1 {
+            page.line(0, &format!("Note: {note}"));
+        } else {
+            page.line(0, &format!("Note on {}: {note}", names(page, &runs)));
+        }
+    }
+}
+
+fn totals(page: &mut Page, report: &Report) {
+    use Verdict::{Fail, Inconclusive, Pass, Skip};
+
+    let passed = (report.runs.iter()).filter(|run| run.verdict == Pass);
+    let passed: Vec<_> = passed.filter(|run| run.command_name() == "cycle").collect();
+    if !passed.is_empty() {
+        page.line(0, &format!("Passed {}", names(page, &passed)));
+    }
+    let counts = [Pass, Fail, Inconclusive, Skip];
+    let counts = counts.map(|verdict| format!("{verdict}={}", report.count(verdict)));
+    page.line(0, &format!("totals: {}", counts.join(" ")));
+    if let Some(comparison) = &report.baseline {
+        let Comparison { new, known, .. } = comparison;
+        let fixed = comparison.fixed.len();
+        let text = format!("findings: new={new} known={known} fixed={fixed}");
+        page.line(0, &text);
+    }
+    let verdict = report.final_verdict();
+    page.styled(0, &format!("verdict: {verdict}"), &style(verdict));
+}
+
+/// Collects the runs that have the same text, in order.
+fn grouped<'a>(
+    texts: impl Iterator<Item = (Option<String>, &'a Run)>,
+) -> Vec<(String, Vec<&'a Run>)> {
+    let mut groups: Vec<(String, Vec<&Run>)> = Vec::new();
+    for (text, run) in texts.filter_map(|(text, run)| Some((text?, run))) {
+        match groups.iter_mut().find(|(known, _)| *known == text) {
+            Some((_, runs)) => runs.push(run),
+            None => groups.push((text, vec![run])),
+        }
+    }
+    groups
+}
+
+/// Lists `runs`, as in `check flags, flush on siw0` if they differ only in the middle.
+fn names(page: &Page, runs: &[&Run]) -> String {
+    let shown = runs.get(..MAX_NAMES).filter(|_| !page.layout.is_verbose);
+    let titles: Vec<_> = shown
+        .unwrap_or(runs)
+        .iter()
+        .map(|run| run.title())
+        .collect();
+    let more = match runs.len() - titles.len() {
+        0 => String::new(),
+        count => format!(" and {count} more"),
+    };
+    let shortened = || {
+        let (command, rest) = titles.first()?.split_once(' ')?;
+        let (_, device) = rest.split_once(" on ")?;
+        let (prefix, suffix) = (format!("{command} "), format!(" on {device}"));
+        let cases = (titles.iter()).map(|title| title.strip_prefix(&prefix)?.strip_suffix(&suffix));
+        let cases = cases.collect::<Option<Vec<_>>>()?.join(", ");
+        Some(format!("{prefix}{cases}{suffix}"))
+    };
+    shortened().unwrap_or_else(|| titles.join(", ")) + &more
+}
