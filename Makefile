@@ -3,13 +3,25 @@
 # Entry points for people. Kbuild describes the module itself.
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
+PREFIX ?= /usr/local
+DESTDIR ?= $(INSTALL_MOD_PATH)
+
+.PHONY: all
+all: modules
+	@scripts/cargo-build --optional
 
 .PHONY: modules
 modules:
 	+@scripts/kbuild "$(KDIR)"
 
+.PHONY: program
+program:
+	@scripts/cargo-build
+
 # Building as root would leave files that the user cannot replace.
 rdmastress.ko: Kbuild $(shell find src -type f)
+build/rdmastress: $(wildcard tools/Cargo.*) $(shell find tools/src -type f 2>/dev/null)
+rdmastress.ko build/rdmastress:
 	@echo "$@ is missing or out of date; run make first" >&2; exit 1
 
 .NOTPARALLEL:
@@ -19,8 +31,21 @@ release = $(or $(firstword $(shell /sbin/modinfo -F vermagic rdmastress.ko 2>/de
 installed = "$(INSTALL_MOD_PATH)/lib/modules/$(release)/updates/rdmastress.ko"
 depmod = /sbin/depmod -b "$(INSTALL_MOD_PATH)/" $(release)
 
+installed_program = "$(DESTDIR)$(PREFIX)/bin/rdmastress"
+installed_page = "$(DESTDIR)$(PREFIX)/share/man/man8/rdmastress.8"
+installed_completion = "$(DESTDIR)$(PREFIX)/share/bash-completion/completions/rdmastress"
+
 .PHONY: install
-install: rdmastress.ko
+install: install-module $(if $(wildcard build/rdmastress),install-program)
+
+.PHONY: install-program
+install-program: build/rdmastress
+	install -D $< $(installed_program)
+	install -D -m 644 tools/rdmastress.8 $(installed_page)
+	install -D -m 644 tools/rdmastress.bash $(installed_completion)
+
+.PHONY: install-module
+install-module: rdmastress.ko
 ifneq ($(origin KDIR),file)
 	@grep -qF '"$(release)"' $(KDIR)/include/generated/utsrelease.h || \
 		{ echo "$< was built for $(release), not for $(KDIR); run make first" >&2; exit 1; }
@@ -30,7 +55,7 @@ endif
 
 .PHONY: uninstall
 uninstall:
-	rm -f $(installed)
+	rm -f $(installed) $(installed_program) $(installed_page) $(installed_completion)
 	$(depmod)
 
 .PHONY: deb
@@ -39,7 +64,7 @@ deb:
 
 .PHONY: demo
 demo:
-	@scripts/vm -- 'echo 1 >/dev/rdmastress; status=$$?; cat /dev/rdmastress; exit $$status'
+	@scripts/vm --no-program -- 'echo 1 >/dev/rdmastress; status=$$?; cat /dev/rdmastress; exit $$status'
 
 .PHONY: test
 test:
@@ -79,9 +104,11 @@ clean:
 
 .PHONY: help
 help:
-	@echo 'make            build rdmastress.ko for the running kernel, or for KDIR='
-	@echo 'make install    install it, for modprobe; make uninstall removes it'
-	@echo 'make deb        build a Debian package that DKMS builds for each kernel'
+	@echo 'make            build the module and, if Cargo can, the program'
+	@echo 'make modules    build rdmastress.ko for the running kernel, or for KDIR='
+	@echo 'make program    build the rdmastress program, as build/rdmastress'
+	@echo 'make install    install what was built; make uninstall removes it'
+	@echo 'make deb        build Debian packages of the module, for DKMS, and the program'
 	@echo 'make demo       boot a guest, run "echo 1 >/dev/rdmastress", print the report'
 	@echo 'make test       run the host tests, and each detector in a guest'
 	@echo 'make test-full  also the repetitions, every planted bug, and Linux 7.2;'
