@@ -175,6 +175,7 @@ pub(crate) struct Restrack {
 
 impl Restrack {
     /// Finds the lists of `device`, whose removal the value holds off.
+    #[inline(never)]
     pub(crate) fn open(device: &Device, layouts: &Layouts) -> Result<Self, DetailedError> {
         let types = layouts.of("ib_core")?;
         let root = types.structure("rdma_restrack_root", "rdma_restrack_root")?;

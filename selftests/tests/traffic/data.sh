@@ -69,6 +69,18 @@ every_operation_passes()
 	stress pass 'bw op=read size=5M iters=1 account=none'
 }
 
+# An MR of siw has room for 1 MiB in pages of the size that it advertises.
+quirk_is_listed_only_where_it_applies()
+{
+	local expected=null
+
+	[[ ${RDMASTRESS_HCA-} != siw ]] || expected='["unadvertised-page-sizes"]'
+	stress pass 'bw op=write size=2M iters=1 account=none'
+	holds --argjson expected "$expected" '.runs[0].quirks? == $expected'
+	stress pass 'bw op=write size=100 iters=1 account=none'
+	holds '.runs[0] | has("quirks") | not'
+}
+
 minimum_fails_the_run()
 {
 	stress EUCLEAN 'bw size=2 iters=100 min_bw=100000 account=none'
@@ -163,7 +175,8 @@ ipv6_and_a_second_device()
 case $qps in
 '')	run_tests pingpong_passes_under_the_ledgers every_layout_passes bw_passes_under_the_ledgers \
 		every_operation_passes minimum_fails_the_run excess_is_refused small_cq_needs_consent \
-		idle_server_passes_at_its_timeout stop_ends_the_traffic ;;
+		idle_server_passes_at_its_timeout stop_ends_the_traffic \
+		quirk_is_listed_only_where_it_applies ;;
 more)	run_tests ipv6_and_a_second_device dead_peer_is_not_blamed_on_the_driver \
 		silent_peer_is_not_blamed_on_the_driver ;;
 sample)	run_tests sample_passes ;;

@@ -73,6 +73,7 @@ fn arguments<const N: usize>(
 
 impl QueueLayout {
     /// Resolves the description that the driver of `device` has.
+    #[inline(never)]
     pub(super) fn of(device: &Device, layouts: &Layouts) -> Result<Self, DetailedError> {
         let internals = Internals::of(device);
         let Some(queues) = &internals.queues else {

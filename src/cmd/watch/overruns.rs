@@ -48,7 +48,7 @@ pub(super) struct OverrunSlot {
     key: AtomicU64,
     pub(super) count: AtomicU64,
     /// Complete once `first` is set.
-    pub(super) qps: [SetOnce<WatchedQp>; MAX_QPS],
+    pub(super) qps: KVec<SetOnce<WatchedQp>>,
     first: SetOnce<OverrunRecord>,
 }
 
@@ -65,7 +65,13 @@ impl Overruns {
     pub(super) fn new(restrack: Arc<Restrack>, layout: Arc<QueueLayout>) -> Result<Arc<Self>> {
         let mut slots = KVVec::with_capacity(MAX_CQS, GFP_KERNEL)?;
         for _ in 0..MAX_CQS {
-            slots.push(OverrunSlot::default(), GFP_KERNEL)?;
+            // An array of these would make the slot too large for the stack.
+            let mut slot = OverrunSlot::default();
+            slot.qps.reserve(MAX_QPS, GFP_KERNEL)?;
+            for _ in 0..MAX_QPS {
+                slot.qps.push(SetOnce::new(), GFP_KERNEL)?;
+            }
+            slots.push(slot, GFP_KERNEL)?;
         }
         let overruns = Self {
             create_stacks: CreateStacks::new(restrack.clone())?,
