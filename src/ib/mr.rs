@@ -130,7 +130,8 @@ impl<'a> MappedMr<'a> {
         let bytes = u32::try_from(buffer.bytes()).map_err(|_| EMSGSIZE)?;
         let is_advertised = |size: u32| attrs.page_size_cap & u64::from(size) != 0;
         let quirks = pd.device.properties().quirks;
-        let page_bytes = (PAGE_SIZE.ilog2()..=buffer.chunk_bytes().ilog2())
+        // Both are powers of two. `ilog2` has a panic that objtool does not know of.
+        let page_bytes = (PAGE_SIZE.trailing_zeros()..=buffer.chunk_bytes().trailing_zeros())
             .map(|shift| 1u32 << shift)
             .filter(|&size| is_advertised(size) || quirks.has(Quirk::UnadvertisedPageSizes))
             .find(|size| bytes / size <= attrs.max_fast_reg_page_list_len)

@@ -11,7 +11,7 @@ use super::{
         bw::BwState,
         params::{Bw, Op, TestParams},
         wire::Message,
-        BadCompletion, CompletionFault, IdleTimer, MIN_STALL_TICKS, TICKS_PER_SECOND,
+        IdleTimer, MIN_STALL_TICKS, TICKS_PER_SECOND,
     },
     object_list::ObjectList,
     pass::Pass,
@@ -25,11 +25,11 @@ use crate::{
         Access, Buffer, Cq, MappedMr, MrKeys, Qp, QpSpec, Span, Transport, WcBatch, WorkRequest,
         WrChain,
     },
-    report::{Finding, Kind},
     sys,
     util::text::{size, text, Text},
 };
 use core::ops::Range;
+use explain::{keep_cause, registration_error};
 use kernel::prelude::*;
 
 /// Sends and receives the messages of one pass.
@@ -45,7 +45,7 @@ struct BwRunner<'a> {
     local_mr: Option<MrKeys<'a>>,
     /// The key of the peer's MR.
     rkey: u32,
-    /// Whether a sender must be advertised_receives of on_failure receive, because the transport has no RNR retry.
+    /// Whether a sender must be told of each receive, because the transport has no RNR retry.
     uses_credits: bool,
     /// How many receives the peer knows of.
     advertised_receives: u64,
@@ -75,7 +75,7 @@ fn access(pass: &Pass<'_>, params: &Bw) -> Option<Access> {
     (access.remote_read || access.remote_write).then_some(access)
 }
 
-/// Posts a receive into the whole buffer for on_failure of `ids`.
+/// Posts a receive into the whole buffer for each of `ids`.
 fn post_receives(qp: &Qp<'_>, chain: &mut WrChain, params: &Bw, ids: Range<u64>) -> Result {
     let span = Span {
         offset: 0,
@@ -109,7 +109,12 @@ pub(super) fn run(pass: &Pass<'_>, params: &Bw, stats: &mut Stats) -> Result<(),
         register(pass, qp, &cq, registration).map_err(|error| pass.abort(error))?;
     }
     let local_mr = mr.as_deref().map(MappedMr::keys);
-    let rkey = exchange_rkeys(pass, local_mr).map_err(|error| pass.abort(error))?;
+    pass.channel
+        .send_ready(local_mr.map_or(0, |keys| keys.rkey));
+    let rkey = pass
+        .channel
+        .wait_until_ready()
+        .map_err(|error| pass.abort(error))?;
 
     let connected = sys::now();
     stats.connect_nanos += connected - start;
@@ -186,14 +191,6 @@ fn connect<'a>(
     Ok(connections)
 }
 
-/// Tells the peer that this side is ready, and returns the peer's key once that is ready too.
-#[inline(never)]
-fn exchange_rkeys(pass: &Pass<'_>, local_mr: Option<MrKeys<'_>>) -> Result<u32, PassError> {
-    let rkey = local_mr.map_or(0, |keys| keys.rkey);
-    pass.channel.send(&Message::Ready(rkey));
-    pass.channel.wait_until_ready()
-}
-
 /// Registers the MR of the QP's buffer.
 #[inline(never)]
 fn register(
@@ -209,7 +206,6 @@ fn register(
     };
     qp.post(&request)
         .map_err(PassError::failed_to("post a registration"))?;
-    let side = pass.role;
     let mut batch = WcBatch::new()?;
     let mut ticks = 0;
     while ticks < MIN_STALL_TICKS {
@@ -217,30 +213,10 @@ fn register(
         match cq.poll(&mut batch)?.next() {
             None => sys::nap(200),
             Some(completion) if completion.status == Status::SUCCESS => return Ok(()),
-            Some(completion) => {
-                let failure = BadCompletion {
-                    fault: CompletionFault::Failed,
-                    completion,
-                    posted: 1,
-                    completed: 0,
-                };
-                let finding = failure.finding(side, Some(qp.number()), "registering its MR")?;
-                return Err(if failure.is_flush() {
-                    PassError::secondary(finding)
-                } else {
-                    PassError::fault(finding, None)
-                });
-            }
+            Some(failed) => return Err(registration_error(pass.role, qp.number(), Some(&failed))?),
         }
     }
-    let summary = text!(
-        "the registration of an MR never completed on QP {} of the {side}",
-        qp.number()
-    )?;
-    Err(PassError::fault(
-        Finding::new(Kind::LostCompletion, summary)?,
-        None,
-    ))
+    Err(registration_error(pass.role, qp.number(), None)?)
 }
 
 impl BwRunner<'_> {
@@ -337,21 +313,20 @@ impl BwRunner<'_> {
     /// Empties the CQ, and returns how many completions it held. No more can come than were posted.
     fn poll(&mut self, batch: &mut WcBatch) -> Result<usize, PassError> {
         let size_stats = self.stats.sizes.get_mut(self.index).ok_or(ERANGE)?;
+        let mut failure = None;
         let drained = self.cq.drain(batch, usize::MAX, |completions| {
             let now = sys::now();
-            let mut failure = None::<BadCompletion>;
             for completion in completions {
                 match self.state.complete(completion, now) {
-                    Ok(latency) => latency
-                        .into_iter()
-                        .for_each(|nanos| size_stats.latency.add(nanos)),
-                    Err(next) => failure = Some(failure.map_or(next, |first| first.or_cause(next))),
+                    Ok(Some(nanos)) => size_stats.latency.add(nanos),
+                    Ok(None) => (),
+                    Err(next) => keep_cause(&mut failure, next),
                 }
             }
-            failure.map_or(Ok(()), Err)
+            failure.as_ref().map_or(Ok(()), |_| Err(()))
         });
         let drained = drained.map_err(PassError::failed_to("poll the CQ"))?;
-        drained.or_else(|failure| Err(self.explain(Some(failure))?.unwrap_or(PassError::Stopped)))
+        drained.or_else(|()| Err(self.explain(&mut failure)?.unwrap_or(PassError::Stopped)))
     }
 
     /// Says how far the pass is, for a finding.
@@ -373,7 +348,7 @@ impl BwRunner<'_> {
             ));
         }
         if self.cq.overruns() > 0 {
-            return self.explain(None)?.map_or(Ok(()), Err);
+            return self.explain(&mut None)?.map_or(Ok(()), Err);
         }
         let waiting = sends.outstanding() > 0 || self.state.is_expecting();
         self.idle_ticks = if waiting { self.idle_ticks + 1 } else { 0 };

@@ -357,6 +357,12 @@ impl<'a> ControlChannel<'a> {
         })
     }
 
+    /// Tells the peer that this side is set up, and the key of its buffer.
+    #[inline(never)]
+    pub(super) fn send_ready(&self, rkey: u32) {
+        self.send(&Message::Ready(rkey));
+    }
+
     /// Waits for the peer's [`Message::Ready`], and returns the key in it.
     #[inline(never)]
     pub(super) fn wait_until_ready(&self) -> Result<u32, PassError> {

@@ -11,12 +11,12 @@ use super::{
     error::PassError,
     model::{
         params::TestParams,
-        wire::{Message, TestResult},
+        wire::{Frame, Message, TestRequest, TestResult},
         Role,
     },
     object_list::throttle,
     pingpong,
-    request_filter::BoxedRequest,
+    request_filter::{BoxedRequest, RequestFilter},
     side::{accept, ConnectMode, PostReceives, SideConfig},
     stats::Stats,
 };
@@ -108,12 +108,9 @@ fn open_channel<'a>(
     let id = if let PassStart::Accept(request) = start {
         accept(request, &spec, post_receives).map_err(PassError::failed_to("accept the client"))?
     } else {
-        let message = match start {
-            PassStart::ConnectExtra => Message::ExtraPass(side.test),
-            _ => Message::Start(side.test),
-        };
+        let request = encode_start(&side.test, matches!(start, PassStart::ConnectExtra));
         let check_stop = || Ok(worker.check_stop()?);
-        side.connect(worker, &spec, &message, post_receives, &check_stop)?
+        side.connect(worker, &spec, &request, post_receives, &check_stop)?
     };
     Ok(ControlChannel::new(id, resources, worker)?)
 }
@@ -135,7 +132,6 @@ impl<'a> Pass<'a> {
     }
 
     /// Makes the data connection of `index`.
-    #[inline(never)]
     pub(super) fn connect<'b>(
         &self,
         index: u32,
@@ -145,18 +141,44 @@ impl<'a> Pass<'a> {
     where
         'a: 'b,
     {
-        let token = self.side.test.token;
-        let message = Message::Connect { token, index };
-        let ConnectMode::Passive(filter) = self.side.mode else {
-            throttle(self.port);
-            let check_stop = || self.channel.poll_and_check().map(drop);
-            return (self.side).connect(self.worker, spec, &message, post_receives, &check_stop);
+        match self.side.mode {
+            ConnectMode::Active(_) => self.connect_active(index, spec, post_receives),
+            ConnectMode::Passive(filter) => {
+                let request = self.wait_for_request(filter, index)?;
+                accept(request, spec, post_receives).map_err(|error| accept_error(index, error))
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn connect_active<'b>(
+        &self,
+        index: u32,
+        spec: &QpSpec<'b>,
+        post_receives: PostReceives<'b, '_>,
+    ) -> Result<CmId<'b>, PassError>
+    where
+        'a: 'b,
+    {
+        throttle(self.port);
+        let request = encode_connect(self.side.test.token, index);
+        let check_stop = || self.channel.poll_and_check().map(drop);
+        self.side
+            .connect(self.worker, spec, &request, post_receives, &check_stop)
+    }
+
+    #[inline(never)]
+    fn wait_for_request(
+        &self,
+        filter: &RequestFilter<'a>,
+        wanted: u32,
+    ) -> Result<BoxedRequest<'a>, PassError> {
+        let is_wanted = &mut |message: &Message| match *message {
+            Message::Connect { token, index } => token == self.side.test.token && index == wanted,
+            _ => false,
         };
-        let next = || filter.next_if(REQUEST_POLL_MS, &mut |received| *received == message);
-        let request = self.channel.wait_for("connect", next)?;
-        accept(request, spec, post_receives).map_err(|error| {
-            PassError::failed_to(format_args!("accept connection {}", index + 1))(error)
-        })
+        self.channel
+            .wait_for("connect", || filter.next_if(REQUEST_POLL_MS, is_wanted))
     }
 
     /// Called once all connections are made. Nobody reads the listener for the rest of the pass, so
@@ -272,6 +294,27 @@ impl<'a> Pass<'a> {
             (error, _) => Err(error),
         }
     }
+}
+
+#[inline(never)]
+fn accept_error(index: u32, error: Error) -> PassError {
+    PassError::failed_to(format_args!("accept connection {}", index + 1))(error)
+}
+
+// A `Message` is large. These keep it out of the stack frames from which rdma_cm is called.
+
+#[inline(never)]
+fn encode_start(test: &TestRequest, is_extra: bool) -> Frame {
+    if is_extra {
+        Message::ExtraPass(*test).encode()
+    } else {
+        Message::Start(*test).encode()
+    }
+}
+
+#[inline(never)]
+fn encode_connect(token: u64, index: u32) -> Frame {
+    Message::Connect { token, index }.encode()
 }
 
 #[inline(never)]

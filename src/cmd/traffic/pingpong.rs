@@ -12,8 +12,7 @@ use super::{
         params::{Mode, Pingpong, TestParams},
         payload::Payload,
         pingpong::{PingpongState, Transfer},
-        wire::Message,
-        BadCompletion, CompletionFault, Role,
+        CompletionFault, Role,
     },
     object_list::ObjectList,
     pass::Pass,
@@ -21,11 +20,10 @@ use super::{
 };
 use crate::{
     ib::{
-        cm::CmId,
-        types::{Completion, Opcode},
-        Buffer, Completions, Cq, QpSpec, Span, Srq, WcBatch, WorkRequest,
+        cm::CmId, types::Opcode, Buffer, Completions, Cq, QpSpec, Span, Srq, WcBatch, WorkRequest,
     },
     sys,
+    util::text::display,
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -47,6 +45,14 @@ enum CqAction {
     Sleep(u64),
 }
 
+/// What all the QPs of a side use.
+#[derive(Clone, Copy)]
+struct SharedObjects<'a> {
+    buffer: &'a Buffer<'a>,
+    cqs: &'a [Cq<'a>],
+    srq: Option<&'a Srq<'a>>,
+}
+
 /// Exchanges the messages of one pass.
 struct PingpongRunner<'a> {
     pass: &'a Pass<'a>,
@@ -59,7 +65,7 @@ struct PingpongRunner<'a> {
     cq_actions: KVVec<CqAction>,
     /// How often CQs have been armed.
     arms: u64,
-    /// When on_failure QP last sent.
+    /// When each QP last sent.
     send_times: KVVec<u64>,
     /// A copy of the message that is being written or checked.
     message: KVVec<u8>,
@@ -92,19 +98,38 @@ pub(super) fn run(pass: &Pass<'_>, params: &Pingpong, stats: &mut Stats) -> Resu
     let qps = ObjectList::new(pass.worker, params.qps, Some(pass.port));
     let mut qps = qps.map_err(|error| pass.abort(error))?;
 
-    let state = connect(pass, params, &buffer, &cqs, srq.as_ref(), &mut qps);
-    let state = state.map_err(|error| pass.abort(error))?;
-    let connected = sys::now();
-    stats.connect_nanos += connected - start;
+    let shared = SharedObjects {
+        buffer: &buffer,
+        cqs: &cqs,
+        srq: srq.as_deref(),
+    };
+    let state = connect_all(pass, params, &shared, &mut qps).map_err(|error| pass.abort(error))?;
+    stats.connect_nanos += sys::now() - start;
+    exchange(pass, params, &shared, &qps, state, &wakeup, stats)
+}
+
+/// Exchanges the messages, and then the results.
+#[inline(never)]
+fn exchange(
+    pass: &Pass<'_>,
+    params: &Pingpong,
+    shared: &SharedObjects<'_>,
+    qps: &[CmId<'_>],
+    state: KBox<PingpongState>,
+    wakeup: &sys::Completion,
+    stats: &mut Stats,
+) -> Result<(), PassError> {
+    let start = sys::now();
+    let SharedObjects { buffer, cqs, srq } = *shared;
     let out_of_memory = |error| pass.abort(error);
     let mut runner = PingpongRunner {
         pass,
         params,
         state,
-        buffer: &buffer,
-        cqs: &cqs,
-        srq: srq.as_ref(),
-        qps: &qps,
+        buffer,
+        cqs,
+        srq,
+        qps,
         cq_actions: KVVec::from_elem(CqAction::Poll, cqs.len(), GFP_KERNEL)
             .map_err(out_of_memory)?,
         arms: 0,
@@ -112,8 +137,8 @@ pub(super) fn run(pass: &Pass<'_>, params: &Pingpong, stats: &mut Stats) -> Resu
         message: KVVec::from_elem(0, params.size as usize, GFP_KERNEL).map_err(out_of_memory)?,
         stats,
     };
-    let result = runner.run(&wakeup);
-    runner.stats.work_nanos += sys::now() - connected;
+    let result = runner.run(wakeup);
+    runner.stats.work_nanos += sys::now() - start;
     runner.stats.completions += runner.state.completions();
     runner.stats.events += cqs.iter().map(events).sum::<u64>();
     if result.is_ok() {
@@ -134,12 +159,12 @@ fn create_srq<'a>(
     pass: &Pass<'a>,
     params: &Pingpong,
     buffer: &'a Buffer<'a>,
-) -> Result<Option<Srq<'a>>> {
+) -> Result<Option<KBox<Srq<'a>>>> {
     if !params.srq {
         return Ok(None);
     }
     let (srq, _) = Srq::with_buffer(pass.pd, params.qps, 1, buffer)?;
-    Ok(Some(srq))
+    Ok(Some(KBox::new(srq, GFP_KERNEL)?))
 }
 
 #[inline(never)]
@@ -157,53 +182,73 @@ fn create_cqs<'a>(
     Ok(cqs)
 }
 
-/// Connects the QPs, on_failure with a receive posted.
+/// Connects the QPs, each with a receive posted.
 #[inline(never)]
-fn connect<'a>(
+fn connect_all<'a>(
     pass: &Pass<'a>,
     params: &Pingpong,
-    buffer: &'a Buffer<'a>,
-    cqs: &'a [Cq<'a>],
-    srq: Option<&'a Srq<'a>>,
+    shared: &SharedObjects<'a>,
     qps: &mut ObjectList<'_, CmId<'a>>,
 ) -> Result<KBox<PingpongState>, PassError> {
     let channel = pass.channel;
-    let queues = TestParams::Pingpong(*params).attrs(1).queues;
     let mut state = new_state(pass, params)?;
     match pass.role {
         // A local run does not depend on the control channel, which a faulty driver can stall too.
         _ if pass.side.is_local => (),
-        Role::Server => channel.send(&Message::Ready(0)),
+        Role::Server => channel.send_ready(0),
         Role::Client => channel.wait_until_ready().map(drop)?,
     }
     let mut announced = channel.now();
     for qp in 0..params.qps {
         channel.poll_and_check()?;
         if channel.now() - announced >= sys::SECOND {
-            pass.announce(format_args!("{qp}/{} connections", params.qps));
+            pass.announce(display(|f| write!(f, "{qp}/{} connections", params.qps)));
             announced = channel.now();
         }
-        let [cq, recv_cq] = params.cqs_of(qp).map(|index| cqs.get(index));
-        let plain = QpSpec::new(pass.port, pass.pd, cq.ok_or(ERANGE)?, queues);
-        let spec = QpSpec {
-            recv_cq,
-            srq,
-            buffer: Some(buffer),
-            ..plain
-        };
-        let id = state.next_receive(qp).ok_or(ERANGE)?;
+        let receive_id = state.next_receive(qp).ok_or(ERANGE)?;
         let span = receive_span(params, qp);
-        let receive = WorkRequest::new(Opcode::Receive, id, &span);
-        srq.iter().try_for_each(|srq| srq.post(&receive))?;
-        let connection = pass.connect(qp, &spec, &mut |id| match srq {
+        if let Some(srq) = shared.srq {
+            post_srq_receive(srq, receive_id, &span)?;
+        }
+        let spec = qp_spec(pass, params, shared, qp)?;
+        let connection = pass.connect(qp, &spec, &mut |id| match shared.srq {
             Some(_) => Ok(()),
-            None => id.qp()?.post(&receive),
+            None => post_receive(id, receive_id, &span),
         })?;
         state.add_qp(connection.qp()?.address())?;
         qps.push(connection)?;
     }
     pass.close_listener();
     Ok(state)
+}
+
+#[inline(never)]
+fn qp_spec<'a>(
+    pass: &Pass<'a>,
+    params: &Pingpong,
+    shared: &SharedObjects<'a>,
+    qp: u32,
+) -> Result<QpSpec<'a>> {
+    let queues = TestParams::Pingpong(*params).attrs(1).queues;
+    let [cq, recv_cq] = params.cqs_of(qp).map(|index| shared.cqs.get(index));
+    Ok(QpSpec {
+        recv_cq,
+        srq: shared.srq,
+        buffer: Some(shared.buffer),
+        ..QpSpec::new(pass.port, pass.pd, cq.ok_or(ERANGE)?, queues)
+    })
+}
+
+#[inline(never)]
+fn post_receive(connection: &CmId<'_>, id: u64, span: &Span) -> Result {
+    connection
+        .qp()?
+        .post(&WorkRequest::new(Opcode::Receive, id, span))
+}
+
+#[inline(never)]
+fn post_srq_receive(srq: &Srq<'_>, id: u64, span: &Span) -> Result {
+    srq.post(&WorkRequest::new(Opcode::Receive, id, span))
 }
 
 impl PingpongRunner<'_> {
@@ -260,6 +305,7 @@ impl PingpongRunner<'_> {
     }
 
     /// Posts some of the sends that are due, and tells whether there were any.
+    #[inline(never)]
     fn post(&mut self) -> Result<bool, PassError> {
         for count in 0..MAX_POSTS_PER_POLL {
             let Some(transfer) = self.state.next_send() else {
@@ -284,7 +330,7 @@ impl PingpongRunner<'_> {
         Ok(true)
     }
 
-    /// Polls on_failure CQ that is due once, and tells whether there were completions.
+    /// Polls each CQ that is due once, and tells whether there were completions.
     fn poll_cqs(&mut self, batch: &mut WcBatch) -> Result<bool, PassError> {
         let mut is_busy = false;
         for (index, cq) in self.cqs.iter().enumerate() {
@@ -304,53 +350,37 @@ impl PingpongRunner<'_> {
     }
 
     /// Handles a batch of completions.
+    #[inline(never)]
     fn complete(&mut self, mut polled: Completions<'_>) -> Result<(), PassError> {
         while let Some(completion) = polled.next() {
-            let failure = match self.state.complete(completion) {
-                Ok(Some(transfer)) => self.receive(transfer, completion)?,
+            let fault = match self.state.count(completion) {
+                Ok(Some(transfer)) => self.receive(transfer)?,
                 Ok(None) => None,
-                Err(failure) => Some(failure),
+                Err(fault) => Some(fault),
             };
-            if let Some(failure) = failure {
-                // If this is a flush, its cause may be later in the batch.
-                let rest = polled.filter_map(|later| self.state.complete(later).err());
-                let failure = rest.fold(failure, BadCompletion::or_cause);
-                return Err(self.explain(failure)?);
+            if let Some(fault) = fault {
+                return Err(self.explain_batch(fault, &completion, polled)?);
             }
         }
         Ok(())
     }
 
     /// Checks a message, and posts the next receive in its place.
-    fn receive(
-        &mut self,
-        transfer: Transfer,
-        completion: Completion,
-    ) -> Result<Option<BadCompletion>, PassError> {
+    fn receive(&mut self, transfer: Transfer) -> Result<Option<CompletionFault>, PassError> {
         let index = transfer.qp as usize;
         let span = receive_span(self.params, transfer.slot);
         if let (Role::Client, Some(&sent)) = (self.pass.role, self.send_times.get(index)) {
             self.stats.round_trips.add(sys::now().saturating_sub(sent));
         }
         self.buffer.read(span.offset, &mut self.message)?;
-        if let Err(corruption) = self
-            .payload(transfer.qp, transfer.round, self.pass.role.peer())
-            .check(&self.message)
-        {
-            return Ok(Some(
-                self.state
-                    .failure(CompletionFault::Corrupt(corruption), completion),
-            ));
+        let payload = self.payload(transfer.qp, transfer.round, self.pass.role.peer());
+        if let Err(corruption) = payload.check(&self.message) {
+            return Ok(Some(CompletionFault::Corrupt(corruption)));
         }
         let posted = match (self.state.next_receive(transfer.slot), self.srq) {
             (None, _) => Ok(()),
-            (Some(id), Some(srq)) => srq.post(&WorkRequest::new(Opcode::Receive, id, &span)),
-            (Some(id), None) => self
-                .qps
-                .get(index)
-                .ok_or(ERANGE)?
-                .qp()?
-                .post(&WorkRequest::new(Opcode::Receive, id, &span)),
+            (Some(id), Some(srq)) => post_srq_receive(srq, id, &span),
+            (Some(id), None) => post_receive(self.qps.get(index).ok_or(ERANGE)?, id, &span),
         };
         posted
             .map(|()| None)

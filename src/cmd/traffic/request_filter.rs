@@ -2,7 +2,7 @@
 
 //! Rejects and counts the connection requests that are malformed or not allowed.
 
-use super::model::wire::{Message, Reason};
+use super::model::wire::{Frame, Message, Reason, TestRequest};
 use crate::{
     ib::{
         cm::{ConnectRequest, Endpoint, Listener},
@@ -35,6 +35,9 @@ pub(super) enum RejectReason {
 /// A connection request. It is boxed, since it is passed down through the frames of a pass.
 pub(super) type BoxedRequest<'a> = KBox<ConnectRequest<'a>>;
 
+/// Examines the message of a request, and returns the reply if the request is to be rejected.
+type CheckMessage<'a> = dyn FnMut(&ConnectRequest<'_>, &Message) -> Option<Frame> + 'a;
+
 /// A listener that passes on only well-formed requests from clients that may connect.
 pub(super) struct RequestFilter<'a> {
     pub(super) listener: Listener<'a>,
@@ -64,70 +67,107 @@ impl<'a> RequestFilter<'a> {
     }
 
     /// Rejects `request` for good, and sends `detail` to the client.
-    #[inline(never)]
     pub(super) fn refuse(
         &self,
         request: BoxedRequest<'_>,
         reason: RejectReason,
         detail: &dyn fmt::Display,
     ) {
+        let reply = self.refusal(&request, reason, detail);
+        reject(request, &reply);
+    }
+
+    /// Counts and logs the refusal of `request`, and returns the reply to it.
+    #[inline(never)]
+    fn refusal(
+        &self,
+        request: &ConnectRequest<'_>,
+        reason: RejectReason,
+        detail: &dyn fmt::Display,
+    ) -> Frame {
         if self.rejected[reason as usize].fetch_add(1, Relaxed) < MAX_LOGGED {
             log!(pr_info, "refused {}: {detail}", request.from);
         }
-        reject(request, &Message::Refused(Reason::of(detail)));
+        Message::Refused(Reason::of(detail)).encode()
     }
 
-    /// Waits up to `millis` for a request, and returns it with its message.
+    /// Waits up to `millis` for a request, and returns it unless [`Self::screen`] rejects it.
     #[inline(never)]
-    pub(super) fn next(&self, millis: u32) -> Option<(BoxedRequest<'a>, Message)> {
-        let request = KBox::new(self.listener.next(millis)?, GFP_KERNEL).ok()?;
-        let from = request.from;
-        let message = Message::decode(&request.data);
-        let token = match message {
-            Ok(Message::Start(test)) => Some(test.token),
-            Ok(Message::Connect { token, .. }) => Some(token),
-            _ => None,
+    fn next_checked(&self, millis: u32, check: &mut CheckMessage<'_>) -> Option<BoxedRequest<'a>> {
+        let request = self.next_boxed(millis)?;
+        let Some(reply) = self.screen(&request, check) else {
+            return Some(request);
         };
+        reject(request, &reply);
+        None
+    }
+
+    #[inline(never)]
+    fn next_boxed(&self, millis: u32) -> Option<BoxedRequest<'a>> {
+        KBox::new(self.listener.next(millis)?, GFP_KERNEL).ok()
+    }
+
+    /// Returns the reply to reject `request` with, unless it is allowed and `check` passes it.
+    #[inline(never)]
+    fn screen(&self, request: &ConnectRequest<'_>, check: &mut CheckMessage<'_>) -> Option<Frame> {
+        let refuse =
+            |reason, detail: &dyn fmt::Display| Some(self.refusal(request, reason, detail));
+        let from = request.from;
         if self.allow.is_some_and(|allow| !allow.contains(from)) {
-            self.refuse(
-                request,
+            return refuse(
                 RejectReason::NotAllowed,
                 &format_args!("{from} is not in allow="),
             );
-            return None;
         }
+        let message = Message::decode(&request.data);
+        let token = match &message {
+            Ok(Message::Start(test)) => Some(test.token),
+            Ok(Message::Connect { token, .. }) => Some(*token),
+            _ => None,
+        };
         if self.local_token.is_some() && self.local_token != token {
-            let detail = "this port belongs to a local run";
-            self.refuse(request, RejectReason::NotAllowed, &detail);
-            return None;
+            return refuse(
+                RejectReason::NotAllowed,
+                &"this port belongs to a local run",
+            );
         }
-        match message {
-            Ok(message) => Some((request, message)),
-            Err(error) => {
-                self.refuse(request, RejectReason::Malformed, &error);
-                None
-            }
+        match &message {
+            Ok(message) => check(request, message),
+            Err(error) => refuse(RejectReason::Malformed, error),
         }
     }
 
-    /// Like [`Self::next`], during a run: returns a request only if its message `is_wanted`.
+    /// Waits up to `millis` for a request to start a run, and returns it with what it asks for.
+    #[inline(never)]
+    pub(super) fn next_run(&self, millis: u32) -> Option<(BoxedRequest<'a>, TestRequest)> {
+        let mut asked = None;
+        let request = self.next_checked(millis, &mut |request, message| {
+            if let Message::Start(test) = message {
+                asked = Some(*test);
+                return None;
+            }
+            Some(self.refusal(
+                request,
+                RejectReason::Malformed,
+                &"no such run is in progress",
+            ))
+        });
+        request.zip(asked)
+    }
+
+    /// Waits up to `millis` for a request during a run, and returns it if its message `is_wanted`.
     ///
     /// Another client that wants to start is told to try again, and any other request is refused.
-    #[inline(never)]
     pub(super) fn next_if(
         &self,
         millis: u32,
         is_wanted: &mut dyn FnMut(&Message) -> bool,
     ) -> Option<BoxedRequest<'a>> {
-        let (request, message) = self.next(millis)?;
-        if is_wanted(&message) {
-            return Some(request);
-        }
-        match message {
-            Message::Start(_) | Message::ExtraPass(_) => reject(request, &Message::Busy),
-            _ => self.refuse(request, RejectReason::Malformed, &"the message is not due"),
-        }
-        None
+        self.next_checked(millis, &mut |request, message| match message {
+            _ if is_wanted(message) => None,
+            Message::Start(_) | Message::ExtraPass(_) => Some(Message::Busy.encode()),
+            _ => Some(self.refusal(request, RejectReason::Malformed, &"the message is not due")),
+        })
     }
 
     /// Returns how many requests were refused for each reason.
@@ -141,8 +181,8 @@ impl<'a> RequestFilter<'a> {
     }
 }
 
-/// Rejects `request`, with `message` as the private data.
+/// Rejects `request`, with `reply` as the private data.
 #[inline(never)]
-pub(super) fn reject(request: BoxedRequest<'_>, message: &Message) {
-    KBox::into_inner(request).reject(message.encode().bytes());
+pub(super) fn reject(request: BoxedRequest<'_>, reply: &Frame) {
+    KBox::into_inner(request).reject(reply.bytes());
 }

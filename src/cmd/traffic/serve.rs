@@ -9,9 +9,8 @@ use super::{
     error::PassError,
     for_throughput,
     keys::Serve,
-    model::{params::TestParams, wire::Message, Role},
+    model::{params::TestParams, Role},
     request_filter::{RejectReason, RequestFilter},
-    side::{ConnectMode, SideConfig},
 };
 use crate::{
     cmd::{
@@ -140,31 +139,14 @@ impl Server {
         filter.listener.open();
         loop {
             worker.check_stop()?;
-            let Some((request, message)) = filter.next(REQUEST_POLL_MS) else {
-                continue;
-            };
-            let Message::Start(test) = message else {
-                filter.refuse(
-                    request,
-                    RejectReason::Malformed,
-                    &"no such run is in progress",
-                );
+            let Some((request, test)) = filter.next_run(REQUEST_POLL_MS) else {
                 continue;
             };
             if let Err(error) = self.admit(worker, &test.params) {
                 filter.refuse(request, RejectReason::Excessive, &error);
                 continue;
             }
-            let side = SideConfig {
-                endpoint: *filter.listener.endpoint(),
-                mode: ConnectMode::Passive(filter),
-                conn_params: *filter.listener.conn_params(),
-                test,
-                burst: u32::MAX,
-                is_local: false,
-                is_loopback: false,
-            };
-            return ClientSession::new(worker, filter, &side, request);
+            return ClientSession::new(worker, filter, &test, request);
         }
     }
 

@@ -4,7 +4,7 @@
 
 use super::{
     error::PassError,
-    model::wire::{DecodeError, Message, TestRequest},
+    model::wire::{DecodeError, Frame, Message, TestRequest},
     request_filter::{BoxedRequest, RequestFilter},
 };
 use crate::{
@@ -54,13 +54,13 @@ pub(super) struct SideConfig<'a> {
 }
 
 impl<'a> SideConfig<'a> {
-    /// Connects to the server with `message`, and tries again for as long as it is busy.
+    /// Connects to the server with the private data `request`, and tries again for as long as it is busy.
     #[inline(never)]
     pub(super) fn connect<'b>(
         &self,
         worker: &Worker<'_>,
         spec: &QpSpec<'b>,
-        message: &Message,
+        request: &Frame,
         post_receives: PostReceives<'b, '_>,
         check_stop: &dyn Fn() -> Result<(), PassError>,
     ) -> Result<CmId<'b>, PassError>
@@ -70,7 +70,6 @@ impl<'a> SideConfig<'a> {
         let ConnectMode::Active(to) = self.mode else {
             return Err(EINVAL.into());
         };
-        let frame = message.encode();
         let cancel = || check_stop().map_err(|_| EINTR);
         let mut bare_rejects = 0;
         loop {
@@ -79,7 +78,7 @@ impl<'a> SideConfig<'a> {
                 to,
                 &self.conn_params,
                 spec,
-                frame.bytes(),
+                request.bytes(),
                 &cancel,
             ) {
                 Ok(ConnectReply::Accepted(id)) => {
@@ -87,7 +86,7 @@ impl<'a> SideConfig<'a> {
                     return Ok(id);
                 }
                 Ok(ConnectReply::Rejected(data)) => {
-                    check_retry(worker, to, message, &data, &mut bare_rejects)?
+                    check_retry(worker, to, request, &data, &mut bare_rejects)?
                 }
                 Err(error) => {
                     // If the attempt was cancelled, this gives the reason.
@@ -135,10 +134,11 @@ pub(super) fn accept<'a>(
 fn check_retry(
     worker: &Worker<'_>,
     to: SocketAddr,
-    request: &Message,
+    request: &Frame,
     data: &[u8],
     bare_rejects: &mut u32,
 ) -> Result<(), PassError> {
+    let is_extra_pass = || matches!(Message::decode(request.bytes()), Ok(Message::ExtraPass(_)));
     match Message::decode(data) {
         Ok(Message::Busy) => {
             *bare_rejects = 0;
@@ -156,9 +156,7 @@ fn check_retry(
             to.ip(),
             to.port()
         ))),
-        Ok(Message::Result(result)) if matches!(request, Message::ExtraPass(_)) => {
-            Err(PassError::peer_result(result))
-        }
+        Ok(Message::Result(result)) if is_extra_pass() => Err(PassError::peer_result(result)),
         Ok(Message::Refused(reason)) => Err(PassError::inconclusive(format_args!(
             "the server refused: {reason}"
         ))),

@@ -31,7 +31,8 @@ const TCP_CONNECT_MS: u32 = 8000;
 pub(crate) struct CmId<'a> {
     pub(super) raw: Handle<c::rdma_cm_id>,
     pub(super) events: Arc<CmEvents>,
-    qp: Option<Qp<'a>>,
+    /// This is boxed, since an identifier is returned through several frames while it connects.
+    qp: Option<KBox<Qp<'a>>>,
     port: Port<'a>,
 }
 
@@ -84,6 +85,7 @@ impl<'a> CmId<'a> {
     }
 
     /// Returns an identifier with a QP and a route from `endpoint` to `to`, ready to connect.
+    #[inline(never)]
     pub(super) fn client(
         endpoint: &Endpoint<'a>,
         to: SocketAddr,
@@ -97,25 +99,32 @@ impl<'a> CmId<'a> {
         unsafe { c::rdma_set_service_type(id.raw.as_ptr(), conn_params.tos.into()) };
         id.set_timeouts(conn_params)?;
 
+        id.resolve(endpoint, to, check_stop)?;
+        id.create_qp(spec)?;
+        Ok(id)
+    }
+
+    /// Resolves the address and then the route from `endpoint` to `to`.
+    #[inline(never)]
+    fn resolve(
+        &self,
+        endpoint: &Endpoint<'a>,
+        to: SocketAddr,
+        check_stop: &dyn Fn() -> Result,
+    ) -> Result {
+        let id = self.raw.as_ptr();
         let mut source = endpoint.socket_address(endpoint.ip(), 0);
         let mut destination = endpoint.socket_address(to.ip(), to.port());
         // SAFETY: The identifier is valid by the invariant, and rdma_cm copies the addresses.
         to_result(unsafe {
-            c::rdma_resolve_addr(
-                id.raw.as_ptr(),
-                source.as_ptr(),
-                destination.as_ptr(),
-                RESOLVE_MS,
-            )
+            c::rdma_resolve_addr(id, source.as_ptr(), destination.as_ptr(), RESOLVE_MS)
         })?;
-        id.events
+        self.events
             .wait_for(c::RDMA_CM_EVENT_ADDR_RESOLVED, check_stop)?;
         // SAFETY: The identifier is valid by the invariant.
-        to_result(unsafe { c::rdma_resolve_route(id.raw.as_ptr(), RESOLVE_MS) })?;
-        id.events
-            .wait_for(c::RDMA_CM_EVENT_ROUTE_RESOLVED, check_stop)?;
-        id.create_qp(spec)?;
-        Ok(id)
+        to_result(unsafe { c::rdma_resolve_route(id, RESOLVE_MS) })?;
+        self.events
+            .wait_for(c::RDMA_CM_EVENT_ROUTE_RESOLVED, check_stop)
     }
 
     /// Fails unless rdma_cm chose our port. Another device can share its address.
@@ -141,11 +150,14 @@ impl<'a> CmId<'a> {
     }
 
     /// Creates the QP, which rdma_cm then takes through its states.
+    #[inline(never)]
     pub(super) fn create_qp(&mut self, spec: &QpSpec<'a>) -> Result {
         self.check_port()?;
         if self.qp.is_some() {
             return Err(EBUSY);
         }
+        // Nothing may fail once the QP exists, since it cannot be destroyed before the identifier.
+        let slot = KBox::new_uninit(GFP_KERNEL)?;
         let id = self.raw.as_ptr();
         let create = |init: &mut c::ib_qp_init_attr| {
             // SAFETY: The identifier and the PD are valid by their invariants, and `create_with`
@@ -158,13 +170,13 @@ impl<'a> CmId<'a> {
         // destroyed, which `drop` does before the fields are dropped.
         let (qp, _) = spec.classify(unsafe { Qp::create_with(spec, create) })?;
         // INVARIANT: It is the QP of the identifier.
-        self.qp = Some(qp);
+        self.qp = Some(slot.write(qp));
         Ok(())
     }
 
     /// Returns the QP. Fails with `EINVAL` if there is none.
     pub(crate) fn qp(&self) -> Result<&Qp<'a>> {
-        self.qp.as_ref().ok_or(EINVAL)
+        self.qp.as_deref().ok_or(EINVAL)
     }
 
     /// Returns the number of the QP, or 0 if there is none.

@@ -6,9 +6,9 @@ use super::BwRunner;
 use crate::{
     cmd::traffic::{
         error::PassError,
-        model::{bw::QueueCounts, BadCompletion, CompletionFault, TICKS_PER_SECOND},
+        model::{bw::QueueCounts, BadCompletion, CompletionFault, Role, TICKS_PER_SECOND},
     },
-    ib::WcBatch,
+    ib::{types::Completion, WcBatch},
     report::{record, Finding, Fraction, Kind},
     sys,
     util::text::{text, Named, Text},
@@ -17,6 +17,40 @@ use kernel::prelude::*;
 
 /// How long a QP that has failed is given to flush.
 const FLUSH_MS: u32 = 300;
+
+/// Stores `next` in `first` if it is the first bad completion, or the cause of that.
+#[cold]
+pub(super) fn keep_cause(first: &mut Option<BadCompletion>, next: BadCompletion) {
+    *first = Some(first.map_or(next, |first| first.or_cause(next)));
+}
+
+/// Returns the error for the registration of an MR, which ended with `completion` or not at all.
+#[inline(never)]
+pub(super) fn registration_error(
+    side: Role,
+    qp: u32,
+    completion: Option<&Completion>,
+) -> Result<PassError> {
+    let Some(&completion) = completion else {
+        let summary = text!("the registration of an MR never completed on QP {qp} of the {side}")?;
+        return Ok(PassError::fault(
+            Finding::new(Kind::LostCompletion, summary)?,
+            None,
+        ));
+    };
+    let failure = BadCompletion {
+        fault: CompletionFault::Failed,
+        completion,
+        posted: 1,
+        completed: 0,
+    };
+    let finding = failure.finding(side, Some(qp), "registering its MR")?;
+    Ok(if failure.is_flush() {
+        PassError::secondary(finding)
+    } else {
+        PassError::fault(finding, None)
+    })
+}
 
 impl BwRunner<'_> {
     /// Returns the error for a stall.
@@ -50,19 +84,20 @@ impl BwRunner<'_> {
     /// Explains a post that failed, which is most often because the QP is in the error state.
     #[inline(never)]
     pub(super) fn explain_post_error(&mut self, error: Error) -> PassError {
-        let found = self.explain(None).ok().flatten();
+        let found = self.explain(&mut None).ok().flatten();
         found.unwrap_or_else(|| PassError::failed_to("post a request")(error))
     }
 
     /// Empties the CQ without posting anything, and calls `on_failure` with each bad completion.
-    fn drain(&mut self, mut on_failure: impl FnMut(BadCompletion)) -> Result {
+    #[inline(never)]
+    fn drain(&mut self, on_failure: &mut dyn FnMut(BadCompletion)) -> Result {
         let mut batch = WcBatch::new()?;
         self.cq
             .drain(&mut batch, self.cq.entries() as usize, |completions| {
                 self.pass.worker.beat();
                 let failures =
                     completions.filter_map(|completion| self.state.complete(completion, 0).err());
-                failures.for_each(&mut on_failure);
+                failures.for_each(&mut *on_failure);
                 Ok::<_, Error>(())
             })??;
         Ok(())
@@ -72,13 +107,13 @@ impl BwRunner<'_> {
     #[inline(never)]
     pub(super) fn check_extra_completions(&mut self) -> Result<(), PassError> {
         let mut extra = None;
-        self.drain(|failure| {
+        self.drain(&mut |failure| {
             if failure.fault != CompletionFault::Failed {
                 extra.get_or_insert(failure);
             }
         })?;
         match extra {
-            Some(_) => self.explain(extra)?.map_or(Ok(()), Err),
+            Some(_) => self.explain(&mut extra)?.map_or(Ok(()), Err),
             None => Ok(()),
         }
     }
@@ -88,15 +123,24 @@ impl BwRunner<'_> {
     #[inline(never)]
     pub(super) fn explain(
         &mut self,
-        mut failure: Option<BadCompletion>,
+        failure: &mut Option<BadCompletion>,
     ) -> Result<Option<PassError>> {
         let queues = [self.state.sends, self.state.receives];
         let unfinished = queues.map(|queue| queue.posted - queue.completed);
         sys::sleep(FLUSH_MS);
         // A CQ that has overrun may refuse to be polled.
-        let _ =
-            self.drain(|next| failure = Some(failure.map_or(next, |first| first.or_cause(next))));
+        let _ = self.drain(&mut |next| keep_cause(failure, next));
+        self.failure_error(failure.as_ref(), unfinished)
+    }
 
+    /// Returns the error for `failure` or an overrun. `unfinished` are the sends and the receives
+    /// that were outstanding when it was seen.
+    #[inline(never)]
+    fn failure_error(
+        &self,
+        failure: Option<&BadCompletion>,
+        unfinished: [u64; 2],
+    ) -> Result<Option<PassError>> {
         // An error that is not itself a flush came first, and flushed the other requests.
         let after_error = failure
             .is_some_and(|first| first.fault == CompletionFault::Failed && !first.is_flush());

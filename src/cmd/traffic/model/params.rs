@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the two sides of a run agree on, and the sizes that follow from params.
+//! What the two sides of a run agree on, and the sizes that follow from it.
 
 use super::Role;
 use crate::{
@@ -225,7 +225,7 @@ impl TestParams {
         }
     }
 
-    /// Returns how many connections a pass makes, with the one that controls params.
+    /// Returns how many connections a pass makes, with the one that controls it.
     pub(crate) fn connections(&self) -> u64 {
         match self {
             Self::Pingpong(params) => u64::from(params.qps) + 1,
@@ -290,7 +290,7 @@ impl TestParams {
     }
 }
 
-/// Writes the command so that parsing params gives the same parameters.
+/// Writes the command so that parsing it gives the same parameters.
 impl fmt::Display for TestParams {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {

@@ -241,7 +241,11 @@ impl PingpongState {
         }
     }
 
-    fn count(&mut self, completion: Completion) -> Result<Option<Transfer>, CompletionFault> {
+    /// Like [`Self::complete`], with only the fault as the error.
+    pub(crate) fn count(
+        &mut self,
+        completion: Completion,
+    ) -> Result<Option<Transfer>, CompletionFault> {
         if completion.status != Status::SUCCESS {
             return Err(CompletionFault::Failed);
         }

@@ -8,23 +8,25 @@ use crate::{
         error::PassError,
         model::{BadCompletion, CompletionFault},
     },
-    ib::{cm::CmId, WcBatch},
+    ib::{cm::CmId, types::Completion, Completions, WcBatch},
     report::{record, Finding, Kind},
     sys,
     util::text::{text, Named},
 };
+use core::fmt;
 use kernel::prelude::*;
 
 impl PingpongRunner<'_> {
     /// Empties the CQs without posting anything, and calls `on_failure` with each bad completion.
-    fn drain(&mut self, mut on_failure: impl FnMut(BadCompletion)) -> Result {
+    #[inline(never)]
+    fn drain(&mut self, on_failure: &mut dyn FnMut(BadCompletion)) -> Result {
         let mut batch = WcBatch::new()?;
         for cq in self.cqs {
             self.pass.worker.beat();
             cq.drain(&mut batch, cq.entries() as usize, |completions| {
                 let failures =
                     completions.filter_map(|completion| self.state.complete(completion).err());
-                failures.for_each(&mut on_failure);
+                failures.for_each(&mut *on_failure);
                 Ok::<_, Error>(())
             })??;
         }
@@ -35,23 +37,55 @@ impl PingpongRunner<'_> {
     #[inline(never)]
     pub(super) fn check_extra_completions(&mut self) -> Result<(), PassError> {
         let mut extra = None;
-        self.drain(|failure| {
+        self.drain(&mut |failure| {
             if failure.fault != CompletionFault::Failed {
                 extra.get_or_insert(failure);
             }
         })?;
-        extra.map_or(Ok(()), |failure| Err(self.explain(failure)?))
+        extra
+            .as_mut()
+            .map_or(Ok(()), |failure| Err(self.explain(failure)?))
+    }
+
+    /// Returns the error for a `completion` with `fault`, after which a batch has the `rest`.
+    #[inline(never)]
+    pub(super) fn explain_batch(
+        &mut self,
+        fault: CompletionFault,
+        completion: &Completion,
+        rest: Completions<'_>,
+    ) -> Result<PassError> {
+        let mut failure = self.state.failure(fault, *completion);
+        self.find_cause_in(rest, &mut failure);
+        self.explain(&mut failure)
+    }
+
+    /// If `failure` is a flush, replaces it with its cause, if that is among `completions`.
+    #[inline(never)]
+    fn find_cause_in(&mut self, completions: Completions<'_>, failure: &mut BadCompletion) {
+        for later in completions.filter_map(|completion| self.state.complete(completion).err()) {
+            *failure = failure.or_cause(later);
+        }
     }
 
     /// Returns the error for a bad completion.
     #[inline(never)]
-    pub(super) fn explain(&mut self, mut failure: BadCompletion) -> Result<PassError> {
+    fn explain(&mut self, failure: &mut BadCompletion) -> Result<PassError> {
         let progress = self.state.progress();
         // The error that caused a flush can be on another CQ, or arrive later.
         if failure.is_flush() {
             sys::sleep(LATE_EVENT_MS);
-            self.drain(|later| failure = failure.or_cause(later))?;
+            self.drain(&mut |later| *failure = failure.or_cause(later))?;
         }
+        self.failure_error(failure, &progress)
+    }
+
+    #[inline(never)]
+    fn failure_error(
+        &self,
+        failure: &BadCompletion,
+        progress: &dyn fmt::Display,
+    ) -> Result<PassError> {
         let qp = self.state.qp_of(failure.completion.qp);
         let qp = qp.and_then(|index| self.qps.get(index as usize));
         let when = text!("at {progress}")?;

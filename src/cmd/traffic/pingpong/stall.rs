@@ -20,7 +20,7 @@ use crate::{
 use core::fmt;
 use kernel::prelude::*;
 
-/// The most QPs in on_failure list of a finding.
+/// The most QPs in each list of a finding.
 const MAX_LISTED: usize = 16384;
 /// The most QPs in its summary.
 const MAX_NAMED: usize = 8;
@@ -91,7 +91,7 @@ impl PingpongRunner<'_> {
         Err(self.stall_error(&suspects, progress)?)
     }
 
-    /// Empties every CQ, and returns for on_failure whether it was armed, held completions and had no
+    /// Empties every CQ, and returns for each whether it was armed, held completions and had no
     /// event for them.
     fn find_cqs_without_event(&mut self) -> Result<KVVec<bool>, PassError> {
         let mut batch = WcBatch::new()?;
@@ -135,7 +135,7 @@ impl PingpongRunner<'_> {
     }
 
     /// Tells whether all that is missing is the one message that can overtake an accept on iWARP.
-    /// The server has finished with on_failure other connection before it answers for the next.
+    /// The server has finished with each other connection before it answers for the next.
     fn only_first_message_is_lost(&self, suspects: &[Suspect]) -> bool {
         let is_first_on_last =
             |stuck: &StuckQp| stuck.round == 0 && stuck.qp + 1 == self.params.qps;

@@ -8,13 +8,13 @@ use crate::{
         error::{failed_result, PassError},
         interval,
         model::{
-            wire::{Message, TestResult},
+            wire::{Frame, Message, TestRequest, TestResult},
             Role,
         },
         pass::{self, PassStart},
         request_filter::{reject, BoxedRequest, RequestFilter},
         session_plan,
-        side::SideConfig,
+        side::{ConnectMode, SideConfig},
         stats::Stats,
     },
     report::{record, Finding, Run, Verdict},
@@ -61,24 +61,29 @@ impl<'a> ClientSession<'a> {
     pub(super) fn new(
         worker: &'a Worker<'a>,
         filter: &'a RequestFilter<'a>,
-        side: &SideConfig<'a>,
+        test: &TestRequest,
         request: BoxedRequest<'a>,
     ) -> Result<KBox<Self>> {
         let session = Self {
             worker,
             filter,
-            side: *side,
+            side: SideConfig {
+                endpoint: *filter.listener.endpoint(),
+                mode: ConnectMode::Passive(filter),
+                conn_params: *filter.listener.conn_params(),
+                test: *test,
+                burst: u32::MAX,
+                is_local: false,
+                is_loopback: false,
+            },
             from: request.from,
             first_request: Some(request),
-            stats: Stats::new(side.test.params)?,
+            stats: Stats::new(test.params)?,
             longest_pass: 0,
             run: Run::default(),
         };
         let job = worker.job();
-        job.announce(format_args!(
-            "{} asks for {}",
-            session.from, side.test.params
-        ));
+        job.announce(format_args!("{} asks for {}", session.from, test.params));
         Ok(KBox::new(session, GFP_KERNEL)?)
     }
 
@@ -189,21 +194,27 @@ impl<'a> ClientSession<'a> {
     /// can be lost, as when siw sees the connection close before it has read the reply.
     #[inline(never)]
     fn send_result(&self, request: BoxedRequest<'_>) {
-        let message = Message::Result(match self.run.findings().first() {
-            Some(finding) => failed_result(finding),
-            None => TestResult::new(self.run.verdict(), self.run.reason().unwrap_or_default()),
-        });
-        reject(request, &message);
+        let reply = self.encode_result();
+        reject(request, &reply);
 
         let is_repeat = &mut |message: &Message| matches!(message, Message::ExtraPass(test) if *test == self.side.test);
         let pace = Pace::BlockingMs(REQUEST_POLL_MS);
         // A stop only cuts this short, since the client's run is complete.
         let _: Result<bool> = self.worker.wait_until(RESULT_LINGER, pace, |_| {
             if let Some(request) = self.filter.next_if(REQUEST_POLL_MS, is_repeat) {
-                reject(request, &message);
+                reject(request, &reply);
             }
             Ok(false)
         });
+    }
+
+    #[inline(never)]
+    fn encode_result(&self) -> Frame {
+        let result = match self.run.findings().first() {
+            Some(finding) => failed_result(finding),
+            None => TestResult::new(self.run.verdict(), self.run.reason().unwrap_or_default()),
+        };
+        Message::Result(result).encode()
     }
 
     /// Makes the verdict of `serve` itself inconclusive, because of this client's run.
