@@ -52,7 +52,7 @@ use kernel::{error::from_err_ptr, prelude::*};
 /// The owner that `rdma resource` shows for our objects.
 pub(crate) const OWNER: &CStr = c"rdmastress";
 
-/// The pointer inside a wrapper.
+/// The pointer inside a wrapper, whose own invariant says for how long it is valid.
 struct Handle<T>(*mut T);
 
 // SAFETY: A verbs object may be used and destroyed by any thread.
@@ -67,11 +67,12 @@ impl<T> Handle<T> {
         self.0
     }
 
-    /// Takes what a create returned.
+    /// Takes what a create returned, which may be an `ERR_PTR`. Null is a driver's bug.
     fn new(created: *mut T) -> Result<Self> {
-        match from_err_ptr(created)? {
-            object if object.is_null() => Err(EFAULT),
-            object => Ok(Self(object)),
+        let object = from_err_ptr(created)?;
+        if object.is_null() {
+            return Err(EFAULT);
         }
+        Ok(Self(object))
     }
 }

@@ -219,7 +219,7 @@ impl DeviceCounts for Device {
     }
 
     fn advertised(&self, object: Object) -> Option<u64> {
-        self.most(object)
+        self.max_count(object)
     }
 
     fn has_failed_destroys(&self) -> bool {

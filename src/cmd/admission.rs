@@ -92,7 +92,7 @@ impl Admission {
                 Object::Conn => device.count(Resource::Qp).div_ceil(2),
                 _ => Resource::of(object).map_or(0, |resource| device.count(resource)),
             };
-            entry.advertised = device.most(object);
+            entry.advertised = device.max_count(object);
             // The driver's own allocator also shows the numbers that it has lost.
             let left = entry.advertised.zip(ledger::free_numbers(device, object));
             let taken = left.map_or(0, |(total, free)| total.saturating_sub(free));

@@ -42,7 +42,7 @@ fn describe(device: &Device) -> Result<Record> {
         Object::Srq,
         Object::Ah,
     ] {
-        counts.set(object.name(), device.most(object))?;
+        counts.set(object.name(), device.max_count(object))?;
     }
     let largest = device.largest();
     record! {

@@ -66,7 +66,7 @@ impl Internals {
     /// BTF and hooks go by the module's name, so that decides, and not the driver's ID. A vendor's
     /// version of a module is matched whatever its ID, and a built-in driver is not.
     pub(crate) fn of(device: &Device) -> &'static Self {
-        let known = Self::all().find(|internals| device.is_run_by(internals.module));
+        let known = Self::all().find(|internals| device.has_driver(internals.module));
         known.unwrap_or(&Self::UNKNOWN)
     }
 

@@ -118,7 +118,7 @@ const OTHER_TABLES: [&str; 6] = [
 
 const ICM: IcmHooks = IcmHooks {
     absent: |device| {
-        let is_virtual = VIRTUAL_FUNCTIONS.contains(&device.part());
+        let is_virtual = VIRTUAL_FUNCTIONS.contains(&device.vendor_part_id());
         is_virtual.then_some(VIRTUAL_FUNCTION)
     },
     pages: CallHooks {

@@ -86,7 +86,7 @@ const TABLES: [&str; 7] = [
 
 const ICM: IcmHooks = IcmHooks {
     absent: |device| {
-        let has_memory = WITH_OWN_MEMORY.contains(&device.part());
+        let has_memory = WITH_OWN_MEMORY.contains(&device.vendor_part_id());
         has_memory.then_some("this adapter has memory of its own, and no ICM")
     },
     pages: CallHooks {

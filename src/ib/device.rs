@@ -123,7 +123,7 @@ impl Device {
     }
 
     /// Returns the addresses of the driver's code and the RDMA core's, if those are modules.
-    pub(crate) fn code(&self) -> [Range<usize>; 2] {
+    pub(crate) fn text_ranges(&self) -> [Range<usize>; 2] {
         // SAFETY: The device is valid by the type invariant, and so is its module.
         let driver = unsafe { c::rdmastress_driver_text(self.as_ptr()) };
         // SAFETY: This only reads the layout of ib_core, which this module keeps loaded.
@@ -132,12 +132,12 @@ impl Device {
     }
 
     /// Tells whether `module` is the driver's.
-    pub(crate) fn is_run_by(&self, module: &str) -> bool {
+    pub(crate) fn has_driver(&self, module: &str) -> bool {
         self.driver_name() == module.as_bytes()
     }
 
     /// Returns the vendor's number for this model, which is its PCI device ID.
-    pub(crate) fn part(&self) -> u32 {
+    pub(crate) fn vendor_part_id(&self) -> u32 {
         self.attrs().vendor_part_id
     }
 
@@ -198,7 +198,7 @@ impl Device {
     }
 
     /// Returns how many of `object` the device says can exist, if it says.
-    pub(crate) fn most(&self, object: Object) -> Option<u64> {
+    pub(crate) fn max_count(&self, object: Object) -> Option<u64> {
         let attrs = self.attrs();
         let max = match object {
             Object::Cq => attrs.max_cq,

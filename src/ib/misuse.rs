@@ -32,7 +32,7 @@ pub(crate) fn vectors(device: &Device) -> u32 {
 }
 
 /// Sets the event moderation of a CQ.
-pub(crate) fn moderate(cq: &Cq<'_>, count: u16, micros: u16) -> Result {
+pub(crate) fn set_moderation(cq: &Cq<'_>, count: u16, micros: u16) -> Result {
     // SAFETY: The CQ is valid by its type invariant, and the core checks that there is a method.
     to_result(unsafe { c::rdma_set_cq_moderation(cq.raw.as_ptr(), count, micros) })
 }
@@ -221,7 +221,7 @@ pub(crate) fn table_length(port: Port<'_>, query: PortQuery) -> Result<u16> {
 }
 
 /// Attaches a QP to a GID if `attach` is set, and then detaches it. `is_group` picks a multicast GID.
-pub(crate) fn join(qp: &Qp<'_>, is_group: bool, attach: bool) -> Result {
+pub(crate) fn detach_multicast(qp: &Qp<'_>, is_group: bool, attach: bool) -> Result {
     const LID: u16 = 0xc123;
     // A transient group that no packet leaves the node for.
     let mut gid = c::ib_gid {

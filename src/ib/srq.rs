@@ -58,7 +58,7 @@ impl<'a> Srq<'a> {
         // The core calls the driver's method without checking that there is one.
         pd.device.ops().create_srq.ok_or(EOPNOTSUPP)?;
         // cxgb4 has the method even on a card with no SRQs, and then gives `EINVAL`.
-        pd.device.most(Object::Srq).ok_or(EOPNOTSUPP)?;
+        pd.device.max_count(Object::Srq).ok_or(EOPNOTSUPP)?;
         let context = match buffer {
             Some(buffer) if !buffer.device.is(pd.device) => return Err(EXDEV),
             Some(_) => HandlerContext::counting(None)?,

@@ -41,7 +41,7 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
     let probe = Attached::new(DmaProbe {
         device: device.dma_device().ok_or(ENODEV)?,
         scope: setup.scope.clone(),
-        tracker: Tracker::new(mappings, device.code())?,
+        tracker: Tracker::new(mappings, device.text_ranges())?,
     })?;
     let ledger = AllocationLedger::new(probe, setup.known_leaks)?;
     Ok(KBox::new(ledger, GFP_KERNEL)?)

@@ -125,7 +125,7 @@ pub(super) fn allocations_per_object(port: Port<'_>) -> usize {
 pub(super) fn open(setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
     let objects = setup.plan.table_objects();
     let allocations = objects.saturating_mul(allocations_per_object(setup.port));
-    let tracker = Tracker::new(allocations, setup.port.device().code())?;
+    let tracker = Tracker::new(allocations, setup.port.device().text_ranges())?;
     // The stack depot's pools are excluded by their stack. It takes one so seldom that stacks
     // would otherwise be turned on too late.
     if cfg!(CONFIG_STACKDEPOT_ALWAYS_INIT) {

@@ -134,7 +134,7 @@ fn types_to_check(device: &Device, run_object: Object) -> impl Iterator<Item = O
     NUMBERED
         .into_iter()
         .filter(move |&object| match run_object {
-            Object::All => device.most(object).is_some(),
+            Object::All => device.max_count(object).is_some(),
             Object::Conn => object == Object::Qp,
             _ => object == run_object,
         })

@@ -52,11 +52,11 @@ impl Device {
         self.driver_id
     }
 
-    pub(crate) fn is_run_by(&self, module: &str) -> bool {
+    pub(crate) fn has_driver(&self, module: &str) -> bool {
         self.module == module
     }
 
-    pub(crate) fn part(&self) -> u32 {
+    pub(crate) fn vendor_part_id(&self) -> u32 {
         self.part
     }
 

@@ -182,7 +182,7 @@ pub(super) fn srqs(trials: &mut Trials<'_>) -> Result {
                 "creating an SRQ of {requests} requests of {sges} SGEs, with a limit of {limit}"
             ),
             || {
-                device.most(Object::Srq).ok_or(EOPNOTSUPP)?;
+                device.max_count(Object::Srq).ok_or(EOPNOTSUPP)?;
                 let result = misuse::srq(pd, requests, sges, limit);
                 Ok(judge_grant(result, |granted| {
                     granted.recv_wr >= requests && granted.recv_sge >= sges

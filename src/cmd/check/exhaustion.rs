@@ -35,7 +35,7 @@ pub(super) fn admit(
     port: Port<'_>,
     admission: &Admission,
 ) -> Result<CaseWork, DetailedError> {
-    let Some(advertised) = port.device().most(object) else {
+    let Some(advertised) = port.device().max_count(object) else {
         let reason = text!("the device advertises no number of {}s", object.noun())?;
         return Ok(CaseWork::Skip(reason));
     };
@@ -81,7 +81,7 @@ pub(super) fn run(worker: &Worker<'_>, count: &CountRun) -> Result {
     let job = worker.job();
     let request = count.demand.request;
     let object = request.object;
-    let advertised = job.port()?.device().most(object).unwrap_or(0);
+    let advertised = job.port()?.device().max_count(object).unwrap_or(0);
     let Some(grant) = admission::start(worker, count.policy, &count.demand)? else {
         return Ok(());
     };

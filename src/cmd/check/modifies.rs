@@ -313,7 +313,7 @@ fn other_objects(trials: &mut Trials<'_>) -> Result {
         trials.attempt(
             Expect::Either,
             format_args!("moderating a CQ by {value}"),
-            || Ok(misuse::moderate(&Cq::new(device, 4)?, value, value)),
+            || Ok(misuse::set_moderation(&Cq::new(device, 4)?, value, value)),
         )?;
     }
     Ok(())
@@ -324,7 +324,7 @@ fn other_objects(trials: &mut Trials<'_>) -> Result {
 fn multicast(trials: &mut Trials<'_>, path: Option<&AhAttr>) -> Result {
     let mut attempt = |expect, what, qp_type, is_group, is_attached| {
         let fixture = QpFixture::new(trials, qp_type, path);
-        let work = |qp: &Qp<'_>, _| Ok(misuse::join(qp, is_group, is_attached).into());
+        let work = |qp: &Qp<'_>, _| Ok(misuse::detach_multicast(qp, is_group, is_attached).into());
         trials.attempt(expect, what, || fixture.with_qp(QpState::Init, work))
     };
     let what = "attaching a QP to a multicast group and detaching it";

@@ -43,6 +43,7 @@ pub(super) struct PairFactory<'a> {
     batch: KBox<WcBatch>,
 }
 
+/// The two QPs, created directly or by rdma_cm.
 enum Qps<'a> {
     Plain { b: Qp<'a>, a: Qp<'a> },
     Cm(Connection<'a>),
@@ -62,8 +63,9 @@ impl<'a> Qps<'a> {
 /// The objects of one trial.
 pub(super) struct Pair<'a> {
     // The QPs are dropped first, since a request that they still hold may point to an MR.
-    qps: Qps<'a>,
-    regions: Regions<'a>,
+    // Both are boxed, since a pair is on the stack during every verb.
+    qps: KBox<Qps<'a>>,
+    regions: KBox<Regions<'a>>,
     cqs: &'a [Cq<'a>; 2],
     srq: Option<&'a Srq<'a>>,
     arena: &'a Arena<'a>,
@@ -125,19 +127,20 @@ fn create_qps<'a>(
     [spec_a, spec_b]: &[QpSpec<'a>; 2],
     listener: Option<&Listener<'a>>,
     check_stop: &dyn Fn() -> Result,
-) -> Result<(Qps<'a>, QpCap)> {
+) -> Result<(KBox<Qps<'a>>, QpCap)> {
     let Some(listener) = listener else {
         let (a, granted) = Qp::with_grant(spec_a)?;
         let b = Qp::new(spec_b)?;
-        return Ok((Qps::Plain { b, a }, granted));
+        return Ok((KBox::new(Qps::Plain { b, a }, GFP_KERNEL)?, granted));
     };
     let connection = listener.connect_pair(spec_a, spec_b, check_stop)?;
     let a = connection.client.qp()?;
     let mut granted = a.query()?.queues;
+    // A query may claim room for inline data that the create did not grant.
     if !a.takes_inline() {
         granted.inline = 0;
     }
-    Ok((Qps::Cm(connection), granted))
+    Ok((KBox::new(Qps::Cm(connection), GFP_KERNEL)?, granted))
 }
 
 impl<'a> PairFactory<'a> {
@@ -210,7 +213,7 @@ impl<'a> PairFactory<'a> {
         }
         let mut pair = Pair {
             qps,
-            regions: Regions::new(pds[0], &cqs[End::A as usize], self.arena),
+            regions: Regions::new(pds[0], &cqs[End::A as usize], self.arena)?,
             cqs: &cqs,
             srq,
             arena: self.arena,

@@ -54,7 +54,9 @@ fn table(trials: &mut Trials<'_>, is_first_round: bool) -> Result {
     ];
     for (object, field, size) in too_large {
         let valid = small(object);
-        let count = device.most(object).filter(|&count| count <= MAX_OBJECTS);
+        let count = device
+            .max_count(object)
+            .filter(|&count| count <= MAX_OBJECTS);
         let what = text!(
             "creating a {} after {} were refused",
             object.noun(),

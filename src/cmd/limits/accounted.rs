@@ -121,7 +121,7 @@ impl AccountedDevice<'_> {
         let foreign = Resource::of(error.object).map_or(0, |resource| device.count(resource));
         let evidence = Evidence {
             foreign: foreign.into(),
-            advertised: device.most(error.object),
+            advertised: device.max_count(error.object),
             failed_allocations: since(after.failed_allocations, before.failed_allocations),
             failed_mappings: since(after.failed_mappings, before.failed_mappings),
             may_be_adapter_shortage: device.properties().has_firmware

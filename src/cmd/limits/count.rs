@@ -165,7 +165,7 @@ impl CountRun {
             None => "untried",
         };
         let count = record! {
-            "advertised": port.device().most(object),
+            "advertised": port.device().max_count(object),
             "first": first.granted,
             "again": again.map(|interval| interval.granted),
             "held_by_others": evidence.map(|evidence| evidence.foreign),

@@ -45,7 +45,7 @@ const ICM_IN_USE: IfcField = IfcField::new(0xc0, 32);
 
 pub(super) const ICM: IcmHooks = IcmHooks {
     absent: |device| {
-        if VIRTUAL_FUNCTIONS.contains(&device.part()) {
+        if VIRTUAL_FUNCTIONS.contains(&device.vendor_part_id()) {
             Some(VIRTUAL_FUNCTION)
         } else if device.is_pci_function() {
             None

@@ -20,7 +20,7 @@ use kernel::prelude::*;
 /// What has been seen of a device, with a bit for each [`QpType`].
 #[derive(Default)]
 pub(in crate::ib) struct SupportedQpTypes {
-    /// The types that it has ever granted. A later refusal of one is never excused.
+    /// The types that it has ever granted. A later refusal of one is not for lack of support.
     granted: AtomicU8,
     /// The types that it has been shown to lack.
     lacking: AtomicU8,
@@ -54,7 +54,8 @@ impl QpSpec<'_> {
 
     #[inline(never)]
     fn is_of_lacking_type(&self) -> bool {
-        let (device, types) = (self.port.device(), self.qp_types());
+        let device = self.port.device();
+        let types = self.qp_types();
         if contains(&types.granted, self.qp_type) {
             return false;
         }
@@ -67,9 +68,11 @@ impl QpSpec<'_> {
             others.any(|&other| self.try_smallest(other).is_ok())
         };
         // On a device that is nearly full, other consumers could decide each of these tries.
-        let most = device.most(Object::Qp).unwrap_or(u64::MAX);
-        let has_room = || u64::from(device.count(Resource::Qp)) < most - most / 8;
+        let max_qps = device.max_count(Object::Qp).unwrap_or(u64::MAX);
+        let has_room = || u64::from(device.count(Resource::Qp)) < max_qps - max_qps / 8;
 
+        // The type is tried both before and after another is granted, so that a passing shortage
+        // cannot be taken for a lack of support.
         let is_lacking = is_refused() && has_room() && grants_another() && is_refused();
         if is_lacking {
             insert(&types.lacking, self.qp_type);

@@ -32,7 +32,7 @@ impl MemoryMeter {
         let probe = MemoryProbe {
             // Queued work is not followed, so it needs no room.
             scope: Scope::new(1)?,
-            tracker: Tracker::new(allocations as usize, port.device().code())?,
+            tracker: Tracker::new(allocations as usize, port.device().text_ranges())?,
         };
         Ok(Self {
             warnings: Warnings::attach(port, &probe.scope)?,

@@ -99,7 +99,7 @@ impl NumberCounter for ReturnHooks<FirmwareNumbers> {
     }
 
     fn supply(&self, device: &Device, object: Object) -> Option<Supply> {
-        let capacity = device.most(object)?;
+        let capacity = device.max_count(object)?;
         let free = capacity.saturating_sub(device.count(Resource::of(object)?).into());
         Some(Supply { free, capacity })
     }

@@ -30,7 +30,7 @@ fn allocators(device: &Device) -> Result<&Allocators, DetailedError> {
 
 fn supply(allocators: &Allocators, device: &Device, object: Object) -> Option<Supply> {
     let supplies = allocators.of(object).filter_map(|allocator| {
-        let capacity = allocator.capacity().or(device.most(object))?;
+        let capacity = allocator.capacity().or(device.max_count(object))?;
         let taken = allocator.taken()?.max(0).unsigned_abs();
         let free = capacity.saturating_sub(taken);
         Some(Supply { free, capacity })

@@ -36,14 +36,16 @@ pub(super) fn iova(region: Region) -> u64 {
 }
 
 impl<'a> Regions<'a> {
-    pub(super) fn new(pd: &'a Pd<'a>, cq: &'a Cq<'a>, arena: &'a Arena<'a>) -> Self {
-        Self {
+    #[inline(never)]
+    pub(super) fn new(pd: &'a Pd<'a>, cq: &'a Cq<'a>, arena: &'a Arena<'a>) -> Result<KBox<Self>> {
+        let regions = Self {
             pd,
             cq,
             arena,
             mrs: [None, None],
             keys: [None; 2],
-        }
+        };
+        Ok(KBox::new(regions, GFP_KERNEL)?)
     }
 
     /// Returns the MR, if it is allocated.
