@@ -54,7 +54,7 @@ pub(crate) struct Adapter {
 
 impl Adapter {
     /// Tells whether the device has been removed, or is waiting for its users so that it can be.
-    pub(crate) fn is_leaving(&self) -> bool {
+    pub(crate) fn is_removed(&self) -> bool {
         self.removed.load(SeqCst)
     }
 
@@ -62,7 +62,7 @@ impl Adapter {
     pub(super) fn acquire(&self) -> Result {
         // `remove` sets the flag and then reads the count, so one of the two sees the other.
         self.users.fetch_add(1, SeqCst);
-        if self.is_leaving() {
+        if self.is_removed() {
             self.release();
             return Err(ENODEV);
         }

@@ -52,7 +52,7 @@ impl Resource {
     }
 }
 
-/// A reference to a device, which blocks its removal. Holders must watch [`Adapter::is_leaving`].
+/// A reference to a device, which blocks its removal. Holders must watch [`Adapter::is_removed`].
 ///
 /// # Invariants
 ///

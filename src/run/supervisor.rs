@@ -172,7 +172,7 @@ fn run_worker(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool, job_result: &mut Jo
         }
         last_tick = now;
 
-        let new_reason = if job.device.adapter().is_leaving() {
+        let new_reason = if job.device.adapter().is_removed() {
             Some(StopReason::Removed)
         } else if is_stopped() {
             Some(StopReason::Stopped)
@@ -204,7 +204,7 @@ fn run_worker(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool, job_result: &mut Jo
     stop_reason = stop_reason.or(job
         .device
         .adapter()
-        .is_leaving()
+        .is_removed()
         .then_some(StopReason::Removed));
 
     job_result.hung_worker = (!thread.is_done()).then(|| HungWorker {

@@ -268,7 +268,7 @@ impl<'a> ControlChannel<'a> {
         self.worker.check_stop()?;
         let is_tick = self.service();
         let device = self.resources.port.device();
-        if is_tick && device.adapter().is_leaving() {
+        if is_tick && device.adapter().is_removed() {
             return Err(PassError::inconclusive(format_args!(
                 "{} was removed",
                 device.name()
