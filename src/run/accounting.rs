@@ -55,6 +55,16 @@ impl<'a> Accounting<'a> {
 
     /// Calls `work` with a number of rounds to run, until the ledgers have a verdict.
     pub(crate) fn repeat(&self, work: &mut dyn FnMut(u64) -> Result<Interval>) -> Result {
+        // `work` calls verbs, so the session's large frames are kept out of this one.
+        while let Some(rounds) = self.next_interval()? {
+            self.mark(work(rounds)?)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the rounds of the next interval, unless the session has finished.
+    #[inline(never)]
+    fn next_interval(&self) -> Result<Option<u64>> {
         let worker = self.worker;
         loop {
             worker.check_stop()?;
@@ -66,15 +76,19 @@ impl<'a> Accounting<'a> {
                     self.with_session(|session, device| session.settle(device, worker))?;
                     continue;
                 }
-                NextStep::Done => return Ok(()),
+                NextStep::Done => return Ok(None),
             };
             let round = self.with_session(|session, _| Ok(session.rounds() + 1))?;
             worker
                 .job()
                 .set_progress(format_args!("round {round}{purpose}"));
-            let interval = work(rounds)?;
-            self.with_session(|session, device| session.mark(device, worker, interval))?;
+            return Ok(Some(rounds));
         }
+    }
+
+    #[inline(never)]
+    fn mark(&self, interval: Interval) -> Result {
+        self.with_session(|session, device| session.mark(device, self.worker, interval))
     }
 
     /// Calls `work`, charging to the run what it allocates and queues. Any thread may call this.

@@ -361,7 +361,7 @@ impl BwRunner<'_> {
             && self.pass.can_blame_device()
             && self.poll(&mut *WcBatch::new()?)? == 0
         {
-            return Err(self.stall()?);
+            return Err(self.stall(self.qp.state_name().ok())?);
         }
         channel.check_peer(GRACE_TICKS)?;
 

@@ -285,9 +285,7 @@ impl PingpongRunner<'_> {
         if channel.is_new_second() {
             self.pass.announce(self.state.progress());
         }
-        if let Some(overrun) = self.overrun()? {
-            return Err(PassError::fault(overrun, None));
-        }
+        self.check_overrun()?;
         let stall_ticks = self.pass.stall_ticks();
         if self.state.is_stalled(stall_ticks) && self.pass.can_blame_device() {
             self.diagnose(stall_ticks)?;

@@ -17,7 +17,7 @@ use crate::{
         admission::{self, Admission, ForceReason, Policy},
         support, Target,
     },
-    ib::types::Object,
+    ib::{types::Object, Port},
     report::{Record, Value},
     run::{Job, Scenario, Worker},
     util::{error::DetailedError, text::Text},
@@ -150,12 +150,18 @@ impl Server {
         }
     }
 
+    #[inline(never)]
+    fn new_admission(&self, port: Port<'_>) -> Result<KBox<Admission>> {
+        // The listener and the requests that wait for it are CM IDs of this run.
+        let admission = Admission::with_own(port, self.policy, Some(Object::CmId));
+        Ok(KBox::new(admission, GFP_KERNEL)?)
+    }
+
     /// Fails unless this side has the resources for `params`, and may use them.
     #[inline(never)]
     fn admit(&self, worker: &Worker<'_>, params: &TestParams) -> Result<(), DetailedError> {
         let port = worker.job().port()?;
-        // The listener and the requests that wait for it are CM IDs of this run.
-        let mut admission = Admission::with_own(port, self.policy, Some(Object::CmId));
+        let mut admission = self.new_admission(port)?;
         check_side(params, port, &admission)?;
 
         admission.policy.require_force(ForceReason::RemoteClient);

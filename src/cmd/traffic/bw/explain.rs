@@ -53,9 +53,9 @@ pub(super) fn registration_error(
 }
 
 impl BwRunner<'_> {
-    /// Returns the error for a stall.
+    /// Returns the error for a stall. `state` is that of the QP.
     #[inline(never)]
-    pub(super) fn stall(&self) -> Result<PassError> {
+    pub(super) fn stall(&self, state: Option<&'static str>) -> Result<PassError> {
         let has_stuck_send = self.state.sends.outstanding() > 0;
         let (name, queue) = if has_stuck_send {
             ("send", self.state.sends)
@@ -64,7 +64,6 @@ impl BwRunner<'_> {
         };
         let side = self.pass.role;
         let qp = self.qp.number();
-        let state = self.qp.state_name().ok();
         let seconds = Fraction(self.idle_ticks.into(), TICKS_PER_SECOND.into());
         let QueueCounts {
             posted, completed, ..

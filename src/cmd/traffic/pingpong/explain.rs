@@ -97,9 +97,16 @@ impl PingpongRunner<'_> {
         })
     }
 
+    /// Fails if a CQ has overrun.
+    #[inline(never)]
+    pub(super) fn check_overrun(&self) -> Result<(), PassError> {
+        self.overrun()?
+            .map_or(Ok(()), |overrun| Err(PassError::fault(overrun, None)))
+    }
+
     /// Returns a finding if a CQ has overrun. Each has room for all that can be outstanding on it.
     #[inline(never)]
-    pub(super) fn overrun(&self) -> Result<Option<Finding>> {
+    fn overrun(&self) -> Result<Option<Finding>> {
         let Some(cq) = self.cqs.iter().find(|cq| cq.overruns() > 0) else {
             return Ok(None);
         };

@@ -46,6 +46,15 @@ enum Lost {
 struct Suspect {
     stuck: StuckQp,
     lost: Lost,
+    /// The state that the driver gives for the QP.
+    state: Option<&'static str>,
+}
+
+impl Suspect {
+    /// A QP that only waits for a message is listed apart, since the fault may be the sender's.
+    fn is_stuck(&self) -> bool {
+        self.lost != Lost::Message
+    }
 }
 
 impl PingpongRunner<'_> {
@@ -60,6 +69,7 @@ impl PingpongRunner<'_> {
                 Suspect {
                     stuck,
                     lost: Lost::Completion,
+                    state: None,
                 },
                 GFP_KERNEL,
             )?;
@@ -69,7 +79,7 @@ impl PingpongRunner<'_> {
             return Ok(());
         }
 
-        for Suspect { stuck, lost } in suspects.iter_mut() {
+        for Suspect { stuck, lost, .. } in suspects.iter_mut() {
             if self.state.has_moved(stuck) {
                 *lost = Lost::Event;
             } else if stuck.step == StuckStep::Receive && self.has_arrived(stuck)? {
@@ -88,7 +98,24 @@ impl PingpongRunner<'_> {
         if suspects.is_empty() {
             return Ok(());
         }
+        self.query_states(&mut suspects)?;
         Err(self.stall_error(&suspects, progress)?)
+    }
+
+    /// Asks the driver for the state of each suspect that the finding will list.
+    #[inline(never)]
+    fn query_states(&self, suspects: &mut [Suspect]) -> Result {
+        for is_stuck in [true, false] {
+            let list = suspects
+                .iter_mut()
+                .filter(|suspect| suspect.is_stuck() == is_stuck);
+            for suspect in list.take(MAX_LISTED) {
+                self.pass.worker.beat();
+                let id = self.qps.get(suspect.stuck.qp as usize).ok_or(ERANGE)?;
+                suspect.state = id.qp()?.state_name().ok();
+            }
+        }
+        Ok(())
     }
 
     /// Empties every CQ, and returns for each whether it was armed, held completions and had no
@@ -140,10 +167,10 @@ impl PingpongRunner<'_> {
         let is_first_on_last =
             |stuck: &StuckQp| stuck.round == 0 && stuck.qp + 1 == self.params.qps;
         self.pass.port.transport() == Transport::Iwarp
-            && matches!(suspects, [Suspect { stuck, lost: Lost::Message }] if is_first_on_last(stuck))
+            && matches!(suspects, [Suspect { stuck, lost: Lost::Message, .. }] if is_first_on_last(stuck))
     }
 
-    fn record(&self, Suspect { stuck, lost }: &Suspect) -> Result<Record> {
+    fn record(&self, Suspect { stuck, lost, state }: &Suspect) -> Result<Record> {
         self.pass.worker.beat();
         let qp = self.qps.get(stuck.qp as usize).ok_or(ERANGE)?;
         record! {
@@ -151,7 +178,7 @@ impl PingpongRunner<'_> {
             "index": stuck.qp,
             "round": stuck.round + 1,
             "step": stuck.step.name(),
-            "state": qp.qp()?.state_name().ok(),
+            "state": *state,
             "lost": match lost {
                 Lost::Completion => "completion",
                 Lost::Event => "event",
@@ -164,11 +191,10 @@ impl PingpongRunner<'_> {
 
     #[inline(never)]
     fn stall_error(&self, suspects: &[Suspect], progress: impl fmt::Display) -> Result<PassError> {
-        // A QP that only waits for a message is listed apart, since the fault may be the sender's.
         let select = |is_stuck| {
             suspects
                 .iter()
-                .filter(move |suspect| (suspect.lost != Lost::Message) == is_stuck)
+                .filter(move |suspect| suspect.is_stuck() == is_stuck)
         };
         let count = |lost| {
             suspects
