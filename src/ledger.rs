@@ -205,7 +205,7 @@ pub(crate) fn close(mut session: KBox<Session>, run: &mut Run) -> Result {
     for ledger in session.take_ledgers() {
         ledgers.push(Some(ledger), GFP_KERNEL)?;
     }
-    thread::each(&mut ledgers, &|ledger| *ledger = None, &|| ());
+    thread::for_each_parallel(&mut ledgers, &|ledger| *ledger = None, &|| ());
     result
 }
 

@@ -178,7 +178,7 @@ impl Job {
         }?;
         if let Some(endpoint) = found {
             self.monitor_address(endpoint.address())?;
-            self.follow_route(endpoint.address(), toward.unwrap_or(endpoint.ip()))?;
+            self.monitor_route(endpoint.address(), toward.unwrap_or(endpoint.ip()))?;
         }
         Ok(found)
     }
@@ -194,7 +194,7 @@ impl Job {
     }
 
     /// Like [`Self::set_progress`], and logs it at once.
-    pub(crate) fn announce(&self, progress: impl fmt::Display) {
+    pub(crate) fn log_progress(&self, progress: impl fmt::Display) {
         log!(pr_info, "{}: {progress}", self.title);
         self.set_progress(progress);
     }
@@ -212,7 +212,7 @@ impl Job {
     }
 
     /// Makes the write that asked for the run fail with `error`.
-    pub(crate) fn refuse(&self, error: DetailedError) {
+    pub(crate) fn reject(&self, error: DetailedError) {
         *self.rejection.lock() = Some(error);
     }
 
@@ -222,7 +222,7 @@ impl Job {
     }
 
     /// Tells whether the workers have been asked to stop.
-    pub(crate) fn is_halted(&self) -> bool {
+    pub(crate) fn is_stopping(&self) -> bool {
         self.stopping.load(Relaxed)
     }
 }

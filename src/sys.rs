@@ -71,7 +71,7 @@ pub(crate) fn sleep_freezable(millis: u32) {
 }
 
 /// Sleeps on an hrtimer, which can be for less than a jiffy, without adding to the load average.
-pub(crate) fn nap(micros: u32) {
+pub(crate) fn sleep_micros(micros: u32) {
     // SAFETY: No preconditions but a context that may sleep.
     unsafe { c::rdmastress_usleep_idle(micros) }
 }
@@ -118,7 +118,7 @@ pub(crate) fn can_inject_faults() -> bool {
 }
 
 /// Calls `work`, fails its `nth` allocation, counted from 1, and tells whether it made that many.
-pub(crate) fn failing<T>(nth: u32, work: impl FnOnce() -> T) -> (T, bool) {
+pub(crate) fn with_failed_allocation<T>(nth: u32, work: impl FnOnce() -> T) -> (T, bool) {
     // SAFETY: No preconditions but task context.
     let swap_fail_nth = |nth| unsafe { c::rdmastress_swap_fail_nth(nth) };
     swap_fail_nth(nth);

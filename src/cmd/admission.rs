@@ -144,7 +144,7 @@ pub(super) fn refuse(worker: &Worker<'_>, policy: Policy, error: DetailedError) 
         EPERM | E2BIG | EINVAL => {
             job.run.lock().mark_inconclusive(&error)?;
             if !policy.is_case {
-                job.refuse(error);
+                job.reject(error);
             }
             Ok(())
         }

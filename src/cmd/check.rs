@@ -181,7 +181,9 @@ impl Scenario for CaseRun {
             .admit(job.port()?)
             .unwrap_or_else(CaseWork::Inconclusive);
         let result = self.perform(worker, &work);
-        self.shared.halts.fetch_add(job.is_halted().into(), Relaxed);
+        self.shared
+            .halts
+            .fetch_add(job.is_stopping().into(), Relaxed);
         result
     }
 }
@@ -255,7 +257,7 @@ impl CaseRun {
             let reason = "not run, since two cases have stalled or been cut short";
             return job.run.lock().mark_inconclusive(reason).map(|()| false);
         }
-        job.announce(format_args!(
+        job.log_progress(format_args!(
             "case {} of {}",
             self.number, self.shared.cases
         ));

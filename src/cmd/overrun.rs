@@ -143,7 +143,7 @@ impl Overrun {
         });
         let rows = Value::list(overruns.iter().map(counts_record));
         job.run.lock().facts.set("overruns", rows)?;
-        worker.wind_down();
+        worker.begin_teardown();
         match result {
             Err(_) if has_verdict => Ok(()),
             Err(EOPNOTSUPP) if overruns.is_empty() => job.run.lock().skip(NO_RC),

@@ -182,7 +182,7 @@ impl Scenario for Watch {
         let events = EventCounter::new()?;
         let mut watcher = KBox::new(Watcher::default(), GFP_KERNEL)?;
         let subscription = Subscription::new(device, events.clone())?;
-        if let Err(why) = worker.aside(|| watcher.attach(device)) {
+        if let Err(why) = worker.outside_verbs(|| watcher.attach(device)) {
             let reason = text!("{} cannot be seen: {why}", watcher.missing())?;
             log!(pr_warn, "{title}: {reason}");
             job.run.lock().mark_inconclusive(reason)?;
@@ -202,7 +202,7 @@ impl Scenario for Watch {
         log!(pr_info, "{title}: watching");
         watcher.poll(worker, &events, &title, start);
         let watched = sys::now().saturating_sub(start) / MILLISECOND;
-        worker.aside(|| watcher.unhook());
+        worker.outside_verbs(|| watcher.unhook());
         drop(subscription);
         events.log(&title);
         let after = watcher.snapshot(worker);

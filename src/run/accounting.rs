@@ -42,7 +42,7 @@ impl<'a> Accounting<'a> {
             timeout: job.common.timeout.saturating_mul(SECOND),
             settle: job.common.settle.saturating_mul(SECOND),
         };
-        let session = worker.aside(|| ledger::open(&setup, limits, worker, &job.run))?;
+        let session = worker.outside_verbs(|| ledger::open(&setup, limits, worker, &job.run))?;
         *job.session.lock() = Some(session);
         Ok(Self { worker, scope })
     }
@@ -50,7 +50,7 @@ impl<'a> Accounting<'a> {
     /// Closes the session before the job ends, and has it report to `run`.
     pub(crate) fn close(self, run: &mut Run) -> Result {
         let session = self.worker.job().session.lock().take().ok_or(EINTR)?;
-        self.worker.aside(|| ledger::close(session, run))
+        self.worker.outside_verbs(|| ledger::close(session, run))
     }
 
     /// Calls `work` with a number of rounds to run, until the ledgers have a verdict.
@@ -122,7 +122,7 @@ impl<'a> Accounting<'a> {
     /// Fails with `EINTR` if the supervisor has already closed the session.
     fn with_session<T>(&self, call: impl FnOnce(&mut Session, &Device) -> Result<T>) -> Result<T> {
         let job = self.worker.job();
-        self.worker.aside(|| {
+        self.worker.outside_verbs(|| {
             let mut session = job.session.lock();
             call(session.as_deref_mut().ok_or(EINTR)?, &job.device)
         })

@@ -141,7 +141,7 @@ impl Subscriber for PortEvents {
 
 impl Job {
     /// Monitors `port` and its interface, for as long as the result lives.
-    pub(crate) fn follow_port<'a>(&self, port: Port<'a>) -> Result<Subscription<'a, PortEvents>> {
+    pub(crate) fn monitor_port<'a>(&self, port: Port<'a>) -> Result<Subscription<'a, PortEvents>> {
         if let Some(interface) = port.interface(&self.net) {
             let mut dependencies = self.network.dependencies.lock();
             dependencies.interfaces.push(interface, GFP_KERNEL)?;
@@ -164,7 +164,7 @@ impl Job {
     }
 
     /// Monitors the route from `from` to `to`, and tells whether there is one.
-    pub(crate) fn follow_route(&self, from: LocalAddress, to: IpAddr) -> Result<bool> {
+    pub(crate) fn monitor_route(&self, from: LocalAddress, to: IpAddr) -> Result<bool> {
         let mut dependencies = self.network.dependencies.lock();
         let route = self.net.route(from, to)?;
         dependencies
@@ -186,11 +186,12 @@ pub(super) fn monitor(worker: &Worker<'_>, work: impl FnOnce() -> Result) -> Res
     if job.scenario.only_observes() {
         return work();
     }
-    let _port_events = job.follow_port(job.port()?)?;
+    let _port_events = job.monitor_port(job.port()?)?;
     // Any task on the machine can hold the RTNL lock, for which the driver is not to blame.
-    let netdev_events = worker.aside(|| NetdevSubscription::new(&job.net, job.network.clone()))?;
+    let netdev_events =
+        worker.outside_verbs(|| NetdevSubscription::new(&job.net, job.network.clone()))?;
     let result = work();
-    worker.aside(|| drop(netdev_events));
+    worker.outside_verbs(|| drop(netdev_events));
     result
 }
 

@@ -138,7 +138,7 @@ fn spawn_worker(job: &Arc<Job>) -> Result<Thread> {
             .and_then(|worker| network::monitor(&worker, || job.scenario.run(&worker)));
         // If the supervisor stopped the run, it reports the reason itself.
         let is_due_to_stop =
-            |error| job.is_halted() && (error == EINTR || !job.scenario.ends_at_timeout());
+            |error| job.is_stopping() && (error == EINTR || !job.scenario.ends_at_timeout());
         if let Some(error) = result.err().filter(|&error| !is_due_to_stop(error)) {
             let error = errno(error);
             let mut run = job.run.lock();

@@ -129,7 +129,7 @@ impl Watchdog {
         }
         // The flags are read before the beats, so a new flag is never seen with an old count.
         // Pairs with the release in `Heartbeat::set_flag`.
-        let aside = heartbeat.aside.load(Acquire);
+        let outside_verbs = heartbeat.outside_verbs.load(Acquire);
         let destroying = heartbeat.destroying.load(Acquire);
         let beats = heartbeat.beats.load(Relaxed);
         if beats != state.beats {
@@ -139,7 +139,7 @@ impl Watchdog {
         let blocked = thread::is_blocked(&heartbeat.task);
         state.stalled_ticks += 1;
         state.blocked_ticks += u32::from(blocked);
-        if aside {
+        if outside_verbs {
             if state.stalled_ticks < HUNG_TICKS {
                 return Health::Healthy;
             }

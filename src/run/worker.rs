@@ -24,8 +24,8 @@ pub(super) struct Heartbeat {
     pub(super) beats: AtomicU64,
     /// Whether it is destroying objects, for which the time limit is shorter.
     pub(super) destroying: AtomicBool,
-    /// Whether it is in [`Worker::aside`], where a delay is not the driver's fault.
-    pub(super) aside: AtomicBool,
+    /// Whether it is in [`Worker::outside_verbs`], where a delay is not the driver's fault.
+    pub(super) outside_verbs: AtomicBool,
 }
 
 impl Heartbeat {
@@ -59,7 +59,7 @@ impl<'a> Worker<'a> {
             task: thread::current(),
             beats: AtomicU64::new(0),
             destroying: AtomicBool::new(false),
-            aside: AtomicBool::new(false),
+            outside_verbs: AtomicBool::new(false),
         };
         let heartbeat = Arc::new(heartbeat, GFP_KERNEL)?;
         let state = WorkerState::new(heartbeat.clone());
@@ -86,7 +86,7 @@ impl<'a> Worker<'a> {
         if suspend::is_in_progress() {
             self.wait_for_resume();
         }
-        if self.job.is_halted() {
+        if self.job.is_stopping() {
             return Err(EINTR);
         }
         Ok(())
@@ -105,7 +105,7 @@ impl<'a> Worker<'a> {
     /// Waits for the machine to resume, unless the run is to end, as when its device is removed.
     #[cold]
     fn wait_for_resume(&self) {
-        while suspend::is_in_progress() && !self.job.is_halted() {
+        while suspend::is_in_progress() && !self.job.is_stopping() {
             sys::sleep(TICK_MS);
             self.beat();
         }
@@ -125,8 +125,8 @@ impl<'a> Worker<'a> {
 
     /// Calls `work`, which calls no verb but may wait for the whole machine, as detaching a probe
     /// does. The driver is not blamed for the time that it takes.
-    pub(crate) fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.with_flag(&self.heartbeat.aside, work)
+    pub(crate) fn outside_verbs<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.with_flag(&self.heartbeat.outside_verbs, work)
     }
 
     #[inline]
@@ -139,12 +139,16 @@ impl<'a> Worker<'a> {
     }
 
     /// Notes that all that the thread has left to do is to destroy things.
-    pub(crate) fn wind_down(&self) {
+    pub(crate) fn begin_teardown(&self) {
         self.heartbeat.set_flag(&self.heartbeat.destroying, true);
     }
 
     /// Calls `body` on each of `items` at once, with a worker for each.
-    pub(crate) fn each<T: Send>(&self, items: &mut [T], body: &(dyn Fn(&Self, &mut T) + Sync)) {
+    pub(crate) fn for_each_parallel<T: Send>(
+        &self,
+        items: &mut [T],
+        body: &(dyn Fn(&Self, &mut T) + Sync),
+    ) {
         let body = |item: &mut T| {
             let is_new_thread = *thread::current() != *self.heartbeat.task;
             let registered = is_new_thread.then(|| Self::register(self.job));
@@ -152,7 +156,7 @@ impl<'a> Worker<'a> {
             let worker = registered.and_then(Result::ok);
             body(worker.as_ref().unwrap_or(self), item);
         };
-        thread::each(items, &body, &|| self.beat());
+        thread::for_each_parallel(items, &body, &|| self.beat());
     }
 }
 

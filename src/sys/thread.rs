@@ -108,7 +108,11 @@ impl Drop for Thread {
 ///
 /// If one of the threads dies this never returns, so nothing that it borrowed is ever freed. An
 /// item whose thread cannot be started is done by the caller, after the others.
-pub(crate) fn each<T: Send>(items: &mut [T], body: &(dyn Fn(&mut T) + Sync), idle: &dyn Fn()) {
+pub(crate) fn for_each_parallel<T: Send>(
+    items: &mut [T],
+    body: &(dyn Fn(&mut T) + Sync),
+    idle: &dyn Fn(),
+) {
     let mut threads = KVVec::new();
     if items.len() > 1 && threads.reserve(items.len(), GFP_KERNEL).is_ok() {
         for item in items.iter_mut() {

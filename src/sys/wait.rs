@@ -5,7 +5,7 @@
 //! A timeout often becomes a finding, such as a lost completion. A suspend, a paused guest or a
 //! starved CPU holds up the driver as much as the waiter, so it must not use up the timeout.
 
-use super::{nap, now, sleep, MILLISECOND};
+use super::{now, sleep, sleep_micros, MILLISECOND};
 use kernel::prelude::*;
 
 /// How long the sleeps of [`Pace::Backoff`] take to become plain ones, which need no hrtimer.
@@ -38,7 +38,7 @@ impl Pace {
             Self::Backoff => {
                 // Sleeping for a quarter of the time so far bounds the latency that it adds.
                 let micros = (idle_nanos / 4 / 1000) as u32;
-                nap(micros.clamp(50, BACKOFF_MAX_MS * 1000));
+                sleep_micros(micros.clamp(50, BACKOFF_MAX_MS * 1000));
             }
             Self::SleepMs(millis) => sleep(millis),
             Self::BlockingMs(_) => (),

@@ -33,7 +33,7 @@ fn sleep(millis: u32) {
     advance(u64::from(millis) * MILLISECOND);
 }
 
-fn nap(micros: u32) {
+fn sleep_micros(micros: u32) {
     advance(u64::from(micros) * 1000);
 }
 

@@ -27,7 +27,8 @@ pub(super) fn measure(
     let job = worker.job();
     let port = job.port()?;
     job.set_progress(format_args!("measuring a {}", request.object.noun()));
-    let meter = worker.aside(|| MemoryMeter::open(port, size, estimate.saturating_mul(size)));
+    let meter =
+        worker.outside_verbs(|| MemoryMeter::open(port, size, estimate.saturating_mul(size)));
     let mut sample = match meter {
         Ok(meter) => Sample {
             worker,
@@ -44,7 +45,7 @@ pub(super) fn measure(
     let bytes = sample.mean_bytes(port, *request).ok();
     let recorded = sample.meter.record_warnings(&mut job.run.lock());
     // Detaching the probes waits for the whole machine.
-    worker.aside(|| drop(sample));
+    worker.outside_verbs(|| drop(sample));
     recorded.and(worker.check_stop())?;
 
     let facts = record! { "objects": size, "bytes_per_object": bytes };
@@ -98,7 +99,7 @@ impl Visitor for &mut Sample<'_> {
             let created = self.meter.charge(|| create(&check_stop))?;
             Ok(objects.push(created.object, GFP_KERNEL)?)
         });
-        let bytes = created.and_then(|()| self.worker.aside(|| self.meter.bytes()));
+        let bytes = created.and_then(|()| self.worker.outside_verbs(|| self.meter.bytes()));
         // A QP with a pool of MRs can rightly take seconds to destroy.
         for object in objects.drain_all() {
             self.meter.charge(|| drop(object));

@@ -133,7 +133,7 @@ impl Executor {
         for step in &FLUSH {
             self.execute_step(worker, pair, step)?;
         }
-        sys::nap(DUPLICATE_MICROS);
+        sys::sleep_micros(DUPLICATE_MICROS);
         self.settle(worker, pair)
     }
 
@@ -250,7 +250,7 @@ impl Executor {
     fn settle(&mut self, worker: &Worker<'_>, pair: &mut Pair<'_>) -> Result<(), ScriptError> {
         self.wait(worker, &mut |executor| executor.poll(pair))?;
         if self.model.may_be_busy() {
-            sys::nap(SILENT_WORK_MICROS);
+            sys::sleep_micros(SILENT_WORK_MICROS);
             self.wait(worker, &mut |executor| executor.poll(pair))?;
         }
         self.model.on_quiescent();

@@ -41,7 +41,7 @@ pub(super) fn run(worker: &Worker<'_>, check: &Check) -> Result {
 
 /// Calls `work` with its `nth` allocation set to fail, and tells whether it made that many.
 fn fail_allocation(nth: u32, work: &dyn Fn() -> Result) -> bool {
-    let (_, was_reached) = sys::failing(nth, work);
+    let (_, was_reached) = sys::with_failed_allocation(nth, work);
     was_reached
 }
 

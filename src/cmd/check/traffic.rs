@@ -93,7 +93,7 @@ fn find_path(job: &Job, check: &Check) -> Result<Option<KBox<AhAttr>>> {
     if let Some(entry) = path.gid.filter(|_| needs_route) {
         let ip = entry.gid.to_canonical();
         let interface = port.interface(&job.net).unwrap_or(0);
-        if !job.follow_route(LocalAddress { ip, interface }, ip)? {
+        if !job.monitor_route(LocalAddress { ip, interface }, ip)? {
             let problem = text!("has no IP address, and no route to its default GID {ip}")?;
             return cannot_send(job, problem).map(|()| None);
         }
@@ -187,13 +187,13 @@ impl<'a> TrafficCase<'a> {
             let steps = self.script.steps();
             execution =
                 written.and_then(|()| self.executor.execute(worker, pair, setup, steps, chosen));
-            worker.wind_down();
+            worker.begin_teardown();
         };
         let check_stop = || worker.check_stop();
         let created = trials
             .accounting
             .charge(|| self.pairs.with_pair(setup, &check_stop, &mut body));
-        // This tells the watchdog that the destroys which `wind_down` announced are over.
+        // This tells the watchdog that the destroys which `begin_teardown` announced are over.
         worker.destroy(());
         created.and(execution)
     }

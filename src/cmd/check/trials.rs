@@ -332,7 +332,7 @@ pub(super) fn run(
         })
     });
     // A reference that a trial leaked on the PD or the CQ shows when those are destroyed.
-    worker.wind_down();
+    worker.begin_teardown();
     let (ran, unsupported) = first_round.unwrap_or((trials.ran, trials.unsupported));
     trials.record_counts(ran, unsupported, result.is_ok())?;
     result

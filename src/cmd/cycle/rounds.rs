@@ -200,7 +200,7 @@ impl<'a> Rounds<'a> {
         let result = self.intervals(&mut threads, create);
         self.record_latency(&threads)?;
         // A reference that each object leaked on the PD or CQ shows when those are destroyed.
-        self.worker.wind_down();
+        self.worker.begin_teardown();
         result
     }
 
@@ -255,7 +255,7 @@ impl<'a> Rounds<'a> {
         create: &Create<'_, T>,
     ) -> Result<Interval> {
         let accounting = self.accounting;
-        self.worker.each(threads, &|worker, thread| {
+        self.worker.for_each_parallel(threads, &|worker, thread| {
             thread.interval = Interval {
                 granted: thread.share,
                 ..Interval::default()
@@ -275,7 +275,7 @@ impl<'a> Rounds<'a> {
         };
         // There is no point in asking again and again for what is never granted.
         let rounds = if alive == 0 { 1 } else { rounds };
-        self.worker.each(threads, &|worker, thread| {
+        self.worker.for_each_parallel(threads, &|worker, thread| {
             accounting.charge(|| {
                 thread.destroy_all(worker);
                 while thread.interval.rounds < rounds

@@ -96,7 +96,7 @@ impl CountRun {
         if let Some(session) = &*job.session.lock() {
             self.describe(session, grant, port, &mut run)?;
             // A device that is being removed refuses everything.
-            if result.is_ok() && !job.is_halted() {
+            if result.is_ok() && !job.is_stopping() {
                 self.judge(session, port, &mut run)?;
             }
         }

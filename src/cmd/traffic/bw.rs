@@ -211,7 +211,7 @@ fn register(
     while ticks < MIN_STALL_TICKS {
         ticks += u32::from(pass.channel.poll_and_check()?);
         match cq.poll(&mut batch)?.next() {
-            None => sys::nap(200),
+            None => sys::sleep_micros(200),
             Some(completion) if completion.status == Status::SUCCESS => return Ok(()),
             Some(failed) => return Err(registration_error(pass.role, qp.number(), Some(&failed))?),
         }

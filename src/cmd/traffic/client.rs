@@ -162,7 +162,7 @@ impl Client {
         let job = worker.job();
         let device = Device::open(adapter)?;
         let port = Port::new(&device, number).ok_or(EINVAL)?;
-        let _port_events = job.follow_port(port)?;
+        let _port_events = job.monitor_port(port)?;
         describe_server_port(job, port)?;
         let result = match endpoint(job, port, None, Some(client.config.endpoint.ip()))? {
             Some(endpoint) => self.run_locally(worker, client, Some(&endpoint)),
@@ -203,7 +203,7 @@ impl Client {
         let result = accounting.repeat(&mut |rounds| {
             interval(job, params, rounds, &mut || {
                 let has_ended = AtomicBool::new(false);
-                worker.each(sides, &|worker, side| {
+                worker.for_each_parallel(sides, &|worker, side| {
                     accounting.charge(|| side.run_pass(worker, &has_ended))
                 });
                 if sides.iter().any(|side| side.error.is_some()) {

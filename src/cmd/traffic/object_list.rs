@@ -12,7 +12,7 @@ const THROTTLE_MICROS: u32 = 1000;
 /// Pauses between two connects or disconnects, if `port` needs that.
 pub(super) fn throttle(port: Port<'_>) {
     if port.device().properties().needs_paced_connects {
-        sys::nap(THROTTLE_MICROS);
+        sys::sleep_micros(THROTTLE_MICROS);
     }
 }
 

@@ -195,7 +195,7 @@ impl<'a> Pass<'a> {
     pub(super) fn announce(&self, progress: impl fmt::Display) {
         if self.role == Role::Client || !self.side.is_local {
             let job = self.worker.job();
-            job.announce(format_args!("pass {}: {progress}", self.number));
+            job.log_progress(format_args!("pass {}: {progress}", self.number));
         }
     }
 

@@ -83,7 +83,7 @@ impl<'a> ClientSession<'a> {
             run: Run::default(),
         };
         let job = worker.job();
-        job.announce(format_args!("{} asks for {}", session.from, test.params));
+        job.log_progress(format_args!("{} asks for {}", session.from, test.params));
         Ok(KBox::new(session, GFP_KERNEL)?)
     }
 
@@ -270,7 +270,7 @@ impl<'a> ClientSession<'a> {
         let from = self.from;
         let mut run = core::mem::take(&mut self.run);
         let verdict = run.verdict();
-        job.announce(format_args!(
+        job.log_progress(format_args!(
             "{from}: {verdict} {}",
             run.reason().unwrap_or_default()
         ));
