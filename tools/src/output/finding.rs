@@ -13,7 +13,7 @@ const MAX_FRAMES: usize = 8;
 /// Longer names do not push the other frames' lines to the right.
 const MAX_NAME: usize = 32;
 /// The facts that a summary does not repeat, in the order in which they are shown.
-const SHOWN_FACTS: [&str; 5] = ["allocation_sizes", "known_cause", "trial", "setup", "steps"];
+const SHOWN_FACTS: [&str; 4] = ["known_cause", "trial", "setup", "steps"];
 
 /// Adds all of `finding` but its heading.
 pub fn body(page: &mut Page, finding: &Finding) {
