@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The loop of "cycle" and nothing else, as a yardstick.
+ * The loop of "cycle" and nothing else, as a baseline.
  *
  *     echo cq|qp COUNT ROUNDS >/sys/module/plain/parameters/run
  */
