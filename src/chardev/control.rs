@@ -135,6 +135,7 @@ impl Control {
     }
 
     /// Returns the devices that can be seen from `net`.
+    #[inline(never)]
     pub(super) fn devices(&self, net: &Net) -> Result<KVec<Device>> {
         let mut devices = KVec::new();
         for device in self.client.adapters()?.iter().flat_map(Device::open) {

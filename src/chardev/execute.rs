@@ -135,32 +135,40 @@ impl ScriptRunner {
         self.is_published = true;
     }
 
+    /// Each action has a function that is not inlined, so that the large `Run` values of one are
+    /// not on the stack while another calls the RDMA core.
     fn perform(&mut self, action: Action) -> Result<(), DetailedError> {
         match action {
             Action::Run(spec) => self.run(spec)?,
-            Action::Devices => {
-                let net = &self.writer.net;
-                let user_only = self.control.client.user_only_devices(net)?;
-                let run = devices::list(&self.control.devices(net)?, &user_only)?;
-                self.add_run(run)?;
-            }
-            Action::Help(topic) => self.add_run(help::run(topic)?)?,
-            Action::Version => self.add_run(help::version()?)?,
-            // Others should go on seeing the report of the run that was stopped.
-            Action::Stop => {
-                let run = self.stop()?;
-                self.report.lock().add(run)?;
-            }
+            Action::Devices => self.list_devices()?,
+            Action::Help(topic) => self.help(topic)?,
+            Action::Version => self.version()?,
+            Action::Stop => self.stop()?,
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn list_devices(&mut self) -> Result {
+        let net = &self.writer.net;
+        let user_only = self.control.client.user_only_devices(net)?;
+        self.add_run(devices::list(&self.control.devices(net)?, &user_only)?)
+    }
+
+    #[inline(never)]
+    fn help(&mut self, topic: Topic) -> Result {
+        self.add_run(help::run(topic)?)
+    }
+
+    #[inline(never)]
+    fn version(&mut self) -> Result {
+        self.add_run(help::version()?)
     }
 
     /// Checks every line, against the devices too, before anything runs.
     #[inline(never)]
     fn check(&self, script: &Script) -> Result<KVVec<Action>, DetailedError> {
-        if let Some(format) = table::requested_format(script) {
-            self.report.lock().format = format;
-        }
+        let commands = self.parse(script)?;
         let devices = self.control.devices(&self.writer.net)?;
         let user_only = self.control.client.user_only_devices(&self.writer.net)?;
         let max_runs = devices.len().saturating_mul(MAX_RUNS_PER_DEVICE);
@@ -173,7 +181,7 @@ impl ScriptRunner {
         };
         let mut actions = KVVec::new();
         // Commands are large, so they are borrowed, and not moved onto the stack.
-        for (line, command) in &table::parse(script)? {
+        for (line, command) in &commands {
             let line = *line;
             self.add_actions(command, &visible, &mut actions)
                 .map_err(|error| error.on_line(line))?;
@@ -183,6 +191,15 @@ impl ScriptRunner {
             }
         }
         Ok(actions)
+    }
+
+    /// Returns the commands of `script`, and applies the format that it asks for even if it fails.
+    #[inline(never)]
+    fn parse(&self, script: &Script) -> Result<KVVec<(usize, Command)>, DetailedError> {
+        if let Some(format) = table::requested_format(script) {
+            self.report.lock().format = format;
+        }
+        table::parse(script)
     }
 
     /// Adds what `command` asks for to `actions`.
@@ -239,7 +256,7 @@ impl ScriptRunner {
     }
 
     #[inline(never)]
-    fn stop(&self) -> Result<Run> {
+    fn stop(&self) -> Result {
         let mut run = Run::new("stop", "stop")?;
         // One at a time, so that ending a run does not end the watch over it.
         let own_slot = self.slot_guard.as_ref().map(|guard| guard.slot);
@@ -264,7 +281,8 @@ impl ScriptRunner {
             run.note("the watch goes on; write stop again to end it")?;
         }
         run.finish();
-        Ok(run)
+        // Not published, so that others go on seeing the report of the run that was stopped.
+        self.report.lock().add(run)
     }
 
     #[inline(never)]
@@ -295,10 +313,7 @@ impl ScriptRunner {
                 },
             )?;
         if let Some(reason) = hung_worker {
-            let mut run = core::mem::take(&mut *job.run.lock());
-            run.mark_inconclusive(format_args!("not run: {reason}"))?;
-            self.verdict = self.verdict.max(Some(run.verdict()));
-            return Ok(self.add_run(run)?);
+            return Ok(self.report_not_run(&job, reason)?);
         }
 
         // The results have to be reported, even if memory runs out meanwhile.
@@ -306,6 +321,14 @@ impl ScriptRunner {
         self.control.begin_job(slot, &job)?;
         let result = supervise(&job, &|| self.is_stopped());
         self.finish_job(slot, result)
+    }
+
+    #[inline(never)]
+    fn report_not_run(&mut self, job: &Job, reason: &str) -> Result {
+        let mut run = core::mem::take(&mut *job.run.lock());
+        run.mark_inconclusive(format_args!("not run: {reason}"))?;
+        self.verdict = self.verdict.max(Some(run.verdict()));
+        self.add_run(run)
     }
 
     fn is_stopped(&self) -> bool {
@@ -338,8 +361,13 @@ impl Drop for ScriptRunner {
 
 fn log_result(run: &Run) {
     for finding in run.findings() {
-        let (kind, summary) = (finding.kind, &finding.summary);
-        log!(pr_err, "{}: {kind}: {summary}", run.title);
+        log!(
+            pr_err,
+            "{}: {}: {}",
+            run.title,
+            finding.kind,
+            finding.summary
+        );
         for frame in &finding.stack {
             log!(pr_err, "  {frame}");
         }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Notices that the network changed under a run, so that the driver is not blamed for what followed.
+//! Notices changes of the network during a run, so that the driver is not blamed for what follows.
 //!
 //! Ports and interfaces announce their changes. Addresses and routes are polled by the supervisor.
 

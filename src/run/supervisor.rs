@@ -201,11 +201,9 @@ fn run_worker(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool, job_result: &mut Jo
         }
     }
     // Verbs fail once a device starts to go, which can end the work before the next tick.
-    stop_reason = stop_reason.or(job
-        .device
-        .adapter()
-        .is_removed()
-        .then_some(StopReason::Removed));
+    if job.device.adapter().is_removed() {
+        stop_reason = stop_reason.or(Some(StopReason::Removed));
+    }
 
     job_result.hung_worker = (!thread.is_done()).then(|| HungWorker {
         adapter: job.device.adapter().clone(),
@@ -218,19 +216,37 @@ fn run_worker(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool, job_result: &mut Jo
         _ => job.rejection.lock().take(),
     };
 
+    report_stop(
+        job,
+        &watchdog,
+        stop_reason,
+        reserve,
+        job_result.hung_worker.as_ref(),
+    )
+}
+
+/// Adds to the job's run what the watchdog saw, and why the job was stopped.
+#[inline(never)]
+fn report_stop(
+    job: &Job,
+    watchdog: &Watchdog,
+    stop_reason: Option<StopReason>,
+    reserve: u64,
+    hung_worker: Option<&HungWorker>,
+) -> Result {
     let mut run = job.run.lock();
     if let Some(finding) = watchdog.finding()? {
         run.find(finding)?;
-    } else if health > Health::Healthy {
+    } else if watchdog.health() > Health::Healthy {
         run.mark_inconclusive(watchdog.inconclusive_reason()?)?;
     }
-    let timeout_is_normal = job.scenario.ends_at_timeout() && job_result.hung_worker.is_none();
+    let timeout_is_normal = job.scenario.ends_at_timeout() && hung_worker.is_none();
     match stop_reason {
         None => (),
         Some(StopReason::TimedOut) if timeout_is_normal => (),
         Some(reason) => run.mark_inconclusive(describe_stop(reason, job, reserve)?)?,
     }
-    if let Some(worker) = &job_result.hung_worker {
+    if let Some(worker) = hung_worker {
         run.note(worker.consequence())?;
     }
     Ok(())

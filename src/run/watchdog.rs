@@ -122,6 +122,11 @@ impl Watchdog {
         self.health
     }
 
+    /// Returns the worst state in which any worker has been seen.
+    pub(super) fn health(&self) -> Health {
+        self.health
+    }
+
     fn check_worker(&mut self, state: &mut WorkerState, is_stopping: bool) -> Health {
         let heartbeat = &state.heartbeat;
         if thread::is_exiting(&heartbeat.task) {

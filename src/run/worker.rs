@@ -46,7 +46,7 @@ impl Heartbeat {
 
 /// A thread's handle on its job.
 ///
-/// A thread that does not call [`Self::beat`] or [`Self::check_stop`] for long is taken to have hung.
+/// A thread that does not call [`Self::beat`] or [`Self::check_stop`] for long counts as hung.
 pub(crate) struct Worker<'a> {
     job: &'a Job,
     heartbeat: Arc<Heartbeat>,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the verbs specification requires, as a model of two connected QPs. Nothing here touches a device.
+//! The verbs specification, as a model of two connected QPs. Nothing here touches a device.
 //!
 //! A *trial* is a [`PairSetup`] and a script of [`Step`]s. The executor runs it on a device and
 //! tells the [`Model`] what each verb returned and what completed, and the model reports the first

@@ -2,8 +2,8 @@
 
 //! The trials of the cases that send traffic.
 //!
-//! The list of trials is the same on every device. The model leaves out the steps that a device cannot take,
-//! and, unless the case is for misuse, those that would break a rule on it.
+//! The list of trials is the same on every device. The model leaves out the steps that a device
+//! cannot take, and, unless the case is for misuse, those that would break a rule on it.
 
 mod keys;
 mod legal;

@@ -2,8 +2,8 @@
 
 //! Recognises the symptoms of known faults in a trial that has failed.
 //!
-//! Each test looks at the steps as well as the violation, so that another fault of the same driver is
-//! not taken for the known one.
+//! Each test looks at the steps as well as the violation, so that another fault of the same driver
+//! is not taken for the known one.
 
 use super::{
     violation::{ARMED_CQ_EVENT, COMPLETION_EVENT, LAST_WQE_REACHED, SQ_DRAINED},

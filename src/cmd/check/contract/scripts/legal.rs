@@ -367,7 +367,7 @@ pub(super) fn srq(visit: &mut TrialVisitor<'_>) -> Result {
     Ok(())
 }
 
-/// MRs that are registered with each set of access flags, used, invalidated in each way, and registered again.
+/// MRs with each set of access flags, which are used, invalidated in each way and registered again.
 pub(super) fn regions(visit: &mut TrialVisitor<'_>) -> Result {
     let use_all = |s: &mut TrialScript| {
         DATA_OPCODES

@@ -333,8 +333,8 @@ pub(super) fn resizes(visit: &mut TrialVisitor<'_>) -> Result {
 }
 
 /// Rules on which Linux's consumers do not rely: an error counts as solicited, leaving SQD resumes
-/// the sends that it held, SQD drains a queue that has wrapped around, a reset empties a send queue,
-/// a fence survives a retry, and a READ needs no SGE.
+/// the sends that it held, SQD drains a queue that has wrapped around, a reset empties a send
+/// queue, a fence survives a retry, and a READ needs no SGE.
 pub(super) fn strict(visit: &mut TrialVisitor<'_>) -> Result {
     let arming = Arming {
         solicited: true,
