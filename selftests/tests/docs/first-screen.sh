@@ -29,14 +29,28 @@ demo_passes()
 	says '^selftests/run$'
 }
 
-# Offsets within functions change with the kernel's version.
-leak_is_found_as_shown()
+# found_as_shown NUMBER: run that command of the second block, and require what follows it.
+found_as_shown()
 {
-	exits 1 bash -e <(block 2 | sed -n '/^\$ /,/[^\\]$/ { s/^\$ //; p }')
-	block 2 | grep -E '^(#|not ok)' | sed 's,+0x[0-9a-f/x]*,,' >"$tmp/shown"
-	sed -i 's,+0x[0-9a-f/x]*,,' "$report"
+	# Offsets and line numbers change with the kernel's version.
+	local stable='s,+0x[0-9a-f/x]*,,; s/:[0-9]*$/:/'
+
+	block 2 | awk -v wanted="$1" '/^\$ / { commands++ } commands == wanted' >"$tmp/example"
+	exits 1 bash -e <(sed 's/^\$ //; /[^\\]$/ q' "$tmp/example")
+	sed -e '0,/[^\\]$/ d' -e '/^\.\.\.$/ d' -e "$stable" "$tmp/example" >"$tmp/shown"
+	sed -i "$stable" "$report"
 	[[ -s $tmp/shown ]]
 	! grep -vxFf "$report" "$tmp/shown" || fail "the README shows these lines, and the run did not"
+}
+
+leak_is_found_as_shown()
+{
+	found_as_shown 1
+}
+
+program_finds_it_as_shown()
+{
+	found_as_shown 2
 }
 
 # A command that follows a run's write, on its line or the next, would replace its exit status.
@@ -50,4 +64,5 @@ examples_keep_the_status()
 	no_match grep -lPz "$loses" README.md Documentation/*.rst samples/*.{conf,py}
 }
 
-run_plan every_block_has_a_test examples_keep_the_status demo_passes leak_is_found_as_shown
+run_plan every_block_has_a_test examples_keep_the_status demo_passes leak_is_found_as_shown \
+	program_finds_it_as_shown
