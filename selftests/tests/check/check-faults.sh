@@ -51,14 +51,13 @@ invalid_mr_works()	{ shows bad-keys conformance 'should have failed'; }
 # A leak gives its size, and the trial that repeats it.
 refusal_leak()
 {
-	local command trial
+	local command
 
 	shows bad-cq memory '^memory leak in rxe_create_cq: .* in allocations of 64 bytes$'
-	holds '.findings[0] | .allocation_sizes == [64] and .trial > 1'
+	holds '.findings[0] | .allocation_sizes == [64] and .trial == 1'
 	command=$(jq -r '.findings[0].command' "$report")
-	trial=$(jq '.findings[0].trial' "$report")
 	send EUCLEAN "$command format=json"
-	holds --argjson trial "$trial" '.runs[0].trials.run == 1 and [.findings[].trial] == [$trial]'
+	holds '.runs[0].trials.run == 1 and [.findings[].trial] == [1]'
 	holds '.findings[0].summary == "memory leak in rxe_create_cq: 64 bytes per trial"'
 }
 
@@ -67,6 +66,8 @@ reset_leak()
 {
 	shows transitions,flush,bad-cq memory rxe_qp_from_attr
 	holds '(.findings | length) == 1 and [.runs[].verdict] == ["fail", "skip", "pass"]'
+	# The first trials reset no QP that has resources to lose.
+	holds '.findings[0].trial > 1'
 	holds '.runs[1].leak_reported_in == .runs[0].name'
 }
 
