@@ -49,7 +49,7 @@ pub fn with_seed(line: &str, baseline: &Report) -> String {
 
 /// Marks each finding of `report` as known or new, and adds the [`Comparison`].
 pub fn compare(report: &mut Report, baseline: &Report) {
-    let pair = Pair { report, baseline };
+    let pair = Pair::new(report, baseline);
     let (new, old) = (Identity::all(report), Identity::all(baseline));
     let known = pair.known(&new, &old);
 
@@ -58,9 +58,12 @@ pub fn compare(report: &mut Report, baseline: &Report) {
         if known.baseline.contains(&index) {
             continue;
         }
-        // A leak that has grown, or has moved to another case, is not fixed.
-        let may_remain =
-            (new.iter()).any(|now| pair.shares_device(now, then) && now.resembles(then));
+        // A leak that has grown or has moved to another case is not fixed, and a new fault in the
+        // same case can end a trial before it comes to the old one.
+        let may_remain = new.iter().enumerate().any(|(index, now)| {
+            let may_mask = now.case() == then.case() && !known.report.contains(&index);
+            pair.shares_device(now, then) && (may_mask || now.resembles(then))
+        });
         if !may_remain && pair.was_rechecked(then) {
             fixed.push(then.finding.clone());
         } else {
@@ -92,9 +95,20 @@ struct Shared {
 struct Pair<'a> {
     report: &'a Report,
     baseline: &'a Report,
+    /// The devices that both have.
+    shared_places: BTreeSet<Place<'a>>,
 }
 
-impl Pair<'_> {
+impl<'a> Pair<'a> {
+    fn new(report: &'a Report, baseline: &'a Report) -> Self {
+        let places = |report: &'a Report| report.runs.iter().map(place).collect::<BTreeSet<_>>();
+        Self {
+            report,
+            baseline,
+            shared_places: &places(report) & &places(baseline),
+        }
+    }
+
     fn known(&self, new: &[Identity<'_>], old: &[Identity<'_>]) -> Shared {
         let mut shared = Shared::default();
         let mut pairs = Vec::new();
@@ -147,13 +161,12 @@ impl Pair<'_> {
         if drivers.is_some_and(|(now, then)| now != then) {
             return false;
         }
-        let has = |report: &Report, run| report.runs.iter().any(|own| place(own) == place(run));
-        place(now) == place(then)
-            || drivers.is_some() && !has(self.baseline, now) && !has(self.report, then)
+        let is_shared = |run| self.shared_places.contains(&place(run));
+        place(now) == place(then) || drivers.is_some() && !is_shared(now) && !is_shared(then)
     }
 
     /// Returns this report's runs of the same case as `then`, on the same device.
-    fn successors<'a>(&'a self, then: &'a Run) -> impl Iterator<Item = &'a Run> {
+    fn successors<'b>(&'b self, then: &'b Run) -> impl Iterator<Item = &'b Run> + use<'a, 'b> {
         let runs = self.report.runs.iter();
         runs.filter(|now| case(&now.name) == case(&then.name) && self.is_same_device(now, then))
     }
@@ -192,7 +205,10 @@ fn case(name: &str) -> &str {
     split_name(name).0
 }
 
-fn place(run: &Run) -> (Option<&str>, &str) {
+/// The host, if a report has several, and the name of a device.
+type Place<'a> = (Option<&'a str>, &'a str);
+
+fn place(run: &Run) -> Place<'_> {
     (run.node.as_deref(), split_name(&run.name).1)
 }
 

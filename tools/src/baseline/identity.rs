@@ -117,7 +117,10 @@ impl<'a> Identity<'a> {
         let mut keys = NAMING_KEYS.iter().chain(QUALIFYING_KEYS);
         // The module would have recognised a known fault again.
         let has_lost_its_name = then.known_fault().is_some() && self.known_fault().is_none();
+        // A stall says what was lost, and a leak how many.
+        let is_count = self.finding.fact("lost").is_some_and(Value::is_number);
         self.finding.kind == then.finding.kind
+            && (is_count || self.agrees_on(then, "lost"))
             && keys.all(|key| self.agrees_on(then, key))
             && self.functions() == then.functions()
             && !has_lost_its_name
@@ -167,8 +170,11 @@ impl<'a> Identity<'a> {
         let sizes = sizes.and_then(|(now, then)| now.as_array().zip(then.as_array()));
         let has_more_sizes = sizes.is_some_and(|(now, then)| now.len() > then.len());
 
-        let is_advertised = both("advertised").is_some();
-        let grants_less = is_advertised && numbers("largest").is_some_and(|(now, then)| now < then);
+        // What is granted for want of memory varies.
+        let cause = self.finding.fact("cause");
+        let is_fixed_limit = cause.is_none_or(|cause| cause == "size-limit");
+        let grants_less =
+            is_fixed_limit && numbers("largest").is_some_and(|(now, then)| now < then);
         has_grown || has_more_sizes || grants_less
     }
 

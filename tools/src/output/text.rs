@@ -26,6 +26,8 @@ const BOOKKEEPING: [&str; 6] = [
 ];
 /// A list of runs names this many, except with `--verbose`.
 const MAX_NAMES: usize = 12;
+/// A run has this many lines of notes, except with `--verbose`.
+const MAX_NOTES: usize = 4;
 
 /// Returns the report, with the program's own `advice`.
 pub fn text(report: &Report, advice: &[String], layout: Layout) -> String {
@@ -87,16 +89,36 @@ fn findings(page: &mut Page, report: &Report) {
     let mut findings: Vec<_> = report.new_findings().collect();
     // What an unmodified driver does too is least likely to be the reader's own doing.
     findings.sort_by_key(|finding| finding.fact("known_fault").is_some());
+    let is_verbose = page.layout.is_verbose;
     let label = report
         .baseline
         .as_ref()
         .map_or("FINDING", |_| "NEW FINDING");
-    for finding in findings {
-        let heading = format!("{label} ({}) in {}", finding.kind, finding.title());
+    for alike in findings.chunk_by(|first, next| !is_verbose && is_alike(first, next)) {
+        let Some((first, others)) = alike.split_first() else {
+            continue;
+        };
+        let heading = format!("{label} ({}) in {}", first.kind, first.title());
         page.gap();
         page.styled(0, &heading, &style(Verdict::Fail));
-        finding::body(page, finding);
+        finding::body(page, first);
+        for other in others {
+            let trial = other.fact("trial").map(facts::inline).unwrap_or_default();
+            page.line(1, &format!("also in trial {trial}: {}", other.summary));
+        }
     }
+}
+
+/// Tells whether two trials of a run have failed in one way, as they do for a fault that all
+/// opcodes share.
+fn is_alike(first: &Finding, next: &Finding) -> bool {
+    let is_breach = |finding: &Finding| finding.fact("steps").is_some();
+    let agrees_on = |key| first.fact(key) == next.fact(key);
+    is_breach(first)
+        && is_breach(next)
+        && (first.title(), &first.kind) == (next.title(), &next.kind)
+        && agrees_on("rule")
+        && agrees_on("known_fault")
 }
 
 /// Adds the errors, and the runs that did not come to an end.
@@ -180,8 +202,22 @@ fn notes(page: &mut Page, report: &Report) {
     let is_minor = |run: &Run| run.command_name() == "check" && run.verdict <= Verdict::Pass;
     let is_verbose = page.layout.is_verbose;
     let runs = (report.runs.iter()).filter(|run| is_verbose || !is_minor(run));
-    let notes = runs.flat_map(|run| run.notes.iter().map(move |note| (Some(note.clone()), run)));
-    for (note, runs) in grouped(notes) {
+    let mut notes = Vec::new();
+    for run in runs {
+        // The reason why a failed run is incomplete has been shown.
+        let reason = run.why_incomplete();
+        let own = run
+            .notes
+            .iter()
+            .filter(|&note| Some(note) != reason.as_ref());
+        let mut own: Vec<_> = own.cloned().collect();
+        if own.len() > MAX_NOTES && !is_verbose {
+            let more = own.drain(MAX_NOTES - 1..).count();
+            own.push(format!("({more} more; --verbose has all)"));
+        }
+        notes.extend(own.into_iter().map(|note| (Some(note), run)));
+    }
+    for (note, runs) in grouped(notes.into_iter()) {
         if report.runs.len() == 1 {
             page.line(0, &format!("Note: {note}"));
         } else {

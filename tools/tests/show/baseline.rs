@@ -109,6 +109,12 @@ fn a_fault_in_traffic_is_known_on_any_qp() {
         &[json!({"summary": "on QP 99", "qp": 99, "offset": 8})],
         &[json!({"fault": "length"})],
     );
+    let stall = json!({"fault": "stall", "lost": "completion", "side": "client"});
+    assert_identity(
+        with(finding("pingpong", "lost-completion", "QP 17"), stall),
+        &[json!({"side": "server"})],
+        &[json!({"lost": "event"})],
+    );
     let reported = json!({"fault": "reported"});
     assert_identity(
         with(finding("pingpong", "data", "QP 17: corrupt"), reported),
@@ -245,6 +251,9 @@ fn a_breach_is_fixed_if_its_trial_ran_again() {
     let both = failure(&[first.clone(), second]);
     assert_eq!(tally(&both, &failure(&[first])), (0, [0, 1, 1, 0]));
 
+    let masking = with(breach("check flags", 1, "c"), json!({"kind": "data"}));
+    assert_eq!(tally(&both, &failure(&[masking])), (1, [1, 0, 0, 2]));
+
     let random = failure(&[breach("check random", 1, "a")]);
     let passed = report("pass", &[run("check random", "pass")], &[]);
     assert_eq!(tally(&random, &passed), (0, [0, 0, 1, 0]));
@@ -278,6 +287,32 @@ fn siw_of_0_2_2_matches_siw_of_today_with_other_seeds_and_words() {
     now["findings"][0]["known_fault"] = Value::Null;
     let (status, [new, ..]) = tally(&then, &now);
     assert_eq!((status, new), (1, 1));
+}
+
+#[test]
+fn every_report_of_0_2_2_is_shown_and_is_its_own_baseline() {
+    let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/../selftests/data/0.2.2");
+    let mut findings = 0;
+    for entry in fs::read_dir(directory).unwrap() {
+        let name = format!("0.2.2/{}", entry.unwrap().file_name().to_str().unwrap());
+        let then = saved(&name);
+        let count = then["findings"].as_array().unwrap().len();
+        let shown = show(&["-v", "--junit", "junit.xml"], &then);
+        assert_eq!(shown.stderr, "", "{name}");
+        assert_eq!(shown.stdout.matches("FINDING (").count(), count, "{name}");
+        assert_eq!(show(&["--json"], &then).json(), then, "{name}");
+
+        // Today's module has other words for all but the constants.
+        let mut now = with(then.clone(), json!({"totals": {}}));
+        for finding in now["findings"].as_array_mut().unwrap() {
+            let words = finding["summary"].as_str().unwrap().split(' ');
+            let constants = words.filter(|word| word.contains(char::is_uppercase));
+            finding["summary"] = json!(constants.collect::<Vec<_>>().join(" and "));
+        }
+        assert_eq!(tally(&then, &now).1, [0, count, 0, 0], "{name}");
+        findings += count;
+    }
+    assert!(findings > 20);
 }
 
 #[test]

@@ -145,6 +145,22 @@ verdict: fail
 }
 
 #[test]
+fn trials_that_fail_alike_and_long_notes_are_condensed() {
+    let breach = |trial: u32, rule| {
+        let facts = json!({"trial": trial, "rule": rule, "steps": ["post"]});
+        with(finding("check flags", "data", "wrong"), facts)
+    };
+    let mut report = failure(&[breach(1, "a"), breach(2, "a"), breach(3, "b")]);
+    report["runs"][0]["notes"] = json!(["a", "b", "c", "d", "e"]);
+    let text = show(&[], &report).stdout;
+    assert_eq!(text.matches("FINDING").count(), 2);
+    assert!(text.contains("  also in trial 2: wrong\n"), "{text}");
+    assert!(text.contains("Note: c\nNote: (2 more;"), "{text}");
+    let text = show(&["-v"], &report).stdout;
+    assert!(text.matches("FINDING").count() == 3 && text.contains("Note: e\n"));
+}
+
+#[test]
 fn runs_with_one_reason_are_listed_together() {
     let doubt = |case| with(run(case, "inconclusive"), json!({"reason": "no route"}));
     let runs = [doubt("check flags"), doubt("check flush")];
