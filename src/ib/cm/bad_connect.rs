@@ -83,11 +83,13 @@ impl BadConnect {
                 let sent = client.send_request(param, &[]);
                 return Ok(sent.and_then(|()| established(&client)));
             }
-            Self::LongRequest => param.private_data_len = u8::MAX,
             Self::ManyReadsInRequest => ask_for_many_reads(&mut param),
             _ => (),
         }
-        let request = match listener.request_from(&client, param, check_stop) {
+        let mut data = LONG_DATA;
+        let data_len = |is_long| if is_long { LONG_DATA.len() } else { 8 };
+        let data = &mut data[..data_len(self == Self::LongRequest)];
+        let request = match listener.request_from(&client, param, data, check_stop) {
             Ok(request) => request,
             Err(error) => return Ok(Err(error)),
         };
@@ -104,8 +106,8 @@ impl BadConnect {
         if self == Self::ManyReadsInAccept {
             ask_for_many_reads(&mut param);
         }
-        let data_len = if self == Self::LongAccept { 255 } else { 8 };
-        let accept = |server: &CmId<'_>| server.send_accept(param, &LONG_DATA[..data_len]);
+        let data = &LONG_DATA[..data_len(self == Self::LongAccept)];
+        let accept = |server: &CmId<'_>| server.send_accept(param, data);
         if self == Self::ClientCancels {
             drop(client);
             return Ok(accept(&server).and_then(|()| established(&server)));

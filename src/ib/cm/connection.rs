@@ -2,7 +2,7 @@
 
 //! The active side of a connection, to any listener or to one on the same port.
 
-use super::{CmId, Endpoint, Listener};
+use super::{listener::Token, CmId, Endpoint, Listener};
 use crate::{
     ib::{types::ConnParams, QpSpec, Transport},
     sys::{c, compat::ECONNREFUSED},
@@ -71,7 +71,7 @@ impl<'a> Listener<'a> {
     ) -> Result<Connection<'a>> {
         let client = self.new_client(client_spec, check_stop)?;
         let param = client.conn_param(self.conn_params());
-        let request = self.request_from(&client, param, check_stop)?;
+        let request = self.request_from(&client, param, &mut Token::default(), check_stop)?;
         let server = request.accept(server_spec, &mut |_| Ok(()))?;
         client.wait_established(check_stop)?;
         server.wait_established(check_stop)?;

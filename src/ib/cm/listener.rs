@@ -23,7 +23,7 @@ const LISTEN_BACKLOG: c_int = 1024;
 const MAX_QUEUED: usize = 16;
 
 /// A random number at the start of a request's private data, by which a listener knows its own.
-type Token = [u8; 8];
+pub(super) type Token = [u8; 8];
 
 /// A request that the handler has queued.
 ///
@@ -241,17 +241,16 @@ impl<'a> Listener<'a> {
 
     /// Has `client` request a connection, and returns that request once it has arrived.
     ///
-    /// The private data is a token, followed by zeros if `param` asks for more than that.
+    /// `data` is the private data, whose start is overwritten with a [`Token`].
     pub(super) fn request_from(
         &self,
         client: &CmId<'_>,
         param: c::rdma_conn_param,
+        data: &mut [u8],
         check_stop: &dyn Fn() -> Result,
     ) -> Result<ConnectRequest<'a>> {
         let token: Token = sys::random().to_ne_bytes();
-        let mut data = [0; u8::MAX as usize];
-        data[..token.len()].copy_from_slice(&token);
-        let data = &data[..token.len().max(param.private_data_len.into())];
+        *data.first_chunk_mut().ok_or(EINVAL)? = token;
 
         let state = &self.id.events.state;
         let entry = (token, client.events.clone());
