@@ -88,6 +88,7 @@ pub(crate) fn plan(
 }
 
 /// Returns the memory budget, in bytes.
+#[inline(never)]
 fn budget(common: &Common) -> Result<u64, DetailedError> {
     let available = sys::available_memory();
     match common.mem {

@@ -124,6 +124,7 @@ pub(super) fn plan(
 }
 
 /// Runs the trials of `case`.
+#[inline(never)]
 fn run_trials(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
     use Case::*;
     match case {
@@ -218,7 +219,7 @@ impl CaseRun {
             }
             Some(OtherCommand::Cycle(object, count)) => {
                 let run = CycleRun::new(self.check.cycle(object)?, count, port, &admission)?;
-                Ok(CaseWork::Cycle(KBox::new(run, GFP_KERNEL)?))
+                Ok(CaseWork::Cycle(run))
             }
             Some(OtherCommand::Survey) => {
                 let limits = Check::limits()?;
@@ -236,13 +237,11 @@ impl CaseRun {
     }
 
     fn perform(&self, worker: &Worker<'_>, work: &CaseWork) -> Result {
-        let job = worker.job();
-        if !matches!(work, CaseWork::Skip(_)) && !self.begin(job)? {
+        if !self.begin(worker.job(), work)? {
             return Ok(());
         }
         match work {
-            CaseWork::Skip(reason) => job.run.lock().skip(reason),
-            CaseWork::Inconclusive(reason) => job.run.lock().mark_inconclusive(reason),
+            CaseWork::Skip(_) | CaseWork::Inconclusive(_) => Ok(()),
             CaseWork::Cycle(cycle) => cycle.run_briefly(worker),
             CaseWork::Survey(survey) => survey.run(worker),
             CaseWork::Exhaustion(count) => exhaustion::run(worker, count),
@@ -252,7 +251,10 @@ impl CaseRun {
 
     /// Announces the case, and tells whether it can go ahead. If not, it records why.
     #[inline(never)]
-    fn begin(&self, job: &Job) -> Result<bool> {
+    fn begin(&self, job: &Job, work: &CaseWork) -> Result<bool> {
+        if let CaseWork::Skip(reason) = work {
+            return job.run.lock().skip(reason).map(|()| false);
+        }
         if self.shared.halts.load(Relaxed) >= MAX_HALTS {
             let reason = "not run, since two cases have stalled or been cut short";
             return job.run.lock().mark_inconclusive(reason).map(|()| false);
@@ -261,6 +263,12 @@ impl CaseRun {
             "case {} of {}",
             self.number, self.shared.cases
         ));
-        port::is_ready(job, &self.check, self.case)
+        if !port::is_ready(job, &self.check, self.case)? {
+            return Ok(false);
+        }
+        if let CaseWork::Inconclusive(reason) = work {
+            return job.run.lock().mark_inconclusive(reason).map(|()| false);
+        }
+        Ok(true)
     }
 }

@@ -58,31 +58,41 @@ pub(super) fn plan(
 ) -> Result<(), DetailedError> {
     let policy = Policy::new(cycle.force, target.budget);
     let admission = Admission::new(target.port, policy);
-    let all = cycle.object == Object::All;
     for object in cycle.object.expand() {
         let chosen = [cycle.qp.unwrap_or_default()];
-        let every_qp = all && object == Object::Qp && cycle.qp.is_none();
+        let every_qp = cycle.object == Object::All && object == Object::Qp && cycle.qp.is_none();
         for &qp in if every_qp { &ALL_QPS[..] } else { &chosen } {
-            let cycle = Cycle {
-                object,
-                qp: Some(qp),
-                ..cycle
-            };
-            // One count cannot suit every sort of object, so it is lowered where there is no room.
-            let is_forced = |count| cycle.force && count <= admission.free(&cycle.request());
-            let run = match cycle.count {
-                Some(count) if all && !is_forced(count) => {
-                    let count = Count::Between(cycle.threads, count);
-                    CycleRun::with_count(cycle, count, target.port, &admission)
-                }
-                _ => CycleRun::new(cycle, u64::MAX, target.port, &admission),
-            }?;
+            let mut run = plan_one(&cycle, object, qp, target.port, &admission)?;
             // The run looks for other consumers afresh when it starts.
-            let run = CycleRun { policy, ..run };
-            add(KBox::new(run, GFP_KERNEL)?)?;
+            run.policy = policy;
+            add(run)?;
         }
     }
     Ok(())
+}
+
+/// Admits the part of `command` that cycles `object`.
+#[inline(never)]
+fn plan_one(
+    command: &Cycle,
+    object: Object,
+    qp: (QpType, FinalState),
+    port: Port<'_>,
+    admission: &Admission,
+) -> Result<KBox<CycleRun>, DetailedError> {
+    let cycle = Cycle {
+        object,
+        qp: Some(qp),
+        ..*command
+    };
+    // One count cannot suit every sort of object, so it is lowered where there is no room.
+    let is_forced = |count| cycle.force && count <= admission.free(&cycle.request());
+    match cycle.count {
+        Some(count) if command.object == Object::All && !is_forced(count) => {
+            CycleRun::with_count(cycle, Count::Between(cycle.threads, count), port, admission)
+        }
+        _ => CycleRun::new(cycle, u64::MAX, port, admission),
+    }
 }
 
 /// A `cycle` of one sort of object.
@@ -100,7 +110,7 @@ impl CycleRun {
         max_default: u64,
         port: Port<'_>,
         admission: &Admission,
-    ) -> Result<Self, DetailedError> {
+    ) -> Result<KBox<Self>, DetailedError> {
         let share = largest_round(admission.free(&cycle.request()));
         let default = usual_count(cycle.object).min(max_default).min(share);
         let count = match cycle.count {
@@ -116,17 +126,33 @@ impl CycleRun {
         count: Count,
         port: Port<'_>,
         admission: &Admission,
-    ) -> Result<Self, DetailedError> {
+    ) -> Result<KBox<Self>, DetailedError> {
         let demand = cycle.demand(port, count);
         cycle.count = Some(admission.admit(&demand, Cost::Pending)?.count);
-        Ok(Self {
-            cycle,
-            demand,
-            policy: admission.policy,
-        })
+        let policy = admission.policy;
+        Ok(KBox::new(
+            Self {
+                cycle,
+                demand,
+                policy,
+            },
+            GFP_KERNEL,
+        )?)
+    }
+
+    /// Gives the report a command that repeats the run, with the `count` that was admitted.
+    #[inline(never)]
+    fn record_command(&self, job: &Job, count: u64) -> Result {
+        let cycle = Cycle {
+            count: Some(count),
+            ..self.cycle
+        };
+        job.run.lock().command = text!("{cycle}{}", job.common)?;
+        Ok(())
     }
 
     /// Runs the rounds of a case of `check`, whose intervals are short.
+    #[inline(never)]
     pub(super) fn run_briefly(&self, worker: &Worker<'_>) -> Result {
         match admission::start(worker, self.policy, &self.demand)? {
             Some(grant) => self.cycle.rounds(worker, &grant, Workload::Cycle, 1),
@@ -154,14 +180,10 @@ impl Scenario for CycleRun {
         let Some(grant) = admission::start(worker, self.policy, &self.demand)? else {
             return Ok(());
         };
-        // The report's command must repeat the run, so it gets the count that was admitted.
-        let job = worker.job();
-        let cycle = Cycle {
-            count: Some(grant.count),
-            ..self.cycle
-        };
-        job.run.lock().command = text!("{cycle}{}", job.common)?;
-        cycle.rounds(worker, &grant, Workload::Cycle, usual_count(cycle.object))
+        self.record_command(worker.job(), grant.count)?;
+        let interval_objects = usual_count(self.cycle.object);
+        self.cycle
+            .rounds(worker, &grant, Workload::Cycle, interval_objects)
     }
 }
 
@@ -202,7 +224,11 @@ impl Cycle {
 
     /// Returns the addresses that the objects need, or records why the port cannot have them.
     #[inline(never)]
-    fn find_addresses<'a>(&self, job: &'a Job, port: Port<'a>) -> Result<Option<Addresses<'a>>> {
+    fn find_addresses<'a>(
+        &self,
+        job: &'a Job,
+        port: Port<'a>,
+    ) -> Result<Option<KBox<Addresses<'a>>>> {
         let skip = |reason: &str| job.run.lock().skip(reason).map(|()| None);
         let object = self.object;
         let needs_endpoint = matches!(object, Object::CmId | Object::Conn);
@@ -234,7 +260,10 @@ impl Cycle {
                 (Some(found), _) => job.run.lock().facts.set("address", Text::of(found.ip()))?,
             }
         }
-        Ok(Some(Addresses { ah_attr, endpoint }))
+        Ok(Some(KBox::new(
+            Addresses { ah_attr, endpoint },
+            GFP_KERNEL,
+        )?))
     }
 
     /// Runs the rounds that `grant` allows, with at least `interval_objects` between two readings.

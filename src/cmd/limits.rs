@@ -45,9 +45,9 @@ pub(super) fn plan(
         }
         Question::Count(conn_params) => {
             for object in limits.request.object.expand() {
-                let run = CountRun::new(&limits, object, conn_params, port, policy);
+                let run = CountRun::new(&limits, object, conn_params, port, policy)?;
                 admission.admit(&run.demand, Cost::Pending)?;
-                add(KBox::new(run, GFP_KERNEL)?)?;
+                add(run)?;
             }
         }
     }

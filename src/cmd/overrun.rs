@@ -15,7 +15,7 @@ use crate::{
     ib::{
         cm::Listener,
         types::{CreateRequest, Object, ObjectAttrs},
-        Buffer, Pd,
+        Buffer, Pd, Port,
     },
     ledger::{Interval, Plan, Workload},
     report::{record, Finding, Kind, Record, Run, Value},
@@ -39,7 +39,9 @@ struct OverrunRun {
 }
 
 /// Admits a trial, and returns the most memory that it takes if the driver doubles the CQ.
-fn admit_trial(overrun: &Overrun, admission: &Admission) -> Result<u64, DetailedError> {
+#[inline(never)]
+fn admit_trial(overrun: &Overrun, port: Port<'_>, policy: Policy) -> Result<u64, DetailedError> {
+    let admission = Admission::new(port, policy);
     admission.allow("an overrun can take a whole adapter down")?;
     let messages = trial::messages(overrun.cqe.saturating_mul(2));
     let attrs = ObjectAttrs {
@@ -65,7 +67,7 @@ pub(super) fn plan(
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
 ) -> Result<(), DetailedError> {
     let policy = Policy::new(overrun.force, target.budget);
-    admit_trial(&overrun, &Admission::new(target.port, policy))?;
+    admit_trial(&overrun, target.port, policy)?;
     let sides = Side::ALL.iter().filter(|&&side| side != Side::All);
     for &side in sides.filter(|&&side| [side, Side::All].contains(&overrun.side)) {
         let overrun = Overrun { side, ..overrun };
@@ -87,7 +89,7 @@ impl Scenario for OverrunRun {
 
     fn run(&self, worker: &Worker<'_>) -> Result {
         let port = worker.job().port()?;
-        match admit_trial(&self.overrun, &Admission::new(port, self.policy)) {
+        match admit_trial(&self.overrun, port, self.policy) {
             Ok(bytes) => self.overrun.trials(worker, bytes),
             Err(error) => admission::refuse(worker, self.policy, error),
         }

@@ -119,6 +119,7 @@ impl<'a> VisibleDevices<'a> {
         self.user_only.iter().find(|device| device.name == name)
     }
 
+    #[inline(never)]
     fn port_of_interface(
         &self,
         keys: KeyNames,
@@ -150,6 +151,7 @@ impl<'a> VisibleDevices<'a> {
         Ok(found)
     }
 
+    #[inline(never)]
     fn no_such_device(
         &self,
         keys: KeyNames,

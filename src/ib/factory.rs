@@ -36,6 +36,7 @@ pub(crate) struct Parents<'a> {
 
 impl<'a> Parents<'a> {
     /// Creates those that `request` needs. The CQ has the size in `request`.
+    #[inline(never)]
     pub(crate) fn new(port: Port<'a>, request: &CreateRequest) -> Result<Self, CreateError> {
         let refused = |object| move |errno| CreateError { object, errno };
         let device = port.device();
@@ -118,6 +119,7 @@ pub(crate) struct Factory<'a> {
 
 impl Factory<'_> {
     /// Calls `visitor` with the function that creates one object.
+    #[inline(never)]
     pub(crate) fn visit<V: Visitor>(&self, visitor: V) -> Result<V::Output> {
         let device = self.parents.port.device();
         let attrs = self.request.attrs;
@@ -146,44 +148,60 @@ impl Factory<'_> {
                 let ah_attr = self.ah_attr.ok_or(EOPNOTSUPP)?;
                 visitor.visit(|_| self.as_requested(Ah::new(pd, ah_attr)))
             }
-            Object::Qp => {
-                let spec = self.parents.qp_spec(&self.request)?;
-                let attrs = attrs.with(Field::Cqe, spec.cq.entries());
-                visitor.visit(|_| {
-                    let (object, queues) = Qp::with_grant(&spec)?;
-                    if self.qp_state != QpState::Reset {
-                        let path = self.ah_attr.ok_or(EOPNOTSUPP)?;
-                        object.advance(self.qp_state, &ConnectAttrs::to(&object, Some(path)))?;
-                    }
-                    let granted = ObjectAttrs { queues, ..attrs };
-                    Ok(Created { object, granted })
-                })
-            }
+            Object::Qp => self.visit_qps(visitor),
             Object::CmId => {
                 let endpoint = self.endpoint.ok_or(EOPNOTSUPP)?;
                 visitor.visit(|_| self.as_requested(CmId::bound(endpoint, 0)))
             }
-            Object::Conn => {
-                let spec = self.parents.qp_spec(&self.request)?;
-                let endpoint = self.endpoint.ok_or(EOPNOTSUPP)?;
-                let listener = Listener::new(*endpoint, *self.conn_params.ok_or(EOPNOTSUPP)?)?;
-                visitor.visit(|check_stop| {
-                    self.as_requested(listener.connect_pair(&spec, &spec, check_stop))
-                })
-            }
+            Object::Conn => self.visit_connections(visitor),
             Object::All => Err(EINVAL),
         }
     }
 
-    /// Creates one object and destroys it. Returns the sizes that were granted.
-    pub(crate) fn try_one(&self) -> Result<ObjectAttrs> {
-        self.with_one(&|| ())
+    #[inline(never)]
+    fn visit_qps<V: Visitor>(&self, visitor: V) -> Result<V::Output> {
+        let spec = self.parents.qp_spec(&self.request)?;
+        let attrs = self.request.attrs.with(Field::Cqe, spec.cq.entries());
+        visitor.visit(|_| {
+            let (object, queues) = Qp::with_grant(&spec)?;
+            if self.qp_state != QpState::Reset {
+                self.advance(&object)?;
+            }
+            let granted = ObjectAttrs { queues, ..attrs };
+            Ok(Created { object, granted })
+        })
     }
 
-    /// Like [`Self::try_one`], and calls `meanwhile` while the object exists.
+    /// Takes `qp` to its state, connected to itself.
     #[inline(never)]
-    pub(crate) fn with_one(&self, meanwhile: &dyn Fn()) -> Result<ObjectAttrs> {
-        self.visit(CreateOne { meanwhile })
+    fn advance(&self, qp: &Qp<'_>) -> Result {
+        let ah_attr = self.ah_attr.ok_or(EOPNOTSUPP)?;
+        qp.advance(self.qp_state, &ConnectAttrs::to(qp, Some(ah_attr)))
+    }
+
+    #[inline(never)]
+    fn visit_connections<V: Visitor>(&self, visitor: V) -> Result<V::Output> {
+        let spec = self.parents.qp_spec(&self.request)?;
+        let listener = self.listen()?;
+        visitor
+            .visit(|check_stop| self.as_requested(listener.connect_pair(&spec, &spec, check_stop)))
+    }
+
+    #[inline(never)]
+    fn listen(&self) -> Result<KBox<Listener<'_>>> {
+        let endpoint = self.endpoint.ok_or(EOPNOTSUPP)?;
+        let listener = Listener::new(*endpoint, *self.conn_params.ok_or(EOPNOTSUPP)?)?;
+        Ok(KBox::new(listener, GFP_KERNEL)?)
+    }
+
+    /// Creates one object and destroys it. Returns the sizes that were granted.
+    pub(crate) fn try_one(&self) -> Result<ObjectAttrs> {
+        self.visit(Try::<false>)
+    }
+
+    /// Like [`Self::try_one`], but creates a second object while the first exists.
+    pub(crate) fn try_two(&self) -> Result<ObjectAttrs> {
+        self.visit(Try::<true>)
     }
 
     fn as_requested<T>(&self, object: Result<T>) -> Result<Created<T>> {
@@ -192,19 +210,21 @@ impl Factory<'_> {
     }
 }
 
-struct CreateOne<'a> {
-    meanwhile: &'a dyn Fn(),
-}
+/// Creates one object or two, and destroys them.
+struct Try<const TWO: bool>;
 
-impl Visitor for CreateOne<'_> {
+impl<const TWO: bool> Visitor for Try<TWO> {
     type Output = ObjectAttrs;
 
+    #[inline(never)]
     fn visit<T: Send>(
         self,
         create: impl Fn(CheckStop<'_>) -> Result<Created<T>> + Sync,
     ) -> Result<ObjectAttrs> {
-        let created = create(&|| Ok(()))?;
-        (self.meanwhile)();
-        Ok(created.granted)
+        let first = create(&|| Ok(()))?;
+        if TWO {
+            create(&|| Ok(()))?;
+        }
+        Ok(first.granted)
     }
 }

@@ -24,32 +24,12 @@ pub(super) fn measure(
     size: u64,
     estimate: u64,
 ) -> Result<Option<u64>> {
-    let job = worker.job();
-    let port = job.port()?;
-    job.set_progress(format_args!("measuring a {}", request.object.noun()));
-    let meter =
-        worker.outside_verbs(|| MemoryMeter::open(port, size, estimate.saturating_mul(size)));
-    let mut sample = match meter {
-        Ok(meter) => Sample {
-            worker,
-            meter,
-            size,
-        },
-        Err(error) => {
-            let mut run = job.run.lock();
-            run.note(format_args!("the budget uses an estimate: {error}"))?;
-            return Ok(None);
-        }
+    let Some(mut sample) = Sample::open(worker, request.object, size, estimate)? else {
+        return Ok(None);
     };
     // If a create fails, the run itself will fail in the same way and explain why.
-    let bytes = sample.mean_bytes(port, *request).ok();
-    let recorded = sample.meter.record_warnings(&mut job.run.lock());
-    // Detaching the probes waits for the whole machine.
-    worker.outside_verbs(|| drop(sample));
-    recorded.and(worker.check_stop())?;
-
-    let facts = record! { "objects": size, "bytes_per_object": bytes };
-    job.run.lock().facts.set("budget_sample", facts)?;
+    let bytes = sample.mean_bytes(worker.job().port()?, *request).ok();
+    Sample::close(sample, bytes)?;
     Ok(bytes)
 }
 
@@ -60,7 +40,50 @@ struct Sample<'a> {
     size: u64,
 }
 
-impl Sample<'_> {
+impl<'a> Sample<'a> {
+    /// Attaches the probes, or notes in the report why that failed.
+    #[inline(never)]
+    fn open(
+        worker: &'a Worker<'a>,
+        object: Object,
+        size: u64,
+        estimate: u64,
+    ) -> Result<Option<KBox<Self>>> {
+        let job = worker.job();
+        let port = job.port()?;
+        job.set_progress(format_args!("measuring a {}", object.noun()));
+        match worker.outside_verbs(|| MemoryMeter::open(port, size, estimate.saturating_mul(size)))
+        {
+            Ok(meter) => Ok(Some(KBox::new(
+                Self {
+                    worker,
+                    meter,
+                    size,
+                },
+                GFP_KERNEL,
+            )?)),
+            Err(error) => {
+                let mut run = job.run.lock();
+                run.note(format_args!("the budget uses an estimate: {error}"))?;
+                Ok(None)
+            }
+        }
+    }
+
+    /// Detaches the probes, and reports that each object took `bytes`.
+    #[inline(never)]
+    fn close(sample: KBox<Self>, bytes: Option<u64>) -> Result {
+        let Self { worker, size, .. } = *sample;
+        let job = worker.job();
+        let recorded = sample.meter.record_warnings(&mut job.run.lock());
+        // Detaching waits for the whole machine.
+        worker.outside_verbs(|| drop(sample));
+        recorded.and(worker.check_stop())?;
+
+        let facts = record! { "objects": size, "bytes_per_object": bytes };
+        job.run.lock().facts.set("budget_sample", facts)
+    }
+
     /// Returns the mean bytes of an object of `request`, or of one QP of a connection.
     #[inline(never)]
     fn mean_bytes(&mut self, port: Port<'_>, mut request: CreateRequest) -> Result<u64> {

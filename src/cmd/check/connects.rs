@@ -18,6 +18,7 @@ use crate::{
 use kernel::prelude::*;
 
 /// Runs the case `bad-binds`.
+#[inline(never)]
 pub(super) fn binds(worker: &Worker<'_>, check: &Check) -> Result {
     let job = worker.job();
     let Some(endpoint) = job.endpoint(job.port()?, check.conn_params.addr, None)? else {
@@ -33,6 +34,7 @@ pub(super) fn binds(worker: &Worker<'_>, check: &Check) -> Result {
 }
 
 /// Runs the case `bad-connects`.
+#[inline(never)]
 pub(super) fn connections(worker: &Worker<'_>, check: &Check) -> Result {
     let job = worker.job();
     let Some(endpoint) = endpoint(job, job.port()?, check.conn_params.addr, None)? else {

@@ -40,11 +40,11 @@ pub(super) fn admit(
         return Ok(CaseWork::Skip(reason));
     };
     let limits = Check::limits()?;
-    let count = CountRun::new(&limits, object, check.conn_params, port, admission.policy);
+    let count = CountRun::new(&limits, object, check.conn_params, port, admission.policy)?;
     let grant = admission.admit(&count.demand, Cost::Pending)?;
     Ok(match over_budget(object, advertised, &grant)? {
         Some(reason) => CaseWork::Skip(reason),
-        None => CaseWork::Exhaustion(KBox::new(count, GFP_KERNEL)?),
+        None => CaseWork::Exhaustion(count),
     })
 }
 

@@ -35,6 +35,7 @@ const FORWARD: [(QpState, QpState); 5] = [
 ];
 
 /// Runs `table` with the address vector from the port to itself. iWARP has none.
+#[inline(never)]
 pub(super) fn run(
     worker: &Worker<'_>,
     check: &Check,

@@ -105,6 +105,7 @@ fn largest_queues(port: Port<'_>, pd: &Pd<'_>, uses_ud: bool) -> Result<QpCap> {
 }
 
 /// Returns what the device of `port` can do, with QPs that were granted `queues`.
+#[inline(never)]
 fn profile(port: Port<'_>, path: Option<&AhAttr>, queues: QpCap) -> DeviceProfile {
     let device = port.device();
     let iwarp = port.transport() == Transport::Iwarp;
@@ -182,7 +183,7 @@ impl<'a> PairFactory<'a> {
             return Err(EOPNOTSUPP);
         }
         let buffer = &self.arena.buffer;
-        let pds = [&self.pds[0], &self.pds[usize::from(setup.other_pd)]];
+        let pds = self.pds_of(setup);
         let new_cq = || Cq::counted(device, 2 * MAX_REQUESTS as u32, None);
         let cqs = [new_cq()?, new_cq()?];
         let srq_sges = self.queues.recv_sge.min(device.largest_srq().recv_sge);
@@ -191,19 +192,7 @@ impl<'a> PairFactory<'a> {
         let srq = srq_and_grant.as_ref().map(|(srq, _)| srq);
         let ud_path = self.path.filter(|_| setup.qp_type == QpType::Ud);
         let ah = ud_path.map(|path| Ah::new(pds[0], path)).transpose()?;
-        let specs = [End::A, End::B].map(|end| QpSpec {
-            qp_type: setup.qp_type,
-            signal_all: setup.signal_all,
-            srq: srq.filter(|_| end == End::B),
-            buffer: Some(buffer),
-            ah: ah.as_ref(),
-            ..QpSpec::new(
-                self.port,
-                pds[end as usize],
-                &cqs[end as usize],
-                self.queues,
-            )
-        });
+        let specs = self.specs(setup, &cqs, srq, ah.as_ref())?;
 
         let listener = self.listener.filter(|_| !setup.unconnected);
         let (qps, mut granted) = create_qps(&specs, listener, check_stop)?;
@@ -225,17 +214,58 @@ impl<'a> PairFactory<'a> {
             profile: profile(self.port, self.path, granted),
         };
         if self.path.is_some() && !setup.unconnected {
-            for end in [End::B, End::A] {
-                let attrs = pair.connect_attrs(end, 0)?;
-                pair.qps.get(end)?.advance(QpState::Rts, &attrs)?;
-            }
+            pair.connect()?;
         }
         body(&mut pair);
         Ok(())
     }
+
+    /// Describes the QP of each end. The result is boxed, since it outlives every verb of a trial.
+    #[inline(never)]
+    fn specs<'b>(
+        &self,
+        setup: PairSetup,
+        cqs: &'b [Cq<'b>; 2],
+        srq: Option<&'b Srq<'b>>,
+        ah: Option<&'b Ah<'b>>,
+    ) -> Result<KBox<[QpSpec<'b>; 2]>>
+    where
+        'a: 'b,
+    {
+        let pds = self.pds_of(setup);
+        let specs = [End::A, End::B].map(|end| QpSpec {
+            qp_type: setup.qp_type,
+            signal_all: setup.signal_all,
+            srq: srq.filter(|_| end == End::B),
+            buffer: Some(&self.arena.buffer),
+            ah,
+            ..QpSpec::new(
+                self.port,
+                pds[end as usize],
+                &cqs[end as usize],
+                self.queues,
+            )
+        });
+        Ok(KBox::new(specs, GFP_KERNEL)?)
+    }
+
+    /// Returns the PD of each end.
+    fn pds_of(&self, setup: PairSetup) -> [&'a Pd<'a>; 2] {
+        [&self.pds[0], &self.pds[usize::from(setup.other_pd)]]
+    }
 }
 
 impl Pair<'_> {
+    /// Takes both QPs to RTS, connected to each other.
+    #[inline(never)]
+    fn connect(&self) -> Result {
+        for end in [End::B, End::A] {
+            let attrs = self.connect_attrs(end, 0)?;
+            self.qps.get(end)?.advance(QpState::Rts, &attrs)?;
+        }
+        Ok(())
+    }
+
     /// Returns what the device and these QPs can do.
     pub(super) fn profile(&self) -> DeviceProfile {
         self.profile

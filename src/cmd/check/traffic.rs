@@ -102,6 +102,7 @@ fn find_path(job: &Job, check: &Check) -> Result<Option<KBox<AhAttr>>> {
 }
 
 /// Runs the trials of `case`.
+#[inline(never)]
 pub(super) fn run(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
     let job = worker.job();
     let port = job.port()?;

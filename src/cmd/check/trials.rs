@@ -280,37 +280,12 @@ pub(super) fn run(
     check: &Check,
     table: &dyn Fn(&mut Trials<'_>) -> Result,
 ) -> Result {
-    let port = worker.job().port()?;
-    let plan = Plan {
-        workload: Workload::Trials,
-        object: Object::All,
-        count: 1,
-        bytes: 0,
-        rounds: None,
-        interval_objects: 1,
-    };
-    let accounting = &Accounting::open(worker, plan)?;
-    // The core warns at a CQ of no entries, and a warning would end the run.
-    if check.cases().eq([Case::ZeroCq]) {
-        accounting.expect_warning()?;
-    }
-    let request = small(Object::Qp).with(Field::Cqe, 16);
-    let parents = &Parents::new(port, &request)?;
-    let mut trials = Trials {
-        worker,
-        accounting,
-        port,
-        check,
-        parents,
-        spec: parents.qp_spec(&request)?,
-        number: 0,
-        ran: 0,
-        unsupported: 0,
-        failed: KVVec::new(),
-        findings: 0,
-        selection: Selection::All,
-        growing: KVVec::new(),
-    };
+    let accounting = &open_session(worker, check)?;
+    let parents = &Parents::new(
+        worker.job().port()?,
+        &small(Object::Qp).with(Field::Cqe, 16),
+    )?;
+    let mut trials = new_trials(worker, accounting, check, parents)?;
     let mut first_round = None;
     let result = accounting.repeat(&mut |rounds| {
         // Only an interval that fills caches has several rounds.
@@ -336,4 +311,48 @@ pub(super) fn run(
     let (ran, unsupported) = first_round.unwrap_or((trials.ran, trials.unsupported));
     trials.record_counts(ran, unsupported, result.is_ok())?;
     result
+}
+
+#[inline(never)]
+fn open_session<'a>(worker: &'a Worker<'a>, check: &Check) -> Result<Accounting<'a>> {
+    let plan = Plan {
+        workload: Workload::Trials,
+        object: Object::All,
+        count: 1,
+        bytes: 0,
+        rounds: None,
+        interval_objects: 1,
+    };
+    let accounting = Accounting::open(worker, plan)?;
+    // The core warns at a CQ of no entries, and a warning would end the run.
+    if check.cases().eq([Case::ZeroCq]) {
+        accounting.expect_warning()?;
+    }
+    Ok(accounting)
+}
+
+/// The result is boxed, since it would be on the stack during every verb.
+#[inline(never)]
+fn new_trials<'a>(
+    worker: &'a Worker<'a>,
+    accounting: &'a Accounting<'a>,
+    check: &'a Check,
+    parents: &'a Parents<'a>,
+) -> Result<KBox<Trials<'a>>> {
+    let trials = Trials {
+        worker,
+        accounting,
+        port: worker.job().port()?,
+        check,
+        parents,
+        spec: parents.qp_spec(&small(Object::Qp))?,
+        number: 0,
+        ran: 0,
+        unsupported: 0,
+        failed: KVVec::new(),
+        findings: 0,
+        selection: Selection::All,
+        growing: KVVec::new(),
+    };
+    Ok(KBox::new(trials, GFP_KERNEL)?)
 }

@@ -20,6 +20,7 @@ use kernel::prelude::*;
 /// A device that advertises more objects than this would take minutes, and is not tried.
 const MAX_OBJECTS: u64 = 1 << 17;
 
+#[inline(never)]
 pub(super) fn run(worker: &Worker<'_>, check: &Check) -> Result {
     // Once is enough, and the other cases have shown the ledgers these error paths.
     let is_first_round = Cell::new(true);

@@ -122,6 +122,7 @@ impl<'a> Rounds<'a> {
     }
 
     /// Looks for other consumers if the run needs an idle device, and tells whether one has come.
+    #[inline(never)]
     fn has_lost_idle_device(&self) -> bool {
         let has_consumers =
             |port: Port<'_>| admission::has_consumers(port.device(), Some(self.cycle.object));

@@ -28,7 +28,7 @@ use crate::{
     sys,
     util::text::{display, errno, joined, Named, Text},
 };
-use core::{cell::Cell, fmt};
+use core::fmt;
 use kernel::prelude::*;
 
 /// The most objects whose mean cost is measured. It takes many, since ICM comes in large pieces.
@@ -44,6 +44,13 @@ pub(super) struct AccountedDevice<'a> {
     policy: Policy,
 }
 
+/// The counters of an [`Evidence`].
+struct FailureCounts {
+    failed_allocations: Option<u64>,
+    failed_mappings: Option<u64>,
+    firmware_refusals: Option<u64>,
+}
+
 /// Displays the fields of `request` that are above their minimum, as `key=value`.
 pub(super) fn raised_keys(request: CreateRequest) -> impl fmt::Display {
     let key = move |field| display(move |f| write!(f, "{field}={}", request.get(field)));
@@ -52,21 +59,24 @@ pub(super) fn raised_keys(request: CreateRequest) -> impl fmt::Display {
 
 impl AccountedDevice<'_> {
     /// Creates the object with a PD and a CQ of its own, as a consumer would, and destroys them.
-    fn attempt(&self, request: &CreateRequest) -> Result<ObjectAttrs, CreateError> {
-        self.attempt_with(request, &|| ())
-    }
-
-    /// Like [`Self::attempt`], and calls `meanwhile` while the object exists.
     #[inline(never)]
-    fn attempt_with(
-        &self,
-        request: &CreateRequest,
-        meanwhile: &dyn Fn(),
-    ) -> Result<ObjectAttrs, CreateError> {
+    fn attempt(&self, request: &CreateRequest) -> Result<ObjectAttrs, CreateError> {
         let object = request.object;
         let parents = Parents::new(self.port, request)?;
-        let granted = parents.factory(*request).with_one(meanwhile);
+        let granted = parents.factory(*request).try_one();
         granted.map_err(|errno| CreateError { object, errno })
+    }
+
+    /// Records how many objects the cost of `request` was measured on.
+    #[inline(never)]
+    fn record_cost(&self, request: &CreateRequest) -> Result {
+        let sample = self.measure_cost(request)?;
+        self.worker
+            .job()
+            .run
+            .lock()
+            .facts
+            .set("cost_sample", sample)
     }
 
     /// Lets the ledgers measure what an object of `request` costs. Returns how many they saw.
@@ -112,9 +122,26 @@ impl AccountedDevice<'_> {
         ))
     }
 
+    /// Announces a create, and returns what the ledgers have seen before it.
+    #[inline(never)]
+    fn begin_create(&self, request: &CreateRequest) -> Result<FailureCounts> {
+        self.worker.check_stop()?;
+        self.worker.job().set_progress(format_args!(
+            "trying obj={} {}",
+            request.object,
+            raised_keys(*request)
+        ));
+        let evidence = self.accounting.evidence()?;
+        Ok(FailureCounts {
+            failed_allocations: evidence.failed_allocations,
+            failed_mappings: evidence.failed_mappings,
+            firmware_refusals: evidence.firmware_refusals,
+        })
+    }
+
     /// Returns the refusal `error`, with what the ledgers have seen since they gave `before`.
     #[inline(never)]
-    fn refusal(&self, error: CreateError, before: &Evidence) -> Result<Refusal> {
+    fn refusal(&self, error: CreateError, before: &FailureCounts) -> Result<Refusal> {
         let device = self.port.device();
         let after = self.accounting.evidence()?;
         let since = |now: Option<u64>, then: Option<u64>| Some(now?.saturating_sub(then?));
@@ -129,7 +156,7 @@ impl AccountedDevice<'_> {
             firmware_refusals: since(after.firmware_refusals, before.firmware_refusals),
             ..Evidence::default()
         };
-        Ok(Refusal::Failed(error.errno, evidence))
+        Ok(Refusal::failed(error.errno, evidence))
     }
 }
 
@@ -173,14 +200,9 @@ impl Visitor for CostSample<'_> {
 }
 
 impl SearchDevice for AccountedDevice<'_> {
+    #[inline(never)]
     fn create(&mut self, request: &CreateRequest) -> Result<CreateResult> {
-        self.worker.check_stop()?;
-        self.worker.job().set_progress(format_args!(
-            "trying obj={} {}",
-            request.object,
-            raised_keys(*request)
-        ));
-        let before = self.accounting.evidence()?;
+        let before = self.begin_create(request)?;
         match self.accounting.charge(|| self.attempt(request)) {
             Ok(granted) => Ok(Ok(granted)),
             Err(error) => {
@@ -192,13 +214,14 @@ impl SearchDevice for AccountedDevice<'_> {
     }
 
     fn grants_two(&mut self, request: &CreateRequest) -> Result<bool> {
-        let is_granted = Cell::new(false);
-        let second = || is_granted.set(self.attempt(request).is_ok());
-        let first = self
-            .accounting
-            .charge(|| self.attempt_with(request, &second));
+        let result = self.accounting.charge(|| {
+            let parents = Parents::new(self.port, request)?;
+            // The pool may be one that the CQ of a QP comes from, so that is doubled too.
+            let _second_parents = Parents::new(self.port, request)?;
+            parents.factory(*request).try_two()
+        });
         self.worker.check_stop()?;
-        Ok(first.is_ok() && is_granted.get())
+        Ok(result.is_ok())
     }
 
     /// The supervisor cannot stop a create, so a quarter of memory is left whatever the budget.
@@ -214,6 +237,7 @@ pub(super) type AccountedSearch<'a> = Search<AccountedDevice<'a>>;
 /// Runs `work` under the ledgers, and then repeats its failed creates until they reach a verdict.
 ///
 /// `work` may return a request whose cost is to be measured.
+#[inline(never)]
 pub(super) fn run(
     worker: &Worker<'_>,
     limits: &Limits,
@@ -221,12 +245,30 @@ pub(super) fn run(
     work: &dyn Fn(&mut AccountedSearch<'_>) -> Result<Option<CreateRequest>>,
 ) -> Result {
     let job = worker.job();
-    let port = job.port()?;
-    let mut claims = admission::claims(port);
-    if limits.force {
-        // The search may then try queues of any depth.
-        claims.max_contiguous = None;
-    }
+    let accounting = &open_session(worker, limits)?;
+    let mut search = new_search(worker, accounting, limits, policy)?;
+
+    let mut has_searched = false;
+    let mut to_measure = None;
+    accounting.repeat(&mut |rounds| {
+        if !core::mem::replace(&mut has_searched, true) {
+            to_measure = work(&mut search)?.filter(|_| !job.common.accounts.is_empty());
+            record_tries(&search)?;
+        } else {
+            if let Some(request) = to_measure.take() {
+                search.device.record_cost(&request)?;
+            }
+            (0..rounds).try_for_each(|_| repeat_failures(&search))?;
+        }
+        let creates = search.failures.len().max(1) as u64;
+        Ok(Interval::granted(rounds, creates))
+    })
+}
+
+#[inline(never)]
+fn open_session<'a>(worker: &'a Worker<'a>, limits: &Limits) -> Result<Accounting<'a>> {
+    let job = worker.job();
+    let claims = admission::claims(job.port()?);
     let plan = Plan {
         workload: Workload::SizeSearch,
         object: limits.request.object,
@@ -238,31 +280,29 @@ pub(super) fn run(
         rounds: None,
         interval_objects: 1,
     };
-    let accounting = &Accounting::open(worker, plan)?;
+    Accounting::open(worker, plan)
+}
+
+#[inline(never)]
+fn new_search<'a>(
+    worker: &'a Worker<'a>,
+    accounting: &'a Accounting<'a>,
+    limits: &Limits,
+    policy: Policy,
+) -> Result<KBox<AccountedSearch<'a>>> {
+    let port = worker.job().port()?;
+    let mut claims = admission::claims(port);
+    if limits.force {
+        // The search may then try queues of any depth.
+        claims.max_contiguous = None;
+    }
     let device = AccountedDevice {
         worker,
         accounting,
         port,
         policy,
     };
-    let mut search = Search::new(device, claims);
-
-    let mut has_searched = false;
-    let mut to_measure = None;
-    accounting.repeat(&mut |rounds| {
-        if !core::mem::replace(&mut has_searched, true) {
-            to_measure = work(&mut search)?.filter(|_| !job.common.accounts.is_empty());
-            record_tries(&search)?;
-        } else {
-            if let Some(request) = to_measure.take() {
-                let sample = search.device.measure_cost(&request)?;
-                job.run.lock().facts.set("cost_sample", sample)?;
-            }
-            (0..rounds).try_for_each(|_| repeat_failures(&search))?;
-        }
-        let creates = search.failures.len().max(1) as u64;
-        Ok(Interval::granted(rounds, creates))
-    })
+    Ok(KBox::new(Search::new(device, claims), GFP_KERNEL)?)
 }
 
 /// Repeats each failed create or, if there was none, one that worked.

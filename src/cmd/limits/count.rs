@@ -53,13 +53,14 @@ impl Scenario for CountRun {
 
 impl CountRun {
     /// Returns the count of `object`, with the sizes in `limits`.
+    #[inline(never)]
     pub(in crate::cmd) fn new(
         limits: &Limits,
         object: Object,
         conn_params: ConnParams,
         port: Port<'_>,
         policy: Policy,
-    ) -> Self {
+    ) -> Result<KBox<Self>> {
         let limits = Limits {
             question: Question::Count(conn_params),
             request: CreateRequest {
@@ -79,12 +80,13 @@ impl CountRun {
             conn_params,
             force: policy.force,
         };
-        Self {
+        let run = Self {
             limits,
             cycle,
             demand: cycle.demand(port, Count::Max),
             policy,
-        }
+        };
+        Ok(KBox::new(run, GFP_KERNEL)?)
     }
 
     /// Runs the rounds, and reports what they got.

@@ -3,7 +3,7 @@
 //! `limits` with sizes: whether the device grants them, and if not, why.
 
 use super::{
-    accounted::{self, raised_keys},
+    accounted::{self, raised_keys, AccountedSearch},
     explain,
     keys::Limits,
     sizing::{
@@ -17,7 +17,7 @@ use crate::{
     ib::types::{CreateRequest, Field, Object, ObjectAttrs, QpCap},
     ledger::analysis::shortage::Shortage,
     report::{record, Finding, Kind, Record, Run, Value},
-    run::{Scenario, Worker},
+    run::{Job, Scenario, Worker},
     sys::compat::EOPNOTSUPP,
     util::text::{display, errno, joined, text, Named, Text},
 };
@@ -55,17 +55,28 @@ impl Scenario for RequestRun {
         let job = worker.job();
         let request = self.limits.request;
         accounted::run(worker, &self.limits, self.policy, &|search| {
-            if search.claims.footprint(&request) > search.device.max_bytes() {
-                let reason = "not tried: it could take nearly all the memory that is available";
-                return job.run.lock().mark_inconclusive(reason).map(|()| None);
+            if !self.fits(job, search)? {
+                return Ok(None);
             }
-            let diagnosis = diagnose(search, request)?;
-            self.record(&search.claims, &diagnosis, &mut job.run.lock())
+            match &diagnose(search, request) {
+                Ok(diagnosis) => self.record(&search.claims, diagnosis, &mut job.run.lock()),
+                Err(error) => Err(*error),
+            }
         })
     }
 }
 
 impl RequestRun {
+    /// Tells whether there is memory for the request, and records it if not.
+    #[inline(never)]
+    fn fits(&self, job: &Job, search: &AccountedSearch<'_>) -> Result<bool> {
+        if search.claims.footprint(&self.limits.request) <= search.device.max_bytes() {
+            return Ok(true);
+        }
+        let reason = "not tried: it could take nearly all the memory that is available";
+        job.run.lock().mark_inconclusive(reason).map(|()| false)
+    }
+
     /// Records `diagnosis`, and returns the request that works, if one does.
     #[inline(never)]
     fn record(
@@ -155,7 +166,7 @@ impl RequestRun {
             }
         };
         let outcome = display(|f| match *refusal {
-            Refusal::Failed(..) => write!(f, "is refused with {refusal}"),
+            Refusal::Failed { .. } => write!(f, "is refused with {refusal}"),
             Refusal::Short {
                 field,
                 needed,

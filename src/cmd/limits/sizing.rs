@@ -20,8 +20,20 @@ use kernel::prelude::*;
 /// How a device refused a create.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Refusal {
-    /// The create failed. The evidence is what the ledgers saw during it.
-    Failed(Error, Evidence),
+    /// The create failed.
+    ///
+    /// This holds what follows from the [`Evidence`] and not the evidence itself, which is large.
+    /// A refusal is passed up through every frame of a search.
+    Failed {
+        /// The errno.
+        error: Error,
+        /// See [`Self::cause`].
+        cause: Shortage,
+        /// See [`Self::shortage`].
+        shortage: Shortage,
+        /// See [`Self::is_unexplained`].
+        is_unexplained: bool,
+    },
     /// The create worked, and granted less than was asked.
     Short {
         /// The first field that is too small.
@@ -37,49 +49,55 @@ pub(crate) enum Refusal {
 pub(crate) type CreateResult = Result<ObjectAttrs, Refusal>;
 
 impl Refusal {
+    /// Returns the refusal of a create that failed with `error` while the ledgers saw `evidence`.
+    pub(crate) fn failed(error: Error, mut evidence: Evidence) -> Self {
+        let may_be_shortage = is_shortage_errno(error) || evidence.may_be_adapter_shortage;
+        let is_unexplained = may_be_shortage && evidence.unwatched().is_some();
+        let cause = match evidence.shortage() {
+            cause @ (Shortage::HostMemory | Shortage::DmaMapping) => cause,
+            // Firmware also checks sizes, and then says that a parameter is bad.
+            _ if evidence.firmware_refusals > Some(0) && error != EINVAL => Shortage::Firmware,
+            _ if is_unexplained => Shortage::Unknown,
+            _ => Shortage::Size,
+        };
+        evidence.size_works = true;
+        Self::Failed {
+            error,
+            cause,
+            shortage: evidence.shortage(),
+            is_unexplained,
+        }
+    }
+
     /// Returns the errno, if there was one.
     pub(crate) fn error(&self) -> Option<Error> {
         match *self {
-            Self::Failed(error, _) => Some(error),
+            Self::Failed { error, .. } => Some(error),
             Self::Short { .. } => None,
         }
     }
 
     /// Returns the cause, for a request that is always refused while a smaller one is granted.
     pub(crate) fn cause(&self) -> Shortage {
-        let Self::Failed(error, evidence) = *self else {
-            return Shortage::Size;
-        };
-        match evidence.shortage() {
-            cause @ (Shortage::HostMemory | Shortage::DmaMapping) => cause,
-            // Firmware also checks sizes, and then says that a parameter is bad.
-            _ if evidence.firmware_refusals > Some(0) && error != EINVAL => Shortage::Firmware,
-            _ if evidence.shares_a_pool => Shortage::Pool,
-            _ if self.is_unexplained() => Shortage::Unknown,
-            _ => Shortage::Size,
-        }
-    }
-
-    /// Tells whether something may have run out where no ledger was watching.
-    pub(crate) fn is_unexplained(&self) -> bool {
-        match self {
-            Self::Failed(error, evidence) => {
-                (is_shortage_errno(*error) || evidence.may_be_adapter_shortage)
-                    && evidence.unwatched().is_some()
-            }
-            Self::Short { .. } => false,
+        match *self {
+            Self::Failed { cause, .. } => cause,
+            Self::Short { .. } => Shortage::Size,
         }
     }
 
     /// Returns the cause, for a request whose sizes are known not to be at fault.
     pub(crate) fn shortage(&self) -> Shortage {
         match *self {
-            Self::Failed(_, evidence) => Evidence {
-                size_works: true,
-                ..evidence
-            }
-            .shortage(),
+            Self::Failed { shortage, .. } => shortage,
             Self::Short { .. } => Shortage::Size,
+        }
+    }
+
+    /// Tells whether something may have run out where no ledger was watching.
+    pub(crate) fn is_unexplained(&self) -> bool {
+        match *self {
+            Self::Failed { is_unexplained, .. } => is_unexplained,
+            Self::Short { .. } => false,
         }
     }
 }
@@ -87,7 +105,7 @@ impl Refusal {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Failed(error, _) => errno(error).fmt(f),
+            Self::Failed { error, .. } => errno(error).fmt(f),
             Self::Short {
                 needed, granted, ..
             } => write!(f, "a grant of {granted} for {needed}"),

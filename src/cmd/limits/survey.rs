@@ -128,7 +128,7 @@ fn cells(row: &SurveyRow) -> Result<Record> {
     let limit = &row.limit;
     let one_more = limit.bound.refusal().map(|refusal| match refusal {
         Refusal::Short { granted, .. } => text!("grants {granted}"),
-        Refusal::Failed(..) => Text::of(refusal),
+        Refusal::Failed { .. } => Text::of(refusal),
     });
     record! {
         "object": limit.request.object.name(),

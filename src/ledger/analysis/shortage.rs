@@ -69,8 +69,6 @@ pub(crate) struct Evidence {
     pub(crate) firmware_refusals: Option<u64>,
     /// Whether the errno could stand for a shortage of DMA mappings or of firmware resources.
     pub(crate) may_be_adapter_shortage: bool,
-    /// Whether the largest object that is granted leaves no room for a second.
-    pub(crate) shares_a_pool: bool,
     /// Whether the create failed because the peer did not answer or could not be reached.
     pub(crate) unanswered: bool,
     /// The drift of ICM addresses that led up to a fall in capacity, if there was one.

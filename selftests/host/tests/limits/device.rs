@@ -23,7 +23,6 @@ pub(super) const QUIET: Evidence = Evidence {
     failed_mappings: Some(0),
     firmware_refusals: Some(0),
     may_be_adapter_shortage: true,
-    shares_a_pool: false,
     unanswered: false,
     drift: None,
 };
@@ -136,9 +135,9 @@ impl Device {
         }
         let mut fields = Field::of(request.object).iter();
         if fields.any(|&field| attrs.get(field) > self.max.get(field)) {
-            Err(Refusal::Failed(EINVAL, QUIET))
+            Err(Refusal::failed(EINVAL, QUIET))
         } else if bytes > self.send_bytes {
-            Err(Refusal::Failed(ENOMEM, QUIET))
+            Err(Refusal::failed(ENOMEM, QUIET))
         } else {
             Ok(attrs)
         }

@@ -85,11 +85,11 @@ fn no_field_is_blamed_when_nothing_is_granted() {
         Diagnosis::Exhausted(refusal) => refusal.shortage(),
         _ => panic!("not exhausted"),
     };
-    device.fault = |_, _| Some(Refusal::Failed(ENOMEM, FIRMWARE));
+    device.fault = |_, _| Some(Refusal::failed(ENOMEM, FIRMWARE));
     assert_eq!(shortage(&device), Shortage::Firmware);
-    device.fault = |_, _| Some(Refusal::Failed(ENOMEM, FULL));
+    device.fault = |_, _| Some(Refusal::failed(ENOMEM, FULL));
     assert_eq!(shortage(&device), Shortage::Count);
-    device.fault = |_, _| Some(Refusal::Failed(ENOMEM, QUIET));
+    device.fault = |_, _| Some(Refusal::failed(ENOMEM, QUIET));
     assert_eq!(shortage(&device), Shortage::Unknown);
 }
 
@@ -97,8 +97,8 @@ fn no_field_is_blamed_when_nothing_is_granted() {
 fn no_field_is_blamed_when_refusals_come_and_go() {
     let mut device = Device::mlx5();
     let faults: [fn(usize, &_) -> _; 2] = [
-        |number, _| (number == 1).then_some(Refusal::Failed(ENOMEM, QUIET)),
-        |number, _| (number % 2 == 1).then_some(Refusal::Failed(ENOMEM, QUIET)),
+        |number, _| (number == 1).then_some(Refusal::failed(ENOMEM, QUIET)),
+        |number, _| (number % 2 == 1).then_some(Refusal::failed(ENOMEM, QUIET)),
     ];
     for fault in faults {
         device.fault = fault;
@@ -140,7 +140,7 @@ fn the_cause_follows_the_evidence() {
                 && is_adapter_shortage_errno(error),
             ..evidence
         };
-        assert_eq!(Refusal::Failed(error, evidence).cause(), cause);
+        assert_eq!(Refusal::failed(error, evidence).cause(), cause);
     }
 }
 

@@ -107,16 +107,15 @@ fn the_search_stops_short_of_what_makes_kmalloc_warn() {
 
 #[test]
 fn a_resource_that_runs_out_or_flickers_is_no_false_maximum() {
-    const LACK: Refusal = Refusal::Failed(ENOMEM, QUIET);
     const NO_MEMORY: Evidence = Evidence {
         failed_allocations: Some(1),
         ..QUIET
     };
     let faults: [fn(usize, &_) -> _; 3] = [
-        |number, _| (number > 1).then_some(LACK),
-        |number, _| (number == 2).then_some(LACK),
+        |number, _| (number > 1).then_some(Refusal::failed(ENOMEM, QUIET)),
+        |number, _| (number == 2).then_some(Refusal::failed(ENOMEM, QUIET)),
         |_, request: &crate::ib::types::CreateRequest| {
-            (request.get(Field::Cqe) > 1000).then_some(Refusal::Failed(ENOMEM, NO_MEMORY))
+            (request.get(Field::Cqe) > 1000).then_some(Refusal::failed(ENOMEM, NO_MEMORY))
         },
     ];
     for fault in faults {
@@ -162,7 +161,7 @@ fn an_allocation_that_failed_is_not_tried_again() {
     };
     let device = Device {
         fault: |_, request| {
-            (request.get(Field::Pages) > 65536).then_some(Refusal::Failed(ENOMEM, NO_MEMORY))
+            (request.get(Field::Pages) > 65536).then_some(Refusal::failed(ENOMEM, NO_MEMORY))
         },
         ..Device::mlx5()
     };

@@ -263,6 +263,7 @@ pub(crate) fn each(
             writer,
         )
     };
+    // These are not inlined, since the frame of the largest would be under every trial.
     match case {
         Case::Opcodes => legal::opcodes(visit),
         Case::Flags => legal::flags(visit),

@@ -105,8 +105,11 @@ impl<'a> Pair<'a> {
         requests: &[WrSpec],
         is_mr_invalid: bool,
     ) -> Result<Posted> {
-        let mut wrs = [WorkRequest::default(); MAX_CHAIN];
-        let wrs = wrs.get_mut(..requests.len()).ok_or(E2BIG)?;
+        if requests.len() > MAX_CHAIN {
+            return Err(E2BIG);
+        }
+        // A whole chain would take too much of the stack.
+        let mut wrs = KVec::from_elem(WorkRequest::default(), requests.len(), GFP_KERNEL)?;
         self.spans.clear();
         for ((wr, request), id) in wrs.iter_mut().zip(requests).zip(first_id..) {
             if request.op == Opcode::Register {
@@ -128,7 +131,7 @@ impl<'a> Pair<'a> {
             let mr = self.regions.mr(request.region);
             wr.registration = mr.map(|mr| (mr, self.access(request.access)));
         }
-        self.qps.get(end)?.post_chain(self.chain, wrs)
+        self.qps.get(end)?.post_chain(self.chain, &wrs)
     }
 
     /// Calls `each` with every completion in the CQ of `end`, until it fails.

@@ -39,62 +39,77 @@ pub(crate) struct Workaround {
     pub(crate) trade_offs: KVVec<Limit>,
 }
 
+impl Workaround {
+    fn new(works: CreateRequest, granted: ObjectAttrs) -> Self {
+        Self {
+            cuts: KVVec::new(),
+            needs_all: false,
+            works,
+            granted,
+            trade_offs: KVVec::new(),
+        }
+    }
+}
+
 /// Tries `request`, and finds out why if it is refused.
-#[inline(never)]
 pub(crate) fn diagnose(
     search: &mut Search<impl SearchDevice>,
     request: CreateRequest,
 ) -> Result<Diagnosis> {
-    let first = match search.try_create(&request, None)? {
-        Ok(granted) => return Ok(Diagnosis::Granted(granted)),
-        Err(refusal) => refusal,
-    };
-    if let Err(refusal) = search.try_create(&request.smallest(), None)? {
-        return Ok(Diagnosis::Exhausted(refusal));
+    let mut result = classify(search, &request);
+    if let Ok(Diagnosis::TooLarge(refusal, workaround)) = &mut result {
+        if !find_cuts(search, &request, workaround)? {
+            return Ok(Diagnosis::Unsteady(*refusal));
+        }
+        // Only the search for the largest value can tell a pool from a size limit.
+        let at_limit = workaround.cuts.first().and_then(|cut| cut.bound.refusal());
+        let of_pool = at_limit.filter(|refusal| refusal.cause() == Shortage::Pool);
+        *refusal = of_pool.unwrap_or(*refusal);
+        find_trade_offs(search, &request, workaround)?;
     }
-    // The sizes are to blame only if the request is still refused now that a smaller one is not.
-    let Err(refusal) = search.try_create(&request, None)? else {
-        return Ok(Diagnosis::Unsteady(first));
-    };
-    let Some(workaround) = find_workaround(search, &request)? else {
-        return Ok(Diagnosis::Unsteady(refusal));
-    };
-
-    // Only the search for the largest value can tell a pool from a size limit.
-    let at_limit = workaround.cuts.first().and_then(|cut| cut.bound.refusal());
-    let of_pool = at_limit.filter(|refusal| refusal.cause() == Shortage::Pool);
-    Ok(Diagnosis::TooLarge(of_pool.unwrap_or(refusal), workaround))
+    result
 }
 
-/// Finds the sizes to lower in `request`, unless the device's answers contradict each other.
+/// Tries `request`. If it is too large, the workaround is the smallest request, with no cuts.
 #[inline(never)]
-fn find_workaround(
+fn classify(search: &mut Search<impl SearchDevice>, request: &CreateRequest) -> Result<Diagnosis> {
+    let smallest = request.smallest();
+    Ok(match search.try_create(request, None)? {
+        Ok(granted) => Diagnosis::Granted(granted),
+        Err(first) => match search.try_create(&smallest, None)? {
+            Err(refusal) => Diagnosis::Exhausted(refusal),
+            // The sizes are to blame only if the request is still refused now.
+            Ok(granted) => match search.try_create(request, None)? {
+                Ok(_) => Diagnosis::Unsteady(first),
+                Err(refusal) => Diagnosis::TooLarge(refusal, Workaround::new(smallest, granted)),
+            },
+        },
+    })
+}
+
+/// Fills in the cuts that make `request` work. Returns false if the device contradicts itself.
+#[inline(never)]
+fn find_cuts(
     search: &mut Search<impl SearchDevice>,
     request: &CreateRequest,
-) -> Result<Option<Workaround>> {
-    let mut cuts = single_cuts(search, request)?;
-    let needs_all = cuts.is_empty();
-    if needs_all {
-        cuts = joint_cuts(search, request)?;
+    workaround: &mut Workaround,
+) -> Result<bool> {
+    let cuts = &mut workaround.cuts;
+    *cuts = single_cuts(search, request)?;
+    workaround.needs_all = cuts.is_empty();
+    if workaround.needs_all {
+        *cuts = joint_cuts(search, request)?;
     }
     let Some(blamed) = cuts.first() else {
-        return Ok(None);
+        return Ok(false);
     };
-    let works = blamed.request;
-    let is_steady = |cut: &Limit| {
+    workaround.works = blamed.request;
+    let Ok(granted) = search.try_create(&blamed.request, None)? else {
+        return Ok(false);
+    };
+    workaround.granted = granted;
+    Ok(cuts.iter().all(|cut| {
         cut.largest() < request.get(cut.field) && !matches!(cut.bound, Bound::Unsteady(_))
-    };
-    let granted = search.try_create(&works, None)?.ok();
-    let Some(granted) = granted.filter(|_| cuts.iter().all(is_steady)) else {
-        return Ok(None);
-    };
-    let trade_offs = trade_offs(search, &works, blamed.field, request.get(blamed.field))?;
-    Ok(Some(Workaround {
-        cuts,
-        needs_all,
-        works,
-        granted,
-        trade_offs,
     }))
 }
 
@@ -153,15 +168,21 @@ fn joint_cuts(
     Ok(cuts)
 }
 
-/// Finds how far `field` of `works` can rise towards `asked` as each competing field is lowered.
+/// Finds how far the field of the first cut can rise as each competing field is lowered.
 #[inline(never)]
-fn trade_offs(
+fn find_trade_offs(
     search: &mut Search<impl SearchDevice>,
-    works: &CreateRequest,
-    field: Field,
-    asked: u32,
-) -> Result<KVVec<Limit>> {
-    let mut trade_offs = KVVec::new();
+    request: &CreateRequest,
+    workaround: &mut Workaround,
+) -> Result {
+    let Workaround {
+        cuts,
+        works,
+        trade_offs,
+        ..
+    } = workaround;
+    let field = cuts.first().ok_or(EINVAL)?.field;
+    let asked = request.get(field);
     // Lists the limit of `field` in `base` if that is a gain, and returns it.
     let mut raise = |base: CreateRequest| -> Result<u32> {
         let from = base.get(field);
@@ -193,5 +214,5 @@ fn trade_offs(
     if lowered_fields > 1 {
         raise(all_lowered)?;
     }
-    Ok(trade_offs)
+    Ok(())
 }

@@ -127,7 +127,7 @@ impl<D: SearchDevice> Search<D> {
         field: Option<Field>,
     ) -> Result<CreateResult> {
         let mut result = self.device.create(request)?;
-        if let Err(refusal @ Refusal::Failed(error, _)) = &result {
+        if let Err(refusal @ Refusal::Failed { error, .. }) = &result {
             self.remember(FailedCreate {
                 request: *request,
                 field,
@@ -146,7 +146,6 @@ impl<D: SearchDevice> Search<D> {
     }
 
     /// Like [`Self::try_create`], for a caller that needs no details.
-    #[inline(never)]
     pub(crate) fn grants(&mut self, request: &CreateRequest, field: Option<Field>) -> Result<bool> {
         Ok(self.try_create(request, field)?.is_ok())
     }
@@ -186,23 +185,37 @@ impl<D: SearchDevice> Search<D> {
     /// Such a pool, like mlx4's MTT table, is seen by no ledger. But unlike a size limit it does
     /// not grant two of the largest.
     #[inline(never)]
-    fn with_pool_test(&mut self, refusal: Refusal, largest: &CreateRequest) -> Result<Refusal> {
-        let Refusal::Failed(error, mut evidence) = refusal else {
-            return Ok(refusal);
-        };
-        let two_fit = self.claims.footprint(largest) <= self.device.max_bytes() / 2;
-        if is_shortage_errno(error) && refusal.cause() == Shortage::Size && two_fit {
-            evidence.shares_a_pool = !self.device.grants_two(largest)?;
+    fn with_pool_test(&mut self, mut refusal: Refusal, largest: &CreateRequest) -> Result<Refusal> {
+        if let Refusal::Failed { error, cause, .. } = &mut refusal {
+            let two_fit = self.claims.footprint(largest) <= self.device.max_bytes() / 2;
+            let may_be_pool = is_shortage_errno(*error) && *cause == Shortage::Size;
+            if may_be_pool && two_fit && !self.device.grants_two(largest)? {
+                *cause = Shortage::Pool;
+            }
         }
-        Ok(Refusal::Failed(error, evidence))
+        Ok(refusal)
     }
 
     /// Raises `field` of `base`, which must be granted, as far as the device allows up to `max`.
     ///
     /// The first try is at `guess`. Each refusal may log a line, so values are tried in the order
     /// that reaches the usual limits, the guess and the powers of two, with the fewest refusals.
-    #[inline(never)]
+    #[inline]
     pub(crate) fn largest(
+        &mut self,
+        base: &CreateRequest,
+        field: Field,
+        guess: u32,
+        max: u32,
+    ) -> Result<Limit> {
+        let mut limit = self.find_limit(base, field, guess, max)?;
+        self.confirm(&mut limit, guess)?;
+        Ok(limit)
+    }
+
+    /// Like [`Self::largest`], but takes each refusal for a limit.
+    #[inline(never)]
+    fn find_limit(
         &mut self,
         base: &CreateRequest,
         field: Field,
@@ -239,7 +252,6 @@ impl<D: SearchDevice> Search<D> {
             };
         }
         limit.request = base.with(field, granted);
-        self.confirm(&mut limit, guess)?;
         Ok(limit)
     }
 

@@ -102,7 +102,7 @@ pub(crate) fn survey(
         }
     }
     for row in &single_rows {
-        rows.push(*row, GFP_KERNEL)?;
+        push_row(rows, &row.limit, None, row.advertised)?;
         survey.add_combined(row, &single_rows, rows)?;
     }
     Ok(None)
@@ -132,7 +132,6 @@ impl<D: SearchDevice> Survey<'_, D> {
     }
 
     /// Adds the limits of the depth in `single` as each field that competes with it is raised.
-    #[inline(never)]
     fn add_combined(
         &mut self,
         single: &SurveyRow,
@@ -174,16 +173,25 @@ impl<D: SearchDevice> Survey<'_, D> {
         let max = max.min(ceiling.unwrap_or(max));
 
         let mut limit = self.search.largest(&base, field, guess, max)?;
-        let largest = limit.largest();
-        if ceiling == Some(largest) {
+        if ceiling == Some(limit.largest()) {
             limit.bound = Bound::Advertised;
         }
-        let row = SurveyRow {
-            limit,
-            raised: raised.map(|(other, _)| other),
-            advertised,
-        };
-        rows.push(row, GFP_KERNEL)?;
-        Ok(largest)
+        push_row(rows, &limit, raised.map(|(other, _)| other), advertised)?;
+        Ok(limit.largest())
     }
+}
+
+#[inline(never)]
+fn push_row(
+    rows: &mut KVVec<SurveyRow>,
+    limit: &Limit,
+    raised: Option<Field>,
+    advertised: Option<u32>,
+) -> Result {
+    let row = SurveyRow {
+        limit: *limit,
+        raised,
+        advertised,
+    };
+    Ok(rows.push(row, GFP_KERNEL)?)
 }

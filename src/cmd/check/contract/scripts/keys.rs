@@ -11,6 +11,7 @@ use crate::{
 use kernel::prelude::*;
 
 /// Each wrong key and address on each opcode, and each MR used in a state that does not allow it.
+#[inline(never)]
 pub(super) fn keys(visit: &mut TrialVisitor<'_>) -> Result {
     let rc = PairSetup::default();
     let uc = PairSetup {

@@ -13,6 +13,7 @@ use crate::{
 use kernel::prelude::*;
 
 /// Each opcode with no bytes, one, a packet's worth and more, in one SGE, two and the most.
+#[inline(never)]
 pub(super) fn opcodes(visit: &mut TrialVisitor<'_>) -> Result {
     for setup in each_qp_type() {
         for op in DATA_OPCODES {
@@ -78,6 +79,7 @@ fn receive_shapes(s: &mut TrialScript) -> &mut TrialScript {
 }
 
 /// Each flag on each opcode, lists, and queues that are filled and wrap around.
+#[inline(never)]
 pub(super) fn flags(visit: &mut TrialVisitor<'_>) -> Result {
     for setup in each_qp_type() {
         for op in DATA_OPCODES {
@@ -162,6 +164,7 @@ pub(super) fn flags(visit: &mut TrialVisitor<'_>) -> Result {
 }
 
 /// Queues that hold requests when they are flushed, drained, reset or destroyed.
+#[inline(never)]
 pub(super) fn flush(visit: &mut TrialVisitor<'_>) -> Result {
     let send = WrSpec::new(Opcode::Send, 64);
     for setup in each_qp_type() {
@@ -239,6 +242,7 @@ pub(super) fn flush(visit: &mut TrialVisitor<'_>) -> Result {
 }
 
 /// Each order of armings, before each sort of completion, on each CQ.
+#[inline(never)]
 pub(super) fn arming(visit: &mut TrialVisitor<'_>) -> Result {
     let arm = |end, solicited, report_missed| {
         Step::Arm(
@@ -320,6 +324,7 @@ pub(super) fn arming(visit: &mut TrialVisitor<'_>) -> Result {
 }
 
 /// Traffic on an SRQ, its limit at each distance, and resizing it while it holds receives.
+#[inline(never)]
 pub(super) fn srq(visit: &mut TrialVisitor<'_>) -> Result {
     let send = WrSpec::new(Opcode::Send, 64);
     for setup in each_qp_type().map(|setup| PairSetup { srq: true, ..setup }) {
@@ -368,6 +373,7 @@ pub(super) fn srq(visit: &mut TrialVisitor<'_>) -> Result {
 }
 
 /// MRs with each set of access flags, which are used, invalidated in each way and registered again.
+#[inline(never)]
 pub(super) fn regions(visit: &mut TrialVisitor<'_>) -> Result {
     let use_all = |s: &mut TrialScript| {
         DATA_OPCODES

@@ -19,6 +19,7 @@ pub(super) fn post_then_message(s: &mut TrialScript, request: WrSpec) {
 }
 
 /// Every opcode on every QP type, with too few and too many SGEs, and queues that are overfilled.
+#[inline(never)]
 pub(super) fn requests(visit: &mut TrialVisitor<'_>) -> Result {
     for setup in each_qp_type() {
         for op in DATA_OPCODES {
@@ -115,6 +116,7 @@ pub(super) fn requests(visit: &mut TrialVisitor<'_>) -> Result {
 }
 
 /// Two bytes in three SGEs, of which one is therefore empty.
+#[inline(never)]
 pub(super) fn empty_sges(visit: &mut TrialVisitor<'_>) -> Result {
     visit(PairSetup::default(), &|s| {
         post_then_message(
@@ -128,6 +130,7 @@ pub(super) fn empty_sges(visit: &mut TrialVisitor<'_>) -> Result {
 }
 
 /// A send and a receive in each state, and then the rest of the way to a working connection.
+#[inline(never)]
 pub(super) fn states(visit: &mut TrialVisitor<'_>) -> Result {
     for setup in each_qp_type().map(|setup| PairSetup {
         unconnected: true,
@@ -169,6 +172,7 @@ pub(super) fn states(visit: &mut TrialVisitor<'_>) -> Result {
 }
 
 /// Messages that are a byte too long for their receive, in their first packet or their last.
+#[inline(never)]
 pub(super) fn oversize(visit: &mut TrialVisitor<'_>) -> Result {
     for setup in each_qp_type() {
         for srq in [false, true] {
@@ -202,6 +206,7 @@ pub(super) fn oversize(visit: &mut TrialVisitor<'_>) -> Result {
 }
 
 /// Messages that find no receive, or no responder, with each way for that to end.
+#[inline(never)]
 pub(super) fn not_ready(visit: &mut TrialVisitor<'_>) -> Result {
     let receive_consumers = [Opcode::Send, Opcode::SendImm, Opcode::WriteImm];
     for (op, srq) in receive_consumers
@@ -303,6 +308,7 @@ fn retransmission(visit: &mut TrialVisitor<'_>, fence: bool) -> Result {
 }
 
 /// Sizes and limits that an SRQ cannot have, after which it must be as it was.
+#[inline(never)]
 pub(super) fn resizes(visit: &mut TrialVisitor<'_>) -> Result {
     let wrong = [
         Step::ResizeSrq(0),
@@ -335,6 +341,7 @@ pub(super) fn resizes(visit: &mut TrialVisitor<'_>) -> Result {
 /// Rules on which Linux's consumers do not rely: an error counts as solicited, leaving SQD resumes
 /// the sends that it held, SQD drains a queue that has wrapped around, a reset empties a send
 /// queue, a fence survives a retry, and a READ needs no SGE.
+#[inline(never)]
 pub(super) fn strict(visit: &mut TrialVisitor<'_>) -> Result {
     let arming = Arming {
         solicited: true,

@@ -119,6 +119,7 @@ fn add_random_steps(random: &mut Random, s: &mut TrialScript) {
     };
 }
 
+#[inline(never)]
 pub(super) fn sequences(random_params: RandomParams, visit: &mut TrialVisitor<'_>) -> Result {
     let mut random = Random::new(random_params.seed);
     (0..random_params.sequences).try_for_each(|_| {
