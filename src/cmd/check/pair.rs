@@ -63,7 +63,7 @@ impl<'a> Qps<'a> {
 /// The objects of one trial.
 pub(super) struct Pair<'a> {
     // The QPs are dropped first, since a request that they still hold may point to an MR.
-    // Both are boxed, since a pair is on the stack during every verb.
+    // Both are boxed, since they are on the stack while they are made.
     qps: KBox<Qps<'a>>,
     regions: KBox<Regions<'a>>,
     cqs: &'a [Cq<'a>; 2],
@@ -200,10 +200,28 @@ impl<'a> PairFactory<'a> {
             granted.recv_wr = srq_grant.recv_wr;
             granted.recv_sge = srq_grant.recv_sge;
         }
-        let mut pair = Pair {
+        let mut pair = self.new_pair(setup, qps, &cqs, srq, &granted)?;
+        if pair.path.is_some() && !setup.unconnected {
+            pair.connect()?;
+        }
+        body(&mut pair);
+        Ok(())
+    }
+
+    /// The result is boxed, since it would be on the stack during every verb.
+    #[inline(never)]
+    fn new_pair<'b>(
+        &'b mut self,
+        setup: PairSetup,
+        qps: KBox<Qps<'b>>,
+        cqs: &'b [Cq<'b>; 2],
+        srq: Option<&'b Srq<'b>>,
+        granted: &QpCap,
+    ) -> Result<KBox<Pair<'b>>> {
+        let pair = Pair {
             qps,
-            regions: Regions::new(pds[0], &cqs[End::A as usize], self.arena)?,
-            cqs: &cqs,
+            regions: Regions::new(&self.pds[0], &cqs[End::A as usize], self.arena)?,
+            cqs,
             srq,
             arena: self.arena,
             path: self.path,
@@ -211,13 +229,9 @@ impl<'a> PairFactory<'a> {
             spans: &mut self.spans,
             batch: &mut self.batch,
             setup,
-            profile: profile(self.port, self.path, granted),
+            profile: profile(self.port, self.path, *granted),
         };
-        if self.path.is_some() && !setup.unconnected {
-            pair.connect()?;
-        }
-        body(&mut pair);
-        Ok(())
+        Ok(KBox::new(pair, GFP_KERNEL)?)
     }
 
     /// Describes the QP of each end. The result is boxed, since it outlives every verb of a trial.

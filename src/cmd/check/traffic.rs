@@ -18,7 +18,7 @@ use super::{
 use crate::{
     drivers::Driver,
     ib::{
-        cm::{Endpoint, Listener},
+        cm::Listener,
         types::{QpType, Quirks},
         AhAttr, Pd, Port, Transport,
     },
@@ -110,15 +110,12 @@ pub(super) fn run(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
     let mut listener = None;
     // An iWARP QP can be connected only through rdma_cm.
     if port.transport() == Transport::Iwarp {
-        let Some(endpoint) = job.endpoint(port, check.conn_params.addr, None)? else {
-            return cannot_send(job, "has no IP address");
-        };
-        listener = Some(new_listener(endpoint, check)?);
+        listener = listen(job, check)?;
     } else {
         path = find_path(job, check)?;
-        if path.is_none() {
-            return Ok(());
-        }
+    }
+    if listener.is_none() && path.is_none() {
+        return Ok(());
     }
     let pds = [Pd::new(port.device())?, Pd::new(port.device())?];
     let arena = Arena::new(port.device())?;
@@ -137,12 +134,14 @@ pub(super) fn run(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
     })
 }
 
+/// Starts to listen on the port, or records that it has no address.
 #[inline(never)]
-fn new_listener<'a>(endpoint: Endpoint<'a>, check: &Check) -> Result<KBox<Listener<'a>>> {
-    Ok(KBox::new(
-        Listener::new(endpoint, check.conn_params)?,
-        GFP_KERNEL,
-    )?)
+fn listen<'a>(job: &'a Job, check: &Check) -> Result<Option<KBox<Listener<'a>>>> {
+    let Some(endpoint) = job.endpoint(job.port()?, check.conn_params.addr, None)? else {
+        return cannot_send(job, "has no IP address").map(|()| None);
+    };
+    let listener = Listener::new(endpoint, check.conn_params)?;
+    Ok(Some(KBox::new(listener, GFP_KERNEL)?))
 }
 
 impl<'a> TrafficCase<'a> {

@@ -57,6 +57,7 @@ pub(crate) fn diagnose(
     request: CreateRequest,
 ) -> Result<Diagnosis> {
     let mut result = classify(search, &request);
+    // The result is completed in place, since each copy would be on the stack during the search.
     if let Ok(Diagnosis::TooLarge(refusal, workaround)) = &mut result {
         if !find_cuts(search, &request, workaround)? {
             return Ok(Diagnosis::Unsteady(*refusal));
