@@ -2,10 +2,10 @@
 
 //! Decides what a command may create: within the memory budget, and without harm to others.
 //!
-//! The rules are in [`policy`] and [`claims`], which are pure. This file gives them their inputs:
+//! The rules are in [`policy`] and [`caps`], which are pure. This file gives them their inputs:
 //! the kernel's settings, the state of a device, and the cost that [`sample`] measures.
 
-pub(crate) mod claims;
+pub(crate) mod caps;
 pub(crate) mod policy;
 mod sample;
 
@@ -19,7 +19,7 @@ use crate::{
 use kernel::prelude::*;
 use policy::Usage;
 
-pub(super) use claims::Claims;
+pub(super) use caps::DeviceCaps;
 pub(super) use policy::{Admission, Cost, Count, Demand, ForceReason, Grant, Policy};
 
 /// The sysctls under which a driver's fault stops the machine.
@@ -45,9 +45,9 @@ impl Policy {
 }
 
 /// Returns the sizes that the device advertises, and what is known of its driver.
-pub(super) fn claims(port: Port<'_>) -> Claims {
+pub(super) fn caps(port: Port<'_>) -> DeviceCaps {
     let device = port.device();
-    Claims {
+    DeviceCaps {
         sizes: device.largest(),
         srq: device.largest_srq(),
         requests_per_context: port.requests_per_context(),
@@ -102,7 +102,7 @@ impl Admission {
             policy,
             device: device.name(),
             has_firmware: device.properties().has_firmware,
-            claims: claims(port),
+            caps: caps(port),
             usage,
         }
     }
@@ -120,7 +120,7 @@ pub(super) fn cost(
     let Some(size) = admission.sample_size(demand) else {
         return Ok(Cost::Estimated);
     };
-    let estimate = admission.claims.estimate(&demand.request);
+    let estimate = admission.caps.estimate(&demand.request);
     let bytes = sample::measure(worker, &demand.request, size, estimate)?;
     Ok(bytes.map_or(Cost::Estimated, Cost::Measured))
 }

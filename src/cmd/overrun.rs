@@ -56,7 +56,7 @@ fn admit_trial(overrun: &Overrun, port: Port<'_>, policy: Policy) -> Result<u64,
     };
     // The sizes depend on what the driver grants, so there is no create to measure beforehand.
     admission.admit(&demand, Cost::Estimated)?;
-    Ok(admission.claims.footprint(&request).saturating_mul(2))
+    Ok(admission.caps.footprint(&request).saturating_mul(2))
 }
 
 /// Calls `add` with the run for each side that `overrun` asks for.

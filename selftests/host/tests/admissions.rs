@@ -31,7 +31,7 @@ fn hardware() -> Admission {
         },
         device: DeviceName::truncated(b"dev0"),
         has_firmware: true,
-        claims: Device::mlx5().claims,
+        caps: Device::mlx5().caps,
         usage: [usage; Object::ALL.len()],
     }
 }
@@ -103,7 +103,7 @@ fn shared_cqs_and_pooled_mrs_count_towards_the_share() {
     many_cqs.cqs = 20000;
     assert_refused(&admission, &many_cqs, EPERM, "20000 CQs");
 
-    admission.claims.requests_per_context = 3;
+    admission.caps.requests_per_context = 3;
     let pooled = |count| demand(Object::Qp, &[(RdmaCtxs, 100)], count);
     assert_refused(&admission, &pooled(Count::Exactly(200)), EPERM, "20000 MRs");
     let default = granted(&admission, &pooled(Count::Between(1, 4096)), Cost::Pending);
@@ -127,12 +127,12 @@ fn sizes_that_make_the_kernel_warn_need_force_on_any_device() {
         one(Object::Srq, RecvWr, 16384),
     ];
     for demand in &deep {
-        admission.claims.max_contiguous = None;
+        admission.caps.max_contiguous = None;
         granted(&admission, demand, Cost::Pending);
-        admission.claims.max_contiguous = Some(4 * MIB);
+        admission.caps.max_contiguous = Some(4 * MIB);
         assert_refused(&admission, demand, EPERM, "in one piece");
     }
-    assert_eq!(admission.claims.safe_cqe(), 32767);
+    assert_eq!(admission.caps.safe_cqe(), 32767);
     admission.policy.force = true;
     for demand in deep.iter().chain([&long_list]) {
         granted(&admission, demand, Cost::Pending);
@@ -211,10 +211,10 @@ fn no_grant_and_no_sample_exceeds_the_budget_or_the_share() {
             return;
         };
         grants += 1;
-        let claims = admission.claims;
+        let caps = admission.caps;
         let budget = admission.policy.budget;
-        let estimate = claims.estimate(&demand.request);
-        let cq = claims.footprint(&demand.request) - estimate;
+        let estimate = caps.estimate(&demand.request);
+        let cq = caps.footprint(&demand.request) - estimate;
         assert!(grant.count * (bytes + demand.bytes_per_object) + cq <= budget);
         assert!(grant.count <= (32764 - in_use).div_ceil(2));
         // What is refused when it is written could not have been admitted later.

@@ -63,7 +63,7 @@ mod pure {
         pub(crate) mod table;
 
         pub(crate) mod admission {
-            pub(crate) mod claims;
+            pub(crate) mod caps;
             pub(crate) mod policy;
         }
         pub(crate) mod check {

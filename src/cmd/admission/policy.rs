@@ -6,7 +6,7 @@
 //! from [`Admission::admit`]. It asks when the command is written, so that most errors come
 //! before anything runs, and again when its run starts, when the cost of an object can be measured.
 
-use super::claims::Claims;
+use super::caps::DeviceCaps;
 use crate::{
     ib::types::{CreateRequest, Object, CONNECTION_END_BYTES},
     util::{
@@ -175,7 +175,7 @@ pub(crate) struct Admission {
     /// Whether it has firmware, which takes memory for each object.
     pub(crate) has_firmware: bool,
     /// Its largest sizes.
-    pub(crate) claims: Claims,
+    pub(crate) caps: DeviceCaps,
     /// Its counts of objects, in the order of [`Object::ALL`].
     pub(crate) usage: [Usage; Object::ALL.len()],
 }
@@ -223,7 +223,7 @@ impl Admission {
     }
 
     fn pooled_mrs(&self, request: &CreateRequest) -> u64 {
-        u64::from(self.claims.pooled_mrs(request)) * request.object.qps()
+        u64::from(self.caps.pooled_mrs(request)) * request.object.qps()
     }
 
     /// Returns how many objects `demand` comes to, if memory is no obstacle.
@@ -245,7 +245,7 @@ impl Admission {
     /// sample, and is spared the time that attaching the probes takes.
     pub(crate) fn sample_size(&self, demand: &Demand) -> Option<u64> {
         let half_budget = self.policy.budget.saturating_sub(demand.shared_bytes()) / 2;
-        let estimate = self.claims.estimate(&demand.request);
+        let estimate = self.caps.estimate(&demand.request);
         let unmeasured = half_budget / estimate.saturating_add(demand.bytes_per_object).max(1);
         let size = unmeasured.min(self.free(&demand.request) / 2);
         (self.wanted(demand) > unmeasured.max(1)).then(|| size.clamp(1, MAX_SAMPLE))
@@ -255,7 +255,7 @@ impl Admission {
     fn object_bytes(&self, request: &CreateRequest, cost: Cost) -> u64 {
         match cost {
             Cost::Pending => 0,
-            Cost::Estimated => self.claims.estimate(request),
+            Cost::Estimated => self.caps.estimate(request),
             Cost::Measured(bytes) => {
                 // The margin is for what the allocators waste, and for the run's own handles.
                 let firmware = if self.has_firmware { FIRMWARE_BYTES } else { 0 };
@@ -308,7 +308,7 @@ impl Admission {
         let each = object_bytes.saturating_add(demand.bytes_per_object);
 
         // The first object is created before anything is measured, so its estimate has to fit.
-        let first = self.claims.estimate(request).max(each);
+        let first = self.caps.estimate(request).max(each);
         let first = first.saturating_add(shared);
         let fit = if first > budget {
             0
@@ -350,7 +350,7 @@ impl Admission {
                 "this needs {count} {noun}s, and {device} has room for at most {total}"
             ));
         }
-        if let Some(hazard) = self.claims.hazard(request).filter(|_| !self.policy.force) {
+        if let Some(hazard) = self.caps.hazard(request).filter(|_| !self.policy.force) {
             return Err(error!(EPERM, "{hazard}; add force=1 to try it"));
         }
         Ok(Grant {

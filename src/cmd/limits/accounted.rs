@@ -13,7 +13,7 @@ use super::{
     },
 };
 use crate::{
-    cmd::admission::{self, claims::SAFE_BYTES, Admission, Policy},
+    cmd::admission::{self, caps::SAFE_BYTES, Admission, Policy},
     ib::{
         factory::{CheckStop, CreateError, Created, Parents, Visitor},
         types::{CreateRequest, Field, ObjectAttrs},
@@ -83,7 +83,7 @@ impl AccountedDevice<'_> {
     #[inline(never)]
     fn measure_cost(&self, request: &CreateRequest) -> Result<u64> {
         let admission = Admission::new(self.port, self.policy);
-        let each = admission.claims.estimate(request);
+        let each = admission.caps.estimate(request);
         let fit = self
             .max_bytes()
             .min(SAMPLE_BYTES)
@@ -268,14 +268,14 @@ pub(super) fn run(
 #[inline(never)]
 fn open_session<'a>(worker: &'a Worker<'a>, limits: &Limits) -> Result<Accounting<'a>> {
     let job = worker.job();
-    let claims = admission::claims(job.port()?);
+    let caps = admission::caps(job.port()?);
     let plan = Plan {
         workload: Workload::SizeSearch,
         object: limits.request.object,
-        count: u64::from(claims.pooled_mrs(&limits.request)) + 1,
+        count: u64::from(caps.pooled_mrs(&limits.request)) + 1,
         bytes: job.budget.min(match limits.question {
             Question::Survey => SAFE_BYTES,
-            _ => claims.footprint(&limits.request).max(SAMPLE_BYTES),
+            _ => caps.footprint(&limits.request).max(SAMPLE_BYTES),
         }),
         rounds: None,
         interval_objects: 1,
@@ -291,10 +291,10 @@ fn new_search<'a>(
     policy: Policy,
 ) -> Result<KBox<AccountedSearch<'a>>> {
     let port = worker.job().port()?;
-    let mut claims = admission::claims(port);
+    let mut caps = admission::caps(port);
     if limits.force {
         // The search may then try queues of any depth.
-        claims.max_contiguous = None;
+        caps.max_contiguous = None;
     }
     let device = AccountedDevice {
         worker,
@@ -302,7 +302,7 @@ fn new_search<'a>(
         port,
         policy,
     };
-    Ok(KBox::new(Search::new(device, claims), GFP_KERNEL)?)
+    Ok(KBox::new(Search::new(device, caps), GFP_KERNEL)?)
 }
 
 /// Repeats each failed create or, if there was none, one that worked.

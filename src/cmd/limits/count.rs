@@ -176,7 +176,7 @@ impl CountRun {
             "ran_out": evidence.map(|evidence| evidence.shortage().name()),
         };
         run.facts.set("count", count)?;
-        let each = admission::claims(port).estimate(&self.limits.request);
+        let each = admission::caps(port).estimate(&self.limits.request);
         run.facts.set("estimated_bytes", each)?;
 
         let noun = object.noun();

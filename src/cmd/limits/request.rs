@@ -13,7 +13,7 @@ use super::{
     },
 };
 use crate::{
-    cmd::admission::{Claims, Policy},
+    cmd::admission::{DeviceCaps, Policy},
     ib::types::{CreateRequest, Field, Object, ObjectAttrs, QpCap},
     ledger::analysis::shortage::Shortage,
     report::{record, Finding, Kind, Record, Run, Value},
@@ -59,7 +59,7 @@ impl Scenario for RequestRun {
                 return Ok(None);
             }
             match &diagnose(search, request) {
-                Ok(diagnosis) => self.record(&search.claims, diagnosis, &mut job.run.lock()),
+                Ok(diagnosis) => self.record(&search.caps, diagnosis, &mut job.run.lock()),
                 Err(error) => Err(*error),
             }
         })
@@ -70,7 +70,7 @@ impl RequestRun {
     /// Tells whether there is memory for the request, and records it if not.
     #[inline(never)]
     fn fits(&self, job: &Job, search: &AccountedSearch<'_>) -> Result<bool> {
-        if search.claims.footprint(&self.limits.request) <= search.device.max_bytes() {
+        if search.caps.footprint(&self.limits.request) <= search.device.max_bytes() {
             return Ok(true);
         }
         let reason = "not tried: it could take nearly all the memory that is available";
@@ -81,7 +81,7 @@ impl RequestRun {
     #[inline(never)]
     fn record(
         &self,
-        claims: &Claims,
+        caps: &DeviceCaps,
         diagnosis: &Diagnosis,
         run: &mut Run,
     ) -> Result<Option<CreateRequest>> {
@@ -91,9 +91,9 @@ impl RequestRun {
             Diagnosis::TooLarge(_, workaround) => Some((workaround.works, workaround.granted)),
             Diagnosis::Exhausted(_) | Diagnosis::Unsteady(_) => None,
         };
-        self.record_sizes(claims, works, run)?;
+        self.record_sizes(caps, works, run)?;
         if let Diagnosis::Granted(granted) = diagnosis {
-            check_cq_size(claims, &asked, *granted, run)?;
+            check_cq_size(caps, &asked, *granted, run)?;
         }
         self.record_refusal(diagnosis, run)?;
         Ok(works.map(|(request, _)| request))
@@ -103,7 +103,7 @@ impl RequestRun {
     #[inline(never)]
     fn record_sizes(
         &self,
-        claims: &Claims,
+        caps: &DeviceCaps,
         works: Option<(CreateRequest, ObjectAttrs)>,
         run: &mut Run,
     ) -> Result {
@@ -111,7 +111,7 @@ impl RequestRun {
         let rows = Field::of(asked.object).iter().map(|&field| {
             record! {
                 "field": field.name(),
-                "advertised": claims.advertised(asked.object, field),
+                "advertised": caps.advertised(asked.object, field),
                 "asked": asked.get(field),
                 "works": works.map(|(request, _)| request.get(field)),
                 "granted": works.map(|(_, granted)| granted.get(field)),
@@ -120,9 +120,9 @@ impl RequestRun {
         run.facts.set("sizes", Value::list(rows))?;
 
         if asked.get(Field::RdmaCtxs) > 0 {
-            let needed = claims.needed(&asked).queues.send_wr;
-            let mrs = claims.pooled_mrs(&asked);
-            let max_send_wr = claims.sizes.queues.send_wr;
+            let needed = caps.needed(&asked).queues.send_wr;
+            let mrs = caps.pooled_mrs(&asked);
+            let max_send_wr = caps.sizes.queues.send_wr;
             run.facts
                 .set("with_rdma_ctxs", record! { "send_wr": needed, "mrs": mrs })?;
             if needed > max_send_wr {
@@ -135,9 +135,9 @@ impl RequestRun {
         let Some((works, granted)) = works else {
             return Ok(());
         };
-        run.facts.set("estimated_bytes", claims.estimate(&works))?;
+        run.facts.set("estimated_bytes", caps.estimate(&works))?;
         match asked.object {
-            Object::Qp => record_safe_cq(claims, &works, granted, run),
+            Object::Qp => record_safe_cq(caps, &works, granted, run),
             _ => Ok(()),
         }
     }
@@ -245,12 +245,12 @@ fn advice(workaround: &Workaround) -> Result<Text> {
 
 /// Records a finding if the depths in `request` can overrun the CQ in it.
 fn check_cq_size(
-    claims: &Claims,
+    caps: &DeviceCaps,
     request: &CreateRequest,
     granted: ObjectAttrs,
     run: &mut Run,
 ) -> Result {
-    let Some(depth) = claims.overrunning_depth(request, granted.cqe) else {
+    let Some(depth) = caps.overrunning_depth(request, granted.cqe) else {
         return Ok(());
     };
     let asked = request.get(Field::Cqe);
@@ -266,7 +266,7 @@ fn check_cq_size(
 
 /// Records the sizes of CQ that have room for a flush, in which every posted request completes.
 fn record_safe_cq(
-    claims: &Claims,
+    caps: &DeviceCaps,
     works: &CreateRequest,
     granted: ObjectAttrs,
     run: &mut Run,
@@ -278,7 +278,7 @@ fn record_safe_cq(
     let sizes = record! { "shared": shared, "send_only": send_wr, "recv_only": recv_wr };
     run.facts.set("cqe_that_cannot_overrun", sizes)?;
     let cqe = granted.cqe;
-    let max_cqe = claims.sizes.cqe;
+    let max_cqe = caps.sizes.cqe;
     if shared > max_cqe.into() {
         run.note(format_args!(
             "the largest CQ advertised has {max_cqe} entries, too few for both queues of this QP"

@@ -52,7 +52,7 @@ impl<'a> LocalDevices<'a> {
         loop {
             match &mut exchange.params {
                 TestParams::Pingpong(params) if exchange.open_cqs => {
-                    let max_cqe = self.admissions().map(|side| side.claims.safe_cqe()).min();
+                    let max_cqe = self.admissions().map(|side| side.caps.safe_cqe()).min();
                     params.cqs = params.fewest_cqs(max_cqe.unwrap_or(0));
                 }
                 _ => (),

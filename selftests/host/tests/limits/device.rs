@@ -4,7 +4,7 @@
 
 use crate::{
     cmd::{
-        admission::claims::Claims,
+        admission::caps::DeviceCaps,
         limits::sizing::{search::Search, CreateResult, Refusal, SearchDevice},
     },
     ib::types::{CreateRequest, Field, Object, ObjectAttrs, QpCap, QpType},
@@ -29,7 +29,7 @@ pub(super) const QUIET: Evidence = Evidence {
 
 #[derive(Clone)]
 pub(crate) struct Device {
-    pub(crate) claims: Claims,
+    pub(crate) caps: DeviceCaps,
     /// The real limits of each field alone.
     pub(super) max: ObjectAttrs,
     /// The bytes in the largest send queue.
@@ -72,7 +72,7 @@ impl Device {
         sizes.queues.send_wr = 4096;
         sizes.queues.recv_wr = 4096;
         Self {
-            claims: Claims {
+            caps: DeviceCaps {
                 sizes,
                 srq: max.queues,
                 requests_per_context: 1,
@@ -104,11 +104,11 @@ impl Device {
             let other = random.between(1, 2 * real);
             let advertised = random.pick(&[real, real, real + 1, other]);
             device.max = device.max.with(field, real as u32);
-            device.claims.sizes = device.claims.sizes.with(field, advertised as u32);
+            device.caps.max = device.caps.max.with(field, advertised as u32);
         }
         device.max.queues.inline = random.between(0, 1000) as u32;
-        device.claims.srq = device.claims.sizes.queues;
-        device.claims.requests_per_context = random.pick(&[1, 3]);
+        device.caps.max_srq = device.caps.max.queues;
+        device.caps.requests_per_context = random.pick(&[1, 3]);
         device.send_bytes = 1 << random.between(12, 28);
         device.drops_inline = random.one_in(4);
         device.max_bytes = 1 << random.between(20, 34);
@@ -116,16 +116,16 @@ impl Device {
     }
 
     pub(super) fn search(&self) -> Search<Self> {
-        Search::new(self.clone(), self.claims)
+        Search::new(self.clone(), self.caps)
     }
 
     // An errno is larger here than in the kernel.
     #[allow(clippy::result_large_err)]
     fn answer(&self, request: &CreateRequest) -> CreateResult {
-        let mut attrs = self.claims.needed(request);
+        let mut attrs = self.caps.needed(request);
         let queues = &mut attrs.queues;
         if queues.rdma_ctxs > 0 {
-            queues.send_wr = queues.send_wr.min(self.claims.sizes.queues.send_wr);
+            queues.send_wr = queues.send_wr.min(self.caps.max.queues.send_wr);
         }
         let payload = (16 * queues.send_sge).max(queues.inline + 4);
         let slot = u64::from(132 + payload).next_multiple_of(64);
@@ -146,7 +146,7 @@ impl Device {
     /// Tells whether a consumer gets all that `request` asks for.
     pub(super) fn serves(&self, request: &CreateRequest) -> bool {
         let queues = request.attrs.queues;
-        let send_wr = queues.send_wr + queues.rdma_ctxs * self.claims.requests_per_context;
+        let send_wr = queues.send_wr + queues.rdma_ctxs * self.caps.requests_per_context;
         self.answer(request).is_ok_and(|granted| {
             granted.queues.send_wr >= send_wr && granted.queues.inline >= queues.inline
         })
@@ -156,17 +156,17 @@ impl Device {
 impl SearchDevice for Device {
     fn create(&mut self, request: &CreateRequest) -> Result<CreateResult> {
         assert!(
-            self.claims.footprint(request) <= self.max_bytes,
+            self.caps.footprint(request) <= self.max_bytes,
             "{request:?}"
         );
-        assert_eq!(self.claims.hazard(request), None);
+        assert_eq!(self.caps.hazard(request), None);
         self.tried.push(*request);
         let fault = (self.fault)(self.tried.len(), request);
         Ok(fault.map_or(self.answer(request), Err))
     }
 
     fn grants_two(&mut self, request: &CreateRequest) -> Result<bool> {
-        assert!(2 * self.claims.footprint(request) <= self.max_bytes);
+        assert!(2 * self.caps.footprint(request) <= self.max_bytes);
         Ok(!self.is_pooled)
     }
 

@@ -67,7 +67,7 @@ fn sges_and_inline_bytes_that_share_their_room_are_traded_together() {
 #[test]
 fn a_grant_of_less_is_a_refusal() {
     let mut device = Device::mlx5();
-    device.claims.requests_per_context = 3;
+    device.caps.requests_per_context = 3;
     let clamped = workaround(&device, &[(SendWr, 1096), (RdmaCtxs, 2000)]);
     assert_eq!(cuts(&clamped), [(RdmaCtxs, 1000)]);
     device.drops_inline = true;
@@ -164,8 +164,8 @@ fn a_count_is_far_short_only_if_nothing_explains_it() {
 
 #[test]
 fn only_sizes_that_were_asked_for_can_overrun_a_cq() {
-    let claims = Device::mlx5().claims;
-    let depth = |sizes: &[_]| claims.overrunning_depth(&request(Object::Qp, sizes), 511);
+    let caps = Device::mlx5().caps;
+    let depth = |sizes: &[_]| caps.overrunning_depth(&request(Object::Qp, sizes), 511);
     assert_eq!(
         depth(&[(SendWr, 300), (RecvWr, 300), (Cqe, 300)]),
         Some(600)
@@ -190,7 +190,7 @@ fn every_workaround_works_and_none_could_be_larger() {
                 asked = asked.with(field, random.between(1, near + near / 2 + 1) as u32);
             }
         }
-        if device.claims.footprint(&asked) > device.max_bytes {
+        if device.caps.footprint(&asked) > device.max_bytes {
             return;
         }
         let workaround = match diagnose(&mut device.search(), asked).unwrap() {

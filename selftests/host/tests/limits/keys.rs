@@ -60,16 +60,16 @@ fn keys_that_do_not_belong_together_are_refused() {
 
 #[test]
 fn the_largest_keys_do_not_overflow_the_estimate() {
-    let mut claims = Device::mlx5().claims;
-    claims.requests_per_context = 3;
+    let mut caps = Device::mlx5().caps;
+    caps.requests_per_context = 3;
     let qp = limits(
         "limits cqe=1g send_wr=16m recv_wr=16m rdma_ctxs=16m send_sge=1k recv_sge=1k inline=64k",
     );
-    assert!(claims.footprint(&qp.request) > 1 << 42);
-    assert!(claims.hazard(&qp.request).is_some());
+    assert!(caps.footprint(&qp.request) > 1 << 42);
+    assert!(caps.hazard(&qp.request).is_some());
     // 2^24 requests of 256 bytes are 0 bytes to mlx5.
     let wraps = request(Object::Qp, &[(SendWr, 1 << 24), (SendSge, 4)]);
-    assert!(claims.hazard(&wraps).is_some());
+    assert!(caps.hazard(&wraps).is_some());
     let usual = request(Object::Qp, &[(SendWr, 16384), (SendSge, 2)]);
-    assert!(claims.hazard(&usual).is_none() && claims.footprint(&usual) < 16 << 20);
+    assert!(caps.hazard(&usual).is_none() && caps.footprint(&usual) < 16 << 20);
 }

@@ -48,10 +48,10 @@ fn every_bound_is_true_and_takes_a_logarithmic_number_of_tries() {
                 assert!(device.serves(&limit.request), "{row:?}");
                 match limit.bound {
                     Bound::Refused(_) => assert!(!device.serves(&next), "{row:?}"),
-                    Bound::Budget => assert!(device.claims.footprint(&next) > device.max_bytes),
+                    Bound::Budget => assert!(device.caps.footprint(&next) > device.max_bytes),
                     Bound::Untried => assert!(
                         Some(limit.largest() / 16) >= row.advertised
-                            || device.claims.hazard(&next).is_some()
+                            || device.caps.hazard(&next).is_some()
                     ),
                     _ => panic!("{row:?}"),
                 }
@@ -99,7 +99,7 @@ fn a_true_maximum_costs_two_refusals() {
 fn the_search_stops_short_of_what_makes_kmalloc_warn() {
     let mut device = Device::mlx5();
     device.max.pages = u32::MAX;
-    device.claims.sizes.pages = u32::MAX;
+    device.caps.max.pages = u32::MAX;
     let row = rows(&device, Object::Mr).0[0];
     assert_eq!(row.limit.largest(), 1 << 18);
     assert!(matches!(row.limit.bound, Bound::Untried) && !row.is_falsely_advertised());
@@ -181,7 +181,7 @@ fn an_allocation_that_failed_is_not_tried_again() {
 #[test]
 fn on_a_shared_device_nothing_past_the_advertised_is_tried() {
     let mut device = Device::mlx5();
-    device.claims.max_contiguous = Some(4 << 20);
+    device.caps.max_contiguous = Some(4 << 20);
     let mut search = device.search();
     let mut rows = KVVec::new();
     for object in [Object::Cq, Object::Qp, Object::Srq, Object::Mr] {
@@ -190,7 +190,7 @@ fn on_a_shared_device_nothing_past_the_advertised_is_tried() {
     }
     for tried in &search.device.tried {
         for &field in Field::of(tried.object) {
-            let advertised = device.claims.advertised(tried.object, field);
+            let advertised = device.caps.advertised(tried.object, field);
             assert!(advertised.is_none_or(|max| tried.get(field) <= max));
         }
     }

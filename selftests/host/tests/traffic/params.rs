@@ -47,9 +47,9 @@ fn each_cq_holds_all_that_a_peer_can_steer_to_it() {
 #[test]
 fn only_a_count_that_rises_is_progress() {
     let mut idle_timer = IdleTimer::default();
-    let claims = [[0, 0], [0, 5], [0, 5], [0, 4], [0, 5], [1, 5], [1, 5]];
+    let caps = [[0, 0], [0, 5], [0, 5], [0, 4], [0, 5], [1, 5], [1, 5]];
     assert_eq!(
-        claims.map(|counts| idle_timer.tick(counts)),
+        caps.map(|counts| idle_timer.tick(counts)),
         [1, 0, 1, 2, 3, 0, 1]
     );
 }

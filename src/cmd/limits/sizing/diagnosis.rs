@@ -123,7 +123,7 @@ fn add_cut(
     asked: u32,
     cuts: &mut KVVec<Limit>,
 ) -> Result<u32> {
-    let advertised = search.claims.advertised(base.object, field);
+    let advertised = search.caps.advertised(base.object, field);
     let guess = advertised.unwrap_or(asked).min(asked.saturating_sub(1));
     let cut = search.largest(base, field, guess, asked)?;
     cuts.push(cut, GFP_KERNEL)?;

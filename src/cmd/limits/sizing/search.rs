@@ -4,7 +4,7 @@
 
 use super::{CreateResult, Refusal, SearchDevice};
 use crate::{
-    cmd::admission::claims::{Claims, Hazard},
+    cmd::admission::caps::{DeviceCaps, Hazard},
     ib::types::{CreateRequest, Field, ObjectAttrs},
     ledger::analysis::shortage::{is_shortage_errno, Shortage},
     util::bisect::bisect,
@@ -95,7 +95,7 @@ pub(crate) struct Search<D> {
     /// The device.
     pub(crate) device: D,
     /// What it says about itself.
-    pub(crate) claims: Claims,
+    pub(crate) caps: DeviceCaps,
     /// Creates so far.
     pub(crate) tries: u64,
     /// How many of those were refused.
@@ -108,10 +108,10 @@ pub(crate) struct Search<D> {
 
 impl<D: SearchDevice> Search<D> {
     /// Starts with nothing tried.
-    pub(crate) fn new(device: D, claims: Claims) -> Self {
+    pub(crate) fn new(device: D, caps: DeviceCaps) -> Self {
         Self {
             device,
-            claims,
+            caps,
             tries: 0,
             refused: 0,
             failures: KVVec::new(),
@@ -152,7 +152,7 @@ impl<D: SearchDevice> Search<D> {
 
     /// Counts a create that granted less than `request` needs as a refusal.
     fn check_granted(&self, request: &CreateRequest, granted: ObjectAttrs) -> CreateResult {
-        let needed = self.claims.needed(request);
+        let needed = self.caps.needed(request);
         let mut fields = Field::of(request.object).iter().copied();
         match fields.find(|&field| granted.get(field) < needed.get(field)) {
             Some(field) => Err(Refusal::Short {
@@ -187,7 +187,7 @@ impl<D: SearchDevice> Search<D> {
     #[inline(never)]
     fn with_pool_test(&mut self, mut refusal: Refusal, largest: &CreateRequest) -> Result<Refusal> {
         if let Refusal::Failed { error, cause, .. } = &mut refusal {
-            let two_fit = self.claims.footprint(largest) <= self.device.max_bytes() / 2;
+            let two_fit = self.caps.footprint(largest) <= self.device.max_bytes() / 2;
             let may_be_pool = is_shortage_errno(*error) && *cause == Shortage::Size;
             if may_be_pool && two_fit && !self.device.grants_two(largest)? {
                 *cause = Shortage::Pool;
@@ -258,9 +258,9 @@ impl<D: SearchDevice> Search<D> {
     /// Returns the largest value up to `max` that may be tried, and why no larger one may.
     #[inline(never)]
     fn top(&self, base: &CreateRequest, field: Field, max: u32) -> (u32, Bound) {
-        let hazard = |value| self.claims.hazard(&base.with(field, value));
+        let hazard = |value| self.caps.hazard(&base.with(field, value));
         let max_bytes = self.device.max_bytes();
-        let fits = |value| self.claims.footprint(&base.with(field, value)) <= max_bytes;
+        let fits = |value| self.caps.footprint(&base.with(field, value)) <= max_bytes;
 
         let max_safe = bisect(base.get(field), max, |value| hazard(value).is_none());
         let top = bisect(base.get(field), max_safe, fits);

@@ -119,7 +119,7 @@ impl<D: SearchDevice> Survey<'_, D> {
     /// Adds the limit of `field` with every other field at its minimum.
     #[inline(never)]
     fn add_single(&mut self, field: Field, rows: &mut KVVec<SurveyRow>) -> Result {
-        let advertised = self.search.claims.advertised(self.smallest.object, field);
+        let advertised = self.search.caps.advertised(self.smallest.object, field);
         let is_capped = field == Field::Pages && self.range == SurveyRange::PastAdvertised;
         let max = match advertised {
             Some(pages) if is_capped => pages.saturating_add(1),
@@ -168,7 +168,7 @@ impl<D: SearchDevice> Survey<'_, D> {
         let base = raised.map_or(self.smallest, |(other, value)| {
             self.smallest.with(other, value)
         });
-        let advertised = self.search.claims.advertised(base.object, field);
+        let advertised = self.search.caps.advertised(base.object, field);
         let ceiling = advertised.filter(|_| self.range == SurveyRange::Advertised);
         let max = max.min(ceiling.unwrap_or(max));
 

@@ -22,7 +22,7 @@ pub(crate) enum Hazard {
     PageList,
     /// A size is above the advertised one, and its queue takes [`SAFE_BYTES`] or more.
     Overflow,
-    /// A queue could need more than [`Claims::max_contiguous`].
+    /// A queue could need more than [`DeviceCaps::max_contiguous`].
     Contiguous,
 }
 
@@ -41,7 +41,7 @@ impl fmt::Display for Hazard {
 
 /// What a device says about itself, and what is known of its driver.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Claims {
+pub(crate) struct DeviceCaps {
     /// Its largest sizes, with 0 for those that it does not give.
     pub(crate) sizes: ObjectAttrs,
     /// Those of an SRQ.
@@ -52,7 +52,7 @@ pub(crate) struct Claims {
     pub(crate) max_contiguous: Option<u64>,
 }
 
-impl Claims {
+impl DeviceCaps {
     /// Returns the largest value that the device advertises, if it advertises one.
     pub(crate) fn advertised(&self, object: Object, field: Field) -> Option<u32> {
         let queues = match object {
