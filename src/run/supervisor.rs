@@ -136,15 +136,21 @@ fn spawn_worker(job: &Arc<Job>) -> Result<Thread> {
     Thread::spawn(c"rdmastress/work", move || {
         let result = Worker::register(&job)
             .and_then(|worker| network::monitor(&worker, || job.scenario.run(&worker)));
-        // If the supervisor stopped the run, it reports the reason itself.
-        let is_due_to_stop =
-            |error| job.is_stopping() && (error == EINTR || !job.scenario.ends_at_timeout());
-        if let Some(error) = result.err().filter(|&error| !is_due_to_stop(error)) {
-            let error = errno(error);
-            let mut run = job.run.lock();
-            let _ = run.mark_inconclusive(format_args!("the work could not be done: {error}"));
+        if let Err(error) = result {
+            record_work_error(&job, error);
         }
     })
+}
+
+#[inline(never)]
+fn record_work_error(job: &Job, error: Error) {
+    // If the supervisor stopped the run, it reports the reason itself.
+    if job.is_stopping() && (error == EINTR || !job.scenario.ends_at_timeout()) {
+        return;
+    }
+    let error = errno(error);
+    let mut run = job.run.lock();
+    let _ = run.mark_inconclusive(format_args!("the work could not be done: {error}"));
 }
 
 /// Starts the first worker, and checks on the job at every tick until it ends or is abandoned.

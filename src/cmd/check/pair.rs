@@ -175,28 +175,24 @@ impl<'a> PairFactory<'a> {
         check_stop: &dyn Fn() -> Result,
         body: &mut dyn FnMut(&mut Pair<'_>),
     ) -> Result {
-        let device = self.port.device();
         let needs_path = setup.qp_type != QpType::Rc
             || setup.no_remote_access
             || setup.retries != Default::default();
         if needs_path && self.path.is_none() {
             return Err(EOPNOTSUPP);
         }
-        let buffer = &self.arena.buffer;
-        let pds = self.pds_of(setup);
-        let new_cq = || Cq::counted(device, 2 * MAX_REQUESTS as u32, None);
-        let cqs = [new_cq()?, new_cq()?];
-        let srq_sges = self.queues.recv_sge.min(device.largest_srq().recv_sge);
-        let new_srq = || Srq::with_buffer(pds[End::B as usize], DEPTH, srq_sges, buffer);
-        let srq_and_grant = setup.srq.then(new_srq).transpose()?;
-        let srq = srq_and_grant.as_ref().map(|(srq, _)| srq);
+        let cqs = self.create_cqs()?;
+        let srq_and_grant = setup.srq.then(|| self.create_srq(setup)).transpose()?;
+        let srq = srq_and_grant.as_deref().map(|(srq, _)| srq);
         let ud_path = self.path.filter(|_| setup.qp_type == QpType::Ud);
-        let ah = ud_path.map(|path| Ah::new(pds[0], path)).transpose()?;
+        let ah = ud_path
+            .map(|path| Ah::new(&self.pds[0], path))
+            .transpose()?;
         let specs = self.specs(setup, &cqs, srq, ah.as_ref())?;
 
         let listener = self.listener.filter(|_| !setup.unconnected);
         let (qps, mut granted) = create_qps(&specs, listener, check_stop)?;
-        if let Some((_, srq_grant)) = &srq_and_grant {
+        if let Some((_, srq_grant)) = srq_and_grant.as_deref() {
             granted.recv_wr = srq_grant.recv_wr;
             granted.recv_sge = srq_grant.recv_sge;
         }
@@ -232,6 +228,22 @@ impl<'a> PairFactory<'a> {
             profile: profile(self.port, self.path, *granted),
         };
         Ok(KBox::new(pair, GFP_KERNEL)?)
+    }
+
+    #[inline(never)]
+    fn create_cqs(&self) -> Result<KBox<[Cq<'a>; 2]>> {
+        let create = || Cq::counted(self.port.device(), 2 * MAX_REQUESTS as u32, None);
+        Ok(KBox::new([create()?, create()?], GFP_KERNEL)?)
+    }
+
+    /// Creates the SRQ of end B, and returns it with the sizes that it was granted.
+    #[inline(never)]
+    fn create_srq(&self, setup: PairSetup) -> Result<KBox<(Srq<'a>, QpCap)>> {
+        let max_sges = self.port.device().largest_srq().recv_sge;
+        let sges = self.queues.recv_sge.min(max_sges);
+        let pd = self.pds_of(setup)[End::B as usize];
+        let srq_and_grant = Srq::with_buffer(pd, DEPTH, sges, &self.arena.buffer)?;
+        Ok(KBox::new(srq_and_grant, GFP_KERNEL)?)
     }
 
     /// Describes the QP of each end. The result is boxed, since it outlives every verb of a trial.
