@@ -104,10 +104,10 @@ impl Device {
             let other = random.between(1, 2 * real);
             let advertised = random.pick(&[real, real, real + 1, other]);
             device.max = device.max.with(field, real as u32);
-            device.caps.max = device.caps.max.with(field, advertised as u32);
+            device.caps.sizes = device.caps.sizes.with(field, advertised as u32);
         }
         device.max.queues.inline = random.between(0, 1000) as u32;
-        device.caps.max_srq = device.caps.max.queues;
+        device.caps.srq = device.caps.sizes.queues;
         device.caps.requests_per_context = random.pick(&[1, 3]);
         device.send_bytes = 1 << random.between(12, 28);
         device.drops_inline = random.one_in(4);
@@ -125,7 +125,7 @@ impl Device {
         let mut attrs = self.caps.needed(request);
         let queues = &mut attrs.queues;
         if queues.rdma_ctxs > 0 {
-            queues.send_wr = queues.send_wr.min(self.caps.max.queues.send_wr);
+            queues.send_wr = queues.send_wr.min(self.caps.sizes.queues.send_wr);
         }
         let payload = (16 * queues.send_sge).max(queues.inline + 4);
         let slot = u64::from(132 + payload).next_multiple_of(64);

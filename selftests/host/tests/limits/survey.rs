@@ -99,7 +99,7 @@ fn a_true_maximum_costs_two_refusals() {
 fn the_search_stops_short_of_what_makes_kmalloc_warn() {
     let mut device = Device::mlx5();
     device.max.pages = u32::MAX;
-    device.caps.max.pages = u32::MAX;
+    device.caps.sizes.pages = u32::MAX;
     let row = rows(&device, Object::Mr).0[0];
     assert_eq!(row.limit.largest(), 1 << 18);
     assert!(matches!(row.limit.bound, Bound::Untried) && !row.is_falsely_advertised());
