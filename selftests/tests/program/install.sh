@@ -76,6 +76,9 @@ clone_builds()
 	dpkg-deb --contents build/rdmastress_*.deb >"$report"
 	says usr/share/man/man8/rdmastress.8.gz
 	says usr/share/bash-completion/completions/rdmastress
+	no_match grep usr/src "$report"
+	dpkg-deb --contents build/rdmastress-dkms_*.deb >"$report"
+	says 'usr/src/rdmastress-.*/dkms.conf'
 }
 
 # The guest's modules are read-only, and there are too many of them for depmod.
