@@ -61,7 +61,8 @@ impl Device {
         // The module ends a run when its writer gets one of these. A handler lets the program
         // live to print the partial report.
         let is_writing_over = Arc::new(AtomicBool::new(false));
-        for signal in [SIGHUP, SIGINT, SIGTERM] {
+        let hangup = (!is_under_nohup()).then_some(SIGHUP);
+        for signal in [SIGINT, SIGTERM].into_iter().chain(hangup) {
             flag::register_conditional_default(signal, Arc::clone(&is_writing_over))?;
         }
         // There must be just one write: `write_all` would send the line again after `EINTR`.
@@ -108,6 +109,14 @@ impl Device {
         let value = serde_json::from_slice(&bytes).context("the module's report is not JSON")?;
         Report::from_value(value).context("cannot use the module's report")
     }
+}
+
+/// Tells whether `SIGHUP` is ignored. With a handler it would end the run after all.
+fn is_under_nohup() -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let ignored = ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    ignored.is_some_and(|mask| mask & (1 << (SIGHUP - 1)) != 0)
 }
 
 fn load_module() -> Result<()> {

@@ -62,8 +62,7 @@ interrupt_gives_the_partial_report()
 {
 	local signal program status
 
-	for signal in INT TERM; do
-		# A shell would start a background job with SIGINT ignored.
+	for signal in HUP INT TERM; do
 		env --default-signal rdmastress --json cycle obj=pd rounds=1000000 >"$report" &
 		program=$! status=0
 		await 60 is_running
@@ -73,6 +72,21 @@ interrupt_gives_the_partial_report()
 		holds '.errors[0].errno == "EINTR" and (.runs | length == 1)'
 		holds '.runs[0] | .verdict == "inconclusive" and .running? == null'
 	done
+}
+
+nohup_outlives_a_hangup()
+{
+	local program status=0
+
+	nohup rdmastress --json cycle obj=pd rounds=1000000 >"$report" &
+	program=$!
+	await 60 is_running
+	kill -HUP $program
+	sleep 3
+	is_running
+	echo stop >$node
+	wait $program || status=$?
+	((status == 3))
 }
 
 busy_device_is_explained()
@@ -175,6 +189,6 @@ missing_module_is_explained()
 
 [[ ${RDMASTRESS_HCA-} ]] || skip_all "only for the test machine"
 run_tests each_verdict_has_its_status answers_are_printed interrupt_gives_the_partial_report \
-	busy_device_is_explained terminal_has_progress_and_fits leaks_have_their_lines \
-	baseline_tells_new_from_known_and_fixed completion_has_the_modules_words \
-	lack_of_permission_is_explained missing_module_is_explained
+	nohup_outlives_a_hangup busy_device_is_explained terminal_has_progress_and_fits \
+	leaks_have_their_lines baseline_tells_new_from_known_and_fixed \
+	completion_has_the_modules_words lack_of_permission_is_explained missing_module_is_explained
