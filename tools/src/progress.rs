@@ -84,7 +84,12 @@ fn position(run: &Run) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use indicatif::{ProgressDrawTarget, TermLike};
     use serde_json::json;
+    use std::{
+        io,
+        sync::{Arc, Mutex},
+    };
 
     fn position_of(mut run: Value) -> Option<u64> {
         run["name"] = json!("check flags on rxe0");
@@ -99,6 +104,61 @@ mod tests {
         assert_eq!(position_of(json!({"run_number": 2, "runs": 4})), Some(250));
         let both = json!({"done": 1, "total": 2, "run_number": 2, "runs": 4});
         assert_eq!(position_of(both), Some(375));
+    }
+
+    /// A terminal of 80 columns that keeps what is written to it.
+    #[derive(Debug)]
+    struct Screen(Arc<Mutex<String>>);
+
+    impl TermLike for Screen {
+        fn width(&self) -> u16 {
+            80
+        }
+        fn write_str(&self, text: &str) -> io::Result<()> {
+            self.0.lock().unwrap().push_str(text);
+            Ok(())
+        }
+        fn write_line(&self, text: &str) -> io::Result<()> {
+            self.write_str(text)
+        }
+        fn move_cursor_up(&self, _: usize) -> io::Result<()> {
+            Ok(())
+        }
+        fn move_cursor_down(&self, _: usize) -> io::Result<()> {
+            Ok(())
+        }
+        fn move_cursor_right(&self, _: usize) -> io::Result<()> {
+            Ok(())
+        }
+        fn move_cursor_left(&self, _: usize) -> io::Result<()> {
+            Ok(())
+        }
+        fn clear_line(&self) -> io::Result<()> {
+            Ok(())
+        }
+        fn flush(&self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn the_bar_names_the_run_as_text() {
+        let written = Arc::default();
+        let target = ProgressDrawTarget::term_like(Box::new(Screen(Arc::clone(&written))));
+        let bar = ProgressBar::with_draw_target(Some(STEPS), target);
+        let run = json!({"name": "cycle on \x1b{bar}", "verdict": "inconclusive",
+            "progress": "round\n2", "done": 1, "total": 2});
+        draw(&bar, &serde_json::from_value(run).unwrap());
+
+        let written = written.lock().unwrap();
+        for part in [
+            "[===============>  ",
+            " 50% ",
+            "cycle on \\x1b{bar}",
+            "round\\x0a2",
+        ] {
+            assert!(written.contains(part), "{written}");
+        }
     }
 
     #[test]
