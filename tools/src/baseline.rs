@@ -71,7 +71,16 @@ pub fn compare(report: &mut Report, baseline: &Report) {
         }
     }
     let newly_skipped = pair.newly_skipped();
+    // A new finding fails the report anyway, and is the likely cause of such a skip.
+    let are_all_known = known.report.len() == new.len();
+    let runs = report.runs.iter();
+    let gained: Vec<_> = runs
+        .map(|run| are_all_known && pair.has_gained_leak(run))
+        .collect();
 
+    for (run, has_gained) in report.runs.iter_mut().zip(gained) {
+        run.has_gained_known_leak = has_gained;
+    }
     for (index, finding) in report.findings.iter_mut().enumerate() {
         finding.known = Some(known.report.contains(&index));
     }
@@ -186,6 +195,17 @@ impl<'a> Pair<'a> {
         // The finding may be from any of the runs that have its run's name.
         let mut origins = (self.baseline.runs.iter()).filter(|run| then.finding.is_from(run));
         then.run.is_some() && origins.all(|run| self.successors(run).any(|now| repeats(now, run)))
+    }
+
+    /// Tells whether `now` passed in the baseline, and was skipped for another case's leak. The
+    /// module reports a call site once, so a second leak there shows in no other way.
+    fn has_gained_leak(&self, now: &Run) -> bool {
+        let passed = |then: &Run| {
+            then.verdict == Verdict::Pass
+                && case(&then.name) == case(&now.name)
+                && self.is_same_device(now, then)
+        };
+        now.leak_reported_in().is_some() && self.baseline.runs.iter().any(passed)
     }
 
     fn newly_skipped(&self) -> Vec<String> {

@@ -62,6 +62,9 @@ pub struct Run {
     pub facts: Facts,
     #[serde(default)]
     pub notes: Vec<String>,
+    /// Whether it passed in the baseline, and now meets a leak that the baseline has elsewhere.
+    #[serde(skip)]
+    pub has_gained_known_leak: bool,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -147,7 +150,9 @@ impl Report {
     pub fn final_verdict_of(&self, run: &Run) -> Verdict {
         let mut findings = self.findings_of(run).peekable();
         let is_known = findings.peek().is_some() && findings.all(Finding::is_known);
-        if run.verdict != Verdict::Fail || !is_known {
+        if run.has_gained_known_leak {
+            Verdict::Inconclusive
+        } else if run.verdict != Verdict::Fail || !is_known {
             run.verdict
         } else if run.why_incomplete().is_some() {
             Verdict::Inconclusive
@@ -206,6 +211,12 @@ impl Run {
     /// Returns one of the facts about the device, such as `driver`.
     pub fn device_fact(&self, key: &str) -> Option<&str> {
         self.facts.get("device")?.get(key)?.as_str()
+    }
+
+    /// Returns the run that has the finding for a leak which made the module skip this one.
+    pub fn leak_reported_in(&self) -> Option<&str> {
+        let name = self.facts.get("leak_reported_in")?.as_str();
+        name.filter(|_| self.verdict == Verdict::Skip)
     }
 
     pub fn is_running(&self) -> bool {

@@ -124,7 +124,7 @@ fn is_alike(first: &Finding, next: &Finding) -> bool {
 /// Adds the errors, and the runs that did not come to an end.
 fn problems(page: &mut Page, report: &Report) {
     let doubt = |run: &Run| match run.verdict {
-        Verdict::Pass | Verdict::Skip => None,
+        Verdict::Pass | Verdict::Skip if !run.has_gained_known_leak => None,
         Verdict::Fail if report.findings_of(run).next().is_some() => run.why_incomplete(),
         _ => Some(run.reason.clone().unwrap_or("no reason is given".into())),
     };
@@ -186,6 +186,15 @@ fn briefly(page: &mut Page, heading: &str, findings: Vec<&Finding>) {
 
 fn skips(page: &mut Page, report: &Report) {
     let skipped = (report.runs.iter()).filter(|run| run.verdict == Verdict::Skip);
+    let leak = |run: &Run| run.leak_reported_in().map(str::to_owned);
+    for (reported_in, runs) in grouped(skipped.clone().map(|run| (leak(run), run))) {
+        let runs = names(page, &runs);
+        let text =
+            format!("Leaks were not judged in {runs}: that of {reported_in} shows there too");
+        page.line(0, &text);
+    }
+
+    let skipped = skipped.filter(|run| run.leak_reported_in().is_none());
     let groups = grouped(skipped.clone().map(|run| (run.reason.clone(), run)));
     if groups.len() <= 3 || page.layout.is_verbose {
         for (reason, runs) in groups {

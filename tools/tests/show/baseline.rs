@@ -213,6 +213,28 @@ fn a_baseline_hides_nothing_but_its_findings() {
 }
 
 #[test]
+fn a_known_leak_may_not_spread_to_a_case_that_passed() {
+    let beside = |other| {
+        let runs = [run("check cycle-qp", "fail"), other];
+        report("fail", &runs, &[leak("check cycle-qp", "f")])
+    };
+    let referral = json!({"leak_reported_in": "check cycle-qp on hca0", "reason": "it shows here"});
+    let spread = beside(with(run("check flags", "skip"), referral));
+
+    let unchanged = compare(&[], &spread, &spread);
+    assert_eq!(unchanged.status, 0);
+    assert!(unchanged
+        .stdout
+        .contains("not judged in check flags on hca0"));
+
+    let worse = compare(&[], &beside(run("check flags", "pass")), &spread);
+    assert_eq!(worse.status, 3);
+    assert!(worse
+        .stdout
+        .starts_with("INCONCLUSIVE: check flags on hca0\n  it shows here\n"));
+}
+
+#[test]
 fn only_what_was_looked_for_again_is_fixed() {
     let then = failure(&[leak("cycle", "f")]);
     let after = |verdict, run| tally(&then, &report(verdict, &[run], &[]));
