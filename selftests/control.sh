@@ -233,7 +233,7 @@ help_devices_and_stop_answer_during_a_run()
 	start "$long"
 	stress EBUSY cycle
 	send pass help
-	says 'cycle, 1: '
+	says ' cycle  *create and destroy'
 	send pass 'devices format=json'
 	holds --arg dev "$dev" 'any(.runs[0].devices[]; .name == $dev and .ledgers.memory == "yes" and
 		.advertised_counts.cq > 0 and .ports[0].port >= 0)'

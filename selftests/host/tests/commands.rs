@@ -365,7 +365,10 @@ fn semicolons_and_lists_of_objects_make_several_commands() {
             "devices;cycle count=8; help",
             "devices\ncycle count=8\nhelp",
         ),
-        ("cycle cq, qp count=8", "cycle count=8\ncycle obj=qp count=8"),
+        (
+            "cycle cq, qp count=8",
+            "cycle count=8\ncycle obj=qp count=8",
+        ),
         (
             "cycle obj=qp, pd send_wr=8 rts",
             "cycle obj=qp send_wr=8 state=rts\ncycle obj=pd",

@@ -23,7 +23,11 @@ def types_by_path:
 
 types_by_path as $now |
 $saved[0] | types_by_path | to_entries[] | .key as $path | .value as $types |
-if $now[$path] == null then
+if $now[$path] == null and ($path | endswith(".finds_one_leak_in")) then
+	# Version 1 leaves out what was not measured. 0.2.2 gave this bound even in runs that could
+	# not keep it; ledger/edge-cases.sh requires it of one that can.
+	empty
+elif $now[$path] == null then
 	# A list of strings or numbers, such as the notes, loses no field by being empty.
 	select(($path | endswith("[]") | not) or $types == ["object"]) | "\($path) is missing"
 else
