@@ -194,11 +194,14 @@ impl<'a> Cq<'a> {
     /// Polls until the CQ is empty, gives each batch to `each`, and returns the number taken.
     ///
     /// It stops once it has taken more than `limit`, since a CQ that has overrun may never become
-    /// empty. The outer error is that of `ib_poll_cq`, and the inner one that of `each`.
+    /// empty. Some drivers return a short batch from a CQ that is not empty, so only a poll of
+    /// nothing ends it. A caller that will poll again anyway gives no limit, and saves that poll.
+    ///
+    /// The outer error is that of `ib_poll_cq`, and the inner one that of `each`.
     pub(crate) fn drain<E>(
         &self,
         batch: &mut WcBatch,
-        limit: usize,
+        limit: Option<usize>,
         mut each: impl FnMut(Completions<'_>) -> Result<(), E>,
     ) -> Result<Result<usize, E>> {
         let mut total = 0usize;
@@ -211,7 +214,11 @@ impl<'a> Cq<'a> {
                 }
             }
             total = total.saturating_add(count);
-            if count < WcBatch::CAPACITY || total > limit {
+            let is_done = match limit {
+                Some(limit) => count == 0 || total > limit,
+                None => count < WcBatch::CAPACITY,
+            };
+            if is_done {
                 return Ok(Ok(total));
             }
         }

@@ -190,7 +190,12 @@ impl Factory<'_> {
     #[inline(never)]
     fn listen(&self) -> Result<KBox<Listener<'_>>> {
         let endpoint = self.endpoint.ok_or(EOPNOTSUPP)?;
-        let listener = Listener::new(*endpoint, *self.conn_params.ok_or(EOPNOTSUPP)?)?;
+        // These connections carry no READs, and cxgb4 reserves their depth from a shared pool.
+        let conn_params = ConnParams {
+            max_reads: 1,
+            ..*self.conn_params.ok_or(EOPNOTSUPP)?
+        };
+        let listener = Listener::new(*endpoint, conn_params)?;
         Ok(KBox::new(listener, GFP_KERNEL)?)
     }
 

@@ -5,7 +5,7 @@
 //! A leak in a common verb shows in most cases of `check`. Proving it again in each would take many
 //! minutes, and make one fault look like dozens.
 
-use crate::{report::Run, util::text::Text};
+use crate::{report::Run, trace::Allocator, util::text::Text};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -15,8 +15,8 @@ use kernel::{
 /// Something that can leak.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum LeakSource {
-    /// The call site of an allocation.
-    Site(usize),
+    /// An allocator, and the call site or else the size by which its allocations are grouped.
+    Site(Allocator, usize),
     /// A counter, by its name in JSON.
     Counter(&'static str),
 }
@@ -63,6 +63,13 @@ impl KnownLeaks {
             reported_in: Text::of(known.map_or(&run.title, |leak| &leak.reported_in))?,
         };
         Ok(list.push(leak, GFP_KERNEL)?)
+    }
+
+    /// Forgets the leaks that `run` has reported, since its findings have been withdrawn.
+    pub(crate) fn forget(&self, run: &Run) {
+        if let Some(list) = &self.list {
+            list.lock().retain(|leak| leak.reported_in != run.title);
+        }
     }
 
     /// If another run has reported a leak that `matches`, refers to it in `run` and returns true.

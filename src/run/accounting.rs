@@ -73,7 +73,10 @@ impl<'a> Accounting<'a> {
                 NextStep::Work(rounds) => (rounds, ""),
                 NextStep::FillCache(rounds) => (rounds, ", to tell a leak from a cache"),
                 NextStep::Settle => {
-                    self.with_session(|session, device| session.settle(device, worker))?;
+                    let device = &worker.job().device;
+                    worker.outside_verbs(|| {
+                        Session::settle(&mut |call| self.locked(call), device, worker)
+                    })?;
                     continue;
                 }
                 NextStep::Done => return Ok(None),
@@ -119,13 +122,16 @@ impl<'a> Accounting<'a> {
         self.with_session(|session, device| session.measure_trial(device, self.worker, trial))
     }
 
-    /// Fails with `EINTR` if the supervisor has already closed the session.
     fn with_session<T>(&self, call: impl FnOnce(&mut Session, &Device) -> Result<T>) -> Result<T> {
-        let job = self.worker.job();
-        self.worker.outside_verbs(|| {
-            let mut session = job.session.lock();
-            call(session.as_deref_mut().ok_or(EINTR)?, &job.device)
-        })
+        let device = &self.worker.job().device;
+        self.worker
+            .outside_verbs(|| self.locked(|session| call(session, device)))
+    }
+
+    /// Fails with `EINTR` if the supervisor has already closed the session.
+    fn locked<T>(&self, call: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
+        let mut session = self.worker.job().session.lock();
+        call(session.as_deref_mut().ok_or(EINTR)?)
     }
 }
 

@@ -114,6 +114,8 @@ fn withdraw_after_suspend(was_suspended: bool, job: &Job, run: &mut Run) -> Resu
         return Ok(());
     }
     if !job.scenario.only_observes() {
+        // A later case must prove such a leak for itself.
+        job.known_leaks().forget(run);
         for &kind in Kind::ALL {
             // A suspend is no excuse for a kernel warning.
             if kind != Kind::KernelWarning {

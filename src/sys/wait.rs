@@ -14,6 +14,8 @@ const BACKOFF: u64 = 50 * MILLISECOND;
 const BACKOFF_MAX_MS: u32 = 2;
 /// One poll and its sleep count for at most this many periods. The rest is taken to be a pause.
 const MAX_PERIODS_PER_POLL: u64 = 5;
+/// Nothing shorter is taken to be a pause. At `HZ=100` the shortest sleep can take two jiffies.
+const MIN_PAUSE: u64 = 30 * MILLISECOND;
 
 /// What a polling loop does between two polls.
 #[derive(Clone, Copy)]
@@ -51,7 +53,7 @@ impl Pace {
             Self::Spin | Self::Backoff => BACKOFF_MAX_MS,
             Self::SleepMs(millis) | Self::BlockingMs(millis) => millis.max(1),
         };
-        MAX_PERIODS_PER_POLL * u64::from(period_ms) * MILLISECOND
+        (MAX_PERIODS_PER_POLL * u64::from(period_ms) * MILLISECOND).max(MIN_PAUSE)
     }
 }
 

@@ -55,6 +55,18 @@ fn a_condition_that_never_holds_times_out_on_time() {
 }
 
 #[test]
+fn coarse_jiffies_do_not_lengthen_the_timeout() {
+    let oversleep = || {
+        advance(20 * MILLISECOND);
+        Ok(())
+    };
+    for pace in PACES {
+        assert_eq!(wait(pace, &oversleep, || false), Ok(false));
+        assert!((SECOND..SECOND + 40 * MILLISECOND).contains(&now()));
+    }
+}
+
+#[test]
 fn the_condition_is_polled_once_more_after_the_timeout() {
     for pace in PACES {
         let is_done = |waited| Ok::<_, Error>(waited >= SECOND);

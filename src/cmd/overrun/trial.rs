@@ -262,7 +262,7 @@ fn count_completions(cq: &Cq<'_>, owed_ids: Range<u64>) -> Result<OverrunCounts>
     let mut seen = KVVec::from_elem(false, owed_ids.end as usize, GFP_KERNEL)?;
     // A CQ that has overrun may refuse to be polled, or return the same entries for ever.
     let limit = 2 * counts.owed as usize;
-    let _ = cq.drain(&mut *WcBatch::new()?, limit, |completions| {
+    let _ = cq.drain(&mut *WcBatch::new()?, Some(limit), |completions| {
         for id in completions.map(|completion| completion.id) {
             match seen.get_mut(id as usize) {
                 Some(is_seen) if owed_ids.contains(&id) && !*is_seen => {

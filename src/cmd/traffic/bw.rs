@@ -314,7 +314,7 @@ impl BwRunner<'_> {
     fn poll(&mut self, batch: &mut WcBatch) -> Result<usize, PassError> {
         let size_stats = self.stats.sizes.get_mut(self.index).ok_or(ERANGE)?;
         let mut failure = None;
-        let drained = self.cq.drain(batch, usize::MAX, |completions| {
+        let drained = self.cq.drain(batch, None, |completions| {
             let now = sys::now();
             for completion in completions {
                 match self.state.complete(completion, now) {

@@ -96,7 +96,7 @@ impl AllocationSite {
     }
 
     pub(super) fn source(&self) -> LeakSource {
-        LeakSource::Site(self.address)
+        LeakSource::Site(self.allocator, self.address)
     }
 
     /// Tells whether `allocation` was made here.
@@ -346,7 +346,9 @@ impl Sites {
                 || stack::is_rust(&caller),
             caller,
             has_excluded_stack: false,
-            is_known_leak: self.known_leaks.has(LeakSource::Site(allocation.site)),
+            is_known_leak: self
+                .known_leaks
+                .has(LeakSource::Site(allocation.allocator, allocation.site)),
             is_being_filled: false,
             stacks_since: None,
             survivors: KVVec::from_elem(0, self.intervals(), GFP_KERNEL)?,

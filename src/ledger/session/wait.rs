@@ -18,6 +18,9 @@ const QUIET_INTERVALS: u64 = 3;
 /// A settle ends after the time of this many quiet periods, even if frees keep trickling in.
 const MAX_QUIET_PERIODS: u64 = 6;
 
+/// Calls its argument with a session, which it may have to lock first.
+type SessionAccess<'a, D> = dyn FnMut(&mut dyn FnMut(&mut Session<D>) -> Result) -> Result + 'a;
+
 /// How the waits for the work that a run has queued went.
 #[derive(Default)]
 pub(super) struct QueuedWorkWaits {
@@ -31,32 +34,47 @@ pub(super) struct QueuedWorkWaits {
 
 impl<D: DeviceCounts> Session<D> {
     /// Waits, with the run idle, until every ledger passes or nothing has been freed for a while.
-    pub(crate) fn settle(&mut self, device: &D, clock: &dyn Clock) -> Result {
-        self.await_queued_work(clock)?;
-        clock.announce_wait(format_args!("late frees after round {}", self.rounds()));
+    ///
+    /// `session` lends the session for a call. It is not held while RCU is flushed: if a driver
+    /// stalls RCU, the supervisor must still be able to close the session and report the warning.
+    pub(crate) fn settle(
+        session: &mut SessionAccess<'_, D>,
+        device: &D,
+        clock: &dyn Clock,
+    ) -> Result {
+        let mut quiet_period = 0;
+        session(&mut |session| {
+            session.await_queued_work(clock)?;
+            clock.announce_wait(format_args!("late frees after round {}", session.rounds()));
+            // Another consumer that made a counter grow in every interval must have the time to do
+            // so during the wait too, since that is how its growth is told from the run's.
+            let intervals = QUIET_INTERVALS * session.longest_interval();
+            quiet_period = session.limits.settle.max(intervals);
+            Ok(())
+        })?;
 
-        // Another consumer that made a counter grow in every interval must have the time to do so
-        // during the wait too, since that is how its growth is told from the run's.
-        let quiet_period = self
-            .limits
-            .settle
-            .max(QUIET_INTERVALS * self.longest_interval());
         let start = clock.now();
         let mut last_free = start;
         let mut is_settled = false;
         clock.poll(SETTLE_POLL_MS, &mut || {
             clock.flush_rcu();
-            let was_freed = self.read_idle(device)?;
-            let passes = self.passes();
+            let mut passes = false;
+            session(&mut |session| {
+                if session.read_idle(device)? {
+                    last_free = clock.now();
+                }
+                passes = session.passes();
+                Ok(())
+            })?;
             let now = clock.now();
-            if was_freed {
-                last_free = now;
-            }
             is_settled =
                 now - last_free >= quiet_period || now - start >= quiet_period * MAX_QUIET_PERIODS;
             Ok(passes || is_settled)
         })?;
+        session(&mut |session| session.end_settle(is_settled))
+    }
 
+    fn end_settle(&mut self, is_settled: bool) -> Result {
         // If the wait ended early because every ledger passed, frees may still be on their way.
         // Later readings must then not be compared with this one as if it were final.
         if is_settled {

@@ -176,7 +176,7 @@ impl Ledger<Machine> for SiteLedger {
 
     fn read_caches(&self, machine: &Machine, _: u64, caches: &mut KVVec<PossibleCache>) -> Result {
         let cache = PossibleCache {
-            source: LeakSource::Site(0),
+            source: LeakSource::Site(crate::trace::Allocator::Slab, 0),
             entries: machine.driver.borrow().live,
             max_entries: LARGE_CACHE,
             headroom: u64::MAX,

@@ -114,7 +114,7 @@ impl Machine {
                 let interval = work(session, rounds);
                 session.mark(self, self, interval).unwrap();
             }
-            NextStep::Settle => session.settle(self, self).unwrap(),
+            NextStep::Settle => Session::settle(&mut |call| call(session), self, self).unwrap(),
             NextStep::Done => (),
         }
         step

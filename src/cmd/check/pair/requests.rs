@@ -146,7 +146,7 @@ impl<'a> Pair<'a> {
         let requester_qpn = self.qps.get(End::A)?.number();
         let is_remote_rkey = |rkey| self.regions.has_rkey(Region::Remote, rkey);
         // The model fails at the first completion too many, so no limit is needed.
-        self.cqs[end as usize].drain(self.batch, usize::MAX, |mut completions| {
+        self.cqs[end as usize].drain(self.batch, None, |mut completions| {
             completions.try_for_each(|completion| {
                 each(&TrialCompletion {
                     id: u8::try_from(completion.id ^ ID_MAGIC).ok().map(usize::from),

@@ -91,14 +91,17 @@ impl BwRunner<'_> {
     #[inline(never)]
     fn drain(&mut self, on_failure: &mut dyn FnMut(BadCompletion)) -> Result {
         let mut batch = WcBatch::new()?;
-        self.cq
-            .drain(&mut batch, self.cq.entries() as usize, |completions| {
+        self.cq.drain(
+            &mut batch,
+            Some(self.cq.entries() as usize),
+            |completions| {
                 self.pass.worker.beat();
                 let failures =
                     completions.filter_map(|completion| self.state.complete(completion, 0).err());
                 failures.for_each(&mut *on_failure);
                 Ok::<_, Error>(())
-            })??;
+            },
+        )??;
         Ok(())
     }
 

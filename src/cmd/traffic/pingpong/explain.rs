@@ -23,7 +23,7 @@ impl PingpongRunner<'_> {
         let mut batch = WcBatch::new()?;
         for cq in self.cqs {
             self.pass.worker.beat();
-            cq.drain(&mut batch, cq.entries() as usize, |completions| {
+            cq.drain(&mut batch, Some(cq.entries() as usize), |completions| {
                 let failures =
                     completions.filter_map(|completion| self.state.complete(completion).err());
                 failures.for_each(&mut *on_failure);

@@ -125,7 +125,7 @@ impl PingpongRunner<'_> {
         let mut missed_event = KVVec::new();
         for cq in self.cqs {
             self.pass.worker.beat();
-            let drained = cq.drain(&mut batch, cq.entries() as usize, |completions| {
+            let drained = cq.drain(&mut batch, Some(cq.entries() as usize), |completions| {
                 self.complete(completions)
             });
             let found = drained.map_err(PassError::failed_to("poll a CQ"))??;
