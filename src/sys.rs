@@ -16,7 +16,7 @@ mod wait;
 pub(crate) use completion::Completion;
 pub(crate) use net::{LocalAddress, Net, Route};
 pub(crate) use netdev::{NetdevEvent, NetdevSubscriber, NetdevSubscription};
-pub(crate) use wait::{wait_until, Pace};
+pub(crate) use wait::{wait_until, PollMode};
 
 use crate::util::text::lossy;
 use core::fmt;

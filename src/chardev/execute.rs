@@ -18,7 +18,7 @@ use crate::{
     sys::{
         self,
         compat::{ENODATA, EOPNOTSUPP, EUCLEAN},
-        log, Pace,
+        log, PollMode,
     },
     util::{
         error::{error, DetailedError},
@@ -264,7 +264,12 @@ impl ScriptRunner {
         let slot = slots.find(|&slot| Some(slot) != own_slot && self.control.stop(slot));
         let is_stopping = || slot.is_some_and(|slot| self.control.is_stopping(slot));
         let is_done = |_| Ok::<_, Error>(!is_stopping() || self.writer.is_interrupted());
-        sys::wait_until(&|| Ok(()), STOP_TIMEOUT, Pace::SleepMs(POLL_MS), is_done)?;
+        sys::wait_until(
+            &|| Ok(()),
+            STOP_TIMEOUT,
+            PollMode::SleepMs(POLL_MS),
+            is_done,
+        )?;
         run.note(match (slot, is_stopping()) {
             (None, _) => "no run was active",
             (Some(RunSlot::Work), false) => "the run has ended",

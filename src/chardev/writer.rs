@@ -8,7 +8,7 @@
 use crate::sys::{
     self, signal,
     thread::{self, Thread},
-    Net, Pace, SECOND,
+    Net, PollMode, SECOND,
 };
 use core::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 use kernel::{
@@ -125,13 +125,18 @@ impl Execution {
     /// Gives an interrupted run time to destroy its objects, so that the next one can start.
     fn wait_for_clean_up(&self) -> Result {
         let is_done = |_| {
-            // `Pace::SleepMs` would keep the process from being frozen.
+            // `PollMode::SleepMs` would keep the process from being frozen.
             if !self.thread.is_done() {
                 sys::sleep_freezable(POLL_MS);
             }
             Ok::<_, Error>(self.thread.is_done())
         };
-        if !sys::wait_until(&|| Ok(()), STOP_TIMEOUT, Pace::BlockingMs(POLL_MS), is_done)? {
+        if !sys::wait_until(
+            &|| Ok(()),
+            STOP_TIMEOUT,
+            PollMode::BlockingMs(POLL_MS),
+            is_done,
+        )? {
             return Err(EINTR);
         }
         self.result()

@@ -53,7 +53,7 @@ use kernel::{prelude::*, sync::Arc};
 use keys::Check;
 
 /// How many cases may stall or time out. Each further one would take as long, and add nothing.
-const MAX_HALTS: u32 = 2;
+const MAX_ABORTED_CASES: u32 = 2;
 
 /// What the cases of one `check` on one device share.
 struct SharedState {
@@ -63,7 +63,7 @@ struct SharedState {
     /// connects again and again is there only part of the time.
     saw_consumers: AtomicBool,
     /// How many cases have been cut short.
-    halts: AtomicU32,
+    aborted_cases: AtomicU32,
     known_leaks: KnownLeaks,
 }
 
@@ -75,7 +75,7 @@ struct CaseRun {
     /// Its place in the report, from 1.
     number: usize,
     /// Why it is not run, if it runs only on request and the user did not name it.
-    withheld: Option<&'static str>,
+    skip_reason: Option<&'static str>,
     policy: Policy,
     shared: Arc<SharedState>,
 }
@@ -105,7 +105,7 @@ pub(super) fn plan(
     let shared = SharedState {
         cases: check.cases().count(),
         saw_consumers: AtomicBool::new(admission::has_consumers(target.port.device(), None)),
-        halts: AtomicU32::new(0),
+        aborted_cases: AtomicU32::new(0),
         known_leaks: KnownLeaks::new()?,
     };
     let shared = Arc::new(shared, GFP_KERNEL)?;
@@ -114,7 +114,7 @@ pub(super) fn plan(
             check: check.of(case),
             case,
             number,
-            withheld: check.withholds(case),
+            skip_reason: check.skip_reason(case),
             policy,
             shared: shared.clone(),
         };
@@ -183,7 +183,7 @@ impl Scenario for CaseRun {
             .unwrap_or_else(CaseWork::Inconclusive);
         let result = self.perform(worker, &work);
         self.shared
-            .halts
+            .aborted_cases
             .fetch_add(job.is_stopping().into(), Relaxed);
         result
     }
@@ -193,7 +193,7 @@ impl CaseRun {
     /// Decides what the case does, by the state that the device is in now.
     #[inline(never)]
     fn admit(&self, port: Port<'_>) -> Result<CaseWork, DetailedError> {
-        if let Some(reason) = self.withheld {
+        if let Some(reason) = self.skip_reason {
             return Ok(CaseWork::Skip(text!(
                 "{reason}; name it in only= to run it"
             )?));
@@ -255,7 +255,7 @@ impl CaseRun {
         if let CaseWork::Skip(reason) = work {
             return job.run.lock().skip(reason).map(|()| false);
         }
-        if self.shared.halts.load(Relaxed) >= MAX_HALTS {
+        if self.shared.aborted_cases.load(Relaxed) >= MAX_ABORTED_CASES {
             let reason = "not run, since two cases have stalled or been cut short";
             return job.run.lock().mark_inconclusive(reason).map(|()| false);
         }

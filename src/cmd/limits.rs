@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{ledger::analysis::shortage::Shortage, run::Scenario, util::error::DetailedError};
 use kernel::prelude::*;
-use keys::{Limits, Question};
+use keys::{Limits, LimitsMode};
 use request::RequestRun;
 
 pub(super) use count::CountRun;
@@ -34,16 +34,16 @@ pub(super) fn plan(
     let port = target.port;
     let policy = Policy::new(limits.force, target.budget);
     let admission = Admission::new(port, policy);
-    match limits.question {
-        Question::Survey => {
+    match limits.mode {
+        LimitsMode::Survey => {
             admit_search(&limits, &admission)?;
             add(KBox::new(SurveyRun { limits, policy }, GFP_KERNEL)?)?;
         }
-        Question::Request => {
+        LimitsMode::Request => {
             admit_search(&limits, &admission)?;
             add(KBox::new(RequestRun { limits, policy }, GFP_KERNEL)?)?;
         }
-        Question::Count(conn_params) => {
+        LimitsMode::Count(conn_params) => {
             for object in limits.request.object.expand() {
                 let run = CountRun::new(&limits, object, conn_params, port, policy)?;
                 admission.admit(&run.demand, Cost::Pending)?;

@@ -210,7 +210,7 @@ impl<D, P: AllocationProbe> Ledger<D> for AllocationLedger<P> {
     fn rules_out_slow_leaks(&self, state: &RunState) -> bool {
         // The counts that excuse a ring have a margin, in which a slow leak could hide.
         let mut histories = self.sites.iter().map(|site| site.history());
-        !histories.any(|history| history.is_excused_as_ring(state))
+        !histories.any(|history| history.passes_only_as_ring(state))
     }
 
     fn add_columns(&self, index: usize, row: &mut Record) -> Result {

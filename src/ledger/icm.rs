@@ -193,10 +193,10 @@ impl IcmLedger {
         };
         let intervals = numbers.div_ceil(self.interval_objects.max(1));
         let done = self.readings.len().max(1) as u64;
-        let pace = sys::now().saturating_sub(self.started) / done;
+        let mode = sys::now().saturating_sub(self.started) / done;
         // Half of the intervals are left for judging what follows the wrap.
         intervals < MAX_INTERVALS as u64 / 2
-            && intervals.saturating_sub(done).saturating_mul(pace) <= MAX_WRAP_WAIT
+            && intervals.saturating_sub(done).saturating_mul(mode) <= MAX_WRAP_WAIT
     }
 }
 

@@ -49,12 +49,12 @@ enum Coverage<'a> {
 
 /// How many numbers there are for one type of object.
 #[derive(Clone, Copy)]
-struct Supply {
+struct Availability {
     free: u64,
     capacity: u64,
 }
 
-impl Supply {
+impl Availability {
     const UNLIMITED: Self = Self {
         free: u64::MAX,
         capacity: u64::MAX,
@@ -65,8 +65,8 @@ impl Supply {
 trait NumberCounter: Send {
     fn coverage(&self, object: Object) -> Coverage<'_>;
 
-    /// Returns the supply as it is now, if the device has a limit.
-    fn supply(&self, device: &Device, object: Object) -> Option<Supply>;
+    /// Returns how many numbers are free now, if the device has a limit.
+    fn availability(&self, device: &Device, object: Object) -> Option<Availability>;
 
     /// Counts those that are taken, plus some constant. Returns `None` if they cannot be read.
     fn taken(&self, object: Object) -> Option<i64>;
@@ -81,7 +81,7 @@ trait NumberCounter: Send {
 struct NumberPool {
     object: Object,
     history: NumberHistory,
-    supply: Option<Supply>,
+    availability: Option<Availability>,
     /// Whether an earlier run of the command had proved a loss.
     was_proved: bool,
     is_unreadable: bool,
@@ -213,7 +213,7 @@ impl NumberPool {
             "per_object": per_object,
             "per_round": per_round,
             "lost": lost,
-            "free_before": self.supply.map(|supply| supply.free),
+            "free_before": self.availability.map(|availability| availability.free),
         }?))
     }
 
@@ -245,12 +245,12 @@ impl NumbersLedger {
                 continue;
             }
             let initial = unaccounted(counter, device, object);
-            let supply = counter.supply(device, object);
-            let Supply { free, capacity } = supply.unwrap_or(Supply::UNLIMITED);
+            let availability = counter.availability(device, object);
+            let Availability { free, capacity } = availability.unwrap_or(Availability::UNLIMITED);
             let pool = NumberPool {
                 object,
                 history: NumberHistory::new(initial.unwrap_or(0), free, capacity),
-                supply,
+                availability,
                 was_proved: self.known_leaks.has(LeakSource::Counter(key(object))),
                 is_unreadable: initial.is_none(),
             };
@@ -261,7 +261,7 @@ impl NumbersLedger {
 
     /// Tells whether the run has to leave numbers for other consumers. One that exhausts the device
     /// on purpose has been admitted for that.
-    fn must_spare(&self) -> bool {
+    fn must_leave_free(&self) -> bool {
         self.workload != Workload::Exhaustion
     }
 }
@@ -323,7 +323,7 @@ impl Ledger<Device> for NumbersLedger {
 
     fn must_stop(&self, _: u64) -> bool {
         self.pools.iter().any(|pool| {
-            let would_starve_others = self.must_spare() && pool.history.is_scarce();
+            let would_starve_others = self.must_leave_free() && pool.history.is_scarce();
             // Once a large loss has recurred, more intervals would only add to it.
             would_starve_others || self.is_open_ended && pool.history.has_recurred()
         })

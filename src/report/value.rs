@@ -148,7 +148,7 @@ impl Record {
 
     /// Cuts its lists, and those of its records, to `quota` rows in all, and lowers that by the
     /// rows that are kept. Tells whether any were cut.
-    pub(crate) fn ration(&mut self, quota: &mut usize) -> Result<bool> {
+    pub(crate) fn truncate_rows(&mut self, quota: &mut usize) -> Result<bool> {
         let mut is_cut = false;
         for (_, value) in self.0.iter_mut() {
             match value {
@@ -159,7 +159,7 @@ impl Record {
                     is_cut = true;
                 }
                 Value::List(rows) => *quota -= rows.len(),
-                Value::Record(record) => is_cut |= record.ration(quota)?,
+                Value::Record(record) => is_cut |= record.truncate_rows(quota)?,
                 _ => (),
             }
         }

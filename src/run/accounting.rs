@@ -11,7 +11,7 @@ use crate::{
         Clock, Interval, Plan, Scope, Session, SessionLimits, Setup, Trial,
     },
     report::Run,
-    sys::{self, Pace, SECOND},
+    sys::{self, PollMode, SECOND},
 };
 use core::fmt;
 use kernel::{prelude::*, sync::Arc};
@@ -142,7 +142,7 @@ impl Clock for Worker<'_> {
 
     fn poll(&self, period_ms: u32, is_done: &mut dyn FnMut() -> Result<bool>) -> Result {
         // The session applies its own time limits.
-        self.wait_until(u64::MAX, Pace::SleepMs(period_ms), |_| is_done())
+        self.wait_until(u64::MAX, PollMode::SleepMs(period_ms), |_| is_done())
             .map(drop)
     }
 

@@ -6,7 +6,7 @@ use super::{
     watchdog::{WorkerState, TICK_MS},
     Job,
 };
-use crate::sys::{self, suspend, thread, Pace};
+use crate::sys::{self, suspend, thread, PollMode};
 use core::sync::atomic::{
     AtomicBool, AtomicU64,
     Ordering::{Relaxed, Release},
@@ -96,10 +96,10 @@ impl<'a> Worker<'a> {
     pub(crate) fn wait_until<E: From<Error>>(
         &self,
         timeout: u64,
-        pace: Pace,
+        mode: PollMode,
         is_done: impl FnMut(u64) -> Result<bool, E>,
     ) -> Result<bool, E> {
-        sys::wait_until(&|| self.check_stop(), timeout, pace, is_done)
+        sys::wait_until(&|| self.check_stop(), timeout, mode, is_done)
     }
 
     /// Waits for the machine to resume, unless the run is to end, as when its device is removed.

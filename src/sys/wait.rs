@@ -8,9 +8,9 @@
 use super::{now, sleep, sleep_micros, MILLISECOND};
 use kernel::prelude::*;
 
-/// How long the sleeps of [`Pace::Backoff`] take to become plain ones, which need no hrtimer.
+/// How long the sleeps of [`PollMode::Backoff`] take to become plain ones, which need no hrtimer.
 const BACKOFF: u64 = 50 * MILLISECOND;
-/// The longest sleep of [`Pace::Backoff`].
+/// The longest sleep of [`PollMode::Backoff`].
 const BACKOFF_MAX_MS: u32 = 2;
 /// One poll and its sleep count for at most this many periods. The rest is taken to be a pause.
 const MAX_PERIODS_PER_POLL: u64 = 5;
@@ -19,7 +19,7 @@ const MIN_PAUSE: u64 = 30 * MILLISECOND;
 
 /// What a polling loop does between two polls.
 #[derive(Clone, Copy)]
-pub(crate) enum Pace {
+pub(crate) enum PollMode {
     /// Spins at first, and then sleeps. This takes the CPU from a device that works in software.
     Spin,
     /// Sleeps for microseconds at first, and for longer as the wait goes on.
@@ -30,7 +30,7 @@ pub(crate) enum Pace {
     BlockingMs(u32),
 }
 
-impl Pace {
+impl PollMode {
     /// Passes the time between two polls of a loop that has been idle for `idle_nanos`.
     #[inline]
     pub(crate) fn rest(self, idle_nanos: u64) {
@@ -67,7 +67,7 @@ impl Pace {
 pub(crate) fn wait_until<E: From<Error>>(
     check_stop: &dyn Fn() -> Result,
     timeout: u64,
-    pace: Pace,
+    mode: PollMode,
     mut is_done: impl FnMut(u64) -> Result<bool, E>,
 ) -> Result<bool, E> {
     let mut waited = 0u64;
@@ -78,9 +78,9 @@ pub(crate) fn wait_until<E: From<Error>>(
         }
         let start = last_poll.unwrap_or_else(now);
         check_stop()?;
-        pace.rest(waited);
+        mode.rest(waited);
         let end = now();
-        let elapsed = end.saturating_sub(start).min(pace.max_nanos_per_poll());
+        let elapsed = end.saturating_sub(start).min(mode.max_nanos_per_poll());
         waited = waited.saturating_add(elapsed);
         last_poll = Some(end);
     }

@@ -427,8 +427,8 @@ fn tables_share_a_quota_of_rows() {
     let table = |rows: u32| Value::list(0..rows);
     let inner = record! { "b": table(4), "c": table(1) };
     let (mut facts, mut quota) = (record! { "a": table(3), "inner": inner }.unwrap(), 13);
-    assert_eq!((facts.ration(&mut quota), quota), (Ok(false), 5));
-    assert_eq!((facts.ration(&mut quota), quota), (Ok(true), 0));
+    assert_eq!((facts.truncate_rows(&mut quota), quota), (Ok(false), 5));
+    assert_eq!((facts.truncate_rows(&mut quota), quota), (Ok(true), 0));
     let [(_, Value::List(a)), (_, Value::Record(inner))] = facts.fields() else {
         panic!("the facts changed");
     };

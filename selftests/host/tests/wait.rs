@@ -7,14 +7,14 @@ mod source;
 
 use crate::sys::{MILLISECOND, SECOND};
 use kernel::prelude::*;
-use source::{wait_until, Pace};
+use source::{wait_until, PollMode};
 use std::cell::Cell;
 
-const PACES: [Pace; 4] = [
-    Pace::Spin,
-    Pace::Backoff,
-    Pace::SleepMs(10),
-    Pace::BlockingMs(100),
+const MODES: [PollMode; 4] = [
+    PollMode::Spin,
+    PollMode::Backoff,
+    PollMode::SleepMs(10),
+    PollMode::BlockingMs(100),
 ];
 
 thread_local! {
@@ -38,9 +38,13 @@ fn sleep_micros(micros: u32) {
 }
 
 /// Waits up to a second for `is_done`, with polls that take a millisecond.
-fn wait(pace: Pace, check_stop: &dyn Fn() -> Result, is_done: impl Fn() -> bool) -> Result<bool> {
+fn wait(
+    mode: PollMode,
+    check_stop: &dyn Fn() -> Result,
+    is_done: impl Fn() -> bool,
+) -> Result<bool> {
     NOW.set(0);
-    wait_until(check_stop, SECOND, pace, |_| {
+    wait_until(check_stop, SECOND, mode, |_| {
         advance(MILLISECOND);
         Ok(is_done())
     })
@@ -48,8 +52,8 @@ fn wait(pace: Pace, check_stop: &dyn Fn() -> Result, is_done: impl Fn() -> bool)
 
 #[test]
 fn a_condition_that_never_holds_times_out_on_time() {
-    for pace in PACES {
-        assert_eq!(wait(pace, &|| Ok(()), || false), Ok(false));
+    for mode in MODES {
+        assert_eq!(wait(mode, &|| Ok(()), || false), Ok(false));
         assert!((SECOND..SECOND + 20 * MILLISECOND).contains(&now()));
     }
 }
@@ -60,21 +64,21 @@ fn coarse_jiffies_do_not_lengthen_the_timeout() {
         advance(20 * MILLISECOND);
         Ok(())
     };
-    for pace in PACES {
-        assert_eq!(wait(pace, &oversleep, || false), Ok(false));
+    for mode in MODES {
+        assert_eq!(wait(mode, &oversleep, || false), Ok(false));
         assert!((SECOND..SECOND + 40 * MILLISECOND).contains(&now()));
     }
 }
 
 #[test]
 fn the_condition_is_polled_once_more_after_the_timeout() {
-    for pace in PACES {
+    for mode in MODES {
         let is_done = |waited| Ok::<_, Error>(waited >= SECOND);
         let check_stop = || {
             advance(MILLISECOND);
             Ok(())
         };
-        assert_eq!(wait_until(&check_stop, SECOND, pace, is_done), Ok(true));
+        assert_eq!(wait_until(&check_stop, SECOND, mode, is_done), Ok(true));
     }
 }
 
@@ -82,7 +86,7 @@ fn the_condition_is_polled_once_more_after_the_timeout() {
 fn a_pause_does_not_use_up_the_timeout() {
     const PAUSE: u64 = 3600 * SECOND;
 
-    for pace in PACES {
+    for mode in MODES {
         let pause_once = || {
             if now() < PAUSE {
                 advance(PAUSE);
@@ -90,24 +94,24 @@ fn a_pause_does_not_use_up_the_timeout() {
             Ok(())
         };
         let is_done = || now() > PAUSE + SECOND / 3;
-        assert_eq!(wait(pace, &pause_once, is_done), Ok(true));
-        assert_eq!(wait(pace, &pause_once, || false), Ok(false));
+        assert_eq!(wait(mode, &pause_once, is_done), Ok(true));
+        assert_eq!(wait(mode, &pause_once, || false), Ok(false));
     }
 }
 
 #[test]
 fn a_stop_ends_a_wait_unless_the_condition_holds() {
-    for pace in PACES {
-        assert_eq!(wait(pace, &|| Err(EINTR), || false), Err(EINTR));
-        assert_eq!(wait(pace, &|| Err(EINTR), || true), Ok(true));
+    for mode in MODES {
+        assert_eq!(wait(mode, &|| Err(EINTR), || false), Err(EINTR));
+        assert_eq!(wait(mode, &|| Err(EINTR), || true), Ok(true));
     }
 }
 
 #[test]
 fn spinning_does_not_sleep_until_the_loop_has_long_been_idle() {
     NOW.set(0);
-    Pace::Spin.rest(49 * MILLISECOND);
+    PollMode::Spin.rest(49 * MILLISECOND);
     assert_eq!(now(), 0);
-    Pace::Spin.rest(50 * MILLISECOND);
+    PollMode::Spin.rest(50 * MILLISECOND);
     assert!(now() > 0);
 }

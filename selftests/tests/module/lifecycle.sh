@@ -29,7 +29,7 @@ loading_runs_nothing()
 	mark_log
 	insmod "$RDMASTRESS_KO"
 	cat $node >"$report"
-	says '^cycle, 1: '
+	says '^  cycle  *create and destroy'
 	no_probe_is_attached
 	not_logged 'rdmastress: cycle'
 	grep -q N /sys/module/rdmastress/taint

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     ib::types::QpState,
     run::Worker,
-    sys::{self, Pace},
+    sys::{self, PollMode},
     util::text::Named,
 };
 use kernel::prelude::*;
@@ -213,7 +213,7 @@ impl Executor {
         find_missing: &mut dyn FnMut(&mut Self) -> Result<Option<Violation>, Violation>,
     ) -> Result<(), ScriptError> {
         let mut missing = None;
-        worker.wait_until(self.timeout, Pace::Backoff, |_| {
+        worker.wait_until(self.timeout, PollMode::Backoff, |_| {
             missing = find_missing(self)?;
             Ok::<_, ScriptError>(missing.is_none())
         })?;

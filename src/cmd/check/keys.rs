@@ -121,7 +121,7 @@ impl Check {
     }
 
     /// Says why `case` is not run, if it runs only on request and was not named.
-    pub(crate) fn withholds(&self, case: Case) -> Option<&'static str> {
+    pub(crate) fn skip_reason(&self, case: Case) -> Option<&'static str> {
         match case.permission() {
             Permission::OnRequest(reason) if self.only == u64::MAX => Some(reason),
             _ => None,

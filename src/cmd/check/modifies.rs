@@ -16,7 +16,7 @@ use crate::{
     run::Worker,
     sys::{
         compat::{EADDRNOTAVAIL, EOPNOTSUPP},
-        Pace, SECOND,
+        PollMode, SECOND,
     },
     util::text::{text, Named},
 };
@@ -84,7 +84,7 @@ impl<'a> QpFixture<'a> {
             // Until it has drained, a QP in SQD can go only to the error state.
             let has_drained = |_| Ok::<_, Error>(!qp.query().is_ok_and(|queried| queried.draining));
             self.worker
-                .wait_until(DRAIN_TIMEOUT, Pace::Backoff, has_drained)?;
+                .wait_until(DRAIN_TIMEOUT, PollMode::Backoff, has_drained)?;
         }
         advanced?;
         work(&qp, attrs)

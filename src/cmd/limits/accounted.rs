@@ -6,7 +6,7 @@
 //! from each error path, so a leak on such a path shows as growth, like any other.
 
 use super::{
-    keys::{Limits, Question},
+    keys::{Limits, LimitsMode},
     sizing::{
         search::{FailedCreate, Search},
         CreateResult, Refusal, SearchDevice,
@@ -273,8 +273,8 @@ fn open_session<'a>(worker: &'a Worker<'a>, limits: &Limits) -> Result<Accountin
         workload: Workload::SizeSearch,
         object: limits.request.object,
         count: u64::from(caps.pooled_mrs(&limits.request)) + 1,
-        bytes: job.budget.min(match limits.question {
-            Question::Survey => SAFE_BYTES,
+        bytes: job.budget.min(match limits.mode {
+            LimitsMode::Survey => SAFE_BYTES,
             _ => caps.footprint(&limits.request).max(SAMPLE_BYTES),
         }),
         rounds: None,

@@ -4,7 +4,7 @@
 //!
 //! This is a `cycle` that asks for more than the device should have, at least twice.
 
-use super::keys::{Limits, Question};
+use super::keys::{Limits, LimitsMode};
 use crate::{
     cmd::{
         admission::{self, Count, Demand, Grant, Policy},
@@ -62,7 +62,7 @@ impl CountRun {
         policy: Policy,
     ) -> Result<KBox<Self>> {
         let limits = Limits {
-            question: Question::Count(conn_params),
+            mode: LimitsMode::Count(conn_params),
             request: CreateRequest {
                 object,
                 ..limits.request

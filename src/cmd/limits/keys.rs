@@ -66,7 +66,7 @@ fn key(field: Field) -> &'static Key {
 
 /// What `limits` is asked.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Question {
+pub(crate) enum LimitsMode {
     /// How large can each size be?
     Survey,
     /// Are these sizes granted, and if not, why?
@@ -79,7 +79,7 @@ pub(crate) enum Question {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Limits {
     /// What is asked.
-    pub(crate) question: Question,
+    pub(crate) mode: LimitsMode,
     /// The object that it is asked about. Sizes that were not given are at their minimum.
     pub(crate) request: CreateRequest,
     /// Whether harm is allowed.
@@ -127,16 +127,16 @@ impl Limits {
         }
 
         let given = given.filter(|field| has_field(object, field));
-        let question = if args.has(&COUNT) {
-            Question::Count(conn_keys::params(args))
+        let mode = if args.has(&COUNT) {
+            LimitsMode::Count(conn_keys::params(args))
         } else if given.clone().next().is_some() {
-            Question::Request
+            LimitsMode::Request
         } else {
-            Question::Survey
+            LimitsMode::Survey
         };
         let set = |attrs: ObjectAttrs, &field| attrs.with(field, args.number(key(field)));
         Ok(Self {
-            question,
+            mode,
             request: CreateRequest {
                 object,
                 qp_type: if has_type(object) {
@@ -160,13 +160,13 @@ impl fmt::Display for Limits {
             attrs,
         } = self.request;
         write!(f, "limits obj={object}")?;
-        if matches!(self.question, Question::Count(_)) {
+        if matches!(self.mode, LimitsMode::Count(_)) {
             f.write_str(" count=max")?;
         }
         if matches!(object, Object::Qp | Object::All) {
             write!(f, " type={qp_type}")?;
         }
-        if self.question != Question::Survey {
+        if self.mode != LimitsMode::Survey {
             let mut fields = Field::of(object).iter();
             fields.try_for_each(|&field| write!(f, " {field}={}", attrs.get(field)))?;
         }

@@ -10,7 +10,7 @@ use crate::{
         Buffer, Cq, Pd, Port, QpSpec, Span, WcBatch, WorkRequest, WrChain,
     },
     run::Worker,
-    sys::{self, Pace, SECOND},
+    sys::{self, PollMode, SECOND},
     util::text::{errno, text, Text},
 };
 use core::ops::Range;
@@ -78,9 +78,9 @@ pub(super) enum Observation {
 impl OverrunFixture<'_> {
     /// Waits until `is_done`, for at most `timeout` nanoseconds.
     fn wait(&self, timeout: u64, mut is_done: impl FnMut() -> Result<bool>) -> Result {
-        let pace = Pace::SleepMs(POLL_MS);
+        let mode = PollMode::SleepMs(POLL_MS);
         self.worker
-            .wait_until(timeout, pace, |_| is_done())
+            .wait_until(timeout, mode, |_| is_done())
             .map(drop)
     }
 

@@ -290,7 +290,7 @@ impl BwRunner<'_> {
 
         if self.poll(batch)? == 0 {
             channel
-                .pace()
+                .mode()
                 .rest(channel.now().saturating_sub(self.last_busy));
             return Ok(());
         }

@@ -25,7 +25,7 @@ use crate::{
     },
     report::Verdict,
     run::Worker,
-    sys::{self, compat::ENOBUFS, Pace, SECOND},
+    sys::{self, compat::ENOBUFS, PollMode, SECOND},
 };
 use core::{cell::Cell, fmt};
 use kernel::prelude::*;
@@ -327,12 +327,12 @@ impl<'a> ControlChannel<'a> {
     }
 
     /// Returns how to poll this device.
-    pub(super) fn pace(&self) -> Pace {
+    pub(super) fn mode(&self) -> PollMode {
         // The device may need the CPU that spinning would take.
         if self.resources.port.device().properties().moves_data_on_cpu {
-            Pace::Backoff
+            PollMode::Backoff
         } else {
-            Pace::Spin
+            PollMode::Spin
         }
     }
 
@@ -343,7 +343,7 @@ impl<'a> ControlChannel<'a> {
         mut get: impl FnMut() -> Option<T>,
     ) -> Result<T, PassError> {
         let mut value = None;
-        self.worker.wait_until(STEP_TIMEOUT, self.pace(), |_| {
+        self.worker.wait_until(STEP_TIMEOUT, self.mode(), |_| {
             self.poll()?;
             value = get();
             if value.is_none() {
@@ -384,7 +384,7 @@ impl<'a> ControlChannel<'a> {
             self.worker.beat();
             Ok(())
         };
-        sys::wait_until(&feed_watchdog, RESULT_TIMEOUT, self.pace(), |_| {
+        sys::wait_until(&feed_watchdog, RESULT_TIMEOUT, self.mode(), |_| {
             self.service();
             let is_delivered = self.sends_completed.get() == self.sends_posted.get();
             let is_done = is_delivered && self.peer_verdict().is_some();

@@ -270,7 +270,7 @@ impl PingpongRunner<'_> {
             }
             match self.params.mode {
                 _ if is_busy => last_busy = channel.now(),
-                Mode::Poll => channel.pace().rest(channel.now().saturating_sub(last_busy)),
+                Mode::Poll => channel.mode().rest(channel.now().saturating_sub(last_busy)),
                 Mode::Event => _ = wakeup.wait(EVENT_WAIT_MS),
             }
         }

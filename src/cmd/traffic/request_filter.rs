@@ -91,11 +91,11 @@ impl<'a> RequestFilter<'a> {
         Message::Refused(Reason::of(detail)).encode()
     }
 
-    /// Waits up to `millis` for a request, and returns it unless [`Self::screen`] rejects it.
+    /// Waits up to `millis` for a request, and returns it unless [`Self::rejection_for`] rejects it.
     #[inline(never)]
     fn next_checked(&self, millis: u32, check: &mut CheckMessage<'_>) -> Option<BoxedRequest<'a>> {
         let request = self.next_boxed(millis)?;
-        let Some(reply) = self.screen(&request, check) else {
+        let Some(reply) = self.rejection_for(&request, check) else {
             return Some(request);
         };
         reject(request, &reply);
@@ -109,7 +109,11 @@ impl<'a> RequestFilter<'a> {
 
     /// Returns the reply to reject `request` with, unless it is allowed and `check` passes it.
     #[inline(never)]
-    fn screen(&self, request: &ConnectRequest<'_>, check: &mut CheckMessage<'_>) -> Option<Frame> {
+    fn rejection_for(
+        &self,
+        request: &ConnectRequest<'_>,
+        check: &mut CheckMessage<'_>,
+    ) -> Option<Frame> {
         let refuse =
             |reason, detail: &dyn fmt::Display| Some(self.refusal(request, reason, detail));
         let from = request.from;

@@ -6,7 +6,7 @@ use super::listener::Backlog;
 use crate::sys::{
     self, c,
     compat::{EADDRNOTAVAIL, ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTUNREACH, ENETUNREACH},
-    Pace, SECOND,
+    PollMode, SECOND,
 };
 use kernel::{
     new_condvar, new_mutex,
@@ -99,9 +99,9 @@ impl CmEvents {
         event: c::rdma_cm_event_type,
         check_stop: &dyn Fn() -> Result,
     ) -> Result {
-        let pace = Pace::BlockingMs(CHECK_STOP_MS);
+        let mode = PollMode::BlockingMs(CHECK_STOP_MS);
         let poll = |_| self.poll(event, CHECK_STOP_MS);
-        let has_arrived = sys::wait_until(check_stop, STEP_TIMEOUT, pace, poll)?;
+        let has_arrived = sys::wait_until(check_stop, STEP_TIMEOUT, mode, poll)?;
         has_arrived.then_some(()).ok_or(ETIMEDOUT)
     }
 }

@@ -116,7 +116,7 @@ pub(super) fn report(
     let mut inconclusive_sites = 0;
     for site in sites.iter() {
         match site.judge(&summary.state) {
-            Assessment::Pass if site.history().is_excused_as_ring(&summary.state) => {
+            Assessment::Pass if site.history().passes_only_as_ring(&summary.state) => {
                 run.note(format_args!(
                     "{} allocations by {} were kept, and taken for a ring: the module holds no \
                      more of that size than before",

@@ -86,7 +86,7 @@ impl SiteHistory<'_> {
     }
 
     /// Tells whether the site would not pass if it were not taken for a ring.
-    pub(crate) fn is_excused_as_ring(&self, state: &RunState) -> bool {
+    pub(crate) fn passes_only_as_ring(&self, state: &RunState) -> bool {
         self.is_ring() && self.judge_survivors(state) != Assessment::Pass
     }
 

@@ -5,7 +5,7 @@
 //! The firmware's allocators cannot be read, so the run's own creates are recorded, and matched
 //! with destroys from anywhere.
 
-use super::{Coverage, NumberCounter, Supply, NUMBERED};
+use super::{Availability, Coverage, NumberCounter, NUMBERED};
 use crate::{
     drivers::{
         internals::{
@@ -98,10 +98,10 @@ impl NumberCounter for ReturnHooks<FirmwareNumbers> {
         }
     }
 
-    fn supply(&self, device: &Device, object: Object) -> Option<Supply> {
+    fn availability(&self, device: &Device, object: Object) -> Option<Availability> {
         let capacity = device.max_count(object)?;
         let free = capacity.saturating_sub(device.count(Resource::of(object)?).into());
-        Some(Supply { free, capacity })
+        Some(Availability { free, capacity })
     }
 
     fn taken(&self, object: Object) -> Option<i64> {

@@ -2,7 +2,7 @@
 
 //! Numbers that the driver hands out itself, from allocators that all consumers share.
 
-use super::{Coverage, NumberCounter, Supply};
+use super::{Availability, Coverage, NumberCounter};
 use crate::{
     drivers::{internals::numbers::NumberSource, Internals},
     ib::{
@@ -28,21 +28,21 @@ fn allocators(device: &Device) -> Result<&Allocators, DetailedError> {
     Ok(cache.as_ref().ok_or(EBUSY)?)
 }
 
-fn supply(allocators: &Allocators, device: &Device, object: Object) -> Option<Supply> {
-    let supplies = allocators.of(object).filter_map(|allocator| {
+fn availability(allocators: &Allocators, device: &Device, object: Object) -> Option<Availability> {
+    let availabilities = allocators.of(object).filter_map(|allocator| {
         let capacity = allocator.capacity().or(device.max_count(object))?;
         let taken = allocator.taken()?.max(0).unsigned_abs();
         let free = capacity.saturating_sub(taken);
-        Some(Supply { free, capacity })
+        Some(Availability { free, capacity })
     });
-    supplies.min_by_key(|supply| supply.free)
+    availabilities.min_by_key(|availability| availability.free)
 }
 
 /// Returns how many numbers the driver has left for this type of object, if that can be read.
 ///
 /// Unlike the core's counts, this allows for AHs, and for numbers that the driver has lost.
 pub(crate) fn free_numbers(device: &Device, object: Object) -> Option<u64> {
-    Some(supply(allocators(device).ok()?, device, object)?.free)
+    Some(availability(allocators(device).ok()?, device, object)?.free)
 }
 
 struct HostNumbers {
@@ -80,8 +80,8 @@ impl NumberCounter for HostNumbers {
         }
     }
 
-    fn supply(&self, device: &Device, object: Object) -> Option<Supply> {
-        supply(self.adapter.allocators.as_ref()?, device, object)
+    fn availability(&self, device: &Device, object: Object) -> Option<Availability> {
+        availability(self.adapter.allocators.as_ref()?, device, object)
     }
 
     /// Where an object needs a number from each of two allocators, the one that loses more counts.

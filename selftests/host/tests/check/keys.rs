@@ -61,7 +61,7 @@ fn the_traffic_group_has_every_case_with_scripts() {
             "{case}"
         );
         // A case that must be named is not named by the group.
-        let is_member = case.sends_traffic() && without.withholds(case).is_none();
+        let is_member = case.sends_traffic() && without.skip_reason(case).is_none();
         assert_eq!(with.cases().any(|chosen| chosen == case), is_member);
         assert_eq!(without.cases().any(|chosen| chosen == case), !is_member);
     }
@@ -70,11 +70,11 @@ fn the_traffic_group_has_every_case_with_scripts() {
 #[test]
 fn a_case_that_fails_on_a_healthy_kernel_must_be_named() {
     for text in ["check", "check only=all force=1", "check skip=cycle"] {
-        assert!(check(text).withholds(Case::ZeroCq).is_some());
-        assert!(check(text).withholds(Case::BadCq).is_none());
+        assert!(check(text).skip_reason(Case::ZeroCq).is_some());
+        assert!(check(text).skip_reason(Case::BadCq).is_none());
     }
     assert!(check("check only=zero-cq")
-        .withholds(Case::ZeroCq)
+        .skip_reason(Case::ZeroCq)
         .is_none());
 }
 

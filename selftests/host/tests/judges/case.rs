@@ -109,7 +109,7 @@ impl Case {
     }
 
     fn interval(&self, machine: &Machine, rounds: u64, random: &mut Random) -> Interval {
-        let pace = self.interval_time * random.between(80, 120) / 100 / self.interval_objects;
+        let mode = self.interval_time * random.between(80, 120) / 100 / self.interval_objects;
         let mut interval = Interval {
             rounds,
             granted: self.count,
@@ -119,7 +119,7 @@ impl Case {
         for _ in 0..rounds {
             let foreign = machine.foreign_units();
             let mut driver = machine.driver.borrow_mut();
-            let granted = driver.round(self.count, self.order, pace, foreign);
+            let granted = driver.round(self.count, self.order, mode, foreign);
             interval.objects += granted;
             interval.granted = interval.granted.min(granted);
         }

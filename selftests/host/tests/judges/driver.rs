@@ -175,9 +175,9 @@ impl Driver {
         evicted
     }
 
-    /// Creates and destroys up to `count` objects, taking `pace` for each, while others hold
+    /// Creates and destroys up to `count` objects, taking `mode` for each, while others hold
     /// `foreign` units. Returns how many it got.
-    pub(super) fn round(&mut self, count: u64, order: Order, pace: u64, foreign: u64) -> u64 {
+    pub(super) fn round(&mut self, count: u64, order: Order, mode: u64, foreign: u64) -> u64 {
         if let Some(warm_up) = self.behaviour.warm_up {
             if warm_up.round == self.rounds {
                 self.warm_up = (0..warm_up.units).map(|_| self.take()).collect();
@@ -199,7 +199,7 @@ impl Driver {
                     self.free(evicted);
                 }
             }
-            self.wait(pace);
+            self.wait(mode);
         }
         self.rounds += 1;
         units.len() as u64

@@ -192,3 +192,12 @@ fn a_leak_is_known_only_once_a_report_has_it() {
     let later = run_case("check b", &known_leaks, leak_in(3, CREATE_QP));
     assert_eq!(later["verdict"], "fail");
 }
+
+#[test]
+fn a_leak_whose_finding_was_withdrawn_fails_the_next_case() {
+    let known_leaks = KnownLeaks::new().unwrap();
+    let verdict = |title| run_case(title, &known_leaks, leak_in(7, CREATE_QP))["verdict"].clone();
+    assert_eq!([verdict("check a"), verdict("check b")], ["fail", "skip"]);
+    known_leaks.forget(&crate::report::Run::new("check a", "").unwrap());
+    assert_eq!(verdict("check c"), "fail");
+}

@@ -82,14 +82,14 @@ fn the_peak_is_that_of_the_best_run_of_messages() {
         let depth = random.pick(&[1, 2, 16, 128]);
         let mut times = Vec::<(u64, u64)>::new();
         let mut now = 1;
-        let mut pace = 100;
+        let mut mode = 100;
         for number in 0..random.between(1, 600) as usize {
             if random.one_in(40) {
-                pace = random.between(1, 1000);
+                mode = random.between(1, 1000);
             }
             // A message is posted when the one that is `depth` ahead of it has completed.
             let posted = number.checked_sub(depth).map_or(0, |ahead| times[ahead].1);
-            now = (now + random.between(0, pace)).max(posted + 1);
+            now = (now + random.between(0, mode)).max(posted + 1);
             times.push((posted, now));
         }
         assert_peak_is_exact(&times);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! PeakRate bandwidth as perftest defines it: the best rate of any run of consecutive messages, from
+//! Peak bandwidth as perftest defines it: the best rate of any run of consecutive messages, from
 //! the post of the first to the completion of the last.
 //!
 //! perftest keeps every timestamp and tries all pairs. Plotted as time over message number, the best

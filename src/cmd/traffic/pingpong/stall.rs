@@ -43,14 +43,14 @@ enum Lost {
 }
 
 /// A QP that is reported in a stall.
-struct Suspect {
+struct ReportedQp {
     stuck: StuckQp,
     lost: Lost,
     /// The state that the driver gives for the QP.
     state: Option<&'static str>,
 }
 
-impl Suspect {
+impl ReportedQp {
     /// A QP that only waits for a message is listed apart, since the fault may be the sender's.
     fn is_stuck(&self) -> bool {
         self.lost != Lost::Message
@@ -66,7 +66,7 @@ impl PingpongRunner<'_> {
         let mut suspects = KVVec::new();
         for stuck in self.state.suspects() {
             suspects.push(
-                Suspect {
+                ReportedQp {
                     stuck,
                     lost: Lost::Completion,
                     state: None,
@@ -79,7 +79,7 @@ impl PingpongRunner<'_> {
             return Ok(());
         }
 
-        for Suspect { stuck, lost, .. } in suspects.iter_mut() {
+        for ReportedQp { stuck, lost, .. } in suspects.iter_mut() {
             if self.state.has_moved(stuck) {
                 *lost = Lost::Event;
             } else if stuck.step == StuckStep::Receive && self.has_arrived(stuck)? {
@@ -104,7 +104,7 @@ impl PingpongRunner<'_> {
 
     /// Asks the driver for the state of each suspect that the finding will list.
     #[inline(never)]
-    fn query_states(&self, suspects: &mut [Suspect]) -> Result {
+    fn query_states(&self, suspects: &mut [ReportedQp]) -> Result {
         for is_stuck in [true, false] {
             let list = suspects
                 .iter_mut()
@@ -163,14 +163,14 @@ impl PingpongRunner<'_> {
 
     /// Tells whether all that is missing is the one message that can overtake an accept on iWARP.
     /// The server has finished with each other connection before it answers for the next.
-    fn only_first_message_is_lost(&self, suspects: &[Suspect]) -> bool {
+    fn only_first_message_is_lost(&self, suspects: &[ReportedQp]) -> bool {
         let is_first_on_last =
             |stuck: &StuckQp| stuck.round == 0 && stuck.qp + 1 == self.params.qps;
         self.pass.port.transport() == Transport::Iwarp
-            && matches!(suspects, [Suspect { stuck, lost: Lost::Message, .. }] if is_first_on_last(stuck))
+            && matches!(suspects, [ReportedQp { stuck, lost: Lost::Message, .. }] if is_first_on_last(stuck))
     }
 
-    fn record(&self, Suspect { stuck, lost, state }: &Suspect) -> Result<Record> {
+    fn record(&self, ReportedQp { stuck, lost, state }: &ReportedQp) -> Result<Record> {
         self.pass.worker.beat();
         let qp = self.qps.get(stuck.qp as usize).ok_or(ERANGE)?;
         record! {
@@ -190,7 +190,11 @@ impl PingpongRunner<'_> {
     }
 
     #[inline(never)]
-    fn stall_error(&self, suspects: &[Suspect], progress: impl fmt::Display) -> Result<PassError> {
+    fn stall_error(
+        &self,
+        suspects: &[ReportedQp],
+        progress: impl fmt::Display,
+    ) -> Result<PassError> {
         let select = |is_stuck| {
             suspects
                 .iter()
@@ -255,7 +259,7 @@ impl PingpongRunner<'_> {
         }?);
         // Neither the network nor the peer can suppress an event, or the completion of a message
         // that has arrived.
-        let is_local_fault = |suspect: &Suspect| {
+        let is_local_fault = |suspect: &ReportedQp| {
             suspect.lost == Lost::Event || suspect.stuck.step == StuckStep::ReceiveCompletion
         };
         // The control connection shows that the path carries messages as short as its own.

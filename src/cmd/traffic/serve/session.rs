@@ -19,7 +19,7 @@ use crate::{
     },
     report::{record, Finding, Run, Verdict},
     run::{Accounting, Worker},
-    sys::{self, Pace, SECOND},
+    sys::{self, PollMode, SECOND},
     util::text::{text, Named, Text},
 };
 use core::net::IpAddr;
@@ -112,9 +112,9 @@ impl<'a> ClientSession<'a> {
         if request.is_none() {
             self.worker.check_stop()?;
             self.filter.listener.open();
-            let pace = Pace::BlockingMs(REQUEST_POLL_MS);
+            let mode = PollMode::BlockingMs(REQUEST_POLL_MS);
             // The timeout can shrink during the wait, so the poll applies it.
-            self.worker.wait_until(u64::MAX, pace, |waited| {
+            self.worker.wait_until(u64::MAX, mode, |waited| {
                 request = self
                     .filter
                     .next_if(REQUEST_POLL_MS, &mut |message| match message {
@@ -198,9 +198,9 @@ impl<'a> ClientSession<'a> {
         reject(request, &reply);
 
         let is_repeat = &mut |message: &Message| matches!(message, Message::ExtraPass(test) if *test == self.side.test);
-        let pace = Pace::BlockingMs(REQUEST_POLL_MS);
+        let mode = PollMode::BlockingMs(REQUEST_POLL_MS);
         // A stop only cuts this short, since the client's run is complete.
-        let _: Result<bool> = self.worker.wait_until(RESULT_LINGER, pace, |_| {
+        let _: Result<bool> = self.worker.wait_until(RESULT_LINGER, mode, |_| {
             if let Some(request) = self.filter.next_if(REQUEST_POLL_MS, is_repeat) {
                 reject(request, &reply);
             }
@@ -288,7 +288,7 @@ impl<'a> ClientSession<'a> {
             if let Some(finding) = unproven {
                 client.set("unproven", KBox::into_inner(finding).facts)?;
             }
-            is_truncated = client.ration(&mut reports.client_rows_left)?;
+            is_truncated = client.truncate_rows(&mut reports.client_rows_left)?;
             reports.clients.push(client, GFP_KERNEL)?;
         }
 
@@ -302,7 +302,9 @@ impl<'a> ClientSession<'a> {
                 job_run.note("later findings are left out")?;
                 continue;
             }
-            is_truncated |= finding.facts.ration(&mut reports.finding_rows_left)?;
+            is_truncated |= finding
+                .facts
+                .truncate_rows(&mut reports.finding_rows_left)?;
             job_run.find(finding)?;
         }
         if is_truncated {
