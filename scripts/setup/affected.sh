@@ -18,34 +18,92 @@ home()
 	done
 }
 
+# rdma_modules: print the modules that need the RDMA core or a driver's, in the order of their build.
+rdma_modules()
+{
+	sed -nE 's,^kernel/([^:]*):.*/(ib|mlx[45])_core\.ko.*,\1,p' "$stock/$installed/../modules.dep"
+}
+
+# Print the users of RDMA that drive no adapter, such as IPoIB and nvme-rdma.
+upper_modules()
+{
+	sed -nE '\,^kernel/drivers/infiniband/(core|hw|sw)/,d; s,^kernel/([^:]*):.*/ib_core\.ko.*,\1,p' \
+		"$stock/$installed/../modules.dep"
+}
+
+# widen FILE...: add the directories of the other users of RDMA, if a file lies outside
+# those above. A change to the core's headers alone is not worth the minutes that they take.
+widen()
+{
+	local file module
+
+	for file; do
+		if is_inert "$file" || [[ $(home "$file") ]]; then continue; fi
+		for module in $(rdma_modules); do
+			[[ $(home "$module") ]] || module_dirs+=("${module%/*}")
+		done
+		return
+	done
+}
+
+is_inert()
+{
+	[[ $1 == Documentation/* || $1 == MAINTAINERS || $1 == tools/* ]]
+}
+
 # includers FILE: print the files that may include FILE directly.
 includers()
 {
-	local name=${1##*/} parent=${1%/*} dir
+	local name=${1##*/} parent=${1%/*} dir prefix=
 
 	dir=$(home "$1")
 	cd "$scratch" || return
+	if [[ -z $dir ]]; then
+		# Such as linux/nvme-rdma.h. Anything may include it.
+		grep -rlE --include='*.[chS]' "^#\s*include\s*[\"<](${1#include/}|${1#include/uapi/})[\">]" \
+			-- */ || true
+		grep -lE "^#\s*include\s*\"$name\"" "$parent"/*.h || true
+		return
+	fi
+
 	grep -rlE --include='*.[ch]' "^#\s*include\s*[\"<](.*/)?${name}[\">]" "$dir" || true
-	[[ $dir == include/* ]] || return 0
-	grep -rlE --include='*.[ch]' "^#\s*include\s*[\"<](.*/)?${parent##*/}/${name}[\">]" \
+	# Another directory reaches a private header by a relative path.
+	[[ $dir == include/* ]] || prefix='\.\./'
+	grep -rlE --include='*.[ch]' "^#\s*include\s*[\"<]$prefix(.*/)?${parent##*/}/${name}[\">]" \
 		"${module_dirs[@]}" "${public_dirs[@]}" || true
 }
 
-# with_includers FILE: print FILE and all that includes it, however indirectly.
+# with_includers FILE: print FILE and all that includes it, however indirectly. Fail if
+# one of them is neither a header nor in the directories above.
 with_includers()
 {
-	local file queue=("$1")
+	local file found queue=("$1")
 	local -A seen=()
 
+	require_module "$1" "$1"
 	while ((${#queue[@]})); do
 		file=${queue[0]}
 		queue=("${queue[@]:1}")
 		[[ -z ${seen[$file]-} ]] || continue
 		seen[$file]=1
 		echo "$file"
-		[[ $file == *.c && $file != "$1" ]] ||
-			mapfile -t -O "${#queue[@]}" queue < <(includers "$file")
+		[[ $file != *.c || $file == "$1" ]] || continue
+		for found in $(includers "$file"); do
+			[[ $(home "$file") ]] || require_module "$1" "$found"
+			queue+=("$found")
+		done
 	done
+}
+
+# require_module CHANGED FILE: refuse the change unless FILE, which it affects, can be rebuilt.
+require_module()
+{
+	local cause=("Only the RDMA core, the modules that use it and their own headers are rebuilt.")
+
+	[[ -z $(home "$2") && $2 != include/*.h ]] || return 0
+	[[ $1 == "$2" ]] || cause+=("This header also goes into $2.")
+	die "a change to $1 would not reach the guest" "${cause[@]}" \
+		"For any other change, build the kernel and use --kernel DIR."
 }
 
 # sources DIR: print "MODULE FILE" for each file that Kbuild makes a module from.
@@ -61,7 +119,7 @@ sources()
 	scratch_make M="$scratch/$1" "${names[@]/%/.mod}" >&2
 	for module in "${names[@]}"; do
 		sed "s|^\(\./\)*|$1/$module.ko $1/|; s|\.o$|.c|" "$scratch/$1/$module.mod"
-		echo "$1/$module.ko $1/Makefile"
+		printf '%s\n' "$1/$module.ko $1/"{Makefile,Kbuild}
 	done
 }
 
@@ -73,12 +131,7 @@ affected_modules()
 	local -A table=()
 
 	for file; do
-		case $file in
-		Documentation/* | MAINTAINERS | tools/*) continue ;;
-		esac
-		[[ $(home "$file") ]] || die "a change to $file would not reach the guest" \
-			"Only the RDMA core, the drivers of its adapters and their headers are rebuilt."
-
+		! is_inert "$file" || continue
 		files=$(with_includers "$file")
 		modules=
 		for dir in "${module_dirs[@]}"; do
