@@ -228,6 +228,39 @@ unfinished_write_never_reads_as_a_result()
 	send pass stop
 }
 
+# has_progress FILTER: tell whether FILTER is true of the run that is active.
+has_progress()
+{
+	cat $node >"$report"
+	holds ".runs[0] | .running? and ($1)" >/dev/null 2>&1
+}
+
+progress_says_how_far()
+{
+	local first
+
+	mark_log
+	launch "devices; $quick; $long count=8 dev=$dev; cycle"
+	await 60 has_progress '.total? == 1000000 and .done > 0'
+	holds '.runs[0] | .run_number == 2 and .runs == 3 and (.progress | test("^rounds [0-9]+ to "))'
+	first=$(jq '.runs[0].done' "$report")
+	await 60 has_progress ".done > $first"
+	await 30 logged 'cycle obj=cq on .*; [0-9]+% done; run 2 of 3$'
+	send pass stop
+	ends EINTR
+	holds 'all(.runs[]; .done? == null and .run_number? == null)'
+
+	# Misuse is harmless only to the test machine.
+	[[ ${RDMASTRESS_HCA-} ]] || return 0
+	echo "check only=queries,random sequences=100000 dev=$dev" 2>"$tmp/result" >$node &
+	writer=$!
+	await 60 grep -q 'check random on .*still running: round' $node
+	cat $node >"$report"
+	grep -qzP '# done: 0\n# total: 4\n# run_number: 2\n# runs: 2\n' "$report"
+	send pass stop
+	ends EINTR
+}
+
 help_devices_and_stop_answer_during_a_run()
 {
 	start "$long"
@@ -314,5 +347,6 @@ tests=(only_an_administrator_may_open bad_input_runs_nothing requests_over_the_l
 [[ ${1-} == short ]] ||
 	tests+=(most_of_a_device_needs_force default_count_fits_the_budget
 		failure_runs_once_from_every_writer text_is_taken_as_saved
-		unfinished_write_never_reads_as_a_result end_of_a_background_job_does_not)
+		unfinished_write_never_reads_as_a_result end_of_a_background_job_does_not
+		progress_says_how_far)
 run_tests "${tests[@]}"

@@ -24,6 +24,7 @@
 // Tracepoint probes, function hooks and CQ handlers take none of these locks.
 
 mod accounting;
+mod extent;
 pub(crate) mod keys;
 mod network;
 mod supervisor;
@@ -31,6 +32,7 @@ mod watchdog;
 mod worker;
 
 pub(crate) use accounting::Accounting;
+pub(crate) use extent::Position;
 pub(crate) use supervisor::{supervise, HungWorker, JobResult};
 pub(crate) use worker::Worker;
 
@@ -109,6 +111,8 @@ pub(crate) struct Job {
     pub(crate) budget: u64,
     /// The network namespace of the process that asked for the run.
     pub(crate) net: Arc<Net>,
+    /// How far along the run is.
+    pub(crate) extent: extent::Extent,
     /// The results so far.
     #[pin]
     pub(crate) run: Mutex<Run>,
@@ -134,7 +138,7 @@ pub(crate) struct Job {
 impl Job {
     /// Creates the job for `spec`, asked for in `net`. Fails with `ENODEV` if the device has gone.
     #[inline(never)]
-    pub(crate) fn new(spec: JobSpec, net: Arc<Net>) -> Result<Arc<Self>> {
+    pub(crate) fn new(spec: JobSpec, net: Arc<Net>, position: Position) -> Result<Arc<Self>> {
         let device = Device::open(&spec.adapter)?;
         let title = text!("{} on {}", spec.scenario.title()?, device.name())?;
         let run = Run::new(&title, format_args!("{}{}", &*spec.scenario, spec.common))?;
@@ -143,6 +147,7 @@ impl Job {
             common: spec.common,
             budget: spec.budget,
             net,
+            extent: extent::Extent::new(position),
             run <- new_mutex!(run),
             session <- new_mutex!(None),
             workers <- new_mutex!(KVec::new()),
@@ -207,6 +212,7 @@ impl Job {
         )?;
         let progress = self.progress.lock();
         run.facts.set("progress", &**progress)?;
+        self.extent.report(&mut run.facts)?;
         run.mark_inconclusive(format_args!("still running: {}", *progress))?;
         Ok(run)
     }

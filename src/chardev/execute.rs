@@ -14,7 +14,7 @@ use crate::{
     },
     parse::Script,
     report::{Report, Run, Verdict},
-    run::{supervise, Job, JobResult, JobSpec},
+    run::{supervise, Job, JobResult, JobSpec, Position},
     sys::{
         self,
         compat::{ENODATA, EOPNOTSUPP, EUCLEAN},
@@ -52,6 +52,8 @@ pub(super) struct ScriptRunner {
     slot_guard: Option<SlotGuard>,
     /// The worst verdict of this write's runs.
     verdict: Option<Verdict>,
+    /// The place of its latest run.
+    position: Position,
     /// Whether other files are to read its report.
     is_published: bool,
 }
@@ -65,6 +67,7 @@ impl ScriptRunner {
             writer: writer.clone(),
             slot_guard: None,
             verdict: None,
+            position: Position { number: 0, runs: 0 },
             is_published: false,
         }
     }
@@ -93,6 +96,8 @@ impl ScriptRunner {
 
     /// Carries out `actions`, and returns what the write is to return.
     fn run_all(&mut self, actions: KVVec<Action>) -> Result {
+        let is_run = |action: &&Action| matches!(action, Action::Run(_));
+        self.position.runs = actions.iter().filter(is_run).count();
         let result = actions
             .into_iter()
             .try_for_each(|action| self.perform(action));
@@ -310,13 +315,12 @@ impl ScriptRunner {
             return Err(error!(EINTR, "the run was stopped or interrupted"));
         }
         let hung_worker = self.control.hung_worker_on(&spec.adapter);
-        let job =
-            Job::new(KBox::into_inner(spec), self.writer.net.clone()).map_err(
-                |error| match error {
-                    ENODEV => error!(ENODEV, "the device was removed before its run"),
-                    error => error.into(),
-                },
-            )?;
+        self.position.number += 1;
+        let net = self.writer.net.clone();
+        let job = match Job::new(KBox::into_inner(spec), net, self.position) {
+            Err(ENODEV) => return Err(error!(ENODEV, "the device was removed before its run")),
+            job => job?,
+        };
         if let Some(reason) = hung_worker {
             return Ok(self.report_not_run(&job, reason)?);
         }

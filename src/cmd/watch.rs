@@ -105,7 +105,10 @@ impl Watcher {
                 logged += 1;
             }
             let count = events.log(title);
-            worker.job().set_progress(format_args!(
+            let job = worker.job();
+            let seconds = sys::now().saturating_sub(start) / sys::SECOND;
+            job.extent.set(seconds, job.common.timeout);
+            job.set_progress(format_args!(
                 "watching; CQs overrun: {logged}, events: {count}"
             ));
             // Hooks can be switched off and on again, so a check at the end would not do.

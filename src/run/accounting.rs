@@ -16,6 +16,9 @@ use crate::{
 use core::fmt;
 use kernel::{prelude::*, sync::Arc};
 
+/// The intervals of a run that finds nothing, with its warm-up. This only serves to show progress.
+const USUAL_INTERVALS: usize = 4;
+
 /// A worker's handle on the session of its job.
 ///
 /// The session belongs to the job, so that the supervisor can close it, and detach its probes,
@@ -23,6 +26,8 @@ use kernel::{prelude::*, sync::Arc};
 pub(crate) struct Accounting<'a> {
     worker: &'a Worker<'a>,
     scope: Arc<Scope>,
+    /// How many rounds to run, if not until the ledgers have a verdict.
+    fixed_rounds: Option<u64>,
 }
 
 impl<'a> Accounting<'a> {
@@ -44,12 +49,17 @@ impl<'a> Accounting<'a> {
         };
         let session = worker.outside_verbs(|| ledger::open(&setup, limits, worker, &job.run))?;
         *job.session.lock() = Some(session);
-        Ok(Self { worker, scope })
+        Ok(Self {
+            worker,
+            scope,
+            fixed_rounds: plan.rounds,
+        })
     }
 
     /// Closes the session before the job ends, and has it report to `run`.
     pub(crate) fn close(self, run: &mut Run) -> Result {
         let session = self.worker.job().session.lock().take().ok_or(EINTR)?;
+        self.worker.job().extent.set(0, 0);
         self.worker.outside_verbs(|| ledger::close(session, run))
     }
 
@@ -81,17 +91,35 @@ impl<'a> Accounting<'a> {
                 }
                 NextStep::Done => return Ok(None),
             };
-            let round = self.with_session(|session, _| Ok(session.rounds() + 1))?;
-            worker
-                .job()
-                .set_progress(format_args!("round {round}{purpose}"));
+            self.announce_interval(rounds, purpose)?;
             return Ok(Some(rounds));
         }
     }
 
+    /// Shows readers that an interval of `rounds` begins, and how many rounds are to be expected.
+    #[inline(never)]
+    fn announce_interval(&self, rounds: u64, purpose: &str) -> Result {
+        let job = self.worker.job();
+        let (done, intervals) =
+            self.with_session(|session, _| Ok((session.rounds(), session.intervals().len())))?;
+        let intervals_left = USUAL_INTERVALS.saturating_sub(intervals).max(1) as u64;
+        let estimate = done.saturating_add(rounds.saturating_mul(intervals_left));
+        job.extent.set(done, self.fixed_rounds.unwrap_or(estimate));
+        let (first, last) = (done.saturating_add(1), done.saturating_add(rounds));
+        match rounds {
+            1 => job.set_progress(format_args!("round {first}{purpose}")),
+            _ => job.set_progress(format_args!("rounds {first} to {last}{purpose}")),
+        }
+        Ok(())
+    }
+
     #[inline(never)]
     fn mark(&self, interval: Interval) -> Result {
-        self.with_session(|session, device| session.mark(device, self.worker, interval))
+        self.with_session(|session, device| {
+            session.mark(device, self.worker, interval)?;
+            self.worker.job().extent.reach(session.rounds());
+            Ok(())
+        })
     }
 
     /// Calls `work`, charging to the run what it allocates and queues. Any thread may call this.

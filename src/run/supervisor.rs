@@ -205,7 +205,8 @@ fn run_worker(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool, job_result: &mut Jo
         ticks = ticks.wrapping_add(1);
         // An observer may run for days, and logs what it sees itself.
         if ticks % PROGRESS_TICKS == 0 && !only_observes {
-            log!(pr_info, "{}: {}", job.title, *job.progress.lock());
+            let (title, extent) = (&job.title, &job.extent);
+            log!(pr_info, "{title}: {}{extent}", *job.progress.lock());
         }
     }
     // Verbs fail once a device starts to go, which can end the work before the next tick.

@@ -51,7 +51,8 @@ fn own_run(report: Report, line: &str) -> Option<Run> {
 }
 
 fn draw(bar: &ProgressBar, run: &Run) {
-    let position = position(run);
+    // A bar does not turn back into a spinner between two runs.
+    let position = position(run).or((bar.position() > 0).then_some(0));
     let template = match position {
         Some(_) => "[{bar:30}] {percent:>3}% {elapsed:>3} {wide_msg}\n{prefix}",
         None => "{spinner} {elapsed:>3} {wide_msg}\n{prefix}",
@@ -72,7 +73,8 @@ fn draw(bar: &ProgressBar, run: &Run) {
 /// Returns how many of the [`STEPS`] the write has done, if the module says enough to tell.
 fn position(run: &Run) -> Option<u64> {
     let number = |key| run.facts.get(key).and_then(Value::as_f64);
-    let total = number("total").filter(|&total| total > 0.0);
+    // The bar of a single round would stay empty to the end.
+    let total = number("total").filter(|&total| total > 1.0);
     let of_run = (number("done").zip(total)).map(|(done, total)| (done / total).min(1.0));
     let of_write = match number("run_number").zip(number("runs")) {
         Some((run_number, runs)) if runs > 1.0 => (run_number - 1.0 + of_run.unwrap_or(0.0)) / runs,
@@ -165,6 +167,7 @@ mod tests {
     fn there_is_no_bar_without_a_total() {
         assert_eq!(position_of(json!({"progress": "round 3"})), None);
         assert_eq!(position_of(json!({"done": 3, "total": 0})), None);
+        assert_eq!(position_of(json!({"done": 0, "total": 1})), None);
         let alone = json!({"done": 3, "run_number": 1, "runs": 1});
         assert_eq!(position_of(alone), None);
     }

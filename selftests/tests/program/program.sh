@@ -104,6 +104,7 @@ terminal_has_progress_and_fits()
 	plant percpu
 	exits 1 env TERM=xterm script --quiet --return /dev/null \
 		--command 'stty cols 80 rows 24; rdmastress cycle settle=1'
+	says '\[=+> +\] +[0-9]+% '
 	# The line of progress is erased before the report begins.
 	grep -qazP 'cycle obj=cq on (?s:.*)\x1b\[2K(?s:.*)FINDING' "$report"
 	sed -i 's/\x1b\[[0-9;]*[A-Za-z]//g; s/\r/\n/g' "$report"

@@ -147,6 +147,7 @@ runs_beside_a_cycle()
 	# The watch's own file must not show another's result as its own.
 	cat <&4 >"$report"
 	holds '.runs[0].running and (.runs[0].progress | test("CQs overrun: 1,"))'
+	holds '.runs[0] | .done < .total and .runs == 1'
 	stop_watch
 	describes_user_cq '[.findings[].pid] == [$made.pid]'
 }

@@ -276,6 +276,8 @@ impl<'a> Rounds<'a> {
         };
         // There is no point in asking again and again for what is never granted.
         let rounds = if alive == 0 { 1 } else { rounds };
+        let extent = &self.worker.job().extent;
+        let earlier_rounds = extent.done();
         self.worker.for_each_parallel(threads, &|worker, thread| {
             accounting.charge(|| {
                 thread.destroy_all(worker);
@@ -283,6 +285,7 @@ impl<'a> Rounds<'a> {
                     && !must_release(thread)
                     && worker.check_stop().is_ok()
                 {
+                    extent.reach(earlier_rounds.saturating_add(thread.interval.rounds));
                     thread.create_all(self, worker, create);
                     thread.destroy_all(worker);
                 }
