@@ -168,17 +168,24 @@ fn counts_record(counts: &OverrunCounts) -> Result<Record> {
 /// Records what is wrong with `observation`, and tells whether anything is.
 #[inline(never)]
 fn record_if_wrong(observation: Observation, run: &mut Run) -> Result<bool> {
-    let finding = |summary: fmt::Arguments<'_>| Finding::new(Kind::Overrun, summary);
+    let finding = |rule: &str, mut facts: Record, summary: fmt::Arguments<'_>| {
+        facts.set("rule", rule)?;
+        Finding::new(Kind::Overrun, summary).map(|finding| finding.with_facts(facts))
+    };
     match observation {
         Observation::BrokenBefore(fault) => run.mark_inconclusive(format_args!(
             "traffic does not work even before an overrun: {fault}"
         ))?,
-        Observation::OtherConnectionBroken(fault) => run.find(finding(format_args!(
-            "the overrun broke a connection that did not use the CQ: {fault}"
-        ))?)?,
-        Observation::NewConnectionBroken(fault) => run.find(finding(format_args!(
-            "after the overrun, a new connection does not work: {fault}"
-        ))?)?,
+        Observation::OtherConnectionBroken(fault) => run.find(finding(
+            "other-connection-broken",
+            Record::default(),
+            format_args!("the overrun broke a connection that did not use the CQ: {fault}"),
+        )?)?,
+        Observation::NewConnectionBroken(fault) => run.find(finding(
+            "new-connection-broken",
+            Record::default(),
+            format_args!("after the overrun, a new connection does not work: {fault}"),
+        )?)?,
         Observation::Overrun(counts) => {
             let OverrunCounts {
                 entries,
@@ -187,18 +194,24 @@ fn record_if_wrong(observation: Observation, run: &mut Run) -> Result<bool> {
                 ..
             } = counts;
             let lost = counts.lost();
-            let mut find = |summary: fmt::Arguments<'_>| {
-                run.find(finding(summary)?.with_facts(counts_record(&counts)?))
+            let mut find = |rule, summary: fmt::Arguments<'_>| {
+                run.find(finding(rule, counts_record(&counts)?, summary)?)
             };
             match counts.result() {
                 OverrunResult::Reported => return Ok(false),
-                OverrunResult::Unreported => find(format_args!(
-                    "a CQ of {entries} lost {lost} of {owed} completions, and raised no \
+                OverrunResult::Unreported => find(
+                    "overrun-unreported",
+                    format_args!(
+                        "a CQ of {entries} lost {lost} of {owed} completions, and raised no \
                      IB_EVENT_CQ_ERR"
-                ))?,
-                OverrunResult::FalseAlarm => find(format_args!(
-                    "a CQ of {entries} raised IB_EVENT_CQ_ERR, yet kept all {owed} completions"
-                ))?,
+                    ),
+                )?,
+                OverrunResult::FalseAlarm => find(
+                    "overrun-without-loss",
+                    format_args!(
+                        "a CQ of {entries} raised IB_EVENT_CQ_ERR, yet kept all {owed} completions"
+                    ),
+                )?,
                 OverrunResult::NoOverrun => run.mark_inconclusive(format_args!(
                     "nothing overran: a CQ of {entries} was owed {owed} completions, \
                      and held {kept}"

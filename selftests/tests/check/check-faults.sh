@@ -13,15 +13,15 @@
 
 fault=/sys/module/rdma_rxe/parameters/fault
 
-# shows CASE KIND PATTERN: with the fault that the calling test is named after, CASE has a finding
-# of KIND whose summary matches.
+# shows CASE KIND[/RULE] PATTERN: with the fault that the calling test is named after, CASE has a
+# finding of that kind and rule, whose summary matches.
 shows()
 {
 	echo "${FUNCNAME[1]}" >$fault
 	trap 'echo >$fault' EXIT
 	stress EUCLEAN "check only=$1 settle=1"
 	holds --arg kind "$2" --arg pattern "$3" \
-		'any(.findings[]; .kind == $kind and (.summary | test($pattern)))'
+		'any(.findings[]; ([.kind, .rule // empty] | join("/")) == $kind and (.summary | test($pattern)))'
 }
 
 # The first finding's command fails in the same way with the fault, and passes without it.
@@ -37,16 +37,16 @@ replays()
 	send pass "$command"
 }
 
-stale_query()		{ shows transitions conformance 'to ERR: .* another state'; replays; }
-inline_overlaps()	{ shows flags data 'bytes of the receive buffers'; }
-always_signals()	{ shows flags conformance 'was not signalled'; }
-flushes_twice()		{ shows flush conformance 'completed twice'; }
-arming_replaces()	{ shows arming lost-completion 'armed CQ never came'; }
-stays_armed()		{ shows arming conformance 'event came without cause'; }
-no_limit_event()	{ shows srq lost-completion SRQ_LIMIT_REACHED; }
-no_bad_wr()		{ shows bad-requests conformance bad_wr; }
-off_by_one()		{ shows bad-keys conformance 'a byte past the MR: it should have failed'; }
-invalid_mr_works()	{ shows bad-keys conformance 'should have failed'; }
+stale_query()		{ shows transitions conformance/wrong-state 'to ERR: .* another state'; replays; }
+inline_overlaps()	{ shows flags data/wrong-memory 'bytes of the receive buffers'; }
+always_signals()	{ shows flags conformance/unsignalled-success 'was not signalled'; }
+flushes_twice()		{ shows flush conformance/completed-twice 'completed twice'; }
+arming_replaces()	{ shows arming lost-completion/missing-event 'armed CQ never came'; }
+stays_armed()		{ shows arming conformance/spurious-event 'event came without cause'; }
+no_limit_event()	{ shows srq lost-completion/missing-event SRQ_LIMIT_REACHED; }
+no_bad_wr()		{ shows bad-requests conformance/no-bad-wr bad_wr; }
+off_by_one()		{ shows bad-keys conformance/bad-request-succeeded 'a byte past the MR: it should have failed'; }
+invalid_mr_works()	{ shows bad-keys conformance/bad-request-succeeded 'should have failed'; }
 
 # A leak gives its size, and the trial that repeats it.
 refusal_leak()
@@ -73,17 +73,18 @@ reset_leak()
 
 any_transition()
 {
-	shows bad-transitions conformance 'from RESET to RTS: it succeeded'
-	shows bad-modifies conformance 'the mask is not allowed'
+	shows bad-transitions conformance/bad-call-succeeded 'from RESET to RTS: it succeeded'
+	shows bad-modifies conformance/bad-mask-accepted 'the mask is not allowed'
 }
 
 # A random sequence is shrunk to the request at fault, and what that needs.
 no_byte_len()
 {
-	shows 'random seed=1' conformance 'wrong byte_len'
+	shows 'random seed=1' conformance/wrong-field 'wrong byte_len'
+	holds '.findings[0] | .opcode == "receive" and .field == "byte_len"'
 	holds '.findings[0].steps | length <= 4 and any(test("RDMA_WRITE_WITH_IMM"))'
 	replays
-	shows opcodes conformance 'wrong byte_len'
+	shows opcodes conformance/wrong-field 'wrong byte_len'
 }
 
 (($# > 0)) || set -- refusal_leak reset_leak any_transition stale_query no_byte_len inline_overlaps \

@@ -42,7 +42,7 @@ planted()
 silent_overrun_is_found()
 {
 	planted silent EUCLEAN
-	holds '[.findings[] | [.kind, .events, .lost > 0]] == [["overrun", 0, true]]'
+	holds '[.findings[] | [.kind, .rule, .events, .lost > 0]] == [["overrun", "overrun-unreported", 0, true]]'
 }
 
 cq_that_never_fills_is_no_pass()
@@ -55,6 +55,7 @@ device_that_dies_is_found()
 {
 	planted fatal EUCLEAN
 	holds '[.findings[].summary] | (.[0] | test("did not use the CQ")) and (.[1] | test("new connection"))'
+	holds '[.findings[].rule] == ["other-connection-broken", "new-connection-broken"]'
 }
 
 case ${1-} in

@@ -48,9 +48,10 @@ pub(super) fn connections(worker: &Worker<'_>, check: &Check) -> Result {
                 let result =
                     bad_connect.attempt(&endpoint, &check.conn_params, &spec, &check_stop)?;
                 Ok(match result {
-                    Err(ETIMEDOUT) => {
-                        VerbResult::Wrong("the surviving end got no event from rdma_cm")
-                    }
+                    Err(ETIMEDOUT) => VerbResult::Wrong(
+                        "no-disconnect-event",
+                        "the surviving end got no event from rdma_cm",
+                    ),
                     result => result.into(),
                 })
             })

@@ -38,7 +38,9 @@ fn bad_sizes(device: &Device, max: u32) -> impl Iterator<Item = u32> {
 /// Judges the `result` of a create, which may fail but must not grant less than was asked.
 fn judge_grant<T>(result: Result<T>, is_enough: impl FnOnce(&T) -> bool) -> VerbResult {
     match result {
-        Ok(granted) if !is_enough(&granted) => VerbResult::Wrong("it succeeded, and granted less"),
+        Ok(granted) if !is_enough(&granted) => {
+            VerbResult::Wrong("granted-less", "it succeeded, and granted less")
+        }
         result => result.into(),
     }
 }

@@ -100,15 +100,16 @@ fn modify(qp: &Qp<'_>, from: QpState, to: QpState, attrs: &ConnectAttrs<'_>) -> 
     }
     let state = qp.query()?.state;
     Ok(match result {
-        Ok(()) if state != to => {
-            VerbResult::Wrong("it returned 0, and ib_query_qp gives another state")
-        }
+        Ok(()) if state != to => VerbResult::Wrong(
+            "wrong-state",
+            "it returned 0, and ib_query_qp gives another state",
+        ),
         Err(error) if state != from => {
             let fault = "it failed, and changed the state";
             if error == EINVAL && to == QpState::Reset && state == to {
                 VerbResult::KnownSymptom(Symptom::ResetReturnsError, fault)
             } else {
-                VerbResult::Wrong(fault)
+                VerbResult::Wrong("failure-had-effect", fault)
             }
         }
         _ => result.into(),
@@ -221,9 +222,10 @@ fn wrong_masks(
                 ..attrs
             };
             Ok(match modify(qp, from, to, &attrs)? {
-                VerbResult::Granted if must_fail => {
-                    VerbResult::Wrong("it succeeded, and the mask is not allowed")
-                }
+                VerbResult::Granted if must_fail => VerbResult::Wrong(
+                    "bad-mask-accepted",
+                    "it succeeded, and the mask is not allowed",
+                ),
                 result => result,
             })
         };
@@ -303,7 +305,7 @@ fn other_objects(trials: &mut Trials<'_>) -> Result {
                 let result = srq.modify(requests, limit);
                 Ok(match srq.query() {
                     Ok((..4, _)) if result.is_err() => {
-                        VerbResult::Wrong("it failed, and the SRQ shrank")
+                        VerbResult::Wrong("failure-had-effect", "it failed, and the SRQ shrank")
                     }
                     _ => result.into(),
                 })

@@ -41,13 +41,13 @@ pub(super) fn legal(trials: &mut Trials<'_>) -> Result {
                 let queried = Qp::new(&spec)?.query();
                 Ok(match queried {
                     Ok(attr) if attr.state != QpState::Reset && !is_iwarp => {
-                        VerbResult::Wrong("its state is not RESET")
+                        VerbResult::Wrong("wrong-state", "its state is not RESET")
                     }
                     Ok(attr)
                         if attr.queues.send_wr < SMALL.send_wr
                             || attr.queues.recv_wr < SMALL.recv_wr =>
                     {
-                        VerbResult::Wrong("a queue is smaller than was granted")
+                        VerbResult::Wrong("query-differs", "a queue is smaller than was granted")
                     }
                     result => result.into(),
                 })
@@ -58,7 +58,7 @@ pub(super) fn legal(trials: &mut Trials<'_>) -> Result {
         let srq = Srq::new(spec.pd, SMALL.recv_wr, 1)?;
         Ok(match srq.query() {
             Ok((requests, _)) if requests < SMALL.recv_wr => {
-                VerbResult::Wrong("it is smaller than was granted")
+                VerbResult::Wrong("query-differs", "it is smaller than was granted")
             }
             result => result.into(),
         })

@@ -360,7 +360,9 @@ fn record_finding(
         .filter(|(_, index)| steps >> index & 1 == 1)
         .map(|(&step, _)| step);
     let listed = Value::list(executed.clone().map(Text::of));
-    let facts = record! { "setup": Text::of(setup), "steps": listed }?;
+    let mut facts = violation.facts()?;
+    facts.set("setup", Text::of(setup))?;
+    facts.set("steps", listed)?;
     let mut finding = Finding::new(violation.kind(), violation)?.with_facts(facts);
     let driver = Driver::with_id(trials.port.device().driver_id());
     driver.name_known_fault(&mut finding, |symptom| {

@@ -21,7 +21,7 @@ use crate::{
     report::{record, Finding, Kind},
     run::{Accounting, Worker},
     sys::compat::EOPNOTSUPP,
-    util::text::{display, errno, text, Text},
+    util::text::{display, errno, text, Named, Text},
 };
 use core::fmt;
 use kernel::prelude::*;
@@ -54,9 +54,9 @@ pub(super) fn small(object: Object) -> CreateRequest {
 pub(super) enum VerbResult {
     Granted,
     Refused(Error),
-    /// Whatever it returned, its effect was wrong in this way.
-    Wrong(&'static str),
-    /// The same, with a symptom that some drivers are known for.
+    /// Whatever it returned, its effect was wrong: the name of the rule, and what happened.
+    Wrong(&'static str, &'static str),
+    /// The same, with a symptom that some drivers are known for, and that names the rule.
     KnownSymptom(Symptom, &'static str),
 }
 
@@ -227,25 +227,31 @@ impl Trials<'_> {
         let is_unsupported = result == Err(EOPNOTSUPP)
             || expect == Expect::Grant && result == Ok(VerbResult::Refused(EOPNOTSUPP));
         self.count(!is_unsupported);
-        let fault = match (result, expect) {
+        let (rule, fault) = match (result, expect) {
             _ if is_unsupported => return Ok(()),
             // A lack of memory says nothing about the driver's conformance.
             (Err(error), _) | (Ok(VerbResult::Refused(error @ ENOMEM)), Expect::Grant) => {
                 return self
                     .mark_inconclusive(format_args!("{what} could not be tried: {}", errno(error)))
             }
-            (Ok(VerbResult::Wrong(fault) | VerbResult::KnownSymptom(_, fault)), _) => {
-                Text::of(fault)
+            (Ok(VerbResult::Wrong(rule, fault)), _) => (rule, Text::of(fault)),
+            (Ok(VerbResult::KnownSymptom(seen, fault)), _) => (seen.name(), Text::of(fault)),
+            (Ok(VerbResult::Granted), Expect::Refuse) => {
+                ("bad-call-succeeded", text!("it succeeded, and must fail"))
             }
-            (Ok(VerbResult::Granted), Expect::Refuse) => text!("it succeeded, and must fail"),
-            (Ok(VerbResult::Refused(error)), Expect::Grant) => {
-                text!("it failed with {}, and must succeed", errno(error))
-            }
+            (Ok(VerbResult::Refused(error)), Expect::Grant) => (
+                "valid-call-failed",
+                text!("it failed with {}, and must succeed", errno(error)),
+            ),
             _ => return Ok(()),
         };
         // The driver is not blamed for what it does while its device is removed.
         self.worker.check_stop()?;
         let mut finding = Finding::new(Kind::Conformance, format_args!("{what}: {}", fault?))?;
+        finding.facts.set("rule", rule)?;
+        if let Ok(VerbResult::Refused(error)) = result {
+            finding.facts.set("errno", Text::of(errno(error)))?;
+        }
         if let Ok(VerbResult::KnownSymptom(seen, _)) = result {
             let driver = Driver::of(self.port.device());
             driver.name_known_fault(&mut finding, |symptom| symptom == seen)?;

@@ -73,7 +73,10 @@ fn table(trials: &mut Trials<'_>, is_first_round: bool) -> Result {
             }
             Ok(match create(valid) {
                 Ok(()) => VerbResult::Granted,
-                Err(_) => VerbResult::Wrong("it failed, so refusals use the objects up"),
+                Err(_) => VerbResult::Wrong(
+                    "refusals-use-objects",
+                    "it failed, so refusals use the objects up",
+                ),
             })
         })?;
     }

@@ -31,12 +31,16 @@ const QUALIFYING_KEYS: &[&str] = &[
     "advertised",
     "allocator",
     "answer",
+    "buffer",
     "destroy",
+    "event",
     "known_fault",
     "object",
     "oops",
     "opcode",
     "status",
+    "transition",
+    "verb",
     "with",
 ];
 

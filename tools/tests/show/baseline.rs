@@ -140,6 +140,18 @@ fn a_breach_is_known_by_its_trial_and_its_rule() {
         &[json!({"summary": "other words"})],
         &[json!({"rule": "lost"}), json!({"opcode": "RDMA_READ"})],
     );
+    for key in [
+        "buffer",
+        "errno",
+        "event",
+        "field",
+        "status",
+        "transition",
+        "verb",
+    ] {
+        let named = with(twice.clone(), json!({"rule": "a", key: "b"}));
+        assert_identity(named, &[], &[json!({key: "c"})]);
+    }
     assert_identity(
         with(twice, json!({"known_fault": "a"})),
         &[json!({"summary": "other words", "trial": 9})],
@@ -159,6 +171,22 @@ fn another_seed_may_come_upon_any_known_breach() {
     assert!(!is_known(&now, &then));
     let other = with(now, json!({"summary": "SEND of 7 bytes: never completed"}));
     assert!(!is_known(&then, &other));
+
+    // With a rule, the flags of the request may differ too.
+    let rule = json!({"rule": "completed-twice", "opcode": "SEND"});
+    let fenced = breach(
+        "check random",
+        9,
+        "SEND of 7 bytes, fenced: completed twice",
+    );
+    let fenced = with(fenced, rule.clone());
+    assert!(!is_known(&then, &fenced));
+    let then = with(then, rule);
+    assert!(is_known(&then, &fenced));
+    assert!(!is_known(
+        &then,
+        &with(fenced, json!({"opcode": "RDMA_WRITE"}))
+    ));
 }
 
 #[test]

@@ -5,8 +5,8 @@
 use super::{layout, End, Opcode, WrSpec};
 use crate::{
     ib::types::{QpState, Status},
-    report::Kind,
-    util::text::errno,
+    report::{Kind, Record},
+    util::text::{errno, text, Named, Text},
 };
 use core::fmt;
 use kernel::prelude::*;
@@ -60,6 +60,34 @@ pub(crate) enum Rule {
     ModifyFailed(QpState, QpState, Error),
     /// This verb failed.
     VerbFailed(&'static str, Error),
+}
+
+impl Rule {
+    /// Returns the name that reports give it. Baselines rely on these names.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Refused(_) => "valid-request-refused",
+            Self::NoBadWr => "no-bad-wr",
+            Self::Lost => "never-completed",
+            Self::CompletedTwice(_) => "completed-twice",
+            Self::CompletedAfterRefusal(_) => "completed-after-refusal",
+            Self::CompletedEarly(_) => "completed-early",
+            Self::OutOfOrder => "out-of-order",
+            Self::Overtaken => "overtaken",
+            Self::UnsignalledSuccess => "unsignalled-success",
+            Self::Failed(_) => "valid-request-failed",
+            Self::Succeeded => "bad-request-succeeded",
+            Self::WrongError(_) => "wrong-error",
+            Self::WrongField(_) => "wrong-field",
+            Self::UnknownWrId(..) => "unknown-wr-id",
+            Self::WrongMemory(..) => "wrong-memory",
+            Self::MissingEvent(_) => "missing-event",
+            Self::SpuriousEvent(_) => "spurious-event",
+            Self::MissedEventUnreported => "missed-event-unreported",
+            Self::ModifyFailed(..) => "transition-refused",
+            Self::VerbFailed(..) => "verb-failed",
+        }
+    }
 }
 
 /// A rule that was broken, and the request that it was broken for.
@@ -117,6 +145,42 @@ impl Violation {
         matches!(self.rule, Rule::Lost | Rule::Failed(RETRY_EXCEEDED))
     }
 
+    /// Returns the opcode of its request, if that says something about the fault.
+    fn opcode(&self) -> Option<Opcode> {
+        // A queue that has stopped accepting requests refuses whichever comes next.
+        let request = self.request.filter(|_| self.rule != Rule::Refused(ENOMEM));
+        request.map(|request| request.op)
+    }
+
+    /// Returns the facts that name the fault. None depends on a size, an offset or a seed.
+    pub(crate) fn facts(&self) -> Result<Record> {
+        let mut facts = Record::default();
+        facts.set("rule", self.rule.name())?;
+        if let Some(opcode) = self.opcode() {
+            facts.set("opcode", opcode.name())?;
+        }
+        match self.rule {
+            Rule::CompletedTwice(status)
+            | Rule::CompletedAfterRefusal(status)
+            | Rule::CompletedEarly(status)
+            | Rule::Failed(status)
+            | Rule::WrongError(status)
+            | Rule::UnknownWrId(_, status) => facts.set("status", status.name()),
+            Rule::WrongField(field) => facts.set("field", field),
+            Rule::WrongMemory(offset, _) => facts.set("buffer", layout::zone(offset)),
+            Rule::MissingEvent(event) | Rule::SpuriousEvent(event) => facts.set("event", event),
+            Rule::ModifyFailed(from, to, _) => facts.set("transition", text!("{from} to {to}")),
+            Rule::VerbFailed(verb, _) => facts.set("verb", verb),
+            _ => Ok(()),
+        }?;
+        if let Rule::Refused(error) | Rule::ModifyFailed(.., error) | Rule::VerbFailed(_, error) =
+            self.rule
+        {
+            facts.set("errno", Text::of(errno(error)))?;
+        }
+        Ok(facts)
+    }
+
     /// Tells whether `other` is probably the same fault.
     pub(crate) fn resembles(&self, other: &Self) -> bool {
         let signature = |violation: &Self| -> (Rule, Option<Opcode>) {
@@ -124,9 +188,7 @@ impl Violation {
                 Rule::WrongMemory(offset, _) => Rule::WrongField(layout::zone(offset)),
                 rule => rule,
             };
-            // A queue that has stopped accepting requests refuses whichever comes next.
-            let request = violation.request.filter(|_| rule != Rule::Refused(ENOMEM));
-            (rule, request.map(|request| request.op))
+            (rule, violation.opcode())
         };
         signature(self) == signature(other)
     }
