@@ -46,7 +46,7 @@ named! {
         SendWithImmRefused = "send-with-imm-refused",
         /// A SEND of more than two SGEs is refused, although the QP was granted them.
         WideSendRefused = "wide-send-refused",
-        /// After a request is refused, valid ones get `ENOMEM`.
+        /// After a request is refused, valid ones get `ENOMEM`, and a flush completes it.
         RefusalBlocksQueue = "refusal-blocks-queue",
         /// `IB_EVENT_SQ_DRAINED` does not come.
         NoSqDrainedEvent = "no-sq-drained-event",

@@ -210,7 +210,7 @@ rxe_has_known_faults()
 siw_has_known_faults()
 {
 	stress EUCLEAN check
-	only_these 'refused with ENOMEM' '^RDMA_READ .* completed twice' \
+	only_these 'refused with ENOMEM|refused, and later completed with WR_FLUSH_ERR' '^RDMA_READ .* completed twice' \
 		'^RDMA_READ .* fenced.* bad_wr' 'event came without cause' 'armed CQ never came' \
 		'^RDMA_READ .* (when a later request did|out of order)'
 	holds 'all(.findings[]; has("known_fault"))'

@@ -193,6 +193,28 @@ fn leaving_out_empty_sges_on_siw_is_reported() {
 }
 
 #[test]
+fn the_flush_of_a_refused_request_is_known_on_siw() {
+    let misuse = PairSetup {
+        misuse: true,
+        ..PLAIN
+    };
+    let completes = |request, status| {
+        let violation = Violation::of(request, Rule::CompletedAfterRefusal(status));
+        known_fault(SIW, violation, misuse, &[])
+    };
+    let send = WrSpec::new(Opcode::SendImm, 64);
+    let unsignalled = WrSpec {
+        unsignalled: true,
+        ..send
+    };
+    assert!(completes(send, Status::FLUSHED).is_some());
+    assert_eq!(completes(send, Status::SUCCESS), None);
+    assert_eq!(completes(unsignalled, Status::FLUSHED), None);
+    let receive = WrSpec::new(Opcode::Receive, 64);
+    assert_eq!(completes(receive, Status::FLUSHED), None);
+}
+
+#[test]
 fn leaving_out_the_atomics_of_mlx5_is_reported() {
     let atomic = Step::Deliver(WrSpec::new(Opcode::FetchAdd, 8));
     assert_eq!(model(MTHCA, ADAPTER, PLAIN).quirk_for(atomic), None);

@@ -110,6 +110,28 @@ fn a_request_completes_exactly_once() {
 }
 
 #[test]
+fn on_iwarp_a_flush_may_abort_an_unsignalled_request() {
+    const LOCAL_QP_OP: u32 = 2;
+    let unsignalled = WrSpec {
+        unsignalled: true,
+        ..send()
+    };
+    let wrong = Some(Rule::WrongError(Status(LOCAL_QP_OP)));
+    for (profile, expected) in [(IWARP, None), (ROCE, wrong)] {
+        let mut trial = Trial::on(profile, PairSetup::default());
+        trial.post(B, WrSpec::new(Opcode::Receive, 64));
+        trial.post(A, unsignalled);
+        assert_eq!(trial.complete(B, succeeded(0, Opcode::Receive)), None);
+        trial.model.on_quiescent();
+        trial.model.on_modify(A, QpState::Error, Ok(())).unwrap();
+        assert_eq!(trial.complete(A, failed(1, LOCAL_QP_OP)), expected);
+        // A request that is posted afterwards was never in flight.
+        trial.post(A, send());
+        assert_eq!(trial.complete(A, failed(2, LOCAL_QP_OP)), wrong);
+    }
+}
+
+#[test]
 fn a_completion_describes_its_request() {
     let right = TrialCompletion {
         immediate: Some(layout::immediate(1)),

@@ -326,6 +326,11 @@ impl Model {
     }
 
     fn flush(&mut self, end: End) {
+        // An unsignalled request can have arrived while its sender is still at work on it. Closing
+        // the TCP connection then aborts it, like any other request in flight.
+        if end == End::A && self.profile.iwarp && self.state(end) == QpState::Rts {
+            self.wrs.abort(Queue::Sends, ERRORS, true);
+        }
         for queue in self.queues(end) {
             if self.wrs.first_waiting(queue).is_some() {
                 self.expect_completion(end, None);

@@ -9,7 +9,10 @@ use super::{
     violation::{ARMED_CQ_EVENT, COMPLETION_EVENT, LAST_WQE_REACHED, SQ_DRAINED},
     Arming, Opcode, PairSetup, Rule, Step, Violation, WrSpec,
 };
-use crate::{drivers::Symptom, ib::types::QpState};
+use crate::{
+    drivers::Symptom,
+    ib::types::{QpState, Status},
+};
 use kernel::prelude::*;
 
 impl Violation {
@@ -80,7 +83,15 @@ impl Violation {
             Symptom::WideSendRefused => {
                 is_invalid && concerns(|request| request.op == Opcode::Send && request.sges > 2)
             }
-            Symptom::RefusalBlocksQueue => rule == Rule::Refused(ENOMEM) && setup.misuse,
+            Symptom::RefusalBlocksQueue => {
+                // Only a request that has one of these flags leaves a mark in its slot.
+                let is_marked = self.request.is_some_and(|request| {
+                    let has_flag = !request.unsignalled || request.fence || request.solicited;
+                    request.op != Opcode::Receive && (has_flag || setup.signal_all)
+                });
+                let is_flushed = rule == Rule::CompletedAfterRefusal(Status::FLUSHED) && is_marked;
+                setup.misuse && (rule == Rule::Refused(ENOMEM) || is_flushed)
+            }
             Symptom::NoSqDrainedEvent => rule == Rule::MissingEvent(SQ_DRAINED) && setup.strict,
             Symptom::NoLastWqeEvent => rule == Rule::MissingEvent(LAST_WQE_REACHED),
             Symptom::FlushIsUnsolicited => is_event_missing && arms_solicited && setup.strict,
