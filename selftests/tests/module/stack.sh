@@ -11,6 +11,7 @@
 # The random offset that a system call adds to the stack is not the module's, and is turned off.
 #
 # row: quick pair-rxe rxe step=3 peer=common/pair-peer.sh append=randomize_kstack_offset=off
+# row: full stack-siw siw append=randomize_kstack_offset=off tests=failing_check_is_shallow
 
 # The tests are called by name.
 # shellcheck disable=SC2317
@@ -18,7 +19,7 @@
 # shellcheck source=selftests/common/lib.sh
 . "${0%/*}/../../common/lib.sh"
 # shellcheck source=selftests/common/remote.sh
-. "${0%/*}/../../common/remote.sh"
+[[ ! ${RDMASTRESS_SHARED-} ]] || . "${0%/*}/../../common/remote.sh"
 
 max_bytes=4096
 tracing=/sys/kernel/tracing
@@ -138,6 +139,16 @@ check_is_shallow()
 	is_shallow 'check force=1 skip=exhaust,wear sequences=2 mem=16m account=none'
 }
 
+# A trial that fails is executed again, from further down. On iWARP that takes a connect.
+failing_check_is_shallow()
+{
+	local command='check only=strict trial=2 account=none'
+
+	[[ $RDMASTRESS_HCA != siw ]] || command='check only=flags,flush,arming,bad-requests account=none'
+	trace_verbs
+	measure "$command" stress EUCLEAN "$command"
+}
+
 traffic_is_shallow()
 {
 	is_shallow 'pingpong qps=2 account=none' 'pingpong qps=2 mode=event srq=1' \
@@ -174,5 +185,5 @@ watch_is_shallow()
 }
 
 run_tests tracer_sees_each_inline_verb a_deep_stack_fails an_empty_trace_fails devices_is_shallow \
-	cycle_is_shallow limits_is_shallow check_is_shallow traffic_is_shallow serve_is_shallow \
-	client_is_shallow watch_is_shallow
+	cycle_is_shallow limits_is_shallow check_is_shallow failing_check_is_shallow \
+	traffic_is_shallow serve_is_shallow client_is_shallow watch_is_shallow

@@ -122,19 +122,27 @@ fn profile(port: Port<'_>, path: Option<&AhAttr>, queues: QpCap) -> DeviceProfil
     }
 }
 
-/// Creates the QPs, connected if there is a `listener`. Also returns the sizes of A.
+/// Creates the QPs in the reset state. Also returns the sizes of A.
 #[inline(never)]
-fn create_qps<'a>(
+fn create_qps<'a>([spec_a, spec_b]: &[QpSpec<'a>; 2]) -> Result<(KBox<Qps<'a>>, QpCap)> {
+    let (a, granted) = Qp::with_grant(spec_a)?;
+    let b = Qp::new(spec_b)?;
+    Ok((KBox::new(Qps::Plain { b, a }, GFP_KERNEL)?, granted))
+}
+
+/// The same, connected through `listener`.
+#[inline(never)]
+fn connect_qps<'a>(
     [spec_a, spec_b]: &[QpSpec<'a>; 2],
-    listener: Option<&Listener<'a>>,
+    listener: &Listener<'a>,
     check_stop: &dyn Fn() -> Result,
 ) -> Result<(KBox<Qps<'a>>, QpCap)> {
-    let Some(listener) = listener else {
-        let (a, granted) = Qp::with_grant(spec_a)?;
-        let b = Qp::new(spec_b)?;
-        return Ok((KBox::new(Qps::Plain { b, a }, GFP_KERNEL)?, granted));
-    };
-    let connection = listener.connect_pair(spec_a, spec_b, check_stop)?;
+    adopt_connection(listener.connect_pair(spec_a, spec_b, check_stop)?)
+}
+
+/// This is a function of its own, since a connect is the deepest call of a trial.
+#[inline(never)]
+fn adopt_connection(connection: Connection<'_>) -> Result<(KBox<Qps<'_>>, QpCap)> {
     let a = connection.client.qp()?;
     let mut granted = a.query()?.queues;
     // A query may claim room for inline data that the create did not grant.
@@ -190,8 +198,10 @@ impl<'a> PairFactory<'a> {
             .transpose()?;
         let specs = self.specs(setup, &cqs, srq, ah.as_ref())?;
 
-        let listener = self.listener.filter(|_| !setup.unconnected);
-        let (qps, mut granted) = create_qps(&specs, listener, check_stop)?;
+        let (qps, mut granted) = match self.listener.filter(|_| !setup.unconnected) {
+            Some(listener) => connect_qps(&specs, listener, check_stop),
+            None => create_qps(&specs),
+        }?;
         if let Some((_, srq_grant)) = srq_and_grant.as_deref() {
             granted.recv_wr = srq_grant.recv_wr;
             granted.recv_sge = srq_grant.recv_sge;

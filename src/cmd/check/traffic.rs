@@ -7,7 +7,7 @@ use super::{
     contract::{
         scripts::{self, RandomParams, ScriptWriter, TrialScript},
         shrink::shrink,
-        PairSetup, Retries, Rule, Violation,
+        DeviceProfile, PairSetup, Retries, Rule, Violation,
     },
     executor::{Execution, Executor},
     keys::Check,
@@ -183,7 +183,7 @@ impl<'a> TrafficCase<'a> {
         self.executor.timeout = timeout;
         let mut body = |pair: &mut Pair<'_>| {
             // A script depends on what the QPs were granted, so it can be written only now.
-            let written = self.script.write(pair.profile(), setup, writer);
+            let written = self.script.write(&pair.profile(), setup, writer);
             let steps = self.script.steps();
             execution =
                 written.and_then(|()| self.executor.execute(worker, pair, setup, steps, chosen));
@@ -263,6 +263,8 @@ impl<'a> TrafficCase<'a> {
     }
 
     /// Reports a new violation with the fewest steps that show it, unless the network explains it.
+    ///
+    /// This frame is under the verbs of each further execution, so all large values are in others.
     #[inline(never)]
     fn report(
         &mut self,
@@ -272,13 +274,19 @@ impl<'a> TrafficCase<'a> {
         steps: u64,
         violation: &Violation,
     ) -> Result {
-        self.reported.push(*violation, GFP_KERNEL)?;
-        let profile = self.script.profile();
+        let profile = self.remember(violation)?;
         self.rule_out_network(trials, violation)?;
         let steps = self.shrink(trials, setup, writer, steps, violation)?;
         // Looking at the network may have replaced the script with another.
-        self.script.write(profile, setup, writer)?;
+        self.script.write(&profile, setup, writer)?;
         record_finding(trials, setup, &self.script, steps, violation)
+    }
+
+    /// Notes that `violation` is being reported, and returns the profile that its script was for.
+    #[inline(never)]
+    fn remember(&mut self, violation: &Violation) -> Result<KBox<DeviceProfile>> {
+        self.reported.push(*violation, GFP_KERNEL)?;
+        Ok(KBox::new(self.script.profile(), GFP_KERNEL)?)
     }
 
     /// Fails with `ENETUNREACH`, and marks the run inconclusive, if the network can explain
@@ -286,18 +294,11 @@ impl<'a> TrafficCase<'a> {
     fn rule_out_network(&mut self, trials: &Trials<'_>, violation: &Violation) -> Result {
         let job = trials.worker.job();
         let may_be_packet_loss = matches!(violation.rule, Rule::Lost | Rule::Failed(_));
-        let reason = if let Some(change) = job.network_change()? {
-            text!("{change} during the run, which can explain: {violation}")?
-        } else if may_be_packet_loss && self.loses_plain_message(trials)? {
-            text!(
-                "the port cannot send even one plain message to itself, and a route or a filter \
-                 can be the cause: {violation}"
-            )?
-        } else {
-            return Ok(());
-        };
-        job.run.lock().mark_inconclusive(reason)?;
-        Err(ENETUNREACH)
+        blame_network_change(job, violation)?;
+        if may_be_packet_loss && self.loses_plain_message(trials)? {
+            return blame_packet_loss(job, violation);
+        }
+        Ok(())
     }
 
     /// Tells whether the packets of one plain message are lost, which need not be the driver's fault.
@@ -345,6 +346,25 @@ impl<'a> TrafficCase<'a> {
         }
         Ok(fewer)
     }
+}
+
+#[inline(never)]
+fn blame_network_change(job: &Job, violation: &Violation) -> Result {
+    let Some(change) = job.network_change()? else {
+        return Ok(());
+    };
+    let reason = text!("{change} during the run, which can explain: {violation}")?;
+    job.run.lock().mark_inconclusive(reason)?;
+    Err(ENETUNREACH)
+}
+
+#[inline(never)]
+fn blame_packet_loss(job: &Job, violation: &Violation) -> Result {
+    job.run.lock().mark_inconclusive(format_args!(
+        "the port cannot send even one plain message to itself, and a route or a filter can be \
+         the cause: {violation}"
+    ))?;
+    Err(ENETUNREACH)
 }
 
 #[inline(never)]

@@ -32,7 +32,7 @@ fn each_script(
         case,
         RandomParams { seed, sequences: 8 },
         &mut |setup, writer| {
-            script.write(profile, setup, writer)?;
+            script.write(&profile, setup, writer)?;
             if !profile.iwarp || setup.qp_type == QpType::Rc {
                 visit(setup, script.steps());
             }

@@ -48,11 +48,11 @@ impl TrialScript {
     /// Replaces the steps with those that `writer` has for this device.
     pub(crate) fn write(
         &mut self,
-        profile: DeviceProfile,
+        profile: &DeviceProfile,
         setup: PairSetup,
         writer: &ScriptWriter<'_>,
     ) -> Result {
-        self.profile = profile;
+        self.profile = *profile;
         self.setup = setup;
         self.is_truncated = false;
         // Scripts add to the sizes that a driver has granted, which must not overflow. No request

@@ -182,6 +182,7 @@ impl Violation {
     }
 
     /// Tells whether `other` is probably the same fault.
+    #[inline(never)]
     pub(crate) fn resembles(&self, other: &Self) -> bool {
         let signature = |violation: &Self| -> (Rule, Option<Opcode>) {
             let rule = match violation.rule {
