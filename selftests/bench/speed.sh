@@ -27,7 +27,7 @@ write()
 accounted()	{ milliseconds write $node "cycle obj=$1 count=$2 rounds=$3 dev=$dev"; }
 unaccounted()	{ milliseconds write $node "cycle obj=$1 count=$2 rounds=$3 dev=$dev account=none"; }
 plain()		{ milliseconds write /sys/module/plain/parameters/run "$@"; }
-libibverbs()	{ milliseconds "$peers/verbs" "$@"; }
+libibverbs()	{ milliseconds "$peers/verbs" "$dev" loop "$@"; }
 
 # Most of what a short run adds is the fixed cost of attaching and detaching probes.
 default_run_is_quick()
