@@ -22,6 +22,15 @@ declare -A driver_modules=(
 	[mlx5]="mlx5_core mlx5_ib"
 )
 
+# The kernel option of each adapter's driver.
+declare -A driver_options=(
+	[rxe]=RDMA_RXE
+	[siw]=RDMA_SIW
+	[mthca]=INFINIBAND_MTHCA
+	[mlx4]=MLX4_INFINIBAND
+	[mlx5]=MLX5_INFINIBAND
+)
+
 # is_modelled ADAPTER: is it a PCI device whose firmware selftests/hca plays?
 is_modelled()
 {

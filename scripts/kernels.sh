@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-# shellcheck shell=bash disable=SC2034
+# shellcheck shell=bash disable=SC2034,SC2154
 #
 # The kernels of the test machine. Part of scripts/vm.
 
@@ -27,3 +27,20 @@ declare -A kernel_options=(
 declare -A kernel_boot_timeouts=(
 	[debug]=600
 )
+
+# Take the directory $kernel as a developer's own tree. The checks and the module's build
+# come before the build environment, which sees neither the tree nor the host's compilers.
+choose_tree()
+{
+	locate_tree "${RDMASTRESS_TREE:-$kernel}"
+	# A built-in dummy driver would otherwise take the name dummy0.
+	append=dummy.numdummies=0
+	[[ -z $(tree_option KASAN)$(tree_option PROVE_LOCKING) ]] || boot_timeout=${kernel_boot_timeouts[debug]}
+	[[ -z ${RDMASTRESS_TREE-} ]] || return 0
+
+	((${#patches[@]} == 0)) || die "--patch does not go with --kernel DIR" "Apply the patch to your tree, and build it."
+	check_tree
+	export RDMASTRESS_TREE=$objtree RDMASTRESS_TREES=$objtree:$srctree RDMASTRESS_TREE_MODULE
+	RDMASTRESS_TREE_MODULE=$("$scripts/build-for-tree" "$objtree") || ! $load ||
+		die "rdmastress could not be built against $objtree"
+}

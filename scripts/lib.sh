@@ -11,6 +11,8 @@ scripts=$checkout/scripts
 cache=$(realpath -m "${RDMASTRESS_CACHE:-${XDG_CACHE_HOME:-${HOME-}/.cache}/rdmastress}")
 export RDMASTRESS_CACHE=$cache
 
+oldest_kernel=7.2
+
 # What scripts/vm says of a crash that is the emulator's doing.
 misemulated='QEMU ran code that the guest had replaced; try again'
 

@@ -40,7 +40,7 @@ start_machine()
 	local qemu=(qemu-system-x86_64 -nodefaults -no-user-config -display none -no-reboot
 		    -machine "q35,memory-backend=ram,sata=off,smbus=off" -smp 2
 		    -object "memory-backend-memfd,id=ram,size=$memory,share=on"
-		    -kernel "$kernel/tree/vmlinux" -initrd "$run/initramfs"
+		    -kernel "$image" -initrd "$run/initramfs"
 		    -append "$options $append ${RDMASTRESS_APPEND-}" -serial "file:$run/console")
 
 	case $1 in
@@ -52,6 +52,8 @@ start_machine()
 	share vm "$vm"
 	share cache "$cache" readonly=on
 	share checkout "$checkout"
+	[[ -z $objtree ]] || share objtree "$objtree" readonly=on
+	[[ $srctree == "$objtree" ]] || share srctree "$srctree" readonly=on
 	if $interactive; then
 		qemu+=(-chardev "stdio,id=shell,signal=off" -serial chardev:shell)
 	fi
