@@ -35,6 +35,36 @@ new_file()
 	printf '%s\n' '--- /dev/null' "+++ b/$1" '@@ -0,0 +1 @@' '+/* new */'
 }
 
+# first_line PATH TEXT: print a patch that adds TEXT after the first line of PATH.
+first_line()
+{
+	local file
+
+	file=$(scripts/setup/kernel)/tree/$1
+	diff -u --label "a/$1" --label "b/$1" "$file" <(sed "1a $2" "$file") || (($? == 1))
+}
+
+# make_series: fill $tmp/series as git format-patch does. The second patch needs the first, and
+# the cover letter and a commit message hold diffs that do not apply.
+make_series()
+(
+	local files=(drivers/nvme/{host,target}/rdma.c include/linux/nvme-rdma.h)
+	local git=(git -c user.name=Developer -c user.email=developer@example.org)
+
+	git init --quiet "$tmp/linux"
+	tar -C "$(scripts/setup/kernel)/tree" -c "${files[@]}" | tar -C "$tmp/linux" -x
+	cd "$tmp/linux"
+	git add . && "${git[@]}" commit --quiet -m base
+
+	echo '#define SERIES "first"' >>include/linux/nvme-rdma.h
+	echo 'MODULE_INFO(series, SERIES);' | tee -a drivers/nvme/{host,target}/rdma.c >/dev/null
+	"${git[@]}" commit --quiet -am "first"$'\n\n'"$(new_file mm/quoted.c | sed 's/^/  /')"
+	sed -i 's/"first"/"second"/' include/linux/nvme-rdma.h
+	"${git[@]}" commit --quiet -am second
+	"${git[@]}" format-patch --quiet -v2 --cover-letter --interdiff=HEAD~2 -o "$tmp/series" HEAD~2
+	sed -i 's/$/\r/' "$tmp"/series/v2-0002-*
+)
+
 bad_usage_is_refused()
 {
 	vm 125 --hca none && said 'choose rxe' &&
@@ -44,6 +74,7 @@ bad_usage_is_refused()
 	vm 125 --timeout soon && said 'seconds' &&
 	vm 125 --patch && said 'needs a value' &&
 	vm 125 --patch "$tmp/missing" && said 'cannot read' &&
+	vm 125 --patch scripts && said 'no *.patch file' &&
 	vm 125 true && said 'after --'
 }
 
@@ -52,7 +83,9 @@ useless_patches_are_refused()
 	vm 125 --patch <(echo text) -- true && said 'does not apply' &&
 	vm 125 --patch <(new_file mm/new.c) -- true && said 'mm/new.c would not reach' &&
 	vm 125 --patch <(new_file drivers/infiniband/sw/rxe/new.c) -- true && said 'No module' &&
-	vm 125 --patch selftests/bugs/mthca-doorbell-slots.patch -- true && said 'ib_mthca.ko'
+	vm 125 --patch selftests/bugs/mthca-doorbell-slots.patch -- true && said 'ib_mthca.ko' &&
+	vm 125 --patch <(first_line drivers/nvme/host/tcp.c '/* new */') -- true && said 'only nvme-tcp.ko' &&
+	vm 125 --patch <(first_line include/linux/blk-mq.h '/* new */') -- true && said 'also goes into'
 }
 
 # One boot for several promises, since each boot takes seconds.
@@ -75,9 +108,24 @@ patch_reaches_the_guest()
 		! test -e /sys/module/rdmastress && insmod $RDMASTRESS_KO'
 }
 
+series_reaches_the_upper_layers()
+{
+	make_series
+	vm 0 --no-load --patch "$tmp/series" -- '
+		modprobe -a nvme-rdma nvmet-rdma null_blk rpcrdma || exit
+		for module in nvme_rdma nvmet_rdma; do
+			modinfo -F series $module
+			id=$(tail -c 20 /sys/module/$module/notes/.note.gnu.build-id | od -An -tx1 | tr -d " \n")
+			readelf -S /usr/lib/debug/.build-id/$(echo $id | sed "s,..,&/,").debug | grep -q debug_line &&
+			test -s /sys/kernel/btf/$module || exit
+		done' &&
+	[[ $(<"$tmp/out") == second$'\n'second ]]
+}
+
 later_runs_are_unpatched()
 {
-	vm 0 --hca siw --memory 1G -- '
+	mkdir "$tmp/empty"
+	vm 0 --hca siw --memory 1G --patch /dev/null --patch "$tmp/empty" -- '
 		modprobe rdma_rxe && ! grep -q rxe_cq_init_stamp /proc/kallsyms &&
 		test $(awk "/MemTotal/ { print \$2 }" /proc/meminfo) -lt 1048576 &&
 		rdma -j link | jq -e ".[0].ifname == \"siw0\"" && python3 -c "import json"'
@@ -120,6 +168,7 @@ tests=(
 	useless_patches_are_refused
 	command_owns_output_and_status
 	patch_reaches_the_guest
+	series_reaches_the_upper_layers
 	later_runs_are_unpatched
 	peer_is_reachable_until_frozen
 	stale_code_is_told_from_a_crash
