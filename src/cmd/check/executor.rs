@@ -3,7 +3,9 @@
 //! Executes the steps of a script on a pair of QPs, and tells the model what happened.
 
 use super::{
-    contract::{layout, End, Model, PairSetup, Rule, Step, Violation, WrSpec},
+    contract::{
+        layout, End, EventCounts, Model, PairSetup, Rule, Step, TrialCompletion, Violation, WrSpec,
+    },
     pair::Pair,
 };
 use crate::{
@@ -21,16 +23,10 @@ const DUPLICATE_MICROS: u32 = 250;
 
 /// Why a script ends early.
 enum ScriptError {
-    /// The driver broke a rule.
-    Violation(Violation),
+    /// The driver broke the rule that is in [`Executor::violation`].
+    Violation,
     /// The script could not go on, which says nothing about the driver.
     Failed(Error),
-}
-
-impl From<Violation> for ScriptError {
-    fn from(violation: Violation) -> Self {
-        Self::Violation(violation)
-    }
 }
 
 impl From<Error> for ScriptError {
@@ -44,15 +40,6 @@ fn must_succeed<T>(verb: &'static str, result: Result<T>) -> Result<T, Violation
     result.map_err(|error| Rule::VerbFailed(verb, error).into())
 }
 
-/// The result of executing a script.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Execution {
-    /// The steps that were executed, a bit for each.
-    pub(super) steps: u64,
-    /// The first rule that the driver broke.
-    pub(super) violation: Option<Violation>,
-}
-
 /// Executes scripts. It allocates only when it is created, so no trial is charged for its memory.
 pub(super) struct Executor {
     model: Model,
@@ -60,6 +47,9 @@ pub(super) struct Executor {
     memory: KVVec<u8>,
     /// How long to wait for a completion or an event that is due, in nanoseconds.
     pub(super) timeout: u64,
+    /// The first rule that the driver broke in the latest script. If it were returned, each frame
+    /// under a verb would hold several copies.
+    pub(super) violation: Option<Violation>,
 }
 
 impl Executor {
@@ -69,11 +59,14 @@ impl Executor {
             model: Model::new()?,
             memory: KVVec::from_elem(0, layout::BYTES, GFP_KERNEL)?,
             timeout: 0,
+            violation: None,
         };
         Ok(KBox::new(executor, GFP_KERNEL)?)
     }
 
     /// Executes those of `steps` that `chosen` has a bit for, and then flushes both QPs.
+    ///
+    /// Returns the steps that were executed, a bit for each.
     #[inline(never)]
     pub(super) fn execute(
         &mut self,
@@ -82,18 +75,22 @@ impl Executor {
         setup: PairSetup,
         steps: &[Step],
         chosen: u64,
-    ) -> Result<Execution> {
+    ) -> Result<u64> {
+        self.violation = None;
         let initial_memory = self.model.begin(pair.profile(), setup);
         pair.arena().write(initial_memory)?;
         let mut executed = 0;
-        let violation = match self.execute_steps(worker, pair, steps, chosen, &mut executed) {
-            Ok(()) => None,
-            Err(ScriptError::Violation(violation)) => Some(violation),
-            Err(ScriptError::Failed(error)) => return Err(error),
-        };
-        Ok(Execution {
-            steps: executed,
-            violation,
+        match self.execute_steps(worker, pair, steps, chosen, &mut executed) {
+            Ok(()) | Err(ScriptError::Violation) => Ok(executed),
+            Err(ScriptError::Failed(error)) => Err(error),
+        }
+    }
+
+    /// Ends the script if `result` is a violation.
+    fn require<T>(&mut self, result: Result<T, Violation>) -> Result<T, ScriptError> {
+        result.map_err(|violation| {
+            self.violation = Some(violation);
+            ScriptError::Violation
         })
     }
 
@@ -147,7 +144,8 @@ impl Executor {
             .iter()
             .all(|request| self.model.is_unregistered(request.region));
         let posted = pair.post(end, self.model.next_id(), requests, is_mr_invalid)?;
-        Ok(self.model.on_post(end, requests, posted)?)
+        let result = self.model.on_post(end, requests, posted);
+        self.require(result)
     }
 
     fn execute_step(
@@ -172,18 +170,23 @@ impl Executor {
             }
             Step::Modify(end, to) => {
                 let result = pair.modify(end, model.state(end), to, model.epoch());
-                model.on_modify(end, to, result)?;
+                let result = model.on_modify(end, to, result);
+                self.require(result)?;
             }
             Step::Arm(end, arming) => {
-                must_succeed("ib_req_notify_cq", pair.cq(end).arm_for(arming))?;
-                model.on_arm(end, arming);
+                self.require(must_succeed(
+                    "ib_req_notify_cq",
+                    pair.cq(end).arm_for(arming),
+                ))?;
+                self.model.on_arm(end, arming);
             }
             Step::Rearm(end) => {
                 // The CQ is not polled, so the completion is still in it when it is armed.
                 self.wait(worker, &mut |executor| {
-                    Ok(executor.model.missing_event(&pair.event_counts()))
+                    executor.violation = executor.model.missing_event(&pair.event_counts());
+                    Ok(())
                 })?;
-                let missed = must_succeed("ib_req_notify_cq", pair.cq(end).arm())?;
+                let missed = self.require(must_succeed("ib_req_notify_cq", pair.cq(end).arm()))?;
                 self.model.on_rearm(end, missed);
             }
             Step::Deregister(region) => {
@@ -191,10 +194,12 @@ impl Executor {
                 model.on_deregister(region);
             }
             Step::SetSrqLimit(limit) => {
-                model.on_srq_limit(limit, pair.srq()?.modify(None, Some(limit)))?
+                let result = model.on_srq_limit(limit, pair.srq()?.modify(None, Some(limit)));
+                self.require(result)?;
             }
             Step::ResizeSrq(size) => {
-                model.on_srq_resize(size, pair.srq()?.modify(Some(size), None))?
+                let result = model.on_srq_resize(size, pair.srq()?.modify(Some(size), None));
+                self.require(result)?;
             }
             Step::Pipeline | Step::Wait | Step::Destroy => {
                 model.set_pipelining(*step == Step::Pipeline)
@@ -206,33 +211,56 @@ impl Executor {
         self.settle(worker, pair)
     }
 
-    /// Polls `find_missing` until it finds nothing. What it finds at the timeout is a violation.
+    /// Calls `poll` until it leaves [`Self::violation`] empty. What is there at the timeout stands.
     fn wait(
         &mut self,
         worker: &Worker<'_>,
-        find_missing: &mut dyn FnMut(&mut Self) -> Result<Option<Violation>, Violation>,
+        poll: &mut dyn FnMut(&mut Self) -> Result<(), ScriptError>,
     ) -> Result<(), ScriptError> {
-        let mut missing = None;
         worker.wait_until(self.timeout, PollMode::Backoff, |_| {
-            missing = find_missing(self)?;
-            Ok::<_, ScriptError>(missing.is_none())
+            poll(self).map(|()| self.violation.is_none())
         })?;
-        missing.map_or(Ok(()), |violation| Err(violation.into()))
+        match self.violation {
+            Some(_) => Err(ScriptError::Violation),
+            None => Ok(()),
+        }
     }
 
-    /// Gives the model the new completions and events, and returns what is still missing.
-    fn poll(&mut self, pair: &mut Pair<'_>) -> Result<Option<Violation>, Violation> {
-        let model = &mut self.model;
+    /// Gives the model the new completions and events, and notes what is still missing.
+    fn poll(&mut self, pair: &mut Pair<'_>) -> Result<(), ScriptError> {
         // The counts are read before the CQs, so that every event has its completion in the model.
         let events = pair.event_counts();
         for &end in End::ALL {
-            let drained = pair.drain(end, |outcome| model.on_completion(end, outcome));
-            must_succeed("ib_poll_cq", drained)??;
+            let drained = pair.drain(end, |completion| self.on_completion(end, completion));
+            self.require(must_succeed("ib_poll_cq", drained))??;
         }
-        model.check_events(&events)?;
+        self.note_missing(pair, &events)
+    }
+
+    #[inline(never)]
+    fn on_completion(&mut self, end: End, completion: &TrialCompletion) -> Result<(), ScriptError> {
+        let result = self.model.on_completion(end, completion);
+        self.require(result)
+    }
+
+    #[inline(never)]
+    fn note_missing(&mut self, pair: &Pair<'_>, events: &EventCounts) -> Result<(), ScriptError> {
+        let missing = self.find_missing(pair, events);
+        self.violation = self.require(missing)?;
+        Ok(())
+    }
+
+    /// Checks the events and the memory, and returns what is due and has not come.
+    fn find_missing(
+        &mut self,
+        pair: &Pair<'_>,
+        events: &EventCounts,
+    ) -> Result<Option<Violation>, Violation> {
+        let model = &mut self.model;
+        model.check_events(events)?;
         let missing = model
             .missing_completion()
-            .or_else(|| model.missing_event(&events));
+            .or_else(|| model.missing_event(events));
         if missing.is_some() || !model.may_have_written() {
             return Ok(missing);
         }

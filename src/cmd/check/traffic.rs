@@ -9,7 +9,7 @@ use super::{
         shrink::shrink,
         DeviceProfile, PairSetup, Retries, Rule, Violation,
     },
-    executor::{Execution, Executor},
+    executor::Executor,
     keys::Check,
     pair::{Arena, Pair, PairFactory},
     port::cannot_send,
@@ -169,7 +169,7 @@ impl<'a> TrafficCase<'a> {
         Ok(KBox::new(RefCell::new(case), GFP_KERNEL)?)
     }
 
-    /// Executes the `chosen` steps of a script on a new pair of QPs.
+    /// Executes the `chosen` steps of a script on a new pair of QPs, and returns those it took.
     fn execute(
         &mut self,
         trials: &Trials<'_>,
@@ -177,9 +177,9 @@ impl<'a> TrafficCase<'a> {
         writer: &ScriptWriter<'_>,
         chosen: u64,
         timeout: u64,
-    ) -> Result<Execution> {
+    ) -> Result<u64> {
         let worker = trials.worker;
-        let mut execution = Ok(Execution::default());
+        let mut execution = Ok(0);
         self.executor.timeout = timeout;
         let mut body = |pair: &mut Pair<'_>| {
             // A script depends on what the QPs were granted, so it can be written only now.
@@ -196,6 +196,11 @@ impl<'a> TrafficCase<'a> {
         // This tells the watchdog that the destroys which `begin_teardown` announced are over.
         worker.destroy(());
         created.and(execution)
+    }
+
+    /// Returns the violation in the latest execution, whose result was `result`.
+    fn violation(&self, result: Result<u64>) -> Option<&Violation> {
+        self.executor.violation.as_ref().filter(|_| result.is_ok())
     }
 
     fn is_reported(&self, violation: &Violation) -> bool {
@@ -226,9 +231,9 @@ impl<'a> TrafficCase<'a> {
         let mut result = self.execute(trials, setup, writer, chosen, timeout);
 
         // The short timeout proves nothing on a slow machine, so a new loss is confirmed.
-        let violation = result.ok().and_then(|execution| execution.violation);
+        let violation = self.violation(result);
         let is_new_loss =
-            violation.is_some_and(|found| found.needs_timeout() && !self.is_reported(&found));
+            violation.is_some_and(|found| found.needs_timeout() && !self.is_reported(found));
         if timeouts > 0 && is_new_loss {
             if timeouts >= MAX_TIMEOUTS {
                 trials.count(true);
@@ -239,8 +244,8 @@ impl<'a> TrafficCase<'a> {
             result = self.execute(trials, setup, writer, chosen, self.timeout);
         }
 
-        let execution = match result {
-            Ok(execution) => execution,
+        let steps = match result {
+            Ok(steps) => steps,
             Err(error) => {
                 trials.count(error != EOPNOTSUPP);
                 if error == EOPNOTSUPP {
@@ -251,14 +256,15 @@ impl<'a> TrafficCase<'a> {
                     .mark_inconclusive(format_args!("{setup} could not be tried: {error}"));
             }
         };
+        let violation = self.executor.violation;
         trials.count(match trials.check.steps {
-            Some(_) => execution.steps != 0,
-            None => execution.violation.is_some() || self.script.is_tried_by(execution.steps),
+            Some(_) => steps != 0,
+            None => violation.is_some() || self.script.is_tried_by(steps),
         });
-        match &execution.violation {
+        match &violation {
             None => Ok(()),
             Some(violation) if self.is_reported(violation) => trials.retire(),
-            Some(violation) => self.report(trials, setup, writer, execution.steps, violation),
+            Some(violation) => self.report(trials, setup, writer, steps, violation),
         }
     }
 
@@ -306,10 +312,9 @@ impl<'a> TrafficCase<'a> {
     fn loses_plain_message(&mut self, trials: &Trials<'_>) -> Result<bool> {
         let mut is_lost = false;
         let visit = &mut |setup, writer: &ScriptWriter<'_>| {
-            let execution = self.execute(trials, setup, writer, u64::MAX, self.timeout)?;
-            is_lost = execution
-                .violation
-                .is_some_and(|violation| violation.suggests_packet_loss());
+            self.execute(trials, setup, writer, u64::MAX, self.timeout)?;
+            let violation = self.executor.violation.as_ref();
+            is_lost = violation.is_some_and(Violation::suggests_packet_loss);
             Ok(())
         };
         match scripts::simplest(QpType::Rc, visit) {
@@ -336,7 +341,7 @@ impl<'a> TrafficCase<'a> {
         let mut fails = |steps, timeout| {
             let result = self.execute(trials, setup, writer, steps, timeout);
             trials.worker.check_stop()?;
-            let found = result.ok().and_then(|execution| execution.violation);
+            let found = self.violation(result);
             Ok(found.is_some_and(|found| found.resembles(violation)))
         };
         let fewer = shrink(steps, SHRINK_TRIES, |steps| fails(steps, SHORT_TIMEOUT))?;
