@@ -7,9 +7,11 @@ rdmastress-y += src/sys/core.o
 rdmastress-y += src/sys/data.o
 rdmastress-y += src/sys/driver.o
 rdmastress-y += src/sys/entry.o
+rdmastress-y += src/sys/module.o
 rdmastress-y += src/sys/net.o
 rdmastress-y += src/sys/rdma.o
 rdmastress-y += src/sys/trace.o
+rdmastress-y += src/sys/unwind.o
 
 # From scripts/rust-metadata, for headers that have none.
 ifdef RUST_METADATA

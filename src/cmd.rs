@@ -16,6 +16,7 @@ pub(crate) mod devices;
 pub(crate) mod help;
 mod limits;
 mod overrun;
+mod track;
 pub(crate) mod traffic;
 mod watch;
 
@@ -56,6 +57,10 @@ pub(crate) fn plan(
 ) -> Result<KVVec<JobSpec>, DetailedError> {
     let budget = budget(common)?;
     let mut specs = KVVec::new();
+    if let Work::Track(track) = *work {
+        specs.push(track::plan(track, common, budget, visible)?, GFP_KERNEL)?;
+        return Ok(specs);
+    }
     for port in visible.ports_for(common)? {
         let device = port.device();
         let common = Common {
@@ -67,7 +72,7 @@ pub(crate) fn plan(
         let target = Target { port, budget };
         let mut add = |scenario: KBox<dyn Scenario>| {
             let spec = JobSpec {
-                adapter: device.adapter().clone(),
+                adapter: Some(device.adapter().clone()),
                 common,
                 budget,
                 scenario,
@@ -80,6 +85,8 @@ pub(crate) fn plan(
             Work::Overrun(overrun) => overrun::plan(overrun, &target, &mut add)?,
             Work::Limits(limits) => limits::plan(limits, &target, &mut add)?,
             Work::Watch => add(KBox::new(watch::Watch, GFP_KERNEL)?)?,
+            // It is one job for all devices, which has been returned above.
+            Work::Track(_) => (),
             Work::Exchange(exchange) => add(traffic::plan(exchange, &target, visible)?)?,
             Work::Serve(serve) => add(traffic::serve::plan(serve, &target)?)?,
         }

@@ -17,12 +17,16 @@ mod dma;
 mod icm;
 mod memory;
 mod numbers;
+mod owners;
+mod timers;
+mod tracked_device;
 mod warnings;
 
-// What they share. All but `scope` are also built and tested on the host.
+// What they share. All but `code`, `scope` and `track_setup` are also built and tested on the host.
 pub(crate) mod account;
 mod allocations;
 pub(crate) mod analysis;
+mod code;
 mod gauge_report;
 mod interface;
 mod known_leaks;
@@ -30,6 +34,8 @@ mod leaking_trials;
 mod plan;
 mod scope;
 mod session;
+mod track;
+mod track_setup;
 
 pub(crate) use known_leaks::KnownLeaks;
 pub(crate) use leaking_trials::Trial;
@@ -38,18 +44,21 @@ pub(crate) use numbers::free_numbers;
 pub(crate) use plan::{Interval, Plan, Workload};
 pub(crate) use scope::Scope;
 pub(crate) use session::{Clock, SessionLimits};
+pub(crate) use track_setup::{open_track, FollowedModules, TrackSetup};
 
 use crate::{
-    ib::{types::Object, Device, Port, Resource},
+    ib::{types::Object, Client, Device, Port, Resource},
     report::{Record, Run},
     sys::thread,
     util::{
         error::DetailedError,
-        text::{text, Named},
+        text::{text, Named, Text},
     },
 };
 use account::{Account, Accounts};
-use interface::{Ledger, PossibleCache, ProvedLeak, RunSummary};
+use allocations::tracker::ENTRY_BYTES;
+pub(crate) use interface::Ledger;
+use interface::{PossibleCache, ProvedLeak, RunSummary};
 use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
@@ -59,8 +68,11 @@ use session::{DeviceCounts, Ledgers};
 /// A session on a real device.
 pub(crate) type Session = session::Session<Device>;
 
-/// An open ledger of a real device.
-type BoxedLedger = KBox<dyn Ledger<Device>>;
+/// The session of a track on the real devices.
+pub(crate) type TrackSession = track::TrackSession<Client>;
+
+/// An open ledger of a real device, or of all.
+type BoxedLedger<D = Device> = KBox<dyn Ledger<D>>;
 
 /// How to open one ledger.
 struct LedgerType {
@@ -68,6 +80,53 @@ struct LedgerType {
     /// Says why the ledger has nothing to observe on a port, if that is so.
     absent: fn(Port<'_>) -> Option<&'static str>,
     open: fn(&Setup<'_>) -> Result<BoxedLedger, DetailedError>,
+}
+
+impl LedgerType {
+    /// Opens the ledger, if `setup` asks for it and the port has something for it to observe.
+    fn try_open(&self, setup: &Setup<'_>) -> Result<OpenedLedger<BoxedLedger>> {
+        if let Some(reason) = (self.absent)(setup.port) {
+            return Ok(OpenedLedger {
+                ledger: None,
+                state: text!("off: {reason}")?,
+                has_failed: false,
+            });
+        }
+        let opened = setup.accounts.has(self.account).then(|| (self.open)(setup));
+        OpenedLedger::of(self.account, opened)
+    }
+}
+
+/// What came of opening a ledger.
+struct OpenedLedger<L> {
+    ledger: Option<L>,
+    /// What a report says of it.
+    state: Text,
+    /// Whether its absence makes the run inconclusive.
+    has_failed: bool,
+}
+
+impl<L> OpenedLedger<L> {
+    /// Describes the ledger of `account`, given the result of opening it, if it was asked for.
+    fn of(account: Account, opened: Option<Result<L, DetailedError>>) -> Result<Self> {
+        Ok(Self {
+            state: match &opened {
+                None => text!("off: not in account=")?,
+                Some(Ok(_)) => text!("on")?,
+                Some(Err(error)) => text!("off: {error}")?,
+            },
+            // Most drivers' allocators cannot be read, so that alone is not inconclusive.
+            has_failed: matches!(opened, Some(Err(_))) && account != Account::Numbers,
+            ledger: opened.and_then(Result::ok),
+        })
+    }
+
+    fn report_failure(&self, account: Account, run: &mut Run) -> Result {
+        if self.has_failed {
+            run.mark_inconclusive(format_args!("the {account} ledger is {}", self.state))?;
+        }
+        Ok(())
+    }
 }
 
 /// Every ledger, in the order of the report.
@@ -144,29 +203,14 @@ fn open_ledgers(setup: &Setup<'_>, run: &Mutex<Run>) -> Result<Ledgers<Device>> 
     let mut counts_numbers = false;
     for ledger_type in LEDGERS {
         let account = ledger_type.account;
-        if let Some(reason) = (ledger_type.absent)(setup.port) {
-            states.set(account.name(), text!("off: {reason}"))?;
-            continue;
+        let opened = ledger_type.try_open(setup)?;
+        opened.report_failure(account, &mut run.lock())?;
+        is_complete &= opened.ledger.is_some() || (ledger_type.absent)(setup.port).is_some();
+        if let Some(ledger) = opened.ledger {
+            list.push(ledger, GFP_KERNEL)?;
+            counts_numbers |= account == Account::Numbers;
         }
-        let is_wanted = setup.accounts.has(account);
-        let opened = is_wanted.then(|| (ledger_type.open)(setup));
-        is_complete &= matches!(opened, Some(Ok(_)));
-        let state = match opened {
-            None => text!("off: not in account="),
-            Some(Ok(ledger)) => {
-                list.push(ledger, GFP_KERNEL)?;
-                counts_numbers |= account == Account::Numbers;
-                text!("on")
-            }
-            // Most drivers' allocators cannot be read, so that alone is not inconclusive.
-            Some(Err(error)) if account == Account::Numbers => text!("off: {error}"),
-            Some(Err(error)) => {
-                run.lock()
-                    .mark_inconclusive(format_args!("the {account} ledger is off: {error}"))?;
-                text!("off: {error}")
-            }
-        };
-        states.set(account.name(), state)?;
+        states.set(account.name(), opened.state)?;
     }
     if let Some(ledger) = icm::commands::open_instead(setup, run)? {
         list.push(ledger, GFP_KERNEL)?;
@@ -200,13 +244,18 @@ fn open_ledgers(setup: &Setup<'_>, run: &Mutex<Run>) -> Result<Ledgers<Device>> 
 /// Closes `session`, which writes its results into `run`, and detaches the probes of its ledgers.
 pub(crate) fn close(mut session: KBox<Session>, run: &mut Run) -> Result {
     let result = session.close(run);
+    detach(session.take_ledgers()).and(result)
+}
+
+/// Drops `ledgers`, which detaches their probes.
+pub(crate) fn detach<D>(ledgers: KVec<BoxedLedger<D>>) -> Result {
     // Detaching a probe waits for a grace period. In parallel, the probes share one.
-    let mut ledgers = KVec::new();
-    for ledger in session.take_ledgers() {
-        ledgers.push(Some(ledger), GFP_KERNEL)?;
+    let mut slots = KVec::new();
+    for ledger in ledgers {
+        slots.push(Some(ledger), GFP_KERNEL)?;
     }
-    thread::for_each_parallel(&mut ledgers, &|ledger| *ledger = None, &|| ());
-    result
+    thread::for_each_parallel(&mut slots, &|slot| *slot = None, &|| ());
+    Ok(())
 }
 
 impl DeviceCounts for Device {
@@ -233,8 +282,6 @@ impl DeviceCounts for Device {
 
 /// Returns the most memory that the ledgers' own tables take for each `object` of a round.
 pub(crate) fn overhead(port: Port<'_>, object: Object) -> u64 {
-    /// One entry in the table of an allocation ledger.
-    const ENTRY_BYTES: u64 = 32;
     /// The entries for one object's work items and timers in a [`Scope`].
     const QUEUED_WORK_BYTES: u64 = 256;
 

@@ -54,6 +54,8 @@ named! {
         Icm = "icm",
         /// Object numbers that are never given back.
         Numbers = "numbers",
+        /// A process or a module keeps creating objects, and destroys fewer.
+        Growth = "growth",
         /// The device grants fewer objects than it did.
         Capacity = "capacity",
         /// A reference or a tracked resource that is never dropped.
@@ -111,10 +113,29 @@ impl Finding {
         Self { stack, ..self }
     }
 
+    /// Returns a copy.
+    pub(crate) fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            kind: self.kind,
+            summary: Text::of(&self.summary)?,
+            facts: self.facts.try_clone()?,
+            stack: clone_texts(&self.stack)?,
+            command: self.command.as_ref().map(Text::of).transpose()?,
+        })
+    }
+
     /// Returns the command line that repeats it, given its run.
     fn command_in<'a>(&'a self, run: &'a Run) -> &'a Text {
         self.command.as_ref().unwrap_or(&run.command)
     }
+}
+
+fn clone_texts(texts: &[Text]) -> Result<KVVec<Text>> {
+    let mut copies = KVVec::new();
+    for text in texts {
+        copies.push(Text::of(text)?, GFP_KERNEL)?;
+    }
+    Ok(copies)
 }
 
 /// The result of one command on one device.
@@ -150,6 +171,23 @@ impl Run {
             title: Text::of(title)?,
             command: Text::of(command)?,
             ..Self::default()
+        })
+    }
+
+    /// Returns a copy.
+    pub(crate) fn try_clone(&self) -> Result<Self> {
+        let mut findings = KVVec::new();
+        for finding in &self.findings {
+            findings.push(finding.try_clone()?, GFP_KERNEL)?;
+        }
+        Ok(Self {
+            title: Text::of(&self.title)?,
+            command: Text::of(&self.command)?,
+            facts: self.facts.try_clone()?,
+            findings,
+            notes: clone_texts(&self.notes)?,
+            reason: Text::of(&self.reason)?,
+            ..*self
         })
     }
 
@@ -230,6 +268,17 @@ impl Run {
             self.reason = Text::of(&reason)?;
         }
         self.note(reason)
+    }
+
+    /// Records that the run has not ended, which outranks any other reason not to pass.
+    pub(crate) fn mark_unfinished(&mut self, reason: impl fmt::Display) -> Result {
+        let earlier = core::mem::replace(&mut self.reason, Text::of(reason)?);
+        if self.state == Some(Verdict::Inconclusive) {
+            self.note(earlier)?;
+        }
+        self.state = self.state.max(Some(Verdict::Inconclusive));
+        self.is_incomplete = true;
+        Ok(())
     }
 
     /// Records that the device cannot do what was asked.

@@ -12,7 +12,8 @@
 //  3. `SharedReport::report`
 //  4. `Job::run`
 //  5. `Job::session`
-//  6. one of `Job::workers`, `Job::progress`, `Job::rejection`, `NetworkMonitor::dependencies`,
+//  6. one of `Job::workers`, `Job::progress`, `Job::interim`, `Job::rejection`,
+//     `NetworkMonitor::dependencies`,
 //     or a lock that is private to a type in `ib`, `ledger` or `cmd`
 //
 // The netdevice notifier takes `NetworkMonitor::dependencies` under the RTNL lock, so nothing may
@@ -26,6 +27,7 @@
 mod accounting;
 mod extent;
 pub(crate) mod keys;
+mod marks;
 mod network;
 mod supervisor;
 mod watchdog;
@@ -33,17 +35,18 @@ mod worker;
 
 pub(crate) use accounting::Accounting;
 pub(crate) use extent::Position;
+pub(crate) use marks::Marks;
 pub(crate) use supervisor::{supervise, HungWorker, JobResult};
 pub(crate) use worker::Worker;
 
 use crate::{
     ib::{cm::Endpoint, Adapter, Device, Port},
     ledger::{KnownLeaks, Session},
-    report::{record, Record, Run},
+    report::{record, Finding, Record, Run},
     sys::{log, Net},
     util::{
         error::DetailedError,
-        text::{text, Named, Text},
+        text::{Named, Text},
     },
 };
 use core::{
@@ -84,6 +87,19 @@ pub(crate) trait Scenario: fmt::Display + Send + Sync {
         false
     }
 
+    /// If `stop` and the timeout are the normal ends of the work, returns the nanoseconds that it
+    /// may take to finish.
+    ///
+    /// Such a scenario sees [`Job::is_finishing`] at that point, and then gives its verdict as usual.
+    fn time_to_finish(&self, _common: &Common) -> Option<u64> {
+        None
+    }
+
+    /// Returns the way to mark the work's repetitions, if it takes marks.
+    fn marks(&self) -> Option<&Marks> {
+        None
+    }
+
     /// Returns the leaks that earlier runs of the same command have already proved.
     fn known_leaks(&self) -> KnownLeaks {
         KnownLeaks::default()
@@ -92,8 +108,8 @@ pub(crate) trait Scenario: fmt::Display + Send + Sync {
 
 /// A run that has been checked and has not started.
 pub(crate) struct JobSpec {
-    /// The device.
-    pub(crate) adapter: Arc<Adapter>,
+    /// The device that the run holds, if it holds one.
+    pub(crate) adapter: Option<Arc<Adapter>>,
     /// The settings, with the device, port and seed filled in.
     pub(crate) common: Common,
     /// The memory budget, in bytes.
@@ -124,23 +140,31 @@ pub(crate) struct Job {
     /// What the run is doing now.
     #[pin]
     progress: Mutex<Text>,
+    /// The results so far, if the scenario shows them while it runs.
+    #[pin]
+    interim: Mutex<Option<Run>>,
     /// Why the work was not admitted, if that was decided after the run began.
     #[pin]
     rejection: Mutex<Option<DetailedError>>,
     /// Whether the workers have been asked to stop.
     stopping: AtomicBool,
+    /// Whether they have been asked to finish; see [`Scenario::time_to_finish`].
+    finishing: AtomicBool,
     network: Arc<network::NetworkMonitor>,
     title: Text,
     scenario: KBox<dyn Scenario>,
-    device: Device,
+    device: Option<Device>,
 }
 
 impl Job {
     /// Creates the job for `spec`, asked for in `net`. Fails with `ENODEV` if the device has gone.
     #[inline(never)]
     pub(crate) fn new(spec: JobSpec, net: Arc<Net>, position: Position) -> Result<Arc<Self>> {
-        let device = Device::open(&spec.adapter)?;
-        let title = text!("{} on {}", spec.scenario.title()?, device.name())?;
+        let device = spec.adapter.as_ref().map(Device::open).transpose()?;
+        let mut title = spec.scenario.title()?;
+        if let Some(name) = device.as_ref().map(Device::name).or(spec.common.dev) {
+            title.push(format_args!(" on {name}"))?;
+        }
         let run = Run::new(&title, format_args!("{}{}", &*spec.scenario, spec.common))?;
         let network = network::NetworkMonitor::new()?;
         let job = pin_init!(Self {
@@ -152,8 +176,10 @@ impl Job {
             session <- new_mutex!(None),
             workers <- new_mutex!(KVec::new()),
             progress <- new_mutex!(Text::new()),
+            interim <- new_mutex!(None),
             rejection <- new_mutex!(None),
             stopping: AtomicBool::new(false),
+            finishing: AtomicBool::new(false),
             network,
             title,
             scenario: spec.scenario,
@@ -162,10 +188,29 @@ impl Job {
         Arc::pin_init(job, GFP_KERNEL)
     }
 
+    /// Returns the title of the run.
+    pub(crate) fn title(&self) -> &str {
+        &self.title
+    }
+
+    fn device(&self) -> Result<&Device> {
+        self.device.as_ref().ok_or(ENODEV)
+    }
+
+    fn is_device_removed(&self) -> bool {
+        self.device()
+            .is_ok_and(|device| device.adapter().is_removed())
+    }
+
+    /// Returns the way to mark the run's repetitions, if it takes marks.
+    pub(crate) fn marks(&self) -> Option<&Marks> {
+        self.scenario.marks()
+    }
+
     /// Returns the port to work on.
     pub(crate) fn port(&self) -> Result<Port<'_>> {
         let number = self.common.port.ok_or(EINVAL)?;
-        Port::new(&self.device, number).ok_or(EINVAL)
+        Port::new(self.device()?, number).ok_or(EINVAL)
     }
 
     /// Finds an address of `port`, as [`Endpoint::find`] or [`Endpoint::toward`] does.
@@ -204,16 +249,24 @@ impl Job {
         self.set_progress(progress);
     }
 
+    /// Shows readers `run` as the results so far.
+    pub(crate) fn set_interim_results(&self, run: Run) {
+        *self.interim.lock() = Some(run);
+    }
+
     /// Returns a placeholder for the run's results, which says how far it is.
     pub(crate) fn progress(&self) -> Result<Run> {
-        let mut run = Run::new(
-            &self.title,
-            format_args!("{}{}", &*self.scenario, self.common),
-        )?;
+        let mut run = match &*self.interim.lock() {
+            Some(interim) => interim.try_clone()?,
+            None => Run::new(
+                &self.title,
+                format_args!("{}{}", &*self.scenario, self.common),
+            )?,
+        };
         let progress = self.progress.lock();
         run.facts.set("progress", &**progress)?;
         self.extent.report(&mut run.facts)?;
-        run.mark_inconclusive(format_args!("still running: {}", *progress))?;
+        run.mark_unfinished(format_args!("still running: {}", *progress))?;
         Ok(run)
     }
 
@@ -230,6 +283,19 @@ impl Job {
     /// Tells whether the workers have been asked to stop.
     pub(crate) fn is_stopping(&self) -> bool {
         self.stopping.load(Relaxed)
+    }
+
+    /// Tells whether they have been asked to finish; see [`Scenario::time_to_finish`].
+    pub(crate) fn is_finishing(&self) -> bool {
+        self.finishing.load(Relaxed)
+    }
+}
+
+/// Logs a `finding` of the run with this `title`.
+pub(crate) fn log_finding(title: &str, finding: &Finding) {
+    log!(pr_err, "{title}: {}: {}", finding.kind, finding.summary);
+    for frame in &finding.stack {
+        log!(pr_err, "  {frame}");
     }
 }
 

@@ -4,19 +4,25 @@
 
 mod allocator;
 mod calls;
+pub(crate) mod code_map;
 mod event;
 mod function;
+pub(crate) mod modules;
 pub(crate) mod stack;
 mod stack_depot;
 mod taint;
 mod unwind;
+mod walker;
 
 pub(crate) use allocator::Allocator;
 pub(crate) use calls::{EntryHandler, EntryHooks, ReturnHandler, ReturnHooks};
-pub(crate) use event::{is_allocator_page, time_until, Allocation, Context, DeferredWork, Event};
+pub(crate) use event::{
+    is_allocator_page, time_until, Allocation, Context, DeferredWork, DmaRange, Event,
+};
 pub(crate) use function::{Call, Function};
 pub(crate) use stack_depot::StackDepot;
 pub(crate) use taint::Taint;
+pub(crate) use walker::StackWalker;
 
 use crate::{
     sys::c,
@@ -34,10 +40,14 @@ use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
 pub(crate) enum Hooks {
     /// Every allocation and free of host memory.
     Memory = c::RDMASTRESS_HOOKS_MEMORY,
+    /// What modules get from the bulk allocators. These hooks are slow, and slow to attach.
+    Bulk = c::RDMASTRESS_HOOKS_BULK,
     /// Every DMA allocation and mapping, and its undoing.
     Dma = c::RDMASTRESS_HOOKS_DMA,
     /// The queueing and running of work items and timers.
     Deferred = c::RDMASTRESS_HOOKS_DEFERRED,
+    /// Only the arming and disarming of timers.
+    Timers = c::RDMASTRESS_HOOKS_TIMERS,
     /// Warnings, oopses, and messages that report a bug.
     Warnings = c::RDMASTRESS_HOOKS_WARNINGS,
 }
@@ -83,7 +93,7 @@ impl<H: EventHandler> Attached<H> {
             ($($kind:literal)+) => { [$(Some(Self::deliver::<$kind>)),+] };
         }
         let raw = c::rdmastress_sink {
-            deliver: for_kinds!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17),
+            deliver: for_kinds!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18),
         };
         let sink = Arc::new(Sink { raw, handler }, GFP_KERNEL)?;
         let mut missing = c"the kernel".as_char_ptr();

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What all open files share: the active run and watch, the latest report, and hung workers.
+//! What all open files share: the active runs, the latest report, and hung workers.
 
 use super::shared_report::{blank_report, SharedReport};
 use crate::{
     cmd::{help, table::Topic},
     ib::{Adapter, Client, Device},
     report::{Format, Run},
-    run::{HungWorker, Job},
+    run::{HungWorker, Job, Scenario},
     sys::{suspend, Net},
     util::{
         error::{error, DetailedError},
@@ -20,23 +20,44 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 
-/// One of the two runs that can be active at once.
+/// One of the runs that can be active at once.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum RunSlot {
     Work,
     Watch,
+    Track,
 }
 
 impl RunSlot {
-    /// Returns the error for a run that finds this slot taken.
-    pub(super) fn busy_error(self) -> DetailedError {
-        let other = match self {
+    /// All of them, in the order in which `stop` ends them.
+    pub(super) const ALL: [Self; 3] = [Self::Work, Self::Watch, Self::Track];
+
+    /// Returns the slot that `scenario` runs in.
+    pub(super) fn of(scenario: &dyn Scenario) -> Self {
+        if scenario.marks().is_some() {
+            Self::Track
+        } else if scenario.only_observes() {
+            Self::Watch
+        } else {
+            Self::Work
+        }
+    }
+
+    /// Returns what messages call the run in this slot.
+    pub(super) fn noun(self) -> &'static str {
+        match self {
             Self::Work => "run",
             Self::Watch => "watch",
-        };
+            Self::Track => "track",
+        }
+    }
+
+    /// Returns the error for a run that finds this slot taken.
+    pub(super) fn busy_error(self) -> DetailedError {
         error!(
             EBUSY,
-            "another {other} is active; wait for it, or write stop"
+            "another {} is active; wait for it, or write stop",
+            self.noun()
         )
     }
 }
@@ -95,6 +116,7 @@ struct ControlState {
     unread: Option<UnreadReport>,
     work: Option<SlotOwner>,
     watch: Option<SlotOwner>,
+    track: Option<SlotOwner>,
     hung_workers: KVec<HungWorker>,
 }
 
@@ -103,6 +125,7 @@ impl ControlState {
         match slot {
             RunSlot::Work => &mut self.work,
             RunSlot::Watch => &mut self.watch,
+            RunSlot::Track => &mut self.track,
         }
     }
 
@@ -118,7 +141,7 @@ impl ControlState {
 pub(crate) struct Control {
     #[pin]
     state: Mutex<ControlState>,
-    pub(super) client: Client,
+    pub(super) client: Arc<Client>,
     _suspend: suspend::Notifier,
 }
 
@@ -126,6 +149,7 @@ impl Control {
     /// Creates the shared state, which keeps `client` registered.
     pub(super) fn new(client: Client) -> Result<Arc<Self>> {
         let notifier = suspend::Notifier::register()?;
+        let client = Arc::new(client, GFP_KERNEL)?;
         let control = pin_init!(Self {
             state <- new_mutex!(ControlState::default()),
             client,
@@ -150,7 +174,12 @@ impl Control {
     pub(super) fn hung_worker_on(&self, adapter: &Arc<Adapter>) -> Option<&'static str> {
         let workers = &mut self.state.lock().hung_workers;
         workers.retain(|worker| !worker.has_returned());
-        let is_on_adapter = |worker: &&HungWorker| Arc::ptr_eq(&worker.adapter, adapter);
+        let is_on_adapter = |worker: &&HungWorker| {
+            worker
+                .adapter
+                .as_ref()
+                .is_some_and(|own| Arc::ptr_eq(own, adapter))
+        };
         workers
             .iter()
             .find(is_on_adapter)
@@ -160,6 +189,11 @@ impl Control {
     /// Tells whether a write holds `slot`.
     pub(super) fn is_taken(&self, slot: RunSlot) -> bool {
         self.state.lock().owner(slot).is_some()
+    }
+
+    /// Returns the job that is running in `slot`.
+    pub(super) fn job(&self, slot: RunSlot) -> Option<Arc<Job>> {
+        self.state.lock().owner(slot).as_ref()?.job.clone()
     }
 
     /// Asks the write that holds `slot`, if any, to end, and tells whether there was one.
@@ -233,23 +267,30 @@ impl Control {
             return unread.render(work);
         }
         // A watch can last for days, and must not hide the results of what is run beside it.
-        let watch = state.watch.as_ref().filter(|watch| {
-            let latest = state.latest.as_ref();
-            let has_newer_report = latest.is_some_and(|latest| !Arc::ptr_eq(latest, &watch.report));
-            is_writing || work.is_some() || !has_newer_report
+        let observers = [state.watch.as_ref(), state.track.as_ref()];
+        let has_newer_report = state.latest.as_ref().is_some_and(|latest| {
+            let mut observers = observers.iter().flatten();
+            !observers.any(|owner| Arc::ptr_eq(latest, &owner.report))
         });
-        if let Some(first) = work.or(watch) {
+        let [watch, track] = observers;
+        let first = work.or(watch).or(track);
+        if let Some(first) = first.filter(|_| is_writing || work.is_some() || !has_newer_report) {
             let mut report = blank_report()?;
             report.format = first.format;
-            for owner in [work, watch].into_iter().flatten() {
+            for owner in [work, watch, track].into_iter().flatten() {
                 report.runs.push(owner.progress()?, GFP_KERNEL)?;
             }
             return Text::of(report);
         }
-        match &state.latest {
+        let text = match &state.latest {
             Some(report) => Text::of(&*report.lock()),
             None => help::text(Topic::Overview),
+        };
+        // The results of a track have to stay readable, so a newer report is shown only once.
+        if let Some(report) = track.map(|track| track.report.clone()) {
+            state.latest = Some(report);
         }
+        text
     }
 }
 
@@ -278,7 +319,7 @@ impl SlotGuard {
         });
         state.unread = None;
         // `render` shows the progress of a watch until another report replaces this one.
-        if slot == RunSlot::Watch {
+        if slot != RunSlot::Work {
             state.latest = Some(report.clone());
         }
         let control = control.clone();

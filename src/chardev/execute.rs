@@ -14,11 +14,11 @@ use crate::{
     },
     parse::Script,
     report::{Report, Run, Verdict},
-    run::{supervise, Job, JobResult, JobSpec, Position},
+    run::{log_finding, supervise, Job, JobResult, JobSpec, Position},
     sys::{
         self,
         compat::{ENODATA, EOPNOTSUPP, EUCLEAN},
-        log, PollMode,
+        log, PollMode, SECOND,
     },
     util::{
         error::{error, DetailedError},
@@ -32,6 +32,11 @@ const MAX_ERRORS: usize = 1024;
 /// One report takes this many runs for each device, which is enough for `check dev=all`.
 const MAX_RUNS_PER_DEVICE: usize = 128;
 
+/// How long `mark` waits for a track to appear, which a script may only just have started.
+const TRACK_START_TIMEOUT: u64 = 2 * SECOND;
+/// How long `stop` waits for a track, which may have late frees to wait for.
+const TRACK_STOP_TIMEOUT: u64 = 90 * SECOND;
+
 /// Ends the verdict in the kernel log, for a reader who has only seen an errno.
 const SEE_REPORT: &str = "; for the report: cat /dev/rdmastress";
 
@@ -41,6 +46,7 @@ enum Action {
     Devices,
     Help(Topic),
     Version,
+    Mark,
     Stop,
 }
 
@@ -148,6 +154,7 @@ impl ScriptRunner {
             Action::Devices => self.list_devices()?,
             Action::Help(topic) => self.help(topic)?,
             Action::Version => self.version()?,
+            Action::Mark => self.mark()?,
             Action::Stop => self.stop()?,
         }
         Ok(())
@@ -183,6 +190,7 @@ impl ScriptRunner {
             devices: &devices,
             user_only: &user_only,
             net: &self.writer.net,
+            client: &self.control.client,
         };
         let mut actions = KVVec::new();
         // Commands are large, so they are borrowed, and not moved onto the stack.
@@ -219,6 +227,7 @@ impl ScriptRunner {
             Command::Devices => Action::Devices,
             Command::Help(topic) => Action::Help(*topic),
             Command::Version => Action::Version,
+            Command::Mark => Action::Mark,
             Command::Stop => Action::Stop,
             Command::Run(common, work) => {
                 let specs = cmd::plan(common, work, visible);
@@ -235,12 +244,16 @@ impl ScriptRunner {
         actions: &mut KVVec<Action>,
     ) -> Result<(), DetailedError> {
         for spec in specs {
-            if let Some(reason) = self.control.hung_worker_on(&spec.adapter) {
+            if let Some(reason) = self.hung_worker_for(&spec) {
                 return Err(DetailedError::new(EBUSY, reason));
             }
             actions.push(Action::Run(KBox::new(spec, GFP_KERNEL)?), GFP_KERNEL)?;
         }
         Ok(())
+    }
+
+    fn hung_worker_for(&self, spec: &JobSpec) -> Option<&'static str> {
+        self.control.hung_worker_on(spec.adapter.as_ref()?)
     }
 
     /// Replaces a demand for `force=1` with `EBUSY`, if another run is active.
@@ -260,35 +273,78 @@ impl ScriptRunner {
         Ok(())
     }
 
+    /// Has the track take a reading, and waits for that.
+    #[inline(never)]
+    fn mark(&self) -> Result<(), DetailedError> {
+        let no_track = || {
+            error!(
+                ENOENT,
+                "no track is active; write track first, from another process"
+            )
+        };
+        let check_stop = || (!self.writer.is_interrupted()).then_some(()).ok_or(EINTR);
+        let mut job = None;
+        let has_job = |_| {
+            job = self.control.job(RunSlot::Track);
+            Ok::<_, Error>(job.is_some())
+        };
+        sys::wait_until(
+            &check_stop,
+            TRACK_START_TIMEOUT,
+            PollMode::SleepMs(POLL_MS),
+            has_job,
+        )?;
+        let marks = job.as_deref().and_then(Job::marks).ok_or_else(no_track)?;
+        let number = marks.request();
+        let is_settled = loop {
+            check_stop()?;
+            if let Some(answer) = marks
+                .wait_for_answer(number, POLL_MS)
+                .map_err(|_| no_track())?
+            {
+                break answer;
+            }
+        };
+        let mut run = Run::new("mark", "mark")?;
+        run.facts.set("marks", number)?;
+        run.facts.set("settled", is_settled)?;
+        run.finish();
+        // Not published, so that others go on seeing the track.
+        Ok(self.report.lock().add(run)?)
+    }
+
     #[inline(never)]
     fn stop(&self) -> Result {
         let mut run = Run::new("stop", "stop")?;
-        // One at a time, so that ending a run does not end the watch over it.
+        // One at a time, so that ending a run does not end the watch or the track over it.
         let own_slot = self.slot_guard.as_ref().map(|guard| guard.slot);
-        let mut slots = [RunSlot::Work, RunSlot::Watch].into_iter();
-        let slot = slots.find(|&slot| Some(slot) != own_slot && self.control.stop(slot));
+        let mut others = RunSlot::ALL
+            .into_iter()
+            .filter(|&slot| Some(slot) != own_slot);
+        let slot = others.find(|&slot| self.control.stop(slot));
         let is_stopping = || slot.is_some_and(|slot| self.control.is_stopping(slot));
         let is_done = |_| Ok::<_, Error>(!is_stopping() || self.writer.is_interrupted());
-        sys::wait_until(
-            &|| Ok(()),
-            STOP_TIMEOUT,
-            PollMode::SleepMs(POLL_MS),
-            is_done,
-        )?;
-        run.note(match (slot, is_stopping()) {
-            (None, _) => "no run was active",
-            (Some(RunSlot::Work), false) => "the run has ended",
+        let timeout = match slot {
+            Some(RunSlot::Track) => TRACK_STOP_TIMEOUT,
+            _ => STOP_TIMEOUT,
+        };
+        sys::wait_until(&|| Ok(()), timeout, PollMode::SleepMs(POLL_MS), is_done)?;
+        match (slot, is_stopping()) {
+            (None, _) => run.note("no run was active"),
+            (Some(slot), false) => run.note(format_args!("the {} has ended", slot.noun())),
             (Some(RunSlot::Work), true) => {
-                "the run was told to stop, and is still destroying its objects"
+                run.note("the run was told to stop, and is still destroying its objects")
             }
-            (Some(RunSlot::Watch), false) => "the watch has ended",
-            (Some(RunSlot::Watch), true) => "the watch was told to stop, and has not ended yet",
-        })?;
-        if slot == Some(RunSlot::Work)
-            && own_slot.is_none()
-            && self.control.is_taken(RunSlot::Watch)
-        {
-            run.note("the watch goes on; write stop again to end it")?;
+            (Some(slot), true) => run.note(format_args!(
+                "the {} was told to stop, and has not ended yet",
+                slot.noun()
+            )),
+        }?;
+        if let Some(next) = others.find(|&slot| self.control.is_taken(slot)) {
+            let noun = next.noun();
+            run.note(format_args!(
+                "the {noun} goes on; write stop again to end it"
+            ))?;
         }
         run.finish();
         // Not published, so that others go on seeing the report of the run that was stopped.
@@ -297,12 +353,8 @@ impl ScriptRunner {
 
     #[inline(never)]
     fn run(&mut self, spec: KBox<JobSpec>) -> Result<(), DetailedError> {
-        let slot = if spec.scenario.only_observes() {
-            RunSlot::Watch
-        } else {
-            RunSlot::Work
-        };
-        // A stop applies to the whole write, even if it now moves to the other slot.
+        let slot = RunSlot::of(&*spec.scenario);
+        // A stop applies to the whole write, even if it now moves to another slot.
         let was_stopped = self.is_stopped();
         if self
             .slot_guard
@@ -314,7 +366,7 @@ impl ScriptRunner {
         if was_stopped || self.is_stopped() {
             return Err(error!(EINTR, "the run was stopped or interrupted"));
         }
-        let hung_worker = self.control.hung_worker_on(&spec.adapter);
+        let hung_worker = self.hung_worker_for(&spec);
         self.position.number += 1;
         let net = self.writer.net.clone();
         let job = match Job::new(KBox::into_inner(spec), net, self.position) {
@@ -370,16 +422,7 @@ impl Drop for ScriptRunner {
 
 fn log_result(run: &Run) {
     for finding in run.findings() {
-        log!(
-            pr_err,
-            "{}: {}: {}",
-            run.title,
-            finding.kind,
-            finding.summary
-        );
-        for frame in &finding.stack {
-            log!(pr_err, "  {frame}");
-        }
+        log_finding(&run.title, finding);
     }
     let reason = display(|f| {
         run.reason()

@@ -3,7 +3,7 @@
 //! Finds the devices and ports that `dev=`, `port=` and `peer=` name.
 
 use crate::{
-    ib::{Device, Port, UserOnlyDevice},
+    ib::{Client, Device, Port, UserOnlyDevice},
     parse::Suggestion,
     run::keys::Common,
     sys::Net,
@@ -13,7 +13,7 @@ use crate::{
         text::{display, joined, text, Text},
     },
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 
 /// The devices that the writer of a command can see.
 pub(crate) struct VisibleDevices<'a> {
@@ -23,6 +23,8 @@ pub(crate) struct VisibleDevices<'a> {
     pub(crate) user_only: &'a [UserOnlyDevice],
     /// The writer's network namespace.
     pub(crate) net: &'a Net,
+    /// The source of all devices, for a run that follows their coming and going.
+    pub(crate) client: &'a Arc<Client>,
 }
 
 /// The names of a key that gives a device, and of the one that gives its port.

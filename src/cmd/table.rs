@@ -2,12 +2,13 @@
 
 //! The table of commands, from which both the parser and the help work.
 
-use super::{check, cycle, limits, overrun, traffic};
+use super::{check, cycle, limits, overrun, track, traffic};
 use super::{
     check::keys::Check,
     cycle::keys::Cycle,
     limits::keys::Limits,
     overrun::keys::Overrun,
+    track::keys::Track,
     traffic::keys::{Exchange, Serve},
 };
 use crate::{
@@ -30,6 +31,8 @@ pub(crate) enum Command {
     Help(Topic),
     /// Name the release.
     Version,
+    /// End a repetition of the work that is tracked.
+    Mark,
     /// End the current run.
     Stop,
 }
@@ -45,6 +48,8 @@ pub(crate) enum Work {
     Limits(Limits),
     /// Observe other consumers.
     Watch,
+    /// Keep the ledgers over other consumers.
+    Track(Track),
     /// Overfill a CQ.
     Overrun(Overrun),
     /// Exchange messages with a peer.
@@ -124,6 +129,29 @@ pub(crate) static COMMANDS: &[CommandSpec<Command>] = &[
         build: |args| Ok(Command::Run(Common::new(args), Work::Watch)),
     },
     CommandSpec {
+        name: "track",
+        aliases: &[],
+        help: "keep the ledgers over other consumers' work, and report what it leaks",
+        keys: track::keys::KEYS,
+        shared_keys: RUN_KEYS,
+        shared_default: Some((&TIMEOUT, 1_000_000)),
+        build: |args| {
+            Ok(Command::Run(
+                Common::new(args),
+                Work::Track(Track::new(args)),
+            ))
+        },
+    },
+    CommandSpec {
+        name: "mark",
+        aliases: &[],
+        help: "tell the track that its workload has finished one repetition",
+        keys: &[],
+        shared_keys: PLAIN_KEYS,
+        shared_default: None,
+        build: |_| Ok(Command::Mark),
+    },
+    CommandSpec {
         name: "pingpong",
         aliases: &[],
         help: "exchange messages on many RC QPs, and report what is lost or damaged",
@@ -191,7 +219,7 @@ pub(crate) static COMMANDS: &[CommandSpec<Command>] = &[
     CommandSpec {
         name: "stop",
         aliases: &[],
-        help: "end the current run, or else the watch",
+        help: "end the current run, or else the watch or the track",
         keys: &[],
         shared_keys: PLAIN_KEYS,
         shared_default: None,

@@ -14,7 +14,7 @@ mod view;
 
 use crate::{
     drivers::Internals,
-    ib::{Device, Restrack, Subscription},
+    ib::{Device, Restrack, RestrackLayout, Subscription},
     report::{Finding, Kind, Run},
     run::{Scenario, Worker},
     sys::{self, layout::Layouts, log, MILLISECOND},
@@ -61,7 +61,10 @@ impl Watcher {
     #[inline(never)]
     fn attach(&mut self, device: &Device) -> Result<(), DetailedError> {
         let layouts = Layouts::load()?;
-        let restrack = Arc::new(Restrack::open(device, &layouts)?, GFP_KERNEL)?;
+        let restrack = Arc::new(
+            Restrack::open(device, RestrackLayout::new(&layouts)?)?,
+            GFP_KERNEL,
+        )?;
         self.restrack = Some(restrack.clone());
         let layout = Arc::new(QueueLayout::of(device, &layouts)?, GFP_KERNEL)?;
         self.layout = Some(layout.clone());

@@ -2,7 +2,10 @@
 
 //! The `ib_client`, which keeps the list of devices.
 
-use super::{allocator::Allocators, qp::SupportedQpTypes, types::Properties, Device, Handle};
+use super::{
+    allocator::Allocators, qp::SupportedQpTypes, types::Properties, Device, Handle, Restrack,
+    RestrackLayout,
+};
 use crate::{
     sys::{self, c, Net},
     util::{name::DeviceName, text::Text},
@@ -118,6 +121,17 @@ impl Client {
         adapters.extend_from_slice(&ADAPTERS.lock(), GFP_KERNEL)?;
         adapters.retain(|adapter| adapter.has_kernel_verbs);
         Ok(adapters)
+    }
+
+    /// Returns the lists of objects of every device, whether or not it has kernel verbs.
+    pub(crate) fn restracks(&self, layout: RestrackLayout) -> Result<KVec<Restrack>> {
+        let mut restracks = KVec::new();
+        for device in ADAPTERS.lock().iter().flat_map(Device::open) {
+            if let Ok(restrack) = Restrack::open(&device, layout) {
+                restracks.push(restrack, GFP_KERNEL)?;
+            }
+        }
+        Ok(restracks)
     }
 
     /// Returns the other devices that tasks in `net` can see.

@@ -13,10 +13,7 @@ use crate::{
         text::{lossy, named, Named, Text},
     },
 };
-use core::{
-    ops::Range,
-    sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed},
-};
+use core::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 use kernel::{bindings, page::PAGE_SIZE, prelude::*, sync::Arc};
 
 named! {
@@ -38,6 +35,17 @@ named! {
 }
 
 impl Resource {
+    pub(super) fn restrack_type(self) -> c::rdma_restrack_type {
+        match self {
+            Self::Pd => c::RDMA_RESTRACK_PD,
+            Self::Cq => c::RDMA_RESTRACK_CQ,
+            Self::Qp => c::RDMA_RESTRACK_QP,
+            Self::Mr => c::RDMA_RESTRACK_MR,
+            Self::Srq => c::RDMA_RESTRACK_SRQ,
+            Self::CmId => c::RDMA_RESTRACK_CM_ID,
+        }
+    }
+
     /// Returns the resource that `object` is counted as, if it is counted.
     pub(crate) fn of(object: Object) -> Option<Self> {
         match object {
@@ -120,15 +128,6 @@ impl Device {
     /// Returns the name of the driver's module.
     pub(crate) fn driver(&self) -> Result<Text> {
         Text::of(lossy(self.driver_name()))
-    }
-
-    /// Returns the addresses of the driver's code and the RDMA core's, if those are modules.
-    pub(crate) fn text_ranges(&self) -> [Range<usize>; 2] {
-        // SAFETY: The device is valid by the type invariant, and so is its module.
-        let driver = unsafe { c::rdmastress_driver_text(self.as_ptr()) };
-        // SAFETY: This only reads the layout of ib_core, which this module keeps loaded.
-        let core = unsafe { c::rdmastress_core_text() };
-        [driver.start..driver.end, core.start..core.end]
     }
 
     /// Tells whether `module` is the driver's.
@@ -275,14 +274,7 @@ impl Device {
 
     /// Returns how many of `resource` exist, over all consumers.
     pub(crate) fn count(&self, resource: Resource) -> u32 {
-        let restrack_type = match resource {
-            Resource::Pd => c::RDMA_RESTRACK_PD,
-            Resource::Cq => c::RDMA_RESTRACK_CQ,
-            Resource::Qp => c::RDMA_RESTRACK_QP,
-            Resource::Mr => c::RDMA_RESTRACK_MR,
-            Resource::Srq => c::RDMA_RESTRACK_SRQ,
-            Resource::CmId => c::RDMA_RESTRACK_CM_ID,
-        };
+        let restrack_type = resource.restrack_type();
         // SAFETY: The device is valid by the type invariant.
         unsigned(unsafe { c::rdma_restrack_count(self.as_ptr(), restrack_type, true) })
     }

@@ -1,39 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The CQs and QPs of every consumer of a device, as the RDMA core tracks them.
+//! The objects of every consumer of a device, as the RDMA core tracks them.
 //!
 //! All of this is safe in any context. The core's lock may not be taken in an interrupt, and a
 //! reference would hold up the owner's destroy. So an object is read by copies that cannot fault,
 //! and what was read counts only if the object is still tracked afterwards.
 
-use super::{Device, OWNER};
+use super::{Device, Resource, OWNER};
 use crate::{
     sys::{
         c::{self, ib_cq, ib_pd, ib_qp, rdma_restrack_entry as Entry},
-        layout::{Address, Layouts},
+        layout::{member, Address, Layouts},
     },
-    util::{btf::Member, error::DetailedError, text::lossy},
+    util::{
+        error::DetailedError,
+        text::{lossy, Text},
+    },
 };
 use core::{fmt, mem::offset_of};
 use kernel::{
     bindings::{self, task_struct},
     prelude::*,
 };
-
-/// Describes a member of a structure that the kernel's headers declare.
-macro_rules! member {
-    ($type:ty, $($name:ident).+) => {
-        Member {
-            offset: offset_of!($type, $($name).+) as u64,
-            size: size_of_member(|structure: &$type| &structure.$($name).+),
-            length: 1,
-        }
-    };
-}
-
-fn size_of_member<T, M>(_: fn(&T) -> &M) -> u64 {
-    size_of::<M>() as u64
-}
 
 /// Who made an object.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -60,11 +48,22 @@ impl Owner {
                 .unwrap_or(thread)
                 .plus(offset_of!(task_struct, comm) as u64)
         };
-        let bytes = (0..).map_while(|index| name.plus(index).bytes().filter(|byte| *byte != [0]));
-        for (to, [byte]) in owner.name.iter_mut().zip(bytes) {
-            *to = byte;
-        }
+        owner.name = name.c_string();
         Some(owner)
+    }
+
+    fn of_qp(qp: Address) -> Option<Self> {
+        let creator = Self::of(qp.plus(offset_of!(ib_qp, res) as u64))?;
+        // rdma_cm makes the QPs of most kernel consumers, but each allocates its own PD.
+        let pd = qp.follow(member!(ib_qp, pd))?;
+        let pd_owner = || Self::of(pd.plus(offset_of!(ib_pd, res) as u64));
+        let consumer = creator.pid.is_none().then(pd_owner).flatten();
+        Some(consumer.unwrap_or(creator))
+    }
+
+    /// Tells whether both are the same module, or processes of the same name.
+    pub(crate) fn has_name_of(&self, other: &Self) -> bool {
+        self.name == other.name && self.pid.is_some() == other.pid.is_some()
     }
 
     /// Displays the name of the module or the process.
@@ -122,15 +121,10 @@ pub(crate) struct QpInfo {
 
 impl QpInfo {
     fn read(qp: Address, cqs: [Address; 2]) -> Option<Self> {
-        let creator = Owner::of(qp.plus(offset_of!(ib_qp, res) as u64))?;
-        // rdma_cm makes the QPs of most kernel consumers, but each allocates its own PD.
-        let pd = qp.follow(member!(ib_qp, pd))?;
-        let pd_owner = || Owner::of(pd.plus(offset_of!(ib_pd, res) as u64));
-        let consumer = creator.pid.is_none().then(pd_owner).flatten();
         Some(Self {
             address: qp,
             number: qp.number(member!(ib_qp, qp_num))? as u32,
-            owner: consumer.unwrap_or(creator),
+            owner: Owner::of_qp(qp)?,
             cqs,
             has_srq: qp.number(member!(ib_qp, srq))? != 0,
             kind: qp.number(member!(ib_qp, qp_type))? as c::ib_qp_type,
@@ -162,36 +156,68 @@ impl QpInfo {
     }
 }
 
+/// What the core knows of an object of any type.
+#[derive(Clone, Copy)]
+pub(crate) struct ObjectInfo {
+    /// Its `rdma_restrack_entry`.
+    pub(crate) entry: Address,
+    /// Who holds it.
+    pub(crate) owner: Owner,
+    /// For a PD, how many objects use it.
+    pub(crate) users: u32,
+}
+
+/// Where the loaded core keeps the list of each type of object.
+#[derive(Clone, Copy)]
+pub(crate) struct RestrackLayout {
+    root_size: u64,
+    array_offset: u64,
+}
+
+impl RestrackLayout {
+    /// Reads the layout.
+    #[inline(never)]
+    pub(crate) fn new(layouts: &Layouts) -> Result<Self, DetailedError> {
+        let types = layouts.of("ib_core")?;
+        Ok(Self {
+            root_size: types
+                .structure("rdma_restrack_root", "rdma_restrack_root")?
+                .size,
+            array_offset: types.structure("rdma_restrack_root.xa", "xarray")?.offset,
+        })
+    }
+}
+
 /// The core's lists of the objects of one device.
 ///
 /// # Invariants
 ///
-/// `cqs` and `qps` are XArrays of `device`, and so valid for as long as that is held.
+/// `roots` belongs to `device`, and has an XArray for each type where `layout` says.
 pub(crate) struct Restrack {
     device: Device,
-    cqs: Address,
-    qps: Address,
+    roots: Address,
+    layout: RestrackLayout,
 }
 
 impl Restrack {
     /// Finds the lists of `device`, whose removal the value holds off.
-    #[inline(never)]
-    pub(crate) fn open(device: &Device, layouts: &Layouts) -> Result<Self, DetailedError> {
-        let types = layouts.of("ib_core")?;
-        let root = types.structure("rdma_restrack_root", "rdma_restrack_root")?;
-        let array = types.structure("rdma_restrack_root.xa", "xarray")?;
+    pub(crate) fn open(device: &Device, layout: RestrackLayout) -> Result<Self> {
         // SAFETY: The device is valid, and this is constant once it is allocated.
         let roots = Address(unsafe { (*device.as_ptr()).res } as u64);
-        let list = |kind: u32| roots.plus(u64::from(kind) * root.size + array.offset);
-        // INVARIANT: There is a root for each kind, laid out as the loaded core says.
+        // INVARIANT: There is a root for each type, laid out as the loaded core says.
         Ok(Self {
             device: Device::open(device.adapter())?,
-            cqs: list(c::RDMA_RESTRACK_CQ),
-            qps: list(c::RDMA_RESTRACK_QP),
+            roots,
+            layout,
         })
     }
 
-    /// Returns the first entry of `list`, which is one of our two, from index `from` on.
+    fn list(&self, restrack_type: c::rdma_restrack_type) -> Address {
+        let root = u64::from(restrack_type) * self.layout.root_size;
+        self.roots.plus(root + self.layout.array_offset)
+    }
+
+    /// Returns the first entry of `list`, which is from [`Self::list`], from index `from` on.
     fn next(&self, list: Address, mut from: usize) -> Option<(usize, Address)> {
         let array = list.0 as *mut bindings::xarray;
         // SAFETY: The array is valid by the invariant, and the search needs only RCU, which it
@@ -222,7 +248,7 @@ impl Restrack {
         &'a self,
         wanted: impl Fn(Address) -> bool + 'a,
     ) -> impl Iterator<Item = Option<CqInfo>> + 'a {
-        self.walk(self.cqs, move |entry| {
+        self.walk(self.list(c::RDMA_RESTRACK_CQ), move |entry| {
             let cq = entry.container(member!(ib_cq, res));
             wanted(cq).then(|| self.cq(cq)).flatten()
         })
@@ -233,12 +259,40 @@ impl Restrack {
         &'a self,
         wanted: impl Fn(Address) -> bool + 'a,
     ) -> impl Iterator<Item = Option<QpInfo>> + 'a {
-        self.walk(self.qps, move |entry| {
+        self.walk(self.list(c::RDMA_RESTRACK_QP), move |entry| {
             let qp = entry.container(member!(ib_qp, res));
             let send = qp.follow(member!(ib_qp, send_cq))?;
             let recv = qp.follow(member!(ib_qp, recv_cq))?;
             (wanted(send) || wanted(recv)).then(|| QpInfo::read(qp, [send, recv]))?
         })
+    }
+
+    /// Yields an item for each object of `resource`, or else for each context of a process.
+    pub(crate) fn objects(
+        &self,
+        resource: Option<Resource>,
+    ) -> impl Iterator<Item = Option<ObjectInfo>> + '_ {
+        let list = self.list(resource.map_or(c::RDMA_RESTRACK_CTX, Resource::restrack_type));
+        self.walk(list, move |entry| {
+            let (owner, users) = match resource {
+                Some(Resource::Qp) => (Owner::of_qp(entry.container(member!(ib_qp, res)))?, 0),
+                Some(Resource::Pd) => {
+                    let pd = entry.container(member!(ib_pd, res));
+                    (Owner::of(entry)?, pd.number(member!(ib_pd, usecnt))? as u32)
+                }
+                _ => (Owner::of(entry)?, 0),
+            };
+            Some(ObjectInfo {
+                entry,
+                owner,
+                users,
+            })
+        })
+    }
+
+    /// Returns the name of the driver's module.
+    pub(crate) fn driver(&self) -> Result<Text> {
+        self.device.driver()
     }
 
     /// Returns the core's number for the `ib_cq` at `cq`, if that belongs to this device.

@@ -11,16 +11,18 @@ mod sites;
 pub(crate) mod tracker;
 pub(crate) mod untracked;
 
-pub(crate) use sites::{Amount, Exclusions};
+pub(crate) use super::analysis::resizes::Amount;
+pub(crate) use sites::Exclusions;
 
 use super::{
-    analysis::{shortage::Evidence, survivors, Assessment, RunState},
-    interface::{Ledger, PossibleCache, RunSummary},
-    known_leaks::KnownLeaks,
+    analysis::{shortage::Evidence, survivors, Assessment, Merge, RunState},
+    interface::{Ledger, Levels, PossibleCache, RunSummary},
+    known_leaks::{KnownLeaks, LeakSource},
 };
 use crate::{
     report::{Kind, Record, Run},
     sys,
+    util::error::DetailedError,
 };
 use kernel::prelude::*;
 use sites::Sites;
@@ -36,6 +38,14 @@ pub(crate) trait AllocationProbe: Send {
     /// Returns the table that the probe records into.
     fn tracker(&self) -> &Tracker;
 
+    /// Attaches the hooks that the work has turned out to need. Tells whether there were any.
+    fn attach_needed_hooks(&mut self) -> Result<bool, DetailedError> {
+        Ok(false)
+    }
+
+    /// Returns where its live bytes go in a timeline.
+    fn level(levels: &mut Levels) -> &mut Option<u64>;
+
     /// Adds to `cost` what one object takes, given that `objects` take `amount`.
     fn add_cost(amount: Amount, objects: u64, cost: &mut Record) -> Result;
 
@@ -50,13 +60,22 @@ pub(crate) trait AllocationProbe: Send {
 pub(crate) struct AllocationLedger<P> {
     probe: P,
     sites: Sites,
+    /// The intervals that had ended when the last of the probe's hooks were attached.
+    hooked_after: usize,
+    /// Why hooks that were needed could not be attached.
+    hook_error: Option<DetailedError>,
 }
 
 impl<P: AllocationProbe> AllocationLedger<P> {
     /// Creates the ledger for `probe`.
     pub(crate) fn new(probe: P, known_leaks: &KnownLeaks) -> Result<Self> {
         let sites = Sites::new(P::EXCLUSIONS, known_leaks.clone())?;
-        Ok(Self { probe, sites })
+        Ok(Self {
+            probe,
+            sites,
+            hooked_after: 0,
+            hook_error: None,
+        })
     }
 
     /// Returns the probe.
@@ -110,6 +129,11 @@ impl<D, P: AllocationProbe> Ledger<D> for AllocationLedger<P> {
 
     fn end_interval(&mut self, _: &D, _: u64, state: &RunState) -> Result {
         self.sites.end_interval(self.probe.tracker())?;
+        match self.probe.attach_needed_hooks() {
+            Ok(true) => self.hooked_after = self.sites.intervals() - 1,
+            Ok(false) => (),
+            Err(error) => self.hook_error = Some(error),
+        }
 
         // Taking stacks slows the work down, so first rule out frees that only wait for RCU.
         let has_new_suspect = self
@@ -124,7 +148,7 @@ impl<D, P: AllocationProbe> Ledger<D> for AllocationLedger<P> {
         for site in self.sites.iter_mut() {
             let needs_stacks = site.has_excluded_stack || site.is_suspect(state);
             if needs_stacks != site.stacks_since.is_some() {
-                self.probe.tracker().take_stacks(site.address, needs_stacks);
+                self.probe.tracker().take_stacks(site.site, needs_stacks);
                 site.stacks_since = needs_stacks.then_some(next_interval);
             }
         }
@@ -136,15 +160,22 @@ impl<D, P: AllocationProbe> Ledger<D> for AllocationLedger<P> {
     }
 
     fn mark_settled(&mut self) {
-        self.sites.iter_mut().for_each(|site| site.totals.settle());
+        for site in self.sites.iter_mut() {
+            site.totals.settle();
+            // The total is the lowest since the last interval, and a settle lasts for several.
+            let idle_gain = site.live() as i64 - site.totals.latest().unwrap_or(0);
+            let per_interval = site.live() / site.totals.intervals().max(1) as u64;
+            site.grows_when_idle |= site.site.is_shared && idle_gain > (per_interval / 2) as i64;
+        }
     }
 
     fn assess(&self, state: &RunState) -> Assessment {
         // What applies even if no site has anything left.
-        let baseline = if self.probe.tracker().lost() > 0 {
-            // An allocation that found no room in the table could be a leak.
+        let hooked_intervals = self.sites.intervals().saturating_sub(self.hooked_after);
+        let baseline = if self.probe.tracker().lost() > 0 || self.hook_error.is_some() {
+            // An allocation that was not recorded could be a leak.
             Assessment::Inconclusive
-        } else if state.is_final || state.window_after(self.sites.intervals()).is_some() {
+        } else if state.is_final || state.window_after(hooked_intervals).is_some() {
             Assessment::Pass
         } else {
             Assessment::NeedMore
@@ -192,25 +223,35 @@ impl<D, P: AllocationProbe> Ledger<D> for AllocationLedger<P> {
         Ok(())
     }
 
-    fn extend_warm_up(&mut self) {
+    fn merge_intervals(&mut self, merge: Merge) {
         let tracker = self.probe.tracker();
-        tracker.extend_warm_up();
-        self.sites.extend_warm_up();
+        tracker.merge(merge);
+        self.sites.merge(merge);
+        self.hooked_after = merge.index(self.hooked_after);
         for site in self.sites.iter_mut() {
             // Stacks are slow to take, and those of the warm-up are never shown. They are still
             // needed where they decide which allocations are excluded.
-            if site.has_excluded_stack {
-                site.stacks_since = site.stacks_since.and(Some(1));
+            if merge != Merge::ALL || site.has_excluded_stack {
+                site.stacks_since = site.stacks_since.map(|since| merge.count(since).max(1));
             } else if site.stacks_since.take().is_some() {
-                tracker.take_stacks(site.address, false);
+                tracker.take_stacks(site.site, false);
             }
         }
     }
 
     fn rules_out_slow_leaks(&self, state: &RunState) -> bool {
         // The counts that excuse a ring have a margin, in which a slow leak could hide.
-        let mut histories = self.sites.iter().map(|site| site.history());
-        !histories.any(|history| history.passes_only_as_ring(state))
+        let mut sites = self.sites.iter();
+        !sites.any(|site| site.grows_when_idle || site.history().passes_only_as_ring(state))
+    }
+
+    fn held(&self, source: LeakSource) -> Option<u64> {
+        let site = self.sites.iter().find(|site| site.source() == source)?;
+        Some(site.history().bytes)
+    }
+
+    fn add_levels(&self, levels: &mut Levels) {
+        *P::level(levels) = Some(self.sites.total_kept().bytes);
     }
 
     fn add_columns(&self, index: usize, row: &mut Record) -> Result {
@@ -218,6 +259,9 @@ impl<D, P: AllocationProbe> Ledger<D> for AllocationLedger<P> {
     }
 
     fn report_findings(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
+        if let Some(error) = &self.hook_error {
+            run.mark_inconclusive(format_args!("some allocations were not seen: {error}"))?;
+        }
         findings::report(&self.sites, self.probe.tracker(), P::KIND, summary, run)
     }
 }

@@ -14,17 +14,24 @@
 //! - **Another consumer's growth.** See [`gauge`], and [`RunState::foreign_objects`].
 //!
 //! To pass is easier: it takes a *window*, which is a few intervals in a row without growth.
+//!
+//! A track has no say in its work, and so is judged by the rules of [`tracked`].
 
 pub(crate) mod cache_fill;
 pub(crate) mod capacity;
 pub(crate) mod drift;
 pub(crate) mod gauge;
+mod merge;
 pub(crate) mod numbers;
 mod readings;
+pub(crate) mod resizes;
 pub(crate) mod schedule;
 pub(crate) mod shortage;
 pub(crate) mod survivors;
+pub(crate) mod tracked;
+pub(crate) mod trend;
 
+pub(crate) use merge::Merge;
 pub(crate) use readings::Readings;
 
 /// The intervals that must show growth before a run that could go on reports a leak.
@@ -68,6 +75,8 @@ pub(crate) struct RunState {
     pub(crate) can_fill: bool,
     /// Whether work that the run queued is due too late to be waited for.
     pub(crate) has_pending_work: bool,
+    /// What else there is to know, if the run is a track.
+    pub(crate) tracked: Option<tracked::TrackState>,
 }
 
 impl RunState {
@@ -131,7 +140,7 @@ impl RunState {
     }
 
     /// Returns the answer of a judge that has no verdict yet.
-    fn undecided(&self) -> Assessment {
+    pub(crate) fn undecided(&self) -> Assessment {
         if self.is_final {
             Assessment::Inconclusive
         } else {

@@ -6,7 +6,7 @@
 
 use super::{
     account::Account,
-    analysis::{gauge::Gauge, Assessment, RunState},
+    analysis::{gauge::Gauge, Assessment, Merge, RunState},
     gauge_report::GaugeReport,
     known_leaks::LeakSource,
     BoxedLedger, Ledger, PossibleCache, RunSummary, Setup,
@@ -194,10 +194,17 @@ impl Ledger<Device> for Counters {
         Ok(())
     }
 
-    fn extend_warm_up(&mut self) {
+    fn merge_intervals(&mut self, merge: Merge) {
         for tracked in self.counters.iter_mut() {
-            tracked.gauge.extend_warm_up();
+            tracked.gauge.merge(merge);
         }
+    }
+
+    fn held(&self, source: LeakSource) -> Option<u64> {
+        let mut counters = self.counters.iter();
+        let tracked =
+            counters.find(|tracked| source == LeakSource::Counter(tracked.counter.name()))?;
+        Some(tracked.gauge.change().max(0).unsigned_abs())
     }
 
     fn rules_out_slow_leaks(&self, _: &RunState) -> bool {

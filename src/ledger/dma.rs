@@ -1,18 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The DMA ledger: allocations and mappings for the device, made in scope and undone from anywhere.
+//! The DMA ledger: allocations and mappings for the device, made for the run and undone from anywhere.
 //!
-//! The scope is what keeps out the Ethernet traffic of the same PCI function.
+//! The [`Scope`] is what keeps out the Ethernet traffic of the same PCI function.
 
 use super::{
-    allocations::{tracker::Tracker, AllocationLedger, AllocationProbe, Amount, Exclusions},
+    allocations::{
+        tracker::{Site, Tracker},
+        AllocationLedger, AllocationProbe, Amount, Exclusions,
+    },
     analysis::shortage::Evidence,
-    BoxedLedger, Scope, Setup,
+    interface::Levels,
+    BoxedLedger, KnownLeaks, Scope, Setup,
 };
 use crate::{
     ib::Port,
     report::{Fraction, Kind, Record},
-    trace::{Attached, Context, Event, EventHandler, Hooks},
+    trace::{Allocator, Attached, Context, DmaRange, Event, EventHandler, Hooks},
     util::error::DetailedError,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -21,8 +25,8 @@ use kernel::{prelude::*, sync::Arc};
 pub(super) const MAPPINGS_PER_OBJECT: usize = 48;
 
 struct DmaProbe {
-    /// The address of the `struct device`.
-    device: u64,
+    /// The address of the `struct device`, unless the mappings of every device count.
+    device: Option<u64>,
     scope: Arc<Scope>,
     tracker: Tracker,
 }
@@ -38,13 +42,53 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
         .plan
         .table_objects()
         .saturating_mul(MAPPINGS_PER_OBJECT);
+    let device = device.dma_device().ok_or(ENODEV)?;
+    attach(Some(device), setup.scope, mappings, setup.known_leaks)
+}
+
+/// Opens the ledger for `device`, or else for all, with room for so many `mappings`.
+pub(super) fn attach<D>(
+    device: Option<u64>,
+    scope: &Arc<Scope>,
+    mappings: usize,
+    known_leaks: &KnownLeaks,
+) -> Result<BoxedLedger<D>, DetailedError> {
     let probe = Attached::new(DmaProbe {
-        device: device.dma_device().ok_or(ENODEV)?,
-        scope: setup.scope.clone(),
-        tracker: Tracker::new(mappings, device.text_ranges())?,
+        device,
+        scope: scope.clone(),
+        tracker: Tracker::new(mappings, &scope.code.map)?,
     })?;
-    let ledger = AllocationLedger::new(probe, setup.known_leaks)?;
+    let ledger = AllocationLedger::new(probe, known_leaks)?;
     Ok(KBox::new(ledger, GFP_KERNEL)?)
+}
+
+/// Returns the tracker's key for a mapping. Behind an IOMMU, each device has addresses of its own.
+#[inline(always)]
+fn key(mapping: DmaRange) -> u64 {
+    // The high bits stay clear of the two keys that the table reserves.
+    let device = mapping.device.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32 << 30;
+    (mapping.address ^ device) & u64::MAX >> 2 | 1 << 62
+}
+
+impl DmaProbe {
+    #[inline(always)]
+    fn is_for(&self, device: u64) -> bool {
+        self.device.is_none_or(|own| own == device)
+    }
+
+    #[inline(always)]
+    fn mapped(&self, context: Context, allocator: Allocator, mapping: DmaRange) {
+        // The tracepoints name no caller, so the size or the owner stands in.
+        let site = if self.scope.contains(context) {
+            Site::in_scope(mapping.size as usize)
+        } else if let Some(owner) = self.scope.owner(context, 0) {
+            Site::shared(0, owner)
+        } else {
+            return;
+        };
+        self.tracker
+            .allocated(key(mapping), allocator, site, mapping.size);
+    }
 }
 
 impl EventHandler for DmaProbe {
@@ -52,19 +96,15 @@ impl EventHandler for DmaProbe {
 
     #[inline(always)]
     fn handle(&self, context: Context, event: Event) {
-        // 0 is a valid DMA address, but marks an empty slot in the table.
-        let key = |address: u64| address.wrapping_add(1);
-        let is_ours = |device: u64| device == self.device && self.scope.contains(context);
         match event {
-            Event::Mapped(allocator, mapping) if is_ours(mapping.device) => {
-                // The tracepoints name no caller, so the size stands in for the site.
-                let site = mapping.size as usize;
-                self.tracker
-                    .allocated(key(mapping.address), allocator, site, mapping.size);
+            Event::Mapped(allocator, mapping) if self.is_for(mapping.device) => {
+                self.mapped(context, allocator, mapping);
             }
-            Event::MapFailed(device) if is_ours(device) => self.tracker.failed(),
-            Event::Unmapped(mapping) if mapping.device == self.device => {
-                self.tracker.freed(key(mapping.address));
+            Event::MapFailed(device) if self.is_for(device) && self.scope.contains(context) => {
+                self.tracker.failed();
+            }
+            Event::Unmapped(mapping) if self.is_for(mapping.device) => {
+                self.tracker.freed(key(mapping));
             }
             _ => (),
         }
@@ -78,6 +118,10 @@ impl AllocationProbe for Attached<DmaProbe> {
 
     fn tracker(&self) -> &Tracker {
         &self.tracker
+    }
+
+    fn level(levels: &mut Levels) -> &mut Option<u64> {
+        &mut levels.dma_bytes
     }
 
     fn add_cost(amount: Amount, objects: u64, cost: &mut Record) -> Result {

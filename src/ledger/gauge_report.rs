@@ -29,7 +29,8 @@ impl GaugeReport<'_> {
         let what = self.what;
         let source = LeakSource::Counter(self.key);
         match gauge.judge(&summary.state) {
-            Assessment::Pass if gauge.is_undisturbed() => Ok(()),
+            // In a track, everything is the doing of others.
+            Assessment::Pass if gauge.is_undisturbed() || summary.state.tracked.is_some() => Ok(()),
             Assessment::Pass => run.note(format_args!(
                 "something else moved the count of {what}, which could hide a slow leak"
             )),
@@ -55,12 +56,13 @@ impl GaugeReport<'_> {
     fn finding(&self, gauge: &Gauge, summary: &RunSummary<'_>) -> Result<Finding> {
         let (since, growth) = gauge.growth();
         let (objects, rounds) = summary.work(since + 1..summary.intervals.len());
-        let per_object = Fraction(growth, objects);
+        let per_object = summary.rate(growth, objects);
         let per_round = Fraction(growth, rounds);
+        let and_per_round = summary.and_per_round(per_round);
         let finding = Finding::new(
             self.kind,
             format_args!(
-                "{} are never given back: {per_object} per {}, {per_round} per round",
+                "{} are never given back: {per_object} per {}{and_per_round}",
                 self.what,
                 summary.noun()
             ),

@@ -16,7 +16,7 @@ use super::{
         gauge::Gauge,
         schedule::MAX_INTERVALS,
         shortage::Evidence,
-        Assessment, RunState,
+        Assessment, Merge, RunState,
     },
     free_numbers, BoxedLedger, Ledger, PossibleCache, RunSummary, Setup,
 };
@@ -93,7 +93,9 @@ impl ReturnHandler for IcmProbe {
 struct IcmLedger {
     hooks: &'static IcmHooks,
     probe: ReturnHooks<IcmProbe>,
-    /// The totals before the first interval, and after each.
+    /// The totals before the first interval.
+    initial: Totals,
+    /// The totals after each interval.
     readings: KVVec<Totals>,
     /// The history of the pages that the adapter holds.
     held: Gauge,
@@ -124,6 +126,7 @@ pub(super) fn open(setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
     let icm = IcmLedger {
         hooks,
         probe: IcmProbe::attach(&hooks.pages, activity, setup)?,
+        initial: Totals::default(),
         readings: KVVec::new(),
         held: Gauge::new(0, PAGES_PER_OBJECT),
         counters: KVec::new(),
@@ -192,7 +195,7 @@ impl IcmLedger {
             return false;
         };
         let intervals = numbers.div_ceil(self.interval_objects.max(1));
-        let done = self.readings.len().max(1) as u64;
+        let done = self.readings.len() as u64 + 1;
         let mode = sys::now().saturating_sub(self.started) / done;
         // Half of the intervals are left for judging what follows the wrap.
         intervals < MAX_INTERVALS as u64 / 2
@@ -205,7 +208,7 @@ impl Ledger<Device> for IcmLedger {
     fn begin_interval(&mut self, device: &Device, _: usize) -> Result {
         let totals = self.totals();
         if self.readings.is_empty() {
-            self.readings.push(totals, GFP_KERNEL)?;
+            self.initial = totals;
             self.started = sys::now();
             self.held.restart(totals.held());
             for counter in self.hooks.counters {
@@ -260,7 +263,7 @@ impl Ledger<Device> for IcmLedger {
             gauge.interval(self.probe.read(counter, device)?)?;
         }
         let totals = self.totals();
-        let interval = totals.since(self.readings.last().copied().unwrap_or_default());
+        let interval = totals.since(self.readings.last().copied().unwrap_or(self.initial));
         self.readings.push(totals, GFP_KERNEL)?;
         self.held.interval(totals.held())?;
         self.drift.interval(AddressUsage {
@@ -277,7 +280,7 @@ impl Ledger<Device> for IcmLedger {
         }
         // What comes back late belongs to the interval before.
         let totals = self.totals();
-        if let [_, .., last] = &mut *self.readings {
+        if let Some(last) = self.readings.last_mut() {
             last.mapped = totals.mapped;
             last.unmapped = totals.unmapped;
         }
@@ -302,7 +305,11 @@ impl Ledger<Device> for IcmLedger {
             return Assessment::Inconclusive;
         }
         let gauges = Iterator::chain(self.judged_counters().map(|(_, gauge)| gauge), [&self.held]);
-        let drift = self.drift.judge(state, self.await_wrap);
+        // Drift means something only if each interval ends with the same objects.
+        let drift = match state.tracked {
+            Some(_) => Assessment::Pass,
+            None => self.drift.judge(state, self.await_wrap),
+        };
         gauges
             .map(|gauge| gauge.judge(state))
             .fold(drift, Assessment::max)
@@ -327,12 +334,9 @@ impl Ledger<Device> for IcmLedger {
         Ok(())
     }
 
-    fn extend_warm_up(&mut self) {
-        if let [_, after_warm_up, .., latest] = &mut *self.readings {
-            *after_warm_up = *latest;
-        }
-        self.readings.truncate(2);
-        self.gauges().for_each(Gauge::extend_warm_up);
+    fn merge_intervals(&mut self, merge: Merge) {
+        merge.keep_last(&mut self.readings);
+        self.gauges().for_each(|gauge| gauge.merge(merge));
         self.drift.extend_warm_up();
     }
 
@@ -342,15 +346,12 @@ impl Ledger<Device> for IcmLedger {
     }
 
     fn add_columns(&self, interval: usize, row: &mut Record) -> Result {
-        let since = |index: usize| {
-            let (now, then) = self
-                .readings
-                .get(interval + 1)
-                .zip(self.readings.get(index))?;
-            self.if_visible(now.since(*then))
-        };
-        let in_interval = since(interval);
-        let in_run = since(0);
+        let since = |then: Totals| self.if_visible(self.readings.get(interval)?.since(then));
+        let previous = interval
+            .checked_sub(1)
+            .and_then(|index| self.readings.get(index));
+        let in_interval = since(previous.copied().unwrap_or(self.initial));
+        let in_run = since(self.initial);
         row.set("icm_mapped", in_interval.map(|totals| totals.mapped))?;
         row.set("icm_unmapped", in_interval.map(|totals| totals.unmapped))?;
         row.set("icm_held", in_run.map(|totals| totals.held()))?;

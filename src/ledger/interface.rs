@@ -4,8 +4,8 @@
 
 use super::{
     analysis::{
-        cache_fill::SMALL_CACHE, drift::DriftSpan, gauge::Gauge, shortage::Evidence, Assessment,
-        RunState,
+        cache_fill::SMALL_CACHE, drift::DriftSpan, gauge::Gauge, shortage::Evidence,
+        tracked::TrackState, Assessment, Merge, RunState,
     },
     known_leaks::{KnownLeaks, LeakSource},
     leaking_trials::LeakingTrials,
@@ -15,7 +15,7 @@ use crate::{
     report::{Finding, Fraction, Record, Run},
     util::text::{display, Text},
 };
-use core::{fmt, ops::Range};
+use core::{cell::RefCell, fmt, ops::Range};
 use kernel::prelude::*;
 
 /// The account of one resource of a device `D`, which is simulated in the host tests.
@@ -87,8 +87,21 @@ pub(crate) trait Ledger<D>: Send {
         Ok(())
     }
 
-    /// Merges all the intervals so far into the warm-up.
-    fn extend_warm_up(&mut self) {}
+    /// Joins some of the intervals so far.
+    fn merge_intervals(&mut self, _merge: Merge) {}
+
+    // Tracking; see `analysis::tracked`.
+
+    /// Adds to `state` what this ledger knows of the workload.
+    fn add_track_state(&self, _state: &mut TrackState) {}
+
+    /// Returns how much `source` holds now, in any unit, if it is this ledger's.
+    fn held(&self, _source: LeakSource) -> Option<u64> {
+        None
+    }
+
+    /// Adds what it read last to a point of the timeline.
+    fn add_levels(&self, _levels: &mut Levels) {}
 
     // Reporting.
 
@@ -109,6 +122,19 @@ pub(crate) trait Ledger<D>: Send {
 
     /// Records a finding for each fault. Whatever else has not passed makes the run inconclusive.
     fn report_findings(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result;
+}
+
+/// What is held at one time, as far as the ledgers that are on can tell.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Levels {
+    /// The host memory that was allocated during the track.
+    pub(crate) bytes: Option<u64>,
+    /// The same for DMA.
+    pub(crate) dma_bytes: Option<u64>,
+    /// The user memory that was pinned during the track.
+    pub(crate) pinned_bytes: Option<u64>,
+    /// The objects of all devices.
+    pub(crate) objects: Option<u64>,
 }
 
 /// A timer or work item that the run has given to a module, and that has not finished.
@@ -167,6 +193,8 @@ pub(crate) struct RunSummary<'a> {
     pub(super) known_leaks: &'a KnownLeaks,
     /// Whether the findings go into the report, and are not just a look at the state so far.
     pub(super) is_final_report: bool,
+    /// Where leaks go instead of the run, for a track, which keeps them from one report to the next.
+    pub(super) proved_leaks: Option<&'a RefCell<KVVec<KeptLeak>>>,
 }
 
 /// A leak that a ledger has proved.
@@ -181,10 +209,28 @@ pub(crate) struct ProvedLeak<'a> {
     pub(crate) consequence: &'a str,
 }
 
+/// A [`ProvedLeak`] that owns its parts.
+pub(super) struct KeptLeak {
+    pub(super) name: Text,
+    /// The largest of its sources.
+    pub(super) source: Option<LeakSource>,
+    pub(super) finding: Finding,
+    pub(super) consequence: Text,
+}
+
 impl RunSummary<'_> {
     /// Records the finding of `leak` with its trial, or refers to an earlier run that has it.
     pub(crate) fn report_leak(&self, leak: ProvedLeak<'_>, run: &mut Run) -> Result {
         let name = Text::of(leak.name)?;
+        if let Some(proved_leaks) = self.proved_leaks {
+            let leak = KeptLeak {
+                name,
+                source: leak.sources.first().copied(),
+                finding: leak.finding,
+                consequence: Text::of(leak.consequence)?,
+            };
+            return Ok(proved_leaks.borrow_mut().push(leak, GFP_KERNEL)?);
+        }
         if !self.known_leaks.refer_to(run, |known| known.name == name)? {
             let mut finding = leak.finding;
             let mut sources = leak.sources.iter();
@@ -214,7 +260,41 @@ impl RunSummary<'_> {
 
     /// Returns what a report calls one unit of the work.
     pub(crate) fn noun(&self) -> &'static str {
-        self.plan.noun()
+        if self.is_timed() {
+            "hour"
+        } else {
+            self.plan.noun()
+        }
+    }
+
+    /// Tells whether the run is a track without marks. Its intervals count seconds as objects.
+    pub(crate) fn is_timed(&self) -> bool {
+        self.state.tracked.is_some_and(|tracked| !tracked.has_marks)
+    }
+
+    /// Returns how many objects make one [`Self::noun`].
+    pub(crate) fn unit(&self) -> u64 {
+        if self.is_timed() {
+            3600
+        } else {
+            1
+        }
+    }
+
+    /// Returns the rate for each [`Self::noun`] of `amount` over so many `objects`.
+    pub(crate) fn rate(&self, amount: u64, objects: u64) -> Fraction {
+        Fraction(amount.saturating_mul(self.unit()), objects)
+    }
+
+    /// Displays a `rate` for each round after that for each object, unless the run is a track.
+    pub(crate) fn and_per_round(&self, rate: Fraction) -> impl fmt::Display {
+        let has_rounds = self.state.tracked.is_none();
+        display(move |f| {
+            if has_rounds {
+                write!(f, ", {rate} per round")?;
+            }
+            Ok(())
+        })
     }
 
     /// Returns the objects cycled and the rounds run in the intervals of `range`.
@@ -247,6 +327,17 @@ impl RunSummary<'_> {
         &self,
         judge: impl Fn(&RunState) -> Assessment,
     ) -> Option<&'static str> {
+        if let Some(tracked) = self.state.tracked {
+            let matured = RunState {
+                tracked: Some(TrackState {
+                    mature: self.intervals.len(),
+                    ..tracked
+                }),
+                ..self.state
+            };
+            let is_early = judge(&matured) == Assessment::Fail;
+            return is_early.then_some("they may still be given back late");
+        }
         let ruled_out = RunState {
             repetitions: u64::MAX,
             has_pending_work: false,
@@ -268,7 +359,13 @@ impl RunSummary<'_> {
 
     /// Says why growth that was seen could not be judged.
     pub(crate) fn why_undecided(&self, others_could_explain: bool) -> &'static str {
-        if others_could_explain {
+        if let Some(tracked) = self.state.tracked {
+            match (tracked.objects_grow, tracked.has_marks) {
+                (true, _) => "objects were accumulating too, and could account for it",
+                (_, true) => "more repetitions are needed to tell a leak from set-up or a cache",
+                _ => "a longer track, or marks, are needed to tell a leak from set-up or a cache",
+            }
+        } else if others_could_explain {
             "other consumers were growing too, and could account for it"
         } else if self.plan.rounds.is_some() {
             "more rounds are needed to tell a leak from warm-up or a cache"

@@ -15,8 +15,10 @@ use kernel::{
 /// Something that can leak.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum LeakSource {
-    /// An allocator, and the call site or else the size by which its allocations are grouped.
-    Site(Allocator, usize),
+    /// An allocator, and the key of the site by which its allocations are grouped.
+    Site(Allocator, u64),
+    /// The objects of one type that an owner holds, by a number that the ledger gives the two.
+    Holding(u64),
     /// A counter, by its name in JSON.
     Counter(&'static str),
 }

@@ -1,35 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The memory ledger: slab, page, vmalloc and per-CPU allocations, made in scope and freed from
-//! anywhere.
+//! The memory ledger: slab, page, vmalloc and per-CPU allocations, made for the run and freed
+//! from anywhere.
 
 mod meter;
+mod recorder;
 
 pub(crate) use meter::MemoryMeter;
 
 use super::{
-    allocations::{tracker::Tracker, AllocationLedger, AllocationProbe, Amount, Exclusions},
+    allocations::{
+        tracker::{Site, Tracker},
+        AllocationLedger, AllocationProbe, Amount, Exclusions,
+    },
     analysis::shortage::Evidence,
-    BoxedLedger, Scope, Setup,
+    interface::Levels,
+    BoxedLedger, KnownLeaks, Scope, Setup,
 };
 use crate::{
     ib::Port,
     report::{Fraction, Kind, Record},
-    trace::{self, Allocation, Allocator, Attached, Context, Event, EventHandler, Hooks},
+    trace::{self, Allocator, Attached},
     util::error::DetailedError,
 };
 use core::sync::atomic::Ordering::Relaxed;
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
+use recorder::{BulkHandler, Recorder, TracepointHandler, BACKS_VMALLOC, PAGE_KEY_SHIFT};
 
-const PAGE: u64 = PAGE_SIZE as u64;
-/// Set in the site of pages that probably back a vmalloc area, and so are counted with it.
-const BACKS_VMALLOC: usize = 1;
-/// Makes the keys of adjacent pages as far apart as those of small slab objects.
-const PAGE_KEY_SHIFT: u32 = 5;
 /// The size, and so the site, of the pages in which KASAN and kmemleak save stacks.
 const STACK_DEPOT_POOL: usize = 4 * PAGE_SIZE;
-/// What `kmalloc` returns for no bytes.
-const ZERO_SIZE_PTR: u64 = 16;
 
 const EXCLUSIONS: Exclusions = Exclusions {
     callers: &[
@@ -74,6 +73,10 @@ const EXCLUSIONS: Exclusions = Exclusions {
         "inet_csk_get_port",
         "__inet_hash_connect",
     ],
+    users: &[
+        // Pinning a process's memory faults it in, and what that takes belongs to the process.
+        "handle_mm_fault",
+    ],
     page_users: &[
         // Counted as the area.
         "__vmalloc_node_range_noprof",
@@ -89,7 +92,7 @@ const EXCLUSIONS: Exclusions = Exclusions {
         "__kasan_populate_vmalloc",
     ],
     is_likely_page_user: |allocation| {
-        allocation.allocator == Allocator::Pages && allocation.site & BACKS_VMALLOC != 0
+        allocation.allocator == Allocator::Pages && allocation.site.address & BACKS_VMALLOC != 0
     },
     // Slabs are counted as their objects, and page tables belong to an address space.
     is_allocator_page: |allocation| {
@@ -98,23 +101,31 @@ const EXCLUSIONS: Exclusions = Exclusions {
     },
 };
 
-/// Returns the tracker's key for an address or a page frame number.
-///
-/// Addresses are aligned, so the two low bits are free to tell the allocators apart. Neighbours
-/// get keys that are close, which the table keeps in the same cache lines.
-#[inline(always)]
-fn key(allocator: Allocator, object: u64) -> u64 {
-    match allocator {
-        Allocator::Pages => object << PAGE_KEY_SHIFT | 1,
-        Allocator::PerCpu => object | 2,
-        Allocator::Vmalloc => (object / PAGE) << (PAGE_KEY_SHIFT - 1) | 3,
-        _ => object,
-    }
+/// The hooks of a memory ledger.
+struct MemoryProbe {
+    recorder: Arc<Recorder>,
+    _tracepoints: Attached<TracepointHandler>,
+    /// Few drivers allocate in bulk, so these are attached only once one has been seen to.
+    bulk_hooks: Option<Attached<BulkHandler>>,
 }
 
-struct MemoryProbe {
-    scope: Arc<Scope>,
-    tracker: Tracker,
+impl MemoryProbe {
+    /// Attaches the tracepoints, with room for so many `allocations`.
+    fn attach(scope: &Arc<Scope>, allocations: usize) -> Result<Self, DetailedError> {
+        let recorder = Recorder::new(scope, allocations)?;
+        // The stack depot's pools are excluded by their stack. It takes one so seldom that stacks
+        // would otherwise be turned on too late.
+        if cfg!(CONFIG_STACKDEPOT_ALWAYS_INIT) {
+            recorder
+                .tracker
+                .take_stacks(Site::in_scope(STACK_DEPOT_POOL), true);
+        }
+        Ok(Self {
+            _tracepoints: Attached::new(TracepointHandler(recorder.clone()))?,
+            recorder,
+            bulk_hooks: None,
+        })
+    }
 }
 
 /// Returns how many allocations of each object there is room for.
@@ -125,98 +136,38 @@ pub(super) fn allocations_per_object(port: Port<'_>) -> usize {
 pub(super) fn open(setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
     let objects = setup.plan.table_objects();
     let allocations = objects.saturating_mul(allocations_per_object(setup.port));
-    let tracker = Tracker::new(allocations, setup.port.device().text_ranges())?;
-    // The stack depot's pools are excluded by their stack. It takes one so seldom that stacks
-    // would otherwise be turned on too late.
-    if cfg!(CONFIG_STACKDEPOT_ALWAYS_INIT) {
-        tracker.take_stacks(STACK_DEPOT_POOL, true);
-    }
-    let scope = setup.scope.clone();
-    let probe = Attached::new(MemoryProbe { scope, tracker })?;
-    let ledger = AllocationLedger::new(probe, setup.known_leaks)?;
+    attach(setup.scope, allocations, setup.known_leaks)
+}
+
+/// Opens the ledger, with room for so many `allocations`.
+pub(super) fn attach<D>(
+    scope: &Arc<Scope>,
+    allocations: usize,
+    known_leaks: &KnownLeaks,
+) -> Result<BoxedLedger<D>, DetailedError> {
+    let ledger = AllocationLedger::new(MemoryProbe::attach(scope, allocations)?, known_leaks)?;
     Ok(KBox::new(ledger, GFP_KERNEL)?)
 }
 
-impl MemoryProbe {
-    #[inline(always)]
-    fn allocated(&self, context: Context, allocation: Allocation) {
-        let Allocation {
-            allocator,
-            object,
-            size,
-            site,
-            ..
-        } = allocation;
-        // An address that is handed out again was freed, even if that was not seen.
-        let key = key(allocator, object);
-        self.tracker.freed(key);
-
-        let Some(unbacked_bytes) = self.scope.unbacked_vmalloc_bytes(context) else {
-            if allocator == Allocator::Slab && object > ZERO_SIZE_PTR {
-                self.tracker.untracked.allocated(site, size);
-            }
-            return;
-        };
-        if object == 0 {
-            // A caller with a fallback fails often on a healthy machine, which is no shortage.
-            if allocation.tries_hard() {
-                self.tracker.failed();
-            }
-            return;
-        }
-        // The tracepoints of pages and of vmalloc name no caller, so the size stands in.
-        let (site, size) = match allocator {
-            Allocator::Slab if object == ZERO_SIZE_PTR => return,
-            Allocator::Vmalloc => {
-                let without_guard = size.saturating_sub(PAGE);
-                // A large area gets another for its list of pages, before it gets the pages. Those
-                // of both are then still to come.
-                let outer_area = unbacked_bytes.load(Relaxed);
-                let page_list = outer_area / PAGE * size_of::<usize>() as u64;
-                let is_page_list = without_guard == page_list.next_multiple_of(PAGE);
-                let unbacked = without_guard + if is_page_list { outer_area } else { 0 };
-                unbacked_bytes.store(unbacked, Relaxed);
-                (size as usize, without_guard)
-            }
-            // Backing taken in bulk is not traced, so this is a guess. It only affects the cost of
-            // an object: if such pages stay, their stack decides what they are.
-            Allocator::Pages => match unbacked_bytes.load(Relaxed).checked_sub(size) {
-                Some(rest) if allocation.may_be_highmem() => {
-                    unbacked_bytes.store(rest, Relaxed);
-                    (size as usize | BACKS_VMALLOC, size)
-                }
-                _ => (size as usize, size),
-            },
-            _ => (site, size),
-        };
-        self.tracker.allocated(key, allocator, site, size);
-    }
-}
-
-impl EventHandler for MemoryProbe {
-    const HOOKS: Hooks = Hooks::Memory;
-
-    #[inline(always)]
-    fn handle(&self, context: Context, event: Event) {
-        match event {
-            Event::Allocated(allocation) => self.allocated(context, allocation),
-            Event::Freeing(object) if object.address() > ZERO_SIZE_PTR => {
-                if !self.tracker.freed(object.address()) {
-                    self.tracker.untracked.freed(object.site, || object.size());
-                }
-            }
-            Event::Freed(allocator, object) => drop(self.tracker.freed(key(allocator, object))),
-            _ => (),
-        }
-    }
-}
-
-impl AllocationProbe for Attached<MemoryProbe> {
+impl AllocationProbe for MemoryProbe {
     const KIND: Kind = Kind::Memory;
     const EXCLUSIONS: &'static Exclusions = &EXCLUSIONS;
 
     fn tracker(&self) -> &Tracker {
-        &self.tracker
+        &self.recorder.tracker
+    }
+
+    fn attach_needed_hooks(&mut self) -> Result<bool, DetailedError> {
+        let is_needed =
+            self.bulk_hooks.is_none() && self.recorder.has_bulk_calls.swap(false, Relaxed);
+        if is_needed {
+            self.bulk_hooks = Some(Attached::new(BulkHandler(self.recorder.clone()))?);
+        }
+        Ok(is_needed)
+    }
+
+    fn level(levels: &mut Levels) -> &mut Option<u64> {
+        &mut levels.bytes
     }
 
     fn add_cost(amount: Amount, objects: u64, cost: &mut Record) -> Result {

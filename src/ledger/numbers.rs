@@ -10,7 +10,7 @@ mod host;
 pub(crate) use host::free_numbers;
 
 use super::{
-    analysis::{numbers::NumberHistory, Assessment, RunState},
+    analysis::{numbers::NumberHistory, Assessment, Merge, RunState},
     known_leaks::{KnownLeaks, LeakSource},
     BoxedLedger, Ledger, PossibleCache, ProvedLeak, RunSummary, Setup, Workload,
 };
@@ -196,16 +196,16 @@ impl NumberPool {
     fn finding(&self, summary: &RunSummary<'_>) -> Result<Finding> {
         let (since, growth) = self.history.gauge().growth();
         let (objects, rounds) = summary.work(since + 1..summary.intervals.len());
-        let per_object = Fraction(growth, objects);
+        let per_object = summary.rate(growth, objects);
         let per_round = Fraction(growth, rounds);
         let lost = self.history.lost();
         let finding = Finding::new(
             Kind::Numbers,
             format_args!(
-                "{} numbers are never given back: {per_object} per {}, {per_round} per round, \
-                 {lost} in this run",
+                "{} numbers are never given back: {per_object} per {}{}, {lost} in this run",
                 self.object.noun(),
                 summary.noun(),
+                summary.and_per_round(per_round),
             ),
         )?;
         Ok(finding.with_facts(record! {
@@ -353,10 +353,10 @@ impl Ledger<Device> for NumbersLedger {
         Ok(())
     }
 
-    fn extend_warm_up(&mut self) {
-        self.intervals = self.intervals.min(1);
+    fn merge_intervals(&mut self, merge: Merge) {
+        self.intervals = merge.count(self.intervals);
         for pool in self.pools.iter_mut() {
-            pool.history.extend_warm_up();
+            pool.history.merge(merge);
         }
     }
 

@@ -23,6 +23,8 @@ pub(crate) enum Workload {
     SizeSearch,
     /// The trials of a case of `check`.
     Trials,
+    /// Whatever other consumers ask. A round is a repetition of their work, or a span of time.
+    Tracked,
 }
 
 /// The work that a session is opened for.
@@ -43,6 +45,16 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    /// The plan of a track, which creates nothing.
+    pub(crate) const TRACKED: Self = Self {
+        workload: Workload::Tracked,
+        object: Object::All,
+        count: 1,
+        bytes: 0,
+        rounds: None,
+        interval_objects: 1,
+    };
+
     /// Returns how many kernel objects one `object` consists of.
     pub(super) fn parts(object: Object) -> u64 {
         match object {
@@ -65,7 +77,7 @@ impl Plan {
     pub(super) fn repetitions(&self, interval: &Interval) -> u64 {
         match self.workload {
             Workload::Cycle | Workload::Exhaustion => interval.objects,
-            Workload::Traffic | Workload::SizeSearch => interval.rounds,
+            Workload::Traffic | Workload::SizeSearch | Workload::Tracked => interval.rounds,
             // Later rounds of an interval run only the trials that leave something behind.
             Workload::Trials => 1,
         }
@@ -76,13 +88,14 @@ impl Plan {
         match self.workload {
             Workload::SizeSearch => "create",
             Workload::Trials => "trial",
+            Workload::Tracked => "repetition",
             _ => self.object.noun(),
         }
     }
 }
 
 /// The work between two readings of the ledgers.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Interval {
     /// Rounds run.
     pub(crate) rounds: u64,

@@ -4,20 +4,27 @@
 //!
 //! A context is *in scope* while one of our threads is calling verbs in it, and while it runs a
 //! work item or a timer that was queued from a context in scope.
+//!
+//! What the driver or the RDMA core does in an interrupt or a kernel thread may be for the run too.
+//! That is *shared*: it counts by the code on the stack. A track has no threads that call verbs,
+//! and goes by the code alone, in every context.
 
 use super::{
     analysis::{Assessment, RunState},
+    code::{Owner, RdmaCode},
     interface::PendingWork,
     BoxedLedger, Ledger, Plan, RunSummary,
 };
 use crate::{
     ib::Device,
     report::Run,
-    sys::SECOND,
-    trace::{self, stack, Attached, Context, DeferredWork, Event, EventHandler, Hooks},
+    sys::{thread, SECOND},
+    trace::{
+        self, code_map::Role, stack, Attached, Context, DeferredWork, Event, EventHandler, Hooks,
+    },
     util::{error::DetailedError, hash_table::Table},
 };
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use kernel::{prelude::*, sync::Arc};
 
 /// Room for the most threads of a run, and for the kernel's workers that run what those queue.
@@ -64,21 +71,84 @@ pub(crate) struct Scope {
     contexts: Table<2>,
     /// The work items and timers that will be in scope when they run, by their address.
     queued: Table<2>,
+    /// The code of the RDMA stack.
+    pub(super) code: Arc<RdmaCode>,
+    /// Whether the work of every consumer counts.
+    is_track: bool,
+    /// Whether something has been found to have an owner, since this was last cleared.
+    pub(super) is_active: AtomicBool,
 }
 
 impl Scope {
-    /// Creates an empty scope for a run of `plan`.
-    pub(crate) fn for_plan(plan: &Plan) -> Result<Arc<Self>> {
-        Self::new(plan.table_objects())
+    /// Creates an empty scope for a run of `plan` on `device`.
+    pub(crate) fn for_plan(plan: &Plan, device: &Device) -> Result<Arc<Self>> {
+        Self::for_objects(plan.table_objects(), device)
     }
 
     /// Creates an empty scope, with room for the queued work of `objects`.
-    pub(super) fn new(objects: usize) -> Result<Arc<Self>> {
+    pub(super) fn for_objects(objects: usize, device: &Device) -> Result<Arc<Self>> {
+        let code = RdmaCode::of_driver(device.driver()?)?;
+        Self::new(objects, code, false)
+    }
+
+    /// Creates the scope of a track of `code`.
+    pub(super) fn for_track(code: Arc<RdmaCode>) -> Result<Arc<Self>> {
+        Self::new(0, code, true)
+    }
+
+    fn new(objects: usize, code: Arc<RdmaCode>, is_track: bool) -> Result<Arc<Self>> {
         let scope = Self {
-            contexts: Table::new(MAX_CONTEXTS)?,
+            contexts: Table::new(if is_track { 0 } else { MAX_CONTEXTS })?,
             queued: Table::new(objects.saturating_mul(QUEUED_PER_OBJECT))?,
+            code,
+            is_track,
+            is_active: AtomicBool::new(false),
         };
         Ok(Arc::new(scope, GFP_KERNEL)?)
+    }
+
+    /// Tells whether the work of every consumer counts.
+    pub(super) fn is_track(&self) -> bool {
+        self.is_track
+    }
+
+    /// Tells whether what `context` asks of the device is the run's doing.
+    pub(super) fn includes(&self, context: Context) -> bool {
+        self.is_track || self.contains(context)
+    }
+
+    /// For the caller's `context`, which is not in scope, returns the stable address of the code on
+    /// whose behalf it allocates, if that makes the allocation count. `site` is the allocator's
+    /// caller, or 0.
+    #[inline(always)]
+    pub(super) fn owner(&self, context: Context, site: usize) -> Option<usize> {
+        // In a run of our own, a process can only be another consumer.
+        if context.id() == 0 || !(self.is_track || context.is_kernel()) {
+            return None;
+        }
+        let caller = self.code.map.place(site);
+        let owner = match caller.filter(|caller| caller.role != Role::Helper) {
+            Some(caller) if self.is_track => caller.address,
+            Some(caller) if caller.role == Role::Consumer => return None,
+            Some(caller) => self
+                .is_shared(self.code.owner())
+                .then_some(caller.address)?,
+            None => {
+                let owner = self.code.owner()?;
+                (self.is_track || self.is_shared(Some(owner))).then_some(owner.address)?
+            }
+        };
+        // Testing first keeps the cache line from moving between CPUs.
+        if !self.is_active.load(Relaxed) {
+            self.is_active.store(true, Relaxed);
+        }
+        Some(owner)
+    }
+
+    /// Tells whether the caller, a kernel context with `owner` on its stack, may work for the run.
+    fn is_shared(&self, owner: Option<Owner>) -> bool {
+        // What our threads do out of scope is the set-up of the run.
+        !owner.is_some_and(|owner| owner.has_consumer) && !thread::is_own()
     }
 
     /// Calls `work` with the caller's context in scope.

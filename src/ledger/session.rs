@@ -20,7 +20,7 @@ use super::{
         capacity::Capacity,
         schedule::{NextStep, Schedule},
         shortage::{is_adapter_shortage_errno, Evidence},
-        Assessment, Readings, RunState,
+        Assessment, Merge, Readings, RunState,
     },
     interface::{Ledger, PossibleCache},
     known_leaks::KnownLeaks,
@@ -483,15 +483,12 @@ impl<D: DeviceCounts> Session<D> {
 
     /// Merges all the intervals so far into the warm-up, so that the ledgers judge afresh.
     fn extend_warm_up(&mut self) {
-        if let Some((warm_up, later)) = self.intervals.split_first_mut() {
-            later.iter().for_each(|interval| warm_up.append(interval));
-        }
-        self.intervals.truncate(1);
+        Merge::ALL.fold(&mut self.intervals, |warm_up, later| warm_up.append(&later));
         self.schedule.extend_warm_up();
         self.capacity.extend_warm_up();
-        self.all_objects.extend_warm_up();
+        self.all_objects.merge(Merge::ALL);
         for ledger in self.ledgers.list.iter_mut() {
-            ledger.extend_warm_up();
+            ledger.merge_intervals(Merge::ALL);
         }
     }
 }

@@ -8,9 +8,10 @@ use super::{
     BoxedLedger, Ledger, RunSummary, Scope, Setup,
 };
 use crate::{
-    ib::{Device, Port},
     report::{record, Finding, Kind, Run},
-    trace::{stack, Attached, Context, Event, EventHandler, Hooks, StackDepot, Taint},
+    trace::{
+        code_map::Role, stack, Attached, Context, Event, EventHandler, Hooks, StackDepot, Taint,
+    },
     util::{
         error::DetailedError,
         text::{Named, Text},
@@ -21,8 +22,6 @@ use kernel::{prelude::*, sync::Arc};
 
 /// The most distinct stacks for each type of report.
 const MAX_STACKS: usize = 8;
-/// The modules that do the work of a run, besides the driver.
-const RDMA_MODULES: &[&str] = &["ib_core", "ib_cm", "iw_cm", "rdma_cm", "rdmavt"];
 
 /// The stacks of one type of report.
 struct ReportStacks {
@@ -64,7 +63,9 @@ impl EventHandler for WarningProbe {
         } else {
             &stacks.elsewhere
         };
-        stacks.save(&stack::capture(site));
+        // The module may be gone by the time of the report.
+        let code = &self.scope.code.map;
+        stacks.save(&stack::capture(site).map(|frame| code.stable(frame)));
         count.fetch_add(1, Relaxed);
     }
 }
@@ -93,18 +94,16 @@ impl BugReport {
 
 pub(super) struct Warnings {
     probe: Attached<WarningProbe>,
-    driver: Text,
     taints_before: KVec<Taint>,
 }
 
 pub(super) fn open(setup: &Setup<'_>) -> Result<BoxedLedger, DetailedError> {
-    let warnings = Warnings::attach(setup.port, setup.scope)?;
-    Ok(KBox::new(warnings, GFP_KERNEL)?)
+    Ok(KBox::new(Warnings::attach(setup.scope)?, GFP_KERNEL)?)
 }
 
 impl Warnings {
     /// Starts to watch for reports. Those from `scope` are the run's.
-    pub(super) fn attach(port: Port<'_>, scope: &Arc<Scope>) -> Result<Self, DetailedError> {
+    pub(super) fn attach(scope: &Arc<Scope>) -> Result<Self, DetailedError> {
         let probe = Attached::new(WarningProbe {
             scope: scope.clone(),
             oopses: ReportStacks::new()?,
@@ -119,7 +118,6 @@ impl Warnings {
             taints_before.push(taint, GFP_KERNEL)?;
         }
         Ok(Self {
-            driver: port.device().driver()?,
             probe,
             taints_before,
         })
@@ -135,7 +133,7 @@ impl Warnings {
             let in_scope = stacks.in_scope.all().map(|frames| (frames, true));
             let elsewhere = stacks.elsewhere.all().map(|frames| (frames, false));
             for (frames, is_in_scope) in Iterator::chain(in_scope, elsewhere) {
-                let mut stack = stack::symbols(&frames)?;
+                let mut stack = self.probe.scope.code.map.symbols(&frames)?;
                 if report_type == ReportType::Message {
                     drop_logging_frames(&mut stack);
                 }
@@ -197,7 +195,12 @@ impl Warnings {
 
     fn is_rdma(&self, symbols: &[Text]) -> bool {
         let mut modules = symbols.iter().filter_map(|symbol| stack::module(symbol));
-        modules.any(|module| module == &*self.driver || RDMA_MODULES.contains(&module))
+        let scope = &self.probe.scope;
+        modules.any(|module| match scope.code.map.role_of(module) {
+            Some(Role::Provider) => true,
+            Some(Role::Consumer) => scope.is_track(),
+            _ => false,
+        })
     }
 
     /// Returns a taint that the kernel has gained with no report to explain it.
@@ -229,7 +232,7 @@ fn drop_logging_frames(stack: &mut KVVec<Text>) {
     stack.truncate(stack.len() - logging);
 }
 
-impl Ledger<Device> for Warnings {
+impl<D> Ledger<D> for Warnings {
     fn assess(&self, _: &RunState) -> Assessment {
         if self.unexplained_taint().is_some() {
             Assessment::Fail

@@ -36,6 +36,8 @@ pub(crate) enum ValueType {
     },
     /// The name of a device.
     Device,
+    /// Names of modules, held as one name with commas between them.
+    Modules,
     /// The name of a command, which needs no key before it.
     Command,
     /// An IPv4 or IPv6 address.
@@ -60,6 +62,23 @@ pub(super) enum Value {
 /// Returns the items of a list.
 fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim)
+}
+
+/// Returns `list` with each name as the kernel has it: with underscores, and without `.ko`.
+fn module_list(list: &str) -> Option<DeviceName> {
+    let mut bytes = [0; DeviceName::MAX];
+    let mut free = bytes.iter_mut();
+    for (index, name) in items(list).enumerate() {
+        let name = name.strip_suffix(".ko").unwrap_or(name);
+        let is_valid = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+        if name.is_empty() || !name.bytes().all(is_valid) {
+            return None;
+        }
+        for byte in Iterator::chain((index > 0).then_some(b',').into_iter(), name.bytes()) {
+            *free.next()? = if byte == b'-' { b'_' } else { byte };
+        }
+    }
+    Some(DeviceName::truncated(&bytes))
 }
 
 /// Returns a bit for each of `names` that `selects` accepts, unless it accepts none.
@@ -91,6 +110,7 @@ impl ValueType {
             Self::Device | Self::Command => {
                 return DeviceName::new(text.as_bytes()).map(Value::Name)
             }
+            Self::Modules => return module_list(text).map(Value::Name),
             Self::Address => return text.parse().ok().map(Value::Address),
             Self::AddressOrDevice => return Self::Address.parse(text).or(Self::Device.parse(text)),
             Self::Prefixes => return PrefixList::parse(items(text)).map(Value::Prefixes),
@@ -187,6 +207,11 @@ impl fmt::Display for ValueType {
             Self::EachOf(_) => write!(f, "one or more of {words}"),
             Self::Set { .. } => write!(f, "all, none or a list of {words}"),
             Self::Device => write!(f, "a device name of up to {} bytes", DeviceName::MAX),
+            Self::Modules => write!(
+                f,
+                "a list of module names, of up to {} bytes in all",
+                DeviceName::MAX
+            ),
             Self::Command => f.write_str("the name of a command, or all"),
             Self::Address => f.write_str("an IPv4 or IPv6 address"),
             Self::AddressOrDevice => f.write_str("an IPv4 or IPv6 address, or a device name"),

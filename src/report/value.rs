@@ -109,6 +109,19 @@ impl Value {
         }
         Ok(Self::List(list))
     }
+
+    fn try_clone(&self) -> Result<Self> {
+        Ok(match self {
+            Self::Unknown => Self::Unknown,
+            Self::Bool(value) => Self::Bool(*value),
+            Self::Unsigned(value) => Self::Unsigned(*value),
+            Self::Signed(value) => Self::Signed(*value),
+            Self::Fraction(value) => Self::Fraction(*value),
+            Self::Text(text) => Self::Text(Text::of(text)?),
+            Self::List(items) => Self::list(items.iter().map(Self::try_clone))?,
+            Self::Record(record) => Self::Record(record.try_clone()?),
+        })
+    }
 }
 
 /// Facts by name, in the order in which they were first set.
@@ -124,6 +137,15 @@ impl Record {
             None => self.0.push((key, value), GFP_KERNEL)?,
         }
         Ok(())
+    }
+
+    /// Returns a copy.
+    pub(crate) fn try_clone(&self) -> Result<Self> {
+        let mut copy = Self::default();
+        for (key, value) in &self.0 {
+            copy.set(key, value.try_clone())?;
+        }
+        Ok(copy)
     }
 
     /// Tells whether there is a fact called `key`.

@@ -34,7 +34,7 @@ impl<'a> Accounting<'a> {
     /// Opens a session for `plan`. It is closed, and reports, when the job ends.
     pub(crate) fn open(worker: &'a Worker<'a>, plan: Plan) -> Result<Self> {
         let job = worker.job();
-        let scope = Scope::for_plan(&plan)?;
+        let scope = Scope::for_plan(&plan, job.port()?.device())?;
         let setup = Setup {
             port: job.port()?,
             plan: &plan,
@@ -83,7 +83,7 @@ impl<'a> Accounting<'a> {
                 NextStep::Work(rounds) => (rounds, ""),
                 NextStep::FillCache(rounds) => (rounds, ", to tell a leak from a cache"),
                 NextStep::Settle => {
-                    let device = &worker.job().device;
+                    let device = worker.job().device()?;
                     worker.outside_verbs(|| {
                         Session::settle(&mut |call| self.locked(call), device, worker)
                     })?;
@@ -151,7 +151,7 @@ impl<'a> Accounting<'a> {
     }
 
     fn with_session<T>(&self, call: impl FnOnce(&mut Session, &Device) -> Result<T>) -> Result<T> {
-        let device = &self.worker.job().device;
+        let device = self.worker.job().device()?;
         self.worker
             .outside_verbs(|| self.locked(|session| call(session, device)))
     }

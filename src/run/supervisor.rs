@@ -8,7 +8,7 @@ use super::{
     Job, Worker,
 };
 use crate::{
-    ib::{types::Quirks, Adapter},
+    ib::{types::Quirks, Adapter, Device},
     ledger,
     report::{record, Finding, Kind, Run},
     sys::{self, log, suspend, thread::Thread},
@@ -17,6 +17,7 @@ use crate::{
         text::{errno, size, text, Named, Text},
     },
 };
+use core::sync::atomic::Ordering::Relaxed;
 use kernel::{prelude::*, sync::Arc};
 
 /// Ticks between two progress lines in the kernel log.
@@ -24,10 +25,13 @@ const PROGRESS_TICKS: u32 = 5 * TICKS_PER_SECOND;
 /// Ticks that the workers get to destroy what they hold, once the run is to end.
 const CLEAN_UP_TICKS: u32 = 120 * TICKS_PER_SECOND;
 
+/// What a scenario gets on top of its [`super::Scenario::time_to_finish`], before it is stopped.
+const FINISH_MARGIN: u64 = 60 * sys::SECOND;
+
 /// A worker that was abandoned. It still holds its objects, and pins the module.
 pub(crate) struct HungWorker {
-    /// Its device.
-    pub(crate) adapter: Arc<Adapter>,
+    /// Its device, if its run held one.
+    pub(crate) adapter: Option<Arc<Adapter>>,
     thread: Thread,
     is_dead: bool,
 }
@@ -130,7 +134,9 @@ fn withdraw_after_suspend(was_suspended: bool, job: &Job, run: &mut Run) -> Resu
 fn spawn_worker(job: &Arc<Job>) -> Result<Thread> {
     let mut run = job.run.lock();
     log!(pr_info, "{}", run.command);
-    run.facts.set("device", device_identity(job.port()?))?;
+    if job.device.is_some() {
+        run.facts.set("device", device_identity(job.port()?))?;
+    }
     run.facts.set("memory_budget", job.budget)?;
     drop(run);
 
@@ -165,7 +171,7 @@ fn run_worker(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool, job_result: &mut Jo
     let reserve = (available / 8).min(available.saturating_sub(job.budget) / 2);
     let only_observes = job.scenario.only_observes();
 
-    let mut watchdog = Watchdog::new(job.port()?.transport());
+    let mut watchdog = Watchdog::new(job.port().ok().map(|port| port.transport()));
     let thread = spawn_worker(job)?;
     let mut stop_reason = None;
     let mut health = Health::Healthy;
@@ -180,9 +186,17 @@ fn run_worker(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool, job_result: &mut Jo
         }
         last_tick = now;
 
-        let new_reason = if job.device.adapter().is_removed() {
+        let time_to_finish = job.scenario.time_to_finish(&job.common);
+        if let Some(time) = time_to_finish.filter(|_| !job.is_finishing()) {
+            if is_stopped() || now > deadline {
+                job.finishing.store(true, Relaxed);
+                deadline = now.saturating_add(time).saturating_add(FINISH_MARGIN);
+            }
+        }
+
+        let new_reason = if job.is_device_removed() {
             Some(StopReason::Removed)
-        } else if is_stopped() {
+        } else if time_to_finish.is_none() && is_stopped() {
             Some(StopReason::Stopped)
         } else if now > deadline {
             Some(StopReason::TimedOut)
@@ -210,12 +224,12 @@ fn run_worker(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool, job_result: &mut Jo
         }
     }
     // Verbs fail once a device starts to go, which can end the work before the next tick.
-    if job.device.adapter().is_removed() {
+    if job.is_device_removed() {
         stop_reason = stop_reason.or(Some(StopReason::Removed));
     }
 
     job_result.hung_worker = (!thread.is_done()).then(|| HungWorker {
-        adapter: job.device.adapter().clone(),
+        adapter: job.device.as_ref().map(|device| device.adapter().clone()),
         is_dead: health == Health::Dead,
         thread,
     });
@@ -277,15 +291,15 @@ fn describe_stop(stop_reason: StopReason, job: &Job, reserve: u64) -> Result<Tex
 }
 
 fn report_quirks(job: &Job, run: &mut Run) -> Result {
-    match job.device.applied_quirks().get() {
-        Quirks::NONE => Ok(()),
-        quirks => quirks.report(run),
+    match job.device().map(|device| device.applied_quirks().get()) {
+        Ok(Quirks::NONE) | Err(_) => Ok(()),
+        Ok(quirks) => quirks.report(run),
     }
 }
 
 #[inline(never)]
 fn report_failed_destroys(job: &Job, run: &mut Run) -> Result {
-    let Some((count, error)) = job.device.failed_destroys() else {
+    let Some((count, error)) = job.device.as_ref().and_then(Device::failed_destroys) else {
         return Ok(());
     };
     let error = errno(error);

@@ -101,11 +101,11 @@ pub(super) struct Watchdog {
 }
 
 impl Watchdog {
-    pub(super) fn new(transport: Transport) -> Self {
+    pub(super) fn new(transport: Option<Transport>) -> Self {
         Self {
             // iWARP cannot cancel a connect. Until the driver gives up on it, the connect or the
             // destroy of its CM ID blocks, for a time that each driver chooses.
-            may_abandon_early: transport != Transport::Iwarp,
+            may_abandon_early: transport != Some(Transport::Iwarp),
             health: Health::Healthy,
             longest_stall: None,
             hang_outside_verbs: None,

@@ -14,6 +14,8 @@
 #include "data.h"
 #include "driver.h"
 #include "entry.h"
+#include "module.h"
 #include "net.h"
 #include "rdma.h"
 #include "trace.h"
+#include "unwind.h"

@@ -39,6 +39,11 @@ struct task_struct *rdmastress_thread_start(void *data, const char *name)
 	return task;
 }
 
+bool rdmastress_in_own_thread(void)
+{
+	return in_task() && kthread_func(current) == thread_main;
+}
+
 bool rdmastress_task_is_exiting(const struct task_struct *task)
 {
 	return READ_ONCE(task->flags) & PF_EXITING;

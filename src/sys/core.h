@@ -15,6 +15,7 @@ struct tracepoint;
 void rdmastress_thread_main(void *data);
 
 struct task_struct *rdmastress_thread_start(void *data, const char *name);
+bool rdmastress_in_own_thread(void);
 bool rdmastress_task_is_exiting(const struct task_struct *task);
 bool rdmastress_task_is_running(const struct task_struct *task);
 void rdmastress_cond_resched(void);

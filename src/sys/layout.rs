@@ -49,6 +49,23 @@ pub(crate) fn is_out_of_tree(module: &str) -> Result<bool> {
     }
 }
 
+/// Describes a member of a structure that the kernel's headers declare.
+macro_rules! member {
+    ($type:ty, $($name:ident).+) => {
+        $crate::util::btf::Member {
+            offset: core::mem::offset_of!($type, $($name).+) as u64,
+            size: $crate::sys::layout::size_of_member(|structure: &$type| &structure.$($name).+),
+            length: 1,
+        }
+    };
+}
+pub(crate) use member;
+
+/// Returns the size of the member that its argument borrows.
+pub(crate) fn size_of_member<T, M>(_: fn(&T) -> &M) -> u64 {
+    size_of::<M>() as u64
+}
+
 /// A kernel address. Reading from it is safe in any context, and fails if it is not mapped.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Address(pub(crate) u64);
@@ -82,6 +99,16 @@ impl Address {
     pub(crate) fn bytes<const N: usize>(self) -> Option<[u8; N]> {
         let mut bytes = [0; N];
         self.copy(&mut bytes).map(|()| bytes)
+    }
+
+    /// Reads up to `N` bytes of the C string that is here, and pads them with zeros.
+    pub(crate) fn c_string<const N: usize>(self) -> [u8; N] {
+        let mut string = [0; N];
+        let bytes = (0..).map_while(|index| self.plus(index).bytes().filter(|byte| *byte != [0]));
+        for (to, [byte]) in string.iter_mut().zip(bytes) {
+            *to = byte;
+        }
+        string
     }
 
     /// Reads the unsigned integer of `size` bytes that is here.

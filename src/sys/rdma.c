@@ -77,34 +77,6 @@ const char *rdmastress_driver_name(const struct ib_device *device)
 	return module_name(device->ops.owner);
 }
 
-/* The range is empty for code that is built in. */
-static struct rdmastress_range module_text(const struct module *module)
-{
-	struct rdmastress_range range = {};
-
-	if (module) {
-		range.start = (unsigned long)module->mem[MOD_TEXT].base;
-		range.end = range.start + module->mem[MOD_TEXT].size;
-	}
-	return range;
-}
-
-struct rdmastress_range rdmastress_driver_text(const struct ib_device *device)
-{
-	return module_text(device->ops.owner);
-}
-
-/* find_module() is not exported. ib_core stays loaded, since this module uses it. */
-struct rdmastress_range rdmastress_core_text(void)
-{
-	struct kset *modules = THIS_MODULE->mkobj.kobj.kset;
-	struct kobject *core = modules ? kset_find_obj(modules, "ib_core") : NULL;
-	struct module *module = core ? container_of(core, struct module_kobject, kobj)->mod : NULL;
-
-	kobject_put(core);
-	return module_text(module);
-}
-
 unsigned int rdmastress_device_refs(const struct ib_device *device)
 {
 	return refcount_read(&device->refcount);

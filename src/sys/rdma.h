@@ -7,11 +7,6 @@
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
 
-struct rdmastress_range {
-	unsigned long start;
-	unsigned long end;
-};
-
 bool rdmastress_is_port_valid(const struct ib_device *device, u32 port);
 u32 rdmastress_start_port(const struct ib_device *device);
 int rdmastress_gid_table_length(const struct ib_device *device, u32 port);
@@ -25,8 +20,6 @@ void rdmastress_ah_set_dlid(struct rdma_ah_attr *attr, u32 dlid);
 
 bool rdmastress_has_kernel_verbs(const struct ib_device *device);
 const char *rdmastress_driver_name(const struct ib_device *device);
-struct rdmastress_range rdmastress_driver_text(const struct ib_device *device);
-struct rdmastress_range rdmastress_core_text(void);
 unsigned int rdmastress_device_refs(const struct ib_device *device);
 unsigned int rdmastress_device_kobject_refs(const struct ib_device *device);
 int rdmastress_netdev_refs(const struct net_device *netdev);

@@ -158,3 +158,9 @@ pub(crate) fn is_blocked(task: &Task) -> bool {
     // SAFETY: A `&Task` is a valid `task_struct`, of which the shim only reads the state.
     unsafe { !c::rdmastress_task_is_running(task.as_ptr().cast()) }
 }
+
+/// Tells whether the caller is a [`Thread`], and not an interrupt of one. This is safe in any context.
+pub(crate) fn is_own() -> bool {
+    // SAFETY: No preconditions.
+    unsafe { c::rdmastress_in_own_thread() }
+}

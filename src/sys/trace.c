@@ -3,6 +3,7 @@
 #include <linux/dma-mapping.h>
 #include <linux/ftrace.h>
 #include <linux/kdebug.h>
+#include <linux/kprobes.h>
 #include <linux/kthread.h>
 #include <linux/mm.h>
 #include <linux/slab.h>
@@ -24,23 +25,36 @@ struct probe {
 	void *function;
 };
 
+struct bulk_hook {
+	struct kretprobe probe;
+	const struct rdmastress_sink *sink;
+};
+
 struct rdmastress_attachment {
 	const struct rdmastress_sink *sink;
 	const struct probe *probes;
 	unsigned int attached;
-	struct ftrace_ops untraced_frees;
+	struct ftrace_ops untraced;
+	struct bulk_hook bulk[2];
 	struct notifier_block oops;
 };
 
 /*
- * The task; or the CPU plus one, in a softirq; or 0, in any other interrupt and
- * in direct reclaim, which works for the whole machine.
+ * The task, or in an interrupt a number for the CPU, with flags; or 0 in an NMI
+ * and in direct reclaim, which works for the whole machine.
  */
 static __always_inline unsigned long context(void)
 {
-	if (in_task())
-		return current->reclaim_state ? 0 : (unsigned long)current;
-	return in_hardirq() || in_nmi() ? 0 : raw_smp_processor_id() + 1;
+	if (in_task()) {
+		if (current->reclaim_state)
+			return 0;
+		return (unsigned long)current |
+		       (current->flags & PF_KTHREAD ? RDMASTRESS_CONTEXT_KERNEL : 0);
+	}
+	if (in_nmi())
+		return 0;
+	return raw_smp_processor_id() << 2 | RDMASTRESS_CONTEXT_KERNEL |
+	       (in_hardirq() ? RDMASTRESS_CONTEXT_HARDIRQ : 0);
 }
 
 unsigned long rdmastress_context(void)
@@ -50,7 +64,7 @@ unsigned long rdmastress_context(void)
 
 bool rdmastress_is_module_address(unsigned long address)
 {
-	return address >= MODULES_VADDR && address < MODULES_END;
+	return rdmastress_in_module_area(address);
 }
 
 /* In nanoseconds, and 0 once @expiry has passed. */
@@ -102,7 +116,7 @@ static void on_mm_page_alloc(void *sink, struct page *page, unsigned int order, 
 
 static void on_mm_page_free(void *sink, struct page *page, unsigned int order)
 {
-	emit_object(sink, PAGE_FREE, page_to_pfn(page));
+	emit_alloc(sink, PAGE_FREE, page_to_pfn(page), PAGE_SIZE << order, 0, 0);
 }
 
 static void on_alloc_vmap_area(void *sink, unsigned long addr, unsigned long size,
@@ -130,21 +144,75 @@ static void on_percpu_free_percpu(void *sink, void *base, int offset, void __per
 	emit_object(sink, PERCPU_FREE, base + offset);
 }
 
-/* Neither kfree_rcu() nor a bulk free passes a tracepoint. */
-static void on_untraced_free(unsigned long ip, unsigned long parent, struct ftrace_ops *ops,
+/* The hook follows the ENDBR instruction, if there is one. */
+static bool is_hook_of(unsigned long ip, const void *function)
+{
+	return ip - (unsigned long)function <= FTRACE_MCOUNT_MAX_OFFSET;
+}
+
+/* Neither kfree_rcu() nor a bulk call passes a tracepoint. */
+static void on_untraced_call(unsigned long ip, unsigned long parent, struct ftrace_ops *ops,
 			     struct ftrace_regs *regs)
 {
 	/* kvfree_call_rcu(head, object), or kmem_cache_free_bulk(cache, count, objects). */
 	unsigned long second = ftrace_regs_get_argument(regs, 1);
 	void **objects = (void **)ftrace_regs_get_argument(regs, 2);
 
-	/* The hook follows the ENDBR instruction, if there is one. */
-	if (ip - (unsigned long)kvfree_call_rcu <= FTRACE_MCOUNT_MAX_OFFSET) {
+	if (is_hook_of(ip, kvfree_call_rcu)) {
 		emit_object(ops->private, SLAB_FREE, second);
-		return;
+	} else if (is_hook_of(ip, kmem_cache_free_bulk)) {
+		while (second--)
+			emit_object(ops->private, SLAB_FREE, *objects++);
+	} else if (rdmastress_in_module_area(parent)) {
+		emit_alloc(ops->private, BULK_CALL, 0, 0, parent, 0);
 	}
-	while (second--)
-		emit_object(ops->private, SLAB_FREE, *objects++);
+}
+
+#define BULK_ARGUMENTS 5
+
+/* Only the calls of modules are followed to their return. */
+static int on_bulk_entry(struct kretprobe_instance *instance, struct pt_regs *regs)
+{
+	unsigned long *arguments = (unsigned long *)instance->data;
+
+	for (int i = 0; i < BULK_ARGUMENTS; i++)
+		arguments[i] = regs_get_kernel_argument(regs, i);
+	return !rdmastress_in_module_area(regs_get_kernel_stack_nth(regs, 0));
+}
+
+static const struct rdmastress_sink *bulk_sink(struct kretprobe_instance *instance)
+{
+	return container_of(get_kretprobe(instance), struct bulk_hook, probe)->sink;
+}
+
+/* kmem_cache_alloc_bulk(cache, gfp, count, objects) gives all of them or none. */
+static int on_slab_bulk_return(struct kretprobe_instance *instance, struct pt_regs *regs)
+{
+	const unsigned long *arguments = (unsigned long *)instance->data;
+	void **objects = (void **)arguments[3];
+
+	/* The result is a bool or, in older kernels, a count. The bits above it are undefined. */
+	if (!(regs_return_value(regs) &
+	      GENMASK(BITS_PER_TYPE(kmem_cache_alloc_bulk_noprof(NULL, 0, 0, NULL)) - 1, 0)))
+		return 0;
+	for (size_t i = 0; i < arguments[2]; i++)
+		emit_alloc(bulk_sink(instance), SLAB_ALLOC, objects[i],
+			   kmem_cache_size((struct kmem_cache *)arguments[0]),
+			   get_kretprobe_retaddr(instance), (__force gfp_t)arguments[1]);
+	return 0;
+}
+
+/* alloc_pages_bulk(gfp, node, nodes, count, pages) fills as many as it can. */
+static int on_pages_bulk_return(struct kretprobe_instance *instance, struct pt_regs *regs)
+{
+	const unsigned long *arguments = (unsigned long *)instance->data;
+	struct page **pages = (struct page **)arguments[4];
+
+	for (int i = 0; i < (int)arguments[3]; i++)
+		if (pages[i])
+			emit_alloc(bulk_sink(instance), PAGE_ALLOC, page_to_pfn(pages[i]), PAGE_SIZE,
+				   get_kretprobe_retaddr(instance), (__force gfp_t)arguments[0]);
+	return 0;
 }
 
 #define emit_dma(sink, kind, dev, addr, size) \
@@ -284,6 +352,7 @@ static const struct probe *const probes[] = {
 		PROBE(kmalloc), PROBE(kmem_cache_alloc), PROBE(mm_page_alloc),
 		PROBE(alloc_vmap_area), PROBE(percpu_alloc_percpu), {}
 	},
+	[RDMASTRESS_HOOKS_BULK] = (const struct probe[]) { {} },
 	[RDMASTRESS_HOOKS_DMA] = (const struct probe[]) {
 		PROBE(dma_free), PROBE(dma_free_pages), PROBE(dma_free_sgt),
 		PROBE(dma_unmap_phys), PROBE(dma_unmap_sg),
@@ -295,22 +364,27 @@ static const struct probe *const probes[] = {
 		PROBE(workqueue_execute_start), PROBE(timer_expire_entry),
 		PROBE(timer_cancel), PROBE(workqueue_queue_work), PROBE(timer_start), {}
 	},
+	[RDMASTRESS_HOOKS_TIMERS] = (const struct probe[]) {
+		PROBE(timer_cancel), PROBE(timer_start), {}
+	},
 	[RDMASTRESS_HOOKS_WARNINGS] = (const struct probe[]) {
 		PROBE(error_report_end), PROBE(console), {}
 	},
 };
 
 /* Unlike a kprobe, this cannot miss a call from an interrupt that comes during another. */
-static int hook_untraced_frees(struct rdmastress_attachment *attachment)
+static int hook_untraced_calls(struct rdmastress_attachment *attachment)
 {
 	unsigned long functions[] = {
 		(unsigned long)kvfree_call_rcu,
 		(unsigned long)kmem_cache_free_bulk,
+		(unsigned long)kmem_cache_alloc_bulk_noprof,
+		(unsigned long)alloc_pages_bulk_noprof,
 	};
-	struct ftrace_ops *ops = &attachment->untraced_frees;
+	struct ftrace_ops *ops = &attachment->untraced;
 	int err;
 
-	ops->func = on_untraced_free;
+	ops->func = on_untraced_call;
 	ops->flags = FTRACE_OPS_FL_PERMANENT;
 	ops->private = (void *)attachment->sink;
 
@@ -320,6 +394,23 @@ static int hook_untraced_frees(struct rdmastress_attachment *attachment)
 		ftrace_free_filter(ops);
 		ops->func = NULL;
 	}
+	return err;
+}
+
+static int hook_bulk_return(struct bulk_hook *hook, const struct rdmastress_sink *sink,
+			    const char *symbol, kretprobe_handler_t handler)
+{
+	int err;
+
+	hook->sink = sink;
+	hook->probe.kp.symbol_name = symbol;
+	hook->probe.entry_handler = on_bulk_entry;
+	hook->probe.handler = handler;
+	hook->probe.data_size = BULK_ARGUMENTS * sizeof(unsigned long);
+
+	err = register_kretprobe(&hook->probe);
+	if (err)
+		hook->sink = NULL;
 	return err;
 }
 
@@ -339,7 +430,13 @@ struct rdmastress_attachment *rdmastress_attach(enum rdmastress_hooks hooks,
 
 	if (hooks == RDMASTRESS_HOOKS_MEMORY) {
 		*missing = "ftrace";
-		err = hook_untraced_frees(attachment);
+		err = hook_untraced_calls(attachment);
+	} else if (hooks == RDMASTRESS_HOOKS_BULK) {
+		*missing = "the bulk allocators";
+		err = hook_bulk_return(&attachment->bulk[0], sink, "kmem_cache_alloc_bulk_noprof",
+				       on_slab_bulk_return) ?:
+		      hook_bulk_return(&attachment->bulk[1], sink, "alloc_pages_bulk_noprof",
+				       on_pages_bulk_return);
 	} else if (hooks == RDMASTRESS_HOOKS_WARNINGS) {
 		attachment->oops.notifier_call = on_die;
 		err = register_die_notifier(&attachment->oops);
@@ -371,10 +468,13 @@ void rdmastress_detach(struct rdmastress_attachment *attachment)
 		tracepoint_probe_unregister(rdmastress_find_tracepoint(probe->name),
 					    probe->function, (void *)attachment->sink);
 	}
-	if (attachment->untraced_frees.func) {
-		unregister_ftrace_function(&attachment->untraced_frees);
-		ftrace_free_filter(&attachment->untraced_frees);
+	if (attachment->untraced.func) {
+		unregister_ftrace_function(&attachment->untraced);
+		ftrace_free_filter(&attachment->untraced);
 	}
+	for (int i = 0; i < ARRAY_SIZE(attachment->bulk); i++)
+		if (attachment->bulk[i].sink)
+			unregister_kretprobe(&attachment->bulk[i].probe);
 	if (attachment->oops.notifier_call)
 		unregister_die_notifier(&attachment->oops);
 	tracepoint_synchronize_unregister();

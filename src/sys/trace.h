@@ -10,6 +10,7 @@
 #ifndef RDMASTRESS_TRACE_H
 #define RDMASTRESS_TRACE_H
 
+#include <linux/pgtable.h>
 #include <linux/types.h>
 
 enum rdmastress_event_kind {
@@ -21,6 +22,7 @@ enum rdmastress_event_kind {
 	RDMASTRESS_VMAP_FREE,
 	RDMASTRESS_PERCPU_ALLOC,
 	RDMASTRESS_PERCPU_FREE,
+	RDMASTRESS_BULK_CALL,
 	RDMASTRESS_DMA_ALLOC,
 	RDMASTRESS_DMA_MAP,
 	RDMASTRESS_DMA_RELEASE,
@@ -52,17 +54,30 @@ struct rdmastress_sink {
 
 enum rdmastress_hooks {
 	RDMASTRESS_HOOKS_MEMORY,
+	RDMASTRESS_HOOKS_BULK,
 	RDMASTRESS_HOOKS_DMA,
 	RDMASTRESS_HOOKS_DEFERRED,
+	RDMASTRESS_HOOKS_TIMERS,
 	RDMASTRESS_HOOKS_WARNINGS,
 };
 
 /* bindgen cannot evaluate the macros. */
 static const gfp_t RDMASTRESS_GFP_HIGHMEM = __GFP_HIGHMEM;
+static const gfp_t RDMASTRESS_GFP_MOVABLE = __GFP_MOVABLE;
+static const gfp_t RDMASTRESS_GFP_COMP = __GFP_COMP;
 static const gfp_t RDMASTRESS_GFP_NORETRY = __GFP_NORETRY;
 static const gfp_t RDMASTRESS_GFP_DIRECT_RECLAIM = __GFP_DIRECT_RECLAIM;
 
+/* Flags in the result of rdmastress_context(). A task's address has no low bits. */
+#define RDMASTRESS_CONTEXT_KERNEL 1
+#define RDMASTRESS_CONTEXT_HARDIRQ 2
+
 struct rdmastress_attachment;
+
+static inline bool rdmastress_in_module_area(unsigned long address)
+{
+	return address >= MODULES_VADDR && address < MODULES_END;
+}
 
 unsigned long rdmastress_context(void);
 bool rdmastress_is_module_address(unsigned long address);

@@ -5,7 +5,7 @@
 use super::{stack, Allocator};
 use crate::sys::c;
 
-/// A thread of execution: a task, or the softirqs of one CPU.
+/// A thread of execution: a task, or the softirqs or the hard interrupts of one CPU.
 #[derive(Clone, Copy)]
 pub(crate) struct Context(usize);
 
@@ -16,15 +16,20 @@ impl Context {
         Self(unsafe { c::rdmastress_context() })
     }
 
-    /// Returns a number that no other context has, or 0 in a hard interrupt or in reclaim.
+    /// Returns a number that no other context has, or 0 in an NMI or in reclaim.
     pub(crate) fn id(self) -> u64 {
         self.0 as u64
     }
 
     /// Tells whether this is a task.
     pub(crate) fn is_task(self) -> bool {
-        // A task is known by its address, and the softirqs of a CPU by that CPU's number.
+        // A task is known by its address, and the interrupts of a CPU by that CPU's number.
         self.0 > u32::MAX as usize
+    }
+
+    /// Tells whether this is an interrupt or a kernel thread, and so belongs to no process.
+    pub(crate) fn is_kernel(self) -> bool {
+        self.0 & c::RDMASTRESS_CONTEXT_KERNEL as usize != 0
     }
 }
 
@@ -52,6 +57,16 @@ impl Allocation {
     /// Tells whether the memory need not be in the direct map, like that behind a vmalloc area.
     pub(crate) fn may_be_highmem(&self) -> bool {
         self.gfp & c::RDMASTRESS_GFP_HIGHMEM != 0
+    }
+
+    /// Tells whether the memory can be migrated, like a process's own and the page cache.
+    pub(crate) fn is_movable(&self) -> bool {
+        self.gfp & c::RDMASTRESS_GFP_MOVABLE != 0
+    }
+
+    /// Tells whether a block of pages is a compound page, which is only ever freed whole.
+    pub(crate) fn is_compound(&self) -> bool {
+        self.gfp & c::RDMASTRESS_GFP_COMP != 0
     }
 }
 
@@ -120,6 +135,10 @@ pub(crate) enum Event {
     Freeing(SlabObject),
     /// Other memory was freed, or an object was freed in bulk or handed to `kfree_rcu`.
     Freed(Allocator, u64),
+    /// This many bytes of pages were freed, from this page frame number on.
+    PagesFreed { pfn: u64, size: u64 },
+    /// A module is calling a bulk allocator from this address.
+    BulkCall(usize),
     /// A device was given access to memory.
     Mapped(Allocator, DmaRange),
     /// That access was ended.
@@ -185,7 +204,11 @@ impl Event {
             }),
             c::RDMASTRESS_SLAB_FREE => Self::Freed(Allocator::Slab, object),
             c::RDMASTRESS_PAGE_ALLOC => allocated(Allocator::Pages),
-            c::RDMASTRESS_PAGE_FREE => Self::Freed(Allocator::Pages, object),
+            c::RDMASTRESS_PAGE_FREE => Self::PagesFreed {
+                pfn: object,
+                size: raw.size as u64,
+            },
+            c::RDMASTRESS_BULK_CALL => Self::BulkCall(raw.site),
             c::RDMASTRESS_VMAP_ALLOC => allocated(Allocator::Vmalloc),
             c::RDMASTRESS_VMAP_FREE => Self::Freed(Allocator::Vmalloc, object),
             c::RDMASTRESS_PERCPU_ALLOC => allocated(Allocator::PerCpu),

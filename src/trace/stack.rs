@@ -13,6 +13,18 @@ pub(crate) const DEPTH: usize = 32;
 /// Return addresses, innermost first, padded with zeros.
 pub(crate) type Frames = [usize; DEPTH];
 
+/// The most bytes in an instruction. A warning names the start of its instruction, and the stack
+/// has the end.
+const MAX_INSTRUCTION_BYTES: usize = 15;
+
+/// Drops the frames inside `site`, if that is among `frames`. They are an allocator's and a probe's.
+pub(crate) fn start_at(frames: &mut Frames, site: usize) {
+    let is_site = |&frame: &usize| site != 0 && frame.wrapping_sub(site) <= MAX_INSTRUCTION_BYTES;
+    let inner = frames.iter().position(is_site).unwrap_or(0);
+    frames.iter_mut().take(inner).for_each(|frame| *frame = 0);
+    frames.rotate_left(inner);
+}
+
 /// Tells whether a [`symbol`] is Rust code, or a C helper of it. No RDMA driver has any.
 pub(crate) fn is_rust(symbol: &str) -> bool {
     symbol.contains("::") || symbol.starts_with("rust_helper_")
@@ -38,9 +50,17 @@ pub(crate) fn module(symbol: &str) -> Option<&str> {
 
 /// Returns the symbols of the part of a stack that is neither our probe nor our caller.
 pub(crate) fn symbols(frames: &Frames) -> Result<KVVec<Text>> {
+    symbols_by(frames, &symbol)
+}
+
+/// Like [`symbols`], with another way to look up each frame.
+pub(super) fn symbols_by(
+    frames: &Frames,
+    look_up: &dyn Fn(usize) -> Result<Text>,
+) -> Result<KVVec<Text>> {
     let mut symbols = KVVec::new();
     for &frame in frames.iter().take_while(|&&frame| frame != 0) {
-        let symbol = self::symbol(frame)?;
+        let symbol = look_up(frame)?;
         // Our probe is innermost. Any later frame of ours is the code that called the verb.
         let is_ours = module(&symbol) == Some("rdmastress");
         if is_ours && !symbols.is_empty() {

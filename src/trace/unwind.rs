@@ -2,16 +2,12 @@
 
 //! The kernel's unwinder and symbol table, for [`super::stack`].
 
-use super::stack::{Frames, DEPTH};
+use super::stack::{start_at, Frames, DEPTH};
 use crate::{
     sys::c,
     util::text::{demangle, lossy, Text},
 };
 use kernel::{bindings, prelude::*, task::Task};
-
-/// The most bytes in an instruction. A warning names the start of its instruction, and the stack
-/// has the end.
-const MAX_INSTRUCTION_BYTES: usize = 15;
 
 /// Returns the caller's stack from `site` outwards, or all of it if `site` is not on it.
 ///
@@ -20,11 +16,17 @@ pub(crate) fn capture(site: usize) -> Frames {
     let mut frames = [0; DEPTH];
     // SAFETY: `frames` has room for `DEPTH` entries.
     unsafe { bindings::stack_trace_save(frames.as_mut_ptr(), DEPTH as u32, 0) };
-    let is_site = |&frame: &usize| site != 0 && frame.wrapping_sub(site) <= MAX_INSTRUCTION_BYTES;
-    // The frames inside `site` are those of the allocator and of our probe.
-    let inner = frames.iter().position(is_site).unwrap_or(0);
-    frames.iter_mut().take(inner).for_each(|frame| *frame = 0);
-    frames.rotate_left(inner);
+    start_at(&mut frames, site);
+    frames
+}
+
+/// Like [`capture`], without what an interrupt has interrupted.
+pub(crate) fn capture_context(site: usize) -> Frames {
+    let mut frames = capture(site);
+    // SAFETY: `frames` has `DEPTH` entries, which are only read.
+    let depth = unsafe { bindings::filter_irq_stacks(frames.as_mut_ptr(), DEPTH as u32) };
+    let interrupted = frames.iter_mut().skip(depth as usize);
+    interrupted.for_each(|frame| *frame = 0);
     frames
 }
 

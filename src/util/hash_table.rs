@@ -190,6 +190,13 @@ impl<const N: usize> Table<N> {
             })
     }
 
+    /// Removes an entry for `key`, and returns its value. No other CPU may be removing that key.
+    #[inline(always)]
+    pub(crate) fn take(&self, key: u64) -> Option<[u64; N]> {
+        let value = self.get(key)?.each_ref().map(|word| word.load(Acquire));
+        self.remove(key).then_some(value)
+    }
+
     #[cold]
     fn remove_slow(&self, key: u64) -> bool {
         let found = self.search(key, |slot| slot.take(key));
@@ -204,6 +211,14 @@ impl<const N: usize> Table<N> {
         let slot = self.home(key).and_then(|home| home.slots(EMPTY).next());
         if !slot.is_some_and(|slot| slot.fill(key, value)) {
             self.insert_slow(key, value);
+        }
+    }
+
+    /// Adds an entry if its home bucket has room. This stays quick when the table is full.
+    #[inline(always)]
+    pub(crate) fn insert_if_room(&self, key: u64, value: [u64; N]) {
+        if let Some(slot) = self.home(key).and_then(|home| home.slots(EMPTY).next()) {
+            slot.fill(key, value);
         }
     }
 
@@ -240,6 +255,21 @@ impl<const N: usize> Table<N> {
             }
         }
         Ok(())
+    }
+
+    /// Replaces the last word of each value by what `change` makes of it.
+    ///
+    /// An entry that is added meanwhile may or may not be changed.
+    pub(crate) fn change_last_words(&self, change: impl Fn(u64) -> u64) {
+        for bucket in self.buckets.iter() {
+            for (held, value) in bucket.keys.iter().zip(&bucket.values) {
+                if let Some(word) = value.last().filter(|_| held.load(Acquire) != EMPTY) {
+                    let old = word.load(Relaxed);
+                    // If this fails, the slot has been reused.
+                    let _ = word.compare_exchange(old, change(old), Relaxed, Relaxed);
+                }
+            }
+        }
     }
 
     /// Returns how many entries fit.

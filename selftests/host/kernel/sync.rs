@@ -9,6 +9,10 @@ use std::{ops::Deref, sync};
 pub struct Arc<T>(sync::Arc<T>);
 
 impl<T> Arc<T> {
+    pub fn new(value: T, flags: Flags) -> Result<Self, AllocError> {
+        Self::pin_init(value, flags)
+    }
+
     pub fn pin_init(value: T, _: Flags) -> Result<Self, AllocError> {
         Ok(Self(sync::Arc::new(value)))
     }

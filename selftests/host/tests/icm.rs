@@ -23,6 +23,7 @@ const GOING_ON: RunState = RunState {
     repetitions: 1 << 14,
     can_fill: false,
     has_pending_work: false,
+    tracked: None,
 };
 const LAST: RunState = RunState {
     is_final: true,

@@ -31,6 +31,7 @@ mod pure {
     }
     pub(crate) mod trace {
         mod allocator;
+        pub(crate) mod code_map;
         mod function;
         pub(crate) mod stack;
         mod stack_depot;
@@ -52,6 +53,7 @@ mod pure {
         pub(crate) mod leaking_trials;
         pub(crate) mod plan;
         pub(crate) mod session;
+        pub(crate) mod track;
     }
     pub(crate) mod run {
         pub(crate) mod keys;
@@ -82,6 +84,9 @@ mod pure {
             pub(crate) mod keys;
             pub(crate) mod model;
         }
+        pub(crate) mod track {
+            pub(crate) mod keys;
+        }
         pub(crate) mod traffic {
             pub(crate) mod keys;
             pub(crate) mod model;
@@ -97,6 +102,7 @@ mod unwind;
 mod admissions;
 mod allocators;
 mod check;
+mod code_maps;
 mod commands;
 mod driver_table;
 mod exchanges;

@@ -3,13 +3,16 @@
 //! A stand-in for the kernel's unwinder and symbol table, with a few functions of a made-up driver.
 
 use crate::{
-    trace::stack::{Frames, DEPTH},
+    trace::{
+        code_map::{CodeMap, Module, Selection},
+        stack::{Frames, DEPTH},
+    },
     util::text::Text,
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 use std::{cell::Cell, ops::Range};
 
-pub(crate) const DRIVER_CODE: Range<usize> = 0x1000..0x2000;
+const DRIVER_CODE: Range<usize> = 0x1000..0x2000;
 pub(crate) const CREATE_QP: usize = 0x1100;
 pub(crate) const MODIFY_QP: usize = 0x1200;
 pub(crate) const POST_BUFFER: usize = 0x1300;
@@ -21,7 +24,23 @@ thread_local! {
     pub(crate) static CALLER: Cell<usize> = const { Cell::new(0) };
 }
 
-pub(crate) fn capture(site: usize) -> Frames {
+/// Returns a map that has the made-up driver.
+pub(crate) fn code_map() -> Arc<CodeMap> {
+    let map = CodeMap::new(Selection::default()).unwrap();
+    map.update(|loaded, selection| {
+        selection.drivers.push(Text::of("drv")?, GFP_KERNEL)?;
+        let driver = Module {
+            name: Text::of("drv")?,
+            code: [DRIVER_CODE, 0..0],
+            uses: KVec::new(),
+        };
+        Ok(loaded.push(driver, GFP_KERNEL)?)
+    })
+    .unwrap();
+    Arc::new(map, GFP_KERNEL).unwrap()
+}
+
+pub(crate) fn capture_context(site: usize) -> Frames {
     let mut frames = [0; DEPTH];
     frames[..2].copy_from_slice(&[site, CALLER.get()]);
     frames

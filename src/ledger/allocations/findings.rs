@@ -7,12 +7,13 @@
 //! leaks several allocations.
 
 use super::{
-    sites::{AllocationSite, Amount, Sites},
+    sites::{AllocationSite, Sites},
     tracker::Tracker,
+    Amount,
 };
 use crate::{
     ledger::{
-        analysis::Assessment,
+        analysis::{cache_fill::SMALL_CACHE, resizes::Resizes, Assessment},
         interface::{ProvedLeak, RunSummary},
         known_leaks::LeakSource,
     },
@@ -20,7 +21,7 @@ use crate::{
     trace::{stack, Allocator},
     util::text::{display, joined, size, text, Named, Text},
 };
-use core::ops::Range;
+use core::{fmt, ops::Range};
 use kernel::prelude::*;
 
 /// Rates are held for this many objects, so that those of different spans can be added.
@@ -69,6 +70,10 @@ struct Leak {
     /// Its share of all that its site holds.
     bytes_lost: u64,
     sizes: Sizes,
+    /// How many allocations its site holds.
+    site_allocations: u64,
+    /// Whether it is a buffer that is reallocated ever larger.
+    is_resized: bool,
 }
 
 impl Leak {
@@ -116,12 +121,17 @@ pub(super) fn report(
     let mut inconclusive_sites = 0;
     for site in sites.iter() {
         match site.judge(&summary.state) {
+            Assessment::Pass if site.grows_when_idle => run.note(format_args!(
+                "allocations{} grew while the run was idle too, and were taken for another \
+                 consumer's; track would judge them",
+                by_name(site)
+            ))?,
             Assessment::Pass if site.history().passes_only_as_ring(&summary.state) => {
                 run.note(format_args!(
-                    "{} allocations by {} were kept, and taken for a ring: the module holds no \
+                    "{} allocations{} were kept, and taken for a ring: the module holds no \
                      more of that size than before",
                     site.live(),
-                    site.caller
+                    by_name(site)
                 ))?;
             }
             Assessment::Pass => (),
@@ -137,16 +147,23 @@ pub(super) fn report(
     report_leaks(leaks, kind, summary, run)
 }
 
+fn by_name(site: &AllocationSite) -> impl fmt::Display + '_ {
+    display(|f| site.name().map_or(Ok(()), |name| write!(f, " by {name}")))
+}
+
 fn report_inconclusive(site: &AllocationSite, summary: &RunSummary<'_>, run: &mut Run) -> Result {
     let history = site.history();
+    let by_caller = by_name(site);
+    if site.resizes(&summary.state).is_some() {
+        return run.mark_inconclusive(format_args!(
+            "a buffer allocated{by_caller} has grown to {}, but {}",
+            size(history.bytes),
+            summary.why_undecided(false)
+        ));
+    }
     let undecided = summary.why_undecided(history.others_could_explain(&summary.state));
     let unproved = summary.why_unproved(|state| history.judge(state));
     let why = unproved.unwrap_or(undecided);
-    // The other allocators' tracepoints name no caller.
-    let by_caller = display(|f| match site.allocator {
-        Allocator::Slab | Allocator::PerCpu => write!(f, " by {}", site.caller),
-        _ => Ok(()),
-    });
     run.mark_inconclusive(format_args!(
         "{} {} allocations ({}){by_caller} were not freed, but {why}",
         site.live(),
@@ -158,7 +175,9 @@ fn report_inconclusive(site: &AllocationSite, summary: &RunSummary<'_>, run: &mu
 /// Returns the intervals over which the rate of a leak at `site` is measured.
 fn measured_intervals(site: &AllocationSite, summary: &RunSummary<'_>) -> Range<usize> {
     let history = site.history();
-    let intervals = history.survivors.len();
+    // The survivors of a track's newest intervals may yet be freed.
+    let mature = summary.state.tracked.map(|tracked| tracked.mature);
+    let intervals = history.survivors.len().min(mature.unwrap_or(usize::MAX));
     // Allocations without a stack cannot be shared out, so they are used only if there is none.
     let with_stacks = site.stacks_since.filter(|&interval| interval < intervals);
     let first = history
@@ -181,7 +200,11 @@ fn add_leaks(
     summary: &RunSummary<'_>,
     leaks: &mut KVVec<Leak>,
 ) -> Result {
-    let intervals = measured_intervals(site, summary);
+    let resizes = site.resizes(&summary.state);
+    let intervals = match resizes {
+        Some(_) => 0..usize::MAX,
+        None => measured_intervals(site, summary),
+    };
     let mut groups = KVVec::<StackSurvivors>::new();
     tracker.scan(|allocation| {
         let is_measured = site.has(&allocation) && intervals.contains(&allocation.interval);
@@ -214,27 +237,49 @@ fn add_leaks(
     }
 
     let (objects, _) = summary.work(intervals);
+    let rate_objects = RATE_OBJECTS * summary.unit();
     let group_bytes = groups.iter().map(|group| group.amount.bytes);
     let measured_bytes = group_bytes.fold(0, u64::saturating_add);
     for group in groups {
         let mut site_alone = [0; stack::DEPTH];
-        site_alone[0] = site.address;
+        // A size that stands in for the address names nothing.
+        site_alone[0] = match site.site.owner {
+            0 => site.site.address,
+            owner => owner,
+        };
         let frames = group.stack.and_then(|index| tracker.stack(index));
         let leak = Leak {
             source: site.source(),
             allocator: site.allocator,
-            stack: stack::symbols(&frames.unwrap_or(site_alone))?,
-            rate: Amount {
-                allocations: scale(group.amount.allocations, RATE_OBJECTS, objects),
-                bytes: scale(group.amount.bytes, RATE_OBJECTS, objects),
+            stack: tracker.code.symbols(&frames.unwrap_or(site_alone))?,
+            rate: match resizes {
+                Some(resizes) => resize_rate(resizes, summary),
+                None => Amount {
+                    allocations: scale(group.amount.allocations, rate_objects, objects),
+                    bytes: scale(group.amount.bytes, rate_objects, objects),
+                },
             },
             bytes_lost: scale(site.history().bytes, group.amount.bytes, measured_bytes),
             sizes: group.sizes,
+            site_allocations: site.live(),
+            is_resized: resizes.is_some(),
         };
         let index = leaks.partition_point(|other| other.rate.bytes >= leak.rate.bytes);
         insert(leaks, index, leak)?;
     }
     Ok(())
+}
+
+/// Returns by how much a buffer has grown for [`RATE_OBJECTS`] objects.
+fn resize_rate(resizes: Resizes, summary: &RunSummary<'_>) -> Amount {
+    let (first, first_bytes) = resizes.first;
+    let (last, last_bytes) = resizes.last;
+    let (objects, _) = summary.work(first + 1..last + 1);
+    let gained = last_bytes.saturating_sub(first_bytes);
+    Amount {
+        allocations: 0,
+        bytes: scale(gained, RATE_OBJECTS * summary.unit(), objects),
+    }
 }
 
 /// Records a finding for each function among `leaks`, starting with the largest leak's.
@@ -265,6 +310,15 @@ fn report_leaks(
             consequence: CONSEQUENCE,
         };
         summary.report_leak(leak, run)?;
+        // A track cannot hurry its workload, and so cannot always wait for a cache to fill.
+        let is_few = largest.site_allocations <= SMALL_CACHE && !largest.is_resized;
+        if summary.state.tracked.is_some() && is_few {
+            run.note(format_args!(
+                "{function} has kept {} allocations; a larger cache that is still filling would \
+                 look the same, and a longer track would tell",
+                largest.site_allocations
+            ))?;
+        }
         drop(parts);
         leaks.retain(|leak| leak.function() != &*function);
     }
@@ -294,7 +348,8 @@ fn finding(
     // The warm-up is left out, since a cache fill may have repeated only a part of the work.
     let (objects, rounds) = summary.work(1..summary.intervals.len());
     let per_object = |rate: u64| Fraction(rate, RATE_OBJECTS);
-    let per_round = |rate: u64| Fraction(scale(rate, objects, rounds), RATE_OBJECTS);
+    let per_round =
+        |rate: u64| Fraction(scale(rate, objects, rounds), RATE_OBJECTS * summary.unit());
 
     let mut facts = record! {
         "function": largest.function(),
@@ -305,6 +360,9 @@ fn finding(
         "allocations_per_round": per_round(rate.allocations),
         "bytes_lost": bytes_lost,
     }?;
+    if summary.is_timed() {
+        facts.set("bytes_per_hour", per_object(rate.bytes))?;
+    }
     if parts.len() > 1 {
         let records = parts.iter().take(MAX_PARTS).map(|part| {
             record! {
@@ -326,6 +384,9 @@ fn finding(
     // With one allocation of one size for each object, the rate already says what the size is.
     let is_obvious = sizes.iter().len() == 1 && rate.allocations == RATE_OBJECTS;
     let in_sizes = display(|f| {
+        if largest.is_resized {
+            return f.write_str(", in a buffer that is reallocated ever larger");
+        }
         if is_obvious || sizes.iter().len() > MAX_SIZES_IN_SUMMARY {
             return Ok(());
         }

@@ -2,13 +2,14 @@
 
 //! Counts the allocations of a tracker by call site and by age.
 
-use super::tracker::{LiveAllocation, Tracker, MAX_STACKS};
+use super::tracker::{LiveAllocation, Site, Tracker, MAX_STACKS};
 use crate::{
     ledger::{
         analysis::{
             cache_fill::{LARGE_CACHE, SMALL_CACHE},
+            resizes::{Amount, Resizes},
             survivors::SiteHistory,
-            Assessment, Readings, RunState,
+            Assessment, Merge, Readings, RunState,
         },
         known_leaks::{KnownLeaks, LeakSource},
     },
@@ -23,6 +24,8 @@ use kernel::prelude::*;
 pub(crate) struct Exclusions {
     /// Functions whose own allocations are left out.
     pub(crate) callers: &'static [&'static str],
+    /// Functions under which everything is left out, anywhere on the stack.
+    pub(crate) users: &'static [&'static str],
     /// Functions under which pages are left out, anywhere on the stack.
     pub(crate) page_users: &'static [&'static str],
     /// Guesses whether pages are under one of those, when there is no stack to show it.
@@ -35,34 +38,21 @@ impl Exclusions {
     /// Leaves nothing out.
     pub(crate) const NONE: Self = Self {
         callers: &[],
+        users: &[],
         page_users: &[],
         is_likely_page_user: |_| false,
         is_allocator_page: |_| false,
     };
 }
 
-/// An amount of memory.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Amount {
-    /// How many allocations it is in.
-    pub(crate) allocations: u64,
-    /// Their bytes together.
-    pub(crate) bytes: u64,
-}
-
-impl Amount {
-    pub(super) fn add(&mut self, allocations: u64, bytes: u64) {
-        self.allocations = self.allocations.saturating_add(allocations);
-        self.bytes = self.bytes.saturating_add(bytes);
-    }
-}
-
 /// The live allocations that share an allocator and a [`LiveAllocation::site`].
 pub(super) struct AllocationSite {
     pub(super) allocator: Allocator,
-    pub(super) address: usize,
-    /// The symbol of the address.
-    pub(super) caller: Text,
+    pub(super) site: Site,
+    /// The symbol of its address.
+    caller: Text,
+    /// The symbol of its owner, if it has one.
+    owner: Option<Text>,
     /// Whether all its allocations are left out.
     is_excluded: bool,
     /// Whether some were left out by their stack. Stacks are then taken for the rest of the run.
@@ -73,6 +63,10 @@ pub(super) struct AllocationSite {
     pub(super) is_being_filled: bool,
     /// The first interval whose allocations have stacks, while those are being taken.
     pub(super) stacks_since: Option<usize>,
+    /// Whether it is shared, and has grown while the run was idle. That is another consumer's doing.
+    pub(super) grows_when_idle: bool,
+    /// What was live after each interval.
+    amounts: KVVec<Amount>,
     // The rest are as in `SiteHistory`.
     survivors: KVVec<u64>,
     pub(super) totals: Readings,
@@ -92,16 +86,31 @@ impl AllocationSite {
                 Allocator::DmaBuffer | Allocator::DmaMapping => SMALL_CACHE,
                 _ => LARGE_CACHE,
             },
+            is_indirect: self.ring_key().is_none(),
         }
     }
 
     pub(super) fn source(&self) -> LeakSource {
-        LeakSource::Site(self.allocator, self.address)
+        LeakSource::Site(self.allocator, self.site.key())
+    }
+
+    /// Returns the code that makes its allocations, if that is known without a stack.
+    pub(super) fn name(&self) -> Option<&str> {
+        // The other allocators' tracepoints name no caller.
+        let has_caller = matches!(self.allocator, Allocator::Slab | Allocator::PerCpu);
+        self.owner
+            .as_deref()
+            .or(has_caller.then_some(&*self.caller))
+    }
+
+    /// Returns its resizes, if it is a buffer that has not been seen to stop growing.
+    pub(super) fn resizes(&self, state: &RunState) -> Option<Resizes> {
+        Resizes::of(&self.amounts).filter(|resizes| resizes.judge(state) != Assessment::Pass)
     }
 
     /// Tells whether `allocation` was made here.
     pub(super) fn has(&self, allocation: &LiveAllocation) -> bool {
-        self.address == allocation.site && self.allocator == allocation.allocator
+        self.site == allocation.site && self.allocator == allocation.allocator
     }
 
     /// Returns how many allocations were live at the latest count.
@@ -110,7 +119,11 @@ impl AllocationSite {
     }
 
     pub(super) fn judge(&self, state: &RunState) -> Assessment {
-        let assessment = self.history().judge(state);
+        let assessment = match self.resizes(state) {
+            _ if self.grows_when_idle => Assessment::Pass,
+            Some(resizes) => resizes.judge(state),
+            None => self.history().judge(state),
+        };
         if self.is_known_leak {
             state.for_known_leak(assessment, self.survivors.len())
         } else {
@@ -118,12 +131,9 @@ impl AllocationSite {
         }
     }
 
-    /// Tells whether something from after the warm-up has outlived a further interval.
+    /// Tells whether its stacks may be needed for a finding.
     pub(super) fn is_suspect(&self, state: &RunState) -> bool {
-        let first = self.history().first_suspect_interval(state);
-        let last = self.survivors.len().saturating_sub(1);
-        let survivors = self.survivors.get(first..last).unwrap_or_default();
-        survivors.iter().any(|&count| count > 0)
+        self.resizes(state).is_some() || self.history().is_suspect(state)
     }
 
     /// Returns the module and the size of the live objects, if they could be part of a ring.
@@ -138,7 +148,7 @@ impl AllocationSite {
 pub(super) struct Sites {
     exclusions: &'static Exclusions,
     known_leaks: KnownLeaks,
-    /// Sorted by address and allocator.
+    /// Sorted by site and allocator.
     sites: KVVec<AllocationSite>,
     /// Whether each of the tracker's stacks is excluded, once that has been looked up.
     excluded_stacks: KVVec<Option<bool>>,
@@ -188,7 +198,9 @@ impl Sites {
     pub(super) fn current_amount(&mut self, tracker: &Tracker) -> Result<Amount> {
         let mut amount = Amount::default();
         tracker.scan(|allocation| {
+            // What is shared may be another consumer's.
             if allocation.interval == self.intervals()
+                && !allocation.site.is_shared
                 && !(self.exclusions.is_likely_page_user)(&allocation)
                 && self.site_of(tracker, &allocation)?.is_some()
             {
@@ -235,6 +247,15 @@ impl Sites {
                 let total = if is_latest { site.live() } else { 0 };
                 site.totals.push(total as i64)?;
             }
+            site.amounts
+                .resize(intervals, Amount::default(), GFP_KERNEL)?;
+            let allocations = site.live();
+            if let Some(latest) = site.amounts.last_mut() {
+                *latest = Amount {
+                    allocations,
+                    bytes: site.bytes,
+                };
+            }
         }
         self.count_older_freed(tracker)
     }
@@ -252,7 +273,7 @@ impl Sites {
                 // An older buffer makes way for one survivor only, and not for one at each site.
                 let rivals = self
                     .iter()
-                    .filter(|other| other.address != site.address && other.ring_key() == Some(key));
+                    .filter(|other| other.site != site.site && other.ring_key() == Some(key));
                 let claimed = rivals
                     .flat_map(|other| other.survivors.iter().skip(1))
                     .sum();
@@ -266,16 +287,15 @@ impl Sites {
         Ok(())
     }
 
-    /// Merges all the intervals so far into the warm-up.
-    pub(super) fn extend_warm_up(&mut self) {
-        let kept = self.total_kept();
-        self.kept.truncate(1);
-        self.kept.fill(kept);
+    /// Joins intervals.
+    pub(super) fn merge(&mut self, merge: Merge) {
+        merge.fold(&mut self.kept, |sum, later| {
+            sum.add(later.allocations, later.bytes)
+        });
         for site in self.iter_mut() {
-            let live = site.live();
-            site.survivors.truncate(1);
-            site.survivors.fill(live);
-            site.totals.extend_warm_up();
+            merge.fold(&mut site.survivors, |sum, later| *sum += later);
+            merge.keep_last(&mut site.amounts);
+            site.totals.merge(merge);
         }
     }
 
@@ -301,7 +321,7 @@ impl Sites {
         let key = (allocation.site, allocation.allocator);
         let place = self
             .sites
-            .binary_search_by_key(&key, |site| (site.address, site.allocator));
+            .binary_search_by_key(&key, |site| (site.site, site.allocator));
         // Most of what outlives an interval is the allocators' own, so that case is the quick one.
         match place.ok().and_then(|index| self.sites.get(index)) {
             Some(site) if site.is_excluded => Ok(None),
@@ -321,7 +341,7 @@ impl Sites {
             return Ok(None);
         }
         if let Err(index) = place {
-            self.insert_site(index, allocation)?;
+            self.insert_site(tracker, index, allocation)?;
         }
         let has_excluded_stack = self.has_excluded_stack(allocation);
         let is_likely_excluded =
@@ -336,21 +356,32 @@ impl Sites {
         }))
     }
 
-    fn insert_site(&mut self, index: usize, allocation: &LiveAllocation) -> Result {
-        let caller = stack::symbol(allocation.site)?;
+    fn insert_site(
+        &mut self,
+        tracker: &Tracker,
+        index: usize,
+        allocation: &LiveAllocation,
+    ) -> Result {
+        let Site { address, owner, .. } = allocation.site;
+        let caller = tracker.code.symbol(address)?;
+        let owner = (owner != 0).then(|| tracker.code.symbol(owner));
         let site = AllocationSite {
             allocator: allocation.allocator,
-            address: allocation.site,
+            site: allocation.site,
+            owner: owner.transpose()?,
             // Rust code is this module's own.
             is_excluded: self.exclusions.callers.contains(&stack::function(&caller))
                 || stack::is_rust(&caller),
             caller,
             has_excluded_stack: false,
-            is_known_leak: self
-                .known_leaks
-                .has(LeakSource::Site(allocation.allocator, allocation.site)),
+            is_known_leak: self.known_leaks.has(LeakSource::Site(
+                allocation.allocator,
+                allocation.site.key(),
+            )),
             is_being_filled: false,
             stacks_since: None,
+            grows_when_idle: false,
+            amounts: KVVec::new(),
             survivors: KVVec::from_elem(0, self.intervals(), GFP_KERNEL)?,
             totals: Readings::default(),
             bytes: 0,
@@ -371,11 +402,16 @@ impl Sites {
         };
         // A probe may still be writing the stack, in which case the next count decides.
         if let Some(frames) = tracker.stack(index) {
-            let symbols = stack::symbols(&frames)?;
+            let symbols = tracker.code.symbols(&frames)?;
+            let Exclusions {
+                users, page_users, ..
+            } = self.exclusions;
+            let is_pages = allocation.allocator == Allocator::Pages;
             let mut functions = symbols.iter().map(|symbol| stack::function(symbol));
-            let has_page_user = allocation.allocator == Allocator::Pages
-                && functions.any(|function| self.exclusions.page_users.contains(&function));
-            *is_excluded = Some(has_page_user || stack::is_own_allocation(&symbols));
+            let has_user = functions.any(|function| {
+                users.contains(&function) || is_pages && page_users.contains(&function)
+            });
+            *is_excluded = Some(has_user || stack::is_own_allocation(&symbols));
         }
         Ok(())
     }

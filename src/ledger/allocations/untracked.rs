@@ -7,24 +7,24 @@
 //! allocated what is freed just before.
 
 use crate::{
-    trace::stack,
+    trace::{
+        code_map::{CodeMap, Role},
+        stack,
+    },
     util::{hash_table::Table, text::Text},
 };
-use core::{
-    ops::Range,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-};
-use kernel::prelude::*;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use kernel::{prelude::*, sync::Arc};
 
 /// Room for pairs of a call site and a size.
 const MAX_COUNTS: usize = 1024;
-/// Puts the size above the bits in which the addresses of call sites differ.
+/// Puts the size above the bits in which the stable addresses of call sites differ.
 const SIZE_SHIFT: u32 = 40;
 
 /// The counts for each call site and size.
 pub(crate) struct Untracked {
     /// The code whose call sites are counted. Those of other code cost only a look here.
-    code: [Range<usize>; 2],
+    code: Arc<CodeMap>,
     is_started: AtomicBool,
     /// The site, the size, and its frees less its allocations in two's complement.
     counts: Table<3>,
@@ -42,7 +42,7 @@ struct SiteCount {
 
 impl Untracked {
     /// Prepares to count for the call sites in `code`.
-    pub(super) fn new(code: [Range<usize>; 2]) -> Result<Self> {
+    pub(super) fn new(code: Arc<CodeMap>) -> Result<Self> {
         Ok(Self {
             code,
             is_started: AtomicBool::new(false),
@@ -58,7 +58,7 @@ impl Untracked {
     /// Records an allocation from outside the run's scope.
     #[inline(always)]
     pub(crate) fn allocated(&self, site: usize, size: u64) {
-        if self.is_counted(site) {
+        if let Some(site) = self.counted(site) {
             self.count(site, size, -1);
         }
     }
@@ -68,14 +68,16 @@ impl Untracked {
     /// Nearly every free on the machine comes here, so `size` is called only if it is needed.
     #[inline(always)]
     pub(crate) fn freed(&self, site: usize, size: impl FnOnce() -> u64) {
-        if self.is_counted(site) {
+        if let Some(site) = self.counted(site) {
             self.count(site, size(), 1);
         }
     }
 
+    /// Returns the stable address of `site`, if it is counted.
     #[inline(always)]
-    fn is_counted(&self, site: usize) -> bool {
-        self.code.iter().any(|range| range.contains(&site)) && self.is_started.load(Relaxed)
+    fn counted(&self, site: usize) -> Option<usize> {
+        let place = self.code.place(site)?;
+        (place.role != Role::Helper && self.is_started.load(Relaxed)).then_some(place.address)
     }
 
     #[inline(never)]
@@ -97,7 +99,7 @@ impl Untracked {
         if self.counts.lost() == 0 {
             self.counts.scan(|_, [site, size, net_frees]| {
                 let count = SiteCount {
-                    symbol: stack::symbol(site as usize)?,
+                    symbol: self.code.symbol(site as usize)?,
                     size,
                     net_frees: net_frees as i64,
                 };

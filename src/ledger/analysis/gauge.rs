@@ -5,7 +5,7 @@
 //! Nothing says who moved it, so the evidence is timing: growth is the run's if it comes with the
 //! intervals, stops while the run is idle, and comes again with the next intervals.
 
-use super::{cache_fill::SMALL_CACHE, Assessment, Readings, RunState, GROWING_INTERVALS};
+use super::{cache_fill::SMALL_CACHE, Assessment, Merge, Readings, RunState, GROWING_INTERVALS};
 use kernel::prelude::*;
 
 /// Others are taken to add at most this many times as much in an interval as they did in a wait.
@@ -70,9 +70,9 @@ impl Gauge {
         self.is_being_filled.then(|| rise(self.initial, value))
     }
 
-    /// Merges all the intervals so far into the warm-up.
-    pub(crate) fn extend_warm_up(&mut self) {
-        self.readings.extend_warm_up();
+    /// Joins intervals.
+    pub(crate) fn merge(&mut self, merge: Merge) {
+        self.readings.merge(merge);
     }
 
     /// Returns the number of intervals.
@@ -92,11 +92,16 @@ impl Gauge {
     }
 
     /// Returns the first interval with a reliable reading, and the growth since that.
+    ///
+    /// A track takes no reliable readings, and goes by the end of its warm-up.
     pub(crate) fn growth(&self) -> (usize, u64) {
-        match self.readings.reliable().next().zip(self.readings.latest()) {
-            Some((first, latest)) => (first.interval, rise(first.value, latest)),
-            None => (0, 0),
-        }
+        let reliable = self.readings.reliable().next();
+        let since = reliable.map_or(0, |reading| reading.interval);
+        let readings = self.readings.after(since).zip(self.readings.latest());
+        (
+            since,
+            readings.map_or(0, |(first, latest)| rise(first, latest)),
+        )
     }
 
     /// Tells whether nothing else was seen to move the counter, which could hide a slow leak.
@@ -131,6 +136,9 @@ impl Gauge {
     /// Judges the counter.
     pub(crate) fn judge(&self, state: &RunState) -> Assessment {
         let readings = &self.readings;
+        if let Some(tracked) = state.tracked {
+            return tracked.judge_totals(readings.values(), SMALL_CACHE, state);
+        }
         let intervals = readings.intervals();
         if self.is_back_at_start(state) || self.has_stopped_growing(state) {
             return Assessment::Pass;

@@ -7,7 +7,7 @@
 //! brings none back, a third interval loses more, and a second wait brings none back either. No
 //! cache explains that, because a cache would have served the later intervals.
 
-use super::{cache_fill::SMALL_CACHE, gauge::Gauge, Assessment, RunState};
+use super::{cache_fill::SMALL_CACHE, gauge::Gauge, Assessment, Merge, RunState};
 use kernel::prelude::*;
 
 /// The intervals that the shorter proof takes.
@@ -121,11 +121,10 @@ impl NumberHistory {
         self.gauge.begin_cache_fill(assessment);
     }
 
-    /// Makes all the intervals so far the warm-up.
-    pub(crate) fn extend_warm_up(&mut self) {
-        self.gauge.extend_warm_up();
-        self.intervals.reverse();
-        self.intervals.truncate(1);
+    /// Joins intervals.
+    pub(crate) fn merge(&mut self, merge: Merge) {
+        self.gauge.merge(merge);
+        merge.keep_last(&mut self.intervals);
     }
 
     /// Returns the numbers lost in the latest interval.
@@ -195,7 +194,7 @@ impl NumberHistory {
     /// Judges the numbers.
     pub(crate) fn judge(&self, state: &RunState) -> Assessment {
         let assessment = self.gauge.judge(state);
-        if assessment == Assessment::Pass {
+        if assessment == Assessment::Pass || state.tracked.is_some() {
             return assessment;
         }
         // The gauge alone would need more intervals than a large loss leaves numbers for, so ask

@@ -2,7 +2,7 @@
 
 //! A total, read after each interval.
 
-use super::RunState;
+use super::{Merge, RunState};
 use kernel::prelude::*;
 
 /// The fewest intervals over which settled readings must rise. A cache that is filling slows down
@@ -47,7 +47,9 @@ impl Span {
 /// the total has been seen to fall, only readings taken after settling are reliable.
 #[derive(Default)]
 pub(crate) struct Readings {
-    readings: KVVec<Reading>,
+    values: KVVec<i64>,
+    /// For each of those, [`Reading::is_settled`].
+    settled: KVVec<bool>,
     has_fallen: bool,
     /// Whether the last reading taken while idle was lower than the one before.
     is_falling: bool,
@@ -58,57 +60,63 @@ impl Readings {
     pub(crate) fn push(&mut self, value: i64) -> Result {
         self.has_fallen |= self.latest().is_some_and(|before| value < before);
         self.is_falling = false;
-        let reading = Reading {
-            interval: self.readings.len(),
-            value,
-            is_settled: false,
-        };
-        Ok(self.readings.push(reading, GFP_KERNEL)?)
+        self.values.reserve(1, GFP_KERNEL)?;
+        self.settled.push(false, GFP_KERNEL)?;
+        Ok(self.values.push(value, GFP_KERNEL)?)
     }
 
     /// Adds a reading taken while idle.
     ///
     /// The lowest since the last interval is kept, since an idle run adds nothing to the total.
     pub(crate) fn revise(&mut self, value: i64) {
-        if let Some(last) = self.readings.last_mut() {
-            self.is_falling = value < last.value;
+        if let Some(last) = self.values.last_mut() {
+            self.is_falling = value < *last;
             self.has_fallen |= self.is_falling;
-            last.value = last.value.min(value);
+            *last = value.min(*last);
         }
     }
 
     /// Records that the run has settled since the last interval.
     pub(crate) fn settle(&mut self) {
         // A settle has a time limit, which can come while frees are still arriving.
-        if let Some(last) = self.readings.last_mut() {
-            last.is_settled = !self.is_falling;
+        if let Some(last) = self.settled.last_mut() {
+            *last = !self.is_falling;
         }
     }
 
-    /// Merges all the intervals so far into the warm-up.
-    pub(crate) fn extend_warm_up(&mut self) {
-        if let [first, .., last] = &mut *self.readings {
-            *first = Reading {
-                interval: 0,
-                ..*last
-            };
-        }
-        self.readings.truncate(1);
+    /// Joins intervals.
+    pub(crate) fn merge(&mut self, merge: Merge) {
+        merge.keep_last(&mut self.values);
+        merge.keep_last(&mut self.settled);
     }
 
     /// Returns the number of intervals.
     pub(crate) fn intervals(&self) -> usize {
-        self.readings.len()
+        self.values.len()
+    }
+
+    /// Returns the total after each interval.
+    pub(crate) fn values(&self) -> &[i64] {
+        &self.values
+    }
+
+    fn all(&self) -> impl DoubleEndedIterator<Item = Reading> + Clone + '_ {
+        let pairs = self.values.iter().zip(self.settled.iter()).enumerate();
+        pairs.map(|(interval, (&value, &is_settled))| Reading {
+            interval,
+            value,
+            is_settled,
+        })
     }
 
     /// Returns the total after `interval`.
     pub(crate) fn after(&self, interval: usize) -> Option<i64> {
-        self.readings.get(interval).map(|reading| reading.value)
+        self.values.get(interval).copied()
     }
 
     /// Returns the latest total.
     pub(crate) fn latest(&self) -> Option<i64> {
-        self.readings.last().map(|reading| reading.value)
+        self.values.last().copied()
     }
 
     /// Tells whether the total has ever fallen, which shows that something is freed late.
@@ -118,13 +126,13 @@ impl Readings {
 
     /// Returns the readings that include no late frees, as far as is known.
     pub(super) fn reliable(&self) -> impl DoubleEndedIterator<Item = Reading> + Clone + '_ {
-        let readings = self.readings.iter().copied();
+        let readings = self.all();
         readings.filter(|reading| reading.is_settled || !self.has_fallen)
     }
 
     /// Returns the spans from each settle to the next, latest first.
     pub(super) fn settled_spans(&self) -> impl Iterator<Item = Span> + Clone + '_ {
-        let latest_first = self.readings.iter().copied().rev();
+        let latest_first = self.all().rev();
         let ends = latest_first.filter(|reading| reading.is_settled);
         let starts = ends.clone().skip(1);
         starts.zip(ends).map(|(from, to)| Span { from, to })
@@ -150,8 +158,8 @@ impl Readings {
         let last = self.intervals().saturating_sub(1);
         let span = |from: usize, to: usize| {
             Some(Span {
-                from: *self.readings.get(from)?,
-                to: *self.readings.get(to)?,
+                from: self.all().nth(from)?,
+                to: self.all().nth(to)?,
             })
         };
         let halves = span(0, last / 2).zip(span(last / 2, last));
@@ -160,7 +168,6 @@ impl Readings {
 
     /// Returns how many intervals ended higher than the one before.
     pub(super) fn rises(&self) -> usize {
-        let pairs = self.readings.iter().zip(self.readings.iter().skip(1));
-        pairs.filter(|(old, new)| new.value > old.value).count()
+        super::trend::rises(&self.values)
     }
 }

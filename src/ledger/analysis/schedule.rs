@@ -108,6 +108,7 @@ impl Schedule {
             repetitions: self.repetitions,
             can_fill: can_run && self.may_fill,
             has_pending_work: false,
+            tracked: None,
         }
     }
 

@@ -27,7 +27,7 @@ const RECENT_INTERVALS: usize = 2;
 /// The allocations by which those intervals may raise the total above any that was seen before.
 const MAX_RECENT_GROWTH: i64 = 8;
 /// The survivors of one half of a leak's intervals are at most this percentage of the other's...
-const ROUGHLY_EVEN_PERCENT: u64 = 300;
+pub(super) const ROUGHLY_EVEN_PERCENT: u64 = 300;
 /// ...and at most this, if there is no reliable total to confirm the leak.
 const EVEN_PERCENT: u64 = 115;
 /// The run's allocations that one object of another consumer can keep alive, by sharing them.
@@ -52,6 +52,8 @@ pub(crate) struct SiteHistory<'a> {
     pub(crate) older_freed: u64,
     /// The most entries that a cache at this site is taken to have.
     pub(crate) max_cache_entries: u64,
+    /// Whether the module allocates through a helper, so that `older_freed` is not known.
+    pub(crate) is_indirect: bool,
 }
 
 /// Returns the entries that `allocations` of so many `bytes` count as, against the size of a cache.
@@ -68,6 +70,9 @@ pub(crate) fn cache_entries(allocations: u64, bytes: u64) -> u64 {
 impl SiteHistory<'_> {
     /// Judges the site.
     pub(crate) fn judge(&self, state: &RunState) -> Assessment {
+        if let Some(tracked) = state.tracked {
+            return tracked.judge_site(self, state);
+        }
         let assessment = self.judge_survivors(state);
         if assessment == Assessment::Pass || !self.is_ring() {
             return assessment;
@@ -90,8 +95,22 @@ impl SiteHistory<'_> {
         self.is_ring() && self.judge_survivors(state) != Assessment::Pass
     }
 
+    /// Tells whether something from after the warm-up has outlived a further interval.
+    pub(crate) fn is_suspect(&self, state: &RunState) -> bool {
+        if let Some(tracked) = state.tracked {
+            return tracked.is_suspect(self);
+        }
+        let last = self.survivors.len().saturating_sub(1);
+        let survivors = self.survivors.get(self.first_suspect_interval(state)..last);
+        intervals_with_survivors(survivors.unwrap_or_default()) > 0
+    }
+
     /// Returns the first interval whose survivors count against the site.
     pub(crate) fn first_suspect_interval(&self, state: &RunState) -> usize {
+        if state.tracked.is_some() {
+            let mut later = self.survivors.iter().skip(1);
+            return 1 + later.position(|&count| count > 0).unwrap_or(0);
+        }
         let window = state.window_after(self.survivors.len());
         let after_clean = window.and_then(|window| self.after_last_clean_window(window));
         after_clean.unwrap_or(1)
@@ -112,7 +131,7 @@ impl SiteHistory<'_> {
         (1..=max_shared).contains(&growth)
     }
 
-    fn live(&self) -> i64 {
+    pub(super) fn live(&self) -> i64 {
         self.survivors.iter().sum::<u64>() as i64
     }
 
@@ -144,7 +163,7 @@ impl SiteHistory<'_> {
     /// keeps all that the run allocates until it has wrapped. A run of few connections would take
     /// hundreds of intervals for that, but the counts show that the module holds no more than it
     /// did. Far more frees than survivors have some other cause, and excuse nothing.
-    fn is_ring(&self) -> bool {
+    pub(super) fn is_ring(&self) -> bool {
         let live = self.live().unsigned_abs();
         (1..=MAX_RING_ENTRIES).contains(&live)
             && (live..=live + live / 8).contains(&self.older_freed)
@@ -257,14 +276,14 @@ impl SiteHistory<'_> {
     }
 }
 
-fn intervals_with_survivors(survivors: &[u64]) -> usize {
+pub(super) fn intervals_with_survivors(survivors: &[u64]) -> usize {
     survivors.iter().filter(|&&count| count > 0).count()
 }
 
 /// Tells whether `survivors` are spread evenly, unlike those of a cache that is filling or ageing.
 ///
 /// Neither half of the intervals may have more than `percent` of what the other has.
-fn is_even(survivors: &[u64], percent: u64) -> bool {
+pub(super) fn is_even(survivors: &[u64], percent: u64) -> bool {
     // The last interval may hold a cache's newest entries on top of the leak.
     let Some((&last, others)) = survivors.split_last() else {
         return false;

@@ -152,7 +152,7 @@ impl IcmActivity {
 
     /// Records that the firmware refused a command, unless another consumer issued that.
     fn record_refusal(&self, opcode: u16, answer: CommandError, site: usize) {
-        if !self.scope.contains(Context::current()) {
+        if !self.scope.includes(Context::current()) {
             return;
         }
         // A refused create is no fault, but it explains why the device granted no more.

@@ -41,6 +41,9 @@ pub(super) fn report_totals(icm: &IcmLedger, summary: &RunSummary<'_>, run: &mut
     if icm.counters.len() < icm.hooks.counters.len() && !summary.intervals.is_empty() {
         run.note("the firmware does not tell how much ICM is in use, only what it was lent")?;
     }
+    if summary.state.tracked.is_some() {
+        return Ok(());
+    }
     if let Some(span) = icm.drift.latest_span() {
         let drift = summary.drift(span);
         run.note(format_args!("ICM addresses drifted: {drift}"))?;
@@ -115,7 +118,8 @@ pub(super) fn report_findings(icm: &IcmLedger, summary: &RunSummary<'_>, run: &m
             .intervals
             .iter()
             .any(|interval| interval.refusal.is_some());
-    if is_explained || icm.drift.judge(&summary.state, false) == Assessment::Pass {
+    let is_judged = !is_explained && summary.state.tracked.is_none();
+    if !is_judged || icm.drift.judge(&summary.state, false) == Assessment::Pass {
         return Ok(());
     }
     let why = match summary.state.foreign_objects {
@@ -160,19 +164,22 @@ fn refusal_finding(
         ", and yet every destroy returned 0"
     };
     let (objects, rounds) = summary.work(0..summary.intervals.len());
-    let noun = summary.noun();
+    let how_often = match summary.state.tracked {
+        Some(_) => text!("{count} times")?,
+        None => text!("for {count} of {objects} {}s{verb}", summary.noun())?,
+    };
     let finding = Finding::new(
         Kind::Icm,
         format_args!(
-            "the firmware refused {name} with {answer} for {count} of {objects} {noun}s{verb}; \
-             the adapter keeps what it was to release"
+            "the firmware refused {name} with {answer} {how_often}; the adapter keeps \
+             what it was to release"
         ),
     )?;
     let facts = record! {
         "firmware_command": name,
         "answer": answer,
         "refused": count,
-        "per_object": Fraction(count, objects),
+        "per_object": summary.rate(count, objects),
         "per_round": Fraction(count, rounds),
     }?;
     let stack = release

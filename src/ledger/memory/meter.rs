@@ -2,23 +2,22 @@
 
 //! Measures the host memory of a few objects, outside any session and whatever `account=` says.
 
-use super::{allocations_per_object, MemoryProbe, PAGE};
+use super::{allocations_per_object, recorder::PAGE, MemoryProbe};
 use crate::{
     ib::Port,
     ledger::{
-        allocations::{tracker::Tracker, AllocationLedger},
+        allocations::{AllocationLedger, AllocationProbe},
         warnings::Warnings,
         KnownLeaks, Scope,
     },
     report::Run,
-    trace::Attached,
     util::error::DetailedError,
 };
 use kernel::prelude::*;
 
 /// A memory ledger that is only read, and never judged.
 pub(crate) struct MemoryMeter {
-    ledger: AllocationLedger<Attached<MemoryProbe>>,
+    ledger: AllocationLedger<MemoryProbe>,
     /// Many warnings come only once, so the run itself would miss one that a sample sets off.
     warnings: Warnings,
 }
@@ -29,25 +28,24 @@ impl MemoryMeter {
         let for_objects = objects.saturating_mul(allocations_per_object(port) as u64);
         // A page of a queue can come with an allocation that describes it.
         let allocations = for_objects.saturating_add(bytes / PAGE * 2);
-        let probe = MemoryProbe {
-            // Queued work is not followed, so it needs no room.
-            scope: Scope::new(1)?,
-            tracker: Tracker::new(allocations as usize, port.device().text_ranges())?,
-        };
+        // Queued work is not followed, so it needs no room.
+        let scope = Scope::for_objects(1, port.device())?;
+        let warnings = Warnings::attach(&scope)?;
+        let probe = MemoryProbe::attach(&scope, allocations as usize)?;
         Ok(Self {
-            warnings: Warnings::attach(port, &probe.scope)?,
-            ledger: AllocationLedger::new(Attached::new(probe)?, &KnownLeaks::default())?,
+            warnings,
+            ledger: AllocationLedger::new(probe, &KnownLeaks::default())?,
         })
     }
 
     /// Calls `work`, and counts what it allocates.
     pub(crate) fn charge<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.ledger.probe().scope.within(work)
+        self.ledger.probe().recorder.scope.within(work)
     }
 
     /// Returns the bytes that were counted and are still allocated. Fails if some were missed.
     pub(crate) fn bytes(&mut self) -> Result<u64> {
-        if self.ledger.probe().tracker.lost() > 0 {
+        if self.ledger.probe().tracker().lost() > 0 {
             return Err(EOVERFLOW);
         }
         Ok(self.ledger.current_amount()?.bytes)

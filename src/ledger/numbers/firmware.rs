@@ -68,7 +68,7 @@ impl FirmwareNumbers {
 
     fn record(&self, call: &Call<'_>) -> Option<()> {
         match self.decoder.decode(call)? {
-            NumberEvent::Created(object, key) if self.scope.contains(Context::current()) => {
+            NumberEvent::Created(object, key) if self.scope.includes(Context::current()) => {
                 self.live.insert(key, []);
                 self.count(object)?.fetch_add(1, Relaxed);
             }

@@ -61,6 +61,7 @@ impl<D: DeviceCounts> Session<D> {
             leaking_trials: &self.leaking_trials,
             known_leaks: &self.ledgers.known_leaks,
             is_final_report: false,
+            proved_leaks: None,
         }
     }
 

@@ -72,6 +72,9 @@ pub(crate) struct EntryHooks<H> {
     _sink: Arc<Sink<H>>,
 }
 
+// SAFETY: Hooks may be removed from any thread, and the handler is `Send` and `Sync`.
+unsafe impl<H: EntryHandler> Send for EntryHooks<H> {}
+
 impl<H: EntryHandler> EntryHooks<H> {
     /// Hooks `functions` for `handler`.
     pub(crate) fn new(

@@ -5,15 +5,15 @@
 use super::machine::{cycle, json, Finished, Machine, LIMITS};
 use crate::{
     ledger::{
-        allocations::{tracker::Tracker, AllocationLedger, AllocationProbe, Amount, Exclusions},
+        allocations::{tracker::{Site, Tracker}, AllocationLedger, AllocationProbe, Amount, Exclusions},
         analysis::{schedule::NextStep, shortage::Evidence, Assessment},
-        interface::Ledger,
+        interface::{Ledger, Levels},
         plan::{Interval, Plan},
         session::{Session, SessionLimits},
     },
     report::{Kind, Record, Run, Verdict},
     trace::{
-        unwind::{CALLER, CREATE_QP, DRIVER_CODE, FREE_BUFFER, KMEMDUP, MODIFY_QP, POST_BUFFER},
+        unwind::{code_map, CALLER, CREATE_QP, FREE_BUFFER, KMEMDUP, MODIFY_QP, POST_BUFFER},
         Allocator,
     },
 };
@@ -34,6 +34,10 @@ impl AllocationProbe for SharedTracker {
 
     fn tracker(&self) -> &Tracker {
         &self.0
+    }
+
+    fn level(levels: &mut Levels) -> &mut Option<u64> {
+        &mut levels.bytes
     }
 
     fn add_cost(_: Amount, _: u64, _: &mut Record) -> Result {
@@ -59,21 +63,31 @@ impl Slab {
         Self::with_table(TABLE_ENTRIES)
     }
 
-    fn with_table(entries: usize) -> Self {
+    pub(super) fn with_table(entries: usize) -> Self {
         Self {
             machine: Machine::idle(),
-            tracker: Arc::new(Tracker::new(entries, [DRIVER_CODE, 0..0]).unwrap()),
+            tracker: Arc::new(Tracker::new(entries, &code_map()).unwrap()),
             last_address: Cell::new(0),
         }
     }
 
     /// Returns an address that the tracker has not seen, like that of an object older than the run.
-    fn new_address(&self) -> u64 {
+    pub(super) fn new_address(&self) -> u64 {
         self.last_address.set(self.last_address.get() + SIZE);
         self.last_address.get()
     }
 
     pub(super) fn allocate(&self, site: usize, size: u64) -> u64 {
+        self.allocate_at(Site::in_scope(site), size)
+    }
+
+    /// Allocates from a context that is not in scope.
+    pub(super) fn allocate_shared(&self, site: usize, size: u64) -> u64 {
+        let owner = self.tracker.code.stable(site);
+        self.allocate_at(Site::shared(owner, owner), size)
+    }
+
+    fn allocate_at(&self, site: Site, size: u64) -> u64 {
         let address = self.new_address();
         self.tracker.allocated(address, Allocator::Slab, site, size);
         address
@@ -263,6 +277,32 @@ fn frees_of_what_another_context_has_just_allocated_do_not_make_a_ring() {
         slab.allocate(CREATE_QP, SIZE);
     });
     assert_eq!(finished.run.verdict(), Verdict::Fail);
+}
+
+#[test]
+fn a_buffer_that_keeps_doubling_is_a_leak_and_one_that_stops_is_not() {
+    let grow_up_to = |limit: u64| {
+        let slab = Slab::new();
+        let (mut needed, mut buffer) = (0u64, None);
+        let mut session = slab.open(cycle(4096, None), LIMITS);
+        let finished = slab.machine.finish(&mut session, |_, rounds| {
+            for _ in 0..rounds * 4096 {
+                needed = limit.min(needed + SIZE);
+                let size = needed.next_power_of_two();
+                if buffer.is_none_or(|(_, old_size)| old_size < size) {
+                    let old = buffer.replace((slab.allocate(CREATE_QP, size), size));
+                    old.inspect(|&(address, _)| slab.free(address));
+                }
+            }
+            Interval::granted(rounds, 4096)
+        });
+        finished.run
+    };
+    assert_eq!(
+        summaries(&grow_up_to(u64::MAX)),
+        ["memory leak in drv_create_qp: 120 bytes per QP, in a buffer that is reallocated ever larger"]
+    );
+    assert_eq!(grow_up_to(1 << 20).verdict(), Verdict::Pass);
 }
 
 #[test]

@@ -115,6 +115,7 @@ const SETTLED: RunState = RunState {
     repetitions: 7,
     can_fill: true,
     has_pending_work: false,
+    tracked: None,
 };
 
 /// Judges a site of which seven intervals have each left `per_interval` allocations of `size`.

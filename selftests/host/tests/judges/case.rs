@@ -10,7 +10,7 @@ use crate::{
     cmd::cycle::keys::Order,
     ledger::{
         analysis::{
-            cache_fill::LARGE_CACHE, gauge::Gauge, survivors::SiteHistory, Assessment, Readings,
+            cache_fill::LARGE_CACHE, gauge::Gauge, survivors::SiteHistory, Assessment, Merge, Readings,
             RunState,
         },
         gauge_report::GaugeReport,
@@ -169,6 +169,7 @@ impl Ledger<Machine> for SiteLedger {
             totals: &self.totals,
             bytes: 0,
             older_freed: 0,
+            is_indirect: false,
             max_cache_entries: LARGE_CACHE,
         };
         history.judge(state)
@@ -184,10 +185,11 @@ impl Ledger<Machine> for SiteLedger {
         Ok(caches.push(cache, GFP_KERNEL)?)
     }
 
-    fn extend_warm_up(&mut self) {
+    fn merge_intervals(&mut self, merge: Merge) {
+        assert_eq!(merge, Merge::ALL);
         self.warm_up_end += self.survivors.len() - 1;
         self.survivors = vec![self.survivors.iter().sum()];
-        self.totals.extend_warm_up();
+        self.totals.merge(merge);
     }
 
     fn report_findings(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
@@ -241,8 +243,8 @@ impl Ledger<Machine> for CounterLedger {
         PossibleCache::add_counter(caches, "units", &self.gauge, read_counter(machine))
     }
 
-    fn extend_warm_up(&mut self) {
-        self.gauge.extend_warm_up();
+    fn merge_intervals(&mut self, merge: Merge) {
+        self.gauge.merge(merge);
     }
 
     fn report_findings(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {

@@ -1,0 +1,291 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `track`: keeps the ledgers over other consumers' work, and creates nothing itself.
+
+pub(crate) mod keys;
+
+use super::VisibleDevices;
+use crate::{
+    ib::{Client, Device, Port},
+    ledger::{
+        self, analysis::Assessment, open_track, FollowedModules, SessionLimits, TrackSession,
+        TrackSetup,
+    },
+    report::{Finding, Run},
+    run::{device_identity, keys::Common, log_finding, JobSpec, Marks, Scenario, Worker},
+    sys::{self, log, SECOND},
+    util::{
+        error::{error, DetailedError},
+        text::{size, Text},
+    },
+};
+use core::fmt;
+use kernel::{prelude::*, sync::Arc};
+use keys::{Track, Until};
+
+/// The memory for the ledgers' tables, unless `mem=` is given or the machine has too little.
+const DEFAULT_MEMORY: u64 = 64 << 20;
+/// The least that is of any use.
+const MIN_MEMORY: u64 = 1 << 20;
+/// How long the track sleeps before it looks at the clock and for a stop.
+const POLL_MS: u32 = 50;
+/// With `until=verdict`, a track gives up once it has had this many marks and this much time.
+const MAX_UNSETTLED_MARKS: u64 = 64;
+const MAX_UNSETTLED_TIME: u64 = 600 * SECOND;
+
+struct TrackScenario {
+    settings: Track,
+    client: Arc<Client>,
+    marks: Marks,
+}
+
+/// Returns the job of a track. It holds no device, which may come and go, or not exist yet.
+pub(super) fn plan(
+    settings: Track,
+    common: &Common,
+    budget: u64,
+    visible: &VisibleDevices<'_>,
+) -> Result<JobSpec, DetailedError> {
+    if budget < MIN_MEMORY {
+        let least = size(MIN_MEMORY);
+        return Err(error!(
+            E2BIG,
+            "track needs at least {least}, but the budget is {}",
+            size(budget)
+        ));
+    }
+    let mut common = *common;
+    if visible.devices.is_empty() {
+        common.dev = common.dev.filter(|name| !name.is_all());
+    } else {
+        let ports = visible.ports_for(&common)?;
+        let [port] = &*ports else {
+            return Err(error!(
+                EINVAL,
+                "track reads the counters of one device, so dev= must name one; it follows the \
+                 memory and objects of all"
+            ));
+        };
+        common.dev = Some(port.device().name());
+        common.port = Some(port.number());
+    }
+    let scenario = TrackScenario {
+        settings,
+        client: visible.client.clone(),
+        marks: Marks::new()?,
+    };
+    Ok(JobSpec {
+        adapter: None,
+        common,
+        budget,
+        scenario: KBox::new(scenario, GFP_KERNEL)?,
+    })
+}
+
+impl fmt::Display for TrackScenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.settings.fmt(f)
+    }
+}
+
+impl Scenario for TrackScenario {
+    fn title(&self) -> Result<Text> {
+        Text::of("track")
+    }
+
+    fn only_observes(&self) -> bool {
+        true
+    }
+
+    fn marks(&self) -> Option<&Marks> {
+        Some(&self.marks)
+    }
+
+    fn time_to_finish(&self, common: &Common) -> Option<u64> {
+        Some(TrackSession::max_settle_time(common.settle * SECOND))
+    }
+
+    fn run(&self, worker: &Worker<'_>) -> Result {
+        worker.job().set_progress("attaching");
+        // A track calls no verb, so no delay is a driver's fault.
+        let result = worker.outside_verbs(|| {
+            let mut tracker = Tracker::open(self, worker)?;
+            let result = tracker.follow();
+            // An error is returned only after the findings are in the report, so as not to lose them.
+            let reported = tracker.report().map(|run| *worker.job().run.lock() = run);
+            let detached = ledger::detach(tracker.session.take_ledgers());
+            result.and(reported).and(detached)
+        });
+        self.marks.close();
+        result
+    }
+}
+
+/// A track that is under way.
+struct Tracker<'a> {
+    scenario: &'a TrackScenario,
+    worker: &'a Worker<'a>,
+    modules: FollowedModules,
+    session: TrackSession,
+    started: u64,
+    /// The memory that was available then, in bytes.
+    available: u64,
+    /// The marks after which the track may next wait for late frees.
+    next_settle: u64,
+}
+
+impl<'a> Tracker<'a> {
+    #[inline(never)]
+    fn open(scenario: &'a TrackScenario, worker: &'a Worker<'a>) -> Result<KBox<Self>> {
+        let job = worker.job();
+        let common = &job.common;
+        let client = &*scenario.client;
+        let mut named = KVec::new();
+        for name in scenario.settings.modules() {
+            named.push(Text::of(name)?, GFP_KERNEL)?;
+        }
+        let modules = FollowedModules::new(named)?;
+        let setup = TrackSetup {
+            client,
+            device: common.dev,
+            port: common.port.unwrap_or(1),
+            accounts: common.accounts,
+            memory: common.mem.unwrap_or(job.budget.min(DEFAULT_MEMORY)),
+        };
+        // Opening a ledger calls the driver and may hang, so the job's run is not kept locked.
+        let mut run = job.run.lock().try_clone()?;
+        for device in client.adapters()?.iter().flat_map(Device::open) {
+            let port = Port::new(&device, setup.port);
+            if let Some(port) = port.filter(|_| common.dev == Some(device.name())) {
+                run.facts.set("device", device_identity(port))?;
+            }
+        }
+        let ledgers = open_track(&setup, &modules, &mut run)?;
+        *job.run.lock() = run;
+        let limits = SessionLimits {
+            budget: job.budget,
+            timeout: common.timeout * SECOND,
+            settle: common.settle * SECOND,
+        };
+        let tracker = Self {
+            scenario,
+            worker,
+            modules,
+            session: TrackSession::open(limits, ledgers, client, worker)?,
+            started: sys::now(),
+            available: sys::available_memory(),
+            next_settle: 0,
+        };
+        Ok(KBox::new(tracker, GFP_KERNEL)?)
+    }
+
+    /// Takes readings until the track is to end, and then the last ones.
+    fn follow(&mut self) -> Result {
+        let TrackScenario {
+            settings,
+            client,
+            marks,
+        } = self.scenario;
+        let worker = self.worker;
+        let period = settings.interval * SECOND;
+        let mut next_tick = self.started + period;
+        self.publish()?;
+        log!(pr_info, "{}: tracking", worker.job().title());
+        while !worker.job().is_finishing() && !self.session.is_full() {
+            worker.check_stop()?;
+            if marks.wait(POLL_MS) {
+                let is_settled = self.mark()?;
+                if is_settled && settings.until == Until::Verdict {
+                    marks.answer_when_closed();
+                    break;
+                }
+                marks.answer(is_settled);
+            } else if sys::now() >= next_tick {
+                // After a pause of the machine, the ticks that were missed are not made up for.
+                next_tick = (next_tick + period).max(sys::now() + period / 2);
+                if self.session.tick(client, worker)? {
+                    self.publish()?;
+                }
+            }
+        }
+        if self.session.is_full() {
+            worker.job().run.lock().mark_inconclusive(
+                "the track ended early, since its tables were full; mem= gives them more room",
+            )?;
+        }
+        self.session.end(client, worker)?;
+        self.session.settle(client, worker)
+    }
+
+    /// Ends a repetition, and tells whether the verdict is settled.
+    #[inline(never)]
+    fn mark(&mut self) -> Result<bool> {
+        let TrackScenario {
+            settings, client, ..
+        } = self.scenario;
+        let was_read = self.session.mark(client, self.worker)?;
+        let marks = self.session.marks();
+        let is_repeating = settings.until == Until::Verdict;
+        // A workload that repeats only for a verdict should wait for it, and not leak meanwhile.
+        let needs_settle = self.session.assessment() == Assessment::NeedSettle;
+        if is_repeating && needs_settle && marks >= self.next_settle {
+            self.next_settle = marks * 2;
+            self.session.settle(client, self.worker)?;
+        }
+        if was_read || needs_settle {
+            self.publish()?;
+        } else {
+            self.show_progress();
+        }
+
+        let has_enough_marks = marks >= settings.rounds.unwrap_or(0);
+        let has_given_up =
+            marks >= MAX_UNSETTLED_MARKS && sys::now() - self.started >= MAX_UNSETTLED_TIME;
+        let lost_memory = self.available.saturating_sub(sys::available_memory());
+        if is_repeating && lost_memory > self.available / 2 {
+            self.worker
+                .job()
+                .run
+                .lock()
+                .mark_inconclusive(format_args!(
+                    "the repetitions were ended, since the machine had lost {} of available memory",
+                    size(lost_memory)
+                ))?;
+            return Ok(true);
+        }
+        Ok(match self.session.assessment() {
+            Assessment::Fail => true,
+            Assessment::Pass | Assessment::Inconclusive => {
+                has_enough_marks && self.session.could_pass()
+            }
+            _ => has_enough_marks && has_given_up,
+        })
+    }
+
+    /// Returns the results so far, and logs the leaks that are new.
+    #[inline(never)]
+    fn report(&mut self) -> Result<Run> {
+        let job = self.worker.job();
+        let mut run = job.run.lock().try_clone()?;
+        self.modules.report(&mut run)?;
+        let announce = |finding: &Finding| log_finding(job.title(), finding);
+        self.session.report(&mut run, &announce)?;
+        Ok(run)
+    }
+
+    /// Shows readers the results so far.
+    #[inline(never)]
+    fn publish(&mut self) -> Result {
+        self.worker.job().set_interim_results(self.report()?);
+        self.show_progress();
+        Ok(())
+    }
+
+    fn show_progress(&self) {
+        let job = self.worker.job();
+        match self.session.marks() {
+            0 => job.set_progress("tracking"),
+            marks => job.set_progress(format_args!("tracking; marks: {marks}")),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The keys and settings of `track`.
+
+use crate::{
+    parse::{optional, Args, Key, ValueType},
+    util::{name::DeviceName, text::named},
+};
+use core::fmt;
+
+named! {
+    /// What ends a track, besides its timeout.
+    Until {
+        /// Only `stop` or a signal.
+        Stop = "stop",
+        /// Also the mark that settles the verdict.
+        Verdict = "verdict",
+    }
+}
+
+const MODULE: Key = Key::new(
+    "module",
+    ValueType::Modules,
+    "further modules to follow, besides the RDMA core and those that use it",
+)
+.aliases(&["modules"]);
+const INTERVAL: Key = Key::new(
+    "interval",
+    ValueType::Seconds { max: 86_400 },
+    "the time between readings, for as long as nobody marks",
+)
+.default(10);
+const UNTIL: Key = Key::choice::<Until>(
+    "until",
+    "what ends the track; with verdict, so does the mark that settles it",
+);
+const ROUNDS: Key = Key::number(
+    "rounds",
+    1,
+    1 << 32,
+    "the fewest marks after which a pass is settled; more find a rarer leak",
+);
+
+pub(crate) const KEYS: &[&Key] = &[&MODULE, &INTERVAL, &UNTIL, &ROUNDS];
+
+/// The settings of a `track`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Track {
+    /// The further modules, with commas between them.
+    modules: Option<DeviceName>,
+    /// The time between readings without marks, in seconds.
+    pub(crate) interval: u64,
+    /// What ends it.
+    pub(crate) until: Until,
+    /// The fewest marks of a pass.
+    pub(crate) rounds: Option<u64>,
+}
+
+impl Track {
+    pub(crate) fn new(args: &Args) -> Self {
+        Self {
+            modules: args.name(&MODULE),
+            interval: args.number(&INTERVAL),
+            until: args.choice(&UNTIL),
+            rounds: args.given(&ROUNDS),
+        }
+    }
+
+    /// Returns the names of the further modules.
+    pub(crate) fn modules(&self) -> impl Iterator<Item = &str> {
+        let list = self.modules.as_ref().and_then(DeviceName::as_str);
+        list.into_iter().flat_map(|list| list.split(','))
+    }
+}
+
+/// Writes the command so that parsing it gives the same work.
+impl fmt::Display for Track {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "track interval={} until={}", self.interval, self.until)?;
+        optional(f, &MODULE, self.modules)?;
+        optional(f, &ROUNDS, self.rounds)
+    }
+}

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finds the code of the RDMA stack on whose behalf the caller runs.
+
+use crate::{
+    trace::{
+        code_map::{CodeMap, Role, Selection},
+        modules::{self, ModuleAddress, ModuleEvent, ModuleSubscriber},
+        StackWalker,
+    },
+    util::text::Text,
+};
+use kernel::{prelude::*, sync::Arc};
+
+/// The followed code that is innermost on a stack.
+#[derive(Clone, Copy)]
+pub(super) struct Owner {
+    /// Its stable address.
+    pub(super) address: usize,
+    /// Whether a consumer is on the stack too, or is that code itself.
+    pub(super) has_consumer: bool,
+}
+
+/// The modules of the RDMA stack, and a way to find them on the caller's stack.
+pub(crate) struct RdmaCode {
+    /// Where they are.
+    pub(crate) map: Arc<CodeMap>,
+    walker: StackWalker,
+}
+
+impl RdmaCode {
+    /// Creates the map, which has no module until [`Self::read_modules`].
+    pub(crate) fn new(selection: Selection) -> Result<Arc<Self>> {
+        let code = Self {
+            map: Arc::new(CodeMap::new(selection)?, GFP_KERNEL)?,
+            walker: StackWalker::new()?,
+        };
+        Ok(Arc::new(code, GFP_KERNEL)?)
+    }
+
+    /// Maps the modules that are loaded now, for work on a device of `driver`.
+    pub(super) fn of_driver(driver: Text) -> Result<Arc<Self>> {
+        let mut selection = Selection::default();
+        selection.drivers.push(driver, GFP_KERNEL)?;
+        let code = Self::new(selection)?;
+        code.read_modules()?;
+        Ok(code)
+    }
+
+    /// Maps the modules that are loaded now.
+    pub(super) fn read_modules(&self) -> Result {
+        self.map.update(|loaded, _| {
+            *loaded = modules::loaded()?;
+            Ok(())
+        })
+    }
+
+    /// Notes that `driver` has a device, so that the modules which it uses count as its helpers.
+    pub(super) fn add_driver(&self, driver: Text) -> Result {
+        if self.map.role_of(&driver) == Some(Role::Provider) {
+            return Ok(());
+        }
+        self.map.update(|_, selection| {
+            if !selection.drivers.contains(&driver) {
+                selection.drivers.push(driver, GFP_KERNEL)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Returns the owner of what the caller allocates. This is safe in any context.
+    ///
+    /// The kernel's own code, and a driver's helper modules, work for whoever calls them. Any other
+    /// module, such as a file system below a storage target, answers for its own allocations.
+    #[inline(never)]
+    pub(super) fn owner(&self) -> Option<Owner> {
+        self.walker.with_module_frames(|frames| {
+            let mut places = frames.iter().map(|&frame| self.map.place(frame));
+            let innermost =
+                places.find(|place| place.is_none_or(|place| place.role != Role::Helper))??;
+            let mut outwards = Iterator::chain([innermost].into_iter(), places.flatten());
+            Some(Owner {
+                address: innermost.address,
+                has_consumer: outwards.any(|place| place.role == Role::Consumer),
+            })
+        })
+    }
+
+    fn apply(&self, event: ModuleEvent, module: ModuleAddress) -> Result {
+        let name = module.name()?;
+        if event == ModuleEvent::Going {
+            self.map.keep_symbols(&name, false, || module.symbols())?;
+        }
+        self.map.update(|loaded, _| {
+            loaded.retain(|other| other.name != name);
+            if event != ModuleEvent::Going {
+                loaded.push(module.read()?, GFP_KERNEL)?;
+            }
+            Ok(())
+        })?;
+        if event == ModuleEvent::Coming {
+            self.map.keep_symbols(&name, true, || module.symbols())?;
+        }
+        Ok(())
+    }
+}
+
+impl ModuleSubscriber for RdmaCode {
+    fn module_event(&self, event: ModuleEvent, module: ModuleAddress) {
+        if event == ModuleEvent::Coming {
+            self.walker.clear();
+        }
+        if let Err(error) = self.apply(event, module) {
+            // The map remembers the failure, which makes the track inconclusive.
+            let _ = self.map.update(|_, _| Err(error));
+        }
+    }
+}
