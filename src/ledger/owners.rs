@@ -282,7 +282,10 @@ impl Ledger<Client> for Owners {
         } else {
             self.ages.intervals_with_objects()
         };
-        state.objects_grow = is_unknown || self.ages.are_growing();
+        // One owner's slow growth can be lost among the ups and downs of all objects.
+        let mut counts = self.holdings.iter().map(|holding| holding.counts.values());
+        state.objects_grow =
+            is_unknown || self.ages.are_growing() || counts.any(trend::may_be_rising);
     }
 
     fn add_levels(&self, levels: &mut Levels) {

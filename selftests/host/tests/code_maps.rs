@@ -29,7 +29,8 @@ fn load(map: &CodeMap, name: &str, position: usize, uses: &[&str]) {
         code: [start(position)..start(position) + TEXT_SIZE, 0..0],
         uses: texts(uses),
     };
-    map.update(|loaded, _| Ok(loaded.push(module, GFP_KERNEL)?)).unwrap();
+    map.update(|loaded, _| Ok(loaded.push(module, GFP_KERNEL)?))
+        .unwrap();
 }
 
 fn unload(map: &CodeMap, name: &str) {

@@ -20,7 +20,8 @@ tracing=/sys/kernel/tracing
 
 # The values of the patch's parameter. Each acts when a CQ is created.
 declare -A plants=(
-	[none]=0 [leak]=1 [vlan-reference]=10 [leak-beside-exchange]=11 [late-leak]=12
+	[none]=0 [leak]=1 [tasklet]=2 [thread]=4 [interrupt]=5 [bulk-slab]=6 [bulk-pages]=7 [split]=8
+	[resize]=9 [vlan-reference]=10 [leak-beside-exchange]=11 [late-leak]=12
 	[sleep-in-atomic]=13 [exchange]=19 [cache]=20 [late-free]=21
 )
 
@@ -69,6 +70,46 @@ leak_in_one_trial_with_traffic_is_found()
 	plant leak
 	stress EUCLEAN 'check only=flush settle=1'
 	finds memory plant_leak
+}
+
+# leaks_in PLANT FUNCTION BYTES: require that leak from a cycle, of about BYTES for each CQ.
+leaks_in()
+{
+	plant "$1"
+	stress EUCLEAN 'cycle settle=1'
+	finds memory "$2"
+	holds --arg function "$2" --argjson bytes "$3" \
+		'.findings[0] | .function == $function and (.bytes_per_object / $bytes | . > 0.9 and . < 1.1)'
+}
+
+leak_in_an_interrupt_is_found()
+{
+	leaks_in interrupt plant_leak 64
+}
+
+leaks_in_a_tasklet_and_a_thread_are_found()
+{
+	leaks_in tasklet plant_leak 64
+	leaks_in thread plant_leak 64
+}
+
+leaks_in_bulk_are_found()
+{
+	leaks_in bulk-slab plant_create 64
+	leaks_in bulk-pages plant_create 1024
+}
+
+leak_of_a_split_block_is_found()
+{
+	leaks_in split plant_create 512
+}
+
+# The patch never shrinks its buffer, so this works once in a boot. The buffer doubles, and so
+# gains about twice the 64 bytes that each CQ needs.
+buffer_that_grows_is_found()
+{
+	leaks_in resize plant_create 120
+	holds '.findings[0].summary | test("reallocated ever larger")'
 }
 
 unproved_growth_is_inconclusive()
@@ -205,12 +246,13 @@ sleeping_in_atomic_is_found()
 }
 
 case ${1-} in
-more)	run_tests large_cache_passes cache_passes_traffic leak_in_one_trial_with_traffic_is_found \
+more)	run_tests leaks_in_a_tasklet_and_a_thread_are_found leaks_in_bulk_are_found \
+		leak_of_a_split_block_is_found large_cache_passes cache_passes_traffic leak_in_one_trial_with_traffic_is_found \
 		very_late_frees_are_waited_for leak_in_very_late_work_is_found timewait_is_no_leak \
 		traced_kfree_is_no_leak quick_leak_is_not_taken_for_a_ring work_past_the_timeout_is_inconclusive ;;
 *)	run_tests sensitivity_is_true_or_absent own_memory_is_not_charged ring_passes_without_a_fill \
 		cache_passes_short_intervals \
 		leak_is_found_in_short_intervals unproved_growth_is_inconclusive late_frees_are_waited_for \
 		leak_in_late_work_is_found leak_is_not_taken_for_a_ring reference_to_a_vlan_is_found \
-		sleeping_in_atomic_is_found ;;
+		leak_in_an_interrupt_is_found buffer_that_grows_is_found sleeping_in_atomic_is_found ;;
 esac

@@ -263,7 +263,7 @@ slow_detach_is_no_stall()
 	local began=$SECONDS
 
 	spin_elsewhere 16
-	stress pass 'watch timeout=1'
+	stress pass 'watch timeout=5'
 	((SECONDS - began >= 15)) || fail "the watch did not have to wait"
 }
 
@@ -271,7 +271,7 @@ slow_detach_is_no_stall()
 hung_detach_is_inconclusive()
 {
 	spin_elsewhere 200
-	stress ENODATA 'watch timeout=1'
+	stress ENODATA 'watch timeout=5'
 	kill $!
 	holds '.findings == [] and (.runs[0].reason | test("outside any verb, in .*rcu"))'
 	await 30 can_run

@@ -184,6 +184,11 @@ impl TrackState {
             return None;
         }
         let growing = intervals_with_survivors(survivors);
+        // What grew in most intervals, and has not in the last two, is a cache that is now full.
+        let is_full = matches!(totals, [.., third_last, second_last, last] if third_last == last && second_last == last);
+        if is_full && 4 * growing >= 3 * survivors.len() {
+            return None;
+        }
         let unowned = self.unowned_intervals(site.survivors, stretch);
         let intervals = if !self.objects_grow && trend::keeps_rising(totals) {
             growing

@@ -104,8 +104,15 @@ pub(super) fn is_level(totals: &[i64]) -> bool {
 pub(crate) fn may_be_rising(totals: &[i64]) -> bool {
     stretches(0..totals.len()).take(3).any(|stretch| {
         let values = totals.get(stretch).unwrap_or_default();
-        let mut thirds = values.chunks(values.len().div_ceil(3).max(1)).map(lowest);
-        let [first, second, third] = [(); 3].map(|()| thirds.next());
-        third.is_some() && first < second && second < third
+        let mut thirds = values.chunks(values.len().div_ceil(3).max(1));
+        let [Some(first), Some(second), Some(third)] = [(); 3].map(|()| thirds.next()) else {
+            return false;
+        };
+        // The lowest values of a busy total often rise by chance, but not past its average.
+        let first_sum = first
+            .iter()
+            .fold(0i64, |sum, &value| sum.saturating_add(value));
+        let is_above_average = lowest(third).saturating_mul(first.len() as i64) > first_sum;
+        lowest(first) < lowest(second) && lowest(second) < lowest(third) && is_above_average
     })
 }

@@ -54,6 +54,7 @@ fn repeats(command: Command) {
         Work::Check(keys) => format!("{keys}{common}"),
         Work::Watch => format!("watch{common}"),
         Work::Overrun(keys) => format!("{keys}{common}"),
+        Work::Track(keys) => format!("{keys}{common}"),
         Work::Exchange(keys) => format!("{keys}{common}"),
         Work::Serve(keys) => format!("{keys}{common}"),
     };

@@ -5,7 +5,10 @@
 use super::machine::{cycle, json, Finished, Machine, LIMITS};
 use crate::{
     ledger::{
-        allocations::{tracker::{Site, Tracker}, AllocationLedger, AllocationProbe, Amount, Exclusions},
+        allocations::{
+            tracker::{Site, Tracker},
+            AllocationLedger, AllocationProbe, Amount, Exclusions,
+        },
         analysis::{schedule::NextStep, shortage::Evidence, Assessment},
         interface::{Ledger, Levels},
         plan::{Interval, Plan},

@@ -10,8 +10,8 @@ use crate::{
     cmd::cycle::keys::Order,
     ledger::{
         analysis::{
-            cache_fill::LARGE_CACHE, gauge::Gauge, survivors::SiteHistory, Assessment, Merge, Readings,
-            RunState,
+            cache_fill::LARGE_CACHE, gauge::Gauge, survivors::SiteHistory, Assessment, Merge,
+            Readings, RunState,
         },
         gauge_report::GaugeReport,
         interface::{Ledger, PossibleCache, RunSummary},

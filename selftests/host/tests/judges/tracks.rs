@@ -170,20 +170,30 @@ impl Tracked {
     /// Destroys each object with a chance of one in `lifetime`, and creates about as many as would
     /// keep `population` alive.
     fn churn(&self, population: u64, lifetime: u64, random: &mut Random) {
-        self.consumers.lock().unwrap().objects.retain(|&(allocation, _)| {
-            let dies = random.one_in(lifetime);
-            if dies {
-                self.slab.free(allocation);
-            }
-            !dies
-        });
-        (0..population).filter(|_| random.one_in(lifetime)).for_each(|_| self.create());
+        self.consumers
+            .lock()
+            .unwrap()
+            .objects
+            .retain(|&(allocation, _)| {
+                let dies = random.one_in(lifetime);
+                if dies {
+                    self.slab.free(allocation);
+                }
+                !dies
+            });
+        (0..population)
+            .filter(|_| random.one_in(lifetime))
+            .for_each(|_| self.create());
     }
 
     fn pass_time(&mut self, millis: u64) {
         let machine = &self.slab.machine;
         machine.driver.borrow_mut().wait(millis * TICKS / 1000);
-        while self.late_frees.front().is_some_and(|&(_, due)| due <= machine.now()) {
+        while self
+            .late_frees
+            .front()
+            .is_some_and(|&(_, due)| due <= machine.now())
+        {
             self.slab.free(self.late_frees.pop_front().unwrap().0);
         }
     }
@@ -236,14 +246,19 @@ impl Tracked {
 }
 
 fn summaries(run: &Run) -> Vec<&str> {
-    run.findings().iter().map(|finding| &*finding.summary).collect()
+    run.findings()
+        .iter()
+        .map(|finding| &*finding.summary)
+        .collect()
 }
 
 #[test]
 fn a_healthy_workload_passes_at_its_eighth_mark() {
     let mut tracked = Tracked::new();
     tracked.leak(100);
-    let run = tracked.repeat(100, |tracked| tracked.slab.free(tracked.allocate(CREATE_QP)));
+    let run = tracked.repeat(100, |tracked| {
+        tracked.slab.free(tracked.allocate(CREATE_QP))
+    });
     assert_eq!((run.verdict(), tracked.session.marks()), (Verdict::Pass, 8));
 }
 
@@ -255,7 +270,10 @@ fn a_leak_is_found_with_its_rate_at_any_pace_and_announced_once() {
         let [summary] = summaries(&run)[..] else {
             panic!("{:?}", summaries(&run));
         };
-        let expected = format!("memory leak in drv_modify_qp: {} bytes per repetition", count * SIZE);
+        let expected = format!(
+            "memory leak in drv_modify_qp: {} bytes per repetition",
+            count * SIZE
+        );
         assert!(summary.starts_with(&expected), "{summary}");
         assert_eq!(tracked.announced.get(), 1);
     }
@@ -269,7 +287,11 @@ fn a_script_finds_a_leak_with_seven_marks_and_cannot_tell_with_fewer() {
             tracked.leak(2);
             tracked.mark(100);
         }
-        let expected = if marks < 7 { Verdict::Inconclusive } else { Verdict::Fail };
+        let expected = if marks < 7 {
+            Verdict::Inconclusive
+        } else {
+            Verdict::Fail
+        };
         assert_eq!(tracked.stop().verdict(), expected, "with {marks} marks");
     }
 }
@@ -298,7 +320,12 @@ fn a_cache_that_fills_within_the_time_allowed_passes() {
                 }
             }
         });
-        assert_eq!(run.verdict(), Verdict::Pass, "with {entries} entries: {:?}", run.reason());
+        assert_eq!(
+            run.verdict(),
+            Verdict::Pass,
+            "with {entries} entries: {:?}",
+            run.reason()
+        );
     }
 }
 
@@ -309,7 +336,9 @@ fn late_frees_pass_and_do_not_hide_a_leak_at_their_site() {
         for _ in 0..300 {
             let due = tracked.slab.machine.now() + 8 * SECOND;
             for _ in 0..10 {
-                tracked.late_frees.push_back((tracked.allocate(MODIFY_QP), due));
+                tracked
+                    .late_frees
+                    .push_back((tracked.allocate(MODIFY_QP), due));
             }
             tracked.leak(leaks.into());
             tracked.mark(100);
@@ -379,7 +408,11 @@ fn a_leaked_reference_is_found_among_a_busy_workload() {
             tracked.tick();
         }
         let run = tracked.stop();
-        assert!(summaries(&run)[0].starts_with("units are never given back: 3"), "{:?}", summaries(&run));
+        assert!(
+            summaries(&run)[0].starts_with("units are never given back: 3"),
+            "{:?}",
+            summaries(&run)
+        );
     });
 }
 
@@ -398,7 +431,10 @@ fn a_leak_that_begins_after_days_is_found_within_hours_and_stays_when_it_stops()
     assert_eq!(run["verdict"], "fail");
     let timeline = run["timeline"].as_array().unwrap();
     assert!((64..=128).contains(&timeline.len()));
-    assert_eq!(timeline.last().unwrap()["bytes"], 10 * ticks_per_hour * SIZE);
+    assert_eq!(
+        timeline.last().unwrap()["bytes"],
+        10 * ticks_per_hour * SIZE
+    );
 }
 
 #[test]
@@ -410,7 +446,8 @@ fn a_finding_is_withdrawn_if_its_memory_comes_back() {
         tracked.tick();
     }
     assert_eq!(tracked.report().verdict(), Verdict::Fail);
-    kept.into_iter().for_each(|address| tracked.slab.free(address));
+    kept.into_iter()
+        .for_each(|address| tracked.slab.free(address));
     tracked.tick();
     let run = json(tracked.stop());
     assert_eq!(run["verdict"], "pass");

@@ -35,9 +35,9 @@ const VERDICTS: [Verdict; 4] = [
 ];
 /// The names of the kinds of finding, by their numbers on the wire.
 #[rustfmt::skip]
-const KINDS: [&str; 13] = [
+const KINDS: [&str; 14] = [
     "conformance", "memory", "dma", "icm", "capacity", "reference", "limit", "lost-completion",
-    "overrun", "data", "stall", "kernel-warning", "numbers",
+    "overrun", "data", "stall", "kernel-warning", "numbers", "growth",
 ];
 
 /// A short text in printable ASCII.
