@@ -184,9 +184,13 @@ impl TrackState {
             return None;
         }
         let growing = intervals_with_survivors(survivors);
-        // What grew in most intervals, and has not in the last two, is a cache that is now full.
-        let is_full = matches!(totals, [.., third_last, second_last, last] if third_last == last && second_last == last);
-        if is_full && 4 * growing >= 3 * survivors.len() {
+        // A cache that is full replaces its entries, or stops where it grew in most intervals.
+        let is_flat = totals
+            .last_chunk()
+            .is_some_and(|&[a, b, c]| a == b && b == c);
+        let last_two = site.survivors.last_chunk::<2>();
+        let replaces = last_two.is_some_and(|last| intervals_with_survivors(last) == 2);
+        if is_flat && (replaces || 4 * growing >= 3 * survivors.len()) {
             return None;
         }
         let unowned = self.unowned_intervals(site.survivors, stretch);

@@ -42,11 +42,14 @@ pub(crate) struct Selection {
     pub(crate) others: KVec<Text>,
 }
 
+/// Tells whether a module has some role, given the modules that have one so far.
+type Rule<'a> = dyn Fn(&Module, &[(&Module, Role)]) -> bool + 'a;
+
 impl Selection {
     /// Returns those of `loaded` that have a role.
     pub(super) fn roles<'a>(&self, loaded: &'a [Module]) -> Result<KVec<(&'a Module, Role)>> {
         let mut roles = KVec::new();
-        let mut add_all = |role, selects: &dyn Fn(&Module, &[(&Module, Role)]) -> bool| -> Result {
+        let mut add_all = |role, selects: &Rule<'_>| -> Result {
             // Each pass finds the modules that are one dependency further away.
             loop {
                 let before = roles.len();
