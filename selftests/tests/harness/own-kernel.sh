@@ -136,6 +136,34 @@ other_compilers_are_refused()
 	refused 'host lacks rustc 1.999.0'
 }
 
+# tool PATH OUTPUT: a mock in $tmp that prints OUTPUT, in which "$*" is its arguments.
+tool()
+{
+	install -D <(printf '#!/bin/sh\necho "%s"\n' "$2") "$tmp/$1"
+}
+
+# Kbuild learns a C compiler's family and version from its preprocessor.
+host_compilers_come_first()
+{
+	separate_build
+	configure 's/^(CONFIG_RUSTC_VERSION_TEXT)=.*/\1=rustc 1.999.0/; s/^CONFIG_LD_IS_BFD/CONFIG_LD_IS_LLD/
+		   s/^CONFIG_CC_IS_GCC/CONFIG_CC_IS_CLANG/; s/^(CONFIG_CLANG_VERSION)=.*/\1=980100/'
+	tool rustup/toolchains/a/bin/rustc 'rustc 1.998.0'
+	tool rustup/toolchains/b/bin/rustc 'rustc 1.999.0'
+	tool bin/bindgen ''
+	tool bin/clang 'Clang 97 1 0'
+	tool bin/clang-98 'Clang 98 1 2'
+	tool llvm/clang 'Clang 98 1 0'
+	tool bin/make 'make $*'
+	export PATH=$tmp/bin:$PATH RUSTUP_HOME=$tmp/rustup RDMASTRESS_CACHE=$tmp/cache
+	unset RUSTC BINDGEN CC LLVM
+
+	exits 0 scripts/build-for-tree "$tree"
+	says "^make .* -C $tree .* RUSTC=$tmp/rustup/toolchains/b/bin/rustc .* CC=clang-98 LLVM=-98 modules\$"
+	LLVM=$tmp/llvm/ exits 0 scripts/build-for-tree "$tree"
+	says " CC=$tmp/llvm/clang LLVM=$tmp/llvm/ modules\$"
+}
+
 # Without CONFIG_PVH, the image is the compressed one.
 separate_build_boots_from_bzimage()
 {
@@ -183,4 +211,5 @@ clang_tree_boots()
 }
 
 run_plan unbuilt_trees_are_refused missing_options_are_named_together other_compilers_are_refused \
-	separate_build_boots_from_bzimage rebuilt_driver_is_booted_with_its_source_lines
+	host_compilers_come_first separate_build_boots_from_bzimage \
+	rebuilt_driver_is_booted_with_its_source_lines
