@@ -7,6 +7,8 @@
 address=192.0.2.1
 nvmet=/sys/kernel/config/nvmet
 nqn=nqn.2014-08.org.example:selftest
+# The overlay that holds $tmp has no block size.
+namespace=/dev/shm/namespace
 
 # verbs_loop OBJECTS COUNT: $verbs is what workloads/build prints.
 verbs_loop()
@@ -78,12 +80,12 @@ start_nvme_target()
 	modprobe -a nvmet-rdma nvme-rdma
 	mountpoint -q ${nvmet%/*} || mount -t configfs none ${nvmet%/*}
 	head -c 64K /dev/urandom >"$tmp/blocks"
-	truncate -s 1M "$tmp/namespace"
+	truncate -s 1M $namespace
 
 	mkdir $subsystem $subsystem/namespaces/1 $port
 	echo 1 >$subsystem/attr_allow_any_host
 	echo 1 >$subsystem/namespaces/1/buffered_io
-	echo "$tmp/namespace" >$subsystem/namespaces/1/device_path
+	echo $namespace >$subsystem/namespaces/1/device_path
 	echo 1 >$subsystem/namespaces/1/enable
 	echo rdma >$port/addr_trtype
 	echo ipv4 >$port/addr_adrfam
@@ -136,8 +138,18 @@ reload_rxe()
 # tests fail on an unmodified rxe, so this requires only that the suite ran to its end.
 rdma_core_tests()
 {
-	LD_LIBRARY_PATH=$1/usr/lib/x86_64-linux-gnu PYTHONPATH=$1/usr/lib/python3/dist-packages \
-		python3 "$1/tests/run_tests.py" --dev "$dev" -v >"$tmp/suite" 2>&1 || true
-	grep -qE '^Ran [0-9]+ tests' "$tmp/suite" && (($(grep -cE '(^| )ok$' "$tmp/suite") >= 50)) ||
+	local gid
+
+	# Each test would otherwise query the whole table.
+	gid=$(grep -l ':ffff:c000:0201$' "/sys/class/infiniband/$dev/ports/1/gids/"[0-3])
+	# pyverbs crashes when Python's collector frees the objects of a test that has failed.
+	LD_LIBRARY_PATH=$1/usr/lib/x86_64-linux-gnu PYTHONPATH=$1/usr/lib/python3/dist-packages:$1/tests \
+		python3 -c 'import atexit, gc, os, runpy, sys
+gc.disable()
+atexit.register(os._exit, 0)
+runpy.run_path(sys.argv.pop(1))' \
+		"$1/tests/run_tests.py" --dev "$dev" --gid "${gid##*/}" -v >"$tmp/suite" 2>&1 || true
+	if ! grep -qE '^Ran [0-9]+ tests' "$tmp/suite" || (($(grep -cE '(^| )ok$' "$tmp/suite") < 50)); then
 		fail "rdma-core's tests did not run: $(tail "$tmp/suite")"
+	fi
 }
