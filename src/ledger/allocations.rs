@@ -15,7 +15,12 @@ pub(crate) use super::analysis::resizes::Amount;
 pub(crate) use sites::Exclusions;
 
 use super::{
-    analysis::{shortage::Evidence, survivors, Assessment, Merge, RunState},
+    analysis::{
+        shortage::Evidence,
+        survivors,
+        tracked::{interval_bits, TrackState},
+        trend, Assessment, Merge, RunState,
+    },
     interface::{Ledger, Levels, PossibleCache, RunSummary},
     known_leaks::{KnownLeaks, LeakSource},
 };
@@ -243,6 +248,20 @@ impl<D, P: AllocationProbe> Ledger<D> for AllocationLedger<P> {
         // The counts that excuse a ring have a margin, in which a slow leak could hide.
         let mut sites = self.sites.iter();
         !sites.any(|site| site.grows_when_idle || site.history().passes_only_as_ring(state))
+    }
+
+    /// Restrack does not list every type of object that a process can have, but each has a handle.
+    fn add_track_state(&self, state: &mut TrackState) {
+        // With no process left, a handle that is still there has leaked.
+        let has_processes = state.has_processes;
+        for site in self
+            .sites
+            .iter()
+            .filter(|site| site.has_user_objects && has_processes)
+        {
+            state.with_objects |= interval_bits(site.history().survivors);
+            state.objects_grow |= trend::may_be_rising(site.totals.values());
+        }
     }
 
     fn held(&self, source: LeakSource) -> Option<u64> {

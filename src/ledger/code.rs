@@ -93,10 +93,15 @@ impl RdmaCode {
         }
         self.map.update(|loaded, _| {
             loaded.retain(|other| other.name != name);
-            if event != ModuleEvent::Going {
-                loaded.push(module.read()?, GFP_KERNEL)?;
+            if event == ModuleEvent::Going {
+                return Ok(());
             }
-            Ok(())
+            let mut module = module.read()?;
+            // A module that has just become live still lists its init text.
+            if let (ModuleEvent::Live, [_, init_text]) = (event, &mut module.code) {
+                *init_text = 0..0;
+            }
+            Ok(loaded.push(module, GFP_KERNEL)?)
         })?;
         if event == ModuleEvent::Coming {
             self.map.keep_symbols(&name, true, || module.symbols())?;

@@ -89,6 +89,16 @@ impl DmaProbe {
         self.tracker
             .allocated(key(mapping), allocator, site, mapping.size);
     }
+
+    #[inline(always)]
+    fn unmapped(&self, context: Context, mapping: DmaRange) {
+        // A ring of receive buffers, such as the MAD layer's, unmaps an old one for each new one.
+        if !self.tracker.freed(key(mapping)) && mapping.size > 0 {
+            if let Some(owner) = self.scope.owner(context, 0) {
+                self.tracker.untracked.freed_by(owner, mapping.size);
+            }
+        }
+    }
 }
 
 impl EventHandler for DmaProbe {
@@ -104,7 +114,7 @@ impl EventHandler for DmaProbe {
                 self.tracker.failed();
             }
             Event::Unmapped(mapping) if self.is_for(mapping.device) => {
-                self.tracker.freed(key(mapping));
+                self.unmapped(context, mapping)
             }
             _ => (),
         }
@@ -114,7 +124,12 @@ impl EventHandler for DmaProbe {
 impl AllocationProbe for Attached<DmaProbe> {
     const KIND: Kind = Kind::Dma;
     // The DMA API keeps nothing for itself that its tracepoints show.
-    const EXCLUSIONS: &'static Exclusions = &Exclusions::NONE;
+    const EXCLUSIONS: &'static Exclusions = &Exclusions {
+        // On-demand paging maps a process's pages as it touches them, long after their MR was made.
+        users: &["hmm_dma_map_pfn"],
+        is_likely_user: |allocation| allocation.site.is_shared,
+        ..Exclusions::NONE
+    };
 
     fn tracker(&self) -> &Tracker {
         &self.tracker

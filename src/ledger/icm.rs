@@ -298,7 +298,8 @@ impl Ledger<Device> for IcmLedger {
 
     fn assess(&self, state: &RunState) -> Assessment {
         // A refusal that was seen stands, whatever else was missed.
-        if self.probe.activity.refused_releases().next().is_some() {
+        let has_refusals = self.probe.activity.refused_releases().next().is_some();
+        if has_refusals && state.tracked.is_none() {
             return Assessment::Fail;
         }
         if self.missed_calls() > 0 {

@@ -282,6 +282,9 @@ impl Ledger<Client> for Owners {
         } else {
             self.ages.intervals_with_objects()
         };
+        let mut holdings = self.holdings.iter();
+        state.has_processes =
+            holdings.any(|holding| holding.held_type == HeldType::Context && holding.current > 0);
         // One owner's slow growth can be lost among the ups and downs of all objects.
         let mut counts = self.holdings.iter().map(|holding| holding.counts.values());
         state.objects_grow =

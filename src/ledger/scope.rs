@@ -65,6 +65,14 @@ impl<W> QueuedWords<W> {
     }
 }
 
+/// The contexts out of scope in which an allocation counts by its owner.
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    Nowhere,
+    KernelContexts,
+    Everywhere,
+}
+
 /// The contexts that are working for the run.
 pub(crate) struct Scope {
     /// The contexts in scope, by their ID.
@@ -73,8 +81,7 @@ pub(crate) struct Scope {
     queued: Table<2>,
     /// The code of the RDMA stack.
     pub(super) code: Arc<RdmaCode>,
-    /// Whether the work of every consumer counts.
-    is_track: bool,
+    reach: Reach,
     /// Whether something has been found to have an owner, since this was last cleared.
     pub(super) is_active: AtomicBool,
 }
@@ -82,26 +89,27 @@ pub(crate) struct Scope {
 impl Scope {
     /// Creates an empty scope for a run of `plan` on `device`.
     pub(crate) fn for_plan(plan: &Plan, device: &Device) -> Result<Arc<Self>> {
-        Self::for_objects(plan.table_objects(), device)
+        let code = RdmaCode::of_driver(device.driver()?)?;
+        Self::new(plan.table_objects(), code, Reach::KernelContexts)
     }
 
-    /// Creates an empty scope, with room for the queued work of `objects`.
-    pub(super) fn for_objects(objects: usize, device: &Device) -> Result<Arc<Self>> {
-        let code = RdmaCode::of_driver(device.driver()?)?;
-        Self::new(objects, code, false)
+    /// Creates an empty scope on `device`, which only the callers of [`Self::within`] enter.
+    pub(super) fn for_callers(device: &Device) -> Result<Arc<Self>> {
+        Self::new(0, RdmaCode::of_driver(device.driver()?)?, Reach::Nowhere)
     }
 
     /// Creates the scope of a track of `code`.
     pub(super) fn for_track(code: Arc<RdmaCode>) -> Result<Arc<Self>> {
-        Self::new(0, code, true)
+        Self::new(0, code, Reach::Everywhere)
     }
 
-    fn new(objects: usize, code: Arc<RdmaCode>, is_track: bool) -> Result<Arc<Self>> {
+    fn new(objects: usize, code: Arc<RdmaCode>, reach: Reach) -> Result<Arc<Self>> {
+        let is_track = reach == Reach::Everywhere;
         let scope = Self {
             contexts: Table::new(if is_track { 0 } else { MAX_CONTEXTS })?,
             queued: Table::new(objects.saturating_mul(QUEUED_PER_OBJECT))?,
             code,
-            is_track,
+            reach,
             is_active: AtomicBool::new(false),
         };
         Ok(Arc::new(scope, GFP_KERNEL)?)
@@ -109,12 +117,12 @@ impl Scope {
 
     /// Tells whether the work of every consumer counts.
     pub(super) fn is_track(&self) -> bool {
-        self.is_track
+        self.reach == Reach::Everywhere
     }
 
     /// Tells whether what `context` asks of the device is the run's doing.
     pub(super) fn includes(&self, context: Context) -> bool {
-        self.is_track || self.contains(context)
+        self.is_track() || self.contains(context)
     }
 
     /// For the caller's `context`, which is not in scope, returns the stable address of the code on
@@ -122,20 +130,25 @@ impl Scope {
     /// caller, or 0.
     #[inline(always)]
     pub(super) fn owner(&self, context: Context, site: usize) -> Option<usize> {
-        // In a run of our own, a process can only be another consumer.
-        if context.id() == 0 || !(self.is_track || context.is_kernel()) {
+        let is_reached = match self.reach {
+            Reach::Nowhere => false,
+            // In a run of our own, a process can only be another consumer.
+            Reach::KernelContexts => context.is_kernel(),
+            Reach::Everywhere => context.id() != 0,
+        };
+        if !is_reached {
             return None;
         }
         let caller = self.code.map.place(site);
         let owner = match caller.filter(|caller| caller.role != Role::Helper) {
-            Some(caller) if self.is_track => caller.address,
+            Some(caller) if self.is_track() => caller.address,
             Some(caller) if caller.role == Role::Consumer => return None,
             Some(caller) => self
                 .is_shared(self.code.owner())
                 .then_some(caller.address)?,
             None => {
                 let owner = self.code.owner()?;
-                (self.is_track || self.is_shared(Some(owner))).then_some(owner.address)?
+                (self.is_track() || self.is_shared(Some(owner))).then_some(owner.address)?
             }
         };
         // Testing first keeps the cache line from moving between CPUs.

@@ -80,6 +80,9 @@ pub(crate) fn supervise(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool) -> JobRes
     let suspend_sequence = suspend::sequence();
     let result = run_worker(job, is_stopped, &mut job_result);
 
+    // A worker that hangs, or never starts, cannot tell the writers of marks itself.
+    job.marks().inspect(|marks| marks.close());
+
     // A worker that hangs while it reads a ledger holds this lock, so its probes stay attached.
     let session = job.session.try_lock().and_then(|mut slot| slot.take());
     job_result.run = core::mem::take(&mut *job.run.lock());

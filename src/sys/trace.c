@@ -254,7 +254,7 @@ static void on_dma_map_phys(void *sink, struct device *dev, phys_addr_t phys, dm
 static void on_dma_unmap_phys(void *sink, struct device *dev, dma_addr_t addr, size_t size,
 			      enum dma_data_direction dir, unsigned long attrs)
 {
-	emit_dma(sink, RELEASE, dev, addr, 0);
+	emit_dma(sink, RELEASE, dev, addr, size);
 }
 
 /* A list is one mapping, known by its first address. */

@@ -77,7 +77,7 @@ pub(crate) struct DmaRange {
     pub(crate) device: u64,
     /// Where the device sees the first byte.
     pub(crate) address: u64,
-    /// The bytes, when they are mapped.
+    /// The bytes. When access is ended, this is 0 unless it was to a single streaming buffer.
     pub(crate) size: u64,
 }
 

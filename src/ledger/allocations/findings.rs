@@ -101,7 +101,11 @@ fn insert<T>(list: &mut KVVec<T>, index: usize, item: T) -> Result {
 fn scale(count: u64, numerator: u64, denominator: u64) -> u64 {
     let denominator = denominator.max(1);
     let whole = (count / denominator).saturating_mul(numerator);
-    whole.saturating_add((count % denominator).saturating_mul(numerator) / denominator)
+    // Where the rest times the numerator would overflow, its low bits do not matter.
+    let rest = count % denominator;
+    let shift = u64::BITS.saturating_sub(rest.leading_zeros() + numerator.leading_zeros());
+    let shifted = |value: u64| value.checked_shr(shift).unwrap_or(0);
+    whole.saturating_add(shifted(rest).saturating_mul(numerator) / shifted(denominator).max(1))
 }
 
 /// Records a finding of `kind` for each leak. Any other site that has not passed is inconclusive.
@@ -135,7 +139,14 @@ pub(super) fn report(
                 ))?;
             }
             Assessment::Pass => (),
-            Assessment::Fail => add_leaks(site, sites, tracker, summary, &mut leaks)?,
+            Assessment::Fail => {
+                let before = leaks.len();
+                add_leaks(site, sites, tracker, summary, &mut leaks)?;
+                // The allocations may have been freed, or excluded, since they were counted.
+                if leaks.len() == before {
+                    report_inconclusive(site, summary, run)?;
+                }
+            }
             _ if summary.refer_to_known_leak(site.source(), run)? => (),
             _ if inconclusive_sites < MAX_LISTED => {
                 inconclusive_sites += 1;
@@ -175,9 +186,14 @@ fn report_inconclusive(site: &AllocationSite, summary: &RunSummary<'_>, run: &mu
 /// Returns the intervals over which the rate of a leak at `site` is measured.
 fn measured_intervals(site: &AllocationSite, summary: &RunSummary<'_>) -> Range<usize> {
     let history = site.history();
-    // The survivors of a track's newest intervals may yet be freed.
-    let mature = summary.state.tracked.map(|tracked| tracked.mature);
-    let intervals = history.survivors.len().min(mature.unwrap_or(usize::MAX));
+    let mut intervals = history.survivors.len();
+    if let Some(tracked) = summary.state.tracked {
+        // The newest survivors may yet be freed, and the workload may have ended long ago.
+        let mut mature = history.survivors.iter().take(tracked.mature);
+        intervals = mature
+            .rposition(|&count| count > 0)
+            .map_or(0, |last| last + 1);
+    }
     // Allocations without a stack cannot be shared out, so they are used only if there is none.
     let with_stacks = site.stacks_since.filter(|&interval| interval < intervals);
     let first = history

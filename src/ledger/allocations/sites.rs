@@ -18,6 +18,21 @@ use crate::{
 };
 use kernel::prelude::*;
 
+/// The function that gives each object of a process its handle, and those that it may be inlined in.
+const USER_OBJECT_ALLOCATORS: &[&str] = &[
+    "alloc_uobj",
+    "alloc_begin_idr_uobject",
+    "alloc_begin_fd_uobject",
+];
+
+/// What a stack says about its allocations.
+#[derive(Clone, Copy, PartialEq)]
+enum StackClass {
+    Ordinary,
+    Packets,
+    Excluded,
+}
+
 /// Identifies the allocations that the kernel's allocators make for themselves.
 ///
 /// Never list a driver's function here to silence a report.
@@ -28,8 +43,8 @@ pub(crate) struct Exclusions {
     pub(crate) users: &'static [&'static str],
     /// Functions under which pages are left out, anywhere on the stack.
     pub(crate) page_users: &'static [&'static str],
-    /// Guesses whether pages are under one of those, when there is no stack to show it.
-    pub(crate) is_likely_page_user: fn(&LiveAllocation) -> bool,
+    /// Guesses whether an allocation is under one of either, when there is no stack to show it.
+    pub(crate) is_likely_user: fn(&LiveAllocation) -> bool,
     /// Tells the pages that the kernel has since turned into slabs or page tables.
     pub(crate) is_allocator_page: fn(&LiveAllocation) -> bool,
 }
@@ -40,7 +55,7 @@ impl Exclusions {
         callers: &[],
         users: &[],
         page_users: &[],
-        is_likely_page_user: |_| false,
+        is_likely_user: |_| false,
         is_allocator_page: |_| false,
     };
 }
@@ -55,6 +70,10 @@ pub(super) struct AllocationSite {
     owner: Option<Text>,
     /// Whether all its allocations are left out.
     is_excluded: bool,
+    /// Whether it allocates the handles of processes' objects.
+    pub(super) has_user_objects: bool,
+    /// Whether a stack has shown that it allocates network buffers.
+    has_packets: bool,
     /// Whether some were left out by their stack. Stacks are then taken for the rest of the run.
     pub(super) has_excluded_stack: bool,
     /// Whether an earlier run has reported a leak here.
@@ -87,6 +106,7 @@ impl AllocationSite {
                 _ => LARGE_CACHE,
             },
             is_indirect: self.ring_key().is_none(),
+            has_packets: self.has_packets,
         }
     }
 
@@ -105,7 +125,10 @@ impl AllocationSite {
 
     /// Returns its resizes, if it is a buffer that has not been seen to stop growing.
     pub(super) fn resizes(&self, state: &RunState) -> Option<Resizes> {
-        Resizes::of(&self.amounts).filter(|resizes| resizes.judge(state) != Assessment::Pass)
+        // A mapping follows the size of an application's buffer.
+        let resizes =
+            Resizes::of(&self.amounts).filter(|_| self.allocator != Allocator::DmaMapping);
+        resizes.filter(|resizes| resizes.judge(state) != Assessment::Pass)
     }
 
     /// Tells whether `allocation` was made here.
@@ -118,12 +141,27 @@ impl AllocationSite {
         self.survivors.iter().sum()
     }
 
-    pub(super) fn judge(&self, state: &RunState) -> Assessment {
-        let assessment = match self.resizes(state) {
+    fn judge_figures(&self, state: &RunState) -> Assessment {
+        match self.resizes(state) {
             _ if self.grows_when_idle => Assessment::Pass,
             Some(resizes) => resizes.judge(state),
             None => self.history().judge(state),
-        };
+        }
+    }
+
+    pub(super) fn judge(&self, state: &RunState) -> Assessment {
+        let assessment = self.judge_figures(state);
+        // A track can see a large leak before it has the stacks, which may yet exclude it.
+        let has_stacks = self
+            .stacks_since
+            .is_some_and(|since| since < self.survivors.len());
+        if assessment == Assessment::Fail
+            && state.tracked.is_some()
+            && !has_stacks
+            && !state.is_final
+        {
+            return Assessment::NeedMore;
+        }
         if self.is_known_leak {
             state.for_known_leak(assessment, self.survivors.len())
         } else {
@@ -133,14 +171,20 @@ impl AllocationSite {
 
     /// Tells whether its stacks may be needed for a finding.
     pub(super) fn is_suspect(&self, state: &RunState) -> bool {
-        self.resizes(state).is_some() || self.history().is_suspect(state)
+        self.resizes(state).is_some()
+            || self.history().is_suspect(state)
+            || self.judge_figures(state) == Assessment::Fail
     }
 
     /// Returns the module and the size of the live objects, if they could be part of a ring.
     fn ring_key(&self) -> Option<(&str, u64)> {
         let size = self.bytes.checked_div(self.live())?;
-        let is_slab = self.allocator == Allocator::Slab;
-        is_slab.then_some((stack::module(&self.caller)?, size))
+        let symbol = match self.allocator {
+            Allocator::Slab => &self.caller,
+            Allocator::DmaMapping => self.owner.as_ref()?,
+            _ => return None,
+        };
+        Some((stack::module(symbol)?, size))
     }
 }
 
@@ -150,8 +194,8 @@ pub(super) struct Sites {
     known_leaks: KnownLeaks,
     /// Sorted by site and allocator.
     sites: KVVec<AllocationSite>,
-    /// Whether each of the tracker's stacks is excluded, once that has been looked up.
-    excluded_stacks: KVVec<Option<bool>>,
+    /// The class of each of the tracker's stacks, once that has been looked up.
+    stack_classes: KVVec<Option<StackClass>>,
     /// For each interval, what is left of it over all sites.
     kept: KVVec<Amount>,
 }
@@ -162,7 +206,7 @@ impl Sites {
             exclusions,
             known_leaks,
             sites: KVVec::new(),
-            excluded_stacks: KVVec::from_elem(None, MAX_STACKS, GFP_KERNEL)?,
+            stack_classes: KVVec::from_elem(None, MAX_STACKS, GFP_KERNEL)?,
             kept: KVVec::new(),
         })
     }
@@ -201,7 +245,7 @@ impl Sites {
             // What is shared may be another consumer's.
             if allocation.interval == self.intervals()
                 && !allocation.site.is_shared
-                && !(self.exclusions.is_likely_page_user)(&allocation)
+                && !(self.exclusions.is_likely_user)(&allocation)
                 && self.site_of(tracker, &allocation)?.is_some()
             {
                 amount.add(1, allocation.size);
@@ -301,14 +345,12 @@ impl Sites {
 
     /// Tells whether `allocation` is left out although its site is not.
     pub(super) fn is_excluded(&self, allocation: &LiveAllocation) -> bool {
-        self.has_excluded_stack(allocation) || (self.exclusions.is_allocator_page)(allocation)
+        self.stack_class(allocation) == Some(StackClass::Excluded)
+            || (self.exclusions.is_allocator_page)(allocation)
     }
 
-    fn has_excluded_stack(&self, allocation: &LiveAllocation) -> bool {
-        let known = allocation
-            .stack
-            .and_then(|index| self.excluded_stacks.get(index));
-        known == Some(&Some(true))
+    fn stack_class(&self, allocation: &LiveAllocation) -> Option<StackClass> {
+        *self.stack_classes.get(allocation.stack?)?
     }
 
     /// Returns the site of `allocation`, which is added if it is new, unless it is left out.
@@ -343,12 +385,14 @@ impl Sites {
         if let Err(index) = place {
             self.insert_site(tracker, index, allocation)?;
         }
-        let has_excluded_stack = self.has_excluded_stack(allocation);
+        let class = self.stack_class(allocation);
+        let has_excluded_stack = class == Some(StackClass::Excluded);
         let is_likely_excluded =
-            allocation.stack.is_none() && (self.exclusions.is_likely_page_user)(allocation);
+            allocation.stack.is_none() && (self.exclusions.is_likely_user)(allocation);
         let (Ok(index) | Err(index)) = place;
         Ok(self.sites.get_mut(index).and_then(|site| {
             site.has_excluded_stack |= has_excluded_stack;
+            site.has_packets |= class == Some(StackClass::Packets);
             // A guess alone could hide a leak, so it counts only once a stack has borne it out.
             let is_guess_confirmed = is_likely_excluded && site.has_excluded_stack;
             let is_excluded = site.is_excluded || has_excluded_stack || is_guess_confirmed;
@@ -364,15 +408,19 @@ impl Sites {
     ) -> Result {
         let Site { address, owner, .. } = allocation.site;
         let caller = tracker.code.symbol(address)?;
-        let owner = (owner != 0).then(|| tracker.code.symbol(owner));
+        let owner = (owner != 0)
+            .then(|| tracker.code.symbol(owner))
+            .transpose()?;
+        let function = stack::function(&caller);
         let site = AllocationSite {
             allocator: allocation.allocator,
             site: allocation.site,
-            owner: owner.transpose()?,
+            has_user_objects: USER_OBJECT_ALLOCATORS.contains(&function),
+            has_packets: false,
             // Rust code is this module's own.
-            is_excluded: self.exclusions.callers.contains(&stack::function(&caller))
-                || stack::is_rust(&caller),
+            is_excluded: self.exclusions.callers.contains(&function) || stack::is_rust(&caller),
             caller,
+            owner,
             has_excluded_stack: false,
             is_known_leak: self.known_leaks.has(LeakSource::Site(
                 allocation.allocator,
@@ -392,12 +440,12 @@ impl Sites {
         inserted.map_err(|_| ENOMEM)
     }
 
-    /// Decides whether the stack of `allocation` is excluded, if it has one that is new.
+    /// Decides the class of the stack of `allocation`, if it has one that is new.
     fn classify_stack(&mut self, tracker: &Tracker, allocation: &LiveAllocation) -> Result {
         let Some(index) = allocation.stack else {
             return Ok(());
         };
-        let Some(is_excluded @ None) = self.excluded_stacks.get_mut(index) else {
+        let Some(class @ None) = self.stack_classes.get_mut(index) else {
             return Ok(());
         };
         // A probe may still be writing the stack, in which case the next count decides.
@@ -411,7 +459,16 @@ impl Sites {
             let has_user = functions.any(|function| {
                 users.contains(&function) || is_pages && page_users.contains(&function)
             });
-            *is_excluded = Some(has_user || stack::is_own_allocation(&symbols));
+            *class = Some(if has_user || stack::is_own_allocation(&symbols) {
+                StackClass::Excluded
+            } else if symbols
+                .iter()
+                .any(|symbol| stack::function(symbol).ends_with("_alloc_skb"))
+            {
+                StackClass::Packets
+            } else {
+                StackClass::Ordinary
+            });
         }
         Ok(())
     }

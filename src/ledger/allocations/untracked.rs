@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Counts the slab objects that the RDMA stack allocates and frees outside a tracker's table.
+//! Counts the slab objects and mappings that the RDMA stack makes and undoes outside a tracker's table.
 //!
 //! This is what proves a ring of buffers: the run keeps new ones, and the module's other objects of
 //! that size fall by as many. Frees alone would prove nothing, since another context may have
@@ -70,6 +70,13 @@ impl Untracked {
     pub(crate) fn freed(&self, site: usize, size: impl FnOnce() -> u64) {
         if let Some(site) = self.counted(site) {
             self.count(site, size(), 1);
+        }
+    }
+
+    /// Like [`Self::freed`], on behalf of the followed code at the stable address `owner`.
+    pub(crate) fn freed_by(&self, owner: usize, size: u64) {
+        if self.is_started.load(Relaxed) {
+            self.count(owner, size, 1);
         }
     }
 

@@ -54,6 +54,8 @@ pub(crate) struct SiteHistory<'a> {
     pub(crate) max_cache_entries: u64,
     /// Whether the module allocates through a helper, so that `older_freed` is not known.
     pub(crate) is_indirect: bool,
+    /// Whether it allocates network buffers, which a receive ring keeps and the network stack frees.
+    pub(crate) has_packets: bool,
 }
 
 /// Returns the entries that `allocations` of so many `bytes` count as, against the size of a cache.

@@ -50,6 +50,14 @@ pub(crate) struct TrackState {
     pub(crate) with_objects: u64,
     /// Whether the objects that were created during the track are still getting more.
     pub(crate) objects_grow: bool,
+    /// Whether any process has a device open.
+    pub(crate) has_processes: bool,
+}
+
+/// Returns a bit for each interval whose count is not 0.
+pub(crate) fn interval_bits(counts: &[u64]) -> u64 {
+    let bits = counts.iter().zip(0..u64::BITS);
+    bits.fold(0, |all, (&count, bit)| all | u64::from(count > 0) << bit)
 }
 
 /// Something that grows as a leak does.
@@ -64,9 +72,9 @@ struct Growth {
 }
 
 impl TrackState {
-    fn has_objects(&self, interval: usize) -> bool {
-        // An object can allocate in the interval after the one in which it was created.
-        let bits = self.with_objects | self.with_objects << 1;
+    pub(super) fn has_objects(&self, interval: usize) -> bool {
+        // A reading can come between the creation of an object and its allocations.
+        let bits = self.with_objects | self.with_objects << 1 | self.with_objects >> 1;
         bits.checked_shr(interval as u32)
             .is_none_or(|bits| bits & 1 == 1)
     }
@@ -112,13 +120,13 @@ impl TrackState {
             return Assessment::Pass;
         }
 
-        // However it came about, no cache keeps this much.
+        // No cache keeps this much, though one buffer that is set up late may.
         let live = site.live().unsigned_abs();
         let unowned: u64 = self.unowned(site.survivors, all).sum();
         let gained = live.saturating_sub(totals.first().map_or(0, |total| total.unsigned_abs()));
         let kept = unowned.min(gained);
         let kept = cache_entries(kept, (site.bytes / live.max(1)).saturating_mul(kept));
-        if kept > LARGE_CACHE {
+        if kept > LARGE_CACHE && growing > 1 {
             return Assessment::Fail;
         }
         // With no marks, a short workload that has leaked looks like a cache that has filled.
@@ -136,7 +144,7 @@ impl TrackState {
             intervals,
             entries: cache_entries(live, site.bytes),
             max_entries: site.max_cache_entries,
-            may_be_ring: site.is_indirect,
+            may_be_ring: site.has_packets || site.is_indirect && !self.has_marks,
         };
         self.judge_growth(&growth, state)
     }
@@ -247,11 +255,13 @@ impl TrackState {
         let is_proved = if growth.entries > SMALL_CACHE {
             let fill_time = (self.nanos / growth.entries).saturating_mul(growth.max_entries);
             growth.entries > growth.max_entries || !can_wait || fill_time > LARGE_FILL_TIME
+        } else if growth.may_be_ring {
+            false
         } else if can_wait {
             let has_had_time = self.nanos >= SMALL_FILL_TIME || growth.max_entries == 0;
             growth.intervals >= MARKED_GROWING_INTERVALS && has_had_time
         } else {
-            self.has_marks || growth.intervals >= TIMED_GROWING_INTERVALS && !growth.may_be_ring
+            self.has_marks || growth.intervals >= TIMED_GROWING_INTERVALS
         };
         if is_proved {
             Assessment::Fail

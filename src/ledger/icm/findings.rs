@@ -73,6 +73,16 @@ pub(super) fn report_refusals(
     run: &mut Run,
 ) -> Result {
     for release in activity.refused_releases() {
+        // An application may destroy objects in the wrong order, and then try again. What it really
+        // loses shows in the counts.
+        if summary.state.tracked.is_some() {
+            run.note(format_args!(
+                "the firmware refused {} {} times",
+                release.name,
+                release.count()
+            ))?;
+            continue;
+        }
         summary.report_leak(
             ProvedLeak {
                 name: &format_args!("firmware's refusal of {}", release.name),
@@ -164,22 +174,19 @@ fn refusal_finding(
         ", and yet every destroy returned 0"
     };
     let (objects, rounds) = summary.work(0..summary.intervals.len());
-    let how_often = match summary.state.tracked {
-        Some(_) => text!("{count} times")?,
-        None => text!("for {count} of {objects} {}s{verb}", summary.noun())?,
-    };
+    let noun = summary.noun();
     let finding = Finding::new(
         Kind::Icm,
         format_args!(
-            "the firmware refused {name} with {answer} {how_often}; the adapter keeps \
-             what it was to release"
+            "the firmware refused {name} with {answer} for {count} of {objects} {noun}s{verb}; \
+             the adapter keeps what it was to release"
         ),
     )?;
     let facts = record! {
         "firmware_command": name,
         "answer": answer,
         "refused": count,
-        "per_object": summary.rate(count, objects),
+        "per_object": Fraction(count, objects),
         "per_round": Fraction(count, rounds),
     }?;
     let stack = release

@@ -28,8 +28,7 @@ impl MemoryMeter {
         let for_objects = objects.saturating_mul(allocations_per_object(port) as u64);
         // A page of a queue can come with an allocation that describes it.
         let allocations = for_objects.saturating_add(bytes / PAGE * 2);
-        // Queued work is not followed, so it needs no room.
-        let scope = Scope::for_objects(1, port.device())?;
+        let scope = Scope::for_callers(port.device())?;
         let warnings = Warnings::attach(&scope)?;
         let probe = MemoryProbe::attach(&scope, allocations as usize)?;
         Ok(Self {

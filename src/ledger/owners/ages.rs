@@ -6,7 +6,7 @@
 //! used again at once, so a hook on the core's `rdma_restrack_add` tells a new object from an old.
 
 use crate::{
-    ledger::analysis::{trend, Merge, Readings},
+    ledger::analysis::{tracked::interval_bits, trend, Merge, Readings},
     sys::layout::{Address, Layouts},
     trace::{Call, EntryHandler, EntryHooks, Function},
     util::{btf::Argument, error::DetailedError, hash_table::Table},
@@ -125,8 +125,7 @@ impl ObjectAges {
 
     /// Returns a bit for each interval that has left objects.
     pub(super) fn intervals_with_objects(&self) -> u64 {
-        let bits = self.survivors.iter().zip(0..u64::BITS);
-        bits.fold(0, |all, (&count, bit)| all | u64::from(count > 0) << bit)
+        interval_bits(&self.survivors)
     }
 
     /// Tells whether the objects that are younger than the track have been getting more.

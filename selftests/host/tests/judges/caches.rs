@@ -127,6 +127,7 @@ fn judge_steady(per_interval: u64, size: u64, older_freed: u64, state: RunState)
     totals.settle();
     let site = SiteHistory {
         is_indirect: false,
+        has_packets: false,
         survivors: &[per_interval; 7],
         totals: &totals,
         bytes: 7 * per_interval * size,

@@ -170,6 +170,7 @@ impl Ledger<Machine> for SiteLedger {
             bytes: 0,
             older_freed: 0,
             is_indirect: false,
+            has_packets: false,
             max_cache_entries: LARGE_CACHE,
         };
         history.judge(state)
