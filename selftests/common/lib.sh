@@ -25,6 +25,7 @@ errno_of()
 	*'Invalid argument'*)		echo EINVAL ;;
 	*'list too long'*)		echo E2BIG ;;
 	*'No such device'*)		echo ENODEV ;;
+	*'No such file'*)		echo ENOENT ;;
 	*'resource busy'*)		echo EBUSY ;;
 	*'not permitted'*)		echo EPERM ;;
 	*Interrupted* | *canceled*)	echo EINTR ;;
