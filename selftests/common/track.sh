@@ -10,7 +10,7 @@ track_timeout=300
 
 is_tracking()
 {
-	grep -q '"progress":"tracking' "$node"
+	grep -q '"progress": "tracking' "$node"
 }
 
 has_begun_or_ended()
@@ -55,7 +55,7 @@ repeat()
 	while :; do
 		"$@"
 		send pass 'mark format=json'
-		[[ $(<"$report") != *'"settled":true'* ]] || break
+		[[ $(<"$report") != *'"settled": true'* ]] || break
 	done
 }
 
@@ -90,10 +90,10 @@ grew()
 
 after_failure()
 {
-	if is_tracking; then
-		echo stop >"$node"
-		cat "$node" >"$report"
-	fi
+	# A report that is newer than the track's is shown once.
+	cat "$node" >/dev/null
+	! is_tracking || cat "$node" >"$report"
+	echo stop >"$node"
 	jq -c 'del(.runs[].timeline)' "$report" 2>/dev/null || cat "$report"
 	[[ ! -e $tmp/applications ]] || xargs kill <"$tmp/applications" 2>/dev/null
 	rm -f "$tmp/applications"
