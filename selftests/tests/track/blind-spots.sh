@@ -25,7 +25,7 @@ verbs=${1:?name the output of workloads/build}
 leaks()
 {
 	plant "${@:2}"
-	tracked EUCLEAN settle=2 verbs_loop cq 1024
+	tracked EUCLEAN settle=2 verbs_loop cq 4096
 	blames "$1"
 }
 
@@ -33,7 +33,7 @@ leaks()
 passes()
 {
 	plant "$@"
-	tracked pass '' verbs_loop cq 1024
+	tracked pass '' verbs_loop cq 4096
 	passed rdma_rxe
 }
 
@@ -60,7 +60,7 @@ reference_to_a_vlan()
 	needs_test_machine
 	ip link add link dummy0 name vl0 type vlan id 7
 	plant vlan-reference
-	tracked EUCLEAN settle=2 verbs_loop cq 1024
+	tracked EUCLEAN settle=2 verbs_loop cq 4096
 	holds '[.findings[] | [.kind, .counter]] == [["reference", "upper_netdev"]]'
 }
 

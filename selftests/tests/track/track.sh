@@ -37,7 +37,7 @@ healthy_loop_passes()
 leak_is_found()
 {
 	plant leak
-	tracked EUCLEAN settle=1 verbs_loop cq 512
+	tracked EUCLEAN settle=1 verbs_loop cq 4096
 	blames plant_leak
 	logged '^rdmastress: .*plant_leak'
 }

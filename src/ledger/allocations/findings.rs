@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     ledger::{
-        analysis::{cache_fill::SMALL_CACHE, resizes::Resizes, Assessment},
+        analysis::{cache_fill::LARGE_CACHE, resizes::Resizes, Assessment},
         interface::{ProvedLeak, RunSummary},
         known_leaks::LeakSource,
     },
@@ -327,7 +327,7 @@ fn report_leaks(
         };
         summary.report_leak(leak, run)?;
         // A track cannot hurry its workload, and so cannot always wait for a cache to fill.
-        let is_few = largest.site_allocations <= SMALL_CACHE && !largest.is_resized;
+        let is_few = largest.site_allocations <= LARGE_CACHE && !largest.is_resized;
         if summary.state.tracked.is_some() && is_few {
             run.note(format_args!(
                 "{function} has kept {} allocations; a larger cache that is still filling would \

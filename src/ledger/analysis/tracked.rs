@@ -33,7 +33,7 @@ const SMALL_FILL_TIME: u64 = 60 * SECOND;
 /// Without marks, it must show in this many.
 const TIMED_GROWING_INTERVALS: usize = 24;
 /// Growth is followed until it has outgrown a large cache, if that takes no longer than this.
-const LARGE_FILL_TIME: u64 = 30 * SECOND;
+const LARGE_FILL_TIME: u64 = 120 * SECOND;
 
 /// What a track knows besides the figures that are judged.
 #[derive(Clone, Copy, Debug, Default)]
