@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
-"""Plot the ICM pages held, the new ICM addresses and the capacity of each round.
+"""Plot the ICM figures of each round of a cycle, or what is held during a track.
 
 trap "samples/plot-icm.py /dev/rdmastress icm.png" EXIT
 echo cycle format=json >/dev/rdmastress
@@ -8,10 +8,12 @@ echo cycle format=json >/dev/rdmastress
 
 import argparse
 import json
+import math
 import sys
 from pathlib import Path
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -26,19 +28,78 @@ PANELS = {
 # With more rounds than this, the figures would overlap.
 MOST_LABELS = 16
 
+# The same for a track's "timeline".
+TRACK_PANELS = {
+    "bytes": "Kernel memory",
+    "dma_bytes": "DMA memory",
+    "pinned_bytes": "Pinned memory",
+    "objects": "Objects",
+}
+BYTE_UNITS = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
+TIME_UNITS = {"Seconds": 1, "Minutes": 60, "Hours": 3600, "Days": 86400}
+
 
 def choose(report: Any, number: int | None) -> Run:
-    """Return run `number`, or else the first with ICM figures, preferring a failure."""
+    """Return run `number`, or else the first with figures, preferring a failure."""
     runs: list[Run] = report["runs"]
     if number is not None:
         runs = runs[number - 1 : number] if number > 0 else []
-    runs = [run for run in runs if run.get("icm") and run.get("rounds")]
+    runs = [
+        run
+        for run in runs
+        if run.get("timeline") or (run.get("icm") and run.get("rounds"))
+    ]
     if not runs:
-        raise ValueError("no such run has ICM figures; see its 'ledgers'")
+        raise ValueError("no such run has a timeline or ICM figures; see its 'ledgers'")
     return min(runs, key=lambda run: run["verdict"] != "fail")
 
 
-def draw(run: Run) -> Figure:
+def prepare(axes: Axes, label: str, values: list[float]) -> None:
+    """Label a panel and fit it to `values`, or say that there are none."""
+    axes.set_ylabel(label)
+    axes.spines[["top", "right"]].set_visible(False)
+    if values:
+        axes.set_ylim(1.25 * min(0, *values), 1.25 * max(1, *values))
+        axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    else:
+        axes.text(0.5, 0.5, "not observable", ha="center", transform=axes.transAxes)
+        axes.set_yticks([])
+
+
+def unit_for(values: list[float], units: dict[str, int]) -> tuple[str, int]:
+    """Return the name and size of the largest unit of which `values` reach three."""
+    largest = max(map(abs, values), default=0)
+    fitting = [unit for unit in units.items() if unit[1] == 1 or 3 * unit[1] <= largest]
+    return fitting[-1]
+
+
+def draw_track(run: Run) -> Figure:
+    """Return a figure with a panel for each column, over the time of `run`."""
+    figure = Figure(figsize=(7, 7), layout="constrained")
+    rows = run["timeline"]
+    title = f"{run['name']}: {run['verdict']}"
+    if rows[-1]["marks"]:
+        title += f"\nrepetitions: {rows[-1]['marks']:,}"
+    figure.suptitle(title, fontsize=11, parse_math=False)
+
+    time_unit, seconds = unit_for([row["seconds"] for row in rows], TIME_UNITS)
+    times = [row["seconds"] / seconds for row in rows]
+    panels = figure.subplots(len(TRACK_PANELS), sharex=True)
+    for axes, (column, label) in zip(panels, TRACK_PANELS.items(), strict=True):
+        values = [row.get(column) for row in rows]
+        known = [value for value in values if value is not None]
+        unit, size = unit_for(known, BYTE_UNITS) if "bytes" in column else ("", 1)
+        heading = f"{label}\n({unit})" if unit and known else label
+        prepare(axes, heading, [value / size for value in known])
+        # A reading that is missing leaves a gap in the line.
+        points = [math.nan if value is None else value / size for value in values]
+        axes.plot(times, points, marker="o", markersize=2, clip_on=False)
+    panels[-1].set_xlabel(time_unit)
+    figure.align_ylabels()
+    return figure
+
+
+def draw_rounds(run: Run) -> Figure:
     """Return a figure with a panel for each column, over the rounds of `run`."""
     figure = Figure(figsize=(7, 5.5), layout="constrained")
     device, command = run["device"], " ".join(run["command"].split()[:3])
@@ -52,15 +113,11 @@ def draw(run: Run) -> Figure:
     panels = figure.subplots(len(PANELS), sharex=True)
     for axes, (column, label) in zip(panels, PANELS.items(), strict=True):
         values = [row.get(column) for row in rows]
-        axes.set_ylabel(label)
-        axes.spines[["top", "right"]].set_visible(False)
         if None in values:
-            axes.text(0.5, 0.5, "not observable", ha="center", transform=axes.transAxes)
-            axes.set_yticks([])
+            prepare(axes, label, [])
             continue
+        prepare(axes, label, values)
         axes.plot(rounds, values, marker="o", markersize=4, clip_on=False)
-        axes.set_ylim(1.25 * min(0, *values), 1.25 * max(1, *values))
-        axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
         for point in zip(rounds, values, strict=True):
             if len(rows) <= MOST_LABELS:
                 axes.annotate(
@@ -87,7 +144,9 @@ def main() -> None:
     args = parser.parse_args()
     try:
         report = json.loads(args.report.read_bytes())
-        draw(choose(report, args.run)).savefig(args.picture)
+        run = choose(report, args.run)
+        draw = draw_track if run.get("timeline") else draw_rounds
+        draw(run).savefig(args.picture)
     except (json.JSONDecodeError, KeyError, TypeError):
         sys.exit(f"{parser.prog}: {args.report} is not a report in format=json")
     except (OSError, ValueError) as error:

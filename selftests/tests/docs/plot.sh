@@ -6,8 +6,8 @@
 #
 # row: quick plot build-env
 
-# The tests are called by name.
-# shellcheck disable=SC2317
+# The tests are called by name, and a device's name may have a dollar sign.
+# shellcheck disable=SC2016,SC2317
 
 # shellcheck source=selftests/common/ktap.sh
 . "${0%/*}/../../common/ktap.sh"
@@ -31,6 +31,31 @@ draws_no_zero_for_what_was_not_seen()
 	grep -q 'not observable' "$tmp/icm.svg"
 }
 
+# plot_track: plot a report whose timeline is on standard input.
+plot_track()
+{
+	jq '{runs: [{name: "track on $a$", verdict: "fail", timeline: .}]}' |
+		"$plot" /dev/stdin "$tmp/track.svg"
+}
+
+draws_a_track_in_fitting_units()
+{
+	jq -n '[range(9) | {seconds: (. * 3600), marks: (. * 500), bytes: (. * 104857600),
+		dma_bytes: 8192, pinned_bytes: 0, objects: 3}]' | plot_track
+	for text in 'track on $a$: fail' 'repetitions: 4,000' Hours '(MiB)' 750 '(KiB)' '(bytes)'; do
+		grep -qF "<!-- $text -->" "$tmp/track.svg"
+	done
+	no_match grep 'not observable' "$tmp/track.svg"
+}
+
+draws_what_a_track_could_read()
+{
+	plot_track <<<'[{"seconds": 0, "marks": 0, "bytes": null, "pinned_bytes": null, "objects": 1},
+		{"seconds": 5, "marks": 0, "bytes": 64}]'
+	[[ $(grep -c '<!-- not observable -->' "$tmp/track.svg") == 2 ]]
+	no_match grep repetitions "$tmp/track.svg"
+}
+
 explains_a_wrong_report()
 {
 	exits 1 "$plot" <(echo 'KTAP version 1') "$tmp/none.png"
@@ -40,4 +65,5 @@ explains_a_wrong_report()
 	[[ ! -e $tmp/none.png ]]
 }
 
-run_plan draws_the_figures draws_no_zero_for_what_was_not_seen explains_a_wrong_report
+run_plan draws_the_figures draws_no_zero_for_what_was_not_seen draws_a_track_in_fitting_units \
+	draws_what_a_track_could_read explains_a_wrong_report
