@@ -21,6 +21,7 @@ _rdmastress_keys()
 	serve)		echo addr tcp_port allow clients force ;;
 	overrun)	echo "side cqe rounds force $connection" ;;
 	watch)		;;
+	track)		echo module interval rounds until ;;
 	*)		return ;;
 	esac
 	echo dev port account timeout settle mem seed
@@ -28,14 +29,17 @@ _rdmastress_keys()
 
 _rdmastress()
 {
-	local commands='cycle check limits pingpong bw serve overrun watch devices help version stop show'
-	local options='--json --junit --baseline --debug-file --verbose --help --version'
+	local commands='cycle check limits pingpong bw serve overrun watch track mark devices help
+		version stop show'
+	local options='--json --junit --baseline --debug-file --ignore-failure --verbose --help --version'
 	local line=${COMP_LINE:0:COMP_POINT} words word command='' previous='' current devices
 
 	# Bash splits its own list of words at each "=".
 	read -ra words <<<"${line% *}"
 	current=${line##* }
 	for word in "${words[@]:1}"; do
+		# What follows is a program, whose arguments are taken to be files.
+		[[ $command/$word != track/-- ]] || command=program
 		case $previous/$word in
 		--junit/* | --baseline/* | --debug-file/* | */-*) ;;
 		*) command=${command:-$word} ;;
@@ -45,7 +49,10 @@ _rdmastress()
 
 	devices=$(command ls /sys/class/infiniband 2>/dev/null)
 	case $command/$previous/$current in
-	*/--junit/* | */--baseline/* | */--debug-file/* | show/show/*)
+	program/--/*)
+		compopt -o filenames 2>/dev/null
+		mapfile -t COMPREPLY < <(compgen -c -- "$current") ;;
+	program/* | */--junit/* | */--baseline/* | */--debug-file/* | show/show/*)
 		compopt -o filenames 2>/dev/null
 		mapfile -t COMPREPLY < <(compgen -f -- "$current") ;;
 	*/--dev/* | */dev=*)

@@ -190,6 +190,7 @@ impl<'a> Pair<'a> {
                     && now.why_incomplete().is_none();
             has_ended
                 && settings(now) == settings(then_run)
+                && now.argv() == then_run.argv()
                 && ledgers(now).is_superset(&ledgers(then_run))
         };
         // The finding may be from any of the runs that have its run's name.

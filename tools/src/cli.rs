@@ -2,18 +2,20 @@
 
 //! The command line. The options are the program's, and all else is passed to the module.
 
-use crate::output::escaped;
+use crate::{output::escaped, report::Report, track::Workload};
 use clap::{error::ErrorKind, Arg, CommandFactory, Parser};
 use std::{env, ffi::OsString, path::PathBuf};
 
 const USAGE: &str = "\
 rdmastress [OPTIONS] COMMAND [key=value | --key value]...
+       rdmastress [OPTIONS] track [key=value]... -- PROGRAM [ARG]...
        rdmastress [OPTIONS] show FILE";
 
 const AFTER_HELP: &str = "\
 Examples:
   rdmastress help                    list the module's commands
   rdmastress cycle obj=qp            look for leaks in the life of a QP
+  rdmastress track -- ./app          repeat a program, and find what it leaks
   rdmastress --json check >old.json  run every safe case, and save the report
   rdmastress --baseline old.json check
 
@@ -42,6 +44,10 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub debug_file: Vec<PathBuf>,
 
+    /// Let a track pass even if its PROGRAM mostly fails
+    #[arg(long)]
+    ignore_failure: bool,
+
     /// Print every run, fact and stack frame
     #[arg(short, long)]
     pub verbose: bool,
@@ -55,6 +61,8 @@ pub struct Options {
 pub enum Action {
     /// Write this line to the module.
     Run(String),
+    /// Write this `track` to the module, and repeat a program under it.
+    Track(String, Workload),
     /// Print this saved report.
     Show(PathBuf),
 }
@@ -65,7 +73,11 @@ pub fn parse() -> (Options, Action) {
 }
 
 fn parse_from(args: impl Iterator<Item = OsString>) -> Result<(Options, Action), clap::Error> {
-    let mut options = Options::try_parse_from(spell_keys(args)?)?;
+    let (args, argv) = spell_keys(args)?;
+    let mut options = Options::try_parse_from(args)?;
+    if options.ignore_failure && argv.is_none() {
+        return Err(usage_error("--ignore-failure is for 'track -- PROGRAM'"));
+    }
     if let Some((_, operands)) = (options.words.split_first()).filter(|(word, _)| *word == "show") {
         let [file] = operands else {
             return Err(usage_error("show takes one FILE, a saved JSON report"));
@@ -100,7 +112,61 @@ fn parse_from(args: impl Iterator<Item = OsString>) -> Result<(Options, Action),
     if line.ends_with('=') {
         return Err(usage_error(&format!("'{line}' ends without a value")));
     }
-    Ok((options, Action::Run(format!("{line} {JSON_FORMAT}"))))
+    let line = format!("{line} {JSON_FORMAT}");
+    let action = match argv {
+        Some(argv) => track_action(line, &argv, options.ignore_failure)?,
+        None => Action::Run(line),
+    };
+    Ok((options, action))
+}
+
+/// Returns the action for the `track` in `line`, when `argv` has followed it.
+fn track_action(
+    mut line: String,
+    argv: &[OsString],
+    ignores_failure: bool,
+) -> Result<Action, clap::Error> {
+    let Some((program, args)) = argv.split_first() else {
+        return Err(usage_error("'--' has to be followed by a PROGRAM"));
+    };
+    if line.contains(';') {
+        return Err(usage_error(
+            "a track with a PROGRAM has to be the only command",
+        ));
+    }
+    // A choice may be given without its key.
+    let until = line.split(' ').find_map(|word| {
+        let word = word.to_ascii_lowercase();
+        let is_choice = ["stop", "verdict"].contains(&&*word);
+        let choice = word.strip_prefix("until=").or(is_choice.then_some(&word));
+        choice.map(str::to_owned)
+    });
+    if until.is_none() {
+        line.push_str(" until=verdict");
+    }
+    let workload = Workload {
+        program: program.clone(),
+        args: args.to_vec(),
+        ends_at_verdict: until.is_none_or(|until| until == "verdict"),
+        ignores_failure,
+    };
+    Ok(Action::Track(line, workload))
+}
+
+fn is_track(line: &str) -> bool {
+    let command = line.split_whitespace().next();
+    command.is_some_and(|command| command.eq_ignore_ascii_case("track"))
+}
+
+/// Says how to give a program to a track, if the module may have refused it as a key.
+pub fn advice(action: &Action, report: &Report) -> Option<String> {
+    let Action::Run(line) = action else {
+        return None;
+    };
+    let has_operand = line.split(' ').skip(1).any(|word| !word.contains('='));
+    let mut errnos = report.errors.iter().map(|error| error.errno.as_deref());
+    (is_track(line) && has_operand && errnos.any(|errno| errno == Some("EINVAL")))
+        .then(|| "To repeat a program, put '--' before it.".into())
 }
 
 /// Refuses an argument that would hide other keys, or add keys or commands of its own, as
@@ -123,16 +189,20 @@ fn check_word(word: &str, is_command: bool) -> Result<(), clap::Error> {
 }
 
 /// Rewrites each `--key value` that follows the command, and is no option, as `key=value`.
-fn spell_keys(mut args: impl Iterator<Item = OsString>) -> Result<Vec<OsString>, clap::Error> {
+///
+/// What follows the `--` of a track is returned apart, and as it is.
+fn spell_keys(
+    mut args: impl Iterator<Item = OsString>,
+) -> Result<(Vec<OsString>, Option<Vec<OsString>>), clap::Error> {
     let mut command = Options::command();
     command.build();
     let mut spelled: Vec<_> = args.next().into_iter().collect();
-    let mut follows_command = false;
+    let mut first_word = None;
 
     while let Some(arg) = args.next() {
         let text = arg.to_string_lossy().into_owned();
         let Some(long) = text.strip_prefix("--") else {
-            follows_command |= !text.starts_with('-');
+            first_word = first_word.or((!text.starts_with('-')).then_some(text));
             spelled.push(arg);
             continue;
         };
@@ -141,10 +211,12 @@ fn spell_keys(mut args: impl Iterator<Item = OsString>) -> Result<Vec<OsString>,
             None => (long, None),
         };
         let option = (command.get_arguments()).find(|option| option.get_long() == Some(name));
-        if name.is_empty() {
+        if long.is_empty() && first_word.as_deref().is_some_and(is_track) {
+            return Ok((spelled, Some(args.collect())));
+        } else if name.is_empty() {
             spelled.push(arg);
             spelled.extend(args.by_ref());
-        } else if option.is_some() || !follows_command {
+        } else if option.is_some() || first_word.is_none() {
             spelled.push(arg);
             if value.is_none() && option.is_some_and(takes_value) {
                 spelled.extend(args.next());
@@ -165,7 +237,7 @@ fn spell_keys(mut args: impl Iterator<Item = OsString>) -> Result<Vec<OsString>,
             spelled.push(pair);
         }
     }
-    Ok(spelled)
+    Ok((spelled, None))
 }
 
 fn takes_value(option: &Arg) -> bool {
@@ -248,6 +320,60 @@ mod tests {
         assert!(options.json);
         assert_eq!(action, Action::Run("cycle format=json".into()));
         assert!(refusal(&["cycle", "format=ktap"]).contains("/dev/rdmastress"));
+    }
+
+    fn track(args: &[&str]) -> (String, Workload) {
+        match parse(args).unwrap().1 {
+            Action::Track(line, workload) => (line, workload),
+            action => panic!("{action:?}"),
+        }
+    }
+
+    #[test]
+    fn a_tracked_program_keeps_its_arguments() {
+        let args = [
+            "--json",
+            "--",
+            "a b; #",
+            "format=ktap",
+            "--help",
+            "",
+            "until=stop",
+        ];
+        let words = [
+            &["--junit", "a", "track", "--dev", "b", "--", "-app"],
+            &args[..],
+        ]
+        .concat();
+        let (line, workload) = track(&words);
+        assert_eq!(line, "track dev=b format=json until=verdict");
+        assert_eq!(workload.program, "-app");
+        assert_eq!(workload.args, args);
+        assert!(workload.ends_at_verdict && !workload.ignores_failure);
+        assert!(!parse(&words).unwrap().0.json);
+        assert!(
+            track(&["TRACK", "--ignore-failure", "--", "a"])
+                .1
+                .ignores_failure
+        );
+    }
+
+    #[test]
+    fn a_track_ends_at_its_verdict_only_by_default() {
+        assert_eq!(line(&["track"]), "track format=json");
+        for (word, ends) in [("UNTIL=stop", false), ("stop", false), ("verdict", true)] {
+            let (line, workload) = track(&["track", word, "--", "app"]);
+            assert_eq!(line, format!("track {word} format=json"));
+            assert_eq!(workload.ends_at_verdict, ends);
+        }
+    }
+
+    #[test]
+    fn a_program_goes_with_one_track() {
+        assert!(refusal(&["track", "--"]).contains("PROGRAM"));
+        assert!(refusal(&["track", ";", "cycle", "--", "app"]).contains("only command"));
+        assert!(refusal(&["--ignore-failure", "track"]).contains("PROGRAM"));
+        assert_eq!(line(&["cycle", "--", "obj=qp"]), "cycle obj=qp format=json");
     }
 
     #[test]

@@ -4,7 +4,7 @@
 
 use crate::{
     progress,
-    report::{Report, Verdict},
+    report::{Report, Run, Verdict},
 };
 use anyhow::{anyhow, bail, Context, Result};
 use signal_hook::{
@@ -12,14 +12,16 @@ use signal_hook::{
     flag,
 };
 use std::{
+    ffi::c_int,
     fs::{self, File},
-    io::{ErrorKind, Write},
+    io::{self, ErrorKind, Write},
+    mem,
     os::unix::fs::{FileExt, FileTypeExt},
     path::Path,
     process::{Command, Stdio},
     sync::{
         atomic::{AtomicBool, Ordering},
-        Arc,
+        Arc, Mutex,
     },
     thread,
     time::Duration,
@@ -27,9 +29,15 @@ use std::{
 
 const NODE: &str = "/dev/rdmastress";
 const NEEDS_ROOT: &str = "This needs root, with CAP_SYS_ADMIN: run it with sudo.";
+/// Precedes the progress of an active run.
+const RUNNING: &str = "still running: ";
 
 /// The open device. What is written through it is reported through it, whoever else has it open.
-pub struct Device(File);
+pub struct Device {
+    file: File,
+    /// Held while a snapshot is read, since the file has only one.
+    reading: Mutex<()>,
+}
 
 impl Device {
     /// Opens the device, after loading the module if need be.
@@ -44,7 +52,8 @@ impl Device {
             _ => (),
         }
         let file = File::options().read(true).write(true).open(NODE);
-        file.map(Self).map_err(|error| {
+        let reading = Mutex::default();
+        file.map(|file| Self { file, reading }).map_err(|error| {
             let advice = match error.kind() {
                 ErrorKind::PermissionDenied => NEEDS_ROOT,
                 ErrorKind::NotFound => {
@@ -58,57 +67,94 @@ impl Device {
 
     /// Has the module run `line`, and returns its report.
     pub fn run(&self, line: &str) -> Result<Report> {
-        // The module ends a run when its writer gets one of these. A handler lets the program
-        // live to print the partial report.
+        // A handler lets the program live to print the partial report.
         let is_writing_over = Arc::new(AtomicBool::new(false));
-        let hangup = (!is_under_nohup()).then_some(SIGHUP);
-        for signal in [SIGINT, SIGTERM].into_iter().chain(hangup) {
+        for signal in interrupts() {
             flag::register_conditional_default(signal, Arc::clone(&is_writing_over))?;
         }
-        // There must be just one write: `write_all` would send the line again after `EINTR`.
-        let write = || (&self.0).write(format!("{line}\n").as_bytes());
-        let written = progress::show_during(line, || self.read().ok(), write);
+        let written = progress::show_during(line, || self.read().ok(), |_| self.write(line));
         is_writing_over.store(true, Ordering::Relaxed);
+        self.result_of(written)
+    }
 
+    /// Writes `line`, which blocks until the verdict or a signal.
+    pub fn write(&self, line: &str) -> io::Result<()> {
+        // There must be just one write: `write_all` would send the line again after `EINTR`.
+        (&self.file).write(format!("{line}\n").as_bytes()).map(drop)
+    }
+
+    /// Returns the report of a write that has returned `written`.
+    pub fn result_of(&self, written: io::Result<()>) -> Result<Report> {
         let report = self.await_report();
+        let Err(error) = written else {
+            return report;
+        };
         // The report has the reason for an error, unless the module had no means to record one.
-        let is_explained = |report: &Report| report.final_verdict() != Verdict::Pass;
-        match written {
-            Err(error) if !report.as_ref().is_ok_and(is_explained) => {
-                Err(error).context("the module did not run the command")
-            }
-            _ => report,
+        // A signal is a normal end for a track, which can pass long after its write has returned.
+        let is_explained = |report: &Report| {
+            report.final_verdict() != Verdict::Pass
+                || error.kind() == ErrorKind::Interrupted && report.runs.iter().any(Run::is_track)
+        };
+        if report.as_ref().is_ok_and(is_explained) {
+            return report;
         }
+        Err(error).context("the module did not run the command")
     }
 
-    /// Reads the result. An interrupted write can return while its run is still cleaning up.
+    /// Reads the result. An interrupted write can return while its run is still ending.
     fn await_report(&self) -> Result<Report> {
-        let mut report = self.read()?;
-        if report.is_progress() {
-            crate::complain("the run is still destroying its objects; Ctrl-C ends the wait");
-        }
-        while report.is_progress() {
+        let mut has_complained = false;
+        loop {
+            let text = self.snapshot()?;
+            // Progress is in the format of the first active run, which may be another's.
+            if !(text.starts_with("KTAP") && text.contains(RUNNING)) {
+                let report = parse(&text)?;
+                if !report.is_progress() {
+                    return Ok(report);
+                }
+            }
+            if !mem::replace(&mut has_complained, true) {
+                crate::complain("the run has not ended yet; Ctrl-C ends the wait");
+            }
             thread::sleep(Duration::from_millis(250));
-            report = self.read()?;
         }
-        Ok(report)
     }
 
-    fn read(&self) -> Result<Report> {
+    /// Tells whether the progress of an active run begins with `words`, in either format.
+    pub fn shows_progress(&self, words: &str) -> Result<bool> {
+        Ok(self.snapshot()?.contains(&format!("{RUNNING}{words}")))
+    }
+
+    pub fn read(&self) -> Result<Report> {
+        parse(&self.snapshot()?)
+    }
+
+    fn snapshot(&self) -> Result<String> {
+        let _reading = self.reading.lock();
         let mut bytes = Vec::new();
         let mut buffer = vec![0; 1 << 16];
         // A read at offset 0 takes a new snapshot, and the others continue it.
         loop {
-            let length = (self.0.read_at(&mut buffer, bytes.len() as u64))
+            let length = (self.file.read_at(&mut buffer, bytes.len() as u64))
                 .with_context(|| format!("cannot read {NODE}"))?;
             if length == 0 {
                 break;
             }
             bytes.extend(buffer.iter().take(length));
         }
-        let value = serde_json::from_slice(&bytes).context("the module's report is not JSON")?;
-        Report::from_value(value).context("cannot use the module's report")
+        String::from_utf8(bytes).context("the module's report is not text")
     }
+}
+
+fn parse(text: &str) -> Result<Report> {
+    let value = serde_json::from_str(text).context("the module's report is not JSON")?;
+    Report::from_value(value).context("cannot use the module's report")
+}
+
+/// Returns the signals that end a run and leave its report to be printed.
+pub fn interrupts() -> impl Iterator<Item = c_int> {
+    let hangup = (!is_under_nohup()).then_some(SIGHUP);
+    [SIGINT, SIGTERM].into_iter().chain(hangup)
 }
 
 /// Tells whether `SIGHUP` is ignored. With a handler it would end the run after all.

@@ -12,6 +12,7 @@ mod output;
 mod progress;
 mod report;
 mod source;
+mod track;
 
 use anyhow::{Context, Result};
 use cli::{Action, Options};
@@ -71,12 +72,14 @@ fn run(options: &Options, action: &Action) -> Result<Status> {
             let seeded = (baseline.as_ref()).map(|baseline| baseline::with_seed(line, baseline));
             Device::open()?.run(seeded.as_ref().unwrap_or(line))?
         }
+        Action::Track(line, workload) => track::run(Device::open()?, line, workload)?,
     };
     let advice = match action {
         Action::Show(_) => source::annotate_saved(&mut report, &machine),
-        Action::Run(_) => {
+        Action::Run(_) | Action::Track(..) => {
             let mut advice = source::annotate(&mut report, &machine);
             advice.extend(device::advice(&report));
+            advice.extend(cli::advice(action, &report));
             advice
         }
     };
@@ -85,7 +88,7 @@ fn run(options: &Options, action: &Action) -> Result<Status> {
     }
 
     // A command that was refused has only a reason, and that belongs on standard error.
-    let was_refused = matches!(action, Action::Run(_)) && report.runs.is_empty();
+    let was_refused = !matches!(action, Action::Show(_)) && report.runs.is_empty();
     if was_refused {
         (report.errors.iter()).for_each(|error| complain(&escaped(error.text())));
     }

@@ -24,30 +24,40 @@ const STEPS: u64 = 1000;
 pub fn show_during<T>(
     line: &str,
     read: impl Fn() -> Option<Report> + Send,
-    work: impl FnOnce() -> T,
+    work: impl FnOnce(&ProgressBar) -> T,
 ) -> T {
     let bar = ProgressBar::new(STEPS).with_finish(ProgressFinish::AndClear);
     if bar.is_hidden() {
-        return work();
+        return work(&bar);
     }
+    // Until the first report has been read, there is nothing to show.
+    bar.set_style(ProgressStyle::default_spinner().tick_chars("  "));
+    let bar = &bar;
     thread::scope(|scope| {
         // The channel closes when `work` has returned.
         let (_working, done) = mpsc::channel::<()>();
         scope.spawn(move || {
             while done.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 if let Some(run) = read().and_then(|report| own_run(report, line)) {
-                    draw(&bar, &run);
+                    draw(bar, &run);
                 }
             }
         });
-        work()
+        work(bar)
     })
 }
 
-/// Picks the run of `line`, since a watch and another run are reported together.
+/// Picks the run of `line`, since all active runs are reported together.
 fn own_run(report: Report, line: &str) -> Option<Run> {
     let running = report.runs.into_iter().filter(Run::is_running);
-    running.min_by_key(|run| !line.starts_with(run.command_name()))
+    let mut run = running.min_by_key(|run| !line.starts_with(run.command_name()))?;
+    // A track may go on for days, and its user needs to know when to look.
+    let findings = report.findings.iter();
+    let count = findings.filter(|finding| finding.run == run.name).count();
+    if count > 0 {
+        run.name += &format!(" (findings so far: {count})");
+    }
+    Some(run)
 }
 
 fn draw(bar: &ProgressBar, run: &Run) {
@@ -161,6 +171,20 @@ mod tests {
         ] {
             assert!(written.contains(part), "{written}");
         }
+    }
+
+    #[test]
+    fn a_track_is_shown_with_its_findings() {
+        let run = |name| json!({"name": name, "verdict": "inconclusive", "running": true});
+        let report = json!({"version": 1, "verdict": "fail", "runs": [run("cycle"), run("track")],
+            "findings": [{"kind": "memory", "summary": "", "run": "track"}]});
+        let name = |line| {
+            own_run(Report::from_value(report.clone()).unwrap(), line)
+                .unwrap()
+                .name
+        };
+        assert_eq!(name("track dev=a"), "track (findings so far: 1)");
+        assert_eq!(name("cycle"), "cycle");
     }
 
     #[test]

@@ -4,7 +4,7 @@
 //!
 //! Only the fields that the program acts on have names here. The others are kept as they came.
 
-use crate::{baseline::Comparison, source::Inlined};
+use crate::{baseline::Comparison, source::Inlined, track::Tally};
 use anyhow::{bail, Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -58,6 +58,9 @@ pub struct Run {
     pub verdict: Verdict,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// What a track has repeated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub program: Option<Tally>,
     #[serde(flatten)]
     pub facts: Facts,
     #[serde(default)]
@@ -88,6 +91,9 @@ pub struct Finding {
     pub run: String,
     #[serde(default)]
     pub command: String,
+    /// The program that its track repeated, with the arguments.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub argv: Vec<String>,
     /// Whether the baseline has it too, if there is a baseline.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub known: Option<bool>,
@@ -130,6 +136,18 @@ impl Report {
             finding.known = None;
         }
         Ok(report)
+    }
+
+    /// Brings `verdict` and `totals` up to date, after a run was changed or an error added.
+    pub fn recount(&mut self) {
+        use Verdict::{Fail, Inconclusive, Pass, Skip};
+
+        self.verdict = self.final_verdict();
+        let counts = [Pass, Fail, Inconclusive, Skip];
+        let counts = counts.map(|verdict| (verdict.to_string(), self.count(verdict).into()));
+        if let Some(Value::Object(totals)) = self.facts.get_mut("totals") {
+            totals.extend(counts);
+        }
     }
 
     /// Returns the verdict that decides the exit status.
@@ -219,6 +237,15 @@ impl Run {
         name.filter(|_| self.verdict == Verdict::Skip)
     }
 
+    pub fn is_track(&self) -> bool {
+        self.command_name() == "track"
+    }
+
+    /// Returns the program that it repeated with its arguments, or else nothing.
+    pub fn argv(&self) -> &[String] {
+        self.program.as_ref().map_or(&[], |program| &program.argv)
+    }
+
     pub fn is_running(&self) -> bool {
         self.facts.get("running") == Some(&Value::Bool(true))
     }
@@ -257,6 +284,15 @@ impl Finding {
 }
 
 impl Refusal {
+    pub fn new(errno: String, message: String) -> Self {
+        Self {
+            node: None,
+            errno: Some(errno),
+            message,
+            facts: Facts::new(),
+        }
+    }
+
     /// Returns the message without the number of its line, if that is the first.
     pub fn text(&self) -> &str {
         let text = self.message.strip_prefix("line 1: ");

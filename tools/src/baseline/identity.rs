@@ -46,6 +46,8 @@ const QUALIFYING_KEYS: &[&str] = &[
 
 /// What a leak loses for each object.
 const RATE_KEYS: &[&str] = &["allocations_per_object", "bytes_per_object", "per_object"];
+/// The same for each repetition of a track. A rate for each hour follows the load.
+const TRACK_RATE_KEYS: &[&str] = &["bytes_per_round", "per_repetition", "per_round"];
 
 /// A leak whose rate has grown by this factor has a second leak beside it.
 const GROWTH: f64 = 1.5;
@@ -167,7 +169,9 @@ impl<'a> Identity<'a> {
 
         // The rate of a table of trials depends on which of them were repeated.
         let has_trials = self.run.is_some_and(|run| run.facts.contains_key("trials"));
-        let mut rates = RATE_KEYS.iter().filter_map(|key| numbers(key));
+        let is_track = self.run.is_some_and(Run::is_track);
+        let keys = if is_track { TRACK_RATE_KEYS } else { RATE_KEYS };
+        let mut rates = keys.iter().filter_map(|key| numbers(key));
         let has_grown = !has_trials && rates.any(|(now, then)| now >= then * GROWTH && now > 0.0);
 
         let sizes = both("allocation_sizes");

@@ -37,7 +37,10 @@ pub fn body(page: &mut Page, finding: &Finding) {
         }
     }
     if !finding.command.is_empty() {
-        page.command(1, "repeat with: rdmastress", &finding.command);
+        let mut words: Vec<_> = finding.command.split(' ').collect();
+        words.extend((!finding.argv.is_empty()).then_some("--"));
+        words.extend(finding.argv.iter().map(String::as_str));
+        page.command(1, "repeat with: rdmastress", &words);
     }
 }
 

@@ -61,7 +61,10 @@ fn run_case(report: &Report, run: &Run) -> TestCase {
     };
 
     let mut case = case(&run.title(), status);
-    let notes = run.notes.iter().map(|note| escaped(note) + "\n");
+    let repetitions =
+        (run.program.as_ref()).map(|program| format!("repetitions: {}", program.describe()));
+    let notes = repetitions.iter().chain(&run.notes);
+    let notes = notes.map(|note| escaped(note) + "\n");
     let remarks = described("KNOWN FINDING", &known) + &notes.collect::<String>();
     if !remarks.is_empty() {
         case.set_system_out(remarks);

@@ -103,12 +103,12 @@ impl Page {
     }
 
     /// Adds `label` and a command that can be pasted into a shell, even if it is wrapped.
-    pub fn command(&mut self, depth: usize, label: &str, command: &str) {
-        if command.len() > MAX_TEXT {
+    pub fn command(&mut self, depth: usize, label: &str, words: &[&str]) {
+        if words.join(" ").len() > MAX_TEXT {
             return self.line(depth, &format!("{label} (too long; --json has it)"));
         }
         let mut line = label.to_owned();
-        for word in command.split(' ').map(quoted) {
+        for word in words.iter().copied().map(quoted) {
             if !self.fits(depth, &format!("{line} {word} \\")) {
                 self.push(depth, &escaped(&format!("{line} \\")));
                 line = " ".into();
@@ -128,7 +128,7 @@ impl Page {
 /// Quotes `word` for a shell, if it needs that.
 fn quoted(word: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "=-_.,:/".contains(c);
-    if word.chars().all(is_plain) {
+    if !word.is_empty() && word.chars().all(is_plain) {
         word.to_owned()
     } else {
         format!("'{}'", word.replace('\'', r"'\''"))

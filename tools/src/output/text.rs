@@ -16,13 +16,15 @@ use serde_json::Value;
 /// The commands whose answer is their verdict. That of any other is in its facts.
 const VERDICT_COMMANDS: [&str; 2] = ["check", "cycle"];
 /// The facts that say how a run was carried out, and not what it found.
-const BOOKKEEPING: [&str; 6] = [
+const BOOKKEEPING: [&str; 8] = [
     "budget_sample",
     "device",
+    "inconclusive",
     "ledgers",
     "memory_budget",
     "repeated_refusals",
     "rounds",
+    "timeline",
 ];
 /// A list of runs names this many, except with `--verbose`.
 const MAX_NAMES: usize = 12;
@@ -58,7 +60,8 @@ pub fn text(report: &Report, advice: &[String], layout: Layout) -> String {
 
 /// Tells whether the report only answers commands that test nothing, such as `help`.
 fn is_answer(report: &Report) -> bool {
-    let tests_nothing = |run: &Run| run.verdict == Verdict::Pass && !run.name.contains(" on ");
+    let tests_nothing =
+        |run: &Run| run.verdict == Verdict::Pass && !run.name.contains(" on ") && !run.is_track();
     report.final_verdict() == Verdict::Pass
         && report.baseline.is_none()
         && report.runs.iter().all(tests_nothing)
@@ -148,14 +151,23 @@ fn details(page: &mut Page, run: &Run) {
     let shown: Vec<_> = facts
         .filter(|(key, _)| is_verbose || is_result(key))
         .collect();
-    if shown.is_empty() && !is_verbose {
+    if shown.is_empty() && run.program.is_none() && !is_verbose {
         return;
     }
     page.gap();
     let heading = format!("{}: {}", run.verdict, run.title());
     page.styled(0, &heading, &style(run.verdict));
+    if let Some(program) = &run.program {
+        let words: Vec<_> = program.argv.iter().map(String::as_str).collect();
+        page.command(1, "program:", &words);
+        page.line(1, &format!("repetitions: {}", program.describe()));
+    }
     for (key, value) in shown {
-        facts::fact(page, 1, key, value);
+        if key == "modules" {
+            page.line(1, &format!("{key}: {}", facts::inline(value)));
+        } else {
+            facts::fact(page, 1, key, value);
+        }
     }
 }
 

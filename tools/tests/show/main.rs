@@ -10,6 +10,7 @@
 
 mod baseline;
 mod output;
+mod track;
 
 use serde_json::{json, Value};
 use std::{fs, process::Command};

@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `track -- PROGRAM`: repeats a program under a track, and marks the end of each repetition.
+//!
+//! One thread waits in the write of `track`, so the track cannot outlive this process. The main
+//! thread gets the signals, runs the program and marks.
+
+mod child;
+mod relay;
+mod repeat;
+mod tally;
+#[cfg(test)]
+mod tests;
+
+pub use tally::Tally;
+
+use crate::{
+    device::{self, Device},
+    progress,
+    report::Report,
+};
+use anyhow::{anyhow, bail, Context, Result};
+use nix::sys::{pthread::pthread_kill, signal::Signal};
+use relay::Relay;
+use repeat::{Mark, Track};
+use serde_json::Value;
+use signal_hook::{consts::SIGQUIT, flag};
+use std::{
+    ffi::OsString,
+    io,
+    os::unix::thread::JoinHandleExt,
+    sync::{
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+        Arc,
+    },
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+/// Until a write has been refused, the progress of another process's track looks like its own.
+const REFUSAL_TIME: Duration = Duration::from_millis(500);
+/// The time between two signals to the thread that is in the write.
+const RESEND_INTERVAL: Duration = Duration::from_millis(50);
+
+/// What to repeat.
+#[derive(Debug, PartialEq)]
+pub struct Workload {
+    pub program: OsString,
+    pub args: Vec<OsString>,
+    /// Whether the track ends at the mark that settles its verdict.
+    pub ends_at_verdict: bool,
+    /// Whether repetitions that fail can add up to a pass.
+    pub ignores_failure: bool,
+}
+
+/// Has the module run `line`, which is a `track`, and repeats `workload` until that ends.
+pub fn run(device: Device, line: &str, workload: &Workload) -> Result<Report> {
+    let signal = Arc::new(AtomicUsize::new(0));
+    let is_writing_over = Arc::new(AtomicBool::new(false));
+    for number in device::interrupts().chain([SIGQUIT]) {
+        flag::register_conditional_default(number, Arc::clone(&is_writing_over))?;
+        flag::register_usize(number, Arc::clone(&signal), number as usize)?;
+    }
+
+    let device = Arc::new(device);
+    let (tally, error, written) = progress::show_during(
+        line,
+        || device.read().ok(),
+        |bar| {
+            let relay = Relay::new(bar).context("cannot relay the program's output")?;
+            let track = ActiveTrack::start(&device, line, signal)?;
+            thread::sleep(REFUSAL_TIME);
+            let (tally, error) = repeat::repeat(workload, &track, &relay);
+            let written = track.end()?;
+            relay.drain();
+            anyhow::Ok((tally, error, written))
+        },
+    )?;
+    is_writing_over.store(true, Relaxed);
+
+    let mut report = device.result_of(written)?;
+    tally.add_to(&mut report, workload, error);
+    Ok(report)
+}
+
+/// The write of `track`.
+struct ActiveTrack {
+    device: Arc<Device>,
+    writer: JoinHandle<io::Result<()>>,
+    /// The last signal that this process has caught, or 0.
+    signal: Arc<AtomicUsize>,
+}
+
+impl ActiveTrack {
+    fn start(device: &Arc<Device>, line: &str, signal: Arc<AtomicUsize>) -> Result<Self> {
+        let write = {
+            let (device, line) = (Arc::clone(device), line.to_owned());
+            move || device.write(&line)
+        };
+        Ok(Self {
+            device: Arc::clone(device),
+            writer: thread::Builder::new().spawn(write)?,
+            signal,
+        })
+    }
+
+    /// Interrupts the write, and returns its result. `stop` could end another process's run.
+    fn end(self) -> Result<io::Result<()>> {
+        // A signal is lost on a thread that is not in the write, as after Ctrl-Z.
+        while !self.writer.is_finished() {
+            let _ = pthread_kill(self.writer.as_pthread_t(), Signal::SIGTERM);
+            thread::sleep(RESEND_INTERVAL);
+        }
+        (self.writer.join()).map_err(|_| anyhow!("the thread that wrote the command has panicked"))
+    }
+}
+
+impl Track for ActiveTrack {
+    fn is_tracking(&self) -> Result<bool> {
+        self.device.shows_progress("tracking")
+    }
+
+    fn has_ended(&self) -> bool {
+        self.writer.is_finished()
+    }
+
+    fn signal(&self) -> Option<Signal> {
+        Signal::try_from(self.signal.load(Relaxed) as i32).ok()
+    }
+
+    fn mark(&self) -> Result<Mark> {
+        // The report of an open file grows with each write, up to a limit.
+        let file = Device::open()?;
+        let written = file.write("mark format=json");
+        if let Err(error) = &written {
+            if let io::ErrorKind::NotFound | io::ErrorKind::Interrupted = error.kind() {
+                return Ok(Mark::TooLate);
+            }
+        }
+        let report = file.result_of(written)?;
+        if let Some(error) = report.errors.first() {
+            bail!("{}", error.text());
+        }
+        let settled = report.runs.first().and_then(|run| run.facts.get("settled"));
+        match settled.and_then(Value::as_bool) {
+            Some(true) => Ok(Mark::Settled),
+            Some(false) => Ok(Mark::Unsettled),
+            None => bail!("the module does not say whether the verdict is settled"),
+        }
+    }
+}

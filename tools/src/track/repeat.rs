@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The loop: run the program, mark, and go on until the track ends.
+
+use super::{child::Child, relay::Relay, Tally, Workload};
+use anyhow::{bail, Context, Result};
+use nix::sys::signal::Signal;
+use std::{process::ExitStatus, thread, time::Duration};
+
+/// The time between two reads of the progress, while the probes are attached.
+const START_POLL: Duration = Duration::from_millis(100);
+
+/// What the loop needs of a track.
+pub trait Track {
+    /// Tells whether the ledgers are being kept.
+    fn is_tracking(&self) -> Result<bool>;
+    /// Tells whether its write has returned.
+    fn has_ended(&self) -> bool;
+    /// Returns the signal that has asked this process to end, if any.
+    fn signal(&self) -> Option<Signal>;
+    /// Waits for a reading.
+    fn mark(&self) -> Result<Mark>;
+}
+
+/// The module's answer to a mark.
+#[derive(Clone, Copy)]
+pub enum Mark {
+    Unsettled,
+    Settled,
+    /// The track has ended, or a signal has come.
+    TooLate,
+}
+
+/// Repeats `workload`. Returns what was done, and the error that ended it early, if any.
+pub fn repeat(
+    workload: &Workload,
+    track: &impl Track,
+    relay: &Relay,
+) -> (Tally, Option<anyhow::Error>) {
+    let mut tally = Tally::new(workload);
+    let result = repeat_counting(workload, track, relay, &mut tally);
+    (tally, result.err())
+}
+
+fn repeat_counting(
+    workload: &Workload,
+    track: &impl Track,
+    relay: &Relay,
+    tally: &mut Tally,
+) -> Result<()> {
+    let is_over = || track.has_ended() || track.signal().is_some();
+    while !is_over() && !track.is_tracking()? {
+        thread::sleep(START_POLL);
+    }
+    while !is_over() {
+        let child = Child::spawn(workload, relay)
+            .with_context(|| format!("cannot run {}", workload.program.to_string_lossy()))?;
+        // Part of a repetition is not marked, since it would falsify the rates.
+        let Some(status) = supervise(child, track, relay)? else {
+            tally.was_cut_short = true;
+            break;
+        };
+        tally.count(status);
+        match track.mark().context("cannot mark the repetition")? {
+            Mark::Settled if workload.ends_at_verdict => break,
+            Mark::TooLate => break,
+            Mark::Settled | Mark::Unsettled => (),
+        }
+    }
+    Ok(())
+}
+
+/// Waits for `child`. Returns `None` if it had to be ended with the track.
+fn supervise(mut child: Child, track: &impl Track, relay: &Relay) -> Result<Option<ExitStatus>> {
+    loop {
+        if let Some(status) = child.try_wait().context("cannot wait for the program")? {
+            return Ok(Some(status));
+        }
+        if child.waits_for_terminal() {
+            child.end(Signal::SIGTERM, relay);
+            bail!("the program wants to use the terminal, which a repeated program cannot");
+        }
+        if let Some(signal) = (track.signal()).or(track.has_ended().then_some(Signal::SIGTERM)) {
+            child.end(signal, relay);
+            return Ok(None);
+        }
+        thread::sleep(Child::POLL);
+    }
+}
