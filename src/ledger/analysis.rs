@@ -28,6 +28,7 @@ pub(crate) mod resizes;
 pub(crate) mod schedule;
 pub(crate) mod shortage;
 pub(crate) mod survivors;
+pub(crate) mod takers;
 pub(crate) mod tracked;
 pub(crate) mod trend;
 

@@ -6,6 +6,7 @@ use crate::{
     trace::{
         code_map::{CodeMap, Role, Selection},
         modules::{self, ModuleAddress, ModuleEvent, ModuleSubscriber},
+        stack::{self, Frames},
         StackWalker,
     },
     util::text::Text,
@@ -84,6 +85,23 @@ impl RdmaCode {
                 has_consumer: outwards.any(|place| place.role == Role::Consumer),
             })
         })
+    }
+
+    /// Returns the stable address of `site`, if that is in a followed module. Safe in any context.
+    #[inline(always)]
+    pub(super) fn followed(&self, site: usize) -> Option<usize> {
+        let place = self.map.place(site)?;
+        (place.role != Role::Helper).then_some(place.address)
+    }
+
+    /// Returns the caller's stack from `site` outwards, in stable addresses. Safe in any context.
+    #[inline(never)]
+    pub(super) fn stable_stack(&self, site: usize) -> Frames {
+        let mut frames = stack::capture_context(site);
+        for frame in &mut frames {
+            *frame = self.map.stable(*frame);
+        }
+        frames
     }
 
     fn apply(&self, event: ModuleEvent, module: ModuleAddress) -> Result {

@@ -4,9 +4,12 @@
 //!
 //! Every consumer of the device moves these, so each is judged as a [`Gauge`].
 
+mod takers;
+
 use super::{
     account::Account,
-    analysis::{gauge::Gauge, Assessment, Merge, RunState},
+    analysis::{gauge::Gauge, takers::has_begun_to_grow, Assessment, Merge, RunState},
+    code::RdmaCode,
     gauge_report::GaugeReport,
     known_leaks::LeakSource,
     BoxedLedger, Ledger, PossibleCache, RunSummary, Setup,
@@ -21,7 +24,8 @@ use crate::{
     },
 };
 use core::fmt;
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
+use takers::Takers;
 
 /// The most references that one object of another consumer is taken to hold.
 const REFERENCES_PER_OBJECT: u64 = 4;
@@ -83,9 +87,38 @@ struct TrackedCounter {
     gauge: Gauge,
     /// Whether an earlier run has reported that it leaks.
     is_known_leak: bool,
+    /// Who takes such references. Hooks slow the work down, so this waits for the counter to grow.
+    takers: Option<Result<Takers, DetailedError>>,
 }
 
 impl TrackedCounter {
+    /// Starts or stops counting the takers, after an interval.
+    fn follow_takers(
+        &mut self,
+        code: &Arc<RdmaCode>,
+        read: &dyn Fn() -> Result<i64>,
+        state: &RunState,
+    ) {
+        let Counter::Reference(reference) = self.counter else {
+            return;
+        };
+        // A run of our own ends soon after it passes, but a track can go on for days.
+        if state.tracked.is_some() && self.judge(state) == Assessment::Pass {
+            self.takers = None;
+        } else if self.takers.is_none() && !self.is_known_leak && has_begun_to_grow(&self.gauge) {
+            self.takers = Takers::attach(reference, code, read).transpose();
+        }
+    }
+
+    /// Reads the counter, and with it the calls of its takers.
+    fn read(&mut self, device: &Device, port: u32) -> Result<i64> {
+        let value = self.counter.read(device, port)?;
+        if let Some(Ok(takers)) = &mut self.takers {
+            takers.read(value)?;
+        }
+        Ok(value)
+    }
+
     fn judge(&self, state: &RunState) -> Assessment {
         let assessment = self.gauge.judge(state);
         if self.is_known_leak {
@@ -100,6 +133,7 @@ impl TrackedCounter {
 struct Counters {
     account: Account,
     port: u32,
+    code: Arc<RdmaCode>,
     counters: KVec<TrackedCounter>,
 }
 
@@ -123,6 +157,7 @@ fn open(
     let mut ledger = Counters {
         account,
         port: setup.port.number(),
+        code: setup.scope.code.clone(),
         counters: KVec::new(),
     };
     for counter in counters {
@@ -132,6 +167,7 @@ fn open(
                 counter,
                 gauge: Gauge::new(initial, per_foreign_object),
                 is_known_leak: setup.known_leaks.has(LeakSource::Counter(counter.name())),
+                takers: None,
             };
             ledger.counters.push(tracked, GFP_KERNEL)?;
         }
@@ -150,17 +186,24 @@ impl Ledger<Device> for Counters {
         Ok(())
     }
 
-    fn end_interval(&mut self, device: &Device, _: u64, _: &RunState) -> Result {
-        for TrackedCounter { counter, gauge, .. } in self.counters.iter_mut() {
-            gauge.interval(counter.read(device, self.port)?)?;
+    fn end_interval(&mut self, device: &Device, _: u64, state: &RunState) -> Result {
+        for tracked in self.counters.iter_mut() {
+            let value = tracked.read(device, self.port)?;
+            tracked.gauge.interval(value)?;
+        }
+        // This can be slow, so it comes after all the readings.
+        for tracked in self.counters.iter_mut() {
+            let counter = tracked.counter;
+            tracked.follow_takers(&self.code, &|| counter.read(device, self.port), state);
         }
         Ok(())
     }
 
     fn read_idle(&mut self, device: &Device) -> Result<bool> {
         let mut has_fallen = false;
-        for TrackedCounter { counter, gauge, .. } in self.counters.iter_mut() {
-            has_fallen |= gauge.idle(counter.read(device, self.port)?);
+        for tracked in self.counters.iter_mut() {
+            let value = tracked.read(device, self.port)?;
+            has_fallen |= tracked.gauge.idle(value);
         }
         Ok(has_fallen)
     }
@@ -227,7 +270,17 @@ impl Ledger<Device> for Counters {
                 what: &counter.what(),
                 consequence: counter.consequence(),
             };
-            report.record(gauge, summary, run)?;
+            report.record_with(gauge, summary, run, &|| {
+                let mut finding = report.finding(gauge, summary)?;
+                match &tracked.takers {
+                    Some(Ok(takers)) => takers.describe(&mut finding)?,
+                    Some(Err(error)) => finding
+                        .summary
+                        .push(format_args!("; their takers were not counted: {error}"))?,
+                    None => (),
+                }
+                Ok(finding)
+            })?;
             // A leaked restrack entry points at the name of this module, as its owner.
             if self.account == Account::Restrack
                 && tracked.judge(&summary.state) == Assessment::Fail

@@ -26,6 +26,17 @@ pub(crate) struct GaugeReport<'a> {
 impl GaugeReport<'_> {
     /// Records a finding if `gauge` shows a leak, and makes the run inconclusive if it may.
     pub(crate) fn record(&self, gauge: &Gauge, summary: &RunSummary<'_>, run: &mut Run) -> Result {
+        self.record_with(gauge, summary, run, &|| self.finding(gauge, summary))
+    }
+
+    /// Like [`Self::record`], for a ledger that describes a leak by its own `finding`.
+    pub(crate) fn record_with(
+        &self,
+        gauge: &Gauge,
+        summary: &RunSummary<'_>,
+        run: &mut Run,
+        finding: &dyn Fn() -> Result<Finding>,
+    ) -> Result {
         let what = self.what;
         let source = LeakSource::Counter(self.key);
         match gauge.judge(&summary.state) {
@@ -39,7 +50,7 @@ impl GaugeReport<'_> {
                 ProvedLeak {
                     name: &format_args!("leak of {what}"),
                     sources: &[source],
-                    finding: self.finding(gauge, summary)?,
+                    finding: finding()?,
                     consequence: self.consequence,
                 },
                 run,
@@ -53,7 +64,8 @@ impl GaugeReport<'_> {
         }
     }
 
-    fn finding(&self, gauge: &Gauge, summary: &RunSummary<'_>) -> Result<Finding> {
+    /// Describes the leak that `gauge` shows.
+    pub(crate) fn finding(&self, gauge: &Gauge, summary: &RunSummary<'_>) -> Result<Finding> {
         let (since, growth) = gauge.growth();
         let (objects, rounds) = summary.work(since + 1..summary.intervals.len());
         let per_object = summary.rate(growth, objects);

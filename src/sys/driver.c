@@ -19,8 +19,14 @@ struct rdmastress_return_hook {
 
 static int on_entry(struct kretprobe_instance *instance, struct pt_regs *regs)
 {
+	struct rdmastress_return_hook *hook =
+		container_of(get_kretprobe(instance), typeof(*hook), probe);
 	unsigned long *arguments = (unsigned long *)instance->data;
 
+	/* The instance has no return address yet. On x86 that is on top of the stack. */
+	if (IS_ENABLED(CONFIG_X86) &&
+	    !hook->sink->wants(hook->sink, hook->function, regs_get_kernel_stack_nth(regs, 0)))
+		return 1;
 	for (int i = 0; i < RDMASTRESS_CALL_ARGUMENTS; i++)
 		arguments[i] = regs_get_kernel_argument(regs, i);
 	return 0;

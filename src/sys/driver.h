@@ -22,6 +22,9 @@ struct rdmastress_call {
 struct rdmastress_call_sink {
 	void (*deliver)(const struct rdmastress_call_sink *sink,
 			const struct rdmastress_call *call);
+	/* Asked by a return hook as a call begins. If false, its return costs nothing. */
+	bool (*wants)(const struct rdmastress_call_sink *sink, size_t function,
+		      unsigned long site);
 };
 
 struct rdmastress_return_hook;

@@ -31,6 +31,11 @@ const CANARY: Function = Function(c"rdmastress:rdmastress_canary");
 pub(crate) trait ReturnHandler: Send + Sync + 'static {
     /// Handles a call, in the caller's context. It must not sleep, allocate or take a lock.
     fn returned(&self, call: &Call<'_>);
+
+    /// Tells whether a call from `site` is of interest, as it begins. Others may be left out.
+    fn wants(&self, _site: usize) -> bool {
+        true
+    }
 }
 
 /// What the C hooks are given. `raw` comes first, so that a pointer to it is one to the whole.
@@ -61,6 +66,7 @@ impl<H: ReturnHandler> ReturnHooks<H> {
         let sink = Sink {
             raw: c::rdmastress_call_sink {
                 deliver: Some(Self::deliver),
+                wants: Some(Self::wants),
             },
             functions,
             canary_calls: AtomicU64::new(0),
@@ -101,6 +107,20 @@ impl<H: ReturnHandler> ReturnHooks<H> {
         // SAFETY: The hook is valid by the invariant.
         let missed = |&hook: &*mut _| unsafe { c::rdmastress_return_hook_missed(hook) } as u64;
         self.hooks.iter().map(missed).fold(0, u64::saturating_add)
+    }
+
+    /// # Safety
+    ///
+    /// `sink` must point to a live `Sink<H>`.
+    unsafe extern "C" fn wants(
+        sink: *const c::rdmastress_call_sink,
+        function: usize,
+        site: usize,
+    ) -> bool {
+        // SAFETY: Guaranteed by the caller.
+        let sink = unsafe { &*sink.cast::<Sink<H>>() };
+        let is_canary = function == sink.functions.len();
+        is_canary || sink.handler.wants(site)
     }
 
     /// # Safety

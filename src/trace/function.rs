@@ -17,7 +17,7 @@ pub(crate) struct Function(pub(crate) &'static CStr);
 
 impl Function {
     /// Returns the name without the module.
-    pub(super) fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         let Self(symbol) = self;
         let symbol = symbol.to_str().unwrap_or_default();
         symbol.rsplit(':').next().unwrap_or_default()

@@ -118,5 +118,6 @@ mod reports;
 mod samples;
 mod symbols;
 mod tables;
+mod takers;
 mod traffic;
 mod wait;

@@ -233,6 +233,8 @@ reference_to_a_vlan_is_found()
 	plant vlan-reference
 	stress EUCLEAN 'cycle settle=1'
 	holds '[.findings[] | [.kind, .counter, .per_object]] == [["reference", "upper_netdev", 1]]'
+	finds reference plant_create
+	holds '.findings[0].function == "plant_create"'
 }
 
 sleeping_in_atomic_is_found()

@@ -7,6 +7,7 @@
 # row: full socket-leak rxe patch=rxe-qp-socket-leak -- qp_socket_leak
 # row: full rare-leak rxe patch=made-up-rare-cq-leak -- rare_cq_leak
 # row: full netdev-ref rxe patch=made-up-netdev-ref -- netdev_reference
+# row: full takers rxe patch=made-up-reference-takers -- takers_are_named_only_if_they_fit
 # row: full bounded-cache rxe patch=healthy-bounded-cache -- bounded_cache
 
 # The tests are called by name, and jq expands what is in single quotes.
@@ -58,6 +59,18 @@ netdev_reference()
 	stress EUCLEAN 'cycle obj=ah'
 	holds '.findings | length == 1'
 	holds '.findings[0] | .kind == "reference" and .counter == "netdev" and .per_object == 1'
+	finds reference rxe_ah_check_link
+}
+
+takers_are_named_only_if_they_fit()
+{
+	stress EUCLEAN 'cycle obj=srq settle=1'
+	holds '[.findings[] | [.counter, .function // "none"]] ==
+		[["netdev", "none"], ["gid", "rxe_srq_keep_gid"], ["module", "rxe_srq_keep_module"]]'
+	# The innocent taker is called once for each reference that is lost.
+	holds '.findings[0] | .stack == [] and .candidates[0].calls == .lost_while_counted and
+		(.candidates[0].site | test("^rxe_srq_check_link[+.]"))'
+	no_probe_is_attached
 }
 
 bounded_cache()

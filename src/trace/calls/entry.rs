@@ -57,8 +57,8 @@ pub(crate) trait EntryHandler: Send + Sync + 'static {
 #[repr(C)]
 struct Sink<H> {
     raw: c::rdmastress_call_sink,
-    functions: &'static [Function],
-    addresses: KVec<usize>,
+    /// Each function, with the address of its hook.
+    functions: KVec<(Function, usize)>,
     handler: Arc<H>,
 }
 
@@ -77,26 +77,43 @@ unsafe impl<H: EntryHandler> Send for EntryHooks<H> {}
 
 impl<H: EntryHandler> EntryHooks<H> {
     /// Hooks `functions` for `handler`.
-    pub(crate) fn new(
-        functions: &'static [Function],
+    pub(crate) fn new(functions: &[Function], handler: Arc<H>) -> Result<Self, DetailedError> {
+        let mut found = KVec::new();
+        for &function in functions {
+            found.push((function, function.address()?), GFP_KERNEL)?;
+        }
+        Self::attach(found, handler)
+    }
+
+    /// Hooks those of `functions` that this kernel has.
+    pub(crate) fn of_existing(
+        functions: impl Iterator<Item = Function>,
         handler: Arc<H>,
     ) -> Result<Self, DetailedError> {
-        // An empty filter would hook every function of the kernel.
-        let Function(first) = functions.first().ok_or(EINVAL)?;
-        let first = lossy(first.to_bytes());
-        let mut addresses = KVec::new();
+        let mut found = KVec::new();
         for function in functions {
-            addresses.push(function.address()?, GFP_KERNEL)?;
+            match function.address() {
+                Err(error) if error.errno == ENOENT => (),
+                address => found.push((function, address?), GFP_KERNEL)?,
+            }
         }
-        // ftrace wants a mutable array, and the sink's is shared.
+        Self::attach(found, handler)
+    }
+
+    fn attach(functions: KVec<(Function, usize)>, handler: Arc<H>) -> Result<Self, DetailedError> {
+        // An empty filter would hook every function of the kernel.
+        let &(Function(first), _) = functions.first().ok_or(EINVAL)?;
+        let first = lossy(first.to_bytes());
         let mut filter = KVec::new();
-        filter.extend_from_slice(&addresses, GFP_KERNEL)?;
+        for &(_, address) in &functions {
+            filter.push(address, GFP_KERNEL)?;
+        }
         let sink = Sink {
             raw: c::rdmastress_call_sink {
                 deliver: Some(Self::deliver),
+                wants: None,
             },
             functions,
-            addresses,
             handler,
         };
         let sink = Arc::new(sink, GFP_KERNEL)?;
@@ -125,9 +142,9 @@ impl<H: EntryHandler> EntryHooks<H> {
         let raw = unsafe { &*call };
         // SAFETY: Guaranteed by the caller.
         let arguments = unsafe { &*raw.arguments.cast() };
-        let mut hooked = sink.functions.iter().zip(&sink.addresses);
-        let called = hooked.find(|(_, &address)| raw.function.abs_diff(address) <= ENDBR);
-        if let Some((&function, _)) = called {
+        let mut hooked = sink.functions.iter();
+        let called = hooked.find(|(_, address)| raw.function.abs_diff(*address) <= ENDBR);
+        if let Some(&(function, _)) = called {
             sink.handler.entered(&Call {
                 function,
                 result: 0,
