@@ -18,6 +18,7 @@ mod icm;
 mod memory;
 mod numbers;
 mod owners;
+mod pins;
 mod timers;
 mod tracked_device;
 mod warnings;

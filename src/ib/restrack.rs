@@ -9,7 +9,7 @@
 use super::{Device, Resource, OWNER};
 use crate::{
     sys::{
-        c::{self, ib_cq, ib_pd, ib_qp, rdma_restrack_entry as Entry},
+        c::{self, ib_cq, ib_mr, ib_pd, ib_qp, rdma_restrack_entry as Entry},
         layout::{member, Address, Layouts},
     },
     util::{
@@ -20,6 +20,7 @@ use crate::{
 use core::{fmt, mem::offset_of};
 use kernel::{
     bindings::{self, task_struct},
+    page::PAGE_SIZE,
     prelude::*,
 };
 
@@ -287,6 +288,19 @@ impl Restrack {
                 owner,
                 users,
             })
+        })
+    }
+
+    /// Yields for each MR how many pages of a process's memory it covers.
+    pub(crate) fn user_mr_pages(&self) -> impl Iterator<Item = Option<u64>> + '_ {
+        self.walk(self.list(c::RDMA_RESTRACK_MR), |entry| {
+            let mr = entry.container(member!(ib_mr, res));
+            let is_user = entry.number(member!(Entry, user))? != 0
+                && mr.number(member!(ib_mr, type_))? == u64::from(c::IB_MR_TYPE_USER);
+            let offset = mr.number(member!(ib_mr, iova))? % PAGE_SIZE as u64;
+            // An implicit MR has the greatest length, and pages on demand.
+            let end = mr.number(member!(ib_mr, length))?.checked_add(offset + 1)? - 1;
+            is_user.then(|| end.div_ceil(PAGE_SIZE as u64))
         })
     }
 

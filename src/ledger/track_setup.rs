@@ -5,7 +5,7 @@
 use super::{
     account::{Account, Accounts},
     code::RdmaCode,
-    dma, memory, owners, timers,
+    dma, memory, owners, pins, timers,
     tracked_device::TrackedDevice,
     warnings::Warnings,
     BoxedLedger, KnownLeaks, OpenedLedger, Scope, ENTRY_BYTES, LEDGERS,
@@ -128,6 +128,14 @@ pub(crate) fn open_track(
         states.set(account.name(), opened.state)?;
         if let Some(Some(ledger)) = opened.ledger {
             list.push(ledger, GFP_KERNEL)?;
+        }
+    }
+    if accounts.has(Account::Memory) {
+        match pins::open(&modules.code) {
+            Ok(ledger) => list.push(ledger, GFP_KERNEL)?,
+            Err(error) => {
+                run.mark_inconclusive(format_args!("pinned pages cannot be followed: {error}"))?
+            }
         }
     }
     list.push(KBox::new(device, GFP_KERNEL)?, GFP_KERNEL)?;
