@@ -61,12 +61,21 @@ impl HeldType {
     }
 }
 
+/// One process's share of a [`Holding`], or the module's.
+struct Member {
+    owner: Owner,
+    /// What it held at the first census that saw it, and at the one that is under way.
+    initial: Option<i64>,
+    current: i64,
+}
+
 /// The objects of one type that a module holds, or all the processes of one name.
 struct Holding {
     /// A number that no other holding has had.
     id: u64,
-    /// The owner of the last of those objects in the core's lists, which is usually the newest.
+    /// The one of `members` that had gained the most, when there last were any.
     owner: Owner,
+    members: KVec<Member>,
     held_type: HeldType,
     counts: Readings,
     /// The count of the census that is under way.
@@ -74,6 +83,44 @@ struct Holding {
 }
 
 impl Holding {
+    fn begin_census(&mut self) {
+        self.current = 0;
+        self.members
+            .iter_mut()
+            .for_each(|member| member.current = 0);
+    }
+
+    fn add(&mut self, owner: &Owner, count: i64) -> Result {
+        self.current = self.current.saturating_add(count);
+        match self
+            .members
+            .iter_mut()
+            .find(|member| member.owner.pid == owner.pid)
+        {
+            Some(member) => member.current = member.current.saturating_add(count),
+            None => {
+                let member = Member {
+                    owner: *owner,
+                    initial: None,
+                    current: count,
+                };
+                self.members.push(member, GFP_KERNEL)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn end_census(&mut self) {
+        self.members.retain(|member| member.current > 0);
+        let gains = self.members.iter_mut().map(|member| {
+            let initial = *member.initial.get_or_insert(member.current);
+            (member.current.saturating_sub(initial), member.owner)
+        });
+        if let Some((_, owner)) = gains.max_by_key(|(gain, _)| *gain) {
+            self.owner = owner;
+        }
+    }
+
     fn judge(&self, state: &RunState) -> Assessment {
         // The objects are what is judged here, so they explain nothing. Nor are they a cache.
         let tracked = TrackState {
@@ -160,9 +207,7 @@ pub(super) fn open(
 impl Owners {
     /// Counts the objects of every device into [`Holding::current`].
     fn take_census(&mut self, client: &Client) -> Result {
-        self.holdings
-            .iter_mut()
-            .for_each(|holding| holding.current = 0);
+        self.holdings.iter_mut().for_each(Holding::begin_census);
         self.ages.begin_census(self.intervals)?;
         for restrack in client.restracks(self.layout)? {
             self.code.add_driver(restrack.driver()?)?;
@@ -182,6 +227,7 @@ impl Owners {
                 }
             }
         }
+        self.holdings.iter_mut().for_each(Holding::end_census);
         self.ages.end_census()
     }
 
@@ -193,16 +239,17 @@ impl Owners {
             holding.held_type == held_type && holding.owner.has_name_of(owner)
         };
         if let Some(holding) = self.holdings.iter_mut().find(is_match) {
-            holding.owner = *owner;
-            holding.current = holding.current.saturating_add(count);
+            holding.add(owner, count)?;
         } else if self.holdings.len() < MAX_HOLDINGS {
             let mut holding = Holding {
                 id: self.next_id,
                 owner: *owner,
                 held_type,
                 counts: Readings::default(),
-                current: count,
+                members: KVec::new(),
+                current: 0,
             };
+            holding.add(owner, count)?;
             (0..self.intervals).try_for_each(|_| holding.counts.push(0))?;
             self.holdings.push(holding, GFP_KERNEL)?;
             self.next_id += 1;

@@ -123,6 +123,12 @@ pub(super) fn report(
     }
     let mut leaks = KVVec::new();
     let mut inconclusive_sites = 0;
+    // Objects that accumulate take memory at dozens of sites, which get one line together.
+    let objects_grow = summary
+        .state
+        .tracked
+        .is_some_and(|tracked| tracked.objects_grow);
+    let mut bytes_of_objects = None;
     for site in sites.iter() {
         match site.judge(&summary.state) {
             Assessment::Pass if site.grows_when_idle => run.note(format_args!(
@@ -148,12 +154,23 @@ pub(super) fn report(
                 }
             }
             _ if summary.refer_to_known_leak(site.source(), run)? => (),
+            _ if objects_grow => {
+                let bytes = bytes_of_objects.get_or_insert(0u64);
+                *bytes = bytes.saturating_add(site.history().bytes);
+            }
             _ if inconclusive_sites < MAX_LISTED => {
                 inconclusive_sites += 1;
                 report_inconclusive(site, summary, run)?;
             }
             _ => (),
         }
+    }
+    if let Some(bytes) = bytes_of_objects {
+        let why = summary.why_undecided(true);
+        run.mark_inconclusive(format_args!(
+            "{} in the {kind} ledger was not freed, but {why}",
+            size(bytes)
+        ))?;
     }
     report_leaks(leaks, kind, summary, run)
 }

@@ -72,10 +72,14 @@ impl Resizes {
         let (last_resize, bytes) = self.last;
         let has_outgrown_cache =
             bytes >= LEAKING_BYTES.max(first_bytes.saturating_mul(LEAKING_FACTOR));
-        // A track may be watching an application that needs ever more.
-        let is_needed = state
+        // In a track, it may belong to an object that an application makes ever larger.
+        if state
             .tracked
-            .is_some_and(|tracked| tracked.objects_grow || tracked.has_objects(last_resize));
+            .is_some_and(|tracked| tracked.has_objects(last_resize))
+        {
+            return Assessment::Pass;
+        }
+        let is_needed = state.tracked.is_some_and(|tracked| tracked.objects_grow);
         if self.count >= LEAKING_RESIZES && has_outgrown_cache && !is_needed {
             Assessment::Fail
         } else if self.intervals > 2 * (last_resize + 1) || state.is_final && self.count == 1 {

@@ -32,6 +32,8 @@ const MARKED_GROWING_INTERVALS: usize = 12;
 const SMALL_FILL_TIME: u64 = 60 * SECOND;
 /// Without marks, it must show in this many.
 const TIMED_GROWING_INTERVALS: usize = 24;
+/// A total whose survivors could all belong to objects passes after this many recent rises.
+const MAX_OWNED_RISES: usize = 2;
 /// Growth is followed until it has outgrown a large cache, if that takes no longer than this.
 const LARGE_FILL_TIME: u64 = 120 * SECOND;
 
@@ -152,6 +154,15 @@ impl TrackState {
     fn has_stopped_growing(&self, survivors: &[u64], totals: &[i64]) -> bool {
         let recent = trend::recent(survivors.len());
         if intervals_with_survivors(survivors.get(recent.clone()).unwrap_or_default()) == 0 {
+            return true;
+        }
+        // What objects share, such as the nodes of an xarray, reaches a new high now and then.
+        let mut kept = recent
+            .clone()
+            .filter(|&interval| survivors.get(interval) > Some(&0));
+        let rises = trend::rises(totals.get(recent.start - 1..).unwrap_or_default());
+        let is_seldom = rises <= MAX_OWNED_RISES && survivors.len() >= MIN_PASSING_INTERVALS;
+        if is_seldom && kept.all(|interval| self.has_objects(interval)) {
             return true;
         }
         // Late frees leave survivors only in the newest intervals.
