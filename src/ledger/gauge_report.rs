@@ -55,6 +55,7 @@ impl GaugeReport<'_> {
                 },
                 run,
             ),
+            _ if summary.is_only_early(gauge.change()) => Ok(()),
             _ => {
                 let undecided = summary.why_undecided(gauge.others_could_explain(&summary.state));
                 let unproved = summary.why_unproved(|state| gauge.judge(state));

@@ -267,6 +267,13 @@ impl RunSummary<'_> {
         }
     }
 
+    /// Tells whether a report leaves out something that has not passed, and has gained `amount`.
+    ///
+    /// Early in a track nothing has passed yet, which the track itself says once.
+    pub(crate) fn is_only_early(&self, amount: i64) -> bool {
+        self.state.tracked.is_some() && (amount <= 0 || self.intervals.len() < 2)
+    }
+
     /// Tells whether the run is a track without marks. Its intervals count seconds as objects.
     pub(crate) fn is_timed(&self) -> bool {
         self.state.tracked.is_some_and(|tracked| !tracked.has_marks)

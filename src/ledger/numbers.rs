@@ -413,6 +413,11 @@ impl Ledger<Device> for NumbersLedger {
                     run,
                 )?,
                 _ if !pool.is_unreadable && summary.refer_to_known_leak(counter, run)? => (),
+                _ if !pool.is_unreadable
+                    && summary.is_only_early(pool.history.gauge().change()) =>
+                {
+                    ()
+                }
                 _ => run.mark_inconclusive(pool.why_inconclusive(summary)?)?,
             }
         }

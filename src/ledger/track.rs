@@ -65,7 +65,7 @@ pub(crate) struct TrackSession<D> {
 }
 
 impl<D> TrackSession<D> {
-    /// Opens a session, and begins its warm-up.
+    /// Opens a session, and takes its first reading.
     pub(crate) fn open(
         limits: SessionLimits,
         ledgers: KVec<KBox<dyn Ledger<D>>>,
@@ -88,6 +88,9 @@ impl<D> TrackSession<D> {
             confirmed: ConfirmedLeaks::default(),
             timeline: Timeline::default(),
         };
+        session.begin_interval(machine)?;
+        // A warm-up ends with the first mark. Without marks, nothing says when it would.
+        session.end_interval(machine, clock)?;
         session.begin_interval(machine)?;
         Ok(session)
     }
@@ -132,10 +135,10 @@ impl<D> TrackSession<D> {
     /// Takes the last reading. The ledgers then judge by what they have.
     pub(crate) fn end(&mut self, machine: &D, clock: &dyn Clock) -> Result {
         self.has_ended = true;
-        // What follows the last mark is no whole repetition, and a short interval proves little.
-        if self.marks == 0 && self.intervals.len() < 2 {
+        if self.marks == 0 {
             return self.end_interval(machine, clock);
         }
+        // What follows the last mark is no whole repetition.
         self.read_again(machine, clock)
     }
 
@@ -145,7 +148,7 @@ impl<D> TrackSession<D> {
         let due = self.matures_at.iter().copied().max().unwrap_or(0);
         let deadline = due.min(clock.now().saturating_add(limit));
         let passes = |session: &Self| session.assessments().all(|one| one == Assessment::Pass);
-        if passes(self) {
+        if passes(self) || self.intervals.len() < 2 {
             return Ok(());
         }
         clock.announce_wait(format_args!("late frees"));
@@ -201,11 +204,7 @@ impl<D> TrackSession<D> {
         run.facts
             .set("tracked_ms", (self.read_at - self.started) / MILLISECOND)?;
         if self.has_ended && self.intervals.len() < 2 {
-            run.mark_inconclusive(if self.marks == 0 {
-                "the track ended before its first interval= was over"
-            } else {
-                "the first repetition is warm-up, and there was no other"
-            })?;
+            run.mark_inconclusive("the first repetition is warm-up, and there was no other")?;
         }
         for ledger in self.ledgers() {
             ledger.report_totals(&summary, run)?;

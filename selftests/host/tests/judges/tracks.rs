@@ -287,6 +287,9 @@ fn a_script_finds_a_leak_with_seven_marks_and_cannot_tell_with_fewer() {
             tracked.leak(2);
             tracked.mark(100);
         }
+        if marks == 0 {
+            tracked.leak(2);
+        }
         let expected = if marks < 7 {
             Verdict::Inconclusive
         } else {
