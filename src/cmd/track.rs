@@ -200,7 +200,7 @@ impl<'a> Tracker<'a> {
                     break;
                 }
                 marks.answer(is_settled);
-            } else if sys::now() >= next_tick {
+            } else if settings.until == Until::Stop && sys::now() >= next_tick {
                 // After a pause of the machine, the ticks that were missed are not made up for.
                 next_tick = (next_tick + period).max(sys::now() + period / 2);
                 if self.session.tick(client, worker)? {

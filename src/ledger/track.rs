@@ -112,6 +112,8 @@ impl<D> TrackSession<D> {
             // Whatever the clock has cut up so far was the first repetition, or came before it.
             self.end_interval(machine, clock)?;
             self.merge(Merge::ALL);
+            // Within one repetition, a workload may gather all the objects that it likes.
+            self.confirmed.forget_growth();
             self.rounds_per_interval = 1;
             return self.begin_interval(machine).map(|()| true);
         }

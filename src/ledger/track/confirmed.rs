@@ -21,6 +21,12 @@ pub(super) struct ConfirmedLeaks {
     withdrawn: u64,
 }
 
+impl KeptLeak {
+    fn is_growth(&self) -> bool {
+        matches!(self.source, Some(LeakSource::Holding(_)))
+    }
+}
+
 impl ConfirmedLeaks {
     pub(super) fn is_empty(&self) -> bool {
         self.leaks.is_empty()
@@ -51,12 +57,16 @@ impl ConfirmedLeaks {
         let before = self.leaks.len();
         self.leaks.retain(|(leak, amount)| {
             // An application's objects go when it exits, which does not make their growth untrue.
-            let can_return = !matches!(leak.source, Some(LeakSource::Holding(_)));
-            let now = leak.source.filter(|_| can_return).and_then(held);
+            let now = leak.source.filter(|_| !leak.is_growth()).and_then(held);
             now.is_none_or(|now| now >= *amount / 2)
         });
         self.withdrawn += (before - self.leaks.len()) as u64;
         Ok(())
+    }
+
+    /// Drops the findings of growth.
+    pub(super) fn forget_growth(&mut self) {
+        self.leaks.retain(|(leak, _)| !leak.is_growth());
     }
 
     /// Records the findings.
