@@ -127,7 +127,7 @@ impl AllocationProbe for Attached<DmaProbe> {
     const EXCLUSIONS: &'static Exclusions = &Exclusions {
         // On-demand paging maps a process's pages as it touches them, long after their MR was made.
         users: &["hmm_dma_map_pfn"],
-        is_likely_user: |allocation| allocation.site.is_shared,
+        is_likely_excluded: |allocation| allocation.site.is_shared,
         ..Exclusions::NONE
     };
 

@@ -39,6 +39,11 @@ impl GaugeReport<'_> {
     ) -> Result {
         let what = self.what;
         let source = LeakSource::Counter(self.key);
+        // A track's warm-up may have given back much that was taken before it.
+        let gained = match summary.state.tracked {
+            Some(_) => gauge.growth().1,
+            None => gauge.change().max(0).unsigned_abs(),
+        };
         match gauge.judge(&summary.state) {
             // In a track, everything is the doing of others.
             Assessment::Pass if gauge.is_undisturbed() || summary.state.tracked.is_some() => Ok(()),
@@ -55,12 +60,12 @@ impl GaugeReport<'_> {
                 },
                 run,
             ),
-            _ if summary.is_only_early(gauge.change()) => Ok(()),
+            _ if summary.has_nothing_to_show(gained) => Ok(()),
             _ => {
                 let undecided = summary.why_undecided(gauge.others_could_explain(&summary.state));
                 let unproved = summary.why_unproved(|state| gauge.judge(state));
                 let why = unproved.unwrap_or(undecided);
-                run.mark_inconclusive(format_args!("{what} rose by {}, but {why}", gauge.change()))
+                run.mark_inconclusive(format_args!("{what} rose by {gained}, but {why}"))
             }
         }
     }

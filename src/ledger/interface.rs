@@ -267,11 +267,10 @@ impl RunSummary<'_> {
         }
     }
 
-    /// Tells whether a report leaves out something that has not passed, and has gained `amount`.
-    ///
-    /// Early in a track nothing has passed yet, which the track itself says once.
-    pub(crate) fn is_only_early(&self, amount: i64) -> bool {
-        self.state.tracked.is_some() && (amount <= 0 || self.intervals.len() < 2)
+    /// Tells whether a report leaves out something that has not passed, and has `gained` so much
+    /// since the warm-up. Early in a track nothing has passed yet, which is not worth a line each.
+    pub(crate) fn has_nothing_to_show(&self, gained: u64) -> bool {
+        self.state.tracked.is_some() && (gained == 0 || self.intervals.len() < 2)
     }
 
     /// Tells whether the run is a track without marks. Its intervals count seconds as objects.

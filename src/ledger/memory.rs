@@ -91,7 +91,7 @@ const EXCLUSIONS: Exclusions = Exclusions {
         "stack_depot_save_flags",
         "__kasan_populate_vmalloc",
     ],
-    is_likely_user: |allocation| {
+    is_likely_excluded: |allocation| {
         allocation.allocator == Allocator::Pages && allocation.site.address & BACKS_VMALLOC != 0
     },
     // Slabs are counted as their objects, and page tables belong to an address space.

@@ -401,7 +401,7 @@ impl Ledger<Device> for NumbersLedger {
     fn report_findings(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
         for pool in &self.pools {
             let counter = LeakSource::Counter(key(pool.object));
-            let change = pool.history.gauge().change();
+            let (_, gained) = pool.history.gauge().growth();
             match pool.judge(&summary.state, self.intervals) {
                 Assessment::Pass => (),
                 Assessment::Fail => summary.report_leak(
@@ -414,7 +414,7 @@ impl Ledger<Device> for NumbersLedger {
                     run,
                 )?,
                 _ if !pool.is_unreadable && summary.refer_to_known_leak(counter, run)? => (),
-                _ if !pool.is_unreadable && summary.is_only_early(change) => (),
+                _ if !pool.is_unreadable && summary.has_nothing_to_show(gained) => (),
                 _ => run.mark_inconclusive(pool.why_inconclusive(summary)?)?,
             }
         }

@@ -154,7 +154,7 @@ pub(super) fn report(
                 }
             }
             _ if summary.refer_to_known_leak(site.source(), run)? => (),
-            _ if summary.is_only_early(site.live() as i64) => (),
+            _ if summary.has_nothing_to_show(site.live()) => (),
             _ if objects_grow => {
                 let bytes = bytes_of_objects.get_or_insert(0u64);
                 *bytes = bytes.saturating_add(site.history().bytes);

@@ -44,7 +44,7 @@ pub(crate) struct Exclusions {
     /// Functions under which pages are left out, anywhere on the stack.
     pub(crate) page_users: &'static [&'static str],
     /// Guesses whether an allocation is under one of either, when there is no stack to show it.
-    pub(crate) is_likely_user: fn(&LiveAllocation) -> bool,
+    pub(crate) is_likely_excluded: fn(&LiveAllocation) -> bool,
     /// Tells the pages that the kernel has since turned into slabs or page tables.
     pub(crate) is_allocator_page: fn(&LiveAllocation) -> bool,
 }
@@ -55,7 +55,7 @@ impl Exclusions {
         callers: &[],
         users: &[],
         page_users: &[],
-        is_likely_user: |_| false,
+        is_likely_excluded: |_| false,
         is_allocator_page: |_| false,
     };
 }
@@ -245,7 +245,7 @@ impl Sites {
             // What is shared may be another consumer's.
             if allocation.interval == self.intervals()
                 && !allocation.site.is_shared
-                && !(self.exclusions.is_likely_user)(&allocation)
+                && !(self.exclusions.is_likely_excluded)(&allocation)
                 && self.site_of(tracker, &allocation)?.is_some()
             {
                 amount.add(1, allocation.size);
@@ -387,14 +387,14 @@ impl Sites {
         }
         let class = self.stack_class(allocation);
         let has_excluded_stack = class == Some(StackClass::Excluded);
-        let is_likely_excluded =
-            allocation.stack.is_none() && (self.exclusions.is_likely_user)(allocation);
+        let is_guessed =
+            allocation.stack.is_none() && (self.exclusions.is_likely_excluded)(allocation);
         let (Ok(index) | Err(index)) = place;
         Ok(self.sites.get_mut(index).and_then(|site| {
             site.has_excluded_stack |= has_excluded_stack;
             site.has_packets |= class == Some(StackClass::Packets);
             // A guess alone could hide a leak, so it counts only once a stack has borne it out.
-            let is_guess_confirmed = is_likely_excluded && site.has_excluded_stack;
+            let is_guess_confirmed = is_guessed && site.has_excluded_stack;
             let is_excluded = site.is_excluded || has_excluded_stack || is_guess_confirmed;
             (!is_excluded).then_some(site)
         }))

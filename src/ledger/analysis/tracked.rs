@@ -101,7 +101,8 @@ impl TrackState {
     ///
     /// Growth that stopped only when the workload did has not been seen to end.
     fn judged_intervals(&self, intervals: usize, growing: usize) -> usize {
-        if self.has_marks || growing < GROWING_INTERVALS {
+        // Only the ledgers of allocations see activity, and they may be off.
+        if self.has_marks || growing < GROWING_INTERVALS || self.active == 0 {
             intervals
         } else {
             intervals.min(self.active)
@@ -235,8 +236,12 @@ impl TrackState {
         if count < 2 || count < MIN_PASSING_INTERVALS && !state.is_final {
             return state.undecided();
         }
+        // With no marks, a short workload that has leaked looks like a cache that has filled.
+        let is_unowned = max_entries > 0 && self.with_objects == 0;
+        let is_doubtful = !self.has_marks && is_unowned && entries > SMALL_CACHE as i64;
         // With few readings, there is no telling ups and downs from a rise.
-        if entries <= 0 || count >= MIN_PASSING_INTERVALS && trend::is_level(totals) {
+        let is_level = count >= MIN_PASSING_INTERVALS && trend::is_level(totals);
+        if entries <= 0 || is_level && !is_doubtful {
             return Assessment::Pass;
         }
         let growing = trend::stretches(0..count).find_map(|stretch| {

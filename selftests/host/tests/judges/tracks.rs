@@ -476,6 +476,34 @@ fn a_short_workload_that_has_leaked_does_not_pass_for_the_idle_time_after_it() {
 }
 
 #[test]
+fn a_counter_that_leaks_does_not_pass_after_a_burst_or_after_a_fall_in_the_warm_up() {
+    let change = |tracked: &Tracked, by| tracked.consumers.lock().unwrap().references += by;
+    let mut burst = Tracked::new();
+    for tick in 0..30 {
+        change(&burst, if tick < 3 { 5000 } else { 0 });
+        burst.tick();
+    }
+    assert_eq!(burst.stop().verdict(), Verdict::Inconclusive);
+
+    let mut after_fall = Tracked::new();
+    for by in [-100, 1, 1, 1, 1] {
+        change(&after_fall, by);
+        after_fall.mark(100);
+    }
+    assert!(after_fall.stop().reason().unwrap().contains("rose by 4"));
+}
+
+#[test]
+fn a_counter_is_judged_without_the_ledgers_of_allocations() {
+    let mut tracked = Tracked::new();
+    for _ in 0..40 {
+        tracked.consumers.lock().unwrap().references += 1;
+        tracked.tick();
+    }
+    assert_eq!(tracked.stop().verdict(), Verdict::Fail);
+}
+
+#[test]
 fn a_ring_from_before_the_track_passes() {
     let mut tracked = Tracked::new();
     let mut ring: VecDeque<_> = (0..512).map(|_| tracked.slab.new_address()).collect();
