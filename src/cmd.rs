@@ -7,7 +7,7 @@
 //! 1. Write its keys and its settings in `NAME/keys.rs`, which the host tests build too.
 //! 2. Give it a row in [`table::COMMANDS`], and a variant of [`Work`].
 //! 3. Write its `Scenario` in `NAME.rs`, with a `plan` that asks [`admission`] what it may create.
-//! 4. Call that from [`plan`].
+//! 4. Call that from [`plan_on`].
 
 // The commands. `traffic` is `pingpong`, `bw` and `serve`.
 pub(crate) mod check;
@@ -57,41 +57,55 @@ pub(crate) fn plan(
 ) -> Result<KVVec<JobSpec>, DetailedError> {
     let budget = budget(common)?;
     let mut specs = KVVec::new();
-    if let Work::Track(track) = *work {
-        specs.push(track::plan(track, common, budget, visible)?, GFP_KERNEL)?;
+    if let Work::Track(track) = work {
+        let port = track::select_port(common, visible)?;
+        track::plan(track, common, port, budget, visible.client, &mut specs)?;
         return Ok(specs);
     }
     for port in visible.ports_for(common)? {
-        let device = port.device();
-        let common = Common {
-            dev: Some(device.name()),
-            port: Some(port.number()),
-            seed: common.seed.or(Some(sys::random() >> 32)),
-            ..*common
-        };
-        let target = Target { port, budget };
-        let mut add = |scenario: KBox<dyn Scenario>| {
-            let spec = JobSpec {
-                adapter: Some(device.adapter().clone()),
-                common,
-                budget,
-                scenario,
-            };
-            Ok(specs.push(spec, GFP_KERNEL)?)
-        };
-        match *work {
-            Work::Check(check) => check::plan(check, &target, &mut add)?,
-            Work::Cycle(cycle) => cycle::plan(cycle, &target, &mut add)?,
-            Work::Overrun(overrun) => overrun::plan(overrun, &target, &mut add)?,
-            Work::Limits(limits) => limits::plan(limits, &target, &mut add)?,
-            Work::Watch => add(KBox::new(watch::Watch, GFP_KERNEL)?)?,
-            // It is one job for all devices, which has been returned above.
-            Work::Track(_) => (),
-            Work::Exchange(exchange) => add(traffic::plan(exchange, &target, visible)?)?,
-            Work::Serve(serve) => add(traffic::serve::plan(serve, &target)?)?,
-        }
+        plan_on(&Target { port, budget }, common, work, visible, &mut specs)?;
     }
     Ok(specs)
+}
+
+/// Adds the jobs for one port to `specs`. They are large, and choosing a port calls the RDMA core,
+/// so this is not inlined.
+#[inline(never)]
+fn plan_on(
+    target: &Target<'_>,
+    common: &Common,
+    work: &Work,
+    visible: &VisibleDevices<'_>,
+    specs: &mut KVVec<JobSpec>,
+) -> Result<(), DetailedError> {
+    let device = target.port.device();
+    let common = Common {
+        dev: Some(device.name()),
+        port: Some(target.port.number()),
+        seed: common.seed.or(Some(sys::random() >> 32)),
+        ..*common
+    };
+    let mut add = |scenario: KBox<dyn Scenario>| {
+        let spec = JobSpec {
+            adapter: Some(device.adapter().clone()),
+            common,
+            budget: target.budget,
+            scenario,
+        };
+        Ok(specs.push(spec, GFP_KERNEL)?)
+    };
+    match *work {
+        Work::Check(check) => check::plan(check, target, &mut add)?,
+        Work::Cycle(cycle) => cycle::plan(cycle, target, &mut add)?,
+        Work::Overrun(overrun) => overrun::plan(overrun, target, &mut add)?,
+        Work::Limits(limits) => limits::plan(limits, target, &mut add)?,
+        Work::Watch => add(KBox::new(watch::Watch, GFP_KERNEL)?)?,
+        // It is one job for all devices.
+        Work::Track(_) => (),
+        Work::Exchange(exchange) => add(traffic::plan(exchange, target, visible)?)?,
+        Work::Serve(serve) => add(traffic::serve::plan(serve, target)?)?,
+    }
+    Ok(())
 }
 
 /// Returns the memory budget, in bytes.

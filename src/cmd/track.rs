@@ -39,13 +39,34 @@ struct TrackScenario {
     marks: Marks,
 }
 
-/// Returns the job of a track. It holds no device, which may come and go, or not exist yet.
-pub(super) fn plan(
-    settings: Track,
+/// Returns the port whose counters a track reads, unless there is no device yet.
+pub(super) fn select_port<'a>(
     common: &Common,
+    visible: &VisibleDevices<'a>,
+) -> Result<Option<Port<'a>>, DetailedError> {
+    if visible.devices.is_empty() {
+        return Ok(None);
+    }
+    match *visible.ports_for(common)? {
+        [port] => Ok(Some(port)),
+        _ => Err(DetailedError::new(
+            EINVAL,
+            "track reads the counters of one device, so dev= must name one; it follows the \
+             memory and objects of all",
+        )),
+    }
+}
+
+/// Adds the job of a track to `specs`. It holds no device, since those may come and go.
+#[inline(never)]
+pub(super) fn plan(
+    settings: &Track,
+    common: &Common,
+    port: Option<Port<'_>>,
     budget: u64,
-    visible: &VisibleDevices<'_>,
-) -> Result<JobSpec, DetailedError> {
+    client: &Arc<Client>,
+    specs: &mut KVVec<JobSpec>,
+) -> Result<(), DetailedError> {
     if budget < MIN_MEMORY {
         let least = size(MIN_MEMORY);
         return Err(error!(
@@ -54,32 +75,23 @@ pub(super) fn plan(
             size(budget)
         ));
     }
-    let mut common = *common;
-    if visible.devices.is_empty() {
-        common.dev = common.dev.filter(|name| !name.is_all());
-    } else {
-        let ports = visible.ports_for(&common)?;
-        let [port] = &*ports else {
-            return Err(error!(
-                EINVAL,
-                "track reads the counters of one device, so dev= must name one; it follows the \
-                 memory and objects of all"
-            ));
-        };
-        common.dev = Some(port.device().name());
-        common.port = Some(port.number());
-    }
+    let named_device = common.dev.filter(|name| !name.is_all());
     let scenario = TrackScenario {
-        settings,
-        client: visible.client.clone(),
+        settings: *settings,
+        client: client.clone(),
         marks: Marks::new()?,
     };
-    Ok(JobSpec {
+    let spec = JobSpec {
         adapter: None,
-        common,
+        common: Common {
+            dev: port.map(|port| port.device().name()).or(named_device),
+            port: port.map(|port| port.number()).or(common.port),
+            ..*common
+        },
         budget,
         scenario: KBox::new(scenario, GFP_KERNEL)?,
-    })
+    };
+    Ok(specs.push(spec, GFP_KERNEL)?)
 }
 
 impl fmt::Display for TrackScenario {

@@ -112,7 +112,8 @@ late_frees_are_waited_for()
 
 	plant late-free "$seconds"
 	stress pass 'cycle settle=1'
-	holds --argjson late "$seconds" '.runs[0].queued_work_ms > 900 * $late'
+	# The last timer has been running since the last round's creates.
+	holds --argjson late "$seconds" '.runs[0] | .queued_work_ms + .rounds[-1].ms > 900 * $late'
 }
 
 very_late_frees_are_waited_for()

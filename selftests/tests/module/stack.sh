@@ -179,6 +179,11 @@ client_is_shallow()
 	is_shallow {'pingpong qps=2','bw size=5000 iters=20'}' peer=192.0.2.2 account=none'
 }
 
+track_is_shallow()
+{
+	is_shallow 'track interval=1 timeout=3'
+}
+
 watch_is_shallow()
 {
 	is_shallow 'watch timeout=2'
