@@ -45,7 +45,8 @@ pub(crate) use numbers::free_numbers;
 pub(crate) use plan::{Interval, Plan, Workload};
 pub(crate) use scope::Scope;
 pub(crate) use session::{Clock, SessionLimits};
-pub(crate) use track_setup::{open_track, FollowedModules, TrackSetup};
+pub(crate) use track_setup::{open_track, open_tracked_device, FollowedModules, TrackSetup};
+pub(crate) use tracked_device::TrackedDevice;
 
 use crate::{
     ib::{types::Object, Client, Device, Port, Resource},

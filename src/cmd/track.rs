@@ -8,8 +8,8 @@ use super::VisibleDevices;
 use crate::{
     ib::{Client, Device, Port},
     ledger::{
-        self, analysis::Assessment, open_track, FollowedModules, SessionLimits, TrackSession,
-        TrackSetup,
+        self, analysis::Assessment, open_track, open_tracked_device, FollowedModules,
+        SessionLimits, TrackSession, TrackSetup, TrackedDevice,
     },
     report::{Finding, Run},
     run::{device_identity, keys::Common, log_finding, JobSpec, Marks, Scenario, Worker},
@@ -94,6 +94,17 @@ pub(super) fn plan(
     Ok(specs.push(spec, GFP_KERNEL)?)
 }
 
+impl TrackScenario {
+    #[inline(never)]
+    fn follow_modules(&self) -> Result<FollowedModules> {
+        let mut named = KVec::new();
+        for name in self.settings.modules() {
+            named.push(Text::of(name)?, GFP_KERNEL)?;
+        }
+        FollowedModules::new(named)
+    }
+}
+
 impl fmt::Display for TrackScenario {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.settings.fmt(f)
@@ -151,19 +162,30 @@ impl<'a> Tracker<'a> {
     fn open(scenario: &'a TrackScenario, worker: &'a Worker<'a>) -> Result<KBox<Self>> {
         let job = worker.job();
         let common = &job.common;
-        let client = &*scenario.client;
-        let mut named = KVec::new();
-        for name in scenario.settings.modules() {
-            named.push(Text::of(name)?, GFP_KERNEL)?;
-        }
-        let modules = FollowedModules::new(named)?;
+        let modules = scenario.follow_modules()?;
         let setup = TrackSetup {
-            client,
+            client: &scenario.client,
             device: common.dev,
             port: common.port.unwrap_or(1),
             accounts: common.accounts,
             memory: common.mem.unwrap_or(job.budget.min(DEFAULT_MEMORY)),
         };
+        let device = open_tracked_device(&setup, &modules)?;
+        Self::attach(scenario, worker, &setup, modules, device)
+    }
+
+    /// Opens the ledgers besides those of the device, and the session over all.
+    #[inline(never)]
+    fn attach(
+        scenario: &'a TrackScenario,
+        worker: &'a Worker<'a>,
+        setup: &TrackSetup<'_>,
+        modules: FollowedModules,
+        tracked_device: KBox<TrackedDevice>,
+    ) -> Result<KBox<Self>> {
+        let job = worker.job();
+        let common = &job.common;
+        let client = setup.client;
         // Opening a ledger calls the driver and may hang, so the job's run is not kept locked.
         let mut run = job.run.lock().try_clone()?;
         for device in client.adapters()?.iter().flat_map(Device::open) {
@@ -172,7 +194,7 @@ impl<'a> Tracker<'a> {
                 run.facts.set("device", device_identity(port))?;
             }
         }
-        let ledgers = open_track(&setup, &modules, &mut run)?;
+        let ledgers = open_track(setup, &modules, tracked_device, &mut run)?;
         *job.run.lock() = run;
         let limits = SessionLimits {
             budget: job.budget,

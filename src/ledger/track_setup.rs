@@ -44,6 +44,7 @@ pub(crate) struct TrackSetup<'a> {
 /// The modules that a track follows, which are kept up to date until this is dropped.
 pub(crate) struct FollowedModules {
     code: Arc<RdmaCode>,
+    scope: Arc<Scope>,
     named: KVec<Text>,
     _subscription: ModuleSubscription<RdmaCode>,
 }
@@ -60,6 +61,7 @@ impl FollowedModules {
         let subscription = ModuleSubscription::new(code.clone())?;
         code.read_modules()?;
         Ok(Self {
+            scope: Scope::for_track(code.clone())?,
             code,
             named,
             _subscription: subscription,
@@ -87,14 +89,31 @@ impl FollowedModules {
     }
 }
 
-/// Opens the ledgers of a track over `modules`, and records in `run` which are on.
+/// Opens the ledgers that read the device. They call the RDMA core, so they have a small frame apart.
+#[inline(never)]
+pub(crate) fn open_tracked_device(
+    setup: &TrackSetup<'_>,
+    modules: &FollowedModules,
+) -> Result<KBox<TrackedDevice>> {
+    let scope = &modules.scope;
+    TrackedDevice::open(
+        setup.device,
+        setup.port,
+        setup.accounts,
+        scope,
+        setup.client,
+    )
+}
+
+/// Opens the other ledgers of a track over `modules`, and records in `run` which are on.
 #[inline(never)]
 pub(crate) fn open_track(
     setup: &TrackSetup<'_>,
     modules: &FollowedModules,
+    device: KBox<TrackedDevice>,
     run: &mut Run,
 ) -> Result<KVec<BoxedLedger<Client>>> {
-    let scope = Scope::for_track(modules.code.clone())?;
+    let scope = &modules.scope;
     let accounts = setup.accounts;
     let mut list = KVec::new();
     if accounts.is_empty() {
@@ -103,7 +122,7 @@ pub(crate) fn open_track(
         // These two come first, since the others judge by what they read.
         let objects = (setup.memory / OTHERS_SHARE / OBJECT_BYTES) as usize;
         let owners = owners::open(&modules.code, objects, accounts.has(Account::Restrack));
-        for (what, opened) in [("objects", owners), ("timers", timers::open(&scope))] {
+        for (what, opened) in [("objects", owners), ("timers", timers::open(scope))] {
             match opened {
                 Ok(ledger) => list.push(ledger, GFP_KERNEL)?,
                 Err(error) => {
@@ -115,14 +134,13 @@ pub(crate) fn open_track(
         }
     }
 
-    let device = TrackedDevice::open(setup.device, setup.port, accounts, &scope, setup.client)?;
     let mut states = Record::default();
     for account in LEDGERS.iter().map(|ledger_type| ledger_type.account) {
         if let Some(state) = device.state(account) {
             states.set(account.name(), state)?;
             continue;
         }
-        let opened = accounts.has(account).then(|| open(account, setup, &scope));
+        let opened = accounts.has(account).then(|| open(account, setup, scope));
         let opened = OpenedLedger::of(account, opened)?;
         opened.report_failure(account, run)?;
         states.set(account.name(), opened.state)?;
@@ -138,7 +156,7 @@ pub(crate) fn open_track(
             }
         }
     }
-    list.push(KBox::new(device, GFP_KERNEL)?, GFP_KERNEL)?;
+    list.push(device, GFP_KERNEL)?;
     run.facts.set("ledgers", states)?;
     Ok(list)
 }

@@ -36,7 +36,7 @@ struct Entry {
 }
 
 /// The ledgers of the device that has a certain name.
-pub(super) struct TrackedDevice {
+pub(crate) struct TrackedDevice {
     /// The name, unless there has been no device yet. The first to appear is then taken.
     name: Option<DeviceName>,
     port: u32,
@@ -58,7 +58,7 @@ impl TrackedDevice {
         accounts: Accounts,
         scope: &Arc<Scope>,
         client: &Client,
-    ) -> Result<Self> {
+    ) -> Result<KBox<Self>> {
         let mut entries = KVec::new();
         for ledger_type in LEDGERS {
             if DEVICE_ACCOUNTS.contains(&ledger_type.account) {
@@ -72,7 +72,7 @@ impl TrackedDevice {
                 entries.push(entry, GFP_KERNEL)?;
             }
         }
-        let mut tracked = Self {
+        let tracked = Self {
             name,
             port,
             accounts,
@@ -83,6 +83,7 @@ impl TrackedDevice {
             returns: 0,
             absences: 0,
         };
+        let mut tracked = KBox::new(tracked, GFP_KERNEL)?;
         tracked.find_device(client)?;
         Ok(tracked)
     }

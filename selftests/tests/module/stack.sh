@@ -191,4 +191,4 @@ watch_is_shallow()
 
 run_tests tracer_sees_each_inline_verb a_deep_stack_fails an_empty_trace_fails devices_is_shallow \
 	cycle_is_shallow limits_is_shallow check_is_shallow failing_check_is_shallow \
-	traffic_is_shallow serve_is_shallow client_is_shallow watch_is_shallow
+	traffic_is_shallow serve_is_shallow client_is_shallow watch_is_shallow track_is_shallow
