@@ -68,8 +68,9 @@ pub(crate) fn plan(
     Ok(specs)
 }
 
-/// Adds the jobs for one port to `specs`. They are large, and choosing a port calls the RDMA core,
-/// so this is not inlined.
+/// Adds the jobs for one port to `specs`.
+///
+/// Choosing a port and admitting work both call the RDMA core, so each step has a frame of its own.
 #[inline(never)]
 fn plan_on(
     target: &Target<'_>,
@@ -78,22 +79,8 @@ fn plan_on(
     visible: &VisibleDevices<'_>,
     specs: &mut KVVec<JobSpec>,
 ) -> Result<(), DetailedError> {
-    let device = target.port.device();
-    let common = Common {
-        dev: Some(device.name()),
-        port: Some(target.port.number()),
-        seed: common.seed.or(Some(sys::random() >> 32)),
-        ..*common
-    };
-    let mut add = |scenario: KBox<dyn Scenario>| {
-        let spec = JobSpec {
-            adapter: Some(device.adapter().clone()),
-            common,
-            budget: target.budget,
-            scenario,
-        };
-        Ok(specs.push(spec, GFP_KERNEL)?)
-    };
+    let seed = common.seed.unwrap_or(sys::random() >> 32);
+    let mut add = |scenario: KBox<dyn Scenario>| add_job(target, common, seed, scenario, specs);
     match *work {
         Work::Check(check) => check::plan(check, target, &mut add)?,
         Work::Cycle(cycle) => cycle::plan(cycle, target, &mut add)?,
@@ -106,6 +93,29 @@ fn plan_on(
         Work::Serve(serve) => add(traffic::serve::plan(serve, target)?)?,
     }
     Ok(())
+}
+
+#[inline(never)]
+fn add_job(
+    target: &Target<'_>,
+    common: &Common,
+    seed: u64,
+    scenario: KBox<dyn Scenario>,
+    specs: &mut KVVec<JobSpec>,
+) -> Result {
+    let device = target.port.device();
+    let spec = JobSpec {
+        adapter: Some(device.adapter().clone()),
+        common: Common {
+            dev: Some(device.name()),
+            port: Some(target.port.number()),
+            seed: Some(seed),
+            ..*common
+        },
+        budget: target.budget,
+        scenario,
+    };
+    Ok(specs.push(spec, GFP_KERNEL)?)
 }
 
 /// Returns the memory budget, in bytes.
