@@ -34,7 +34,7 @@ rare_cq_leak()
 
 	# The finding's own command repeats it.
 	send EUCLEAN "$(jq -r '.findings[0].command | sub("settle=10"; "settle=1")' "$report")"
-	says '^# FINDING \(memory\).* rxe_cq_init_stamp '
+	says '^# FINDING \(memory\): memory leak in rxe_cq_init_stamp: '
 	says '^not ok 1 cycle obj=cq on [^#]*$'
 
 	stress EUCLEAN 'cycle count=1 rounds=30000 settle=1'
