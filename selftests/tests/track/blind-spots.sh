@@ -25,7 +25,7 @@ verbs=${1:?name the output of workloads/build}
 leaks()
 {
 	plant "${@:2}"
-	tracked EUCLEAN settle=2 verbs_loop cq 4096
+	tracked EUCLEAN settle=2 verbs_loop cq "${cqs:-4096}"
 	blames "$1"
 }
 
@@ -47,7 +47,8 @@ leak_of_bulk_slab()		{ leaks plant_create bulk-slab; }
 leak_of_bulk_pages()		{ leaks plant_create bulk-pages; }
 leak_of_split_pages()		{ leaks plant_create split; }
 # The patch never frees the buffer, so this works once in a boot.
-buffer_that_grows()		{ leaks plant_create resize; }
+# With more CQs, its fourth doubling would be past what kmalloc() grants.
+buffer_that_grows()		{ cqs=1024 leaks plant_create resize; }
 
 exchange_passes()		{ passes exchange; }
 cache_passes()			{ passes cache 256; }
