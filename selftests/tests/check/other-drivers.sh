@@ -70,13 +70,13 @@ mana_skips_rc_and_runs_ud()
 	stress pass 'cycle obj=qp type=ud count=8 rounds=2 account=none'
 	stress pass 'check only=limits,queries,transitions,opcodes,srq,bad-qp account=none force=1'
 	holds 'all(.runs[]; .verdict == "pass") and all(.runs[1:][].trials; .run > 0 and .unsupported > 0)'
-	skips 'not support|has nothing' 'check only=cycle-qp,cycle-conn,regions,bad-connects force=1'
+	skips 'not support|supports nothing' 'check only=cycle-qp,cycle-conn,regions,bad-connects force=1'
 }
 
 cxgb4_skips_srqs()
 {
 	mock_driver cxgb4
-	skips 'not support|cannot|has nothing' 'cycle obj=srq' 'limits obj=srq' \
+	skips 'not support|cannot|supports nothing' 'cycle obj=srq' 'limits obj=srq' \
 		'limits obj=srq recv_wr=8' 'limits obj=srq count=max force=1' 'pingpong srq=1 qps=2' \
 		'check only=cycle-srq,srq,bad-srq,bad-resizes force=1'
 	stress pass 'check only=queries,bad-modifies account=none force=1'
@@ -158,7 +158,7 @@ faults_of_rxe_are_named()
 {
 	mock_driver rxe
 	stress EUCLEAN 'check only=strict account=none force=1'
-	holds '[.findings[].known_fault] == ["flush-is-unsolicited", "stall-after-sqd",
+	holds '[.findings | sort_by(.trial)[].known_fault] == ["flush-is-unsolicited", "stall-after-sqd",
 		"no-sq-drained-event", "stall-after-reset", "fence-stalls-retry"]'
 	stress pass 'check only=not-ready account=none force=1'
 	holds '.runs[0].quirks == ["reset-breaks-send-queue"]'
