@@ -14,16 +14,16 @@ pub const PHYSICAL_POLLING: u64 = 2;
 pub const NODE_GUID: u64 = 0x0200_5e10_0000_0100;
 
 const HEADER_SIZE: usize = 24;
-const CLASS: Field = Field::bytes(0x01, 1);
-const METHOD: Field = Field::bytes(0x03, 1);
-const ATTRIBUTE: Field = Field::bytes(0x10, 2);
+pub const CLASS: Field = Field::bytes(0x01, 1);
+pub const METHOD: Field = Field::bytes(0x03, 1);
+pub const ATTRIBUTE: Field = Field::bytes(0x10, 2);
 const ATTRIBUTE_MODIFIER: Field = Field::bytes(0x14, 4);
 const DATA: usize = 0x40;
 const DATA_SIZE: usize = 64;
 
 const CLASS_SUBNET_LID_ROUTED: u64 = 0x01;
 const CLASS_SUBNET_DIRECTED: u64 = 0x81;
-const METHOD_GET_RESPONSE: u64 = 0x81;
+pub const METHOD_GET_RESPONSE: u64 = 0x81;
 
 const NODE_DESCRIPTION: u64 = 0x10;
 const NODE_INFO: u64 = 0x11;

@@ -6,12 +6,15 @@
 
 mod command;
 mod control;
+#[allow(dead_code, unused_imports)]
+mod engine;
 mod fault;
 mod field;
 mod firmware;
 mod hcr;
 mod host;
 mod icm;
+mod link;
 mod mad;
 mod mlx5;
 mod objects;

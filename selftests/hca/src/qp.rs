@@ -6,13 +6,14 @@ use crate::command::Status;
 use crate::field::Field;
 
 /// The states in the encoding that all three adapters use.
-#[derive(Clone, Copy, Default, PartialEq)]
-enum State {
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum State {
     #[default]
     Reset = 0,
     Init = 1,
     ReadyToReceive = 2,
     ReadyToSend = 3,
+    SendError = 4,
     Drained = 5,
     Error = 6,
 }
@@ -39,6 +40,7 @@ pub enum Transition {
     RtsToSqd,
     SqdToSqd,
     SqdToRts,
+    SqeToRts,
     ToError,
     ToReset,
 }
@@ -65,6 +67,15 @@ pub struct Qp {
 }
 
 impl Qp {
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// Enters a state without a command, as a failed work request does.
+    pub fn enter(&mut self, state: State) {
+        self.state = state;
+    }
+
     /// Makes a transition, and copies from the context `given` the attributes that the transition
     /// requires and the optional ones that `mask` selects.
     pub fn modify(
@@ -81,9 +92,10 @@ impl Qp {
             (ToError, _) => Error,
             (ResetToInit, Reset) | (InitToInit, Init) => Init,
             (InitToRtr, Init) => ReadyToReceive,
-            (RtrToRts, ReadyToReceive) | (RtsToRts, ReadyToSend) | (SqdToRts, Drained) => {
-                ReadyToSend
-            }
+            (RtrToRts, ReadyToReceive)
+            | (RtsToRts, ReadyToSend)
+            | (SqdToRts, Drained)
+            | (SqeToRts, SendError) => ReadyToSend,
             (RtsToSqd, ReadyToSend) | (SqdToSqd, Drained) => Drained,
             _ => return Err(Status::BadQpState),
         };

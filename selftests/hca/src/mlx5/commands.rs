@@ -153,6 +153,7 @@ impl Model {
             Init2RtrQp => self.modify_qp(input, Transition::InitToRtr)?,
             Rtr2RtsQp => self.modify_qp(input, Transition::RtrToRts)?,
             Rts2RtsQp => self.modify_qp(input, Transition::RtsToRts)?,
+            Sqerr2RtsQp => self.modify_qp(input, Transition::SqeToRts)?,
             ToErrQp => self.modify_qp(input, Transition::ToError)?,
             ToRstQp => self.modify_qp(input, Transition::ToReset)?,
             ModifyRmp => {

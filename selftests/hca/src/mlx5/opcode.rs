@@ -29,6 +29,7 @@ opcodes! {
     Init2RtrQp = 0x503 "INIT2RTR_QP",
     Rtr2RtsQp = 0x504 "RTR2RTS_QP",
     Rts2RtsQp = 0x505 "RTS2RTS_QP",
+    Sqerr2RtsQp = 0x506 "SQERR2RTS_QP",
     ToErrQp = 0x507 "2ERR_QP",
     ToRstQp = 0x50a "2RST_QP",
     QueryQp = 0x50b "QUERY_QP",
