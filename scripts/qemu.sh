@@ -21,7 +21,7 @@ start_model()
 {
 	local socket=$run/hca.socket identity=
 
-	"$model" --model "$adapter" --socket "$socket" >&2 </dev/null &
+	"$model" --model "$adapter" --link "$link" --socket "$socket" >&2 </dev/null &
 	model_pid=$!
 	until [[ -S $socket ]]; do
 		kill -0 "$model_pid" 2>/dev/null || die "the $adapter model did not start"
@@ -37,6 +37,7 @@ start_model()
 start_machine()
 {
 	local options="console=ttyS0 loglevel=5 panic=-1 mitigations=off no_timer_check tsc=reliable"
+	! $iommu || options+=" intel_iommu=on iommu.strict=1"
 	local qemu=(qemu-system-x86_64 -nodefaults -no-user-config -display none -no-reboot
 		    -machine "q35,memory-backend=ram,sata=off,smbus=off" -smp 2
 		    -object "memory-backend-memfd,id=ram,size=$memory,share=on"
@@ -49,6 +50,8 @@ start_machine()
 	tcg) qemu+=(-accel "tcg,thread=multi" -cpu "qemu64,rdrand=on") ;;
 	esac
 
+	# It has to precede the other devices. Only in caching mode does QEMU learn of each mapping.
+	! $iommu || qemu+=(-device "intel-iommu,caching-mode=on,intremap=off")
 	share vm "$vm"
 	share cache "$cache" readonly=on
 	share checkout "$checkout"

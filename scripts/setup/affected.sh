@@ -5,6 +5,8 @@
 
 # In the order in which they depend on one another.
 read -ra module_dirs <<<"$core_dir ${driver_dirs[*]}"
+# rdma_cm needs IPoIB on an InfiniBand port, so a change to a header must not leave it out.
+! is_modelled "$adapter" || module_dirs+=(drivers/infiniband/ulp/ipoib)
 # Headers that only modules include.
 public_dirs=(include/rdma include/uapi/rdma include/linux/mlx4 include/linux/mlx5)
 

@@ -33,3 +33,21 @@ rebind()
 	echo "$address" >"$driver/unbind"
 	echo "$address" >"$driver/bind"
 }
+
+# ipoib_up: give port 1 the address 192.0.2.1, which rdma_cm needs. On RoCE it has it already.
+ipoib_up()
+{
+	[[ $RDMASTRESS_LINK != roce ]] || return 0
+	modprobe ib_ipoib
+	ip link set ib0 up
+	ip address replace 192.0.2.1/24 dev ib0
+}
+
+# dma_is_clean: require that the adapter has made no forbidden access since "hcactl mark".
+dma_is_clean()
+{
+	local model
+
+	model=$("$hcactl" stat)
+	jq -e '.dma_unmapped + .dma_denied == 0' <<<"$model" >/dev/null || fail "the model has $model"
+}

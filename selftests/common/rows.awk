@@ -40,7 +40,7 @@ function read_option(word,    key, value)
 		reject("'" word "' is no option of a row without a guest")
 	} else if (key == "patch") {
 		patches = patches " " value
-	} else if (word ~ /^((kernel|memory|timeout|peer|append)=.*|vf=1|load=no|expect=(crash|warnings))$/) {
+	} else if (word ~ /^((kernel|memory|timeout|peer|append)=.*|link=(ib|roce|down)|(vf|iommu)=1|load=no|expect=(crash|warnings))$/) {
 		need(key, value)
 	} else {
 		reject("unknown option '" word "'")
@@ -98,6 +98,7 @@ function in_guest(command,    vm)
 	}
 	vm = if_stated("append", "RDMASTRESS_APPEND=", " ") if_stated("vf", "RDMASTRESS_VF=", " ") \
 	     "scripts/vm --hca " needs[name, "machine"] if_stated("kernel", " --kernel ") patch_options() \
+	     if_stated("link", " --link ") (needs[name, "iommu"] ? " --iommu" : "") \
 	     if_stated("memory", " --memory ") if_stated("timeout", " --timeout ") \
 	     if_stated("peer", " --peer selftests/") (needs[name, "load"] == "no" ? " --no-load" : "")
 	# Double quotes let the host expand the arguments. scripts/vm exits with 123 after an oops.

@@ -81,11 +81,12 @@ fn answer(firmware: &mut dyn Firmware, host: &Host, request: Request) -> Result<
         Request::Stat => Ok(format!(
             "{{\"model\":\"{}\",{},\"objects\":{{{}}}}}\n",
             firmware.identity().name,
-            members(firmware.counters()),
+            members([firmware.counters(), host.memory.counters()].concat()),
             members(firmware.objects()),
         )),
         Request::Mark => {
             firmware.mark();
+            host.memory.mark();
             Ok(String::new())
         }
         Request::Pages => {
@@ -119,7 +120,7 @@ mod tests {
 
     /// Sends `line` a word at a time, as the kernel does, and returns the reply.
     fn ask(window: &mut Window, model: &str, line: &str) -> String {
-        let mut firmware = crate::model(model).unwrap();
+        let mut firmware = crate::model(model, Default::default()).unwrap();
         let line = format!("{line}\n");
         for (offset, word) in (REQUEST..).step_by(4).zip(line.as_bytes().chunks(4)) {
             window.write(firmware.as_mut(), &Host::default(), offset, word);
@@ -134,6 +135,17 @@ mod tests {
         let reply = ask(&mut Window::default(), "mthca", "stat");
         assert!(reply.starts_with(r#"ok {"model":"mthca","held":0,"mapped":0,"#));
         assert!(reply.ends_with("}}\n."));
+    }
+
+    #[test]
+    fn forbidden_accesses_are_counted_until_the_mark() {
+        let mut firmware = crate::model("mlx4", Default::default()).unwrap();
+        let host = Host::with_memory(0x1000);
+        assert!(host.read(0x1000, 1).is_err());
+        let mut ask = |request| answer(firmware.as_mut(), &host, request).unwrap();
+        assert!(ask(Request::Stat).contains(r#""dma_unmapped":1,"#));
+        ask(Request::Mark);
+        assert!(ask(Request::Stat).contains(r#""dma_unmapped":0,"#));
     }
 
     #[test]

@@ -21,11 +21,20 @@ pub trait Firmware: Send {
     /// Writes one 32-bit register of BAR 0.
     fn write(&mut self, host: &Host, offset: usize, value: [u8; 4]);
 
+    /// Takes a write to BAR 2, or one to BAR 0 that is not 32 bits wide, whole and in order.
+    /// `offset` counts from the start of the BAR; no adapter has doorbells in both.
+    fn doorbell(&mut self, _host: &Host, _offset: usize, _value: &[u8]) {}
+
     /// Forgets every object and page. Cumulative counters and injected faults remain.
     fn reset(&mut self);
 
     /// Called periodically, for work that is triggered by time and not by a command.
     fn tick(&mut self, _host: &Host, _now: Instant) {}
+
+    /// Whether a work request waits for a tick. Ticks come every 2 ms while one does.
+    fn has_timers(&self) -> bool {
+        false
+    }
 
     fn counters(&self) -> Counters;
 

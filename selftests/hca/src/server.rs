@@ -8,7 +8,7 @@
 use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -23,25 +23,50 @@ use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, Serv
 use crate::control::Window;
 use crate::firmware::Firmware;
 use crate::host::Host;
+use crate::memory::Access;
 use crate::pci::{self, Config, Identity};
 
 /// The resolution of delays that faults introduce. No command waits for a tick.
-const TICK: Duration = Duration::from_millis(50);
+const SLOW_TICK: Duration = Duration::from_millis(50);
+/// The resolution of retries and flushes, which no doorbell announces.
+const FAST_TICK: Duration = Duration::from_millis(2);
 
 struct Function {
     firmware: Box<dyn Firmware>,
     host: Host,
     config: Config,
     window: Window,
+    /// Whether the timer thread is waiting for a fast tick.
+    ticks_fast: bool,
 }
 
 /// The function, shared between the socket thread and the timer thread.
 #[derive(Clone)]
-struct Shared(Arc<Mutex<Function>>);
+struct Shared {
+    function: Arc<Mutex<Function>>,
+    /// Ends the wait for a slow tick.
+    timer_started: Arc<Condvar>,
+}
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, Function> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.function.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn tick_for_ever(&self) {
+        let mut function = self.lock();
+        loop {
+            function.ticks_fast = function.firmware.has_timers();
+            let period = if function.ticks_fast {
+                FAST_TICK
+            } else {
+                SLOW_TICK
+            };
+            let woken = self.timer_started.wait_timeout(function, period);
+            (function, _) = woken.unwrap_or_else(PoisonError::into_inner);
+            let Function { firmware, host, .. } = &mut *function;
+            firmware.tick(host, Instant::now());
+        }
     }
 }
 
@@ -68,38 +93,49 @@ impl ServerBackend for Shared {
             host,
             config,
             window,
+            ticks_fast,
         } = &mut *self.lock();
         match (region, data.try_into()) {
             (VFIO_PCI_BAR0_REGION_INDEX, Ok(word)) => firmware.write(host, offset, word),
+            (VFIO_PCI_BAR0_REGION_INDEX | VFIO_PCI_BAR2_REGION_INDEX, _) => {
+                firmware.doorbell(host, offset, data);
+            }
             (VFIO_PCI_CONFIG_REGION_INDEX, _) => {
                 config.write(offset, data);
                 window.write(firmware.as_mut(), host, offset, data);
             }
-            // The rest are doorbells of the data path.
             _ => {}
+        }
+        if !*ticks_fast && firmware.has_timers() {
+            *ticks_fast = true;
+            self.timer_started.notify_one();
         }
         Ok(())
     }
 
     fn dma_map(
         &mut self,
-        _flags: DmaMapFlags,
+        flags: DmaMapFlags,
         offset: u64,
         address: u64,
         size: u64,
         file: Option<File>,
     ) -> io::Result<()> {
         // ROM comes without a file, and no driver points the adapter at it.
-        file.map_or(Ok(()), |file| {
-            self.lock().host.map(address, size, file, offset)
-        })
+        let Some(file) = file else { return Ok(()) };
+        let access = Access {
+            read: flags.contains(DmaMapFlags::READ),
+            write: flags.contains(DmaMapFlags::WRITE),
+        };
+        let memory = &mut self.lock().host.memory;
+        memory.map(address, size, file, offset, access)
     }
 
     fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
         if flags.contains(DmaUnmapFlags::UNMAP_ALL) {
-            self.lock().host.unmap_all();
+            self.lock().host.memory.unmap(0, u64::MAX);
         } else {
-            self.lock().host.unmap(address, size);
+            self.lock().host.memory.unmap(address, size);
         }
         Ok(())
     }
@@ -177,17 +213,18 @@ pub fn serve(firmware: Box<dyn Firmware>, socket: &Path) -> Result<(), vfio_user
     let irqs = (0..VFIO_PCI_NUM_IRQS).map(interrupts);
     let server = Server::new(socket, true, irqs.collect(), regions.collect())?;
 
-    let mut shared = Shared(Arc::new(Mutex::new(Function {
+    let function = Function {
         firmware,
         host: Host::default(),
         config: Config::new(identity),
         window: Window::default(),
-    })));
+        ticks_fast: false,
+    };
+    let mut shared = Shared {
+        function: Arc::new(Mutex::new(function)),
+        timer_started: Arc::default(),
+    };
     let timer = shared.clone();
-    thread::spawn(move || loop {
-        thread::sleep(TICK);
-        let Function { firmware, host, .. } = &mut *timer.lock();
-        firmware.tick(host, Instant::now());
-    });
+    thread::spawn(move || timer.tick_for_ever());
     server.run(&mut shared)
 }

@@ -70,6 +70,10 @@ bad_usage_is_refused()
 	vm 125 --hca none && said 'choose rxe' &&
 	vm 125 --kernel 2.6 && said 'stock' &&
 	vm 125 --kernel debug --hca mlx5 && said 'no driver for mlx5' &&
+	vm 125 --hca mlx4 --link roce && said 'needs mlx5' &&
+	vm 125 --hca mlx4 --link up && said 'choose ib, roce or down' &&
+	vm 125 --link down && said '--link needs' &&
+	vm 125 --iommu && said '--iommu needs' &&
 	vm 125 --memory lots && said '512M' &&
 	vm 125 --timeout soon && said 'seconds' &&
 	vm 125 --patch && said 'needs a value' &&
