@@ -2,6 +2,7 @@
 
 //! What runs found, in one model that both writers print.
 
+pub(crate) mod coverage;
 mod json;
 mod ktap;
 pub(crate) mod latency;
@@ -15,6 +16,7 @@ use crate::util::{
     text::{named, Text},
 };
 use core::fmt;
+use coverage::Coverage;
 use kernel::prelude::*;
 
 named! {
@@ -153,6 +155,8 @@ pub(crate) struct Run {
     pub(crate) facts: Record,
     /// Whether KTAP leaves out its facts if it passes, since a similar run has just shown them.
     pub(crate) is_brief: bool,
+    /// The functions that ran. [`Report::add`] moves this into the report.
+    pub(crate) coverage: Coverage,
     findings: KVVec<Finding>,
     notes: KVVec<Text>,
     state: Option<Verdict>,
@@ -184,6 +188,7 @@ impl Run {
             title: Text::of(&self.title)?,
             command: Text::of(&self.command)?,
             facts: self.facts.try_clone()?,
+            coverage: self.coverage.try_clone()?,
             findings,
             notes: clone_texts(&self.notes)?,
             reason: Text::of(&self.reason)?,
@@ -317,6 +322,8 @@ pub(crate) struct Report {
     pub(crate) runs: KVVec<Run>,
     /// The writes that were refused or cut short.
     pub(crate) errors: KVVec<DetailedError>,
+    /// The functions that ran in any of the runs which recorded that.
+    pub(crate) coverage: Coverage,
 }
 
 impl Report {
@@ -329,7 +336,9 @@ impl Report {
         if self.runs.len() >= Self::DETAILED_RUNS && run.verdict() <= Verdict::Pass {
             run.facts.keep_only("device");
         }
-        Ok(self.runs.push(run, GFP_KERNEL)?)
+        let coverage = core::mem::take(&mut run.coverage);
+        self.runs.push(run, GFP_KERNEL)?;
+        self.coverage.merge(coverage)
     }
 
     /// Returns the most severe verdict.

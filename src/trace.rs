@@ -5,6 +5,7 @@
 mod allocator;
 mod calls;
 pub(crate) mod code_map;
+mod coverage;
 mod event;
 mod function;
 pub(crate) mod modules;
@@ -16,6 +17,7 @@ mod walker;
 
 pub(crate) use allocator::Allocator;
 pub(crate) use calls::{EntryHandler, EntryHooks, ReturnHandler, ReturnHooks};
+pub(crate) use coverage::{CoverageRecorder, Covered};
 pub(crate) use event::{
     is_allocator_page, time_until, Allocation, Context, DeferredWork, DmaRange, Event,
 };

@@ -14,14 +14,14 @@ _rdmastress_keys()
 
 	case $1 in
 	cycle)		echo "obj count rounds order threads type state pages force $sizes $connection" ;;
-	check)		echo only skip trial steps sequences force addr tcp_port ;;
+	check)		echo only skip trial steps sequences coverage force addr tcp_port ;;
 	limits)		echo "obj count type rdma_ctxs pages force $sizes" ;;
 	pingpong)	echo "qps rounds size cqs mode split srq burst $client" ;;
 	bw)		echo "op size iters tx_depth rx_depth cqe bidir min_bw $client" ;;
 	serve)		echo addr tcp_port allow clients force ;;
 	overrun)	echo "side cqe rounds force $connection" ;;
 	watch)		;;
-	track)		echo module interval rounds until ;;
+	track)		echo module interval rounds until coverage ;;
 	*)		return ;;
 	esac
 	echo dev port account timeout settle mem seed

@@ -39,6 +39,7 @@ use crate::{
     },
     ledger::KnownLeaks,
     run::{Job, Scenario, Worker},
+    trace::{CoverageRecorder, Covered},
     util::{
         error::DetailedError,
         text::{text, Text},
@@ -49,7 +50,11 @@ use core::{
     fmt,
     sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
 use keys::Check;
 
 /// How many cases may stall or time out. Each further one would take as long, and add nothing.
@@ -65,6 +70,8 @@ struct SharedState {
     /// How many cases have been cut short.
     aborted_cases: AtomicU32,
     known_leaks: KnownLeaks,
+    /// Attached by the first case, since that takes a while.
+    coverage: Arc<Mutex<Option<CoverageRecorder>>>,
 }
 
 /// One case on one device.
@@ -107,6 +114,7 @@ pub(super) fn plan(
         saw_consumers: AtomicBool::new(admission::has_consumers(target.port.device(), None)),
         aborted_cases: AtomicU32::new(0),
         known_leaks: KnownLeaks::new()?,
+        coverage: Arc::pin_init(new_mutex!(None), GFP_KERNEL)?,
     };
     let shared = Arc::new(shared, GFP_KERNEL)?;
     for (number, case) in (1..).zip(check.cases()) {
@@ -178,6 +186,7 @@ impl Scenario for CaseRun {
     fn run(&self, worker: &Worker<'_>) -> Result {
         let job = worker.job();
         job.run.lock().is_brief = self.number > 1;
+        self.start_coverage(worker)?;
         let work = self
             .admit(job.port()?)
             .unwrap_or_else(CaseWork::Inconclusive);
@@ -185,11 +194,31 @@ impl Scenario for CaseRun {
         self.shared
             .aborted_cases
             .fetch_add(job.is_stopping().into(), Relaxed);
-        result
+        result.and(self.report_coverage(job))
     }
 }
 
 impl CaseRun {
+    #[inline(never)]
+    fn start_coverage(&self, worker: &Worker<'_>) -> Result {
+        if self.check.coverage && self.shared.coverage.lock().is_none() {
+            let covered = Covered::Driver(worker.job().port()?.device().driver()?);
+            let recorder = worker.outside_verbs(|| CoverageRecorder::new(covered))?;
+            *self.shared.coverage.lock() = Some(recorder);
+        }
+        Ok(())
+    }
+
+    /// Each case reports all that has been reached so far, since any may be the last to run.
+    #[inline(never)]
+    fn report_coverage(&self, job: &Job) -> Result {
+        let mut run = job.run.lock();
+        let recorder = self.shared.coverage.lock();
+        (*recorder)
+            .as_ref()
+            .map_or(Ok(()), |recorder| recorder.report(&mut run))
+    }
+
     /// Decides what the case does, by the state that the device is in now.
     #[inline(never)]
     fn admit(&self, port: Port<'_>) -> Result<CaseWork, DetailedError> {

@@ -14,6 +14,7 @@ use crate::{
     report::{Finding, Run},
     run::{device_identity, keys::Common, log_finding, JobSpec, Marks, Scenario, Worker},
     sys::{self, log, SECOND},
+    trace::{CoverageRecorder, Covered},
     util::{
         error::{error, DetailedError},
         text::{size, Text},
@@ -95,13 +96,23 @@ pub(super) fn plan(
 }
 
 impl TrackScenario {
-    #[inline(never)]
-    fn follow_modules(&self) -> Result<FollowedModules> {
+    fn named_modules(&self) -> Result<KVec<Text>> {
         let mut named = KVec::new();
         for name in self.settings.modules() {
             named.push(Text::of(name)?, GFP_KERNEL)?;
         }
-        FollowedModules::new(named)
+        Ok(named)
+    }
+
+    #[inline(never)]
+    fn follow_modules(&self) -> Result<FollowedModules> {
+        FollowedModules::new(self.named_modules()?)
+    }
+
+    #[inline(never)]
+    fn start_coverage(&self) -> Result<Option<CoverageRecorder>> {
+        let start = || CoverageRecorder::new(Covered::Stack(self.named_modules()?));
+        self.settings.coverage.then(start).transpose()
     }
 }
 
@@ -132,12 +143,14 @@ impl Scenario for TrackScenario {
         worker.job().set_progress("attaching");
         // A track calls no verb, so no delay is a driver's fault.
         let result = worker.outside_verbs(|| {
+            let coverage = self.start_coverage()?;
             let mut tracker = Tracker::open(self, worker)?;
             let result = tracker.follow();
             // An error is returned only after the findings are in the report, so as not to lose them.
             let reported = tracker.report().map(|run| *worker.job().run.lock() = run);
+            let covered = coverage.map_or(Ok(()), |one| one.report(&mut worker.job().run.lock()));
             let detached = ledger::detach(tracker.session.take_ledgers());
-            result.and(reported).and(detached)
+            result.and(reported).and(covered).and(detached)
         });
         self.marks.close();
         result

@@ -2,7 +2,7 @@
 
 //! The JSON writer. `Documentation/reports.rst` describes the format.
 
-use super::{Finding, Record, Report, Run, Value};
+use super::{coverage::ModuleCoverage, Finding, Record, Report, Run, Value};
 use crate::util::text::{display, errno, escaped, is_unprintable, joined};
 use core::fmt::{Display, Formatter, Result};
 
@@ -23,10 +23,24 @@ pub(super) fn write(report: &Report, f: &mut Formatter<'_>) -> Result {
     member(f, "verdict", string(report.verdict()))?;
     member(f, "totals", format_args!("{{{}}}", joined(totals, ", ")))?;
     member(f, "kernel", string(&report.kernel))?;
+    if let modules @ [_, ..] = report.coverage.modules() {
+        let modules = joined(modules.iter().map(coverage), ", ");
+        member(f, "coverage", format_args!("{{{modules}}}"))?;
+    }
     member(f, "findings", array(findings))?;
     member(f, "errors", array(errors))?;
     member(f, "runs", array(report.runs.iter().map(run)))?;
     writeln!(f, "}}")
+}
+
+fn coverage(module: &ModuleCoverage) -> impl Display + '_ {
+    display(move |f| {
+        let name = string(&module.name);
+        write!(f, r#"{name}: {{"reached": {}"#, module.reached())?;
+        member(f, "functions", module.functions.len())?;
+        member(f, "missed", array(module.missed().map(string)))?;
+        write!(f, "}}")
+    })
 }
 
 fn run(run: &Run) -> impl Display + '_ {

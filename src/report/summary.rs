@@ -10,8 +10,9 @@ use kernel::error::code::{E2BIG, EINVAL, EPERM};
 /// At most this many findings are repeated at the end, and as many inconclusive runs.
 const MAX_LISTED: usize = 10;
 
-/// Writes the findings, the totals, what to do next, and the verdict.
+/// Writes the coverage, the findings, the totals, what to do next, and the verdict.
 pub(super) fn write(report: &Report, f: &mut Formatter<'_>) -> Result {
+    coverage(report, f)?;
     let tests = report.runs.iter().zip(1usize..);
     let findings = tests.clone().flat_map(|(run, number)| {
         let findings = run.findings.iter();
@@ -39,6 +40,23 @@ pub(super) fn write(report: &Report, f: &mut Formatter<'_>) -> Result {
         line(f, 0, format_args!("next: {advice}"))?;
     }
     line(f, 0, format_args!("verdict: {}", report.verdict()))
+}
+
+fn coverage(report: &Report, f: &mut Formatter<'_>) -> Result {
+    for (index, module) in report.coverage.modules().iter().enumerate() {
+        if index == 0 {
+            line(f, 0, "coverage (format=json names the missed functions):")?;
+        }
+        let (reached, all) = (module.reached(), module.functions.len());
+        let percent = reached * 100 / all.max(1);
+        let name = &module.name;
+        line(
+            f,
+            1,
+            format_args!("{name}: {reached} of {all} ({percent}%)"),
+        )?;
+    }
+    Ok(())
 }
 
 /// Writes `heading` and the first of `items`, if there are any.

@@ -69,6 +69,12 @@ pub(crate) const FORCE: Key = Key::flag(
     "allow what could starve other consumers, or make the kernel warn",
 );
 
+/// For `check` and `track`.
+pub(crate) const COVERAGE: Key = Key::flag(
+    "coverage",
+    "report which functions of the driver and the RDMA core ran",
+);
+
 /// The keys of a command that runs nothing.
 pub(crate) const PLAIN_KEYS: &[&Key] = &[&FORMAT];
 /// The keys of every run.

@@ -26,6 +26,19 @@ int rdmastress_find_function(const char *symbol, unsigned long *address)
 	return 0;
 }
 
+/*
+ * ftrace_location() is not exported. But taking a function out of an empty
+ * filter fails with ENOENT if it could be hooked, and with EINVAL if not.
+ */
+bool rdmastress_can_hook(unsigned long function)
+{
+	struct ftrace_ops ops = {};
+	int err = ftrace_set_filter_ip(&ops, function, 1, 0);
+
+	ftrace_free_filter(&ops);
+	return err != -EINVAL;
+}
+
 static void on_entry(unsigned long ip, unsigned long parent, struct ftrace_ops *ops,
 		     struct ftrace_regs *regs)
 {

@@ -9,6 +9,7 @@
 struct rdmastress_entry_hook;
 
 int rdmastress_find_function(const char *symbol, unsigned long *address);
+bool rdmastress_can_hook(unsigned long function);
 struct rdmastress_entry_hook *rdmastress_hook_entries(unsigned long *addresses,
 						      unsigned int count,
 						      const struct rdmastress_call_sink *sink);

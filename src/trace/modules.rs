@@ -126,12 +126,22 @@ fn read_list(head: Address) -> Result<KVVec<Address>> {
 
 /// Returns the other modules that are loaded.
 pub(crate) fn loaded() -> Result<KVVec<Module>> {
-    let mut attempts = (0..MAX_ATTEMPTS).map(|_| try_loaded());
+    read_each(ModuleAddress::read)
+}
+
+/// Returns the module called `name`, if that is loaded.
+pub(crate) fn find(name: &str) -> Result<Option<ModuleAddress>> {
+    let matches = read_each(|module| Ok((&*module.name()? == name).then_some(module)))?;
+    Ok(matches.into_iter().flatten().next())
+}
+
+fn read_each<T>(read: impl Fn(ModuleAddress) -> Result<T>) -> Result<KVVec<T>> {
+    let mut attempts = (0..MAX_ATTEMPTS).map(|_| try_read_each(&read));
     let result = attempts.find(|result| !matches!(result, Err(EAGAIN)));
     result.unwrap_or(Err(EAGAIN))
 }
 
-fn try_loaded() -> Result<KVVec<Module>> {
+fn try_read_each<T>(read: impl Fn(ModuleAddress) -> Result<T>) -> Result<KVVec<T>> {
     // SAFETY: No preconditions.
     let own = Address(unsafe { c::rdmastress_this_module() } as u64);
     let mut modules = KVVec::new();
@@ -143,7 +153,7 @@ fn try_loaded() -> Result<KVVec<Module>> {
         let address = link.container(member!(module, list));
         let state = address.number(member!(module, state)).ok_or(EAGAIN)?;
         if ModuleEvent::of(state as u32).is_some_and(|event| event != ModuleEvent::Going) {
-            modules.push(ModuleAddress(address).read()?, GFP_KERNEL)?;
+            modules.push(read(ModuleAddress(address))?, GFP_KERNEL)?;
         }
     }
     Ok(modules)

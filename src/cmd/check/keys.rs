@@ -11,7 +11,7 @@ use crate::{
     },
     ib::types::{ConnParams, Object},
     parse::{optional, Args, Key, ValueType},
-    run::keys::FORCE,
+    run::keys::{COVERAGE, FORCE},
     util::{
         error::{error, DetailedError},
         text::Named,
@@ -63,7 +63,7 @@ const SEQUENCES: Key =
     Key::number("sequences", 1, 1 << 20, "how many random sequences to try").default(40);
 
 pub(crate) const KEYS: &[&Key] = &[
-    &ONLY, &SKIP, &TRIAL, &STEPS, &SEQUENCES, &FORCE, &ADDR, &TCP_PORT,
+    &ONLY, &SKIP, &TRIAL, &STEPS, &SEQUENCES, &COVERAGE, &FORCE, &ADDR, &TCP_PORT,
 ];
 
 const _: () = assert!(Case::ALL.len() < u64::BITS as usize);
@@ -79,6 +79,8 @@ pub(crate) struct Check {
     pub(crate) steps: Option<u64>,
     /// How many random sequences to try.
     pub(crate) sequences: u32,
+    /// Whether to record which functions run.
+    pub(crate) coverage: bool,
     /// Whether harm is allowed.
     pub(crate) force: bool,
     /// How to connect.
@@ -93,6 +95,7 @@ impl Check {
             trial: args.given(&TRIAL),
             steps: args.given(&STEPS),
             sequences: args.number(&SEQUENCES),
+            coverage: args.flag(&COVERAGE),
             force: args.flag(&FORCE),
             conn_params: conn_keys::params(args),
         };
@@ -167,6 +170,7 @@ impl fmt::Display for Check {
         }
         let is_usual = Some(self.sequences.into()) == SEQUENCES.default;
         optional(f, &SEQUENCES, (!is_usual).then_some(self.sequences))?;
+        optional(f, &COVERAGE, self.coverage.then_some(1))?;
         optional(f, &FORCE, self.force.then_some(1))?;
         optional(f, &ADDR, self.conn_params.addr)?;
         optional(

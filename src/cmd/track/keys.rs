@@ -4,6 +4,7 @@
 
 use crate::{
     parse::{optional, Args, Key, ValueType},
+    run::keys::COVERAGE,
     util::{name::DeviceName, text::named},
 };
 use core::fmt;
@@ -41,7 +42,7 @@ const ROUNDS: Key = Key::number(
     "the fewest marks after which a pass is settled; more find a rarer leak",
 );
 
-pub(crate) const KEYS: &[&Key] = &[&MODULE, &INTERVAL, &UNTIL, &ROUNDS];
+pub(crate) const KEYS: &[&Key] = &[&MODULE, &INTERVAL, &UNTIL, &ROUNDS, &COVERAGE];
 
 /// The settings of a `track`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,6 +55,8 @@ pub(crate) struct Track {
     pub(crate) until: Until,
     /// The fewest marks of a pass.
     pub(crate) rounds: Option<u64>,
+    /// Whether to record which functions run.
+    pub(crate) coverage: bool,
 }
 
 impl Track {
@@ -63,6 +66,7 @@ impl Track {
             interval: args.number(&INTERVAL),
             until: args.choice(&UNTIL),
             rounds: args.given(&ROUNDS),
+            coverage: args.flag(&COVERAGE),
         }
     }
 
@@ -78,6 +82,7 @@ impl fmt::Display for Track {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "track interval={} until={}", self.interval, self.until)?;
         optional(f, &MODULE, self.modules)?;
-        optional(f, &ROUNDS, self.rounds)
+        optional(f, &ROUNDS, self.rounds)?;
+        optional(f, &COVERAGE, self.coverage.then_some(1))
     }
 }

@@ -47,7 +47,7 @@ type Rule<'a> = dyn Fn(&Module, &[(&Module, Role)]) -> bool + 'a;
 
 impl Selection {
     /// Returns those of `loaded` that have a role.
-    pub(super) fn roles<'a>(&self, loaded: &'a [Module]) -> Result<KVec<(&'a Module, Role)>> {
+    pub(crate) fn roles<'a>(&self, loaded: &'a [Module]) -> Result<KVec<(&'a Module, Role)>> {
         let mut roles = KVec::new();
         let mut add_all = |role, selects: &Rule<'_>| -> Result {
             // Each pass finds the modules that are one dependency further away.

@@ -50,6 +50,7 @@ pub fn text(report: &Report, advice: &[String], layout: Layout) -> String {
         compared(&mut page, report, comparison);
         page.gap();
     }
+    coverage(&mut page, report);
     skips(&mut page, report);
     notes(&mut page, report);
     advice.iter().for_each(|line| page.line(0, line));
@@ -194,6 +195,20 @@ fn briefly(page: &mut Page, heading: &str, findings: Vec<&Finding>) {
         let text = format!("{}: {}", finding.title(), name.unwrap_or(&finding.summary));
         page.clipped(1, &text);
     }
+}
+
+fn coverage(page: &mut Page, report: &Report) {
+    let Some(Value::Object(modules)) = report.facts.get("coverage") else {
+        return;
+    };
+    page.line(0, "Functions that ran; --json names the others:");
+    for (name, module) in modules {
+        let count = |key| module.get(key).and_then(Value::as_u64).unwrap_or(0);
+        let (reached, all) = (count("reached"), count("functions"));
+        let percent = reached.saturating_mul(100) / all.max(1);
+        page.line(1, &format!("{name}: {reached} of {all} ({percent}%)"));
+    }
+    page.gap();
 }
 
 fn skips(page: &mut Page, report: &Report) {
