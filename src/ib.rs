@@ -44,7 +44,7 @@ pub(crate) use qp::{
     Qp, QpSpec,
 };
 pub(crate) use references::Reference;
-pub(crate) use restrack::{CqInfo, Owner, QpInfo, Restrack, RestrackLayout};
+pub(crate) use restrack::{CqInfo, ObjectInfo, Owner, QpInfo, Restrack, RestrackLayout};
 pub(crate) use srq::Srq;
 
 use kernel::{error::from_err_ptr, prelude::*};

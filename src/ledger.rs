@@ -23,10 +23,12 @@ mod timers;
 mod tracked_device;
 mod warnings;
 
-// What they share. All but `code`, `scope` and `track_setup` are also built and tested on the host.
+// What they share. All but `census`, `code`, `scope` and `track_setup` are also built and
+// tested on the host.
 pub(crate) mod account;
 mod allocations;
 pub(crate) mod analysis;
+pub(crate) mod census;
 mod code;
 mod gauge_report;
 mod interface;

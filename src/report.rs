@@ -275,6 +275,11 @@ impl Run {
         self.note(reason)
     }
 
+    /// Appends `more` to the reason why the run is inconclusive.
+    pub(crate) fn extend_reason(&mut self, more: impl fmt::Display) -> Result {
+        self.reason.push(more)
+    }
+
     /// Records that the run has not ended, which outranks any other reason not to pass.
     pub(crate) fn mark_unfinished(&mut self, reason: impl fmt::Display) -> Result {
         let earlier = core::mem::replace(&mut self.reason, Text::of(reason)?);

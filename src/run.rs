@@ -12,7 +12,7 @@
 //  3. `SharedReport::report`
 //  4. `Job::run`
 //  5. `Job::session`
-//  6. one of `Job::workers`, `Job::progress`, `Job::interim`, `Job::rejection`,
+//  6. one of `Job::workers`, `Job::progress`, `Job::interim`, `Job::rejection`, `Job::scope`,
 //     `NetworkMonitor::dependencies`,
 //     or a lock that is private to a type in `ib`, `ledger` or `cmd`
 //
@@ -29,6 +29,7 @@ mod extent;
 pub(crate) mod keys;
 mod marks;
 mod network;
+pub(crate) mod refusal;
 mod supervisor;
 mod watchdog;
 mod worker;
@@ -41,7 +42,7 @@ pub(crate) use worker::Worker;
 
 use crate::{
     ib::{cm::Endpoint, Adapter, Device, Port},
-    ledger::{KnownLeaks, Session},
+    ledger::{KnownLeaks, Scope, Session},
     report::{record, Finding, Record, Run},
     sys::{log, Net},
     util::{
@@ -135,6 +136,9 @@ pub(crate) struct Job {
     /// The ledgers, while they are open.
     #[pin]
     pub(crate) session: Mutex<Option<KBox<Session>>>,
+    /// The scope of the latest session.
+    #[pin]
+    scope: Mutex<Option<Arc<Scope>>>,
     #[pin]
     workers: Mutex<KVec<watchdog::WorkerState>>,
     /// What the run is doing now.
@@ -174,6 +178,7 @@ impl Job {
             extent: extent::Extent::new(position),
             run <- new_mutex!(run),
             session <- new_mutex!(None),
+            scope <- new_mutex!(None),
             workers <- new_mutex!(KVec::new()),
             progress <- new_mutex!(Text::new()),
             interim <- new_mutex!(None),

@@ -16,7 +16,7 @@ use super::{
     admission::{Admission, Cost, Count, Demand, Policy},
     Target,
 };
-use crate::{ledger::analysis::shortage::Shortage, run::Scenario, util::error::DetailedError};
+use crate::{run::Scenario, util::error::DetailedError};
 use kernel::prelude::*;
 use keys::{Limits, LimitsMode};
 use request::RequestRun;
@@ -58,18 +58,4 @@ pub(super) fn plan(
 pub(super) fn admit_search(limits: &Limits, admission: &Admission) -> Result<(), DetailedError> {
     let demand = Demand::new(limits.request, Count::Exactly(1));
     admission.admit(&demand, Cost::Pending).map(drop)
-}
-
-/// Returns the text that explains `cause` in a report.
-fn explain(cause: Shortage) -> &'static str {
-    match cause {
-        Shortage::Size => "a size limit, not a lack of memory",
-        Shortage::Count => "the device has as many objects as it advertises",
-        Shortage::Firmware => "the firmware is out of resources, not the host",
-        Shortage::Addresses => "ICM address space ran out",
-        Shortage::HostMemory => "host memory ran out",
-        Shortage::DmaMapping => "memory could not be mapped for DMA",
-        Shortage::Pool => "a pool inside the driver has room only for a smaller one",
-        Shortage::Unknown => "the ledgers that are on did not see what ran out",
-    }
 }

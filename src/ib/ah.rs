@@ -3,7 +3,10 @@
 //! Address vectors and address handles.
 
 use super::{
-    types::path::{choose_gid, choose_pkey, loopback_dlid, GidEntry, PkeyEntry},
+    types::{
+        path::{choose_gid, choose_pkey, loopback_dlid, GidEntry, PkeyEntry},
+        Object,
+    },
     Handle, Pd, Port, Transport,
 };
 use crate::sys::{
@@ -107,7 +110,7 @@ impl<'a> Ah<'a> {
         // SAFETY: The PD is valid, and the attributes point to nothing.
         let raw =
             unsafe { c::rdma_create_ah(pd.raw.as_ptr(), &mut attr, c::RDMA_CREATE_AH_SLEEPABLE) };
-        let raw = Handle::new(raw)?;
+        let raw = Handle::new(raw).map_err(|error| pd.device.record_refusal(Object::Ah, error))?;
         // INVARIANT: Just created.
         Ok(Self { raw, pd })
     }

@@ -4,7 +4,7 @@
 
 use super::{
     counters::{completion_handler, event_handler, HandlerContext},
-    types::{Arming, Completion, Opcode, Status},
+    types::{Arming, Completion, Object, Opcode, Status},
     Device, EventCounters, Handle, OWNER,
 };
 use crate::sys::{self, c, compat};
@@ -147,7 +147,8 @@ impl<'a> Cq<'a> {
                 &attr,
                 OWNER.as_char_ptr(),
             )
-        })?;
+        });
+        let raw = raw.map_err(|error| device.record_refusal(Object::Cq, error))?;
         // INVARIANT: Just created.
         Ok(Self {
             raw,

@@ -3,11 +3,16 @@
 //! A device that is in use.
 
 use super::{
+    factory::CreateError,
     types::{AtomicQuirks, Object, ObjectAttrs, Properties, QpCap, Quirk, Quirks},
     Adapter, Port,
 };
 use crate::{
-    sys::{self, c, compat::unsigned, Net},
+    sys::{
+        self, c,
+        compat::{unsigned, EOPNOTSUPP},
+        Net,
+    },
     util::{
         name::DeviceName,
         text::{lossy, named, Named, Text},
@@ -69,6 +74,8 @@ pub(crate) struct Device {
     adapter: Arc<Adapter>,
     failed_destroys: AtomicU64,
     destroy_errno: AtomicI32,
+    /// The latest refused create: its [`Object`] above its errno, or 0.
+    refusal: AtomicU64,
     applied_quirks: AtomicQuirks,
 }
 
@@ -81,6 +88,7 @@ impl Device {
             adapter: adapter.clone(),
             failed_destroys: AtomicU64::new(0),
             destroy_errno: AtomicI32::new(0),
+            refusal: AtomicU64::new(0),
             applied_quirks: AtomicQuirks::default(),
         })
     }
@@ -295,6 +303,27 @@ impl Device {
     pub(crate) fn max_contiguous(&self) -> Option<u64> {
         let bytes = (PAGE_SIZE as u64) << bindings::MAX_PAGE_ORDER;
         (!self.properties().pages_queues).then_some(bytes)
+    }
+
+    /// Records that the create of an `object` failed with `error`, and returns that.
+    #[cold]
+    pub(super) fn record_refusal(&self, object: Object, error: Error) -> Error {
+        if error != EOPNOTSUPP {
+            let errno = u64::from(error.to_errno().unsigned_abs());
+            self.refusal.store((object as u64) << 32 | errno, Relaxed);
+        }
+        error
+    }
+
+    /// Returns the latest create that was refused through this handle, and forgets it.
+    pub(crate) fn take_refusal(&self) -> Option<CreateError> {
+        let refusal = self.refusal.swap(0, Relaxed);
+        let object = *Object::ALL.get((refusal >> 32) as usize)?;
+        let errno = || Error::from_errno((refusal as i32).saturating_neg());
+        (refusal != 0).then(|| CreateError {
+            object,
+            errno: errno(),
+        })
     }
 
     /// Records what a destroy returned.

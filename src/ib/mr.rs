@@ -2,7 +2,11 @@
 
 //! Fast-registration memory regions.
 
-use super::{buffer::BufferRef, types::Quirk, Buffer, Cq, Device, Handle, Pd, Span};
+use super::{
+    buffer::BufferRef,
+    types::{Object, Quirk},
+    Buffer, Cq, Device, Handle, Pd, Span,
+};
 use crate::sys::{c, compat::EOPNOTSUPP};
 use core::{mem::ManuallyDrop, ptr::null_mut};
 use kernel::{error::to_result, page::PAGE_SIZE, prelude::*};
@@ -25,7 +29,8 @@ impl<'a> Mr<'a> {
 
     pub(super) fn of_type(pd: &'a Pd<'a>, mr_type: c::ib_mr_type, pages: u32) -> Result<Self> {
         // SAFETY: The PD is valid by its type invariant, and outlives the MR.
-        let raw = Handle::new(unsafe { c::ib_alloc_mr(pd.raw.as_ptr(), mr_type, pages) })?;
+        let raw = Handle::new(unsafe { c::ib_alloc_mr(pd.raw.as_ptr(), mr_type, pages) });
+        let raw = raw.map_err(|error| pd.device.record_refusal(Object::Mr, error))?;
         // INVARIANT: Just allocated.
         Ok(Self { raw, pd })
     }

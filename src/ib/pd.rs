@@ -2,7 +2,7 @@
 
 //! Protection domains.
 
-use super::{Device, Handle, OWNER};
+use super::{types::Object, Device, Handle, OWNER};
 use crate::sys::c;
 use core::ptr::null_mut;
 use kernel::prelude::*;
@@ -22,7 +22,7 @@ impl<'a> Pd<'a> {
     pub(crate) fn new(device: &'a Device) -> Result<Self> {
         // SAFETY: The device is valid and outlives the PD, and the name is static.
         let raw = unsafe { c::__ib_alloc_pd(device.as_ptr(), 0, OWNER.as_char_ptr()) };
-        let raw = Handle::new(raw)?;
+        let raw = Handle::new(raw).map_err(|error| device.record_refusal(Object::Pd, error))?;
         // INVARIANT: Just allocated, without `IB_PD_UNSAFE_GLOBAL_RKEY`.
         Ok(Self { raw, device })
     }

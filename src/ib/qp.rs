@@ -11,7 +11,7 @@ pub(super) use supported_types::SupportedQpTypes;
 use super::{
     buffer::BufferRef,
     counters::{event_handler, HandlerContext},
-    types::{QpCap, QpType},
+    types::{Object, QpCap, QpType},
     Ah, Buffer, Cq, EventCounters, Handle, Pd, Port, Srq, Transport, OWNER,
 };
 use crate::sys::{c, compat::EOPNOTSUPP};
@@ -211,7 +211,8 @@ impl<'a> Qp<'a> {
             None => HandlerContext::default(),
         };
         let mut init = spec.init_attr(&context);
-        let raw = create(&mut init)?;
+        let raw = create(&mut init);
+        let raw = raw.map_err(|error| spec.pd.device.record_refusal(Object::Qp, error))?;
         // The driver has overwritten the sizes with what it granted.
         let granted = qp_cap(&init.cap);
         // INVARIANT: The caller guarantees the QP, and the devices were checked above.

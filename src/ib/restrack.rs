@@ -22,6 +22,7 @@ use kernel::{
     bindings::{self, task_struct},
     page::PAGE_SIZE,
     prelude::*,
+    sync::SetOnce,
 };
 
 /// Who made an object.
@@ -186,6 +187,18 @@ impl RestrackLayout {
                 .size,
             array_offset: types.structure("rdma_restrack_root.xa", "xarray")?.offset,
         })
+    }
+
+    /// Like [`Self::new`], but reads BTF only once. The core stays loaded as long as this module.
+    pub(crate) fn of_core() -> Result<Self, DetailedError> {
+        static LAYOUT: SetOnce<RestrackLayout> = SetOnce::new();
+
+        if let Some(layout) = LAYOUT.copy() {
+            return Ok(layout);
+        }
+        let layout = Self::new(&Layouts::load()?)?;
+        LAYOUT.populate(layout);
+        Ok(layout)
     }
 }
 

@@ -79,7 +79,8 @@ impl<'a> Srq<'a> {
         // the context is of the type that the handler expects.
         let raw = Handle::new(unsafe {
             c::ib_create_srq_user(pd.raw.as_ptr(), &mut init, null_mut(), null_mut())
-        })?;
+        });
+        let raw = raw.map_err(|error| pd.device.record_refusal(Object::Srq, error))?;
         // INVARIANT: Just created, and the buffer was checked above.
         let srq = Self {
             raw,

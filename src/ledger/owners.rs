@@ -9,18 +9,19 @@ mod ages;
 
 use super::{
     analysis::{tracked::TrackState, trend, Assessment, Merge, Readings, RunState},
+    census::{for_each_object, HeldType},
     code::RdmaCode,
     interface::Levels,
     known_leaks::LeakSource,
     BoxedLedger, Ledger, ProvedLeak, RunSummary,
 };
 use crate::{
-    ib::{Client, Owner, Resource, RestrackLayout},
+    ib::{Client, Owner, RestrackLayout},
     report::{record, Finding, Kind, Run},
     sys::{layout::Layouts, thread},
     util::{
         error::DetailedError,
-        text::{display, Named, Text},
+        text::{display, Text},
     },
 };
 use ages::ObjectAges;
@@ -28,38 +29,6 @@ use kernel::{prelude::*, sync::Arc};
 
 /// The most pairs of an owner's name and a type of object that are followed.
 const MAX_HOLDINGS: usize = 1024;
-
-/// A type of object that an owner can hold.
-#[derive(Clone, Copy, PartialEq)]
-enum HeldType {
-    Tracked(Resource),
-    Context,
-    /// What uses a PD and is not in restrack. Those are mostly AHs.
-    Ah,
-}
-
-impl HeldType {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Tracked(resource) => resource.name(),
-            Self::Context => "ctx",
-            Self::Ah => "ah",
-        }
-    }
-
-    fn plural(self) -> &'static str {
-        match self {
-            Self::Tracked(Resource::Pd) => "PDs",
-            Self::Tracked(Resource::Cq) => "CQs",
-            Self::Tracked(Resource::Qp) => "QPs",
-            Self::Tracked(Resource::Mr) => "MRs",
-            Self::Tracked(Resource::Srq) => "SRQs",
-            Self::Tracked(Resource::CmId) => "CM IDs",
-            Self::Context => "device contexts",
-            Self::Ah => "AHs or memory windows",
-        }
-    }
-}
 
 /// One process's share of a [`Holding`], or the module's.
 struct Member {
@@ -211,21 +180,13 @@ impl Owners {
         self.ages.begin_census(self.intervals)?;
         for restrack in client.restracks(self.layout)? {
             self.code.add_driver(restrack.driver()?)?;
-            let resources = Resource::ALL.iter().copied().map(Some);
-            for resource in Iterator::chain(resources, [None]) {
-                let held_type = resource.map_or(HeldType::Context, HeldType::Tracked);
-                for object in restrack.objects(resource).flatten() {
-                    self.ages.record(object.entry);
-                    self.add(&object.owner, held_type, 1)?;
-                    // A PD's count of users includes those that restrack has.
-                    let pd_users = match resource {
-                        Some(Resource::Qp | Resource::Mr | Resource::Srq) => -1,
-                        _ => object.users.into(),
-                    };
-                    self.add(&object.owner, HeldType::Ah, pd_users)?;
-                    thread::cond_resched();
-                }
-            }
+            let is_whole = for_each_object(&restrack, &mut |object, held_type, pd_users| {
+                thread::cond_resched();
+                self.ages.record(object.entry);
+                self.add(&object.owner, held_type, 1)?;
+                self.add(&object.owner, HeldType::Ah, pd_users)
+            })?;
+            self.has_overflowed |= !is_whole;
         }
         self.holdings.iter_mut().for_each(Holding::end_census);
         self.ages.end_census()

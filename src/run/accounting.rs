@@ -49,10 +49,22 @@ impl<'a> Accounting<'a> {
         };
         let session = worker.outside_verbs(|| ledger::open(&setup, limits, worker, &job.run))?;
         *job.session.lock() = Some(session);
+        *job.scope.lock() = Some(scope.clone());
         Ok(Self {
             worker,
             scope,
             fixed_rounds: plan.rounds,
+        })
+    }
+
+    /// Returns another handle on the job's session, if one is open.
+    pub(super) fn resume(worker: &'a Worker<'a>) -> Option<Self> {
+        let job = worker.job();
+        let is_open = job.session.lock().is_some();
+        Some(Self {
+            worker,
+            scope: job.scope.lock().clone().filter(|_| is_open)?,
+            fixed_rounds: None,
         })
     }
 

@@ -3,7 +3,7 @@
 //! Runs a job and completes its report, even if a worker hangs or dies. Calls no verb itself.
 
 use super::{
-    device_identity, network,
+    device_identity, network, refusal,
     watchdog::{Health, Watchdog, TICKS_PER_SECOND, TICK_MS},
     Job, Worker,
 };
@@ -150,6 +150,8 @@ fn spawn_worker(job: &Arc<Job>) -> Result<Thread> {
         if let Err(error) = result {
             record_work_error(&job, error);
         }
+        // The verdict is settled by now, and stands without the explanation.
+        let _ = refusal::explain(&job);
     })
 }
 

@@ -13,11 +13,7 @@ use crate::{
     report::{latency::Latency, record},
     run::{Accounting, Worker},
     sys::{self, compat::ECANCELED},
-    util::{
-        error::error,
-        random::Random,
-        text::{errno, text, Named},
-    },
+    util::{error::error, random::Random, text::errno},
 };
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use kernel::prelude::*;
@@ -182,8 +178,7 @@ impl<'a> Rounds<'a> {
         let evidence = evidence.ok_or(EINTR)?;
         let name = errno(error);
         let why = evidence.explanation();
-        let ran_out = evidence.shortage().name();
-        let facts = record! { "errno": text!("{name}"), "ran_out": ran_out, "why": why };
+        let facts = evidence.shortage().describe(error, why);
         run.facts.set("refusal", facts)?;
         let held = evidence.held;
         let count = self.grant.count;

@@ -17,14 +17,11 @@ use crate::{
     ib::{
         factory::{CheckStop, CreateError, Created, Parents, Visitor},
         types::{CreateRequest, Field, ObjectAttrs},
-        Port, Resource,
+        Port,
     },
-    ledger::{
-        analysis::shortage::{is_adapter_shortage_errno, Evidence},
-        Interval, Plan, Workload,
-    },
+    ledger::{analysis::shortage::FailureCounts, Interval, Plan, Workload},
     report::{record, Value},
-    run::{Accounting, Worker},
+    run::{refusal, Accounting, Worker},
     sys,
     util::text::{display, errno, joined, Named, Text},
 };
@@ -42,13 +39,6 @@ pub(super) struct AccountedDevice<'a> {
     accounting: &'a Accounting<'a>,
     port: Port<'a>,
     policy: Policy,
-}
-
-/// The counters of an [`Evidence`].
-struct FailureCounts {
-    failed_allocations: Option<u64>,
-    failed_mappings: Option<u64>,
-    firmware_refusals: Option<u64>,
 }
 
 /// Displays the fields of `request` that are above their minimum, as `key=value`.
@@ -131,31 +121,14 @@ impl AccountedDevice<'_> {
             request.object,
             raised_keys(*request)
         ));
-        let evidence = self.accounting.evidence()?;
-        Ok(FailureCounts {
-            failed_allocations: evidence.failed_allocations,
-            failed_mappings: evidence.failed_mappings,
-            firmware_refusals: evidence.firmware_refusals,
-        })
+        Ok(self.accounting.evidence()?.counts())
     }
 
     /// Returns the refusal `error`, with what the ledgers have seen since they gave `before`.
     #[inline(never)]
     fn refusal(&self, error: CreateError, before: &FailureCounts) -> Result<Refusal> {
-        let device = self.port.device();
         let after = self.accounting.evidence()?;
-        let since = |now: Option<u64>, then: Option<u64>| Some(now?.saturating_sub(then?));
-        let foreign = Resource::of(error.object).map_or(0, |resource| device.count(resource));
-        let evidence = Evidence {
-            foreign: foreign.into(),
-            advertised: device.max_count(error.object),
-            failed_allocations: since(after.failed_allocations, before.failed_allocations),
-            failed_mappings: since(after.failed_mappings, before.failed_mappings),
-            may_be_adapter_shortage: device.properties().has_firmware
-                && is_adapter_shortage_errno(error.errno),
-            firmware_refusals: since(after.firmware_refusals, before.firmware_refusals),
-            ..Evidence::default()
-        };
+        let evidence = refusal::evidence_of(self.port.device(), error, before, &after);
         Ok(Refusal::failed(error.errno, evidence))
     }
 }
@@ -262,7 +235,10 @@ pub(super) fn run(
         }
         let creates = search.failures.len().max(1) as u64;
         Ok(Interval::granted(rounds, creates))
-    })
+    })?;
+    // The search has explained its own refusals.
+    job.port()?.device().take_refusal();
+    Ok(())
 }
 
 #[inline(never)]

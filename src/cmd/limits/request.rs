@@ -4,7 +4,6 @@
 
 use super::{
     accounted::{self, raised_keys, AccountedSearch},
-    explain,
     keys::Limits,
     sizing::{
         diagnosis::{diagnose, Diagnosis, Workaround},
@@ -17,7 +16,7 @@ use crate::{
     ib::types::{CreateRequest, Field, Object, ObjectAttrs, QpCap},
     ledger::analysis::shortage::Shortage,
     report::{record, Finding, Kind, Record, Run, Value},
-    run::{Job, Scenario, Worker},
+    run::{refusal::report_holders, Job, Scenario, Worker},
     sys::compat::EOPNOTSUPP,
     util::text::{display, errno, joined, text, Named, Text},
 };
@@ -59,7 +58,10 @@ impl Scenario for RequestRun {
                 return Ok(None);
             }
             match &diagnose(search, request) {
-                Ok(diagnosis) => self.record(&search.caps, diagnosis, &mut job.run.lock()),
+                Ok(diagnosis) => {
+                    report_holders(worker, request.object, diagnosis.cause())?;
+                    self.record(&search.caps, diagnosis, &mut job.run.lock())
+                }
                 Err(error) => Err(*error),
             }
         })
@@ -146,7 +148,8 @@ impl RequestRun {
     #[inline(never)]
     fn record_refusal(&self, diagnosis: &Diagnosis, run: &mut Run) -> Result {
         let noun = self.limits.request.object.noun();
-        let (refusal, cause, advice) = match diagnosis {
+        let cause = diagnosis.cause();
+        let (refusal, advice) = match diagnosis {
             Diagnosis::Granted(_) => return Ok(()),
             Diagnosis::Exhausted(refusal) if refusal.error() == Some(EOPNOTSUPP) => {
                 return run.skip(format_args!(
@@ -155,15 +158,13 @@ impl RequestRun {
             }
             Diagnosis::Exhausted(refusal) => {
                 let advice = text!("even the smallest {noun} is refused, so no size would help");
-                (refusal, refusal.shortage(), advice?)
+                (refusal, advice?)
             }
             Diagnosis::Unsteady(refusal) => {
                 let advice = text!("refusals come and go, so no field can be blamed");
-                (refusal, refusal.shortage(), advice?)
+                (refusal, advice?)
             }
-            Diagnosis::TooLarge(refusal, workaround) => {
-                (refusal, refusal.cause(), advice(workaround)?)
-            }
+            Diagnosis::TooLarge(refusal, workaround) => (refusal, advice(workaround)?),
         };
         let outcome = display(|f| match *refusal {
             Refusal::Failed { .. } => write!(f, "is refused with {refusal}"),
@@ -176,7 +177,7 @@ impl RequestRun {
                 "is created, but with {field}={granted} for the {needed} needed"
             ),
         });
-        let summary = text!("the {noun} {outcome}: {}; {advice}", explain(cause))?;
+        let summary = text!("the {noun} {outcome}: {}; {advice}", cause.explanation())?;
         let mut facts = record! {
             "errno": refusal.error().map(|error| Text::of(errno(error))),
             "cause": cause.name(),

@@ -55,6 +55,7 @@ impl Refusal {
         let is_unexplained = may_be_shortage && evidence.unwatched().is_some();
         let cause = match evidence.shortage() {
             cause @ (Shortage::HostMemory | Shortage::DmaMapping) => cause,
+            cause if evidence.no_doorbell => cause,
             // Firmware also checks sizes, and then says that a parameter is bad.
             _ if evidence.firmware_refusals > Some(0) && error != EINVAL => Shortage::Firmware,
             _ if is_unexplained => Shortage::Unknown,

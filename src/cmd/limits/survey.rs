@@ -4,7 +4,6 @@
 
 use super::{
     accounted::{self, raised_keys, AccountedSearch},
-    explain,
     keys::Limits,
     sizing::{
         search::Bound,
@@ -21,7 +20,7 @@ use crate::{
     },
     ledger::analysis::shortage::Shortage,
     report::{record, Finding, Kind, Record, Run, Value},
-    run::{Job, Scenario, Worker},
+    run::{refusal::report_holders, Job, Scenario, Worker},
     sys::compat::EOPNOTSUPP,
     util::text::{text, Named, Text},
 };
@@ -52,7 +51,7 @@ impl Scenario for SurveyRun {
         let job = worker.job();
         let range = self.range(job.port()?);
         accounted::run(worker, &self.limits, self.policy, &|search| {
-            self.survey_each(job, search, range).map(|()| None)
+            self.survey_each(worker, search, range).map(|()| None)
         })
     }
 }
@@ -72,7 +71,7 @@ impl SurveyRun {
 
     fn survey_each(
         &self,
-        job: &Job,
+        worker: &Worker<'_>,
         search: &mut AccountedSearch<'_>,
         range: SurveyRange,
     ) -> Result {
@@ -86,9 +85,9 @@ impl SurveyRun {
             let old_rows = rows.len();
             let refusal = survey(search, CreateRequest { object, ..asked }, range, &mut rows)?;
             // Each object is reported at once, so that a run that is cut short keeps its results.
-            record_rows(job, &rows, old_rows)?;
+            record_rows(worker.job(), &rows, old_rows)?;
             if let Some(refusal) = &refusal {
-                self.record_refusal(object, refusal, &mut job.run.lock())?;
+                self.record_refusal(object, refusal, worker)?;
             }
         }
         Ok(())
@@ -96,19 +95,21 @@ impl SurveyRun {
 
     /// Records that not even the smallest `object` was granted.
     #[inline(never)]
-    fn record_refusal(&self, object: Object, refusal: &Refusal, run: &mut Run) -> Result {
+    fn record_refusal(&self, object: Object, refusal: &Refusal, worker: &Worker<'_>) -> Result {
         let noun = object.noun();
+        let run = &worker.job().run;
         if refusal.error() != Some(EOPNOTSUPP) {
-            return run.mark_inconclusive(format_args!(
+            report_holders(worker, object, refusal.shortage())?;
+            return run.lock().mark_inconclusive(format_args!(
                 "even the smallest {noun} is refused with {refusal}: {}",
-                explain(refusal.shortage())
+                refusal.shortage().explanation()
             ));
         }
         let unsupported = text!("the driver does not support this sort of {noun}")?;
         if self.limits.request.object == Object::All {
-            run.note(unsupported)
+            run.lock().note(unsupported)
         } else {
-            run.skip(unsupported)
+            run.lock().skip(unsupported)
         }
     }
 }
@@ -171,12 +172,12 @@ fn judge(row: &SurveyRow, driver: &Driver, run: &mut Run) -> Result {
             Shortage::Unknown if row.unmet_advertised().is_none() => Ok(()),
             cause => run.mark_inconclusive(format_args!(
                 "{field} of {noun}s ends at {largest} with {refusal}, maybe short of its limit: {}",
-                explain(cause)
+                cause.explanation()
             )),
         },
         (Bound::Unsteady(refusal), _) => run.mark_inconclusive(format_args!(
             "{field} of {noun}s was refused with {refusal} near {largest}, but not steadily: {}",
-            explain(refusal.shortage())
+            refusal.shortage().explanation()
         )),
         (Bound::Budget, _) => run.note(
             "bound=budget: one more would not fit the memory budget, so the limit may be higher, \

@@ -4,12 +4,47 @@
 
 use super::{DeviceCounts, Refusal, Session};
 use crate::{
-    ledger::{analysis::Assessment, interface::RunSummary, plan::Workload},
+    ledger::{
+        analysis::{
+            shortage::{Evidence, Shortage},
+            Assessment,
+        },
+        interface::RunSummary,
+        plan::Workload,
+    },
     report::{record, Finding, Fraction, Kind, Run, Value},
     sys::{compat::EOPNOTSUPP, MILLISECOND},
-    util::text::{display, errno, text, Named},
+    util::text::{display, errno, Named},
 };
+use core::fmt;
 use kernel::prelude::*;
+
+const RECOVERY: &str = "reloading the driver should bring the lost capacity back";
+
+/// Records that the driver had lost capacity before the run began.
+fn report_lost_pages(
+    evidence: &Evidence,
+    error: &dyn fmt::Display,
+    noun: &str,
+    run: &mut Run,
+) -> Result {
+    let pages = u32::from(evidence.unused_doorbell_pages);
+    let finding = Finding::new(
+        Kind::Capacity,
+        format_args!(
+            "capacity is down to {} {noun}s; creates fail with {error}: {}; the driver finds no \
+             room for a doorbell record, although {pages} of its pages for them are unmapped",
+            evidence.held,
+            evidence.explanation()
+        ),
+    )?;
+    run.find(finding.with_facts(record! {
+        "now": evidence.held,
+        "ran_out": evidence.shortage().name(),
+        "unused_doorbell_pages": pages,
+    }?))?;
+    run.note(RECOVERY)
+}
 
 impl<D: DeviceCounts> Session<D> {
     /// Writes the results into `run`. This calls no driver, and may come at any time.
@@ -117,7 +152,10 @@ impl<D: DeviceCounts> Session<D> {
         let Some(Refusal { error, evidence }) = self.latest_refusal else {
             return Ok(());
         };
-        let Some(min_granted) = self.capacity.shortfall() else {
+        // Pages that the driver has lost show even to a run that takes all it can get.
+        let has_lost_pages = evidence.has_lost_doorbell_pages();
+        let shortfall = self.capacity.shortfall();
+        let Some(min_granted) = shortfall.or(has_lost_pages.then_some(evidence.held)) else {
             return Ok(());
         };
         let noun = summary.noun();
@@ -126,15 +164,17 @@ impl<D: DeviceCounts> Session<D> {
                 "the driver does not support this sort of {noun}"
             ));
         }
-        let error = errno(error);
         let shortage = evidence.shortage();
         let why = evidence.explanation();
-        let refusal = record! { "errno": text!("{error}"), "ran_out": shortage.name(), "why": why };
-        run.facts.set("refusal", refusal)?;
+        run.facts.set("refusal", shortage.describe(error, why))?;
+        let error = errno(error);
 
         // A device that is merely full is not faulty, but neither was it tested as planned.
         let is_faulty = self.capacity.judge(&summary.state, Some(shortage)) == Assessment::Fail;
         let Some(fall) = self.capacity.fall().filter(|_| is_faulty) else {
+            if has_lost_pages && shortage == Shortage::Addresses {
+                return report_lost_pages(&evidence, &error, noun, run);
+            }
             return run.mark_inconclusive(format_args!(
                 "a round got only {min_granted} of {} {noun}s, then {error}: {why}",
                 self.capacity.expected()
@@ -161,7 +201,7 @@ impl<D: DeviceCounts> Session<D> {
             "now": fall.now,
             "ran_out": shortage.name(),
         }?))?;
-        run.note("reloading the driver should bring the lost capacity back")
+        run.note(RECOVERY)
     }
 
     /// Returns N, if no leak of one object in N or more often could have passed.

@@ -25,6 +25,10 @@ pub(super) const QUIET: Evidence = Evidence {
     may_be_adapter_shortage: true,
     unanswered: false,
     drift: None,
+    over_locked_limit: false,
+    over_cgroup_limit: false,
+    no_doorbell: false,
+    unused_doorbell_pages: 0,
 };
 
 #[derive(Clone)]

@@ -215,3 +215,36 @@ fn every_workaround_works_and_none_could_be_larger() {
     });
     assert!(sorts.iter().all(|&count| count > 100), "{sorts:?}");
 }
+
+#[test]
+fn the_limits_of_a_process_outrank_what_follows_from_them() {
+    let named = |evidence: Evidence| evidence.shortage().to_string();
+    let locked = Evidence {
+        over_locked_limit: true,
+        ..QUIET
+    };
+    assert_eq!(named(locked), "locked-memory");
+    let cgroup = Evidence {
+        over_cgroup_limit: true,
+        foreign: 1000,
+        ..QUIET
+    };
+    assert_eq!(named(cgroup), "cgroup");
+    let doorbells = Evidence {
+        no_doorbell: true,
+        ..FIRMWARE
+    };
+    assert_eq!(named(doorbells), "doorbell-pages");
+}
+
+#[test]
+fn doorbell_pages_are_lost_only_if_several_are_unused() {
+    let with_unused = |unused_doorbell_pages| Evidence {
+        no_doorbell: true,
+        unused_doorbell_pages,
+        ..QUIET
+    };
+    assert_eq!(with_unused(0).shortage(), Shortage::DoorbellPages);
+    assert_eq!(with_unused(1).shortage(), Shortage::DoorbellPages);
+    assert_eq!(with_unused(2).shortage(), Shortage::Addresses);
+}

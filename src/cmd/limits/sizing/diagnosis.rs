@@ -10,6 +10,7 @@ use super::{
 use crate::{
     ib::types::{CreateRequest, Field, ObjectAttrs},
     ledger::analysis::shortage::Shortage,
+    sys::compat::EOPNOTSUPP,
 };
 use kernel::prelude::*;
 
@@ -23,6 +24,18 @@ pub(crate) enum Diagnosis {
     Unsteady(Refusal),
     /// It was refused, and a smaller one is granted.
     TooLarge(Refusal, Workaround),
+}
+
+impl Diagnosis {
+    /// Returns the cause of the refusal, which is [`Shortage::Size`] if nothing ran out.
+    pub(crate) fn cause(&self) -> Shortage {
+        match self {
+            Self::Granted(_) => Shortage::Size,
+            Self::Exhausted(refusal) if refusal.error() == Some(EOPNOTSUPP) => Shortage::Size,
+            Self::Exhausted(refusal) | Self::Unsteady(refusal) => refusal.shortage(),
+            Self::TooLarge(refusal, _) => refusal.cause(),
+        }
+    }
 }
 
 /// The lower sizes with which a refused request is granted.
