@@ -86,7 +86,7 @@ fn plan_on(
         Work::Cycle(cycle) => cycle::plan(cycle, target, &mut add)?,
         Work::Overrun(overrun) => overrun::plan(overrun, target, &mut add)?,
         Work::Limits(limits) => limits::plan(limits, target, &mut add)?,
-        Work::Watch => add(KBox::new(watch::Watch, GFP_KERNEL)?)?,
+        Work::Watch(watch) => add(KBox::new(watch, GFP_KERNEL)?)?,
         // It is one job for all devices.
         Work::Track(_) => (),
         Work::Exchange(exchange) => add(traffic::plan(exchange, target, visible)?)?,

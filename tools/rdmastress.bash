@@ -20,7 +20,7 @@ _rdmastress_keys()
 	bw)		echo "op size iters tx_depth rx_depth cqe bidir min_bw $client" ;;
 	serve)		echo addr tcp_port allow clients force ;;
 	overrun)	echo "side cqe rounds force $connection" ;;
-	watch)		;;
+	watch)		echo cq ;;
 	track)		echo module interval rounds until coverage ;;
 	*)		return ;;
 	esac

@@ -2,7 +2,7 @@
 
 //! The table of commands, from which both the parser and the help work.
 
-use super::{check, cycle, limits, overrun, track, traffic};
+use super::{check, cycle, limits, overrun, track, traffic, watch};
 use super::{
     check::keys::Check,
     cycle::keys::Cycle,
@@ -10,6 +10,7 @@ use super::{
     overrun::keys::Overrun,
     track::keys::Track,
     traffic::keys::{Exchange, Serve},
+    watch::keys::Watch,
 };
 use crate::{
     parse::{self, Args, CommandSpec, Key, Script, ValueType},
@@ -47,7 +48,7 @@ pub(crate) enum Work {
     /// Find what a device grants.
     Limits(Limits),
     /// Observe other consumers.
-    Watch,
+    Watch(Watch),
     /// Keep the ledgers over other consumers.
     Track(Track),
     /// Overfill a CQ.
@@ -123,10 +124,15 @@ pub(crate) static COMMANDS: &[CommandSpec<Command>] = &[
         name: "watch",
         aliases: &[],
         help: "list other consumers' CQs, and name the owner of one that overruns",
-        keys: &[],
+        keys: watch::keys::KEYS,
         shared_keys: RUN_KEYS,
         shared_default: Some((&TIMEOUT, 60)),
-        build: |args| Ok(Command::Run(Common::new(args), Work::Watch)),
+        build: |args| {
+            Ok(Command::Run(
+                Common::new(args),
+                Work::Watch(Watch::new(args)),
+            ))
+        },
     },
     CommandSpec {
         name: "track",

@@ -7,14 +7,18 @@
 mod create_stacks;
 mod events;
 mod findings;
+pub(super) mod full;
+pub(super) mod keys;
 mod layout;
 mod overruns;
+pub(super) mod reader;
+mod slots;
 mod snapshot;
 mod view;
 
 use crate::{
     drivers::Internals,
-    ib::{Device, Restrack, RestrackLayout, Subscription},
+    ib::{Device, Subscription},
     report::{Finding, Kind, Run},
     run::{Scenario, Worker},
     sys::{self, layout::Layouts, log, MILLISECOND},
@@ -24,36 +28,30 @@ use crate::{
         text::{text, Text},
     },
 };
-use core::{fmt, sync::atomic::Ordering::Relaxed};
+use core::fmt;
 use create_stacks::CreateStacks;
 use events::EventCounter;
+use full::FullCqs;
 use kernel::{prelude::*, sync::Arc};
-use layout::QueueLayout;
+use keys::Watch;
 use overruns::{OverrunHook, Overruns};
+use reader::CqReader;
 use snapshot::Snapshot;
 
 /// The time between two polls of what the hooks have caught.
 const PERIOD_MS: u32 = 100;
 
-/// The command, which has no keys of its own.
-pub(super) struct Watch;
-
-impl fmt::Display for Watch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("watch")
-    }
-}
-
 /// What the watch has attached to a device. A part is missing if it or an earlier one failed.
 #[derive(Default)]
 struct Watcher {
-    restrack: Option<Arc<Restrack>>,
-    layout: Option<Arc<QueueLayout>>,
+    reader: Option<Arc<CqReader>>,
     overruns: Option<Arc<Overruns>>,
     hook: Option<OverrunHook>,
     create_stacks: Option<Result<EntryHooks<CreateStacks>, DetailedError>>,
     /// Why `hook` could have missed an overrun at some time.
     why_unreliable: Option<&'static str>,
+    /// The CQs that were full or had overrun at the start.
+    full: Option<FullCqs>,
 }
 
 impl Watcher {
@@ -61,40 +59,61 @@ impl Watcher {
     #[inline(never)]
     fn attach(&mut self, device: &Device) -> Result<(), DetailedError> {
         let layouts = Layouts::load()?;
-        let restrack = Arc::new(
-            Restrack::open(device, RestrackLayout::new(&layouts)?)?,
-            GFP_KERNEL,
-        )?;
-        self.restrack = Some(restrack.clone());
-        let layout = Arc::new(QueueLayout::of(device, &layouts)?, GFP_KERNEL)?;
-        self.layout = Some(layout.clone());
-        let overruns = self.overruns.insert(Overruns::new(restrack, layout)?);
+        let reader = self.reader.insert(CqReader::open(device, &layouts)?);
+        let overruns = self.overruns.insert(Overruns::new(reader.clone())?);
         self.hook = Some(OverrunHook::new(overruns)?);
         self.create_stacks = Some(CreateStacks::hook(&overruns.create_stacks));
         Ok(())
     }
 
-    /// Names what cannot be seen if [`Self::attach`] has failed.
-    fn missing(&self) -> &'static str {
-        match (&self.restrack, &self.layout) {
-            (None, _) => "overruns, CQs and QPs",
-            (_, None) => "overruns, the driver's CQ numbers and the depths of QPs",
-            _ => "overruns",
-        }
+    /// Says what cannot be seen and why, given the `error` of [`Self::attach`].
+    #[inline(never)]
+    fn missing(&self, error: Option<&DetailedError>) -> Result<Option<Text>> {
+        let layout_error = self
+            .reader
+            .as_ref()
+            .map(|reader| reader.layout.as_ref().err());
+        let (what, why) = match (layout_error, error) {
+            (None, Some(why)) => ("overruns, CQs and QPs", why),
+            (Some(None), Some(why)) => ("overruns", why),
+            (Some(Some(why)), Some(_)) => (
+                "overruns, the driver's CQ numbers and indices, and the depths of QPs",
+                why,
+            ),
+            (Some(Some(why)), None) => (
+                "kernel consumers' overruns, the driver's CQ numbers and indices, and the depths \
+                 of QPs",
+                why,
+            ),
+            _ => return Ok(None),
+        };
+        text!("{what} cannot be seen: {why}").map(Some)
     }
 
     #[inline(never)]
     fn snapshot(&self, worker: &Worker<'_>) -> Result<Option<Snapshot>> {
-        let take = |restrack| Snapshot::take(restrack, self.layout.as_deref(), worker);
-        self.restrack.as_deref().map(take).transpose()
+        let take = |reader| Snapshot::take(reader, worker, &|_| true);
+        self.reader.as_deref().map(take).transpose()
     }
 
-    /// Returns the findings so far, apart from the first `skip`.
-    fn findings(&self, skip: usize, start: u64) -> impl Iterator<Item = Result<Finding>> + '_ {
-        self.overruns.iter().flat_map(move |overruns| {
-            let slots = overruns.slots().skip(skip);
-            slots.map(move |slot| findings::finding(overruns, slot, start))
-        })
+    /// Finds and logs the CQs that are already full or have overrun.
+    #[inline(never)]
+    fn find_full(&mut self, worker: &Worker<'_>, title: &str) -> Result {
+        let Some(reader) = &self.reader else {
+            return Ok(());
+        };
+        let full = self.full.insert(FullCqs::find(reader, worker)?);
+        for (_, finding) in full.findings(reader) {
+            log!(pr_err, "{title}: {}: {}", Kind::Overrun, finding?.summary);
+        }
+        Ok(())
+    }
+
+    /// Returns the finding so far for the CQ that was the `index`th to overrun, if so many have.
+    fn finding(&self, index: usize, start: u64) -> Option<Result<Finding>> {
+        let overruns = self.overruns.as_ref()?;
+        let slot = overruns.slots.iter().nth(index)?;
+        Some(findings::finding(overruns, slot, start))
     }
 
     /// Logs overruns and events as they come, until the run is to end.
@@ -103,7 +122,7 @@ impl Watcher {
         let mut logged = 0;
         loop {
             // A finding that there is no memory for is logged by a later poll.
-            for finding in self.findings(logged, start).map_while(Result::ok) {
+            while let Some(Ok(finding)) = self.finding(logged, start) {
                 log!(pr_err, "{title}: {}: {}", Kind::Overrun, finding.summary);
                 logged += 1;
             }
@@ -134,13 +153,17 @@ impl Watcher {
     /// Reports what the hooks caught since `start`.
     #[inline(never)]
     fn report(&self, device: &Device, start: u64, run: &mut Run) -> Result {
-        for finding in self.findings(0, start) {
+        if let Some((full, reader)) = self.full.as_ref().zip(self.reader.as_ref()) {
+            let overran_since = |id| self.overruns.as_ref().is_some_and(|since| since.has(id));
+            full.report(reader, &overran_since, run)?;
+        }
+        for finding in (0..).map_while(|index| self.finding(index, start)) {
             run.find(finding?)?;
         }
         let unrecorded = self
             .overruns
             .as_ref()
-            .map(|overruns| overruns.unrecorded.load(Relaxed));
+            .map(|overruns| overruns.slots.unrecorded());
         if let Some(count @ 1..) = unrecorded {
             run.note(format_args!(
                 "only the first {} CQs to overrun are described; others overran {count} times",
@@ -150,20 +173,64 @@ impl Watcher {
         if let Some(why) = self.why_unreliable {
             run.mark_inconclusive(format_args!("an overrun could have gone unseen: {why}"))?;
         }
-        let Some(queues) = &Internals::of(device).queues else {
-            return Ok(());
-        };
-        if let Some(note) = queues.untracked_cqs {
-            run.note(note)?;
-        }
-        if !run.findings().is_empty() && queues.reports_access_errors_alike {
-            run.note(
-                "an adapter reports an access violation on a CQ with the same event as an \
-                 overrun; the driver's line in dmesg tells them apart",
-            )?;
-        }
-        Ok(())
+        note_driver(device, run)
     }
+}
+
+/// Notes what limits a report on the driver of `device`.
+fn note_driver(device: &Device, run: &mut Run) -> Result {
+    let Some(queues) = &Internals::of(device).queues else {
+        return Ok(());
+    };
+    if let Some(note) = queues.untracked_cqs {
+        run.note(note)?;
+    }
+    if run
+        .findings()
+        .iter()
+        .any(|finding| finding.kind == Kind::Overrun)
+        && queues.reports_access_errors_alike
+    {
+        run.note(
+            "an adapter reports an access violation on a CQ with the same event as an \
+                 overrun; the driver's line in dmesg tells them apart",
+        )?;
+    }
+    Ok(())
+}
+
+/// Describes the CQ that the driver logs by `number`.
+#[inline(never)]
+fn look_up(number: u32, device: &Device, worker: &Worker<'_>) -> Result {
+    let run = &worker.job().run;
+    let cannot = |why: &dyn fmt::Display| {
+        let reason = text!("the driver's CQ numbers cannot be seen: {why}")?;
+        run.lock().mark_inconclusive(reason)
+    };
+    let reader = match worker.outside_verbs(|| CqReader::open(device, &Layouts::load()?)) {
+        Ok(reader) => reader,
+        Err(why) => return cannot(&why),
+    };
+    if let Err(why) = &reader.layout {
+        return cannot(why);
+    }
+    let found = Snapshot::take(&reader, worker, &|cq| cq.number == Some(number))?;
+    let mut full = FullCqs::find(&reader, worker)?;
+    full.keep_only(number);
+
+    let run = &mut *run.lock();
+    let name = findings::name(Some(number), reader.layout());
+    if let Some(cq) = found.cqs.first() {
+        let owner = findings::owner_and_qps(cq, found.qps_of(cq));
+        run.note(format_args!("{name} {owner}"))?;
+    } else {
+        run.mark_inconclusive(format_args!(
+            "no other consumer has {name} now; leave a watch running until it overruns again"
+        ))?;
+    }
+    full.report(&reader, &|_| false, run)?;
+    note_driver(device, run)?;
+    found.report(&Snapshot::default(), reader.layout(), run)
 }
 
 impl Scenario for Watch {
@@ -180,46 +247,58 @@ impl Scenario for Watch {
     }
 
     fn run(&self, worker: &Worker<'_>) -> Result {
-        let job = worker.job();
-        let device = job.port()?.device();
-        let title = text!("{}", job.run.lock().title)?;
-        job.set_progress("attaching");
+        let device = worker.job().port()?.device();
+        match self.cq {
+            Some(number) => look_up(number, device, worker),
+            None => watch(device, worker),
+        }
+    }
+}
 
-        let events = EventCounter::new()?;
-        let mut watcher = KBox::new(Watcher::default(), GFP_KERNEL)?;
-        let subscription = Subscription::new(device, events.clone())?;
-        if let Err(why) = worker.outside_verbs(|| watcher.attach(device)) {
-            let reason = text!("{} cannot be seen: {why}", watcher.missing())?;
-            log!(pr_warn, "{title}: {reason}");
-            job.run.lock().mark_inconclusive(reason)?;
-        }
-        if let Some(Err(why)) = &watcher.create_stacks {
-            let mut run = job.run.lock();
-            run.note(format_args!("creation stacks cannot be seen: {why}"))?;
-        }
-        let start = sys::now();
-        if worker.check_stop().is_err() {
-            let mut run = job.run.lock();
-            run.mark_inconclusive("the run ended before the watch had begun")?;
-        }
-        // An error is returned only after the findings are in the report, so as not to lose them.
-        let before = watcher.snapshot(worker);
+/// Watches `device` until the run is to end.
+#[inline(never)]
+fn watch(device: &Device, worker: &Worker<'_>) -> Result {
+    let job = worker.job();
+    let title = text!("{}", job.run.lock().title)?;
+    job.set_progress("attaching");
 
-        log!(pr_info, "{title}: watching");
-        watcher.poll(worker, &events, &title, start);
-        let watched = sys::now().saturating_sub(start) / MILLISECOND;
-        worker.outside_verbs(|| watcher.unhook());
-        drop(subscription);
-        events.log(&title);
-        let after = watcher.snapshot(worker);
+    let events = EventCounter::new()?;
+    let mut watcher = KBox::new(Watcher::default(), GFP_KERNEL)?;
+    let subscription = Subscription::new(device, events.clone())?;
+    let error = worker.outside_verbs(|| watcher.attach(device)).err();
+    if let Some(reason) = watcher.missing(error.as_ref())? {
+        log!(pr_warn, "{title}: {reason}");
+        job.run.lock().mark_inconclusive(reason)?;
+    }
+    if let Some(Err(why)) = &watcher.create_stacks {
+        let mut run = job.run.lock();
+        run.note(format_args!("creation stacks cannot be seen: {why}"))?;
+    }
+    let start = sys::now();
+    if worker.check_stop().is_err() {
+        let mut run = job.run.lock();
+        run.mark_inconclusive("the run ended before the watch had begun")?;
+    }
+    // An error is returned only after the findings are in the report, so as not to lose them.
+    let searched = watcher.find_full(worker, &title);
+    let before = watcher.snapshot(worker);
 
-        let run = &mut *job.run.lock();
-        watcher.report(device, start, run)?;
-        run.facts.set("watched_ms", watched)?;
-        events.report(start, run)?;
-        match after?.zip(before?) {
-            Some((after, before)) => after.report(&before, watcher.layout.as_deref(), run),
-            None => Ok(()),
-        }
+    log!(pr_info, "{title}: watching");
+    watcher.poll(worker, &events, &title, start);
+    let watched = sys::now().saturating_sub(start) / MILLISECOND;
+    worker.outside_verbs(|| watcher.unhook());
+    drop(subscription);
+    events.log(&title);
+    let after = watcher.snapshot(worker);
+
+    let run = &mut *job.run.lock();
+    watcher.report(device, start, run)?;
+    run.facts.set("watched_ms", watched)?;
+    events.report(start, run)?;
+    searched?;
+    let layout = watcher.reader.as_ref().and_then(|reader| reader.layout());
+    match after?.zip(before?) {
+        Some((after, before)) => after.report(&before, layout, run),
+        None => Ok(()),
     }
 }

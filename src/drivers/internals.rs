@@ -5,6 +5,7 @@
 //! Everything is given by name, and is looked up in the BTF of the loaded module. A name that is
 //! missing, or that has another type, is an error and never a wrong reading.
 
+pub(crate) mod cq_state;
 pub(super) mod hcr;
 pub(crate) mod icm;
 pub(super) mod icm_table;

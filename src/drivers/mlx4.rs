@@ -6,6 +6,8 @@
 //! the tables that they index keep moving until the numbers wrap. Those addresses can be lost only
 //! with their numbers or their pages, and both are counted.
 
+mod cq;
+
 use super::{
     internals::{
         boxed,
@@ -77,6 +79,8 @@ const QUEUES: Queues = Queues {
     cq: "mlx4_ib_cq.ibcq",
     cq_number: "mlx4_ib_cq.mcq.cqn",
     label: |number, f| write!(f, "CQN {number:06x}"),
+    cq_decoder: |types| Ok(boxed(cq::Mlx4Cqs::new(types)?)?),
+    user_cqs: None,
     qp: "mlx4_ib_qp.ibqp",
     depths: ["mlx4_ib_qp.sq.max_post", "mlx4_ib_qp.rq.max_post"],
     user_send_ring: Some("mlx4_ib_qp.sq.wqe_cnt"),

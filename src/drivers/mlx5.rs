@@ -3,11 +3,13 @@
 //! Mellanox Connect-IB, and ConnectX-4 and later.
 
 mod commands;
+mod cq;
 mod icm;
 mod numbers;
 
 use super::{
     internals::{
+        boxed,
         queues::{CqArgument, OverrunTest, Queues},
         Hop,
     },
@@ -44,6 +46,8 @@ const QUEUES: Queues = Queues {
     cq: "mlx5_ib_cq.ibcq",
     cq_number: "mlx5_ib_cq.mcq.cqn",
     label: |number, f| write!(f, "CQN {number:#x}"),
+    cq_decoder: |types| Ok(boxed(cq::Mlx5Cqs::new(types)?)?),
+    user_cqs: None,
     qp: "mlx5_ib_qp.ibqp",
     depths: ["mlx5_ib_qp.sq.max_post", "mlx5_ib_qp.rq.max_post"],
     user_send_ring: Some("mlx5_ib_qp.sq.wqe_cnt"),

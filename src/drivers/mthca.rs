@@ -5,6 +5,8 @@
 //! An adapter without memory of its own has ICM. Tables are mapped by the chunk, and doorbell
 //! records by the page.
 
+mod cq;
+
 use super::{
     internals::{
         boxed,
@@ -55,6 +57,8 @@ const QUEUES: Queues = Queues {
     cq: "mthca_cq.ibcq",
     cq_number: "mthca_cq.cqn",
     label: |number, f| write!(f, "CQN {number:06x}"),
+    cq_decoder: |types| Ok(boxed(cq::MthcaCqs::new(types)?)?),
+    user_cqs: Some("mthca does not show the indices of a process's CQ, or whether it is armed"),
     qp: "mthca_qp.ibqp",
     depths: ["mthca_qp.sq.max", "mthca_qp.rq.max"],
     user_send_ring: None,

@@ -2,8 +2,11 @@
 
 //! RoCE in software.
 
+mod cq;
+
 use super::{
     internals::{
+        boxed,
         numbers::{
             AllocatorLayout::{Counter, XArray},
             HostAllocators, NumberSource,
@@ -94,6 +97,8 @@ const QUEUES: Queues = Queues {
     cq: "rxe_cq.ibcq",
     cq_number: "rxe_cq.elem.index",
     label: |number, f| write!(f, "cq#{number}"),
+    cq_decoder: |types| Ok(boxed(cq::RxeCqs::new(types)?)?),
+    user_cqs: None,
     qp: "rxe_qp.ibqp",
     depths: ["rxe_qp.sq.max_wr", "rxe_qp.rq.max_wr"],
     user_send_ring: None,

@@ -2,8 +2,11 @@
 
 //! iWARP in software.
 
+mod cq;
+
 use super::{
     internals::{
+        boxed,
         numbers::{
             AllocatorLayout::{Counter, XArray},
             HostAllocators, NumberSource,
@@ -94,6 +97,8 @@ const QUEUES: Queues = Queues {
     cq: "siw_cq.base_cq",
     cq_number: "siw_cq.id",
     label: |number, f| write!(f, "CQ[{number}]"),
+    cq_decoder: |types| Ok(boxed(cq::SiwCqs::new(types)?)?),
+    user_cqs: None,
     qp: "siw_qp.base_qp",
     depths: ["siw_qp.attrs.sq_size", "siw_qp.attrs.rq_size"],
     user_send_ring: None,

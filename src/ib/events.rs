@@ -5,8 +5,11 @@
 //! The events of a CQ, QP or SRQ go only to the owner of that object.
 
 use super::Device;
-use crate::{sys::c, util::text::lossy};
-use core::{fmt, marker::PhantomData};
+use crate::{
+    sys::{c, layout::Address},
+    util::text::lossy,
+};
+use core::{fmt, marker::PhantomData, mem::offset_of};
 use kernel::{prelude::*, sync::Arc, types::Opaque};
 
 /// Displays the core's name for a value of `enum ib_event_type`.
@@ -33,6 +36,22 @@ impl AsyncEvent {
     /// Tells whether it says that the device has failed.
     pub(crate) fn is_fatal(self) -> bool {
         self.code == c::IB_EVENT_DEVICE_FATAL
+    }
+}
+
+/// An event of a CQ, QP or SRQ, on its way to the owner.
+pub(crate) struct ObjectEvent {
+    /// The `ib_cq`, `ib_qp` or `ib_srq`.
+    pub(crate) object: Address,
+}
+
+impl ObjectEvent {
+    /// Reads the `ib_event` at `event`. This is safe in any context.
+    pub(crate) fn read(event: Address) -> Option<Self> {
+        let element = event.plus(offset_of!(c::ib_event, element) as u64);
+        Some(Self {
+            object: Address(u64::from_ne_bytes(element.bytes()?)),
+        })
     }
 }
 

@@ -341,6 +341,26 @@ impl Restrack {
         })
     }
 
+    /// Tells whether a CQ that was read earlier still exists.
+    pub(crate) fn is_tracked(&self, cq: &CqInfo) -> bool {
+        let entry = cq.address.plus(offset_of!(ib_cq, res) as u64);
+        let index = cq.id as usize;
+        self.next(self.list(c::RDMA_RESTRACK_CQ), index) == Some((index, entry))
+    }
+
+    /// Returns the name of the IPoIB interface that `cq` belongs to, if it belongs to one.
+    pub(crate) fn ipoib_interface(&self, cq: &CqInfo) -> Option<[u8; 16]> {
+        if cq.owner.pid.is_some() || !cq.owner.name.starts_with(b"ib_ipoib\0") {
+            return None;
+        }
+        let context = cq.address.number(member!(ib_cq, cq_context))? as usize;
+        let mut name = [0; 16];
+        // SAFETY: The device is valid, the name has `IFNAMSIZ` bytes, and the context is only
+        // compared.
+        unsafe { c::rdmastress_ipoib_name(self.device.as_ptr(), context, name.as_mut_ptr()) }
+            .then_some(name)
+    }
+
     /// Reads the CQ of this device that has the `rdma_restrack_entry` at `entry`, if one does.
     pub(crate) fn cq_around(&self, entry: Address) -> Option<CqInfo> {
         let is_cq = entry.number(member!(Entry, type_))? == u64::from(c::RDMA_RESTRACK_CQ);

@@ -26,6 +26,15 @@ pub(super) fn number(word: &str) -> Option<u64> {
     decimal(digits)?.checked_mul(1 << shift)
 }
 
+/// Reads `128`, `0x80` or `000080`. Drivers pad only hexadecimal numbers with zeros.
+pub(super) fn logged(word: &str) -> Option<u32> {
+    let prefixed = word.strip_prefix("0x").or(word.strip_prefix("0X"));
+    let digits = prefixed.unwrap_or(word);
+    let is_decimal = !word.starts_with('0') && word.bytes().all(|byte| byte.is_ascii_digit());
+    let number = u32::from_str_radix(digits, if is_decimal { 10 } else { 16 });
+    number.ok().filter(|_| !digits.starts_with('+'))
+}
+
 /// Reads a number of seconds: `90`, `90s`, `5m`, `5min`, `1h30m`, `2d`.
 pub(super) fn seconds(word: &str) -> Option<u64> {
     const UNITS: [(&[&str], u64); 4] = [

@@ -20,6 +20,8 @@ pub(crate) enum ValueType {
     Number { min: u64, max: u64 },
     /// A number from 1 to `max`, or `all`, which is held as 0.
     NumberOrAll { max: u64 },
+    /// A number of 32 bits as a driver logs it, which may be hexadecimal without `0x`.
+    LoggedNumber,
     /// A duration from one second to `max` seconds.
     Seconds { max: u64 },
     /// Yes or no, held as 1 or 0.
@@ -100,6 +102,7 @@ impl ValueType {
             Self::Number { min, max } => number_in(min, max),
             Self::NumberOrAll { .. } if is_same_word(text, "all") => Some(0),
             Self::NumberOrAll { max } => number_in(1, max),
+            Self::LoggedNumber => number::logged(text).map(u64::from),
             Self::Seconds { max } => number::seconds(text).filter(|time| (1..=max).contains(time)),
             Self::Flag => number::flag(text),
             Self::Choice(_) => self.parse_item(text).map(|bit| bit.trailing_zeros().into()),
@@ -199,6 +202,7 @@ impl fmt::Display for ValueType {
         match *self {
             Self::Number { min, max } => write!(f, "a whole number from {min} to {max}"),
             Self::NumberOrAll { max } => write!(f, "all, or a whole number from 1 to {max}"),
+            Self::LoggedNumber => f.write_str("a number as logged, such as 2, 0x80 or 00008a"),
             Self::Seconds { max } => {
                 write!(f, "a time such as 90, 5m or 2h, of 1 to {max} seconds")
             }

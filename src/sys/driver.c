@@ -3,6 +3,7 @@
 #include <linux/file.h>
 #include <linux/fs.h>
 #include <linux/kprobes.h>
+#include <linux/memory_hotplug.h>
 #include <linux/mlx5/driver.h>
 #include <linux/mount.h>
 #include <linux/pci.h>
@@ -94,6 +95,16 @@ noinline void rdmastress_canary(void)
 bool rdmastress_peek(void *to, unsigned long from, size_t size)
 {
 	return !copy_from_kernel_nofault(to, (const void *)from, size);
+}
+
+/* Returns 0 unless that is a page of RAM. With a vmemmap, @first may be any number. */
+unsigned long rdmastress_page_address(unsigned long first, unsigned long index)
+{
+	struct page *page = (struct page *)first + index;
+
+	if (!IS_ENABLED(CONFIG_SPARSEMEM_VMEMMAP) || pfn_to_online_page(page_to_pfn(page)) != page)
+		return 0;
+	return (unsigned long)page_address(page);
 }
 
 /* Through a private mount, since a kernel thread need not see one at /sys. */

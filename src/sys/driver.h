@@ -37,6 +37,7 @@ void rdmastress_unhook_return(struct rdmastress_return_hook *hook);
 void rdmastress_canary(void);
 
 bool rdmastress_peek(void *to, unsigned long from, size_t size);
+unsigned long rdmastress_page_address(unsigned long first, unsigned long index);
 
 struct file *rdmastress_sysfs_open(const char *name);
 size_t rdmastress_file_size(const struct file *file);

@@ -22,6 +22,8 @@ pub(super) const XARRAY: XArrayLayout = XArrayLayout {
     slot_count: array_length(|node: &xa_node| &node.slots),
 };
 
+pub(super) const PAGE_SIZE: u64 = kernel::page::PAGE_SIZE as u64;
+
 const fn array_length<S, T, const N: usize>(_member: fn(&S) -> &[T; N]) -> u64 {
     N as u64
 }
@@ -30,6 +32,13 @@ const fn array_length<S, T, const N: usize>(_member: fn(&S) -> &[T; N]) -> u64 {
 pub(super) fn copy_nofault(address: u64, to: &mut [u8]) -> bool {
     // SAFETY: `to` has room, and the copy survives any source address.
     unsafe { c::rdmastress_peek(to.as_mut_ptr().cast(), address as usize, to.len()) }
+}
+
+/// Returns the kernel's address for the page that is `index` after the `struct page` at `first`.
+pub(super) fn page_address(first: u64, index: u64) -> Option<u64> {
+    // SAFETY: The shim follows neither argument.
+    let address = unsafe { c::rdmastress_page_address(first as usize, index as usize) };
+    (address != 0).then_some(address as u64)
 }
 
 /// Reads the file at `path` below `/sys`.

@@ -90,6 +90,12 @@ impl Address {
         Some(self.plus(member.offset).plus(offset))
     }
 
+    /// Finds the byte at `offset` from the memory of the `struct page` that is here, if one is.
+    pub(crate) fn in_pages(self, offset: u64) -> Option<Self> {
+        let page = driver::page_address(self.0, offset / PAGE_SIZE)?;
+        Some(Self(page).plus(offset % PAGE_SIZE))
+    }
+
     /// Fills `to` from here.
     pub(crate) fn copy(self, to: &mut [u8]) -> Option<()> {
         copy_nofault(self.0, to).then_some(())
@@ -128,6 +134,9 @@ impl Address {
         self.number(member).map(Self)
     }
 }
+
+/// The bytes of a page.
+pub(crate) const PAGE_SIZE: u64 = driver::PAGE_SIZE;
 
 /// The layout of an XArray.
 pub(crate) const XARRAY: XArrayLayout = driver::XARRAY;

@@ -131,6 +131,30 @@ int rdmastress_ipoib_refs(struct ib_device *device)
 	return refs;
 }
 
+/* Finds the IPoIB interface that has given @cq_context to its CQs. Safe in any context. */
+bool rdmastress_ipoib_name(const struct ib_device *device, unsigned long cq_context,
+			   u8 name[IFNAMSIZ])
+{
+	struct net_device *netdev;
+	struct net *net;
+
+	guard(rcu)();
+	for_each_net_rcu(net) {
+		for_each_netdev_rcu(net, netdev) {
+			const struct rdma_netdev *rdma = netdev_priv(netdev);
+
+			/* A bond of such interfaces has their type, but no parent. */
+			if (netdev->type == ARPHRD_INFINIBAND && netdev->dev.parent &&
+			    netdev->dev.parent == device->dev.parent &&
+			    (unsigned long)READ_ONCE(rdma->clnt_priv) == cq_context) {
+				memcpy(name, netdev->name, IFNAMSIZ);
+				return true;
+			}
+		}
+	}
+	return false;
+}
+
 /*
  * The references to the namespace of @netdev, or of @device if @netdev is NULL.
  * Those of sockets are left out, since any program on the machine changes them.

@@ -26,6 +26,8 @@ int rdmastress_netdev_refs(const struct net_device *netdev);
 int rdmastress_in_device_refs(const struct net_device *netdev);
 int rdmastress_upper_refs(struct net_device *netdev);
 int rdmastress_ipoib_refs(struct ib_device *device);
+bool rdmastress_ipoib_name(const struct ib_device *device, unsigned long cq_context,
+			   u8 name[IFNAMSIZ]);
 int rdmastress_net_refs(struct ib_device *device, const struct net_device *netdev);
 unsigned long rdmastress_gid_refs_address(const struct ib_gid_attr *attr);
 int rdmastress_pd_users(const struct ib_pd *pd);

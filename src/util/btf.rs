@@ -289,6 +289,11 @@ impl<'a> Types<'a> {
         })
     }
 
+    /// Finds the pointer at `path`, whatever it points to.
+    pub(crate) fn any_pointer(&self, path: &str) -> Result<Member, DetailedError> {
+        self.checked(path, |member| member.kind == PTR)
+    }
+
     /// Finds the pointer to pointers to structures of type `name` at `path`.
     pub(crate) fn pointer_to_pointers(
         &self,

@@ -207,6 +207,19 @@ fn numbers_have_several_forms() {
 }
 
 #[test]
+fn a_cq_is_given_as_its_driver_logs_it() {
+    let cq = |word: &str| match accepted(format!("watch cq={word}")) {
+        Command::Run(_, Work::Watch(watch)) => watch.cq.unwrap(),
+        other => panic!("{other:?}"),
+    };
+    let words = ["0", "100", "000100", "0x100", "10008a", "4294967295"];
+    assert_eq!(words.map(cq), [0, 100, 256, 256, 0x10_008a, u32::MAX]);
+    for word in ["-1", "+1", "0x", "0x+1", "4k", "4294967296"] {
+        assert!(refused(format!("watch cq={word}")).contains("as logged"));
+    }
+}
+
+#[test]
 fn an_error_names_the_line_the_word_and_what_would_do() {
     for (line, word, remedy) in [
         ("cycel", "'cycel'", "choose from cycle, "),

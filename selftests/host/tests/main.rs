@@ -91,6 +91,9 @@ mod pure {
             pub(crate) mod keys;
             pub(crate) mod model;
         }
+        pub(crate) mod watch {
+            pub(crate) mod keys;
+        }
     }
 }
 use pure::*;
@@ -104,6 +107,7 @@ mod allocators;
 mod check;
 mod code_maps;
 mod commands;
+mod cq_rings;
 mod driver_table;
 mod exchanges;
 mod figures;

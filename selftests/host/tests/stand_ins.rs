@@ -33,6 +33,13 @@ pub(crate) fn copy_nofault(address: u64, to: &mut [u8]) -> bool {
     })
 }
 
+pub(crate) const PAGE_SIZE: u64 = 4096;
+
+/// Here a page stands for its own `struct page`.
+pub(crate) fn page_address(first: u64, index: u64) -> Option<u64> {
+    Some(first + index * PAGE_SIZE)
+}
+
 /// This machine has no BTF.
 pub(crate) fn read_sysfs(_path: fmt::Arguments<'_>) -> Result<KVVec<u8>> {
     Err(ENOENT)

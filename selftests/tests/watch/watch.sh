@@ -14,40 +14,12 @@
 
 # shellcheck source=selftests/common/lib.sh
 . "${0%/*}/../../common/lib.sh"
+# shellcheck source=selftests/common/watch.sh
+. "${0%/*}/../../common/watch.sh"
 
 fill_cq=$selftests/common/fill-cq.py
 hcactl=$selftests/hca/hcactl
 hca=${RDMASTRESS_HCA-}
-
-# begin_watch [KEY=VALUE]: start a watch through a file of its own, and wait for its hooks.
-begin_watch()
-{
-	needs_test_machine
-	mark_log
-	exec 4<>$node
-	bash -c 'echo "$1" >&4' - "watch dev=$dev format=json ${1-timeout=300}" 2>"$tmp/watched" &
-	watcher=$!
-	await 60 logged 'watch on .*: watching'
-}
-
-# watch_ends EXPECTED: wait for it, require its result, and fetch its report.
-watch_ends()
-{
-	local result
-
-	wait "$watcher" || true
-	result=$(errno_of <"$tmp/watched")
-	cat <&4 >"$report"
-	exec 4>&-
-	[[ $result == "$1" ]] || fail "the watch gave $result, expected $1"
-}
-
-stop_watch()
-{
-	send pass stop
-	says 'the watch has ended'
-	watch_ends EINTR
-}
 
 # create_user_cq QPS MODE: let a process make its CQ, and wait until fill_user_cq.
 create_user_cq()

@@ -2,8 +2,8 @@
 
 //! The call stacks that created the CQs that are alive.
 
+use super::reader::CqReader;
 use crate::{
-    ib::Restrack,
     sys::layout::Address,
     trace::{
         stack::{self, Frames},
@@ -25,16 +25,16 @@ const COMMIT_DELETE: Function = Function(c"ib_core:rdma_restrack_commit_del");
 const ENTRY: Argument = Argument { index: 0, size: 8 };
 
 pub(super) struct CreateStacks {
-    restrack: Arc<Restrack>,
+    reader: Arc<CqReader>,
     /// From the address of a CQ to the index of its stack.
     alive: Table<1>,
     stacks: StackDepot,
 }
 
 impl CreateStacks {
-    pub(super) fn new(restrack: Arc<Restrack>) -> Result<Arc<Self>> {
+    pub(super) fn new(reader: Arc<CqReader>) -> Result<Arc<Self>> {
         let create_stacks = Self {
-            restrack,
+            reader,
             alive: Table::new(MAX_CQS)?,
             stacks: StackDepot::new(MAX_STACKS)?,
         };
@@ -62,7 +62,7 @@ impl CreateStacks {
 
 impl EntryHandler for CreateStacks {
     fn entered(&self, call: &Call<'_>) {
-        let Some(cq) = self.restrack.cq_around(Address(call.get(ENTRY))) else {
+        let Some(cq) = self.reader.restrack.cq_around(Address(call.get(ENTRY))) else {
             return;
         };
         // On an add too, in case the delete of an earlier CQ at this address was not seen.

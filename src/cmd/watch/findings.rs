@@ -1,42 +1,43 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The finding for a CQ that has overrun.
+//! The findings for a CQ that has overrun or is full.
 
 use super::{
-    overruns::{OverrunRecord, OverrunSlot, Overruns, MAX_VISITS},
+    layout::QueueLayout,
+    overruns::{OverrunRecord, OverrunSlot, Overruns, MAX_QPS, MAX_VISITS},
+    snapshot::Snapshot,
     view::{self, WatchedCq, WatchedQp},
 };
 use crate::{
+    drivers::internals::cq_state::Armed,
     report::{Finding, Kind, Record, Value},
     sys::MILLISECOND,
     trace::stack,
-    util::text::{display, joined},
+    util::text::{display, joined, lossy},
 };
-use core::{fmt::Display, sync::atomic::Ordering::Relaxed};
+use core::fmt::Display;
 use kernel::prelude::*;
 
 /// The most QPs that a summary names.
 const NAMED_QPS: usize = 3;
 
 /// Returns the finding for `slot` so far. The watch began at `start`.
+#[inline(never)]
 pub(super) fn finding(
     overruns: &Overruns,
     (slot, first): (&OverrunSlot, &OverrunRecord),
     start: u64,
 ) -> Result<Finding> {
-    let layout = &*overruns.layout;
-    let count = slot.count.load(Relaxed);
-    let qps = slot.qps.iter().map_while(|qp| qp.as_ref());
+    let layout = overruns.reader.layout();
+    let count = slot.count();
+    let qps = slot.extra.iter().map_while(|qp| qp.as_ref());
     let summary = display(|f| {
-        match first.number {
-            Some(number) => write!(f, "{} overran", layout.label(number))?,
-            None => write!(f, "a CQ overran")?,
-        }
+        write!(f, "{} overran", name(first.number, layout))?;
         if count > 1 {
             write!(f, " {count} times")?;
         }
         match &first.cq {
-            Some(cq) => write!(f, ": {}", owner_and_qps(cq, qps.clone())),
+            Some(cq) => write!(f, ": it {}", owner_and_qps(cq, qps.clone())),
             None if first.is_truncated => write!(
                 f,
                 "; its owner is unknown, as the search stopped after {MAX_VISITS} CQs"
@@ -49,8 +50,8 @@ pub(super) fn finding(
     });
 
     let mut facts = match &first.cq {
-        Some(cq) => cq.describe(Some(layout))?,
-        None => view::number_facts(first.number, Some(layout))?,
+        Some(cq) => cq.describe(layout)?,
+        None => view::number_facts(first.number, layout)?,
     };
     facts.set("count", count)?;
     facts.set("first_ms", first.time.saturating_sub(start) / MILLISECOND)?;
@@ -67,23 +68,57 @@ pub(super) fn finding(
     Ok(finding.with_stack(symbols.unwrap_or_default()))
 }
 
-/// Displays whose `cq` is, and what could fill it.
-fn owner_and_qps<'a>(
+/// Returns the finding for a CQ of `snapshot` that had overrun, or was full, before anyone watched.
+#[inline(never)]
+pub(super) fn earlier(
+    cq: &WatchedCq,
+    snapshot: &Snapshot,
+    layout: Option<&QueueLayout>,
+) -> Result<Finding> {
+    let qps = snapshot.qps_of(cq).take(MAX_QPS);
+    let what = match cq.has_overrun {
+        Some(true) => "has overrun",
+        _ => "is full and is not being polled",
+    };
+    let mut facts = cq.describe(layout)?;
+    let rows = qps.clone().map(|qp| qp.describe(Record::default()));
+    facts.set("qps", Value::list(rows))?;
+    facts.set("creation_seen", false)?;
+    let name = name(cq.number, layout);
+    let owner = owner_and_qps(cq, qps);
+    let finding = Finding::new(Kind::Overrun, format_args!("{name} {what}: it {owner}"))?;
+    Ok(finding.with_facts(facts))
+}
+
+/// Displays a CQ as the driver logs it, if that is known.
+pub(super) fn name(number: Option<u32>, layout: Option<&QueueLayout>) -> impl Display + '_ {
+    display(move |f| match layout.zip(number) {
+        Some((layout, number)) => layout.label(number).fmt(f),
+        None => f.write_str("a CQ"),
+    })
+}
+
+/// Displays whose `cq` is, what could fill it, and how far it is filled.
+pub(super) fn owner_and_qps<'a>(
     cq: &'a WatchedCq,
     qps: impl Iterator<Item = &'a WatchedQp> + Clone + 'a,
 ) -> impl Display + 'a {
     display(move |f| {
-        write!(f, "it belongs to {}", cq.info.owner)?;
+        write!(f, "belongs to {}", cq.info.owner)?;
         if let Some(role) = cq.role() {
             write!(f, " ({role})")?;
         }
+        if let Some(interface) = &cq.interface {
+            write!(f, " (interface {})", lossy(interface))?;
+        }
         write!(f, ", has {} entries and serves ", cq.info.size)?;
         let named = qps.clone().take(NAMED_QPS).map(|qp| qp.display_for(cq));
-        write!(f, "{}", joined(named, ", "))?;
-        match (cq.qps as usize).checked_sub(NAMED_QPS) {
-            _ if cq.qps == 0 && cq.is_partial => write!(f, "QPs that were not reached")?,
-            _ if cq.qps == 0 => write!(f, "no tracked QP")?,
-            Some(more @ 1..) => write!(f, " and {more} more")?,
+        write!(f, "{}", joined(named.clone(), ", "))?;
+        match (named.count() as u32, cq.qps) {
+            (_, 0) if cq.is_partial => write!(f, "QPs that were not reached")?,
+            (_, 0) => write!(f, "no tracked QP")?,
+            (0, all) => write!(f, "{all} QPs")?,
+            (named, all) if all > named => write!(f, " and {} more", all - named)?,
             _ => (),
         }
         match cq
@@ -94,9 +129,23 @@ fn owner_and_qps<'a>(
                 f,
                 "; the search stopped after {MAX_VISITS} QPs, with {} of its queues not found",
                 cq.other_queues()
-            ),
-            Some(requests) => write!(f, ", which can have {requests} requests outstanding"),
-            None => Ok(()),
+            )?,
+            Some(requests) => write!(f, ", which can have {requests} requests outstanding")?,
+            None => (),
         }
+        let Some(state) = cq.state else {
+            return Ok(());
+        };
+        write!(
+            f,
+            "; producer index {}, consumer index {}, {} unpolled",
+            state.producer, state.consumer, state.pending
+        )?;
+        f.write_str(match state.armed {
+            Some(Armed::Yes) => ", armed",
+            Some(Armed::Solicited) => ", armed for solicited completions",
+            Some(Armed::No) => ", not armed",
+            None => "",
+        })
     })
 }

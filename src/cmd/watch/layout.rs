@@ -4,10 +4,13 @@
 
 use crate::{
     drivers::{
-        internals::queues::{CqArgument, OverrunTest, Queues},
+        internals::{
+            cq_state::{CqDecoder, CqState, DriverCq},
+            queues::{CqArgument, OverrunTest, Queues},
+        },
         Internals,
     },
-    ib::{Device, QpInfo},
+    ib::{CqInfo, Device, QpInfo},
     sys::{
         compat::EOPNOTSUPP,
         layout::{Address, Layouts},
@@ -51,6 +54,7 @@ pub(super) struct QueueLayout {
     pub(super) queues: &'static Queues,
     cq: Member,
     cq_number: Member,
+    pub(super) decoder: Result<KBox<dyn CqDecoder>, DetailedError>,
     qp: Member,
     depths: [Member; 2],
     user_send_ring: Option<Member>,
@@ -74,7 +78,7 @@ fn arguments<const N: usize>(
 impl QueueLayout {
     /// Resolves the description that the driver of `device` has.
     #[inline(never)]
-    pub(super) fn of(device: &Device, layouts: &Layouts) -> Result<Self, DetailedError> {
+    pub(super) fn of(device: &Device, layouts: &Layouts) -> Result<KBox<Self>, DetailedError> {
         let internals = Internals::of(device);
         let Some(queues) = &internals.queues else {
             let name = device.driver()?;
@@ -87,10 +91,11 @@ impl QueueLayout {
             Ok([types.number(send)?, types.number(recv)?])
         };
         let user_send_ring = queues.user_send_ring.map(|path| types.number(path));
-        Ok(Self {
+        let layout = Self {
             queues,
             cq: types.structure(queues.cq, "ib_cq")?,
             cq_number: types.number(queues.cq_number)?,
+            decoder: (queues.cq_decoder)(types),
             qp: types.structure(queues.qp, "ib_qp")?,
             depths: depths(queues.depths)?,
             user_send_ring: user_send_ring.transpose()?,
@@ -116,7 +121,8 @@ impl QueueLayout {
                     internals.locate(device, layouts)?.address,
                 ),
             },
-        })
+        };
+        Ok(KBox::new(layout, GFP_KERNEL)?)
     }
 
     /// Returns the CQ that has overrun, if `call` says that one has.
@@ -143,6 +149,16 @@ impl QueueLayout {
     /// Returns the driver's number for the `ib_cq` at `cq`.
     pub(super) fn number(&self, cq: Address) -> Option<u32> {
         Some(cq.container(self.cq).number(self.cq_number)? as u32)
+    }
+
+    /// Reads the indices of a CQ, and whether it is armed.
+    pub(super) fn state(&self, info: &CqInfo, has_overrun: bool) -> Option<CqState> {
+        self.decoder.as_ref().ok()?.state(DriverCq {
+            address: info.address.container(self.cq),
+            size: info.size,
+            is_user: info.owner.pid.is_some(),
+            has_overrun,
+        })
     }
 
     /// Displays `number` as the driver logs it.

@@ -6,17 +6,18 @@
 
 use super::{
     create_stacks::CreateStacks,
-    layout::{OverrunCq, QueueLayout},
+    layout::OverrunCq,
+    reader::CqReader,
+    slots::{Slot, Slots},
     view::{WatchedCq, WatchedQp},
 };
 use crate::{
     drivers::internals::queues::OverrunTest,
-    ib::{CqInfo, Restrack},
-    sys,
-    trace::{Call, EntryHandler, EntryHooks, ReturnHandler, ReturnHooks},
-    util::error::DetailedError,
+    ib::{CqInfo, ObjectEvent},
+    sys::{self, layout::Address},
+    trace::{Call, EntryHandler, EntryHooks, Function, ReturnHandler, ReturnHooks},
+    util::{btf::Argument, error::DetailedError},
 };
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kernel::{
     prelude::*,
     sync::{Arc, SetOnce},
@@ -25,9 +26,13 @@ use kernel::{
 /// The most CQs that get a finding each.
 pub(super) const MAX_CQS: usize = 128;
 /// The most QPs that a finding lists. All are counted.
-const MAX_QPS: usize = 16;
+pub(super) const MAX_QPS: usize = 16;
 /// The most CQs or QPs that a search visits, which bounds the time spent in an interrupt.
 pub(super) const MAX_VISITS: usize = 1 << 16;
+
+/// Every driver reports the overrun of a process's CQ to this, in its first argument.
+const USER_CQ_EVENT: Function = Function(c"ib_uverbs:ib_uverbs_cq_event_handler");
+const EVENT: Argument = Argument { index: 0, size: 8 };
 
 /// The first overrun of a CQ.
 pub(super) struct OverrunRecord {
@@ -41,68 +46,58 @@ pub(super) struct OverrunRecord {
     pub(super) create_stack: Option<usize>,
 }
 
+/// The first QPs of a CQ. An array would make a slot too large for the stack.
+type FirstQps = KVec<SetOnce<WatchedQp>>;
 /// All overruns of one CQ.
-#[derive(Default)]
-pub(super) struct OverrunSlot {
-    /// What tells the CQ from all others, or 0 while the slot is free.
-    key: AtomicU64,
-    pub(super) count: AtomicU64,
-    /// Complete once `first` is set.
-    pub(super) qps: KVec<SetOnce<WatchedQp>>,
-    first: SetOnce<OverrunRecord>,
-}
+pub(super) type OverrunSlot = Slot<OverrunRecord, FirstQps>;
 
 pub(super) struct Overruns {
-    restrack: Arc<Restrack>,
-    pub(super) layout: Arc<QueueLayout>,
+    pub(super) reader: Arc<CqReader>,
     pub(super) create_stacks: Arc<CreateStacks>,
-    slots: KVVec<OverrunSlot>,
-    /// Overruns that came when all slots were taken.
-    pub(super) unrecorded: AtomicU64,
+    pub(super) slots: Slots<OverrunRecord, FirstQps>,
 }
 
 impl Overruns {
-    pub(super) fn new(restrack: Arc<Restrack>, layout: Arc<QueueLayout>) -> Result<Arc<Self>> {
-        let mut slots = KVVec::with_capacity(MAX_CQS, GFP_KERNEL)?;
-        for _ in 0..MAX_CQS {
-            // An array of these would make the slot too large for the stack.
-            let mut slot = OverrunSlot::default();
-            slot.qps.reserve(MAX_QPS, GFP_KERNEL)?;
+    #[inline(never)]
+    pub(super) fn new(reader: Arc<CqReader>) -> Result<Arc<Self>> {
+        let first_qps = || {
+            let mut qps = KVec::with_capacity(MAX_QPS, GFP_KERNEL)?;
             for _ in 0..MAX_QPS {
-                slot.qps.push(SetOnce::new(), GFP_KERNEL)?;
+                qps.push(SetOnce::new(), GFP_KERNEL)?;
             }
-            slots.push(slot, GFP_KERNEL)?;
-        }
+            Ok(qps)
+        };
         let overruns = Self {
-            create_stacks: CreateStacks::new(restrack.clone())?,
-            restrack,
-            layout,
-            slots,
-            unrecorded: AtomicU64::new(0),
+            create_stacks: CreateStacks::new(reader.clone())?,
+            reader,
+            slots: Slots::new(MAX_CQS, first_qps)?,
         };
         Ok(Arc::new(overruns, GFP_KERNEL)?)
     }
 
-    /// Returns the CQs in the order of their first overruns, up to one that is still being
-    /// recorded.
-    pub(super) fn slots(&self) -> impl Iterator<Item = (&OverrunSlot, &OverrunRecord)> {
-        self.slots
-            .iter()
-            .map_while(|slot| Some((slot, slot.first.as_ref()?)))
+    /// Tells whether the CQ with the core's number `id` has been recorded.
+    pub(super) fn has(&self, id: u32) -> bool {
+        let mut cqs = self.slots.iter().filter_map(|(_, first)| first.cq.as_ref());
+        cqs.any(|cq| cq.info.id == id)
     }
 
     /// Records `call` if it reports an overrun on this device.
     fn record(&self, call: &Call<'_>) -> Option<()> {
-        let restrack = &self.restrack;
-        let layout = &self.layout;
-        let (info, number, is_truncated) = match layout.overrun_cq(call)? {
+        let restrack = &self.reader.restrack;
+        let layout = self.reader.layout();
+        let number_of = |cq| layout?.number(cq);
+        let overrun = match layout {
+            Some(layout) => layout.overrun_cq(call)?,
+            None => OverrunCq::At(ObjectEvent::read(Address(call.get(EVENT)))?.object),
+        };
+        let (info, number, is_truncated) = match overrun {
             OverrunCq::At(cq) => {
                 // The hook sees the CQs of all the driver's devices.
                 restrack.cq_id(cq)?;
-                (restrack.cq(cq), layout.number(cq), false)
+                (restrack.cq(cq), number_of(cq), false)
             }
             OverrunCq::Numbered(number) => {
-                let mut cqs = restrack.cqs(move |cq| layout.number(cq) == Some(number));
+                let mut cqs = restrack.cqs(move |cq| number_of(cq) == Some(number));
                 let info = cqs.by_ref().take(MAX_VISITS).flatten().next();
                 (info, Some(number), info.is_none() && cqs.next().is_some())
             }
@@ -113,39 +108,26 @@ impl Overruns {
             Some(info) => 1 << 32 | u64::from(info.id),
             None => 2 << 32 | u64::from(number.unwrap_or_default()),
         };
-        // Find the CQ's slot, or claim the first free one. Other CPUs may be doing the same.
-        for slot in &self.slots {
-            let claim = match slot.key.load(Relaxed) {
-                0 => slot.key.compare_exchange(0, key, Relaxed, Relaxed),
-                claim => Err(claim),
-            };
-            if claim.is_err_and(|claim| claim != key) {
-                continue;
-            }
-            slot.count.fetch_add(1, Relaxed);
-            // Only the CPU that has claimed the slot describes the CQ.
-            if claim.is_ok() {
-                slot.first.populate(OverrunRecord {
-                    time: sys::now(),
-                    number,
-                    is_truncated,
-                    create_stack: info.and_then(|info| self.create_stacks.of(info.address)),
-                    cq: info.map(|info| self.find_qps(info, slot)),
-                });
-            }
-            return Some(());
-        }
-        self.unrecorded.fetch_add(1, Relaxed);
+        self.slots.record(key, |first_qps| OverrunRecord {
+            time: sys::now(),
+            number,
+            is_truncated,
+            create_stack: info.and_then(|info| self.create_stacks.of(info.address)),
+            cq: info.map(|info| self.find_qps(info, first_qps)),
+        });
         Some(())
     }
 
-    /// Finds the QPs of a CQ, and keeps the first few in `slot`.
-    fn find_qps(&self, info: CqInfo, slot: &OverrunSlot) -> WatchedCq {
-        let mut cq = WatchedCq::new(info, Some(&self.layout));
-        let mut entries = slot.qps.iter();
-        let mut qps = self.restrack.qps(move |address| address == info.address);
+    /// Finds the QPs of a CQ, and keeps the first few.
+    fn find_qps(&self, info: CqInfo, first_qps: &FirstQps) -> WatchedCq {
+        let mut cq = self.reader.cq(info, true);
+        let mut entries = first_qps.iter();
+        let mut qps = self
+            .reader
+            .restrack
+            .qps(move |address| address == info.address);
         for qp in qps.by_ref().take(MAX_VISITS).flatten() {
-            let qp = WatchedQp::new(qp, info.address, Some(&self.layout));
+            let qp = WatchedQp::new(qp, info.address, self.reader.layout());
             cq.add(&qp);
             if let Some(entry) = entries.next() {
                 entry.populate(qp);
@@ -172,7 +154,7 @@ impl ReturnHandler for Arc<Overruns> {
     }
 }
 
-/// The hook on the driver.
+/// The hook on the driver, or on the core if the driver is not known.
 pub(super) enum OverrunHook {
     Entry { _hook: EntryHooks<Overruns> },
     Return(ReturnHooks<Arc<Overruns>>),
@@ -180,7 +162,10 @@ pub(super) enum OverrunHook {
 
 impl OverrunHook {
     pub(super) fn new(overruns: &Arc<Overruns>) -> Result<Self, DetailedError> {
-        let queues = overruns.layout.queues;
+        let Some(queues) = overruns.reader.layout().map(|layout| layout.queues) else {
+            let _hook = EntryHooks::new(&[USER_CQ_EVENT], overruns.clone())?;
+            return Ok(Self::Entry { _hook });
+        };
         let functions = core::slice::from_ref(&queues.overrun_function);
         Ok(match queues.overrun_test {
             OverrunTest::Returns(_) => Self::Return(ReturnHooks::new(functions, overruns.clone())?),

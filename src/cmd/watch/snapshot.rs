@@ -4,10 +4,10 @@
 
 use super::{
     layout::QueueLayout,
+    reader::CqReader,
     view::{WatchedCq, WatchedQp},
 };
 use crate::{
-    ib::Restrack,
     report::{record, Run, Value},
     run::Worker,
     sys::layout::Address,
@@ -24,25 +24,35 @@ const MAX_VISITS: usize = 1 << 21;
 /// The CQs at one moment.
 #[derive(Default)]
 pub(super) struct Snapshot {
-    cqs: KVVec<WatchedCq>,
+    pub(super) cqs: KVVec<WatchedCq>,
     /// Each with the core's number for its CQ.
     qps: KVVec<(u32, WatchedQp)>,
     is_truncated: bool,
+    /// Whether a process had a CQ, listed or not.
+    pub(super) has_user_cqs: bool,
 }
 
 impl Snapshot {
-    /// Lists the CQs that exist now.
+    /// Lists the CQs that exist now and are `wanted`, which is asked before their QPs are counted.
+    #[inline(never)]
     pub(super) fn take(
-        restrack: &Restrack,
-        layout: Option<&QueueLayout>,
+        reader: &CqReader,
         worker: &Worker<'_>,
+        wanted: &dyn Fn(&WatchedCq) -> bool,
     ) -> Result<Self> {
+        let restrack = &reader.restrack;
         let mut snapshot = Self::default();
         // From the address of a CQ to its index in the snapshot.
         let indices = Table::<1>::new(4 * MAX_CQS)?;
         let mut cqs = restrack.cqs(|_| true).inspect(|_| worker.beat());
         for info in cqs.by_ref().take(MAX_VISITS).flatten() {
             if info.owner.is_us() {
+                continue;
+            }
+            snapshot.has_user_cqs |= info.owner.pid.is_some();
+            let cq = reader.cq(info, false);
+            // What was read of a CQ that has been destroyed meanwhile means nothing.
+            if !wanted(&cq) || !restrack.is_tracked(&info) {
                 continue;
             }
             if snapshot.cqs.len() == MAX_CQS {
@@ -52,11 +62,12 @@ impl Snapshot {
             // A CQ that was destroyed during the walk can have left its address to this one.
             indices.remove(info.address.0);
             indices.insert(info.address.0, [snapshot.cqs.len() as u64]);
-            snapshot
-                .cqs
-                .push(WatchedCq::new(info, layout), GFP_KERNEL)?;
+            snapshot.cqs.push(cq, GFP_KERNEL)?;
         }
         snapshot.is_truncated |= cqs.next().is_some();
+        if snapshot.cqs.is_empty() {
+            return Ok(snapshot);
+        }
 
         let index_of = |cq: Address| {
             indices
@@ -75,7 +86,7 @@ impl Snapshot {
                 let Some(cq) = cq.filter(|cq| restrack.cq_id(address) == Some(cq.info.id)) else {
                     continue;
                 };
-                let qp = WatchedQp::new(info, address, layout);
+                let qp = WatchedQp::new(info, address, reader.layout());
                 cq.add(&qp);
                 if snapshot.qps.len() < MAX_QPS {
                     snapshot.qps.push((cq.info.id, qp), GFP_KERNEL)?;
@@ -90,6 +101,13 @@ impl Snapshot {
             }
         }
         Ok(snapshot)
+    }
+
+    /// Returns the QPs of `cq` that are listed.
+    pub(super) fn qps_of(&self, cq: &WatchedCq) -> impl Iterator<Item = &WatchedQp> + Clone {
+        let cq_id = cq.info.id;
+        let qps = self.qps.iter();
+        qps.filter_map(move |(id, qp)| (*id == cq_id).then_some(qp))
     }
 
     /// Reports these CQs, and those of an `earlier` snapshot that have been destroyed since.
@@ -110,8 +128,8 @@ impl Snapshot {
             let mut row = cq.describe(layout)?;
             row.set("gone", gone)?;
             cqs.push(Value::Record(row), GFP_KERNEL)?;
-            for (id, qp) in snapshot.qps.iter().filter(|(id, _)| *id == cq.info.id) {
-                let row = qp.describe(record! { "cq": cq.number, "cq_id": *id }?)?;
+            for qp in snapshot.qps_of(cq) {
+                let row = qp.describe(record! { "cq": cq.number, "cq_id": cq.info.id }?)?;
                 qps.push(Value::Record(row), GFP_KERNEL)?;
             }
         }

@@ -4,10 +4,11 @@
 
 use super::layout::QueueLayout;
 use crate::{
+    drivers::internals::cq_state::CqState,
     ib::{CqInfo, QpInfo},
     report::Record,
     sys::layout::Address,
-    util::text::{display, Text},
+    util::text::{display, lossy, Named, Text},
 };
 use core::fmt::Display;
 use kernel::prelude::*;
@@ -83,21 +84,30 @@ pub(super) struct WatchedCq {
     pub(super) info: CqInfo,
     /// The driver's number, where its layout is known.
     pub(super) number: Option<u32>,
+    /// Its indices, where those can be read.
+    pub(super) state: Option<CqState>,
+    /// The core keeps a record of this only for a process's CQ.
+    pub(super) has_overrun: Option<bool>,
+    /// The name of its IPoIB interface.
+    pub(super) interface: Option<[u8; 16]>,
     pub(super) qps: u32,
     /// The queues of those QPs that complete here.
-    queues: u32,
+    pub(super) queues: u32,
     /// What those queues can hold in all, unless the depth of one is not known.
     pub(super) requests: Option<u64>,
     /// Whether the search for its QPs stopped early, so that the sums may be too low.
     pub(super) is_partial: bool,
-    serves_mads: bool,
+    pub(super) serves_mads: bool,
 }
 
 impl WatchedCq {
-    pub(super) fn new(info: CqInfo, layout: Option<&QueueLayout>) -> Self {
+    pub(super) fn new(info: CqInfo) -> Self {
         Self {
-            number: layout.and_then(|layout| layout.number(info.address)),
             info,
+            number: None,
+            state: None,
+            has_overrun: None,
+            interface: None,
             qps: 0,
             queues: 0,
             requests: Some(0),
@@ -122,6 +132,18 @@ impl WatchedCq {
         self.info.users.saturating_sub(self.queues)
     }
 
+    /// Tells whether it has no room for another completion.
+    pub(super) fn is_full(&self) -> bool {
+        let size = self.info.size.max(1);
+        self.state.is_some_and(|state| state.pending >= size)
+    }
+
+    /// Tells whether its queues may hold more requests than it has entries.
+    pub(super) fn can_overrun(&self) -> bool {
+        let fits = |requests: u64| requests <= self.info.size.into();
+        self.other_queues() > 0 || !self.requests.is_some_and(fits)
+    }
+
     /// Says which part of the core it serves, since all of those go by the name of `ib_core`.
     pub(super) fn role(&self) -> Option<&'static str> {
         if self.serves_mads {
@@ -140,7 +162,15 @@ impl WatchedCq {
         row.set("owner", Text::of(self.info.owner.name()))?;
         row.set("pid", self.info.owner.pid)?;
         row.set("role", self.role())?;
+        let interface = self.interface.as_ref().map(|name| Text::of(lossy(name)));
+        row.set("interface", interface)?;
         row.set("size", self.info.size)?;
+        row.set("producer", self.state.map(|state| state.producer))?;
+        row.set("consumer", self.state.map(|state| state.consumer))?;
+        row.set("pending", self.state.map(|state| state.pending))?;
+        let armed = self.state.and_then(|state| state.armed);
+        row.set("armed", armed.map(Named::name))?;
+        row.set("overran", self.has_overrun)?;
         let is_whole = !self.is_partial;
         row.set("qp_count", is_whole.then_some(self.qps))?;
         row.set("requests", self.requests.filter(|_| is_whole))?;

@@ -2,7 +2,11 @@
 
 //! What `watch` needs to know of a driver.
 
-use crate::trace::Function;
+use super::cq_state::CqDecoder;
+use crate::{
+    trace::Function,
+    util::{btf::Types, error::DetailedError},
+};
 use core::fmt;
 use kernel::prelude::*;
 
@@ -19,6 +23,10 @@ pub(crate) struct Queues {
     pub(crate) cq_number: &'static str,
     /// Writes such a number as the driver logs it.
     pub(crate) label: fn(u32, &mut fmt::Formatter<'_>) -> fmt::Result,
+    /// Creates the decoder for the indices of CQs.
+    pub(crate) cq_decoder: fn(&Types<'_>) -> Result<KBox<dyn CqDecoder>, DetailedError>,
+    /// A note on what that cannot read of a process's CQ, if there is anything.
+    pub(crate) user_cqs: Option<&'static str>,
     /// The `ib_qp` in the driver's QP.
     pub(crate) qp: &'static str,
     /// The depths of the send and the receive queue.

@@ -52,7 +52,7 @@ fn repeats(command: Command) {
         Work::Cycle(keys) => format!("{keys}{common}"),
         Work::Limits(keys) => format!("{keys}{common}"),
         Work::Check(keys) => format!("{keys}{common}"),
-        Work::Watch => format!("watch{common}"),
+        Work::Watch(keys) => format!("{keys}{common}"),
         Work::Overrun(keys) => format!("{keys}{common}"),
         Work::Track(keys) => format!("{keys}{common}"),
         Work::Exchange(keys) => format!("{keys}{common}"),
