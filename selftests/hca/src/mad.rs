@@ -9,7 +9,9 @@ pub const SIZE: usize = 256;
 pub const DEFAULT_PKEY: u64 = 0xffff;
 pub const LINK_LOCAL_PREFIX: u64 = 0xfe80 << 48;
 pub const PORT_DOWN: u64 = 1;
+pub const PORT_ACTIVE: u64 = 4;
 pub const PHYSICAL_POLLING: u64 = 2;
+pub const PHYSICAL_LINK_UP: u64 = 5;
 /// A locally administered EUI-64 whose low byte is left for the port.
 pub const NODE_GUID: u64 = 0x0200_5e10_0000_0100;
 

@@ -39,7 +39,7 @@ fn model(name: &str, link: Link) -> Result<Box<dyn Firmware>, String> {
         )),
         "mthca" => Ok(Box::new(hcr::Model::new(&hcr::Arbel))),
         "mlx4" => Ok(Box::new(hcr::Model::new(&hcr::ConnectX3))),
-        "mlx5" => Ok(Box::<mlx5::Model>::default()),
+        "mlx5" => Ok(Box::new(mlx5::Model::new(link))),
         _ => Err(format!("no model is called '{name}'")),
     }
 }

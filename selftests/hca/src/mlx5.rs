@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! ConnectX-5 with one InfiniBand port, for `mlx5_core` and `mlx5_ib`.
+//! ConnectX-5 with one port, InfiniBand or Ethernet, for `mlx5_core` and `mlx5_ib`.
 //!
 //! This file is the register file of BAR 0 and the dispatch and completion of commands. Fields are
 //! given by bit position and width, as in `include/linux/mlx5/mlx5_ifc.h`.
@@ -8,20 +8,26 @@
 mod caps;
 mod commands;
 mod eq;
+mod ethernet;
+mod format;
+mod mkey;
 mod opcode;
 mod pages;
 mod port;
 mod qpc;
 mod queue;
 mod resources;
+mod rings;
 
 use std::time::Instant;
 
 use crate::command::{CommandFilter, Status};
+use crate::engine::{self, CqError, Engine};
 use crate::fault::Fault;
 use crate::field::{fill, overlay, Field};
 use crate::firmware::{Counters, Firmware};
 use crate::host::{Host, PAGE_SIZE};
+use crate::link::Link;
 use crate::pci::Identity;
 use commands::Progress;
 use eq::Event;
@@ -58,9 +64,14 @@ const SYNDROME_INTERNAL_ERROR: u64 = 1;
 
 // Doorbells in each UAR page. The pages before the first hold the segment and the MSI-X table.
 const FIRST_UAR: u64 = 4;
+const UAR_CQ_ARM: u64 = 0x20;
 const UAR_EQ_ARM: u64 = 0x40;
+const UAR_EQ_UPDATE: u64 = 0x48;
+/// The first of the send doorbells. A BlueFlame copy of a WQE begins with one, and the rest of it
+/// is ignored.
+const UAR_SEND: u64 = 0x800;
+const UAR_SEND_STRIDE: u64 = 0x100;
 
-#[derive(Default)]
 pub struct Model {
     queue_address: [u8; 8],
     /// Rises with each read, since the driver takes a constant value for hung firmware.
@@ -68,6 +79,7 @@ pub struct Model {
     failed: bool,
     hides_icm_usage: bool,
     resources: Resources,
+    engine: Engine,
     pool: Pool,
     /// Creates that wait for the host to give pages.
     waiting: Vec<Command>,
@@ -75,6 +87,26 @@ pub struct Model {
 }
 
 impl Model {
+    pub fn new(link: Link) -> Self {
+        Self {
+            queue_address: [0; 8],
+            heartbeat: 0,
+            failed: false,
+            hides_icm_usage: false,
+            resources: Resources::default(),
+            engine: Engine::new(&format::ConnectX5, link),
+            pool: Pool::default(),
+            waiting: Vec::new(),
+            filter: CommandFilter::default(),
+        }
+    }
+
+    fn deliver_events(&mut self, host: &Host) {
+        for event in self.engine.take_events() {
+            self.resources.report(host, event);
+        }
+    }
+
     fn process_doorbell(&mut self, host: &Host, slots: u32) {
         let queue = u64::from_be_bytes(self.queue_address);
         for slot in (0..queue::SLOTS).filter(|slot| slots & (1 << slot) != 0) {
@@ -115,7 +147,7 @@ impl Model {
     /// Runs a command, or queues it until the host gives pages. Returns false if it failed.
     fn run(&mut self, host: &Host, command: Command) -> bool {
         let opcode = Opcode::decode(command.code());
-        let outcome = match opcode.and_then(|opcode| self.execute(opcode, &command.input)) {
+        let outcome = match opcode.and_then(|opcode| self.execute(host, opcode, &command.input)) {
             Ok(Progress::NeedsPages) => {
                 self.waiting.push(command);
                 return true;
@@ -130,6 +162,7 @@ impl Model {
 
     fn finish(&mut self, host: &Host, command: &Command, outcome: Result<Vec<u8>, Status>) {
         self.filter.count(&outcome);
+        self.deliver_events(host);
         if command.complete(host, outcome).is_err() {
             eprintln!("rdmastress-hca: a reply lies outside guest memory");
         }
@@ -168,32 +201,55 @@ impl Firmware for Model {
 
     fn write(&mut self, host: &Host, offset: usize, value: [u8; 4]) {
         overlay(&mut self.queue_address, QUEUE_ADDRESS_HIGH, &value, offset);
-        let page = offset as u64 / PAGE_SIZE;
-        let register = offset as u64 % PAGE_SIZE;
         match offset {
             // A new command queue means a new driver, and ends a fatal error.
             QUEUE_ADDRESS_LOW => self.reset(),
             COMMAND_DOORBELL if !self.failed => {
                 self.process_doorbell(host, u32::from_be_bytes(value))
             }
-            _ if page >= FIRST_UAR && register == UAR_EQ_ARM => self.resources.arm(host, &value),
+            _ => self.doorbell(host, offset, &value),
+        }
+    }
+
+    fn doorbell(&mut self, host: &Host, offset: usize, value: &[u8]) {
+        if offset as u64 / PAGE_SIZE < FIRST_UAR {
+            return;
+        }
+        match (offset as u64 % PAGE_SIZE, value.len()) {
+            (UAR_EQ_ARM, 4) => self.resources.ring_eq(host, value, true),
+            (UAR_EQ_UPDATE, 4) => self.resources.ring_eq(host, value, false),
+            (UAR_CQ_ARM, 8) => {
+                let (cq, arm) = format::arm(value);
+                self.engine.arm_cq(cq, arm);
+            }
+            (register @ UAR_SEND.., 8..) if register % UAR_SEND_STRIDE == 0 => {
+                self.engine.ring(host, format::DOORBELL_QP.get(value), None)
+            }
             _ => {}
         }
+        self.deliver_events(host);
     }
 
     fn reset(&mut self) {
         self.failed = false;
         self.resources = Resources::default();
+        self.engine.reset();
         self.waiting.clear();
         self.pool.reset();
     }
 
     fn tick(&mut self, host: &Host, now: Instant) {
+        self.engine.tick(host, now);
+        self.deliver_events(host);
         if self.resources.can_request_pages() {
             if let Some(pages) = self.pool.request(now) {
                 self.resources.post(host, Event::page_request(pages));
             }
         }
+    }
+
+    fn has_timers(&self) -> bool {
+        self.engine.has_timers()
     }
 
     fn counters(&self) -> Counters {
@@ -223,9 +279,10 @@ impl Firmware for Model {
                 self.filter.refuse(Opcode::NAMES, &command, every)?
             }
             Fault::Overrun(wanted) => {
-                let cqn = self.resources.cq_to_overrun(wanted)?;
-                self.resources.post(host, Event::overrun(cqn));
-                return Ok(format!("{cqn:#x}\n"));
+                let cq = self.resources.cq_to_overrun(wanted)?;
+                let error = CqError::Overrun;
+                self.resources.report(host, engine::Event::Cq { cq, error });
+                return Ok(format!("{cq:#x}\n"));
             }
             // After a fatal error the driver frees its pages without MANAGE_PAGES, so drop them.
             Fault::Fatal => {

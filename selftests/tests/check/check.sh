@@ -12,7 +12,7 @@
 #	unanswered_connect_is_no_size_limit
 # row: full check-mthca mthca timeout=3600 -- misuse_needs_force ten_times
 # row: full check-mlx4 mlx4 timeout=3600 -- misuse_needs_force ten_times
-# row: full check-mlx5 mlx5 timeout=3600 -- misuse_needs_force ten_times
+# row: full check-mlx5 mlx5 link=down timeout=3600 -- misuse_needs_force ten_times
 # row: full check-no-memory rxe kernel=debug timeout=1800 -- survives_without_memory
 
 # The tests are called by name, and jq expands what is in single quotes.

@@ -41,13 +41,9 @@ kernel_qps_pass()
 	passes cycle 'obj=qp count=256'
 }
 
-# mlx5 registers a process's memory by a work request, which its model does not complete.
 user_objects_pass()
 {
-	local objects=pd,cq,qp,srq,ah
-
-	[[ $RDMASTRESS_HCA == mlx5 ]] || objects+=,mr
-	passes verbs_loop $objects 32
+	passes verbs_loop pd,cq,qp,srq,ah,mr 32
 }
 
 restart_driver()

@@ -7,19 +7,21 @@ use super::opcode::Opcode;
 use super::pages::{BOOT_PAGES, INIT_PAGES};
 use super::queue::addresses;
 use super::resources::Resources;
-use super::{caps, port, qpc, Model, IDENTITY};
+use super::rings::{
+    self, CQ_CONTEXT, CQ_CONTEXT_SIZE, QUEUE_CONTEXT, QUEUE_CONTEXT_SIZE, WQ_LIMIT,
+};
+use super::{caps, mkey, port, qpc, Model, IDENTITY};
 use crate::command::Status;
 use crate::field::{build, tail, Field};
+use crate::host::Host;
 use crate::mad;
-use crate::qp::{Qp, Transition};
+use crate::qp::Transition;
 
-const HEADER_SIZE: usize = 0x10;
+pub const HEADER_SIZE: usize = 0x10;
 const MODE: Field = Field::bits(0x30, 16);
 /// In the output of each create, and in the input of each command on an object.
-const NUMBER: Field = Field::bits(0x48, 24);
+pub const NUMBER: Field = Field::bits(0x48, 24);
 
-/// The modes of QUERY_HCA_CAP for the greatest and the current general capabilities.
-const GENERAL_CAPS: [u64; 2] = [0, 1];
 const ISSI_OUTPUT_SIZE: usize = 0x70;
 const SUPPORTS_ISSI_1: Field = Field::bits(0x37e, 1);
 const TABLE_INDEX: Field = Field::bits(0x70, 16);
@@ -34,18 +36,9 @@ const PAGES_TAKE: u64 = 2;
 const PAGE_COUNT: Field = Field::bits(0x60, 32);
 const PAGES_RETURNED: Field = Field::bits(0x40, 32);
 
-const MKEY_IS_FREE: Field = Field::bits(0x01, 1).within(HEADER_SIZE);
-const MKEY_TRANSLATIONS: Field = Field::bits(0x1a0, 32).within(HEADER_SIZE);
-const TRANSLATION_SIZE: u64 = 16;
-
-const CQ_CONTEXT_SIZE: usize = 0x40;
+/// The mode of MODIFY_CQ that sets moderation. The other resizes.
+const CQ_MODERATION: u64 = 0;
 const QP_OPTIONAL_MASK: Field = Field::bits(0x80, 32);
-const QP_CONTEXT: usize = 0x18;
-const RMP_CONTEXT: usize = 0x20;
-const RMP_CONTEXT_SIZE: usize = 0xf0;
-const RMP_QUEUE: usize = 0x30;
-const RMP_LIMIT: Field = Field::bits(0x30, 16).within(RMP_QUEUE);
-const RMP_LOG_WQE_SIZE: Field = Field::bits(0x10c, 4).within(RMP_QUEUE);
 
 pub enum Progress {
     /// The output, which may be shorter than the driver expects: the rest is zero.
@@ -63,42 +56,54 @@ fn context(input: &[u8], offset: usize, size: usize) -> Vec<u8> {
 }
 
 impl Model {
-    pub(super) fn execute(&mut self, opcode: Opcode, input: &[u8]) -> Result<Progress, Status> {
+    pub(super) fn execute(
+        &mut self,
+        host: &Host,
+        opcode: Opcode,
+        input: &[u8],
+    ) -> Result<Progress, Status> {
         use Opcode::*;
 
         let resources = &mut self.resources;
         let pool = &mut self.pool;
-        let number = NUMBER.get(input);
+        let engine = &mut self.engine;
         let created = match opcode {
             AllocPd => resources.pds.create(pool, (), 0)?,
             AllocUar => resources.uars.create(pool, (), 0)?,
             AllocXrcd => resources.xrcds.create(pool, (), 0)?,
+            AllocQCounter => resources.counter_sets.create(pool, (), 0)?,
             // The driver creates one for its own use, and looks it up in the same table as RMPs.
-            CreateXrcSrq => resources.rmps.create(pool, vec![0; RMP_CONTEXT_SIZE], 0)?,
+            CreateXrcSrq => resources
+                .rmps
+                .create(pool, vec![0; QUEUE_CONTEXT_SIZE], 0)?,
             CreateEq => resources.eqs.create(pool, Eq::new(input)?, 0)?,
-            CreateQp => resources.qps.create(pool, Qp::default(), 0)?,
+            CreateQp => {
+                let created = resources.qps.create(pool, (), 0)?;
+                created.inspect(|qp| engine.create_qp(*qp, qpc::config(input)))
+            }
+            CreateSq => {
+                let created = resources.qps.create(pool, (), 0)?;
+                created.inspect(|sq| engine.create_qp(*sq, rings::ethernet_sq(input)))
+            }
             CreateCq => {
-                let context = context(input, HEADER_SIZE, CQ_CONTEXT_SIZE);
-                resources.cqs.create(pool, context, 0)?
+                let context = context(input, CQ_CONTEXT, CQ_CONTEXT_SIZE);
+                let created = resources.cqs.create(pool, context, 0)?;
+                created.inspect(|cq| _ = engine.cqs.insert(*cq, rings::cq(input)))
             }
             CreateRmp => {
-                let context = context(input, RMP_CONTEXT, RMP_CONTEXT_SIZE);
-                if RMP_LOG_WQE_SIZE.get(&context) > caps::LOG_RECEIVE_WQE_SIZE {
-                    return Err(Status::BadParameter);
-                }
-                resources.rmps.create(pool, context, 0)?
+                let srq = rings::srq(input)?;
+                let context = context(input, QUEUE_CONTEXT, QUEUE_CONTEXT_SIZE);
+                let created = resources.rmps.create(pool, context, 0)?;
+                created.inspect(|rmp| _ = engine.srqs.insert(*rmp, srq))
             }
             CreateMkey => {
-                let translations = MKEY_TRANSLATIONS.get(input);
-                if MKEY_IS_FREE.is_set(input) && translations > 1 << caps::LOG_TRANSLATIONS {
-                    return Err(Status::BadParameter);
-                }
-                let bytes = translations.saturating_mul(TRANSLATION_SIZE);
-                resources.mkeys.create(pool, (), bytes)?
+                let created = resources.mkeys.create(pool, (), mkey::list_size(input)?)?;
+                created.inspect(|index| engine.keys.insert(mkey::region(*index, input)))
             }
+            _ if opcode.creates_ethernet_object() => resources.ethernet.create(pool, (), 0)?,
             _ => {
                 return self
-                    .execute_without_pages(opcode, number, input)
+                    .execute_without_pages(host, opcode, input)
                     .map(Progress::Done)
             }
         };
@@ -116,19 +121,22 @@ impl Model {
     /// Runs a command that cannot need pages.
     fn execute_without_pages(
         &mut self,
+        host: &Host,
         opcode: Opcode,
-        number: u64,
         input: &[u8],
     ) -> Result<Vec<u8>, Status> {
         use Opcode::*;
 
         let resources = &mut self.resources;
         let pool = &mut self.pool;
+        let engine = &mut self.engine;
+        let number = NUMBER.get(input);
         match opcode {
             InitHca => pool.start(),
             TeardownHca => {
                 pool.stop();
                 *resources = Resources::default();
+                engine.reset();
             }
             // The output of these is empty or all zero.
             EnableHca | DisableHca | SetHcaCap | SetIssi | Nop => {}
@@ -143,33 +151,50 @@ impl Model {
             DeallocUar => resources.uars.destroy(pool, number)?,
             DeallocXrcd => resources.xrcds.destroy(pool, number)?,
             DestroyEq => resources.eqs.destroy(pool, number)?,
-            DestroyQp => resources.qps.destroy(pool, number)?,
-            DestroyCq => resources.cqs.destroy(pool, number)?,
-            DestroyRmp | DestroyXrcSrq => resources.rmps.destroy(pool, number)?,
-            DestroyMkey => resources.mkeys.destroy(pool, number)?,
-
-            Rst2InitQp => self.modify_qp(input, Transition::ResetToInit)?,
-            Init2InitQp => self.modify_qp(input, Transition::InitToInit)?,
-            Init2RtrQp => self.modify_qp(input, Transition::InitToRtr)?,
-            Rtr2RtsQp => self.modify_qp(input, Transition::RtrToRts)?,
-            Rts2RtsQp => self.modify_qp(input, Transition::RtsToRts)?,
-            Sqerr2RtsQp => self.modify_qp(input, Transition::SqeToRts)?,
-            ToErrQp => self.modify_qp(input, Transition::ToError)?,
-            ToRstQp => self.modify_qp(input, Transition::ToReset)?,
-            ModifyRmp => {
-                let limit = RMP_LIMIT.get(tail(input, RMP_CONTEXT));
-                RMP_LIMIT.set(resources.rmps.get(number)?, limit);
+            DestroyQp | DestroySq => {
+                resources.qps.destroy(pool, number)?;
+                engine.destroy_qp(number);
             }
-            _ => return self.query(opcode, number, input),
+            DestroyCq => {
+                resources.cqs.destroy(pool, number)?;
+                engine.cqs.remove(&number);
+            }
+            DestroyRmp | DestroyXrcSrq => {
+                resources.rmps.destroy(pool, number)?;
+                engine.srqs.remove(&number);
+            }
+            DestroyMkey => {
+                resources.mkeys.destroy(pool, number)?;
+                engine.keys.remove(number);
+            }
+
+            Rst2InitQp => self.modify_qp(host, input, Transition::ResetToInit)?,
+            Init2InitQp => self.modify_qp(host, input, Transition::InitToInit)?,
+            Init2RtrQp => self.modify_qp(host, input, Transition::InitToRtr)?,
+            Rtr2RtsQp => self.modify_qp(host, input, Transition::RtrToRts)?,
+            Rts2RtsQp => self.modify_qp(host, input, Transition::RtsToRts)?,
+            Sqerr2RtsQp => self.modify_qp(host, input, Transition::SqeToRts)?,
+            ToErrQp => self.modify_qp(host, input, Transition::ToError)?,
+            ToRstQp => self.modify_qp(host, input, Transition::ToReset)?,
+            // Events are never delayed, so moderation has no effect.
+            ModifyCq if MODE.get(input) == CQ_MODERATION => _ = resources.cqs.get(number)?,
+            ModifyCq => return Err(Status::BadParameter),
+            ModifyRmp => {
+                let srq = engine.srqs.get_mut(&number).ok_or(Status::BadResource)?;
+                srq.limit = WQ_LIMIT.get(input);
+            }
+            _ => return self.query(host, opcode, input),
         }
         Ok(Vec::new())
     }
 
-    fn query(&mut self, opcode: Opcode, number: u64, input: &[u8]) -> Result<Vec<u8>, Status> {
+    fn query(&mut self, host: &Host, opcode: Opcode, input: &[u8]) -> Result<Vec<u8>, Status> {
         use Opcode::*;
 
         let resources = &mut self.resources;
+        let number = NUMBER.get(input);
         let mode = MODE.get(input);
+        let link = self.engine.fabric.link();
         let icm = (!self.hides_icm_usage).then(|| self.pool.in_use());
         Ok(match opcode {
             QueryIssi => build(ISSI_OUTPUT_SIZE, &[(SUPPORTS_ISSI_1, 1)]),
@@ -178,39 +203,52 @@ impl Model {
                 QUERY_INIT_PAGES => build(HEADER_SIZE, &[(PAGE_COUNT, INIT_PAGES)]),
                 _ => return Err(Status::BadParameter),
             },
-            QueryHcaCap if GENERAL_CAPS.contains(&mode) => {
-                output_with(HEADER_SIZE, &caps::general(icm.is_some()))
-            }
-            QueryHcaCap => Vec::new(),
-            QueryHcaVportContext => {
-                output_with(HEADER_SIZE, &port::context(resources.port_capabilities))
-            }
+            QueryHcaCap => output_with(HEADER_SIZE, &caps::query(mode, link, icm.is_some())),
+            QueryHcaVportContext => output_with(
+                HEADER_SIZE,
+                &port::context(link, resources.port_capabilities),
+            ),
             QueryHcaVportGid => {
                 let mut output = output_with(HEADER_SIZE, &port::gid(TABLE_INDEX.get(input)));
                 GID_COUNT.set(&mut output, 1);
                 output
             }
             QueryHcaVportPkey => output_with(HEADER_SIZE, &port::pkey(TABLE_INDEX.get(input))),
-            AccessReg => output_with(HEADER_SIZE, &port::register(REGISTER_ID.get(input), icm)?),
+            AccessReg => output_with(
+                HEADER_SIZE,
+                &port::register(REGISTER_ID.get(input), link, icm)?,
+            ),
             MadIfc => {
                 let request = tail(input, HEADER_SIZE);
                 output_with(HEADER_SIZE, &mad::respond(&IDENTITY, port::PORT, request))
             }
-            QueryCq => output_with(HEADER_SIZE, resources.cqs.get(number)?),
-            QueryQp => output_with(
-                QP_CONTEXT,
-                &resources.qps.get(number)?.context(&qpc::LAYOUT),
-            ),
-            QueryRmp => output_with(RMP_CONTEXT, resources.rmps.get(number)?),
-            _ => return Err(Status::BadOpcode),
+            QueryCq => {
+                let mut output = output_with(CQ_CONTEXT, resources.cqs.get(number)?);
+                let cq = self.engine.cqs.get(&number).ok_or(Status::BadResource)?;
+                rings::describe_cq(&mut output, cq);
+                output
+            }
+            QueryQp => output_with(qpc::CONTEXT, &self.engine.query_qp(number)?),
+            QueryRmp => {
+                let mut output = output_with(QUEUE_CONTEXT, resources.rmps.get(number)?);
+                let limit = self.engine.srqs.get(&number).map_or(0, |srq| srq.limit);
+                WQ_LIMIT.set(&mut output, limit);
+                output
+            }
+            _ => self.execute_ethernet(host, opcode, input)?,
         })
     }
 
-    fn modify_qp(&mut self, input: &[u8], transition: Transition) -> Result<(), Status> {
+    fn modify_qp(
+        &mut self,
+        host: &Host,
+        input: &[u8],
+        transition: Transition,
+    ) -> Result<(), Status> {
         let mask = QP_OPTIONAL_MASK.get(input);
-        let given = tail(input, QP_CONTEXT);
-        let qp = self.resources.qps.get(NUMBER.get(input))?;
-        qp.modify(&qpc::LAYOUT, transition, mask, given)
+        let given = tail(input, qpc::CONTEXT);
+        self.engine
+            .modify_qp(host, NUMBER.get(input), transition, mask, given)
     }
 
     fn manage_pages(&mut self, input: &[u8]) -> Result<Vec<u8>, Status> {

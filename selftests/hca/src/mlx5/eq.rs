@@ -2,8 +2,11 @@
 
 //! An event queue. It interrupts once each time that it is armed and has unread entries.
 
+use std::collections::VecDeque;
+
 use super::queue::addresses;
 use crate::command::Status;
+use crate::engine;
 use crate::field::{build, Field};
 use crate::host::{Host, PAGE_SHIFT};
 
@@ -27,12 +30,14 @@ const COMMAND_SLOTS: Field = Field::bytes(0x20, 4);
 const REQUESTED_PAGES: Field = Field::bytes(0x24, 4);
 const CQ_NUMBER: Field = Field::bytes(0x20, 4);
 const CQ_SYNDROME: Field = Field::bytes(0x2b, 1);
+/// Of the CQ, QP or SRQ, in every other event about one.
+const OBJECT_NUMBER: Field = Field::bytes(0x38, 4);
 const OWNER: Field = Field::word(0x3c, 0, 0);
 
-const TYPE_CQ_ERROR: u64 = 0x04;
 const TYPE_COMMAND: u64 = 0x0a;
 pub const TYPE_PAGE_REQUEST: u64 = 0x0b;
-const SYNDROME_OVERRUN: u64 = 1;
+/// The most events that wait for room in a ring. Later ones are lost.
+const MAX_BACKLOG: usize = 1 << 20;
 
 pub struct Event(Vec<u8>);
 
@@ -48,17 +53,21 @@ impl Event {
         Self(build(ENTRY_SIZE, &fields))
     }
 
-    pub fn overrun(cqn: u64) -> Self {
-        let fields = [
-            (TYPE, TYPE_CQ_ERROR),
-            (CQ_NUMBER, cqn),
-            (CQ_SYNDROME, SYNDROME_OVERRUN),
-        ];
-        Self(build(ENTRY_SIZE, &fields))
-    }
-
     pub fn kind(&self) -> u64 {
         TYPE.get(&self.0)
+    }
+}
+
+impl From<engine::Event> for Event {
+    fn from(event: engine::Event) -> Self {
+        let mut entry = build(ENTRY_SIZE, &[(TYPE, event.kind())]);
+        if let engine::Event::Cq { cq, error } = event {
+            CQ_NUMBER.set(&mut entry, cq);
+            CQ_SYNDROME.set(&mut entry, error as u64);
+        } else {
+            OBJECT_NUMBER.set(&mut entry, event.number());
+        }
+        Self(entry)
     }
 }
 
@@ -76,6 +85,8 @@ pub struct Eq {
     produced: u64,
     consumed: u64,
     armed: bool,
+    /// The events for which the ring has had no room yet.
+    backlog: VecDeque<Event>,
 }
 
 impl Eq {
@@ -92,6 +103,7 @@ impl Eq {
             produced: 0,
             consumed: 0,
             armed: false,
+            backlog: VecDeque::new(),
         };
         // This index is masked to the ring's last entry, so it checks that there are enough pages.
         eq.address(u64::MAX).ok_or(Status::BadParameter)?;
@@ -109,25 +121,33 @@ impl Eq {
         page.checked_add(offset & !(u64::MAX << self.log_page_size))
     }
 
-    pub fn push(&mut self, host: &Host, Event(mut entry): Event) {
-        // The owner bit is inverted at each wrap of the ring.
-        OWNER.set(&mut entry, self.produced >> self.log_entries);
-        let slot = self.address(self.produced);
-        match slot.map(|address| host.publish(address, &entry)) {
-            Some(Ok(())) => self.produced = self.produced.wrapping_add(1),
-            _ => eprintln!("rdmastress-hca: an event queue lies outside guest memory"),
+    pub fn push(&mut self, host: &Host, event: Event) {
+        if self.backlog.len() < MAX_BACKLOG {
+            self.backlog.push_back(event);
         }
-        self.signal(host);
+        self.deliver(host);
     }
 
     /// The driver reads a bounded number of entries at a time, so arming may interrupt at once.
-    pub fn arm(&mut self, host: &Host, doorbell: &[u8]) {
+    pub fn ring(&mut self, host: &Host, doorbell: &[u8], arms: bool) {
         self.consumed = DOORBELL_CONSUMED.get(doorbell);
-        self.armed = true;
-        self.signal(host);
+        self.armed |= arms;
+        self.deliver(host);
     }
 
-    fn signal(&mut self, host: &Host) {
+    fn deliver(&mut self, host: &Host) {
+        while (self.produced.wrapping_sub(self.consumed) & INDEX_MASK) >> self.log_entries == 0 {
+            let Some(Event(mut entry)) = self.backlog.pop_front() else {
+                break;
+            };
+            // The owner bit is inverted at each wrap of the ring.
+            OWNER.set(&mut entry, self.produced >> self.log_entries);
+            let slot = self.address(self.produced);
+            match slot.map(|address| host.publish(address, &entry)) {
+                Some(Ok(())) => self.produced = self.produced.wrapping_add(1),
+                _ => eprintln!("rdmastress-hca: an event queue lies outside guest memory"),
+            }
+        }
         if self.armed && self.produced & INDEX_MASK != self.consumed {
             self.armed = false;
             host.interrupt(self.vector);

@@ -23,6 +23,7 @@ opcodes! {
     CreateCq = 0x400 "CREATE_CQ",
     DestroyCq = 0x401 "DESTROY_CQ",
     QueryCq = 0x402 "QUERY_CQ",
+    ModifyCq = 0x403 "MODIFY_CQ",
     CreateQp = 0x500 "CREATE_QP",
     DestroyQp = 0x501 "DESTROY_QP",
     Rst2InitQp = 0x502 "RST2INIT_QP",
@@ -55,9 +56,59 @@ opcodes! {
     ModifyRmp = 0x90d "MODIFY_RMP",
     DestroyRmp = 0x90e "DESTROY_RMP",
     QueryRmp = 0x90f "QUERY_RMP",
+    // The rest are for an Ethernet port.
+    QueryVportState = 0x750 "QUERY_VPORT_STATE",
+    ModifyVportState = 0x751 "MODIFY_VPORT_STATE",
+    QueryNicVportContext = 0x754 "QUERY_NIC_VPORT_CONTEXT",
+    ModifyNicVportContext = 0x755 "MODIFY_NIC_VPORT_CONTEXT",
+    SetRoceAddress = 0x761 "SET_ROCE_ADDRESS",
+    AllocQCounter = 0x771 "ALLOC_Q_COUNTER",
+    DeallocQCounter = 0x772 "DEALLOC_Q_COUNTER",
+    QueryQCounter = 0x773 "QUERY_Q_COUNTER",
+    AllocTransportDomain = 0x816 "ALLOC_TRANSPORT_DOMAIN",
+    DeallocTransportDomain = 0x817 "DEALLOC_TRANSPORT_DOMAIN",
+    CreateTir = 0x900 "CREATE_TIR",
+    ModifyTir = 0x901 "MODIFY_TIR",
+    DestroyTir = 0x902 "DESTROY_TIR",
+    CreateSq = 0x904 "CREATE_SQ",
+    ModifySq = 0x905 "MODIFY_SQ",
+    DestroySq = 0x906 "DESTROY_SQ",
+    CreateRq = 0x908 "CREATE_RQ",
+    ModifyRq = 0x909 "MODIFY_RQ",
+    DestroyRq = 0x90a "DESTROY_RQ",
+    CreateTis = 0x912 "CREATE_TIS",
+    ModifyTis = 0x913 "MODIFY_TIS",
+    DestroyTis = 0x914 "DESTROY_TIS",
+    CreateRqt = 0x916 "CREATE_RQT",
+    ModifyRqt = 0x917 "MODIFY_RQT",
+    DestroyRqt = 0x918 "DESTROY_RQT",
+    SetFlowTableRoot = 0x92f "SET_FLOW_TABLE_ROOT",
+    CreateFlowTable = 0x930 "CREATE_FLOW_TABLE",
+    DestroyFlowTable = 0x931 "DESTROY_FLOW_TABLE",
+    CreateFlowGroup = 0x933 "CREATE_FLOW_GROUP",
+    DestroyFlowGroup = 0x934 "DESTROY_FLOW_GROUP",
+    SetFlowTableEntry = 0x936 "SET_FLOW_TABLE_ENTRY",
+    DeleteFlowTableEntry = 0x938 "DELETE_FLOW_TABLE_ENTRY",
+    ModifyFlowTable = 0x93c "MODIFY_FLOW_TABLE",
 }
 
 impl Opcode {
+    /// Whether it creates one of the Ethernet driver's objects that are only a number here.
+    pub fn creates_ethernet_object(self) -> bool {
+        use Opcode::*;
+
+        matches!(
+            self,
+            AllocTransportDomain
+                | CreateTir
+                | CreateTis
+                | CreateRq
+                | CreateRqt
+                | CreateFlowTable
+                | CreateFlowGroup
+        )
+    }
+
     /// The status with which a fault refuses this command.
     pub fn refusal(self) -> Status {
         match self {
@@ -67,9 +118,12 @@ impl Opcode {
             | Self::CreateQp
             | Self::CreateRmp
             | Self::CreateXrcSrq
+            | Self::CreateSq
+            | Self::AllocQCounter
             | Self::AllocPd
             | Self::AllocXrcd
             | Self::AllocUar => Status::ExceedsLimit,
+            _ if self.creates_ethernet_object() => Status::ExceedsLimit,
             _ => Status::BadResourceState,
         }
     }

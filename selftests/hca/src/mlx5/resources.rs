@@ -9,11 +9,11 @@ use super::eq::{Eq, Event, DOORBELL_NUMBER, TYPE_PAGE_REQUEST};
 use super::pages::Pool;
 use super::{caps, FIRST_UAR};
 use crate::command::Status;
+use crate::engine;
 use crate::firmware::Counters;
 use crate::host::{Host, PAGE_SIZE};
 use crate::objects::Table;
 use crate::pci::BAR0_SIZE;
-use crate::qp::Qp;
 
 /// The numbers below this are reserved in each table, and count against its advertised size.
 const FIRST_NUMBER: u64 = 16;
@@ -74,12 +74,16 @@ pub struct Resources {
     pub xrcds: ObjectTable<()>,
     /// CQs, each with the context that it was created with.
     pub cqs: ObjectTable<Vec<u8>>,
-    pub qps: ObjectTable<Qp>,
+    /// QPs and Ethernet send queues.
+    pub qps: ObjectTable<()>,
     /// The receive memory pools behind SRQs, each with its context.
     pub rmps: ObjectTable<Vec<u8>>,
     pub mkeys: ObjectTable<()>,
     pub eqs: ObjectTable<Eq>,
     pub uars: ObjectTable<()>,
+    /// Transport domains, receive queues and steering objects, numbered from one range.
+    pub ethernet: ObjectTable<()>,
+    pub counter_sets: ObjectTable<()>,
     pub port_capabilities: u64,
 }
 
@@ -94,6 +98,8 @@ impl Default for Resources {
             mkeys: ObjectTable::new(FIRST_NUMBER..1 << caps::LOG_MKEYS, 64),
             eqs: ObjectTable::new(FIRST_NUMBER..1 << caps::LOG_EQS, 256),
             uars: ObjectTable::new(FIRST_UAR..BAR0_SIZE / PAGE_SIZE, 64),
+            ethernet: ObjectTable::new(FIRST_NUMBER..1 << 16, 64),
+            counter_sets: ObjectTable::new(FIRST_NUMBER..1 << 8, 64),
             port_capabilities: 0,
         }
     }
@@ -112,13 +118,25 @@ impl Resources {
         }
     }
 
+    /// Delivers an event of the data path.
+    pub fn report(&mut self, host: &Host, event: engine::Event) {
+        match event {
+            engine::Event::Completion { eq, .. } => {
+                if let Ok(eq) = self.eqs.get(eq) {
+                    eq.push(host, event.into());
+                }
+            }
+            _ => self.post(host, event.into()),
+        }
+    }
+
     pub fn can_request_pages(&mut self) -> bool {
         self.eq_for(TYPE_PAGE_REQUEST).is_some()
     }
 
-    pub fn arm(&mut self, host: &Host, doorbell: &[u8]) {
+    pub fn ring_eq(&mut self, host: &Host, doorbell: &[u8], arms: bool) {
         if let Ok(eq) = self.eqs.get(DOORBELL_NUMBER.get(doorbell)) {
-            eq.arm(host, doorbell);
+            eq.ring(host, doorbell, arms);
         }
     }
 
