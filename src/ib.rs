@@ -41,6 +41,7 @@ pub(crate) use port::{Port, Transport};
 pub(crate) use qp::{
     modify::{BadQpAttr, ConnectAttrs, QKEY},
     post::{wrong_key, Access, WorkRequest, WrChain},
+    rw::{Pages, Transfer, TransferSpec},
     Qp, QpSpec,
 };
 pub(crate) use references::Reference;

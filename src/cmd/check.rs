@@ -11,17 +11,20 @@
 //! 3. Give it an arm in [`run_trials`], and a row in `Documentation/check.rst`.
 
 mod cases;
+mod connector;
 mod connects;
 pub(crate) mod contract;
 mod creates;
 mod executor;
 mod exhaustion;
 pub(crate) mod keys;
+mod loopback;
 mod modifies;
 mod no_memory;
 mod pair;
 mod port;
 mod queries;
+mod rdma_rw;
 mod traffic;
 mod trials;
 mod wear;
@@ -155,10 +158,11 @@ fn run_trials(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
         BadBinds => connects::binds(worker, check),
         BadConnects => connects::connections(worker, check),
 
-        Opcodes | Flags | Flush | Arming | Srq | Regions | BadRequests | BadStates | BadKeys
-        | Oversize | NotReady | Random | BadResizes | Strict | ZeroSge => {
-            traffic::run(worker, check, case)
-        }
+        RdmaRw => rdma_rw::run(worker, check),
+
+        Polling | Drain | CqPool | Opcodes | Flags | Flush | Arming | Srq | Regions
+        | BadRequests | BadStates | BadKeys | Oversize | NotReady | Random | BadResizes
+        | Strict | ZeroSge => traffic::run(worker, check, case),
 
         // These have no trials; see `Case::other_command`.
         CyclePd | CycleCq | CycleQp | CycleMr | CycleSrq | CycleAh | CycleCmId | CycleConn

@@ -2,9 +2,13 @@
 
 //! Completion queues.
 
+mod callbacks;
+
+pub(super) use callbacks::{Callbacks, Slot};
+
 use super::{
     counters::{completion_handler, event_handler, HandlerContext},
-    types::{Arming, Completion, Object, Opcode, Status},
+    types::{Arming, Completion, CqKind, Object, Opcode, PollContext, Status},
     Device, EventCounters, Handle, OWNER,
 };
 use crate::sys::{self, c, compat};
@@ -106,13 +110,19 @@ fn init_attr(entries: u32) -> c::ib_cq_init_attr {
 ///
 /// # Invariants
 ///
-/// - `raw` is a CQ of `device` that this value owns, and its handlers are given `context`.
+/// - `raw` is a CQ of `device`, from the verb that `kind` names. This value owns it, or has claimed
+///   `claimed` entries of it from the pool.
+/// - The handlers of a CQ that was created are given `context`. Any other has `callbacks`, and each
+///   request of ours that completes on it has a [`Slot`] of those, or null, as its `wr_id`.
 /// - `registrations` is not 0 while a QP that sends to this CQ has a `REG_MR` request queued.
 pub(crate) struct Cq<'a> {
     pub(super) raw: Handle<c::ib_cq>,
     pub(super) device: &'a Device,
     context: HandlerContext,
+    callbacks: Option<Arc<Callbacks>>,
     registrations: AtomicU32,
+    claimed: u16,
+    kind: CqKind,
 }
 
 impl<'a> Cq<'a> {
@@ -129,6 +139,64 @@ impl<'a> Cq<'a> {
     ) -> Result<Self> {
         let context = HandlerContext::counting(wakeup.cloned())?;
         Self::create(device, init_attr(entries), context)
+    }
+
+    /// Gets a CQ of any kind on a completion vector, which the pool takes only as a hint.
+    ///
+    /// One that is created counts its events. Any other serves only `entries` requests in all.
+    pub(crate) fn of_kind(
+        device: &'a Device,
+        kind: CqKind,
+        entries: u16,
+        vector: u16,
+    ) -> Result<Self> {
+        let size = u32::from(entries);
+        // Adapters index a table by the vector, and the pool would grow for ever to fit the size.
+        if u32::from(vector) >= device.vectors() || !(1..=device.largest().cqe).contains(&size) {
+            return Err(EINVAL);
+        }
+        let context = match kind {
+            CqKind::Created => {
+                let mut attr = init_attr(size);
+                attr.comp_vector = vector.into();
+                return Self::create(device, attr, HandlerContext::counting(None)?);
+            }
+            CqKind::Pooled(PollContext::Direct) => return Err(EINVAL),
+            CqKind::Allocated(context) | CqKind::Pooled(context) => match context {
+                PollContext::Direct => c::IB_POLL_DIRECT,
+                PollContext::Softirq => c::IB_POLL_SOFTIRQ,
+                PollContext::Workqueue => c::IB_POLL_WORKQUEUE,
+                PollContext::UnboundWorkqueue => c::IB_POLL_UNBOUND_WORKQUEUE,
+            },
+        };
+        let callbacks = Callbacks::new(size)?;
+        let (raw, name) = (device.as_ptr(), OWNER.as_char_ptr());
+        // SAFETY: The device is valid and outlives the CQ, the name is static, and the other
+        // arguments were checked above.
+        let raw = Handle::new(unsafe {
+            if kind.is_pooled() {
+                c::ib_cq_pool_get(raw, size, vector.into(), context)
+            } else {
+                c::__ib_alloc_cq(
+                    raw,
+                    null_mut(),
+                    entries.into(),
+                    vector.into(),
+                    context,
+                    name,
+                )
+            }
+        })?;
+        // INVARIANT: Just obtained. Posting gives each request its slot.
+        Ok(Self {
+            raw,
+            device,
+            context: HandlerContext::default(),
+            callbacks: Some(callbacks),
+            registrations: AtomicU32::new(0),
+            claimed: entries,
+            kind,
+        })
     }
 
     pub(super) fn create(
@@ -154,8 +222,20 @@ impl<'a> Cq<'a> {
             raw,
             device,
             context,
+            callbacks: None,
             registrations: AtomicU32::new(0),
+            claimed: 0,
+            kind: CqKind::Created,
         })
+    }
+
+    /// Returns the slots for its requests, if the core polls it.
+    pub(super) fn callbacks(&self) -> Option<&Callbacks> {
+        self.callbacks.as_deref()
+    }
+
+    pub(super) fn is_pooled(&self) -> bool {
+        self.kind.is_pooled()
     }
 
     /// Returns how many entries were granted.
@@ -175,13 +255,22 @@ impl<'a> Cq<'a> {
     }
 
     /// Takes up to [`WcBatch::CAPACITY`] completions. Fewer means that the CQ was emptied.
+    ///
+    /// If the core polls the CQ, these are the completions that it has handed over.
     pub(crate) fn poll<'b>(&self, batch: &'b mut WcBatch) -> Result<Completions<'b>> {
-        let capacity = WcBatch::CAPACITY as c_int;
-        // SAFETY: The CQ is valid by the type invariant, and the batch has room for that many.
-        let count =
-            unsafe { c::rdmastress_poll_cq(self.raw.as_ptr(), capacity, batch.wcs.as_mut_ptr()) };
-        to_result(count)?;
-        let wcs = batch.wcs.get_mut(..count as usize).ok_or(EOVERFLOW)?;
+        let (raw, capacity) = (self.raw.as_ptr(), WcBatch::CAPACITY as c_int);
+        let count = if let Some(callbacks) = self.callbacks() {
+            if self.kind == CqKind::Allocated(PollContext::Direct) {
+                // SAFETY: By the type invariant the CQ is valid, and each `wr_id` is a live slot.
+                unsafe { c::ib_process_cq_direct(raw, capacity) };
+            }
+            callbacks.take(&mut batch.wcs)?
+        } else {
+            // SAFETY: The CQ is valid by the type invariant, and the batch has room for that many.
+            let count = unsafe { c::rdmastress_poll_cq(raw, capacity, batch.wcs.as_mut_ptr()) };
+            to_result(count).map(|()| count as usize)?
+        };
+        let wcs = batch.wcs.get_mut(..count).ok_or(EOVERFLOW)?;
         if self.awaits_registration() {
             for wc in &mut *wcs {
                 if wr_id(wc) & REGISTRATION_TAG != 0 && self.remove_registration() {
@@ -234,8 +323,11 @@ impl<'a> Cq<'a> {
         })
     }
 
-    /// Like [`Self::arm`], in any mode.
+    /// Like [`Self::arm`], in any mode. Fails with `EINVAL` if the core polls the CQ.
     pub(crate) fn arm_for(&self, arming: Arming) -> Result<bool> {
+        if self.kind != CqKind::Created {
+            return Err(EINVAL);
+        }
         let mut flags = if arming.solicited {
             c::IB_CQ_SOLICITED
         } else {
@@ -266,8 +358,12 @@ impl<'a> Cq<'a> {
         self.registrations.load(SeqCst) > 0
     }
 
-    /// Tells whether any QP still uses the CQ.
-    pub(super) fn has_qps(&self) -> bool {
+    /// Tells whether a request of ours may still be executed and complete here.
+    pub(super) fn is_in_use(&self) -> bool {
+        // The QPs of a pooled CQ may be anybody's.
+        if self.is_pooled() {
+            return self.callbacks().is_some_and(Callbacks::has_pending);
+        }
         // SAFETY: The CQ is valid by the type invariant, and `usecnt` is only accessed atomically.
         let users = unsafe { Atomic::from_ptr(&raw mut (*self.raw.as_ptr()).usecnt.counter) };
         users.load(Relaxed) > 0
@@ -276,11 +372,27 @@ impl<'a> Cq<'a> {
 
 impl Drop for Cq<'_> {
     fn drop(&mut self) {
-        // SAFETY: By the type invariant we own the CQ. The core refuses if a QP still uses it.
-        let result = unsafe { c::ib_destroy_cq_user(self.raw.as_ptr(), null_mut()) };
+        let raw = self.raw.as_ptr();
+        let result = match self.kind {
+            // SAFETY: By the type invariant we own the CQ. The core refuses if a QP still uses it.
+            CqKind::Created => unsafe { c::ib_destroy_cq_user(raw, null_mut()) },
+            _ if self.is_in_use() => EBUSY.to_errno(),
+            CqKind::Allocated(_) => {
+                // SAFETY: By the type invariant we own the CQ, and no QP uses it. This waits for
+                // the core to stop polling, so the slots can be freed afterwards.
+                unsafe { c::ib_free_cq(raw) };
+                0
+            }
+            CqKind::Pooled(_) => {
+                // SAFETY: By the type invariant we have claimed that many entries.
+                unsafe { c::ib_cq_pool_put(raw, self.claimed.into()) };
+                0
+            }
+        };
         self.device.record_destroy(result);
         if result != 0 {
             self.context.leak();
+            core::mem::forget(self.callbacks.take());
         }
     }
 }

@@ -246,6 +246,12 @@ impl Device {
         }
     }
 
+    /// Returns how many completion vectors there are.
+    pub(crate) fn vectors(&self) -> u32 {
+        // SAFETY: The device is valid by the type invariant, and this never changes once registered.
+        unsigned(unsafe { (*self.as_ptr()).num_comp_vectors }).max(1)
+    }
+
     /// Returns how many READs a QP can have outstanding: from its peer, and each way.
     pub(super) fn reads(&self) -> (u32, u32) {
         let incoming = unsigned(self.attrs().max_qp_rd_atom);

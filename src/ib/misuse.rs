@@ -14,7 +14,7 @@ use kernel::{error::to_result, prelude::*};
 ///
 /// Fails with `EOPNOTSUPP` for a vector past the last, if the driver would use it as an index.
 pub(crate) fn cq(device: &Device, cqe: u32, comp_vector: u32, flags: u32) -> Result<u32> {
-    if comp_vector >= vectors(device).max(1) && !device.properties().validates_creates {
+    if comp_vector >= device.vectors() && !device.properties().validates_creates {
         return Err(EOPNOTSUPP);
     }
     let attr = c::ib_cq_init_attr {
@@ -23,12 +23,6 @@ pub(crate) fn cq(device: &Device, cqe: u32, comp_vector: u32, flags: u32) -> Res
         flags,
     };
     Cq::create(device, attr, Default::default()).map(|cq| cq.entries())
-}
-
-/// Returns how many completion vectors there are.
-pub(crate) fn vectors(device: &Device) -> u32 {
-    // SAFETY: The device is valid, and this never changes once it is registered.
-    unsafe { (*device.as_ptr()).num_comp_vectors }.unsigned_abs()
 }
 
 /// Sets the event moderation of a CQ.

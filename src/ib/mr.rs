@@ -213,7 +213,7 @@ impl<'a> MappedMr<'a> {
 
 impl Drop for MappedMr<'_> {
     fn drop(&mut self) {
-        if self.is_busy() && self.cq.has_qps() {
+        if self.is_busy() && self.cq.is_in_use() {
             // The MR is left allocated, and recording that keeps its buffer too.
             self.cq.device.record_destroy(EBUSY.to_errno());
             return;

@@ -4,6 +4,7 @@
 
 pub(super) mod modify;
 pub(super) mod post;
+pub(super) mod rw;
 mod supported_types;
 
 pub(super) use supported_types::SupportedQpTypes;
@@ -11,11 +12,16 @@ pub(super) use supported_types::SupportedQpTypes;
 use super::{
     buffer::BufferRef,
     counters::{event_handler, HandlerContext},
-    types::{Object, QpCap, QpType},
+    cq::Callbacks,
+    types::{Object, QpCap, QpState, QpType},
     Ah, Buffer, Cq, EventCounters, Handle, Pd, Port, Srq, Transport, OWNER,
 };
 use crate::sys::{c, compat::EOPNOTSUPP};
-use core::{cell::Cell, marker::PhantomData, ptr::null_mut};
+use core::{
+    cell::Cell,
+    marker::PhantomData,
+    ptr::{from_ref, null_mut},
+};
 use kernel::prelude::*;
 
 /// What a QP is made from. A create fails with `EXDEV` unless all of it is of one device.
@@ -86,6 +92,14 @@ impl<'a> QpSpec<'a> {
         devices.all(|device| device.is(self.port.device()))
     }
 
+    /// Tells whether each request will get a slot if, and only if, the core polls its CQ.
+    fn has_matching_cqs(&self) -> bool {
+        let polled = self.cq.callbacks().map(|_| from_ref(self.cq));
+        let is_plain = |cq: &Cq<'_>| polled.is_none() && cq.callbacks().is_none();
+        self.recv_cq.is_none_or(is_plain)
+            && self.srq.is_none_or(|srq| srq.cq.map(from_ref) == polled)
+    }
+
     fn init_attr(&self, context: &HandlerContext) -> c::ib_qp_init_attr {
         // A QP on an SRQ has no receive queue, and mlx4 refuses one that asks for it.
         let (max_recv_wr, max_recv_sge) = match self.srq {
@@ -142,6 +156,7 @@ fn qp_cap(cap: &c::ib_qp_cap) -> QpCap {
 /// - `raw` is a QP on `port` that this value owns, and its handler is given `context`.
 /// - It was created with `pd`, `send_cq` and `srq`, and its receive CQ also lives for `'a`.
 /// - All of those, `buffer` and `ah` are of the device of `port`.
+/// - If the core polls either of its CQs, both are `send_cq`.
 pub(crate) struct Qp<'a> {
     pub(super) raw: Handle<c::ib_qp>,
     port: Port<'a>,
@@ -152,6 +167,7 @@ pub(crate) struct Qp<'a> {
     ah: Option<&'a Ah<'a>>,
     context: HandlerContext,
     has_inline: bool,
+    signals_all: bool,
     _not_sync: PhantomData<Cell<()>>,
 }
 
@@ -206,6 +222,9 @@ impl<'a> Qp<'a> {
         if !spec.is_of_one_device() {
             return Err(EXDEV);
         }
+        if !spec.has_matching_cqs() {
+            return Err(EINVAL);
+        }
         let context = match spec.buffer {
             Some(_) => HandlerContext::counting(None)?,
             None => HandlerContext::default(),
@@ -215,7 +234,7 @@ impl<'a> Qp<'a> {
         let raw = raw.map_err(|error| spec.pd.device.record_refusal(Object::Qp, error))?;
         // The driver has overwritten the sizes with what it granted.
         let granted = qp_cap(&init.cap);
-        // INVARIANT: The caller guarantees the QP, and the devices were checked above.
+        // INVARIANT: The caller guarantees the QP, and the devices and CQs were checked above.
         let qp = Self {
             raw,
             port: spec.port,
@@ -226,6 +245,7 @@ impl<'a> Qp<'a> {
             ah: spec.ah,
             context,
             has_inline: granted.inline > 0,
+            signals_all: spec.signal_all,
             _not_sync: PhantomData,
         };
         Ok((qp, granted))
@@ -258,10 +278,31 @@ impl<'a> Qp<'a> {
     pub(crate) fn events(&self) -> &EventCounters {
         self.context.counters()
     }
+
+    /// Moves it to the error state, and blocks until the core has handed over all its completions.
+    ///
+    /// Each queue needs room for one more request, or the core warns. Fails with `EINVAL` unless it
+    /// is an RC QP that has left the reset state, on a CQ that the core polls.
+    #[inline(never)]
+    pub(crate) fn drain(&self) -> Result {
+        let is_drainable = self.qp_type() == c::IB_QPT_RC && self.send_cq.callbacks().is_some();
+        if !is_drainable || self.query().is_ok_and(|qp| qp.state == QpState::Reset) {
+            return Err(EINVAL);
+        }
+        // SAFETY: The QP is valid by the type invariant, and the core polls its CQs. The core posts
+        // a WRITE without an AH, which suits RC.
+        unsafe { c::ib_drain_qp(self.raw.as_ptr()) };
+        Ok(())
+    }
 }
 
 impl Drop for Qp<'_> {
     fn drop(&mut self) {
+        // A pooled CQ stays, so nothing of ours may be left in it. If this fails, the CQ says so.
+        let cq = self.send_cq;
+        if cq.is_pooled() && cq.callbacks().is_some_and(Callbacks::has_pending) {
+            let _ = self.drain();
+        }
         // SAFETY: By the type invariant we own the QP.
         let result = unsafe { c::ib_destroy_qp_user(self.raw.as_ptr(), null_mut()) };
         self.pd.device.record_destroy(result);

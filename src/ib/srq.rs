@@ -6,7 +6,7 @@ use super::{
     buffer::BufferRef,
     counters::{event_handler, HandlerContext},
     types::{Object, QpCap},
-    Buffer, EventCounters, Handle, Pd,
+    Buffer, Cq, EventCounters, Handle, Pd,
 };
 use crate::sys::{c, compat::EOPNOTSUPP};
 use core::ptr::null_mut;
@@ -18,10 +18,13 @@ use kernel::{error::to_result, prelude::*};
 ///
 /// - `raw` is an SRQ of `pd` that this value owns, and its handler is given `context`.
 /// - `buffer` is mapped for the device of `pd`.
+/// - Each QP on it has `cq` as its CQ, or a CQ that the core does not poll if there is none.
 pub(crate) struct Srq<'a> {
     pub(super) raw: Handle<c::ib_srq>,
     pub(super) pd: &'a Pd<'a>,
     pub(super) buffer: Option<BufferRef<'a>>,
+    /// The CQ for whose slots its receives are posted.
+    pub(super) cq: Option<&'a Cq<'a>>,
     context: HandlerContext,
 }
 
@@ -46,6 +49,24 @@ impl<'a> Srq<'a> {
         buffer: &'a Buffer<'a>,
     ) -> Result<(Self, QpCap)> {
         Self::create(pd, requests, sges, 0, Some(buffer))
+    }
+
+    /// Like [`Self::with_buffer`], for QPs on `cq`, which the core may poll but must not share.
+    pub(crate) fn for_cq(
+        pd: &'a Pd<'a>,
+        requests: u32,
+        sges: u32,
+        buffer: &'a Buffer<'a>,
+        cq: &'a Cq<'a>,
+    ) -> Result<(Self, QpCap)> {
+        // To drain an SRQ, the core would poll for the other consumers of the CQ too.
+        if cq.is_pooled() {
+            return Err(EINVAL);
+        }
+        let (mut srq, granted) = Self::with_buffer(pd, requests, sges, buffer)?;
+        // INVARIANT: It has no QP and no receive yet.
+        srq.cq = cq.callbacks().map(|_| cq);
+        Ok((srq, granted))
     }
 
     pub(super) fn create(
@@ -86,6 +107,7 @@ impl<'a> Srq<'a> {
             raw,
             pd,
             buffer: buffer.map(BufferRef::new),
+            cq: None,
             context,
         };
         let granted = QpCap {

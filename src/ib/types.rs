@@ -16,7 +16,7 @@ mod status;
 pub(crate) use attrs::{
     CreateRequest, Field, Object, ObjectAttrs, QpCap, QpType, CONNECTION_END_BYTES,
 };
-pub(crate) use completion::{Arming, Completion};
+pub(crate) use completion::{Arming, Completion, CqKind, PollContext};
 pub(crate) use conn::ConnParams;
 pub(crate) use opcode::{Opcode, Posted};
 pub(crate) use properties::Properties;

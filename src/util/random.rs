@@ -24,6 +24,15 @@ impl Random {
         (self.bits() as usize).checked_rem(bound).unwrap_or(0)
     }
 
+    /// Overwrites `bytes`.
+    pub(crate) fn fill(&mut self, bytes: &mut [u8]) {
+        let mut words = bytes.chunks_exact_mut(8);
+        for word in &mut words {
+            word.copy_from_slice(&self.bits().to_le_bytes());
+        }
+        words.into_remainder().fill_with(|| self.bits() as u8);
+    }
+
     /// Puts `items` in a random order.
     pub(crate) fn shuffle<T>(&mut self, items: &mut [T]) {
         for last in (1..items.len()).rev() {

@@ -4,6 +4,7 @@
 # Usage: check-faults.sh [TEST]..., on rxe with bugs/made-up-contract-faults.patch.
 #
 # row: quick check-faults rxe patch=made-up-contract-faults minutes=2
+# row: full check-faults-slow rxe patch=made-up-contract-faults -- dead_vector drain_hangs
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -47,6 +48,11 @@ no_limit_event()	{ shows srq lost-completion/missing-event SRQ_LIMIT_REACHED; }
 no_bad_wr()		{ shows bad-requests conformance/no-bad-wr bad_wr; }
 off_by_one()		{ shows bad-keys conformance/bad-request-succeeded 'a byte past the MR: it should have failed'; }
 invalid_mr_works()	{ shows bad-keys conformance/bad-request-succeeded 'should have failed'; }
+drains_early()		{ shows 'drain trial=2' lost-completion/not-drained '^receive .* when ib_drain_qp returned'; }
+swaps_sges()		{ shows rdma-rw data/wrong-memory '^rdma_rw on 5 SG entries: RDMA_WRITE'; replays; }
+dead_vector()		{ shows polling lost-completion/missing-event 'armed CQ never came'; says 'on completion vector 1'; }
+# The worker never returns, so this comes last.
+drain_hangs()		{ shows 'drain trial=3' stall 'did not return .* in __ib_drain_rq'; }
 
 # A leak gives its size, and the trial that repeats it.
 refusal_leak()
@@ -89,5 +95,5 @@ no_byte_len()
 
 (($# > 0)) || set -- refusal_leak reset_leak any_transition stale_query no_byte_len inline_overlaps \
 	always_signals flushes_twice arming_replaces stays_armed no_limit_event no_bad_wr off_by_one \
-	invalid_mr_works
+	invalid_mr_works drains_early swaps_sges
 run_tests "$@"

@@ -10,6 +10,7 @@
 # row: full check-rxe-more rxe timeout=3600 -- ten_times race_is_no_finding rxe_has_known_faults \
 #	can_be_stopped lost_address_is_no_finding link_flap_is_no_finding \
 #	unanswered_connect_is_no_size_limit
+# row: full check-force-mr rxe append=ib_core.force_mr=1 -- rdma_rw_registers_mrs
 # row: full check-mthca mthca timeout=3600 -- misuse_needs_force ten_times
 # row: full check-mlx4 mlx4 timeout=3600 -- misuse_needs_force ten_times
 # row: full check-mlx5 mlx5 link=down timeout=3600 -- misuse_needs_force ten_times
@@ -49,7 +50,7 @@ passes()
 	holds 'all(.runs[] | select(.verdict == "pass"); .ledgers.memory == "on" and (.rounds | length > 1))'
 	logged 'check queries on .*: case 10 of '
 	if is_software; then
-		verdicts pass 'opcodes|flags|flush|arming|srq|regions|bad|oversize|not-ready|exhaust-ah|random'
+		verdicts pass 'opcodes|flags|flush|arming|srq|polling|drain|rdma-rw|regions|cq-pool|bad|oversize|not-ready|exhaust-ah|random'
 		holds '[.runs[].trials.run // 0] | add > 1000'
 	fi
 }
@@ -83,7 +84,7 @@ misuse_needs_force()
 		sysctl -q kernel.panic_on_warn=1
 		trap 'sysctl -q kernel.panic_on_warn=0' EXIT
 	fi
-	stress pass 'check only=queries,bad,exhaust,wear,random,no-memory'
+	stress pass 'check only=queries,cq-pool,bad,exhaust,wear,random,no-memory'
 	verdicts pass queries
 	holds 'all(.runs[1:][]; .verdict == "skip" and (.reason | test("force=1")))'
 	stress pass 'check only=bad-cq force=1'
@@ -107,6 +108,24 @@ one_trial_is_repeated()
 	! is_software || stress pass 'check only=flush trial=1 steps=0x2'
 	stress ENODATA 'check only=queries trial=9999'
 	holds '.runs[0].reason | test("no trial 9999")'
+}
+
+# The pool creates its CQs once, and a run takes no more entries than it gives back.
+pool_does_not_grow()
+{
+	local cqs
+
+	stress pass 'check only=cq-pool force=1 account=none'
+	cqs=$(rdma resource show cq dev "$dev")
+	[[ $cqs == *'poll-ctx SOFTIRQ'* ]] || fail "the pool has no CQ: $cqs"
+	stress pass 'check only=cq-pool force=1 account=none'
+	[[ $(rdma resource show cq dev "$dev") == "$cqs" ]]
+}
+
+rdma_rw_registers_mrs()
+{
+	stress pass 'check only=rdma-rw'
+	holds '.runs[0] | .used_mrs and .trials.run == 10'
 }
 
 # This sequence refills an SRQ while a message is on its way, so no limit event is required.
@@ -214,9 +233,10 @@ siw_has_known_faults()
 		'^RDMA_READ .* fenced.* bad_wr' 'event came without cause' 'armed CQ never came' \
 		'^RDMA_READ .* (when a later request did|out of order)'
 	holds 'all(.findings[]; has("known_fault"))'
-	verdicts pass 'cycle-[^a]|limits|queries|transitions|opcodes|srq|regions|bad-(cq|qp|mr|srq|binds|connects)|exhaust-pd|wear'
+	holds '.runs[] | select(.name | test("rdma-rw")) | .used_mrs'
+	verdicts pass 'cycle-[^a]|limits|queries|transitions|opcodes|srq|polling|rdma-rw|regions|bad-(cq|qp|mr|srq|binds|connects)|exhaust-pd|wear'
 	holds 'all(.runs[]; .verdict != "inconclusive")'
 }
 
-(($# > 0)) || set -- passes misuse_needs_force report_is_short one_trial_is_repeated
+(($# > 0)) || set -- passes pool_does_not_grow misuse_needs_force report_is_short one_trial_is_repeated
 run_tests "$@"

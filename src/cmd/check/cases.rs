@@ -39,8 +39,16 @@ named! {
         Arming = "arming",
         /// Traffic on an SRQ, its limit, and resizing it.
         Srq = "srq",
+        /// CQs that the core polls in each context, and each completion vector.
+        Polling = "polling",
+        /// `ib_drain_qp`.
+        Drain = "drain",
+        /// READs and WRITEs through `rdma_rw`.
+        RdmaRw = "rdma-rw",
         /// Registering and invalidating MRs.
         Regions = "regions",
+        /// CQs from the device's shared pool.
+        CqPool = "cq-pool",
         /// Creates of CQs that should fail, and of other objects in those that follow.
         BadCq = "bad-cq",
         /// QPs.
@@ -124,14 +132,18 @@ pub(crate) enum OtherCommand {
 
 impl Case {
     /// The cases that send packets, and so need an active port. They are the group `traffic`.
-    pub(crate) const TRAFFIC: [Self; 15] = [
+    pub(crate) const TRAFFIC: &'static [Self] = &[
         Self::CycleConn,
         Self::Opcodes,
         Self::Flags,
         Self::Flush,
         Self::Arming,
         Self::Srq,
+        Self::Polling,
+        Self::Drain,
+        Self::RdmaRw,
         Self::Regions,
+        Self::CqPool,
         Self::BadConnects,
         Self::BadRequests,
         Self::BadStates,
@@ -192,6 +204,7 @@ impl Case {
     pub(crate) fn permission(self) -> Permission {
         match self {
             _ if self <= Self::Regions => Permission::None,
+            Self::CqPool => Permission::Force("the pool keeps its CQs until the device is removed"),
             Self::ZeroCq => Permission::OnRequest("a healthy kernel warns"),
             Self::ZeroSge => Permission::OnRequest("an unmodified siw oopses"),
             Self::Strict => {

@@ -20,7 +20,7 @@ pub(crate) use model::{EventCounts, Model, TrialCompletion, MAX_REQUESTS};
 pub(crate) use step::{AccessFlags, BadKey, End, Region, Step, WrSpec};
 pub(crate) use violation::{Rule, Violation};
 
-use crate::ib::types::{ConnParams, Properties, QpCap, QpType};
+use crate::ib::types::{ConnParams, CqKind, Properties, QpCap, QpType};
 use core::fmt;
 
 /// What a device and a pair of its QPs can do.
@@ -84,6 +84,10 @@ pub(crate) struct PairSetup {
     pub(crate) unconnected: bool,
     /// Whether the responder receives through an SRQ.
     pub(crate) srq: bool,
+    /// How each end gets its CQ.
+    pub(crate) cq: CqKind,
+    /// The completion vector of the CQs.
+    pub(crate) vector: u16,
     /// Whether every send is signalled, whatever its flags say.
     pub(crate) signal_all: bool,
     /// Whether the responder is in another PD than the MRs.
@@ -103,6 +107,14 @@ pub(crate) struct PairSetup {
 impl fmt::Display for PairSetup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "two {} QPs", self.qp_type)?;
+        match self.cq {
+            CqKind::Created => Ok(()),
+            CqKind::Allocated(context) => write!(f, ", on CQs from ib_alloc_cq with {context}"),
+            CqKind::Pooled(context) => write!(f, ", on a CQ from ib_cq_pool_get with {context}"),
+        }?;
+        if self.vector > 0 {
+            write!(f, ", on completion vector {}", self.vector)?;
+        }
         let options = [
             (self.unconnected, "in reset"),
             (self.srq, "B on an SRQ"),

@@ -60,9 +60,9 @@ pub(super) fn cqs(trials: &mut Trials<'_>) -> Result {
     }
     // A driver that does not validate the vector may use it as an index.
     let vector = if device.properties().validates_creates {
-        misuse::vectors(device)
+        device.vectors()
     } else {
-        misuse::vectors(device).saturating_sub(1)
+        device.vectors().saturating_sub(1)
     };
     trials.attempt(
         Either,

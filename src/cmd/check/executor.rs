@@ -148,6 +148,21 @@ impl Executor {
         self.require(result)
     }
 
+    #[inline(never)]
+    fn drain(
+        &mut self,
+        worker: &Worker<'_>,
+        pair: &mut Pair<'_>,
+        end: End,
+    ) -> Result<(), ScriptError> {
+        // The core waits without a time limit, so only the watchdog can report a hang.
+        worker.destroying(|| pair.drain_qp(end))?;
+        let result = self.model.on_drain(end);
+        self.require(result)?;
+        self.poll(pair)?;
+        self.require(self.model.check_drained(end))
+    }
+
     fn execute_step(
         &mut self,
         worker: &Worker<'_>,
@@ -173,6 +188,7 @@ impl Executor {
                 let result = model.on_modify(end, to, result);
                 self.require(result)?;
             }
+            Step::Drain(end) => self.drain(worker, pair, end)?,
             Step::Arm(end, arming) => {
                 self.require(must_succeed(
                     "ib_req_notify_cq",

@@ -20,7 +20,7 @@ use crate::{
 use core::fmt;
 use kernel::prelude::*;
 
-const GROUPS: &[(&str, u64)] = &[("traffic", bits(&Case::TRAFFIC))];
+const GROUPS: &[(&str, u64)] = &[("traffic", bits(Case::TRAFFIC))];
 
 const fn bits(cases: &[Case]) -> u64 {
     match cases {

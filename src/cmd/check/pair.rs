@@ -8,10 +8,13 @@ mod requests;
 
 pub(super) use arena::Arena;
 
-use super::contract::{DeviceProfile, End, EventCounts, PairSetup, Region, MAX_REQUESTS};
+use super::{
+    connector::{Connector, Qps},
+    contract::{DeviceProfile, End, EventCounts, PairSetup, Region, MAX_REQUESTS},
+};
 use crate::{
     ib::{
-        cm::{Connection, Listener},
+        cm::Listener,
         types::{QpCap, QpState, QpType, Quirk},
         Ah, AhAttr, ConnectAttrs, Cq, Pd, Port, Qp, QpSpec, Span, Srq, Transport, WcBatch, WrChain,
     },
@@ -41,23 +44,6 @@ pub(super) struct PairFactory<'a> {
     chain: KBox<WrChain>,
     spans: KVec<Span>,
     batch: KBox<WcBatch>,
-}
-
-/// The two QPs, created directly or by rdma_cm.
-enum Qps<'a> {
-    Plain { b: Qp<'a>, a: Qp<'a> },
-    Cm(Connection<'a>),
-}
-
-impl<'a> Qps<'a> {
-    fn get(&self, end: End) -> Result<&Qp<'a>> {
-        match (self, end) {
-            (Self::Plain { a, .. }, End::A) => Ok(a),
-            (Self::Plain { b, .. }, End::B) => Ok(b),
-            (Self::Cm(connection), End::A) => connection.client.qp(),
-            (Self::Cm(connection), End::B) => connection.server.qp(),
-        }
-    }
 }
 
 /// The objects of one trial.
@@ -122,51 +108,20 @@ fn profile(port: Port<'_>, path: Option<&AhAttr>, queues: QpCap) -> DeviceProfil
     }
 }
 
-/// Creates the QPs in the reset state. Also returns the sizes of A.
-#[inline(never)]
-fn create_qps<'a>([spec_a, spec_b]: &[QpSpec<'a>; 2]) -> Result<(KBox<Qps<'a>>, QpCap)> {
-    let (a, granted) = Qp::with_grant(spec_a)?;
-    let b = Qp::new(spec_b)?;
-    Ok((KBox::new(Qps::Plain { b, a }, GFP_KERNEL)?, granted))
-}
-
-/// The same, connected through `listener`.
-#[inline(never)]
-fn connect_qps<'a>(
-    [spec_a, spec_b]: &[QpSpec<'a>; 2],
-    listener: &Listener<'a>,
-    check_stop: &dyn Fn() -> Result,
-) -> Result<(KBox<Qps<'a>>, QpCap)> {
-    adopt_connection(listener.connect_pair(spec_a, spec_b, check_stop)?)
-}
-
-/// This is a function of its own, since a connect is the deepest call of a trial.
-#[inline(never)]
-fn adopt_connection(connection: Connection<'_>) -> Result<(KBox<Qps<'_>>, QpCap)> {
-    let a = connection.client.qp()?;
-    let mut granted = a.query()?.queues;
-    // A query may claim room for inline data that the create did not grant.
-    if !a.takes_inline() {
-        granted.inline = 0;
-    }
-    Ok((KBox::new(Qps::Cm(connection), GFP_KERNEL)?, granted))
-}
-
 impl<'a> PairFactory<'a> {
-    /// iWARP needs a `listener`, and the other transports a `path`.
     pub(super) fn new(
         port: Port<'a>,
         pds: &'a [Pd<'a>; 2],
         arena: &'a Arena<'a>,
-        path: Option<&'a AhAttr>,
-        listener: Option<&'a Listener<'a>>,
+        connector: &'a Connector<'a>,
     ) -> Result<Self> {
+        let path = connector.path();
         Ok(Self {
             port,
             pds,
             arena,
             path,
-            listener,
+            listener: connector.listener(),
             queues: largest_queues(port, &pds[0], path.is_some())?,
             chain: WrChain::new()?,
             spans: KVec::with_capacity(WrChain::MAX_SGES, GFP_KERNEL)?,
@@ -189,8 +144,11 @@ impl<'a> PairFactory<'a> {
         if needs_path && self.path.is_none() {
             return Err(EOPNOTSUPP);
         }
-        let cqs = self.create_cqs()?;
-        let srq_and_grant = setup.srq.then(|| self.create_srq(setup)).transpose()?;
+        let cqs = self.create_cqs(setup)?;
+        let srq_and_grant = setup
+            .srq
+            .then(|| self.create_srq(setup, &cqs))
+            .transpose()?;
         let srq = srq_and_grant.as_deref().map(|(srq, _)| srq);
         let ud_path = self.path.filter(|_| setup.qp_type == QpType::Ud);
         let ah = ud_path
@@ -199,8 +157,8 @@ impl<'a> PairFactory<'a> {
         let specs = self.specs(setup, &cqs, srq, ah.as_ref())?;
 
         let (qps, mut granted) = match self.listener.filter(|_| !setup.unconnected) {
-            Some(listener) => connect_qps(&specs, listener, check_stop),
-            None => create_qps(&specs),
+            Some(listener) => Qps::connect(&specs, listener, check_stop),
+            None => Qps::create(&specs),
         }?;
         if let Some((_, srq_grant)) = srq_and_grant.as_deref() {
             granted.recv_wr = srq_grant.recv_wr;
@@ -241,18 +199,31 @@ impl<'a> PairFactory<'a> {
     }
 
     #[inline(never)]
-    fn create_cqs(&self) -> Result<KBox<[Cq<'a>; 2]>> {
-        let create = || Cq::counted(self.port.device(), 2 * MAX_REQUESTS as u32, None);
+    fn create_cqs(&self, setup: PairSetup) -> Result<KBox<[Cq<'a>; 2]>> {
+        // Only an RC QP can be drained, as one on a pooled CQ must be.
+        if setup.cq.is_pooled() && setup.qp_type != QpType::Rc {
+            return Err(EOPNOTSUPP);
+        }
+        let entries = 2 * MAX_REQUESTS as u16;
+        let create = || Cq::of_kind(self.port.device(), setup.cq, entries, setup.vector);
         Ok(KBox::new([create()?, create()?], GFP_KERNEL)?)
     }
 
     /// Creates the SRQ of end B, and returns it with the sizes that it was granted.
     #[inline(never)]
-    fn create_srq(&self, setup: PairSetup) -> Result<KBox<(Srq<'a>, QpCap)>> {
+    fn create_srq<'b>(
+        &self,
+        setup: PairSetup,
+        cqs: &'b [Cq<'b>; 2],
+    ) -> Result<KBox<(Srq<'b>, QpCap)>>
+    where
+        'a: 'b,
+    {
         let max_sges = self.port.device().largest_srq().recv_sge;
         let sges = self.queues.recv_sge.min(max_sges);
         let pd = self.pds_of(setup)[End::B as usize];
-        let srq_and_grant = Srq::with_buffer(pd, DEPTH, sges, &self.arena.buffer)?;
+        let cq = &cqs[End::B as usize];
+        let srq_and_grant = Srq::for_cq(pd, DEPTH, sges, &self.arena.buffer, cq)?;
         Ok(KBox::new(srq_and_grant, GFP_KERNEL)?)
     }
 
@@ -334,6 +305,11 @@ impl Pair<'_> {
     pub(super) fn modify(&self, end: End, from: QpState, to: QpState, epoch: u32) -> Result {
         let attrs = self.connect_attrs(end, epoch)?;
         self.qps.get(end)?.modify(from, to, &attrs)
+    }
+
+    /// Calls `ib_drain_qp`.
+    pub(super) fn drain_qp(&self, end: End) -> Result {
+        self.qps.get(end)?.drain()
     }
 
     /// Deregisters an MR. Fails with `EBUSY` if a registration has not completed.

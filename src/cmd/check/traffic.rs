@@ -4,10 +4,11 @@
 
 use super::{
     cases::Case,
+    connector::Connector,
     contract::{
-        scripts::{self, RandomParams, ScriptWriter, TrialScript},
+        scripts::{self, ScriptParams, ScriptWriter, TrialScript},
         shrink::shrink,
-        DeviceProfile, PairSetup, Retries, Rule, Violation,
+        DeviceProfile, PairSetup, Rule, Violation,
     },
     executor::Executor,
     keys::Check,
@@ -19,22 +20,20 @@ use crate::{
     drivers::Driver,
     ib::{
         cm::Listener,
-        types::{QpType, Quirks},
-        AhAttr, Pd, Port, Transport,
+        types::{CqKind, PollContext, QpType, Quirks},
+        AhAttr, Cq, Pd, Port, Transport,
     },
     report::{record, Finding, Value},
     run::{Job, Worker},
     sys::{
         compat::{EADDRNOTAVAIL, ENETUNREACH, EOPNOTSUPP},
-        LocalAddress, MILLISECOND, SECOND,
+        LocalAddress, MILLISECOND,
     },
     util::text::{errno, text, Named, Text},
 };
 use core::cell::RefCell;
 use kernel::prelude::*;
 
-/// How long a completion or an event may take, at the least.
-const MIN_TIMEOUT: u64 = 5 * SECOND;
 /// The timeout while a script is shrunk, and once something is known to get lost.
 const SHORT_TIMEOUT: u64 = 150 * MILLISECOND;
 /// How often a script that fails is executed again to shrink it.
@@ -72,7 +71,7 @@ fn report_path(job: &Job, path: &AhAttr) -> Result {
 
 /// Returns the path from the port to itself, or records why packets would not arrive by it.
 #[inline(never)]
-fn find_path(job: &Job, check: &Check) -> Result<Option<KBox<AhAttr>>> {
+pub(super) fn find_path(job: &Job, check: &Check) -> Result<Option<KBox<AhAttr>>> {
     let port = job.port()?;
     // Without an IP address, RoCE uses the default GID.
     let endpoint = match port.transport() {
@@ -106,37 +105,40 @@ fn find_path(job: &Job, check: &Check) -> Result<Option<KBox<AhAttr>>> {
 pub(super) fn run(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
     let job = worker.job();
     let port = job.port()?;
-    let mut path = None;
-    let mut listener = None;
-    // An iWARP QP can be connected only through rdma_cm.
-    if port.transport() == Transport::Iwarp {
-        listener = listen(job, check)?;
-    } else {
-        path = find_path(job, check)?;
-    }
-    if listener.is_none() && path.is_none() {
+    let Some(connector) = Connector::new(job, check)? else {
         return Ok(());
+    };
+    if case == Case::CqPool {
+        fill_pools(port)?;
     }
     let pds = [Pd::new(port.device())?, Pd::new(port.device())?];
     let arena = Arena::new(port.device())?;
-    let traffic = TrafficCase::new(port, &pds, &arena, path.as_deref(), listener.as_deref())?;
-    let random_params = RandomParams {
+    let traffic = TrafficCase::new(port, &pds, &arena, &connector)?;
+    let params = ScriptParams {
         seed: job.common.seed.unwrap_or(0),
         sequences: check.sequences,
+        vectors: port.device().vectors().try_into().unwrap_or(u16::MAX),
     };
     // The reports of these cases list the quirks even if there are none.
     Quirks::NONE.report(&mut job.run.lock())?;
     trials::run(worker, check, &|trials| {
         let mut traffic = traffic.try_borrow_mut().map_err(|_| EBUSY)?;
-        scripts::each(case, random_params, &mut |setup, writer| {
+        scripts::each(case, params, &mut |setup, writer| {
             traffic.trial(trials, setup, writer)
         })
     })
 }
 
+/// Has the core create the CQs of its pools, which it keeps, before the ledgers are opened.
+#[inline(never)]
+fn fill_pools(port: Port<'_>) -> Result {
+    let get = |context| Cq::of_kind(port.device(), CqKind::Pooled(context), 1, 0).map(drop);
+    PollContext::POOLED.into_iter().try_for_each(get)
+}
+
 /// Starts to listen on the port, or records that it has no address.
 #[inline(never)]
-fn listen<'a>(job: &'a Job, check: &Check) -> Result<Option<KBox<Listener<'a>>>> {
+pub(super) fn listen<'a>(job: &'a Job, check: &Check) -> Result<Option<KBox<Listener<'a>>>> {
     let Some(endpoint) = job.endpoint(job.port()?, check.conn_params.addr, None)? else {
         return cannot_send(job, "has no IP address").map(|()| None);
     };
@@ -151,20 +153,14 @@ impl<'a> TrafficCase<'a> {
         port: Port<'a>,
         pds: &'a [Pd<'a>; 2],
         arena: &'a Arena<'a>,
-        path: Option<&'a AhAttr>,
-        listener: Option<&'a Listener<'a>>,
+        connector: &'a Connector<'a>,
     ) -> Result<KBox<RefCell<Self>>> {
-        let uses_kernel_timer = port.device().properties().uses_kernel_timer;
-        let retry_policy = Retries::Many
-            .conn_params()
-            .retry_policy_without_cm(uses_kernel_timer);
-        let retry_nanos = path.map_or(0, |_| retry_policy.max_nanos());
         let case = Self {
-            pairs: PairFactory::new(port, pds, arena, path, listener)?,
+            pairs: PairFactory::new(port, pds, arena, connector)?,
             executor: Executor::new()?,
             script: TrialScript::new()?,
             reported: KVVec::new(),
-            timeout: MIN_TIMEOUT.max(retry_nanos + SECOND),
+            timeout: connector.timeout,
         };
         Ok(KBox::new(RefCell::new(case), GFP_KERNEL)?)
     }
@@ -354,7 +350,7 @@ impl<'a> TrafficCase<'a> {
 }
 
 #[inline(never)]
-fn blame_network_change(job: &Job, violation: &Violation) -> Result {
+pub(super) fn blame_network_change(job: &Job, violation: &Violation) -> Result {
     let Some(change) = job.network_change()? else {
         return Ok(());
     };
@@ -364,7 +360,7 @@ fn blame_network_change(job: &Job, violation: &Violation) -> Result {
 }
 
 #[inline(never)]
-fn blame_packet_loss(job: &Job, violation: &Violation) -> Result {
+pub(super) fn blame_packet_loss(job: &Job, violation: &Violation) -> Result {
     job.run.lock().mark_inconclusive(format_args!(
         "the port cannot send even one plain message to itself, and a route or a filter can be \
          the cause: {violation}"

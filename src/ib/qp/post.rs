@@ -11,11 +11,12 @@
 //!   QP's PD. Those map only buffers, and the PD has no global rkey.
 //! - The structure that a driver casts a request to follows from the QP's type and the opcode. The
 //!   AH or MR in it outlives the request.
+//! - If the core polls the CQ, it follows the `wr_id`, which is therefore replaced with a [`Slot`].
 
 use super::Qp;
 use crate::{
     ib::{
-        cq::REGISTRATION_TAG,
+        cq::{Callbacks, Slot, REGISTRATION_TAG},
         types::{Opcode, Posted},
         Buffer, Cq, MappedMr, MrKeys, Pd, Span, Srq,
     },
@@ -226,6 +227,14 @@ impl<'q> WorkQueue<'q> {
         }
     }
 
+    /// Returns the slots of the CQ that its requests complete on, if the core polls that.
+    fn callbacks(self) -> Option<&'q Callbacks> {
+        match self {
+            Self::Send(qp) | Self::Receive(qp) => qp.send_cq.callbacks(),
+            Self::Shared(srq) => srq.cq?.callbacks(),
+        }
+    }
+
     /// Writes the SGEs of `request` to `sges`, and returns how many there are.
     fn build_sges(self, request: &WorkRequest<'_>, sges: &mut [c::ib_sge]) -> Result<usize> {
         let (pd, buffer) = self.memory();
@@ -288,6 +297,10 @@ impl<'q> WorkQueue<'q> {
         if request.id & REGISTRATION_TAG != 0 || is_receive == matches!(self, Self::Send(_)) {
             return Err(EINVAL);
         }
+        // Only its completion shows that a request has left a pooled CQ.
+        if request.unsignalled && matches!(self, Self::Send(qp) if qp.send_cq.is_pooled()) {
+            return Err(EINVAL);
+        }
         let count = self.build_sges(request, sges)?;
         let (used, rest) = sges.split_at_mut_checked(count).ok_or(EMSGSIZE)?;
         let mut wr = request.header();
@@ -347,13 +360,25 @@ impl<'q> WorkQueue<'q> {
         Ok(rest)
     }
 
-    /// Links `wrs` and gives them to the driver.
+    /// Links `wrs` and gives them to the driver. They are refused with `ENOSPC` if they need slots
+    /// and the CQ has none left.
     ///
     /// # Safety
     ///
     /// `wrs` must not be empty. Each must have been made by [`Self::build`] for this queue, and its
     /// SGEs must be unchanged. The send CQ must have been told of each registration.
     unsafe fn submit(self, wrs: &mut [RawWr]) -> Posted {
+        let slots = self
+            .callbacks()
+            .map(|callbacks| callbacks.reserve(wrs.len()));
+        let Ok(slots) = slots.unwrap_or(Ok(&[])) else {
+            return Posted::Refused(ENOSPC, Some(0));
+        };
+        for (wr, slot) in wrs.iter_mut().zip(slots) {
+            // SAFETY: `build` has written the header, with a number as its `wr_id`.
+            let id = unsafe { wr.header.__bindgen_anon_1.wr_id };
+            wr.header.__bindgen_anon_1.wr_cqe = slot.begin(id);
+        }
         let mut first = null_mut();
         for wr in wrs.iter_mut().rev() {
             wr.header.next = first;
@@ -378,6 +403,8 @@ impl<'q> WorkQueue<'q> {
             Ok(()) => Posted::All,
             Err(error) => {
                 let bad_index = wrs.iter().position(|wr| core::ptr::eq(wr, bad_wr));
+                let refused = slots.iter().skip(bad_index.unwrap_or(slots.len()));
+                refused.for_each(Slot::end);
                 Posted::Refused(error, bad_index)
             }
         }

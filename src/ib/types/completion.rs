@@ -3,6 +3,7 @@
 //! Work completions, and the requests for their events.
 
 use super::{Opcode, Status};
+use crate::util::text::named;
 
 /// A work completion, as the driver gave it.
 ///
@@ -37,4 +38,43 @@ pub(crate) struct Arming {
     pub(crate) solicited: bool,
     /// `IB_CQ_REPORT_MISSED_EVENTS`.
     pub(crate) report_missed: bool,
+}
+
+named! {
+    /// Where the core polls a CQ for its consumer.
+    PollContext {
+        /// In the consumer's thread, when that asks.
+        Direct = "IB_POLL_DIRECT",
+        /// In a softirq.
+        Softirq = "IB_POLL_SOFTIRQ",
+        /// In a work item on the CPU of the interrupt.
+        Workqueue = "IB_POLL_WORKQUEUE",
+        /// In a work item on any CPU.
+        UnboundWorkqueue = "IB_POLL_UNBOUND_WORKQUEUE",
+    }
+}
+
+impl PollContext {
+    /// Those for which a device has a pool of CQs.
+    pub(crate) const POOLED: [Self; 3] = [Self::Softirq, Self::Workqueue, Self::UnboundWorkqueue];
+}
+
+/// How a consumer gets a CQ.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum CqKind {
+    /// From `ib_create_cq`. The consumer arms and polls it.
+    #[default]
+    Created,
+    /// From `ib_alloc_cq`. The core arms and polls it.
+    Allocated(PollContext),
+    /// The same from `ib_cq_pool_get`. Other consumers share it, and the core keeps it until the
+    /// device is removed.
+    Pooled(PollContext),
+}
+
+impl CqKind {
+    /// Tells whether it is shared with other consumers.
+    pub(crate) fn is_pooled(self) -> bool {
+        matches!(self, Self::Pooled(_))
+    }
 }

@@ -6,7 +6,7 @@ use crate::{
     cmd::{
         check::{
             cases::Case,
-            contract::scripts::{self, RandomParams},
+            contract::scripts::{self, ScriptParams},
             keys::Check,
         },
         table::{Command, Work},
@@ -45,19 +45,20 @@ fn the_traffic_group_has_every_case_with_scripts() {
     let with = check("check only=traffic");
     let without = check("check skip=Traffic");
     for &case in Case::ALL {
-        let random_params = RandomParams {
+        let params = ScriptParams {
             seed: 0,
             sequences: 1,
+            vectors: 1,
         };
         let mut has_scripts = false;
-        scripts::each(case, random_params, &mut |_, _| {
+        scripts::each(case, params, &mut |_, _| {
             has_scripts = true;
             Ok(())
         })
         .unwrap();
         assert_eq!(
             case.sends_traffic(),
-            has_scripts || case.tests_connections(),
+            has_scripts || case.tests_connections() || case == Case::RdmaRw,
             "{case}"
         );
         // A case that must be named is not named by the group.

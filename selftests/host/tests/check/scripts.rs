@@ -8,7 +8,7 @@ use crate::{
         cases::{Case, Permission},
         contract::{
             layout,
-            scripts::{self, RandomParams, TrialScript},
+            scripts::{self, ScriptParams, TrialScript},
             shrink::shrink,
             DeviceProfile, End, EventCounts, Model, Opcode, PairSetup, Posted, Step,
             TrialCompletion, WrSpec,
@@ -30,7 +30,11 @@ fn each_script(
     let mut script = TrialScript::new().unwrap();
     let visited = scripts::each(
         case,
-        RandomParams { seed, sequences: 8 },
+        ScriptParams {
+            seed,
+            sequences: 8,
+            vectors: 2,
+        },
         &mut |setup, writer| {
             script.write(&profile, setup, writer)?;
             if !profile.iwarp || setup.qp_type == QpType::Rc {
@@ -57,6 +61,7 @@ fn take(model: &mut Model, step: Step, mut answer: impl FnMut() -> Result) -> Ve
             lists.push((End::A, vec![request]));
         }
         Step::Modify(end, to) => drop(model.on_modify(end, to, answer())),
+        Step::Drain(end) => drop(model.on_drain(end)),
         Step::Arm(end, arming) => model.on_arm(end, arming),
         Step::Rearm(end) => model.on_rearm(end, answer().is_ok()),
         Step::Deregister(region) => model.on_deregister(region),

@@ -47,10 +47,7 @@ const GAP: usize = 5;
 
 /// Fills `memory` as it is when a trial begins.
 pub(crate) fn fill(memory: &mut [u8]) {
-    let mut random = Random::new(0);
-    for word in memory.chunks_exact_mut(8) {
-        word.copy_from_slice(&random.bits().to_le_bytes());
-    }
+    Random::new(0).fill(memory);
     memory.get_mut(WORD).unwrap_or_default().fill(FIRST);
 }
 

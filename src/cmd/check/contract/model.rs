@@ -318,6 +318,12 @@ impl Model {
         Ok(())
     }
 
+    /// Records that `ib_drain_qp` has returned.
+    pub(crate) fn on_drain(&mut self, end: End) -> Result<(), Violation> {
+        self.is_pipelining = false;
+        self.on_modify(end, QpState::Error, Ok(()))
+    }
+
     /// Returns the queues that the QP of `end` has to itself.
     fn queues(&self, end: End) -> impl Iterator<Item = Queue> {
         let sends = (end == End::A).then_some(Queue::Sends);

@@ -2,12 +2,14 @@
 
 //! The trials of the cases that send traffic.
 //!
-//! The list of trials is the same on every device. The model leaves out the steps that a device
-//! cannot take, and, unless the case is for misuse, those that would break a rule on it.
+//! The list of trials is the same on every device, but for its completion vectors. The model leaves
+//! out the steps that a device cannot take, and, unless the case is for misuse, those that would
+//! break a rule on it.
 
 mod keys;
 mod legal;
 mod misuse;
+mod polling;
 mod random;
 
 use super::{
@@ -225,13 +227,15 @@ fn each_qp_type() -> impl Iterator<Item = PairSetup> {
     })
 }
 
-/// The parameters of the case `random`.
+/// What decides the list of a case's trials.
 #[derive(Clone, Copy)]
-pub(crate) struct RandomParams {
+pub(crate) struct ScriptParams {
     /// The seed of the run.
     pub(crate) seed: u64,
-    /// How many sequences there are.
+    /// How many random sequences there are.
     pub(crate) sequences: u32,
+    /// How many completion vectors the device has.
+    pub(crate) vectors: u16,
 }
 
 /// Gives `visit` the simplest trial on `qp_type`, which shows whether traffic gets through at all.
@@ -244,12 +248,8 @@ pub(crate) fn simplest(qp_type: QpType, visit: &mut TrialVisitor<'_>) -> Result 
 }
 
 /// Gives `visit` each trial of `case`, which has none if it sends no traffic.
-pub(crate) fn each(
-    case: Case,
-    random_params: RandomParams,
-    visit: &mut TrialVisitor<'_>,
-) -> Result {
-    let misuse = case.permission() != Permission::None;
+pub(crate) fn each(case: Case, params: ScriptParams, visit: &mut TrialVisitor<'_>) -> Result {
+    let misuse = case.permission() != Permission::None && case != Case::CqPool;
     let strict = matches!(case, Case::Strict | Case::ZeroSge);
     let any_opcode = matches!(case, Case::BadRequests | Case::BadStates | Case::Random);
     let visit = &mut |setup, writer: &ScriptWriter<'_>| {
@@ -271,6 +271,9 @@ pub(crate) fn each(
         Case::Arming => legal::arming(visit),
         Case::Srq => legal::srq(visit),
         Case::Regions => legal::regions(visit),
+        Case::Polling => polling::contexts(params.vectors, visit),
+        Case::Drain => polling::drain(visit),
+        Case::CqPool => polling::pool(params.vectors, visit),
         Case::BadRequests => misuse::requests(visit),
         Case::BadStates => misuse::states(visit),
         Case::BadKeys => keys::keys(visit),
@@ -279,7 +282,7 @@ pub(crate) fn each(
         Case::BadResizes => misuse::resizes(visit),
         Case::Strict => misuse::strict(visit),
         Case::ZeroSge => misuse::empty_sges(visit),
-        Case::Random => random::sequences(random_params, visit),
+        Case::Random => random::sequences(params, visit),
         _ => Ok(()),
     }
 }

@@ -199,6 +199,8 @@ pub(crate) enum Step {
     PostInList(End, WrSpec),
     /// Move a QP to a state.
     Modify(End, QpState),
+    /// Call `ib_drain_qp`, after which every request of that QP must already have completed.
+    Drain(End),
     /// Arm a CQ.
     Arm(End, Arming),
     /// Wait for the event of a CQ, leave its completion in it, and arm it to report that.
@@ -237,6 +239,7 @@ impl fmt::Display for Step {
             Self::Deliver(request) => write!(f, "A: post {request}"),
             Self::PostInList(end, request) => write!(f, "{end}: post, second in a list of three, {request}"),
             Self::Modify(end, state) => write!(f, "{end}: modify to {state}"),
+            Self::Drain(end) => write!(f, "{end}: ib_drain_qp"),
             Self::Arm(end, arming) => {
                 let mode = if arming.solicited { "SOLICITED" } else { "NEXT_COMP" };
                 let missed = if arming.report_missed { " | REPORT_MISSED_EVENTS" } else { "" };

@@ -26,6 +26,8 @@ pub(crate) enum Rule {
     NoBadWr,
     /// A request that it accepted did not complete.
     Lost,
+    /// A request had not completed when `ib_drain_qp` returned.
+    NotDrained,
     /// A request completed for a second time.
     CompletedTwice(Status),
     /// A request completed that it had refused.
@@ -50,6 +52,8 @@ pub(crate) enum Rule {
     UnknownWrId(End, Status),
     /// The memory is wrong, from this offset and in this many bytes.
     WrongMemory(usize, usize),
+    /// A message arrived wrongly: from this offset in it, which may be outside, in this many bytes.
+    WrongData(isize, usize),
     /// This event did not come.
     MissingEvent(&'static str),
     /// This event came without cause.
@@ -69,6 +73,7 @@ impl Rule {
             Self::Refused(_) => "valid-request-refused",
             Self::NoBadWr => "no-bad-wr",
             Self::Lost => "never-completed",
+            Self::NotDrained => "not-drained",
             Self::CompletedTwice(_) => "completed-twice",
             Self::CompletedAfterRefusal(_) => "completed-after-refusal",
             Self::CompletedEarly(_) => "completed-early",
@@ -80,7 +85,7 @@ impl Rule {
             Self::WrongError(_) => "wrong-error",
             Self::WrongField(_) => "wrong-field",
             Self::UnknownWrId(..) => "unknown-wr-id",
-            Self::WrongMemory(..) => "wrong-memory",
+            Self::WrongMemory(..) | Self::WrongData(..) => "wrong-memory",
             Self::MissingEvent(_) => "missing-event",
             Self::SpuriousEvent(_) => "spurious-event",
             Self::MissedEventUnreported => "missed-event-unreported",
@@ -120,10 +125,12 @@ impl Violation {
     /// Returns the sort of finding that it is.
     pub(crate) fn kind(&self) -> Kind {
         match self.rule {
-            Rule::Lost | Rule::Overtaken | Rule::MissingEvent(_) | Rule::MissedEventUnreported => {
-                Kind::LostCompletion
-            }
-            Rule::WrongMemory(..) | Rule::Failed(_) => Kind::Data,
+            Rule::Lost
+            | Rule::NotDrained
+            | Rule::Overtaken
+            | Rule::MissingEvent(_)
+            | Rule::MissedEventUnreported => Kind::LostCompletion,
+            Rule::WrongMemory(..) | Rule::WrongData(..) | Rule::Failed(_) => Kind::Data,
             _ => Kind::Conformance,
         }
     }
@@ -136,6 +143,7 @@ impl Violation {
                 | Rule::MissingEvent(_)
                 | Rule::MissedEventUnreported
                 | Rule::WrongMemory(..)
+                | Rule::WrongData(..)
         )
     }
 
@@ -187,6 +195,7 @@ impl Violation {
         let signature = |violation: &Self| -> (Rule, Option<Opcode>) {
             let rule = match violation.rule {
                 Rule::WrongMemory(offset, _) => Rule::WrongField(layout::zone(offset)),
+                Rule::WrongData(..) => Rule::WrongData(0, 0),
                 rule => rule,
             };
             (rule, violation.opcode())
@@ -204,6 +213,7 @@ impl fmt::Display for Violation {
             Rule::Refused(error) => write!(f, "it was refused with {}, although it is valid and the queue has room", errno(error)),
             Rule::NoBadWr => f.write_str("the post failed, and bad_wr does not say at which request"),
             Rule::Lost => f.write_str("the post returned 0, and it never completed"),
+            Rule::NotDrained => f.write_str("it had not completed when ib_drain_qp returned"),
             Rule::CompletedTwice(status) => write!(f, "it completed twice, the second time with {status}"),
             Rule::CompletedAfterRefusal(status) => write!(f, "it was refused, and later completed with {status}"),
             Rule::CompletedEarly(status) => write!(f, "it completed with {status}, when it should have waited"),
@@ -216,6 +226,7 @@ impl fmt::Display for Violation {
             Rule::WrongField(field) => write!(f, "its completion has the wrong {field}"),
             Rule::UnknownWrId(end, status) => write!(f, "{end}'s CQ gave a completion with {status} that belongs to no request"),
             Rule::WrongMemory(offset, bytes) => write!(f, "{bytes} bytes of {} are not what they should be", layout::zone(offset)),
+            Rule::WrongData(offset, bytes) => write!(f, "{bytes} bytes at its destination are not what they should be, the first at offset {offset}"),
             Rule::MissingEvent(event) => write!(f, "{event} never came"),
             Rule::SpuriousEvent(event) => write!(f, "{event} came without cause"),
             Rule::MissedEventUnreported => f.write_str("arming with IB_CQ_REPORT_MISSED_EVENTS over a queued completion returned 0, and no event came"),

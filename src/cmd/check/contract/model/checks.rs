@@ -52,8 +52,16 @@ impl Model {
     /// Returns the first completion that must come and has not.
     pub(crate) fn missing_completion(&self) -> Option<Violation> {
         self.wrs
-            .first_required()
+            .first_required(&[End::A, End::B])
             .map(|request| Violation::of(request, Rule::Lost))
+    }
+
+    /// Checks that the QP of `end`, which has been drained, owes no completion.
+    pub(crate) fn check_drained(&self, end: End) -> Result<(), Violation> {
+        let late = self.wrs.first_required(&[end]);
+        late.map_or(Ok(()), |request| {
+            Err(Violation::of(request, Rule::NotDrained))
+        })
     }
 
     /// Returns the first event that must come and has not.

@@ -7,7 +7,7 @@ use crate::{
     cmd::check::contract::{
         layout, BadKey, End, Model, Opcode, Region, Retries, Step, WrSpec, MAX_REQUESTS,
     },
-    ib::types::{Expect, QpState, QpType},
+    ib::types::{CqKind, Expect, QpState, QpType},
 };
 
 /// What the specification says of posting a request. A later variant outranks an earlier one.
@@ -159,6 +159,7 @@ impl Model {
             self.supports(op) || self.setup.any_opcode,
             !needs_mr || profile.regions && !self.mr_states.contains(&MrState::Unknown),
             op != Opcode::Register || !request.unsignalled && self.supports(op),
+            !request.unsignalled || !self.setup.cq.is_pooled(),
             op != Opcode::ReadInv || request.via_mr || !profile.iwarp,
         ]
         .into_iter()
@@ -247,6 +248,18 @@ impl Model {
         }
     }
 
+    /// Tells whether the QP of `end` meets the conditions of `ib_drain_qp`.
+    fn can_drain(&self, end: End) -> bool {
+        let state = self.state(end);
+        // The core waits for the last-WQE event, which iWARP does not have.
+        let has_last_wqe = state == QpState::Error && !self.profile.iwarp && !self.is_pipelining;
+        self.setup.cq != CqKind::Created
+            && self.setup.qp_type == QpType::Rc
+            && state != QpState::Reset
+            && self.queues(end).all(|queue| self.has_room(queue))
+            && (end == End::A || !self.setup.srq || has_last_wqe)
+    }
+
     /// Tells whether `step` can be taken now with a result that can be judged.
     pub(crate) fn can_predict(&self, step: &Step) -> bool {
         let is_quiescent = !self.is_pipelining && self.qps.iter().all(|qp| !qp.failing);
@@ -273,6 +286,8 @@ impl Model {
                     && list.all(|request| self.can_post(end, &request, None))
             }
             Step::Modify(end, to) => self.can_modify(end, to),
+            Step::Drain(end) => self.can_drain(end),
+            Step::Arm(..) if self.setup.cq != CqKind::Created => false,
             // An unsignalled request may be flushed at any time.
             Step::Arm(..) => {
                 let is_healthy = self.qps.iter().all(|qp| qp.state != QpState::Error);

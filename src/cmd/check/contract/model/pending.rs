@@ -227,9 +227,11 @@ impl PendingWrs {
             .count() as u32
     }
 
-    /// Returns the first request that must still complete.
-    pub(super) fn first_required(&self) -> Option<WrSpec> {
-        let is_required = |wr: &&PendingWr| wr.state == WrState::Started && wr.required;
+    /// Returns the first request that must still complete on the CQ of one of `ends`.
+    pub(super) fn first_required(&self, ends: &[End]) -> Option<WrSpec> {
+        let is_required = |wr: &&PendingWr| {
+            wr.state == WrState::Started && wr.required && ends.contains(&wr.queue.end())
+        };
         self.wrs.iter().find(is_required).map(|wr| wr.request)
     }
 

@@ -2,7 +2,7 @@
 
 //! Random sequences. Most steps are legal, since an error soon ends a connection.
 
-use super::{RandomParams, TrialScript, TrialVisitor, DATA_OPCODES};
+use super::{ScriptParams, TrialScript, TrialVisitor, DATA_OPCODES};
 use crate::{
     cmd::check::contract::{
         shrink::MAX_STEPS, AccessFlags, Arming, BadKey, End, Opcode, PairSetup, Region, Step,
@@ -120,9 +120,9 @@ fn add_random_steps(random: &mut Random, s: &mut TrialScript) {
 }
 
 #[inline(never)]
-pub(super) fn sequences(random_params: RandomParams, visit: &mut TrialVisitor<'_>) -> Result {
-    let mut random = Random::new(random_params.seed);
-    (0..random_params.sequences).try_for_each(|_| {
+pub(super) fn sequences(params: ScriptParams, visit: &mut TrialVisitor<'_>) -> Result {
+    let mut random = Random::new(params.seed);
+    (0..params.sequences).try_for_each(|_| {
         let setup = PairSetup {
             qp_type: pick(
                 &mut random,
