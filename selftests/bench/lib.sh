@@ -19,6 +19,12 @@ milliseconds()
 	echo $(((${EPOCHREALTIME/./} - start) / 1000))
 }
 
+# median FILE: of its $samples figures.
+median()
+{
+	sort -g "$1" | sed -n "$((samples / 2 + 1))p"
+}
+
 # in_turn COMMAND...: run each, which prints a figure, and leave their medians in $medians.
 # All the figures of the Nth are in $tmp/figuresN.
 in_turn()
@@ -33,7 +39,7 @@ in_turn()
 	done
 	medians=()
 	for ((i = 1; i <= $#; i++)); do
-		medians+=("$(sort -g "$tmp/figures$i" | sed -n "$((samples / 2 + 1))p")")
+		medians+=("$(median "$tmp/figures$i")")
 	done
 }
 

@@ -7,7 +7,7 @@
 # peers/build and common/workloads/fetch print. Times are in milliseconds, and leave out
 # attaching and detaching.
 #
-# row: bench track-cost rxe memory=4G timeout=3600 tests=loop_is_slowed_little,other_work_is_slowed_little -- \
+# row: bench track-cost rxe memory=4G timeout=3600 tests=work_is_slowed_little -- \
 #	$(selftests/bench/peers/build) $(selftests/common/workloads/fetch libbpf-tools)
 # row: bench track-memory rxe memory=4G timeout=3600 tests=memory_is_level -- $(selftests/bench/peers/build)
 
@@ -24,12 +24,25 @@
 peers=${1:?name the output of peers/build}
 memleak=${2-}/usr/sbin/memleak-libbpf
 verbs=$peers/verbs
+# A host's speed wanders by more than a track costs, so there are many short samples.
+samples=${RDMASTRESS_SAMPLES:-15}
+
+# time_each LABEL: add the time of each workload to $tmp/LABEL-WORKLOAD.
+time_each()
+{
+	local object
+
+	for object in cq qp mr; do
+		milliseconds "$verbs" "$dev" loop $object 1024 4 >>"$tmp/$1-$object"
+	done
+	milliseconds "$peers/allocate" 15000 >>"$tmp/$1-pipes"
+}
 
 # A track that has had no marks gives no verdict, but must have kept its ledger and found nothing.
 under_track()
 {
 	begin_track timeout=600
-	milliseconds "$@"
+	time_each track
 	send pass stop
 	wait "$tracker" || true
 	cat <&4 >"$report"
@@ -49,37 +62,31 @@ under_memleak()
 		"$tmp/kallsyms" "$memleak" >"$tmp/memleak" 2>&1 &
 	pid=$!
 	await 120 grep -q '^Tracing outstanding' "$tmp/memleak"
-	milliseconds "$@"
+	time_each memleak
 	kill "$pid"
 	wait "$pid" || (($? == 128 + 15))
 }
 
-# compare LABEL COMMAND...: leave its medians in $bare, $tracked and $traced.
-compare()
+work_is_slowed_little()
 {
+	local work bare tracked traced
+
 	needs "$memleak"
-	in_turn {milliseconds,under_track,under_memleak}" ${*:2}"
-	bare=${medians[0]} tracked=${medians[1]} traced=${medians[2]}
-	ratio "$1, memleak-libbpf to bare" "$traced" "$bare"
-}
-
-loop_is_slowed_little()
-{
-	local object
-
-	for object in cq qp mr; do
-		compare $object "$verbs" "$dev" loop $object 1024 12
-		ratio "$object, track to bare" "$tracked" "$bare" '<= 1.25'
-		ratio "$object, what track adds to what memleak-libbpf adds" \
+	time_each warm-up
+	for _ in $(seq "$samples"); do
+		time_each bare
+		under_track
+		under_memleak
+	done
+	for work in cq qp mr pipes; do
+		bare=$(median "$tmp/bare-$work")
+		tracked=$(median "$tmp/track-$work")
+		traced=$(median "$tmp/memleak-$work")
+		ratio "$work, track to bare" "$tracked" "$bare" '<= 1.25'
+		ratio "$work, memleak-libbpf to bare" "$traced" "$bare"
+		ratio "$work, what track adds to what memleak-libbpf adds" \
 			$((tracked - bare)) $((traced - bare)) '< 1 / 3'
 	done
-	all_met
-}
-
-other_work_is_slowed_little()
-{
-	compare pipes "$peers/allocate" 30000
-	ratio "pipes, track to bare" "$tracked" "$bare" '<= 1.25'
 	all_met
 }
 
@@ -105,4 +112,4 @@ memory_is_level()
 	((late - early <= 128 << 10)) || fail "it grew by $((late - early)) bytes"
 }
 
-run_tests loop_is_slowed_little other_work_is_slowed_little memory_is_level
+run_tests work_is_slowed_little memory_is_level

@@ -13,15 +13,6 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-/// The followed code that is innermost on a stack.
-#[derive(Clone, Copy)]
-pub(super) struct Owner {
-    /// Its stable address.
-    pub(super) address: usize,
-    /// Whether a consumer is on the stack too, or is that code itself.
-    pub(super) has_consumer: bool,
-}
-
 /// The modules of the RDMA stack, and a way to find them on the caller's stack.
 pub(crate) struct RdmaCode {
     /// Where they are.
@@ -69,22 +60,34 @@ impl RdmaCode {
         })
     }
 
-    /// Returns the owner of what the caller allocates. This is safe in any context.
+    /// Returns the stable address of the owner of what the caller allocates. Safe in any context.
     ///
     /// The kernel's own code, and a driver's helper modules, work for whoever calls them. Any other
     /// module, such as a file system below a storage target, answers for its own allocations.
     #[inline(never)]
-    pub(super) fn owner(&self) -> Option<Owner> {
-        self.walker.with_module_frames(|frames| {
-            let mut places = frames.iter().map(|&frame| self.map.place(frame));
-            let innermost =
-                places.find(|place| place.is_none_or(|place| place.role != Role::Helper))??;
-            let mut outwards = Iterator::chain([innermost].into_iter(), places.flatten());
-            Some(Owner {
-                address: innermost.address,
-                has_consumer: outwards.any(|place| place.role == Role::Consumer),
+    pub(super) fn owner(&self) -> Option<usize> {
+        // The innermost module nearly always decides, which spares the rest of the walk.
+        let innermost = self
+            .walker
+            .with_module_frames(1, |frames| self.map.place(*frames.first()?))?;
+        if innermost.role != Role::Helper {
+            return Some(innermost.address);
+        }
+        self.owner_and_consumer().map(|(owner, _)| owner)
+    }
+
+    /// Like [`Self::owner`], and tells whether a consumer is on the stack too, or is the owner.
+    #[inline(never)]
+    pub(super) fn owner_and_consumer(&self) -> Option<(usize, bool)> {
+        self.walker
+            .with_module_frames(StackWalker::MAX_FRAMES, |frames| {
+                let mut places = frames.iter().map(|&frame| self.map.place(frame));
+                let owner =
+                    places.find(|place| place.is_none_or(|place| place.role != Role::Helper))??;
+                let mut outwards = Iterator::chain([owner].into_iter(), places.flatten());
+                let has_consumer = outwards.any(|place| place.role == Role::Consumer);
+                Some((owner.address, has_consumer))
             })
-        })
     }
 
     /// Returns the stable address of `site`, if that is in a followed module. Safe in any context.

@@ -11,7 +11,7 @@
 
 use super::{
     analysis::{Assessment, RunState},
-    code::{Owner, RdmaCode},
+    code::RdmaCode,
     interface::PendingWork,
     BoxedLedger, Ledger, Plan, RunSummary,
 };
@@ -20,7 +20,9 @@ use crate::{
     report::Run,
     sys::{thread, SECOND},
     trace::{
-        self, code_map::Role, stack, Attached, Context, DeferredWork, Event, EventHandler, Hooks,
+        self,
+        code_map::{Place, Role},
+        stack, Attached, Context, DeferredWork, Event, EventHandler, Hooks,
     },
     util::{error::DetailedError, hash_table::Table},
 };
@@ -142,14 +144,8 @@ impl Scope {
         let caller = self.code.map.place(site);
         let owner = match caller.filter(|caller| caller.role != Role::Helper) {
             Some(caller) if self.is_track() => caller.address,
-            Some(caller) if caller.role == Role::Consumer => return None,
-            Some(caller) => self
-                .is_shared(self.code.owner())
-                .then_some(caller.address)?,
-            None => {
-                let owner = self.code.owner()?;
-                (self.is_track() || self.is_shared(Some(owner))).then_some(owner.address)?
-            }
+            None if self.is_track() => self.code.owner()?,
+            caller => self.owner_for_run(caller)?,
         };
         // Testing first keeps the cache line from moving between CPUs.
         if !self.is_active.load(Relaxed) {
@@ -158,10 +154,16 @@ impl Scope {
         Some(owner)
     }
 
-    /// Tells whether the caller, a kernel context with `owner` on its stack, may work for the run.
-    fn is_shared(&self, owner: Option<Owner>) -> bool {
+    /// Returns the owner of what a kernel context allocates, if that may work for the run. `caller`
+    /// is the allocator's, if that is followed.
+    fn owner_for_run(&self, caller: Option<Place>) -> Option<usize> {
+        if caller.is_some_and(|caller| caller.role == Role::Consumer) {
+            return None;
+        }
+        let (innermost, has_consumer) = self.code.owner_and_consumer().unzip();
+        let owner = caller.map(|caller| caller.address).or(innermost)?;
         // What our threads do out of scope is the set-up of the run.
-        !owner.is_some_and(|owner| owner.has_consumer) && !thread::is_own()
+        (has_consumer != Some(true) && !thread::is_own()).then_some(owner)
     }
 
     /// Calls `work` with the caller's context in scope.
@@ -183,6 +185,9 @@ impl Scope {
     /// The memory ledger keeps that here, so that an allocation costs it one look-up.
     #[inline(always)]
     pub(super) fn unbacked_vmalloc_bytes(&self, context: Context) -> Option<&AtomicU64> {
+        if self.is_track() {
+            return None;
+        }
         let words = self.contexts.get(context.id())?;
         Some(ContextWords::from_table(words.each_ref()).unbacked_vmalloc_bytes)
     }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     report::Run,
     sys::SECOND,
-    trace::{self, code_map::Role, Attached, Context, DeferredWork, Event, EventHandler, Hooks},
+    trace::{self, Attached, Context, DeferredWork, Event, EventHandler, Hooks},
     util::{error::DetailedError, hash_table::Table},
 };
 use core::sync::atomic::Ordering::Relaxed;
@@ -42,8 +42,7 @@ impl EventHandler for TimerProbe {
                 function,
                 expiry,
             }) => {
-                let place = self.scope.code.map.place(function);
-                if place.is_some_and(|place| place.role != Role::Helper) {
+                if self.scope.code.followed(function).is_some() {
                     self.armed.remove(item);
                     self.armed
                         .insert_if_room(item, [function as u64, expiry as u64]);

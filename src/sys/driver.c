@@ -11,6 +11,7 @@
 #include <rdma/ib_verbs.h>
 
 #include "driver.h"
+#include "trace.h"
 
 struct rdmastress_return_hook {
 	struct kretprobe probe;
@@ -23,10 +24,9 @@ static int on_entry(struct kretprobe_instance *instance, struct pt_regs *regs)
 	struct rdmastress_return_hook *hook =
 		container_of(get_kretprobe(instance), typeof(*hook), probe);
 	unsigned long *arguments = (unsigned long *)instance->data;
+	unsigned long site = rdmastress_probed_caller(regs);
 
-	/* The instance has no return address yet. On x86 that is on top of the stack. */
-	if (IS_ENABLED(CONFIG_X86) &&
-	    !hook->sink->wants(hook->sink, hook->function, regs_get_kernel_stack_nth(regs, 0)))
+	if (site && !hook->sink->wants(hook->sink, hook->function, site))
 		return 1;
 	for (int i = 0; i < RDMASTRESS_CALL_ARGUMENTS; i++)
 		arguments[i] = regs_get_kernel_argument(regs, i);
@@ -41,7 +41,7 @@ static int on_return(struct kretprobe_instance *instance, struct pt_regs *regs)
 		.function = hook->function,
 		.arguments = (unsigned long *)instance->data,
 		.result = regs_return_value(regs),
-		.site = get_kretprobe_retaddr(instance),
+		.site = instruction_pointer(regs),
 	};
 
 	hook->sink->deliver(hook->sink, &call);

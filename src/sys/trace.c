@@ -40,13 +40,14 @@ struct rdmastress_attachment {
 };
 
 /*
- * The task, or in an interrupt a number for the CPU, with flags; or 0 in an NMI
- * and in direct reclaim, which works for the whole machine.
+ * The task, or in an interrupt a number for the CPU, with flags. It is 0 in an
+ * NMI, in direct reclaim, which works for the whole machine, and while pages are
+ * faulted in to be pinned, which works for the process.
  */
 static __always_inline unsigned long context(void)
 {
 	if (in_task()) {
-		if (current->reclaim_state)
+		if (current->reclaim_state || current->flags & PF_MEMALLOC_PIN)
 			return 0;
 		return (unsigned long)current |
 		       (current->flags & PF_KTHREAD ? RDMASTRESS_CONTEXT_KERNEL : 0);
@@ -65,6 +66,19 @@ unsigned long rdmastress_context(void)
 bool rdmastress_is_module_address(unsigned long address)
 {
 	return rdmastress_in_module_area(address);
+}
+
+/*
+ * For the entry handler of a kretprobe, returns the return address; or 0 if that
+ * is known only at the return, since another return probe may have replaced it.
+ */
+unsigned long rdmastress_probed_caller(struct pt_regs *regs)
+{
+#if defined(CONFIG_X86) && defined(CONFIG_RETHOOK)
+	if (llist_empty(&current->rethooks))
+		return regs_get_kernel_stack_nth(regs, 0);
+#endif
+	return 0;
 }
 
 /* In nanoseconds, and 0 once @expiry has passed. */
@@ -174,10 +188,11 @@ static void on_untraced_call(unsigned long ip, unsigned long parent, struct ftra
 static int on_bulk_entry(struct kretprobe_instance *instance, struct pt_regs *regs)
 {
 	unsigned long *arguments = (unsigned long *)instance->data;
+	unsigned long site = rdmastress_probed_caller(regs);
 
 	for (int i = 0; i < BULK_ARGUMENTS; i++)
 		arguments[i] = regs_get_kernel_argument(regs, i);
-	return !rdmastress_in_module_area(regs_get_kernel_stack_nth(regs, 0));
+	return site && !rdmastress_in_module_area(site);
 }
 
 static const struct rdmastress_sink *bulk_sink(struct kretprobe_instance *instance)
@@ -190,15 +205,18 @@ static int on_slab_bulk_return(struct kretprobe_instance *instance, struct pt_re
 {
 	const unsigned long *arguments = (unsigned long *)instance->data;
 	void **objects = (void **)arguments[3];
+	unsigned long site = instruction_pointer(regs);
 
+	if (!rdmastress_in_module_area(site))
+		return 0;
 	/* The result is a bool or, in older kernels, a count. The bits above it are undefined. */
 	if (!(regs_return_value(regs) &
 	      GENMASK(BITS_PER_TYPE(kmem_cache_alloc_bulk_noprof(NULL, 0, 0, NULL)) - 1, 0)))
 		return 0;
 	for (size_t i = 0; i < arguments[2]; i++)
 		emit_alloc(bulk_sink(instance), SLAB_ALLOC, objects[i],
-			   kmem_cache_size((struct kmem_cache *)arguments[0]),
-			   get_kretprobe_retaddr(instance), (__force gfp_t)arguments[1]);
+			   kmem_cache_size((struct kmem_cache *)arguments[0]), site,
+			   (__force gfp_t)arguments[1]);
 	return 0;
 }
 
@@ -207,11 +225,14 @@ static int on_pages_bulk_return(struct kretprobe_instance *instance, struct pt_r
 {
 	const unsigned long *arguments = (unsigned long *)instance->data;
 	struct page **pages = (struct page **)arguments[4];
+	unsigned long site = instruction_pointer(regs);
 
+	if (!rdmastress_in_module_area(site))
+		return 0;
 	for (int i = 0; i < (int)arguments[3]; i++)
 		if (pages[i])
 			emit_alloc(bulk_sink(instance), PAGE_ALLOC, page_to_pfn(pages[i]), PAGE_SIZE,
-				   get_kretprobe_retaddr(instance), (__force gfp_t)arguments[0]);
+				   site, (__force gfp_t)arguments[0]);
 	return 0;
 }
 

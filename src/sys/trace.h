@@ -72,6 +72,7 @@ static const gfp_t RDMASTRESS_GFP_DIRECT_RECLAIM = __GFP_DIRECT_RECLAIM;
 #define RDMASTRESS_CONTEXT_KERNEL 1
 #define RDMASTRESS_CONTEXT_HARDIRQ 2
 
+struct pt_regs;
 struct rdmastress_attachment;
 
 static inline bool rdmastress_in_module_area(unsigned long address)
@@ -81,6 +82,7 @@ static inline bool rdmastress_in_module_area(unsigned long address)
 
 unsigned long rdmastress_context(void);
 bool rdmastress_is_module_address(unsigned long address);
+unsigned long rdmastress_probed_caller(struct pt_regs *regs);
 u64 rdmastress_time_until(unsigned long expiry);
 struct rdmastress_attachment *rdmastress_attach(enum rdmastress_hooks hooks,
 						const struct rdmastress_sink *sink,

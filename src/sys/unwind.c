@@ -116,12 +116,13 @@ static noinline unsigned int walk_and_cache(u64 *cache, unsigned long *frames)
 /*
  * Fills @frames with the caller's return addresses that lie in other modules,
  * innermost first, and returns their number. The walk ends at the entry of an
- * interrupt, a softirq or an exception.
+ * interrupt, a softirq or an exception. It may end once it has @max of them,
+ * but @frames must have room for RDMASTRESS_MODULE_FRAMES.
  *
  * @cache starts as zeros, and must be cleared when a module is loaded. This is
  * safe in any context, and with any contents of @cache.
  */
-unsigned int rdmastress_module_frames(u64 *cache, unsigned long *frames)
+unsigned int rdmastress_module_frames(u64 *cache, unsigned long *frames, unsigned int max)
 {
 	unsigned long sp = (unsigned long)__builtin_dwarf_cfa();
 	unsigned long ip = _RET_IP_;
@@ -133,7 +134,7 @@ unsigned int rdmastress_module_frames(u64 *cache, unsigned long *frames)
 		unsigned long size = cached_size(cache, ip);
 
 		count = add_frame(frames, count, ip);
-		if (size == OUTERMOST)
+		if (size == OUTERMOST || count == max)
 			break;
 		sp += size;
 		if (!size || sp > limit)
@@ -151,7 +152,7 @@ unknown:
 #else
 
 /* Frame pointers are quick to follow as they are. */
-unsigned int rdmastress_module_frames(u64 *cache, unsigned long *frames)
+unsigned int rdmastress_module_frames(u64 *cache, unsigned long *frames, unsigned int max)
 {
 	unsigned long entries[48];
 	unsigned int depth = stack_trace_save(entries, ARRAY_SIZE(entries), 0);

@@ -12,6 +12,6 @@
 	((1 << RDMASTRESS_FRAME_CACHE_BITS) + RDMASTRESS_FRAME_CACHE_WAYS)
 #define RDMASTRESS_MODULE_FRAMES 16
 
-unsigned int rdmastress_module_frames(u64 *cache, unsigned long *frames);
+unsigned int rdmastress_module_frames(u64 *cache, unsigned long *frames, unsigned int max);
 
 #endif

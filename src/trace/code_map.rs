@@ -129,20 +129,22 @@ impl CodeMap {
         }
         let unit = (address as u64 >> UNIT_BITS) << START_SHIFT >> START_SHIFT;
         let ranges = self.ranges.get(..self.used_ranges.load(Acquire))?;
-        ranges.iter().enumerate().find_map(|(index, range)| {
+        for (index, range) in ranges.iter().enumerate() {
             let range = range.load(Relaxed);
             let units = unit.wrapping_sub(range >> START_SHIFT);
-            (units < (range >> ROLE_BITS) % (1 << LENGTH_BITS)).then(|| {
+            if units < (range >> ROLE_BITS) % (1 << LENGTH_BITS) {
                 let offset = (units as usize) << UNIT_BITS | address % (1 << UNIT_BITS);
-                Place {
+                return Some(Place {
                     address: STABLE | index << OFFSET_BITS | offset,
                     role: Role::from_bits(range % (1 << ROLE_BITS)),
-                }
-            })
-        })
+                });
+            }
+        }
+        None
     }
 
     /// Returns the stable address of `address`, or that itself if the map lacks its module.
+    #[inline(always)]
     pub(crate) fn stable(&self, address: usize) -> usize {
         self.place(address).map_or(address, |place| place.address)
     }

@@ -16,7 +16,7 @@ impl Context {
         Self(unsafe { c::rdmastress_context() })
     }
 
-    /// Returns a number that no other context has, or 0 in an NMI or in reclaim.
+    /// Returns a number that no other context has, or 0 if nothing here is to be accounted.
     pub(crate) fn id(self) -> u64 {
         self.0 as u64
     }

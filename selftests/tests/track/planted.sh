@@ -13,6 +13,8 @@
 
 # shellcheck source=selftests/common/lib.sh
 . "${0%/*}/../../common/lib.sh"
+# shellcheck source=selftests/common/memory.sh
+. "${0%/*}/../../common/memory.sh"
 # shellcheck source=selftests/common/track.sh
 . "${0%/*}/../../common/track.sh"
 
@@ -32,6 +34,19 @@ user_mr_keeps_its_pages()
 		any(.stack[]; test("^rxe_mr_init_user[+.]")))'
 }
 
+# Another tracer's return probe replaces the address by which a pin is known to be the core's.
+pins_are_seen_under_another_probe()
+{
+	begin_track "until=verdict timeout=$track_timeout settle=2"
+	echo 'r:other pin_user_pages_fast' >$tracing/kprobe_events
+	echo 1 >$tracing/events/kprobes/other/enable
+	repeat verbs_loop mr 256
+	echo 0 >$tracing/events/kprobes/other/enable
+	: >$tracing/kprobe_events
+	track_ends EUCLEAN
+	holds 'any(.findings[]; .allocator == "pinned")'
+}
+
 # nvme_rdma_alloc_ring is inlined into the handler of the CM's events.
 nvme_keeps_its_rings()
 {
@@ -41,4 +56,5 @@ nvme_keeps_its_rings()
 	holds 'all(.findings[]; [.kind, .allocator, .function] == ["memory", "slab", "nvme_rdma_cm_handler"])'
 }
 
-run_tests other_objects_pass user_mr_keeps_its_pages nvme_keeps_its_rings
+run_tests other_objects_pass user_mr_keeps_its_pages pins_are_seen_under_another_probe \
+	nvme_keeps_its_rings

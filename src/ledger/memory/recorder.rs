@@ -7,7 +7,7 @@ use crate::{
         allocations::tracker::{Site, Tracker},
         Scope,
     },
-    trace::{code_map::Role, Allocation, Allocator, Context, Event, EventHandler, Hooks},
+    trace::{Allocation, Allocator, Context, Event, EventHandler, Hooks},
     util::hash_table::Table,
 };
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -137,7 +137,7 @@ impl Recorder {
         // The tracepoints of pages and of vmalloc name no caller, so the size stands in.
         match needs_owner.then(|| self.scope.code.owner()).flatten() {
             Some(owner) => Site {
-                owner: owner.address,
+                owner,
                 ..Site::in_scope(size_as_address(allocation.size))
             },
             None => Site::in_scope(allocation.size as usize),
@@ -216,11 +216,7 @@ impl EventHandler for TracepointHandler {
             Event::PagesFreed { pfn, size } => recorder.pages_freed(pfn, size),
             Event::BulkCall(site) => {
                 let scope = &recorder.scope;
-                let is_followed = scope
-                    .code
-                    .map
-                    .place(site)
-                    .is_some_and(|place| place.role != Role::Helper);
+                let is_followed = scope.code.followed(site).is_some();
                 if scope.contains(context) || is_followed && scope.owner(context, site).is_some() {
                     recorder.has_bulk_calls.store(true, Relaxed);
                 }
