@@ -35,6 +35,8 @@ pub(crate) mod trend;
 pub(crate) use merge::Merge;
 pub(crate) use readings::Readings;
 
+/// The intervals in a row without growth that make a pass.
+pub(crate) const WINDOW: usize = 3;
 /// The intervals that must show growth before a run that could go on reports a leak.
 const GROWING_INTERVALS: usize = 6;
 /// The same when no more intervals can be run, provided that every interval has shown growth.

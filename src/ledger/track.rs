@@ -15,7 +15,7 @@ mod timeline;
 use super::{
     analysis::{
         tracked::{TrackState, MAX_TRACKED_INTERVALS, MIN_PASSING_INTERVALS},
-        Assessment, Merge, RunState,
+        Assessment, Merge, RunState, WINDOW,
     },
     interface::{Ledger, Levels, RunSummary},
     known_leaks::KnownLeaks,
@@ -41,8 +41,6 @@ const TIMER_MARGIN: u64 = SECOND;
 const SETTLE_POLL_MS: u32 = 200;
 /// A settle waits for timers for at most this many times `settle=`, or for a minute.
 const MAX_SETTLE_FACTOR: u64 = 6;
-/// The intervals in a row that the ledgers need before they can pass.
-const WINDOW: usize = 3;
 
 /// The ledgers of a track on a machine `D`, and the intervals after which they were read.
 pub(crate) struct TrackSession<D> {

@@ -7,7 +7,7 @@ use crate::{
     ib::Device,
     ledger::{
         self,
-        analysis::{schedule::NextStep, shortage::Evidence},
+        analysis::{schedule::NextStep, shortage::Evidence, WINDOW},
         Clock, Interval, Plan, Scope, Session, SessionLimits, Setup, Trial,
     },
     report::Run,
@@ -17,7 +17,7 @@ use core::fmt;
 use kernel::{prelude::*, sync::Arc};
 
 /// The intervals of a run that finds nothing, with its warm-up. This only serves to show progress.
-const USUAL_INTERVALS: usize = 4;
+const USUAL_INTERVALS: usize = 1 + WINDOW;
 
 /// A worker's handle on the session of its job.
 ///

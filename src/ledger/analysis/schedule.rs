@@ -2,7 +2,7 @@
 
 //! Cuts a run into intervals, and decides what follows each.
 
-use super::{Assessment, RunState};
+use super::{Assessment, RunState, WINDOW};
 
 /// The most intervals in a run.
 pub(crate) const MAX_INTERVALS: usize = 512;
@@ -10,8 +10,6 @@ pub(crate) const MAX_INTERVALS: usize = 512;
 const MAX_FIXED_INTERVALS: u64 = 128;
 /// ...and into at least this many, if there are that many rounds.
 const MIN_FIXED_INTERVALS: u64 = 12;
-/// The intervals in a row without growth that make a pass.
-const WINDOW: usize = 3;
 /// How often a run settles before it gives up.
 const MAX_SETTLES: usize = 4;
 
