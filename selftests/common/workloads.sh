@@ -38,12 +38,13 @@ end_verbs()
 	rm "$tmp/applications"
 }
 
+# has_listener PORT: of the RDMA CM or of TCP.
 has_listener()
 {
-	[[ $(rdma resource show cm_id) == *"LISTEN"*":$1"* ]]
+	[[ $(rdma resource show cm_id; ss -ltn) == *"LISTEN"*":$1"* ]]
 }
 
-# client_and_server PORT SERVER CLIENT: run two commands that meet through the RDMA CM.
+# client_and_server PORT SERVER CLIENT: run two commands that meet at that port.
 client_and_server()
 {
 	local server
@@ -65,9 +66,10 @@ rping_once()
 	client_and_server 7174 "rping -s $options" "rping -c $options"
 }
 
+# With -R, the server listens a second time, and a client that is quicker than that crashes.
 perftest_once()
 {
-	local command="ib_write_bw -d $dev -R -F -p 18515 -s 4096 -n 50 -t 16"
+	local command="ib_write_bw -d $dev -F -p 18515 -s 4096 -n 50 -t 16"
 
 	client_and_server 18515 "$command" "$command $address"
 }

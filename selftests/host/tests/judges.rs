@@ -11,6 +11,7 @@ mod leaky;
 mod machine;
 mod queued_work;
 mod schedule;
+mod tracked;
 mod tracks;
 mod trials;
 

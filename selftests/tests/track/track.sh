@@ -87,24 +87,26 @@ leak_is_found_without_marks()
 }
 
 # busy_passes RATE SLOTS: an object lives for SLOTS / RATE seconds on average.
-busy_passes()
+short_lives_pass_without_marks()
 {
 	begin_track 'interval=1 timeout=60'
-	start_verbs busy pd,cq,qp,srq,mr,ah "$@"
+	start_verbs busy pd,cq,qp,srq,mr,ah 200 120
 	track_ends pass
 	end_verbs
 	passed rdma_rxe
 }
 
-short_lives_pass_without_marks()
+# An xarray's node lasts as long as the last of its 64 objects. With lives of 10 s, the nodes are
+# often still getting more after a minute, and the track has to say that it cannot tell.
+long_lives_are_not_accused()
 {
-	busy_passes 200 120
-}
-
-# The population takes many intervals to reach its level.
-long_lives_pass_without_marks()
-{
-	busy_passes 60 600
+	begin_track 'interval=1 timeout=60'
+	start_verbs busy pd,cq,qp,srq,mr,ah 60 600
+	wait "$tracker" || true
+	cat <&4 >"$report"
+	end_verbs
+	holds '.findings == [] and .runs[0].ledgers.memory == "on"'
+	holds '.verdict == "pass" or (.runs[0].reason | test("a longer track|objects were accumulating"))'
 }
 
 marks_are_counted()
@@ -126,6 +128,6 @@ marks_are_counted()
 
 case ${2-} in
 more)	run_tests marks_are_counted piled_ahs_name_the_process busy_neighbour_is_not_named \
-		leak_is_found_without_marks short_lives_pass_without_marks long_lives_pass_without_marks ;;
+		leak_is_found_without_marks short_lives_pass_without_marks long_lives_are_not_accused ;;
 *)	run_tests mark_needs_a_track healthy_loop_passes leak_is_found piled_qps_name_the_process ;;
 esac

@@ -24,6 +24,14 @@ use crate::{
 };
 use kernel::prelude::*;
 
+/// How the simulated counters are reported.
+pub const UNITS: GaugeReport<'static> = GaugeReport {
+    kind: Kind::Reference,
+    key: "units",
+    what: &"units",
+    consequence: "they are lost",
+};
+
 const REFERENCES_PER_OBJECT: u64 = 4;
 
 /// How the driver's units are watched.
@@ -249,12 +257,6 @@ impl Ledger<Machine> for CounterLedger {
     }
 
     fn report_findings(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
-        let report = GaugeReport {
-            kind: Kind::Reference,
-            key: "units",
-            what: &"units",
-            consequence: "they are lost",
-        };
-        report.record(&self.gauge, summary, run)
+        UNITS.record(&self.gauge, summary, run)
     }
 }
