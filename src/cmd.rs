@@ -23,6 +23,7 @@ mod watch;
 // What they share.
 mod admission;
 mod conn_keys;
+mod local_path;
 mod select;
 mod size_keys;
 mod support;

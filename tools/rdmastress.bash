@@ -10,16 +10,17 @@ _rdmastress_keys()
 {
 	local sizes='cqe send_wr recv_wr send_sge recv_sge inline'
 	local connection='addr tcp_port tos retry ack_timeout'
-	local client="force peer peer_port passes $connection"
+	local path='gid pkey rdma_cm'
+	local client="force peer peer_port passes burst mtu $connection $path"
 
 	case $1 in
 	cycle)		echo "obj count rounds order threads type state pages force $sizes $connection" ;;
-	check)		echo only skip trial steps sequences coverage force addr tcp_port ;;
+	check)		echo only skip trial steps sequences coverage force addr tcp_port gid pkey ;;
 	limits)		echo "obj count type rdma_ctxs pages force $sizes" ;;
-	pingpong)	echo "qps rounds size cqs mode split srq burst $client" ;;
-	bw)		echo "op size iters tx_depth rx_depth cqe bidir min_bw $client" ;;
-	serve)		echo addr tcp_port allow clients force ;;
-	overrun)	echo "side cqe rounds force $connection" ;;
+	pingpong)	echo "qps rounds size cqs mode split srq $client" ;;
+	bw)		echo "op size iters duration qps tx_depth rx_depth cqe inline bidir verify min_bw $client" ;;
+	serve)		echo addr tcp_port allow clients force gid pkey ;;
+	overrun)	echo "side cqe rounds force $connection $path" ;;
 	watch)		echo cq ;;
 	track)		echo module interval rounds until coverage ;;
 	*)		return ;;

@@ -73,7 +73,7 @@ def connect(data: bytes, qp_num: int) -> tuple[int, bytes]:
     return answer
 
 
-def frame(code: int, body: bytes, version: int = 1, length: int | None = None) -> bytes:
+def frame(code: int, body: bytes, version: int = 2, length: int | None = None) -> bytes:
     """Return a message with a correct FNV-1a checksum."""
     data = b"RDMS" + bytes([version, code, length or len(body) + 11]) + body
     total = 0x811C9DC5
@@ -87,14 +87,14 @@ def offer(
 ) -> bytes:
     """Return the body that asks for a pingpong."""
     return struct.pack(
-        "<QQH4B4I", 7, 7, 0, 0, mode, split, 0, qps, 1, size, min(qps, cqs)
+        "<QQH5B4I", 7, 7, 0, 0, 0, mode, split, 0, qps, 1, size, min(qps, cqs)
     )
 
 
 CASES = [
     (b"", "not from rdmastress"),
     (b"\xff" * 56, "not from rdmastress"),
-    (frame(1, offer(), version=2), "version 2"),
+    (frame(1, offer(), version=1), "version 1 and version 2; load the same release"),
     (frame(1, offer())[:30], "truncated"),
     (frame(1, offer()[:20]), "truncated"),
     (frame(1, offer() + b"more"), "oversized"),
@@ -110,7 +110,8 @@ for number, (request, reason) in enumerate(CASES, 1000):
     outcome, reply = connect(request, number)
     if (
         outcome != REJECTED
-        or reply[5:6] != bytes([REFUSED])
+        # A refusal is in the client's version of the protocol.
+        or reply[4:6] != bytes([request[4] if request[:4] == b"RDMS" else 2, REFUSED])
         or reason.encode() not in reply
     ):
         sys.exit(f"{request!r} gave event {outcome} and {reply!r}, not: {reason}")

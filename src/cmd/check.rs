@@ -108,6 +108,7 @@ pub(super) fn plan(
     target: &Target<'_>,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
 ) -> Result<(), DetailedError> {
+    super::local_path::check_keys(target.port, &check.conn_params)?;
     let policy = Policy {
         is_case: true,
         ..Policy::new(check.force, target.budget)

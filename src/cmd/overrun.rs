@@ -2,18 +2,19 @@
 
 //! `overrun`: overfills a CQ on purpose, and checks that this is reported and contained.
 
+mod connection;
 pub(crate) mod keys;
 mod model;
 mod trial;
 
 use super::{
     admission::{self, Admission, Cost, Count, Demand, Policy},
-    support::{endpoint, NO_RC},
+    local_path,
+    support::NO_RC,
     Target,
 };
 use crate::{
     ib::{
-        cm::Listener,
         types::{CreateRequest, Object, ObjectAttrs},
         Buffer, Pd, Port,
     },
@@ -26,6 +27,7 @@ use crate::{
         text::{text, Named, Text},
     },
 };
+use connection::Connector;
 use core::fmt;
 use kernel::prelude::*;
 use keys::{Overrun, Side};
@@ -67,6 +69,7 @@ pub(super) fn plan(
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
 ) -> Result<(), DetailedError> {
     let policy = Policy::new(overrun.force, target.budget);
+    local_path::check_keys(target.port, &overrun.conn_params)?;
     admit_trial(&overrun, target.port, policy)?;
     let sides = Side::ALL.iter().filter(|&&side| side != Side::All);
     for &side in sides.filter(|&&side| [side, Side::All].contains(&overrun.side)) {
@@ -102,7 +105,7 @@ impl Overrun {
     fn trials(&self, worker: &Worker<'_>, bytes: u64) -> Result {
         let job = worker.job();
         let port = job.port()?;
-        let Some(endpoint) = endpoint(job, port, self.conn_params.addr, None)? else {
+        let Some(connector) = Connector::new(job, port, &self.conn_params)? else {
             return Ok(());
         };
         let plan = Plan {
@@ -120,7 +123,7 @@ impl Overrun {
             port,
             pd,
             buffer: &Buffer::new(port.device(), trial::BUFFER_BYTES, trial::MESSAGE_BYTES)?,
-            listener: &Listener::new(endpoint, self.conn_params)?,
+            connector: &connector,
         };
 
         // Growing the list during a trial would be charged to the driver.

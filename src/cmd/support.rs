@@ -14,9 +14,9 @@ use crate::{
     },
     run::Job,
     sys::compat::EOPNOTSUPP,
-    util::text::text,
+    util::text::{display, text},
 };
-use core::net::IpAddr;
+use core::{fmt, net::IpAddr};
 use kernel::prelude::*;
 
 /// Why a run that makes connections is skipped.
@@ -36,6 +36,28 @@ pub(super) fn has_transport(job: &Job, port: Port<'_>) -> Result<bool> {
     Ok(false)
 }
 
+/// Displays a sentence about `port`, which `predicate` completes.
+pub(super) fn about_port<'a>(
+    port: Port<'a>,
+    predicate: impl fmt::Display + 'a,
+) -> impl fmt::Display + 'a {
+    let name = port.device().name();
+    display(move |f| write!(f, "port {} of {name} {predicate}", port.number()))
+}
+
+/// Tells whether `port` is active and has an RDMA transport, and if not skips the run.
+#[inline(never)]
+pub(super) fn is_active(job: &Job, port: Port<'_>) -> Result<bool> {
+    if !has_transport(job, port)? {
+        return Ok(false);
+    }
+    let is_active = port.is_active();
+    if !is_active {
+        job.run.lock().skip(about_port(port, "is not active"))?;
+    }
+    Ok(is_active)
+}
+
 /// Returns the address of `port` to use, or records why there is none.
 ///
 /// `wanted` and `toward` are as for [`Job::endpoint`].
@@ -46,14 +68,13 @@ pub(super) fn endpoint<'a>(
     wanted: Option<IpAddr>,
     toward: Option<IpAddr>,
 ) -> Result<Option<Endpoint<'a>>> {
-    if !has_transport(job, port)? {
+    if !is_active(job, port)? {
         return Ok(None);
     }
     let found = job.endpoint(port, wanted, toward)?;
     let name = text!("port {} of {}", port.number(), port.device().name())?;
     let mut run = job.run.lock();
     match (found, wanted, toward) {
-        _ if !port.is_active() => run.skip(format_args!("{name} is not active")),
         (Some(_), ..) => return Ok(found),
         (_, Some(ip), _) => {
             run.mark_inconclusive(format_args!("addr={ip} is not an address of {name}"))

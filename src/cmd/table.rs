@@ -209,7 +209,7 @@ pub(crate) static COMMANDS: &[CommandSpec<Command>] = &[
         build: |args| {
             Ok(Command::Run(
                 Common::new(args),
-                Work::Overrun(Overrun::new(args)),
+                Work::Overrun(Overrun::new(args)?),
             ))
         },
     },

@@ -8,13 +8,16 @@
 mod bw;
 mod channel;
 mod client;
+mod connect;
 mod demand;
 mod error;
 pub(crate) mod keys;
 pub(crate) mod model;
 mod object_list;
 mod pass;
+mod path;
 mod pingpong;
+mod probe;
 mod request_filter;
 pub(super) mod serve;
 mod side;
@@ -22,6 +25,7 @@ mod stats;
 
 use super::{
     admission::{self, Cost, Policy},
+    local_path,
     select::{choose_port, KeyNames},
     Target, VisibleDevices,
 };
@@ -42,7 +46,10 @@ use core::fmt;
 use demand::LocalDevices;
 use kernel::prelude::*;
 use keys::{Exchange, Peer};
-use model::params::TestParams;
+use model::{
+    params::{Bw, TestParams, CONTIGUOUS_BYTES},
+    Role,
+};
 
 const PEER_KEYS: KeyNames = KeyNames {
     device: "peer",
@@ -50,7 +57,7 @@ const PEER_KEYS: KeyNames = KeyNames {
     otherwise: "or an IP address",
 };
 
-/// The bytes and the messages that a `pingpong` has in flight by default, if the CPU moves the data.
+/// The bytes and the messages that many QPs have in flight by default, if the CPU moves the data.
 /// More would overflow the queues of the network stack.
 const SOFT_BURST_BYTES: u32 = 1 << 20;
 const SOFT_BURST_MESSAGES: u32 = 256;
@@ -67,31 +74,14 @@ pub(super) fn plan(
     visible: &VisibleDevices<'_>,
 ) -> Result<KBox<dyn Scenario>, DetailedError> {
     let port = target.port;
+    local_path::check_keys(port, &exchange.conn_params)?;
     let server_port = match exchange.peer {
         Peer::Remote(_) => None,
         Peer::Local(None, None) => Some(port),
         Peer::Local(None, number) => Some(choose_port(PEER_KEYS.port, number, port.device())?),
         Peer::Local(Some(name), number) => Some(visible.find_port(PEER_KEYS, name, number)?),
     };
-    let uses_cpu = |port: Port<'_>| port.device().properties().moves_data_on_cpu;
-    let is_cpu_bound = uses_cpu(port) || server_port.is_some_and(uses_cpu);
-
-    match &mut exchange.params {
-        TestParams::Bw(params) => params.capped &= is_cpu_bound,
-        TestParams::Pingpong(params) => {
-            if is_cpu_bound {
-                let burst = (SOFT_BURST_BYTES / params.size.max(1)).clamp(1, SOFT_BURST_MESSAGES);
-                exchange.burst.get_or_insert(burst);
-                let is_light = server_port.is_some() && params.qps <= burst / 4;
-                let ack_timeout = if is_light {
-                    SOFT_LIGHT_ACK_TIMEOUT
-                } else {
-                    SOFT_ACK_TIMEOUT
-                };
-                exchange.conn_params.ack_timeout.get_or_insert(ack_timeout);
-            }
-        }
-    }
+    suit_ports(&mut exchange, port, server_port);
 
     let policy = Policy::new(exchange.force, target.budget);
     LocalDevices::new(port, server_port, policy)?.admit(&mut exchange, Cost::Pending)?;
@@ -101,6 +91,51 @@ pub(super) fn plan(
         local_server,
     };
     Ok(KBox::new(ExchangeRun { client, policy }, GFP_KERNEL)?)
+}
+
+/// Fills in the defaults that depend on the ports.
+#[inline(never)]
+fn suit_ports(exchange: &mut Exchange, port: Port<'_>, server_port: Option<Port<'_>>) {
+    let uses_cpu = |port: Port<'_>| port.device().properties().moves_data_on_cpu;
+    let is_cpu_bound = uses_cpu(port) || server_port.is_some_and(uses_cpu);
+    let soft_burst = |size: u32| (SOFT_BURST_BYTES / size.max(1)).clamp(1, SOFT_BURST_MESSAGES);
+
+    let (burst, is_light) = match &mut exchange.params {
+        TestParams::Bw(params) => {
+            params.capped &= is_cpu_bound;
+            shorten_sweep(params, [Some(port), server_port]);
+            if params.qps == 1 {
+                return;
+            }
+            (soft_burst(params.size).max(params.tx_depth), false)
+        }
+        TestParams::Pingpong(params) => {
+            let burst = soft_burst(params.size);
+            (burst, server_port.is_some() && params.qps <= burst / 4)
+        }
+    };
+    if is_cpu_bound {
+        exchange.burst.get_or_insert(burst);
+        let ack_timeout = if is_light {
+            SOFT_LIGHT_ACK_TIMEOUT
+        } else {
+            SOFT_ACK_TIMEOUT
+        };
+        exchange.conn_params.ack_timeout.get_or_insert(ack_timeout);
+    }
+}
+
+/// Ends a sweep at the largest size that a global rkey can reach, if a local port needs one.
+fn shorten_sweep(params: &mut Bw, [client, server]: [Option<Port<'_>>; 2]) {
+    let needs_global_rkey = |role, port: Option<Port<'_>>| {
+        params.exposes_memory(role)
+            && port.is_some_and(|port| !port.device().has_fast_registration())
+    };
+    if needs_global_rkey(Role::Client, client) || needs_global_rkey(Role::Server, server) {
+        while params.sweep && params.size > 2 && params.buffer_bytes() > CONTIGUOUS_BYTES {
+            params.size /= 2;
+        }
+    }
 }
 
 /// A `pingpong` or a `bw`, with the most QPs that a measurement could admit.
@@ -174,22 +209,23 @@ fn session_plan(job: &Job, params: &TestParams, passes: Option<u16>, sides: u64)
     Plan {
         workload: Workload::Traffic,
         object: Object::Conn,
-        count: params.connections(),
+        // Between hosts, one more connection controls the pass.
+        count: u64::from(params.qps()) + u64::from(sides == 1),
         bytes: params.estimate() * sides,
         rounds: passes.map(u64::from).or(without_ledgers),
         interval_objects: 1,
     }
 }
 
-/// Calls `pass` for each of `rounds`, as one interval of a session.
+/// Calls `pass`, which makes `connections`, for each of `rounds`, as one interval of a session.
 fn interval(
     job: &Job,
-    params: &TestParams,
+    connections: u64,
     rounds: u64,
     pass: &mut dyn FnMut() -> Result,
 ) -> Result<Interval> {
     (0..rounds).try_for_each(|_| pass())?;
     // The last line of progress was allocated within the pass. Free it before the ledgers are read.
     job.set_progress("between passes");
-    Ok(Interval::granted(rounds, params.connections()))
+    Ok(Interval::granted(rounds, connections))
 }

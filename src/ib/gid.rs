@@ -6,8 +6,12 @@ use super::{
     types::path::{GidEntry, GidType},
     Port, Transport,
 };
-use crate::sys::{c, layout::Address};
-use core::ptr::null_mut;
+use crate::sys::{
+    c,
+    compat::{EADDRNOTAVAIL, EHOSTUNREACH},
+    layout::Address,
+};
+use core::{net::Ipv6Addr, ptr::null_mut};
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
@@ -17,6 +21,8 @@ use kernel::{
 const OWN_REFERENCES: i64 = 2;
 /// How often the location of the count is tested. Another consumer can change it during a test.
 const LAYOUT_TRIES: usize = 8;
+/// How long a neighbour may take to answer. That allows for the three requests of ARP.
+const RESOLVE_MS: u32 = 3000;
 
 /// A reference to an entry of a GID table.
 ///
@@ -70,32 +76,48 @@ impl Port<'_> {
         unsafe { c::rdmastress_gid_table_length(self.device().as_ptr(), self.number()) }
     }
 
-    /// Returns the entries of the GID table that are in use and that a GRH can name.
-    pub(super) fn gids(self) -> Result<KVec<GidEntry>> {
-        let mut table = KVec::new();
-        for index in (0..=u8::MAX).take(self.gid_table_length().max(0) as usize) {
-            let Some(entry) = GidRef::get(self, index.into()) else {
-                continue;
-            };
-            // SAFETY: The entry is valid by its invariant, and its GID and type are constant. A
-            // GID is plain bytes.
-            let (gid, gid_type) = unsafe { ((*entry.raw).gid.raw, (*entry.raw).gid_type) };
-            let gid_type = match gid_type {
+    /// Returns an entry of the GID table, if it is in use.
+    pub(super) fn gid(self, index: u8) -> Option<GidEntry> {
+        let entry = GidRef::get(self, index.into())?;
+        // SAFETY: The entry is valid by its invariant, and its GID and type are constant. A GID is
+        // plain bytes.
+        let (gid, gid_type) = unsafe { ((*entry.raw).gid.raw, (*entry.raw).gid_type) };
+        Some(GidEntry {
+            index,
+            gid: gid.into(),
+            gid_type: match gid_type {
                 c::IB_GID_TYPE_ROCE_UDP_ENCAP => GidType::RoceV2,
                 _ if self.transport() == Transport::Roce => GidType::RoceV1,
                 _ => GidType::InfiniBand,
-            };
-            let gid = gid.into();
-            table.push(
-                GidEntry {
-                    index,
-                    gid,
-                    gid_type,
-                },
-                GFP_KERNEL,
-            )?;
+            },
+        })
+    }
+
+    /// Returns the entries of the GID table that are in use and that a GRH can name.
+    pub(crate) fn gids(self) -> Result<KVec<GidEntry>> {
+        let mut table = KVec::new();
+        let indices = (0..=u8::MAX).take(self.gid_table_length().max(0) as usize);
+        for entry in indices.filter_map(|index| self.gid(index)) {
+            table.push(entry, GFP_KERNEL)?;
         }
         Ok(table)
+    }
+
+    /// Returns the MAC address of the next hop from a RoCE GID to `to`, and the route's hop limit.
+    ///
+    /// Fails with `EHOSTUNREACH` if there is no route, or the neighbour does not answer.
+    pub(super) fn resolve_next_hop(self, index: u8, to: Ipv6Addr) -> Result<([u8; 6], u8)> {
+        let entry = GidRef::get(self, index.into()).ok_or(EADDRNOTAVAIL)?;
+        let to = c::ib_gid { raw: to.octets() };
+        let mut mac = [0; 6];
+        // SAFETY: The entry is valid by its invariant, and `mac` has room for a MAC address.
+        let hop_limit =
+            unsafe { c::rdmastress_resolve_next_hop(entry.raw, &to, RESOLVE_MS, mac.as_mut_ptr()) };
+        match to_result(hop_limit) {
+            Ok(()) => Ok((mac, hop_limit.try_into().unwrap_or(u8::MAX))),
+            Err(ENOMEM) => Err(ENOMEM),
+            Err(_) => Err(EHOSTUNREACH),
+        }
     }
 
     /// Returns the MAC address of the interface that a RoCE GID belongs to.

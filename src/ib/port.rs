@@ -102,7 +102,7 @@ impl<'a> Port<'a> {
     }
 
     /// Returns the P_Key table, from the core's cache.
-    pub(super) fn pkeys(self) -> impl Iterator<Item = PkeyEntry> + 'a {
+    pub(crate) fn pkeys(self) -> impl Iterator<Item = PkeyEntry> + 'a {
         (0..=u16::MAX).map_while(move |index| {
             let device = self.device.as_ptr();
             let mut pkey = 0;
@@ -111,6 +111,12 @@ impl<'a> Port<'a> {
                 unsafe { c::ib_get_cached_pkey(device, self.number, index.into(), &mut pkey) };
             (result == 0).then_some(PkeyEntry { index, pkey })
         })
+    }
+
+    /// Returns an entry of the P_Key table, if it is in use.
+    pub(super) fn pkey(self, index: u16) -> Option<PkeyEntry> {
+        let entry = self.pkeys().nth(index.into());
+        entry.filter(|entry| entry.is_valid())
     }
 
     /// Calls `read` with the port's network interface, which is valid until that returns.

@@ -6,6 +6,7 @@
 #include <net/addrconf.h>
 #include <net/ip6_route.h>
 #include <net/route.h>
+#include <net/sock.h>
 
 #include "net.h"
 
@@ -105,6 +106,28 @@ struct rdmastress_route rdmastress_route_lookup(struct net *net, int ifindex,
 	if (ipv6_addr_v4mapped(to))
 		return route_lookup4(net, from->s6_addr32[3], to->s6_addr32[3]);
 	return route_lookup6(net, ifindex, from, to);
+}
+
+/* Opens a TCP connection and closes it. Gives -EINPROGRESS if nothing answers within @millis. */
+int rdmastress_tcp_handshake(struct net *net, const struct sockaddr *from,
+			     const struct sockaddr *to, unsigned int millis)
+{
+	int length = to->sa_family == AF_INET ? sizeof(struct sockaddr_in) :
+						sizeof(struct sockaddr_in6);
+	struct socket *socket;
+	int error;
+
+	error = sock_create_kern(net, to->sa_family, SOCK_STREAM, IPPROTO_TCP, &socket);
+	if (error)
+		return error;
+	WRITE_ONCE(socket->sk->sk_sndtimeo, msecs_to_jiffies(millis));
+	/* A kernel socket does not hold its namespace, so it must not outlive this call. */
+	sock_no_linger(socket->sk);
+	/* The type of these addresses differs between kernels. */
+	error = kernel_bind(socket, (void *)from, length) ?:
+		kernel_connect(socket, (void *)to, length, 0);
+	sock_release(socket);
+	return error;
 }
 
 u32 rdmastress_route_generation(const struct net *net)

@@ -9,6 +9,7 @@
 
 struct net;
 struct net_device;
+struct sockaddr;
 
 typedef void (*rdmastress_address_fn)(void *data, int ifindex, const u8 *address,
 				      size_t length);
@@ -29,6 +30,8 @@ struct rdmastress_route {
 struct rdmastress_route rdmastress_route_lookup(struct net *net, int ifindex,
 						const struct in6_addr *from,
 						const struct in6_addr *to);
+int rdmastress_tcp_handshake(struct net *net, const struct sockaddr *from,
+			     const struct sockaddr *to, unsigned int millis);
 u32 rdmastress_route_generation(const struct net *net);
 bool rdmastress_accepts_local(struct net *net, int ifindex);
 int rdmastress_ifindex_in(const struct net_device *netdev, const struct net *net);

@@ -7,6 +7,7 @@
 #include <linux/sched/signal.h>
 #include <linux/timer.h>
 #include <net/sock.h>
+#include <rdma/ib_addr.h>
 #include <rdma/ib_cache.h>
 
 #include "rdma.h"
@@ -65,6 +66,44 @@ enum rdma_ah_attr_type rdmastress_ah_find_type(struct ib_device *device, u32 por
 void rdmastress_ah_set_dlid(struct rdma_ah_attr *attr, u32 dlid)
 {
 	rdma_ah_set_dlid(attr, dlid);
+}
+
+struct resolution {
+	struct completion done;
+	int status;
+};
+
+static void resolved(int status, struct sockaddr *source, struct rdma_dev_addr *address,
+		     void *context)
+{
+	struct resolution *resolution = context;
+
+	resolution->status = status;
+	complete(&resolution->done);
+}
+
+/* Stores the MAC address of the next hop in @mac, and returns the hop limit or an errno. */
+int rdmastress_resolve_next_hop(const struct ib_gid_attr *from, const union ib_gid *to,
+				unsigned int millis, u8 *mac)
+{
+	/* The core takes the namespace and the interface from the GID. */
+	struct rdma_dev_addr address = { .net = &init_net, .sgid_attr = from };
+	struct sockaddr_in6 source, destination;
+	struct resolution resolution;
+	int error;
+
+	rdma_gid2ip((struct sockaddr *)&source, &from->gid);
+	rdma_gid2ip((struct sockaddr *)&destination, to);
+	init_completion(&resolution.done);
+	error = rdma_resolve_ip((struct sockaddr *)&source, (struct sockaddr *)&destination,
+				&address, millis, resolved, true, &resolution);
+	if (error)
+		return error;
+	wait_for_completion(&resolution.done);
+	if (resolution.status)
+		return resolution.status;
+	memcpy(mac, address.dst_dev_addr, ETH_ALEN);
+	return address.hoplimit;
 }
 
 bool rdmastress_has_kernel_verbs(const struct ib_device *device)

@@ -17,6 +17,8 @@ bool rdmastress_port_has_netdev(struct ib_device *device, u32 port, struct net *
 bool rdmastress_is_grh_required(const struct ib_device *device, u32 port);
 enum rdma_ah_attr_type rdmastress_ah_find_type(struct ib_device *device, u32 port);
 void rdmastress_ah_set_dlid(struct rdma_ah_attr *attr, u32 dlid);
+int rdmastress_resolve_next_hop(const struct ib_gid_attr *from, const union ib_gid *to,
+				unsigned int millis, u8 *mac);
 
 bool rdmastress_has_kernel_verbs(const struct ib_device *device);
 const char *rdmastress_driver_name(const struct ib_device *device);

@@ -3,6 +3,7 @@
 //! The state and the messages of `pingpong`, `bw` and `serve`.
 
 mod bw;
+mod diagnosis;
 mod params;
 mod pingpong;
 mod stall;

@@ -143,7 +143,7 @@ leak_in_very_late_work_is_found()
 timewait_is_no_leak()
 {
 	plant none
-	stress pass 'pingpong qps=4 ack_timeout=22'
+	stress pass 'pingpong qps=4 ack_timeout=22 rdma_cm=1'
 }
 
 # Another thread allocates what each destroy frees.
@@ -179,14 +179,14 @@ traced_kfree_is_no_leak()
 	trap 'echo nop >$tracing/current_tracer; echo >$tracing/set_ftrace_filter' EXIT
 	echo kfree >$tracing/set_ftrace_filter
 	echo function_graph >$tracing/current_tracer
-	stress pass 'pingpong qps=4 settle=2'
+	stress pass 'pingpong qps=4 settle=2 rdma_cm=1'
 	echo nop >$tracing/current_tracer
 	echo >$tracing/set_ftrace_filter
 
 	trap 'echo 0 >$tracing/events/kprobes/enable; echo >$tracing/kprobe_events' EXIT
 	echo 'r:freed kfree' >$tracing/kprobe_events
 	echo 1 >$tracing/events/kprobes/enable
-	stress pass 'pingpong qps=4 settle=2'
+	stress pass 'pingpong qps=4 settle=2 rdma_cm=1'
 }
 
 own_memory_is_not_charged()

@@ -91,11 +91,13 @@ is_shallow()
 
 tracer_sees_each_inline_verb()
 {
-	local verb
+	local verb srq
 
 	for verb in "${inline_verbs[@]}"; do
 		trace "$verb"
-		measure pingpong stress pass 'pingpong qps=1 mode=event srq=1 account=none'
+		srq=0
+		[[ $verb != *srq* ]] || srq=1
+		measure pingpong stress pass "pingpong qps=1 mode=event srq=$srq account=none"
 	done
 }
 
@@ -153,7 +155,9 @@ traffic_is_shallow()
 {
 	is_shallow 'pingpong qps=2 account=none' 'pingpong qps=2 mode=event srq=1' \
 		"bw op="{send,write,read}" size=5000 iters=20 bidir=1 account=none" \
-		'overrun force=1 account=none'
+		'bw op=write size=64 iters=9 qps=2 verify=1 rdma_cm=1 account=none' \
+		'pingpong qps=2 rdma_cm=1 account=none' \
+		'overrun force=1 side=shared account=none'{,' rdma_cm=1'}
 }
 
 # serve_one KEYS COMMAND: serve one run of the second guest.

@@ -72,7 +72,7 @@ if [[ ${RDMASTRESS_SHARED-} ]]; then
 	# shellcheck source=selftests/common/remote.sh
 	. "${0%/*}/../../common/remote.sh"
 	netdev=eth0
-	traffic=('pingpong qps=16 mode=event rounds=1000000' 'pingpong qps=4 srq=1 passes=500'
+	traffic=('pingpong qps=16 mode=event rounds=1000000' 'pingpong qps=4 srq=1 passes=500 rdma_cm=1'
 		 'bw size=all bidir=1' 'bw op=read size=all')
 	# The comment names the client.
 	commands=("${traffic[@]/%/ peer=192.0.2.2}" "${traffic[@]/#/serve addr=192.0.2.1 # }")

@@ -28,7 +28,7 @@ breaks()
 no_fault_is_quiet()
 {
 	stress pass 'pingpong qps=8 size=100 mode=event account=none'
-	stress pass 'bw size=100 account=none'
+	stress pass 'bw size=100 verify=1 iters=100 account=none'
 }
 
 # names_the_ignored ROUNDS: require just the QPs that the driver says it ignored, within 10 s.
@@ -75,16 +75,10 @@ lost_event_is_told_from_a_lost_completion()
 	holds 'all(.findings[]; .kind == "lost-completion" and .lost == "event")'
 }
 
-# That patch also makes the MAD layer miss events, so that now and then a connection fails.
-connected()
-{
-	stress "$@" || { says 'could not connect.*ETIMEDOUT' && stress "$@"; }
-}
-
 missed_event()
 {
-	connected pass 'pingpong qps=2 account=none'
-	connected EUCLEAN 'pingpong qps=2 mode=event'
+	stress pass 'pingpong qps=2 account=none'
+	stress EUCLEAN 'pingpong qps=2 mode=event'
 	jq -r '.findings[].summary' "$report"
 	holds 'all(.findings[]; .kind == "lost-completion" and .lost == "event")'
 }
@@ -99,6 +93,16 @@ corruption_is_found()
 {
 	breaks corrupt 'pingpong qps=8 account=none'
 	holds '[.findings[] | [.kind, .offset, .wrong_bytes]] == [["data", 77, 1]]'
+}
+
+bw_verifies_contents()
+{
+	local planted
+
+	for planted in corrupt:send corrupt:write corrupt-read:read; do
+		breaks "${planted%:*}" "bw op=${planted#*:} qps=2 iters=50 verify=1 account=none"
+		holds '[.findings[] | [.kind, .fault, .offset, .wrong_bytes]] == [["data", "corrupt", 77, 1]]'
+	done
 }
 
 duplicates_are_found()
@@ -123,6 +127,16 @@ leak_in_a_post_is_found()
 	finds memory fault_post
 }
 
+bw_names_a_stuck_qp_among_many()
+{
+	local ignored
+
+	breaks doorbell 'bw qps=5 iters=10 ack_timeout=17 account=none'
+	ignored=$(new_log | sed -n 's/.*ignored the doorbell of QP //p' | jq -sc unique)
+	holds --argjson ignored "$ignored" '.findings | length == 1 and (.[0] |
+		.kind == "lost-completion" and .completed == 0 and IN(.qp; $ignored[]))'
+}
+
 long_ack_timeout_is_waited_for()
 {
 	breaks deaf 'pingpong qps=1 ack_timeout=20 account=none'
@@ -138,9 +152,9 @@ failed_destroy_is_found()
 
 case ${1-} in
 '')	run_tests no_fault_is_quiet ignored_doorbells_are_named lost_event_is_told_from_a_lost_completion \
-		corruption_is_found duplicates_are_found overrun_is_explained ;;
+		corruption_is_found bw_verifies_contents duplicates_are_found overrun_is_explained ;;
 more)	run_tests stuck_qps_are_named_while_others_work lost_completion_is_told_from_a_lost_message \
 		stalled_stream_is_found leak_in_a_post_is_found long_ack_timeout_is_waited_for \
-		failed_destroy_is_found ;;
+		bw_names_a_stuck_qp_among_many failed_destroy_is_found ;;
 *)	run_tests "$@" ;;
 esac

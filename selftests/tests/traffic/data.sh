@@ -10,6 +10,7 @@
 # row: full data-siw siw patch=healthy-siw-accept
 # row: full data-siw siw step=3 patch=healthy-siw-accept -- more
 # row: full data-siw siw step=4 patch=healthy-siw-accept -- 1000 account=none
+# row: full data-rxe-more rxe -- more
 # row: full data-faults-more rxe patch=made-up-data-faults -- sample
 # row: full many-qps-rxe rxe timeout=1900 -- 4000 account=none
 
@@ -55,6 +56,76 @@ bw_passes_under_the_ledgers()
 		.bytes == 4096 and .iterations == 200 and .peak_mib_s >= .average_mib_s and
 		(.average_mib_s / (.mpps * 4096e6 / 1048576) | . > 0.98 and . < 1.02) and
 		0 < .median_us and .median_us <= .p99_us and .p99_us <= .max_us)'
+}
+
+rdma_cm_is_a_choice()
+{
+	stress pass 'pingpong qps=3 rdma_cm=1 account=none'
+	holds '.runs[0] | .traffic.completions == 24 and (has("mtu") | not)'
+	stress pass 'bw op=read qps=2 size=64 iters=10 rdma_cm=1 account=none'
+}
+
+# More QPs than the sides create before they connect the first.
+many_qps_are_connected()
+{
+	stress pass 'pingpong qps=500 rounds=1 account=none'
+	holds '.runs[0].traffic.completions == 1000'
+}
+
+keys_choose_the_path()
+{
+	local gids=/sys/class/infiniband/$dev/ports/1/gids index
+
+	needs_test_machine
+	if [[ $RDMASTRESS_HCA == siw ]]; then
+		stress EINVAL 'bw gid=0'
+		says 'is iWARP'
+		return
+	fi
+	index=$(grep -l ^2001:0db8 "$gids/"[0-3])
+	index=${index##*/}
+	stress pass 'bw size=64 iters=1 account=none'
+	holds '.runs[0] | .gid.value == "::ffff:192.0.2.1" and .pkey.value == "0xffff" and .mtu == 1024'
+	stress pass "bw size=4k iters=4 verify=1 gid=$index pkey=0 mtu=256 account=none"
+	holds '.runs[0] | .gid.value == "2001:db8::1" and .mtu == 256'
+	stress pass "check only=arming gid=$index account=none"
+	holds '.runs[0].gid.value == "2001:db8::1"'
+	stress ENODATA 'pingpong gid=200'
+	says 'has no GID of index 200'
+	stress ENODATA 'check only=arming pkey=9'
+	says 'has no P_Key of index 9'
+	stress ENODATA 'bw mtu=4096 account=none'
+	says 'mtu=4096 is more than the 1024'
+}
+
+bw_takes_the_options_of_perftest()
+{
+	local op
+
+	for op in send write read; do
+		stress pass "bw op=$op size=3000 qps=3 iters=40 tx_depth=4 rx_depth=3 bidir=1 verify=1 account=none"
+		holds '.runs[0].bandwidth[0].iterations == 40'
+	done
+	stress pass 'bw size=32 inline=32 iters=50 verify=1 account=none'
+	stress pass 'bw size=1k qps=2 duration=1 account=none'
+	holds '.runs[0] | .traffic.work_ms >= 1000 and (.traffic.completions / 2 | floor) == .bandwidth[0].iterations and
+		(.bandwidth[0] | .average_gbit_s / (.average_mib_s * 8.388608e-3) | . > 0.98 and . < 1.02)'
+}
+
+large_messages_are_verified()
+{
+	local op
+
+	for op in send write read; do
+		stress pass "bw op=$op size=all iters=2 verify=1 account=none"
+		holds '.runs[0].bandwidth | length == 23'
+	done
+}
+
+default_depths_fit_many_qps()
+{
+	stress pass 'bw qps=200 size=1k iters=20 account=none'
+	holds '.runs[0].traffic.completions == 4000'
 }
 
 every_operation_passes()
@@ -176,9 +247,11 @@ case $qps in
 '')	run_tests pingpong_passes_under_the_ledgers every_layout_passes bw_passes_under_the_ledgers \
 		every_operation_passes minimum_fails_the_run excess_is_refused small_cq_needs_consent \
 		idle_server_passes_at_its_timeout stop_ends_the_traffic \
-		quirk_is_listed_only_where_it_applies ;;
+		quirk_is_listed_only_where_it_applies rdma_cm_is_a_choice \
+		bw_takes_the_options_of_perftest ;;
 more)	run_tests ipv6_and_a_second_device dead_peer_is_not_blamed_on_the_driver \
-		silent_peer_is_not_blamed_on_the_driver ;;
+		silent_peer_is_not_blamed_on_the_driver many_qps_are_connected \
+		large_messages_are_verified default_depths_fit_many_qps keys_choose_the_path ;;
 sample)	run_tests sample_passes ;;
 *)	run_tests many_qps_pass ;;
 esac

@@ -115,6 +115,8 @@ roce_needs_no_address()
 	ip -6 route add fe80::/64 dev near
 	stress pass 'check only=arming account=none'
 	holds '.runs[0] | .trials.run > 0 and .gid.index == 0 and (.gid.value | startswith("fe80::"))'
+	stress pass 'pingpong qps=2 account=none'
+	holds '.runs[0] | .gid.index == 0 and (has("address") | not)'
 }
 
 iwarp_needs_an_address()
@@ -199,6 +201,11 @@ dropped_writes_exceed_the_retries()
 {
 	drop_large_frames
 	exceeds_its_retries 'bw op=write ack_timeout=18'
+	# The IP, UDP and transport headers and the CRC take 44 bytes.
+	holds '.runs[0] | .mtu == 4096 and .diagnosis == {cause: "mtu", largest_bytes: 4048, working_mtu: 2048}'
+	says 'narrowed down: a link on the way has a smaller MTU.*mtu=2048 works'
+	stress pass 'bw op=write iters=4 mtu=2048 peer=second account=none'
+	holds '.runs[0] | has("diagnosis") | not'
 }
 
 dropped_pings_exceed_the_retries()
@@ -213,6 +220,25 @@ endless_retries_are_inconclusive()
 	drop_large_frames
 	stress ENODATA 'pingpong qps=2 size=4096 retry=7 peer=second account=none'
 	is_inconclusive 'may still be retransmitting'
+}
+
+ports_agree_on_the_smaller_mtu()
+{
+	add_two_devices
+	accept_local
+	ip link set far mtu 1500
+	stress pass 'bw size=8k iters=4 verify=1 bidir=1 peer=second account=none'
+	holds '.runs[0].mtu == 1024'
+}
+
+blocked_roce_is_a_filter()
+{
+	add_two_devices
+	accept_local
+	tc qdisc add dev far ingress
+	tc filter add dev far ingress protocol ip u32 match ip dport 4791 0xffff action drop
+	exceeds_its_retries 'pingpong qps=1 ack_timeout=16'
+	holds '.runs[0].diagnosis | .cause == "filter" and .gids[0].result == "lost"'
 }
 
 local_peer_names_the_sysctl()
@@ -237,6 +263,10 @@ roce_v2_and_a_full_member_are_chosen()
 	stress pass 'check only=arming account=none'
 	holds '.runs[0] | .gid.type == "roce-v2" and .gid.value == "::ffff:192.0.2.1" and
 		.pkey == {index: 1, value: "0xffff"}'
+	stress pass 'pingpong qps=2 account=none'
+	holds '.runs[0] | .gid.type == "roce-v2" and .pkey.index == 1'
+	stress ENODATA 'pingpong qps=2 pkey=0'
+	says 'limited member with pkey=0'
 }
 
 lost_partition_is_inconclusive()
@@ -263,7 +293,8 @@ case ${1-} in
 		dropped_writes_exceed_the_retries ;;
 more)	run_tests mtu_change_at_a_local_peer_is_inconclusive each_change_is_named \
 		other_interfaces_excuse_nothing dropped_pings_exceed_the_retries \
-		endless_retries_are_inconclusive local_peer_names_the_sysctl ;;
+		endless_retries_are_inconclusive local_peer_names_the_sysctl \
+		ports_agree_on_the_smaller_mtu blocked_roce_is_a_filter ;;
 fabric)	run_tests roce_v2_and_a_full_member_are_chosen lost_partition_is_inconclusive \
 		overrun_waits_for_retries ;;
 siw)	run_tests down_port_is_inconclusive iwarp_needs_an_address ;;

@@ -22,6 +22,13 @@ each_side_is_reported_and_contained()
 		all(.events > 0 and .lost > 0 and .kept >= .entries and .kept + .lost == .owed)))'
 }
 
+rdma_cm_is_a_choice()
+{
+	needs_test_machine
+	stress pass 'overrun side=shared rounds=1 rdma_cm=1 account=none'
+	holds '.runs[0] | .overruns[0].events > 0 and (has("mtu") | not)'
+}
+
 needs_force_where_a_warning_is_fatal()
 {
 	needs_test_machine
@@ -60,5 +67,6 @@ device_that_dies_is_found()
 
 case ${1-} in
 faults)	run_tests silent_overrun_is_found cq_that_never_fills_is_no_pass device_that_dies_is_found ;;
-*)	run_tests each_side_is_reported_and_contained needs_force_where_a_warning_is_fatal ;;
+*)	run_tests each_side_is_reported_and_contained rdma_cm_is_a_choice \
+		needs_force_where_a_warning_is_fatal ;;
 esac

@@ -1,13 +1,14 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Usage: pair.sh [more | late | QPS [KEY=VALUE]]
+# Usage: pair.sh [more | paths | late | QPS [KEY=VALUE]]
 #
 # "pingpong" and "bw" against "serve" in another guest. With QPS, just one "pingpong"
 # of that many.
 #
 # row: quick pair-rxe rxe peer=common/pair-peer.sh minutes=2
 # row: full pair-faults rxe patch=made-up-data-faults peer=common/pair-peer.sh -- more
+# row: full pair-paths rxe peer=common/pair-peer.sh -- paths
 # row: full pair-siw siw patch=healthy-siw-accept peer=common/pair-peer.sh
 # row: full pair-siw siw step=2 patch=healthy-siw-accept peer=common/pair-peer.sh -- 1000 \
 #	account=none
@@ -153,6 +154,91 @@ dropped_replies_exceed_the_retries()
 	remote_ends
 }
 
+# gid_index PATTERN: print the index of this guest's first GID that matches.
+gid_index()
+{
+	grep -l "$1" "/sys/class/infiniband/$dev/ports/1/gids/"[0-7] | sed -n '1s,.*/,,p'
+}
+
+# drop_roce PROTOCOL MATCH...: have this guest drop the RoCE packets that come in over ip or ipv6.
+drop_roce()
+{
+	tc qdisc add dev eth0 ingress
+	trap 'tc qdisc delete dev eth0 ingress' EXIT
+	tc filter add dev eth0 ingress protocol "$1" u32 match "${1/v/}" dport 4791 0xffff "${@:2}" action drop
+}
+
+each_way_of_connecting_works()
+{
+	serve 'addr=192.0.2.2 clients=4 account=none'
+	stress pass 'pingpong peer=192.0.2.2 qps=500 rounds=1 account=none'
+	holds '.runs[0] | .traffic.completions == 1000 and .gid.value == "::ffff:192.0.2.1"'
+	stress pass 'pingpong peer=192.0.2.2 qps=4 rdma_cm=1 account=none'
+	stress pass 'bw peer=192.0.2.2 op=write qps=2 size=2k duration=1 bidir=1 verify=1 mtu=512 account=none'
+	stress pass "bw peer=192.0.2.2 op=read size=2k iters=20 gid=$(gid_index ^2001) account=none"
+	remote_ends
+	holds '.verdict == "pass" and (.runs[0].clients | .[2].mtu == 512 and .[3].gid.value == "2001:db8::2")'
+}
+
+allow_applies_to_the_gid()
+{
+	serve 'addr=192.0.2.2 allow=192.0.2.1 clients=1 account=none'
+	stress ENODATA "bw peer=192.0.2.2 gid=$(gid_index ^2001) account=none"
+	says 'GID 2001:db8::1 is not in allow='
+	remote_ends
+}
+
+# perftest's issue 295: status 12, although ping works.
+small_mtu_on_the_way_is_named()
+{
+	drop_large_frames
+	serve 'addr=192.0.2.2 clients=2 account=none'
+	stress EUCLEAN 'bw peer=192.0.2.2 op=read account=none'
+	holds '.runs[0].diagnosis == {cause: "mtu", largest_bytes: 976, working_mtu: 512}'
+	stress pass 'bw peer=192.0.2.2 op=read iters=4 mtu=512 account=none'
+	remote_ends
+}
+
+# The same symptom, with another cause.
+blocked_udp_port_is_named()
+{
+	serve 'addr=192.0.2.2 account=none'
+	drop_roce ip
+	stress ENODATA 'bw peer=192.0.2.2 account=none'
+	holds '.runs[0].diagnosis.cause == "filter"'
+	says 'UDP port 4791 is blocked'
+}
+
+# NCCL's issue 426: status 12 from the default GID, and none from another.
+working_gid_is_named()
+{
+	serve 'addr=192.0.2.2 clients=1 account=none'
+	drop_roce ipv6
+	stress EUCLEAN 'bw peer=192.0.2.2 gid=0 account=none'
+	holds --argjson index "$(gid_index c000:0201)" '.runs[0].diagnosis | .cause == "gid" and
+		[.gids[] | select(.result == "arrives").index] == [$index] and .gids[0].result == "lost"'
+	says "these do: gid=$(gid_index c000:0201) "
+	remote_ends
+}
+
+working_address_is_named()
+{
+	serve 'addr=192.0.2.2 account=none'
+	drop_roce ip match ip dst 192.0.2.1/32
+	ip address add 192.0.2.7/24 dev eth0
+	trap 'ip address delete 192.0.2.7/24 dev eth0; tc qdisc delete dev eth0 ingress' EXIT
+	sleep 1
+	stress ENODATA 'bw peer=192.0.2.2 addr=192.0.2.1 account=none'
+	holds '.runs[0].diagnosis.cause == "gid"'
+	says 'that of addr=192.0.2.7 does'
+}
+
+absent_host_is_a_dead_peer()
+{
+	stress ENODATA 'pingpong peer=192.0.2.9 account=none'
+	holds '.runs[0].diagnosis.cause == "dead-peer"'
+}
+
 # TCP goes on retransmitting for many minutes.
 dropped_frames_are_inconclusive_on_iwarp()
 {
@@ -199,6 +285,7 @@ frozen_peer_overruns_a_small_cq()
 {
 	# The smallest CQ that holds either queue. rxe grants one less than a power of two.
 	freeze_in_a_sweep cqe=255
+	holds '.runs[0].diagnosis.cause == "dead-peer"'
 	holds '.findings[1] | .kind == "overrun" and .after_error and .safe_cqe == 510 and
 		.sends + .receives > .entries'
 }
@@ -215,6 +302,9 @@ unconfirmed_stall_is_described()
 
 case $qps,$RDMASTRESS_HCA in
 late,*)	run_tests unconfirmed_stall_is_described ;;
+paths,*) run_tests each_way_of_connecting_works allow_applies_to_the_gid \
+		small_mtu_on_the_way_is_named working_gid_is_named absent_host_is_a_dead_peer \
+		blocked_udp_port_is_named working_address_is_named ;;
 more,*)	run_tests bandwidth_over_ipv6 refusals_carry_their_reason client_cannot_fail_the_server \
 		dropped_frames_exceed_the_retries dropped_replies_exceed_the_retries \
 		stuck_send_does_not_fail_the_server frozen_peer_exceeds_the_retries ;;

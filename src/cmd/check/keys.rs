@@ -5,7 +5,7 @@
 use super::cases::{Case, Permission};
 use crate::{
     cmd::{
-        conn_keys::{self, ADDR, TCP_PORT},
+        conn_keys::{self, ADDR, GID, PKEY, TCP_PORT},
         cycle::keys::Cycle,
         limits::keys::Limits,
     },
@@ -63,7 +63,7 @@ const SEQUENCES: Key =
     Key::number("sequences", 1, 1 << 20, "how many random sequences to try").default(40);
 
 pub(crate) const KEYS: &[&Key] = &[
-    &ONLY, &SKIP, &TRIAL, &STEPS, &SEQUENCES, &COVERAGE, &FORCE, &ADDR, &TCP_PORT,
+    &ONLY, &SKIP, &TRIAL, &STEPS, &SEQUENCES, &COVERAGE, &FORCE, &ADDR, &TCP_PORT, &GID, &PKEY,
 ];
 
 const _: () = assert!(Case::ALL.len() < u64::BITS as usize);
@@ -144,7 +144,11 @@ impl Check {
     pub(crate) fn cycle(&self, object: Object) -> Result<Cycle, DetailedError> {
         Ok(Cycle {
             object,
-            conn_params: self.conn_params,
+            conn_params: ConnParams {
+                gid: None,
+                pkey: None,
+                ..self.conn_params
+            },
             ..Cycle::new(&Args::default())?
         })
     }
@@ -173,6 +177,7 @@ impl fmt::Display for Check {
         optional(f, &COVERAGE, self.coverage.then_some(1))?;
         optional(f, &FORCE, self.force.then_some(1))?;
         optional(f, &ADDR, self.conn_params.addr)?;
+        conn_keys::write_indices(f, &self.conn_params)?;
         optional(
             f,
             &TCP_PORT,

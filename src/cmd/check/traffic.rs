@@ -17,19 +17,20 @@ use super::{
     trials::{self, Trials},
 };
 use crate::{
+    cmd::local_path,
     drivers::Driver,
     ib::{
         cm::Listener,
         types::{CqKind, PollContext, QpType, Quirks},
-        AhAttr, Cq, Pd, Port, Transport,
+        AhAttr, Cq, Pd, Port,
     },
-    report::{record, Finding, Value},
+    report::{Finding, Value},
     run::{Job, Worker},
     sys::{
         compat::{EADDRNOTAVAIL, ENETUNREACH, EOPNOTSUPP},
-        LocalAddress, MILLISECOND,
+        MILLISECOND,
     },
-    util::text::{errno, text, Named, Text},
+    util::text::{errno, text, Text},
 };
 use core::cell::RefCell;
 use kernel::prelude::*;
@@ -52,51 +53,19 @@ struct TrafficCase<'a> {
     timeout: u64,
 }
 
-/// Reports the GID and the P_Key of `path`.
-fn report_path(job: &Job, path: &AhAttr) -> Result {
-    let gid = path.gid.map(|entry| {
-        record! {
-            "index": u32::from(entry.index),
-            "value": Text::of(entry.gid),
-            "type": entry.gid_type.name(),
-        }
-    });
-    let pkey = path.pkey.map(|entry| {
-        record! { "index": u32::from(entry.index), "value": text!("{:#06x}", entry.pkey) }
-    });
-    let mut run = job.run.lock();
-    run.facts.set("gid", gid)?;
-    run.facts.set("pkey", pkey)
-}
-
 /// Returns the path from the port to itself, or records why packets would not arrive by it.
 #[inline(never)]
 pub(super) fn find_path(job: &Job, check: &Check) -> Result<Option<KBox<AhAttr>>> {
     let port = job.port()?;
-    // Without an IP address, RoCE uses the default GID.
-    let endpoint = match port.transport() {
-        Transport::Roce => job.endpoint(port, check.conn_params.addr, None)?,
-        _ => None,
-    };
-    let path = match AhAttr::through(port, endpoint.map(|endpoint| endpoint.ip())) {
-        Err(EADDRNOTAVAIL) => return cannot_send(job, "has no usable GID").map(|()| None),
-        path => path?,
-    };
-    report_path(job, &path)?;
-
-    if !path.pkey.is_some_and(|entry| entry.is_full_member()) {
-        let problem = "is a full member of no partition, so it cannot send to itself";
-        return cannot_send(job, problem).map(|()| None);
-    }
-    let needs_route = endpoint.is_none() && port.device().properties().uses_ip_stack;
-    if let Some(entry) = path.gid.filter(|_| needs_route) {
-        let ip = entry.gid.to_canonical();
-        let interface = port.interface(&job.net).unwrap_or(0);
-        if !job.monitor_route(LocalAddress { ip, interface }, ip)? {
-            let problem = text!("has no IP address, and no route to its default GID {ip}")?;
-            return cannot_send(job, problem).map(|()| None);
+    let address = match local_path::choose(job, port, &check.conn_params, true) {
+        Ok(end) => end.address,
+        Err(problem) if problem.errno == EADDRNOTAVAIL => {
+            return cannot_send(job, problem).map(|()| None)
         }
-    }
+        Err(error) => return Err(error.errno),
+    };
+    let path = AhAttr::between(port, &address, &address, 0)?;
+    path.summary.report(&mut job.run.lock().facts)?;
     Ok(Some(KBox::new(path, GFP_KERNEL)?))
 }
 

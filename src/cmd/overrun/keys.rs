@@ -3,11 +3,11 @@
 //! The keys of `overrun`.
 
 use crate::{
-    cmd::conn_keys::{self, ACK_TIMEOUT, ADDR, RETRY, TCP_PORT, TOS},
+    cmd::conn_keys::{self, ACK_TIMEOUT, ADDR, GID, PKEY, RDMA_CM, RETRY, TCP_PORT, TOS},
     ib::types::ConnParams,
     parse::{optional, Args, Key},
     run::keys::FORCE,
-    util::text::named,
+    util::{error::DetailedError, text::named},
 };
 use core::fmt;
 
@@ -44,6 +44,9 @@ pub(crate) const KEYS: &[&Key] = &[
     &TOS,
     &RETRY,
     &ACK_TIMEOUT,
+    &GID,
+    &PKEY,
+    &RDMA_CM,
 ];
 
 /// The settings of an `overrun`.
@@ -65,14 +68,14 @@ impl Overrun {
     /// The most rounds that can be asked for, and that a report lists.
     pub(crate) const MAX_ROUNDS: u64 = 1000;
 
-    pub(crate) fn new(args: &Args) -> Self {
-        Self {
+    pub(crate) fn new(args: &Args) -> Result<Self, DetailedError> {
+        Ok(Self {
             side: args.choice(&SIDE),
             cqe: args.number(&CQE),
             rounds: args.given(&ROUNDS),
             force: args.flag(&FORCE),
-            conn_params: conn_keys::params(args),
-        }
+            conn_params: conn_keys::checked_params(args)?,
+        })
     }
 }
 

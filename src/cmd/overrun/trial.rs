@@ -2,10 +2,13 @@
 
 //! One deliberate overrun, and the traffic that shows whether other connections survived it.
 
-use super::{keys::Side, model::OverrunCounts};
+use super::{
+    connection::{Connection, Connector},
+    keys::Side,
+    model::OverrunCounts,
+};
 use crate::{
     ib::{
-        cm::{Connection, Listener},
         types::{Opcode, QpCap, Status},
         Buffer, Cq, Pd, Port, QpSpec, Span, WcBatch, WorkRequest, WrChain,
     },
@@ -60,7 +63,7 @@ pub(super) struct OverrunFixture<'a> {
     pub(super) port: Port<'a>,
     pub(super) pd: &'a Pd<'a>,
     pub(super) buffer: &'a Buffer<'a>,
-    pub(super) listener: &'a Listener<'a>,
+    pub(super) connector: &'a Connector<'a>,
 }
 
 /// Something that a trial showed. It is recorded at once, as a broken device may hang the next step.
@@ -86,11 +89,10 @@ impl OverrunFixture<'_> {
 
     /// Returns how long a send on `connection` may take, with all its retries.
     fn send_timeout(&self, connection: &Connection<'_>) -> u64 {
-        let retry_policy = connection.client.retry_policy(self.listener.conn_params());
-        TIMEOUT.saturating_add(retry_policy.max_nanos())
+        TIMEOUT.saturating_add(connection.retry_policy().max_nanos())
     }
 
-    /// Connects two QPs for `messages` each way. The result is boxed, since three can exist at once.
+    /// Connects two QPs for `messages` each way.
     #[inline(never)]
     fn connect<'b>(
         &'b self,
@@ -102,10 +104,9 @@ impl OverrunFixture<'_> {
             buffer: Some(self.buffer),
             ..QpSpec::new(self.port, self.pd, cq, queues(messages))
         };
-        let listener: &Listener<'b> = self.listener;
+        let connector: &Connector<'b> = self.connector;
         let check_stop = || self.worker.check_stop();
-        let connection = listener.connect_pair(&spec(client_cq), &spec(server_cq), &check_stop)?;
-        Ok(KBox::new(connection, GFP_KERNEL)?)
+        connector.connect(&[spec(client_cq), spec(server_cq)], &check_stop)
     }
 
     /// Sends one message, and returns what went wrong if it does not arrive intact.
@@ -113,8 +114,7 @@ impl OverrunFixture<'_> {
     fn try_message(&self, connection: &Connection<'_>, cq: &Cq<'_>) -> Result<Option<Text>> {
         let sent = sys::random().to_ne_bytes();
         self.buffer.write(SOURCE.offset, &sent)?;
-        let client = connection.client.qp()?;
-        let server = connection.server.qp()?;
+        let [client, server] = connection.qps()?;
         let posted = server
             .post(&WorkRequest::new(Opcode::Receive, 0, &SINK))
             .and_then(|()| client.post(&WorkRequest::new(Opcode::Send, 1, &SOURCE)));
@@ -206,9 +206,7 @@ impl OverrunFixture<'_> {
         let has_overrun = || Ok(small_cq.overruns() > 0);
         self.wait(self.send_timeout(&connection), has_overrun)?;
         self.wait_for_last_event(small_cq)?;
-        // Disconnecting flushes what has not completed. It fails if the overrun has done that.
-        let _ = connection.client.disconnect();
-        let _ = connection.server.disconnect();
+        connection.flush();
         self.wait(TIMEOUT, has_overrun)?;
         self.wait_for_last_event(small_cq)?;
 
@@ -233,11 +231,10 @@ impl OverrunFixture<'_> {
 #[inline(never)]
 fn post_messages(connection: &Connection<'_>, side: Side, count: u64) -> Result<Range<u64>> {
     let receive = WorkRequest::new(Opcode::Receive, 0, &SINK);
-    let server = connection.server.qp()?;
+    let [client, server] = connection.qps()?;
     server.post_copies(&mut *WrChain::new()?, &receive, 0..count)?;
 
     // The overrun may make the QP refuse the rest. Each send that it took is due a completion.
-    let client = connection.client.qp()?;
     let is_refused = |&id: &u64| {
         client
             .post(&WorkRequest::new(Opcode::Send, id, &SOURCE))

@@ -3,51 +3,61 @@
 //! One side of a pass of `bw`.
 
 mod explain;
+mod verify;
 
 use super::{
     channel::{GRACE_TICKS, PEER_TIMEOUT_TICKS},
+    connect::{self, Connector, DataQp},
     error::PassError,
     model::{
-        bw::BwState,
-        params::{Bw, Op, TestParams},
-        wire::Message,
+        bw::{split_id, BwState, Timing},
+        params::{Bw, Op, TestParams, CONTIGUOUS_BYTES},
+        wire::{Message, RemoteBuffer},
         IdleTimer, MIN_STALL_TICKS, TICKS_PER_SECOND,
     },
     object_list::ObjectList,
     pass::Pass,
-    side::PostReceives,
     stats::Stats,
 };
 use crate::{
     ib::{
-        cm::CmId,
         types::{Opcode, Status},
         Access, Buffer, Cq, MappedMr, MrKeys, Qp, QpSpec, Span, Transport, WcBatch, WorkRequest,
         WrChain,
     },
-    sys,
+    sys::{self, compat::EOPNOTSUPP},
     util::text::{size, text, Text},
 };
 use core::ops::Range;
 use explain::{keep_cause, registration_error};
 use kernel::prelude::*;
+use verify::Verifier;
+
+/// The QPs on which sends are posted between two polls of the CQ.
+const MAX_QPS_PER_POLL: usize = 16;
+
+/// What all the QPs of a side use.
+struct SharedObjects<'a> {
+    buffer: &'a Buffer<'a>,
+    cq: &'a Cq<'a>,
+    mr: Option<&'a MappedMr<'a>>,
+}
 
 /// Sends and receives the messages of one pass.
 struct BwRunner<'a> {
     pass: &'a Pass<'a>,
     params: &'a Bw,
-    state: &'a mut BwState,
+    state: KBox<BwState>,
     cq: &'a Cq<'a>,
-    qp: &'a Qp<'a>,
-    chain: &'a mut WrChain,
-    opcode: Opcode,
+    qps: &'a [DataQp<'a>],
+    chain: KBox<WrChain>,
+    verifier: Option<KBox<Verifier<'a>>>,
     /// The keys of this side's MR, if it has one.
     local_mr: Option<MrKeys<'a>>,
-    /// The key of the peer's MR.
-    rkey: u32,
+    peer_buffer: RemoteBuffer,
     /// Whether a sender must be told of each receive, because the transport has no RNR retry.
     uses_credits: bool,
-    /// How many receives the peer knows of.
+    /// How many receives of each QP the peer knows of.
     advertised_receives: u64,
     /// The index of the present size, and its bytes.
     index: usize,
@@ -75,13 +85,23 @@ fn access(pass: &Pass<'_>, params: &Bw) -> Option<Access> {
     (access.remote_read || access.remote_write).then_some(access)
 }
 
-/// Posts a receive into the whole buffer for each of `ids`.
-fn post_receives(qp: &Qp<'_>, chain: &mut WrChain, params: &Bw, ids: Range<u64>) -> Result {
-    let span = Span {
-        offset: 0,
-        bytes: params.largest(),
+/// Posts a receive for each of `ids`, which are of `qp`.
+fn post_receives(qp: &Qp<'_>, chain: &mut WrChain, params: &Bw, mut ids: Range<u64>) -> Result {
+    let mut post = |offset: u64, ids| {
+        let span = Span {
+            offset: offset as usize,
+            bytes: params.size,
+        };
+        qp.post_copies(chain, &WorkRequest::new(Opcode::Receive, 0, &span), ids)
     };
-    qp.post_copies(chain, &WorkRequest::new(Opcode::Receive, 0, &span), ids)
+    if !params.verify {
+        return post(0, ids);
+    }
+    ids.try_for_each(|id| {
+        let (index, number) = split_id(id);
+        let [_, sink] = params.offsets(index, number);
+        post(sink, id..id + 1)
+    })
 }
 
 /// Runs the test, and exchanges results with the peer.
@@ -90,57 +110,23 @@ pub(super) fn run(pass: &Pass<'_>, params: &Bw, stats: &mut Stats) -> Result<(),
     let start = sys::now();
     let device = pass.port.device();
     let abort = |action, error| pass.abort(PassError::failed_to(action)(error));
-    let mut state = new_state(pass, params).map_err(|error| pass.abort(error))?;
-    // The buffer is both source and sink, and stays all zeros.
-    let buffer = Buffer::new(device, params.largest() as usize, params.largest());
+    let bytes = params.buffer_bytes();
+    let buffer = Buffer::new(device, bytes as usize, bytes.min(CONTIGUOUS_BYTES) as u32);
     let buffer = buffer.map_err(|error| abort("map the buffer", error))?;
     let cq =
         Cq::counted(device, params.cqe, None).map_err(|error| abort("create the CQ", error))?;
     let mr = map_mr(pass, params, &cq, &buffer).map_err(|error| pass.abort(error))?;
-    let mut chain = WrChain::new().map_err(|error| pass.abort(error))?;
+    let mut qps = connect::new_list(pass).map_err(|error| pass.abort(error))?;
 
-    let receives = state.next_receives();
-    let connections = connect(pass, params, &cq, &buffer, &mut |id| {
-        post_receives(id.qp()?, &mut chain, params, receives.clone())
-    });
-    let connections = connections.map_err(|error| pass.abort(error))?;
-    let qp = connections.first().ok_or(ERANGE)?.qp()?;
-    if let Some(registration) = mr.as_deref().zip(access(pass, params)) {
-        register(pass, qp, &cq, registration).map_err(|error| pass.abort(error))?;
-    }
-    let local_mr = mr.as_deref().map(MappedMr::keys);
-    pass.channel
-        .send_ready(local_mr.map_or(0, |keys| keys.rkey));
-    let rkey = pass
-        .channel
-        .wait_until_ready()
-        .map_err(|error| pass.abort(error))?;
-
-    let connected = sys::now();
-    stats.connect_nanos += connected - start;
-    let mut runner = BwRunner {
-        pass,
-        params,
-        state: &mut state,
+    let shared = SharedObjects {
+        buffer: &buffer,
         cq: &cq,
-        qp,
-        chain: &mut chain,
-        local_mr,
-        rkey,
-        opcode: match params.op {
-            Op::Send => Opcode::Send,
-            Op::Write => Opcode::Write,
-            Op::Read => Opcode::Read,
-        },
-        uses_credits: params.op == Op::Send && pass.port.transport() == Transport::Iwarp,
-        advertised_receives: params.receives().into(),
-        index: 0,
-        size: 0,
-        last_busy: connected,
-        idle_ticks: 0,
-        idle_timer: IdleTimer::default(),
-        stats,
+        mr: mr.as_deref(),
     };
+    let runner = set_up(pass, params, &shared, &mut qps, stats);
+    let mut runner = runner.map_err(|error| pass.abort(error))?;
+    let connected = sys::now();
+    runner.stats.connect_nanos += connected - start;
     let result = runner.sweep();
     runner.stats.work_nanos += sys::now() - connected;
     runner.stats.completions += runner.state.sends.completed + runner.state.receives.completed;
@@ -148,12 +134,73 @@ pub(super) fn run(pass: &Pass<'_>, params: &Bw, stats: &mut Stats) -> Result<(),
     runner.check_extra_completions()
 }
 
+/// Connects the QPs, and waits until the peer is ready too.
 #[inline(never)]
-fn new_state(pass: &Pass<'_>, params: &Bw) -> Result<KBox<BwState>> {
-    Ok(KBox::new(BwState::new(*params, pass.role)?, GFP_KERNEL)?)
+fn set_up<'a, 'b>(
+    pass: &'b Pass<'a>,
+    params: &'b Bw,
+    shared: &SharedObjects<'a>,
+    qps: &'b mut ObjectList<'_, DataQp<'a>>,
+    stats: &'b mut Stats,
+) -> Result<KBox<BwRunner<'b>>, PassError> {
+    if params.inline > 0 {
+        check_inline(pass, shared.cq, params.inline)?;
+    }
+    let own_buffer = exposed_buffer(pass, shared)?;
+    let mut state = new_state(pass, params)?;
+    let mut chain = WrChain::new()?;
+    let mut connector = Connector {
+        pass,
+        spec: &|_| Ok(qp_spec(pass, params, shared)),
+        prepare: &mut |index, qp| {
+            let ids = state.fill_receives(index).ok_or(ERANGE)?;
+            post_receives(qp, &mut chain, params, ids)
+        },
+    };
+    connector.connect_all(qps, stats)?;
+
+    let qp = qps.first().ok_or(ERANGE)?.qp()?;
+    if let Some(registration) = shared.mr.zip(access(pass, params)) {
+        register(pass, qp, shared.cq, registration)?;
+    }
+    let mut runner = BwRunner::new(pass, params, shared, qps, (state, chain), stats)?;
+    pass.channel.send_ready(own_buffer);
+    runner.peer_buffer = pass.channel.wait_until_ready()?;
+    Ok(runner)
 }
 
-/// Returns an MR for the whole buffer, if this side needs one.
+/// Fails as unsupported if a QP can be had, but not with `bytes` of inline data.
+#[inline(never)]
+fn check_inline(pass: &Pass<'_>, cq: &Cq<'_>, bytes: u32) -> Result<(), PassError> {
+    let mut spec = QpSpec::smallest(pass.port, pass.pd, cq);
+    Qp::new(&spec).map_err(PassError::failed_to("create a QP"))?;
+    spec.queues.inline = bytes;
+    // mthca refuses it to the kernel, and mlx4 grants none without saying so.
+    let error = match Qp::with_grant(&spec) {
+        Ok((_, granted)) if granted.inline >= bytes => return Ok(()),
+        Ok(_) | Err(EINVAL) => EOPNOTSUPP,
+        Err(error) => error,
+    };
+    Err(PassError::failed_to(format_args!(
+        "give a kernel QP {bytes} bytes of inline data"
+    ))(error))
+}
+
+#[inline(never)]
+fn new_state(pass: &Pass<'_>, params: &Bw) -> Result<KBox<BwState>> {
+    let state = BwState::new(*params, pass.role, pass.side.burst)?;
+    Ok(KBox::new(state, GFP_KERNEL)?)
+}
+
+fn qp_spec<'a>(pass: &Pass<'a>, params: &Bw, shared: &SharedObjects<'a>) -> QpSpec<'a> {
+    let attrs = TestParams::Bw(*params).attrs(Buffer::sges(params.size));
+    QpSpec {
+        buffer: Some(shared.buffer),
+        ..QpSpec::new(pass.port, pass.pd, shared.cq, attrs.queues)
+    }
+}
+
+/// Returns an MR for the whole buffer, if this side needs one and has no global rkey instead.
 #[inline(never)]
 fn map_mr<'a>(
     pass: &Pass<'a>,
@@ -161,34 +208,26 @@ fn map_mr<'a>(
     cq: &'a Cq<'a>,
     buffer: &'a Buffer<'a>,
 ) -> Result<Option<KBox<MappedMr<'a>>>, PassError> {
-    if access(pass, params).is_none() {
+    if access(pass, params).is_none() || !pass.port.device().has_fast_registration() {
         return Ok(None);
     }
-    let bytes = size(params.largest().into());
+    let bytes = size(params.buffer_bytes());
     let mr = MappedMr::whole(pass.pd, cq, buffer).map_err(PassError::failed_to(format_args!(
         "register {bytes} for RDMA"
     )))?;
     Ok(Some(KBox::new(mr, GFP_KERNEL)?))
 }
 
-/// Makes the one data connection.
+/// Returns how the peer reaches the buffer, if it is to.
 #[inline(never)]
-fn connect<'a>(
-    pass: &Pass<'a>,
-    params: &Bw,
-    cq: &'a Cq<'a>,
-    buffer: &'a Buffer<'a>,
-    post_receives: PostReceives<'a, '_>,
-) -> Result<ObjectList<'a, CmId<'a>>, PassError> {
-    let attrs = TestParams::Bw(*params).attrs(Buffer::sges(params.largest()));
-    let spec = QpSpec {
-        buffer: Some(buffer),
-        ..QpSpec::new(pass.port, pass.pd, cq, attrs.queues)
-    };
-    let mut connections = ObjectList::new(pass.worker, 1, None)?;
-    connections.push(pass.connect(0, &spec, post_receives)?)?;
-    pass.close_listener();
-    Ok(connections)
+fn exposed_buffer(pass: &Pass<'_>, shared: &SharedObjects<'_>) -> Result<RemoteBuffer, PassError> {
+    let by_mr = shared.mr.map(|mr| (MappedMr::IOVA, mr.keys().rkey));
+    let by_global_rkey = pass.pd.global_address(shared.buffer);
+    let by_global_rkey = by_global_rkey.map_err(PassError::failed_to(
+        "expose a buffer of over 2 MiB through its global rkey",
+    ))?;
+    let (address, rkey) = by_mr.or(by_global_rkey).unwrap_or_default();
+    Ok(RemoteBuffer { address, rkey })
 }
 
 /// Registers the MR of the QP's buffer.
@@ -219,7 +258,47 @@ fn register(
     Err(registration_error(pass.role, qp.number(), None)?)
 }
 
-impl BwRunner<'_> {
+impl<'a> BwRunner<'a> {
+    /// The result is boxed, since it would be on the stack during every verb.
+    #[inline(never)]
+    fn new(
+        pass: &'a Pass<'a>,
+        params: &'a Bw,
+        shared: &SharedObjects<'a>,
+        qps: &'a [DataQp<'a>],
+        (state, chain): (KBox<BwState>, KBox<WrChain>),
+        stats: &'a mut Stats,
+    ) -> Result<KBox<Self>> {
+        let verifier = params
+            .verify
+            .then(|| Verifier::new(pass, params, shared.buffer));
+        let runner = Self {
+            pass,
+            params,
+            state,
+            cq: shared.cq,
+            qps,
+            chain,
+            verifier: verifier.transpose()?,
+            local_mr: shared.mr.map(MappedMr::keys),
+            peer_buffer: RemoteBuffer::default(),
+            uses_credits: params.receives() > 0 && pass.port.transport() == Transport::Iwarp,
+            advertised_receives: params.receives().into(),
+            index: 0,
+            size: 0,
+            last_busy: sys::now(),
+            idle_ticks: 0,
+            idle_timer: IdleTimer::default(),
+            stats,
+        };
+        Ok(KBox::new(runner, GFP_KERNEL)?)
+    }
+
+    /// Returns the QP that the request `id` is for.
+    fn qp_of(&self, id: u64) -> Result<&'a Qp<'a>> {
+        self.qps.get(split_id(id).0 as usize).ok_or(ERANGE)?.qp()
+    }
+
     /// Sends and receives the messages of each size.
     #[inline(never)]
     fn sweep(&mut self) -> Result<(), PassError> {
@@ -229,34 +308,45 @@ impl BwRunner<'_> {
         for (index, (size, iters)) in self.params.sizes().enumerate() {
             self.index = index;
             self.size = size;
-            let mut own_timing = None;
-            let mut peer_timing = None;
+            self.stats.message_bytes = size;
             if self.params.sends(role) {
                 self.state.begin(iters);
                 while self.state.timing().is_none() {
                     self.step(&mut batch)?;
                 }
-                own_timing = self.state.timing();
-                channel.send(&Message::Timing(
-                    index as u8,
-                    own_timing.unwrap_or_default(),
-                ));
+                self.send_timing();
             }
             // Waiting for the peer's timing also keeps the two directions on the same size.
-            while self.params.is_target(role) && peer_timing.is_none() {
+            let peer_timing = channel.peer_timings.get(index).ok_or(ERANGE)?;
+            while self.params.is_target(role) && peer_timing.get().is_none() {
                 self.step(&mut batch)?;
-                peer_timing = channel.peer_timings.get(index).ok_or(ERANGE)?.get();
             }
-            self.stats
-                .sizes
-                .get_mut(index)
-                .ok_or(ERANGE)?
-                .add([own_timing, peer_timing]);
+            self.end_size(peer_timing.get().filter(|_| self.params.is_target(role)))?;
         }
         while self.state.is_expecting() {
             self.step(&mut batch)?;
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn send_timing(&self) {
+        let timing = self.state.timing().unwrap_or_default();
+        let message = Message::Timing(self.index as u8, timing);
+        self.pass.channel.send(&message);
+    }
+
+    /// Adds the timings of the present size to the figures.
+    #[inline(never)]
+    fn end_size(&mut self, peer_timing: Option<Timing>) -> Result<(), PassError> {
+        let sends = self.params.sends(self.pass.role);
+        let timings = [self.state.timing().filter(|_| sends), peer_timing];
+        let size_stats = self.stats.sizes.get_mut(self.index).ok_or(ERANGE)?;
+        size_stats.add(timings);
+        match peer_timing.map(|timing| self.state.expect(timing.messages)) {
+            Some(Err(extra)) => self.explain(&mut Some(extra))?.map_or(Ok(()), Err),
+            _ => Ok(()),
+        }
     }
 
     /// Posts what there is room for, and takes what has completed.
@@ -265,49 +355,91 @@ impl BwRunner<'_> {
         if channel.poll()? {
             self.tick()?;
         }
-        let depth = u64::from(self.params.receives());
-        let credit = if self.uses_credits {
-            channel.peer_receives.get().max(depth)
-        } else {
-            u64::MAX
-        };
-        let sends = self.state.next_sends(credit, channel.now());
-        if !sends.is_empty() {
-            let span = Span {
-                offset: 0,
-                bytes: self.size,
+        if self.uses_credits {
+            let depth = u64::from(self.params.receives());
+            self.state
+                .set_credit(channel.peer_receives.get().max(depth));
+        }
+        let mut has_posted = false;
+        for _ in 0..MAX_QPS_PER_POLL {
+            let Some(ids) = self.state.next_sends(channel.now()) else {
+                break;
             };
-            let request = WorkRequest {
-                local_mr: self.local_mr,
-                remote_addr: MappedMr::IOVA,
-                rkey: self.rkey,
-                ..WorkRequest::new(self.opcode, 0, &span)
-            };
-            self.qp
-                .post_copies(self.chain, &request, sends)
+            self.post_sends(ids)
                 .map_err(|error| self.explain_post_error(error))?;
+            has_posted = true;
         }
 
         if self.poll(batch)? == 0 {
-            channel
-                .mode()
-                .rest(channel.now().saturating_sub(self.last_busy));
+            if !has_posted {
+                let idle_nanos = channel.now().saturating_sub(self.last_busy);
+                channel.mode().rest(idle_nanos);
+            }
             return Ok(());
         }
         self.last_busy = channel.now();
         self.idle_ticks = 0;
-        let receives = self.state.next_receives();
-        if !receives.is_empty() {
-            post_receives(self.qp, self.chain, self.params, receives)
+        while let Some(ids) = self.state.next_receives() {
+            post_receives(self.qp_of(ids.start)?, &mut self.chain, self.params, ids)
                 .map_err(|error| self.explain_post_error(error))?;
         }
-        if self.uses_credits
-            && self.state.receives.posted - self.advertised_receives >= depth.div_ceil(4)
-        {
-            self.advertised_receives = self.state.receives.posted;
-            channel.send(&Message::Credit(self.advertised_receives));
+        if self.uses_credits {
+            self.send_credit();
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn send_credit(&mut self) {
+        if let Some(credit) = self.state.next_credit(self.advertised_receives) {
+            self.advertised_receives = credit;
+            self.pass.channel.send(&Message::Credit(credit));
+        }
+    }
+
+    /// Posts a message for each of `ids`, which are of one QP.
+    #[inline(never)]
+    fn post_sends(&mut self, mut ids: Range<u64>) -> Result {
+        if self.verifier.is_none() {
+            return self.post_copies([0; 2], ids);
+        }
+        ids.try_for_each(|id| {
+            let (index, number) = split_id(id);
+            let verifier = self.verifier.as_mut().ok_or(EINVAL)?;
+            verifier.fill(index, number, self.size)?;
+            self.post_copies(self.params.offsets(index, number), id..id + 1)?;
+            if self.params.notifies() {
+                let empty = Span::default();
+                let request = WorkRequest::new(Opcode::Send, id, &empty);
+                self.qp_of(id)?
+                    .post_copies(&mut self.chain, &request, id..id + 1)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Posts a message from `source` to `sink` for each of `ids`.
+    fn post_copies(&mut self, [source, sink]: [u64; 2], ids: Range<u64>) -> Result {
+        let (opcode, local, remote) = match self.params.op {
+            Op::Send => (Opcode::Send, source, sink),
+            Op::Write => (Opcode::Write, source, sink),
+            Op::Read => (Opcode::Read, sink, source),
+        };
+        let span = Span {
+            offset: local as usize,
+            bytes: self.size,
+        };
+        let request = WorkRequest {
+            local_mr: self.local_mr,
+            remote_addr: self.peer_buffer.address.wrapping_add(remote),
+            rkey: self.peer_buffer.rkey,
+            inline: self.size <= self.params.inline,
+            // The SEND that follows it completes for both.
+            unsignalled: self.params.notifies(),
+            ..WorkRequest::new(opcode, 0, &span)
+        };
+        self.qp_of(ids.start)?
+            .post_copies(&mut self.chain, &request, ids)
     }
 
     /// Empties the CQ, and returns how many completions it held. No more can come than were posted.
@@ -317,7 +449,12 @@ impl BwRunner<'_> {
         let drained = self.cq.drain(batch, None, |completions| {
             let now = sys::now();
             for completion in completions {
-                match self.state.complete(completion, now) {
+                let mut counted = self.state.complete(completion, now);
+                if let (Ok(_), Some(verifier)) = (&counted, &mut self.verifier) {
+                    let checked = verifier.check(&self.state, completion, self.size);
+                    counted = checked.and(counted);
+                }
+                match counted {
                     Ok(Some(nanos)) => size_stats.latency.add(nanos),
                     Ok(None) => (),
                     Err(next) => keep_cause(&mut failure, next),
@@ -361,7 +498,7 @@ impl BwRunner<'_> {
             && self.pass.can_blame_device()
             && self.poll(&mut *WcBatch::new()?)? == 0
         {
-            return Err(self.stall(self.qp.state_name().ok())?);
+            return Err(self.stall()?);
         }
         channel.check_peer(GRACE_TICKS)?;
 

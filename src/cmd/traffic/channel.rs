@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The control connection of a pass. Polling it also counts the ticks by which stalls are timed.
+//! The control channel of a pass. Polling it also counts the ticks by which stalls are timed.
 //!
-//! It has a CQ and a buffer of its own, so that it survives a fault on the data connections.
+//! Between hosts it is a connection that rdma_cm makes. That has a CQ and a buffer of its own, so
+//! that it survives a fault on the data connections. Within one host it is a pair of mailboxes.
 
+mod mailbox;
 mod resources;
 
+pub(super) use mailbox::Mailboxes;
 pub(super) use resources::ChannelResources;
 
 use super::{
@@ -13,21 +16,26 @@ use super::{
     model::{
         bw::Timing,
         params::SWEEP_SIZES,
-        wire::{DecodeError, Message, TestResult, MAX_FRAME_BYTES},
-        TICKS_PER_SECOND,
+        wire::{
+            DecodeError, Message, PathEnd, QpNumbers, RemoteBuffer, TestResult, MAX_FRAME_BYTES,
+        },
+        Role, TICKS_PER_SECOND,
     },
 };
 use crate::{
     ib::{
         cm::CmId,
-        types::{Completion, ConnParams, Opcode, RetryPolicy, Status},
-        Span, WcBatch, WorkRequest,
+        types::{Completion, Opcode, Status},
+        Port, Span, WcBatch, WorkRequest,
     },
     report::Verdict,
     run::Worker,
     sys::{self, compat::ENOBUFS, PollMode, SECOND},
 };
-use core::{cell::Cell, fmt};
+use core::{
+    cell::{Cell, RefCell},
+    fmt,
+};
 use kernel::prelude::*;
 use resources::{post_receive, slot_span, SLOTS};
 
@@ -43,6 +51,8 @@ pub(super) const GRACE_TICKS: u32 = 2 * TICKS_PER_SECOND;
 const STEP_TIMEOUT: u64 = 120 * SECOND;
 /// How long a side that has failed waits for the peer's result.
 const RESULT_TIMEOUT: u64 = 3 * SECOND;
+/// The most lists of QP numbers that a peer may send ahead of their use.
+pub(super) const MAX_QP_LISTS: usize = 24;
 
 /// Why the channel has failed.
 #[derive(Clone, Copy)]
@@ -75,10 +85,18 @@ impl fmt::Display for ChannelError {
     }
 }
 
-/// An established control connection, and what the peer has sent on it.
+/// What carries the messages.
+pub(super) enum Link<'a> {
+    /// An established connection to another host.
+    Connection(CmId<'a>, &'a ChannelResources<'a>),
+    /// Memory that this side, of that role, shares with the other.
+    Local(&'a Mailboxes, Role),
+}
+
+/// An open control channel, and what the peer has sent on it.
 pub(super) struct ControlChannel<'a> {
-    id: CmId<'a>,
-    resources: &'a ChannelResources<'a>,
+    link: Link<'a>,
+    port: Port<'a>,
     worker: &'a Worker<'a>,
     batch: Cell<Option<KBox<WcBatch>>>,
     /// The time of the last poll.
@@ -96,9 +114,15 @@ pub(super) struct ControlChannel<'a> {
     pub(super) completions: Cell<u64>,
     /// That count in the peer's last heartbeat.
     pub(super) peer_completions: Cell<u64>,
-    /// The key of the peer's buffer, once the peer is ready.
-    pub(super) peer_rkey: Cell<Option<u32>>,
-    /// How many receives the peer has said that it has posted.
+    /// The peer's end of the path, until that is taken.
+    pub(super) peer_path: Cell<Option<PathEnd>>,
+    /// The numbers of the peer's QPs that have not been taken.
+    peer_qps: RefCell<KVVec<QpNumbers>>,
+    /// The size of the probe that the client asks for, until that is taken.
+    pub(super) peer_probe: Cell<Option<u32>>,
+    /// The peer's buffer, once the peer is ready.
+    peer_buffer: Cell<Option<RemoteBuffer>>,
+    /// How many receives the peer has said that each of its QPs has posted.
     pub(super) peer_receives: Cell<u64>,
     /// The peer's timing of each size.
     pub(super) peer_timings: [Cell<Option<Timing>>; SWEEP_SIZES],
@@ -109,13 +133,13 @@ pub(super) struct ControlChannel<'a> {
 impl<'a> ControlChannel<'a> {
     #[inline(never)]
     pub(super) fn new(
-        id: CmId<'a>,
-        resources: &'a ChannelResources<'a>,
+        link: Link<'a>,
+        port: Port<'a>,
         worker: &'a Worker<'a>,
     ) -> Result<KBox<Self>> {
         let channel = Self {
-            id,
-            resources,
+            link,
+            port,
             worker,
             batch: Cell::new(Some(WcBatch::new()?)),
             now: Cell::new(sys::now()),
@@ -128,7 +152,10 @@ impl<'a> ControlChannel<'a> {
             error: Cell::new(None),
             completions: Cell::new(0),
             peer_completions: Cell::new(0),
-            peer_rkey: Cell::new(None),
+            peer_path: Cell::new(None),
+            peer_qps: RefCell::new(KVVec::with_capacity(MAX_QP_LISTS, GFP_KERNEL)?),
+            peer_probe: Cell::new(None),
+            peer_buffer: Cell::new(None),
             peer_receives: Cell::new(0),
             peer_timings: Default::default(),
             peer_result: Cell::new(None),
@@ -136,9 +163,22 @@ impl<'a> ControlChannel<'a> {
         Ok(KBox::new(channel, GFP_KERNEL)?)
     }
 
-    /// Returns how the control QP retransmits. The data QPs have the same parameters.
-    pub(super) fn retry_policy(&self, conn_params: &ConnParams) -> RetryPolicy {
-        self.id.retry_policy(conn_params)
+    /// Returns the control connection, if the peer is on another host.
+    pub(super) fn connection(&self) -> Option<&CmId<'a>> {
+        match &self.link {
+            Link::Connection(id, _) => Some(id),
+            Link::Local(..) => None,
+        }
+    }
+
+    /// Forgets what the peer has said of a test that has ended, so that a probe can follow.
+    pub(super) fn forget_test(&self) {
+        if let Ok(mut lists) = self.peer_qps.try_borrow_mut() {
+            lists.clear();
+        }
+        self.peer_buffer.set(None);
+        self.peer_timings.iter().for_each(|timing| timing.set(None));
+        self.peer_result.set(None);
     }
 
     fn fail(&self, error: ChannelError) {
@@ -154,33 +194,55 @@ impl<'a> ControlChannel<'a> {
             return;
         }
         let number = self.sends_posted.get();
-        if number - self.sends_completed.get() >= SLOTS {
-            return self.fail(ChannelError::Verb(ENOBUFS));
-        }
-        // The identifiers of sends, like their slots, follow those of receives.
-        let posted = self
-            .write(SLOTS + number % SLOTS, message)
-            .and_then(|span| {
-                self.id
-                    .qp()?
-                    .post(&WorkRequest::new(Opcode::Send, SLOTS + number, &span))
-            });
-        match posted {
+        let sent = match &self.link {
+            Link::Connection(id, resources) => self.post(id, resources, number, message),
+            Link::Local(mailboxes, role) => {
+                Self::push(mailboxes, *role, message).map(|()| self.sends_completed.set(number + 1))
+            }
+        };
+        match sent {
             Ok(()) => self.sends_posted.set(number + 1),
             Err(error) => self.fail(ChannelError::Verb(error)),
         }
     }
 
+    #[inline(never)]
+    fn push(mailboxes: &Mailboxes, sender: Role, message: &Message) -> Result {
+        mailboxes.of(sender).push(message.encode())
+    }
+
+    /// Posts `message` as send `number` of the connection.
+    fn post(
+        &self,
+        id: &CmId<'_>,
+        resources: &ChannelResources<'_>,
+        number: u64,
+        message: &Message,
+    ) -> Result {
+        if number - self.sends_completed.get() >= SLOTS {
+            return Err(ENOBUFS);
+        }
+        // The identifiers of sends, like their slots, follow those of receives.
+        let span = Self::write(resources, SLOTS + number % SLOTS, message)?;
+        id.qp()?
+            .post(&WorkRequest::new(Opcode::Send, SLOTS + number, &span))
+    }
+
     /// Encodes `message` into a slot, and returns where it is.
     #[inline(never)]
-    fn write(&self, slot: u64, message: &Message) -> Result<Span> {
+    fn write(resources: &ChannelResources<'_>, slot: u64, message: &Message) -> Result<Span> {
         let frame = message.encode();
         let span = slot_span(slot, frame.bytes().len());
-        self.resources.buffer.write(span.offset, frame.bytes())?;
+        resources.buffer.write(span.offset, frame.bytes())?;
         Ok(span)
     }
 
-    fn handle_completion(&self, completion: Completion) -> Result<(), ChannelError> {
+    fn handle_completion(
+        &self,
+        id: &CmId<'_>,
+        resources: &ChannelResources<'_>,
+        completion: Completion,
+    ) -> Result<(), ChannelError> {
         if completion.status != Status::SUCCESS {
             return Err(ChannelError::Completion(completion.status));
         }
@@ -190,26 +252,53 @@ impl<'a> ControlChannel<'a> {
             self.sends_completed.set(completed);
             return Ok(());
         }
-        self.read(completion.id, completion.bytes as usize)?;
-        self.last_received.set(Some(self.ticks.get()));
-        self.unanswered_heartbeats.set(0);
-        post_receive(&self.id, completion.id).map_err(ChannelError::Verb)
+        self.read(resources, completion.id, completion.bytes as usize)?;
+        post_receive(id.qp().map_err(ChannelError::Verb)?, completion.id)
+            .map_err(ChannelError::Verb)
     }
 
-    /// Decodes the message of `length` bytes in a slot, and stores what it says.
+    /// Takes the frame of `length` bytes in a slot.
     #[inline(never)]
-    fn read(&self, slot: u64, length: usize) -> Result<(), ChannelError> {
+    fn read(
+        &self,
+        resources: &ChannelResources<'_>,
+        slot: u64,
+        length: usize,
+    ) -> Result<(), ChannelError> {
         let mut frame = [0; MAX_FRAME_BYTES];
         let frame = frame.get_mut(..length);
         let frame = frame.ok_or(ChannelError::Decode(DecodeError::Oversized))?;
         let offset = slot_span(slot, length).offset;
-        self.resources
+        resources
             .buffer
             .read(offset, frame)
             .map_err(ChannelError::Verb)?;
-        match Message::decode(frame).map_err(ChannelError::Decode)? {
+        self.receive(frame).map_err(ChannelError::Decode)
+    }
+
+    /// Takes the frames that `sender` has left.
+    #[inline(never)]
+    fn empty_mailbox(&self, mailboxes: &Mailboxes, sender: Role) {
+        while let Some(frame) = mailboxes.of(sender).pop() {
+            if let Err(error) = self.receive(frame.bytes()) {
+                self.fail(ChannelError::Decode(error));
+            }
+        }
+    }
+
+    /// Decodes a frame, and stores what it says.
+    #[inline(never)]
+    fn receive(&self, frame: &[u8]) -> Result<(), DecodeError> {
+        match Message::decode(frame)? {
             Message::Heartbeat(count) => self.peer_completions.set(count),
-            Message::Ready(rkey) => self.peer_rkey.set(Some(rkey)),
+            Message::Path(end) => self.peer_path.set(Some(end)),
+            Message::Qps(list) => {
+                let lists = self.peer_qps.try_borrow_mut();
+                let mut lists = lists.map_err(|_| DecodeError::Invalid)?;
+                let pushed = lists.push_within_capacity(list);
+                pushed.map_err(|_| DecodeError::Oversized)?;
+            }
+            Message::Ready(buffer) => self.peer_buffer.set(Some(buffer)),
             Message::Credit(count) => self.peer_receives.set(count),
             Message::Timing(index, timing) => {
                 if let Some(stored) = self.peer_timings.get(usize::from(index)) {
@@ -217,8 +306,15 @@ impl<'a> ControlChannel<'a> {
                 }
             }
             Message::Result(result) => self.peer_result.set(Some(result)),
-            _ => return Err(ChannelError::Decode(DecodeError::Invalid)),
+            Message::Probe(bytes) => {
+                // A path that the last test did not take must not pass for that of the probe.
+                self.peer_path.set(None);
+                self.peer_probe.set(Some(bytes));
+            }
+            _ => return Err(DecodeError::Invalid),
         }
+        self.last_received.set(Some(self.ticks.get()));
+        self.unanswered_heartbeats.set(0);
         Ok(())
     }
 
@@ -226,21 +322,38 @@ impl<'a> ControlChannel<'a> {
     fn service(&self) -> bool {
         self.now.set(sys::now());
         let is_tick = self.now() >= self.next_tick.get();
-        // This is read before the poll, so that the peer's last message is not missed.
-        let is_closed = is_tick && self.id.is_disconnected();
-        if let Some(mut batch) = self.batch.take() {
-            match self.resources.cq.poll(&mut batch) {
-                Ok(completions) => completions
-                    .filter_map(|completion| self.handle_completion(completion).err())
-                    .for_each(|error| self.fail(error)),
-                Err(error) => self.fail(ChannelError::Verb(error)),
+        // A close is looked for before the poll, so that the peer's last message is not missed.
+        let is_closed;
+        match &self.link {
+            Link::Connection(id, resources) => {
+                is_closed = is_tick && id.is_disconnected();
+                self.poll_connection(id, resources);
             }
-            self.batch.set(Some(batch));
+            Link::Local(mailboxes, role) => {
+                let mailbox = mailboxes.of(role.peer());
+                is_closed = is_tick && mailbox.is_closed();
+                if mailbox.has_frames() {
+                    self.empty_mailbox(mailboxes, role.peer());
+                }
+            }
         }
         if is_tick {
             self.tick(is_closed);
         }
         is_tick
+    }
+
+    fn poll_connection(&self, id: &CmId<'_>, resources: &ChannelResources<'_>) {
+        let Some(mut batch) = self.batch.take() else {
+            return;
+        };
+        match resources.cq.poll(&mut batch) {
+            Ok(completions) => completions
+                .filter_map(|completion| self.handle_completion(id, resources, completion).err())
+                .for_each(|error| self.fail(error)),
+            Err(error) => self.fail(ChannelError::Verb(error)),
+        }
+        self.batch.set(Some(batch));
     }
 
     #[inline(never)]
@@ -267,7 +380,7 @@ impl<'a> ControlChannel<'a> {
     pub(super) fn poll(&self) -> Result<bool, PassError> {
         self.worker.check_stop()?;
         let is_tick = self.service();
-        let device = self.resources.port.device();
+        let device = self.port.device();
         if is_tick && device.adapter().is_removed() {
             return Err(PassError::inconclusive(format_args!(
                 "{} was removed",
@@ -321,6 +434,13 @@ impl<'a> ControlChannel<'a> {
         self.ticks_since_received() < PEER_SUSPECT_TICKS && self.error.get().is_none()
     }
 
+    /// Tells whether the channel has failed because nothing gets to the peer or back.
+    pub(super) fn is_cut_off(&self) -> bool {
+        use ChannelError::{Completion, TimedOut};
+        let error = self.error.get().map(|(error, _)| error);
+        matches!(error, Some(TimedOut | Completion(Status::RETRIES_EXCEEDED)))
+    }
+
     /// Returns the verdict of the peer's pass, once that has ended.
     pub(super) fn peer_verdict(&self) -> Option<Verdict> {
         self.peer_result.get().map(|result| result.verdict)
@@ -329,7 +449,7 @@ impl<'a> ControlChannel<'a> {
     /// Returns how to poll this device.
     pub(super) fn mode(&self) -> PollMode {
         // The device may need the CPU that spinning would take.
-        if self.resources.port.device().properties().moves_data_on_cpu {
+        if self.port.device().properties().moves_data_on_cpu {
             PollMode::Backoff
         } else {
             PollMode::Spin
@@ -357,16 +477,43 @@ impl<'a> ControlChannel<'a> {
         })
     }
 
-    /// Tells the peer that this side is set up, and the key of its buffer.
+    /// Waits until `is_done`, whatever the peer has reported. Fails if the channel does.
     #[inline(never)]
-    pub(super) fn send_ready(&self, rkey: u32) {
-        self.send(&Message::Ready(rkey));
+    pub(super) fn wait_while_open(&self, is_done: &dyn Fn() -> bool) -> Result {
+        let has_failed = || self.error.get().is_some();
+        self.worker.wait_until(STEP_TIMEOUT, self.mode(), |_| {
+            self.poll().map_err(|_| EINTR)?;
+            Ok::<_, Error>(is_done() || has_failed())
+        })?;
+        is_done().then_some(()).ok_or(EPIPE)
     }
 
-    /// Waits for the peer's [`Message::Ready`], and returns the key in it.
+    /// Waits for the numbers of the peer's next QPs.
     #[inline(never)]
-    pub(super) fn wait_until_ready(&self) -> Result<u32, PassError> {
-        self.wait_for("get ready", || self.peer_rkey.get())
+    pub(super) fn wait_for_qps(&self) -> Result<KBox<QpNumbers>, PassError> {
+        let has_list = || self.peer_qps.try_borrow().ok()?.first().map(drop);
+        self.wait_for("create its QPs", has_list)?;
+        Ok(self.take_qps()?)
+    }
+
+    /// A list is large. This keeps it out of the stack frame from which the channel is polled.
+    #[inline(never)]
+    fn take_qps(&self) -> Result<KBox<QpNumbers>> {
+        let mut lists = self.peer_qps.try_borrow_mut().map_err(|_| EBUSY)?;
+        let list = lists.remove(0).map_err(|_| ERANGE)?;
+        Ok(KBox::new(list, GFP_KERNEL)?)
+    }
+
+    /// Tells the peer that this side is set up, and which memory it exposes.
+    #[inline(never)]
+    pub(super) fn send_ready(&self, buffer: RemoteBuffer) {
+        self.send(&Message::Ready(buffer));
+    }
+
+    /// Waits for the peer's [`Message::Ready`], and returns the buffer in it.
+    #[inline(never)]
+    pub(super) fn wait_until_ready(&self) -> Result<RemoteBuffer, PassError> {
+        self.wait_for("get ready", || self.peer_buffer.get())
     }
 
     /// Waits for the peer's result, after this side has sent its own. That gives the peer time to

@@ -3,11 +3,13 @@
 //! The run of a `pingpong` or a `bw`: a client, and for a local run its server too.
 
 use super::{
+    channel::Mailboxes,
     error::PassError,
     for_throughput, interval,
     keys::{Exchange, Peer},
     model::{
-        wire::{Message, TestRequest},
+        params::{TestParams, MAX_BW_SIZE},
+        wire::TestRequest,
         Role,
     },
     pass::{self, PassStart},
@@ -17,21 +19,15 @@ use super::{
     stats::Stats,
 };
 use crate::{
-    cmd::support::endpoint,
-    ib::{cm::Endpoint, Adapter, Device, Port},
+    cmd::{local_path, support},
+    ib::{cm::Endpoint, types::path::choose_gid, Adapter, Device, Port, Transport},
     report::{record, Finding, Kind, Verdict},
     run::{device_identity, Accounting, Job, Worker},
     sys,
-    util::text::{errno, text, Text},
+    util::text::{errno, size, text, Text},
 };
-use core::{
-    net::SocketAddr,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-};
+use core::net::{IpAddr, SocketAddr};
 use kernel::{prelude::*, sync::Arc};
-
-/// How often a local server looks whether its client has given up.
-const REQUEST_POLL_MS: u32 = 20;
 
 /// A `pingpong` or a `bw` that has been admitted.
 pub(super) struct Client {
@@ -43,6 +39,8 @@ pub(super) struct Client {
 /// One side of the run, with its figures and the error of its last pass.
 struct SideState<'a> {
     config: SideConfig<'a>,
+    /// The address that it sends from, unless it needs none.
+    ip: Option<IpAddr>,
     stats: Stats,
     error: Option<PassError>,
 }
@@ -52,28 +50,54 @@ impl<'a> SideState<'a> {
     fn new(config: &SideConfig<'a>) -> Result<KBox<Self>> {
         let side = Self {
             config: *config,
+            ip: None,
             stats: Stats::new(config.test.params)?,
             error: None,
         };
         Ok(KBox::new(side, GFP_KERNEL)?)
     }
 
-    /// Runs a pass. `has_ended` keeps a local server from waiting for a client that has given up.
-    fn run_pass(&mut self, worker: &Worker<'_>, has_ended: &AtomicBool) {
-        let start = match self.config.mode {
-            ConnectMode::Active(_) => PassStart::Connect,
-            ConnectMode::Passive(filter) => loop {
-                let is_start = &mut |message: &Message| matches!(message, Message::Start(test) if *test == self.config.test);
-                if let Some(request) = filter.next_if(REQUEST_POLL_MS, is_start) {
-                    break PassStart::Accept(request);
-                }
-                if worker.check_stop().is_err() || has_ended.load(Relaxed) {
-                    return;
-                }
-            },
+    /// Makes this the client of rdma_cm, or records why its port has no address to use.
+    #[inline(never)]
+    fn find_endpoint(&mut self, job: &'a Job, remote: Option<IpAddr>) -> Result<bool> {
+        let config = &mut self.config;
+        let port = config.port;
+        let Some(endpoint) = support::endpoint(job, port, config.conn_params.addr, remote)? else {
+            return Ok(false);
         };
+        // A local server's address is filled in once it listens.
+        let server = remote.unwrap_or(endpoint.ip());
+        let server = SocketAddr::new(server, config.conn_params.tcp_port);
+        config.mode = ConnectMode::Active(endpoint, server);
+        self.ip = Some(endpoint.ip());
+        // Probes need to know the GID that rdma_cm uses, and have no control connection to ask.
+        if config.is_local && port.transport() == Transport::Roce {
+            config.conn_params.gid = choose_gid(&port.gids()?, self.ip).map(|entry| entry.index);
+        }
+        Ok(true)
+    }
+
+    /// Chooses the GID for a run without rdma_cm, or records why the port cannot send.
+    #[inline(never)]
+    fn find_gid(&mut self, job: &Job) -> Result<bool> {
+        let config = &mut self.config;
+        let found = local_path::find(job, config.port, &config.conn_params, config.is_loopback)?;
+        let Some(end) = found else {
+            return Ok(false);
+        };
+        let gid = end.address.gid.filter(|_| end.address.needs_grh);
+        config.conn_params.gid = gid.map(|entry| entry.index);
+        self.ip = end.ip;
+        Ok(true)
+    }
+
+    /// Runs a pass, with `mailboxes` if the other side is on this host.
+    fn run_pass(&mut self, worker: &Worker<'_>, mailboxes: Option<&Mailboxes>) {
+        let start = mailboxes.map_or(PassStart::Connect, PassStart::Local);
         self.error = pass::run(worker, &self.config, start, &mut self.stats).err();
-        has_ended.store(true, Relaxed);
+        if let Some(mailboxes) = mailboxes {
+            mailboxes.close(self.config.role);
+        }
     }
 
     /// Offers a remote server more passes, until its ledgers have a verdict or the run times out.
@@ -103,51 +127,74 @@ impl Client {
         };
         match &self.local_server {
             None => self.run_passes(worker, &mut [client]),
-            Some(_) if client.config.is_loopback => self.run_locally(worker, client, None),
+            Some(_) if client.config.is_loopback => {
+                self.run_locally(worker, client, worker.job().port()?)
+            }
             Some((adapter, number)) => self.run_on_two_ports(worker, client, adapter, *number),
         }
     }
 
-    /// Returns the client's side, or records why its port has no address to use.
+    /// Returns the client's side, or records why its port cannot send.
     #[inline(never)]
     fn client_side<'a>(&self, job: &'a Job) -> Result<Option<KBox<SideState<'a>>>> {
-        let exchange = &self.exchange;
-        let port = job.port()?;
-        let conn_params = for_throughput(exchange.conn_params);
-        let remote = match exchange.peer {
+        let remote = match self.exchange.peer {
             Peer::Remote(ip) => Some(ip),
             Peer::Local(..) => None,
         };
-        let Some(endpoint) = endpoint(job, port, conn_params.addr, remote)? else {
-            return Ok(None);
+        let mut client = self.new_client(job)?;
+        let can_send = if remote.is_some() || client.config.test.uses_cm {
+            client.find_endpoint(job, remote)
+        } else {
+            client.find_gid(job)
         };
-        job.run
-            .lock()
-            .facts
-            .set("address", Text::of(endpoint.ip()))?;
-        if let Some(ip) = remote {
-            job.run.lock().facts.set("peer_address", Text::of(ip))?;
+        if !can_send? {
+            return Ok(None);
         }
-        // A local server's address is filled in once it listens.
-        let server = SocketAddr::new(remote.unwrap_or(endpoint.ip()), conn_params.tcp_port);
+        report_address(job, "address", client.ip)?;
+        report_address(job, "peer_address", remote)?;
+        Ok(Some(client))
+    }
+
+    #[inline(never)]
+    fn new_client<'a>(&self, job: &'a Job) -> Result<KBox<SideState<'a>>> {
+        let exchange = &self.exchange;
+        let port = job.port()?;
+        let conn_params = for_throughput(exchange.conn_params);
+        let is_local = self.local_server.is_some();
         let is_loopback = self.local_server.as_ref().is_some_and(|(adapter, number)| {
             Arc::ptr_eq(adapter, port.device().adapter()) && *number == port.number()
         });
-        let config = SideConfig {
-            endpoint,
-            mode: ConnectMode::Active(server),
+        let uses_cm = if is_local {
+            local_path::uses_cm(port, &conn_params)
+        } else {
+            conn_params.rdma_cm || port.transport() == Transport::Iwarp
+        };
+        match exchange.params {
+            TestParams::Bw(params) if params.sweep && params.size < MAX_BW_SIZE => {
+                job.run.lock().note(format_args!(
+                    "the sweep ends at {}, since a global rkey needs a contiguous buffer",
+                    size(params.size.into())
+                ))?
+            }
+            _ => (),
+        }
+        SideState::new(&SideConfig {
+            port,
+            role: Role::Client,
+            mode: ConnectMode::Unused,
             conn_params,
             test: TestRequest {
                 token: sys::random(),
                 seed: job.common.seed.unwrap_or(0),
                 passes: exchange.passes.unwrap_or(0),
+                uses_cm,
                 params: exchange.params,
             },
             burst: exchange.burst.unwrap_or(u32::MAX),
-            is_local: remote.is_none(),
+            is_local,
             is_loopback,
-        };
-        SideState::new(&config).map(Some)
+            needs_accept_local: false,
+        })
     }
 
     /// Runs `client` against a server on port `number` of `adapter`.
@@ -164,31 +211,33 @@ impl Client {
         let port = Port::new(&device, number).ok_or(EINVAL)?;
         let _port_events = job.monitor_port(port)?;
         describe_server_port(job, port)?;
-        let result = match endpoint(job, port, None, Some(client.config.endpoint.ip()))? {
-            Some(endpoint) => self.run_locally(worker, client, Some(&endpoint)),
-            None => Ok(()),
-        };
+        let result = self.run_locally(worker, client, port);
         report_server_device(job, &device)?;
         result
     }
 
-    /// Runs `client` against a server of its own, which is at `endpoint` or else at its own address.
+    /// Runs `client` against a server of its own, on `port`.
     #[inline(never)]
     fn run_locally(
         &self,
         worker: &Worker<'_>,
         mut client: KBox<SideState<'_>>,
-        endpoint: Option<&Endpoint<'_>>,
+        port: Port<'_>,
     ) -> Result {
-        let job = worker.job();
-        let endpoint = *endpoint.unwrap_or(&client.config.endpoint);
-        let Some(filter) = listen(job, endpoint, &client.config)? else {
+        let mut filter = None;
+        if !prepare_server_port(worker.job(), &mut client, port, &mut filter)? {
             return Ok(());
-        };
-        client.config.mode = ConnectMode::Active(filter.listener.address());
+        }
         let mut server = SideState::new(&client.config)?;
-        server.config.endpoint = endpoint;
-        server.config.mode = ConnectMode::Passive(&filter);
+        let config = &mut server.config;
+        config.port = port;
+        config.role = Role::Server;
+        config.mode = filter
+            .as_deref()
+            .map_or(ConnectMode::Unused, ConnectMode::Passive);
+        // The indices are those of the client's tables. The server finds entries to match them.
+        config.conn_params.gid = None;
+        config.conn_params.pkey = None;
         let sides = &mut [client, server];
         self.run_passes(worker, sides)
     }
@@ -201,10 +250,10 @@ impl Client {
         let plan = session_plan(job, params, self.exchange.passes, sides.len() as u64);
         let accounting = Accounting::open(worker, plan)?;
         let result = accounting.repeat(&mut |rounds| {
-            interval(job, params, rounds, &mut || {
-                let has_ended = AtomicBool::new(false);
+            interval(job, plan.count, rounds, &mut || {
+                let mailboxes = (sides.len() > 1).then(Mailboxes::new).transpose()?;
                 worker.for_each_parallel(sides, &|worker, side| {
-                    accounting.charge(|| side.run_pass(worker, &has_ended))
+                    accounting.charge(|| side.run_pass(worker, mailboxes.as_ref()))
                 });
                 if sides.iter().any(|side| side.error.is_some()) {
                     return Err(EINTR);
@@ -234,12 +283,52 @@ impl Client {
             return shortfall.map_or(Ok(()), |finding| run.find(finding));
         };
         // The error of one side of a local run is often only a consequence of the other's.
+        let diagnosis = sides
+            .first_mut()
+            .and_then(|side| side.stats.diagnosis.take());
         let errors = sides.iter_mut().filter_map(|side| side.error.take());
         for error in errors.filter(|error| error.priority() == highest) {
-            error.report(Role::Server, &mut run)?;
+            error.report_with(Role::Server, diagnosis.as_deref(), &mut run)?;
         }
         run.note("a pass did not finish, so the ledgers may have missed a leak")
     }
+}
+
+#[inline(never)]
+fn report_address(job: &Job, name: &'static str, ip: Option<IpAddr>) -> Result {
+    ip.map_or(Ok(()), |ip| job.run.lock().facts.set(name, Text::of(ip)))
+}
+
+/// Tells whether `port` can serve `client`, and if not records why. Sets `filter` to its listener,
+/// if the run uses rdma_cm.
+#[inline(never)]
+fn prepare_server_port<'a>(
+    job: &'a Job,
+    client: &mut SideState<'_>,
+    port: Port<'a>,
+    filter: &mut Option<KBox<RequestFilter<'a>>>,
+) -> Result<bool> {
+    let config = &mut client.config;
+    let Some(ip) = client.ip else {
+        return support::is_active(job, port);
+    };
+    if config.is_loopback && !config.test.uses_cm {
+        return report_address(job, "peer_address", client.ip).map(|()| true);
+    }
+    let wanted = client.ip.filter(|_| config.is_loopback);
+    let Some(endpoint) = support::endpoint(job, port, wanted, Some(ip))? else {
+        return Ok(false);
+    };
+    report_address(job, "peer_address", Some(endpoint.ip()))?;
+    config.needs_accept_local = endpoint.needs_accept_local(ip) == Ok(true);
+    if !config.test.uses_cm {
+        return Ok(true);
+    }
+    *filter = listen(job, endpoint, config)?;
+    if let (Some(filter), ConnectMode::Active(_, server)) = (&filter, &mut config.mode) {
+        *server = filter.listener.address();
+    }
+    Ok(filter.is_some())
 }
 
 /// Starts the listener of a local run, which admits only `client`, or records why it cannot.
@@ -249,10 +338,6 @@ fn listen<'a>(
     endpoint: Endpoint<'a>,
     client: &SideConfig<'_>,
 ) -> Result<Option<KBox<RequestFilter<'a>>>> {
-    job.run
-        .lock()
-        .facts
-        .set("peer_address", Text::of(endpoint.ip()))?;
     match RequestFilter::new(endpoint, client.conn_params, None, Some(client.test.token)) {
         Ok(filter) => {
             filter.listener.open();

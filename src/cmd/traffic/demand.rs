@@ -2,7 +2,10 @@
 
 //! What a traffic run demands of each local device, and its admission.
 
-use super::{keys::Exchange, model::params::TestParams};
+use super::{
+    keys::Exchange,
+    model::{params::TestParams, Role},
+};
 use crate::{
     cmd::admission::{Admission, Cost, Count, Demand, Policy},
     ib::{
@@ -62,13 +65,21 @@ impl<'a> LocalDevices<'a> {
             let free = self.admissions().map(|side| side.free(&qps)).min();
             let share = free.unwrap_or(0) / 2 / self.own_sides.max(1);
             // Whatever is allowed, the default leaves other consumers half of each device.
-            let is_too_many = exchange.params.connections() > share || result.is_err();
+            let is_too_many = u64::from(exchange.params.qps()) >= share || result.is_err();
             match &mut exchange.params {
                 TestParams::Pingpong(params)
                     if exchange.open_qps && is_too_many && params.qps > 1 =>
                 {
                     params.qps -= params.qps.div_ceil(16);
                     params.cqs = params.cqs.min(params.qps);
+                }
+                // The default depths are for one QP, and many may not fit in a CQ or the budget.
+                TestParams::Bw(params)
+                    if exchange.open_depths && result.is_err() && params.qps > 1 =>
+                {
+                    if !params.halve_depths() {
+                        return result;
+                    }
                 }
                 _ => return result,
             }
@@ -82,9 +93,12 @@ impl<'a> LocalDevices<'a> {
 
     fn check(&self, params: &TestParams, cost: Cost) -> Result<Demand, DetailedError> {
         let mut own = demand(params, self.port, self.own_sides);
-        check_side(params, self.port, &self.own)?;
+        check_side(params, self.port, Role::Client, &self.own)?;
+        if self.own_sides > 1 {
+            check_side(params, self.port, Role::Server, &self.own)?;
+        }
         if let Some((port, admission)) = &self.peer {
-            check_side(params, *port, admission)?;
+            check_side(params, *port, Role::Server, admission)?;
             admission.admit(&demand(params, *port, 1), Cost::Pending)?;
             // The sides share one budget, and only the run's own device is sampled.
             own.bytes_per_run += params.estimate();
@@ -100,8 +114,8 @@ pub(super) fn demand(params: &TestParams, port: Port<'_>, sides: u64) -> Demand 
     // The QP and the CQ of the control connection are small, and are counted with the buffers.
     Demand {
         request,
-        count: Count::Exactly((params.connections() - 1) * sides),
-        cqs: (params.cqs() - 1) * sides,
+        count: Count::Exactly(u64::from(params.qps()) * sides),
+        cqs: u64::from(params.cqs()) * sides,
         bytes_per_object: CONNECTION_END_BYTES
             + ledger::overhead(port, Object::Conn) / sides.max(1),
         bytes_per_run: (params.buffer_bytes() + srq_bytes) * sides,
@@ -119,13 +133,23 @@ fn srq(params: &TestParams) -> Option<CreateRequest> {
     }
 }
 
-/// Checks what [`demand`] leaves out: the advertised sizes, the SRQ, and a CQ that can overrun.
+/// Checks what [`demand`] leaves out: the advertised sizes, the SRQ, a global rkey, and a CQ that
+/// can overrun.
 pub(super) fn check_side(
     params: &TestParams,
     port: Port<'_>,
+    role: Role,
     admission: &Admission,
 ) -> Result<(), DetailedError> {
     check_limits(params, port)?;
+    let device = port.device();
+    if params.exposes_memory(role) && !device.has_fast_registration() && !admission.policy.force {
+        let name = device.name();
+        return Err(error!(
+            EPERM,
+            "RDMA to {name} needs a global rkey, which exposes all memory; add force=1 to allow it"
+        ));
+    }
     if let Some(srq) = srq(params) {
         admission.admit(&Demand::new(srq, Count::Exactly(1)), Cost::Estimated)?;
     }

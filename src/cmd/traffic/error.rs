@@ -3,13 +3,15 @@
 //! Why a pass ends early, and how that is reported to the user and to the peer.
 
 use super::model::{
+    diagnosis::{Diagnosis, PathFailure},
     wire::{Reason, TestResult},
     Role,
 };
 use crate::{
+    ib::types::Status,
     report::{record, Finding, Run, Verdict},
     sys::compat::EOPNOTSUPP,
-    util::text::{errno, text, Named, Text},
+    util::text::{display, errno, text, Named, Text},
 };
 use core::fmt;
 use kernel::{alloc::AllocError, prelude::*};
@@ -18,6 +20,7 @@ use kernel::{alloc::AllocError, prelude::*};
 pub(super) struct Findings {
     fault: Finding,
     overrun: Option<Finding>,
+    path_failure: Option<PathFailure>,
 }
 
 /// Why a pass did not succeed. Its large parts are boxed, since every frame of a pass holds several.
@@ -33,6 +36,8 @@ pub(super) enum PassError {
     Retransmitting(Text),
     /// The work could not be done.
     Inconclusive(Text),
+    /// The peer could not be reached to do the work.
+    Unreachable(Text, PathFailure),
     /// The device does not support the work.
     Unsupported(Text),
     /// The peer ended the pass, with this result.
@@ -44,7 +49,29 @@ pub(super) enum PassError {
 impl PassError {
     #[inline(never)]
     pub(super) fn fault(fault: Finding, overrun: Option<Finding>) -> Self {
-        KBox::new(Findings { fault, overrun }, GFP_KERNEL).map_or_else(Self::from, Self::Fault)
+        let findings = Findings {
+            fault,
+            overrun,
+            path_failure: None,
+        };
+        KBox::new(findings, GFP_KERNEL).map_or_else(Self::from, Self::Fault)
+    }
+
+    /// Notes that the fault is a completion with `status`.
+    pub(super) fn with_status(mut self, status: Status) -> Self {
+        if let (Self::Fault(findings), Status::RETRIES_EXCEEDED) = (&mut self, status) {
+            findings.path_failure = Some(PathFailure::Lost);
+        }
+        self
+    }
+
+    /// Returns how the path has failed for this side, if it has.
+    pub(super) fn path_failure(&self) -> Option<PathFailure> {
+        match self {
+            Self::Fault(findings) | Self::Unproven(findings) => findings.path_failure,
+            Self::Unreachable(_, failure) => Some(*failure),
+            _ => None,
+        }
     }
 
     /// Makes a [`Self::Fault`] unproven, if the peer could have caused it.
@@ -102,7 +129,7 @@ impl PassError {
             Self::Fault(_) | Self::Unproven(_) => 5,
             Self::Stopped => 4,
             Self::Secondary(_) | Self::Retransmitting(_) => 3,
-            Self::Unsupported(_) => 2,
+            Self::Unsupported(_) | Self::Unreachable(..) => 2,
             Self::Inconclusive(_) => 1,
             Self::PeerResult(_) => 0,
         }
@@ -111,33 +138,56 @@ impl PassError {
     /// Returns the result to send to the peer.
     pub(super) fn to_result(&self) -> TestResult {
         let inconclusive = |reason: &str| TestResult::new(Verdict::Inconclusive, reason);
-        match self {
+        let result = match self {
             Self::Fault(findings) | Self::Unproven(findings) => failed_result(&findings.fault),
             Self::Secondary(finding) => failed_result(finding),
-            Self::Retransmitting(reason) | Self::Inconclusive(reason) => inconclusive(reason),
+            Self::Retransmitting(reason)
+            | Self::Inconclusive(reason)
+            | Self::Unreachable(reason, _) => inconclusive(reason),
             Self::Unsupported(reason) => TestResult::new(Verdict::Skip, reason),
             Self::PeerResult(_) => inconclusive("its peer gave up"),
             Self::Stopped => inconclusive("its run was stopped or ran out of time"),
+        };
+        TestResult {
+            path_failure: self.path_failure(),
+            ..result
         }
     }
 
     /// Records this in `run`. `peer` is the role of the other side.
-    #[inline(never)]
     pub(super) fn report(self, peer: Role, run: &mut Run) -> Result {
+        self.report_with(peer, None, run)
+    }
+
+    /// Like [`Self::report`], with what the probes have shown at the end of its sentence.
+    #[inline(never)]
+    pub(super) fn report_with(
+        self,
+        peer: Role,
+        diagnosis: Option<&Diagnosis>,
+        run: &mut Run,
+    ) -> Result {
+        let narrowed =
+            display(|f| diagnosis.map_or(Ok(()), |found| write!(f, "; narrowed down: {found}")));
         match self {
             Self::Fault(findings) | Self::Unproven(findings) => {
-                let Findings { fault, overrun } = KBox::into_inner(findings);
+                let Findings {
+                    mut fault, overrun, ..
+                } = KBox::into_inner(findings);
+                fault.summary = text!("{}{narrowed}", fault.summary)?;
                 run.find(fault)?;
                 overrun.map_or(Ok(()), |overrun| run.find(overrun))
             }
             Self::Secondary(finding) => run.find(KBox::into_inner(finding)),
-            Self::Retransmitting(reason) | Self::Inconclusive(reason) => {
-                run.mark_inconclusive(reason)
+            Self::Retransmitting(reason)
+            | Self::Inconclusive(reason)
+            | Self::Unreachable(reason, _) => {
+                run.mark_inconclusive(format_args!("{reason}{narrowed}"))
             }
             Self::Unsupported(reason) => run.skip(reason),
             Self::Stopped => Err(EINTR),
             Self::PeerResult(result) => {
-                let summary = text!("the {peer} reports: {}", result.reason)?;
+                let summary = text!("the {peer} reports: {}{narrowed}", result.reason)?;
                 match result.verdict {
                     // A client must not be able to make a server fail by saying so.
                     Verdict::Fail if peer == Role::Server => {
@@ -158,6 +208,7 @@ pub(super) fn failed_result(finding: &Finding) -> TestResult {
         verdict: Verdict::Fail,
         kind: finding.kind,
         reason: Reason::of(&finding.summary),
+        path_failure: None,
     }
 }
 

@@ -7,7 +7,7 @@ use super::model::{
     wire::MAX_PASSES,
 };
 use crate::{
-    cmd::conn_keys::{self, ACK_TIMEOUT, RETRY, TOS},
+    cmd::conn_keys::{self, ACK_TIMEOUT, GID, MTU, PKEY, RDMA_CM, RETRY, TOS},
     ib::types::ConnParams,
     parse::{optional, quoted, Args, Key, PrefixList, ValueType},
     run::keys::FORCE,
@@ -60,6 +60,7 @@ const BURST: Key = Key::number(
 );
 
 const OP: Key = Key::choice::<Op>("op", "the operation");
+const BW_QPS: Key = Key::number("qps", 1, params::MAX_BW_QPS as u64, "QPs on each side").default(1);
 const SIZE: Key = Key::new(
     "size",
     ValueType::NumberOrAll {
@@ -72,23 +73,48 @@ const ITERS: Key = Key::number(
     "iters",
     1,
     params::MAX_REPEATS as u64,
-    "messages of each size in a pass; by default 1000, up to 16M bytes on rxe and siw",
+    "messages of each size on each QP in a pass; by default 1000, up to 16M bytes on rxe and siw",
 )
 .aliases(&["iterations"]);
-const TX_DEPTH: Key =
-    Key::number("tx_depth", 1, params::MAX_DEPTH as u64, "sends outstanding").default(128);
+const DURATION: Key = Key::new(
+    "duration",
+    ValueType::Seconds {
+        max: params::MAX_DURATION as u64,
+    },
+    "how long to send for in each pass, in place of iters",
+);
+const INLINE: Key = Key::number(
+    "inline",
+    0,
+    params::MAX_INLINE as u64,
+    "send messages of up to this many bytes inline",
+)
+.default(0)
+.aliases(&["inline_size"]);
+const VERIFY: Key = Key::flag("verify", "check the contents of every message");
+const BW_BURST: Key = Key {
+    help: "messages outstanding over all QPs; by default no limit, except on rxe and siw",
+    ..BURST
+};
+const TX_DEPTH: Key = Key::number(
+    "tx_depth",
+    1,
+    params::MAX_DEPTH as u64,
+    "sends outstanding on each QP",
+)
+.default(128);
 const RX_DEPTH: Key = Key::number(
     "rx_depth",
     1,
     params::MAX_DEPTH as u64,
-    "receives posted, for op=send",
+    "receives posted on each QP, for op=send",
 )
 .default(512);
 const CQE: Key = Key::number(
     "cqe",
     1,
     params::MAX_CQE as u64,
-    "entries in the CQ; by default enough for a flush of both queues",
+    "entries in the CQ; by default enough for a flush of all queues",
 );
 const BIDIR: Key =
     Key::flag("bidir", "send both ways, and add up the two").aliases(&["bidirectional"]);
@@ -131,6 +157,14 @@ const ALLOW: Key = Key::new(
     ValueType::Prefixes,
     "who may connect; by default whoever can reach addr",
 );
+const SERVE_GID: Key = Key {
+    help: "the index of the GID to send from; by default the closest to the client's",
+    ..GID
+};
+const SERVE_PKEY: Key = Key {
+    help: "the index of the P_Key; by default one of the client's partition",
+    ..PKEY
+};
 const CLIENTS: Key = Key::number(
     "clients",
     1,
@@ -142,13 +176,24 @@ const CLIENTS: Key = Key::number(
 pub(crate) const PINGPONG_KEYS: &[&Key] = &[
     &QPS, &ROUNDS, &PING_SIZE, &CQS, &MODE, &SPLIT, &SRQ, &BURST, &FORCE,
     &PEER, &PEER_PORT, &PASSES, &ADDR, &TCP_PORT, &TOS, &RETRY, &ACK_TIMEOUT,
+    &GID, &PKEY, &MTU, &RDMA_CM,
 ];
 #[rustfmt::skip]
 pub(crate) const BW_KEYS: &[&Key] = &[
-    &OP, &SIZE, &ITERS, &TX_DEPTH, &RX_DEPTH, &CQE, &BIDIR, &MIN_BW, &FORCE,
+    &OP, &SIZE, &ITERS, &DURATION, &BW_QPS, &TX_DEPTH, &RX_DEPTH, &CQE, &BW_BURST, &INLINE,
+    &BIDIR, &VERIFY, &MIN_BW, &FORCE,
     &PEER, &PEER_PORT, &PASSES, &ADDR, &TCP_PORT, &TOS, &RETRY, &ACK_TIMEOUT,
+    &GID, &PKEY, &MTU, &RDMA_CM,
 ];
-pub(crate) const SERVE_KEYS: &[&Key] = &[&LISTEN, &TCP_PORT, &ALLOW, &CLIENTS, &FORCE];
+pub(crate) const SERVE_KEYS: &[&Key] = &[
+    &LISTEN,
+    &TCP_PORT,
+    &ALLOW,
+    &CLIENTS,
+    &FORCE,
+    &SERVE_GID,
+    &SERVE_PKEY,
+];
 
 /// Where the other side is.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -168,11 +213,13 @@ pub(crate) struct Exchange {
     pub(crate) open_qps: bool,
     /// Whether `cqs` was not given, and so may be raised to fit the device.
     pub(crate) open_cqs: bool,
-    /// The most exchanges of a `pingpong` that are begun at once.
+    /// Whether the depths and `cqe` of a `bw` were not given, and so may be lowered to fit.
+    pub(crate) open_depths: bool,
+    /// The most exchanges of a `pingpong` that are begun at once, or messages of a `bw`.
     pub(crate) burst: Option<u32>,
     /// The minimum bandwidth that passes, in MiB/s.
     pub(crate) min_bw: Option<u32>,
-    /// Whether an overrun may be risked.
+    /// Whether an overrun may be risked, and a global rkey used.
     pub(crate) force: bool,
     /// The other side.
     pub(crate) peer: Peer,
@@ -183,12 +230,16 @@ pub(crate) struct Exchange {
 }
 
 /// Two hosts cannot agree on just any port, so between them 0 means the default.
-fn conn_params(args: &Args, is_remote: bool) -> ConnParams {
-    let mut params = conn_keys::params(args);
+fn conn_params(args: &Args, is_remote: bool) -> Result<ConnParams, DetailedError> {
+    let mut params = conn_keys::checked_params(args)?;
     if is_remote && params.tcp_port == 0 {
         params.tcp_port = DEFAULT_TCP_PORT;
     }
-    params
+    Ok(params)
+}
+
+fn has_open_depths(args: &Args) -> bool {
+    !args.has(&TX_DEPTH) && !args.has(&RX_DEPTH) && !args.has(&CQE)
 }
 
 impl Exchange {
@@ -215,22 +266,51 @@ impl Exchange {
     }
 
     pub(crate) fn bw(args: &Args) -> Result<Self, DetailedError> {
+        let size = Some(args.number(&SIZE)).filter(|&size| size != 0);
         let mut params = Bw {
             op: args.choice(&OP),
-            size: Some(args.number(&SIZE)).filter(|&size| size != 0),
+            qps: args.number(&BW_QPS),
+            size: size.unwrap_or(params::MAX_BW_SIZE),
+            sweep: size.is_none(),
             iters: args.given(&ITERS).unwrap_or(1000),
-            capped: !args.has(&ITERS),
+            duration: args.given(&DURATION),
+            capped: !args.has(&ITERS) && !args.has(&DURATION),
             tx_depth: args.number(&TX_DEPTH),
             rx_depth: args.number(&RX_DEPTH),
             cqe: 0,
             bidir: args.flag(&BIDIR),
+            inline: args.number(&INLINE),
+            verify: args.flag(&VERIFY),
         };
+        if params.duration.is_some() && (params.sweep || args.has(&ITERS)) {
+            return Err(error!(
+                EINVAL,
+                "duration= is for one size, and takes the place of iters="
+            ));
+        }
+        if params.op == Op::Read && params.inline > 0 {
+            return Err(error!(EINVAL, "op=read has no inline data"));
+        }
         params.cqe = args.given(&CQE).unwrap_or(params.safe_cqe());
+        // To be checked, each message in flight needs memory of its own.
+        let is_too_deep = |params: &Bw| {
+            params.cqe > params::MAX_CQE
+                || params.verify && params.buffer_bytes() > params::CONTIGUOUS_BYTES
+        };
+        while has_open_depths(args) && is_too_deep(&params) && params.halve_depths() {}
+        if params.cqe > params::MAX_CQE {
+            return Err(error!(
+                EINVAL,
+                "these QPs and depths need a CQ of {} entries, and the most is {}",
+                params.cqe,
+                params::MAX_CQE
+            ));
+        }
         Self::new(args, TestParams::Bw(params))
     }
 
     fn new(args: &Args, params: TestParams) -> Result<Self, DetailedError> {
-        let conn_params = conn_params(args, args.address(&PEER).is_some());
+        let conn_params = conn_params(args, args.address(&PEER).is_some())?;
         let port = args.given(&PEER_PORT);
         let peer = match args.address(&PEER) {
             None => Peer::Local(args.name(&PEER), port),
@@ -257,8 +337,9 @@ impl Exchange {
         };
         Ok(Self {
             params,
-            open_qps: !args.has(&QPS),
+            open_qps: matches!(params, TestParams::Pingpong(_)) && !args.has(&QPS),
             open_cqs: !args.has(&CQS),
+            open_depths: has_open_depths(args),
             burst: args.given(&BURST),
             min_bw: args.given(&MIN_BW),
             force: args.flag(&FORCE),
@@ -293,13 +374,13 @@ impl fmt::Display for Exchange {
 pub(crate) struct Serve {
     /// Where to listen.
     pub(crate) addr: IpAddr,
-    /// The TCP port to listen on. The other parameters come with each request.
+    /// The TCP port to listen on, the GID and the P_Key. The other parameters come with each request.
     pub(crate) conn_params: ConnParams,
     /// Who may connect, if not anyone.
     pub(crate) allow: Option<PrefixList>,
     /// How many runs to serve, if not until the timeout.
     pub(crate) clients: Option<u32>,
-    /// Whether a client may risk an overrun.
+    /// Whether a client may risk an overrun, or have a global rkey.
     pub(crate) force: bool,
 }
 
@@ -313,7 +394,7 @@ impl Serve {
                     "serve needs addr=, one address of the port to listen on"
                 )
             })?,
-            conn_params: conn_params(args, true),
+            conn_params: conn_params(args, true)?,
             allow: args.prefixes(&ALLOW),
             clients: args.given(&CLIENTS),
             force: args.flag(&FORCE),
@@ -331,6 +412,7 @@ impl fmt::Display for Serve {
         )?;
         optional(f, &ALLOW, self.allow)?;
         optional(f, &CLIENTS, self.clients)?;
+        conn_keys::write_indices(f, &self.conn_params)?;
         optional(f, &FORCE, self.force.then_some(1))
     }
 }

@@ -3,11 +3,13 @@
 //! The state, the messages and the statistics of the data path. Nothing here touches a device.
 
 pub(crate) mod bw;
+pub(crate) mod diagnosis;
 mod fault;
 pub(crate) mod params;
 pub(crate) mod payload;
 pub(crate) mod peak;
 pub(crate) mod pingpong;
+mod ready_queue;
 mod stall;
 pub(crate) mod wire;
 

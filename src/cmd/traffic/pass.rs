@@ -7,31 +7,28 @@
 
 use super::{
     bw,
-    channel::{ChannelResources, ControlChannel},
+    channel::{ChannelResources, ControlChannel, Link, Mailboxes},
     error::PassError,
     model::{
+        diagnosis::PathFailure,
         params::TestParams,
         wire::{Frame, Message, TestRequest, TestResult},
         Role,
     },
-    object_list::throttle,
-    pingpong,
-    request_filter::{BoxedRequest, RequestFilter},
-    side::{accept, ConnectMode, PostReceives, SideConfig},
+    pingpong, probe,
+    request_filter::BoxedRequest,
+    side::{accept, SideConfig},
     stats::Stats,
 };
 use crate::{
-    ib::{cm::CmId, types::RetryPolicy, Pd, Port, QpSpec},
+    ib::{types::RetryPolicy, Pd, Port},
     report::{Finding, Kind, Verdict},
     run::Worker,
 };
-use core::fmt;
+use core::{cell::Cell, fmt};
 use kernel::prelude::*;
 
-/// The longest wait for a connection request between two polls of the control channel.
-const REQUEST_POLL_MS: u32 = 20;
-
-/// How a pass gets its control connection.
+/// How a pass gets its control channel.
 pub(super) enum PassStart<'a> {
     /// The client sends [`Message::Start`].
     Connect,
@@ -40,9 +37,11 @@ pub(super) enum PassStart<'a> {
     ConnectExtra,
     /// The server accepts this request.
     Accept(BoxedRequest<'a>),
+    /// Both sides are on this host, and share these.
+    Local(&'a Mailboxes),
 }
 
-/// A pass that has its control connection.
+/// A pass that has its control channel.
 pub(super) struct Pass<'a> {
     pub(super) side: &'a SideConfig<'a>,
     pub(super) worker: &'a Worker<'a>,
@@ -50,10 +49,12 @@ pub(super) struct Pass<'a> {
     pub(super) pd: &'a Pd<'a>,
     pub(super) channel: &'a ControlChannel<'a>,
     pub(super) role: Role,
-    /// How its connections retransmit.
-    retry_policy: RetryPolicy,
+    /// How its data QPs retransmit, once they are connected.
+    pub(super) retry_policy: Cell<RetryPolicy>,
+    /// How the path has failed, if this side has told the peer that it has.
+    path_failure: Cell<Option<PathFailure>>,
     /// Its number in the run, from 1.
-    number: u64,
+    pub(super) number: u64,
 }
 
 /// Runs one pass of `side`, and adds its figures to `stats`.
@@ -64,45 +65,58 @@ pub(super) fn run(
     start: PassStart<'_>,
     stats: &mut Stats,
 ) -> Result<(), PassError> {
-    let port = side.endpoint.port();
-    let role = match side.mode {
-        ConnectMode::Active(_) => Role::Client,
-        ConnectMode::Passive(_) => Role::Server,
-    };
-    let pd = Pd::new(port.device()).map_err(PassError::failed_to("allocate a PD"))?;
-    let resources = ChannelResources::new(port, &pd)
+    let pd = new_pd(side).map_err(PassError::failed_to("allocate a PD"))?;
+    let resources = (!side.is_local).then(|| ChannelResources::new(side.port, &pd));
+    let resources = resources
+        .transpose()
         .map_err(PassError::failed_to("set up the control connection"))?;
-    let channel = open_channel(worker, side, start, &resources)?;
-    let pass = Pass {
-        side,
-        worker,
-        port,
-        pd: &pd,
-        channel: &channel,
-        role,
-        retry_policy: channel.retry_policy(&side.conn_params),
-        number: stats.passes + 1,
+    let channel = match open_channel(worker, side, start, resources.as_deref()) {
+        Ok(channel) => channel,
+        Err(error) => {
+            if error.path_failure().is_some() {
+                stats.diagnosis = probe::find_host(worker, side, &pd);
+            }
+            return Err(error);
+        }
     };
-    pass.handshake()?;
-    let result = match &side.test.params {
+    let pass = Pass::new(worker, side, &pd, &channel, stats.passes + 1);
+    let result = pass.handshake().and_then(|()| match &side.test.params {
         TestParams::Pingpong(params) => pingpong::run(&pass, params, stats),
         TestParams::Bw(params) => bw::run(&pass, params, stats),
-    };
-    stats.passes += u64::from(result.is_ok());
+    });
+    match result {
+        Ok(()) => stats.passes += 1,
+        Err(_) => stats.diagnosis = probe::narrow_down(&pass, stats.message_bytes),
+    }
     worker.destroy(channel);
     worker.destroy(resources);
     worker.destroy(pd);
     result
 }
 
-/// Makes the control connection.
+fn new_pd<'a>(side: &SideConfig<'a>) -> Result<Pd<'a>> {
+    let device = side.port.device();
+    // Admission has refused this without `force=1`.
+    if side.test.params.exposes_memory(side.role) && !device.has_fast_registration() {
+        Pd::with_global_rkey(device)
+    } else {
+        Pd::new(device)
+    }
+}
+
+/// Makes the control channel. One to another host is made from `resources`.
 #[inline(never)]
 fn open_channel<'a>(
     worker: &'a Worker<'a>,
     side: &SideConfig<'a>,
     start: PassStart<'a>,
-    resources: &'a ChannelResources<'a>,
+    resources: Option<&'a ChannelResources<'a>>,
 ) -> Result<KBox<ControlChannel<'a>>, PassError> {
+    if let PassStart::Local(mailboxes) = start {
+        let link = Link::Local(mailboxes, side.role);
+        return Ok(ControlChannel::new(link, side.port, worker)?);
+    }
+    let resources = resources.ok_or(EINVAL)?;
     let spec = resources.qp_spec();
     let post_receives = &mut ChannelResources::post_receives;
     let id = if let PassStart::Accept(request) = start {
@@ -112,17 +126,38 @@ fn open_channel<'a>(
         let check_stop = || Ok(worker.check_stop()?);
         side.connect(worker, &spec, &request, post_receives, &check_stop)?
     };
-    Ok(ControlChannel::new(id, resources, worker)?)
+    let link = Link::Connection(id, resources);
+    Ok(ControlChannel::new(link, side.port, worker)?)
 }
 
 impl<'a> Pass<'a> {
+    pub(super) fn new(
+        worker: &'a Worker<'a>,
+        side: &'a SideConfig<'a>,
+        pd: &'a Pd<'a>,
+        channel: &'a ControlChannel<'a>,
+        number: u64,
+    ) -> Self {
+        let uses_kernel_timer = side.port.device().properties().uses_kernel_timer;
+        Self {
+            side,
+            worker,
+            port: side.port,
+            pd,
+            channel,
+            role: side.role,
+            retry_policy: Cell::new(side.conn_params.retry_policy_without_cm(uses_kernel_timer)),
+            path_failure: Cell::new(None),
+            number,
+        }
+    }
+
     /// The client posts its receives only after the server has accepted, so it must send first.
     #[inline(never)]
     fn handshake(&self) -> Result<(), PassError> {
         let channel = self.channel;
         match self.role {
             Role::Client => channel.send(&Message::Heartbeat(0)),
-            // A local server need not wait, since its first message follows a data connection.
             Role::Server if self.side.is_local => (),
             Role::Server => {
                 channel.wait_for("send a message", || channel.has_received().then_some(()))?
@@ -131,63 +166,12 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    /// Makes the data connection of `index`.
-    pub(super) fn connect<'b>(
-        &self,
-        index: u32,
-        spec: &QpSpec<'b>,
-        post_receives: PostReceives<'b, '_>,
-    ) -> Result<CmId<'b>, PassError>
-    where
-        'a: 'b,
-    {
-        match self.side.mode {
-            ConnectMode::Active(_) => self.connect_active(index, spec, post_receives),
-            ConnectMode::Passive(filter) => {
-                let request = self.wait_for_request(filter, index)?;
-                accept(request, spec, post_receives).map_err(|error| accept_error(index, error))
-            }
-        }
-    }
-
+    /// Returns how the path has failed, for this side or else for the peer.
     #[inline(never)]
-    fn connect_active<'b>(
-        &self,
-        index: u32,
-        spec: &QpSpec<'b>,
-        post_receives: PostReceives<'b, '_>,
-    ) -> Result<CmId<'b>, PassError>
-    where
-        'a: 'b,
-    {
-        throttle(self.port);
-        let request = encode_connect(self.side.test.token, index);
-        let check_stop = || self.channel.poll_and_check().map(drop);
-        self.side
-            .connect(self.worker, spec, &request, post_receives, &check_stop)
-    }
-
-    #[inline(never)]
-    fn wait_for_request(
-        &self,
-        filter: &RequestFilter<'a>,
-        wanted: u32,
-    ) -> Result<BoxedRequest<'a>, PassError> {
-        let is_wanted = &mut |message: &Message| match *message {
-            Message::Connect { token, index } => token == self.side.test.token && index == wanted,
-            _ => false,
-        };
-        self.channel
-            .wait_for("connect", || filter.next_if(REQUEST_POLL_MS, is_wanted))
-    }
-
-    /// Called once all connections are made. Nobody reads the listener for the rest of the pass, so
-    /// it is closed, and other clients learn at once that the server is busy.
-    pub(super) fn close_listener(&self) {
-        match self.side.mode {
-            ConnectMode::Passive(filter) if !self.side.is_local => filter.listener.close(),
-            _ => (),
-        }
+    pub(super) fn path_failure(&self) -> Option<PathFailure> {
+        let peer_result = self.channel.peer_result.get();
+        let for_peer = peer_result.and_then(|result| result.path_failure);
+        self.path_failure.get().or(for_peer)
     }
 
     /// Logs the progress of the pass. In a local run only the client does.
@@ -202,7 +186,7 @@ impl<'a> Pass<'a> {
     /// Returns the ticks without progress that make a stall.
     pub(super) fn stall_ticks(&self) -> u32 {
         let peer_has_failed = self.channel.peer_verdict() == Some(Verdict::Fail);
-        self.retry_policy.stall_ticks(peer_has_failed)
+        self.retry_policy.get().stall_ticks(peer_has_failed)
     }
 
     /// Tells whether a stall can be blamed on a device. If the peer is down, the transport or the
@@ -215,7 +199,7 @@ impl<'a> Pass<'a> {
     ///
     /// `has_stuck_send` tells whether this side waits for a send of its own.
     pub(super) fn classify_stall(&self, stall: Finding, has_stuck_send: bool) -> PassError {
-        if !self.side.is_loopback && !self.retry_policy.is_bounded() {
+        if !self.side.is_loopback && !self.retry_policy.get().is_bounded() {
             PassError::retransmitting(&stall)
         } else if has_stuck_send {
             // A peer that posts no receives holds up a send for ever.
@@ -237,6 +221,8 @@ impl<'a> Pass<'a> {
     /// Call this before destroying anything, since the peer would see that as a failure.
     #[inline(never)]
     pub(super) fn finish(&self, result: Result<(), PassError>) -> Result<(), PassError> {
+        self.path_failure
+            .set(result.as_ref().err().and_then(PassError::path_failure));
         self.channel.send(&result_message(&result));
         let exchanged = self.channel.wait_for_result(result.is_ok());
         match result {
@@ -296,11 +282,6 @@ impl<'a> Pass<'a> {
     }
 }
 
-#[inline(never)]
-fn accept_error(index: u32, error: Error) -> PassError {
-    PassError::failed_to(format_args!("accept connection {}", index + 1))(error)
-}
-
 // A `Message` is large. These keep it out of the stack frames from which rdma_cm is called.
 
 #[inline(never)]
@@ -310,11 +291,6 @@ fn encode_start(test: &TestRequest, is_extra: bool) -> Frame {
     } else {
         Message::Start(*test).encode()
     }
-}
-
-#[inline(never)]
-fn encode_connect(token: u64, index: u32) -> Frame {
-    Message::Connect { token, index }.encode()
 }
 
 #[inline(never)]

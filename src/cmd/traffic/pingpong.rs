@@ -7,11 +7,13 @@ mod stall;
 
 use super::{
     channel::GRACE_TICKS,
+    connect::{self, Connector, DataQp},
     error::PassError,
     model::{
         params::{Mode, Pingpong, TestParams},
         payload::Payload,
         pingpong::{PingpongState, Transfer},
+        wire::RemoteBuffer,
         CompletionFault, Role,
     },
     object_list::ObjectList,
@@ -19,11 +21,8 @@ use super::{
     stats::Stats,
 };
 use crate::{
-    ib::{
-        cm::CmId, types::Opcode, Buffer, Completions, Cq, QpSpec, Span, Srq, WcBatch, WorkRequest,
-    },
+    ib::{types::Opcode, Buffer, Completions, Cq, Qp, QpSpec, Span, Srq, WcBatch, WorkRequest},
     sys,
-    util::text::display,
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -60,8 +59,7 @@ struct PingpongRunner<'a> {
     state: KBox<PingpongState>,
     buffer: &'a Buffer<'a>,
     cqs: &'a [Cq<'a>],
-    srq: Option<&'a Srq<'a>>,
-    qps: &'a [CmId<'a>],
+    qps: &'a [DataQp<'a>],
     cq_actions: KVVec<CqAction>,
     /// How often CQs have been armed.
     arms: u64,
@@ -95,15 +93,15 @@ pub(super) fn run(pass: &Pass<'_>, params: &Pingpong, stats: &mut Stats) -> Resu
     let buffer = buffer.map_err(|error| abort("map the buffers", error))?;
     let cqs = create_cqs(pass, params, &wakeup).map_err(|error| pass.abort(error))?;
     let srq = create_srq(pass, params, &buffer).map_err(|error| abort("create an SRQ", error))?;
-    let qps = ObjectList::new(pass.worker, params.qps, Some(pass.port));
-    let mut qps = qps.map_err(|error| pass.abort(error))?;
+    let mut qps = connect::new_list(pass).map_err(|error| pass.abort(error))?;
 
     let shared = SharedObjects {
         buffer: &buffer,
         cqs: &cqs,
         srq: srq.as_deref(),
     };
-    let state = connect_all(pass, params, &shared, &mut qps).map_err(|error| pass.abort(error))?;
+    let state = connect_all(pass, params, &shared, &mut qps, stats);
+    let state = state.map_err(|error| pass.abort(error))?;
     stats.connect_nanos += sys::now() - start;
     exchange(pass, params, &shared, &qps, state, &wakeup, stats)
 }
@@ -114,13 +112,13 @@ fn exchange(
     pass: &Pass<'_>,
     params: &Pingpong,
     shared: &SharedObjects<'_>,
-    qps: &[CmId<'_>],
+    qps: &[DataQp<'_>],
     state: KBox<PingpongState>,
     wakeup: &sys::Completion,
     stats: &mut Stats,
 ) -> Result<(), PassError> {
     let start = sys::now();
-    let SharedObjects { buffer, cqs, srq } = *shared;
+    let SharedObjects { buffer, cqs, .. } = *shared;
     let out_of_memory = |error| pass.abort(error);
     let mut runner = PingpongRunner {
         pass,
@@ -128,7 +126,6 @@ fn exchange(
         state,
         buffer,
         cqs,
-        srq,
         qps,
         cq_actions: KVVec::from_elem(CqAction::Poll, cqs.len(), GFP_KERNEL)
             .map_err(out_of_memory)?,
@@ -188,37 +185,32 @@ fn connect_all<'a>(
     pass: &Pass<'a>,
     params: &Pingpong,
     shared: &SharedObjects<'a>,
-    qps: &mut ObjectList<'_, CmId<'a>>,
+    qps: &mut ObjectList<'_, DataQp<'a>>,
+    stats: &mut Stats,
 ) -> Result<KBox<PingpongState>, PassError> {
     let channel = pass.channel;
+    let uses_cm = pass.side.test.uses_cm;
     let mut state = new_state(pass, params)?;
     match pass.role {
-        // A local run does not depend on the control channel, which a faulty driver can stall too.
-        _ if pass.side.is_local => (),
-        Role::Server => channel.send_ready(0),
+        // A request must not time out while another host is still creating its CQs.
+        _ if !uses_cm || pass.side.is_local => (),
+        Role::Server => channel.send_ready(RemoteBuffer::default()),
         Role::Client => channel.wait_until_ready().map(drop)?,
     }
-    let mut announced = channel.now();
-    for qp in 0..params.qps {
-        channel.poll_and_check()?;
-        if channel.now() - announced >= sys::SECOND {
-            pass.announce(display(|f| write!(f, "{qp}/{} connections", params.qps)));
-            announced = channel.now();
-        }
-        let receive_id = state.next_receive(qp).ok_or(ERANGE)?;
-        let span = receive_span(params, qp);
-        if let Some(srq) = shared.srq {
-            post_srq_receive(srq, receive_id, &span)?;
-        }
-        let spec = qp_spec(pass, params, shared, qp)?;
-        let connection = pass.connect(qp, &spec, &mut |id| match shared.srq {
-            Some(_) => Ok(()),
-            None => post_receive(id, receive_id, &span),
-        })?;
-        state.add_qp(connection.qp()?.address())?;
-        qps.push(connection)?;
+    let mut connector = Connector {
+        pass,
+        spec: &|index| qp_spec(pass, params, shared, index),
+        prepare: &mut |index, qp| {
+            let id = state.next_receive(index).ok_or(ERANGE)?;
+            post_receive(qp, id, &receive_span(params, index))?;
+            state.add_qp(qp.address())
+        },
+    };
+    connector.connect_all(qps, stats)?;
+    if !uses_cm {
+        channel.send_ready(RemoteBuffer::default());
+        channel.wait_until_ready()?;
     }
-    pass.close_listener();
     Ok(state)
 }
 
@@ -239,16 +231,10 @@ fn qp_spec<'a>(
     })
 }
 
+/// Posts to the SRQ of `qp`, if it has one.
 #[inline(never)]
-fn post_receive(connection: &CmId<'_>, id: u64, span: &Span) -> Result {
-    connection
-        .qp()?
-        .post(&WorkRequest::new(Opcode::Receive, id, span))
-}
-
-#[inline(never)]
-fn post_srq_receive(srq: &Srq<'_>, id: u64, span: &Span) -> Result {
-    srq.post(&WorkRequest::new(Opcode::Receive, id, span))
+fn post_receive(qp: &Qp<'_>, id: u64, span: &Span) -> Result {
+    qp.post(&WorkRequest::new(Opcode::Receive, id, span))
 }
 
 impl PingpongRunner<'_> {
@@ -375,14 +361,11 @@ impl PingpongRunner<'_> {
         if let Err(corruption) = payload.check(&self.message) {
             return Ok(Some(CompletionFault::Corrupt(corruption)));
         }
-        let posted = match (self.state.next_receive(transfer.slot), self.srq) {
-            (None, _) => Ok(()),
-            (Some(id), Some(srq)) => post_srq_receive(srq, id, &span),
-            (Some(id), None) => post_receive(self.qps.get(index).ok_or(ERANGE)?, id, &span),
-        };
-        posted
-            .map(|()| None)
-            .map_err(PassError::failed_to("post a receive"))
+        if let Some(id) = self.state.next_receive(transfer.slot) {
+            let qp = self.qps.get(index).ok_or(ERANGE)?.qp()?;
+            post_receive(qp, id, &span).map_err(PassError::failed_to("post a receive"))?;
+        }
+        Ok(None)
     }
 
     /// Arms the CQs that were emptied, and tells whether one must be polled again.

@@ -2,7 +2,7 @@
 
 //! Rejects and counts the connection requests that are malformed or not allowed.
 
-use super::model::wire::{Frame, Message, Reason, TestRequest};
+use super::model::wire::{DecodeError, Frame, Message, Reason, TestRequest};
 use crate::{
     ib::{
         cm::{ConnectRequest, Endpoint, Listener},
@@ -14,6 +14,7 @@ use crate::{
 };
 use core::{
     fmt,
+    net::IpAddr,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 use kernel::prelude::*;
@@ -66,6 +67,11 @@ impl<'a> RequestFilter<'a> {
         Ok(KBox::new(filter, GFP_KERNEL)?)
     }
 
+    /// Tells whether `allow=` admits `ip`.
+    pub(super) fn allows(&self, ip: IpAddr) -> bool {
+        self.allow.is_none_or(|allow| allow.contains(ip))
+    }
+
     /// Rejects `request` for good, and sends `detail` to the client.
     pub(super) fn refuse(
         &self,
@@ -88,7 +94,11 @@ impl<'a> RequestFilter<'a> {
         if self.rejected[reason as usize].fetch_add(1, Relaxed) < MAX_LOGGED {
             log!(pr_info, "refused {}: {detail}", request.from);
         }
-        Message::Refused(Reason::of(detail)).encode()
+        let refusal = Message::Refused(Reason::of(detail));
+        match Message::decode(&request.data) {
+            Err(DecodeError::Version(version)) => refusal.encode_as(version),
+            _ => refusal.encode(),
+        }
     }
 
     /// Waits up to `millis` for a request, and returns it unless [`Self::rejection_for`] rejects it.
@@ -117,7 +127,7 @@ impl<'a> RequestFilter<'a> {
         let refuse =
             |reason, detail: &dyn fmt::Display| Some(self.refusal(request, reason, detail));
         let from = request.from;
-        if self.allow.is_some_and(|allow| !allow.contains(from)) {
+        if !self.allows(from) {
             return refuse(
                 RejectReason::NotAllowed,
                 &format_args!("{from} is not in allow="),
@@ -125,7 +135,6 @@ impl<'a> RequestFilter<'a> {
         }
         let message = Message::decode(&request.data);
         let token = match &message {
-            Ok(Message::Start(test)) => Some(test.token),
             Ok(Message::Connect { token, .. }) => Some(*token),
             _ => None,
         };
@@ -136,6 +145,7 @@ impl<'a> RequestFilter<'a> {
             );
         }
         match &message {
+            Ok(Message::Probe(_)) => Some(Message::Busy.encode()),
             Ok(message) => check(request, message),
             Err(error) => refuse(RejectReason::Malformed, error),
         }

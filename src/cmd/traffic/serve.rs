@@ -15,7 +15,7 @@ use super::{
 use crate::{
     cmd::{
         admission::{self, Admission, ForceReason, Policy},
-        support, Target,
+        local_path, support, Target,
     },
     ib::{types::Object, Port},
     report::{Record, Value},
@@ -59,6 +59,7 @@ pub(in crate::cmd) fn plan(
     serve: Serve,
     target: &Target<'_>,
 ) -> Result<KBox<dyn Scenario>, DetailedError> {
+    local_path::check_keys(target.port, &serve.conn_params)?;
     let policy = Policy::new(serve.force, target.budget);
     Ok(KBox::new(Server { serve, policy }, GFP_KERNEL)?)
 }
@@ -162,7 +163,7 @@ impl Server {
     fn admit(&self, worker: &Worker<'_>, params: &TestParams) -> Result<(), DetailedError> {
         let port = worker.job().port()?;
         let mut admission = self.new_admission(port)?;
-        check_side(params, port, &admission)?;
+        check_side(params, port, Role::Server, &admission)?;
 
         admission.policy.require_force(ForceReason::RemoteClient);
         let demand = demand(params, port, 1);

@@ -4,20 +4,27 @@
 
 use super::{
     error::PassError,
-    model::wire::{DecodeError, Frame, Message, TestRequest},
+    model::{
+        diagnosis::PathFailure,
+        wire::{DecodeError, Frame, Message, TestRequest},
+        Role,
+    },
     request_filter::{BoxedRequest, RequestFilter},
 };
 use crate::{
     ib::{
         cm::{self, CmId, ConnectReply, Endpoint},
         types::ConnParams,
-        QpSpec,
+        Port, Qp, QpSpec, Transport,
     },
     run::Worker,
-    sys::{self, compat::EOPNOTSUPP},
-    util::text::errno,
+    sys::{
+        self,
+        compat::{EADDRNOTAVAIL, EHOSTUNREACH, EOPNOTSUPP},
+    },
+    util::text::{errno, Text},
 };
-use core::net::SocketAddr;
+use core::{fmt, net::SocketAddr};
 use kernel::prelude::*;
 
 /// The pause before a server that is busy is tried again.
@@ -26,31 +33,36 @@ const RETRY_MS: u32 = 100;
 /// number it remembers from the last pass, and siw can lose the reason.
 const MAX_BARE_REJECTS: u32 = 3;
 
-/// How a side gets its connections.
+/// How a side gets the connections that rdma_cm makes.
 #[derive(Clone, Copy)]
 pub(super) enum ConnectMode<'a> {
-    /// The client connects to this address.
-    Active(SocketAddr),
+    /// The client connects from this endpoint to that address.
+    Active(Endpoint<'a>, SocketAddr),
     /// The server accepts from this listener.
     Passive(&'a RequestFilter<'a>),
+    /// Both sides are on this host, and make no use of rdma_cm.
+    Unused,
 }
 
 /// Posts the first receives of a new connection.
-pub(super) type PostReceives<'a, 'b> = &'b mut dyn FnMut(&CmId<'a>) -> Result;
+pub(super) type PostReceives<'a, 'b> = &'b mut dyn FnMut(&Qp<'a>) -> Result;
 
 /// The settings of one side, which are the same for every pass.
 #[derive(Clone, Copy)]
 pub(super) struct SideConfig<'a> {
-    pub(super) endpoint: Endpoint<'a>,
+    pub(super) port: Port<'a>,
+    pub(super) role: Role,
     pub(super) mode: ConnectMode<'a>,
     pub(super) conn_params: ConnParams,
     pub(super) test: TestRequest,
-    /// The most exchanges of a `pingpong` that are begun at once.
+    /// The most exchanges of a `pingpong` that are begun at once, or messages of a `bw`.
     pub(super) burst: u32,
     /// Whether the other side is on this host, and so known to be running.
     pub(super) is_local: bool,
     /// Whether the other side is on the same port, so that no network lies between them.
     pub(super) is_loopback: bool,
+    /// Whether a sysctl keeps the port's packets from the other side, which is on this host.
+    pub(super) needs_accept_local: bool,
 }
 
 impl<'a> SideConfig<'a> {
@@ -67,14 +79,14 @@ impl<'a> SideConfig<'a> {
     where
         'a: 'b,
     {
-        let ConnectMode::Active(to) = self.mode else {
+        let ConnectMode::Active(ref endpoint, to) = self.mode else {
             return Err(EINVAL.into());
         };
         let cancel = || check_stop().map_err(|_| EINTR);
         let mut bare_rejects = 0;
         loop {
             match cm::connect(
-                &self.endpoint,
+                endpoint,
                 to,
                 &self.conn_params,
                 spec,
@@ -82,7 +94,8 @@ impl<'a> SideConfig<'a> {
                 &cancel,
             ) {
                 Ok(ConnectReply::Accepted(id)) => {
-                    post_receives(&id).map_err(|error| self.connect_error(to, error))?;
+                    let posted = id.qp().and_then(&mut *post_receives);
+                    posted.map_err(|error| self.connect_error(to, error))?;
                     return Ok(id);
                 }
                 Ok(ConnectReply::Rejected(data)) => {
@@ -104,18 +117,35 @@ impl<'a> SideConfig<'a> {
         if error == EOPNOTSUPP {
             return PassError::failed_to("connect an RC QP")(error);
         }
-        let advice = if self.endpoint.needs_accept_local(to.ip()) == Ok(true) {
-            "; RoCE between two interfaces of one host needs the sysctl \
-             net.ipv4.conf.all.accept_local=1, and an rp_filter other than 1"
-        } else {
-            ""
+        let failure = match error {
+            ETIMEDOUT | EHOSTUNREACH => Some(PathFailure::Lost),
+            EADDRNOTAVAIL => Some(PathFailure::Unresolved),
+            _ => None,
         };
-        PassError::inconclusive(format_args!(
-            "could not connect to {} port {}: {}{advice}",
-            to.ip(),
-            to.port(),
-            errno(error)
-        ))
+        // Within one host there is nothing to try on iWARP, which has no other way to connect.
+        let can_probe = !self.is_local || self.port.transport() != Transport::Iwarp;
+        let (ip, port, error) = (to.ip(), to.port(), errno(error));
+        self.unreachable(
+            format_args!("could not connect to {ip} port {port}: {error}"),
+            failure.filter(|_| can_probe),
+        )
+    }
+
+    /// Returns the error for a peer that cannot be reached, for `reason`.
+    #[inline(never)]
+    pub(super) fn unreachable(
+        &self,
+        reason: fmt::Arguments<'_>,
+        failure: Option<PathFailure>,
+    ) -> PassError {
+        match failure {
+            _ if self.needs_accept_local => PassError::inconclusive(format_args!(
+                "{reason}; RoCE between two interfaces of one host needs the sysctl \
+                 net.ipv4.conf.all.accept_local=1, and an rp_filter other than 1"
+            )),
+            Some(failure) => PassError::Unreachable(Text::of(reason).unwrap_or_default(), failure),
+            None => PassError::inconclusive(reason),
+        }
     }
 }
 
@@ -126,7 +156,7 @@ pub(super) fn accept<'a>(
     spec: &QpSpec<'a>,
     post_receives: PostReceives<'a, '_>,
 ) -> Result<CmId<'a>> {
-    KBox::into_inner(request).accept(spec, post_receives)
+    KBox::into_inner(request).accept(spec, &mut |id| post_receives(id.qp()?))
 }
 
 /// Fails unless `request`, which the server at `to` rejected with `data`, should be sent again.

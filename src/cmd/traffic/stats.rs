@@ -2,8 +2,9 @@
 
 //! What one side has measured, over all its passes.
 
-use super::model::{bw::SizeStats, params::TestParams};
+use super::model::{bw::SizeStats, diagnosis::Diagnosis, params::TestParams};
 use crate::{
+    ib::types::path::PathSummary,
     report::{latency::Latency, record, Finding, Fraction, Kind, Record, Value},
     sys::MILLISECOND,
 };
@@ -26,16 +27,26 @@ pub(super) struct Stats {
     pub(super) round_trips: Latency,
     /// For a `bw`, each size.
     pub(super) sizes: KVVec<SizeStats>,
+    /// The size of the messages that were sent last.
+    pub(super) message_bytes: u32,
+    /// The path of the latest pass, unless rdma_cm chose it.
+    pub(super) path: Option<PathSummary>,
+    /// Why the path has failed, if it has.
+    pub(super) diagnosis: Option<KBox<Diagnosis>>,
 }
 
 impl Stats {
     pub(super) fn new(params: TestParams) -> Result<Self> {
         let mut sizes = KVVec::new();
-        if let TestParams::Bw(bw) = params {
-            for size in bw.sizes() {
-                sizes.push(SizeStats::new(size)?, GFP_KERNEL)?;
+        let message_bytes = match params {
+            TestParams::Pingpong(pingpong) => pingpong.size,
+            TestParams::Bw(bw) => {
+                for (size, _) in bw.sizes() {
+                    sizes.push(SizeStats::new(size, bw.qps)?, GFP_KERNEL)?;
+                }
+                bw.size
             }
-        }
+        };
         Ok(Self {
             params,
             passes: 0,
@@ -45,6 +56,9 @@ impl Stats {
             work_nanos: 0,
             round_trips: Latency::new()?,
             sizes,
+            message_bytes,
+            path: None,
+            diagnosis: None,
         })
     }
 
@@ -55,6 +69,12 @@ impl Stats {
     /// Adds the figures to `facts`.
     #[inline(never)]
     pub(super) fn report(&self, facts: &mut Record) -> Result {
+        if let Some(path) = &self.path {
+            path.report(facts)?;
+        }
+        if let Some(diagnosis) = &self.diagnosis {
+            facts.set("diagnosis", diagnosis.record())?;
+        }
         let traffic = record! {
             "passes": self.passes,
             "completions": self.completions,

@@ -5,10 +5,14 @@
 use super::id::CmId;
 use crate::{
     ib::{Port, Transport},
-    sys::{c, LocalAddress, Net},
+    sys::{
+        c,
+        compat::{ECONNREFUSED, EHOSTUNREACH, EINPROGRESS, ENETUNREACH},
+        LocalAddress, Net,
+    },
 };
-use core::net::IpAddr;
-use kernel::prelude::*;
+use core::net::{IpAddr, SocketAddr};
+use kernel::{error::to_result, prelude::*};
 
 /// A local IP address that rdma_cm resolves to one RDMA port.
 #[derive(Clone, Copy)]
@@ -103,6 +107,22 @@ impl<'a> Endpoint<'a> {
         let own = self.address.interface;
         let both_accept = self.net.accepts_local(own) && self.net.accepts_local(peer.interface);
         Ok(peer.interface != own && !both_accept)
+    }
+
+    /// Tells whether the host of `to` accepts or refuses a TCP connection within `millis`.
+    pub(crate) fn is_answered_over_tcp(&self, to: SocketAddr, millis: u32) -> Result<bool> {
+        let mut from = self.socket_address(self.ip(), 0);
+        let mut to = self.socket_address(to.ip(), to.port());
+        // SAFETY: The namespace is valid by its invariant, and each address has room for either
+        // family.
+        let result = unsafe {
+            c::rdmastress_tcp_handshake(self.net.as_ptr(), from.as_ptr(), to.as_ptr(), millis)
+        };
+        match to_result(result) {
+            Ok(()) | Err(ECONNREFUSED) => Ok(true),
+            Err(EINPROGRESS | ETIMEDOUT | EHOSTUNREACH | ENETUNREACH) => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 
     /// Returns a `sockaddr` for `ip`. A link-local address gets the scope of this endpoint.

@@ -9,9 +9,12 @@ use super::{
 use crate::{
     ib::{
         types::{ConnParams, RetryPolicy},
-        Handle, Port, Qp, QpSpec, Transport, OWNER,
+        AhAttr, Handle, Port, Qp, QpSpec, Transport, OWNER,
     },
-    sys::{c, compat::EADDRNOTAVAIL},
+    sys::{
+        c,
+        compat::{EADDRNOTAVAIL, EOPNOTSUPP},
+    },
 };
 use core::net::SocketAddr;
 use kernel::{error::to_result, prelude::*, sync::Arc};
@@ -179,11 +182,6 @@ impl<'a> CmId<'a> {
         self.qp.as_deref().ok_or(EINVAL)
     }
 
-    /// Returns the number of the QP, or 0 if there is none.
-    pub(crate) fn qp_number(&self) -> u32 {
-        self.qp().map_or(0, Qp::number)
-    }
-
     /// Sets the ACK timeout and the RNR timer that rdma_cm will give the QP.
     pub(super) fn set_timeouts(&self, conn_params: &ConnParams) -> Result {
         if let Some(timeout) = conn_params.ack_timeout {
@@ -267,6 +265,28 @@ impl<'a> CmId<'a> {
             retry_count,
             uses_kernel_timer: self.port.device().properties().uses_kernel_timer,
         }
+    }
+
+    /// Returns the path of the connection, which on InfiniBand the subnet manager has chosen.
+    #[inline(never)]
+    pub(crate) fn path(&self) -> Result<KBox<AhAttr>> {
+        if self.port.transport() == Transport::Iwarp {
+            return Err(EOPNOTSUPP);
+        }
+        // The core follows the identifier's device, which one that has a QP is sure to have.
+        self.qp()?;
+        let mut attr = c::ib_qp_attr::default();
+        // The first transition takes the P_Key, and the second the address vector and the MTU.
+        for state in [c::IB_QPS_INIT, c::IB_QPS_RTR] {
+            let mut mask = 0;
+            attr.qp_state = state;
+            // SAFETY: The identifier is valid by the invariant, and has a device. The CM checks its
+            // state, and both results may be written.
+            to_result(unsafe { c::rdma_init_qp_attr(self.raw.as_ptr(), &mut attr, &mut mask) })?;
+        }
+        // SAFETY: The CM has filled in the whole address vector.
+        let path = unsafe { AhAttr::from_qp_attr(self.port, &attr) }?;
+        Ok(KBox::new(path, GFP_KERNEL)?)
     }
 
     /// Tells whether the peer has ended the connection, or it has failed.

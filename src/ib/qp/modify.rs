@@ -190,7 +190,7 @@ impl Qp<'_> {
             _ => c::IB_ACCESS_REMOTE_WRITE,
         };
         let params = &attrs.params;
-        let pkey = attrs.path.and_then(|path| path.pkey);
+        let pkey = attrs.path.and_then(|path| path.summary.pkey);
         let pkey_index = pkey.map_or(0, |entry| entry.index);
         let ah_attr = attrs.path.map(|path| path.attr).unwrap_or_default();
         let port_num = self.port.number();
@@ -207,7 +207,7 @@ impl Qp<'_> {
             qkey: QKEY,
             ah_attr,
             alt_ah_attr: ah_attr,
-            path_mtu: attrs.path.map_or(c::IB_MTU_256, |path| path.mtu),
+            path_mtu: attrs.path.map_or(c::IB_MTU_256, AhAttr::mtu),
             dest_qp_num: attrs.dest_qpn,
             rq_psn: attrs.psn & PSN_MASK,
             sq_psn: attrs.psn & PSN_MASK,

@@ -8,7 +8,8 @@
 //!
 //! - With the local DMA lkey or inline data, an SGE is a checked range of the queue's buffer.
 //! - With any other lkey, and with any rkey, the device checks the address against an MR of the
-//!   QP's PD. Those map only buffers, and the PD has no global rkey.
+//!   QP's PD. Those map only buffers. The one exception is a PD from [`Pd::with_global_rkey`],
+//!   whose user has agreed to trust the peer with all memory.
 //! - The structure that a driver casts a request to follows from the QP's type and the opcode. The
 //!   AH or MR in it outlives the request.
 //! - If the core polls the CQ, it follows the `wr_id`, which is therefore replaced with a [`Slot`].
@@ -504,12 +505,5 @@ impl Qp<'_> {
             unsafe { queue.submit(&mut chain.wrs[..count]) }.result()?;
         }
         Ok(())
-    }
-}
-
-impl Srq<'_> {
-    /// Posts one receive.
-    pub(crate) fn post(&self, request: &WorkRequest<'_>) -> Result {
-        WorkQueue::Shared(self).post(request)
     }
 }

@@ -22,6 +22,14 @@ pub(crate) struct ConnParams {
     pub(crate) ack_timeout: Option<u8>,
     /// The most READs and atomics outstanding in each direction, if the device allows that many.
     pub(crate) max_reads: u8,
+    /// The index of the source GID, for `ib_modify_qp`.
+    pub(crate) gid: Option<u8>,
+    /// The index of the P_Key, likewise.
+    pub(crate) pkey: Option<u16>,
+    /// The path MTU in bytes, likewise. By default it is the largest that both ports allow.
+    pub(crate) mtu: Option<u16>,
+    /// Whether rdma_cm is to connect QPs that `ib_modify_qp` could.
+    pub(crate) rdma_cm: bool,
 }
 
 impl ConnParams {
@@ -36,6 +44,10 @@ impl ConnParams {
         ack_timeout: None,
         // Fewer than a send queue of `check` holds, so that it also tests READs that have to wait.
         max_reads: 4,
+        gid: None,
+        pkey: None,
+        mtu: None,
+        rdma_cm: false,
     };
 
     /// [`Self::max_reads`] for the commands that measure throughput.
@@ -43,6 +55,11 @@ impl ConnParams {
 
     /// The delay that an RNR NAK asks for: 0.64 ms. rdma_cm's default is 655 ms.
     pub(crate) const MIN_RNR_TIMER: u8 = 12;
+
+    /// Tells whether a part of the path is given that rdma_cm would choose by itself.
+    pub(crate) fn chooses_path(&self) -> bool {
+        self.gid.is_some() || self.pkey.is_some() || self.mtu.is_some()
+    }
 
     /// Returns the ACK timeout for a QP that is connected without rdma_cm: by default 268 ms.
     pub(crate) fn ack_timeout_without_cm(&self) -> u8 {

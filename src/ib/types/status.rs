@@ -59,6 +59,8 @@ impl Status {
     pub(crate) const SUCCESS: Self = Self(0);
     /// It was discarded because its QP is in error.
     pub(crate) const FLUSHED: Self = Self(5);
+    /// `IB_WC_RETRY_EXC_ERR`.
+    pub(crate) const RETRIES_EXCEEDED: Self = Self(12);
 
     /// Returns its name, meaning and likely cause.
     fn describe(self) -> (&'static str, &'static str, &'static str) {

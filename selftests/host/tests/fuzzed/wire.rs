@@ -4,7 +4,8 @@
 
 use crate::cmd::traffic::model::{
     bw::SizeStats,
-    params::{TestParams, MAX_BW_SIZE, MAX_REPEATS, SWEEP_SIZES},
+    diagnosis::MAX_PROBE_BYTES,
+    params::{TestParams, MAX_BW_QPS, MAX_BW_SIZE, SWEEP_SIZES},
     wire::{Message, TestResult, MAX_FRAME_BYTES, MAX_PASSES, VERSION},
 };
 
@@ -47,12 +48,26 @@ fn receive(bytes: &[u8]) {
         }
         Message::Timing(index, timing) => {
             assert!(usize::from(index) < SWEEP_SIZES);
-            for size in [(1, 1), (MAX_BW_SIZE, MAX_REPEATS)] {
-                let mut row = SizeStats::new(size).unwrap();
+            for (size, qps) in [(1, 1), (MAX_BW_SIZE, MAX_BW_QPS)] {
+                let mut row = SizeStats::new(size, qps).unwrap();
                 (0..2).for_each(|_| row.add([Some(timing); 2]));
                 assert!(row.record().is_ok() && !row.average().to_string().is_empty());
             }
         }
+        Message::Path(end) => {
+            let address = end.address;
+            assert!(end.retry <= 7 && end.ack_timeout <= 31);
+            assert!(address.mtu.is_power_of_two() && (256..=4096).contains(&address.mtu));
+            assert!(address.gid.is_some() || !address.needs_grh);
+            assert!(address
+                .gid
+                .is_none_or(|entry| !entry.gid.to_canonical().is_multicast()));
+        }
+        Message::Qps(list) => {
+            assert!(list.iter().len() > 0);
+            assert!(list.iter().all(|number| (2..1 << 24).contains(&number)));
+        }
+        Message::Probe(bytes) => assert!((1..=MAX_PROBE_BYTES).contains(&bytes)),
         _ => (),
     }
     assert_eq!(frame.bytes(), same);
@@ -60,7 +75,7 @@ fn receive(bytes: &[u8]) {
 
 fn check_params(params: TestParams) {
     assert!(params.to_string().starts_with(params.name()));
-    assert!(params.attrs(1).cqe > 0 && params.connections() > 1);
+    assert!(params.attrs(1).cqe > 0 && params.is_valid() && params.qps() > 0);
     match params {
         TestParams::Pingpong(test) => {
             let cqs = [0, test.qps - 1].into_iter().flat_map(|qp| test.cqs_of(qp));
@@ -72,9 +87,14 @@ fn check_params(params: TestParams) {
         TestParams::Bw(test) => {
             assert!((1..=SWEEP_SIZES).contains(&test.sizes().count()));
             for (size, iters) in test.sizes() {
-                assert!((1..=test.largest()).contains(&size) && (1..=test.iters).contains(&iters));
+                assert!((1..=test.size).contains(&size) && (1..=test.iters).contains(&iters));
             }
-            assert!(test.safe_cqe() >= test.tx_depth && params.estimate() > test.largest().into());
+            assert!(test.safe_cqe() >= test.tx_depth * test.qps);
+            assert!(params.estimate() > test.buffer_bytes());
+            for number in [0, test.slots() - 1, test.slots(), u64::MAX] {
+                let [source, sink] = test.offsets(test.qps - 1, number);
+                assert!(source.max(sink) + u64::from(test.size) <= test.buffer_bytes());
+            }
         }
     }
 }

@@ -4,10 +4,12 @@
 
 use crate::{
     cmd::traffic::model::{
-        bw::{SizeStats, Timing},
+        bw::Timing,
+        diagnosis::{PathFailure, MAX_PROBE_BYTES},
         params::*,
         wire::*,
     },
+    ib::types::path::{GidEntry, GidType, PkeyEntry, PortAddress, MTUS},
     report::{Kind, Verdict},
     seeded::for_seeds,
     util::{random::Random, text::Named},
@@ -17,7 +19,8 @@ fn any_params(random: &mut Random) -> TestParams {
     let mut upto = |most: u32| random.magnitude().clamp(1, most.into()) as u32;
     let qps = upto(MAX_QPS);
     let [rounds, size, cqs] = [MAX_REPEATS, MAX_BW_SIZE, qps].map(&mut upto);
-    let [tx_depth, rx_depth, cqe] = [MAX_DEPTH, MAX_DEPTH, MAX_CQE].map(upto);
+    let [tx_depth, rx_depth, cqe] = [MAX_DEPTH, MAX_DEPTH, MAX_CQE].map(&mut upto);
+    let [bw_qps, duration, inline] = [MAX_BW_QPS, MAX_DURATION, MAX_INLINE].map(upto);
     let flags = [random.one_in(2), random.one_in(2)];
     if random.one_in(2) {
         TestParams::Pingpong(Pingpong {
@@ -30,9 +33,20 @@ fn any_params(random: &mut Random) -> TestParams {
             srq: flags[1],
         })
     } else {
+        let op = random.pick(Op::ALL);
+        let sweep = random.one_in(2);
         TestParams::Bw(Bw {
-            op: random.pick(Op::ALL),
-            size: random.pick(&[None, Some(size)]),
+            op,
+            qps: bw_qps,
+            size: if sweep {
+                size.max(2).next_power_of_two()
+            } else {
+                size
+            },
+            sweep,
+            duration: Some(duration).filter(|_| !sweep && random.one_in(2)),
+            inline: if op == Op::Read { 0 } else { inline },
+            verify: random.one_in(2),
             iters: rounds,
             capped: flags[0],
             tx_depth,
@@ -43,11 +57,38 @@ fn any_params(random: &mut Random) -> TestParams {
     }
 }
 
+fn any_path(random: &mut Random) -> PathEnd {
+    let gid = GidEntry {
+        index: random.bits() as u8,
+        gid: (0xfe80 << 112 | u128::from(random.bits())).into(),
+        gid_type: random.pick(GidType::ALL),
+    };
+    let pkey = PkeyEntry {
+        index: random.bits() as u16,
+        pkey: random.bits() as u16,
+    };
+    let gid = random.pick(&[None, Some(gid)]);
+    PathEnd {
+        address: PortAddress {
+            lid: random.bits() as u32,
+            gid,
+            needs_grh: gid.is_some() && random.one_in(2),
+            pkey: random.pick(&[None, Some(pkey)]),
+            mtu: random.pick(&MTUS),
+            max_reads: random.bits() as u8,
+        },
+        psn_seed: random.bits(),
+        retry: random.below(8) as u8,
+        ack_timeout: random.below(32) as u8,
+    }
+}
+
 fn any_message(random: &mut Random) -> Message {
     let test = TestRequest {
         token: random.bits(),
         seed: random.bits(),
         passes: random.between(0, MAX_PASSES.into()) as u16,
+        uses_cm: random.one_in(2),
         params: any_params(random),
     };
     let reason = Reason::of("é\n\x1bx".repeat(random.below(60)));
@@ -57,7 +98,10 @@ fn any_message(random: &mut Random) -> Message {
         Verdict::Inconclusive,
         Verdict::Fail,
     ]);
+    let qps = random.between(1, 2 * QpNumbers::CAPACITY as u64);
+    let numbers = QpNumbers::of((0..qps).map(|_| random.between(2, 0xff_ffff) as u32));
     let timing = Timing {
+        messages: random.magnitude(),
         nanos: random.magnitude(),
         peak: random.magnitude(),
     };
@@ -71,14 +115,25 @@ fn any_message(random: &mut Random) -> Message {
         Message::Busy,
         Message::Refused(reason),
         Message::Heartbeat(random.bits()),
-        Message::Ready(random.bits() as u32),
+        Message::Ready(RemoteBuffer {
+            address: random.bits(),
+            rkey: random.bits() as u32,
+        }),
         Message::Credit(random.magnitude()),
         Message::Timing(random.below(SWEEP_SIZES) as u8, timing),
         Message::Result(TestResult {
             verdict,
             kind: random.pick(Kind::ALL),
             reason,
+            path_failure: random.pick(&[
+                None,
+                Some(PathFailure::Lost),
+                Some(PathFailure::Unresolved),
+            ]),
         }),
+        Message::Path(any_path(random)),
+        Message::Qps(numbers),
+        Message::Probe(random.between(1, MAX_PROBE_BYTES.into()) as u32),
     ];
     random.pick(&messages)
 }
@@ -91,7 +146,7 @@ fn a_message_survives_the_wire_and_its_padding() {
         // What a request can carry on InfiniBand.
         let request = matches!(
             message,
-            Message::Start(_) | Message::ExtraPass(_) | Message::Connect { .. }
+            Message::Start(_) | Message::ExtraPass(_) | Message::Connect { .. } | Message::Probe(_)
         );
         assert!(bytes.len() <= if request { 56 } else { MAX_FRAME_BYTES });
         bytes.resize(bytes.len() + random.below(100), 0);
@@ -130,25 +185,42 @@ fn a_forged_frame_gives_only_what_is_safe_to_use() {
             let any = random.bits() as u8;
             bytes[at] = random.pick(&[0, 1, 255, any]);
         }
-        let step = |sum: u32, &byte: &u8| (sum ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-        bytes.extend(bytes.iter().fold(0x811c_9dc5, step).to_le_bytes());
-        match Message::decode(&bytes) {
-            Ok(Message::Start(TestRequest { params, .. })) => {
-                assert!(params.is_valid() && params.estimate() > 0 && params.attrs(1).cqe > 0);
-            }
-            Ok(Message::Refused(reason) | Message::Result(TestResult { reason, .. })) => {
-                assert!(reason
-                    .to_string()
-                    .bytes()
-                    .all(|byte| (32..127).contains(&byte)));
-            }
-            Ok(Message::Timing(index, timing)) => {
-                let mut row = SizeStats::new((MAX_BW_SIZE, MAX_REPEATS)).unwrap();
-                (0..2).for_each(|_| row.add([Some(timing); 2]));
-                assert!(usize::from(index) < SWEEP_SIZES && row.record().is_ok());
-                assert!(!row.average().to_string().is_empty());
-            }
-            _ => (),
+        bytes.drain(..5);
+        bytes.remove(1);
+        crate::fuzzed::wire::check(&bytes);
+    });
+}
+
+#[test]
+fn a_peer_cannot_name_a_group_or_a_management_qp() {
+    for_seeds(20, |random| {
+        for gid in [
+            "ff02::1",
+            "::",
+            "::ffff:224.0.0.1",
+            "::ffff:255.255.255.255",
+        ] {
+            let mut end = any_path(random);
+            end.address.gid = Some(GidEntry {
+                index: 0,
+                gid: gid.parse().unwrap(),
+                gid_type: GidType::RoceV2,
+            });
+            let frame = Message::Path(end).encode();
+            assert_eq!(Message::decode(frame.bytes()), Err(DecodeError::Invalid));
         }
     });
+    for numbers in [&[][..], &[0], &[17, 1]] {
+        let frame = Message::Qps(QpNumbers::of(numbers.iter().copied())).encode();
+        assert_eq!(Message::decode(frame.bytes()), Err(DecodeError::Invalid));
+    }
+}
+
+#[test]
+fn a_refusal_has_the_layout_of_version_1() {
+    let frame = Message::Refused(Reason::of("no")).encode_as(1);
+    assert_eq!(frame.bytes()[..9], *b"RDMS\x01\x05\x0dno");
+    let error = Message::decode(frame.bytes()).unwrap_err().to_string();
+    assert!(error.contains("version 1 and version 2") && error.contains("same release"));
+    assert_eq!(Reason::of(&error).to_string(), error);
 }

@@ -6,9 +6,12 @@ use super::BwRunner;
 use crate::{
     cmd::traffic::{
         error::PassError,
-        model::{bw::QueueCounts, BadCompletion, CompletionFault, Role, TICKS_PER_SECOND},
+        model::{
+            bw::{QpCounts, QueueCounts},
+            BadCompletion, CompletionFault, Role, TICKS_PER_SECOND,
+        },
     },
-    ib::{types::Completion, WcBatch},
+    ib::{types::Completion, Qp, WcBatch},
     report::{record, Finding, Fraction, Kind},
     sys,
     util::text::{text, Named, Text},
@@ -53,17 +56,28 @@ pub(super) fn registration_error(
 }
 
 impl BwRunner<'_> {
-    /// Returns the error for a stall. `state` is that of the QP.
+    /// Returns the error for a stall, which names the QP that is furthest behind.
     #[inline(never)]
-    pub(super) fn stall(&self, state: Option<&'static str>) -> Result<PassError> {
-        let has_stuck_send = self.state.sends.outstanding() > 0;
+    pub(super) fn stall(&self) -> Result<PassError> {
+        let (index, counts) = self.state.slowest_qp().ok_or(ERANGE)?;
+        let qp = self.qps.get(index as usize).ok_or(ERANGE)?.qp()?;
+        self.stall_error(qp.number(), qp.state_name().ok(), &counts)
+    }
+
+    #[inline(never)]
+    fn stall_error(
+        &self,
+        qp: u32,
+        state: Option<&'static str>,
+        counts: &QpCounts,
+    ) -> Result<PassError> {
+        let has_stuck_send = counts.sends.outstanding() > 0;
         let (name, queue) = if has_stuck_send {
-            ("send", self.state.sends)
+            ("send", counts.sends)
         } else {
-            ("receive", self.state.receives)
+            ("receive", counts.receives)
         };
         let side = self.pass.role;
-        let qp = self.qp.number();
         let seconds = Fraction(self.idle_ticks.into(), TICKS_PER_SECOND.into());
         let QueueCounts {
             posted, completed, ..
@@ -153,9 +167,12 @@ impl BwRunner<'_> {
         let Some(failure) = failure else {
             return Ok(overrun.map(|overrun| PassError::fault(overrun, None).unproven_if(is_small)));
         };
-        let mut finding = failure.finding(self.pass.role, Some(self.qp.number()), self.when()?)?;
+        let qp = self.qp_of(failure.completion.id).ok();
+        let mut finding = failure.finding(self.pass.role, qp.map(Qp::number), self.when()?)?;
         finding.facts.set("bytes", self.size)?;
-        finding.facts.set("qp_events", Text::of(self.qp.events()))?;
+        finding
+            .facts
+            .set("qp_events", qp.map(|qp| Text::of(qp.events())))?;
         Ok(Some(match overrun {
             // Gaps and flushes are consequences of an overrun, and are not reported with it.
             Some(overrun) if !after_error => PassError::fault(overrun, None).unproven_if(is_small),
@@ -163,7 +180,9 @@ impl BwRunner<'_> {
             overrun => {
                 let peer_could_cause =
                     failure.peer_could_cause() && (overrun.is_none() || is_small);
-                PassError::fault(finding, overrun).unproven_if(peer_could_cause)
+                PassError::fault(finding, overrun)
+                    .with_status(failure.completion.status)
+                    .unproven_if(peer_could_cause)
             }
         }))
     }

@@ -5,20 +5,20 @@
 //! The buffer has [`SLOTS`] slots for receives, and then as many for sends.
 
 use crate::ib::{
-    cm::CmId,
     types::{Opcode, QpCap},
-    Buffer, Cq, Pd, Port, QpSpec, Span, WorkRequest,
+    Buffer, Cq, Pd, Port, Qp, QpSpec, Span, WorkRequest,
 };
 use kernel::prelude::*;
 
 /// Messages that can be in flight in each direction. iWARP has no RNR retry, so this exceeds all
-/// that a side sends without a reply: its timings, its heartbeats and a few credits.
+/// that a side sends without a reply: its timings, its heartbeats, and a few credits or
+/// lists of QPs.
 pub(super) const SLOTS: u64 = 64;
 const SLOT_BYTES: usize = 256;
 
 /// What the control QP is made from.
 pub(in crate::cmd::traffic) struct ChannelResources<'a> {
-    pub(super) port: Port<'a>,
+    port: Port<'a>,
     pd: &'a Pd<'a>,
     pub(super) cq: Cq<'a>,
     pub(super) buffer: Buffer<'a>,
@@ -64,15 +64,14 @@ impl<'a> ChannelResources<'a> {
     }
 
     /// Fills the receive queue of a new control connection.
-    pub(in crate::cmd::traffic) fn post_receives(id: &CmId<'_>) -> Result {
-        (0..SLOTS).try_for_each(|slot| post_receive(id, slot))
+    pub(in crate::cmd::traffic) fn post_receives(qp: &Qp<'_>) -> Result {
+        (0..SLOTS).try_for_each(|slot| post_receive(qp, slot))
     }
 }
 
 /// Posts a receive into `slot`, which is also its identifier.
 #[inline(never)]
-pub(super) fn post_receive(id: &CmId<'_>, slot: u64) -> Result {
+pub(super) fn post_receive(qp: &Qp<'_>, slot: u64) -> Result {
     let span = slot_span(slot, SLOT_BYTES);
-    id.qp()?
-        .post(&WorkRequest::new(Opcode::Receive, slot, &span))
+    qp.post(&WorkRequest::new(Opcode::Receive, slot, &span))
 }

@@ -21,6 +21,14 @@ pub(crate) const SWEEP_SIZES: usize = MAX_BW_SIZE.ilog2() as usize;
 pub(crate) const MAX_REPEATS: u32 = 1_000_000_000;
 /// The deepest queue of a `bw`.
 pub(crate) const MAX_DEPTH: u32 = 1 << 16;
+/// The most QPs on each side of a `bw`, as in perftest.
+pub(crate) const MAX_BW_QPS: u32 = 1 << 14;
+/// The largest `inline`.
+pub(crate) const MAX_INLINE: u32 = 4096;
+/// The longest `duration`, in seconds.
+pub(crate) const MAX_DURATION: u32 = 3600;
+/// The largest buffer that is contiguous, as one must be that a global rkey exposes.
+pub(crate) const CONTIGUOUS_BYTES: u64 = 2 << 20;
 /// The largest `cqe`.
 pub(crate) const MAX_CQE: u32 = 1 << 22;
 /// The entries that a CQ of a `pingpong` has to spare, so that a stray completion is reported as one
@@ -117,20 +125,30 @@ impl Pingpong {
 pub(crate) struct Bw {
     /// The operation.
     pub(crate) op: Op,
-    /// Bytes in a message, or none for a sweep.
-    pub(crate) size: Option<u32>,
-    /// Messages of each size.
+    /// QPs on each side, which share one CQ.
+    pub(crate) qps: u32,
+    /// Bytes in a message, or in the largest of a sweep.
+    pub(crate) size: u32,
+    /// Whether the powers of two from 2 come before that size.
+    pub(crate) sweep: bool,
+    /// Messages of each size on each QP.
     pub(crate) iters: u32,
+    /// The seconds to send for, in place of `iters`.
+    pub(crate) duration: Option<u32>,
     /// Whether large sizes get fewer than that.
     pub(crate) capped: bool,
-    /// The most sends outstanding.
+    /// The most messages outstanding on a QP.
     pub(crate) tx_depth: u32,
-    /// Receives that each side keeps posted, for [`Op::Send`].
+    /// Receives that each QP keeps posted, if it needs any.
     pub(crate) rx_depth: u32,
     /// Entries in the CQ of each side.
     pub(crate) cqe: u32,
     /// Whether the server sends too.
     pub(crate) bidir: bool,
+    /// The largest message that is sent inline.
+    pub(crate) inline: u32,
+    /// Whether the contents of each message are checked.
+    pub(crate) verify: bool,
 }
 
 impl Bw {
@@ -141,21 +159,19 @@ impl Bw {
 
     /// Returns one of [`Self::sizes`].
     pub(crate) fn nth_size(&self, index: usize) -> Option<(u32, u32)> {
-        let size = match self.size {
-            Some(size) => (index == 0).then_some(size),
-            None => (index < SWEEP_SIZES).then(|| 2 << index),
+        let size = if self.sweep {
+            let size = (index < SWEEP_SIZES).then(|| 2 << index);
+            size.filter(|&size| size <= self.size)
+        } else {
+            (index == 0).then_some(self.size)
         }?;
         let max = if self.capped {
-            (CAPPED_BYTES / size.max(1)).max(4)
+            let messages = (CAPPED_BYTES / size.max(1)).max(4);
+            messages.div_ceil(self.qps.max(1))
         } else {
             u32::MAX
         };
         Some((size, self.iters.min(max)))
-    }
-
-    /// Returns the largest size.
-    pub(crate) fn largest(&self) -> u32 {
-        self.size.unwrap_or(MAX_BW_SIZE)
     }
 
     /// Tells whether `role` posts sends.
@@ -168,21 +184,83 @@ impl Bw {
         self.bidir || role == Role::Server
     }
 
-    /// Returns how many receives each side keeps posted.
-    pub(crate) fn receives(&self) -> u32 {
-        self.rx_depth * u32::from(self.op == Op::Send)
+    /// Tells whether the other side of `role` reaches into its memory.
+    pub(crate) fn exposes_memory(&self, role: Role) -> bool {
+        self.op != Op::Send && self.is_target(role)
     }
 
-    /// Returns the smallest `cqe` that holds a flush of both queues.
+    /// Tells whether an empty SEND follows each WRITE, which tells the target to check it.
+    pub(crate) fn notifies(&self) -> bool {
+        self.verify && self.op == Op::Write
+    }
+
+    /// Returns how many receives each QP keeps posted.
+    pub(crate) fn receives(&self) -> u32 {
+        self.rx_depth * u32::from(self.op == Op::Send || self.notifies())
+    }
+
+    /// Returns the most requests on a send queue.
+    fn send_requests(&self) -> u32 {
+        self.tx_depth << u32::from(self.notifies())
+    }
+
+    /// Returns the smallest `cqe` that holds a flush of all queues.
     pub(crate) fn safe_cqe(&self) -> u32 {
-        self.tx_depth + self.receives()
+        (self.send_requests() + self.receives()) * self.qps
+    }
+
+    /// Halves both depths and fits the CQ to them. Tells whether they were above 1.
+    pub(crate) fn halve_depths(&mut self) -> bool {
+        let was_deep = self.tx_depth > 1 || self.receives() > 1;
+        self.tx_depth = self.tx_depth.div_ceil(2);
+        self.rx_depth = self.rx_depth.div_ceil(2);
+        self.cqe = self.safe_cqe();
+        was_deep
+    }
+
+    /// Returns how many messages of a QP have places of their own in the buffer, with `verify`.
+    ///
+    /// A SEND completes only into a posted receive, and a receive is posted again only once its
+    /// message has been checked. So a sender is never further than this ahead of the checks.
+    pub(crate) fn slots(&self) -> u64 {
+        u64::from(self.tx_depth) + u64::from(self.receives())
+    }
+
+    /// Returns which of those places message `number` of a QP has.
+    pub(crate) fn slot(&self, number: u64) -> u64 {
+        number.checked_rem(self.slots()).unwrap_or(0)
+    }
+
+    /// Returns where message `number` of a QP is sent from, and where it arrives.
+    ///
+    /// Without `verify`, all messages share one place, which stays all zeros.
+    pub(crate) fn offsets(&self, qp: u32, number: u64) -> [u64; 2] {
+        if !self.verify {
+            return [0; 2];
+        }
+        let slot = u64::from(qp) * self.slots() + self.slot(number);
+        [2 * slot, 2 * slot + 1].map(|place| place * self.stride())
+    }
+
+    /// Returns the distance between two messages in memory. They share no cache line.
+    fn stride(&self) -> u64 {
+        self.size.max(128).next_power_of_two().into()
+    }
+
+    /// Returns the size of the buffer of each side.
+    pub(crate) fn buffer_bytes(&self) -> u64 {
+        if self.verify {
+            2 * u64::from(self.qps) * self.slots() * self.stride()
+        } else {
+            self.size.into()
+        }
     }
 
     /// Returns the ticks that the largest message is given to travel, before a stall can begin.
     ///
     /// That allows for a link as slow as 1.25 MiB/s.
     pub(crate) fn transit_ticks(&self) -> u32 {
-        self.largest() >> 17
+        self.size >> 17
     }
 }
 
@@ -207,13 +285,21 @@ impl TestParams {
                 (params.size, MAX_PINGPONG_SIZE),
                 (params.cqs, params.qps),
             ]),
-            Self::Bw(params) => within(&[
-                (params.largest(), MAX_BW_SIZE),
-                (params.iters, MAX_REPEATS),
-                (params.tx_depth, MAX_DEPTH),
-                (params.rx_depth, MAX_DEPTH),
-                (params.cqe, MAX_CQE),
-            ]),
+            Self::Bw(params) => {
+                let is_sweep_valid =
+                    params.size > 1 && params.size.is_power_of_two() && params.duration.is_none();
+                let max_inline = if params.op == Op::Read { 0 } else { MAX_INLINE };
+                within(&[
+                    (params.qps, MAX_BW_QPS),
+                    (params.size, MAX_BW_SIZE),
+                    (params.iters, MAX_REPEATS),
+                    (params.duration.unwrap_or(1), MAX_DURATION),
+                    (params.tx_depth, MAX_DEPTH),
+                    (params.rx_depth, MAX_DEPTH),
+                    (params.cqe, MAX_CQE),
+                ]) && params.inline <= max_inline
+                    && (is_sweep_valid || !params.sweep)
+            }
         }
     }
 
@@ -225,33 +311,42 @@ impl TestParams {
         }
     }
 
-    /// Returns how many connections a pass makes, with the one that controls it.
-    pub(crate) fn connections(&self) -> u64 {
+    /// Returns how many QPs a side has for the data.
+    pub(crate) fn qps(&self) -> u32 {
         match self {
-            Self::Pingpong(params) => u64::from(params.qps) + 1,
-            Self::Bw(_) => 2,
+            Self::Pingpong(params) => params.qps,
+            Self::Bw(params) => params.qps,
         }
     }
 
-    /// Returns how many CQs a side has, with that of the control connection.
-    pub(crate) fn cqs(&self) -> u64 {
+    /// Returns how many CQs those have.
+    pub(crate) fn cqs(&self) -> u32 {
         match self {
-            Self::Pingpong(params) => u64::from(params.all_cqs()) + 1,
-            Self::Bw(_) => 2,
+            Self::Pingpong(params) => params.all_cqs(),
+            Self::Bw(_) => 1,
         }
+    }
+
+    /// Tells whether the other side of `role` reaches into its memory.
+    pub(crate) fn exposes_memory(&self, role: Role) -> bool {
+        matches!(self, Self::Bw(params) if params.exposes_memory(role))
     }
 
     /// Returns the sizes of each QP and CQ, for messages of `sges` entries.
     pub(crate) fn attrs(&self, sges: u32) -> ObjectAttrs {
-        let (cqe, send_wr, recv_wr) = match self {
-            Self::Pingpong(params) => (params.cqe(), 1, u32::from(!params.srq)),
-            Self::Bw(params) => (params.cqe, params.tx_depth, params.receives().max(1)),
+        let (cqe, send_wr, recv_wr, inline) = match self {
+            Self::Pingpong(params) => (params.cqe(), 1, u32::from(!params.srq), 0),
+            Self::Bw(params) => {
+                let receives = params.receives().max(1);
+                (params.cqe, params.send_requests(), receives, params.inline)
+            }
         };
         let queues = QpCap {
             send_wr,
             recv_wr,
             send_sge: sges,
             recv_sge: sges,
+            inline,
             ..QpCap::default()
         };
         ObjectAttrs {
@@ -277,7 +372,14 @@ impl TestParams {
                 let per_qp = 2 * params.stride() as u64 + 512;
                 per_qp * u64::from(params.qps) + u64::from(params.size)
             }
-            Self::Bw(params) => params.largest().next_power_of_two().into(),
+            Self::Bw(params) => {
+                // Each outstanding message has two timestamps, and a check takes a copy of one.
+                let per_qp = 16 * u64::from(params.tx_depth) + 512;
+                let copy = u64::from(params.size) * u64::from(params.verify);
+                let bytes = params.buffer_bytes();
+                let rounded = bytes.next_power_of_two().min(bytes + CONTIGUOUS_BYTES);
+                rounded + copy + per_qp * u64::from(params.qps)
+            }
         };
         messages + (1 << 20)
     }
@@ -285,8 +387,8 @@ impl TestParams {
     /// Returns an upper estimate of the memory that one side takes, in bytes.
     pub(crate) fn estimate(&self) -> u64 {
         let attrs = self.largest_attrs();
-        let qps = attrs.estimate(Object::Conn) / 2 * (self.connections() - 1);
-        qps + attrs.estimate(Object::Cq) * (self.cqs() - 1) + self.buffer_bytes()
+        let qps = attrs.estimate(Object::Conn) / 2 * u64::from(self.qps());
+        qps + attrs.estimate(Object::Cq) * u64::from(self.cqs()) + self.buffer_bytes()
     }
 }
 
@@ -315,18 +417,23 @@ impl fmt::Display for TestParams {
                 )
             }
             Self::Bw(params) => {
-                match params.size {
-                    Some(size) => write!(f, "bw op={} size={size}", params.op)?,
-                    None => write!(f, "bw op={} size=all", params.op)?,
+                if params.sweep {
+                    write!(f, "bw op={} size=all", params.op)?;
+                } else {
+                    write!(f, "bw op={} size={}", params.op, params.size)?;
                 }
-                if !params.capped {
-                    write!(f, " iters={}", params.iters)?;
+                match params.duration {
+                    Some(seconds) => write!(f, " duration={seconds}")?,
+                    None if params.capped => (),
+                    None => write!(f, " iters={}", params.iters)?,
                 }
                 write!(f, " tx_depth={}", params.tx_depth)?;
-                if params.op == Op::Send {
+                if params.receives() > 0 {
                     write!(f, " rx_depth={}", params.rx_depth)?;
                 }
-                write!(f, " cqe={} bidir={}", params.cqe, u8::from(params.bidir))
+                write!(f, " cqe={} bidir={}", params.cqe, u8::from(params.bidir))?;
+                let (qps, inline, verify) = (params.qps, params.inline, u8::from(params.verify));
+                write!(f, " qps={qps} inline={inline} verify={verify}")
             }
         }
     }

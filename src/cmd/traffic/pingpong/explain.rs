@@ -5,10 +5,11 @@
 use super::{PingpongRunner, LATE_EVENT_MS};
 use crate::{
     cmd::traffic::{
+        connect::DataQp,
         error::PassError,
         model::{BadCompletion, CompletionFault},
     },
-    ib::{cm::CmId, types::Completion, Completions, WcBatch},
+    ib::{types::Completion, Completions, WcBatch},
     report::{record, Finding, Kind},
     sys,
     util::text::{text, Named},
@@ -89,10 +90,12 @@ impl PingpongRunner<'_> {
         let qp = self.state.qp_of(failure.completion.qp);
         let qp = qp.and_then(|index| self.qps.get(index as usize));
         let when = text!("at {progress}")?;
-        let finding = failure.finding(self.pass.role, qp.map(CmId::qp_number), when)?;
+        let finding = failure.finding(self.pass.role, qp.map(DataQp::number), when)?;
         Ok(match self.overrun()? {
             None if failure.is_flush() => PassError::secondary(finding),
-            None => PassError::fault(finding, None).unproven_if(failure.peer_could_cause()),
+            None => PassError::fault(finding, None)
+                .with_status(failure.completion.status)
+                .unproven_if(failure.peer_could_cause()),
             overrun => PassError::fault(finding, overrun),
         })
     }

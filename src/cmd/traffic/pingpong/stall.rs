@@ -5,6 +5,7 @@
 use super::{events, receive_span, CqAction, PingpongRunner, LATE_EVENT_MS};
 use crate::{
     cmd::traffic::{
+        connect::DataQp,
         error::PassError,
         model::{
             pingpong::{StuckQp, StuckStep},
@@ -12,7 +13,7 @@ use crate::{
             TICKS_PER_SECOND,
         },
     },
-    ib::{cm::CmId, Transport, WcBatch},
+    ib::{Transport, WcBatch},
     report::{record, Finding, Fraction, Kind, Record, Value},
     sys,
     util::text::{display, joined, text, Named, Text},
@@ -174,7 +175,7 @@ impl PingpongRunner<'_> {
         self.pass.worker.beat();
         let qp = self.qps.get(stuck.qp as usize).ok_or(ERANGE)?;
         record! {
-            "qp": qp.qp_number(),
+            "qp": qp.number(),
             "index": stuck.qp,
             "round": stuck.round + 1,
             "step": stuck.step.name(),
@@ -220,7 +221,7 @@ impl PingpongRunner<'_> {
             _ => ("both", text!("{stuck} of {all} QPs of the {side} are stuck, {completions} on a lost completion and {events} on a lost event")),
         };
         let named = select(stuck > 0).filter_map(|suspect| self.qps.get(suspect.stuck.qp as usize));
-        let numbers = joined(named.clone().take(MAX_NAMED).map(CmId::qp_number), ", ");
+        let numbers = joined(named.clone().take(MAX_NAMED).map(DataQp::number), ", ");
         let more = display(|f| match named.clone().count().saturating_sub(MAX_NAMED) {
             0 => Ok(()),
             more => write!(f, " and {more} more"),
@@ -262,7 +263,7 @@ impl PingpongRunner<'_> {
         let is_local_fault = |suspect: &ReportedQp| {
             suspect.lost == Lost::Event || suspect.stuck.step == StuckStep::ReceiveCompletion
         };
-        // The control connection shows that the path carries messages as short as its own.
+        // Connecting has shown that the path carries messages as short as a request.
         let is_short = self.params.size as usize <= MAX_FRAME_BYTES;
         Ok(if suspects.iter().any(is_local_fault) {
             PassError::fault(finding, None)

@@ -68,13 +68,15 @@ impl<'a> ClientSession<'a> {
             worker,
             filter,
             side: SideConfig {
-                endpoint: *filter.listener.endpoint(),
+                port: filter.listener.endpoint().port(),
+                role: Role::Server,
                 mode: ConnectMode::Passive(filter),
                 conn_params: *filter.listener.conn_params(),
                 test: *test,
                 burst: u32::MAX,
                 is_local: false,
                 is_loopback: false,
+                needs_accept_local: false,
             },
             from: request.from,
             first_request: Some(request),
@@ -161,10 +163,11 @@ impl<'a> ClientSession<'a> {
         let job = self.worker.job();
         let params = self.side.test.params;
         let passes = Some(self.side.test.passes).filter(|&passes| passes > 0);
-        let accounting = Accounting::open(self.worker, session_plan(job, &params, passes, 1))?;
+        let plan = session_plan(job, &params, passes, 1);
+        let accounting = Accounting::open(self.worker, plan)?;
         let mut error = None;
         let result = accounting.repeat(&mut |rounds| {
-            interval(job, &params, rounds, &mut || {
+            interval(job, plan.count, rounds, &mut || {
                 let next = self.next_request();
                 let passed =
                     next.and_then(|next| accounting.charge(|| self.run_pass(next.request)));
