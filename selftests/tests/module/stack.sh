@@ -11,6 +11,7 @@
 # The random offset that a system call adds to the stack is not the module's, and is turned off.
 #
 # row: quick pair-rxe rxe step=3 timeout=1200 peer=common/pair-peer.sh append=randomize_kstack_offset=off
+# row: full stack-probes rxe peer=common/pair-peer.sh append=randomize_kstack_offset=off -- probes
 # row: full stack-siw siw append=randomize_kstack_offset=off tests=failing_check_is_shallow
 
 # The tests are called by name.
@@ -183,6 +184,21 @@ client_is_shallow()
 	is_shallow {'pingpong qps=2','bw size=5000 iters=20'}' peer=192.0.2.2 account=none'
 }
 
+# The probes of a path that has failed are passes within a pass.
+probes_are_shallow()
+{
+	local command='bw peer=192.0.2.2 op=read size=1k ack_timeout=15 account=none'
+
+	serve 'addr=192.0.2.2 clients=1 account=none'
+	trace_verbs
+	tc qdisc add dev eth0 ingress
+	trap 'tc qdisc delete dev eth0 ingress; echo 0 >$tracer_switch; : >$tracing/stack_trace_filter' EXIT
+	# This drops the IPv4 packets that have from 1,024 to 2,047 bytes.
+	tc filter add dev eth0 ingress protocol ip u32 match u16 0x400 0xfc00 at 2 action drop
+	measure "$command" stress EUCLEAN "$command"
+	says 'narrowed down'
+}
+
 track_is_shallow()
 {
 	is_shallow 'track interval=1 timeout=3'
@@ -193,6 +209,10 @@ watch_is_shallow()
 	is_shallow 'watch timeout=2'
 }
 
+if [[ ${1-} == probes ]]; then
+	run_tests probes_are_shallow
+	exit
+fi
 run_tests tracer_sees_each_inline_verb a_deep_stack_fails an_empty_trace_fails devices_is_shallow \
 	cycle_is_shallow limits_is_shallow check_is_shallow failing_check_is_shallow \
 	traffic_is_shallow serve_is_shallow client_is_shallow watch_is_shallow track_is_shallow

@@ -108,30 +108,46 @@ fn post_receives(qp: &Qp<'_>, chain: &mut WrChain, params: &Bw, mut ids: Range<u
 #[inline(never)]
 pub(super) fn run(pass: &Pass<'_>, params: &Bw, stats: &mut Stats) -> Result<(), PassError> {
     let start = sys::now();
-    let device = pass.port.device();
-    let abort = |action, error| pass.abort(PassError::failed_to(action)(error));
-    let bytes = params.buffer_bytes();
-    let buffer = Buffer::new(device, bytes as usize, bytes.min(CONTIGUOUS_BYTES) as u32);
-    let buffer = buffer.map_err(|error| abort("map the buffer", error))?;
-    let cq =
-        Cq::counted(device, params.cqe, None).map_err(|error| abort("create the CQ", error))?;
-    let mr = map_mr(pass, params, &cq, &buffer).map_err(|error| pass.abort(error))?;
+    let objects = cq_and_buffer(pass, params).map_err(|error| pass.abort(error))?;
+    let (cq, buffer) = &*objects;
+    let mr = map_mr(pass, params, cq, buffer).map_err(|error| pass.abort(error))?;
     let mut qps = connect::new_list(pass).map_err(|error| pass.abort(error))?;
 
     let shared = SharedObjects {
-        buffer: &buffer,
-        cq: &cq,
+        buffer,
+        cq,
         mr: mr.as_deref(),
     };
     let runner = set_up(pass, params, &shared, &mut qps, stats);
     let mut runner = runner.map_err(|error| pass.abort(error))?;
+    exchange(&mut runner, start)
+}
+
+/// Exchanges the messages, and then the results. The pass began at `start`.
+#[inline(never)]
+fn exchange(runner: &mut BwRunner<'_>, start: u64) -> Result<(), PassError> {
     let connected = sys::now();
     runner.stats.connect_nanos += connected - start;
     let result = runner.sweep();
     runner.stats.work_nanos += sys::now() - connected;
     runner.stats.completions += runner.state.sends.completed + runner.state.receives.completed;
-    pass.finish(result)?;
+    runner.pass.finish(result)?;
     runner.check_extra_completions()
+}
+
+/// The result is boxed, since it would be on the stack during every verb.
+#[inline(never)]
+fn cq_and_buffer<'a>(
+    pass: &Pass<'a>,
+    params: &Bw,
+) -> Result<KBox<(Cq<'a>, Buffer<'a>)>, PassError> {
+    let device = pass.port.device();
+    let bytes = params.buffer_bytes();
+    let buffer = Buffer::new(device, bytes as usize, bytes.min(CONTIGUOUS_BYTES) as u32);
+    let buffer = buffer.map_err(PassError::failed_to("map the buffer"))?;
+    let cq =
+        Cq::counted(device, params.cqe, None).map_err(PassError::failed_to("create the CQ"))?;
+    Ok(KBox::new((cq, buffer), GFP_KERNEL)?)
 }
 
 /// Connects the QPs, and waits until the peer is ready too.

@@ -50,7 +50,7 @@ pub(super) struct DataPath {
 #[inline(never)]
 pub(super) fn agree(pass: &Pass<'_>) -> Result<KBox<DataPath>, PassError> {
     let control = control_path(pass)?;
-    let [own, peer] = &*exchange_ends(pass, control.as_deref())?;
+    let [own, peer] = exchange_ends(pass, control.as_deref())?;
     check_ends(pass, &own.address, &peer.address)?;
     let ah_attr = resolve(pass, control, &own.address, &peer.address)?;
 
@@ -84,35 +84,46 @@ pub(super) fn control_path(pass: &Pass<'_>) -> Result<Option<KBox<AhAttr>>, Pass
 }
 
 /// Returns this side's end, and the peer's.
-#[inline(never)]
+///
+/// The steps have frames of their own, so that little is on the stack while the channel is polled.
 fn exchange_ends(
     pass: &Pass<'_>,
     control: Option<&AhAttr>,
-) -> Result<KBox<[PathEnd; 2]>, PassError> {
+) -> Result<[KBox<PathEnd>; 2], PassError> {
+    if pass.role == Role::Client {
+        let own = client_end(pass, control)?;
+        send(pass, &own);
+        return Ok([own, wait(pass)?]);
+    }
+    let peer = wait(pass)?;
+    let own = server_end(pass, control, &peer)?;
+    send(pass, &own);
+    Ok([own, peer])
+}
+
+#[inline(never)]
+fn client_end(pass: &Pass<'_>, control: Option<&AhAttr>) -> Result<KBox<PathEnd>, PassError> {
     let conn_params = &pass.side.conn_params;
-    let ends = match pass.role {
-        Role::Client => {
-            let of_control = || Some(pass.channel.connection()?.retry_policy(conn_params));
-            let of_control = || of_control().map(|policy| policy.ack_timeout);
-            let ack_timeout = conn_params.ack_timeout.or_else(of_control);
-            let own = PathEnd {
-                address: client_address(pass, control)?,
-                psn_seed: sys::random(),
-                retry: conn_params.retry,
-                ack_timeout: ack_timeout.unwrap_or(DEFAULT_ACK_TIMEOUT),
-            };
-            send(pass, &own);
-            [own, wait(pass)?]
-        }
-        Role::Server => {
-            let peer = wait(pass)?;
-            let address = server_address(pass, control, &peer.address)?;
-            let own = PathEnd { address, ..peer };
-            send(pass, &own);
-            [own, peer]
-        }
+    let connection = pass.channel.connection();
+    let of_control = || connection.map(|id| id.retry_policy(conn_params).ack_timeout);
+    let ack_timeout = conn_params.ack_timeout.or_else(of_control);
+    let end = PathEnd {
+        address: client_address(pass, control)?,
+        psn_seed: sys::random(),
+        retry: conn_params.retry,
+        ack_timeout: ack_timeout.unwrap_or(DEFAULT_ACK_TIMEOUT),
     };
-    Ok(KBox::new(ends, GFP_KERNEL)?)
+    Ok(KBox::new(end, GFP_KERNEL)?)
+}
+
+#[inline(never)]
+fn server_end(
+    pass: &Pass<'_>,
+    control: Option<&AhAttr>,
+    client: &PathEnd,
+) -> Result<KBox<PathEnd>, PassError> {
+    let address = server_address(pass, control, &client.address)?;
+    Ok(KBox::new(PathEnd { address, ..*client }, GFP_KERNEL)?)
 }
 
 #[inline(never)]
@@ -121,9 +132,10 @@ fn send(pass: &Pass<'_>, end: &PathEnd) {
 }
 
 #[inline(never)]
-fn wait(pass: &Pass<'_>) -> Result<PathEnd, PassError> {
+fn wait(pass: &Pass<'_>) -> Result<KBox<PathEnd>, PassError> {
     let take = || pass.channel.peer_path.take();
-    pass.channel.wait_for("send its address", take)
+    let end = pass.channel.wait_for("send its address", take)?;
+    Ok(KBox::new(end, GFP_KERNEL)?)
 }
 
 /// Returns the address of this side's port, with the GID and the P_Key of these indices.
