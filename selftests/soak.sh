@@ -35,7 +35,7 @@ passes_every_time()
 	repeat 'cycle obj=all'
 }
 
-# For adapters whose port is down.
+# For the firmware models, on which traffic is slow.
 check_passes_every_time()
 {
 	repeat 'check skip=traffic'

@@ -76,10 +76,11 @@ driver_probes()
 	eventually is_up && [ "$(counter refused)" -eq 0 ]
 }
 
-port_is_down_and_has_addresses()
+port_is_active_and_has_addresses()
 {
 	set -- "$device"/infiniband/*/ports/1
-	grep DOWN "$1/state" && grep '^fe80:.*:0101$' "$1/gids/0" && grep 0xffff "$1/pkeys/0"
+	grep ACTIVE "$1/state" && grep -x 0x1 "$1/lid" && grep -x 0x10 "$1/sm_lid" &&
+		grep '^fe80:.*:0101$' "$1/gids/0" && grep 0xffff "$1/pkeys/0"
 }
 
 record_is_not_empty()
@@ -153,7 +154,7 @@ driver=$(readlink -f "$device/driver")
 echo "1..9"
 check driver_probes
 held_at_start=$(counter held)
-check port_is_down_and_has_addresses
+check port_is_active_and_has_addresses
 check record_is_not_empty
 check impossible_fault_is_refused
 check overrun_reaches_the_log

@@ -164,6 +164,8 @@ mod tests {
         for (model, line, reason) in [
             ("mthca", "fault lose 64", "only mlx5"),
             ("mlx4", "fault late 100", "only mlx5"),
+            ("mlx4", "fault doorbells 1", "only mthca"),
+            ("mlx5", "fault doorbells 1", "only mthca"),
             ("mlx4", "figure off", "only mlx5"),
             ("mlx4", "fault refuse CREATE_CQ 1", "no command"),
             ("mlx5", "fault refuse MAP_ICM 1", "no command"),

@@ -57,6 +57,8 @@ pub struct Engine {
     ready: VecDeque<u64>,
     timers: Timers,
     events: Vec<Event>,
+    /// How many more RC messages are answered, under `fault vanish`.
+    pub answers_left: Option<u64>,
 }
 
 impl Engine {
@@ -72,6 +74,7 @@ impl Engine {
             ready: VecDeque::new(),
             timers: Timers::default(),
             events: Vec::new(),
+            answers_left: None,
         }
     }
 

@@ -17,9 +17,13 @@ pub enum Fault {
     Refuse { command: String, every: NonZeroU64 },
     /// Report an overrun of this CQ, or of the oldest.
     Overrun(Option<u64>),
+    /// Use only the record and the links of an RC QP's sends, after this many more doorbells.
+    Doorbells(u64),
+    /// Let no RC responder answer after this many more messages, until the adapter is reset.
+    Vanish(u64),
     /// Report a fatal error, which lasts until the adapter is reset.
     Fatal,
-    /// Clear `Lose`, `Late`, `Limit` and `Refuse`.
+    /// Clear `Lose`, `Late`, `Limit`, `Refuse`, `Doorbells` and `Vanish`.
     None,
 }
 

@@ -8,23 +8,33 @@
 mod arbel;
 mod commands;
 mod connectx3;
+mod context;
+mod dma;
+mod doorbell;
 mod eq;
 mod opcode;
 mod query;
+#[cfg(test)]
+mod tests;
 
 pub use arbel::Arbel;
 pub use connectx3::ConnectX3;
 
+use std::time::Instant;
+
 use crate::command::{status_code, CommandFilter, Status};
+use crate::engine::{self, Cq, Engine, Format, Keys, Memory, QpConfig, Region, Srq};
 use crate::fault::Fault;
 use crate::field::{overlay, Field};
 use crate::firmware::{Counters, Firmware};
 use crate::host::Host;
 use crate::icm::PageMap;
+use crate::link::Link;
 use crate::pci::Identity;
-use crate::qp;
-use commands::{Command, Resources};
-use eq::Event;
+use commands::{Command, Profile, Resources};
+use dma::Dma;
+use doorbell::Doorbell;
+use eq::{EqConfig, Event};
 use opcode::Opcode;
 
 const HCR: usize = 0x80680;
@@ -44,12 +54,20 @@ const TOKEN: Field = Field::bytes(0x14, 2);
 const STATUS: Field = Field::word(HCR_CONTROL_WORD, 31, 24);
 const GO: Field = Field::word(HCR_CONTROL_WORD, 23, 23);
 const WANTS_EVENT: Field = Field::word(HCR_CONTROL_WORD, 22, 22);
+const OPCODE_MODIFIER: Field = Field::word(HCR_CONTROL_WORD, 15, 12);
 const OPCODE: Field = Field::word(HCR_CONTROL_WORD, 11, 0);
 
 /// The first word of the error buffer after a fatal error: type 0, "internal", and not all zero.
 const INTERNAL_ERROR: [u8; 4] = [0, 0, 0, 1];
 const CLASS_INFINIBAND: [u8; 3] = [0x0c, 0x06, 0x00];
 const UAR_AREA_SIZE: u64 = 8 << 20;
+
+/// What a new object's context may refer to.
+#[derive(Clone, Copy)]
+pub struct Tables<'a> {
+    profile: &'a Profile,
+    keys: &'a Keys,
+}
 
 /// The differences between the two adapters.
 pub trait Chip: Sync {
@@ -61,10 +79,27 @@ pub trait Chip: Sync {
     /// The fields of QUERY_DEV_LIM beyond the common ones.
     fn limits(&self) -> &'static [(Field, u64)];
 
-    fn qp_layout(&self) -> &'static qp::Layout;
+    fn format(&self) -> &'static dyn Format;
 
-    /// Reads the context of a new EQ.
-    fn eq(&self, resources: &mut Resources, context: &[u8]) -> Result<eq::EqConfig, Status>;
+    // Each of these reads the context of a new object.
+    fn region(&self, tables: Tables<'_>, entry: &[u8]) -> Result<Region, Status>;
+    fn eq(&self, tables: Tables<'_>, context: &[u8]) -> Result<EqConfig, Status>;
+    fn cq(&self, tables: Tables<'_>, memory: &dyn Memory, context: &[u8]) -> Result<Cq, Status>;
+    fn srq(&self, tables: Tables<'_>, context: &[u8]) -> Result<Srq, Status>;
+    fn qp(&self, tables: Tables<'_>, number: u64, context: &[u8]) -> Result<QpConfig, Status>;
+
+    /// Reads a write to BAR 2.
+    fn uar_doorbell(&self, offset: usize, value: &[u8]) -> Option<Doorbell>;
+
+    /// Reads a write to BAR 0.
+    fn register_doorbell(&self, _offset: usize, _value: &[u8]) -> Option<Doorbell> {
+        None
+    }
+
+    /// Whether a send doorbell describes a WQE, beside naming its QP.
+    fn announces_sends(&self) -> bool {
+        false
+    }
 }
 
 pub struct Model {
@@ -72,19 +107,34 @@ pub struct Model {
     hcr: [u8; HCR_SIZE],
     failed: bool,
     resources: Resources,
+    engine: Engine,
     icm: PageMap,
     filter: CommandFilter,
+    /// How many more send doorbells of RC QPs are read, under `fault doorbells`.
+    doorbells_left: Option<u64>,
 }
 
 impl Model {
-    pub fn new(chip: &'static dyn Chip) -> Self {
+    pub fn new(chip: &'static dyn Chip, link: Link) -> Self {
         Self {
             chip,
             hcr: [0; HCR_SIZE],
             failed: false,
             resources: Resources::default(),
+            engine: Engine::new(chip.format(), link),
             icm: PageMap::default(),
             filter: CommandFilter::default(),
+            doorbells_left: None,
+        }
+    }
+
+    fn deliver_events(&mut self, host: &Host) {
+        let eqs = &mut self.resources.eqs;
+        for event in self.engine.take_events() {
+            match event {
+                engine::Event::Completion { eq, .. } => eqs.post_to(host, eq, event.into()),
+                _ => eqs.post(host, event.into()),
+            }
         }
     }
 
@@ -98,6 +148,7 @@ impl Model {
             let command = Command {
                 host,
                 opcode,
+                opcode_modifier: OPCODE_MODIFIER.get(&self.hcr),
                 input: INPUT.get(&self.hcr),
                 modifier: MODIFIER.get(&self.hcr),
                 output: OUTPUT.get(&self.hcr),
@@ -105,6 +156,7 @@ impl Model {
             self.execute(&command)
         });
         self.filter.count(&outcome);
+        self.deliver_events(host);
 
         let status = status_code(&outcome);
         let output = outcome.unwrap_or(0);
@@ -139,12 +191,31 @@ impl Firmware for Model {
         if offset == HCR + HCR_CONTROL_WORD && GO.is_set(&self.hcr) {
             self.run_command(host);
         }
+        if let Some(doorbell) = self.chip.register_doorbell(offset, &value) {
+            self.ring(host, doorbell);
+        }
+    }
+
+    fn doorbell(&mut self, host: &Host, offset: usize, value: &[u8]) {
+        if let Some(doorbell) = self.chip.uar_doorbell(offset, value) {
+            self.ring(host, doorbell);
+        }
+    }
+
+    fn tick(&mut self, host: &Host, now: Instant) {
+        let icm = &self.icm;
+        self.engine.tick(&Dma { host, icm }, now);
+        self.deliver_events(host);
+    }
+
+    fn has_timers(&self) -> bool {
+        self.engine.has_timers()
     }
 
     fn reset(&mut self) {
         self.hcr = [0; HCR_SIZE];
         self.failed = false;
-        self.resources = Resources::default();
+        self.forget_objects();
         self.icm.unmap_all();
     }
 
@@ -153,7 +224,7 @@ impl Firmware for Model {
     }
 
     fn objects(&self) -> Counters {
-        self.resources.counts()
+        self.counts()
     }
 
     fn mark(&mut self) {
@@ -179,9 +250,19 @@ impl Firmware for Model {
                 self.resources.eqs.post(host, Event::overrun(cqn));
                 return Ok(format!("{cqn:#x}\n"));
             }
-            // Commands still complete: mthca would wait a minute for each one of its teardown.
-            Fault::Fatal => self.failed = true,
+            Fault::Doorbells(_) if !self.chip.announces_sends() => {
+                return Err("only mthca's doorbells describe a work request".into());
+            }
+            Fault::Doorbells(count) => self.doorbells_left = Some(count),
+            Fault::Vanish(messages) => self.engine.answers_left = Some(messages),
+            // Commands and flushes still complete: mthca would wait for each one of its teardown.
+            Fault::Fatal => {
+                self.failed = true;
+                self.engine.answers_left = Some(0);
+            }
             Fault::None => {
+                self.doorbells_left = None;
+                self.engine.answers_left = None;
                 self.icm.limit = None;
                 self.filter.refuse_none();
             }

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The subnet management agent of an adapter whose ports have no cable.
+//! The subnet management agent of an adapter's ports.
 
+use crate::engine::{lid, SM_LID};
 use crate::field::{fill, put, Field};
+use crate::link::Link;
 use crate::pci::Identity;
 
 pub const SIZE: usize = 256;
@@ -41,6 +43,8 @@ const NODE_VENDOR_ID: Field = Field::bytes(0x25, 3);
 const FIRST_GUID: Field = Field::bytes(0, 8);
 const FIRST_PKEY: Field = Field::bytes(0, 2);
 const PORT_GID_PREFIX: Field = Field::bytes(0x08, 8);
+const PORT_LID: Field = Field::bytes(0x10, 2);
+const PORT_SM_LID: Field = Field::bytes(0x12, 2);
 const PORT_WIDTH_ACTIVE: Field = Field::word(0x1c, 7, 0);
 const PORT_SPEED_SUPPORTED: Field = Field::word(0x20, 31, 28);
 const PORT_STATE: Field = Field::word(0x20, 27, 24);
@@ -62,17 +66,21 @@ pub fn port_guid(port: u64) -> u64 {
 }
 
 /// Answers a management datagram. Attributes that no driver needs, counters among them, are zero.
-pub fn respond(identity: &Identity, port: u64, request: &[u8]) -> Vec<u8> {
+pub fn respond(identity: &Identity, link: Link, port: u64, request: &[u8]) -> Vec<u8> {
     let mut response: Vec<u8> = request.iter().copied().take(HEADER_SIZE).collect();
     response.resize(SIZE, 0);
     METHOD.set(&mut response, METHOD_GET_RESPONSE);
     if let CLASS_SUBNET_LID_ROUTED | CLASS_SUBNET_DIRECTED = CLASS.get(request) {
-        put(&mut response, DATA, &attribute(identity, port, request));
+        put(
+            &mut response,
+            DATA,
+            &attribute(identity, link, port, request),
+        );
     }
     response
 }
 
-fn attribute(identity: &Identity, port: u64, request: &[u8]) -> [u8; DATA_SIZE] {
+fn attribute(identity: &Identity, link: Link, port: u64, request: &[u8]) -> [u8; DATA_SIZE] {
     let mut data = [0; DATA_SIZE];
     let first_block = !ATTRIBUTE_MODIFIER.is_set(request);
     match ATTRIBUTE.get(request) {
@@ -92,22 +100,35 @@ fn attribute(identity: &Identity, port: u64, request: &[u8]) -> [u8; DATA_SIZE] 
         ),
         GUID_INFO if first_block => FIRST_GUID.set(&mut data, port_guid(port)),
         PKEY_TABLE if first_block => FIRST_PKEY.set(&mut data, DEFAULT_PKEY),
-        PORT_INFO => fill(
-            &mut data,
-            &[
-                (PORT_GID_PREFIX, LINK_LOCAL_PREFIX),
-                (PORT_WIDTH_ACTIVE, WIDTH_4X),
-                (PORT_SPEED_SUPPORTED, SPEED_SDR),
-                (PORT_STATE, PORT_DOWN),
-                (PORT_PHYSICAL_STATE, PHYSICAL_POLLING),
-                (PORT_SPEED_ACTIVE, SPEED_SDR),
-                (PORT_SPEED_ENABLED, SPEED_SDR),
-                (PORT_NEIGHBOUR_MTU, MTU_2048),
-                (PORT_VL_CAPABILITY, EIGHT_VLS),
-                (PORT_MTU_CAPABILITY, MTU_2048),
-            ],
-        ),
+        // The modifier names a port, or is 0 for the one that the request came to.
+        PORT_INFO if first_block => port_info(&mut data, link, port),
+        PORT_INFO => port_info(&mut data, link, ATTRIBUTE_MODIFIER.get(request)),
         _ => {}
     }
     data
+}
+
+fn port_info(data: &mut [u8], link: Link, port: u64) {
+    let fixed = [
+        (PORT_GID_PREFIX, LINK_LOCAL_PREFIX),
+        (PORT_WIDTH_ACTIVE, WIDTH_4X),
+        (PORT_SPEED_SUPPORTED, SPEED_SDR),
+        (PORT_SPEED_ACTIVE, SPEED_SDR),
+        (PORT_SPEED_ENABLED, SPEED_SDR),
+        (PORT_NEIGHBOUR_MTU, MTU_2048),
+        (PORT_VL_CAPABILITY, EIGHT_VLS),
+        (PORT_MTU_CAPABILITY, MTU_2048),
+    ];
+    let down = [
+        (PORT_STATE, PORT_DOWN),
+        (PORT_PHYSICAL_STATE, PHYSICAL_POLLING),
+    ];
+    let active = [
+        (PORT_STATE, PORT_ACTIVE),
+        (PORT_PHYSICAL_STATE, PHYSICAL_LINK_UP),
+        (PORT_LID, lid(port)),
+        (PORT_SM_LID, SM_LID),
+    ];
+    fill(data, &fixed);
+    fill(data, if link == Link::Down { &down } else { &active });
 }

@@ -6,7 +6,6 @@
 
 mod command;
 mod control;
-#[allow(dead_code, unused_imports)]
 mod engine;
 mod fault;
 mod field;
@@ -37,8 +36,8 @@ fn model(name: &str, link: Link) -> Result<Box<dyn Firmware>, String> {
         "mthca" | "mlx4" if link == Link::Roce => Err(format!(
             "the {name} model has only InfiniBand ports; --link roce needs mlx5"
         )),
-        "mthca" => Ok(Box::new(hcr::Model::new(&hcr::Arbel))),
-        "mlx4" => Ok(Box::new(hcr::Model::new(&hcr::ConnectX3))),
+        "mthca" => Ok(Box::new(hcr::Model::new(&hcr::Arbel, link))),
+        "mlx4" => Ok(Box::new(hcr::Model::new(&hcr::ConnectX3, link))),
         "mlx5" => Ok(Box::new(mlx5::Model::new(link))),
         _ => Err(format!("no model is called '{name}'")),
     }

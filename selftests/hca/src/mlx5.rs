@@ -278,6 +278,10 @@ impl Firmware for Model {
             Fault::Refuse { command, every } => {
                 self.filter.refuse(Opcode::NAMES, &command, every)?
             }
+            Fault::Vanish(messages) => self.engine.answers_left = Some(messages),
+            Fault::Doorbells(_) => {
+                return Err("only mthca's doorbells describe a work request".into());
+            }
             Fault::Overrun(wanted) => {
                 let cq = self.resources.cq_to_overrun(wanted)?;
                 let error = CqError::Overrun;
@@ -290,6 +294,7 @@ impl Firmware for Model {
                 self.failed = true;
             }
             Fault::None => {
+                self.engine.answers_left = None;
                 self.pool.faults = pages::Faults::default();
                 self.filter.refuse_none();
             }

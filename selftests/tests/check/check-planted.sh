@@ -40,6 +40,8 @@
 # row: full made-up-work-item-leak rxe timeout=1800 patch=made-up-work-item-leak -- \
 #	made-up-work-item-leak
 # row: full made-up-netdev-ref rxe timeout=1800 patch=made-up-netdev-ref -- made-up-netdev-ref
+# row: full made-up-mlx4-poll mlx4 timeout=1800 patch=made-up-mlx4-poll -- made-up-mlx4-poll
+# row: full made-up-mthca-post mthca timeout=1800 patch=made-up-mthca-post -- made-up-mthca-post
 
 # The test is called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -83,6 +85,8 @@ is_found()
 	made-up-rare-cq-leak)		described memory rxe_cq_init_stamp ;;
 	made-up-work-item-leak)		described memory rxe_qp_init_counters ;;
 	made-up-netdev-ref)		described reference '^netdev references'; is_proved_once ;;
+	made-up-mlx4-poll)		described conformance 'invalidated key' ;;
+	made-up-mthca-post)		described lost-completion 'armed CQ never came' ;;
 	made-up-siw-wear)		described conformance 'CQ after 102400 were refused' ;;
 	rxe-invalidate-mr-ref)
 		described stall rxe_dereg_mr

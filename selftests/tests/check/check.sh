@@ -11,8 +11,8 @@
 #	can_be_stopped lost_address_is_no_finding link_flap_is_no_finding \
 #	unanswered_connect_is_no_size_limit
 # row: full check-force-mr rxe append=ib_core.force_mr=1 -- rdma_rw_registers_mrs
-# row: full check-mthca mthca timeout=3600 -- misuse_needs_force ten_times
-# row: full check-mlx4 mlx4 timeout=3600 -- misuse_needs_force ten_times
+# row: full check-mthca mthca link=down timeout=3600 -- misuse_needs_force ten_times
+# row: full check-mlx4 mlx4 link=down timeout=3600 -- misuse_needs_force ten_times
 # row: full check-mlx5 mlx5 link=down timeout=3600 -- misuse_needs_force ten_times
 # row: full check-no-memory rxe kernel=debug timeout=1800 -- survives_without_memory
 
@@ -55,7 +55,7 @@ passes()
 	fi
 }
 
-# The adapters' ports are down, so they send no traffic.
+# For an adapter whose ports are down.
 passes_with_force()
 {
 	needs_test_machine

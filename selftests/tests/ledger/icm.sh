@@ -68,7 +68,7 @@ every_type_agrees_with_the_firmware()
 	done
 }
 
-# all_pass COMMAND: the models' ports are down, and have no IP address.
+# all_pass COMMAND: the models' ports have no IP address.
 all_pass()
 {
 	local skipped='cmid conn'

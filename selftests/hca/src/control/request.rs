@@ -37,6 +37,8 @@ impl FromStr for Request {
             },
             ["fault", "overrun"] => Fault::Overrun(None),
             ["fault", "overrun", cqn] => Fault::Overrun(Some(number(cqn)?)),
+            ["fault", "doorbells", count] => Fault::Doorbells(number(count)?),
+            ["fault", "vanish", messages] => Fault::Vanish(number(messages)?),
             ["fault", "fatal"] => Fault::Fatal,
             ["fault", "none"] => Fault::None,
             _ => return Err(format!("'{line}' is not a request; see hcactl --help")),

@@ -98,6 +98,9 @@ impl Engine {
             return Ok(length);
         }
         let peer = peer.ok_or(Failure::Unanswered)?;
+        if let Some(left) = &mut self.answers_left {
+            *left = left.checked_sub(1).ok_or(Failure::Unanswered)?;
+        }
         let response = self.respond(memory, peer, &request);
         let response = response.map_err(|refusal| self.negative_acknowledgement(peer, refusal))?;
         self.advance_psns(number, peer);

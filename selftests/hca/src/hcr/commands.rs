@@ -2,35 +2,41 @@
 
 //! What each command does.
 
-use super::eq::EventQueues;
+use super::dma::Dma;
+use super::eq::{Event, EventQueues};
 use super::opcode::Opcode;
-use super::{query, Model};
+use super::{query, Model, Tables};
 use crate::command::Status;
 use crate::field::{build, put, tail, Field};
 use crate::firmware::Counters;
-use crate::host::{Host, PAGE_SHIFT};
+use crate::host::{Host, PAGE_SHIFT, PAGE_SIZE};
 use crate::icm::Segment;
 use crate::mad;
 use crate::objects::Table;
-use crate::qp::{Qp, Transition};
+use crate::qp::Transition;
 
 const MAILBOX_SIZE: usize = 4096;
 /// The bits of a modifier that hold an object's number.
 const NUMBER_MASK: u64 = 0xff_ffff;
 /// The bits of MAD_IFC's modifier that hold the port.
 const PORT_MASK: u64 = 0xff;
+/// In the modifier of RTS2SQD_QP.
+const WANTS_DRAINED_EVENT: u64 = 1 << 31;
+/// The opcode modifier of MODIFY_CQ that moves a CQ to another ring.
+const RESIZE_CQ: u64 = 0;
 /// What SET_ICM_SIZE asks for, whatever the size.
 const AUXILIARY_PAGES: u64 = 64;
 
 const INIT_HCA_LOG_MPTS: Field = Field::bytes(0xfb, 1);
 const INIT_HCA_MTT_BASE: Field = Field::bytes(0x100, 8);
+const INIT_HCA_LOG_UAR_CONTEXT_PAGES: Field = Field::word(0x128, 20, 16);
+const INIT_HCA_UAR_CONTEXT_BASE: Field = Field::bytes(0x138, 8);
 
 const SEGMENT_SIZE: usize = 16;
 const SEGMENT_ICM_PAGE: Field = Field::bits(0, 52);
 const SEGMENT_HOST_PAGE: Field = Field::bits(64, 52);
 const SEGMENT_LOG_PAGES: Field = Field::word(0x0c, 5, 0);
 
-const MPT_MTT_ADDRESS: Field = Field::bytes(0x2c, 8);
 const SRQ_CONTEXT_SIZE: usize = 0x40;
 const SRQ_LIMIT: Field = Field::bytes(0x1c, 2);
 const QP_MAILBOX_SIZE: usize = 0x200;
@@ -40,6 +46,7 @@ const QP_CONTEXT: usize = 8;
 pub struct Command<'a> {
     pub host: &'a Host,
     pub opcode: Opcode,
+    pub opcode_modifier: u64,
     /// A value or the address of a mailbox, by opcode.
     pub input: u64,
     pub modifier: u64,
@@ -76,40 +83,55 @@ impl Command<'_> {
     }
 }
 
-/// What the driver has handed to the firmware. PDs and AHs never reach it.
+/// The ICM addresses of the tables that contexts refer to, from INIT_HCA.
 #[derive(Default)]
-pub struct Resources {
-    pub log_mpts: u64,
-    /// The ICM address of the memory translation table.
+pub struct Profile {
     pub mtt_base: u64,
-    /// Memory regions, each with the ICM address of its translations on Arbel.
-    pub mpts: Table<u64>,
-    pub eqs: EventQueues,
-    pub cqs: Table<()>,
-    /// SRQs, each with its limit.
-    srqs: Table<u64>,
-    /// The QPs that are out of RESET. The rest belong to the driver.
-    qps: Table<Qp>,
+    /// Arbel's doorbell records, and how many bytes of them each UAR has.
+    pub uar_context_base: u64,
+    pub uar_context_size: u64,
 }
 
-impl Resources {
-    pub fn counts(&self) -> Counters {
-        vec![
-            ("cq", self.cqs.count()),
-            ("qp", self.qps.count()),
-            ("srq", self.srqs.count()),
-            ("mr", self.mpts.count()),
-            ("eq", self.eqs.count()),
-        ]
-    }
+/// What the driver has handed to the firmware, beside what the engine holds. PDs and AHs never
+/// reach it, and a QP belongs to the driver while it is in RESET.
+#[derive(Default)]
+pub struct Resources {
+    profile: Profile,
+    mpts: Table<()>,
+    pub eqs: EventQueues,
+    pub cqs: Table<()>,
 }
 
 impl Model {
+    pub(super) fn counts(&self) -> Counters {
+        vec![
+            ("cq", self.resources.cqs.count()),
+            ("qp", self.engine.qp_count()),
+            ("srq", self.engine.srqs.len() as u64),
+            ("mr", self.resources.mpts.count()),
+            ("eq", self.resources.eqs.count()),
+        ]
+    }
+
+    pub(super) fn forget_objects(&mut self) {
+        self.resources = Resources::default();
+        self.engine.reset();
+    }
+
     /// Runs a command, and returns its immediate output.
     pub(super) fn execute(&mut self, command: &Command<'_>) -> Result<u64, Status> {
         use Opcode::*;
 
         let resources = &mut self.resources;
+        let engine = &mut self.engine;
+        let tables = Tables {
+            profile: &resources.profile,
+            keys: &engine.keys,
+        };
+        let dma = Dma {
+            host: command.host,
+            icm: &self.icm,
+        };
         let number = command.number();
         match command.opcode {
             QueryFw => command.reply(&query::firmware(self.chip))?,
@@ -119,16 +141,21 @@ impl Model {
             MadIfc => {
                 let port = command.modifier & PORT_MASK;
                 let request = command.mailbox()?;
-                command.reply(&mad::respond(self.chip.identity(), port, &request))?;
+                let link = engine.fabric.link();
+                command.reply(&mad::respond(self.chip.identity(), link, port, &request))?;
             }
             EnableLam => return Err(Status::NoAttachedMemory),
             SetIcmSize => return Ok(AUXILIARY_PAGES),
             InitHca => {
                 let profile = command.mailbox()?;
-                resources.log_mpts = INIT_HCA_LOG_MPTS.get(&profile);
-                resources.mtt_base = INIT_HCA_MTT_BASE.get(&profile);
+                engine.keys.set_log_size(INIT_HCA_LOG_MPTS.get(&profile));
+                resources.profile = Profile {
+                    mtt_base: INIT_HCA_MTT_BASE.get(&profile),
+                    uar_context_base: INIT_HCA_UAR_CONTEXT_BASE.get(&profile),
+                    uar_context_size: PAGE_SIZE << INIT_HCA_LOG_UAR_CONTEXT_PAGES.get(&profile),
+                };
             }
-            CloseHca => *resources = Resources::default(),
+            CloseHca => self.forget_objects(),
             // The model needs no memory of its own and has no ports to set up.
             MapFa | UnmapFa | MapIcmAux | UnmapIcmAux | RunFw | ModStatCfg | InitPort
             | ClosePort | SetPort | ConfSpecialQp | SyncTpt | Nop => {}
@@ -140,48 +167,76 @@ impl Model {
             }
 
             Sw2HwMpt => {
-                let translations = MPT_MTT_ADDRESS.get(&command.mailbox()?);
-                resources.mpts.insert(number, translations);
+                let region = self.chip.region(tables, &command.mailbox()?)?;
+                engine.keys.insert(region);
+                resources.mpts.insert(number, ());
             }
-            Hw2SwMpt => _ = resources.mpts.remove(number)?,
+            Hw2SwMpt => {
+                resources.mpts.remove(number)?;
+                engine.keys.remove(number);
+            }
 
             Sw2HwEq => {
-                let config = self.chip.eq(resources, &command.mailbox()?)?;
-                resources
-                    .eqs
-                    .create(command.host, &self.icm, number, config)?;
+                let config = self.chip.eq(tables, &command.mailbox()?)?;
+                resources.eqs.create(&dma, number, config)?;
             }
             Hw2SwEq => resources.eqs.destroy(number)?,
             MapEq => resources.eqs.route(command.modifier, command.input)?,
 
-            Sw2HwCq => resources.cqs.insert(number, ()),
-            ModifyCq => _ = resources.cqs.get(number)?,
-            Hw2SwCq => resources.cqs.remove(number)?,
-
-            Sw2HwSrq => resources.srqs.insert(number, 0),
-            ArmSrq => *resources.srqs.get(number)? = command.input,
-            QuerySrq => {
-                let limit = *resources.srqs.get(number)?;
-                command.reply(&build(SRQ_CONTEXT_SIZE, &[(SRQ_LIMIT, limit)]))?;
+            Sw2HwCq => {
+                let cq = self.chip.cq(tables, &dma, &command.mailbox()?)?;
+                engine.cqs.insert(number, cq);
+                resources.cqs.insert(number, ());
             }
-            Hw2SwSrq => _ = resources.srqs.remove(number)?,
+            ModifyCq if command.opcode_modifier == RESIZE_CQ => return Err(Status::BadOpcode),
+            // Moderation may delay an event, and need not.
+            ModifyCq => _ = resources.cqs.get(number)?,
+            Hw2SwCq => {
+                resources.cqs.remove(number)?;
+                engine.cqs.remove(&number);
+            }
+
+            Sw2HwSrq => {
+                let srq = self.chip.srq(tables, &command.mailbox()?)?;
+                engine.srqs.insert(number, srq);
+            }
+            ArmSrq => {
+                let srq = engine.srqs.get_mut(&number).ok_or(Status::BadResource)?;
+                srq.limit = command.input;
+            }
+            QuerySrq => {
+                let srq = engine.srqs.get(&number).ok_or(Status::BadResource)?;
+                command.reply(&build(SRQ_CONTEXT_SIZE, &[(SRQ_LIMIT, srq.limit)]))?;
+            }
+            Hw2SwSrq => _ = engine.srqs.remove(&number).ok_or(Status::BadResource)?,
 
             Rst2InitQp => {
-                resources.qps.insert(number, Qp::default());
+                let mailbox = command.mailbox()?;
+                let config = self.chip.qp(tables, number, tail(&mailbox, QP_CONTEXT))?;
+                engine.create_qp(number, config);
                 self.modify_qp(command, Transition::ResetToInit)?;
             }
             Init2InitQp => self.modify_qp(command, Transition::InitToInit)?,
             Init2RtrQp => self.modify_qp(command, Transition::InitToRtr)?,
             Rtr2RtsQp => self.modify_qp(command, Transition::RtrToRts)?,
             Rts2RtsQp => self.modify_qp(command, Transition::RtsToRts)?,
-            Rts2SqdQp => self.modify_qp(command, Transition::RtsToSqd)?,
+            SqErr2RtsQp => self.modify_qp(command, Transition::SqeToRts)?,
+            Rts2SqdQp => {
+                self.modify_qp(command, Transition::RtsToSqd)?;
+                // Messages move whole, so none is under way.
+                if command.modifier & WANTS_DRAINED_EVENT != 0 {
+                    self.resources
+                        .eqs
+                        .post(command.host, Event::drained(number));
+                }
+            }
             Sqd2SqdQp => self.modify_qp(command, Transition::SqdToSqd)?,
             Sqd2RtsQp => self.modify_qp(command, Transition::SqdToRts)?,
             ToErrQp => self.modify_qp(command, Transition::ToError)?,
             // This is also sent for QPs that never left RESET, so a missing one is no error.
-            ToRstQp => _ = resources.qps.remove(number),
+            ToRstQp => engine.destroy_qp(number),
             QueryQp => {
-                let context = resources.qps.get(number)?.context(self.chip.qp_layout());
+                let context = engine.query_qp(number)?;
                 let mut reply = [0; QP_MAILBOX_SIZE];
                 put(&mut reply, QP_CONTEXT, &context);
                 command.reply(&reply)?;
@@ -192,11 +247,13 @@ impl Model {
 
     fn modify_qp(&mut self, command: &Command<'_>, transition: Transition) -> Result<(), Status> {
         let mailbox = command.mailbox()?;
-        self.resources.qps.get(command.number())?.modify(
-            self.chip.qp_layout(),
-            transition,
-            QP_OPTIONAL_MASK.get(&mailbox),
-            tail(&mailbox, QP_CONTEXT),
-        )
+        let dma = Dma {
+            host: command.host,
+            icm: &self.icm,
+        };
+        let mask = QP_OPTIONAL_MASK.get(&mailbox);
+        let context = tail(&mailbox, QP_CONTEXT);
+        self.engine
+            .modify_qp(&dma, command.number(), transition, mask, context)
     }
 }

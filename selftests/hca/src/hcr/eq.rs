@@ -1,35 +1,41 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Event queues. Each event raises its queue's MSI-X vector, whether or not the queue is armed.
+//!
+//! One CQ's overrun can fail thousands of QPs at once, far more than the ring for their events
+//! holds. What does not fit waits until the driver has made room.
+
+use std::collections::VecDeque;
 
 use crate::command::Status;
+use crate::engine::{self, scatter, Buffer, CqError, Memory, Pages, Ring};
 use crate::field::{build, Field};
-use crate::host::{Host, PAGE_SHIFT, PAGE_SIZE};
-use crate::icm::PageMap;
+use crate::host::{BadAddress, Host, PAGE_SHIFT, PAGE_SIZE};
 use crate::objects::Table;
 
 pub const CONTEXT_LOG_ENTRIES: Field = Field::word(0x0c, 28, 24);
 pub const CONTEXT_INTERRUPT: Field = Field::bytes(0x17, 1);
 
 const MAX_LOG_ENTRIES: u64 = 22;
-const MTT_SIZE: usize = 8;
-const MTT_PAGE: Field = Field::bits(0, 52);
+/// The most events that wait for one ring. Any more are lost.
+const MAX_WAITING: usize = 1 << 20;
+/// The consumer index wraps at 24 bits.
+const INDEX_MASK: u64 = 0xff_ffff;
 /// In the modifier of MAP_EQ.
 const UNMAP_EVENTS: u64 = 1 << 31;
 
-const ENTRY_SIZE: usize = 32;
-const ENTRIES_PER_PAGE: usize = PAGE_SIZE as usize / ENTRY_SIZE;
+const LOG_ENTRY_SIZE: u64 = 5;
+const ENTRY_SIZE: usize = 1 << LOG_ENTRY_SIZE;
 const TYPE: Field = Field::bytes(0x01, 1);
 const OWNER: Field = Field::word(0x1c, 7, 7);
 const COMMAND_TOKEN: Field = Field::bytes(0x06, 2);
 const COMMAND_STATUS: Field = Field::bytes(0x0f, 1);
 const COMMAND_OUTPUT: Field = Field::bytes(0x10, 8);
-const CQ_NUMBER: Field = Field::bytes(0x04, 4);
+const OBJECT_NUMBER: Field = Field::bytes(0x04, 4);
 const CQ_SYNDROME: Field = Field::bytes(0x0f, 1);
 
-const TYPE_CQ_ERROR: u64 = 0x04;
+const TYPE_SQ_DRAINED: u64 = 0x03;
 const TYPE_COMMAND: u64 = 0x0a;
-const SYNDROME_OVERRUN: u64 = 1;
 
 pub struct Event(Vec<u8>);
 
@@ -44,14 +50,37 @@ impl Event {
         Self(build(ENTRY_SIZE, &fields))
     }
 
-    pub fn overrun(cqn: u64) -> Self {
-        let fields = [
-            (TYPE, TYPE_CQ_ERROR),
-            (CQ_NUMBER, cqn),
-            (CQ_SYNDROME, SYNDROME_OVERRUN),
-        ];
+    pub fn drained(qp: u64) -> Self {
+        let fields = [(TYPE, TYPE_SQ_DRAINED), (OBJECT_NUMBER, qp)];
         Self(build(ENTRY_SIZE, &fields))
     }
+
+    pub fn overrun(cq: u64) -> Self {
+        let error = CqError::Overrun;
+        engine::Event::Cq { cq, error }.into()
+    }
+}
+
+impl From<engine::Event> for Event {
+    fn from(event: engine::Event) -> Self {
+        let fields = [(TYPE, event.kind()), (OBJECT_NUMBER, event.number())];
+        let mut entry = build(ENTRY_SIZE, &fields);
+        if let engine::Event::Cq { error, .. } = event {
+            CQ_SYNDROME.set(&mut entry, error as u64);
+        }
+        Self(entry)
+    }
+}
+
+/// Sets the owner bit in each entry of a new ring of EQEs, or of CQEs, which have it in the same
+/// place.
+pub fn mark_empty(memory: &dyn Memory, ring: &Ring) -> Result<(), BadAddress> {
+    let length = ring.size().min(PAGE_SIZE);
+    let empty = build(ENTRY_SIZE, &[(OWNER, 1)]).repeat(length as usize / ENTRY_SIZE);
+    for offset in (0..ring.size()).step_by(PAGE_SIZE as usize) {
+        scatter(memory, &ring.buffer.spans(memory, offset, length)?, &empty)?;
+    }
+    Ok(())
 }
 
 /// How the owner bit hands an entry to the driver.
@@ -66,34 +95,46 @@ pub enum Ownership {
 
 /// An EQ's location, size and interrupt, from its context.
 pub struct EqConfig {
-    /// The ICM address of the translations of the ring's 4 KiB pages.
-    pub translations: u64,
+    pub buffer: Buffer,
     pub log_entries: u64,
     pub vector: u64,
     pub ownership: Ownership,
 }
 
 struct Queue {
-    config: EqConfig,
-    pages: Vec<u64>,
+    ring: Ring,
+    vector: u64,
+    ownership: Ownership,
     produced: u64,
+    consumed: u64,
+    waiting: VecDeque<Event>,
     /// A bit for each event type that MAP_EQ has routed to this queue.
     types: u64,
 }
 
 impl Queue {
-    fn push(&mut self, host: &Host, Event(mut entry): Event) -> Option<()> {
-        let wraps = self.produced >> self.config.log_entries;
-        let index = (self.produced ^ (wraps << self.config.log_entries)) as usize;
-        let page = self.pages.get(index / ENTRIES_PER_PAGE)?;
-        let offset = (index % ENTRIES_PER_PAGE).checked_mul(ENTRY_SIZE)?;
-        if self.config.ownership == Ownership::Alternating {
-            OWNER.set(&mut entry, wraps);
+    fn push(&mut self, host: &Host, event: Event) {
+        if self.waiting.len() < MAX_WAITING {
+            self.waiting.push_back(event);
         }
-        host.publish(page | offset as u64, &entry).ok()?;
-        self.produced = self.produced.wrapping_add(1);
-        host.interrupt(self.config.vector);
-        Some(())
+        self.write_waiting(host);
+    }
+
+    fn write_waiting(&mut self, host: &Host) {
+        while self.produced.wrapping_sub(self.consumed) & INDEX_MASK < self.ring.slots() {
+            let Some(Event(mut entry)) = self.waiting.pop_front() else {
+                return;
+            };
+            if self.ownership == Ownership::Alternating {
+                OWNER.set(&mut entry, self.ring.lap(self.produced));
+            }
+            if self.ring.publish(host, self.produced, &entry).is_err() {
+                eprintln!("rdmastress-hca: an event queue lies outside guest memory");
+                return;
+            }
+            self.produced = self.produced.wrapping_add(1);
+            host.interrupt(self.vector);
+        }
     }
 }
 
@@ -103,34 +144,31 @@ pub struct EventQueues(Table<Queue>);
 impl EventQueues {
     pub fn create(
         &mut self,
-        host: &Host,
-        icm: &PageMap,
+        memory: &dyn Memory,
         number: u64,
         config: EqConfig,
     ) -> Result<(), Status> {
         if config.log_entries > MAX_LOG_ENTRIES {
             return Err(Status::ExceedsLimit);
         }
-        // The driver has written the translations straight into ICM.
-        let length = (1usize << config.log_entries).div_ceil(ENTRIES_PER_PAGE);
-        let mut pages = Vec::with_capacity(length);
-        for address in (config.translations..u64::MAX)
-            .step_by(MTT_SIZE)
-            .take(length)
-        {
-            let translation = host.read(icm.translate(address)?, MTT_SIZE)?;
-            pages.push(MTT_PAGE.get(&translation) << PAGE_SHIFT);
-        }
+        let mut ring = Ring {
+            buffer: config.buffer,
+            offset: 0,
+            log_slots: config.log_entries,
+            log_stride: LOG_ENTRY_SIZE,
+        };
         if config.ownership == Ownership::Alternating {
-            let empty = build(ENTRY_SIZE, &[(OWNER, 1)]).repeat(ENTRIES_PER_PAGE);
-            for page in &pages {
-                host.write(*page, &empty)?;
-            }
+            mark_empty(memory, &ring)?;
         }
+        // The pages are looked up now, so that events do not depend on what ICM is mapped later.
+        ring.buffer = resolve(memory, &ring)?;
         let queue = Queue {
-            config,
-            pages,
+            ring,
+            vector: config.vector,
+            ownership: config.ownership,
             produced: 0,
+            consumed: 0,
+            waiting: VecDeque::new(),
             types: 0,
         };
         self.0.insert(number, queue);
@@ -156,13 +194,38 @@ impl EventQueues {
     pub fn post(&mut self, host: &Host, event: Event) {
         let bit = 1 << TYPE.get(&event.0);
         if let Some(queue) = self.0.values().find(|queue| queue.types & bit != 0) {
-            if queue.push(host, event).is_none() {
-                eprintln!("rdmastress-hca: an event queue lies outside guest memory");
-            }
+            queue.push(host, event);
+        }
+    }
+
+    /// Delivers an event to the queue that its object names.
+    pub fn post_to(&mut self, host: &Host, number: u64, event: Event) {
+        if let Ok(queue) = self.0.get(number) {
+            queue.push(host, event);
+        }
+    }
+
+    pub fn consumed(&mut self, host: &Host, number: u64, count: u64) {
+        if let Ok(queue) = self.0.get(number) {
+            queue.consumed = count;
+            queue.write_waiting(host);
         }
     }
 
     pub fn count(&self) -> u64 {
         self.0.count()
     }
+}
+
+/// The buffer of a ring, as a list of bus addresses.
+fn resolve(memory: &dyn Memory, ring: &Ring) -> Result<Buffer, BadAddress> {
+    let mut pages = Vec::new();
+    for offset in (0..ring.size()).step_by(PAGE_SIZE as usize) {
+        let first_byte = ring.buffer.spans(memory, offset, 1)?;
+        pages.extend(first_byte.iter().map(|span| span.address));
+    }
+    Ok(Buffer {
+        pages: Pages::List(pages),
+        log_page_size: PAGE_SHIFT.into(),
+    })
 }

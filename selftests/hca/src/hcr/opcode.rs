@@ -25,6 +25,7 @@ opcodes! {
     Init2RtrQp = 0x01a "INIT2RTR_QP",
     Rtr2RtsQp = 0x01b "RTR2RTS_QP",
     Rts2RtsQp = 0x01c "RTS2RTS_QP",
+    SqErr2RtsQp = 0x01d "SQERR2RTS_QP",
     ToErrQp = 0x01e "2ERR_QP",
     Rts2SqdQp = 0x01f "RTS2SQD_QP",
     Sqd2RtsQp = 0x020 "SQD2RTS_QP",

@@ -59,6 +59,7 @@ pub mod cap {
     pub const HAS_UC: Field = Field::word(0x44, 1, 1);
     pub const HAS_UD: Field = Field::word(0x44, 2, 2);
     pub const HAS_SRQ: Field = Field::word(0x44, 6, 6);
+    pub const HAS_ATOMICS: Field = Field::word(0x44, 18, 18);
     pub const RESERVED_UARS: Field = Field::word(0x48, 31, 28);
     pub const LOG_UAR_AREA_MIB: Field = Field::bytes(0x49, 1);
     pub const LOG_PAGE_SIZE: Field = Field::bytes(0x4b, 1);
@@ -120,6 +121,7 @@ pub fn limits(chip: &dyn Chip) -> Vec<u8> {
         (cap::HAS_UC, 1),
         (cap::HAS_UD, 1),
         (cap::HAS_SRQ, 1),
+        (cap::HAS_ATOMICS, 1),
         (cap::LOG_UAR_AREA_MIB, 3),
         (cap::LOG_PAGE_SIZE, 12),
         (cap::SEND_WQE_SIZE, 1008),

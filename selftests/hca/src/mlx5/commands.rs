@@ -220,7 +220,10 @@ impl Model {
             ),
             MadIfc => {
                 let request = tail(input, HEADER_SIZE);
-                output_with(HEADER_SIZE, &mad::respond(&IDENTITY, port::PORT, request))
+                output_with(
+                    HEADER_SIZE,
+                    &mad::respond(&IDENTITY, link, port::PORT, request),
+                )
             }
             QueryCq => {
                 let mut output = output_with(CQ_CONTEXT, resources.cqs.get(number)?);
