@@ -155,3 +155,10 @@ runpy.run_path(sys.argv.pop(1))' \
 		fail "rdma-core's tests did not run: $(tail "$tmp/suite")"
 	fi
 }
+
+# rdma_core_subset DIRECTORY ARGUMENT...: run workloads/rdma-core-subset.py on those tests.
+rdma_core_subset()
+{
+	LD_LIBRARY_PATH=$1/usr/lib/x86_64-linux-gnu PYTHONPATH=$1/usr/lib/python3/dist-packages:$1:$1/tests \
+		python3 "$selftests/common/workloads/rdma-core-subset.py" "${@:2}" --dev "$dev"
+}

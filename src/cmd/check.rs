@@ -145,6 +145,7 @@ fn run_trials(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
 
         BadCq => trials::run(worker, check, &creates::cqs),
         ZeroCq => trials::run(worker, check, &creates::empty_cq),
+        ZeroSizes => trials::run(worker, check, &creates::zero_sizes),
         BadQp => trials::run(worker, check, &creates::qps),
         BadMr => trials::run(worker, check, &creates::mrs),
         BadSrq => trials::run(worker, check, &creates::srqs),

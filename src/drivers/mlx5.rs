@@ -22,8 +22,11 @@ pub(super) const DRIVER: Driver = Driver {
     properties: Properties {
         // `mlx5_frag_buf_alloc_node` takes one page at a time.
         pages_queues: true,
-        // `handle_qpt_rc` refuses them.
-        quirks: Quirks::NONE.with(Quirk::NoKernelAtomics),
+        quirks: Quirks::NONE
+            // `handle_qpt_rc` refuses them.
+            .with(Quirk::NoKernelAtomics)
+            // `set_rq_size` and `mlx5_alloc_priv_descs` pass 0 to `roundup_pow_of_two`.
+            .with(Quirk::ZeroSizeIsUndefined),
         ..Properties::UNKNOWN
     },
     known_faults: &[],

@@ -101,6 +101,8 @@ named! {
         BadResizes = "bad-resizes",
         /// A CQ of no entries, at which the core warns.
         ZeroCq = "zero-cq",
+        /// A receive queue of no SGEs and an MR of no pages, at which UBSAN reports mlx5.
+        ZeroSizes = "zero-sizes",
         /// Rules of the specification on which Linux's consumers do not rely.
         Strict = "strict",
         /// An SGE of no bytes among others, at which siw oopses.
@@ -206,6 +208,7 @@ impl Case {
             _ if self <= Self::Regions => Permission::None,
             Self::CqPool => Permission::Force("the pool keeps its CQs until the device is removed"),
             Self::ZeroCq => Permission::OnRequest("a healthy kernel warns"),
+            Self::ZeroSizes => Permission::OnRequest("UBSAN reports an unmodified mlx5"),
             Self::ZeroSge => Permission::OnRequest("an unmodified siw oopses"),
             Self::Strict => {
                 Permission::OnRequest("it checks rules on which Linux's consumers do not rely")

@@ -9,7 +9,7 @@ use super::trials::{small, Trials, VerbResult, SMALL};
 use crate::{
     ib::{
         misuse::{self, BadAhAttr, BadQpInit, MrType},
-        types::{Expect::*, Field, Object, ObjectAttrs, QpCap, QpType},
+        types::{Expect::*, Field, Object, ObjectAttrs, QpCap, QpType, Quirk},
         Ah, AhAttr, Device, Mr, QpSpec, Srq,
     },
     sys::compat::EOPNOTSUPP,
@@ -33,6 +33,15 @@ fn sizes_above(device: &Device, max: u32) -> impl Iterator<Item = u32> {
 /// Like [`sizes_above`], and then 0.
 fn bad_sizes(device: &Device, max: u32) -> impl Iterator<Item = u32> {
     Iterator::chain(sizes_above(device, max), [0])
+}
+
+/// Tells whether to leave the sizes of [`zero_sizes`] to that case.
+fn avoids_zero_sizes(device: &Device) -> bool {
+    let avoids = device.properties().quirks.has(Quirk::ZeroSizeIsUndefined);
+    if avoids {
+        device.apply_quirk(Quirk::ZeroSizeIsUndefined);
+    }
+    avoids
 }
 
 /// Judges the `result` of a create, which may fail but must not grant less than was asked.
@@ -83,6 +92,21 @@ pub(super) fn empty_cq(trials: &mut Trials<'_>) -> Result {
     let device = trials.port.device();
     trials.attempt(Refuse, "creating a CQ of no entries", || {
         Ok(misuse::cq(device, 0, 0, 0))
+    })
+}
+
+pub(super) fn zero_sizes(trials: &mut Trials<'_>) -> Result {
+    let plain = trials.spec;
+    let queues = QpCap {
+        recv_sge: 0,
+        ..SMALL
+    };
+    trials.attempt(Either, "creating a QP with recv_sge=0", || {
+        misuse::qp(&QpSpec { queues, ..plain }, BadQpInit::None, 0)
+    })?;
+    trials.attempt(Either, "allocating an MR for 0 pages", || {
+        Mr::new(plain.pd, 1)?;
+        Ok(misuse::mr(plain.pd, MrType::Pages, 0))
     })
 }
 
@@ -139,6 +163,9 @@ fn qp_variants(trials: &mut Trials<'_>, spec: &QpSpec<'_>) -> Result {
         let may_be_less =
             field == Inline || spec.srq.is_some() && matches!(field, RecvWr | RecvSge);
         for size in bad_sizes(device, max) {
+            if (field, size) == (RecvSge, 0) && avoids_zero_sizes(device) {
+                continue;
+            }
             trials.attempt(Either, format_args!("{what} {field}={size}"), || {
                 let queues = attrs_with(spec.queues).with(field, size).queues;
                 let result = misuse::qp(&QpSpec { queues, ..*spec }, BadQpInit::None, 0)?;
@@ -199,8 +226,9 @@ pub(super) fn mrs(trials: &mut Trials<'_>) -> Result {
     let pd = trials.spec.pd;
     let too_many = trials.port.device().largest().pages.checked_add(1);
     let too_many = too_many.filter(|&pages| pages <= MAX_PAGES);
+    let none = (!avoids_zero_sizes(trials.port.device())).then_some(0);
     for &mr_type in MrType::ALL {
-        for pages in [Some(0), Some(4), too_many].into_iter().flatten() {
+        for pages in [none, Some(4), too_many].into_iter().flatten() {
             trials.attempt(
                 Either,
                 format_args!("allocating an MR of type {mr_type} for {pages} pages"),

@@ -20,6 +20,8 @@ named! {
         ResetBreaksSendQueue = "reset-breaks-send-queue",
         /// A request with an SGE of length 0 makes the driver oops.
         EmptySgeOopses = "empty-sge-oopses",
+        /// A receive queue of no SGEs, or an MR of no pages, makes the driver shift by 64 bits.
+        ZeroSizeIsUndefined = "zero-size-is-undefined",
         /// An MR takes pages of any size, although the device advertises only one.
         UnadvertisedPageSizes = "unadvertised-page-sizes",
     }
@@ -37,6 +39,9 @@ impl Quirk {
                 "a QP that was reset with sends outstanding is not reused, except in only=strict"
             }
             Self::EmptySgeOopses => "SGEs of length 0 are not posted, except in only=zero-sge",
+            Self::ZeroSizeIsUndefined => {
+                "recv_sge=0 and an MR of no pages are not tried, except in only=zero-sizes"
+            }
             Self::UnadvertisedPageSizes => {
                 "an MR was mapped with larger pages than the device advertises"
             }

@@ -31,10 +31,13 @@ fn names(text: &str) -> Vec<&'static str> {
 fn cases_are_chosen_by_name_and_by_group() {
     assert_eq!(names("check"), Case::NAMES);
     assert_eq!(names("check only=Arming,flush"), ["flush", "arming"]);
-    assert_eq!(names("check only=zero"), ["zero-cq", "zero-sge"]);
+    assert_eq!(
+        names("check only=zero"),
+        ["zero-cq", "zero-sizes", "zero-sge"]
+    );
     assert_eq!(
         names("check only=srq,zero skip=zero-cq"),
-        ["srq", "zero-sge"]
+        ["srq", "zero-sizes", "zero-sge"]
     );
     assert!(refused("check only=bad-").contains("bad-keys"));
     assert!(refused("check only=flush skip=flush").contains("no case"));
