@@ -34,7 +34,7 @@ pub(crate) use client::{Adapter, Client, UserOnlyDevice};
 pub(crate) use counters::EventCounters;
 pub(crate) use cq::{Completions, Cq, WcBatch};
 pub(crate) use device::{Device, Resource};
-pub(crate) use events::{AsyncEvent, ObjectEvent, Subscriber, Subscription};
+pub(crate) use events::{event_name, AsyncEvent, ObjectEvent, Subscriber, Subscription};
 pub(crate) use mr::{MappedMr, Mr, MrKeys};
 pub(crate) use pd::Pd;
 pub(crate) use port::{Port, Transport};

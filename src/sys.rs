@@ -8,6 +8,7 @@ mod driver;
 pub(crate) mod layout;
 mod net;
 mod netdev;
+mod process;
 pub(crate) mod signal;
 pub(crate) mod suspend;
 pub(crate) mod thread;
@@ -16,6 +17,7 @@ mod wait;
 pub(crate) use completion::Completion;
 pub(crate) use net::{LocalAddress, Net, Route};
 pub(crate) use netdev::{NetdevEvent, NetdevSubscriber, NetdevSubscription};
+pub(crate) use process::LockedMemory;
 pub(crate) use wait::{wait_until, PollMode};
 
 use crate::util::text::lossy;

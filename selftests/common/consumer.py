@@ -11,6 +11,7 @@ import errno
 import mmap
 import os
 import resource
+import struct
 import sys
 import time
 from ctypes import byref, c_int, c_void_p
@@ -22,6 +23,8 @@ from ibverbs import (
     IBV_QPS_INIT,
     IBV_QPT_RC,
     INIT_MASK,
+    QP_ATTR_SIZE,
+    QP_NUM,
     QpInitAttr,
     await_overruns,
     call,
@@ -30,12 +33,27 @@ from ibverbs import (
     open_device,
     post_receives,
     read_u32,
+    verbs,
 )
 
 CONTEXT_POLL_CQ, CONTEXT_REQ_NOTIFY_CQ = 96, 104
+CONTEXT_POST_SRQ_RECV, CONTEXT_POST_SEND = 168, 208
+PORT_ATTR_LID = 34
 WC_SIZE = 48
+IBV_QPS_RTR, IBV_QPS_RTS = 2, 3
+# What an RC QP needs for those two.
+RTR_MASK, RTS_MASK = 0x129181, 0x12E01
+IBV_SRQ_LIMIT = 2
+IBV_WR_RDMA_WRITE, IBV_WR_SEND = 0, 2
+IBV_SEND_INLINE = 8
+PR_SET_NAME = 15
 IBV_ACCESS_LOCAL_WRITE = 1
 NOBODY = 65534
+
+
+def check(error: int) -> None:
+    if error:
+        raise OSError(error, os.strerror(error))
 
 
 class Consumer:
@@ -78,8 +96,7 @@ class Consumer:
 
     def arm(self, solicited_only: int) -> None:
         arm = inline(self.context, CONTEXT_REQ_NOTIFY_CQ, c_void_p, c_int)
-        if error := arm(self.latest_cq, solicited_only):
-            raise OSError(error, "ibv_req_notify_cq")
+        check(arm(self.latest_cq, solicited_only))
 
     def read_overrun(self) -> None:
         await_overruns(self.context, 1)
@@ -97,6 +114,59 @@ class Consumer:
         self.buffers.append(mmap.mmap(-1, kib << 10, flags=mmap.MAP_PRIVATE))
         start = byref(ctypes.c_char.from_buffer(self.buffers[-1]))
         call("ibv_reg_mr", self.pd, start, ctypes.c_size_t(kib << 10), IBV_ACCESS_LOCAL_WRITE)
+
+    def open_all(self) -> None:
+        device = c_void_p.from_address(self.context.value or 0)
+        while True:
+            call("ibv_open_device", device)
+
+    def all_pds(self) -> None:
+        while True:
+            call("ibv_alloc_pd", self.context)
+
+    def rename(self) -> None:
+        ctypes.CDLL(None).prctl(PR_SET_NAME, b'"\nok 9 \x1b[2J\xff')
+
+    def connect_to_itself(self, qp: c_void_p, gid_index: int) -> None:
+        gid, port = ctypes.create_string_buffer(16), ctypes.create_string_buffer(64)
+        check(verbs.ibv_query_gid(self.context, 1, gid_index, gid))
+        check(verbs.ibv_query_port(self.context, 1, port))
+        (lid,) = struct.unpack_from("H", port, PORT_ATTR_LID)
+        attr = ctypes.create_string_buffer(QP_ATTR_SIZE)
+        # The MTU and the peer's QP, and then the address.
+        struct.pack_into("i16xI", attr, 8, 1, read_u32(qp, QP_NUM))
+        struct.pack_into("16s4xBB2xH3xBB", attr, 56, gid.raw, gid_index, 1, lid, 1, 1)
+        modify(qp, IBV_QPS_INIT, INIT_MASK)
+        for state, mask in (IBV_QPS_RTR, RTR_MASK), (IBV_QPS_RTS, RTS_MASK):
+            struct.pack_into("i", attr, 0, state)
+            check(verbs.ibv_modify_qp(qp, attr, mask))
+
+    def srq_qp(self, gid_index: int) -> int:
+        """Make a QP on an SRQ that is at its limit, and return its number."""
+        attr = ctypes.create_string_buffer(struct.pack("PIII", 0, 8, 1, 0))
+        srq = call("ibv_create_srq", self.pd, attr)
+        post = inline(self.context, CONTEXT_POST_SRQ_RECV, c_void_p, c_void_p, c_void_p)
+        for _ in range(2):
+            check(post(srq, bytes(32), byref(c_void_p())))
+        check(verbs.ibv_modify_srq(srq, struct.pack("III", 0, 0, 2), IBV_SRQ_LIMIT))
+        cq = self.latest_cq
+        init = QpInitAttr(None, cq, cq, srq, (4, 0, 1, 0, 16), IBV_QPT_RC, 0)
+        self.unused_qps.append(call("ibv_create_qp", self.pd, byref(init)))
+        self.connect_to_itself(self.unused_qps[-1], gid_index)
+        return read_u32(self.unused_qps[-1], QP_NUM)
+
+    def post(self, opcode: int, sges: int) -> None:
+        data = ctypes.create_string_buffer(8)
+        sge = ctypes.create_string_buffer(struct.pack("PII", ctypes.addressof(data), 8, 0))
+        request = struct.pack("QPPiiI92x", 0, 0, ctypes.addressof(sge), sges, opcode, IBV_SEND_INLINE)
+        post = inline(self.context, CONTEXT_POST_SEND, c_void_p, c_void_p, c_void_p)
+        check(post(self.unused_qps[-1], request, byref(c_void_p())))
+
+    def send(self) -> None:
+        self.post(IBV_WR_SEND, 0)
+
+    def write_without_key(self) -> None:
+        self.post(IBV_WR_RDMA_WRITE, 1)
 
     def memlock(self, kib: int) -> None:
         """Set the limit of "ulimit -l", and become a user to whom it applies."""

@@ -123,7 +123,7 @@ pub(crate) static COMMANDS: &[CommandSpec<Command>] = &[
     CommandSpec {
         name: "watch",
         aliases: &[],
-        help: "list other consumers' CQs, and name the owner of one that overruns",
+        help: "name the owner of a CQ that overruns, and explain others' refused verbs",
         keys: watch::keys::KEYS,
         shared_keys: RUN_KEYS,
         shared_default: Some((&TIMEOUT, 60)),

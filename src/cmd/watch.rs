@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `watch`: observes the other consumers of a device, and names the owner of a CQ that overruns.
+//! `watch`: observes the other consumers of a device, names the owner of a CQ that overruns, and
+//! explains the verbs that are refused.
 //!
 //! It creates no object, takes no reference on anyone's, and replaces no handler.
 
+mod causes;
 mod create_stacks;
 mod events;
 mod findings;
@@ -11,16 +13,19 @@ pub(super) mod full;
 pub(super) mod keys;
 mod layout;
 mod overruns;
+mod queue_events;
 pub(super) mod reader;
+mod refusals;
 mod slots;
 mod snapshot;
+mod verbs;
 mod view;
 
 use crate::{
     drivers::Internals,
     ib::{Device, Subscription},
     report::{Finding, Kind, Run},
-    run::{Scenario, Worker},
+    run::{Job, Scenario, Worker},
     sys::{self, layout::Layouts, log, MILLISECOND},
     trace::EntryHooks,
     util::{
@@ -28,6 +33,7 @@ use crate::{
         text::{text, Text},
     },
 };
+use causes::RefusedVerbs;
 use core::fmt;
 use create_stacks::CreateStacks;
 use events::EventCounter;
@@ -35,7 +41,9 @@ use full::FullCqs;
 use kernel::{prelude::*, sync::Arc};
 use keys::Watch;
 use overruns::{OverrunHook, Overruns};
+use queue_events::QueueEvents;
 use reader::CqReader;
+use refusals::Refusals;
 use snapshot::Snapshot;
 
 /// The time between two polls of what the hooks have caught.
@@ -52,18 +60,73 @@ struct Watcher {
     why_unreliable: Option<&'static str>,
     /// The CQs that were full or had overrun at the start.
     full: Option<FullCqs>,
+    queue_events: Option<Arc<QueueEvents>>,
+    queue_hooks: Option<EntryHooks<QueueEvents>>,
+    refusals: Option<RefusedVerbs>,
 }
 
 impl Watcher {
     /// Attaches each part in turn, up to one that fails.
     #[inline(never)]
-    fn attach(&mut self, device: &Device) -> Result<(), DetailedError> {
-        let layouts = Layouts::load()?;
-        let reader = self.reader.insert(CqReader::open(device, &layouts)?);
+    fn attach(&mut self, device: &Device, layouts: &Layouts) -> Result<(), DetailedError> {
+        let reader = self.reader.insert(CqReader::open(device, layouts)?);
         let overruns = self.overruns.insert(Overruns::new(reader.clone())?);
         self.hook = Some(OverrunHook::new(overruns)?);
         self.create_stacks = Some(CreateStacks::hook(&overruns.create_stacks));
         Ok(())
+    }
+
+    /// Attaches what does not depend on the hook for overruns, and reports what cannot be.
+    #[inline(never)]
+    fn attach_rest(&mut self, device: &Device, layouts: &Layouts, job: &Job) -> Result {
+        match Refusals::hook(device, layouts) {
+            Ok(hooks) => self.refusals = Some(RefusedVerbs::new(hooks)),
+            Err(why) => (job.run.lock())
+                .mark_inconclusive(format_args!("refused verbs cannot be seen: {why}"))?,
+        }
+        let Some(reader) = &self.reader else {
+            return Ok(());
+        };
+        let events = QueueEvents::new(reader.clone())?;
+        match QueueEvents::hook(&events) {
+            Ok(hooks) => {
+                self.queue_hooks = Some(hooks);
+                self.queue_events = Some(events);
+                Ok(())
+            }
+            Err(why) => (job.run.lock()).note(format_args!(
+                "the events of QPs and SRQs cannot be seen: {why}"
+            )),
+        }
+    }
+
+    /// Attaches all that can be, and reports the rest. Returns when overruns began to be caught.
+    #[inline(never)]
+    fn begin(&mut self, device: &Device, worker: &Worker<'_>, title: &str) -> Result<u64> {
+        let job = worker.job();
+        let layouts = worker.outside_verbs(Layouts::load);
+        let attached =
+            (layouts.as_ref()).map(|layouts| worker.outside_verbs(|| self.attach(device, layouts)));
+        let error = match &attached {
+            Ok(attached) => attached.as_ref().err(),
+            Err(why) => Some(*why),
+        };
+        if let Some(reason) = self.missing(error)? {
+            log!(pr_warn, "{title}: {reason}");
+            job.run.lock().mark_inconclusive(reason)?;
+        }
+        if let Some(Err(why)) = &self.create_stacks {
+            let mut run = job.run.lock();
+            run.note(format_args!("creation stacks cannot be seen: {why}"))?;
+        }
+        let start = sys::now();
+        if worker.check_stop().is_err() {
+            let mut run = job.run.lock();
+            run.mark_inconclusive("the run ended before the watch had begun")?;
+        } else if let Ok(layouts) = &layouts {
+            worker.outside_verbs(|| self.attach_rest(device, layouts, job))?;
+        }
+        Ok(start)
     }
 
     /// Says what cannot be seen and why, given the `error` of [`Self::attach`].
@@ -74,7 +137,7 @@ impl Watcher {
             .as_ref()
             .map(|reader| reader.layout.as_ref().err());
         let (what, why) = match (layout_error, error) {
-            (None, Some(why)) => ("overruns, CQs and QPs", why),
+            (None, Some(why)) => ("overruns, refused verbs, CQs and QPs", why),
             (Some(None), Some(why)) => ("overruns", why),
             (Some(Some(why)), Some(_)) => (
                 "overruns, the driver's CQ numbers and indices, and the depths of QPs",
@@ -118,8 +181,16 @@ impl Watcher {
 
     /// Logs overruns and events as they come, until the run is to end.
     #[inline(never)]
-    fn poll(&mut self, worker: &Worker<'_>, events: &EventCounter, title: &str, start: u64) {
+    fn poll(
+        &mut self,
+        device: &Device,
+        worker: &Worker<'_>,
+        events: &EventCounter,
+        title: &str,
+        start: u64,
+    ) {
         let mut logged = 0;
+        let mut logged_queue_events = [0; 2];
         loop {
             // A finding that there is no memory for is logged by a later poll.
             while let Some(Ok(finding)) = self.finding(logged, start) {
@@ -127,11 +198,15 @@ impl Watcher {
                 logged += 1;
             }
             let count = events.log(title);
+            if let Some(events) = &self.queue_events {
+                events.log(title, &mut logged_queue_events);
+            }
+            let refused = self.poll_refusals(device, worker, title);
             let job = worker.job();
             let seconds = sys::now().saturating_sub(start) / sys::SECOND;
             job.extent.set(seconds, job.common.timeout);
             job.set_progress(format_args!(
-                "watching; CQs overrun: {logged}, events: {count}"
+                "watching; CQs overrun: {logged}, events: {count}, refused verbs: {refused}"
             ));
             // Hooks can be switched off and on again, so a check at the end would not do.
             if self.why_unreliable.is_none() {
@@ -144,15 +219,25 @@ impl Watcher {
         }
     }
 
+    /// Explains the refusals that are new, and returns how many there have been.
+    fn poll_refusals(&mut self, device: &Device, worker: &Worker<'_>, title: &str) -> u64 {
+        let refusals = self.refusals.as_mut();
+        refusals.map_or(0, |refusals| refusals.poll(device, worker, title))
+    }
+
     /// Removes the hooks, and keeps what they have caught.
     fn unhook(&mut self) {
         self.hook = None;
         self.create_stacks = None;
+        self.queue_hooks = None;
+        if let Some(refusals) = &mut self.refusals {
+            refusals.unhook();
+        }
     }
 
-    /// Reports what the hooks caught since `start`.
+    /// Reports what the hooks caught from `start` to `end`.
     #[inline(never)]
-    fn report(&self, device: &Device, start: u64, run: &mut Run) -> Result {
+    fn report(&self, device: &Device, start: u64, end: u64, run: &mut Run) -> Result {
         if let Some((full, reader)) = self.full.as_ref().zip(self.reader.as_ref()) {
             let overran_since = |id| self.overruns.as_ref().is_some_and(|since| since.has(id));
             full.report(reader, &overran_since, run)?;
@@ -172,6 +257,12 @@ impl Watcher {
         }
         if let Some(why) = self.why_unreliable {
             run.mark_inconclusive(format_args!("an overrun could have gone unseen: {why}"))?;
+        }
+        if let Some(refusals) = &self.refusals {
+            refusals.report(start, end, run)?;
+        }
+        if let Some(events) = &self.queue_events {
+            events.report(start, run)?;
         }
         note_driver(device, run)
     }
@@ -265,35 +356,24 @@ fn watch(device: &Device, worker: &Worker<'_>) -> Result {
     let events = EventCounter::new()?;
     let mut watcher = KBox::new(Watcher::default(), GFP_KERNEL)?;
     let subscription = Subscription::new(device, events.clone())?;
-    let error = worker.outside_verbs(|| watcher.attach(device)).err();
-    if let Some(reason) = watcher.missing(error.as_ref())? {
-        log!(pr_warn, "{title}: {reason}");
-        job.run.lock().mark_inconclusive(reason)?;
-    }
-    if let Some(Err(why)) = &watcher.create_stacks {
-        let mut run = job.run.lock();
-        run.note(format_args!("creation stacks cannot be seen: {why}"))?;
-    }
-    let start = sys::now();
-    if worker.check_stop().is_err() {
-        let mut run = job.run.lock();
-        run.mark_inconclusive("the run ended before the watch had begun")?;
-    }
+    let start = watcher.begin(device, worker, &title)?;
     // An error is returned only after the findings are in the report, so as not to lose them.
     let searched = watcher.find_full(worker, &title);
     let before = watcher.snapshot(worker);
 
     log!(pr_info, "{title}: watching");
-    watcher.poll(worker, &events, &title, start);
-    let watched = sys::now().saturating_sub(start) / MILLISECOND;
+    watcher.poll(device, worker, &events, &title, start);
+    let end = sys::now();
     worker.outside_verbs(|| watcher.unhook());
+    watcher.poll_refusals(device, worker, &title);
     drop(subscription);
     events.log(&title);
     let after = watcher.snapshot(worker);
 
     let run = &mut *job.run.lock();
-    watcher.report(device, start, run)?;
-    run.facts.set("watched_ms", watched)?;
+    watcher.report(device, start, end, run)?;
+    run.facts
+        .set("watched_ms", end.saturating_sub(start) / MILLISECOND)?;
     events.report(start, run)?;
     searched?;
     let layout = watcher.reader.as_ref().and_then(|reader| reader.layout());

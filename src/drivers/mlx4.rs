@@ -94,6 +94,8 @@ const QUEUES: Queues = Queues {
     },
     reports_access_errors_alike: true,
     untracked_cqs: None,
+    doorbell: Some(Function(c"mlx4_core:mlx4_uar_alloc")),
+    completions: None,
 };
 
 const MAP: Function = Function(c"mlx4_core:mlx4_map_cmd");

@@ -70,4 +70,6 @@ const QUEUES: Queues = Queues {
         "the CQs of enhanced IPoIB, of Ethernet and of DEVX are neither listed nor watched; for \
          the first two, look for mlx5e_cq_error_event in dmesg, which names the interface",
     ),
+    doorbell: Some(Function(c"mlx5_ib:mlx5_cmd_uar_alloc")),
+    completions: None,
 };

@@ -68,6 +68,8 @@ const QUEUES: Queues = Queues {
     overrun_cq: CqArgument::DeviceAndNumber(["dev", "cqn"]),
     reports_access_errors_alike: true,
     untracked_cqs: None,
+    doorbell: Some(Function(c"ib_mthca:mthca_uar_alloc")),
+    completions: None,
 };
 
 const MAP: Function = Function(c"ib_mthca:mthca_MAP_ICM");

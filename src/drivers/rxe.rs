@@ -2,6 +2,7 @@
 
 //! RoCE in software.
 
+mod completions;
 mod cq;
 
 use super::{
@@ -112,4 +113,6 @@ const QUEUES: Queues = Queues {
     },
     reports_access_errors_alike: false,
     untracked_cqs: None,
+    doorbell: None,
+    completions: Some(completions::HOOKS),
 };

@@ -6,14 +6,17 @@
 
 use super::Device;
 use crate::{
-    sys::{c, layout::Address},
+    sys::{
+        c,
+        layout::{member, Address},
+    },
     util::text::lossy,
 };
 use core::{fmt, marker::PhantomData, mem::offset_of};
 use kernel::{prelude::*, sync::Arc, types::Opaque};
 
 /// Displays the core's name for a value of `enum ib_event_type`.
-pub(super) fn event_name(code: c::ib_event_type) -> impl fmt::Display {
+pub(crate) fn event_name(code: c::ib_event_type) -> impl fmt::Display {
     // SAFETY: `ib_event_msg` takes any number, and returns a static C string.
     lossy(unsafe { CStr::from_char_ptr(c::ib_event_msg(code)) }.to_bytes())
 }
@@ -43,6 +46,8 @@ impl AsyncEvent {
 pub(crate) struct ObjectEvent {
     /// The `ib_cq`, `ib_qp` or `ib_srq`.
     pub(crate) object: Address,
+    /// Its `enum ib_event_type`.
+    pub(crate) code: u32,
 }
 
 impl ObjectEvent {
@@ -51,6 +56,7 @@ impl ObjectEvent {
         let element = event.plus(offset_of!(c::ib_event, element) as u64);
         Some(Self {
             object: Address(u64::from_ne_bytes(element.bytes()?)),
+            code: event.number(member!(c::ib_event, event))? as u32,
         })
     }
 }

@@ -9,7 +9,7 @@
 use super::{Device, Resource, OWNER};
 use crate::{
     sys::{
-        c::{self, ib_cq, ib_mr, ib_pd, ib_qp, rdma_restrack_entry as Entry},
+        c::{self, ib_cq, ib_mr, ib_pd, ib_qp, ib_srq, rdma_restrack_entry as Entry},
         layout::{member, Address, Layouts},
     },
     util::{
@@ -26,7 +26,7 @@ use kernel::{
 };
 
 /// Who made an object.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, Hash, PartialEq)]
 pub(crate) struct Owner {
     name: [u8; 32],
     /// The process, as the initial PID namespace knows it. A kernel module has none.
@@ -34,27 +34,36 @@ pub(crate) struct Owner {
 }
 
 impl Owner {
-    fn of(entry: Address) -> Option<Self> {
-        let mut owner = Self::default();
-        let name = if entry.number(member!(Entry, user))? == 0 {
-            entry.follow(member!(Entry, kern_name))?
-        } else {
-            let thread = entry.follow(member!(Entry, task))?;
-            let pid = thread.number(member!(task_struct, tgid))?;
-            owner.pid = Some(pid as u32);
-            // The object keeps only the thread that made it, and can outlive the process.
-            let leader = thread.follow(member!(task_struct, group_leader));
-            let leader =
-                leader.filter(|leader| leader.number(member!(task_struct, pid)) == Some(pid));
-            leader
-                .unwrap_or(thread)
-                .plus(offset_of!(task_struct, comm) as u64)
-        };
-        owner.name = name.c_string();
-        Some(owner)
+    /// Reads the owner in the `rdma_restrack_entry` at `entry`.
+    pub(crate) fn of(entry: Address) -> Option<Self> {
+        if entry.number(member!(Entry, user))? != 0 {
+            return Self::of_thread(entry.follow(member!(Entry, task))?);
+        }
+        let name = entry.follow(member!(Entry, kern_name))?.c_string();
+        Some(Self { name, pid: None })
     }
 
-    fn of_qp(qp: Address) -> Option<Self> {
+    /// Returns the process that is calling.
+    pub(crate) fn current() -> Option<Self> {
+        Self::of_thread(Address(kernel::current!().as_ptr() as u64))
+    }
+
+    fn of_thread(thread: Address) -> Option<Self> {
+        let pid = thread.number(member!(task_struct, tgid))?;
+        // An object keeps only the thread that made it, and can outlive the process.
+        let leader = thread.follow(member!(task_struct, group_leader));
+        let leader = leader.filter(|leader| leader.number(member!(task_struct, pid)) == Some(pid));
+        let name = leader
+            .unwrap_or(thread)
+            .plus(offset_of!(task_struct, comm) as u64);
+        Some(Self {
+            name: name.c_string(),
+            pid: Some(pid as u32),
+        })
+    }
+
+    /// Reads who uses the `ib_qp` at `qp`.
+    pub(crate) fn of_qp(qp: Address) -> Option<Self> {
         let creator = Self::of(qp.plus(offset_of!(ib_qp, res) as u64))?;
         // rdma_cm makes the QPs of most kernel consumers, but each allocates its own PD.
         let pd = qp.follow(member!(ib_qp, pd))?;
@@ -339,6 +348,26 @@ impl Restrack {
             users: cq.number(member!(ib_cq, usecnt))? as u32,
             pooled: cq.number(member!(ib_cq, cqe_used))? != 0,
         })
+    }
+
+    /// Reads the `ib_qp` at `qp`, if that belongs to this device.
+    pub(crate) fn qp(&self, qp: Address) -> Option<QpInfo> {
+        let send = qp.follow(member!(ib_qp, send_cq))?;
+        let recv = qp.follow(member!(ib_qp, recv_cq))?;
+        let is_of_device = qp.number(member!(ib_qp, device))? == self.device.as_ptr() as u64;
+        is_of_device.then(|| QpInfo::read(qp, [send, recv]))?
+    }
+
+    /// Reads the QP with this `number`, unless that is 0 or 1.
+    pub(crate) fn qp_numbered(&self, number: u32) -> Option<QpInfo> {
+        let (index, entry) = self.next(self.list(c::RDMA_RESTRACK_QP), number as usize)?;
+        (index == number as usize).then(|| self.qp(entry.container(member!(ib_qp, res))))?
+    }
+
+    /// Reads the owner of the `ib_srq` at `srq`, if that belongs to this device.
+    pub(crate) fn srq_owner(&self, srq: Address) -> Option<Owner> {
+        let is_of_device = srq.number(member!(ib_srq, device))? == self.device.as_ptr() as u64;
+        is_of_device.then(|| Owner::of(srq.plus(offset_of!(ib_srq, res) as u64)))?
     }
 
     /// Tells whether a CQ that was read earlier still exists.

@@ -217,6 +217,15 @@ impl Census {
         })
     }
 
+    /// Returns how many objects of `held_type` they have in all.
+    pub(crate) fn total(&self, held_type: HeldType) -> u64 {
+        let counts = self
+            .holders
+            .iter()
+            .map(|holder| holder.count(Some(held_type)));
+        counts.fold(0, u64::saturating_add)
+    }
+
     /// Yields those that have objects of `held_type`, or else of any type, the largest first.
     ///
     /// Each step looks at all holders, so take only a few.

@@ -110,7 +110,8 @@ impl Value {
         Ok(Self::List(list))
     }
 
-    fn try_clone(&self) -> Result<Self> {
+    /// Returns a copy.
+    pub(crate) fn try_clone(&self) -> Result<Self> {
         Ok(match self {
             Self::Unknown => Self::Unknown,
             Self::Bool(value) => Self::Bool(*value),

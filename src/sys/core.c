@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/cred.h>
 #include <linux/delay.h>
 #include <linux/fs.h>
 #include <linux/kthread.h>
 #include <linux/memory_hotplug.h>
 #include <linux/mm.h>
 #include <linux/module.h>
+#include <linux/pid_namespace.h>
 #include <linux/sched/signal.h>
 #include <linux/suspend.h>
 #include <linux/tracepoint.h>
@@ -52,6 +54,38 @@ bool rdmastress_task_is_exiting(const struct task_struct *task)
 bool rdmastress_task_is_running(const struct task_struct *task)
 {
 	return task_is_running(task);
+}
+
+/* @limit is in bytes, and is U64_MAX if the process may pin any amount. */
+bool rdmastress_locked_memory(pid_t pid, u64 *pinned_pages, u64 *limit)
+{
+	struct task_struct *process, *thread;
+	const struct cred *cred;
+	bool found = false;
+
+	guard(rcu)();
+	process = pid_task(find_pid_ns(pid, &init_pid_ns), PIDTYPE_TGID);
+	if (!process)
+		return false;
+	/* The first thread may have exited before the others. */
+	for_each_thread(process, thread) {
+		task_lock(thread);
+		found = thread->mm;
+		if (found)
+			*pinned_pages = atomic64_read(&thread->mm->pinned_vm);
+		task_unlock(thread);
+		if (found)
+			break;
+	}
+	if (!found)
+		return false;
+
+	cred = __task_cred(thread);
+	*limit = task_rlimit(thread, RLIMIT_MEMLOCK);
+	if (*limit == RLIM_INFINITY ||
+	    (cred->user_ns == &init_user_ns && cap_raised(cred->cap_effective, CAP_IPC_LOCK)))
+		*limit = U64_MAX;
+	return true;
 }
 
 void rdmastress_cond_resched(void)

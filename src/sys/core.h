@@ -18,6 +18,7 @@ struct task_struct *rdmastress_thread_start(void *data, const char *name);
 bool rdmastress_in_own_thread(void);
 bool rdmastress_task_is_exiting(const struct task_struct *task);
 bool rdmastress_task_is_running(const struct task_struct *task);
+bool rdmastress_locked_memory(pid_t pid, u64 *pinned_pages, u64 *limit);
 void rdmastress_cond_resched(void);
 void rdmastress_sleep_freezable(unsigned int millis);
 void rdmastress_usleep_idle(unsigned int micros);

@@ -30,6 +30,14 @@ static int on_entry(struct kretprobe_instance *instance, struct pt_regs *regs)
 		return 1;
 	for (int i = 0; i < RDMASTRESS_CALL_ARGUMENTS; i++)
 		arguments[i] = regs_get_kernel_argument(regs, i);
+	if (hook->sink->enter) {
+		const struct rdmastress_call call = {
+			.function = hook->function,
+			.arguments = arguments,
+		};
+
+		hook->sink->enter(hook->sink, &call);
+	}
 	return 0;
 }
 
@@ -48,9 +56,9 @@ static int on_return(struct kretprobe_instance *instance, struct pt_regs *regs)
 	return 0;
 }
 
-/* @symbol is "module:function", and must outlive the hook. */
-struct rdmastress_return_hook *rdmastress_hook_return(const char *symbol, size_t function,
-						      int most_active,
+/* @symbol is "module:function", and must outlive the hook. It is used if @address is 0. */
+struct rdmastress_return_hook *rdmastress_hook_return(const char *symbol, unsigned long address,
+						      size_t function, int most_active,
 						      const struct rdmastress_call_sink *sink)
 {
 	struct rdmastress_return_hook *hook = kzalloc(sizeof(*hook), GFP_KERNEL);
@@ -60,7 +68,8 @@ struct rdmastress_return_hook *rdmastress_hook_return(const char *symbol, size_t
 		return ERR_PTR(-ENOMEM);
 	hook->sink = sink;
 	hook->function = function;
-	hook->probe.kp.symbol_name = symbol;
+	hook->probe.kp.symbol_name = address ? NULL : symbol;
+	hook->probe.kp.addr = (kprobe_opcode_t *)address;
 	hook->probe.entry_handler = on_entry;
 	hook->probe.handler = on_return;
 	hook->probe.data_size = RDMASTRESS_CALL_ARGUMENTS * sizeof(unsigned long);

@@ -25,12 +25,14 @@ struct rdmastress_call_sink {
 	/* Asked by a return hook as a call begins. If false, its return costs nothing. */
 	bool (*wants)(const struct rdmastress_call_sink *sink, size_t function,
 		      unsigned long site);
+	/* If set, told by a return hook of each call that it will deliver, as that begins. */
+	void (*enter)(const struct rdmastress_call_sink *sink, const struct rdmastress_call *call);
 };
 
 struct rdmastress_return_hook;
 
-struct rdmastress_return_hook *rdmastress_hook_return(const char *symbol, size_t function,
-						      int most_active,
+struct rdmastress_return_hook *rdmastress_hook_return(const char *symbol, unsigned long address,
+						      size_t function, int most_active,
 						      const struct rdmastress_call_sink *sink);
 unsigned long rdmastress_return_hook_missed(const struct rdmastress_return_hook *hook);
 void rdmastress_unhook_return(struct rdmastress_return_hook *hook);

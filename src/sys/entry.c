@@ -46,6 +46,7 @@ static void on_entry(unsigned long ip, unsigned long parent, struct ftrace_ops *
 	const unsigned long arguments[RDMASTRESS_CALL_ARGUMENTS] = {
 		ftrace_regs_get_argument(regs, 0), ftrace_regs_get_argument(regs, 1),
 		ftrace_regs_get_argument(regs, 2), ftrace_regs_get_argument(regs, 3),
+		ftrace_regs_get_argument(regs, 4),
 	};
 	const struct rdmastress_call call = {
 		.function = ip,
@@ -56,7 +57,7 @@ static void on_entry(unsigned long ip, unsigned long parent, struct ftrace_ops *
 	sink->deliver(sink, &call);
 }
 
-/* A call is delivered with four arguments, and the address of the hook as its function. */
+/* A call is delivered with five arguments, and the address of the hook as its function. */
 struct rdmastress_entry_hook *rdmastress_hook_entries(unsigned long *addresses,
 						      unsigned int count,
 						      const struct rdmastress_call_sink *sink)

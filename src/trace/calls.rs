@@ -29,6 +29,12 @@ const CANARY: Function = Function(c"rdmastress:rdmastress_canary");
 
 /// Receives calls from anywhere on the machine.
 pub(crate) trait ReturnHandler: Send + Sync + 'static {
+    /// Whether [`Self::entered`] is called.
+    const SEES_ENTRY: bool = false;
+
+    /// Handles the start of a call whose return will be handled, under the same rules.
+    fn entered(&self, _call: &Call<'_>) {}
+
     /// Handles a call, in the caller's context. It must not sleep, allocate or take a lock.
     fn returned(&self, call: &Call<'_>);
 
@@ -42,7 +48,7 @@ pub(crate) trait ReturnHandler: Send + Sync + 'static {
 #[repr(C)]
 struct Sink<H> {
     raw: c::rdmastress_call_sink,
-    functions: &'static [Function],
+    functions: KVec<Function>,
     canary_calls: AtomicU64,
     handler: H,
 }
@@ -54,6 +60,8 @@ struct Sink<H> {
 /// Each of `hooks` came from `rdmastress_hook_return` with `sink`, and has not been removed.
 pub(crate) struct ReturnHooks<H> {
     hooks: KVec<*mut c::rdmastress_return_hook>,
+    /// The functions that this kernel does not have.
+    missing: KVec<Function>,
     sink: Arc<Sink<H>>,
 }
 
@@ -62,36 +70,77 @@ unsafe impl<H: ReturnHandler> Send for ReturnHooks<H> {}
 
 impl<H: ReturnHandler> ReturnHooks<H> {
     /// Hooks `functions` for `handler`.
-    pub(crate) fn new(functions: &'static [Function], handler: H) -> Result<Self, DetailedError> {
+    pub(crate) fn new(functions: &[Function], handler: H) -> Result<Self, DetailedError> {
+        let mut targets = KVec::new();
+        for &function in functions {
+            targets.push((function, None), GFP_KERNEL)?;
+        }
+        Self::attach(&targets, false, handler)
+    }
+
+    /// Hooks those of `targets` that this kernel has. One with an address is not looked up, and can
+    /// have any name.
+    pub(crate) fn of_existing(
+        targets: &[(Function, Option<usize>)],
+        handler: H,
+    ) -> Result<Self, DetailedError> {
+        Self::attach(targets, true, handler)
+    }
+
+    #[inline(never)]
+    fn attach(
+        targets: &[(Function, Option<usize>)],
+        may_be_missing: bool,
+        handler: H,
+    ) -> Result<Self, DetailedError> {
+        let mut functions = KVec::new();
+        for &(function, _) in targets {
+            functions.push(function, GFP_KERNEL)?;
+        }
         let sink = Sink {
             raw: c::rdmastress_call_sink {
-                deliver: Some(Self::deliver),
+                deliver: Some(Self::deliver::<false>),
                 wants: Some(Self::wants),
+                enter: H::SEES_ENTRY.then_some(Self::deliver::<true>),
             },
             functions,
             canary_calls: AtomicU64::new(0),
             handler,
         };
         let mut hooked = Self {
-            hooks: KVec::with_capacity(functions.len() + 1, GFP_KERNEL)?,
+            hooks: KVec::with_capacity(targets.len() + 1, GFP_KERNEL)?,
+            missing: KVec::new(),
             sink: Arc::new(sink, GFP_KERNEL)?,
         };
-        for (index, Function(name)) in Iterator::chain(functions.iter(), [&CANARY]).enumerate() {
+        let targets = Iterator::chain(targets.iter(), [&(CANARY, None)]);
+        for (index, &(function, address)) in targets.enumerate() {
+            let Function(name) = function;
             let sink = Arc::as_ptr(&hooked.sink).cast();
-            // SAFETY: The name is static, and the sink stays until `drop` has removed the hook.
-            let hook =
-                unsafe { c::rdmastress_hook_return(name.as_char_ptr(), index, MAX_ACTIVE, sink) };
-            let hook = from_err_ptr(hook).map_err(|error| {
-                let name = lossy(name.to_bytes());
-                error!(error, "hooking {name} failed with {}", errno(error))
-            })?;
-            // INVARIANT: Just hooked. This cannot fail, since the room is reserved.
-            hooked.hooks.push(hook, GFP_KERNEL)?;
+            let address = address.unwrap_or(0);
+            // SAFETY: The name is static, kprobes check the address, and the sink stays until `drop`
+            // has removed the hook.
+            let hook = unsafe {
+                c::rdmastress_hook_return(name.as_char_ptr(), address, index, MAX_ACTIVE, sink)
+            };
+            match from_err_ptr(hook) {
+                // INVARIANT: Just hooked. This cannot fail, since the room is reserved.
+                Ok(hook) => hooked.hooks.push(hook, GFP_KERNEL)?,
+                Err(ENOENT) if may_be_missing => hooked.missing.push(function, GFP_KERNEL)?,
+                Err(error) => {
+                    let name = lossy(name.to_bytes());
+                    return Err(error!(error, "hooking {name} failed with {}", errno(error)));
+                }
+            }
         }
         if !hooked.is_armed() {
             return Err(error!(EPERM, "kprobes or ftrace are switched off"));
         }
         Ok(hooked)
+    }
+
+    /// Tells whether one of the functions has been hooked.
+    pub(crate) fn has(&self, function: Function) -> bool {
+        !self.missing.contains(&function)
     }
 
     /// Tells whether hooks fire. They can be switched off for the whole machine, without an error.
@@ -126,7 +175,7 @@ impl<H: ReturnHandler> ReturnHooks<H> {
     /// # Safety
     ///
     /// `sink` must point to a live `Sink<H>`, and `call` to a call with all its arguments.
-    unsafe extern "C" fn deliver(
+    unsafe extern "C" fn deliver<const IS_ENTRY: bool>(
         sink: *const c::rdmastress_call_sink,
         call: *const c::rdmastress_call,
     ) {
@@ -141,12 +190,18 @@ impl<H: ReturnHandler> ReturnHooks<H> {
             sink.canary_calls.fetch_add(1, Relaxed);
             return;
         };
-        sink.handler.returned(&Call {
+        let call = Call {
             function,
             result: raw.result as c_int,
             site: raw.site,
+            register: raw.result,
             arguments,
-        });
+        };
+        if IS_ENTRY {
+            sink.handler.entered(&call);
+        } else {
+            sink.handler.returned(&call);
+        }
     }
 }
 

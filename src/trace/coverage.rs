@@ -111,6 +111,7 @@ impl HookedModule {
             raw: c::rdmastress_call_sink {
                 deliver: Some(Sink::deliver),
                 wants: None,
+                enter: None,
             },
             text_start: text.start,
             flags,

@@ -11,6 +11,8 @@ use kernel::prelude::*;
 /// How many arguments a hook at the return delivers.
 pub(super) const MAX_ARGUMENTS: usize = 8;
 
+const MAX_ERRNO: c_int = 4095;
+
 /// The name of a function, as `module:function`.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Function(pub(crate) &'static CStr);
@@ -42,10 +44,25 @@ pub(crate) struct Call<'a> {
     pub(crate) result: c_int,
     /// Where it returns to.
     pub(crate) site: usize,
+    /// All that it returned.
+    pub(super) register: usize,
     pub(super) arguments: &'a [usize; MAX_ARGUMENTS],
 }
 
 impl Call<'_> {
+    /// Returns the errno of a function that returns an `int`, if it has failed.
+    pub(crate) fn error(&self) -> Option<Error> {
+        (-MAX_ERRNO..0)
+            .contains(&self.result)
+            .then(|| Error::from_errno(self.result))
+    }
+
+    /// The same for a function that returns a pointer.
+    pub(crate) fn pointer_error(&self) -> Option<Error> {
+        self.error()
+            .filter(|_| self.register as isize == self.result as isize)
+    }
+
     /// Returns an argument as it was passed.
     pub(crate) fn get(&self, argument: Argument) -> u64 {
         let register = self.arguments.get(argument.index).copied().unwrap_or(0);

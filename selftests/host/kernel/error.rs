@@ -13,6 +13,14 @@ pub struct Error {
 }
 
 impl Error {
+    /// Returns the error for a negative number, without its name.
+    pub fn from_errno(errno: i32) -> Self {
+        Self {
+            name: "errno",
+            number: -errno,
+        }
+    }
+
     /// Returns the negative number.
     pub fn to_errno(self) -> i32 {
         -self.number

@@ -7,6 +7,7 @@
 # row: quick cycle-rxe rxe step=4 tests=full_cq_fails_until_it_is_polled
 # row: full cq-state-rxe rxe
 # row: full cq-state-siw siw
+# row: full cq-state-mlx5 mlx5
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -21,7 +22,7 @@ hca=${RDMASTRESS_HCA-}
 # look EXPECTED: watch for a moment.
 look()
 {
-	stress "$1" 'watch timeout=5'
+	stress "$1" 'watch timeout=3'
 }
 
 # find_cq: let $cq be the number of the consumer's CQ, as the driver logs it.

@@ -6,7 +6,7 @@ use crate::{
     drivers::{
         internals::{
             cq_state::{CqDecoder, CqState, DriverCq},
-            queues::{CqArgument, OverrunTest, Queues},
+            queues::{CompletionDecoder, CqArgument, FailedRequest, OverrunTest, Queues},
         },
         Internals,
     },
@@ -15,7 +15,7 @@ use crate::{
         compat::EOPNOTSUPP,
         layout::{Address, Layouts},
     },
-    trace::Call,
+    trace::{Call, Function},
     util::{
         btf::{Argument, Member, Types},
         error::{error, DetailedError},
@@ -55,6 +55,8 @@ pub(super) struct QueueLayout {
     cq: Member,
     cq_number: Member,
     pub(super) decoder: Result<KBox<dyn CqDecoder>, DetailedError>,
+    /// Absent if the driver has none, or if its layout is not as expected.
+    completions: Option<KBox<dyn CompletionDecoder>>,
     qp: Member,
     depths: [Member; 2],
     user_send_ring: Option<Member>,
@@ -96,6 +98,8 @@ impl QueueLayout {
             cq: types.structure(queues.cq, "ib_cq")?,
             cq_number: types.number(queues.cq_number)?,
             decoder: (queues.cq_decoder)(types),
+            completions: (queues.completions.as_ref())
+                .and_then(|hooks| (hooks.decoder)(types).ok()),
             qp: types.structure(queues.qp, "ib_qp")?,
             depths: depths(queues.depths)?,
             user_send_ring: user_send_ring.transpose()?,
@@ -159,6 +163,20 @@ impl QueueLayout {
             is_user: info.owner.pid.is_some(),
             has_overrun,
         })
+    }
+
+    /// Returns the functions whose calls [`Self::failed_request`] can decode.
+    pub(super) fn completion_functions(&self) -> &'static [Function] {
+        let hooks = self
+            .completions
+            .as_ref()
+            .and(self.queues.completions.as_ref());
+        hooks.map_or(&[], |hooks| hooks.functions)
+    }
+
+    /// Returns the request that `call` completes with an error, if it does.
+    pub(super) fn failed_request(&self, call: &Call<'_>) -> Option<FailedRequest> {
+        self.completions.as_ref()?.failed_request(call)
     }
 
     /// Displays `number` as the driver logs it.

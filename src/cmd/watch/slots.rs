@@ -3,8 +3,33 @@
 //! A fixed number of records, in which a hook describes the first of each sort of occurrence and
 //! counts the rest. It takes no lock and allocates nothing, so it is safe in any context.
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::{
+    hash::{Hash, Hasher},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 use kernel::{prelude::*, sync::SetOnce};
+
+/// Returns a key for the sort that `traits` describe.
+pub(super) fn key(traits: &impl Hash) -> u64 {
+    /// FNV-1a.
+    struct Fnv(u64);
+
+    impl Hasher for Fnv {
+        fn write(&mut self, bytes: &[u8]) {
+            for &byte in bytes {
+                self.0 = (self.0 ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+            }
+        }
+
+        fn finish(&self) -> u64 {
+            self.0
+        }
+    }
+
+    let mut hasher = Fnv(0xcbf2_9ce4_8422_2325);
+    traits.hash(&mut hasher);
+    hasher.finish().max(1)
+}
 
 /// All occurrences of one sort. `T` describes the first, and `X` is whatever else is kept.
 pub(super) struct Slot<T, X> {

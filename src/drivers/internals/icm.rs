@@ -3,7 +3,8 @@
 //! What the ICM ledger needs to know of a driver.
 
 use super::CallHooks;
-use crate::{ib::Device, trace::Call};
+use crate::{ib::Device, trace::Call, util::text::errno};
+use core::fmt;
 use kernel::prelude::*;
 
 /// The most pages that one object of another consumer is taken to hold: a chunk in each of eight
@@ -91,6 +92,33 @@ pub(crate) enum CommandError {
     Status(u8),
     /// With a status that the driver turned into this negative errno.
     Errno(c_int),
+}
+
+impl CommandError {
+    /// Returns a word other than 0 that holds this and the command's `opcode`.
+    pub(crate) fn pack(self, opcode: u16) -> u64 {
+        let answer = match self {
+            Self::Status(status) => status.into(),
+            Self::Errno(code) => code,
+        };
+        u64::from(opcode) << 32 | u64::from(answer as u32)
+    }
+
+    /// Undoes [`Self::pack`].
+    pub(crate) fn unpack(word: u64) -> Option<(u16, Self)> {
+        let answer = word as c_int;
+        let answer = u8::try_from(answer).map_or(Self::Errno(answer), Self::Status);
+        (word != 0).then_some(((word >> 32) as u16, answer))
+    }
+}
+
+impl fmt::Display for CommandError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Status(status) => write!(f, "status {status:#x}"),
+            Self::Errno(code) => write!(f, "{}", errno(Error::from_errno(code))),
+        }
+    }
 }
 
 /// A counter of the driver or its firmware.

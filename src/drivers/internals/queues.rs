@@ -4,7 +4,9 @@
 
 use super::cq_state::CqDecoder;
 use crate::{
-    trace::Function,
+    ib::types::Status,
+    sys::layout::Address,
+    trace::{Call, Function},
     util::{btf::Types, error::DetailedError},
 };
 use core::fmt;
@@ -45,6 +47,34 @@ pub(crate) struct Queues {
     pub(crate) reports_access_errors_alike: bool,
     /// A note on the CQs that the driver creates without the RDMA core, if it creates any.
     pub(crate) untracked_cqs: Option<&'static str>,
+    /// Allocates a doorbell page, for the driver's own device in its first argument.
+    pub(crate) doorbell: Option<Function>,
+    /// How to see the requests that fail, if the driver itself writes the completions.
+    pub(crate) completions: Option<CompletionHooks>,
+}
+
+/// Functions that write a completion, to hook as they begin.
+pub(crate) struct CompletionHooks {
+    /// The functions.
+    pub(crate) functions: &'static [Function],
+    /// Creates the decoder for their calls.
+    pub(crate) decoder: fn(&Types<'_>) -> Result<KBox<dyn CompletionDecoder>, DetailedError>,
+}
+
+/// Decodes the calls of [`CompletionHooks::functions`].
+pub(crate) trait CompletionDecoder: Send + Sync {
+    /// Returns the request that `call` completes, unless that has succeeded or was flushed.
+    fn failed_request(&self, call: &Call<'_>) -> Option<FailedRequest>;
+}
+
+/// A request that completes with an error, on any device of the driver.
+pub(crate) struct FailedRequest {
+    /// The error.
+    pub(crate) status: Status,
+    /// Its `ib_cq`.
+    pub(crate) cq: Address,
+    /// The number of its QP.
+    pub(crate) qp: u32,
 }
 
 /// What tells an overrun from other calls of a function.

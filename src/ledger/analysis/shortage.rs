@@ -21,6 +21,8 @@ named! {
         Unknown = "unknown",
         /// The request is too large even for the first object.
         Size = "size-limit",
+        /// The device has no objects of this sort, such as MRs of one type.
+        Unsupported = "unsupported",
         /// As many objects exist as the device advertises.
         Count = "count-limit",
         /// The firmware refused a command.
@@ -53,6 +55,7 @@ impl Shortage {
         match self {
             Self::Unknown => "the ledgers that are on did not see what ran out",
             Self::Size => "a size limit, not a lack of memory",
+            Self::Unsupported => "the driver or its firmware does not support it",
             Self::Count => "the device has as many as it advertises",
             Self::Firmware => "the firmware is out of resources, not the host",
             Self::Addresses => "ICM address space ran out, and not memory",

@@ -7,7 +7,7 @@ use super::{
     IcmLedger,
 };
 use crate::{
-    drivers::internals::icm::{CommandError, CounterUnit, IcmCounter},
+    drivers::internals::icm::{CounterUnit, IcmCounter},
     ledger::{
         analysis::{gauge::Gauge, Assessment},
         gauge_report::GaugeReport,
@@ -16,7 +16,7 @@ use crate::{
     },
     report::{record, Finding, Fraction, Kind, Run},
     trace::stack,
-    util::text::{errno, text},
+    util::text::Text,
 };
 use kernel::prelude::*;
 
@@ -164,10 +164,7 @@ fn refusal_finding(
 ) -> Result<Finding> {
     let name = release.name;
     let count = release.count();
-    let answer = match release.answer() {
-        CommandError::Status(status) => text!("status {status:#x}")?,
-        CommandError::Errno(code) => text!("{}", errno(Error::from_errno(code)))?,
-    };
+    let answer = Text::of(release.answer())?;
     let verb = if has_failed_destroys {
         ""
     } else {

@@ -21,7 +21,7 @@ use kernel::{
 };
 
 /// How many arguments are delivered.
-const MAX_ARGUMENTS: usize = 4;
+const MAX_ARGUMENTS: usize = 5;
 /// The bytes of the ENDBR instruction, which may come between a function's start and its hook.
 const ENDBR: usize = 4;
 
@@ -112,6 +112,7 @@ impl<H: EntryHandler> EntryHooks<H> {
             raw: c::rdmastress_call_sink {
                 deliver: Some(Self::deliver),
                 wants: None,
+                enter: None,
             },
             functions,
             handler,
@@ -148,6 +149,7 @@ impl<H: EntryHandler> EntryHooks<H> {
             sink.handler.entered(&Call {
                 function,
                 result: 0,
+                register: 0,
                 site: raw.site,
                 arguments,
             });
