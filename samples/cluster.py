@@ -4,6 +4,7 @@
 
     samples/cluster.py 'node[01-64]' samples/leaks.conf >report.json
 
+After "status", it also says which nodes differ from the rest.
 ClusterShell reaches the nodes with ssh, whose options belong in ~/.ssh/config.
 The exit status is 0 for a pass, 1 for a finding, 4 if all was skipped, and otherwise 2.
 """
@@ -23,6 +24,7 @@ Report = dict[str, Any]
 # The worst verdict comes first.
 STATUS = {"fail": 1, "error": 2, "inconclusive": 2, "pass": 0, "skip": 4}
 TOTALS = ("pass", "fail", "inconclusive", "skip")
+PORT_FACTS = ("state", "gbps", "mtu")
 LARGEST_WRITE = 64 * 1024
 # A faulty driver can take its node down, and ssh would wait for hours.
 KEEP_ALIVE = "-oServerAliveInterval=10 -oServerAliveCountMax=6"
@@ -77,6 +79,66 @@ def collect(nodes: NodeSet, commands: bytes, user: str) -> dict[str, Report]:
     }
 
 
+def settings(report: Report) -> dict[str, Any]:
+    """Return what "status" has found, of the things that should be the same on every node."""
+    runs = [
+        run for run in report.get("runs", []) if "ports" in run and "objects" in run
+    ]
+    if not runs:
+        return {}
+    found = {
+        "kernel": report.get("kernel"),
+        "the list of devices": sorted({run["device"]["name"] for run in runs}),
+    }
+    for run in runs:
+        device = run["device"]
+        name = device["name"]
+        for key in ("driver", "firmware"):
+            found[f"{name} {key}"] = device[key]
+        for row in run["objects"]:
+            found[f"{name} max_{row['object']}"] = row["advertised"]
+        for port in run["ports"]:
+            number = port["port"]
+            for key in PORT_FACTS:
+                found[f"{name}/{number} {key}"] = port[key]
+            # A job gives all its nodes the same GID index.
+            for gid in run["gids"]:
+                if gid["port"] == number:
+                    family = " IPv4" if gid["gid"].startswith("::ffff:") else ""
+                    found[f"{name}/{number} GID {gid['index']}"] = gid["type"] + family
+    return found
+
+
+def differences(reports: dict[str, Report]) -> list[Report]:
+    """List each setting that has several values, with the nodes of each, the rarest first."""
+    of_nodes = {node: settings(report) for node, report in reports.items()}
+    listed = []
+    for what in dict.fromkeys(what for found in of_nodes.values() for what in found):
+        # A node that lacks a whole device differs in its list of devices.
+        device = what.split()[0].split("/")[0]
+        groups: dict[str, list[str]] = {}
+        for node, found in of_nodes.items():
+            if what in found or f"{device} driver" in found:
+                groups.setdefault(json.dumps(found.get(what)), []).append(node)
+        if len(groups) > 1:
+            ranked = sorted(groups.items(), key=lambda group: len(group[1]))
+            values = [
+                {"value": json.loads(text), "nodes": nodes} for text, nodes in ranked
+            ]
+            listed.append({"what": what, "values": values})
+    return listed
+
+
+def describe(difference: Report) -> str:
+    """Say how the nodes differ. JSON's escapes keep a node's text from the terminal."""
+    values = [
+        f"{json.dumps(entry['value'])} on {NodeSet.fromlist(entry['nodes'])}"
+        for entry in difference["values"]
+    ]
+    what = json.dumps(difference["what"])[1:-1]
+    return f"differs: {what} is {', '.join(values[:-1])}, and {values[-1]}"
+
+
 def merge(reports: dict[str, Report]) -> Report:
     """Make one report of the usual form, in which each entry names its node."""
     verdicts = {node: report["verdict"] for node, report in reports.items()}
@@ -86,6 +148,7 @@ def merge(reports: dict[str, Report]) -> Report:
         "verdict": min(verdicts.values(), key=list(STATUS).index),
         "totals": {verdict: runs.count(verdict) for verdict in TOTALS},
         "nodes": verdicts,
+        "differences": differences(reports),
     }
     for key in ("findings", "errors", "runs"):
         merged[key] = [
@@ -118,6 +181,8 @@ def main() -> int:
     merged = merge(collect(nodes, commands, arguments.user))
     json.dump(merged, sys.stdout, indent=1)
     print()
+    for difference in merged["differences"]:
+        print(describe(difference), file=sys.stderr)
     for verdict in STATUS:
         if having := [node for node in nodes if merged["nodes"][node] == verdict]:
             print(f"{verdict}: {NodeSet.fromlist(having)}", file=sys.stderr)

@@ -16,6 +16,7 @@ pub(crate) mod devices;
 pub(crate) mod help;
 mod limits;
 mod overrun;
+mod status;
 mod track;
 pub(crate) mod traffic;
 mod watch;
@@ -63,6 +64,10 @@ pub(crate) fn plan(
         track::plan(track, common, port, budget, visible.client, &mut specs)?;
         return Ok(specs);
     }
+    if matches!(work, Work::Status) {
+        status::plan(common, visible, &mut specs)?;
+        return Ok(specs);
+    }
     for port in visible.ports_for(common)? {
         plan_on(&Target { port, budget }, common, work, visible, &mut specs)?;
     }
@@ -88,8 +93,8 @@ fn plan_on(
         Work::Overrun(overrun) => overrun::plan(overrun, target, &mut add)?,
         Work::Limits(limits) => limits::plan(limits, target, &mut add)?,
         Work::Watch(watch) => add(KBox::new(watch, GFP_KERNEL)?)?,
-        // It is one job for all devices.
-        Work::Track(_) => (),
+        // These plan for all devices at once.
+        Work::Status | Work::Track(_) => (),
         Work::Exchange(exchange) => add(traffic::plan(exchange, target, visible)?)?,
         Work::Serve(serve) => add(traffic::serve::plan(serve, target)?)?,
     }

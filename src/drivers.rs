@@ -9,6 +9,7 @@
 //! A [`Quirk`] changes what a run asks of a driver. A [`KnownFault`] changes no verdict: it is
 //! found like any other fault, and the finding then names it.
 
+pub(crate) mod arithmetic;
 mod fault;
 pub(crate) mod internals;
 
@@ -67,6 +68,8 @@ pub(crate) struct Driver {
     pub(crate) properties: Properties,
     /// The faults of the unmodified driver. Where two fit a finding, the first is named.
     pub(crate) known_faults: &'static [KnownFault],
+    /// How it arrives at its size limits, if that is known.
+    pub(crate) arithmetic: Option<arithmetic::Arithmetic>,
     /// Its private structures and functions. [`Internals::of`] finds them by the module's name.
     pub(crate) internals: Internals,
 }
@@ -77,6 +80,7 @@ impl Driver {
         id: 0,
         properties: Properties::UNKNOWN,
         known_faults: &[],
+        arithmetic: None,
         internals: Internals::UNKNOWN,
     };
 

@@ -17,6 +17,8 @@ mod device;
 mod events;
 pub(crate) mod factory;
 mod gid;
+mod history;
+mod link;
 pub(crate) mod misuse;
 mod mr;
 mod pd;

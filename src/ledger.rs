@@ -43,7 +43,7 @@ mod track_setup;
 pub(crate) use known_leaks::KnownLeaks;
 pub(crate) use leaking_trials::Trial;
 pub(crate) use memory::MemoryMeter;
-pub(crate) use numbers::free_numbers;
+pub(crate) use numbers::{find_allocators, free_numbers};
 pub(crate) use plan::{Interval, Plan, Workload};
 pub(crate) use scope::Scope;
 pub(crate) use session::{Clock, SessionLimits};

@@ -76,6 +76,8 @@ named! {
         Stall = "stall",
         /// The kernel warned or oopsed.
         KernelWarning = "kernel-warning",
+        /// A port, or its whole device, is out of service.
+        Port = "port",
     }
 }
 

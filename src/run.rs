@@ -88,6 +88,13 @@ pub(crate) trait Scenario: fmt::Display + Send + Sync {
         false
     }
 
+    /// Tells whether the work only observes, and ends at once.
+    ///
+    /// Any number of such runs may be active. They show no progress, and `stop` does not end them.
+    fn is_query(&self) -> bool {
+        false
+    }
+
     /// If `stop` and the timeout are the normal ends of the work, returns the nanoseconds that it
     /// may take to finish.
     ///

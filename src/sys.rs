@@ -15,6 +15,7 @@ pub(crate) mod thread;
 mod wait;
 
 pub(crate) use completion::Completion;
+pub(crate) use driver::read_sysfs;
 pub(crate) use net::{LocalAddress, Net, Route};
 pub(crate) use netdev::{NetdevEvent, NetdevSubscriber, NetdevSubscription};
 pub(crate) use process::LockedMemory;

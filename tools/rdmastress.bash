@@ -16,11 +16,12 @@ _rdmastress_keys()
 	case $1 in
 	cycle)		echo "obj count rounds order threads type state pages force $sizes $connection" ;;
 	check)		echo only skip trial steps sequences coverage force addr tcp_port gid pkey ;;
-	limits)		echo "obj count type rdma_ctxs pages force $sizes" ;;
+	limits)		echo "obj count type rdma_ctxs pages mrs mr_type srq resize force $sizes" ;;
 	pingpong)	echo "qps rounds size cqs mode split srq $client" ;;
 	bw)		echo "op size iters duration qps tx_depth rx_depth cqe inline bidir verify min_bw $client" ;;
 	serve)		echo addr tcp_port allow clients force gid pkey ;;
 	overrun)	echo "side cqe rounds force $connection $path" ;;
+	status)		;;
 	watch)		echo cq ;;
 	track)		echo module interval rounds until coverage ;;
 	*)		return ;;
@@ -30,8 +31,8 @@ _rdmastress_keys()
 
 _rdmastress()
 {
-	local commands='cycle check limits pingpong bw serve overrun watch track mark devices help
-		version stop show'
+	local commands='cycle check limits pingpong bw serve overrun status watch track mark devices
+		help version stop show'
 	local options='--json --junit --baseline --debug-file --ignore-failure --verbose --help --version'
 	local line=${COMP_LINE:0:COMP_POINT} words word command='' previous='' current devices
 

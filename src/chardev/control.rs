@@ -32,14 +32,16 @@ impl RunSlot {
     /// All of them, in the order in which `stop` ends them.
     pub(super) const ALL: [Self; 3] = [Self::Work, Self::Watch, Self::Track];
 
-    /// Returns the slot that `scenario` runs in.
-    pub(super) fn of(scenario: &dyn Scenario) -> Self {
-        if scenario.marks().is_some() {
-            Self::Track
+    /// Returns the slot that `scenario` runs in, unless it needs none.
+    pub(super) fn of(scenario: &dyn Scenario) -> Option<Self> {
+        if scenario.is_query() {
+            None
+        } else if scenario.marks().is_some() {
+            Some(Self::Track)
         } else if scenario.only_observes() {
-            Self::Watch
+            Some(Self::Watch)
         } else {
-            Self::Work
+            Some(Self::Work)
         }
     }
 
@@ -93,7 +95,7 @@ impl SlotOwner {
 /// The next reader gets it, once. That run's progress would otherwise hide it from its writer.
 struct UnreadReport {
     report: Arc<SharedReport>,
-    /// Whether it is that of a watch, whose verdict could be taken for that of the active run.
+    /// Whether it is that of a watch or a status, whose verdict could be taken for that of the active run.
     has_verdict: bool,
 }
 
@@ -129,8 +131,8 @@ impl ControlState {
         }
     }
 
-    fn set_job(&mut self, slot: RunSlot, job: Option<Arc<Job>>) {
-        if let Some(owner) = self.owner(slot) {
+    fn set_job(&mut self, slot: Option<RunSlot>, job: Option<Arc<Job>>) {
+        if let Some(owner) = slot.and_then(|slot| self.owner(slot).as_mut()) {
             owner.job = job;
         }
     }
@@ -214,7 +216,7 @@ impl Control {
     }
 
     /// Shows the progress of `job` to readers, until [`Self::end_job`].
-    pub(super) fn begin_job(&self, slot: RunSlot, job: &Arc<Job>) -> Result {
+    pub(super) fn begin_job(&self, slot: Option<RunSlot>, job: &Arc<Job>) -> Result {
         let mut state = self.state.lock();
         // A hung worker has to be recorded even if memory has run out by then.
         state.hung_workers.reserve(1, GFP_KERNEL)?;
@@ -223,7 +225,7 @@ impl Control {
     }
 
     /// Notes that the job in `slot` has ended, and which worker it abandoned, if any.
-    pub(super) fn end_job(&self, slot: RunSlot, hung_worker: Option<HungWorker>) -> Result {
+    pub(super) fn end_job(&self, slot: Option<RunSlot>, hung_worker: Option<HungWorker>) -> Result {
         let mut state = self.state.lock();
         state.set_job(slot, None);
         if let Some(worker) = hung_worker {

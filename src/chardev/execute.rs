@@ -244,7 +244,9 @@ impl ScriptRunner {
         actions: &mut KVVec<Action>,
     ) -> Result<(), DetailedError> {
         for spec in specs {
-            if let Some(reason) = self.hung_worker_for(&spec) {
+            // A query goes on with the other devices, and says why it left that one out.
+            let hung_worker = self.hung_worker_for(&spec);
+            if let Some(reason) = hung_worker.filter(|_| !spec.scenario.is_query()) {
                 return Err(DetailedError::new(EBUSY, reason));
             }
             actions.push(Action::Run(KBox::new(spec, GFP_KERNEL)?), GFP_KERNEL)?;
@@ -356,11 +358,8 @@ impl ScriptRunner {
         let slot = RunSlot::of(&*spec.scenario);
         // A stop applies to the whole write, even if it now moves to another slot.
         let was_stopped = self.is_stopped();
-        if self
-            .slot_guard
-            .as_ref()
-            .is_none_or(|guard| guard.slot != slot)
-        {
+        let held = self.slot_guard.as_ref().map(|guard| guard.slot);
+        if let Some(slot) = slot.filter(|&slot| held != Some(slot)) {
             self.slot_guard = Some(SlotGuard::take(&self.control, slot, &self.report)?);
         }
         if was_stopped || self.is_stopped() {
@@ -397,7 +396,11 @@ impl ScriptRunner {
     }
 
     #[inline(never)]
-    fn finish_job(&mut self, slot: RunSlot, result: JobResult) -> Result<(), DetailedError> {
+    fn finish_job(
+        &mut self,
+        slot: Option<RunSlot>,
+        result: JobResult,
+    ) -> Result<(), DetailedError> {
         log_result(&result.run);
         self.verdict = self.verdict.max(Some(result.run.verdict()));
         if let Some(worker) = &result.hung_worker {

@@ -39,7 +39,7 @@ pub(super) fn plan(
             admit_search(&limits, &admission)?;
             add(KBox::new(SurveyRun { limits, policy }, GFP_KERNEL)?)?;
         }
-        LimitsMode::Request => {
+        LimitsMode::Request | LimitsMode::Largest(_) => {
             admit_search(&limits, &admission)?;
             add(KBox::new(RequestRun { limits, policy }, GFP_KERNEL)?)?;
         }

@@ -50,6 +50,7 @@ fn admit_trial(overrun: &Overrun, port: Port<'_>, policy: Policy) -> Result<u64,
         cqe: messages.saturating_mul(4),
         queues: trial::queues(messages),
         pages: 0,
+        ..ObjectAttrs::MIN
     };
     let request = CreateRequest::new(Object::Conn, attrs);
     let demand = Demand {

@@ -69,11 +69,16 @@ impl<'a> VisibleDevices<'a> {
                     "there are several devices; set dev= to one of {names}, all"
                 ));
             }
-            _ => {
-                for device in self.devices {
-                    ports.push(choose_port(DEV_KEYS.port, common.port, device)?, GFP_KERNEL)?;
-                }
-            }
+            _ => return self.all_ports(common),
+        }
+        Ok(ports)
+    }
+
+    /// Returns a port of every device.
+    pub(super) fn all_ports(&self, common: &Common) -> Result<KVec<Port<'a>>, DetailedError> {
+        let mut ports = KVec::new();
+        for device in self.devices {
+            ports.push(choose_port(DEV_KEYS.port, common.port, device)?, GFP_KERNEL)?;
         }
         Ok(ports)
     }

@@ -45,5 +45,6 @@ pub(crate) fn attrs(args: &Args) -> ObjectAttrs {
             rdma_ctxs: 0,
         },
         pages: args.number(&PAGES),
+        ..ObjectAttrs::MIN
     }
 }

@@ -49,6 +49,8 @@ pub(crate) enum Work {
     Limits(Limits),
     /// Observe other consumers.
     Watch(Watch),
+    /// Show the ports, and who holds what.
+    Status,
     /// Keep the ledgers over other consumers.
     Track(Track),
     /// Overfill a CQ.
@@ -119,6 +121,15 @@ pub(crate) static COMMANDS: &[CommandSpec<Command>] = &[
                 Work::Limits(Limits::new(args)?),
             ))
         },
+    },
+    CommandSpec {
+        name: "status",
+        aliases: &[],
+        help: "show the health of each port and who holds what, by default on every device",
+        keys: &[],
+        shared_keys: RUN_KEYS,
+        shared_default: Some((&TIMEOUT, 60)),
+        build: |args| Ok(Command::Run(Common::new(args), Work::Status)),
     },
     CommandSpec {
         name: "watch",

@@ -26,6 +26,7 @@ pub(super) const DRIVER: Driver = Driver {
         symptom: Symptom::EmptyReadRefused,
         cause: "erdma_push_one_sqe takes a READ only with exactly one SGE",
     }],
+    arithmetic: None,
     internals: Internals {
         module: "erdma",
         device: &[Hop::Container("erdma_dev.ibdev", "ib_device")],

@@ -7,6 +7,7 @@
 //! with their numbers or their pages, and both are counted.
 
 mod cq;
+mod sizes;
 
 use super::{
     internals::{
@@ -44,6 +45,7 @@ pub(super) const DRIVER: Driver = Driver {
         ..Properties::UNKNOWN
     },
     known_faults: &[],
+    arithmetic: Some(sizes::explain),
     internals: Internals {
         module: "mlx4_ib",
         device: &[
@@ -146,6 +148,7 @@ const ICM: IcmHooks = IcmHooks {
         },
         ENTRIES,
     ],
+    past_refusals: None,
 };
 
 struct Mlx4Icm {
@@ -194,6 +197,15 @@ impl Mlx4Icm {
             tables: find_tables(types, private)?,
         })
     }
+
+    /// Returns the pages of the `mlx4_icm` at `icm`.
+    fn pages(&self, icm: Address) -> Option<u64> {
+        let segments_of = |chunk: Address| match chunk.number(self.is_coherent)? {
+            0 => Some(self.streaming),
+            _ => Some(self.coherent),
+        };
+        self.chunks.pages(icm, segments_of)
+    }
 }
 
 fn find_tables(types: &Types<'_>, private: Address) -> Result<IcmTables, DetailedError> {
@@ -236,15 +248,15 @@ impl IcmDecoder for Mlx4Icm {
         if call.result != 0 || Address(dev) != self.device || opcode != u64::from(MAP_ICM) {
             return Some(IcmEvent::Unrelated);
         }
-        let segments_of = |chunk: Address| match chunk.number(self.is_coherent)? {
-            0 => Some(self.streaming),
-            _ => Some(self.coherent),
-        };
         Some(IcmEvent::Mapped {
             address,
-            pages: self.chunks.pages(Address(icm), segments_of)?,
+            pages: self.pages(Address(icm))?,
             is_by_number: self.qp_tables.iter().any(|table| table.contains(&address)),
         })
+    }
+
+    fn lent_pages(&self) -> Option<u64> {
+        self.tables.sum(|icm| self.pages(icm)).ok()
     }
 
     fn read(&self, unit: CounterUnit, _: &Device) -> Result<Option<i64>> {

@@ -4,8 +4,10 @@
 
 mod commands;
 mod cq;
+mod history;
 mod icm;
 mod numbers;
+mod sizes;
 
 use super::{
     internals::{
@@ -30,6 +32,7 @@ pub(super) const DRIVER: Driver = Driver {
         ..Properties::UNKNOWN
     },
     known_faults: &[],
+    arithmetic: Some(sizes::explain),
     internals: Internals {
         module: "mlx5_ib",
         device: &[

@@ -6,6 +6,7 @@
 //! records by the page.
 
 mod cq;
+mod doorbells;
 
 use super::{
     internals::{
@@ -25,6 +26,7 @@ use crate::{
     trace::{Call, Function},
     util::{btf::Argument, error::DetailedError, text::text},
 };
+use doorbells::{Doorbells, ALLOC_DOORBELL};
 use kernel::prelude::*;
 
 pub(super) const DRIVER: Driver = Driver {
@@ -96,7 +98,7 @@ const ICM: IcmHooks = IcmHooks {
         has_memory.then_some("this adapter has memory of its own, and no ICM")
     },
     pages: CallHooks {
-        functions: &[MAP, MAP_PAGE, COMMAND],
+        functions: &[MAP, MAP_PAGE, COMMAND, ALLOC_DOORBELL],
         decoder: |device| Ok(boxed(MthcaIcm::new(device)?)?),
     },
     commands: CallHooks {
@@ -106,6 +108,7 @@ const ICM: IcmHooks = IcmHooks {
     releases: RELEASES,
     has_addresses: true,
     counters: &[ENTRIES],
+    past_refusals: None,
 };
 
 struct MthcaIcm {
@@ -116,6 +119,7 @@ struct MthcaIcm {
     chunks: ChunkList,
     segments: Segments,
     tables: IcmTables,
+    doorbells: Doorbells,
 }
 
 impl MthcaIcm {
@@ -129,6 +133,7 @@ impl MthcaIcm {
             chunks: ChunkList::new(types, "mthca_icm")?,
             segments: Segments::new(types, "mthca_icm_chunk.mem", "scatterlist", "dma_length")?,
             tables: find_tables(device)?,
+            doorbells: Doorbells::new(device)?,
         })
     }
 }
@@ -157,6 +162,9 @@ impl IcmDecoder for MthcaIcm {
         if call.function == COMMAND {
             return self.commands.decode_with_unmaps(call);
         }
+        if call.function == ALLOC_DOORBELL {
+            return self.doorbells.decode(call);
+        }
         let (dev, icm, address) = if call.function == MAP_PAGE {
             let [dev, address] = self.map_page_arguments.map(|argument| call.get(argument));
             (dev, None, address)
@@ -176,6 +184,11 @@ impl IcmDecoder for MthcaIcm {
             pages,
             is_by_number: false,
         })
+    }
+
+    fn lent_pages(&self) -> Option<u64> {
+        let pages = |icm| self.chunks.pages(icm, |_| Some(self.segments));
+        self.tables.sum(pages).ok()
     }
 
     fn read(&self, _: CounterUnit, _: &Device) -> Result<Option<i64>> {

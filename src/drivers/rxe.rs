@@ -66,6 +66,7 @@ pub(crate) const DRIVER: Driver = Driver {
             cause: "rxe_requester copies the queue's index before the queue is emptied",
         },
     ],
+    arithmetic: None,
     internals: Internals {
         module: "rdma_rxe",
         device: &[Hop::Container("rxe_dev.ib_dev", "ib_device")],

@@ -72,6 +72,7 @@ pub(crate) const DRIVER: Driver = Driver {
             cause: "siw_sqe_complete looks at the solicited flag, and siw_rqe_complete does not",
         },
     ],
+    arithmetic: None,
     internals: Internals {
         module: "siw",
         device: &[Hop::Container("siw_device.base_dev", "ib_device")],

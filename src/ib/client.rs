@@ -3,8 +3,8 @@
 //! The `ib_client`, which keeps the list of devices.
 
 use super::{
-    allocator::Allocators, qp::SupportedQpTypes, types::Properties, Device, Handle, Restrack,
-    RestrackLayout,
+    allocator::Allocators, history::History, qp::SupportedQpTypes, types::Properties, Device,
+    Handle, Restrack, RestrackLayout,
 };
 use crate::{
     sys::{self, c, Net},
@@ -53,6 +53,8 @@ pub(crate) struct Adapter {
     removed: AtomicBool,
     /// Its allocators of object numbers, once a run has looked for them.
     pub(crate) allocators: SetOnce<Allocators>,
+    /// Its resets and events.
+    pub(crate) history: History,
 }
 
 impl Adapter {
@@ -176,9 +178,14 @@ unsafe extern "C" fn add(raw: *mut c::ib_device) -> c_int {
             users: AtomicUsize::new(0),
             removed: AtomicBool::new(false),
             allocators: SetOnce::new(),
+            // SAFETY: The caller guarantees that the device is valid.
+            history: unsafe { History::new(raw) },
         };
         let adapter = Arc::new(adapter, GFP_KERNEL)?;
-        ADAPTERS.lock().push(adapter, GFP_KERNEL)?;
+        ADAPTERS.lock().push(adapter.clone(), GFP_KERNEL)?;
+        // SAFETY: The list keeps the adapter until `remove`, which the core calls after this has
+        // returned, while the device is still valid.
+        unsafe { adapter.history.begin() };
         Ok(0)
     })
 }
@@ -194,6 +201,8 @@ extern "C" fn remove(raw: *mut c::ib_device, _: *mut c_void) {
         index.and_then(|index| adapters.remove(index).ok())
     };
     if let Some(adapter) = adapter {
+        // SAFETY: `add` began it, and only this call has taken the adapter from the list.
+        unsafe { adapter.history.end() };
         adapter.removed.store(true, SeqCst);
         while adapter.users.load(SeqCst) > 0 {
             sys::sleep(10);

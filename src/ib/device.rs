@@ -4,7 +4,7 @@
 
 use super::{
     factory::CreateError,
-    types::{AtomicQuirks, Object, ObjectAttrs, Properties, QpCap, Quirk, Quirks},
+    types::{AtomicQuirks, MrType, Object, ObjectAttrs, Properties, QpCap, Quirk, Quirks},
     Adapter, Port,
 };
 use crate::{
@@ -234,6 +234,7 @@ impl Device {
                 ..QpCap::default()
             },
             pages: attrs.max_fast_reg_page_list_len,
+            ..ObjectAttrs::MIN
         }
     }
 
@@ -274,6 +275,25 @@ impl Device {
     /// Tells whether the device has fast-registration MRs.
     pub(crate) fn has_fast_registration(&self) -> bool {
         self.has_capability(c::IB_DEVICE_MEM_MGT_EXTENSIONS) && self.ops().alloc_mr.is_some()
+    }
+
+    /// Returns the most pages that the device advertises for an MR of `mr_type`, or 0.
+    pub(crate) fn max_pages(&self, mr_type: MrType) -> u32 {
+        let attrs = self.attrs();
+        let has = |flag: c::rdmastress_kernel_caps| attrs.kernel_cap_flags & u64::from(flag) != 0;
+        match mr_type {
+            MrType::MemReg => attrs.max_fast_reg_page_list_len,
+            MrType::SgGaps if has(c::RDMASTRESS_SG_GAPS_REG) => attrs.max_fast_reg_page_list_len,
+            MrType::Integrity if has(c::RDMASTRESS_INTEGRITY_HANDOVER) => {
+                attrs.max_pi_fast_reg_page_list_len
+            }
+            MrType::SgGaps | MrType::Integrity => 0,
+        }
+    }
+
+    /// Tells whether the driver has the method with which a process resizes a CQ.
+    pub(crate) fn resizes_cqs(&self) -> bool {
+        self.ops().resize_user_cq.is_some()
     }
 
     /// Tells whether the device advertises atomics.

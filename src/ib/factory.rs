@@ -6,7 +6,7 @@
 
 use super::{
     cm::{CmId, Endpoint, Listener},
-    types::{ConnParams, CreateRequest, Field, Object, ObjectAttrs, QpState},
+    types::{ConnParams, CreateRequest, Field, Object, ObjectAttrs, QpState, Receives},
     Ah, AhAttr, ConnectAttrs, Cq, Mr, Pd, Port, Qp, QpSpec, Srq,
 };
 use crate::sys::compat::EOPNOTSUPP;
@@ -132,7 +132,7 @@ impl Factory<'_> {
             }),
             Object::Mr => {
                 let pd = self.parents.pd()?;
-                visitor.visit(|_| self.as_requested(Mr::new(pd, attrs.pages)))
+                visitor.visit(|_| self.as_requested(Mr::with_type(pd, attrs.mr_type, attrs.pages)))
             }
             Object::Srq => {
                 let pd = self.parents.pd()?;
@@ -147,6 +147,9 @@ impl Factory<'_> {
                 let pd = self.parents.pd()?;
                 let ah_attr = self.ah_attr.ok_or(EOPNOTSUPP)?;
                 visitor.visit(|_| self.as_requested(Ah::new(pd, ah_attr)))
+            }
+            Object::Qp if attrs.mrs > 0 || attrs.receives != Receives::Own => {
+                self.visit_qp_sets(visitor)
             }
             Object::Qp => self.visit_qps(visitor),
             Object::CmId => {
@@ -168,6 +171,39 @@ impl Factory<'_> {
                 self.advance(&object)?;
             }
             let granted = ObjectAttrs { queues, ..attrs };
+            Ok(Created { object, granted })
+        })
+    }
+
+    /// Like [`Self::visit_qps`], for QPs that come with MRs or have no receive queue of their own.
+    #[inline(never)]
+    fn visit_qp_sets<V: Visitor>(&self, visitor: V) -> Result<V::Output> {
+        let attrs = &self.request.attrs;
+        let pd = self.parents.pd()?;
+        let create_srq = || Srq::with_grant(pd, attrs.queues.recv_wr, attrs.queues.recv_sge);
+        let srq = (attrs.receives == Receives::Srq)
+            .then(create_srq)
+            .transpose()?;
+        let mut spec = self.parents.qp_spec(&self.request)?;
+        spec.srq = srq.as_ref().map(|(srq, _)| srq);
+        if attrs.receives == Receives::None {
+            spec.queues.recv_wr = 0;
+            spec.queues.recv_sge = 0;
+        }
+        let srq_sizes = srq.as_ref().map(|(_, sizes)| sizes);
+        visitor.visit(|check_stop| {
+            let (qp, mut queues) = Qp::with_grant(&spec)?;
+            if let Some(sizes) = srq_sizes {
+                queues.recv_wr = sizes.recv_wr;
+                queues.recv_sge = sizes.recv_sge;
+            }
+            let mut mrs = KVVec::with_capacity(attrs.mrs.into(), GFP_KERNEL)?;
+            for _ in 0..attrs.mrs {
+                check_stop()?;
+                mrs.push(Mr::with_type(pd, attrs.mr_type, attrs.pages)?, GFP_KERNEL)?;
+            }
+            let granted = ObjectAttrs { queues, ..*attrs }.with(Field::Cqe, spec.cq.entries());
+            let object = (mrs, qp);
             Ok(Created { object, granted })
         })
     }

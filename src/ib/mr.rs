@@ -4,7 +4,7 @@
 
 use super::{
     buffer::BufferRef,
-    types::{Object, Quirk},
+    types::{MrType, Object, Quirk},
     Buffer, Cq, Device, Handle, Pd, Span,
 };
 use crate::sys::{c, compat::EOPNOTSUPP};
@@ -25,6 +25,22 @@ impl<'a> Mr<'a> {
     /// Allocates an MR that can map `pages`.
     pub(crate) fn new(pd: &'a Pd<'a>, pages: u32) -> Result<Self> {
         Self::of_type(pd, c::IB_MR_TYPE_MEM_REG, pages)
+    }
+
+    /// Like [`Self::new`], for any type of MR.
+    pub(crate) fn with_type(pd: &'a Pd<'a>, mr_type: MrType, pages: u32) -> Result<Self> {
+        match mr_type {
+            MrType::MemReg => Self::new(pd, pages),
+            MrType::SgGaps => Self::of_type(pd, c::IB_MR_TYPE_SG_GAPS, pages),
+            MrType::Integrity => {
+                // SAFETY: The PD is valid by its type invariant, and outlives the MR.
+                let raw = unsafe { c::ib_alloc_mr_integrity(pd.raw.as_ptr(), pages, pages) };
+                let refused = |error| pd.device.record_refusal(Object::Mr, error);
+                let raw = Handle::new(raw).map_err(refused)?;
+                // INVARIANT: Just allocated.
+                Ok(Self { raw, pd })
+            }
+        }
     }
 
     pub(super) fn of_type(pd: &'a Pd<'a>, mr_type: c::ib_mr_type, pages: u32) -> Result<Self> {

@@ -14,7 +14,8 @@ mod state;
 mod status;
 
 pub(crate) use attrs::{
-    CreateRequest, Field, Object, ObjectAttrs, QpCap, QpType, CONNECTION_END_BYTES,
+    CreateRequest, Field, MrType, Object, ObjectAttrs, QpCap, QpType, Receives,
+    CONNECTION_END_BYTES,
 };
 pub(crate) use completion::{Arming, Completion, CqKind, PollContext};
 pub(crate) use conn::ConnParams;

@@ -217,7 +217,12 @@ impl Census {
         })
     }
 
-    /// Returns how many objects of `held_type` they have in all.
+    /// Returns every holder, in no particular order.
+    pub(crate) fn holders(&self) -> &[Holder] {
+        &self.holders
+    }
+
+    /// Returns how many objects of `held_type` they have together.
     pub(crate) fn total(&self, held_type: HeldType) -> u64 {
         let counts = self
             .holders

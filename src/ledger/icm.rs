@@ -249,6 +249,9 @@ impl Ledger<Device> for IcmLedger {
             evidence.failed_allocations =
                 Some(others.saturating_add(interval.failed_page_requests));
         }
+        let unused_pages = self.probe.activity.take_doorbell_refusal();
+        evidence.no_doorbell = unused_pages.is_some();
+        evidence.unused_doorbell_pages = unused_pages.unwrap_or(0);
         evidence.drift = self
             .drift
             .latest_span()

@@ -7,7 +7,7 @@
 mod firmware;
 mod host;
 
-pub(crate) use host::free_numbers;
+pub(crate) use host::{find_allocators, free_numbers};
 
 use super::{
     analysis::{numbers::NumberHistory, Assessment, Merge, RunState},

@@ -67,8 +67,8 @@ impl<C> CommandSpec<C> {
             .all_keys()
             .filter(|key| key.value_type.takes_bare(without_dashes(word)));
         match (named, takers.next(), takers.next()) {
-            (Some(key), ..) if matches!(key.value_type, ValueType::Flag) => args.add(key, "yes"),
             (_, Some(key), None) => args.add(key, without_dashes(word)),
+            (Some(key), ..) if matches!(key.value_type, ValueType::Flag) => args.add(key, "yes"),
             (_, Some(first), Some(second)) => Err(error!(
                 EINVAL,
                 "'{word:.80}' is ambiguous; write {}={word:.80} or {}={word:.80}",

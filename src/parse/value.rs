@@ -22,6 +22,9 @@ pub(crate) enum ValueType {
     NumberOrAll { max: u64 },
     /// A number of 32 bits as a driver logs it, which may be hexadecimal without `0x`.
     LoggedNumber,
+    /// A number in this inclusive range, or `max`, which is held as `u64::MAX`. If `is_bare`, that
+    /// word needs no key before it.
+    NumberOrMax { min: u64, max: u64, is_bare: bool },
     /// A duration from one second to `max` seconds.
     Seconds { max: u64 },
     /// Yes or no, held as 1 or 0.
@@ -103,6 +106,8 @@ impl ValueType {
             Self::NumberOrAll { .. } if is_same_word(text, "all") => Some(0),
             Self::NumberOrAll { max } => number_in(1, max),
             Self::LoggedNumber => number::logged(text).map(u64::from),
+            Self::NumberOrMax { .. } if is_same_word(text, "max") => Some(u64::MAX),
+            Self::NumberOrMax { min, max, .. } => number_in(min, max),
             Self::Seconds { max } => number::seconds(text).filter(|time| (1..=max).contains(time)),
             Self::Flag => number::flag(text),
             Self::Choice(_) => self.parse_item(text).map(|bit| bit.trailing_zeros().into()),
@@ -150,6 +155,7 @@ impl ValueType {
     pub(super) fn takes_bare(self, word: &str) -> bool {
         match self {
             Self::Choice(_) | Self::EachOf(_) | Self::Set { .. } => self.parse(word).is_some(),
+            Self::NumberOrMax { is_bare, .. } => is_bare && is_same_word(word, "max"),
             _ => false,
         }
     }
@@ -167,7 +173,10 @@ impl ValueType {
     /// Displays, in parentheses, what was probably meant by `text`, which is not of this type.
     pub(super) fn hint(self, text: &str) -> impl fmt::Display + '_ {
         display(move |f| {
-            let is_number = matches!(self, Self::Number { .. } | Self::NumberOrAll { .. });
+            let is_number = matches!(
+                self,
+                Self::Number { .. } | Self::NumberOrAll { .. } | Self::NumberOrMax { .. }
+            );
             if is_number && number::could_be_list(text) {
                 return f.write_str(" (a list is not taken; for one number, drop the commas)");
             }
@@ -203,6 +212,9 @@ impl fmt::Display for ValueType {
             Self::Number { min, max } => write!(f, "a whole number from {min} to {max}"),
             Self::NumberOrAll { max } => write!(f, "all, or a whole number from 1 to {max}"),
             Self::LoggedNumber => f.write_str("a number as logged, such as 2, 0x80 or 00008a"),
+            Self::NumberOrMax { min, max, .. } => {
+                write!(f, "max, or a whole number from {min} to {max}")
+            }
             Self::Seconds { max } => {
                 write!(f, "a time such as 90, 5m or 2h, of 1 to {max} seconds")
             }

@@ -25,7 +25,7 @@ const LISTED_HOLDERS: usize = 5;
 /// Adds to the report who holds what ran out when an `object` was refused for `cause`.
 #[inline(never)]
 pub(crate) fn report_holders(worker: &Worker<'_>, object: Object, cause: Shortage) -> Result {
-    if cause == Shortage::Size {
+    if matches!(cause, Shortage::Size | Shortage::Unsupported) {
         return Ok(());
     }
     // Objects of any type take the firmware's memory, and the driver's pools.

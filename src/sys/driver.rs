@@ -42,7 +42,7 @@ pub(super) fn page_address(first: u64, index: u64) -> Option<u64> {
 }
 
 /// Reads the file at `path` below `/sys`.
-pub(super) fn read_sysfs(path: fmt::Arguments<'_>) -> Result<KVVec<u8>> {
+pub(crate) fn read_sysfs(path: fmt::Arguments<'_>) -> Result<KVVec<u8>> {
     let path = text!("{path}\0")?;
     // SAFETY: The path ends with a NUL.
     let file = from_err_ptr(unsafe { c::rdmastress_sysfs_open(path.as_ptr()) })?;

@@ -53,6 +53,18 @@ bool rdmastress_port_has_netdev(struct ib_device *device, u32 port, struct net *
 	return found;
 }
 
+/* Copies IFNAMSIZ bytes to @name, and returns how often the carrier was lost. */
+unsigned int rdmastress_netdev_info(const struct net_device *netdev, u8 *name)
+{
+	memcpy(name, netdev->name, IFNAMSIZ);
+	return atomic_read(&netdev->carrier_down_count);
+}
+
+bool rdmastress_is_in_init_net(struct ib_device *device)
+{
+	return net_eq(rdma_dev_net(device), &init_net);
+}
+
 bool rdmastress_is_grh_required(const struct ib_device *device, u32 port)
 {
 	return rdma_is_grh_required(device, port);

@@ -7,6 +7,11 @@
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
 
+enum rdmastress_kernel_caps {
+	RDMASTRESS_SG_GAPS_REG = IBK_SG_GAPS_REG,
+	RDMASTRESS_INTEGRITY_HANDOVER = IBK_INTEGRITY_HANDOVER,
+};
+
 bool rdmastress_is_port_valid(const struct ib_device *device, u32 port);
 u32 rdmastress_start_port(const struct ib_device *device);
 int rdmastress_gid_table_length(const struct ib_device *device, u32 port);
@@ -14,6 +19,8 @@ bool rdmastress_protocol_iwarp(const struct ib_device *device, u32 port);
 bool rdmastress_protocol_roce(const struct ib_device *device, u32 port);
 bool rdmastress_port_has_netdev(struct ib_device *device, u32 port, struct net *net,
 				const char *name);
+unsigned int rdmastress_netdev_info(const struct net_device *netdev, u8 *name);
+bool rdmastress_is_in_init_net(struct ib_device *device);
 bool rdmastress_is_grh_required(const struct ib_device *device, u32 port);
 enum rdma_ah_attr_type rdmastress_ah_find_type(struct ib_device *device, u32 port);
 void rdmastress_ah_set_dlid(struct rdma_ah_attr *attr, u32 dlid);

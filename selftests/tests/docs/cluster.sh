@@ -42,6 +42,21 @@ reports_are_merged()
 	grep -qxF "pass: $both" "$tmp/summary"
 }
 
+# The first guest has two more names, so that the second is the one that differs from the rest.
+the_node_that_differs_is_named()
+{
+	local nodes='192.0.2.[1-2],127.0.0.[1-2]'
+
+	runs 0 "$nodes" "$(<"$checkout/samples/status.conf")"
+	holds '.differences == [] and .totals.pass == 4'
+	ssh 192.0.2.2 ip link set eth0 mtu 4200
+	trap 'ssh 192.0.2.2 ip link set eth0 mtu 1500' EXIT
+	runs 0 "$nodes" status
+	holds '.differences | length == 1 and
+		(.[0] | .what == "rxe0/1 mtu" and .values[0] == {value: 4096, nodes: ["192.0.2.2"]})'
+	grep -q '^differs: rxe0/1 mtu is 4096 on 192.0.2.2, and 1024 on ' "$tmp/summary"
+}
+
 bad_input_is_no_pass()
 {
 	runs 2 "$both" cylce
@@ -106,5 +121,6 @@ echo 'StrictHostKeyChecking no' >~/.ssh/config
 cp ~/.ssh/id_ed25519.pub "$shared/key.pub"
 serve_ssh
 await 60 test -e "$shared/serving"
-run_tests reports_are_merged bad_input_is_no_pass lost_node_is_no_pass other_user_goes_through_sudo \
+run_tests reports_are_merged the_node_that_differs_is_named bad_input_is_no_pass \
+	lost_node_is_no_pass other_user_goes_through_sudo \
 	interrupt_ends_the_run finding_names_its_node crashed_node_is_given_up

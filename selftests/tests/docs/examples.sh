@@ -73,6 +73,9 @@ short_recipes_work()
 	recipe pass 'limits obj=qp count=max force=1' '.runs[0].count | .advertised > 0 and .first > 0'
 	recipe pass 'limits obj=conn count=max force=1' '.runs[0].count | .bound == "budget" and .ran_out == null' mem=32m
 	recipe pass 'limits send_wr=4096 recv_wr=4096' '.runs[0].cqe_that_cannot_overrun.shared >= 8192'
+	recipe pass 'limits send_wr=max inline=64' '.runs[0].limits[0].largest > 1024' mem=8m
+	recipe EOPNOTSUPP 'limits pages=256 mr_type=integrity' '.runs[0].reason | test("integrity")'
+	recipe pass 'limits resize=1' '.runs[0].cq_resize'
 	stress pass 'limits obj=mr pages=16'
 	small=$(jq '.runs[0].object_cost.bytes' "$report")
 	recipe pass 'limits obj=mr pages=256' "$small > 0 and .runs[0].object_cost.bytes > $small"

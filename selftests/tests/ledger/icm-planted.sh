@@ -5,7 +5,7 @@
 # from bugs/.
 #
 # row: quick doorbells mthca patch=mthca-doorbell-slots minutes=3 -- one_at_a_time \
-#	doorbells_run_out
+#	doorbells_run_out a_decayed_driver_is_diagnosed
 # row: quick mthca-leaks mthca patch=made-up-mthca-leaks minutes=1 -- dma_leak table_leak
 # row: full doorbells-more mthca patch=mthca-doorbell-slots -- one_at_a_time_by_default \
 #	doorbells_stay_short drift_alone_is_inconclusive drift_shows_in_an_unfinished_run
@@ -42,6 +42,18 @@ doorbells_run_out()
 	holds '.findings | length == 1 and (.[0] | .kind == "capacity" and
 	       [.from, .to, .round, .ran_out] == [4096, 4090, 6, "icm-address-space"] and
 	       (.summary | test("address space ran out, and not memory.* 9 new addresses a round.* net of 0")))'
+}
+
+# This follows doorbells_run_out, and sees none of the rounds that led up to it.
+a_decayed_driver_is_diagnosed()
+{
+	local command
+
+	for command in cycle 'limits obj=cq count=max force=1 mem=64m'; do
+		stress EUCLEAN "$command"
+		holds '.findings | length == 1 and (.[0] | .kind == "capacity" and .now < 512 and
+		       .ran_out == "icm-address-space" and .unused_doorbell_pages > 40)'
+	done
 }
 
 doorbells_stay_short()

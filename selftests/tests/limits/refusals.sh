@@ -4,6 +4,7 @@
 # Every command names the cause of a refused create, and the largest holders.
 #
 # row: full refusals mlx5
+# row: full refusals-mthca mthca tests=a_healthy_driver_runs_out_of_doorbells
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -67,6 +68,12 @@ a_size_limit_blames_no_holder()
 	hold hoarder qp=10
 	stress ENODATA 'cycle obj=qp send_wr=16384 count=1'
 	holds '.runs[0] | .refusal.cause == "size-limit" and (has("holders") | not)'
+}
+
+a_healthy_driver_runs_out_of_doorbells()
+{
+	stress pass 'limits obj=cq count=max force=1 cqe=1'
+	holds '.runs[0].count | .ran_out == "doorbell-pages" and .first == .again and .first > 16000'
 }
 
 run_tests a_full_device_is_explained a_short_round_is_explained a_size_limit_blames_no_holder

@@ -134,7 +134,8 @@ cycle_is_shallow()
 limits_is_shallow()
 {
 	is_shallow 'limits mem=16m account=none' 'limits send_wr=64 rdma_ctxs=2 mem=2m' \
-		'limits obj=qp count=max mem=2m account=none'
+		'limits obj=qp count=max mem=2m account=none' \
+		'limits send_sge=max srq=1 mrs=1 mem=1m account=none'
 }
 
 check_is_shallow()
@@ -204,6 +205,11 @@ track_is_shallow()
 	is_shallow 'track interval=1 timeout=3'
 }
 
+status_is_shallow()
+{
+	is_shallow status
+}
+
 watch_is_shallow()
 {
 	is_shallow 'watch timeout=2'
@@ -215,4 +221,5 @@ if [[ ${1-} == probes ]]; then
 fi
 run_tests tracer_sees_each_inline_verb a_deep_stack_fails an_empty_trace_fails devices_is_shallow \
 	cycle_is_shallow limits_is_shallow check_is_shallow failing_check_is_shallow \
-	traffic_is_shallow serve_is_shallow client_is_shallow watch_is_shallow track_is_shallow
+	traffic_is_shallow serve_is_shallow client_is_shallow status_is_shallow \
+	watch_is_shallow track_is_shallow

@@ -83,6 +83,11 @@ impl DeviceCaps {
         }
     }
 
+    /// Returns how many MRs come with each QP of `request`: the core's, and its own.
+    pub(crate) fn mrs(&self, request: &CreateRequest) -> u64 {
+        u64::from(self.pooled_mrs(request)) + u64::from(request.attrs.mrs)
+    }
+
     /// Returns an upper estimate of the host memory that the object takes, in bytes.
     pub(crate) fn estimate(&self, request: &CreateRequest) -> u64 {
         let mr = ObjectAttrs::MIN.with(Field::Pages, self.sizes.pages.min(CONTEXT_PAGES));
@@ -117,7 +122,9 @@ impl DeviceCaps {
         let is_huge = |object| request.attrs.estimate(object) >= SAFE_BYTES;
         let has_cq = Field::of(request.object).contains(&Field::Cqe);
         let largest_queue = self.needed(request).largest_queue(request.object);
-        if request.object == Object::Mr && request.get(Field::Pages) > SAFE_PAGES {
+        let safe_pages = SAFE_PAGES / request.attrs.mr_type.list_factor();
+        let has_pages = request.fields().any(|field| field == Field::Pages);
+        if has_pages && request.get(Field::Pages) > safe_pages {
             Some(Hazard::PageList)
         } else if Field::of(request.object).iter().any(is_above_advertised)
             && (is_huge(request.object) || has_cq && is_huge(Object::Cq))

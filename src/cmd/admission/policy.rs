@@ -215,15 +215,15 @@ impl Admission {
 
     /// Returns how many more of `request` the device has room for.
     pub(crate) fn free(&self, request: &CreateRequest) -> u64 {
-        // A QP with `rdma_ctxs` can run the device out of MRs first.
+        // A QP with `rdma_ctxs` or `mrs` can run the device out of MRs first.
         let free_mrs = self.usage(Object::Mr).free();
-        let by_mrs = free_mrs.checked_div(self.pooled_mrs(request));
+        let by_mrs = free_mrs.checked_div(self.mrs(request));
         let own = self.usage(request.object).free();
         own.min(by_mrs.unwrap_or(u64::MAX))
     }
 
-    fn pooled_mrs(&self, request: &CreateRequest) -> u64 {
-        u64::from(self.caps.pooled_mrs(request)) * request.object.qps()
+    fn mrs(&self, request: &CreateRequest) -> u64 {
+        self.caps.mrs(request) * request.object.qps()
     }
 
     /// Returns how many objects `demand` comes to, if memory is no obstacle.
@@ -277,7 +277,7 @@ impl Admission {
             )?;
             return Ok(true);
         }
-        let mrs = self.pooled_mrs(&demand.request).saturating_mul(count);
+        let mrs = self.mrs(&demand.request).saturating_mul(count);
         let mut is_over_half = false;
         for (object, count) in [
             (demand.request.object, count),

@@ -45,6 +45,7 @@ pub(super) fn small(object: Object) -> CreateRequest {
         cqe: 4,
         queues: SMALL,
         pages: 4,
+        ..ObjectAttrs::MIN
     };
     CreateRequest::new(object, attrs)
 }

@@ -16,7 +16,7 @@ use crate::{
     cmd::admission::{self, caps::SAFE_BYTES, Admission, Policy},
     ib::{
         factory::{CheckStop, CreateError, Created, Parents, Visitor},
-        types::{CreateRequest, Field, ObjectAttrs},
+        types::{CreateRequest, Field, ObjectAttrs, Receives},
         Port,
     },
     ledger::{analysis::shortage::FailureCounts, Interval, Plan, Workload},
@@ -81,7 +81,10 @@ impl AccountedDevice<'_> {
             .unwrap_or(0);
         // The sample must leave nearly all of the device to its other consumers.
         let share = admission.free(request) / 8;
-        let count = MAX_SAMPLE.min(fit).min(share).max(1);
+        let count = (MAX_SAMPLE / (u64::from(request.attrs.mrs) + 1))
+            .min(fit)
+            .min(share)
+            .max(1);
 
         let Ok(parents) = Parents::new(self.port, &request.with(Field::Cqe, 1)) else {
             return Ok(0);
@@ -248,9 +251,9 @@ fn open_session<'a>(worker: &'a Worker<'a>, limits: &Limits) -> Result<Accountin
     let plan = Plan {
         workload: Workload::SizeSearch,
         object: limits.request.object,
-        count: u64::from(caps.pooled_mrs(&limits.request)) + 1,
+        count: caps.mrs(&limits.request) + 1,
         bytes: job.budget.min(match limits.mode {
-            LimitsMode::Survey => SAFE_BYTES,
+            LimitsMode::Survey | LimitsMode::Largest(_) => SAFE_BYTES,
             _ => caps.footprint(&limits.request).max(SAMPLE_BYTES),
         }),
         rounds: None,
@@ -268,6 +271,12 @@ fn new_search<'a>(
 ) -> Result<KBox<AccountedSearch<'a>>> {
     let port = worker.job().port()?;
     let mut caps = admission::caps(port);
+    let attrs = &limits.request.attrs;
+    caps.sizes.pages = port.device().max_pages(attrs.mr_type);
+    if attrs.receives == Receives::Srq {
+        caps.sizes.queues.recv_wr = caps.srq.recv_wr;
+        caps.sizes.queues.recv_sge = caps.srq.recv_sge;
+    }
     if limits.force {
         // The search may then try queues of any depth.
         caps.max_contiguous = None;

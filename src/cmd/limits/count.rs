@@ -1,22 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `limits count=max`: how many objects can exist, and what runs out.
+//! `limits count=`: how many objects can exist, or whether so many can, and what runs out.
 //!
-//! This is a `cycle` that asks for more than the device should have, at least twice.
+//! This is a `cycle` of at least two rounds. For `max` it asks for more than the device should have.
 
-use super::keys::{Limits, LimitsMode};
+use super::{
+    keys::{Limits, LimitsMode},
+    request::check_resize,
+};
 use crate::{
     cmd::{
         admission::{self, Count, Demand, Grant, Policy},
         cycle::keys::{Cycle, FinalState, Order},
     },
     ib::{
-        types::{ConnParams, CreateRequest, Object},
+        types::{ConnParams, CreateRequest, Object, ObjectAttrs},
         Port,
     },
     ledger::{analysis::shortage::Evidence, Session, Workload},
     report::{record, Finding, Kind, Run},
     run::{Scenario, Worker},
+    sys::compat::EOPNOTSUPP,
     util::text::{errno, text, Named, Text},
 };
 use core::fmt;
@@ -40,10 +44,15 @@ impl fmt::Display for CountRun {
 
 impl Scenario for CountRun {
     fn title(&self) -> Result<Text> {
-        text!("limits obj={} count=max", self.cycle.object)
+        text!(
+            "limits obj={} {}",
+            self.cycle.object,
+            self.limits.count_key()
+        )
     }
 
     fn run(&self, worker: &Worker<'_>) -> Result {
+        check_resize(&self.limits, worker.job())?;
         match admission::start(worker, self.policy, &self.demand)? {
             Some(grant) => self.run_granted(worker, &grant),
             None => Ok(()),
@@ -67,8 +76,9 @@ impl CountRun {
                 object,
                 ..limits.request
             },
-            force: limits.force,
+            ..*limits
         };
+        let count = limits.count.map(|count| Count::Exactly(count.get().into()));
         let cycle = Cycle {
             object,
             count: None,
@@ -83,7 +93,7 @@ impl CountRun {
         let run = Self {
             limits,
             cycle,
-            demand: cycle.demand(port, Count::Max),
+            demand: cycle.demand(port, count.unwrap_or(Count::Max)),
             policy,
         };
         Ok(KBox::new(run, GFP_KERNEL)?)
@@ -99,10 +109,42 @@ impl CountRun {
             self.describe(session, grant, port, &mut run)?;
             // A device that is being removed refuses everything.
             if result.is_ok() && !job.is_stopping() {
-                self.judge(session, port, &mut run)?;
+                match self.limits.count {
+                    Some(_) => self.judge_fit(session, grant.count, &mut run)?,
+                    None => self.judge(session, port, &mut run)?,
+                }
             }
         }
         result
+    }
+
+    /// Records a finding if a round got fewer objects than were `asked` for.
+    #[inline(never)]
+    fn judge_fit(&self, session: &Session, asked: u64, run: &mut Run) -> Result {
+        let mut intervals = session.intervals().iter();
+        let error = intervals.rfind(|interval| interval.refusal.is_some());
+        let Some((error, evidence)) = error.and_then(|last| last.refusal).zip(session.refusal())
+        else {
+            return Ok(());
+        };
+        let (noun, held) = (self.cycle.object.noun(), evidence.held);
+        let summary = text!(
+            "only {held} of {asked} {noun}s fit; the next is refused with {}: {}",
+            errno(error),
+            evidence.explanation()
+        )?;
+        match error {
+            // The session has skipped the run.
+            EOPNOTSUPP => Ok(()),
+            _ if evidence.unanswered => run.mark_inconclusive(summary),
+            _ => run.find(Finding::new(Kind::Limit, summary)?.with_facts(record! {
+                "errno": Text::of(errno(error)),
+                "cause": evidence.shortage().name(),
+                "field": "count",
+                "asked": asked,
+                "largest": held,
+            }?)),
+        }
     }
 
     /// Records a capacity that was far below the advertised one from the start.
@@ -110,7 +152,7 @@ impl CountRun {
     fn judge(&self, session: &Session, port: Port<'_>, run: &mut Run) -> Result {
         let request = self.limits.request;
         // Larger objects rightly run out sooner, and so do the IP ports of connections.
-        let is_advertised = request == request.smallest() && request.object != Object::Conn;
+        let is_advertised = request.attrs == ObjectAttrs::MIN && request.object != Object::Conn;
         let intervals = session.intervals();
         // Every round must have been refused, or the shortage may have been a brief one.
         let is_steady =
@@ -164,6 +206,7 @@ impl CountRun {
         let bound = match error {
             Some(_) => "refused",
             None if grant.is_budgeted => "budget",
+            None if self.limits.count.is_some() => "asked",
             None => "untried",
         };
         let count = record! {
@@ -181,8 +224,9 @@ impl CountRun {
 
         let noun = object.noun();
         match error.zip(evidence) {
-            // The session explains a run that got nothing.
-            Some(_) if last == 0 => Ok(()),
+            // The session explains a run that got nothing, and a finding one that got too few.
+            Some(_) if last == 0 || self.limits.count.is_some() => Ok(()),
+            None if self.limits.count.is_some() => run.note(format_args!("{last} {noun}s fit")),
             Some((error, evidence)) => run.note(format_args!(
                 "after {last} {noun}s a create fails with {}: {}",
                 errno(error),

@@ -4,16 +4,19 @@
 
 use super::{
     accounted::{self, raised_keys, AccountedSearch},
-    keys::Limits,
+    keys::{variant_keys, Limits, LimitsMode},
     sizing::{
-        diagnosis::{diagnose, Diagnosis, Workaround},
+        diagnosis::{diagnose, Diagnosis, Variant, Workaround},
         search::Limit,
+        survey::{survey_field, SurveyRange, SurveyRow},
         Refusal, SearchDevice,
     },
+    survey::record_rows,
 };
 use crate::{
     cmd::admission::{DeviceCaps, Policy},
-    ib::types::{CreateRequest, Field, Object, ObjectAttrs, QpCap},
+    drivers::{arithmetic::SizeLimit, Driver},
+    ib::types::{CreateRequest, Field, Object, ObjectAttrs, QpCap, Receives},
     ledger::analysis::shortage::Shortage,
     report::{record, Finding, Kind, Record, Run, Value},
     run::{refusal::report_holders, Job, Scenario, Worker},
@@ -38,37 +41,83 @@ impl fmt::Display for RequestRun {
 impl Scenario for RequestRun {
     fn title(&self) -> Result<Text> {
         let request = self.limits.request;
-        let space = if request == request.smallest() {
-            ""
-        } else {
-            " "
-        };
+        let largest = display(|f| match self.limits.mode {
+            LimitsMode::Largest(field) => write!(f, " {field}=max"),
+            _ => Ok(()),
+        });
+        let space = request.raised_fields().next().map_or("", |_| " ");
         text!(
-            "limits obj={}{space}{}",
+            "limits obj={}{largest}{space}{}{}",
             request.object,
-            raised_keys(request)
+            raised_keys(request),
+            variant_keys(&self.limits.request.attrs)
         )
     }
 
     fn run(&self, worker: &Worker<'_>) -> Result {
-        let job = worker.job();
-        let request = self.limits.request;
+        check_resize(&self.limits, worker.job())?;
         accounted::run(worker, &self.limits, self.policy, &|search| {
-            if !self.fits(job, search)? {
+            if !self.fits(worker.job(), search)? {
                 return Ok(None);
             }
-            match &diagnose(search, request) {
-                Ok(diagnosis) => {
-                    report_holders(worker, request.object, diagnosis.cause())?;
-                    self.record(&search.caps, diagnosis, &mut job.run.lock())
-                }
-                Err(error) => Err(*error),
-            }
+            let largest = self.with_largest(worker.job(), search)?;
+            largest.as_deref().unwrap_or(self).answer(worker, search)
         })
     }
 }
 
 impl RequestRun {
+    /// If a size is `max`, and the others are granted, finds it and returns the run for that value.
+    #[inline(never)]
+    fn with_largest(
+        &self,
+        job: &Job,
+        search: &mut AccountedSearch<'_>,
+    ) -> Result<Option<KBox<Self>>> {
+        let base = &self.limits.request;
+        let LimitsMode::Largest(field) = self.limits.mode else {
+            return Ok(None);
+        };
+        if !search.grants(base, None)? {
+            return Ok(None);
+        }
+        // This is no more than a request for a large number would try.
+        let range = if self.limits.force {
+            SurveyRange::Full
+        } else {
+            SurveyRange::PastAdvertised
+        };
+        let mut rows = KVVec::new();
+        survey_field(search, base, field, range, &mut rows)?;
+        self.record_largest(job, &rows).map(Some)
+    }
+
+    #[inline(never)]
+    fn record_largest(&self, job: &Job, rows: &[SurveyRow]) -> Result<KBox<Self>> {
+        record_rows(job, rows, 0)?;
+        let limit = &rows.first().ok_or(EINVAL)?.limit;
+        record_arithmetic(job, limit, limit.largest().saturating_add(1))?;
+        let limits = Limits {
+            mode: LimitsMode::Request,
+            request: limit.request,
+            ..self.limits
+        };
+        Ok(KBox::new(Self { limits, ..*self }, GFP_KERNEL)?)
+    }
+
+    /// Tries the request, and returns the one that works, if one does.
+    #[inline(never)]
+    fn answer(
+        &self,
+        worker: &Worker<'_>,
+        search: &mut AccountedSearch<'_>,
+    ) -> Result<Option<CreateRequest>> {
+        match &diagnose(search, self.limits.request) {
+            Ok(diagnosis) => self.record(&search.caps, diagnosis, worker),
+            Err(error) => Err(*error),
+        }
+    }
+
     /// Tells whether there is memory for the request, and records it if not.
     #[inline(never)]
     fn fits(&self, job: &Job, search: &AccountedSearch<'_>) -> Result<bool> {
@@ -85,19 +134,26 @@ impl RequestRun {
         &self,
         caps: &DeviceCaps,
         diagnosis: &Diagnosis,
-        run: &mut Run,
+        worker: &Worker<'_>,
     ) -> Result<Option<CreateRequest>> {
         let asked = self.limits.request;
+        report_holders(worker, asked.object, diagnosis.cause())?;
+        if let Diagnosis::TooLarge(_, workaround) = diagnosis {
+            if let Some(cut) = workaround.cuts.first() {
+                record_arithmetic(worker.job(), cut, asked.get(cut.field))?;
+            }
+        }
+        let run = &mut *worker.job().run.lock();
         let works = match diagnosis {
             Diagnosis::Granted(granted) => Some((asked, *granted)),
             Diagnosis::TooLarge(_, workaround) => Some((workaround.works, workaround.granted)),
-            Diagnosis::Exhausted(_) | Diagnosis::Unsteady(_) => None,
+            Diagnosis::Exhausted(_) | Diagnosis::Unsupported(..) | Diagnosis::Unsteady(_) => None,
         };
         self.record_sizes(caps, works, run)?;
         if let Diagnosis::Granted(granted) = diagnosis {
             check_cq_size(caps, &asked, *granted, run)?;
         }
-        self.record_refusal(diagnosis, run)?;
+        self.record_refusal(caps, diagnosis, run)?;
         Ok(works.map(|(request, _)| request))
     }
 
@@ -110,7 +166,7 @@ impl RequestRun {
         run: &mut Run,
     ) -> Result {
         let asked = self.limits.request;
-        let rows = Field::of(asked.object).iter().map(|&field| {
+        let rows = asked.fields().map(|field| {
             record! {
                 "field": field.name(),
                 "advertised": caps.advertised(asked.object, field),
@@ -146,7 +202,7 @@ impl RequestRun {
 
     /// Records the finding, if the request was refused.
     #[inline(never)]
-    fn record_refusal(&self, diagnosis: &Diagnosis, run: &mut Run) -> Result {
+    fn record_refusal(&self, caps: &DeviceCaps, diagnosis: &Diagnosis, run: &mut Run) -> Result {
         let noun = self.limits.request.object.noun();
         let cause = diagnosis.cause();
         let (refusal, advice) = match diagnosis {
@@ -155,6 +211,9 @@ impl RequestRun {
                 return run.skip(format_args!(
                     "the driver does not support this sort of {noun}"
                 ))
+            }
+            Diagnosis::Unsupported(refusal, variant) => {
+                return record_unsupported(caps, refusal, *variant, run)
             }
             Diagnosis::Exhausted(refusal) => {
                 let advice = text!("even the smallest {noun} is refused, so no size would help");
@@ -219,6 +278,7 @@ impl RequestRun {
             }
         });
         let works = Limits {
+            mode: LimitsMode::Request,
             request: workaround.works,
             ..self.limits
         };
@@ -229,6 +289,85 @@ impl RequestRun {
         facts.set("trade_offs", Value::list(trade_offs))?;
         facts.set("works", Text::of(works))
     }
+}
+
+/// Records that the device refuses every object of `variant`.
+fn record_unsupported(
+    caps: &DeviceCaps,
+    refusal: &Refusal,
+    variant: Variant,
+    run: &mut Run,
+) -> Result {
+    let (objects, key, is_advertised) = match variant {
+        Variant::Mrs(mr_type) => (
+            text!("MRs of type {mr_type}")?,
+            "mr_type",
+            Some(caps.sizes.pages > 0),
+        ),
+        Variant::Qps(Receives::Srq) => (text!("QPs on an SRQ")?, "srq", None),
+        Variant::Qps(_) => (text!("QPs without a receive queue")?, "recv_wr", None),
+    };
+    if refusal.error() == Some(EOPNOTSUPP) {
+        return run.skip(format_args!("the driver does not support {objects}"));
+    }
+    let claim = match is_advertised {
+        Some(true) => "; the device advertises them",
+        Some(false) => "; the device does not advertise them",
+        None => "",
+    };
+    let summary = text!(
+        "{objects} are refused with {refusal} at any size, while ordinary ones are granted{claim}"
+    )?;
+    run.find(Finding::new(Kind::Limit, summary)?.with_facts(record! {
+        "errno": refusal.error().map(|error| Text::of(errno(error))),
+        "cause": Shortage::Unsupported.name(),
+        "field": key,
+        "advertised": is_advertised,
+    }?))
+}
+
+/// Records how the driver arrives at `limit`, where `asked` was wanted, if that is known.
+#[inline(never)]
+fn record_arithmetic(job: &Job, limit: &Limit, asked: u32) -> Result {
+    let is_size = |refusal: &Refusal| refusal.cause() == Shortage::Size;
+    let refusal = limit.bound.refusal().filter(is_size);
+    let explain = Driver::of(job.port()?.device()).arithmetic;
+    let facts = refusal.and_then(|refusal| {
+        explain?(&SizeLimit {
+            request: &limit.request,
+            field: limit.field,
+            asked,
+            error: refusal.error()?,
+        })
+    });
+    facts.map_or(Ok(()), |facts| {
+        job.run.lock().facts.set("arithmetic", facts)
+    })
+}
+
+/// Records whether a CQ can be resized, which is a finding if it has to be and cannot.
+///
+/// Only a process can call that verb, so the answer is whether the driver has the method.
+#[inline(never)]
+pub(super) fn check_resize(limits: &Limits, job: &Job) -> Result {
+    let device = job.port()?.device();
+    let mut run = job.run.lock();
+    if limits.resize || matches!(limits.request.object, Object::Cq | Object::All) {
+        run.facts.set("cq_resize", device.resizes_cqs())?;
+    }
+    if !limits.resize || device.resizes_cqs() {
+        return Ok(());
+    }
+    let summary = text!(
+        "the driver {} cannot resize a CQ, so ibv_resize_cq fails with EOPNOTSUPP; create each CQ \
+         at its final size",
+        device.driver()?
+    )?;
+    run.find(Finding::new(Kind::Limit, summary)?.with_facts(record! {
+        "errno": Text::of(errno(EOPNOTSUPP)),
+        "cause": Shortage::Unsupported.name(),
+        "field": "resize",
+    }?))
 }
 
 /// Says what to lower.

@@ -5,6 +5,7 @@
 use super::{
     accounted::{self, raised_keys, AccountedSearch},
     keys::Limits,
+    request::check_resize,
     sizing::{
         search::Bound,
         survey::{survey, SurveyRange, SurveyRow},
@@ -49,6 +50,7 @@ impl Scenario for SurveyRun {
 
     fn run(&self, worker: &Worker<'_>) -> Result {
         let job = worker.job();
+        check_resize(&self.limits, job)?;
         let range = self.range(job.port()?);
         accounted::run(worker, &self.limits, self.policy, &|search| {
             self.survey_each(worker, search, range).map(|()| None)
@@ -116,7 +118,7 @@ impl SurveyRun {
 
 /// Records the table of `rows`, and judges all but the first `old_rows`.
 #[inline(never)]
-fn record_rows(job: &Job, rows: &[SurveyRow], old_rows: usize) -> Result {
+pub(super) fn record_rows(job: &Job, rows: &[SurveyRow], old_rows: usize) -> Result {
     let driver = Driver::of(job.port()?.device());
     let mut run = job.run.lock();
     run.facts

@@ -66,6 +66,11 @@ impl CqReader {
         self.layout.as_deref().ok()
     }
 
+    /// Says why the driver's structures cannot be read, if they cannot.
+    pub(in crate::cmd) fn why_no_layout(&self) -> Option<&DetailedError> {
+        self.layout.as_ref().err()
+    }
+
     /// Reads the rest of what is known of a CQ. `is_overrunning` says that it is overrunning now.
     pub(super) fn cq(&self, info: CqInfo, is_overrunning: bool) -> WatchedCq {
         let events = self.user_events.as_ref().ok();

@@ -2,8 +2,12 @@
 
 //! What the ICM ledger needs to know of a driver.
 
-use super::CallHooks;
-use crate::{ib::Device, trace::Call, util::text::errno};
+use super::{CallHooks, DriverDevice};
+use crate::{
+    ib::Device,
+    trace::Call,
+    util::{error::DetailedError, text::errno},
+};
 use core::fmt;
 use kernel::prelude::*;
 
@@ -29,6 +33,25 @@ pub(crate) struct IcmHooks {
     pub(crate) has_addresses: bool,
     /// What can be read besides the pages that are lent.
     pub(crate) counters: &'static [IcmCounter],
+    /// Reads the driver's own record of refused creates, if it keeps one.
+    pub(crate) past_refusals: Option<ReadRefusals>,
+}
+
+/// Returns the commands that have been refused since the driver took the device.
+pub(crate) type ReadRefusals = fn(&DriverDevice<'_>) -> Result<KVec<PastRefusals>, DetailedError>;
+
+/// The refusals of one command that creates something.
+pub(crate) struct PastRefusals {
+    /// Its name.
+    pub(crate) command: &'static str,
+    /// How many there have been.
+    pub(crate) count: u64,
+    /// The firmware's status for the latest.
+    pub(crate) status: u8,
+    /// Whether that status says that something ran out.
+    pub(crate) is_shortage: bool,
+    /// Whether the command allocates a doorbell page.
+    pub(crate) is_for_doorbells: bool,
 }
 
 /// Decodes the calls of a driver for one device, and reads that device's counters.
@@ -40,6 +63,13 @@ pub(crate) trait IcmDecoder: Send + Sync {
 
     /// Says why the pages cannot be seen from this function, if that is so.
     fn why_hidden(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Returns the pages that the adapter has for the contexts of objects, if that is known.
+    ///
+    /// The figure may be as old as the decoder.
+    fn lent_pages(&self) -> Option<u64> {
         None
     }
 
@@ -81,6 +111,8 @@ pub(crate) enum IcmEvent {
     Reclaimed(u64),
     /// The firmware asked for pages, and the host had none.
     OutOfMemory,
+    /// The driver found no room for a doorbell record, with this many pages for them unmapped.
+    NoDoorbell(u16),
     /// The firmware refused the command with this opcode.
     Refused(u16, CommandError),
 }

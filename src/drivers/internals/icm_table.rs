@@ -61,19 +61,24 @@ impl IcmTables {
 
     /// Counts the entries of all consumers.
     pub(crate) fn entries(&self) -> Result<i64> {
-        let mut entries = 0;
+        let references = |icm: Address| icm.number(self.references);
+        let entries = self.sum(|icm| references(icm).filter(|&count| count <= MAX_REFERENCES))?;
+        Ok(entries as i64)
+    }
+
+    /// Adds up what `read` gives for each structure that is mapped, unless it has just been freed.
+    pub(crate) fn sum(&self, read: impl Fn(Address) -> Option<u64>) -> Result<u64> {
+        let mut sum = 0u64;
         for &(array, length) in &self.arrays {
             for index in 0..length {
                 let slot = array.plus(index * POINTER_SIZE);
                 let icm = Address(slot.unsigned(POINTER_SIZE).ok_or(EFAULT)?);
                 if icm != Address::NULL {
-                    let references = icm.number(self.references);
-                    let plausible = references.filter(|&count| count <= MAX_REFERENCES);
-                    entries += plausible.unwrap_or(0);
+                    sum = sum.saturating_add(read(icm).unwrap_or(0));
                 }
             }
         }
-        Ok(entries as i64)
+        Ok(sum)
     }
 }
 

@@ -2,7 +2,10 @@
 
 //! The ICM of mlx5. The firmware asks for pages, and gives them back when it likes.
 
-use super::commands::{IfcField, Mailboxes, Mlx5Commands, COMMAND, OPCODE, STATUS};
+use super::{
+    commands::{IfcField, Mailboxes, Mlx5Commands, COMMAND, OPCODE, STATUS},
+    history,
+};
 use crate::{
     drivers::internals::{
         boxed,
@@ -82,6 +85,7 @@ pub(super) const ICM: IcmHooks = IcmHooks {
         unit: CounterUnit::Pages,
         per_object: PAGES_PER_OBJECT,
     }],
+    past_refusals: Some(history::past_refusals),
 };
 
 /// Reports only refusals.
@@ -108,7 +112,8 @@ struct Mlx5Icm {
     /// With the next field, how `MANAGE_PAGES` names this function, and not one that it lends to.
     function_id: u32,
     for_embedded_cpu: u32,
-    lends_pages: bool,
+    /// The pages that were lent when this was created.
+    lent_pages: u64,
     has_nic_cap: bool,
 }
 
@@ -134,7 +139,7 @@ impl Mlx5Icm {
         Ok(Self {
             function_id,
             for_embedded_cpu,
-            lends_pages: read("mlx5_core_dev.priv.fw_pages")? > 0,
+            lent_pages: read("mlx5_core_dev.priv.fw_pages")?,
             has_nic_cap: HAS_NIC_CAP.of(&general) == Some(1),
             commands: Mlx5Commands::new(device)?,
         })
@@ -173,7 +178,11 @@ impl IcmDecoder for Mlx5Icm {
     }
 
     fn why_hidden(&self) -> Option<&'static str> {
-        (!self.lends_pages).then_some("another function lends them, such as a DPU's own")
+        (self.lent_pages == 0).then_some("another function lends them, such as a DPU's own")
+    }
+
+    fn lent_pages(&self) -> Option<u64> {
+        Some(self.lent_pages)
     }
 
     fn read(&self, _: CounterUnit, device: &Device) -> Result<Option<i64>> {

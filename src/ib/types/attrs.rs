@@ -54,7 +54,7 @@ impl Object {
     }
 
     /// Returns each sort that `self` stands for: every one for [`Self::All`], or else itself.
-    pub(crate) fn expand(self) -> impl Iterator<Item = Self> {
+    pub(crate) fn expand(self) -> impl Iterator<Item = Self> + Clone {
         let sorts = Self::ALL.iter().copied();
         sorts.filter(move |&sort| sort != Self::All && (self == Self::All || self == sort))
     }
@@ -86,6 +86,41 @@ named! {
     }
 }
 
+named! {
+    /// The type of a fast-registration MR.
+    MrType {
+        /// For pages without gaps between them.
+        MemReg = "mem-reg",
+        /// For any scatterlist.
+        SgGaps = "sg-gaps",
+        /// For data with its protection information, each of as many pages.
+        Integrity = "integrity",
+    }
+}
+
+impl MrType {
+    /// Returns how many times larger its lists of pages are than those of an ordinary MR.
+    pub(crate) fn list_factor(self) -> u32 {
+        match self {
+            Self::MemReg => 1,
+            Self::SgGaps => 2,
+            Self::Integrity => 4,
+        }
+    }
+}
+
+/// Where a QP takes its receive requests from.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Receives {
+    /// A queue of its own.
+    #[default]
+    Own,
+    /// Nowhere: it only sends.
+    None,
+    /// An SRQ, which has the sizes of the receive queue.
+    Srq,
+}
+
 /// The sizes of a QP. An SRQ uses those of the receive queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct QpCap {
@@ -112,6 +147,12 @@ pub(crate) struct ObjectAttrs {
     pub(crate) queues: QpCap,
     /// Pages that an MR can map.
     pub(crate) pages: u32,
+    /// The MRs, of `pages` each, that are created with each QP.
+    pub(crate) mrs: u16,
+    /// The type of an MR, or of those of a QP.
+    pub(crate) mr_type: MrType,
+    /// What a QP receives with.
+    pub(crate) receives: Receives,
 }
 
 /// Returns the bytes of a ring of `slots` of `bytes`, in the drivers that take the most. They
@@ -162,13 +203,15 @@ impl ObjectAttrs {
         let send = with_tables(send);
         let recv = with_tables(recv);
         // The constants are for the structures of the driver and of the core.
+        // mlx4 takes a page for any list.
+        let mr = (u64::from(self.pages) * 32 + (6 << 10)) * u64::from(self.mr_type.list_factor());
         let qp = send.saturating_add(recv).saturating_add(24 << 10);
+        let qp = qp.saturating_add(mr * u64::from(self.mrs));
         match object {
             Object::Cq => cq + (12 << 10),
             Object::Qp | Object::All => qp,
             Object::Srq => recv.saturating_add(12 << 10),
-            // mlx4 takes a page for any list.
-            Object::Mr => u64::from(self.pages) * 32 + (6 << 10),
+            Object::Mr => mr,
             Object::Pd | Object::Ah => 2 << 10,
             Object::CmId => 4 << 10,
             Object::Conn => qp.saturating_add(CONNECTION_END_BYTES).saturating_mul(2),

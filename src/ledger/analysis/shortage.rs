@@ -79,6 +79,11 @@ impl Shortage {
     }
 }
 
+/// Tells whether `free` is so little of `total` that creates will soon be refused.
+pub(crate) fn is_nearly_used_up(free: u64, total: u64) -> bool {
+    free <= total / 16
+}
+
 /// Tells whether `error` can mean that something ran out. Some drivers use it for a size too.
 pub(crate) fn is_shortage_errno(error: Error) -> bool {
     [ENOMEM, EAGAIN, ENOSPC].contains(&error)

@@ -11,7 +11,7 @@ use crate::{
     },
     util::page_map::PageMap,
 };
-use core::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering::Relaxed};
 use kernel::{prelude::*, sync::Arc};
 
 /// Room for 16 GiB of ICM address space.
@@ -92,6 +92,8 @@ pub(super) struct IcmActivity {
     pages: PageMap,
     totals: Totals<AtomicU64>,
     releases: KVec<ReleaseRefusals>,
+    /// The latest [`IcmEvent::NoDoorbell`] of the run, as one more than its pages, or 0.
+    no_doorbell: AtomicU32,
     missed_calls: AtomicU64,
 }
 
@@ -114,6 +116,7 @@ impl IcmActivity {
             pages: PageMap::new(if has_addresses { MAX_BLOCKS } else { 0 })?,
             totals: Totals::default(),
             releases,
+            no_doorbell: AtomicU32::new(0),
             missed_calls: AtomicU64::new(0),
         })
     }
@@ -145,6 +148,10 @@ impl IcmActivity {
             IcmEvent::Given(pages) => add(&totals.mapped, pages),
             IcmEvent::Reclaimed(pages) => add(&totals.unmapped, pages),
             IcmEvent::OutOfMemory => add(&totals.failed_page_requests, 1),
+            IcmEvent::NoDoorbell(pages) if self.scope.includes(Context::current()) => {
+                self.no_doorbell.store(u32::from(pages) + 1, Relaxed);
+            }
+            IcmEvent::NoDoorbell(_) => (),
             IcmEvent::Refused(opcode, answer) => self.record_refusal(opcode, answer, site),
         }
         Some(())
@@ -173,6 +180,12 @@ impl IcmActivity {
             release.stack.save(&stack::capture(site));
         }
         release.count.fetch_add(1, Relaxed);
+    }
+
+    /// Returns the pages of the latest [`IcmEvent::NoDoorbell`] since the last call, if any.
+    pub(super) fn take_doorbell_refusal(&self) -> Option<u16> {
+        let pages = self.no_doorbell.swap(0, Relaxed).checked_sub(1)?;
+        pages.try_into().ok()
     }
 
     /// Records that a call could not be accounted for.

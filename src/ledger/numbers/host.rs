@@ -17,13 +17,30 @@ use kernel::{prelude::*, sync::Arc};
 
 /// Returns the allocators of `device`. Reading BTF is slow, so they are looked for only once.
 fn allocators(device: &Device) -> Result<&Allocators, DetailedError> {
+    allocators_in(device, None)
+}
+
+/// Has [`free_numbers`] use `layouts`, which the caller has already loaded.
+pub(crate) fn find_allocators(device: &Device, layouts: &Layouts) {
+    // Where there are none to be found, `free_numbers` says so.
+    let _ = allocators_in(device, Some(layouts));
+}
+
+fn allocators_in<'a>(
+    device: &'a Device,
+    layouts: Option<&Layouts>,
+) -> Result<&'a Allocators, DetailedError> {
     let cache = &device.adapter().allocators;
     if cache.as_ref().is_none() {
         let internals = Internals::of(device);
         let Some(NumberSource::Host(allocators)) = &internals.numbers else {
             return Err(ENODEV.into());
         };
-        cache.populate(allocators.find(&internals.locate(device, &Layouts::load()?)?)?);
+        let find = |layouts: &Layouts| allocators.find(&internals.locate(device, layouts)?);
+        cache.populate(match layouts {
+            Some(layouts) => find(layouts)?,
+            None => find(&Layouts::load()?)?,
+        });
     }
     Ok(cache.as_ref().ok_or(EBUSY)?)
 }

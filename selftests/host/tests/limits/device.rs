@@ -71,6 +71,7 @@ impl Device {
                 rdma_ctxs: u32::MAX,
             },
             pages: 65536,
+            ..ObjectAttrs::MIN
         };
         let mut sizes = max.with(Field::Inline, 0).with(Field::RdmaCtxs, 0);
         sizes.queues.send_wr = 4096;

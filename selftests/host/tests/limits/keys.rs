@@ -32,6 +32,21 @@ fn the_object_is_inferred_and_the_command_repeats_itself() {
             "obj=conn send_wr=1k count=max",
             "obj=conn count=max cqe=1 send_wr=1024 recv_wr=1 rdma_ctxs=0 send_sge=1 recv_sge=1 inline=0",
         ),
+        ("srq", "obj=srq"),
+        ("pd max", "obj=pd count=max"),
+        ("obj=pd count=500", "obj=pd count=500"),
+        ("cqe=MAX", "obj=cq cqe=max"),
+        ("resize", "obj=cq cqe=1 resize=1"),
+        ("integrity", "obj=mr pages=1 mr_type=integrity"),
+        (
+            "send_wr=max inline=64 recv_wr=0 recv_sge=0",
+            "obj=qp type=rc cqe=1 send_wr=max rdma_ctxs=0 send_sge=1 inline=64 recv_wr=0",
+        ),
+        (
+            "srq=1 recv_wr=0 mrs=113 pages=256 sg-gaps",
+            "obj=qp type=rc cqe=1 send_wr=1 recv_wr=1 rdma_ctxs=0 send_sge=1 recv_sge=1 inline=0 \
+             pages=256 mrs=113 mr_type=sg-gaps srq=1",
+        ),
         ("count=max cqe=8", "obj=cq count=max cqe=8"),
         (
             "cqe=8 rdma_ctxs=2",
@@ -52,7 +67,14 @@ fn keys_that_do_not_belong_together_are_refused() {
         ("obj=cq type=ud", "type means nothing"),
         ("obj=pd", "add count=max"),
         ("obj=conn send_wr=8", "add count=max"),
-        ("count=7", "count takes one of max"),
+        ("count=0", "count takes max, or a whole number from 1"),
+        ("send_wr=max inline=max", "only one of send_wr and inline"),
+        ("send_wr=max count=5", "a count needs a number for send_wr"),
+        ("obj=srq recv_wr=0", "only obj=qp can have recv_wr=0"),
+        ("recv_sge=0", "needs recv_wr=0 or srq=1"),
+        ("obj=qp pages=4", "pages means nothing for obj=qp"),
+        ("obj=cq mrs=4", "mrs means nothing for obj=cq"),
+        ("obj=mr resize=1", "it is for obj=cq, qp"),
     ] {
         assert!(refused(format!("limits {keys}")).contains(reason), "{keys}");
     }

@@ -8,7 +8,7 @@ use super::{
     Refusal, SearchDevice,
 };
 use crate::{
-    ib::types::{CreateRequest, Field, ObjectAttrs},
+    ib::types::{CreateRequest, Field, MrType, Object, ObjectAttrs, Receives},
     ledger::analysis::shortage::Shortage,
     sys::compat::EOPNOTSUPP,
 };
@@ -20,10 +20,21 @@ pub(crate) enum Diagnosis {
     Granted(ObjectAttrs),
     /// It was refused, and so was the smallest object of its sort. This is that one's refusal.
     Exhausted(Refusal),
+    /// The smallest of its variant is refused, and an ordinary object is granted.
+    Unsupported(Refusal, Variant),
     /// It was refused, but the device's answers contradict each other.
     Unsteady(Refusal),
     /// It was refused, and a smaller one is granted.
     TooLarge(Refusal, Workaround),
+}
+
+/// What makes a request one for an unusual sort of object.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Variant {
+    /// It is for an MR of this type, or for a QP with such MRs.
+    Mrs(MrType),
+    /// It is for a QP that receives in this way.
+    Qps(Receives),
 }
 
 impl Diagnosis {
@@ -31,7 +42,10 @@ impl Diagnosis {
     pub(crate) fn cause(&self) -> Shortage {
         match self {
             Self::Granted(_) => Shortage::Size,
-            Self::Exhausted(refusal) if refusal.error() == Some(EOPNOTSUPP) => Shortage::Size,
+            Self::Exhausted(refusal) if refusal.error() == Some(EOPNOTSUPP) => {
+                Shortage::Unsupported
+            }
+            Self::Unsupported(..) => Shortage::Unsupported,
             Self::Exhausted(refusal) | Self::Unsteady(refusal) => refusal.shortage(),
             Self::TooLarge(refusal, _) => refusal.cause(),
         }
@@ -70,6 +84,9 @@ pub(crate) fn diagnose(
     request: CreateRequest,
 ) -> Result<Diagnosis> {
     let mut result = classify(search, &request);
+    if let Ok(diagnosis @ (Diagnosis::Exhausted(_) | Diagnosis::TooLarge(..))) = &mut result {
+        blame_variant(search, &request, diagnosis)?;
+    }
     // The result is completed in place, since each copy would be on the stack during the search.
     if let Ok(Diagnosis::TooLarge(refusal, workaround)) = &mut result {
         if !find_cuts(search, &request, workaround)? {
@@ -99,6 +116,42 @@ fn classify(search: &mut Search<impl SearchDevice>, request: &CreateRequest) -> 
             },
         },
     })
+}
+
+/// Replaces `diagnosis` if what `request` is refused for is its variant, and not its sizes.
+#[inline(never)]
+fn blame_variant(
+    search: &mut Search<impl SearchDevice>,
+    request: &CreateRequest,
+    diagnosis: &mut Diagnosis,
+) -> Result {
+    let ObjectAttrs {
+        mrs,
+        mr_type,
+        receives,
+        ..
+    } = request.attrs;
+    let variants = [
+        (receives != Receives::Own).then_some(Variant::Qps(receives)),
+        (mrs > 0 || mr_type != MrType::MemReg).then_some(Variant::Mrs(mr_type)),
+    ];
+    for variant in variants.into_iter().flatten() {
+        let mut unusual = request.smallest();
+        if variant == Variant::Mrs(mr_type) {
+            unusual.object = Object::Mr;
+            unusual.attrs.receives = Receives::Own;
+        }
+        let Err(refusal) = search.try_create(&unusual, None)? else {
+            continue;
+        };
+        unusual.attrs = ObjectAttrs::MIN;
+        let is_lacking = refusal.error() == Some(EOPNOTSUPP);
+        if is_lacking || refusal.cause() == Shortage::Size && search.grants(&unusual, None)? {
+            *diagnosis = Diagnosis::Unsupported(refusal, variant);
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// Fills in the cuts that make `request` work. Returns false if the device contradicts itself.

@@ -153,7 +153,7 @@ impl<D: SearchDevice> Search<D> {
     /// Counts a create that granted less than `request` needs as a refusal.
     fn check_granted(&self, request: &CreateRequest, granted: ObjectAttrs) -> CreateResult {
         let needed = self.caps.needed(request);
-        let mut fields = Field::of(request.object).iter().copied();
+        let mut fields = request.fields();
         match fields.find(|&field| granted.get(field) < needed.get(field)) {
             Some(field) => Err(Refusal::Short {
                 field,

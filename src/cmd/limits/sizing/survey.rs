@@ -36,7 +36,7 @@ pub(crate) enum SurveyRange {
 pub(crate) struct SurveyRow {
     /// What was found.
     pub(crate) limit: Limit,
-    /// The one other field that was above its minimum, if any.
+    /// The first other field that was above its minimum, if any.
     pub(crate) raised: Option<Field>,
     /// What the device advertises.
     pub(crate) advertised: Option<u32>,
@@ -106,6 +106,27 @@ pub(crate) fn survey(
         survey.add_combined(row, &single_rows, rows)?;
     }
     Ok(None)
+}
+
+/// Adds the limit of `field` to `rows`, with the other sizes as in `base`, which must be granted.
+#[inline(never)]
+pub(crate) fn survey_field(
+    search: &mut Search<impl SearchDevice>,
+    base: &CreateRequest,
+    field: Field,
+    range: SurveyRange,
+    rows: &mut KVVec<SurveyRow>,
+) -> Result {
+    let mut survey = Survey {
+        search,
+        smallest: *base,
+        range,
+    };
+    survey.add_single(field, rows)?;
+    if let Some(row) = rows.last_mut() {
+        row.raised = base.raised_fields().next();
+    }
+    Ok(())
 }
 
 /// The survey of one sort of object.

@@ -353,6 +353,7 @@ impl TestParams {
             cqe,
             queues,
             pages: 0,
+            ..ObjectAttrs::MIN
         }
     }
 

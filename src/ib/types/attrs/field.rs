@@ -2,7 +2,7 @@
 
 //! The sizes of an object, by name.
 
-use super::{Object, ObjectAttrs, QpCap};
+use super::{MrType, Object, ObjectAttrs, QpCap, Receives};
 use crate::util::text::named;
 
 named! {
@@ -24,6 +24,8 @@ named! {
         Inline = "inline",
         /// Pages that an MR can map.
         Pages = "pages",
+        /// MRs that are created with a QP.
+        Mrs = "mrs",
     }
 }
 
@@ -59,10 +61,14 @@ impl ObjectAttrs {
             rdma_ctxs: 0,
         },
         pages: 1,
+        mrs: 0,
+        mr_type: MrType::MemReg,
+        receives: Receives::Own,
     };
 
-    fn field(&mut self, field: Field) -> &mut u32 {
-        match field {
+    /// Returns where `field` is kept, unless that is narrower, as for [`Field::Mrs`].
+    fn field(&mut self, field: Field) -> Option<&mut u32> {
+        Some(match field {
             Field::Cqe => &mut self.cqe,
             Field::SendWr => &mut self.queues.send_wr,
             Field::RecvWr => &mut self.queues.recv_wr,
@@ -71,17 +77,22 @@ impl ObjectAttrs {
             Field::RecvSge => &mut self.queues.recv_sge,
             Field::Inline => &mut self.queues.inline,
             Field::Pages => &mut self.pages,
-        }
+            Field::Mrs => return None,
+        })
     }
 
     /// Returns the value of `field`.
     pub(crate) fn get(mut self, field: Field) -> u32 {
-        *self.field(field)
+        let mrs = self.mrs.into();
+        self.field(field).map_or(mrs, |value| *value)
     }
 
     /// Returns the sizes with `field` set to `value`.
     pub(crate) fn with(mut self, field: Field, value: u32) -> Self {
-        *self.field(field) = value;
+        match self.field(field) {
+            Some(old) => *old = value,
+            None => self.mrs = value.try_into().unwrap_or(u16::MAX),
+        }
         self
     }
 }

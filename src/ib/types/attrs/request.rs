@@ -2,7 +2,8 @@
 
 //! The arguments of one create.
 
-use super::{Field, Object, ObjectAttrs, QpType};
+use super::{Field, Object, ObjectAttrs, QpType, Receives};
+use crate::util::text::Named;
 
 /// The sort and the sizes of an object that is to be created.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,15 +37,32 @@ impl CreateRequest {
         Self { attrs, ..self }
     }
 
+    /// Returns the fields that mean something for it.
+    pub(crate) fn fields(&self) -> impl DoubleEndedIterator<Item = Field> + Clone {
+        let has_mrs = self.object == Object::Qp && self.attrs.mrs > 0;
+        let has_receives = self.attrs.receives != Receives::None;
+        let own = Field::of(self.object);
+        let fields = Field::ALL.iter().copied();
+        fields.filter(move |field| match field {
+            Field::Pages | Field::Mrs if has_mrs => true,
+            Field::RecvWr | Field::RecvSge if !has_receives => false,
+            _ => own.contains(field),
+        })
+    }
+
     /// Returns the fields that are above their minimum.
     pub(crate) fn raised_fields(self) -> impl DoubleEndedIterator<Item = Field> + Clone {
-        let fields = Field::of(self.object).iter().copied();
+        let fields = self.fields();
         fields.filter(move |&field| self.get(field) > field.min_value())
     }
 
     /// Returns the request with every field at its minimum.
     pub(crate) fn smallest(self) -> Self {
-        let attrs = ObjectAttrs::MIN;
+        let attrs = ObjectAttrs {
+            mr_type: self.attrs.mr_type,
+            receives: self.attrs.receives,
+            ..ObjectAttrs::MIN
+        };
         Self { attrs, ..self }
     }
 }
