@@ -7,6 +7,7 @@ rdmastress-y += src/sys/core.o
 rdmastress-y += src/sys/data.o
 rdmastress-y += src/sys/driver.o
 rdmastress-y += src/sys/entry.o
+rdmastress-y += src/sys/inject.o
 rdmastress-y += src/sys/module.o
 rdmastress-y += src/sys/net.o
 rdmastress-y += src/sys/rdma.o

@@ -28,7 +28,7 @@ mod qedr;
 pub(crate) mod rxe;
 pub(crate) mod siw;
 
-pub(crate) use fault::{KnownFault, Symptom};
+pub(crate) use fault::{FragilePath, KnownFault, Symptom};
 pub(crate) use internals::Internals;
 
 use crate::{
@@ -58,6 +58,11 @@ pub(crate) static DRIVERS: &[Driver] = &[
     rxe::DRIVER,
     siw::DRIVER,
 ];
+
+/// Returns the fragile error paths of every driver.
+pub(crate) fn fragile_paths() -> impl Iterator<Item = &'static FragilePath> {
+    Internals::all().flat_map(|internals| internals.fragile_paths)
+}
 
 /// All that is known of one driver.
 pub(crate) struct Driver {

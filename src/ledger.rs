@@ -23,14 +23,16 @@ mod timers;
 mod tracked_device;
 mod warnings;
 
-// What they share. All but `census`, `code`, `scope` and `track_setup` are also built and
-// tested on the host.
+// What they share. All but `census`, `code`, `injector`, `scope` and `track_setup` are also built
+// and tested on the host.
 pub(crate) mod account;
 mod allocations;
 pub(crate) mod analysis;
 pub(crate) mod census;
 mod code;
 mod gauge_report;
+pub(crate) mod injection;
+mod injector;
 mod interface;
 mod known_leaks;
 mod leaking_trials;
@@ -40,6 +42,7 @@ mod session;
 mod track;
 mod track_setup;
 
+pub(crate) use injector::{Injector, InjectorSetup};
 pub(crate) use known_leaks::KnownLeaks;
 pub(crate) use leaking_trials::Trial;
 pub(crate) use memory::MemoryMeter;

@@ -227,6 +227,11 @@ impl Run {
         &self.findings
     }
 
+    /// Returns the faults found, so that they can be explained further.
+    pub(crate) fn findings_mut(&mut self) -> &mut [Finding] {
+        &mut self.findings
+    }
+
     /// Returns the faults found, and drops the rest.
     pub(crate) fn into_findings(self) -> KVVec<Finding> {
         self.findings

@@ -13,7 +13,7 @@
 //  4. `Job::run`
 //  5. `Job::session`
 //  6. one of `Job::workers`, `Job::progress`, `Job::interim`, `Job::rejection`, `Job::scope`,
-//     `NetworkMonitor::dependencies`,
+//     `Job::injection`, `NetworkMonitor::dependencies`,
 //     or a lock that is private to a type in `ib`, `ledger` or `cmd`
 //
 // The netdevice notifier takes `NetworkMonitor::dependencies` under the RTNL lock, so nothing may
@@ -26,6 +26,7 @@
 
 mod accounting;
 mod extent;
+mod injection;
 pub(crate) mod keys;
 mod marks;
 mod network;
@@ -36,15 +37,16 @@ mod worker;
 
 pub(crate) use accounting::Accounting;
 pub(crate) use extent::Position;
-pub(crate) use marks::Marks;
+pub(crate) use injection::{InjectedRounds, InjectedStep};
+pub(crate) use marks::{MarkAnswer, Marks};
 pub(crate) use supervisor::{supervise, HungWorker, JobResult};
 pub(crate) use worker::Worker;
 
 use crate::{
     ib::{cm::Endpoint, Adapter, Device, Port},
-    ledger::{KnownLeaks, Scope, Session},
+    ledger::{injection::FailedSites, KnownLeaks, Scope, Session},
     report::{record, Finding, Record, Run},
-    sys::{log, Net},
+    sys::{log, now, Net},
     util::{
         error::DetailedError,
         text::{Named, Text},
@@ -53,7 +55,7 @@ use crate::{
 use core::{
     fmt,
     net::IpAddr,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 use kernel::{
     new_mutex,
@@ -112,6 +114,21 @@ pub(crate) trait Scenario: fmt::Display + Send + Sync {
     fn known_leaks(&self) -> KnownLeaks {
         KnownLeaks::default()
     }
+
+    /// Returns the sites at which earlier runs of the same command have injected failures.
+    fn failed_sites(&self) -> FailedSites {
+        FailedSites::default()
+    }
+
+    /// Tells whether the device is known to have no other consumer.
+    fn has_device_alone(&self) -> bool {
+        false
+    }
+
+    /// Tells whether an earlier run of the same command has done this work without injection.
+    fn repeats_earlier_run(&self) -> bool {
+        false
+    }
 }
 
 /// A run that has been checked and has not started.
@@ -146,6 +163,9 @@ pub(crate) struct Job {
     /// The scope of the latest session.
     #[pin]
     scope: Mutex<Option<Arc<Scope>>>,
+    /// The injection of failures, while that goes on.
+    #[pin]
+    injection: Mutex<Option<injection::JobInjection>>,
     #[pin]
     workers: Mutex<KVec<watchdog::WorkerState>>,
     /// What the run is doing now.
@@ -161,6 +181,8 @@ pub(crate) struct Job {
     stopping: AtomicBool,
     /// Whether they have been asked to finish; see [`Scenario::time_to_finish`].
     finishing: AtomicBool,
+    /// The time at which they are to give up the present trial, or 0. An injected failure sets it.
+    deadline: Arc<AtomicU64>,
     network: Arc<network::NetworkMonitor>,
     title: Text,
     scenario: KBox<dyn Scenario>,
@@ -178,6 +200,7 @@ impl Job {
         }
         let run = Run::new(&title, format_args!("{}{}", &*spec.scenario, spec.common))?;
         let network = network::NetworkMonitor::new()?;
+        let deadline = Arc::new(AtomicU64::new(0), GFP_KERNEL)?;
         let job = pin_init!(Self {
             common: spec.common,
             budget: spec.budget,
@@ -186,11 +209,13 @@ impl Job {
             run <- new_mutex!(run),
             session <- new_mutex!(None),
             scope <- new_mutex!(None),
+            injection <- new_mutex!(None),
             workers <- new_mutex!(KVec::new()),
             progress <- new_mutex!(Text::new()),
             interim <- new_mutex!(None),
             rejection <- new_mutex!(None),
             stopping: AtomicBool::new(false),
+            deadline,
             finishing: AtomicBool::new(false),
             network,
             title,
@@ -295,6 +320,12 @@ impl Job {
     /// Tells whether the workers have been asked to stop.
     pub(crate) fn is_stopping(&self) -> bool {
         self.stopping.load(Relaxed)
+    }
+
+    #[inline]
+    fn is_past_deadline(&self) -> bool {
+        let deadline = self.deadline.load(Relaxed);
+        deadline != 0 && now() > deadline
     }
 
     /// Tells whether they have been asked to finish; see [`Scenario::time_to_finish`].

@@ -114,23 +114,6 @@ pub(crate) fn is_sysctl_set(path: &CStr) -> Option<bool> {
     (read == 1).then_some(first != b'0')
 }
 
-/// Tells whether the kernel was built to fail allocations on request.
-pub(crate) fn can_inject_faults() -> bool {
-    // SAFETY: No preconditions.
-    unsafe { c::rdmastress_can_inject_faults() }
-}
-
-/// Calls `work`, fails its `nth` allocation, counted from 1, and tells whether it made that many.
-pub(crate) fn with_failed_allocation<T>(nth: u32, work: impl FnOnce() -> T) -> (T, bool) {
-    // SAFETY: No preconditions but task context.
-    let swap_fail_nth = |nth| unsafe { c::rdmastress_swap_fail_nth(nth) };
-    swap_fail_nth(nth);
-    let result = work();
-    // The kernel counts it down to 0 at the allocation that it fails.
-    let remaining = swap_fail_nth(0);
-    (result, can_inject_faults() && remaining == 0)
-}
-
 /// Keeps this module loaded until the machine reboots.
 pub(crate) fn pin_module() {
     // SAFETY: `__module_get()` needs a reference to be held already. Code that calls this runs for

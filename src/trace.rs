@@ -7,8 +7,10 @@ mod calls;
 pub(crate) mod code_map;
 mod coverage;
 mod event;
+mod failure;
 mod function;
 pub(crate) mod modules;
+mod request;
 pub(crate) mod stack;
 mod stack_depot;
 mod taint;
@@ -21,7 +23,9 @@ pub(crate) use coverage::{CoverageRecorder, Covered};
 pub(crate) use event::{
     is_allocator_page, time_until, Allocation, Context, DeferredWork, DmaRange, Event,
 };
+pub(crate) use failure::{FailureHandler, FailureHooks, PendingRequest};
 pub(crate) use function::{Call, Function};
+pub(crate) use request::Request;
 pub(crate) use stack_depot::StackDepot;
 pub(crate) use taint::Taint;
 pub(crate) use walker::StackWalker;

@@ -14,8 +14,8 @@ _rdmastress_keys()
 	local client="force peer peer_port passes burst mtu $connection $path"
 
 	case $1 in
-	cycle)		echo "obj count rounds order threads type state pages force $sizes $connection" ;;
-	check)		echo only skip trial steps sequences coverage force addr tcp_port gid pkey ;;
+	cycle)		echo "obj count rounds order threads type state pages inject site call force $sizes $connection" ;;
+	check)		echo only skip trial steps sequences coverage inject site call force addr tcp_port gid pkey ;;
 	limits)		echo "obj count type rdma_ctxs pages mrs mr_type srq resize force $sizes" ;;
 	pingpong)	echo "qps rounds size cqs mode split srq $client" ;;
 	bw)		echo "op size iters duration qps tx_depth rx_depth cqe inline bidir verify min_bw $client" ;;
@@ -23,7 +23,8 @@ _rdmastress_keys()
 	overrun)	echo "side cqe rounds force $connection $path" ;;
 	status)		;;
 	watch)		echo cq ;;
-	track)		echo module interval rounds until coverage ;;
+	track)		echo module interval rounds until coverage inject site call force ;;
+	mark)		echo failed; return ;;
 	*)		return ;;
 	esac
 	echo dev port account timeout settle mem seed

@@ -46,7 +46,7 @@ enum Action {
     Devices,
     Help(Topic),
     Version,
-    Mark,
+    Mark { has_failed: bool },
     Stop,
 }
 
@@ -154,7 +154,7 @@ impl ScriptRunner {
             Action::Devices => self.list_devices()?,
             Action::Help(topic) => self.help(topic)?,
             Action::Version => self.version()?,
-            Action::Mark => self.mark()?,
+            Action::Mark { has_failed } => self.mark(has_failed)?,
             Action::Stop => self.stop()?,
         }
         Ok(())
@@ -227,7 +227,7 @@ impl ScriptRunner {
             Command::Devices => Action::Devices,
             Command::Help(topic) => Action::Help(*topic),
             Command::Version => Action::Version,
-            Command::Mark => Action::Mark,
+            &Command::Mark { has_failed } => Action::Mark { has_failed },
             Command::Stop => Action::Stop,
             Command::Run(common, work) => {
                 let specs = cmd::plan(common, work, visible);
@@ -277,7 +277,7 @@ impl ScriptRunner {
 
     /// Has the track take a reading, and waits for that.
     #[inline(never)]
-    fn mark(&self) -> Result<(), DetailedError> {
+    fn mark(&self, has_failed: bool) -> Result<(), DetailedError> {
         let no_track = || {
             error!(
                 ENOENT,
@@ -297,8 +297,8 @@ impl ScriptRunner {
             has_job,
         )?;
         let marks = job.as_deref().and_then(Job::marks).ok_or_else(no_track)?;
-        let number = marks.request();
-        let is_settled = loop {
+        let number = marks.request(has_failed);
+        let answer = loop {
             check_stop()?;
             if let Some(answer) = marks
                 .wait_for_answer(number, POLL_MS)
@@ -309,7 +309,8 @@ impl ScriptRunner {
         };
         let mut run = Run::new("mark", "mark")?;
         run.facts.set("marks", number)?;
-        run.facts.set("settled", is_settled)?;
+        run.facts.set("settled", answer.is_settled)?;
+        run.facts.set("injected", answer.was_injected)?;
         run.finish();
         // Not published, so that others go on seeing the track.
         Ok(self.report.lock().add(run)?)

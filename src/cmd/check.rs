@@ -20,7 +20,6 @@ mod exhaustion;
 pub(crate) mod keys;
 mod loopback;
 mod modifies;
-mod no_memory;
 mod pair;
 mod port;
 mod queries;
@@ -40,7 +39,10 @@ use crate::{
         types::{CreateRequest, Object, ObjectAttrs},
         Port,
     },
-    ledger::KnownLeaks,
+    ledger::{
+        injection::{keys::Inject, FailedSites},
+        KnownLeaks,
+    },
     run::{Job, Scenario, Worker},
     trace::{CoverageRecorder, Covered},
     util::{
@@ -73,6 +75,7 @@ struct SharedState {
     /// How many cases have been cut short.
     aborted_cases: AtomicU32,
     known_leaks: KnownLeaks,
+    failed_sites: FailedSites,
     /// Attached by the first case, since that takes a while.
     coverage: Arc<Mutex<Option<CoverageRecorder>>>,
 }
@@ -86,6 +89,8 @@ struct CaseRun {
     number: usize,
     /// Why it is not run, if it runs only on request and the user did not name it.
     skip_reason: Option<&'static str>,
+    /// Whether an earlier run has the same case without injection.
+    is_repeat: bool,
     policy: Policy,
     shared: Arc<SharedState>,
 }
@@ -108,25 +113,28 @@ pub(super) fn plan(
     target: &Target<'_>,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
 ) -> Result<(), DetailedError> {
+    Inject::allow(check.inject, check.force)?;
     super::local_path::check_keys(target.port, &check.conn_params)?;
     let policy = Policy {
         is_case: true,
         ..Policy::new(check.force, target.budget)
     };
     let shared = SharedState {
-        cases: check.cases().count(),
+        cases: check.runs().count(),
         saw_consumers: AtomicBool::new(admission::has_consumers(target.port.device(), None)),
         aborted_cases: AtomicU32::new(0),
         known_leaks: KnownLeaks::new()?,
+        failed_sites: FailedSites::new()?,
         coverage: Arc::pin_init(new_mutex!(None), GFP_KERNEL)?,
     };
     let shared = Arc::new(shared, GFP_KERNEL)?;
-    for (number, case) in (1..).zip(check.cases()) {
+    for (number, (case, inject)) in (1..).zip(check.runs()) {
         let run = CaseRun {
-            check: check.of(case),
+            check: check.of(case, inject),
             case,
             number,
             skip_reason: check.skip_reason(case),
+            is_repeat: inject != check.inject && check.lists(case),
             policy,
             shared: shared.clone(),
         };
@@ -151,7 +159,6 @@ fn run_trials(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
         BadSrq => trials::run(worker, check, &creates::srqs),
         BadAh => modifies::run(worker, check, creates::ahs),
         Wear => wear::run(worker, check),
-        NoMemory => no_memory::run(worker, check),
 
         Transitions => modifies::run(worker, check, modifies::legal),
         BadTransitions => modifies::run(worker, check, modifies::illegal),
@@ -166,6 +173,8 @@ fn run_trials(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
         | BadRequests | BadStates | BadKeys | Oversize | NotReady | Random | BadResizes
         | Strict | ZeroSge => traffic::run(worker, check, case),
 
+        // This stands for other cases; see `Check::runs`.
+        Case::Inject => Err(EINVAL),
         // These have no trials; see `Case::other_command`.
         CyclePd | CycleCq | CycleQp | CycleMr | CycleSrq | CycleAh | CycleCmId | CycleConn
         | Limits | ExhaustPd | ExhaustCq | ExhaustQp | ExhaustMr | ExhaustSrq | ExhaustAh => {
@@ -182,7 +191,22 @@ impl fmt::Display for CaseRun {
 
 impl Scenario for CaseRun {
     fn title(&self) -> Result<Text> {
-        text!("check {}", self.case)
+        match self.check.inject {
+            Some(_) => text!("check inject {}", self.case),
+            None => text!("check {}", self.case),
+        }
+    }
+
+    fn failed_sites(&self) -> FailedSites {
+        self.shared.failed_sites.clone()
+    }
+
+    fn has_device_alone(&self) -> bool {
+        !self.shared.saw_consumers.load(Relaxed)
+    }
+
+    fn repeats_earlier_run(&self) -> bool {
+        self.is_repeat
     }
 
     fn known_leaks(&self) -> KnownLeaks {
@@ -232,6 +256,12 @@ impl CaseRun {
             return Ok(CaseWork::Skip(text!(
                 "{reason}; name it in only= to run it"
             )?));
+        }
+        if self.case == Case::Inject {
+            return Ok(CaseWork::Skip(Text::of(Inject::NEEDS_FORCE)?));
+        }
+        if self.check.inject.is_some() && !self.case.takes_injection() {
+            return Ok(CaseWork::Skip(Text::of("this case takes no injection")?));
         }
         let mut policy = self.policy;
         let has_consumers = admission::has_consumers(port.device(), None);

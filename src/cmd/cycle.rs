@@ -16,7 +16,7 @@ use crate::{
         types::{CreateRequest, Object, QpType},
         AhAttr, Port,
     },
-    ledger::{self, analysis::numbers::largest_round, Plan, Workload},
+    ledger::{self, analysis::numbers::largest_round, injection::keys::Inject, Plan, Workload},
     run::{Accounting, Job, Scenario, Worker},
     sys::compat::{EADDRNOTAVAIL, EOPNOTSUPP},
     util::{
@@ -40,6 +40,9 @@ const ALL_QPS: [(QpType, FinalState); 4] = [
 /// The bytes of the stack and the histograms of a thread.
 const THREAD_BYTES: u64 = 96 << 10;
 
+/// The default count with injection, where a round is repeated for each failure.
+const INJECTED_COUNT: u64 = 2;
+
 /// Returns the default count. At least this many objects are cycled between two readings.
 fn usual_count(object: Object) -> u64 {
     match object {
@@ -56,6 +59,7 @@ pub(super) fn plan(
     target: &Target<'_>,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
 ) -> Result<(), DetailedError> {
+    Inject::allow(cycle.inject, cycle.force)?;
     let policy = Policy::new(cycle.force, target.budget);
     let admission = Admission::new(target.port, policy);
     for object in cycle.object.expand() {
@@ -112,7 +116,10 @@ impl CycleRun {
         admission: &Admission,
     ) -> Result<KBox<Self>, DetailedError> {
         let share = largest_round(admission.free(&cycle.request()));
-        let default = usual_count(cycle.object).min(max_default).min(share);
+        let usual = cycle
+            .inject
+            .map_or(usual_count(cycle.object), |_| INJECTED_COUNT);
+        let default = usual.min(max_default).min(share);
         let count = match cycle.count {
             Some(count) => Count::Exactly(count.max(cycle.threads)),
             None => Count::Between(cycle.threads, default),
@@ -281,6 +288,11 @@ impl Cycle {
             return Ok(());
         };
         let count = grant.count;
+        // With injection, a round goes through the failures as one of `check` does its trials.
+        let (workload, interval_objects) = match self.inject {
+            Some(_) => (Workload::Trials, 1),
+            None => (workload, interval_objects),
+        };
         let plan = Plan {
             workload,
             object: self.object,

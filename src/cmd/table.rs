@@ -33,7 +33,10 @@ pub(crate) enum Command {
     /// Name the release.
     Version,
     /// End a repetition of the work that is tracked.
-    Mark,
+    Mark {
+        /// Whether the workload has failed in it.
+        has_failed: bool,
+    },
     /// End the current run.
     Stop,
 }
@@ -163,10 +166,13 @@ pub(crate) static COMMANDS: &[CommandSpec<Command>] = &[
         name: "mark",
         aliases: &[],
         help: "tell the track that its workload has finished one repetition",
-        keys: &[],
+        keys: &[&track::keys::FAILED],
         shared_keys: PLAIN_KEYS,
         shared_default: None,
-        build: |_| Ok(Command::Mark),
+        build: |args| {
+            let has_failed = args.flag(&track::keys::FAILED);
+            Ok(Command::Mark { has_failed })
+        },
     },
     CommandSpec {
         name: "pingpong",

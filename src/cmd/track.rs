@@ -3,16 +3,19 @@
 //! `track`: keeps the ledgers over other consumers' work, and creates nothing itself.
 
 pub(crate) mod keys;
+mod sweep;
 
 use super::VisibleDevices;
 use crate::{
     ib::{Client, Device, Port},
     ledger::{
-        self, analysis::Assessment, open_track, open_tracked_device, FollowedModules,
-        SessionLimits, TrackSession, TrackSetup, TrackedDevice,
+        self, analysis::Assessment, injection::keys::Inject, open_track, open_tracked_device,
+        FollowedModules, SessionLimits, TrackSession, TrackSetup, TrackedDevice,
     },
     report::{Finding, Run},
-    run::{device_identity, keys::Common, log_finding, JobSpec, Marks, Scenario, Worker},
+    run::{
+        device_identity, keys::Common, log_finding, JobSpec, MarkAnswer, Marks, Scenario, Worker,
+    },
     sys::{self, log, SECOND},
     trace::{CoverageRecorder, Covered},
     util::{
@@ -23,6 +26,7 @@ use crate::{
 use core::fmt;
 use kernel::{prelude::*, sync::Arc};
 use keys::{Track, Until};
+use sweep::Sweeps;
 
 /// The memory for the ledgers' tables, unless `mem=` is given or the machine has too little.
 const DEFAULT_MEMORY: u64 = 64 << 20;
@@ -68,6 +72,7 @@ pub(super) fn plan(
     client: &Arc<Client>,
     specs: &mut KVVec<JobSpec>,
 ) -> Result<(), DetailedError> {
+    Inject::allow(settings.inject, settings.force)?;
     if budget < MIN_MEMORY {
         let least = size(MIN_MEMORY);
         return Err(error!(
@@ -163,7 +168,11 @@ struct Tracker<'a> {
     worker: &'a Worker<'a>,
     modules: FollowedModules,
     session: TrackSession,
+    /// The injection of failures, if that was asked for.
+    sweeps: Option<KBox<Sweeps>>,
+    /// When the ledgers last began afresh, and the marks by then.
     started: u64,
+    earlier_marks: u64,
     /// The memory that was available then, in bytes.
     available: u64,
     /// The marks after which the track may next wait for late frees.
@@ -219,7 +228,9 @@ impl<'a> Tracker<'a> {
             worker,
             modules,
             session: TrackSession::open(limits, ledgers, client, worker)?,
+            sweeps: None,
             started: sys::now(),
+            earlier_marks: 0,
             available: sys::available_memory(),
             next_settle: 0,
         };
@@ -236,17 +247,20 @@ impl<'a> Tracker<'a> {
         let worker = self.worker;
         let period = settings.interval * SECOND;
         let mut next_tick = self.started + period;
+        if !self.attach_injector()? {
+            return Ok(());
+        }
         self.publish()?;
         log!(pr_info, "{}: tracking", worker.job().title());
         while !worker.job().is_finishing() && !self.session.is_full() {
             worker.check_stop()?;
             if marks.wait(POLL_MS) {
-                let is_settled = self.mark()?;
-                if is_settled && settings.until == Until::Verdict {
-                    marks.answer_when_closed();
+                let answer = self.answer_mark()?;
+                let is_last = answer.is_settled && settings.until == Until::Verdict;
+                marks.answer(answer, is_last);
+                if is_last {
                     break;
                 }
-                marks.answer(is_settled);
             } else if settings.until == Until::Stop && sys::now() >= next_tick {
                 // After a pause of the machine, the ticks that were missed are not made up for.
                 next_tick = (next_tick + period).max(sys::now() + period / 2);
@@ -260,8 +274,48 @@ impl<'a> Tracker<'a> {
                 "the track ended early, since its tables were full; mem= gives them more room",
             )?;
         }
+        if let Some(sweeps) = &mut self.sweeps {
+            sweeps.end(&mut worker.job().run.lock())?;
+        }
         self.session.end(client, worker)?;
         self.session.settle(client, worker)
+    }
+
+    /// Prepares the injection, if there is to be one. Records why, if the track cannot go on.
+    #[inline(never)]
+    fn attach_injector(&mut self) -> Result<bool> {
+        let inject = self.scenario.settings.inject;
+        match inject.map(|settings| Sweeps::new(settings, &self.modules)) {
+            None => (),
+            Some(Ok(sweeps)) => self.sweeps = Some(KBox::new(sweeps, GFP_KERNEL)?),
+            Some(Err(error)) => {
+                let mut run = self.worker.job().run.lock();
+                run.mark_inconclusive(format_args!("failures cannot be injected: {error}"))?;
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline(never)]
+    fn answer_mark(&mut self) -> Result<MarkAnswer> {
+        let Some(mut sweeps) = self.sweeps.take() else {
+            return Ok(MarkAnswer {
+                is_settled: self.mark()?,
+                was_injected: false,
+            });
+        };
+        let answer = sweeps.mark(self, self.scenario.marks.has_failed());
+        self.sweeps = Some(sweeps);
+        answer
+    }
+
+    /// Takes all the repetitions so far as warm-up.
+    fn restart(&mut self) -> Result {
+        self.started = sys::now();
+        self.earlier_marks = self.session.marks();
+        self.next_settle = 0;
+        self.session.restart(&self.scenario.client, self.worker)
     }
 
     /// Ends a repetition, and tells whether the verdict is settled.
@@ -271,7 +325,7 @@ impl<'a> Tracker<'a> {
             settings, client, ..
         } = self.scenario;
         let was_read = self.session.mark(client, self.worker)?;
-        let marks = self.session.marks();
+        let marks = self.session.marks() - self.earlier_marks;
         let is_repeating = settings.until == Until::Verdict;
         // A workload that repeats only for a verdict should wait for it, and not leak meanwhile.
         let needs_settle = self.session.assessment() == Assessment::NeedSettle;
@@ -317,6 +371,9 @@ impl<'a> Tracker<'a> {
         self.modules.report(&mut run)?;
         let announce = |finding: &Finding| log_finding(job.title(), finding);
         self.session.report(&mut run, &announce)?;
+        if let Some(sweeps) = &self.sweeps {
+            sweeps.report(&mut run)?;
+        }
         Ok(run)
     }
 

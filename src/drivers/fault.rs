@@ -13,6 +13,22 @@ pub(crate) struct KnownFault {
     pub(crate) cause: &'static str,
 }
 
+/// A fault of an unmodified driver that an injected failure runs into.
+#[derive(Debug)]
+pub(crate) struct FragilePath {
+    /// What a report calls it.
+    pub(crate) name: &'static str,
+    /// The functions that are on the stack of that failure.
+    pub(crate) functions: &'static [&'static str],
+    /// A function that the work must also call, for the failure to matter.
+    pub(crate) only_with: Option<&'static str>,
+    /// Whether the kernel or the device cannot be used afterwards. The failure is then injected
+    /// only on request.
+    pub(crate) is_fatal: bool,
+    /// The function at fault, and what it does wrong.
+    pub(crate) cause: &'static str,
+}
+
 named! {
     /// What a run sees of a known fault. Several drivers may show the same.
     Symptom {

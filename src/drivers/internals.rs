@@ -12,7 +12,7 @@ pub(super) mod icm_table;
 pub(crate) mod numbers;
 pub(crate) mod queues;
 
-use super::DRIVERS;
+use super::{FragilePath, DRIVERS};
 use crate::{
     ib::Device,
     sys::{
@@ -44,6 +44,8 @@ pub(crate) struct Internals {
     pub(crate) icm: Option<IcmHooks>,
     /// How to read its CQs and QPs, and to catch an overrun.
     pub(crate) queues: Option<Queues>,
+    /// The faults that injected failures run into.
+    pub(super) fragile_paths: &'static [FragilePath],
 }
 
 impl Internals {
@@ -55,6 +57,7 @@ impl Internals {
         numbers: None,
         icm: None,
         queues: None,
+        fragile_paths: &[],
     };
 
     /// Returns those of every driver in the table.

@@ -56,6 +56,7 @@ pub(super) const DRIVER: Driver = Driver {
         numbers: Some(NumberSource::Host(ALLOCATORS)),
         icm: Some(ICM),
         queues: Some(QUEUES),
+        fragile_paths: &[],
     },
 };
 

@@ -43,6 +43,7 @@ pub(super) const DRIVER: Driver = Driver {
         numbers: Some(numbers::NUMBERS),
         icm: Some(icm::ICM),
         queues: Some(QUEUES),
+        fragile_paths: &[],
     },
 };
 

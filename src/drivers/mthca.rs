@@ -38,6 +38,7 @@ pub(super) const DRIVER: Driver = Driver {
         numbers: Some(NumberSource::Host(ALLOCATORS)),
         icm: Some(ICM),
         queues: Some(QUEUES),
+        fragile_paths: &[],
     },
     ..Driver::UNKNOWN
 };

@@ -15,7 +15,7 @@ use super::{
         queues::{CqArgument, OverrunTest, Queues},
         Hop,
     },
-    Driver, Internals, KnownFault, Properties, Quirk, Quirks, Symptom,
+    Driver, FragilePath, Internals, KnownFault, Properties, Quirk, Quirks, Symptom,
 };
 use crate::{
     ib::types::Object::{Ah, Cq, Mr, Pd, Qp, Srq},
@@ -72,9 +72,19 @@ pub(crate) const DRIVER: Driver = Driver {
         device: &[Hop::Container("rxe_dev.ib_dev", "ib_device")],
         numbers: Some(NumberSource::Host(ALLOCATORS)),
         queues: Some(QUEUES),
+        fragile_paths: FRAGILE_PATHS,
         ..Internals::UNKNOWN
     },
 };
+
+const FRAGILE_PATHS: &[FragilePath] = &[FragilePath {
+    name: "qp1-stays-in-error",
+    functions: &["rxe_requester"],
+    only_with: Some("ib_create_send_mad"),
+    is_fatal: true,
+    cause: "rxe_requester puts QP 1 in error when it has no packet, and the core recovers it only \
+            from SQE",
+}];
 
 const ALLOCATORS: HostAllocators = HostAllocators {
     // A create needs both an index and room under the pool's limit.

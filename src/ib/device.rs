@@ -18,7 +18,7 @@ use crate::{
         text::{lossy, named, Named, Text},
     },
 };
-use core::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::Relaxed};
 use kernel::{bindings, page::PAGE_SIZE, prelude::*, sync::Arc};
 
 named! {
@@ -77,6 +77,7 @@ pub(crate) struct Device {
     /// The latest refused create: its [`Object`] above its errno, or 0.
     refusal: AtomicU64,
     applied_quirks: AtomicQuirks,
+    loses_packets: AtomicBool,
 }
 
 impl Device {
@@ -88,6 +89,7 @@ impl Device {
             adapter: adapter.clone(),
             failed_destroys: AtomicU64::new(0),
             destroy_errno: AtomicI32::new(0),
+            loses_packets: AtomicBool::new(false),
             refusal: AtomicU64::new(0),
             applied_quirks: AtomicQuirks::default(),
         })
@@ -179,6 +181,16 @@ impl Device {
     /// Returns what is known of the driver, beyond what the device advertises.
     pub(crate) fn properties(&self) -> &'static Properties {
         self.adapter.properties
+    }
+
+    /// Notes that the run makes the device lose packets, so that a long wait for one is futile.
+    pub(crate) fn expect_lost_packets(&self) {
+        self.loses_packets.store(true, Relaxed);
+    }
+
+    /// See [`Self::expect_lost_packets`].
+    pub(super) fn loses_packets(&self) -> bool {
+        self.loses_packets.load(Relaxed)
     }
 
     /// Records that `quirk` has changed what a run does, so that its report lists it.

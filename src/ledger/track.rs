@@ -108,12 +108,9 @@ impl<D> TrackSession<D> {
         self.marks += 1;
         if self.marks == 1 {
             // Whatever the clock has cut up so far was the first repetition, or came before it.
-            self.end_interval(machine, clock)?;
-            self.merge(Merge::ALL);
             // Within one repetition, a workload may gather all the objects that it likes.
             self.confirmed.forget_growth();
-            self.rounds_per_interval = 1;
-            return self.begin_interval(machine).map(|()| true);
+            return self.restart(machine, clock).map(|()| true);
         }
         let was_read = self.end_round(machine, clock)?;
         // Most of what is outstanding waits only for a grace period.
@@ -122,6 +119,24 @@ impl<D> TrackSession<D> {
             self.read_again(machine, clock)?;
         }
         Ok(was_read)
+    }
+
+    /// Takes all the work so far as warm-up, so that the ledgers judge afresh.
+    pub(crate) fn restart(&mut self, machine: &D, clock: &dyn Clock) -> Result {
+        self.end_interval(machine, clock)?;
+        self.merge(Merge::ALL);
+        self.rounds_per_interval = 1;
+        self.begin_interval(machine)
+    }
+
+    /// Marks, and tells whether the track would pass if it ended now. It waits for late frees.
+    pub(crate) fn has_kept_nothing(&mut self, machine: &D, clock: &dyn Clock) -> Result<bool> {
+        self.mark(machine, clock)?;
+        self.has_ended = true;
+        let settled = self.settle(machine, clock);
+        let passes = self.assessments().all(|one| one == Assessment::Pass);
+        self.has_ended = false;
+        settled.map(|()| passes)
     }
 
     /// Ends a span of time, which counts only if nobody marks. Tells whether the ledgers were read.

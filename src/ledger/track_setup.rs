@@ -68,6 +68,11 @@ impl FollowedModules {
         })
     }
 
+    /// Returns the scope of the track.
+    pub(crate) fn scope(&self) -> &Arc<Scope> {
+        &self.scope
+    }
+
     /// Lists the modules in `run`, and says what could not be followed.
     pub(crate) fn report(&self, run: &mut Run) -> Result {
         let map = &self.code.map;

@@ -154,6 +154,11 @@ impl Record {
         self.0.iter().any(|(name, _)| *name == key)
     }
 
+    /// Drops the fact called `key`.
+    pub(crate) fn remove(&mut self, key: &str) {
+        self.0.retain(|(name, _)| *name != key);
+    }
+
     /// Drops the other facts if there is one called `key`, and there is memory to move that.
     pub(super) fn keep_only(&mut self, key: &str) {
         if !self.has(key) {

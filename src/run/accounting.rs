@@ -7,7 +7,7 @@ use crate::{
     ib::Device,
     ledger::{
         self,
-        analysis::{schedule::NextStep, shortage::Evidence, WINDOW},
+        analysis::{schedule::NextStep, shortage::Evidence, Assessment, WINDOW},
         Clock, Interval, Plan, Scope, Session, SessionLimits, Setup, Trial,
     },
     report::Run,
@@ -86,7 +86,7 @@ impl<'a> Accounting<'a> {
 
     /// Returns the rounds of the next interval, unless the session has finished.
     #[inline(never)]
-    fn next_interval(&self) -> Result<Option<u64>> {
+    pub(super) fn next_interval(&self) -> Result<Option<u64>> {
         let worker = self.worker;
         loop {
             worker.check_stop()?;
@@ -126,7 +126,7 @@ impl<'a> Accounting<'a> {
     }
 
     #[inline(never)]
-    fn mark(&self, interval: Interval) -> Result {
+    pub(super) fn mark(&self, interval: Interval) -> Result {
         self.with_session(|session, device| {
             session.mark(device, self.worker, interval)?;
             self.worker.job().extent.reach(session.rounds());
@@ -137,6 +137,16 @@ impl<'a> Accounting<'a> {
     /// Calls `work`, charging to the run what it allocates and queues. Any thread may call this.
     pub(crate) fn charge<T>(&self, work: impl FnOnce() -> T) -> T {
         self.scope.within(work)
+    }
+
+    /// Returns the contexts that [`Self::charge`] covers.
+    pub(super) fn scope(&self) -> &Arc<Scope> {
+        &self.scope
+    }
+
+    /// Tells whether a ledger has found a fault by now, such as a kernel warning.
+    pub(super) fn has_fault(&self) -> Result<bool> {
+        self.with_session(|session, _| Ok(session.assessment() == Assessment::Fail))
     }
 
     /// Tells the ledgers that `objects` are alive now, so that they can measure their cost.

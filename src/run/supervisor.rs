@@ -3,7 +3,7 @@
 //! Runs a job and completes its report, even if a worker hangs or dies. Calls no verb itself.
 
 use super::{
-    device_identity, network, refusal,
+    device_identity, injection, network, refusal,
     watchdog::{Health, Watchdog, TICKS_PER_SECOND, TICK_MS},
     Job, Worker,
 };
@@ -92,6 +92,7 @@ pub(crate) fn supervise(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool) -> JobRes
     let was_suspended = suspend::sequence() != suspend_sequence;
     let suspend_result = withdraw_after_suspend(was_suspended, job, run);
     let destroys_result = report_failed_destroys(job, run);
+    let injection_result = injection::close(job, run);
     // Each step adds what it can to the report, even if an earlier one failed.
     let results = [
         result,
@@ -99,6 +100,7 @@ pub(crate) fn supervise(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool) -> JobRes
         closed,
         network_result,
         destroys_result,
+        injection_result,
         report_quirks(job, run),
     ];
     match results.into_iter().collect::<Result>() {

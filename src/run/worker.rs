@@ -79,14 +79,15 @@ impl<'a> Worker<'a> {
         thread::cond_resched();
     }
 
-    /// Beats, and fails with `EINTR` if the run is to end. Pauses while the machine is suspended.
+    /// Beats, and fails with `EINTR` if the run or its trial is to end. Pauses while the machine is
+    /// suspended.
     #[inline]
     pub(crate) fn check_stop(&self) -> Result {
         self.beat();
         if suspend::is_in_progress() {
             self.wait_for_resume();
         }
-        if self.job.is_stopping() {
+        if self.job.is_stopping() || self.job.is_past_deadline() {
             return Err(EINTR);
         }
         Ok(())

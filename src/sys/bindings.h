@@ -14,6 +14,7 @@
 #include "data.h"
 #include "driver.h"
 #include "entry.h"
+#include "inject.h"
 #include "module.h"
 #include "net.h"
 #include "rdma.h"

@@ -217,20 +217,6 @@ unsigned int rdmastress_suspend_sequence(void)
 	return READ_ONCE(suspend_sequence);
 }
 
-bool rdmastress_can_inject_faults(void)
-{
-	return IS_ENABLED(CONFIG_FAILSLAB) || IS_ENABLED(CONFIG_FAIL_PAGE_ALLOC);
-}
-
-unsigned int rdmastress_swap_fail_nth(unsigned int nth)
-{
-#ifdef CONFIG_FAULT_INJECTION
-	return xchg(&current->fail_nth, nth);
-#else
-	return nth;
-#endif
-}
-
 void rdmastress_pin_module(void)
 {
 	__module_get(THIS_MODULE);

@@ -44,9 +44,6 @@ void rdmastress_unregister_pm_notifier(void);
 bool rdmastress_is_suspending(void);
 unsigned int rdmastress_suspend_sequence(void);
 
-bool rdmastress_can_inject_faults(void);
-unsigned int rdmastress_swap_fail_nth(unsigned int nth);
-
 void rdmastress_pin_module(void);
 int rdmastress_own_file(struct file *file);
 const char *rdmastress_kernel_release(void);

@@ -39,6 +39,14 @@ struct rdmastress_attachment {
 	struct notifier_block oops;
 };
 
+static __always_inline unsigned long task_context(void)
+{
+	if (current->reclaim_state || current->flags & PF_MEMALLOC_PIN)
+		return 0;
+	return (unsigned long)current |
+	       (current->flags & PF_KTHREAD ? RDMASTRESS_CONTEXT_KERNEL : 0);
+}
+
 /*
  * The task, or in an interrupt a number for the CPU, with flags. It is 0 in an
  * NMI, in direct reclaim, which works for the whole machine, and while pages are
@@ -46,12 +54,8 @@ struct rdmastress_attachment {
  */
 static __always_inline unsigned long context(void)
 {
-	if (in_task()) {
-		if (current->reclaim_state || current->flags & PF_MEMALLOC_PIN)
-			return 0;
-		return (unsigned long)current |
-		       (current->flags & PF_KTHREAD ? RDMASTRESS_CONTEXT_KERNEL : 0);
-	}
+	if (in_task())
+		return task_context();
 	if (in_nmi())
 		return 0;
 	return raw_smp_processor_id() << 2 | RDMASTRESS_CONTEXT_KERNEL |
@@ -61,6 +65,12 @@ static __always_inline unsigned long context(void)
 unsigned long rdmastress_context(void)
 {
 	return context();
+}
+
+/* That of the current task, even in an interrupt. */
+unsigned long rdmastress_task_context(void)
+{
+	return task_context();
 }
 
 bool rdmastress_is_module_address(unsigned long address)
@@ -158,12 +168,6 @@ static void on_percpu_free_percpu(void *sink, void *base, int offset, void __per
 	emit_object(sink, PERCPU_FREE, base + offset);
 }
 
-/* The hook follows the ENDBR instruction, if there is one. */
-static bool is_hook_of(unsigned long ip, const void *function)
-{
-	return ip - (unsigned long)function <= FTRACE_MCOUNT_MAX_OFFSET;
-}
-
 /* Neither kfree_rcu() nor a bulk call passes a tracepoint. */
 static void on_untraced_call(unsigned long ip, unsigned long parent, struct ftrace_ops *ops,
 			     struct ftrace_regs *regs)
@@ -172,9 +176,9 @@ static void on_untraced_call(unsigned long ip, unsigned long parent, struct ftra
 	unsigned long second = ftrace_regs_get_argument(regs, 1);
 	void **objects = (void **)ftrace_regs_get_argument(regs, 2);
 
-	if (is_hook_of(ip, kvfree_call_rcu)) {
+	if (rdmastress_is_hook_of(ip, kvfree_call_rcu)) {
 		emit_object(ops->private, SLAB_FREE, second);
-	} else if (is_hook_of(ip, kmem_cache_free_bulk)) {
+	} else if (rdmastress_is_hook_of(ip, kmem_cache_free_bulk)) {
 		while (second--)
 			emit_object(ops->private, SLAB_FREE, *objects++);
 	} else if (rdmastress_in_module_area(parent)) {

@@ -10,6 +10,7 @@
 #ifndef RDMASTRESS_TRACE_H
 #define RDMASTRESS_TRACE_H
 
+#include <linux/ftrace.h>
 #include <linux/pgtable.h>
 #include <linux/types.h>
 
@@ -80,7 +81,14 @@ static inline bool rdmastress_in_module_area(unsigned long address)
 	return address >= MODULES_VADDR && address < MODULES_END;
 }
 
+/* The hook follows the ENDBR instruction, if there is one. */
+static inline bool rdmastress_is_hook_of(unsigned long ip, const void *function)
+{
+	return ip - (unsigned long)function <= FTRACE_MCOUNT_MAX_OFFSET;
+}
+
 unsigned long rdmastress_context(void);
+unsigned long rdmastress_task_context(void);
 bool rdmastress_is_module_address(unsigned long address);
 unsigned long rdmastress_probed_caller(struct pt_regs *regs);
 u64 rdmastress_time_until(unsigned long expiry);

@@ -7,7 +7,7 @@
 
 mod roles;
 
-pub(crate) use roles::{Role, Selection};
+pub(crate) use roles::{Role, Selection, CORE_MODULES};
 
 use super::stack::{self, Frames};
 use crate::util::text::{text, Text};

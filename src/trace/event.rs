@@ -7,7 +7,7 @@ use crate::sys::c;
 
 /// A thread of execution: a task, or the softirqs or the hard interrupts of one CPU.
 #[derive(Clone, Copy)]
-pub(crate) struct Context(usize);
+pub(crate) struct Context(pub(super) usize);
 
 impl Context {
     /// Returns the caller's context.

@@ -25,6 +25,13 @@ impl Function {
         symbol.rsplit(':').next().unwrap_or_default()
     }
 
+    /// Returns the name of the module.
+    pub(crate) fn module(self) -> &'static str {
+        let Self(symbol) = self;
+        let parts = symbol.to_str().unwrap_or_default().split_once(':');
+        parts.map_or("", |(module, _)| module)
+    }
+
     /// Finds the arguments called `names` in the `types` of the function's module. It must
     /// return an `int`.
     pub(crate) fn arguments<const N: usize>(

@@ -53,6 +53,12 @@ impl ModuleAddress {
         read_name(self.0.plus(offset_of!(module, name) as u64))
     }
 
+    /// Tells whether it is called `name`. This needs no memory, and so cannot fail.
+    pub(crate) fn is_named(self, name: &str) -> bool {
+        let own = self.0.plus(offset_of!(module, name) as u64);
+        own.c_string::<MAX_NAME>().split(|&byte| byte == 0).next() == Some(name.as_bytes())
+    }
+
     /// Reads its name, the addresses of its code, and its dependencies.
     pub(crate) fn read(self) -> Result<Module> {
         let range = |memory_type: bindings::mod_mem_type| {
@@ -131,7 +137,7 @@ pub(crate) fn loaded() -> Result<KVVec<Module>> {
 
 /// Returns the module called `name`, if that is loaded.
 pub(crate) fn find(name: &str) -> Result<Option<ModuleAddress>> {
-    let matches = read_each(|module| Ok((&*module.name()? == name).then_some(module)))?;
+    let matches = read_each(|module| Ok(module.is_named(name).then_some(module)))?;
     Ok(matches.into_iter().flatten().next())
 }
 

@@ -128,10 +128,14 @@ impl Track for ActiveTrack {
         Signal::try_from(self.signal.load(Relaxed) as i32).ok()
     }
 
-    fn mark(&self) -> Result<Mark> {
+    fn mark(&self, has_failed: bool) -> Result<Mark> {
         // The report of an open file grows with each write, up to a limit.
         let file = Device::open()?;
-        let written = file.write("mark format=json");
+        let written = file.write(if has_failed {
+            "mark format=json failed=1"
+        } else {
+            "mark format=json"
+        });
         if let Err(error) = &written {
             if let io::ErrorKind::NotFound | io::ErrorKind::Interrupted = error.kind() {
                 return Ok(Mark::TooLate);
@@ -141,9 +145,10 @@ impl Track for ActiveTrack {
         if let Some(error) = report.errors.first() {
             bail!("{}", error.text());
         }
-        let settled = report.runs.first().and_then(|run| run.facts.get("settled"));
-        match settled.and_then(Value::as_bool) {
+        let fact = |key| report.runs.first()?.facts.get(key).and_then(Value::as_bool);
+        match fact("settled") {
             Some(true) => Ok(Mark::Settled),
+            Some(false) if fact("injected") == Some(true) => Ok(Mark::Injected),
             Some(false) => Ok(Mark::Unsettled),
             None => bail!("the module does not say whether the verdict is settled"),
         }

@@ -33,6 +33,7 @@ mod pure {
         mod allocator;
         pub(crate) mod code_map;
         mod function;
+        mod request;
         pub(crate) mod stack;
         mod stack_depot;
 
@@ -40,6 +41,7 @@ mod pure {
         pub(crate) use {
             allocator::Allocator,
             function::{Call, Function},
+            request::Request,
             stack_depot::StackDepot,
         };
     }
@@ -48,6 +50,7 @@ mod pure {
         pub(crate) mod allocations;
         pub(crate) mod analysis;
         pub(crate) mod gauge_report;
+        pub(crate) mod injection;
         pub(crate) mod interface;
         pub(crate) mod known_leaks;
         pub(crate) mod leaking_trials;
@@ -113,6 +116,7 @@ mod exchanges;
 mod figures;
 pub mod fuzzed;
 mod icm;
+mod injection;
 mod input;
 mod judges;
 mod layouts;

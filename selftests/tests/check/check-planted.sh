@@ -31,8 +31,8 @@
 #	patch=siw-rejected-send-returns-ok -- siw-rejected-send-returns-ok
 # row: full real-rxe-srq-short-copy rxe timeout=1800 patch=rxe-srq-short-copy -- \
 #	rxe-srq-short-copy
-# row: full real-rxe-failed-qp-double-put rxe kernel=debug timeout=1800 \
-#	patch=rxe-failed-qp-double-put -- rxe-failed-qp-double-put
+# row: full real-rxe-failed-qp-double-put rxe timeout=1800 patch=rxe-failed-qp-double-put -- \
+#	rxe-failed-qp-double-put force=1
 # row: full real-rxe-srq-resize-oops rxe patch=rxe-srq-resize-oops expect=crash -- \
 #	rxe-srq-resize-oops
 # row: full made-up-rare-cq-leak rxe timeout=1800 patch=made-up-rare-cq-leak -- \

@@ -14,7 +14,6 @@
 # row: full check-mthca mthca link=down timeout=3600 -- misuse_needs_force ten_times
 # row: full check-mlx4 mlx4 link=down timeout=3600 -- misuse_needs_force ten_times
 # row: full check-mlx5 mlx5 link=down timeout=3600 -- misuse_needs_force ten_times
-# row: full check-no-memory rxe kernel=debug timeout=1800 -- survives_without_memory
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -84,7 +83,7 @@ misuse_needs_force()
 		sysctl -q kernel.panic_on_warn=1
 		trap 'sysctl -q kernel.panic_on_warn=0' EXIT
 	fi
-	stress pass 'check only=queries,cq-pool,bad,exhaust,wear,random,no-memory'
+	stress pass 'check only=queries,cq-pool,bad,exhaust,wear,random,inject'
 	verdicts pass queries
 	holds 'all(.runs[1:][]; .verdict == "skip" and (.reason | test("force=1")))'
 	stress pass 'check only=bad-cq force=1'
@@ -194,15 +193,6 @@ unanswered_connect_is_no_size_limit()
 lost_address_is_no_finding()
 {
 	is_excused 'the port lost its IP address' 'ip address '{delete,add}' 192.0.2.1/24 dev dummy0'
-}
-
-# For the debug kernel.
-survives_without_memory()
-{
-	mark_log
-	stress pass 'check only=no-memory'
-	holds '.runs[0].trials.run >= 10'
-	new_log | grep -c 'forcing a failure'
 }
 
 # only_these PATTERN...: require a finding for each pattern, and a pattern for each finding.

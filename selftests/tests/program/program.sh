@@ -44,7 +44,7 @@ each_verdict_has_its_status()
 	exits 3 rdmastress cycle rounds=1000000 timeout=1
 	says '^INCONCLUSIVE: cycle '
 	exits 4 rdmastress check only=no-memory
-	says '^Skipped check no-memory on .*CONFIG_FAILSLAB'
+	says '^Skipped check inject on .*an injected failure'
 }
 
 answers_are_printed()

@@ -2,7 +2,10 @@
 
 //! The cases of `check`, and when each may run.
 
-use crate::{ib::types::Object, util::text::named};
+use crate::{
+    ib::types::Object,
+    util::text::{named, Named},
+};
 
 named! {
     /// A case. They run in this order, which leaves for last what is likeliest to kill a worker.
@@ -95,10 +98,10 @@ named! {
         Wear = "wear",
         /// Random sequences.
         Random = "random",
-        /// Failing each allocation of each create.
-        NoMemory = "no-memory",
         /// Misuse of an SRQ that holds receives.
         BadResizes = "bad-resizes",
+        /// The cases that [`Case::takes_injection`], once more with each request failed in turn.
+        Inject = "inject",
         /// A CQ of no entries, at which the core warns.
         ZeroCq = "zero-cq",
         /// A receive queue of no SGEs and an MR of no pages, at which UBSAN reports mlx5.
@@ -176,6 +179,19 @@ impl Case {
     /// Tells whether the case is about rdma_cm's connections, which need an IP address.
     pub(crate) fn tests_connections(self) -> bool {
         matches!(self, Self::CycleConn | Self::BadConnects)
+    }
+
+    /// Tells whether failures can be injected into the case's work.
+    ///
+    /// The others take too long for that to be done hundreds of times, or fail by themselves.
+    pub(crate) fn takes_injection(self) -> bool {
+        let is_short = matches!(self.other_command(), None | Some(OtherCommand::Cycle(..)));
+        let is_on_request = matches!(self.permission(), Permission::OnRequest(_));
+        let is_timed = self.name().starts_with("race-") || self.name() == "timers";
+        is_short
+            && !is_on_request
+            && !is_timed
+            && !matches!(self, Self::Wear | Self::Random | Self::Inject)
     }
 
     /// Returns the work of another command that the case consists of, unless it has trials.

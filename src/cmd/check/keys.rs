@@ -10,6 +10,7 @@ use crate::{
         limits::keys::Limits,
     },
     ib::types::{ConnParams, Object},
+    ledger::injection::keys::{Inject, CALL, INJECT, SITE},
     parse::{optional, Args, Key, ValueType},
     run::keys::{COVERAGE, FORCE},
     util::{
@@ -20,7 +21,10 @@ use crate::{
 use core::fmt;
 use kernel::prelude::*;
 
-const GROUPS: &[(&str, u64)] = &[("traffic", bits(Case::TRAFFIC))];
+const GROUPS: &[(&str, u64)] = &[
+    ("traffic", bits(Case::TRAFFIC)),
+    ("no-memory", bits(&[Case::Inject])),
+];
 
 const fn bits(cases: &[Case]) -> u64 {
     match cases {
@@ -63,7 +67,8 @@ const SEQUENCES: Key =
     Key::number("sequences", 1, 1 << 20, "how many random sequences to try").default(40);
 
 pub(crate) const KEYS: &[&Key] = &[
-    &ONLY, &SKIP, &TRIAL, &STEPS, &SEQUENCES, &COVERAGE, &FORCE, &ADDR, &TCP_PORT, &GID, &PKEY,
+    &ONLY, &SKIP, &TRIAL, &STEPS, &SEQUENCES, &COVERAGE, &INJECT, &SITE, &CALL, &FORCE, &ADDR,
+    &TCP_PORT, &GID, &PKEY,
 ];
 
 const _: () = assert!(Case::ALL.len() < u64::BITS as usize);
@@ -81,6 +86,8 @@ pub(crate) struct Check {
     pub(crate) sequences: u32,
     /// Whether to record which functions run.
     pub(crate) coverage: bool,
+    /// What to fail, if anything.
+    pub(crate) inject: Option<Inject>,
     /// Whether harm is allowed.
     pub(crate) force: bool,
     /// How to connect.
@@ -96,6 +103,7 @@ impl Check {
             steps: args.given(&STEPS),
             sequences: args.number(&SEQUENCES),
             coverage: args.flag(&COVERAGE),
+            inject: Inject::new(args),
             force: args.flag(&FORCE),
             conn_params: conn_keys::params(args),
         };
@@ -104,7 +112,10 @@ impl Check {
             (_, 2..) if check.trial.is_some() => {
                 Err(error!(EINVAL, "trial= needs only= to name one case"))
             }
-            (Some(case), _) if check.trial.is_some() && case.other_command().is_some() => {
+            (Some(case), _)
+                if check.trial.is_some()
+                    && (case.other_command().is_some() || case == Case::Inject) =>
+            {
                 Err(error!(EINVAL, "{case} has no trials"))
             }
             _ if check.steps.is_some() && check.trial.is_none() => {
@@ -123,6 +134,30 @@ impl Check {
             .filter(move |&case| chosen >> case as u32 & 1 == 1)
     }
 
+    /// Returns each case that is run, with what is injected into it.
+    ///
+    /// The group `inject` stands for a further run of each case that takes injection.
+    pub(crate) fn runs(&self) -> impl Iterator<Item = (Case, Option<Inject>)> + '_ {
+        self.cases().flat_map(move |listed| {
+            let is_group = listed == Case::Inject && self.force;
+            let inject = self.inject.or(is_group.then(Inject::default));
+            let is_run = move |case: Case| {
+                if !is_group {
+                    return case == listed;
+                }
+                let is_injected_already = self.inject.is_some() && self.lists(case);
+                case.takes_injection() && self.skip >> case as u32 & 1 == 0 && !is_injected_already
+            };
+            let cases = Case::ALL.iter().filter(move |&&case| is_run(case));
+            cases.map(move |&case| (case, inject))
+        })
+    }
+
+    /// Tells whether `case` is among [`Self::cases`].
+    pub(crate) fn lists(&self, case: Case) -> bool {
+        (self.only & !self.skip) >> case as u32 & 1 == 1
+    }
+
     /// Says why `case` is not run, if it runs only on request and was not named.
     pub(crate) fn skip_reason(&self, case: Case) -> Option<&'static str> {
         match case.permission() {
@@ -131,9 +166,10 @@ impl Check {
         }
     }
 
-    /// Returns the command that runs just `case`.
-    pub(crate) fn of(self, case: Case) -> Self {
+    /// Returns the command that runs just `case`, with these failures.
+    pub(crate) fn of(self, case: Case, inject: Option<Inject>) -> Self {
         Self {
+            inject,
             only: 1 << case as u32,
             skip: 0,
             ..self
@@ -149,6 +185,8 @@ impl Check {
                 pkey: None,
                 ..self.conn_params
             },
+            inject: self.inject,
+            force: self.inject.is_some(),
             ..Cycle::new(&Args::default())?
         })
     }
@@ -175,6 +213,7 @@ impl fmt::Display for Check {
         let is_usual = Some(self.sequences.into()) == SEQUENCES.default;
         optional(f, &SEQUENCES, (!is_usual).then_some(self.sequences))?;
         optional(f, &COVERAGE, self.coverage.then_some(1))?;
+        self.inject.map_or(Ok(()), |inject| inject.fmt(f))?;
         optional(f, &FORCE, self.force.then_some(1))?;
         optional(f, &ADDR, self.conn_params.addr)?;
         conn_keys::write_indices(f, &self.conn_params)?;

@@ -25,7 +25,7 @@ use crate::{
         AhAttr, Cq, Pd, Port,
     },
     report::{Finding, Value},
-    run::{Job, Worker},
+    run::{InjectedStep, Job, Worker},
     sys::{
         compat::{EADDRNOTAVAIL, ENETUNREACH, EOPNOTSUPP},
         MILLISECOND,
@@ -188,7 +188,8 @@ impl<'a> TrafficCase<'a> {
             .iter()
             .filter(|known| known.needs_timeout())
             .count();
-        let timeout = if timeouts > 0 {
+        let is_recovery = matches!(trials.injected_step(), Some(InjectedStep::Recover(_)));
+        let timeout = if timeouts > 0 && !is_recovery {
             SHORT_TIMEOUT
         } else {
             self.timeout
@@ -199,7 +200,7 @@ impl<'a> TrafficCase<'a> {
         let violation = self.violation(result);
         let is_new_loss =
             violation.is_some_and(|found| found.needs_timeout() && !self.is_reported(found));
-        if timeouts > 0 && is_new_loss {
+        if timeouts > 0 && is_new_loss && trials.injected_step().is_none() {
             if timeouts >= MAX_TIMEOUTS {
                 trials.count(true);
                 return trials.mark_inconclusive(
@@ -228,9 +229,21 @@ impl<'a> TrafficCase<'a> {
         });
         match &violation {
             None => Ok(()),
+            Some(violation) if trials.injected_step().is_some() => {
+                self.note_fault(trials, violation)
+            }
             Some(violation) if self.is_reported(violation) => trials.retire(),
             Some(violation) => self.report(trials, setup, writer, steps, violation),
         }
+    }
+
+    /// With injection, records a violation without judging it.
+    #[inline(never)]
+    fn note_fault(&mut self, trials: &mut Trials<'_>, violation: &Violation) -> Result {
+        if trials.injected_step() == Some(InjectedStep::Survey) && !self.is_reported(violation) {
+            self.reported.push(*violation, GFP_KERNEL)?;
+        }
+        trials.set_fault(violation)
     }
 
     /// Reports a new violation with the fewest steps that show it, unless the network explains it.

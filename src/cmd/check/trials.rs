@@ -8,6 +8,9 @@
 //!
 //! Telling such growth from a cache takes thousands of repetitions. So an interval of several
 //! rounds finds in its first round which trials add to the growth, and repeats only those.
+//!
+//! With injection, [`InjectedRounds`] says which trials to run. They are then not judged here: a
+//! trial that goes wrong only says how, in [`Trials::fault`].
 
 use super::{cases::Case, keys::Check};
 use crate::{
@@ -17,10 +20,10 @@ use crate::{
         types::{CreateRequest, Expect, Field, Object, ObjectAttrs, QpCap},
         Port, QpSpec,
     },
-    ledger::{Interval, Plan, Trial, Workload},
+    ledger::{injection::keys::Inject, Interval, Plan, Trial, Workload},
     report::{record, Finding, Kind},
-    run::{Accounting, Worker},
-    sys::compat::EOPNOTSUPP,
+    run::{Accounting, InjectedRounds, InjectedStep, Worker},
+    sys::compat::{ECANCELED, EOPNOTSUPP},
     util::text::{display, errno, text, Named, Text},
 };
 use core::fmt;
@@ -89,6 +92,8 @@ pub(super) struct Trials<'a> {
     selection: Selection,
     /// The trials that were seen to add to allocations that may be a leak or a cache.
     growing: KVVec<u32>,
+    /// With injection, how the latest trial went wrong, if it did.
+    fault: Option<Text>,
 }
 
 /// The trials that a round runs.
@@ -99,13 +104,24 @@ enum Selection {
     Measured,
     /// Those in [`Trials::growing`].
     Growing,
+    /// Those of a step of the injection.
+    Injected(InjectedStep),
 }
 
 impl Trials<'_> {
     /// Goes on to the next trial, and tells whether to run it.
     pub(super) fn next(&mut self) -> Result<bool> {
+        if let Selection::Injected(InjectedStep::Fail(trial) | InjectedStep::Recover(trial)) =
+            self.selection
+        {
+            self.number = self.number.saturating_add(1);
+            // The error spares the rest of the table.
+            return (self.number <= trial)
+                .then_some(self.number == trial)
+                .ok_or(ECANCELED);
+        }
         self.worker.check_stop()?;
-        self.check_growth()?;
+        self.end_trial()?;
         self.number = self.number.saturating_add(1);
         let is_selected = match self.selection {
             Selection::Growing => self.growing.contains(&self.number),
@@ -114,11 +130,49 @@ impl Trials<'_> {
         Ok(is_selected && !self.failed.contains(&self.number))
     }
 
+    /// Notes what the latest trial has asked for or left behind, if this round looks at that.
+    fn end_trial(&mut self) -> Result {
+        match self.selection {
+            Selection::Measured => self.check_growth(),
+            Selection::Injected(InjectedStep::Survey) => {
+                let job = self.worker.job();
+                job.end_surveyed_trial(self.number, self.fault.take())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns the step of the injection that the present round is, if it is one.
+    pub(super) fn injected_step(&self) -> Option<InjectedStep> {
+        match self.selection {
+            Selection::Injected(step) => Some(step),
+            _ => None,
+        }
+    }
+
+    /// With injection, records how the trial went wrong. That is no finding by itself.
+    #[inline(never)]
+    pub(super) fn set_fault(&mut self, fault: &dyn fmt::Display) -> Result {
+        self.fault = Some(Text::of(fault)?);
+        Ok(())
+    }
+
+    /// Returns the command line that runs `trial` alone, with other failures.
+    #[inline(never)]
+    fn injecting_command(
+        check: &Check,
+        worker: &Worker<'_>,
+        trial: u32,
+        inject: Inject,
+    ) -> Result<Text> {
+        let mut check = *check;
+        check.trial = Some(trial);
+        check.inject = Some(inject);
+        text!("{check}{}", worker.job().common)
+    }
+
     /// Adds the latest trial to [`Self::growing`] if it belongs there.
     fn check_growth(&mut self) -> Result {
-        if self.selection != Selection::Measured {
-            return Ok(());
-        }
         let number = self.number;
         let has_grown = {
             let command = &self.command(self.check.steps);
@@ -153,7 +207,7 @@ impl Trials<'_> {
         self.unsupported = 0;
         self.selection = selection;
         table(self)?;
-        self.check_growth()?;
+        self.end_trial()?;
         Ok(self.ran)
     }
 
@@ -176,6 +230,9 @@ impl Trials<'_> {
     /// Records that the trial failed. `steps` are the fewest of its steps that still fail.
     #[inline(never)]
     pub(super) fn find(&mut self, mut finding: Finding, steps: Option<u64>) -> Result {
+        if self.injected_step().is_some() {
+            return self.set_fault(&finding.summary);
+        }
         let job = self.worker.job();
         self.retire()?;
         if !self.has_room() {
@@ -191,6 +248,9 @@ impl Trials<'_> {
 
     /// Records that the trial could not be judged.
     pub(super) fn mark_inconclusive(&mut self, reason: impl fmt::Display) -> Result {
+        if self.injected_step().is_some() {
+            return self.set_fault(&reason);
+        }
         // A device that is being removed refuses everything.
         self.worker.check_stop()?;
         self.retire()?;
@@ -281,8 +341,46 @@ impl Trials<'_> {
 }
 
 /// Calls `table` until the ledgers have a verdict.
-#[inline(never)]
+#[inline(always)]
 pub(super) fn run(
+    worker: &Worker<'_>,
+    check: &Check,
+    table: &dyn Fn(&mut Trials<'_>) -> Result,
+) -> Result {
+    match check.inject {
+        Some(settings) => run_injected(worker, check, settings, table),
+        None => run_plain(worker, check, table),
+    }
+}
+
+#[inline(never)]
+fn run_injected(
+    worker: &Worker<'_>,
+    check: &Check,
+    settings: Inject,
+    table: &dyn Fn(&mut Trials<'_>) -> Result,
+) -> Result {
+    let port = worker.job().port()?;
+    let accounting = &open_session(worker, check)?;
+    let command = &|trial, inject| Trials::injecting_command(check, worker, trial, inject);
+    let Some(mut rounds) = InjectedRounds::new(worker, accounting, settings, command)? else {
+        return Ok(());
+    };
+    let parents = &Parents::new(port, &small(Object::Qp).with(Field::Cqe, 16))?;
+    let mut trials = new_trials(worker, accounting, check, parents)?;
+    while let Some(step) = rounds.next(trials.fault.take().as_deref())? {
+        match trials.round(table, Selection::Injected(step)) {
+            Ok(_) | Err(ECANCELED) => (),
+            Err(error) if step == InjectedStep::Survey => return Err(error),
+            Err(error) => trials.set_fault(&errno(error))?,
+        }
+    }
+    worker.begin_teardown();
+    Ok(())
+}
+
+#[inline(never)]
+fn run_plain(
     worker: &Worker<'_>,
     check: &Check,
     table: &dyn Fn(&mut Trials<'_>) -> Result,
@@ -360,6 +458,7 @@ fn new_trials<'a>(
         findings: 0,
         selection: Selection::All,
         growing: KVVec::new(),
+        fault: None,
     };
     Ok(KBox::new(trials, GFP_KERNEL)?)
 }

@@ -7,6 +7,7 @@ use crate::{
     cmd::size_keys::{self, CQE, INLINE, PAGES, RECV_SGE, RECV_WR, SEND_SGE, SEND_WR, TYPE},
     ib::types::ConnParams,
     ib::types::{Object, ObjectAttrs, QpState, QpType},
+    ledger::injection::keys::{Inject, CALL, INJECT, SITE},
     parse::{optional, Args, Key, ValueType},
     run::keys::FORCE,
     util::{
@@ -64,7 +65,7 @@ const COUNT: Key = Key::number(
     "count",
     1,
     1 << 24,
-    "objects in a round; by default 4096 (128 for conn), or fewer if they would not fit",
+    "objects in a round; by default 4096 (128 for conn, 2 with inject), or fewer if they would not fit",
 );
 const ROUNDS: Key = Key::number(
     "rounds",
@@ -95,6 +96,9 @@ pub(crate) const KEYS: &[&Key] = &[
     &TOS,
     &RETRY,
     &ACK_TIMEOUT,
+    &INJECT,
+    &SITE,
+    &CALL,
     &FORCE,
 ];
 
@@ -139,6 +143,8 @@ pub(crate) struct Cycle {
     pub(crate) attrs: ObjectAttrs,
     /// How to connect.
     pub(crate) conn_params: ConnParams,
+    /// What to fail, if anything.
+    pub(crate) inject: Option<Inject>,
     /// Whether the count may leave other consumers less than half of the device.
     pub(crate) force: bool,
 }
@@ -171,6 +177,7 @@ impl Cycle {
                 .then(|| (args.choice(&TYPE), args.choice(&STATE))),
             attrs: size_keys::attrs(args),
             conn_params: conn_keys::params(args),
+            inject: Inject::new(args),
             force: args.flag(&FORCE),
         })
     }
@@ -207,6 +214,7 @@ impl fmt::Display for Cycle {
             (&FORCE, Some(self.force.into())),
         ];
         let mut numbers = numbers.into_iter().filter(|(key, _)| is_used(key));
-        numbers.try_for_each(|(key, value)| optional(f, key, value))
+        numbers.try_for_each(|(key, value)| optional(f, key, value))?;
+        self.inject.map_or(Ok(()), |inject| inject.fmt(f))
     }
 }

@@ -9,11 +9,18 @@ use crate::{
         factory::{CheckStop, Created, Visitor},
         Port,
     },
-    ledger::Interval,
+    ledger::{injection::keys::Inject, Interval},
     report::{latency::Latency, record},
-    run::{Accounting, Worker},
-    sys::{self, compat::ECANCELED},
-    util::{error::error, random::Random, text::errno},
+    run::{Accounting, InjectedRounds, InjectedStep, Worker},
+    sys::{
+        self,
+        compat::{ECANCELED, EOPNOTSUPP},
+    },
+    util::{
+        error::error,
+        random::Random,
+        text::{errno, text, Text},
+    },
 };
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use kernel::prelude::*;
@@ -97,7 +104,11 @@ impl Visitor for &Rounds<'_> {
     type Output = ();
 
     fn visit<T: Send>(self, create: impl Fn(CheckStop<'_>) -> Result<Created<T>> + Sync) -> Result {
-        self.repeat(&|worker| Ok(create(&|| worker.check_stop())?.object))
+        let create = &|worker: &Worker<'_>| Ok(create(&|| worker.check_stop())?.object);
+        match self.cycle.inject {
+            Some(settings) => self.inject(settings, create),
+            None => self.repeat(create),
+        }
     }
 }
 
@@ -198,6 +209,57 @@ impl<'a> Rounds<'a> {
         // A reference that each object leaked on the PD or CQ shows when those are destroyed.
         self.worker.begin_teardown();
         result
+    }
+
+    /// Runs a round for each failure that can be injected into one, until there is a verdict.
+    #[inline(never)]
+    fn inject<T: Send>(&self, settings: Inject, create: &Create<'_, T>) -> Result {
+        let worker = self.worker;
+        let mut threads = self.allocate_threads()?;
+        let command = &|_, inject| self.command(inject);
+        let rounds = InjectedRounds::new(worker, self.accounting, settings, command)?;
+        let Some(mut rounds) = rounds else {
+            return Ok(());
+        };
+        let mut fault: Option<Text> = None;
+        while let Some(step) = rounds.next(fault.as_deref())? {
+            worker.for_each_parallel(&mut threads, &|worker, thread| {
+                thread.interval = Interval::default();
+                self.accounting.charge(|| {
+                    thread.create_all(self, worker, create);
+                    thread.destroy_all(worker);
+                });
+            });
+            let refusal = threads.iter().find_map(|thread| thread.interval.refusal);
+            fault = self.end_step(step, refusal)?;
+        }
+        worker.begin_teardown();
+        Ok(())
+    }
+
+    /// Returns what went wrong in a `step` of the injection, given its `refusal`.
+    #[inline(never)]
+    fn end_step(&self, step: InjectedStep, refusal: Option<Error>) -> Result<Option<Text>> {
+        let noun = self.cycle.object.noun();
+        let refusal = refusal.filter(|&error| error != EOPNOTSUPP);
+        let fault = refusal.map(|error| text!("creating a {noun} failed with {}", errno(error)));
+        let fault = fault.transpose()?;
+        if step != InjectedStep::Survey {
+            return Ok(fault);
+        }
+        self.worker.job().end_surveyed_trial(1, fault)?;
+        Ok(None)
+    }
+
+    /// Returns the command line for the same rounds with other failures.
+    #[inline(never)]
+    fn command(&self, inject: Inject) -> Result<Text> {
+        let cycle = Cycle {
+            count: Some(self.grant.count),
+            inject: Some(inject),
+            ..*self.cycle
+        };
+        text!("{cycle}{}", self.worker.job().common)
     }
 
     #[inline(never)]

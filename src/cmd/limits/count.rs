@@ -88,6 +88,7 @@ impl CountRun {
             qp: Some((limits.request.qp_type, FinalState::Reset)),
             attrs: limits.request.attrs,
             conn_params,
+            inject: None,
             force: policy.force,
         };
         let run = Self {

@@ -3,8 +3,9 @@
 //! The keys and settings of `track`.
 
 use crate::{
+    ledger::injection::keys::{Inject, CALL, INJECT, SITE},
     parse::{optional, Args, Key, ValueType},
-    run::keys::COVERAGE,
+    run::keys::{COVERAGE, FORCE},
     util::{name::DeviceName, text::named},
 };
 use core::fmt;
@@ -42,7 +43,15 @@ const ROUNDS: Key = Key::number(
     "the fewest marks after which a pass is settled; more find a rarer leak",
 );
 
-pub(crate) const KEYS: &[&Key] = &[&MODULE, &INTERVAL, &UNTIL, &ROUNDS, &COVERAGE];
+/// The key of `mark`.
+pub(crate) const FAILED: Key = Key::flag(
+    "failed",
+    "the repetition went wrong, which under inject=1 it may only if a failure was injected",
+);
+
+pub(crate) const KEYS: &[&Key] = &[
+    &MODULE, &INTERVAL, &UNTIL, &ROUNDS, &COVERAGE, &INJECT, &SITE, &CALL, &FORCE,
+];
 
 /// The settings of a `track`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,6 +66,10 @@ pub(crate) struct Track {
     pub(crate) rounds: Option<u64>,
     /// Whether to record which functions run.
     pub(crate) coverage: bool,
+    /// What to fail, if anything.
+    pub(crate) inject: Option<Inject>,
+    /// Whether harm is allowed.
+    pub(crate) force: bool,
 }
 
 impl Track {
@@ -67,6 +80,16 @@ impl Track {
             until: args.choice(&UNTIL),
             rounds: args.given(&ROUNDS),
             coverage: args.flag(&COVERAGE),
+            inject: Inject::new(args),
+            force: args.flag(&FORCE),
+        }
+    }
+
+    /// Returns the same track with other failures.
+    pub(crate) fn with_inject(&self, inject: Inject) -> Self {
+        Self {
+            inject: Some(inject),
+            ..*self
         }
     }
 
@@ -83,6 +106,8 @@ impl fmt::Display for Track {
         write!(f, "track interval={} until={}", self.interval, self.until)?;
         optional(f, &MODULE, self.modules)?;
         optional(f, &ROUNDS, self.rounds)?;
-        optional(f, &COVERAGE, self.coverage.then_some(1))
+        optional(f, &COVERAGE, self.coverage.then_some(1))?;
+        self.inject.map_or(Ok(()), |inject| inject.fmt(f))?;
+        optional(f, &FORCE, self.force.then_some(1))
     }
 }

@@ -12,6 +12,8 @@ use kernel::prelude::*;
 
 /// How long to wait for the other end to acknowledge a disconnect.
 const DISCONNECT_MS: u32 = 1000;
+/// The same if the disconnect may have been lost on purpose.
+const LOSSY_DISCONNECT_MS: u32 = 100;
 
 /// A listener's reply to [`connect`].
 pub(crate) enum ConnectReply<'a> {
@@ -82,7 +84,12 @@ impl<'a> Listener<'a> {
 impl Drop for Connection<'_> {
     /// Disconnects each end in turn. If a step fails, destroying the ends does the rest.
     fn drop(&mut self) {
-        let wait = |id: &CmId<'_>| id.events.poll(c::RDMA_CM_EVENT_DISCONNECTED, DISCONNECT_MS);
+        let millis = if self.client.port.device().loses_packets() {
+            LOSSY_DISCONNECT_MS
+        } else {
+            DISCONNECT_MS
+        };
+        let wait = |id: &CmId<'_>| id.events.poll(c::RDMA_CM_EVENT_DISCONNECTED, millis);
         if self.client.disconnect().is_ok() && wait(&self.server) == Ok(true) {
             let _ = self.server.disconnect();
             let _ = wait(&self.client);

@@ -36,7 +36,7 @@ pub(crate) struct CmId<'a> {
     pub(super) events: Arc<CmEvents>,
     /// This is boxed, since an identifier is returned through several frames while it connects.
     qp: Option<KBox<Qp<'a>>>,
-    port: Port<'a>,
+    pub(super) port: Port<'a>,
 }
 
 impl<'a> CmId<'a> {

@@ -24,6 +24,8 @@ named! {
         ZeroSizeIsUndefined = "zero-size-is-undefined",
         /// An MR takes pages of any size, although the device advertises only one.
         UnadvertisedPageSizes = "unadvertised-page-sizes",
+        /// A failure at some site makes the kernel oops, or breaks the device.
+        FragileErrorPaths = "fragile-error-paths",
     }
 }
 
@@ -44,6 +46,9 @@ impl Quirk {
             }
             Self::UnadvertisedPageSizes => {
                 "an MR was mapped with larger pages than the device advertises"
+            }
+            Self::FragileErrorPaths => {
+                "the sites that are listed as spared were not failed, except with site="
             }
         }
     }

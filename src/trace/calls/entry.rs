@@ -35,7 +35,7 @@ impl Function {
         types.parameters(self.name(), names, MAX_ARGUMENTS)
     }
 
-    fn address(self) -> Result<usize, DetailedError> {
+    pub(in crate::trace) fn address(self) -> Result<usize, DetailedError> {
         let Self(symbol) = self;
         let mut address = 0;
         // SAFETY: The name is a C string.

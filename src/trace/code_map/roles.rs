@@ -7,7 +7,7 @@ use crate::util::text::Text;
 use kernel::prelude::*;
 
 /// The modules that carry out the kernel's verbs, besides the driver.
-const CORE_MODULES: &[&str] = &["ib_core", "ib_cm", "iw_cm", "rdma_cm", "rdmavt"];
+pub(crate) const CORE_MODULES: &[&str] = &["ib_core", "ib_cm", "iw_cm", "rdma_cm", "rdmavt"];
 
 /// What a module is to the RDMA stack.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -16,10 +16,11 @@ use serde_json::Value;
 /// The commands whose answer is their verdict. That of any other is in its facts.
 const VERDICT_COMMANDS: [&str; 2] = ["check", "cycle"];
 /// The facts that say how a run was carried out, and not what it found.
-const BOOKKEEPING: [&str; 8] = [
+const BOOKKEEPING: [&str; 9] = [
     "budget_sample",
     "device",
     "inconclusive",
+    "injection_sites",
     "ledgers",
     "memory_budget",
     "repeated_refusals",

@@ -18,14 +18,16 @@ pub trait Track {
     fn has_ended(&self) -> bool;
     /// Returns the signal that has asked this process to end, if any.
     fn signal(&self) -> Option<Signal>;
-    /// Waits for a reading.
-    fn mark(&self) -> Result<Mark>;
+    /// Waits for a reading after a repetition that `has_failed` or not.
+    fn mark(&self, has_failed: bool) -> Result<Mark>;
 }
 
 /// The module's answer to a mark.
 #[derive(Clone, Copy)]
 pub enum Mark {
     Unsettled,
+    /// The same, after a repetition into which a failure was injected.
+    Injected,
     Settled,
     /// The track has ended, or a signal has come.
     TooLate,
@@ -60,11 +62,15 @@ fn repeat_counting(
             tally.was_cut_short = true;
             break;
         };
-        tally.count(status);
-        match track.mark().context("cannot mark the repetition")? {
+        let mark = track.mark(!status.success() && !workload.ignores_failure);
+        match mark {
+            Ok(Mark::Injected) => tally.count_injected(),
+            _ => tally.count(status),
+        }
+        match mark.context("cannot mark the repetition")? {
             Mark::Settled if workload.ends_at_verdict => break,
             Mark::TooLate => break,
-            Mark::Settled | Mark::Unsettled => (),
+            Mark::Settled | Mark::Unsettled | Mark::Injected => (),
         }
     }
     Ok(())

@@ -15,7 +15,9 @@ pub struct Tally {
     pub argv: Vec<String>,
     /// Those that ended by themselves.
     pub repetitions: u64,
-    /// How many of them failed in each way, such as `exit status 1`.
+    /// How many of them had a failure injected, and so could end in any way.
+    pub injected: u64,
+    /// How many of the others failed in each way, such as `exit status 1`.
     pub failures: BTreeMap<String, u64>,
     /// Whether one more was ended with the track.
     #[serde(rename = "cut_short")]
@@ -42,6 +44,11 @@ impl Tally {
         *self.failures.entry(failure).or_default() += 1;
     }
 
+    pub(super) fn count_injected(&mut self) {
+        self.repetitions += 1;
+        self.injected += 1;
+    }
+
     fn failed(&self) -> u64 {
         let counts = self.failures.values();
         counts.fold(0, |sum, &count| sum.saturating_add(count))
@@ -60,6 +67,9 @@ impl Tally {
         if self.failed() > 0 {
             let ways = ways.collect::<Vec<_>>().join(", ");
             text += &format!(", of which {} failed ({ways})", self.failed());
+        }
+        if self.injected > 0 {
+            text += &format!(", {} with an injected failure", self.injected);
         }
         if self.was_cut_short {
             text += ", and one that was ended with the track";

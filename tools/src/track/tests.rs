@@ -87,14 +87,16 @@ impl Track for Mock {
         self.has("interrupted").then_some(Signal::SIGINT)
     }
 
-    fn mark(&self) -> Result<Mark> {
+    fn mark(&self, has_failed: bool) -> Result<Mark> {
         if self.has("broken") {
             bail!("no memory");
         } else if self.has("ending") {
             return Ok(Mark::TooLate);
         }
         self.marks.set(self.marks.get() + 1);
-        if self.marks.get() < self.settles_at {
+        if has_failed && self.has("injecting") {
+            Ok(Mark::Injected)
+        } else if self.marks.get() < self.settles_at {
             Ok(Mark::Unsettled)
         } else {
             Ok(Mark::Settled)
@@ -151,6 +153,16 @@ fn failures_are_counted_and_most_must_not_fail() {
     assert_eq!(report["totals"], totals);
     let reason = report["runs"][0]["reason"].as_str().unwrap();
     assert!(reason.contains("3 of 5") && reason.contains("--ignore-failure"));
+}
+
+#[test]
+fn a_repetition_with_an_injected_failure_may_fail() {
+    let script = "touch injecting; echo >>log; [ $(wc -l <log) -gt 3 ]";
+    let report = Mock::settling_at(4).run(script);
+    let program = &report["runs"][0]["program"];
+    assert_eq!(program["injected"], 3);
+    assert_eq!(program["failures"], json!({}));
+    assert_eq!(report["verdict"], "pass");
 }
 
 #[test]
