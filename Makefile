@@ -20,7 +20,7 @@ program:
 
 # Building as root would leave files that the user cannot replace.
 rdmastress.ko: Kbuild $(shell find src -type f)
-build/rdmastress: $(wildcard tools/Cargo.*) $(shell find tools/src -type f 2>/dev/null)
+build/rdmastress: $(shell test -e tools/sources && find $$(cat tools/sources) -type f)
 rdmastress.ko build/rdmastress:
 	@echo "$@ is missing or out of date; run make first" >&2; exit 1
 

@@ -26,6 +26,7 @@ mod queries;
 mod rdma_rw;
 mod traffic;
 mod trials;
+mod user;
 mod wear;
 
 use super::{
@@ -104,6 +105,8 @@ enum CaseWork {
     Survey(KBox<SurveyRun>),
     Exhaustion(KBox<CountRun>),
     Trials,
+    /// It is left to the program, whose process may do harm or not.
+    Process { may_misuse: bool },
 }
 
 /// Calls `add` with the run for each case that `check` lists.
@@ -175,6 +178,10 @@ fn run_trials(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
 
         // This stands for other cases; see `Check::runs`.
         Case::Inject => Err(EINVAL),
+        // A process runs these.
+        UserObjects | UserTraffic | UserRegions | UserCm | UserMisuse | UserKeys | UserReplies
+        | UserKill => Err(EINVAL),
+
         // These have no trials; see `Case::other_command`.
         CyclePd | CycleCq | CycleQp | CycleMr | CycleSrq | CycleAh | CycleCmId | CycleConn
         | Limits | ExhaustPd | ExhaustCq | ExhaustQp | ExhaustMr | ExhaustSrq | ExhaustAh => {
@@ -280,6 +287,10 @@ impl CaseRun {
                 // A trial holds little more than one connection.
                 let request = CreateRequest::new(Object::Conn, ObjectAttrs::MIN);
                 admission.admit(&Demand::new(request, Count::Exactly(1)), Cost::Estimated)?;
+                if self.case.needs_process() {
+                    let may_misuse = admission.allow("").is_ok();
+                    return Ok(CaseWork::Process { may_misuse });
+                }
                 Ok(CaseWork::Trials)
             }
             Some(OtherCommand::Cycle(object, count)) => {
@@ -311,6 +322,9 @@ impl CaseRun {
             CaseWork::Survey(survey) => survey.run(worker),
             CaseWork::Exhaustion(count) => exhaustion::run(worker, count),
             CaseWork::Trials => run_trials(worker, &self.check, self.case),
+            CaseWork::Process { may_misuse } => {
+                user::delegate(worker.job(), &self.check, self.case, *may_misuse)
+            }
         }
     }
 

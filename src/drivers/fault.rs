@@ -34,6 +34,14 @@ named! {
     Symptom {
         /// The deepest SRQ is one request short of the advertised depth.
         SrqDepthOffByOne = "srq-depth-off-by-one",
+        /// Data goes to or comes from the wrong bytes of an on-demand MR.
+        OnDemandDataMisplaced = "on-demand-data-misplaced",
+        /// A window's key reaches all of its MR.
+        WindowBoundsIgnored = "window-bounds-ignored",
+        /// A window can be bound to a range that wraps around the address space.
+        BindWrapsAround = "bind-wraps-around",
+        /// A user MR is at its address in the process, whatever `iova` it was given.
+        IovaIgnored = "iova-ignored",
         /// A move to RESET returns `EINVAL`, and is made all the same.
         ResetReturnsError = "reset-returns-error",
         /// A QP that was reset cannot go to INIT again.

@@ -46,6 +46,18 @@ pub(crate) const DRIVER: Driver = Driver {
     },
     known_faults: &[
         KnownFault {
+            symptom: Symptom::OnDemandDataMisplaced,
+            cause: "__rxe_odp_mr_copy ignores the offset in a page, and does not advance its buffer",
+        },
+        KnownFault {
+            symptom: Symptom::WindowBoundsIgnored,
+            cause: "check_rkey compares a request with the MR's range, and not the window's",
+        },
+        KnownFault {
+            symptom: Symptom::BindWrapsAround,
+            cause: "rxe_check_bind_mw lets the end of the range overflow",
+        },
+        KnownFault {
             symptom: Symptom::FlushIsUnsolicited,
             cause: "flush_recv_wqe and flush_send_wqe post an error as unsolicited",
         },

@@ -48,6 +48,10 @@ pub(crate) const DRIVER: Driver = Driver {
     },
     known_faults: &[
         KnownFault {
+            symptom: Symptom::IovaIgnored,
+            cause: "siw_reg_user_mr uses the address in the process",
+        },
+        KnownFault {
             symptom: Symptom::RefusalBlocksQueue,
             cause: "siw_post_send marks the slot before it checks the request",
         },

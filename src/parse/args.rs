@@ -2,7 +2,7 @@
 
 //! The keys and values that one command was given.
 
-use super::{value::Value, Key, PrefixList};
+use super::{value::Value, Key, Members, PrefixList};
 use crate::util::{
     error::{error, DetailedError},
     name::DeviceName,
@@ -129,6 +129,14 @@ impl Args {
             _ => word == default,
         });
         chosen.map(|(word, _)| word)
+    }
+
+    /// Returns the names that a set was given, or else its default.
+    pub(crate) fn set(&self, key: &Key) -> Members {
+        match self.find(key) {
+            Some(Value::Set(members)) => members,
+            _ => Members::from_bits(self.number(key)),
+        }
     }
 
     /// Returns the name that was given, if any.

@@ -2,7 +2,7 @@
 
 //! The types of value that a key can take.
 
-use super::{
+use super::{Members, 
     number,
     spelling::{is_same_word, Suggestion},
     PrefixList,
@@ -37,7 +37,7 @@ pub(crate) enum ValueType {
     Set {
         names: &'static [&'static str],
         /// Words that stand for several names, with the bits of those.
-        groups: &'static [(&'static str, u64)],
+        groups: &'static [(&'static str, Members)],
     },
     /// The name of a device.
     Device,
@@ -59,6 +59,7 @@ pub(super) enum Value {
     Number(u64),
     /// The words of a [`ValueType::EachOf`], a bit each.
     EachOf(u64),
+    Set(Members),
     Name(DeviceName),
     Address(IpAddr),
     Prefixes(PrefixList),
@@ -86,12 +87,12 @@ fn module_list(list: &str) -> Option<DeviceName> {
     Some(DeviceName::truncated(&bytes))
 }
 
-/// Returns a bit for each of `names` that `selects` accepts, unless it accepts none.
-fn bits_of(names: &[&str], selects: impl Fn(&str) -> bool) -> Option<u64> {
+/// Returns those of `names` that `selects` accepts, unless it accepts none.
+fn members_of(names: &[&str], selects: impl Fn(&str) -> bool) -> Option<Members> {
     let selected = names.iter().zip(0..).filter(|(name, _)| selects(name));
     selected
-        .map(|(_, bit)| 1 << bit)
-        .reduce(|all, bit| all | bit)
+        .map(|(_, index)| Members::only(index))
+        .reduce(Members::union)
 }
 
 impl ValueType {
@@ -110,11 +111,11 @@ impl ValueType {
             Self::NumberOrMax { min, max, .. } => number_in(min, max),
             Self::Seconds { max } => number::seconds(text).filter(|time| (1..=max).contains(time)),
             Self::Flag => number::flag(text),
-            Self::Choice(_) => self.parse_item(text).map(|bit| bit.trailing_zeros().into()),
-            Self::Set { .. } if is_same_word(text, "all") => Some(u64::MAX),
-            Self::Set { .. } if is_same_word(text, "none") => Some(0),
-            Self::Set { .. } => self.parse_list(text),
-            Self::EachOf(_) => return self.parse_list(text).map(Value::EachOf),
+            Self::Choice(_) => self.parse_item(text).map(|one| one.bits().trailing_zeros().into()),
+            Self::Set { .. } if is_same_word(text, "all") => return Some(Value::Set(Members::ALL)),
+            Self::Set { .. } if is_same_word(text, "none") => return Some(Value::Set(Members::NONE)),
+            Self::Set { .. } => return self.parse_list(text).map(Value::Set),
+            Self::EachOf(_) => return self.parse_list(text).map(|words| Value::EachOf(words.bits())),
             Self::Device | Self::Command => {
                 return DeviceName::new(text.as_bytes()).map(Value::Name)
             }
@@ -126,20 +127,20 @@ impl ValueType {
         number.map(Value::Number)
     }
 
-    fn parse_list(self, list: &str) -> Option<u64> {
-        items(list).try_fold(0, |bits, item| Some(bits | self.parse_item(item)?))
+    fn parse_list(self, list: &str) -> Option<Members> {
+        items(list).try_fold(Members::NONE, |all, item| Some(all.union(self.parse_item(item)?)))
     }
 
-    /// Returns the bits of the names that one word stands for.
-    fn parse_item(self, word: &str) -> Option<u64> {
+    /// Returns the names that one word stands for.
+    fn parse_item(self, word: &str) -> Option<Members> {
         match self {
             Self::Choice(names) | Self::EachOf(names) => {
-                bits_of(names, |name| is_same_word(name, word))
+                members_of(names, |name| is_same_word(name, word))
             }
             Self::Set { names, groups } => {
                 let group = groups.iter().find(|(name, _)| is_same_word(name, word));
                 group.map(|(_, members)| *members).or_else(|| {
-                    bits_of(names, |name| {
+                    members_of(names, |name| {
                         let family = name.split('-').next().unwrap_or(name);
                         is_same_word(name, word) || is_same_word(family, word)
                     })
@@ -193,14 +194,20 @@ impl ValueType {
             Self::Choice(names) | Self::EachOf(names) => {
                 f.write_str(names.get(value as usize).unwrap_or(&""))
             }
-            Self::Set { .. } if value == u64::MAX => f.write_str("all"),
-            Self::Set { .. } if value == 0 => f.write_str("none"),
-            Self::Set { names, .. } => {
-                let numbered = names.iter().zip(0..);
-                let members = numbered.filter(|(_, bit)| value >> bit & 1 == 1);
-                write!(f, "{}", joined(members.map(|(name, _)| name), ","))
-            }
+            Self::Set { .. } => write!(f, "{}", self.show_set(Members::from_bits(value))),
             _ => write!(f, "{value}"),
+        })
+    }
+
+    /// The same for the value of a [`Self::Set`].
+    pub(crate) fn show_set(self, members: Members) -> impl fmt::Display {
+        display(move |f| match self {
+            Self::Set { names, .. } if members != Members::ALL && members != Members::NONE => {
+                let chosen = names.iter().zip(0..).filter(|(_, index)| members.has(*index));
+                write!(f, "{}", joined(chosen.map(|(name, _)| name), ","))
+            }
+            _ if members == Members::ALL => f.write_str("all"),
+            _ => f.write_str("none"),
         })
     }
 }

@@ -106,7 +106,7 @@ impl Common {
         Self {
             dev: args.name(&DEV),
             port: args.given(&PORT),
-            accounts: Accounts(args.number(&ACCOUNT)),
+            accounts: Accounts(args.set(&ACCOUNT).bits()),
             timeout: args.number(&TIMEOUT),
             settle: args.number(&SETTLE),
             mem: args.given(&MEM),

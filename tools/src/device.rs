@@ -20,8 +20,8 @@ use std::{
     path::Path,
     process::{Command, Stdio},
     sync::{
-        atomic::{AtomicBool, Ordering},
-        Arc, Mutex,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+        Arc, Mutex, OnceLock,
     },
     thread,
     time::Duration,
@@ -67,13 +67,9 @@ impl Device {
 
     /// Has the module run `line`, and returns its report.
     pub fn run(&self, line: &str) -> Result<Report> {
-        // A handler lets the program live to print the partial report.
-        let is_writing_over = Arc::new(AtomicBool::new(false));
-        for signal in interrupts() {
-            flag::register_conditional_default(signal, Arc::clone(&is_writing_over))?;
-        }
+        let interrupts = Interrupts::catch()?;
         let written = progress::show_during(line, || self.read().ok(), |_| self.write(line));
-        is_writing_over.store(true, Ordering::Relaxed);
+        drop(interrupts);
         self.result_of(written)
     }
 
@@ -151,8 +147,53 @@ fn parse(text: &str) -> Result<Report> {
     Report::from_value(value).context("cannot use the module's report")
 }
 
+/// While this exists, the signals that end a run let the program live to print the partial report.
+pub struct Interrupts(&'static Handlers);
+
+#[derive(Default)]
+struct Handlers {
+    are_fatal: Arc<AtomicBool>,
+    /// The last signal that has been caught, or 0.
+    signal: Arc<AtomicUsize>,
+}
+
+impl Interrupts {
+    pub fn catch() -> Result<Self> {
+        static HANDLERS: OnceLock<Handlers> = OnceLock::new();
+        let is_first = HANDLERS.get().is_none();
+        let caught = Self(HANDLERS.get_or_init(Handlers::default));
+        caught.0.are_fatal.store(false, Ordering::Relaxed);
+        if is_first {
+            interrupts().try_for_each(|number| caught.add(number))?;
+        }
+        Ok(caught)
+    }
+
+    /// Catches one more signal.
+    pub fn add(&self, number: c_int) -> Result<()> {
+        flag::register_conditional_default(number, Arc::clone(&self.0.are_fatal))?;
+        flag::register_usize(number, self.signal(), number as usize)?;
+        Ok(())
+    }
+
+    /// Returns where the number of the last signal is put.
+    pub fn signal(&self) -> Arc<AtomicUsize> {
+        Arc::clone(&self.0.signal)
+    }
+
+    pub fn has_come(&self) -> bool {
+        self.0.signal.load(Ordering::Relaxed) != 0
+    }
+}
+
+impl Drop for Interrupts {
+    fn drop(&mut self) {
+        self.0.are_fatal.store(true, Ordering::Relaxed);
+    }
+}
+
 /// Returns the signals that end a run and leave its report to be printed.
-pub fn interrupts() -> impl Iterator<Item = c_int> {
+fn interrupts() -> impl Iterator<Item = c_int> {
     let hangup = (!is_under_nohup()).then_some(SIGHUP);
     [SIGINT, SIGTERM].into_iter().chain(hangup)
 }

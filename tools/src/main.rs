@@ -3,7 +3,8 @@
 //! A front end to `/dev/rdmastress`, for people and for CI jobs.
 //!
 //! The module parses the commands and judges the runs. This program passes a command on, reads the
-//! JSON report, adds source lines and the comparison with a baseline, and prints the result.
+//! JSON report, adds source lines and the comparison with a baseline, and prints the result. It
+//! also runs the cases of `check` that need a process.
 
 mod baseline;
 mod cli;
@@ -13,6 +14,7 @@ mod progress;
 mod report;
 mod source;
 mod track;
+mod user;
 
 use anyhow::{Context, Result};
 use cli::{Action, Options};
@@ -21,6 +23,7 @@ use output::{escaped, Layout};
 use report::{Report, Verdict};
 use source::Machine;
 use std::{
+    env,
     fs::File,
     io::{self, ErrorKind, Write},
     path::Path,
@@ -52,6 +55,9 @@ impl Status {
 }
 
 fn main() -> ExitCode {
+    if env::args_os().nth(1).is_some_and(|first| first == user::ARGUMENT) {
+        return rdmastress_user::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     let (options, action) = cli::parse();
     let status = run(&options, &action).unwrap_or_else(|error| {
         complain(&format!("{error:#}"));
@@ -70,7 +76,9 @@ fn run(options: &Options, action: &Action) -> Result<Status> {
         Action::Show(path) => Report::load(path)?,
         Action::Run(line) => {
             let seeded = (baseline.as_ref()).map(|baseline| baseline::with_seed(line, baseline));
-            Device::open()?.run(seeded.as_ref().unwrap_or(line))?
+            let mut report = Device::open()?.run(seeded.as_ref().unwrap_or(line))?;
+            user::complete(&mut report)?;
+            report
         }
         Action::Track(line, workload) => track::run(Device::open()?, line, workload)?,
     };

@@ -70,7 +70,7 @@ pub struct Run {
     pub has_gained_known_leak: bool,
 }
 
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Finding {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
@@ -147,6 +147,33 @@ impl Report {
         let counts = counts.map(|verdict| (verdict.to_string(), self.count(verdict).into()));
         if let Some(Value::Object(totals)) = self.facts.get_mut("totals") {
             totals.extend(counts);
+        }
+    }
+
+    /// Counts as reached the functions that `other` has reached, in the modules that this covers.
+    pub fn add_coverage(&mut self, other: &Self) {
+        let Some(Value::Object(modules)) = self.facts.get_mut("coverage") else {
+            return;
+        };
+        for (name, module) in modules {
+            let more = other.facts.get("coverage").and_then(|modules| modules.get(name));
+            let more = more.filter(|more| more.get("functions") == module.get("functions"));
+            let still_missed = more.and_then(|more| more.get("missed")?.as_array());
+            let missed = module.get_mut("missed").and_then(Value::as_array_mut);
+            let Some((missed, still_missed)) = missed.zip(still_missed) else {
+                continue;
+            };
+            let before = missed.len();
+            // Static functions can share a name, so each entry is matched once.
+            let mut unmatched: Vec<_> = still_missed.iter().collect();
+            missed.retain(|function| {
+                let index = unmatched.iter().position(|other| *other == function);
+                index.map(|index| unmatched.swap_remove(index)).is_some()
+            });
+            let gained = (before - missed.len()) as u64;
+            if let Some(reached) = module.get_mut("reached") {
+                *reached = reached.as_u64().unwrap_or(0).saturating_add(gained).into();
+            }
         }
     }
 

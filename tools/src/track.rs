@@ -12,25 +12,25 @@ mod tally;
 #[cfg(test)]
 mod tests;
 
+pub use repeat::{await_start, Mark, Track};
 pub use tally::Tally;
 
 use crate::{
-    device::{self, Device},
+    device::{Device, Interrupts},
     progress,
     report::Report,
 };
 use anyhow::{anyhow, bail, Context, Result};
 use nix::sys::{pthread::pthread_kill, signal::Signal};
 use relay::Relay;
-use repeat::{Mark, Track};
 use serde_json::Value;
-use signal_hook::{consts::SIGQUIT, flag};
+use signal_hook::{consts::{SIGQUIT, SIGUSR1}, flag};
 use std::{
     ffi::OsString,
     io,
     os::unix::thread::JoinHandleExt,
     sync::{
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicUsize, Ordering::Relaxed},
         Arc,
     },
     thread::{self, JoinHandle},
@@ -55,12 +55,8 @@ pub struct Workload {
 
 /// Has the module run `line`, which is a `track`, and repeats `workload` until that ends.
 pub fn run(device: Device, line: &str, workload: &Workload) -> Result<Report> {
-    let signal = Arc::new(AtomicUsize::new(0));
-    let is_writing_over = Arc::new(AtomicBool::new(false));
-    for number in device::interrupts().chain([SIGQUIT]) {
-        flag::register_conditional_default(number, Arc::clone(&is_writing_over))?;
-        flag::register_usize(number, Arc::clone(&signal), number as usize)?;
-    }
+    let interrupts = Interrupts::catch()?;
+    interrupts.add(SIGQUIT)?;
 
     let device = Arc::new(device);
     let (tally, error, written) = progress::show_during(
@@ -68,15 +64,14 @@ pub fn run(device: Device, line: &str, workload: &Workload) -> Result<Report> {
         || device.read().ok(),
         |bar| {
             let relay = Relay::new(bar).context("cannot relay the program's output")?;
-            let track = ActiveTrack::start(&device, line, signal)?;
-            thread::sleep(REFUSAL_TIME);
+            let track = ActiveTrack::start(&device, line, interrupts.signal())?;
             let (tally, error) = repeat::repeat(workload, &track, &relay);
             let written = track.end()?;
             relay.drain();
             anyhow::Ok((tally, error, written))
         },
     )?;
-    is_writing_over.store(true, Relaxed);
+    drop(interrupts);
 
     let mut report = device.result_of(written)?;
     tally.add_to(&mut report, workload, error);
@@ -84,7 +79,7 @@ pub fn run(device: Device, line: &str, workload: &Workload) -> Result<Report> {
 }
 
 /// The write of `track`.
-struct ActiveTrack {
+pub struct ActiveTrack {
     device: Arc<Device>,
     writer: JoinHandle<io::Result<()>>,
     /// The last signal that this process has caught, or 0.
@@ -92,23 +87,27 @@ struct ActiveTrack {
 }
 
 impl ActiveTrack {
-    fn start(device: &Arc<Device>, line: &str, signal: Arc<AtomicUsize>) -> Result<Self> {
+    pub fn start(device: &Arc<Device>, line: &str, signal: Arc<AtomicUsize>) -> Result<Self> {
         let write = {
             let (device, line) = (Arc::clone(device), line.to_owned());
             move || device.write(&line)
         };
+        // With a handler, this signal interrupts the write. It is not taken for the user's.
+        flag::register(SIGUSR1, Arc::default())?;
+        let writer = thread::Builder::new().spawn(write)?;
+        thread::sleep(REFUSAL_TIME);
         Ok(Self {
             device: Arc::clone(device),
-            writer: thread::Builder::new().spawn(write)?,
+            writer,
             signal,
         })
     }
 
     /// Interrupts the write, and returns its result. `stop` could end another process's run.
-    fn end(self) -> Result<io::Result<()>> {
+    pub fn end(self) -> Result<io::Result<()>> {
         // A signal is lost on a thread that is not in the write, as after Ctrl-Z.
         while !self.writer.is_finished() {
-            let _ = pthread_kill(self.writer.as_pthread_t(), Signal::SIGTERM);
+            let _ = pthread_kill(self.writer.as_pthread_t(), Signal::SIGUSR1);
             thread::sleep(RESEND_INTERVAL);
         }
         (self.writer.join()).map_err(|_| anyhow!("the thread that wrote the command has panicked"))

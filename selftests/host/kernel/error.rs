@@ -8,17 +8,13 @@ use std::fmt;
 /// An errno, which `Debug` shows by its name.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Error {
-    name: &'static str,
     number: i32,
 }
 
 impl Error {
-    /// Returns the error for a negative number, without its name.
+    /// Takes the negative number.
     pub fn from_errno(errno: i32) -> Self {
-        Self {
-            name: "errno",
-            number: -errno,
-        }
+        Self { number: -errno }
     }
 
     /// Returns the negative number.
@@ -32,7 +28,10 @@ pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name)
+        match code::NAMES.iter().find(|(error, _)| error == self) {
+            Some((_, name)) => f.write_str(name),
+            None => write!(f, "errno {}", self.number),
+        }
     }
 }
 
@@ -46,7 +45,8 @@ impl From<AllocError> for Error {
 pub mod code {
     macro_rules! codes {
         ($($name:ident = $number:literal)+) => {
-            $(pub const $name: super::Error = super::Error { name: stringify!($name), number: $number };)+
+            $(pub const $name: super::Error = super::Error { number: $number };)+
+            pub(super) const NAMES: &[(super::Error, &str)] = &[$(($name, stringify!($name))),+];
         };
     }
 

@@ -27,6 +27,8 @@ const ROCE: DeviceProfile = DeviceProfile {
     read_sge: 32,
     mtu: 1024,
     regions: true,
+    is_process: false,
+    has_window: false,
     atomics: true,
     resizes: true,
     driver: Properties {

@@ -102,6 +102,22 @@ named! {
         BadResizes = "bad-resizes",
         /// The cases that [`Case::takes_injection`], once more with each request failed in turn.
         Inject = "inject",
+        /// Each sort of object, made by a process. The program runs this and those that follow.
+        UserObjects = "user-objects",
+        /// Requests, completion channels and resized CQs.
+        UserTraffic = "user-traffic",
+        /// User MRs, re-registration, windows and on-demand paging.
+        UserRegions = "user-regions",
+        /// Connections through librdmacm.
+        UserCm = "user-cm",
+        /// Wrong arguments, and objects that are in use.
+        UserMisuse = "user-misuse",
+        /// Each wrong PD, right and range.
+        UserKeys = "user-keys",
+        /// Creates whose replies cannot be written.
+        UserReplies = "user-replies",
+        /// A process that is killed while it holds everything.
+        UserKill = "user-kill",
         /// A CQ of no entries, at which the core warns.
         ZeroCq = "zero-cq",
         /// A receive queue of no SGEs and an MR of no pages, at which UBSAN reports mlx5.
@@ -157,12 +173,21 @@ impl Case {
         Self::NotReady,
         Self::Random,
         Self::BadResizes,
+        Self::UserTraffic,
+        Self::UserRegions,
+        Self::UserCm,
+        Self::UserKeys,
     ];
 
     /// Tells whether the case sends packets.
     pub(crate) fn sends_traffic(self) -> bool {
         // These two are left out of the group, so that `only=traffic` does not ask for them.
         Self::TRAFFIC.contains(&self) || matches!(self, Self::Strict | Self::ZeroSge)
+    }
+
+    /// Tells whether the case is of the group `user`, which only a process can run.
+    pub(crate) fn needs_process(self) -> bool {
+        (Self::UserObjects..=Self::UserKill).contains(&self)
     }
 
     /// Tells whether the case has nothing to try on a port that has no QPs, AHs or addresses.
@@ -178,7 +203,7 @@ impl Case {
 
     /// Tells whether the case is about rdma_cm's connections, which need an IP address.
     pub(crate) fn tests_connections(self) -> bool {
-        matches!(self, Self::CycleConn | Self::BadConnects)
+        matches!(self, Self::CycleConn | Self::BadConnects | Self::UserCm)
     }
 
     /// Tells whether failures can be injected into the case's work.
@@ -188,6 +213,9 @@ impl Case {
         let is_short = matches!(self.other_command(), None | Some(OtherCommand::Cycle(..)));
         let is_on_request = matches!(self.permission(), Permission::OnRequest(_));
         let is_timed = self.name().starts_with("race-") || self.name() == "timers";
+        if self.needs_process() {
+            return self == Self::UserObjects;
+        }
         is_short
             && !is_on_request
             && !is_timed
@@ -223,6 +251,7 @@ impl Case {
         match self {
             _ if self <= Self::Regions => Permission::None,
             Self::CqPool => Permission::Force("the pool keeps its CQs until the device is removed"),
+            Self::UserObjects | Self::UserTraffic | Self::UserRegions | Self::UserCm | Self::UserKill => Permission::None,
             Self::ZeroCq => Permission::OnRequest("a healthy kernel warns"),
             Self::ZeroSizes => Permission::OnRequest("UBSAN reports an unmodified mlx5"),
             Self::ZeroSge => Permission::OnRequest("an unmodified siw oopses"),

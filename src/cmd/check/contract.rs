@@ -36,6 +36,11 @@ pub(crate) struct DeviceProfile {
     pub(crate) mtu: u32,
     /// Whether there are fast-registration MRs.
     pub(crate) regions: bool,
+    /// Whether the consumer is a process. It makes MRs valid and invalid with verbs, which a script
+    /// writes as [`Opcode::Register`] and [`Opcode::Invalidate`].
+    pub(crate) is_process: bool,
+    /// For a process, whether the remote MR is a window that a SEND can invalidate.
+    pub(crate) has_window: bool,
     /// Whether there are atomics.
     pub(crate) atomics: bool,
     /// Whether the device says that it can resize an SRQ.

@@ -11,7 +11,7 @@ use crate::{
     },
     ib::types::{ConnParams, Object},
     ledger::injection::keys::{Inject, CALL, INJECT, SITE},
-    parse::{optional, Args, Key, ValueType},
+    parse::{optional, Args, Key, Members, ValueType},
     run::keys::{COVERAGE, FORCE},
     util::{
         error::{error, DetailedError},
@@ -21,15 +21,16 @@ use crate::{
 use core::fmt;
 use kernel::prelude::*;
 
-const GROUPS: &[(&str, u64)] = &[
-    ("traffic", bits(Case::TRAFFIC)),
-    ("no-memory", bits(&[Case::Inject])),
+const GROUPS: &[(&str, Members)] = &[
+    ("traffic", members(Case::TRAFFIC)),
+    ("no-memory", members(&[Case::Inject])),
 ];
 
-const fn bits(cases: &[Case]) -> u64 {
+const fn members(cases: &[Case]) -> Members {
+    assert!(Case::ALL.len() <= Members::MAX);
     match cases {
-        [] => 0,
-        [first, rest @ ..] => 1 << *first as u32 | bits(rest),
+        [] => Members::NONE,
+        [first, rest @ ..] => Members::only(*first as usize).union(members(rest)),
     }
 }
 
@@ -71,13 +72,11 @@ pub(crate) const KEYS: &[&Key] = &[
     &TCP_PORT, &GID, &PKEY,
 ];
 
-const _: () = assert!(Case::ALL.len() < u64::BITS as usize);
-
 /// The settings of a `check`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Check {
-    only: u64,
-    skip: u64,
+    only: Members,
+    skip: Members,
     /// The one trial to run.
     pub(crate) trial: Option<u32>,
     /// The steps of it to take.
@@ -97,8 +96,8 @@ pub(crate) struct Check {
 impl Check {
     pub(crate) fn new(args: &Args) -> Result<Self, DetailedError> {
         let check = Self {
-            only: args.number(&ONLY),
-            skip: args.number(&SKIP),
+            only: args.set(&ONLY),
+            skip: args.set(&SKIP),
             trial: args.given(&TRIAL),
             steps: args.given(&STEPS),
             sequences: args.number(&SEQUENCES),
@@ -127,11 +126,11 @@ impl Check {
 
     /// Returns the cases that the report is to list.
     pub(crate) fn cases(&self) -> impl Iterator<Item = Case> + Clone {
-        let chosen = self.only & !self.skip;
+        let Self { only, skip, .. } = *self;
         Case::ALL
             .iter()
             .copied()
-            .filter(move |&case| chosen >> case as u32 & 1 == 1)
+            .filter(move |&case| only.has(case as usize) && !skip.has(case as usize))
     }
 
     /// Returns each case that is run, with what is injected into it.
@@ -146,7 +145,7 @@ impl Check {
                     return case == listed;
                 }
                 let is_injected_already = self.inject.is_some() && self.lists(case);
-                case.takes_injection() && self.skip >> case as u32 & 1 == 0 && !is_injected_already
+                case.takes_injection() && !self.skip.has(case as usize) && !is_injected_already
             };
             let cases = Case::ALL.iter().filter(move |&&case| is_run(case));
             cases.map(move |&case| (case, inject))
@@ -155,13 +154,13 @@ impl Check {
 
     /// Tells whether `case` is among [`Self::cases`].
     pub(crate) fn lists(&self, case: Case) -> bool {
-        (self.only & !self.skip) >> case as u32 & 1 == 1
+        self.cases().any(|listed| listed == case)
     }
 
     /// Says why `case` is not run, if it runs only on request and was not named.
     pub(crate) fn skip_reason(&self, case: Case) -> Option<&'static str> {
         match case.permission() {
-            Permission::OnRequest(reason) if self.only == u64::MAX => Some(reason),
+            Permission::OnRequest(reason) if self.only == Members::ALL => Some(reason),
             _ => None,
         }
     }
@@ -170,8 +169,8 @@ impl Check {
     pub(crate) fn of(self, case: Case, inject: Option<Inject>) -> Self {
         Self {
             inject,
-            only: 1 << case as u32,
-            skip: 0,
+            only: Members::only(case as usize),
+            skip: Members::NONE,
             ..self
         }
     }
@@ -200,11 +199,11 @@ impl Check {
 /// Writes the command so that parsing it gives the same work.
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "check only={}", ONLY.value_type.show(self.only))?;
+        write!(f, "check only={}", ONLY.value_type.show_set(self.only))?;
         optional(
             f,
             &SKIP,
-            (self.skip != 0).then(|| SKIP.value_type.show(self.skip)),
+            (self.skip != Members::NONE).then(|| SKIP.value_type.show_set(self.skip)),
         )?;
         optional(f, &TRIAL, self.trial)?;
         if let Some(steps) = self.steps {

@@ -102,6 +102,8 @@ fn profile(port: Port<'_>, path: Option<&AhAttr>, queues: QpCap) -> DeviceProfil
         read_sge: device.max_read_sges(),
         mtu: path.map_or(1024, AhAttr::mtu_bytes),
         regions: device.has_fast_registration(),
+        is_process: false,
+        has_window: false,
         atomics: !iwarp && device.has_atomics() && !driver.quirks.has(Quirk::NoKernelAtomics),
         resizes: device.resizes_srqs(),
         driver,

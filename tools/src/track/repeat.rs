@@ -18,6 +18,10 @@ pub trait Track {
     fn has_ended(&self) -> bool;
     /// Returns the signal that has asked this process to end, if any.
     fn signal(&self) -> Option<Signal>;
+    /// Tells whether either has happened.
+    fn is_over(&self) -> bool {
+        self.has_ended() || self.signal().is_some()
+    }
     /// Waits for a reading after a repetition that `has_failed` or not.
     fn mark(&self, has_failed: bool) -> Result<Mark>;
 }
@@ -31,6 +35,14 @@ pub enum Mark {
     Settled,
     /// The track has ended, or a signal has come.
     TooLate,
+}
+
+/// Waits until the ledgers are being kept, or the track is over.
+pub fn await_start(track: &impl Track) -> Result<()> {
+    while !track.is_over() && !track.is_tracking()? {
+        thread::sleep(START_POLL);
+    }
+    Ok(())
 }
 
 /// Repeats `workload`. Returns what was done, and the error that ended it early, if any.
@@ -50,11 +62,8 @@ fn repeat_counting(
     relay: &Relay,
     tally: &mut Tally,
 ) -> Result<()> {
-    let is_over = || track.has_ended() || track.signal().is_some();
-    while !is_over() && !track.is_tracking()? {
-        thread::sleep(START_POLL);
-    }
-    while !is_over() {
+    await_start(track)?;
+    while !track.is_over() {
         let child = Child::spawn(workload, relay)
             .with_context(|| format!("cannot run {}", workload.program.to_string_lossy()))?;
         // Part of a repetition is not marked, since it would falsify the rates.

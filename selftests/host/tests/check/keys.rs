@@ -39,6 +39,7 @@ fn cases_are_chosen_by_name_and_by_group() {
         names("check only=srq,zero skip=zero-cq"),
         ["srq", "zero-sizes", "zero-sge"]
     );
+    assert!(check("check only=user").cases().eq(Case::ALL.iter().copied().filter(|case| case.needs_process())));
     assert!(refused("check only=bad-").contains("bad-keys"));
     assert!(refused("check only=flush skip=flush").contains("no case"));
 }
@@ -59,11 +60,11 @@ fn the_traffic_group_has_every_case_with_scripts() {
             Ok(())
         })
         .unwrap();
-        assert_eq!(
-            case.sends_traffic(),
-            has_scripts || case.tests_connections() || case == Case::RdmaRw,
-            "{case}"
-        );
+        // The program has the scripts of a process.
+        if !case.needs_process() {
+            let sends_traffic = has_scripts || case.tests_connections() || case == Case::RdmaRw;
+            assert_eq!(case.sends_traffic(), sends_traffic, "{case}");
+        }
         // A case that must be named is not named by the group.
         let is_member = case.sends_traffic() && without.skip_reason(case).is_none();
         assert_eq!(with.cases().any(|chosen| chosen == case), is_member);

@@ -376,7 +376,16 @@ impl Model {
         self.qp_mut(end).cq_notify.rearm(reported);
     }
 
-    /// Records  that an MR was deregistered.
+    /// Records that a process has changed an MR as `request` says.
+    #[allow(dead_code, reason = "only the program has a process")]
+    pub(crate) fn on_registration_verb(&mut self, request: WrSpec) {
+        self.mr_states[request.region as usize] = match request.op {
+            Opcode::Register => MrState::Valid(request.access),
+            _ => MrState::Invalid,
+        };
+    }
+
+    /// Records that an MR was deregistered.
     pub(crate) fn on_deregister(&mut self, region: Region) {
         self.mr_states[region as usize] = MrState::Deregistered;
     }

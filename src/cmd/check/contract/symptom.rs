@@ -46,6 +46,8 @@ impl Violation {
         match symptom {
             // No script finds this one.
             Symptom::SrqDepthOffByOne => false,
+            // The program recognises these, since they depend on how a process made its MRs.
+            Symptom::OnDemandDataMisplaced | Symptom::WindowBoundsIgnored | Symptom::BindWrapsAround | Symptom::IovaIgnored => false,
             Symptom::ResetReturnsError => {
                 matches!(rule, Rule::ModifyFailed(_, QpState::Reset, EINVAL))
             }

@@ -2,7 +2,7 @@
 
 //! Which requests a driver must accept, and which steps have a result that the model can predict.
 
-use super::{pending::Queue, MrState};
+use super::{pending::Queue, MrState, QpModel};
 use crate::{
     cmd::check::contract::{
         layout, BadKey, End, Model, Opcode, Region, Retries, Step, WrSpec, MAX_REQUESTS,
@@ -34,7 +34,8 @@ impl Model {
             Opcode::Write => qp_type != QpType::Ud,
             Opcode::WriteImm => qp_type != QpType::Ud && !profile.iwarp,
             Opcode::Read => reliable && profile.read_sge > 0,
-            Opcode::ReadInv => profile.iwarp,
+            Opcode::ReadInv => profile.iwarp && !profile.is_process,
+            Opcode::SendInv if profile.is_process => reliable && profile.has_window,
             Opcode::SendInv | Opcode::Invalidate => reliable && profile.regions,
             Opcode::Register => {
                 profile.regions
@@ -166,9 +167,23 @@ impl Model {
         .all(|holds| holds)
     }
 
+    /// Tells whether a process can now change an MR as `request` says, with nothing using it.
+    fn can_call_registration_verb(&self, request: &WrSpec) -> bool {
+        let is_valid = matches!(self.mr_state(request.region), MrState::Valid(_));
+        // Binding a window takes a QP that can send.
+        let is_ready = |qp: &QpModel| qp.state == QpState::Rts && !qp.failing;
+        self.qps.iter().all(is_ready)
+            && !self.is_pipelining
+            && self.wrs.first_waiting(Queue::Sends).is_none()
+            && (is_valid || request.op == Opcode::Register)
+    }
+
     /// Tells whether the result of posting `request` can be predicted. `next_receive` is a receive
     /// that will be posted before it.
     fn can_post(&self, end: End, request: &WrSpec, next_receive: Option<WrSpec>) -> bool {
+        if self.profile.is_process && request.op.is_local() {
+            return self.can_call_registration_verb(request);
+        }
         let qp = self.qp(end);
         let legality = self.legality(end, request);
         let queue = Queue::of(end, request.op);
