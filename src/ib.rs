@@ -39,11 +39,12 @@ pub(crate) use device::{Device, Resource};
 pub(crate) use events::{event_name, AsyncEvent, ObjectEvent, Subscriber, Subscription};
 pub(crate) use mr::{MappedMr, Mr, MrKeys};
 pub(crate) use pd::Pd;
-pub(crate) use port::{Port, Transport};
+pub(crate) use port::{Link, Port, Transport};
 pub(crate) use qp::{
     modify::{BadQpAttr, ConnectAttrs, QKEY},
     post::{wrong_key, Access, WorkRequest, WrChain},
     rw::{Pages, Transfer, TransferSpec},
+    shared::SharedQp,
     Qp, QpSpec,
 };
 pub(crate) use references::Reference;

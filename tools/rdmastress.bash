@@ -15,7 +15,7 @@ _rdmastress_keys()
 
 	case $1 in
 	cycle)		echo "obj count rounds order threads type state pages inject site call force $sizes $connection" ;;
-	check)		echo only skip trial steps sequences coverage inject site call force addr tcp_port gid pkey ;;
+	check)		echo only skip trial steps sequences duration coverage inject site call force addr tcp_port gid pkey ;;
 	limits)		echo "obj count type rdma_ctxs pages mrs mr_type srq resize force $sizes" ;;
 	pingpong)	echo "qps rounds size cqs mode split srq $client" ;;
 	bw)		echo "op size iters duration qps tx_depth rx_depth cqe inline bidir verify min_bw $client" ;;

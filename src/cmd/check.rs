@@ -10,6 +10,8 @@
 //!    in [`contract`] if they send traffic.
 //! 3. Give it an arm in [`run_trials`], and a row in `Documentation/check.rst`.
 
+mod addresses;
+mod boundaries;
 mod cases;
 mod connector;
 mod connects;
@@ -20,10 +22,13 @@ mod exhaustion;
 pub(crate) mod keys;
 mod loopback;
 mod modifies;
+mod multicast;
 mod pair;
 mod port;
 mod queries;
+mod race;
 mod rdma_rw;
+mod timers;
 mod traffic;
 mod trials;
 mod user;
@@ -169,8 +174,13 @@ fn run_trials(worker: &Worker<'_>, check: &Check, case: Case) -> Result {
 
         BadBinds => connects::binds(worker, check),
         BadConnects => connects::connections(worker, check),
+        Addresses => addresses::run(worker, check),
 
         RdmaRw => rdma_rw::run(worker, check),
+        Boundaries => boundaries::run(worker, check),
+        Timers => timers::run(worker, check),
+        Multicast => multicast::run(worker, check),
+        RaceDestroy | RaceTimers | RaceDisconnect | RaceMulticast => race::run(worker, check, case),
 
         Polling | Drain | CqPool | Opcodes | Flags | Flush | Arming | Srq | Regions
         | BadRequests | BadStates | BadKeys | Oversize | NotReady | Random | BadResizes

@@ -54,6 +54,12 @@ named! {
         StallAfterSqd = "stall-after-sqd",
         /// Fenced requests stall when they are retransmitted.
         FenceStallsRetry = "fence-stalls-retry",
+        /// A send that waits for a receive runs out of transport retries.
+        RnrWaitTimesOut = "rnr-wait-uses-retries",
+        /// A UC QP goes to ERR at a message that is too long, without a length error.
+        UcLengthFailsQp = "uc-length-fails-qp",
+        /// A QP that was attached to a group cannot be detached.
+        AttachRacesDetach = "attach-races-detach",
         /// A fenced WRITE overtakes the READs before it.
         WriteIgnoresFence = "write-ignores-fence",
         /// A fenced READ fails, and `bad_wr` is not set.
@@ -62,6 +68,8 @@ named! {
         ReadOvertaken = "read-overtaken",
         /// A READ that is flushed completes twice.
         ReadFlushedTwice = "read-flushed-twice",
+        /// An MR starts at its first SG entry, and not at the offset in that.
+        SgOffsetIgnored = "sg-offset-ignored",
         /// A READ of no SGE is refused.
         EmptyReadRefused = "empty-read-refused",
         /// `IB_WR_LOCAL_INV` is refused.

@@ -41,8 +41,12 @@ pub(crate) const DRIVER: Driver = Driver {
         allocations_per_object: 48,
         // `rxe_queue_init` uses vmalloc.
         pages_queues: true,
-        // The cause is that of `Symptom::StallAfterReset`.
-        quirks: Quirks::NONE.with(Quirk::ResetBreaksSendQueue),
+        // Each has one of the known faults as its cause.
+        quirks: Quirks::NONE
+            .with(Quirk::ResetBreaksSendQueue)
+            .with(Quirk::RnrWaitTimesOut)
+            .with(Quirk::LongMessageFailsUc)
+            .with(Quirk::LastDetachLosesQp),
     },
     known_faults: &[
         KnownFault {
@@ -76,6 +80,18 @@ pub(crate) const DRIVER: Driver = Driver {
         KnownFault {
             symptom: Symptom::StallAfterReset,
             cause: "rxe_requester copies the queue's index before the queue is emptied",
+        },
+        KnownFault {
+            symptom: Symptom::RnrWaitTimesOut,
+            cause: "rxe_completer counts an ACK timeout while it waits for the RNR timer",
+        },
+        KnownFault {
+            symptom: Symptom::UcLengthFailsQp,
+            cause: "send_data_in takes a receive that is too short for a malformed one",
+        },
+        KnownFault {
+            symptom: Symptom::AttachRacesDetach,
+            cause: "rxe_attach_mcast can add a QP to a group that rxe_detach_mcg has removed",
         },
     ],
     arithmetic: None,

@@ -75,6 +75,10 @@ pub(crate) const DRIVER: Driver = Driver {
             symptom: Symptom::SolicitedAtSender,
             cause: "siw_sqe_complete looks at the solicited flag, and siw_rqe_complete does not",
         },
+        KnownFault {
+            symptom: Symptom::SgOffsetIgnored,
+            cause: "siw_map_mr_sg builds its page list without sg_offset",
+        },
     ],
     arithmetic: None,
     internals: Internals {

@@ -90,6 +90,11 @@ pub(crate) struct AhAttr {
 unsafe impl Sync for AhAttr {}
 
 impl AhAttr {
+    /// Returns the index of the P_Key.
+    pub(crate) fn pkey_index(&self) -> u16 {
+        self.pkey.map_or(0, |entry| entry.index)
+    }
+
     /// Returns the path MTU.
     pub(crate) fn mtu_bytes(&self) -> u32 {
         self.summary.mtu.into()

@@ -102,6 +102,12 @@ impl<'a> Buffer<'a> {
         Ok(buffer)
     }
 
+    /// Tells whether the device sees each chunk at a multiple of `bytes`.
+    pub(crate) fn is_aligned_to(&self, bytes: usize) -> bool {
+        let is_aligned = |chunk: &Chunk| chunk.dma_address.checked_rem(bytes as u64) == Some(0);
+        self.chunks.iter().all(is_aligned)
+    }
+
     /// Returns the size of each contiguous chunk.
     pub(super) fn chunk_bytes(&self) -> usize {
         self.chunk_bytes

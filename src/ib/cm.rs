@@ -12,6 +12,7 @@ mod endpoint;
 mod events;
 mod id;
 mod listener;
+mod multicast;
 
 pub(crate) use bad_bind::BadBind;
 pub(crate) use bad_connect::BadConnect;
@@ -19,3 +20,4 @@ pub(crate) use connection::{connect, ConnectReply, Connection};
 pub(crate) use endpoint::Endpoint;
 pub(crate) use id::CmId;
 pub(crate) use listener::{ConnectRequest, Listener};
+pub(crate) use multicast::{Group, Member};

@@ -308,6 +308,16 @@ impl Device {
         self.ops().resize_user_cq.is_some()
     }
 
+    /// Returns the sizes that the pages of an MR can have, which are its bits.
+    pub(crate) fn page_sizes(&self) -> u64 {
+        self.attrs().page_size_cap
+    }
+
+    /// Tells whether a QP can be attached to a multicast group.
+    pub(crate) fn has_multicast(&self) -> bool {
+        self.attrs().max_mcast_grp > 0 && self.attrs().max_mcast_qp_attach > 0
+    }
+
     /// Tells whether the device advertises atomics.
     pub(crate) fn has_atomics(&self) -> bool {
         self.attrs().atomic_cap != c::IB_ATOMIC_NONE

@@ -7,6 +7,7 @@ use crate::{
     sys::{c, Net},
     util::text::named,
 };
+use core::net::IpAddr;
 use kernel::{error::to_result, prelude::*};
 
 named! {
@@ -21,6 +22,19 @@ named! {
         /// None: the port has only raw packet QPs, as on mlx5 with RoCE off.
         Ethernet = "ethernet",
     }
+}
+
+/// How a network interface is related to a port.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Link {
+    /// It is the port's own, or an IPoIB interface on it.
+    Own,
+    /// It is a VLAN on the port's own.
+    Vlan,
+    /// It is stacked on the port's own in another way, as a bond is, or the reverse.
+    Stacked,
+    /// It has nothing to do with the port.
+    Unrelated,
 }
 
 /// A port.
@@ -148,6 +162,33 @@ impl<'a> Port<'a> {
             unsafe { c::rdmastress_ifindex_in(netdev, net.as_ptr()) }
         });
         index.filter(|&index| index > 0).map(i32::unsigned_abs)
+    }
+
+    /// Returns how the interface of that index in `net` is related to the port.
+    pub(crate) fn link_to(self, net: &Net, interface: u32) -> Link {
+        let device = self.device.as_ptr();
+        // SAFETY: The device and the namespace are valid, and by the invariant so is the port. Any
+        // index may be looked up.
+        let link = unsafe {
+            c::rdmastress_port_link(device, self.number, net.as_ptr(), interface as c_int)
+        };
+        if link.is_own {
+            Link::Own
+        } else if link.is_vlan {
+            Link::Vlan
+        } else if link.is_stacked {
+            Link::Stacked
+        } else {
+            Link::Unrelated
+        }
+    }
+
+    /// Tells whether the GID table has an entry for `ip`.
+    pub(crate) fn has_gid(self, ip: IpAddr) -> Result<bool> {
+        Ok(self
+            .gids()?
+            .iter()
+            .any(|entry| entry.gid.to_canonical() == ip))
     }
 
     /// Returns how many send requests the core adds to a QP for each of its `rdma_ctxs`.

@@ -4,7 +4,9 @@
 
 pub(super) mod modify;
 pub(super) mod post;
+mod readback;
 pub(super) mod rw;
+pub(super) mod shared;
 mod supported_types;
 
 pub(super) use supported_types::SupportedQpTypes;
@@ -14,7 +16,7 @@ use super::{
     counters::{event_handler, HandlerContext},
     cq::Callbacks,
     types::{Object, QpCap, QpState, QpType},
-    Ah, Buffer, Cq, EventCounters, Handle, Pd, Port, Srq, Transport, OWNER,
+    Ah, Buffer, Cq, Device, EventCounters, Handle, Pd, Port, Srq, Transport, OWNER,
 };
 use crate::sys::{c, compat::EOPNOTSUPP};
 use core::{
@@ -255,6 +257,10 @@ impl<'a> Qp<'a> {
     pub(crate) fn number(&self) -> u32 {
         // SAFETY: The QP is valid by the type invariant, and its number never changes.
         unsafe { (*self.raw.as_ptr()).qp_num }
+    }
+
+    pub(super) fn device(&self) -> &'a Device {
+        self.pd.device
     }
 
     fn qp_type(&self) -> c::ib_qp_type {

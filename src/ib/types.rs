@@ -22,6 +22,6 @@ pub(crate) use conn::ConnParams;
 pub(crate) use opcode::{Opcode, Posted};
 pub(crate) use properties::Properties;
 pub(crate) use quirk::{AtomicQuirks, Quirk, Quirks};
-pub(crate) use retry::RetryPolicy;
+pub(crate) use retry::{ack_timeout_nanos, rnr_timer_nanos, RetryPolicy};
 pub(crate) use state::{Expect, QpState};
 pub(crate) use status::Status;

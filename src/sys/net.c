@@ -155,6 +155,19 @@ bool rdmastress_accepts_local(struct net *net, int ifindex)
 	return in && IN_DEV_ACCEPT_LOCAL(in) && IN_DEV_RPFILTER(in) != 1;
 }
 
+bool rdmastress_is_address_usable(struct net *net, int ifindex, const struct in6_addr *address)
+{
+	const struct net_device *netdev;
+
+	guard(rcu)();
+	netdev = dev_get_by_index_rcu(net, ifindex);
+	if (!netdev || !netif_running(netdev))
+		return false;
+	if (ipv6_addr_v4mapped(address))
+		return true;
+	return IS_BUILTIN(CONFIG_IPV6) && ipv6_chk_addr(net, address, netdev, 1);
+}
+
 int rdmastress_ifindex_in(const struct net_device *netdev, const struct net *net)
 {
 	return net_eq(dev_net(netdev), net) ? netdev->ifindex : 0;

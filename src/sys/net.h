@@ -34,6 +34,7 @@ int rdmastress_tcp_handshake(struct net *net, const struct sockaddr *from,
 			     const struct sockaddr *to, unsigned int millis);
 u32 rdmastress_route_generation(const struct net *net);
 bool rdmastress_accepts_local(struct net *net, int ifindex);
+bool rdmastress_is_address_usable(struct net *net, int ifindex, const struct in6_addr *address);
 int rdmastress_ifindex_in(const struct net_device *netdev, const struct net *net);
 
 enum rdmastress_netdev_event {

@@ -92,6 +92,13 @@ impl Net {
         unsafe { c::rdmastress_accepts_local(self.raw, interface as c_int) }
     }
 
+    /// Tells whether the interface of `address` is up, and IPv6 has found it to be unique.
+    pub(crate) fn is_usable(&self, address: LocalAddress) -> bool {
+        let interface = address.interface as c_int;
+        // SAFETY: The namespace is valid by the invariant, and any index may be looked up.
+        unsafe { c::rdmastress_is_address_usable(self.raw, interface, &in6_addr(address.ip)) }
+    }
+
     /// Returns the addresses of all interfaces.
     pub(crate) fn addresses(&self) -> Result<KVec<LocalAddress>> {
         type Found = Result<KVec<LocalAddress>>;

@@ -2,6 +2,7 @@
 
 #include <linux/if_arp.h>
 #include <linux/if_infiniband.h>
+#include <linux/if_vlan.h>
 #include <linux/inetdevice.h>
 #include <linux/module.h>
 #include <linux/sched/signal.h>
@@ -63,6 +64,31 @@ unsigned int rdmastress_netdev_info(const struct net_device *netdev, u8 *name)
 bool rdmastress_is_in_init_net(struct ib_device *device)
 {
 	return net_eq(rdma_dev_net(device), &init_net);
+}
+
+struct rdmastress_link rdmastress_port_link(struct ib_device *device, u32 port, struct net *net,
+					    int ifindex)
+{
+	struct net_device *netdev = dev_get_by_index(net, ifindex);
+	struct net_device *own = ib_device_get_netdev(device, port);
+	struct rdmastress_link link = {};
+
+	if (netdev)
+		link.is_own = rdmastress_port_has_netdev(device, port, net, netdev->name);
+	if (netdev && own) {
+		guard(rcu)();
+		link.is_vlan = rdma_vlan_dev_real_dev(netdev) == own;
+		link.is_stacked = netdev_has_upper_dev_all_rcu(own, netdev) ||
+				  netdev_has_upper_dev_all_rcu(netdev, own);
+	}
+	dev_put(own);
+	dev_put(netdev);
+	return link;
+}
+
+u32 rdmastress_ah_get_dlid(const struct rdma_ah_attr *attr)
+{
+	return rdma_ah_get_dlid(attr);
 }
 
 bool rdmastress_is_grh_required(const struct ib_device *device, u32 port)

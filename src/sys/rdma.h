@@ -21,6 +21,17 @@ bool rdmastress_port_has_netdev(struct ib_device *device, u32 port, struct net *
 				const char *name);
 unsigned int rdmastress_netdev_info(const struct net_device *netdev, u8 *name);
 bool rdmastress_is_in_init_net(struct ib_device *device);
+
+/* How an interface is related to the one of a port. */
+struct rdmastress_link {
+	bool is_own;
+	bool is_vlan;
+	bool is_stacked;
+};
+
+struct rdmastress_link rdmastress_port_link(struct ib_device *device, u32 port, struct net *net,
+					    int ifindex);
+u32 rdmastress_ah_get_dlid(const struct rdma_ah_attr *attr);
 bool rdmastress_is_grh_required(const struct ib_device *device, u32 port);
 enum rdma_ah_attr_type rdmastress_ah_find_type(struct ib_device *device, u32 port);
 void rdmastress_ah_set_dlid(struct rdma_ah_attr *attr, u32 dlid);

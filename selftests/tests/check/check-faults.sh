@@ -4,7 +4,8 @@
 # Usage: check-faults.sh [TEST]..., on rxe with bugs/made-up-contract-faults.patch.
 #
 # row: quick check-faults rxe patch=made-up-contract-faults minutes=2
-# row: full check-faults-slow rxe patch=made-up-contract-faults -- dead_vector drain_hangs
+# row: full check-faults-slow rxe patch=made-up-contract-faults -- dead_vector responder_stays \
+#	large_page_offset one_member drain_hangs
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -41,7 +42,6 @@ replays()
 stale_query()		{ shows transitions conformance/wrong-state 'to ERR: .* another state'; replays; }
 inline_overlaps()	{ shows flags data/wrong-memory 'bytes of the receive buffers'; }
 always_signals()	{ shows flags conformance/unsignalled-success 'was not signalled'; }
-flushes_twice()		{ shows flush conformance/completed-twice 'completed twice'; }
 arming_replaces()	{ shows arming lost-completion/missing-event 'armed CQ never came'; }
 stays_armed()		{ shows arming conformance/spurious-event 'event came without cause'; }
 no_limit_event()	{ shows srq lost-completion/missing-event SRQ_LIMIT_REACHED; }
@@ -51,8 +51,20 @@ invalid_mr_works()	{ shows bad-keys conformance/bad-request-succeeded 'should ha
 drains_early()		{ shows 'drain trial=2' lost-completion/not-drained '^receive .* when ib_drain_qp returned'; }
 swaps_sges()		{ shows rdma-rw data/wrong-memory '^rdma_rw on 5 SG entries: RDMA_WRITE'; replays; }
 dead_vector()		{ shows polling lost-completion/missing-event 'armed CQ never came'; says 'on completion vector 1'; }
+short_query()		{ shows transitions conformance/query-differs 'MIN_RNR_TIMER is not what was set'; }
+responder_stays()	{ shows 'oversize trial=1' conformance/wrong-state 'B is in RTS and should be in ERR'; }
+misses_page_end()	{ shows 'boundaries trial=2' data/wrong-memory 'SEND of 3 bytes'; }
+large_page_offset()	{ shows boundaries data/wrong-memory 'in pages of 8192 bytes, in MRs from offset 4104'; }
+early_timeout()		{ shows 'timers trial=4' conformance/completed-early 'timeout=13 retry_cnt=2'; }
+one_member()		{ shows multicast lost-completion/never-completed 'group of 3 QPs: receive'; }
 # The worker never returns, so this comes last.
 drain_hangs()		{ shows 'drain trial=3' stall 'did not return .* in __ib_drain_rq'; }
+
+flushes_twice()
+{
+	shows flush conformance/completed-twice 'completed twice'
+	shows 'race-timers duration=5' conformance/completed-twice 'timers expire: SEND .* completed twice'
+}
 
 # A leak gives its size, and the trial that repeats it.
 refusal_leak()
@@ -95,5 +107,5 @@ no_byte_len()
 
 (($# > 0)) || set -- refusal_leak reset_leak any_transition stale_query no_byte_len inline_overlaps \
 	always_signals flushes_twice arming_replaces stays_armed no_limit_event no_bad_wr off_by_one \
-	invalid_mr_works drains_early swaps_sges
+	invalid_mr_works drains_early swaps_sges short_query misses_page_end early_timeout
 run_tests "$@"

@@ -35,6 +35,12 @@
 #	rxe-failed-qp-double-put force=1
 # row: full real-rxe-srq-resize-oops rxe patch=rxe-srq-resize-oops expect=crash -- \
 #	rxe-srq-resize-oops
+# row: full real-siw-small-send-page-split siw timeout=1800 patch=siw-small-send-page-split -- \
+#	siw-small-send-page-split
+# row: full real-rxe-ud-short-recv rxe timeout=1800 patch=rxe-ud-short-recv -- rxe-ud-short-recv
+# row: full real-cma-iwarp-vlan siw timeout=1800 patch=cma-iwarp-vlan -- cma-iwarp-vlan
+# row: full real-rxe-timer-destroy-race rxe timeout=1800 patch=rxe-timer-destroy-race -- \
+#	rxe-timer-destroy-race force=1
 # row: full made-up-rare-cq-leak rxe timeout=1800 patch=made-up-rare-cq-leak -- \
 #	made-up-rare-cq-leak
 # row: full made-up-work-item-leak rxe timeout=1800 patch=made-up-work-item-leak -- \
@@ -82,6 +88,9 @@ is_found()
 	rxe-srq-short-copy)		described data 'should have succeeded' ;;
 	rxe-srq-resize-oops)		described kernel-warning 'oopsed at rxe_srq' ;;
 	rxe-failed-qp-double-put)	described kernel-warning refcount_warn_saturate ;;
+	siw-small-send-page-split)	described data 'in pages of .* bytes at its destination' ;;
+	rxe-ud-short-recv)		described conformance 'B is in ERR and should be in RTS' ;;
+	rxe-timer-destroy-race)		described kernel-warning 'rxe_sched_task|__reserve_if_idle' ;;
 	made-up-rare-cq-leak)		described memory rxe_cq_init_stamp ;;
 	made-up-work-item-leak)		described memory rxe_qp_init_counters ;;
 	made-up-netdev-ref)		described reference '^netdev references'; is_proved_once ;;
@@ -97,6 +106,10 @@ is_found()
 	core-cq-zero-size-leak)
 		keys=only=zero-cq
 		described memory __ib_create_cq ;;
+	cma-iwarp-vlan)
+		ip link add link dummy0 name dummy0.5 up type vlan id 5
+		ip address add 198.51.100.1/24 dev dummy0.5
+		described conformance '^binding to 198.51.100.1 .* it failed' ;;
 	core-iwarp-query-ref)
 		ip -4 address flush dummy0
 		described reference '^in_device references' ;;

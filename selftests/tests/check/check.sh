@@ -6,10 +6,15 @@
 # "check" on an unpatched driver.
 #
 # row: quick check-rxe rxe minutes=1
-# row: full check-siw siw -- siw_has_known_faults can_be_stopped lost_address_is_no_finding
+# row: full check-siw siw -- siw_has_known_faults serves_its_own_addresses can_be_stopped \
+#	lost_address_is_no_finding
 # row: full check-rxe-more rxe timeout=3600 -- ten_times race_is_no_finding rxe_has_known_faults \
 #	can_be_stopped lost_address_is_no_finding link_flap_is_no_finding \
-#	unanswered_connect_is_no_size_limit
+#	serves_its_own_addresses unanswered_connect_is_no_size_limit
+# row: full check-rxe-attach rxe -- attach_races_detach
+# row: full check-rxe-mended rxe patch=healthy-rxe-rnr-wait patch=healthy-rxe-uc-length \
+#	patch=healthy-rxe-mcast-lock -- rxe_is_mended
+# row: full check-siw-mended siw patch=healthy-siw-sg-offset patch=healthy-siw-read-flush -- siw_is_mended
 # row: full check-force-mr rxe append=ib_core.force_mr=1 -- rdma_rw_registers_mrs
 # row: full check-mthca mthca link=down timeout=3600 -- misuse_needs_force ten_times
 # row: full check-mlx4 mlx4 link=down timeout=3600 -- misuse_needs_force ten_times
@@ -50,6 +55,9 @@ passes()
 	logged 'check queries on .*: case 10 of '
 	if is_software; then
 		verdicts pass 'opcodes|flags|flush|arming|srq|polling|drain|rdma-rw|regions|cq-pool|bad|oversize|not-ready|exhaust-ah|random'
+		verdicts pass 'boundaries|addresses|multicast|timers|race'
+		holds 'all(.runs[] | select(.name | test("race")); .race.teardowns > 0)'
+		holds '.runs[] | select(.name | test("race-destroy")).race | .requests_succeeded > 0 and .requests_failed > 0'
 		holds '[.runs[].trials.run // 0] | add > 1000'
 	fi
 }
@@ -83,7 +91,7 @@ misuse_needs_force()
 		sysctl -q kernel.panic_on_warn=1
 		trap 'sysctl -q kernel.panic_on_warn=0' EXIT
 	fi
-	stress pass 'check only=queries,cq-pool,bad,exhaust,wear,random,inject'
+	stress pass 'check only=queries,cq-pool,multicast,bad,timers,exhaust,wear,random,race,inject'
 	verdicts pass queries
 	holds 'all(.runs[1:][]; .verdict == "skip" and (.reason | test("force=1")))'
 	stress pass 'check only=bad-cq force=1'
@@ -213,7 +221,47 @@ rxe_has_known_faults()
 	only_these 'warned at __ib_create_cq'
 	stress EUCLEAN 'check only=strict'
 	only_these 'armed CQ never came' '^RDMA_WRITE .* never completed' 'SQ_DRAINED never came' \
-		'^RDMA_READ .* never completed' '^receive of 9001 .* never completed'
+		'^RDMA_READ .* never completed' '^receive of 9001 .* never completed' 'B is in ERR'
+	stress EUCLEAN 'check only=timers trial=14'
+	holds '[.findings[].known_fault] == ["rnr-wait-uses-retries"]'
+}
+
+# This loses a QP.
+attach_races_detach()
+{
+	needs_test_machine
+	stress EUCLEAN 'check only=race-multicast trial=2 duration=60'
+	holds 'any(.findings[]; .known_fault? == "attach-races-detach")'
+}
+
+rxe_is_mended()
+{
+	stress pass 'check only=timers trial=14'
+	stress pass 'check only=strict trial=7'
+	stress pass 'check only=race-multicast trial=2 duration=60'
+}
+
+siw_is_mended()
+{
+	stress pass 'check only=drain,rdma-rw,race duration=10'
+}
+
+# Those of a VLAN are the port's, and those of another interface are not.
+serves_its_own_addresses()
+{
+	needs_test_machine
+	trap 'ip link delete dummy0.5; ip link delete dummy1' EXIT
+	ip -batch - <<-END
+		link add link dummy0 name dummy0.5 type vlan id 5
+		link add dummy1 type dummy
+		link set dummy0.5 addrgenmode none up
+		link set dummy1 addrgenmode none up
+		address add 198.51.100.1/24 dev dummy0.5
+		address add 203.0.113.1/24 dev dummy1
+	END
+	stress pass 'check only=addresses'
+	# Five binds, and a connection on all but the last.
+	holds '.runs[0].trials | .run == 9 and .unsupported == 1'
 }
 
 siw_has_known_faults()
@@ -221,10 +269,10 @@ siw_has_known_faults()
 	stress EUCLEAN check
 	only_these 'refused with ENOMEM|refused, and later completed with WR_FLUSH_ERR' '^RDMA_READ .* completed twice' \
 		'^RDMA_READ .* fenced.* bad_wr' 'event came without cause' 'armed CQ never came' \
-		'^RDMA_READ .* (when a later request did|out of order)'
+		'^RDMA_READ .* (when a later request did|out of order)' '^rdma_rw .* RDMA_READ .* at offset -'
 	holds 'all(.findings[]; has("known_fault"))'
 	holds '.runs[] | select(.name | test("rdma-rw")) | .used_mrs'
-	verdicts pass 'cycle-[^a]|limits|queries|transitions|opcodes|srq|polling|rdma-rw|regions|bad-(cq|qp|mr|srq|binds|connects)|exhaust-pd|wear'
+	verdicts pass 'cycle-[^a]|limits|queries|transitions|opcodes|srq|polling|boundaries|addresses|regions|bad-(cq|qp|mr|srq|binds|connects)|exhaust-pd|wear'
 	holds 'all(.runs[]; .verdict != "inconclusive")'
 }
 

@@ -1,11 +1,12 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Usage: other-drivers.sh [TEST]..., on rxe with bugs/mock-other-drivers.patch.
+# Usage: other-drivers.sh [TEST]..., on rxe with bugs/mock-other-drivers.patch and
+# bugs/healthy-rxe-uc-length.patch.
 #
 # The results on drivers that the test machine has no adapter for.
 #
-# row: full other-drivers rxe timeout=900 patch=mock-other-drivers
+# row: full other-drivers rxe timeout=900 patch=mock-other-drivers patch=healthy-rxe-uc-length
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317

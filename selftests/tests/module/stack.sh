@@ -140,7 +140,7 @@ limits_is_shallow()
 
 check_is_shallow()
 {
-	is_shallow 'check force=1 skip=exhaust,wear,inject sequences=2 mem=16m account=none'
+	is_shallow 'check force=1 skip=exhaust,wear,inject sequences=2 duration=1 mem=16m account=none'
 	is_shallow 'check only=regions trial=1 inject=1 force=1 account=none'
 }
 

@@ -18,6 +18,8 @@
 
 keys=("${@:2}")
 released=$selftests/data/0.2.2/check-siw.json
+# That release lacks these cases, in which siw has findings too.
+later=skip=drain,rdma-rw,race
 
 own_baseline_passes()
 {
@@ -31,14 +33,14 @@ own_baseline_passes()
 
 released_baseline_passes()
 {
-	exits 0 rdmastress --baseline "$released" check "${keys[@]}"
+	exits 0 rdmastress --baseline "$released" check $later "${keys[@]}"
 	says '^findings: new=0 known=[1-9]'
 }
 
 # A post that siw rejects now returns 0, so each new finding is of a request that never completes.
 regression_alone_is_shown()
 {
-	exits 1 rdmastress --baseline "$released" check "${keys[@]}"
+	exits 1 rdmastress --baseline "$released" check $later "${keys[@]}"
 	says '^NEW FINDING \(lost-completion\) in check bad-requests '
 	says '^findings: new=[1-9][0-9]* known=[1-9]'
 	no_match grep -P 'FINDING (?!\(lost-completion\))|known_cause' "$report"

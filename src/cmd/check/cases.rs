@@ -48,10 +48,16 @@ named! {
         Drain = "drain",
         /// READs and WRITEs through `rdma_rw`.
         RdmaRw = "rdma-rw",
+        /// Payloads around a page boundary, and MRs of each page size.
+        Boundaries = "boundaries",
+        /// Binds and connects on each address of the host.
+        Addresses = "addresses",
         /// Registering and invalidating MRs.
         Regions = "regions",
         /// CQs from the device's shared pool.
         CqPool = "cq-pool",
+        /// Multicast through rdma_cm.
+        Multicast = "multicast",
         /// Creates of CQs that should fail, and of other objects in those that follow.
         BadCq = "bad-cq",
         /// QPs.
@@ -82,6 +88,8 @@ named! {
         Oversize = "oversize",
         /// Messages for which the responder is not ready.
         NotReady = "not-ready",
+        /// Timers and retry counts against each other.
+        Timers = "timers",
         /// Running out of PDs, and of each other sort of object in those that follow.
         ExhaustPd = "exhaust-pd",
         /// CQs.
@@ -98,6 +106,14 @@ named! {
         Wear = "wear",
         /// Random sequences.
         Random = "random",
+        /// Flushes, resets and destroys against traffic and events.
+        RaceDestroy = "race-destroy",
+        /// The same against timers.
+        RaceTimers = "race-timers",
+        /// Disconnects against traffic, and connections that are abandoned.
+        RaceDisconnect = "race-disconnect",
+        /// Leaving groups against joins and datagrams.
+        RaceMulticast = "race-multicast",
         /// Misuse of an SRQ that holds receives.
         BadResizes = "bad-resizes",
         /// The cases that [`Case::takes_injection`], once more with each request failed in turn.
@@ -163,15 +179,23 @@ impl Case {
         Self::Polling,
         Self::Drain,
         Self::RdmaRw,
+        Self::Boundaries,
+        Self::Addresses,
         Self::Regions,
         Self::CqPool,
+        Self::Multicast,
         Self::BadConnects,
         Self::BadRequests,
         Self::BadStates,
         Self::BadKeys,
         Self::Oversize,
         Self::NotReady,
+        Self::Timers,
         Self::Random,
+        Self::RaceDestroy,
+        Self::RaceTimers,
+        Self::RaceDisconnect,
+        Self::RaceMulticast,
         Self::BadResizes,
         Self::UserTraffic,
         Self::UserRegions,
@@ -201,9 +225,13 @@ impl Case {
         self.sends_traffic() || is_about_qps || is_about_addresses
     }
 
-    /// Tells whether the case is about rdma_cm's connections, which need an IP address.
+    /// Tells whether the case is about rdma_cm, which needs an IP address.
     pub(crate) fn tests_connections(self) -> bool {
-        matches!(self, Self::CycleConn | Self::BadConnects | Self::UserCm)
+        use Case::*;
+        matches!(
+            self,
+            CycleConn | Addresses | Multicast | BadConnects | RaceDisconnect | RaceMulticast | UserCm
+        )
     }
 
     /// Tells whether failures can be injected into the case's work.
@@ -212,7 +240,7 @@ impl Case {
     pub(crate) fn takes_injection(self) -> bool {
         let is_short = matches!(self.other_command(), None | Some(OtherCommand::Cycle(..)));
         let is_on_request = matches!(self.permission(), Permission::OnRequest(_));
-        let is_timed = self.name().starts_with("race-") || self.name() == "timers";
+        let is_timed = self == Self::Timers || (Self::RaceDestroy..=Self::RaceMulticast).contains(&self);
         if self.needs_process() {
             return self == Self::UserObjects;
         }
@@ -252,6 +280,9 @@ impl Case {
             _ if self <= Self::Regions => Permission::None,
             Self::CqPool => Permission::Force("the pool keeps its CQs until the device is removed"),
             Self::UserObjects | Self::UserTraffic | Self::UserRegions | Self::UserCm | Self::UserKill => Permission::None,
+            Self::Multicast => {
+                Permission::Force("it joins multicast groups, which the fabric sees")
+            }
             Self::ZeroCq => Permission::OnRequest("a healthy kernel warns"),
             Self::ZeroSizes => Permission::OnRequest("UBSAN reports an unmodified mlx5"),
             Self::ZeroSge => Permission::OnRequest("an unmodified siw oopses"),

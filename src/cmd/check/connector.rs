@@ -11,12 +11,12 @@ use crate::{
     ib::{
         cm::{Connection, Listener},
         types::{ConnParams, QpCap, QpState},
-        AhAttr, ConnectAttrs, Qp, QpSpec, Transport,
+        AhAttr, ConnectAttrs, Qp, QpSpec, SharedQp, Transport,
     },
     run::Job,
     sys::SECOND,
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 
 /// How long a completion or an event may take, at the least.
 const MIN_TIMEOUT: u64 = 5 * SECOND;
@@ -68,16 +68,26 @@ impl<'a> Qps<'a> {
     }
 
     /// Takes QPs from the reset state to RTS, connected to each other by `path`.
+    ///
+    /// `alter` may change the attributes of each.
     #[inline(never)]
-    pub(super) fn advance(&self, path: &AhAttr, params: &ConnParams) -> Result {
+    pub(super) fn advance(&self, path: &AhAttr, alter: &dyn Fn(&mut ConnectAttrs<'_>)) -> Result {
         for (end, peer) in [(End::B, End::A), (End::A, End::B)] {
-            let attrs = ConnectAttrs {
-                params: *params,
-                ..ConnectAttrs::to(self.get(peer)?, Some(path))
-            };
+            let mut attrs = ConnectAttrs::to(self.get(peer)?, Some(path));
+            alter(&mut attrs);
             self.get(end)?.advance(QpState::Rts, &attrs)?;
         }
         Ok(())
+    }
+
+    /// Returns A and B, for several threads.
+    #[inline(never)]
+    pub(super) fn share(qps: KBox<Self>) -> Result<[Arc<SharedQp<'a>>; 2]> {
+        let [a, b] = match KBox::into_inner(qps) {
+            Self::Plain { a, b } => [a, b].map(SharedQp::from),
+            Self::Cm(connection) => connection.into_ends().map(SharedQp::from),
+        };
+        Ok([Arc::new(a, GFP_KERNEL)?, Arc::new(b, GFP_KERNEL)?])
     }
 }
 
@@ -134,7 +144,7 @@ impl<'a> Connector<'a> {
             return Qps::connect(specs, listener, check_stop).map(|(qps, _)| qps);
         }
         let (qps, _) = Qps::create(specs)?;
-        qps.advance(self.path().ok_or(EINVAL)?, &ConnParams::DEFAULT)?;
+        qps.advance(self.path().ok_or(EINVAL)?, &|_| ())?;
         Ok(qps)
     }
 }

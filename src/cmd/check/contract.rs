@@ -80,6 +80,29 @@ impl Retries {
     }
 }
 
+/// The first PSN of a connection.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum FirstPsn {
+    /// It wraps around at the third packet.
+    #[default]
+    NearEnd,
+    /// It wraps around at the second.
+    Last,
+    /// Its highest bit changes at the third, which a signed comparison gets wrong.
+    NearHalf,
+}
+
+impl FirstPsn {
+    /// Returns the number.
+    pub(crate) fn value(self) -> u32 {
+        match self {
+            Self::NearEnd => 0xff_fffe,
+            Self::Last => 0xff_ffff,
+            Self::NearHalf => 0x7f_fffe,
+        }
+    }
+}
+
 /// How the two QPs of a trial are made.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct PairSetup {
@@ -93,6 +116,10 @@ pub(crate) struct PairSetup {
     pub(crate) cq: CqKind,
     /// The completion vector of the CQs.
     pub(crate) vector: u16,
+    /// The path MTU in bytes, or 0 for the port's.
+    pub(crate) mtu: u16,
+    /// The first PSN.
+    pub(crate) first_psn: FirstPsn,
     /// Whether every send is signalled, whatever its flags say.
     pub(crate) signal_all: bool,
     /// Whether the responder is in another PD than the MRs.
@@ -119,6 +146,12 @@ impl fmt::Display for PairSetup {
         }?;
         if self.vector > 0 {
             write!(f, ", on completion vector {}", self.vector)?;
+        }
+        if self.mtu > 0 {
+            write!(f, ", with a path MTU of {}", self.mtu)?;
+        }
+        if self.first_psn != FirstPsn::default() {
+            write!(f, ", from PSN {:#x}", self.first_psn.value())?;
         }
         let options = [
             (self.unconnected, "in reset"),

@@ -297,7 +297,24 @@ impl Executor {
             sys::sleep_micros(SILENT_WORK_MICROS);
             self.wait(worker, &mut |executor| executor.poll(pair))?;
         }
+        if End::ALL.iter().any(|&end| self.model.is_state_due(end)) {
+            self.wait(worker, &mut |executor| executor.check_states(pair))?;
+            self.model.on_states_checked();
+        }
         self.model.on_quiescent();
+        Ok(())
+    }
+
+    /// Like [`Self::poll`], and also notes a QP that an error has left in the wrong state.
+    #[inline(never)]
+    fn check_states(&mut self, pair: &mut Pair<'_>) -> Result<(), ScriptError> {
+        self.poll(pair)?;
+        for &end in End::ALL {
+            if self.violation.is_none() && self.model.is_state_due(end) {
+                let state = self.require(must_succeed("ib_query_qp", pair.state(end)))?;
+                self.violation = self.model.wrong_state(end, state);
+            }
+        }
         Ok(())
     }
 }

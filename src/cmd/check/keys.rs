@@ -67,8 +67,16 @@ const STEPS: Key = Key::number(
 const SEQUENCES: Key =
     Key::number("sequences", 1, 1 << 20, "how many random sequences to try").default(40);
 
+const DURATION: Key = Key::new(
+    "duration",
+    ValueType::Seconds {
+        max: u16::MAX as u64,
+    },
+    "how long each race-* case runs; by default 1 s, and 20 s with force=1",
+);
+
 pub(crate) const KEYS: &[&Key] = &[
-    &ONLY, &SKIP, &TRIAL, &STEPS, &SEQUENCES, &COVERAGE, &INJECT, &SITE, &CALL, &FORCE, &ADDR,
+    &ONLY, &SKIP, &TRIAL, &STEPS, &SEQUENCES, &DURATION, &COVERAGE, &INJECT, &SITE, &CALL, &FORCE, &ADDR,
     &TCP_PORT, &GID, &PKEY,
 ];
 
@@ -83,6 +91,8 @@ pub(crate) struct Check {
     pub(crate) steps: Option<u64>,
     /// How many random sequences to try.
     pub(crate) sequences: u32,
+    /// How many seconds a race runs, or 0 for the default.
+    duration: u16,
     /// Whether to record which functions run.
     pub(crate) coverage: bool,
     /// What to fail, if anything.
@@ -101,6 +111,7 @@ impl Check {
             trial: args.given(&TRIAL),
             steps: args.given(&STEPS),
             sequences: args.number(&SEQUENCES),
+            duration: args.given(&DURATION).unwrap_or(0),
             coverage: args.flag(&COVERAGE),
             inject: Inject::new(args),
             force: args.flag(&FORCE),
@@ -165,6 +176,15 @@ impl Check {
         }
     }
 
+    /// Returns how many seconds a race runs.
+    pub(crate) fn race_seconds(&self) -> u64 {
+        match self.duration {
+            0 if self.force => 20,
+            0 => 1,
+            seconds => seconds.into(),
+        }
+    }
+
     /// Returns the command that runs just `case`, with these failures.
     pub(crate) fn of(self, case: Case, inject: Option<Inject>) -> Self {
         Self {
@@ -211,6 +231,7 @@ impl fmt::Display for Check {
         }
         let is_usual = Some(self.sequences.into()) == SEQUENCES.default;
         optional(f, &SEQUENCES, (!is_usual).then_some(self.sequences))?;
+        optional(f, &DURATION, (self.duration > 0).then_some(self.duration))?;
         optional(f, &COVERAGE, self.coverage.then_some(1))?;
         self.inject.map_or(Ok(()), |inject| inject.fmt(f))?;
         optional(f, &FORCE, self.force.then_some(1))?;

@@ -11,6 +11,7 @@ use super::{
     trials::{self, Trials, SMALL},
 };
 use crate::{
+    drivers::{Driver, Symptom},
     ib::{
         types::{Completion, QpType, Status},
         Access, Buffer, Cq, MappedMr, Pd, Port, Qp, QpSpec, Span, WcBatch, WorkRequest,
@@ -21,17 +22,40 @@ use crate::{
     util::text::errno,
 };
 use core::{cell::RefCell, fmt};
-use kernel::prelude::*;
+use kernel::{alloc::AllocError, prelude::*};
 
 /// After this many faults that each took the whole timeout, the remaining trials are left out.
 const MAX_TIMEOUTS: usize = 2;
 
+/// A rule that the driver broke.
+pub(super) struct Fault {
+    pub(super) violation: Violation,
+    /// What some drivers are known for, if it looks like that.
+    pub(super) symptom: Option<Symptom>,
+}
+
 /// Why a trial ends early.
 pub(super) enum TrialError {
-    /// The driver broke a rule. This is boxed, since every frame under a verb has room for it.
-    Violation(KBox<Violation>),
+    /// This is boxed, since every frame under a verb has room for it.
+    Fault(KBox<Fault>),
     /// The trial could not go on, which says nothing about the driver.
     Failed(Error),
+}
+
+impl TrialError {
+    /// Notes that a fault looks like `symptom`.
+    pub(super) fn showing(mut self, symptom: Symptom) -> Self {
+        if let Self::Fault(fault) = &mut self {
+            fault.symptom = Some(symptom);
+        }
+        self
+    }
+}
+
+impl From<AllocError> for TrialError {
+    fn from(_: AllocError) -> Self {
+        Self::Failed(ENOMEM)
+    }
 }
 
 impl From<Error> for TrialError {
@@ -42,7 +66,9 @@ impl From<Error> for TrialError {
 
 impl From<Violation> for TrialError {
     fn from(violation: Violation) -> Self {
-        KBox::new(violation, GFP_KERNEL).map_or(Self::Failed(ENOMEM), Self::Violation)
+        let symptom = None;
+        KBox::new(Fault { violation, symptom }, GFP_KERNEL)
+            .map_or(Self::Failed(ENOMEM), Self::Fault)
     }
 }
 
@@ -253,16 +279,16 @@ impl<'a> Loopback<'a> {
         match result {
             Ok(()) | Err(TrialError::Failed(EOPNOTSUPP)) => Ok(()),
             Err(TrialError::Failed(error)) => mark_untried(trials, what, error),
-            Err(TrialError::Violation(violation)) => {
-                self.rule_out_network(&violation)?;
-                self.report(trials, what, &violation)
+            Err(TrialError::Fault(fault)) => {
+                self.rule_out_network(&fault.violation)?;
+                self.report(trials, what, &fault)
             }
         }
     }
 
     /// Fails with `ENETUNREACH`, and marks the run inconclusive, if the network can explain
     /// `violation`.
-    pub(super) fn rule_out_network(&self, violation: &Violation) -> Result {
+    fn rule_out_network(&self, violation: &Violation) -> Result {
         // The driver is not blamed for what it does while its device is removed.
         self.worker.check_stop()?;
         blame_network_change(self.worker.job(), violation)?;
@@ -270,7 +296,7 @@ impl<'a> Loopback<'a> {
             return Ok(());
         }
         match self.send_plain_message() {
-            Err(TrialError::Violation(plain)) if plain.suggests_packet_loss() => {
+            Err(TrialError::Fault(plain)) if plain.violation.suggests_packet_loss() => {
                 blame_packet_loss(self.worker.job(), violation)
             }
             _ => Ok(()),
@@ -280,8 +306,7 @@ impl<'a> Loopback<'a> {
     #[inline(never)]
     fn send_plain_message(&self) -> TrialResult {
         let cqs = &*self.cqs()?;
-        let buffer = KBox::new(Buffer::new(self.port.device(), 1, 1)?, GFP_KERNEL);
-        let buffer = buffer.map_err(Error::from)?;
+        let buffer = KBox::new(Buffer::new(self.port.device(), 1, 1)?, GFP_KERNEL)?;
         let spec = QpSpec {
             buffer: Some(&buffer),
             ..QpSpec::new(self.port, &self.pd, &cqs[0], SMALL)
@@ -307,12 +332,8 @@ impl<'a> Loopback<'a> {
     }
 
     #[inline(never)]
-    fn report(
-        &self,
-        trials: &mut Trials<'_>,
-        what: &dyn fmt::Display,
-        violation: &Violation,
-    ) -> Result {
+    fn report(&self, trials: &mut Trials<'_>, what: &dyn fmt::Display, fault: &Fault) -> Result {
+        let violation = &fault.violation;
         let mut seen = self.seen.try_borrow_mut().map_err(|_| EBUSY)?;
         let is_new = !seen.iter().any(|seen| seen.resembles(violation));
         seen.push(*violation, GFP_KERNEL)?;
@@ -320,7 +341,10 @@ impl<'a> Loopback<'a> {
             return trials.retire();
         }
         let finding = Finding::new(violation.kind(), format_args!("{what}: {violation}"))?;
-        trials.find(finding.with_facts(violation.facts()?), None)
+        let mut finding = finding.with_facts(violation.facts()?);
+        let driver = Driver::of(self.port.device());
+        driver.name_known_fault(&mut finding, |symptom| fault.symptom == Some(symptom))?;
+        trials.find(finding, None)
     }
 }
 

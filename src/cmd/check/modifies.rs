@@ -10,7 +10,7 @@ use crate::{
     drivers::Symptom,
     ib::{
         misuse::{self, BadAhAttr},
-        types::{Expect, QpState, QpType},
+        types::{ConnParams, Expect, QpState, QpType},
         AhAttr, BadQpAttr, ConnectAttrs, Cq, Qp, QpSpec, Srq, Transport,
     },
     run::Worker,
@@ -176,6 +176,49 @@ pub(super) fn legal(trials: &mut Trials<'_>, path: Option<&AhAttr>) -> Result {
         trials.attempt(Expect::Grant, what, || {
             fixture.with_qp(QpState::Rts, |qp, attrs| Ok(reconnect(qp, &attrs)))
         })?;
+    }
+    read_back(trials, path)
+}
+
+/// Connects a QP with low, high and mixed values of each attribute, and queries them.
+#[inline(never)]
+fn read_back(trials: &mut Trials<'_>, path: Option<&AhAttr>) -> Result {
+    // The PSN, the MTU, the READs, and then the ACK timeout and the RNR timer with their retries.
+    const VALUES: [(u32, u16, u8, [u8; 4]); 3] = [
+        (0, 256, 1, [1, 0, 1, 7]),
+        (0xff_ffff, 4096, 128, [31, 7, 31, 0]),
+        (0x12_3456, 512, 3, [18, 5, 0, 2]),
+    ];
+    for &qp_type in QpType::ALL {
+        let spec = QpSpec {
+            qp_type,
+            ..trials.spec
+        };
+        for (psn, mtu, max_reads, [timeout, retry, rnr_timer, rnr_retry]) in VALUES {
+            let what = text!("ib_query_qp of a {qp_type} QP in RTS")?;
+            trials.attempt(Expect::Grant, what, || {
+                let qp = Qp::new(&spec)?;
+                let attrs = ConnectAttrs {
+                    psn,
+                    params: ConnParams {
+                        retry,
+                        rnr_retry,
+                        ack_timeout: Some(timeout),
+                        max_reads,
+                        ..ConnParams::DEFAULT
+                    },
+                    rnr_timer,
+                    mtu: Some(mtu),
+                    remote_access: psn != 0,
+                    ..ConnectAttrs::to(&qp, path)
+                };
+                qp.advance(QpState::Rts, &attrs)?;
+                Ok(match qp.wrong_attribute(&attrs) {
+                    Ok(Some(name)) => VerbResult::WrongAttribute(name),
+                    result => result.into(),
+                })
+            })?;
+        }
     }
     Ok(())
 }

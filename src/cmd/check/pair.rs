@@ -27,8 +27,6 @@ use regions::Regions;
 const DEPTH: u32 = 15;
 /// The SGEs and the inline bytes to ask for, in order of preference.
 const SIZES: [(u32, u32); 5] = [(32, 64), (32, 0), (16, 64), (4, 32), (2, 0)];
-/// The first PSN. It wraps around at the third packet.
-const FIRST_PSN: u32 = 0xff_fffe;
 
 /// Makes the pairs of a case, and holds what they share.
 pub(super) struct PairFactory<'a> {
@@ -92,7 +90,7 @@ fn largest_queues(port: Port<'_>, pd: &Pd<'_>, uses_ud: bool) -> Result<QpCap> {
 
 /// Returns what the device of `port` can do, with QPs that were granted `queues`.
 #[inline(never)]
-fn profile(port: Port<'_>, path: Option<&AhAttr>, queues: QpCap) -> DeviceProfile {
+fn profile(port: Port<'_>, path: Option<&AhAttr>, mtu: u16, queues: QpCap) -> DeviceProfile {
     let device = port.device();
     let iwarp = port.transport() == Transport::Iwarp;
     let driver = *device.properties();
@@ -100,7 +98,10 @@ fn profile(port: Port<'_>, path: Option<&AhAttr>, queues: QpCap) -> DeviceProfil
         iwarp,
         queues,
         read_sge: device.max_read_sges(),
-        mtu: path.map_or(1024, AhAttr::mtu_bytes),
+        mtu: match mtu {
+            0 => path.map_or(1024, AhAttr::mtu_bytes),
+            _ => mtu.into(),
+        },
         regions: device.has_fast_registration(),
         is_process: false,
         has_window: false,
@@ -142,8 +143,10 @@ impl<'a> PairFactory<'a> {
     ) -> Result {
         let needs_path = setup.qp_type != QpType::Rc
             || setup.no_remote_access
-            || setup.retries != Default::default();
-        if needs_path && self.path.is_none() {
+            || setup.retries != Default::default()
+            || setup.first_psn != Default::default();
+        let max_mtu = self.path.map_or(0, AhAttr::mtu_bytes);
+        if needs_path && self.path.is_none() || u32::from(setup.mtu) > max_mtu {
             return Err(EOPNOTSUPP);
         }
         let cqs = self.create_cqs(setup)?;
@@ -195,7 +198,7 @@ impl<'a> PairFactory<'a> {
             spans: &mut self.spans,
             batch: &mut self.batch,
             setup,
-            profile: profile(self.port, self.path, *granted),
+            profile: profile(self.port, self.path, setup.mtu, *granted),
         };
         Ok(KBox::new(pair, GFP_KERNEL)?)
     }
@@ -296,7 +299,8 @@ impl Pair<'_> {
         let peer = if end == End::A { End::B } else { End::A };
         Ok(ConnectAttrs {
             // Packets of an earlier connection must not fit a later one.
-            psn: FIRST_PSN.wrapping_add(epoch << 16),
+            psn: self.setup.first_psn.value().wrapping_add(epoch << 16),
+            mtu: (self.setup.mtu > 0).then_some(self.setup.mtu),
             params: self.setup.retries.conn_params(),
             remote_access: !self.setup.no_remote_access || end == End::A,
             ..ConnectAttrs::to(self.qps.get(peer)?, self.path)
@@ -307,6 +311,11 @@ impl Pair<'_> {
     pub(super) fn modify(&self, end: End, from: QpState, to: QpState, epoch: u32) -> Result {
         let attrs = self.connect_attrs(end, epoch)?;
         self.qps.get(end)?.modify(from, to, &attrs)
+    }
+
+    /// Asks the driver for the state of a QP.
+    pub(super) fn state(&self, end: End) -> Result<QpState> {
+        self.qps.get(end)?.query().map(|queried| queried.state)
     }
 
     /// Calls `ib_drain_qp`.

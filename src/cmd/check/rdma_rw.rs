@@ -8,10 +8,11 @@
 use super::{
     contract::{End, Opcode, Rule, Violation, WrSpec},
     keys::Check,
-    loopback::{self, compare, Loopback, TrialResult},
+    loopback::{self, compare, Loopback, TrialError, TrialResult},
     trials::SMALL,
 };
 use crate::{
+    drivers::Symptom,
     ib::{
         types::{CqKind, PollContext, QpCap, QpType},
         Buffer, Cq, MappedMr, MrKeys, Pages, Qp, QpSpec, Span, Transfer, TransferSpec, Transport,
@@ -104,6 +105,11 @@ pub(super) fn run(worker: &Worker<'_>, check: &Check) -> Result {
     result
 }
 
+/// Tells whether data has arrived up to `bytes` before its place. A byte can be right by chance.
+fn starts_early(violation: &Violation, bytes: usize) -> bool {
+    matches!(violation.rule, Rule::WrongData(first, _) if (-(bytes as isize)..0).contains(&first))
+}
+
 struct RwTrial<'a> {
     loopback: &'a Loopback<'a>,
     remote: &'a Buffer<'a>,
@@ -122,7 +128,7 @@ impl RwTrial<'_> {
         }
         let kind = CqKind::Allocated(PollContext::Workqueue);
         let create = || Cq::of_kind(device, kind, 128, 0);
-        let cqs = &KBox::new([create()?, create()?], GFP_KERNEL).map_err(Error::from)?;
+        let cqs = &KBox::new([create()?, create()?], GFP_KERNEL)?;
         let cq = &cqs[End::A as usize];
         let mr = MappedMr::whole(&loopback.pd, cq, self.remote)?;
         let queues = QpCap {
@@ -200,7 +206,15 @@ impl RwTrial<'_> {
             }
             Ok(compare(expected, actual, to))
         };
-        self.loopback.wait_for_data(&request, differs, QpType::Rc)
+        let result = self.loopback.wait_for_data(&request, differs, QpType::Rc);
+        // The core itself skips the entries that lie wholly before the offset.
+        let in_entry = sg_offset.min((head + sg_offset) % PAGE_SIZE);
+        result.map_err(|error| match &error {
+            TrialError::Fault(fault) if is_read && starts_early(&fault.violation, in_entry) => {
+                error.showing(Symptom::SgOffsetIgnored)
+            }
+            _ => error,
+        })
     }
 
     fn execute(

@@ -62,6 +62,8 @@ pub(super) enum VerbResult {
     Wrong(&'static str, &'static str),
     /// The same, with a symptom that some drivers are known for, and that names the rule.
     KnownSymptom(Symptom, &'static str),
+    /// A query gave this attribute wrongly.
+    WrongAttribute(&'static str),
 }
 
 impl<T> From<Result<T>> for VerbResult {
@@ -296,6 +298,9 @@ impl Trials<'_> {
                     .mark_inconclusive(format_args!("{what} could not be tried: {}", errno(error)))
             }
             (Ok(VerbResult::Wrong(rule, fault)), _) => (rule, Text::of(fault)),
+            (Ok(VerbResult::WrongAttribute(name)), _) => {
+                ("query-differs", text!("{name} is not what was set"))
+            }
             (Ok(VerbResult::KnownSymptom(seen, fault)), _) => (seen.name(), Text::of(fault)),
             (Ok(VerbResult::Granted), Expect::Refuse) => {
                 ("bad-call-succeeded", text!("it succeeded, and must fail"))

@@ -438,7 +438,7 @@ impl<'a> ControlChannel<'a> {
     pub(super) fn is_cut_off(&self) -> bool {
         use ChannelError::{Completion, TimedOut};
         let error = self.error.get().map(|(error, _)| error);
-        matches!(error, Some(TimedOut | Completion(Status::RETRIES_EXCEEDED)))
+        matches!(error, Some(TimedOut | Completion(Status::RETRY_EXCEEDED)))
     }
 
     /// Returns the verdict of the peer's pass, once that has ended.

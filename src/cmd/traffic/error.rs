@@ -59,7 +59,7 @@ impl PassError {
 
     /// Notes that the fault is a completion with `status`.
     pub(super) fn with_status(mut self, status: Status) -> Self {
-        if let (Self::Fault(findings), Status::RETRIES_EXCEEDED) = (&mut self, status) {
+        if let (Self::Fault(findings), Status::RETRY_EXCEEDED) = (&mut self, status) {
             findings.path_failure = Some(PathFailure::Lost);
         }
         self

@@ -7,7 +7,7 @@ use crate::{
     ib::{types::ConnParams, QpSpec, Transport},
     sys::{c, compat::ECONNREFUSED},
 };
-use core::net::SocketAddr;
+use core::{mem::ManuallyDrop, net::SocketAddr, ptr};
 use kernel::prelude::*;
 
 /// How long to wait for the other end to acknowledge a disconnect.
@@ -78,6 +78,15 @@ impl<'a> Listener<'a> {
         client.wait_established(check_stop)?;
         server.wait_established(check_stop)?;
         Ok(Connection { client, server })
+    }
+}
+
+impl<'a> Connection<'a> {
+    /// Returns the client and the server, which are then destroyed without a disconnect.
+    pub(crate) fn into_ends(self) -> [CmId<'a>; 2] {
+        let connection = ManuallyDrop::new(self);
+        // SAFETY: Each field is read once, and `connection` is neither used nor dropped afterwards.
+        unsafe { [ptr::read(&connection.client), ptr::read(&connection.server)] }
     }
 }
 

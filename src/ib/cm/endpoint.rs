@@ -72,6 +72,33 @@ impl<'a> Endpoint<'a> {
             .max_by_key(shared_bits))
     }
 
+    /// Takes any local address, although rdma_cm may not resolve it to `port`.
+    pub(crate) fn at(port: Port<'a>, net: &'a Net, address: LocalAddress) -> Self {
+        Self { port, net, address }
+    }
+
+    /// Binds `id` to the address, and tells whether rdma_cm chose this port.
+    ///
+    /// # Safety
+    ///
+    /// `id` must be a valid identifier.
+    pub(super) unsafe fn bind(&self, id: *mut c::rdma_cm_id, tcp_port: u16) -> Result<bool> {
+        let mut address = self.socket_address(self.ip(), tcp_port);
+        // SAFETY: The caller guarantees the identifier, and rdma_cm copies the address. The device
+        // and the port are constant once it is bound.
+        unsafe {
+            to_result(c::rdma_bind_addr(id, address.as_ptr()))?;
+            Ok((*id).device == self.port.device().as_ptr() && (*id).port_num == self.port.number())
+        }
+    }
+
+    /// Binds a new identifier. The inner result is that of [`Self::bind`].
+    pub(crate) fn try_bind(&self) -> Result<Result<bool>> {
+        let id = CmId::new(self)?;
+        // SAFETY: The identifier is valid by its invariant.
+        Ok(unsafe { self.bind(id.raw.as_ptr(), 0) })
+    }
+
     /// Tells whether rdma_cm binds this address to this port.
     fn can_bind(&self) -> bool {
         CmId::bound(self, 0).is_ok()

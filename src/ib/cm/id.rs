@@ -80,11 +80,9 @@ impl<'a> CmId<'a> {
     /// Creates an identifier and binds it to `tcp_port`, or to any if that is 0.
     pub(crate) fn bound(endpoint: &Endpoint<'a>, tcp_port: u16) -> Result<Self> {
         let id = Self::new(endpoint)?;
-        let mut address = endpoint.socket_address(endpoint.ip(), tcp_port);
-        // SAFETY: The identifier is valid by the invariant, and rdma_cm copies the address.
-        to_result(unsafe { c::rdma_bind_addr(id.raw.as_ptr(), address.as_ptr()) })?;
-        id.check_port()?;
-        Ok(id)
+        // SAFETY: The identifier is valid by the invariant.
+        let is_on_port = unsafe { endpoint.bind(id.raw.as_ptr(), tcp_port) }?;
+        is_on_port.then_some(id).ok_or(EADDRNOTAVAIL)
     }
 
     /// Returns an identifier with a QP and a route from `endpoint` to `to`, ready to connect.

@@ -49,6 +49,10 @@ pub(crate) struct ConnectAttrs<'a> {
     pub(crate) psn: u32,
     /// The timeout, the retry counts and the READ depth.
     pub(crate) params: ConnParams,
+    /// The code of the delay that its RNR NAKs ask for.
+    pub(crate) rnr_timer: u8,
+    /// The path MTU in bytes, if that is to be lower than the path's.
+    pub(crate) mtu: Option<u16>,
     /// Whether the peer may use RDMA and atomics.
     pub(crate) remote_access: bool,
     /// Bits of the attribute mask to get wrong.
@@ -65,6 +69,8 @@ impl<'a> ConnectAttrs<'a> {
             dest_qpn: peer.number(),
             psn: 0,
             params: ConnParams::DEFAULT,
+            rnr_timer: ConnParams::MIN_RNR_TIMER,
+            mtu: None,
             remote_access: true,
             flipped_mask_bits: 0,
             bad_attr: BadQpAttr::None,
@@ -177,8 +183,14 @@ impl Qp<'_> {
         unsafe { c::ib_modify_qp_is_ok(from as u32, to as u32, self.qp_type(), mask) }
     }
 
-    /// Moves from one state to another.
-    pub(crate) fn modify(&self, from: QpState, to: QpState, attrs: &ConnectAttrs<'_>) -> Result {
+    /// Returns `attrs` as `ib_modify_qp` takes them.
+    #[inline(always)]
+    pub(super) fn raw_attr(
+        &self,
+        from: QpState,
+        to: QpState,
+        attrs: &ConnectAttrs<'_>,
+    ) -> c::ib_qp_attr {
         let atomic = if self.port.device().attrs().atomic_cap == c::IB_ATOMIC_NONE {
             0
         } else {
@@ -214,12 +226,15 @@ impl Qp<'_> {
             max_dest_rd_atomic: max_reads.min(responder_reads) as u8,
             max_rd_atomic: max_reads.min(initiator_reads) as u8,
             en_sqd_async_notify: 1,
-            min_rnr_timer: ConnParams::MIN_RNR_TIMER,
+            min_rnr_timer: attrs.rnr_timer,
             timeout: params.ack_timeout_without_cm(),
             retry_cnt: params.retry,
             rnr_retry: params.rnr_retry,
             ..Default::default()
         };
+        if let Some(mtu) = attrs.mtu {
+            attr.path_mtu = attr.path_mtu.min((mtu.max(256) >> 7).trailing_zeros());
+        }
         match attrs.bad_attr {
             BadQpAttr::None => (),
             // The core would read past its table of ports for one that is too high.
@@ -233,6 +248,12 @@ impl Qp<'_> {
             }
             BadQpAttr::Timeout => attr.timeout = 32,
         }
+        attr
+    }
+
+    /// Moves from one state to another.
+    pub(crate) fn modify(&self, from: QpState, to: QpState, attrs: &ConnectAttrs<'_>) -> Result {
+        let mut attr = self.raw_attr(from, to, attrs);
         let mask = (self.mask(from, to) ^ attrs.flipped_mask_bits) as c_int;
         // SAFETY: The QP is valid by the invariant, and the attributes point to nothing. The core
         // replaces the QP's GID references without a lock. No other thread of ours has the QP,

@@ -22,6 +22,12 @@ named! {
         EmptySgeOopses = "empty-sge-oopses",
         /// A receive queue of no SGEs, or an MR of no pages, makes the driver shift by 64 bits.
         ZeroSizeIsUndefined = "zero-size-is-undefined",
+        /// The ACK timeout runs during the wait that an RNR NAK asks for.
+        RnrWaitTimesOut = "rnr-wait-times-out",
+        /// A UC message that is too long for its receive fails the responder.
+        LongMessageFailsUc = "long-message-fails-uc",
+        /// A QP that is attached to a group while its last member is detached is lost.
+        LastDetachLosesQp = "last-detach-loses-qp",
         /// An MR takes pages of any size, although the device advertises only one.
         UnadvertisedPageSizes = "unadvertised-page-sizes",
         /// A failure at some site makes the kernel oops, or breaks the device.
@@ -43,6 +49,15 @@ impl Quirk {
             Self::EmptySgeOopses => "SGEs of length 0 are not posted, except in only=zero-sge",
             Self::ZeroSizeIsUndefined => {
                 "recv_sge=0 and an MR of no pages are not tried, except in only=zero-sizes"
+            }
+            Self::RnrWaitTimesOut => {
+                "an RNR timer above the ACK timeout has unlimited retries, except with trial="
+            }
+            Self::LongMessageFailsUc => {
+                "a UC QP may fail at a message that is too long, except in only=strict"
+            }
+            Self::LastDetachLosesQp => {
+                "one QP stays in the group while others race to attach, except with trial="
             }
             Self::UnadvertisedPageSizes => {
                 "an MR was mapped with larger pages than the device advertises"

@@ -11,6 +11,23 @@ const MIN_HARDWARE_TIMEOUT: u8 = 16;
 /// The largest retry count, which rxe takes to mean no limit.
 const MAX_RETRY_COUNT: u8 = 7;
 
+/// Returns the ACK timeout that has this exponent.
+pub(crate) fn ack_timeout_nanos(exponent: u8) -> u64 {
+    TIMEOUT_UNIT << exponent.min(MAX_TIMEOUT)
+}
+
+/// Returns the delay that an RNR NAK with this code asks for.
+pub(crate) fn rnr_timer_nanos(code: u8) -> u64 {
+    // From 20 us at 2, the delay doubles at every second code. 0 comes after 31.
+    let code = if (1..32).contains(&code) { code } else { 32 };
+    let base = if code % 2 == 0 || code == 1 {
+        10_000
+    } else {
+        15_000
+    };
+    base << (code / 2)
+}
+
 /// The attributes of a QP that bound its retransmissions.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct RetryPolicy {

@@ -57,10 +57,14 @@ pub(crate) struct Status(pub(crate) u32);
 impl Status {
     /// It was carried out.
     pub(crate) const SUCCESS: Self = Self(0);
+    /// The message was longer than its receive.
+    pub(crate) const LENGTH_ERROR: Self = Self(1);
     /// It was discarded because its QP is in error.
     pub(crate) const FLUSHED: Self = Self(5);
-    /// `IB_WC_RETRY_EXC_ERR`.
-    pub(crate) const RETRIES_EXCEEDED: Self = Self(12);
+    /// The peer did not answer.
+    pub(crate) const RETRY_EXCEEDED: Self = Self(12);
+    /// The peer posted no receive.
+    pub(crate) const RNR_RETRY_EXCEEDED: Self = Self(13);
 
     /// Returns its name, meaning and likely cause.
     fn describe(self) -> (&'static str, &'static str, &'static str) {

@@ -60,9 +60,13 @@ fn the_traffic_group_has_every_case_with_scripts() {
             Ok(())
         })
         .unwrap();
+        let has_own_traffic = matches!(
+            case,
+            Case::RdmaRw | Case::Boundaries | Case::Timers | Case::RaceDestroy | Case::RaceTimers
+        );
         // The program has the scripts of a process.
         if !case.needs_process() {
-            let sends_traffic = has_scripts || case.tests_connections() || case == Case::RdmaRw;
+            let sends_traffic = has_scripts || case.tests_connections() || has_own_traffic;
             assert_eq!(case.sends_traffic(), sends_traffic, "{case}");
         }
         // A case that must be named is not named by the group.
@@ -96,7 +100,16 @@ fn a_printed_command_parses_to_itself() {
         "check",
         "check skip=cycle,limits force=1 addr=2001:db8::1 tcp_port=7",
         "check only=random trial=9 steps=0xffffffffffffffff sequences=9",
+        "check only=race duration=2m",
     ] {
         assert_eq!(check(&check(text).to_string()), check(text));
     }
+}
+
+#[test]
+fn races_run_longer_with_force() {
+    assert_eq!(names("check only=race").len(), 4);
+    assert_eq!(check("check").race_seconds(), 1);
+    assert_eq!(check("check force=1").race_seconds(), 20);
+    assert_eq!(check("check force=1 duration=2m").race_seconds(), 120);
 }

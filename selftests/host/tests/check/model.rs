@@ -7,9 +7,9 @@ use crate::{
     cmd::check::contract::{
         layout, Arming, BadKey, DeviceProfile,
         End::{self, *},
-        EventCounts, Model, Opcode, PairSetup, Posted, Rule, TrialCompletion, WrSpec,
+        EventCounts, Model, Opcode, PairSetup, Posted, Rule, Step, TrialCompletion, WrSpec,
     },
-    ib::types::{QpState, Status},
+    ib::types::{CqKind, PollContext, QpState, QpType, Status},
 };
 use kernel::prelude::*;
 
@@ -464,4 +464,75 @@ fn a_failure_is_waited_for() {
         WrSpec::new(Opcode::Write, 64).with_bad_key(BadKey::WrongRkey),
     );
     assert!(!trial.model.is_pipelining());
+}
+
+#[test]
+fn a_drain_leaves_no_completion_to_come() {
+    assert!(!Trial::new().model.can_predict(&Step::Drain(B)));
+    let setup = PairSetup {
+        cq: CqKind::Allocated(PollContext::Workqueue),
+        ..PairSetup::default()
+    };
+    let mut trial = Trial::on(ROCE, setup);
+    trial.post(B, WrSpec::new(Opcode::Receive, 64));
+    assert!(trial.model.can_predict(&Step::Drain(B)));
+    trial.model.on_drain(B).unwrap();
+    assert_eq!(trial.model.check_drained(A), Ok(()));
+    let late = trial.model.check_drained(B).unwrap_err();
+    assert_eq!(late.rule, Rule::NotDrained);
+    assert_eq!(trial.complete(B, failed(0, FLUSHED)), None);
+    assert_eq!(trial.model.check_drained(B), Ok(()));
+
+    // The core warns if a queue has no room for its own request.
+    let mut full = Trial::on(ROCE, setup);
+    (0..ROCE.queues.recv_wr).for_each(|_| full.post(B, WrSpec::new(Opcode::Receive, 64)));
+    assert!(!full.model.can_predict(&Step::Drain(B)));
+}
+
+#[test]
+fn an_error_leaves_each_qp_in_its_state() {
+    use QpState::{Error, Rts, Sqe};
+    let after = |profile, qp_type, room, request| {
+        let setup = PairSetup {
+            qp_type,
+            ..PairSetup::default()
+        };
+        let mut trial = Trial::on(profile, setup);
+        trial.post(B, WrSpec::new(Opcode::Receive, room));
+        trial.post(A, request);
+        trial
+    };
+    let allowed = |trial: &Trial| {
+        [A, B].map(|end| {
+            let is_allowed = |&state: &QpState| trial.model.wrong_state(end, state).is_none();
+            [Rts, Sqe, Error]
+                .into_iter()
+                .filter(is_allowed)
+                .collect::<Vec<_>>()
+        })
+    };
+    let bad_lkey = send().with_bad_key(BadKey::WrongLkey);
+    let any = vec![Rts, Sqe, Error];
+    for (profile, qp_type, room, request, expected) in [
+        (ROCE, QpType::Rc, 63, send(), [vec![Error], vec![Error]]),
+        (ROCE, QpType::Rc, 64, bad_lkey, [vec![Error], vec![Rts]]),
+        (
+            ROCE,
+            QpType::Uc,
+            64,
+            bad_lkey,
+            [vec![Sqe, Error], vec![Rts]],
+        ),
+        (ROCE, QpType::Ud, 64, send(), [vec![Rts], vec![Rts]]),
+        (IWARP, QpType::Rc, 63, send(), [any.clone(), any.clone()]),
+    ] {
+        assert_eq!(allowed(&after(profile, qp_type, room, request)), expected);
+    }
+
+    // Only a length error excuses a responder that a long datagram has failed.
+    for (status, expected) in [(1, any), (2, vec![Rts])] {
+        let mut trial = after(ROCE, QpType::Ud, 64, send());
+        assert_eq!(trial.complete(B, failed(0, status)), None);
+        assert_eq!(allowed(&trial)[1], expected);
+    }
 }

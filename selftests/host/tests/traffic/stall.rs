@@ -4,7 +4,7 @@
 
 use crate::{
     cmd::traffic::model::{MIN_STALL_TICKS, TICKS_PER_SECOND},
-    ib::types::RetryPolicy,
+    ib::types::{rnr_timer_nanos, RetryPolicy},
 };
 
 fn policy(ack_timeout: u8, retry_count: u8, uses_kernel_timer: bool) -> RetryPolicy {
@@ -54,4 +54,10 @@ fn a_driver_may_report_any_numbers() {
     let wild = policy(u8::MAX, u8::MAX, false);
     let largest = policy(31, 7, false);
     assert_eq!(wild.stall_ticks(false), largest.stall_ticks(false));
+}
+
+#[test]
+fn rnr_timers_are_those_of_the_specification() {
+    let micros = [0, 1, 2, 3, 12, 23, 31].map(|code| rnr_timer_nanos(code) / 1000);
+    assert_eq!(micros, [655_360, 10, 20, 30, 640, 30_720, 491_520]);
 }

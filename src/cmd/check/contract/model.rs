@@ -12,6 +12,7 @@ mod notify;
 mod pending;
 mod quirks;
 mod shadow;
+mod states;
 mod transport;
 
 pub(crate) use checks::EventCounts;
@@ -30,6 +31,7 @@ use kernel::prelude::*;
 use notify::{CqNotifyState, SrqLimitState};
 use pending::{PendingWrs, Queue, ANY, ERRORS, FLUSH};
 use shadow::ShadowMemory;
+use states::StateAfter;
 
 /// The most requests in a trial, and so the most completions that a CQ can hold.
 pub(crate) const MAX_REQUESTS: usize = 96;
@@ -54,6 +56,7 @@ struct QpModel {
     failing: bool,
     /// Whether its PSNs have advanced since it was last reset.
     has_used_psns: bool,
+    state_after: StateAfter,
     cq_notify: CqNotifyState,
 }
 

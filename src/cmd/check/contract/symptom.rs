@@ -7,11 +7,11 @@
 
 use super::{
     violation::{ARMED_CQ_EVENT, COMPLETION_EVENT, LAST_WQE_REACHED, SQ_DRAINED},
-    Arming, Opcode, PairSetup, Rule, Step, Violation, WrSpec,
+    Arming, End, Opcode, PairSetup, Rule, Step, Violation, WrSpec,
 };
 use crate::{
     drivers::Symptom,
-    ib::types::{QpState, Status},
+    ib::types::{QpState, QpType, Status},
 };
 use kernel::prelude::*;
 
@@ -44,8 +44,11 @@ impl Violation {
         let is_strict_stall = setup.strict && rule == Rule::Lost;
 
         match symptom {
-            // No script finds this one.
-            Symptom::SrqDepthOffByOne => false,
+            // No script finds these.
+            Symptom::SrqDepthOffByOne
+            | Symptom::RnrWaitTimesOut
+            | Symptom::SgOffsetIgnored
+            | Symptom::AttachRacesDetach => false,
             // The program recognises these, since they depend on how a process made its MRs.
             Symptom::OnDemandDataMisplaced | Symptom::WindowBoundsIgnored | Symptom::BindWrapsAround | Symptom::IovaIgnored => false,
             Symptom::ResetReturnsError => {
@@ -65,6 +68,11 @@ impl Violation {
             Symptom::StallAfterReset => is_strict_stall && moves_to(QpState::Reset),
             Symptom::StallAfterSqd => is_strict_stall && moves_to(QpState::Sqd),
             Symptom::FenceStallsRetry => is_strict_stall && posts(|request| request.fence),
+            Symptom::UcLengthFailsQp => {
+                rule == Rule::WrongState(End::B, QpState::Error, QpState::Rts)
+                    && setup.qp_type == QpType::Uc
+                    && setup.strict
+            }
             Symptom::WriteIgnoresFence => {
                 matches!(rule, Rule::WrongMemory(..))
                     && posts(|request| request.op.is_read())

@@ -60,6 +60,8 @@ pub(crate) enum Rule {
     SpuriousEvent(&'static str),
     /// Arming a CQ that held a completion neither said so nor raised an event.
     MissedEventUnreported,
+    /// After an error, this QP is in the first state and not the second.
+    WrongState(End, QpState, QpState),
     /// It refused a legal transition.
     ModifyFailed(QpState, QpState, Error),
     /// This verb failed.
@@ -89,6 +91,7 @@ impl Rule {
             Self::MissingEvent(_) => "missing-event",
             Self::SpuriousEvent(_) => "spurious-event",
             Self::MissedEventUnreported => "missed-event-unreported",
+            Self::WrongState(..) => "wrong-state",
             Self::ModifyFailed(..) => "transition-refused",
             Self::VerbFailed(..) => "verb-failed",
         }
@@ -144,13 +147,13 @@ impl Violation {
                 | Rule::MissedEventUnreported
                 | Rule::WrongMemory(..)
                 | Rule::WrongData(..)
+                | Rule::WrongState(..)
         )
     }
 
     /// Tells whether a send would end in this way if all its packets were dropped.
     pub(crate) fn suggests_packet_loss(&self) -> bool {
-        const RETRY_EXCEEDED: Status = Status(12);
-        matches!(self.rule, Rule::Lost | Rule::Failed(RETRY_EXCEEDED))
+        matches!(self.rule, Rule::Lost | Rule::Failed(Status::RETRY_EXCEEDED))
     }
 
     /// Returns the opcode of its request, if that says something about the fault.
@@ -178,6 +181,7 @@ impl Violation {
             Rule::WrongMemory(offset, _) => facts.set("buffer", layout::zone(offset)),
             Rule::MissingEvent(event) | Rule::SpuriousEvent(event) => facts.set("event", event),
             Rule::ModifyFailed(from, to, _) => facts.set("transition", text!("{from} to {to}")),
+            Rule::WrongState(end, state, _) => facts.set("state", text!("{end} in {state}")),
             Rule::VerbFailed(verb, _) => facts.set("verb", verb),
             _ => Ok(()),
         }?;
@@ -230,6 +234,7 @@ impl fmt::Display for Violation {
             Rule::MissingEvent(event) => write!(f, "{event} never came"),
             Rule::SpuriousEvent(event) => write!(f, "{event} came without cause"),
             Rule::MissedEventUnreported => f.write_str("arming with IB_CQ_REPORT_MISSED_EVENTS over a queued completion returned 0, and no event came"),
+            Rule::WrongState(end, state, expected) => write!(f, "after the error, {end} is in {state} and should be in {expected}"),
             Rule::ModifyFailed(from, to, error) => write!(f, "modifying a QP from {from} to {to} failed with {}", errno(error)),
             Rule::VerbFailed(verb, error) => write!(f, "{verb} failed with {}", errno(error)),
         }

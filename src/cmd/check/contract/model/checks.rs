@@ -37,6 +37,7 @@ impl Model {
         completion: &TrialCompletion,
     ) -> Result<(), Violation> {
         let queue = self.wrs.complete(end, completion, self.setup.qp_type)?;
+        self.on_status(end, completion.status);
         let qp = self.qp(End::A);
         let is_first_error = !qp.failing && qp.state != QpState::Error;
         // The first error in a send queue ends the connection, whether or not it was predicted.

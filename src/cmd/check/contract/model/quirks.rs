@@ -31,6 +31,11 @@ impl Model {
             && self.wrs.outstanding(Queue::Sends) > 0
     }
 
+    /// Tells whether this driver may fail the responder at a message that is too long.
+    pub(super) fn may_fail_at_long_message(&self) -> bool {
+        self.allows_for(Quirk::LongMessageFailsUc) && self.setup.qp_type == QpType::Uc
+    }
+
     /// Returns the quirk that changes what is asked of the driver, if `step` comes next.
     pub(crate) fn quirk_for(&self, step: Step) -> Option<Quirk> {
         if let Step::Modify(end, QpState::Reset) = step {
@@ -40,6 +45,16 @@ impl Model {
         let has_empty_sge = |request: WrSpec| request.sges > request.bytes;
         if step.request().is_some_and(has_empty_sge) && self.allows_for(Quirk::EmptySgeOopses) {
             return Some(Quirk::EmptySgeOopses);
+        }
+        let receive = self.wrs.first_waiting(Queue::Receives(End::B));
+        let is_too_long = step
+            .request()
+            .zip(receive)
+            .is_some_and(|(request, (_, receive))| {
+                self.receive_bytes_needed(&request) > receive.request.bytes
+            });
+        if is_too_long && self.may_fail_at_long_message() {
+            return Some(Quirk::LongMessageFailsUc);
         }
         // Only RC has READs and atomics.
         let is_reliable = self.setup.qp_type == QpType::Rc;

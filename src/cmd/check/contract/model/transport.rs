@@ -6,6 +6,7 @@ use super::{
     pending::{
         PendingWr, Queue, Statuses, ANY, ERRORS, REMOTE, RETRY_EXCEEDED, RNR_EXCEEDED, SUCCESS,
     },
+    states::Failure,
     Legality, MrState,
 };
 use crate::{
@@ -214,11 +215,33 @@ impl Model {
         }
     }
 
+    /// Returns where `request` fails, if the specification says.
+    fn failure(&self, request: &WrSpec, expected: &ExpectedResult) -> Option<Failure> {
+        let needed = self.receive_bytes_needed(request);
+        let receive = self.wrs.first_waiting(RECEIVES).map(|(_, wr)| wr.request);
+        match (expected, receive) {
+            // The state of a responder that has failed is not known.
+            _ if self.qp(End::B).failing => None,
+            (ExpectedResult::Local(_), _) => Some(Failure::AtRequester),
+            (ExpectedResult::Rejected(None), _) => Some(Failure::Refused),
+            (ExpectedResult::Rejected(_), Some(receive))
+                if needed > receive.bytes && self.has_local_access(&receive) =>
+            {
+                Some(Failure::TooLong)
+            }
+            (ExpectedResult::Rejected(_), _) => Some(Failure::BadReceive),
+            _ => None,
+        }
+    }
+
     /// Applies the effects of request `id`, which fails and so ends the connection.
     fn execute_failure(&mut self, id: usize, request: &WrSpec, expected: &ExpectedResult) {
         let iwarp = self.profile.iwarp;
         let reliable = self.setup.qp_type == QpType::Rc;
         let was_in_flight = self.in_flight;
+        if let Some(failure) = self.failure(request, expected).filter(|_| !was_in_flight) {
+            self.expect_states(failure);
+        }
         // Keeps the request from looking blocked to `abort_in_flight`.
         self.wrs.start(id, 0, false);
         if was_in_flight {

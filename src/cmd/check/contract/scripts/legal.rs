@@ -5,7 +5,7 @@
 use super::{each_qp_type, TrialScript, TrialVisitor, DATA_OPCODES};
 use crate::{
     cmd::check::contract::{
-        AccessFlags, Arming, BadKey, End, Opcode, PairSetup, Region, Step, WrSpec,
+        AccessFlags, Arming, BadKey, End, FirstPsn, Opcode, PairSetup, Region, Step, WrSpec,
     },
     ib::types::{QpState, QpType},
     util::text::Named,
@@ -39,6 +39,41 @@ pub(super) fn opcodes(visit: &mut TrialVisitor<'_>) -> Result {
             })?;
         }
         visit(setup, &|s| _ = receive_shapes(s.register_both()))?;
+    }
+    packets(visit)
+}
+
+/// Each path MTU, and a PSN that wraps around within a message of each opcode.
+#[inline(never)]
+fn packets(visit: &mut TrialVisitor<'_>) -> Result {
+    for mtu in [256, 512, 1024, 2048, 4096] {
+        // The MTU of a datagram is the port's.
+        for setup in each_qp_type().filter(|setup| setup.qp_type != QpType::Ud) {
+            visit(PairSetup { mtu, ..setup }, &|s| {
+                let mtu = s.profile.mtu;
+                s.register_both();
+                for op in [Opcode::Send, Opcode::Write, Opcode::Read] {
+                    for bytes in [mtu, mtu + 1, 2 * mtu, 2 * mtu + 3] {
+                        s.deliver(WrSpec::new(op, bytes));
+                    }
+                }
+            })?;
+        }
+    }
+    for first_psn in [FirstPsn::Last, FirstPsn::NearHalf] {
+        for op in [Opcode::Send, Opcode::Write, Opcode::Read, Opcode::FetchAdd] {
+            visit(
+                PairSetup {
+                    first_psn,
+                    ..PairSetup::default()
+                },
+                &|s| {
+                    let request = WrSpec::new(op, 2 * s.profile.mtu + 1);
+                    s.register_both().step(Step::Pipeline);
+                    s.times(3, |s| s.deliver(request)).message();
+                },
+            )?;
+        }
     }
     Ok(())
 }

@@ -6,7 +6,7 @@
 
 use super::{each_qp_type, opcodes, TrialScript, TrialVisitor, DATA_OPCODES, TO_RTS};
 use crate::{
-    cmd::check::contract::{Arming, End, Opcode, PairSetup, Region, Retries, Step, WrSpec},
+    cmd::check::contract::{layout, Arming, End, Opcode, PairSetup, Region, Retries, Step, WrSpec},
     ib::types::{QpState, QpType},
 };
 use kernel::prelude::*;
@@ -202,6 +202,20 @@ pub(super) fn oversize(visit: &mut TrialVisitor<'_>) -> Result {
             post_then_message(s, WrSpec::new(Opcode::Send, s.profile.mtu + 1))
         })?;
     }
+    // The receive of a datagram has room for part of its header, all of that, or just its payload.
+    for (room, bytes) in [(layout::GRH - 1, 0), (layout::GRH, 1), (64, 64)] {
+        let qp_type = QpType::Ud;
+        visit(
+            PairSetup {
+                qp_type,
+                ..PairSetup::default()
+            },
+            &|s| {
+                s.step(Step::Post(End::B, WrSpec::new(Opcode::Receive, room)))
+                    .post(WrSpec::new(Opcode::Send, bytes));
+            },
+        )?;
+    }
     Ok(())
 }
 
@@ -340,7 +354,8 @@ pub(super) fn resizes(visit: &mut TrialVisitor<'_>) -> Result {
 
 /// Rules on which Linux's consumers do not rely: an error counts as solicited, leaving SQD resumes
 /// the sends that it held, SQD drains a queue that has wrapped around, a reset empties a send
-/// queue, a fence survives a retry, and a READ needs no SGE.
+/// queue, a fence survives a retry, a READ needs no SGE, and a UC QP survives a message that is
+/// too long.
 #[inline(never)]
 pub(super) fn strict(visit: &mut TrialVisitor<'_>) -> Result {
     let arming = Arming {
@@ -372,5 +387,15 @@ pub(super) fn strict(visit: &mut TrialVisitor<'_>) -> Result {
     retransmission(visit, true)?;
     visit(PairSetup::default(), &|s| {
         s.register_both().post(WrSpec::new(Opcode::Read, 0));
-    })
+    })?;
+    let qp_type = QpType::Uc;
+    visit(
+        PairSetup {
+            qp_type,
+            ..PairSetup::default()
+        },
+        &|s| {
+            s.receive(63).post(WrSpec::new(Opcode::Send, 64));
+        },
+    )
 }
