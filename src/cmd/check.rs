@@ -111,7 +111,9 @@ enum CaseWork {
     Exhaustion(KBox<CountRun>),
     Trials,
     /// It is left to the program, whose process may do harm or not.
-    Process { may_misuse: bool },
+    Process {
+        may_misuse: bool,
+    },
 }
 
 /// Calls `add` with the run for each case that `check` lists.

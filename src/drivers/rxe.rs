@@ -51,7 +51,8 @@ pub(crate) const DRIVER: Driver = Driver {
     known_faults: &[
         KnownFault {
             symptom: Symptom::OnDemandDataMisplaced,
-            cause: "__rxe_odp_mr_copy ignores the offset in a page, and does not advance its buffer",
+            cause:
+                "__rxe_odp_mr_copy ignores the offset in a page, and does not advance its buffer",
         },
         KnownFault {
             symptom: Symptom::WindowBoundsIgnored,

@@ -2,10 +2,10 @@
 
 //! The types of value that a key can take.
 
-use super::{Members, 
+use super::{
     number,
     spelling::{is_same_word, Suggestion},
-    PrefixList,
+    Members, PrefixList,
 };
 use crate::util::{
     name::DeviceName,
@@ -111,11 +111,19 @@ impl ValueType {
             Self::NumberOrMax { min, max, .. } => number_in(min, max),
             Self::Seconds { max } => number::seconds(text).filter(|time| (1..=max).contains(time)),
             Self::Flag => number::flag(text),
-            Self::Choice(_) => self.parse_item(text).map(|one| one.bits().trailing_zeros().into()),
+            Self::Choice(_) => self
+                .parse_item(text)
+                .map(|one| one.bits().trailing_zeros().into()),
             Self::Set { .. } if is_same_word(text, "all") => return Some(Value::Set(Members::ALL)),
-            Self::Set { .. } if is_same_word(text, "none") => return Some(Value::Set(Members::NONE)),
+            Self::Set { .. } if is_same_word(text, "none") => {
+                return Some(Value::Set(Members::NONE))
+            }
             Self::Set { .. } => return self.parse_list(text).map(Value::Set),
-            Self::EachOf(_) => return self.parse_list(text).map(|words| Value::EachOf(words.bits())),
+            Self::EachOf(_) => {
+                return self
+                    .parse_list(text)
+                    .map(|words| Value::EachOf(words.bits()))
+            }
             Self::Device | Self::Command => {
                 return DeviceName::new(text.as_bytes()).map(Value::Name)
             }
@@ -128,7 +136,9 @@ impl ValueType {
     }
 
     fn parse_list(self, list: &str) -> Option<Members> {
-        items(list).try_fold(Members::NONE, |all, item| Some(all.union(self.parse_item(item)?)))
+        items(list).try_fold(Members::NONE, |all, item| {
+            Some(all.union(self.parse_item(item)?))
+        })
     }
 
     /// Returns the names that one word stands for.
@@ -203,7 +213,10 @@ impl ValueType {
     pub(crate) fn show_set(self, members: Members) -> impl fmt::Display {
         display(move |f| match self {
             Self::Set { names, .. } if members != Members::ALL && members != Members::NONE => {
-                let chosen = names.iter().zip(0..).filter(|(_, index)| members.has(*index));
+                let chosen = names
+                    .iter()
+                    .zip(0..)
+                    .filter(|(_, index)| members.has(*index));
                 write!(f, "{}", joined(chosen.map(|(name, _)| name), ","))
             }
             _ if members == Members::ALL => f.write_str("all"),

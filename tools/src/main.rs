@@ -55,7 +55,10 @@ impl Status {
 }
 
 fn main() -> ExitCode {
-    if env::args_os().nth(1).is_some_and(|first| first == user::ARGUMENT) {
+    if env::args_os()
+        .nth(1)
+        .is_some_and(|first| first == user::ARGUMENT)
+    {
         return rdmastress_user::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let (options, action) = cli::parse();

@@ -156,7 +156,10 @@ impl Report {
             return;
         };
         for (name, module) in modules {
-            let more = other.facts.get("coverage").and_then(|modules| modules.get(name));
+            let more = other
+                .facts
+                .get("coverage")
+                .and_then(|modules| modules.get(name));
             let more = more.filter(|more| more.get("functions") == module.get("functions"));
             let still_missed = more.and_then(|more| more.get("missed")?.as_array());
             let missed = module.get_mut("missed").and_then(Value::as_array_mut);

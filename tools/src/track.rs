@@ -24,7 +24,10 @@ use anyhow::{anyhow, bail, Context, Result};
 use nix::sys::{pthread::pthread_kill, signal::Signal};
 use relay::Relay;
 use serde_json::Value;
-use signal_hook::{consts::{SIGQUIT, SIGUSR1}, flag};
+use signal_hook::{
+    consts::{SIGQUIT, SIGUSR1},
+    flag,
+};
 use std::{
     ffi::OsString,
     io,

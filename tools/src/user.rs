@@ -79,13 +79,23 @@ fn track(cases: &mut [&mut Case], interrupts: &Interrupts) -> Result<Tracked> {
         let abort = repeat::repeat(cases, &track, &Child::of_program);
         anyhow::Ok((abort, track.end()?))
     })?;
-    Ok(Tracked { report: device.result_of(written)?, abort: abort? })
+    Ok(Tracked {
+        report: device.result_of(written)?,
+        abort: abort?,
+    })
 }
 
 fn complete_with(report: &mut Report, track: impl FnMut(&mut [&mut Case]) -> Result<Tracked>) {
     let runs = report.runs.iter_mut().enumerate();
-    let mut cases: Vec<_> = runs.filter_map(|(index, run)| Case::take(index, run)).collect();
-    let mut group = Group { reported: report.findings.clone(), report, track, hung_cases: 0 };
+    let mut cases: Vec<_> = runs
+        .filter_map(|(index, run)| Case::take(index, run))
+        .collect();
+    let mut group = Group {
+        reported: report.findings.clone(),
+        report,
+        track,
+        hung_cases: 0,
+    };
     // Those of one command on one device can share a track.
     for batch in cases.chunk_by_mut(|one, next| one.track == next.track) {
         group.judge(batch.iter_mut().collect());
@@ -111,7 +121,11 @@ impl<T: FnMut(&mut [&mut Case]) -> Result<Tracked>> Group<'_, T> {
             };
             let Tracked { mut report, abort } = match tracked {
                 Ok(tracked) => tracked,
-                Err(error) => return cases.into_iter().for_each(|case| case.doubt(format!("{error:#}"))),
+                Err(error) => {
+                    return cases
+                        .into_iter()
+                        .for_each(|case| case.doubt(format!("{error:#}")))
+                }
             };
             self.report.add_coverage(&report);
             let Some((index, abort)) = abort.filter(|(index, _)| *index < cases.len()) else {
@@ -119,7 +133,9 @@ impl<T: FnMut(&mut [&mut Case]) -> Result<Tracked>> Group<'_, T> {
             };
             // What the process has left behind says nothing of the other cases, which start again.
             self.hung_cases += u32::from(matches!(abort, Abort::Hung(_)));
-            report.findings.retain(|finding| finding.kind == "kernel-warning");
+            report
+                .findings
+                .retain(|finding| finding.kind == "kernel-warning");
             cases.remove(index).abort(abort, report);
         }
     }
@@ -127,25 +143,38 @@ impl<T: FnMut(&mut [&mut Case]) -> Result<Tracked>> Group<'_, T> {
     /// Gives `cases` the result of a track that has repeated them together.
     fn attribute(&mut self, mut cases: Vec<&mut Case>, mut track: Report) {
         cases.retain(|case| !case.is_skipped());
-        let (foreign, mut findings): (Vec<_>, Vec<_>) = track.findings.drain(..).partition(is_foreign_growth);
+        let (foreign, mut findings): (Vec<_>, Vec<_>) =
+            track.findings.drain(..).partition(is_foreign_growth);
         let run = track.runs.first();
         let doubt = match (track.errors.first(), foreign.first(), run) {
             (Some(error), ..) => Some(format!("the ledgers could not be kept: {}", error.text())),
-            (_, Some(growth), _) => Some(format!("another consumer can hide a leak: {}", growth.summary)),
+            (_, Some(growth), _) => Some(format!(
+                "another consumer can hide a leak: {}",
+                growth.summary
+            )),
             (.., Some(run)) if run.verdict == Verdict::Pass => None,
             (.., Some(run)) if run.verdict == Verdict::Fail => run.why_incomplete(),
-            _ => Some(run.and_then(|run| run.reason.clone()).unwrap_or("the track has no verdict".into())),
+            _ => Some(
+                run.and_then(|run| run.reason.clone())
+                    .unwrap_or("the track has no verdict".into()),
+            ),
         };
-        let mut known_leak = findings.iter().find_map(|finding| self.earlier_leak(finding));
+        let mut known_leak = findings
+            .iter()
+            .find_map(|finding| self.earlier_leak(finding));
         findings.retain(|finding| self.earlier_leak(finding).is_none());
 
         let is_shared = cases.len() > 1;
-        let names: Vec<_> = cases.iter().map(|case| case.assignment.case.clone()).collect();
+        let names: Vec<_> = cases
+            .iter()
+            .map(|case| case.assignment.case.clone())
+            .collect();
         for case in &mut cases {
             if is_shared && !findings.is_empty() {
                 self.judge(vec![case]);
                 let count = findings.len();
-                findings.retain(|finding| !case.findings.iter().any(|own| is_same_fault(finding, own)));
+                findings
+                    .retain(|finding| !case.findings.iter().any(|own| is_same_fault(finding, own)));
                 known_leak = known_leak.or((findings.len() < count).then(|| case.name.clone()));
                 continue;
             }
@@ -177,5 +206,8 @@ fn is_same_fault(one: &Finding, other: &Finding) -> bool {
 /// Tells whether `finding` is of the objects of another program, which a track also sees.
 fn is_foreign_growth(finding: &Finding) -> bool {
     let name = fs::read_to_string("/proc/self/comm").unwrap_or_default();
-    finding.kind == "growth" && finding.fact("owner").is_none_or(|owner| owner != name.trim_end())
+    finding.kind == "growth"
+        && finding
+            .fact("owner")
+            .is_none_or(|owner| owner != name.trim_end())
 }

@@ -50,7 +50,9 @@ fn planned(keys: &str, earlier: &FailedSites, stacks: &[&str], trials: u32) -> I
 
 fn calls(injection: &Injection) -> Vec<(usize, u32, u16)> {
     let failures = injection.failures().iter();
-    failures.map(|one| (one.site, one.trial, one.call)).collect()
+    failures
+        .map(|one| (one.site, one.trial, one.call))
+        .collect()
 }
 
 #[test]
@@ -87,7 +89,10 @@ fn a_create_is_failed_once_and_the_data_path_in_many_trials() {
     let earlier = FailedSites::new().unwrap();
     let mut first = planned("", &earlier, &[CREATE, SEND], 80);
     let chosen = calls(&first);
-    assert_eq!(chosen[..4], [(0, 80, 1), (0, 80, 2), (1, 10, 1), (1, 10, 2)]);
+    assert_eq!(
+        chosen[..4],
+        [(0, 80, 1), (0, 80, 2), (1, 10, 1), (1, 10, 2)]
+    );
     assert_eq!(chosen.len(), 2 + 16);
 
     first.count(0).unwrap();

@@ -230,7 +230,13 @@ impl Case {
         use Case::*;
         matches!(
             self,
-            CycleConn | Addresses | Multicast | BadConnects | RaceDisconnect | RaceMulticast | UserCm
+            CycleConn
+                | Addresses
+                | Multicast
+                | BadConnects
+                | RaceDisconnect
+                | RaceMulticast
+                | UserCm
         )
     }
 
@@ -240,7 +246,8 @@ impl Case {
     pub(crate) fn takes_injection(self) -> bool {
         let is_short = matches!(self.other_command(), None | Some(OtherCommand::Cycle(..)));
         let is_on_request = matches!(self.permission(), Permission::OnRequest(_));
-        let is_timed = self == Self::Timers || (Self::RaceDestroy..=Self::RaceMulticast).contains(&self);
+        let is_timed =
+            self == Self::Timers || (Self::RaceDestroy..=Self::RaceMulticast).contains(&self);
         if self.needs_process() {
             return self == Self::UserObjects;
         }
@@ -279,7 +286,11 @@ impl Case {
         match self {
             _ if self <= Self::Regions => Permission::None,
             Self::CqPool => Permission::Force("the pool keeps its CQs until the device is removed"),
-            Self::UserObjects | Self::UserTraffic | Self::UserRegions | Self::UserCm | Self::UserKill => Permission::None,
+            Self::UserObjects
+            | Self::UserTraffic
+            | Self::UserRegions
+            | Self::UserCm
+            | Self::UserKill => Permission::None,
             Self::Multicast => {
                 Permission::Force("it joins multicast groups, which the fabric sees")
             }

@@ -76,8 +76,8 @@ const DURATION: Key = Key::new(
 );
 
 pub(crate) const KEYS: &[&Key] = &[
-    &ONLY, &SKIP, &TRIAL, &STEPS, &SEQUENCES, &DURATION, &COVERAGE, &INJECT, &SITE, &CALL, &FORCE, &ADDR,
-    &TCP_PORT, &GID, &PKEY,
+    &ONLY, &SKIP, &TRIAL, &STEPS, &SEQUENCES, &DURATION, &COVERAGE, &INJECT, &SITE, &CALL, &FORCE,
+    &ADDR, &TCP_PORT, &GID, &PKEY,
 ];
 
 /// The settings of a `check`.

@@ -23,7 +23,9 @@ pub(super) fn delegate(job: &Job, check: &Check, case: Case, may_misuse: bool) -
         return Ok(());
     }
     describe(job, check, case, may_misuse)?;
-    job.run.lock().skip("it needs a process; run check with the rdmastress program")
+    job.run
+        .lock()
+        .skip("it needs a process; run check with the rdmastress program")
 }
 
 #[inline(never)]
@@ -32,7 +34,9 @@ fn describe(job: &Job, check: &Check, case: Case, may_misuse: bool) -> Result {
     let is_iwarp = port.transport() == Transport::Iwarp;
     let address = match port.transport() {
         Transport::Ethernet => None,
-        _ => job.endpoint(port, check.conn_params.addr, None)?.map(|endpoint| endpoint.address()),
+        _ => job
+            .endpoint(port, check.conn_params.addr, None)?
+            .map(|endpoint| endpoint.address()),
     };
     let path = AhAttr::through(port, address.map(|address| address.ip)).ok();
     let pkey = path.as_ref().and_then(|path| path.pkey);
@@ -43,8 +47,14 @@ fn describe(job: &Job, check: &Check, case: Case, may_misuse: bool) -> Result {
         && (is_iwarp || pkey.is_some_and(|entry| entry.is_full_member()))
         && (address.is_some() || !needs_address);
     let track = display(|f| {
-        write!(f, "track until=verdict coverage={}", u8::from(check.coverage))?;
-        check.inject.map_or(Ok(()), |inject| write!(f, "{inject} force=1"))?;
+        write!(
+            f,
+            "track until=verdict coverage={}",
+            u8::from(check.coverage)
+        )?;
+        check
+            .inject
+            .map_or(Ok(()), |inject| write!(f, "{inject} force=1"))?;
         write!(f, "{}", job.common)
     });
     let fact = record! {

@@ -58,13 +58,21 @@ impl Case {
         let fact = Self::is_delegated(run).then(|| run.facts.shift_remove(DELEGATION))??;
         run.verdict = Verdict::Inconclusive;
         run.reason = Some("the module and the program are of different releases".into());
-        let Delegation { case, track, target } = serde_json::from_value(fact).ok()?;
+        let Delegation {
+            case,
+            track,
+            target,
+        } = serde_json::from_value(fact).ok()?;
         Some(Self {
             index,
             name: run.name.clone(),
             command: run.command.clone(),
             track,
-            assignment: Assignment { case, target, ..Assignment::default() },
+            assignment: Assignment {
+                case,
+                target,
+                ..Assignment::default()
+            },
             ..Self::default()
         })
     }
@@ -94,7 +102,9 @@ impl Case {
     pub fn is_as_at_first(&self, event: &Event) -> bool {
         let retired = self.assignment.retired.len();
         match event {
-            Event::Done(counts) => self.counts.is_none_or(|first| counts.run as usize + retired >= first.run as usize),
+            Event::Done(counts) => self
+                .counts
+                .is_none_or(|first| counts.run as usize + retired >= first.run as usize),
             _ => matches!(event, Event::Begin { .. } | Event::Progress),
         }
     }
@@ -104,16 +114,24 @@ impl Case {
             Event::Failed { trial, fault } => {
                 self.assignment.retired.insert(trial);
                 match fault {
-                    Some(fault) if self.findings.len() < MAX_FINDINGS => self.find(fault, Some(trial).filter(|&trial| trial > 0)),
+                    Some(fault) if self.findings.len() < MAX_FINDINGS => {
+                        self.find(fault, Some(trial).filter(|&trial| trial > 0))
+                    }
                     Some(_) => self.unlisted += 1,
                     None => (),
                 }
             }
-            Event::Inconclusive { trial: Some(trial), reason } => {
+            Event::Inconclusive {
+                trial: Some(trial),
+                reason,
+            } => {
                 self.assignment.retired.insert(trial);
                 self.doubt(format!("trial {trial}: {reason}"));
             }
-            Event::Inconclusive { trial: None, reason } => self.doubt(reason),
+            Event::Inconclusive {
+                trial: None,
+                reason,
+            } => self.doubt(reason),
             Event::Skipped(reason) if self.counts.is_none() => self.skip_reason = Some(reason),
             Event::Skipped(reason) => self.doubt(format!("it could not be repeated: {reason}")),
             Event::Done(counts) => {
@@ -127,11 +145,23 @@ impl Case {
 
     /// Returns the command with `only` for its cases, and with the keys of `more`.
     fn command_with(&self, only: &str, more: &[(&str, Option<String>)]) -> String {
-        let given = || more.iter().filter_map(|(key, value)| Some((*key, value.as_ref()?)));
-        let is_replaced = |word: &str| word.split_once('=').is_some_and(|(name, _)| name == "only" || given().any(|(key, _)| key == name));
+        let given = || {
+            more.iter()
+                .filter_map(|(key, value)| Some((*key, value.as_ref()?)))
+        };
+        let is_replaced = |word: &str| {
+            word.split_once('=')
+                .is_some_and(|(name, _)| name == "only" || given().any(|(key, _)| key == name))
+        };
         let mut words = vec![format!("check only={only}")];
         words.extend(given().map(|(key, value)| format!("{key}={value}")));
-        words.extend(self.command.split(' ').skip(1).filter(|word| !is_replaced(word)).map(str::to_owned));
+        words.extend(
+            self.command
+                .split(' ')
+                .skip(1)
+                .filter(|word| !is_replaced(word))
+                .map(str::to_owned),
+        );
         words.join(" ")
     }
 
@@ -139,23 +169,58 @@ impl Case {
     pub fn adopt(&mut self, finding: Finding, only: &str) {
         // These name the injected failure that it takes.
         let keys = ["site", "call"].map(|key| {
-            let mut words = finding.command.split(' ').filter_map(|word| word.split_once('='));
-            (key, words.find(|(name, _)| *name == key).map(|(_, value)| value.to_owned()))
+            let mut words = finding
+                .command
+                .split(' ')
+                .filter_map(|word| word.split_once('='));
+            (
+                key,
+                words
+                    .find(|(name, _)| *name == key)
+                    .map(|(_, value)| value.to_owned()),
+            )
         });
         let command = self.command_with(only, &keys);
-        self.findings.push(Finding { run: self.name.clone(), command, ..finding });
+        self.findings.push(Finding {
+            run: self.name.clone(),
+            command,
+            ..finding
+        });
     }
 
     fn push(&mut self, mut finding: Finding, trial: Option<u32>, steps: Option<u64>) {
-        finding.facts.extend(trial.map(|trial| ("trial".into(), trial.into())));
-        let keys = [("trial", trial.map(|trial| trial.to_string())), ("steps", steps.map(|steps| format!("{steps:#x}")))];
+        finding
+            .facts
+            .extend(trial.map(|trial| ("trial".into(), trial.into())));
+        let keys = [
+            ("trial", trial.map(|trial| trial.to_string())),
+            ("steps", steps.map(|steps| format!("{steps:#x}"))),
+        ];
         finding.run.clone_from(&self.name);
         finding.command = self.command_with(&self.assignment.case, &keys);
         self.findings.push(finding);
     }
 
-    fn find(&mut self, Fault { kind, summary, facts, steps }: Fault, trial: Option<u32>) {
-        self.push(Finding { kind, summary, facts, ..Finding::default() }, trial, steps);
+    fn find(
+        &mut self,
+        Fault {
+            kind,
+            summary,
+            facts,
+            steps,
+        }: Fault,
+        trial: Option<u32>,
+    ) {
+        self.push(
+            Finding {
+                kind,
+                summary,
+                facts,
+                ..Finding::default()
+            },
+            trial,
+            steps,
+        );
     }
 
     /// Says where the process was when it was last heard of.
@@ -177,14 +242,31 @@ impl Case {
         }
         self.judged_by(track.runs.first(), None, None);
         let reason = match abort {
-            Abort::Warned if is_explained => format!("it was ended by the kernel's warning in {place}"),
-            Abort::Warned => format!("the kernel warned during {place}, with no sign that this caused it; see dmesg"),
+            Abort::Warned if is_explained => {
+                format!("it was ended by the kernel's warning in {place}")
+            }
+            Abort::Warned => format!(
+                "the kernel warned during {place}, with no sign that this caused it; see dmesg"
+            ),
             Abort::Died(how) => format!("its process ended with {how} in {place}"),
             Abort::Hung(hang) => {
                 let summary = format!("{place}: the process did not go on for {} s", hang.seconds);
                 let facts = Facts::from_iter([("seconds".into(), hang.seconds.into())]);
-                self.push(Finding { kind: "stall".into(), summary, stack: hang.stack, facts, ..Finding::default() }, trial, None);
-                self.notes.extend(hang.survivor.map(|pid| format!("process {pid} has outlived SIGKILL")));
+                self.push(
+                    Finding {
+                        kind: "stall".into(),
+                        summary,
+                        stack: hang.stack,
+                        facts,
+                        ..Finding::default()
+                    },
+                    trial,
+                    None,
+                );
+                self.notes.extend(
+                    hang.survivor
+                        .map(|pid| format!("process {pid} has outlived SIGKILL")),
+                );
                 format!("its process hung in {place}")
             }
         };
@@ -194,28 +276,60 @@ impl Case {
     /// Records that `track` has kept the ledgers, and has no finding for this case.
     ///
     /// `known_leak` is the run that has the finding for a leak which the track saw too.
-    pub fn judged_by(&mut self, track: Option<&Run>, doubt: Option<String>, known_leak: Option<String>) {
+    pub fn judged_by(
+        &mut self,
+        track: Option<&Run>,
+        doubt: Option<String>,
+        known_leak: Option<String>,
+    ) {
         doubt.into_iter().for_each(|doubt| self.doubt(doubt));
         self.known_leak = known_leak;
         self.track_facts = track.map(|track| {
-            let facts = track.facts.iter().filter(|(key, _)| TRACK_FACTS.contains(&key.as_str()));
-            facts.map(|(key, value)| (key.clone(), value.clone())).collect()
+            let facts = track
+                .facts
+                .iter()
+                .filter(|(key, _)| TRACK_FACTS.contains(&key.as_str()));
+            facts
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect()
         });
-        self.notes.extend(track.iter().flat_map(|track| track.notes.clone()));
+        self.notes
+            .extend(track.iter().flat_map(|track| track.notes.clone()));
     }
 
     /// Returns the verdict, with its reason, of a case that has no finding.
     fn verdict(&self) -> (Verdict, Option<String>) {
         let is_single = self.assignment.target.trial;
-        let (verdict, reason) = match (self.doubts.first(), &self.skip_reason, self.counts, is_single) {
+        let (verdict, reason) = match (
+            self.doubts.first(),
+            &self.skip_reason,
+            self.counts,
+            is_single,
+        ) {
             (Some(doubt), ..) => (Verdict::Inconclusive, doubt.clone()),
             (_, Some(reason), ..) => (Verdict::Skip, reason.clone()),
-            (.., Some(Counts { run: 0, unsupported: 0, last, .. }), Some(trial)) => {
-                (Verdict::Inconclusive, format!("there is no trial {trial}; the last is {last}"))
-            }
-            (.., Some(Counts { run: 0, .. }), _) => (Verdict::Skip, "the device supports nothing that this case tests".into()),
+            (
+                ..,
+                Some(Counts {
+                    run: 0,
+                    unsupported: 0,
+                    last,
+                    ..
+                }),
+                Some(trial),
+            ) => (
+                Verdict::Inconclusive,
+                format!("there is no trial {trial}; the last is {last}"),
+            ),
+            (.., Some(Counts { run: 0, .. }), _) => (
+                Verdict::Skip,
+                "the device supports nothing that this case tests".into(),
+            ),
             (.., Some(_), _) if self.track_facts.is_some() => match &self.known_leak {
-                Some(run) => (Verdict::Skip, format!("it shares its track with the leak that {run} has found")),
+                Some(run) => (
+                    Verdict::Skip,
+                    format!("it shares its track with the leak that {run} has found"),
+                ),
                 None => return (Verdict::Pass, None),
             },
             _ => (Verdict::Inconclusive, "the run did not finish".into()),
@@ -232,7 +346,12 @@ impl Case {
             return;
         };
         run.facts.extend(self.track_facts.unwrap_or_default());
-        if let Some(Counts { run: count, unsupported, .. }) = self.counts.filter(|_| self.skip_reason.is_none()) {
+        if let Some(Counts {
+            run: count,
+            unsupported,
+            ..
+        }) = self.counts.filter(|_| self.skip_reason.is_none())
+        {
             let failed = self.assignment.retired.len();
             let trials = json!({"run": count, "failed": failed, "unsupported": unsupported, "repeated": self.repeated});
             run.facts.insert("trials".into(), trials);
@@ -241,14 +360,22 @@ impl Case {
         if has_failed {
             run.verdict = Verdict::Fail;
             run.reason = None;
-            run.facts.extend(self.doubts.first().map(|doubt| ("inconclusive".into(), doubt.as_str().into())));
-            run.facts.extend((self.unlisted > 0).then(|| ("unlisted_findings".into(), self.unlisted.into())));
+            run.facts.extend(
+                self.doubts
+                    .first()
+                    .map(|doubt| ("inconclusive".into(), doubt.as_str().into())),
+            );
+            run.facts.extend(
+                (self.unlisted > 0).then(|| ("unlisted_findings".into(), self.unlisted.into())),
+            );
         } else {
             run.verdict = verdict;
             run.reason = reason;
             let known_leak = self.known_leak.filter(|_| verdict == Verdict::Skip);
-            run.facts.extend(known_leak.map(|name| ("leak_reported_in".into(), name.into())));
+            run.facts
+                .extend(known_leak.map(|name| ("leak_reported_in".into(), name.into())));
         }
-        run.notes.extend(self.doubts.into_iter().skip(usize::from(!has_failed)));
+        run.notes
+            .extend(self.doubts.into_iter().skip(usize::from(!has_failed)));
     }
 }

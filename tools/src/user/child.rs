@@ -41,7 +41,10 @@ impl Child {
 
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         // If it hung with one of the caller's pipes, the caller's reader would hang too.
-        let command = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let command = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
         let mut process = command.process_group(0).spawn()?;
         let output = process.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
         let (sender, events) = mpsc::channel();
@@ -76,11 +79,13 @@ impl Child {
             Err(RecvTimeoutError::Disconnected) => thread::sleep(Self::POLL),
         }
         Ok(self.process.try_wait()?.map_or(News::Nothing, |status| {
-            News::Ended(match (status.code(), status.signal().map(Signal::try_from)) {
-                (Some(code), _) => format!("exit status {code}"),
-                (_, Some(Ok(signal))) => signal.to_string(),
-                _ => status.to_string(),
-            })
+            News::Ended(
+                match (status.code(), status.signal().map(Signal::try_from)) {
+                    (Some(code), _) => format!("exit status {code}"),
+                    (_, Some(Ok(signal))) => signal.to_string(),
+                    _ => status.to_string(),
+                },
+            )
         }))
     }
 

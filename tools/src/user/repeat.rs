@@ -50,24 +50,40 @@ struct Runner<'a, T> {
 }
 
 /// Repeats `cases` until the track has a verdict, or one of them is aborted.
-pub fn repeat(cases: &mut [&mut Case], track: &impl Track, spawn: &dyn Fn() -> io::Result<Child>) -> Result<Option<(usize, Abort)>> {
-    let mut runner = Runner { track, spawn, child: None, warnings: warning_count() };
+pub fn repeat(
+    cases: &mut [&mut Case],
+    track: &impl Track,
+    spawn: &dyn Fn() -> io::Result<Child>,
+) -> Result<Option<(usize, Abort)>> {
+    let mut runner = Runner {
+        track,
+        spawn,
+        child: None,
+        warnings: warning_count(),
+    };
     await_start(track)?;
     while !track.is_over() && !cases.iter().all(|case| case.is_skipped()) {
         let mut has_failed = false;
-        for (index, case) in cases.iter_mut().enumerate().filter(|(_, case)| !case.is_skipped()) {
+        for (index, case) in cases
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, case)| !case.is_skipped())
+        {
             let mut events = Vec::new();
             let result = runner.run(case, &mut events);
             // The track knows which repetitions had a failure injected, and names it in a finding.
             let is_left_to_track = case.assignment.target.injects && case.assignment.is_repeat;
             if is_left_to_track {
-                has_failed |= result.is_err() || !events.iter().all(|event| case.is_as_at_first(event));
+                has_failed |=
+                    result.is_err() || !events.iter().all(|event| case.is_as_at_first(event));
             } else {
                 events.into_iter().for_each(|event| case.record(event));
             }
             match result {
                 Ok(()) => (),
-                Err(Stop::Abort(Abort::Warned | Abort::Died(_))) if is_left_to_track => runner.warnings = warning_count(),
+                Err(Stop::Abort(Abort::Warned | Abort::Died(_))) if is_left_to_track => {
+                    runner.warnings = warning_count()
+                }
                 Err(Stop::Abort(abort)) => return Ok(Some((index, abort))),
                 Err(Stop::Error(error)) => return Err(error),
                 Err(Stop::TrackEnded) => {
@@ -76,7 +92,10 @@ pub fn repeat(cases: &mut [&mut Case], track: &impl Track, spawn: &dyn Fn() -> i
                 }
             }
         }
-        match track.mark(has_failed).context("cannot mark the repetition")? {
+        match track
+            .mark(has_failed)
+            .context("cannot mark the repetition")?
+        {
             Mark::Settled | Mark::TooLate => break,
             _ => (),
         }
@@ -90,10 +109,19 @@ impl<T: Track> Runner<'_, T> {
         let mut child = self.child.take().map_or_else(self.spawn, Ok)?;
         child.assign(&case.assignment)?;
         let done = loop {
-            let event = self.next(&mut child)?.map_err(|how| Stop::Abort(Abort::Died(how)))?;
+            let event = self
+                .next(&mut child)?
+                .map_err(|how| Stop::Abort(Abort::Died(how)))?;
             match event {
                 Event::Warned => return Err(Stop::Abort(Abort::Warned)),
-                Event::Killing => break Counts { run: 1, last: 1, must_end: true, ..Counts::default() },
+                Event::Killing => {
+                    break Counts {
+                        run: 1,
+                        last: 1,
+                        must_end: true,
+                        ..Counts::default()
+                    }
+                }
                 Event::Done(counts) => break counts,
                 _ => case.follow(&event),
             }
@@ -134,7 +162,11 @@ impl<T: Track> Runner<'_, T> {
                 return Ok(Err("a signal that stopped it".into()));
             }
             let stack = child.stack();
-            return Err(Stop::Abort(Abort::Hung(Hang { seconds: HANG_TIME.as_secs(), stack, survivor: child.kill() })));
+            return Err(Stop::Abort(Abort::Hung(Hang {
+                seconds: HANG_TIME.as_secs(),
+                stack,
+                survivor: child.kill(),
+            })));
         }
     }
 }

@@ -33,7 +33,11 @@ impl Track for Mock {
 
     fn mark(&self, _has_failed: bool) -> Result<Mark> {
         self.marks.set(self.marks.get() + 1);
-        Ok(if self.marks.get() < 3 { Mark::Unsettled } else { Mark::Settled })
+        Ok(if self.marks.get() < 3 {
+            Mark::Unsettled
+        } else {
+            Mark::Settled
+        })
     }
 }
 
@@ -60,7 +64,9 @@ fn delegating(findings: &[Value]) -> Report {
 /// Completes `report`, and also returns the cases of each track. The child runs `script` for the
 /// case b, and a track has what `finds` returns for its cases.
 fn run(mut report: Report, script: &str, finds: fn(&str) -> Option<Value>) -> (Value, Vec<String>) {
-    let script = format!(r#"while read -r line; do case $line in *'"case":"b"'*) {script};; esac; {DONE}; done"#);
+    let script = format!(
+        r#"while read -r line; do case $line in *'"case":"b"'*) {script};; esac; {DONE}; done"#
+    );
     let mut tracks = Vec::new();
     complete_with(&mut report, |cases| {
         let names: String = cases.iter().map(|case| &*case.assignment.case).collect();
@@ -70,8 +76,12 @@ fn run(mut report: Report, script: &str, finds: fn(&str) -> Option<Value>) -> (V
         let verdict = if findings.is_empty() { "pass" } else { "fail" };
         let track = json!({"name": "track", "verdict": verdict, "ledgers": {"memory": "on"}});
         tracks.push(names);
-        let report = json!({"version": 1, "verdict": verdict, "findings": findings, "runs": [track]});
-        Ok(Tracked { report: Report::from_value(report)?, abort })
+        let report =
+            json!({"version": 1, "verdict": verdict, "findings": findings, "runs": [track]});
+        Ok(Tracked {
+            report: Report::from_value(report)?,
+            abort,
+        })
     });
     (serde_json::to_value(report).unwrap(), tracks)
 }
@@ -94,17 +104,24 @@ fn healthy_cases_share_one_track() {
 #[test]
 fn a_failed_trial_has_its_command_and_is_retired() {
     let fault = r#"{"kind": "data", "summary": "wrong", "facts": {}, "steps": 5}"#;
-    let script = format!(r#"case $line in *'"retired":[]'*) echo '{{"Failed": {{"trial": 2, "fault": {fault}}}}}';; esac"#);
+    let script = format!(
+        r#"case $line in *'"retired":[]'*) echo '{{"Failed": {{"trial": 2, "fault": {fault}}}}}';; esac"#
+    );
     let (report, _) = run(delegating(&[]), &script, |_| None);
     assert_eq!(verdicts(&report), ["pass", "fail", "pass"]);
     assert_eq!(report["findings"].as_array().unwrap().len(), 1);
-    assert_eq!(report["findings"][0]["command"], "check only=b trial=2 steps=0x5 dev=d");
+    assert_eq!(
+        report["findings"][0]["command"],
+        "check only=b trial=2 steps=0x5 dev=d"
+    );
     assert_eq!(report["verdict"], "fail");
 }
 
 #[test]
 fn a_leak_goes_to_the_case_that_shows_it_alone() {
-    let (report, tracks) = run(delegating(&[]), ":", |cases| cases.contains('b').then(|| leak("track")));
+    let (report, tracks) = run(delegating(&[]), ":", |cases| {
+        cases.contains('b').then(|| leak("track"))
+    });
     assert_eq!(tracks, ["abc", "a", "b"]);
     assert_eq!(verdicts(&report), ["pass", "fail", "skip"]);
     assert_eq!(report["findings"][0]["command"], "check only=b dev=d");
@@ -113,14 +130,18 @@ fn a_leak_goes_to_the_case_that_shows_it_alone() {
 
 #[test]
 fn a_leak_that_no_case_shows_alone_is_kept() {
-    let (report, _) = run(delegating(&[]), ":", |cases| (cases == "abc").then(|| leak("track")));
+    let (report, _) = run(delegating(&[]), ":", |cases| {
+        (cases == "abc").then(|| leak("track"))
+    });
     assert_eq!(verdicts(&report), ["fail", "pass", "pass"]);
     assert_eq!(report["findings"][0]["command"], "check only=a,b,c dev=d");
 }
 
 #[test]
 fn a_leak_that_the_module_has_found_is_not_looked_for_again() {
-    let (report, tracks) = run(delegating(&[leak("check first on d")]), ":", |_| Some(leak("track")));
+    let (report, tracks) = run(delegating(&[leak("check first on d")]), ":", |_| {
+        Some(leak("track"))
+    });
     assert_eq!(tracks, ["abc"]);
     assert_eq!(verdicts(&report), ["skip"; 3]);
     assert_eq!(report["findings"].as_array().unwrap().len(), 1);
@@ -136,33 +157,60 @@ fn another_programs_growth_is_no_finding_and_no_pass() {
 
 #[test]
 fn a_process_that_hangs_is_a_stall_of_its_trial() {
-    let (report, tracks) = run(delegating(&[]), &format!("{BEGIN}; exec sleep 600"), |_| None);
+    let (report, tracks) = run(delegating(&[]), &format!("{BEGIN}; exec sleep 600"), |_| {
+        None
+    });
     assert_eq!(tracks, ["abc", "ac"]);
     assert_eq!(verdicts(&report), ["pass", "fail", "pass"]);
     assert_eq!(report["findings"][0]["kind"], "stall");
-    assert_eq!(report["findings"][0]["command"], "check only=b trial=2 dev=d");
+    assert_eq!(
+        report["findings"][0]["command"],
+        "check only=b trial=2 dev=d"
+    );
 }
 
 #[test]
 fn a_process_that_dies_or_is_stopped_is_inconclusive() {
-    for (signal, reason) in [("SEGV", "SIGSEGV in trial 2"), ("STOP", "stopped it in trial 2")] {
-        let (report, _) = run(delegating(&[]), &format!("{BEGIN}; kill -{signal} $$"), |_| None);
+    for (signal, reason) in [
+        ("SEGV", "SIGSEGV in trial 2"),
+        ("STOP", "stopped it in trial 2"),
+    ] {
+        let (report, _) = run(
+            delegating(&[]),
+            &format!("{BEGIN}; kill -{signal} $$"),
+            |_| None,
+        );
         assert_eq!(verdicts(&report), ["pass", "inconclusive", "pass"]);
-        assert!(report["runs"][2]["reason"].as_str().unwrap().contains(reason));
+        assert!(report["runs"][2]["reason"]
+            .as_str()
+            .unwrap()
+            .contains(reason));
     }
 }
 
 #[test]
 fn a_warning_goes_to_the_trial_that_was_running() {
-    let warning = |cases: &str| cases.contains('b').then(|| json!({"kind": "kernel-warning", "summary": "warned"}));
-    let (report, _) = run(delegating(&[]), &format!(r#"{BEGIN}; echo '"Warned"'; exit"#), warning);
+    let warning = |cases: &str| {
+        cases
+            .contains('b')
+            .then(|| json!({"kind": "kernel-warning", "summary": "warned"}))
+    };
+    let (report, _) = run(
+        delegating(&[]),
+        &format!(r#"{BEGIN}; echo '"Warned"'; exit"#),
+        warning,
+    );
     assert_eq!(verdicts(&report), ["pass", "fail", "pass"]);
     assert_eq!(report["findings"][0]["summary"], "trial 2 (a PD): warned");
 }
 
 #[test]
 fn a_process_that_kills_itself_is_replaced() {
-    let (report, tracks) = run(delegating(&[]), r#"echo '"Killing"'; kill -KILL $$"#, |_| None);
+    let (report, tracks) = run(
+        delegating(&[]),
+        r#"echo '"Killing"'; kill -KILL $$"#,
+        |_| None,
+    );
     assert_eq!(tracks, ["abc"]);
     assert_eq!(verdicts(&report), ["pass"; 3]);
 }
@@ -176,5 +224,8 @@ fn coverage_adds_up() {
     };
     let mut sum = report(1, json!(["a", "b", "b", "c"]));
     sum.add_coverage(&report(2, json!(["b", "c", "d"])));
-    assert_eq!(sum.facts["coverage"]["m"], json!({"reached": 3, "functions": 5, "missed": ["b", "c"]}));
+    assert_eq!(
+        sum.facts["coverage"]["m"],
+        json!({"reached": 3, "functions": 5, "missed": ["b", "c"]})
+    );
 }

@@ -16,7 +16,11 @@ use std::{
 };
 
 /// The events by which a client learns that nobody has accepted.
-const FAILURES: [c::rdma_cm_event_type; 3] = [c::RDMA_CM_EVENT_REJECTED, c::RDMA_CM_EVENT_UNREACHABLE, c::RDMA_CM_EVENT_CONNECT_ERROR];
+const FAILURES: [c::rdma_cm_event_type; 3] = [
+    c::RDMA_CM_EVENT_REJECTED,
+    c::RDMA_CM_EVENT_UNREACHABLE,
+    c::RDMA_CM_EVENT_CONNECT_ERROR,
+];
 
 pub fn run(trials: &mut Trials<'_>, port: &Port) -> Outcome {
     // Each trial would be unsupported, and this gives the reason.
@@ -28,15 +32,28 @@ pub fn run(trials: &mut Trials<'_>, port: &Port) -> Outcome {
         let listener = Endpoint::new(c::RDMA_PS_TCP)?;
         let yes = 1i32.to_ne_bytes();
         for id in [&client.id, &listener.id] {
-            grant("rdma_set_option", id.set_option(c::RDMA_OPTION_ID_TOS, &[0x20]))?;
-            grant("rdma_set_option", id.set_option(c::RDMA_OPTION_ID_REUSEADDR, &yes))?;
-            grant("rdma_set_option", id.set_option(c::RDMA_OPTION_ID_AFONLY, &yes))?;
-            grant("rdma_set_option", id.set_option(c::RDMA_OPTION_ID_ACK_TIMEOUT, &[16]))?;
+            grant(
+                "rdma_set_option",
+                id.set_option(c::RDMA_OPTION_ID_TOS, &[0x20]),
+            )?;
+            grant(
+                "rdma_set_option",
+                id.set_option(c::RDMA_OPTION_ID_REUSEADDR, &yes),
+            )?;
+            grant(
+                "rdma_set_option",
+                id.set_option(c::RDMA_OPTION_ID_AFONLY, &yes),
+            )?;
+            grant(
+                "rdma_set_option",
+                id.set_option(c::RDMA_OPTION_ID_ACK_TIMEOUT, &[16]),
+            )?;
         }
         listener.bind(port)?;
         grant("rdma_listen", listener.id.listen(1))?;
         let pair = unconnected(port)?;
-        let Connection { client, server } = Connection::between(port, client, &listener, [&pair.a.qp, &pair.b.qp])?;
+        let Connection { client, server } =
+            Connection::between(port, client, &listener, [&pair.a.qp, &pair.b.qp])?;
         message(&pair)?;
         disconnect(&client, &server)
     });
@@ -51,37 +68,73 @@ pub fn run(trials: &mut Trials<'_>, port: &Port) -> Outcome {
         drop((client, pair.a));
         server.expect(&[c::RDMA_CM_EVENT_DISCONNECTED]).map(drop)
     });
-    trials.run("a connection that its first message establishes", || first_message(port));
-
-    for (port_space, name) in [(c::RDMA_PS_TCP, "a connection"), (c::RDMA_PS_UDP, "a datagram service")] {
-        trials.run(format_args!("a request for {name}, which is rejected"), || {
-            let request = Request::send(port, port_space)?;
-            grant("rdma_reject", request.listener.take_request()?.id.reject(b"rejected"))?;
-            let event = request.client.expect(&FAILURES)?;
-            let has_reason = event.private_data.starts_with(b"rejected") || event.event_type != c::RDMA_CM_EVENT_REJECTED;
-            require(has_reason, "wrong-field", "the private data of the reject did not arrive")
-        });
-        trials.run(format_args!("a request for {name}, whose listener is destroyed with it unread"), || {
-            let Request { listener, client, .. } = Request::send(port, port_space)?;
-            need(listener.channel.has_event(EVENT_TIME)?)?;
-            drop(listener);
-            client.expect(&FAILURES).map(drop)
-        });
-    }
-    trials.run("a request for a datagram service, which is accepted", || {
-        let request = Request::send(port, c::RDMA_PS_UDP)?;
-        let qp = Qp::new(port.qp_spec(c::IBV_QPT_UD))?;
-        let server = request.listener.take_request()?;
-        server.accept(port, &qp)?;
-        request.client.await_response(&request.qp).map(drop)
+    trials.run("a connection that its first message establishes", || {
+        first_message(port)
     });
-    trials.run("an ID that moves to another channel with an event unread", || migration(port));
-    trials.run("a multicast group that is joined and left", || multicast(port));
+
+    for (port_space, name) in [
+        (c::RDMA_PS_TCP, "a connection"),
+        (c::RDMA_PS_UDP, "a datagram service"),
+    ] {
+        trials.run(
+            format_args!("a request for {name}, which is rejected"),
+            || {
+                let request = Request::send(port, port_space)?;
+                grant(
+                    "rdma_reject",
+                    request.listener.take_request()?.id.reject(b"rejected"),
+                )?;
+                let event = request.client.expect(&FAILURES)?;
+                let has_reason = event.private_data.starts_with(b"rejected")
+                    || event.event_type != c::RDMA_CM_EVENT_REJECTED;
+                require(
+                    has_reason,
+                    "wrong-field",
+                    "the private data of the reject did not arrive",
+                )
+            },
+        );
+        trials.run(
+            format_args!("a request for {name}, whose listener is destroyed with it unread"),
+            || {
+                let Request {
+                    listener, client, ..
+                } = Request::send(port, port_space)?;
+                need(listener.channel.has_event(EVENT_TIME)?)?;
+                drop(listener);
+                client.expect(&FAILURES).map(drop)
+            },
+        );
+    }
+    trials.run(
+        "a request for a datagram service, which is accepted",
+        || {
+            let request = Request::send(port, c::RDMA_PS_UDP)?;
+            let qp = Qp::new(port.qp_spec(c::IBV_QPT_UD))?;
+            let server = request.listener.take_request()?;
+            server.accept(port, &qp)?;
+            request.client.await_response(&request.qp).map(drop)
+        },
+    );
+    trials.run(
+        "an ID that moves to another channel with an event unread",
+        || migration(port),
+    );
+    trials.run("a multicast group that is joined and left", || {
+        multicast(port)
+    });
     Ok(())
 }
 
 fn unconnected(port: &Port) -> Outcome<Pair<'_>> {
-    Pair::new(port, PairSetup { unconnected: true, ..PairSetup::default() }, 0)
+    Pair::new(
+        port,
+        PairSetup {
+            unconnected: true,
+            ..PairSetup::default()
+        },
+        0,
+    )
 }
 
 fn message(pair: &Pair<'_>) -> Outcome {
@@ -107,7 +160,11 @@ pub struct Request {
 
 impl Request {
     pub fn send(port: &Port, port_space: c::rdma_port_space) -> Outcome<Self> {
-        let qp_type = if port_space == c::RDMA_PS_UDP { c::IBV_QPT_UD } else { c::IBV_QPT_RC };
+        let qp_type = if port_space == c::RDMA_PS_UDP {
+            c::IBV_QPT_UD
+        } else {
+            c::IBV_QPT_RC
+        };
         need(qp_type == c::IBV_QPT_RC || !port.target.is_iwarp)?;
         let request = Self {
             qp: Qp::new(port.qp_spec(qp_type))?,
@@ -145,8 +202,14 @@ fn migration(port: &Port) -> Outcome {
     let channel = open_channel()?;
     grant("rdma_migrate_id", id.migrate(&channel))?;
     let has_moved = !first.has_event(Duration::ZERO)? && channel.has_event(Duration::ZERO)?;
-    require(has_moved, "missing-event", "the event has not moved with its ID")?;
-    Endpoint { id, channel }.expect(&[c::RDMA_CM_EVENT_ADDR_RESOLVED]).map(drop)
+    require(
+        has_moved,
+        "missing-event",
+        "the event has not moved with its ID",
+    )?;
+    Endpoint { id, channel }
+        .expect(&[c::RDMA_CM_EVENT_ADDR_RESOLVED])
+        .map(drop)
 }
 
 /// Returns an ID that has asked to join a group, and the address of the group.

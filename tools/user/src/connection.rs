@@ -14,21 +14,38 @@ use std::{process, time::Duration};
 pub const EVENT_TIME: Duration = Duration::from_secs(15);
 
 pub fn open_channel() -> Outcome<EventChannel> {
-    let channel = EventChannel::new().map_err(|error| Failure::Unsupported(format!("librdmacm cannot be loaded: {error}")))?;
+    let channel = EventChannel::new()
+        .map_err(|error| Failure::Unsupported(format!("librdmacm cannot be loaded: {error}")))?;
     channel.map_err(|errno| match errno {
-        Errno::ENODEV | Errno::ENOENT => Failure::Unsupported("the module rdma_ucm is not loaded".into()),
+        Errno::ENODEV | Errno::ENOENT => {
+            Failure::Unsupported("the module rdma_ucm is not loaded".into())
+        }
         errno => errno.into(),
     })
 }
 
 fn event_name(event_type: c::rdma_cm_event_type) -> &'static str {
     const NAMES: [&str; 16] = [
-        "ADDR_RESOLVED", "ADDR_ERROR", "ROUTE_RESOLVED", "ROUTE_ERROR", "CONNECT_REQUEST",
-        "CONNECT_RESPONSE", "CONNECT_ERROR", "UNREACHABLE", "REJECTED", "ESTABLISHED",
-        "DISCONNECTED", "DEVICE_REMOVAL", "MULTICAST_JOIN", "MULTICAST_ERROR", "ADDR_CHANGE",
+        "ADDR_RESOLVED",
+        "ADDR_ERROR",
+        "ROUTE_RESOLVED",
+        "ROUTE_ERROR",
+        "CONNECT_REQUEST",
+        "CONNECT_RESPONSE",
+        "CONNECT_ERROR",
+        "UNREACHABLE",
+        "REJECTED",
+        "ESTABLISHED",
+        "DISCONNECTED",
+        "DEVICE_REMOVAL",
+        "MULTICAST_JOIN",
+        "MULTICAST_ERROR",
+        "ADDR_CHANGE",
         "TIMEWAIT_EXIT",
     ];
-    NAMES.get(event_type as usize).unwrap_or(&"an unknown event")
+    NAMES
+        .get(event_type as usize)
+        .unwrap_or(&"an unknown event")
 }
 
 /// Returns what tells this process's connections from any other's.
@@ -58,7 +75,9 @@ impl Endpoint {
     fn require_device(&self, port: &Port) -> Outcome {
         match self.id.device_name() {
             Some(name) if name == port.target.device => Ok(()),
-            _ => Err(Failure::Inconclusive("rdma_cm chose another device for the address".into())),
+            _ => Err(Failure::Inconclusive(
+                "rdma_cm chose another device for the address".into(),
+            )),
         }
     }
 
@@ -87,7 +106,10 @@ impl Endpoint {
             return Err(Failure::Inconclusive(format!("{name} did not come")));
         };
         let came = event_name(event.event_type);
-        let what = format!("{came} came with status {}, in place of {name}", event.status);
+        let what = format!(
+            "{came} came with status {}, in place of {name}",
+            event.status
+        );
         match event.event_type {
             event_type if wanted.contains(&event_type) => Ok(event),
             c::RDMA_CM_EVENT_ADDR_ERROR
@@ -98,7 +120,9 @@ impl Endpoint {
             | c::RDMA_CM_EVENT_DEVICE_REMOVAL
             | c::RDMA_CM_EVENT_MULTICAST_ERROR
             | c::RDMA_CM_EVENT_ADDR_CHANGE => Err(Failure::Inconclusive(what)),
-            _ => Err(Failure::breach(Kind::Conformance, "spurious-event", what).with("event", came)),
+            _ => {
+                Err(Failure::breach(Kind::Conformance, "spurious-event", what).with("event", came))
+            }
         }
     }
 
@@ -120,10 +144,21 @@ impl Endpoint {
     /// For a listener, waits for a request and returns its ID.
     pub fn take_request(&self) -> Outcome<Self> {
         let event = self.expect(&[c::RDMA_CM_EVENT_CONNECT_REQUEST])?;
-        let id = event.request.filter(|_| event.private_data.starts_with(&token()));
-        let id = id.ok_or_else(|| Failure::Inconclusive("a request came without this process's private data".into()))?;
-        require(event.id == self.id.address(), "wrong-field", "the request names another listener")?;
-        Ok(Self { id, channel: self.channel.clone() })
+        let id = event
+            .request
+            .filter(|_| event.private_data.starts_with(&token()));
+        let id = id.ok_or_else(|| {
+            Failure::Inconclusive("a request came without this process's private data".into())
+        })?;
+        require(
+            event.id == self.id.address(),
+            "wrong-field",
+            "the request names another listener",
+        )?;
+        Ok(Self {
+            id,
+            channel: self.channel.clone(),
+        })
     }
 
     pub fn accept(&self, port: &Port, qp: &Qp) -> Outcome {
@@ -136,9 +171,16 @@ impl Endpoint {
 
     /// Waits for the accept, takes `qp` to RTS, and tells whether the other end needs an answer.
     pub fn await_response(&self, qp: &Qp) -> Outcome<bool> {
-        let event = self.expect(&[c::RDMA_CM_EVENT_CONNECT_RESPONSE, c::RDMA_CM_EVENT_ESTABLISHED])?;
+        let event = self.expect(&[
+            c::RDMA_CM_EVENT_CONNECT_RESPONSE,
+            c::RDMA_CM_EVENT_ESTABLISHED,
+        ])?;
         let is_intact = event.private_data.starts_with(b"accepted");
-        require(is_intact, "wrong-field", "the private data of the accept did not arrive")?;
+        require(
+            is_intact,
+            "wrong-field",
+            "the private data of the accept did not arrive",
+        )?;
         // iWARP and datagrams have no third message, and iWARP moves the QP itself.
         let needs_answer = event.event_type == c::RDMA_CM_EVENT_CONNECT_RESPONSE;
         if needs_answer {
@@ -149,7 +191,11 @@ impl Endpoint {
 }
 
 fn param<'a>(port: &Port, qp: &Qp, private_data: &'a [u8]) -> ConnParam<'a> {
-    ConnParam { qpn: qp.number(), reads: port.reads(), private_data }
+    ConnParam {
+        qpn: qp.number(),
+        reads: port.reads(),
+        private_data,
+    }
 }
 
 /// Both ends of a connection.
@@ -165,7 +211,12 @@ impl Connection {
     }
 
     /// Connects the first of `qps`, through `client`, to the second.
-    pub fn between(port: &Port, client: Endpoint, listener: &Endpoint, [a, b]: [&Qp; 2]) -> Outcome<Self> {
+    pub fn between(
+        port: &Port,
+        client: Endpoint,
+        listener: &Endpoint,
+        [a, b]: [&Qp; 2],
+    ) -> Outcome<Self> {
         client.resolve(port, listener)?;
         client.connect(port, a)?;
         let server = listener.take_request()?;

@@ -71,11 +71,16 @@ pub fn profile(pair: &Pair<'_>, backing: Backing) -> DeviceProfile {
             rdma_ctxs: 0,
         },
         read_sge: read_sge * u32::from(port.reads() > 0),
-        mtu: 128 << port.port_attrs.active_mtu.clamp(c::IBV_MTU_256, c::IBV_MTU_4096),
+        mtu: 128
+            << port
+                .port_attrs
+                .active_mtu
+                .clamp(c::IBV_MTU_256, c::IBV_MTU_4096),
         regions: true,
         is_process: true,
         has_window: backing.window_type() == Some(c::IBV_MW_TYPE_2),
-        atomics: port.has_atomics() && (backing != Backing::OnDemand || port.pages_on_demand(c::IBV_ODP_SUPPORT_ATOMIC)),
+        atomics: port.has_atomics()
+            && (backing != Backing::OnDemand || port.pages_on_demand(c::IBV_ODP_SUPPORT_ATOMIC)),
         resizes: port.has(c::IBV_DEVICE_SRQ_RESIZE),
         driver: port.driver().properties,
     }
@@ -98,12 +103,27 @@ pub struct Executor<'a> {
 
 impl<'a> Executor<'a> {
     /// `timeout` is how long to wait for a completion or an event that is due.
-    pub fn new(model: &'a mut Model, pair: &'a Pair<'a>, arena: &'a Arena, backing: Backing, timeout: Duration) -> Result<Self, Errno> {
+    pub fn new(
+        model: &'a mut Model,
+        pair: &'a Pair<'a>,
+        arena: &'a Arena,
+        backing: Backing,
+        timeout: Duration,
+    ) -> Result<Self, Errno> {
         let profile = profile(pair, backing);
         let memory = model.begin(profile, pair.setup).to_vec();
         arena.memory.write(0, &memory)?;
         let regions = Regions::new(pair, arena, backing, profile.atomics);
-        Ok(Self { model, pair, regions, events: EventCounts::default(), memory, timeout, executed: 0, has_timed_out: false })
+        Ok(Self {
+            model,
+            pair,
+            regions,
+            events: EventCounts::default(),
+            memory,
+            timeout,
+            executed: 0,
+            has_timed_out: false,
+        })
     }
 
     /// Executes those of `steps` that `chosen` has a bit for, and then flushes both QPs.
@@ -130,7 +150,8 @@ impl<'a> Executor<'a> {
         let pair = self.pair;
         let modify_srq = |requests, limit| {
             let srq = pair.srq.as_ref().ok_or(Errno::EINVAL);
-            srq.and_then(|srq| srq.modify(requests, limit)).map_err(error)
+            srq.and_then(|srq| srq.modify(requests, limit))
+                .map_err(error)
         };
         match step {
             Step::Post(_, request) | Step::Deliver(request) if request.op.is_local() => {
@@ -163,8 +184,12 @@ impl<'a> Executor<'a> {
                 self.regions.deregister(region);
                 self.model.on_deregister(region);
             }
-            Step::SetSrqLimit(limit) => self.model.on_srq_limit(limit, modify_srq(None, Some(limit)))?,
-            Step::ResizeSrq(size) => self.model.on_srq_resize(size, modify_srq(Some(size), None))?,
+            Step::SetSrqLimit(limit) => self
+                .model
+                .on_srq_limit(limit, modify_srq(None, Some(limit)))?,
+            Step::ResizeSrq(size) => self
+                .model
+                .on_srq_resize(size, modify_srq(Some(size), None))?,
             Step::Pipeline | Step::Wait => self.model.set_pipelining(step == Step::Pipeline),
             // The others are verbs that only the kernel has.
             _ => return Err(Errno::EOPNOTSUPP.into()),
@@ -178,7 +203,11 @@ impl<'a> Executor<'a> {
     fn sges(&mut self, end: End, id: usize, request: &WrSpec) -> Vec<c::ibv_sge> {
         let arena = self.regions.arena;
         let [mr, mr_of_other_pd] = &arena.mrs;
-        let whole = if end == End::B && self.pair.setup.other_pd { mr_of_other_pd } else { mr };
+        let whole = if end == End::B && self.pair.setup.other_pd {
+            mr_of_other_pd
+        } else {
+            mr
+        };
         // The SGEs of an inline request hold the addresses that the process uses.
         let local = (request.via_mr && !request.inline).then(|| self.regions.keys(Region::Local));
         let mut key = local.map_or(whole.lkey(), |local| local.lkey);
@@ -219,19 +248,28 @@ impl<'a> Executor<'a> {
         };
         let remote_addr = match request.bad_key {
             BadKey::Wrap => u64::MAX - 7,
-            _ => remote.start.wrapping_add_signed(layout::remote_offset(id, request) as i64),
+            _ => remote
+                .start
+                .wrapping_add_signed(layout::remote_offset(id, request) as i64),
         };
         let flags = [
             (c::IBV_SEND_SIGNALED, !request.unsignalled),
             (c::IBV_SEND_FENCE, request.fence),
             (c::IBV_SEND_SOLICITED, request.solicited),
         ];
-        let operand = if request.op == Opcode::CompareSwap { layout::FIRST } else { layout::ADDED };
+        let operand = if request.op == Opcode::CompareSwap {
+            layout::FIRST
+        } else {
+            layout::ADDED
+        };
         let pair = self.pair;
         Ok(SendWr {
             id: ID_MAGIC | id as u64,
             opcode,
-            flags: flags.iter().map(|&(flag, is_set)| flag * u32::from(is_set)).sum(),
+            flags: flags
+                .iter()
+                .map(|&(flag, is_set)| flag * u32::from(is_set))
+                .sum(),
             sges: self.sges(End::A, id, request),
             inline: request.inline.then_some(&self.regions.arena.memory),
             immediate: layout::immediate(id),
@@ -253,7 +291,10 @@ impl<'a> Executor<'a> {
         let pair = self.pair;
         let numbered = (self.model.next_id()..).zip(requests);
         let result = if requests.iter().all(|request| request.op == Opcode::Receive) {
-            let list = numbered.map(|(id, request)| RecvWr { id: ID_MAGIC | id as u64, sges: self.sges(end, id, request) });
+            let list = numbered.map(|(id, request)| RecvWr {
+                id: ID_MAGIC | id as u64,
+                sges: self.sges(end, id, request),
+            });
             let list: Vec<_> = list.collect();
             match pair.srq.as_ref().filter(|_| end == End::B) {
                 Some(srq) => srq.post(&list),
@@ -261,7 +302,9 @@ impl<'a> Executor<'a> {
             }
         } else {
             let list = numbered.map(|(id, request)| self.send_request(id, request));
-            pair.side(end).qp.post_send(&list.collect::<Result<Vec<_>, _>>()?)
+            pair.side(end)
+                .qp
+                .post_send(&list.collect::<Result<Vec<_>, _>>()?)
         };
         let posted = match result {
             Ok(()) => Posted::All,
@@ -271,7 +314,9 @@ impl<'a> Executor<'a> {
     }
 
     fn count_events(&mut self) {
-        let Pair { port, a, b, srq, .. } = self.pair;
+        let Pair {
+            port, a, b, srq, ..
+        } = self.pair;
         let events = &mut self.events;
         while let Some(cq) = port.channel.next_event() {
             for (count, side) in events.completions.iter_mut().zip([a, b]) {
@@ -281,10 +326,14 @@ impl<'a> Executor<'a> {
         while let Some(event) = port.context.next_event() {
             let is_about = |address| u64::from(event.element == address);
             match event.event_type {
-                c::IBV_EVENT_CQ_ERR => events.overruns += is_about(a.cq.address()) + is_about(b.cq.address()),
+                c::IBV_EVENT_CQ_ERR => {
+                    events.overruns += is_about(a.cq.address()) + is_about(b.cq.address())
+                }
                 c::IBV_EVENT_SQ_DRAINED => events.drained += is_about(a.qp.address()),
                 c::IBV_EVENT_QP_LAST_WQE_REACHED => events.last_wqe += is_about(b.qp.address()),
-                c::IBV_EVENT_SRQ_LIMIT_REACHED => events.limit += srq.as_ref().map_or(0, |srq| is_about(srq.address())),
+                c::IBV_EVENT_SRQ_LIMIT_REACHED => {
+                    events.limit += srq.as_ref().map_or(0, |srq| is_about(srq.address()))
+                }
                 _ => (),
             }
         }
@@ -325,7 +374,9 @@ impl<'a> Executor<'a> {
         }
         let model = &mut *self.model;
         model.check_events(&self.events)?;
-        let missing = model.missing_completion().or_else(|| model.missing_event(&self.events));
+        let missing = model
+            .missing_completion()
+            .or_else(|| model.missing_event(&self.events));
         if missing.is_some() || !model.may_have_written() {
             return Ok(missing);
         }

@@ -76,7 +76,10 @@ use trials::{send, Failure, Outcome, Trials};
 /// Runs the cases that standard input assigns, and writes their [`Event`]s to standard output.
 pub fn serve() -> io::Result<()> {
     panic::set_hook(Box::new(|panic| {
-        send(&Event::Inconclusive { trial: None, reason: format!("the process {panic}") });
+        send(&Event::Inconclusive {
+            trial: None,
+            reason: format!("the process {panic}"),
+        });
     }));
     // The cases of one process are all on one device.
     let mut found = None;
@@ -86,7 +89,9 @@ pub fn serve() -> io::Result<()> {
         let mut trials = Trials::new(&assignment);
         let device = found.map_or_else(|| port::find_device(&target.device), Ok);
         found = device.as_ref().ok().copied();
-        let port = device.map_err(Failure::Unsupported).and_then(|device| Port::open(device, target));
+        let port = device
+            .map_err(Failure::Unsupported)
+            .and_then(|device| Port::open(device, target));
         let outcome = port.and_then(|port| run_case(&mut trials, &port));
         trials.finish(outcome);
     }
@@ -103,6 +108,8 @@ fn run_case(trials: &mut Trials<'_>, port: &Port) -> Outcome {
         "user-keys" => keys::run(trials, port),
         "user-replies" => replies::run(trials, port),
         "user-kill" => kill::run(trials, port),
-        _ => Err(Failure::Inconclusive("the program is older than the module, and lacks this case".into())),
+        _ => Err(Failure::Inconclusive(
+            "the program is older than the module, and lacks this case".into(),
+        )),
     }
 }

@@ -26,7 +26,10 @@ const DEPTH: u32 = 15;
 const FIRST_PSN: u32 = 0xff_fffe;
 
 /// Calls `poll` until it returns something, or `limit` has passed.
-pub fn wait_for<T, E>(limit: Duration, mut poll: impl FnMut() -> Result<Option<T>, E>) -> Result<Option<T>, E> {
+pub fn wait_for<T, E>(
+    limit: Duration,
+    mut poll: impl FnMut() -> Result<Option<T>, E>,
+) -> Result<Option<T>, E> {
     // A pause of the process or the machine counts as no more than this.
     const MAX_STEP: Duration = Duration::from_millis(100);
     let mut waited = Duration::ZERO;
@@ -43,7 +46,11 @@ pub fn wait_for<T, E>(limit: Duration, mut poll: impl FnMut() -> Result<Option<T
 
 /// Returns the entry for `bytes` at `offset` in `memory`.
 pub fn sge(memory: &Memory, offset: usize, bytes: usize, key: u32) -> c::ibv_sge {
-    c::ibv_sge { addr: memory.address(offset), length: bytes as u32, lkey: key }
+    c::ibv_sge {
+        addr: memory.address(offset),
+        length: bytes as u32,
+        lkey: key,
+    }
 }
 
 /// A page or more, registered with the rights that it is made with.
@@ -71,7 +78,10 @@ impl Buffer {
 
     /// Returns a receive for the first `bytes` of this.
     pub fn receive(&self, id: u64, bytes: usize) -> RecvWr {
-        RecvWr { id, sges: vec![sge(&self.memory, 0, bytes, self.mr.lkey())] }
+        RecvWr {
+            id,
+            sges: vec![sge(&self.memory, 0, bytes, self.mr.lkey())],
+        }
     }
 }
 
@@ -85,7 +95,13 @@ impl Side {
     /// Waits for the next completion.
     pub fn completion(&self) -> Outcome<Wc> {
         let wc = wait_for(TIMEOUT, || grant("ibv_poll_cq", self.cq.poll()))?;
-        wc.ok_or_else(|| Failure::breach(Kind::LostCompletion, "never-completed", "the post returned 0, and the request never completed"))
+        wc.ok_or_else(|| {
+            Failure::breach(
+                Kind::LostCompletion,
+                "never-completed",
+                "the post returned 0, and the request never completed",
+            )
+        })
     }
 
     /// Requires that the request for which a post has returned `posted` succeeds.
@@ -95,10 +111,13 @@ impl Side {
         let status = Status(wc.status);
         match wc.status {
             c::IBV_WC_SUCCESS => Ok(wc),
-            c::IBV_WC_RETRY_EXC_ERR => Err(Failure::Inconclusive(format!("a route or a filter can be the cause of {status}"))),
+            c::IBV_WC_RETRY_EXC_ERR => Err(Failure::Inconclusive(format!(
+                "a route or a filter can be the cause of {status}"
+            ))),
             _ => {
                 let what = format!("it should have succeeded, and completed with {status}");
-                Err(Failure::breach(Kind::Data, "valid-request-failed", what).with("status", status.name()))
+                Err(Failure::breach(Kind::Data, "valid-request-failed", what)
+                    .with("status", status.name()))
             }
         }
     }
@@ -109,7 +128,11 @@ impl Side {
             return Ok(());
         }
         let what = "it should have failed, and completed with success";
-        Err(Failure::breach(Kind::Conformance, "bad-request-succeeded", what))
+        Err(Failure::breach(
+            Kind::Conformance,
+            "bad-request-succeeded",
+            what,
+        ))
     }
 }
 
@@ -132,14 +155,24 @@ impl<'a> Pair<'a> {
         Self::new(port, PairSetup::default(), 0)
     }
 
-    pub fn new(port: &'a Port, setup: PairSetup, send_ops: c::ibv_qp_create_send_ops_flags) -> Outcome<Self> {
+    pub fn new(
+        port: &'a Port,
+        setup: PairSetup,
+        send_ops: c::ibv_qp_create_send_ops_flags,
+    ) -> Outcome<Self> {
         let is_iwarp = port.target.is_iwarp;
         need(!is_iwarp || setup.qp_type == QpType::Rc && !setup.no_remote_access)?;
         let attrs = &port.attrs.orig_attr;
         let sges = attrs.max_sge.clamp(1, 8) as u32;
-        let pd_of_b = if setup.other_pd { &port.other_pd } else { &port.pd };
+        let pd_of_b = if setup.other_pd {
+            &port.other_pd
+        } else {
+            &port.pd
+        };
         need(!setup.srq || attrs.max_srq > 0)?;
-        let srq = setup.srq.then(|| Srq::new(pd_of_b, DEPTH, sges.min(attrs.max_srq_sge as u32)));
+        let srq = setup
+            .srq
+            .then(|| Srq::new(pd_of_b, DEPTH, sges.min(attrs.max_srq_sge as u32)));
         let srq = srq.transpose()?;
 
         let qp_type = match setup.qp_type {
@@ -148,7 +181,12 @@ impl<'a> Pair<'a> {
             QpType::Ud => c::IBV_QPT_UD,
         };
         let create = |pd, srq, send_ops| -> Outcome<Side> {
-            let cq = Cq::new(&port.context, 2 * MAX_REQUESTS as i32, Some(&port.channel), 0)?;
+            let cq = Cq::new(
+                &port.context,
+                2 * MAX_REQUESTS as i32,
+                Some(&port.channel),
+                0,
+            )?;
             let with_inline = |max_inline_data| {
                 let cap = c::ibv_qp_cap {
                     max_send_wr: DEPTH,
@@ -157,7 +195,15 @@ impl<'a> Pair<'a> {
                     max_recv_sge: sges,
                     max_inline_data,
                 };
-                Qp::new(QpSpec { pd, cq: &cq, srq, qp_type, cap, signal_all: setup.signal_all, send_ops })
+                Qp::new(QpSpec {
+                    pd,
+                    cq: &cq,
+                    srq,
+                    qp_type,
+                    cap,
+                    signal_all: setup.signal_all,
+                    send_ops,
+                })
             };
             let qp = with_inline(64).or_else(|_| with_inline(0));
             // A provider has several ways to say that it lacks an opcode.
@@ -167,7 +213,16 @@ impl<'a> Pair<'a> {
         let a = create(&port.pd, None, send_ops)?;
         let b = create(pd_of_b, srq.as_ref(), 0)?;
         let ah = (setup.qp_type == QpType::Ud).then(|| Ah::new(&port.pd, port.require_path()?));
-        let mut pair = Self { port, setup, connection: None, a, b, srq, ah: ah.transpose()?, send_ops };
+        let mut pair = Self {
+            port,
+            setup,
+            connection: None,
+            a,
+            b,
+            srq,
+            ah: ah.transpose()?,
+            send_ops,
+        };
         if setup.unconnected {
             return Ok(pair);
         }
@@ -194,9 +249,13 @@ impl<'a> Pair<'a> {
     /// Moves a QP from one state to another. `epoch` counts the connections that it has had.
     pub fn modify(&self, end: End, from: QpState, to: QpState, epoch: u32) -> Result<(), Errno> {
         const BIND: u32 = c::IBV_QP_PKEY_INDEX | c::IBV_QP_PORT;
-        const CONNECT: u32 = c::IBV_QP_AV | c::IBV_QP_PATH_MTU | c::IBV_QP_DEST_QPN | c::IBV_QP_RQ_PSN;
+        const CONNECT: u32 =
+            c::IBV_QP_AV | c::IBV_QP_PATH_MTU | c::IBV_QP_DEST_QPN | c::IBV_QP_RQ_PSN;
         const RESPOND: u32 = c::IBV_QP_MAX_DEST_RD_ATOMIC | c::IBV_QP_MIN_RNR_TIMER;
-        const REQUEST: u32 = c::IBV_QP_TIMEOUT | c::IBV_QP_RETRY_CNT | c::IBV_QP_RNR_RETRY | c::IBV_QP_MAX_QP_RD_ATOMIC;
+        const REQUEST: u32 = c::IBV_QP_TIMEOUT
+            | c::IBV_QP_RETRY_CNT
+            | c::IBV_QP_RNR_RETRY
+            | c::IBV_QP_MAX_QP_RD_ATOMIC;
 
         let port = self.port;
         let qp_type = self.setup.qp_type;
@@ -212,7 +271,8 @@ impl<'a> Pair<'a> {
         };
         let mut access = c::IBV_ACCESS_REMOTE_WRITE;
         if qp_type == QpType::Rc {
-            access |= c::IBV_ACCESS_REMOTE_READ | (c::IBV_ACCESS_REMOTE_ATOMIC * u32::from(port.has_atomics()));
+            access |= c::IBV_ACCESS_REMOTE_READ
+                | (c::IBV_ACCESS_REMOTE_ATOMIC * u32::from(port.has_atomics()));
         }
         if self.send_ops & c::IBV_QP_EX_WITH_FLUSH != 0 {
             access |= c::IBV_ACCESS_FLUSH_GLOBAL | c::IBV_ACCESS_FLUSH_PERSISTENT;
@@ -246,7 +306,10 @@ impl<'a> Pair<'a> {
 
     /// Sends a message from `buffer` to itself, and leaves its completion in the CQ of B.
     pub fn send(&self, buffer: &Buffer, id: u64) -> Outcome {
-        grant("ibv_post_recv", self.b.qp.post_recv(&[buffer.receive(id, 8)]))?;
+        grant(
+            "ibv_post_recv",
+            self.b.qp.post_recv(&[buffer.receive(id, 8)]),
+        )?;
         let request = buffer.request(c::IBV_WR_SEND, 8);
         self.a.succeeds(self.a.qp.post_send(&[request])).map(drop)
     }

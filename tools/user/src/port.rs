@@ -25,7 +25,8 @@ pub const SMALL: c::ibv_qp_cap = c::ibv_qp_cap {
 
 /// Returns the device called `name`, or why a process cannot use it.
 pub fn find_device(name: &str) -> Result<Device, String> {
-    let found = Device::find(name).map_err(|error| format!("libibverbs cannot be loaded: {error}"))?;
+    let found =
+        Device::find(name).map_err(|error| format!("libibverbs cannot be loaded: {error}"))?;
     found.ok_or_else(|| {
         if Path::new("/sys/class/infiniband_verbs").exists() {
             format!("libibverbs has no provider for {name}, or its node is not in /dev/infiniband")
@@ -55,12 +56,19 @@ impl Port {
             Failure::Inconclusive(format!("{} cannot be opened: {errno:?}", target.device))
         })?;
         let port_attrs = grant("ibv_query_port", context.query_port(target.port))?;
-        let mut path = c::ibv_ah_attr { dlid: port_attrs.lid, port_num: target.port, ..Default::default() };
+        let mut path = c::ibv_ah_attr {
+            dlid: port_attrs.lid,
+            port_num: target.port,
+            ..Default::default()
+        };
         if let Some(index) = target.gid_index {
             path.is_global = 1;
             path.grh.sgid_index = index;
             path.grh.hop_limit = 1;
-            path.grh.dgid.raw = grant("ibv_query_gid", context.query_gid(target.port, index.into()))?;
+            path.grh.dgid.raw = grant(
+                "ibv_query_gid",
+                context.query_gid(target.port, index.into()),
+            )?;
         }
         Ok(Self {
             target: target.clone(),
@@ -86,13 +94,23 @@ impl Port {
     }
 
     pub fn has_known_fault(&self, symptom: Symptom) -> bool {
-        self.driver().known_faults.iter().any(|fault| fault.symptom == symptom)
+        self.driver()
+            .known_faults
+            .iter()
+            .any(|fault| fault.symptom == symptom)
     }
 
     /// Adds to `failure` the known fault of the driver whose symptom it `shows`, if there is one.
     pub fn name_known_fault(&self, failure: Failure, shows: impl Fn(Symptom) -> bool) -> Failure {
-        match self.driver().known_faults.iter().find(|fault| shows(fault.symptom)) {
-            Some(fault) => failure.with("known_fault", fault.symptom.name()).with("known_cause", fault.cause),
+        match self
+            .driver()
+            .known_faults
+            .iter()
+            .find(|fault| shows(fault.symptom))
+        {
+            Some(fault) => failure
+                .with("known_fault", fault.symptom.name())
+                .with("known_cause", fault.cause),
             None => failure,
         }
     }
@@ -116,18 +134,30 @@ impl Port {
     /// Tells whether RC QPs can do all of `operations` on pages that come on demand.
     pub fn pages_on_demand(&self, operations: c::ibv_odp_transport_cap_bits) -> bool {
         let caps = self.attrs.odp_caps;
-        caps.general_caps & u64::from(c::IBV_ODP_SUPPORT) != 0 && caps.per_transport_caps.rc_odp_caps & operations == operations
+        caps.general_caps & u64::from(c::IBV_ODP_SUPPORT) != 0
+            && caps.per_transport_caps.rc_odp_caps & operations == operations
     }
 
     /// Returns the most READs that a QP has outstanding in each direction.
     pub fn reads(&self) -> u8 {
         let attrs = &self.attrs.orig_attr;
-        attrs.max_qp_rd_atom.min(attrs.max_qp_init_rd_atom).clamp(0, 4) as u8
+        attrs
+            .max_qp_rd_atom
+            .min(attrs.max_qp_init_rd_atom)
+            .clamp(0, 4) as u8
     }
 
     /// Describes a small QP.
     pub fn qp_spec(&self, qp_type: c::ibv_qp_type) -> QpSpec<'_> {
-        QpSpec { pd: &self.pd, cq: &self.cq, srq: None, qp_type, cap: SMALL, signal_all: false, send_ops: 0 }
+        QpSpec {
+            pd: &self.pd,
+            cq: &self.cq,
+            srq: None,
+            qp_type,
+            cap: SMALL,
+            signal_all: false,
+            send_ops: 0,
+        }
     }
 
     pub fn require_path(&self) -> Result<c::ibv_ah_attr, Errno> {

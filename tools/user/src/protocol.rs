@@ -69,12 +69,21 @@ pub struct Counts {
 /// One line from the child. It is about the case that was last assigned.
 #[derive(Debug, Deserialize, Serialize)]
 pub enum Event {
-    Begin { trial: u32, title: String },
+    Begin {
+        trial: u32,
+        title: String,
+    },
     /// The trial has not hung.
     Progress,
     /// A trial has failed. It has no `fault` if an earlier one has failed alike.
-    Failed { trial: u32, fault: Option<Fault> },
-    Inconclusive { trial: Option<u32>, reason: String },
+    Failed {
+        trial: u32,
+        fault: Option<Fault>,
+    },
+    Inconclusive {
+        trial: Option<u32>,
+        reason: String,
+    },
     /// The case cannot run at all.
     Skipped(String),
     /// The kernel has warned since the latest trial began. The process ends at once.

@@ -68,10 +68,14 @@ pub struct Arena {
 
 impl Arena {
     pub fn new(port: &Port, is_on_demand: bool) -> Outcome<Self> {
-        const NEEDED: u32 = c::IBV_ODP_SUPPORT_SEND | c::IBV_ODP_SUPPORT_RECV | c::IBV_ODP_SUPPORT_WRITE | c::IBV_ODP_SUPPORT_READ;
+        const NEEDED: u32 = c::IBV_ODP_SUPPORT_SEND
+            | c::IBV_ODP_SUPPORT_RECV
+            | c::IBV_ODP_SUPPORT_WRITE
+            | c::IBV_ODP_SUPPORT_READ;
         need(!is_on_demand || port.pages_on_demand(NEEDED))?;
         let memory = Memory::new(layout::BYTES)?;
-        let access = c::IBV_ACCESS_LOCAL_WRITE | (c::IBV_ACCESS_ON_DEMAND * u32::from(is_on_demand));
+        let access =
+            c::IBV_ACCESS_LOCAL_WRITE | (c::IBV_ACCESS_ON_DEMAND * u32::from(is_on_demand));
         let register = |pd| grant("ibv_reg_mr", Mr::new(pd, Span::all(&memory), access));
         let mrs = [register(&port.pd)?, register(&port.other_pd)?];
         Ok(Self { memory, mrs })
@@ -126,7 +130,14 @@ pub struct Regions<'a> {
 
 impl<'a> Regions<'a> {
     pub fn new(pair: &'a Pair<'a>, arena: &'a Arena, backing: Backing, has_atomics: bool) -> Self {
-        Self { pair, arena, backing, has_atomics, remote: Slot::default(), local: Slot::default() }
+        Self {
+            pair,
+            arena,
+            backing,
+            has_atomics,
+            remote: Slot::default(),
+            local: Slot::default(),
+        }
     }
 
     fn slot(&mut self, region: Region) -> &mut Slot {
@@ -138,13 +149,21 @@ impl<'a> Regions<'a> {
 
     pub fn keys(&mut self, region: Region) -> Keys {
         let [mr, _] = &self.arena.mrs;
-        let unused = Keys { lkey: wrong_key(mr.lkey()), rkey: wrong_key(mr.rkey()), start: self.arena.memory.address(extent(region).start) };
+        let unused = Keys {
+            lkey: wrong_key(mr.lkey()),
+            rkey: wrong_key(mr.rkey()),
+            start: self.arena.memory.address(extent(region).start),
+        };
         self.slot(region).keys.unwrap_or(unused)
     }
 
     /// Returns the QP that binds a window, which has to be in the window's PD.
     fn binder(&self) -> &'a Side {
-        if self.pair.setup.other_pd { &self.pair.a } else { &self.pair.b }
+        if self.pair.setup.other_pd {
+            &self.pair.a
+        } else {
+            &self.pair.b
+        }
     }
 
     fn remote_rights(&self, flags: AccessFlags) -> c::ibv_access_flags {
@@ -152,9 +171,15 @@ impl<'a> Regions<'a> {
         let rights = [
             (c::IBV_ACCESS_REMOTE_WRITE, writes),
             (c::IBV_ACCESS_REMOTE_READ, flags != AccessFlags::NoRead),
-            (c::IBV_ACCESS_REMOTE_ATOMIC, self.has_atomics && writes && flags != AccessFlags::NoAtomic),
+            (
+                c::IBV_ACCESS_REMOTE_ATOMIC,
+                self.has_atomics && writes && flags != AccessFlags::NoAtomic,
+            ),
         ];
-        rights.iter().map(|&(right, has)| right * u32::from(has)).sum()
+        rights
+            .iter()
+            .map(|&(right, has)| right * u32::from(has))
+            .sum()
     }
 
     /// Makes `region` valid with just these rights, whatever it was before.
@@ -163,26 +188,48 @@ impl<'a> Regions<'a> {
         if let (Region::Remote, Some(mw_type)) = (region, self.backing.window_type()) {
             return self.bind(mw_type, remote_rights);
         }
-        let access = remote_rights | (c::IBV_ACCESS_LOCAL_WRITE * u32::from(flags != AccessFlags::ReadOnly));
+        let access =
+            remote_rights | (c::IBV_ACCESS_LOCAL_WRITE * u32::from(flags != AccessFlags::ReadOnly));
         let Port { pd, other_pd, .. } = self.pair.port;
         let arena = self.arena;
         let extent = extent(region);
-        let span = Span { memory: &arena.memory, offset: extent.start, bytes: extent.len() };
+        let span = Span {
+            memory: &arena.memory,
+            offset: extent.start,
+            bytes: extent.len(),
+        };
         // The offset within a page has to stay.
         let start = span.address() ^ (u64::from(self.backing == Backing::AtIova) << 52);
-        let reregister = |mr: Mr, pd, span| grant("ibv_rereg_mr", mr.reregister(pd, span, Some(access))).map(|()| mr);
+        let reregister = |mr: Mr, pd, span| {
+            grant("ibv_rereg_mr", mr.reregister(pd, span, Some(access))).map(|()| mr)
+        };
         let mr = match (self.backing, self.slot(region).mr.take()) {
             (Backing::Reregistered, Some(mr)) => reregister(mr, None, None),
-            (Backing::Reregistered, None) => reregister(Mr::new(other_pd, span, c::IBV_ACCESS_LOCAL_WRITE)?, Some(pd), None),
-            (Backing::Moved, _) => reregister(Mr::new(pd, Span::all(&Memory::new(1)?), 0)?, None, Some(span)),
+            (Backing::Reregistered, None) => reregister(
+                Mr::new(other_pd, span, c::IBV_ACCESS_LOCAL_WRITE)?,
+                Some(pd),
+                None,
+            ),
+            (Backing::Moved, _) => reregister(
+                Mr::new(pd, Span::all(&Memory::new(1)?), 0)?,
+                None,
+                Some(span),
+            ),
             (Backing::OnDemand, _) => {
-                let mr = grant("ibv_reg_mr", Mr::new(pd, span, access | c::IBV_ACCESS_ON_DEMAND))?;
+                let mr = grant(
+                    "ibv_reg_mr",
+                    Mr::new(pd, span, access | c::IBV_ACCESS_ON_DEMAND),
+                )?;
                 arena.replace_pages().map(|()| mr)
             }
             _ => grant("ibv_reg_mr", Mr::at(pd, span, start, access)),
         }?;
         let slot = self.slot(region);
-        slot.keys = Some(Keys { lkey: mr.lkey(), rkey: mr.rkey(), start });
+        slot.keys = Some(Keys {
+            lkey: mr.lkey(),
+            rkey: mr.rkey(),
+            start,
+        });
         slot.mr = Some(mr);
         Ok(())
     }
@@ -194,10 +241,22 @@ impl<'a> Regions<'a> {
             self.invalidate(Region::Remote)?;
         }
         let memory = &self.arena.memory;
-        let register = || Mr::new(&port.pd, Span::all(memory), c::IBV_ACCESS_LOCAL_WRITE | c::IBV_ACCESS_MW_BIND);
-        let mr = grant("ibv_reg_mr", self.remote.mr.take().map_or_else(register, Ok))?;
+        let register = || {
+            Mr::new(
+                &port.pd,
+                Span::all(memory),
+                c::IBV_ACCESS_LOCAL_WRITE | c::IBV_ACCESS_MW_BIND,
+            )
+        };
+        let mr = grant(
+            "ibv_reg_mr",
+            self.remote.mr.take().map_or_else(register, Ok),
+        )?;
         let allocate = || Mw::new(&port.pd, mw_type);
-        let window = grant("ibv_alloc_mw", self.remote.window.take().map_or_else(allocate, Ok))?;
+        let window = grant(
+            "ibv_alloc_mw",
+            self.remote.window.take().map_or_else(allocate, Ok),
+        )?;
 
         let is_zero_based = self.backing == Backing::ZeroBasedWindow;
         let info = BindInfo {
@@ -210,8 +269,17 @@ impl<'a> Regions<'a> {
         // No device says whether it has these.
         need(posted.is_ok() || !is_zero_based)?;
         self.binder().succeeds(posted)?;
-        let keys = Keys { lkey: mr.lkey(), rkey: window.rkey(), start: info.address * u64::from(!is_zero_based) };
-        self.remote = Slot { mr: Some(mr), window: Some(window), is_bound: true, keys: Some(keys) };
+        let keys = Keys {
+            lkey: mr.lkey(),
+            rkey: window.rkey(),
+            start: info.address * u64::from(!is_zero_based),
+        };
+        self.remote = Slot {
+            mr: Some(mr),
+            window: Some(window),
+            is_bound: true,
+            keys: Some(keys),
+        };
         Ok(())
     }
 
@@ -226,9 +294,21 @@ impl<'a> Regions<'a> {
         };
         slot.is_bound = false;
         let posted = if mw_type == Some(c::IBV_MW_TYPE_1) {
-            window.bind(&binder.qp, 0, BindInfo { mr, address: 0, bytes: 0, access: 0 })
+            window.bind(
+                &binder.qp,
+                0,
+                BindInfo {
+                    mr,
+                    address: 0,
+                    bytes: 0,
+                    access: 0,
+                },
+            )
         } else {
-            binder.qp.post_send(&[local_invalidate(window.rkey())]).map_err(Into::into)
+            binder
+                .qp
+                .post_send(&[local_invalidate(window.rkey())])
+                .map_err(Into::into)
         };
         binder.succeeds(posted).map(drop)
     }
@@ -240,10 +320,18 @@ impl<'a> Regions<'a> {
 
     pub fn deregister(&mut self, region: Region) {
         let slot = self.slot(region);
-        *slot = Slot { keys: slot.keys, ..Slot::default() };
+        *slot = Slot {
+            keys: slot.keys,
+            ..Slot::default()
+        };
     }
 }
 
 pub fn local_invalidate(rkey: u32) -> SendWr<'static> {
-    SendWr { opcode: c::IBV_WR_LOCAL_INV, flags: c::IBV_SEND_SIGNALED, invalidate_rkey: rkey, ..SendWr::default() }
+    SendWr {
+        opcode: c::IBV_WR_LOCAL_INV,
+        flags: c::IBV_SEND_SIGNALED,
+        invalidate_rkey: rkey,
+        ..SendWr::default()
+    }
 }

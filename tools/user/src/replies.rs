@@ -11,7 +11,9 @@ use crate::{
     port::Port,
     trials::{grant, need, refuse, require, Failure, Outcome, Trials},
 };
-use rdmastress_verbs::{c, page_size, record_replies, with_unwritable, Interface, Memory, Protection, Qp, Reply};
+use rdmastress_verbs::{
+    c, page_size, record_replies, with_unwritable, Interface, Memory, Protection, Qp, Reply,
+};
 
 /// The most places at which one reply is cut.
 const MAX_CUTS: usize = 8;
@@ -20,9 +22,15 @@ pub fn run(trials: &mut Trials<'_>, port: &Port) -> Outcome {
     let mut seen = Vec::new();
     each_create(trials, port, &mut seen);
     if seen.is_empty() {
-        return Err(Failure::Inconclusive("no system call of libibverbs could be intercepted".into()));
+        return Err(Failure::Inconclusive(
+            "no system call of libibverbs could be intercepted".into(),
+        ));
     }
-    Interface::InvokeWrite.apply(|| port.reopen().map(|port| each_create(trials, &port, &mut seen)).ok());
+    Interface::InvokeWrite.apply(|| {
+        port.reopen()
+            .map(|port| each_create(trials, &port, &mut seen))
+            .ok()
+    });
     rdma_cm(trials, port);
     Ok(())
 }
@@ -30,7 +38,11 @@ pub fn run(trials: &mut Trials<'_>, port: &Port) -> Outcome {
 /// Returns the numbers of bytes after which `reply` is to be unwritable.
 fn cuts(reply: &Reply) -> Vec<usize> {
     // The core writes a reply at once, and a driver may do so field by field.
-    let step = if reply.is_of_driver() { (reply.bytes / MAX_CUTS).max(1).next_multiple_of(8) } else { reply.bytes };
+    let step = if reply.is_of_driver() {
+        (reply.bytes / MAX_CUTS).max(1).next_multiple_of(8)
+    } else {
+        reply.bytes
+    };
     let mut cuts: Vec<_> = (0..reply.bytes).step_by(step).collect();
     cuts.extend((reply.bytes > 4 && !reply.is_of_driver()).then(|| reply.bytes - 1));
     cuts
@@ -53,11 +65,17 @@ fn each_create(trials: &mut Trials<'_>, port: &Port, seen: &mut Vec<Reply>) {
                 continue;
             }
             for writable in cuts(&reply) {
-                let title = format!("{}, with {writable} of {} bytes writable in {reply}", create.name, reply.bytes);
+                let title = format!(
+                    "{}, with {writable} of {} bytes writable in {reply}",
+                    create.name, reply.bytes
+                );
                 trials.run_if(is_new, title, || attempt(port, create, reply, writable));
             }
         }
-        trials.run_once(format_args!("{}, after those that failed", create.name), || objects::create(port, create).map(drop));
+        trials.run_once(
+            format_args!("{}, after those that failed", create.name),
+            || objects::create(port, create).map(drop),
+        );
     }
 }
 
@@ -83,7 +101,11 @@ fn attempt(port: &Port, create: &Create, reply: Reply, writable: usize) -> Outco
     if writable < reply.written {
         refuse(call)?;
     }
-    require(count_objects(port) == before, "object-left", "the context has kept an object that the process was not told of")
+    require(
+        count_objects(port) == before,
+        "object-left",
+        "the context has kept an object that the process was not told of",
+    )
 }
 
 fn rdma_cm(trials: &mut Trials<'_>, port: &Port) {
@@ -93,23 +115,37 @@ fn rdma_cm(trials: &mut Trials<'_>, port: &Port) {
         Ok(memory)
     };
     for writable in [0, 2] {
-        trials.run(format_args!("a CM ID, with {writable} bytes writable in its reply"), || {
-            let Endpoint { channel, .. } = Endpoint::new(c::RDMA_PS_TCP)?;
-            refuse(channel.create_id_replying_to(&half_writable()?, page_size() - writable))
-        });
+        trials.run(
+            format_args!("a CM ID, with {writable} bytes writable in its reply"),
+            || {
+                let Endpoint { channel, .. } = Endpoint::new(c::RDMA_PS_TCP)?;
+                refuse(channel.create_id_replying_to(&half_writable()?, page_size() - writable))
+            },
+        );
     }
-    trials.run("a connect request, with no bytes and with 16 writable in its reply", || {
-        need(port.target.is_active)?;
-        let qp = Qp::new(port.qp_spec(c::IBV_QPT_RC))?;
-        let listener = Endpoint::listening(port, c::RDMA_PS_TCP)?;
-        let client = Endpoint::new(c::RDMA_PS_TCP)?;
-        client.resolve(port, &listener)?;
-        client.connect(port, &qp)?;
-        need(listener.channel.has_event(EVENT_TIME)?)?;
-        for writable in [0, 16] {
-            refuse(listener.channel.get_event_replying_to(&half_writable()?, page_size() - writable))?;
-        }
-        require(listener.channel.has_event(EVENT_TIME)?, "missing-event", "the request is lost")?;
-        grant("rdma_reject", listener.take_request()?.id.reject(&[]))
-    });
+    trials.run(
+        "a connect request, with no bytes and with 16 writable in its reply",
+        || {
+            need(port.target.is_active)?;
+            let qp = Qp::new(port.qp_spec(c::IBV_QPT_RC))?;
+            let listener = Endpoint::listening(port, c::RDMA_PS_TCP)?;
+            let client = Endpoint::new(c::RDMA_PS_TCP)?;
+            client.resolve(port, &listener)?;
+            client.connect(port, &qp)?;
+            need(listener.channel.has_event(EVENT_TIME)?)?;
+            for writable in [0, 16] {
+                refuse(
+                    listener
+                        .channel
+                        .get_event_replying_to(&half_writable()?, page_size() - writable),
+                )?;
+            }
+            require(
+                listener.channel.has_event(EVENT_TIME)?,
+                "missing-event",
+                "the request is lost",
+            )?;
+            grant("rdma_reject", listener.take_request()?.id.reject(&[]))
+        },
+    );
 }

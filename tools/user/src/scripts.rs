@@ -30,16 +30,32 @@ const MAX_TIMEOUTS: usize = 3;
 pub type Writer<'a> = dyn Fn(&DeviceProfile) -> Vec<Step> + 'a;
 
 pub fn register(region: Region, access: AccessFlags) -> Step {
-    Step::Post(End::A, WrSpec { region, access, ..WrSpec::new(Opcode::Register, 0) })
+    Step::Post(
+        End::A,
+        WrSpec {
+            region,
+            access,
+            ..WrSpec::new(Opcode::Register, 0)
+        },
+    )
 }
 
 pub fn invalidate(region: Region) -> Step {
-    Step::Post(End::A, WrSpec { region, ..WrSpec::new(Opcode::Invalidate, 0) })
+    Step::Post(
+        End::A,
+        WrSpec {
+            region,
+            ..WrSpec::new(Opcode::Invalidate, 0)
+        },
+    )
 }
 
 /// Returns a request whose SGEs go through the local MR.
 pub fn request(op: Opcode, bytes: u32) -> WrSpec {
-    WrSpec { via_mr: true, ..WrSpec::new(op, bytes) }
+    WrSpec {
+        via_mr: true,
+        ..WrSpec::new(op, bytes)
+    }
 }
 
 /// Sends a valid 64-byte message.
@@ -64,12 +80,17 @@ struct Execution {
 impl Execution {
     fn taken(&self, chosen: u64) -> impl Iterator<Item = Step> + Clone + '_ {
         let numbered = self.steps.iter().zip(0..u64::BITS);
-        numbered.filter(move |(_, index)| (chosen >> index) & 1 == 1).map(|(&step, _)| step)
+        numbered
+            .filter(move |(_, index)| (chosen >> index) & 1 == 1)
+            .map(|(&step, _)| step)
     }
 
     /// Tells whether it has come to a request that the script is about.
     fn has_tried(&self) -> bool {
-        let is_work = |step: Step| step.request().is_some_and(|request| !request.op.is_local() && request.op != Opcode::Receive);
+        let is_work = |step: Step| {
+            step.request()
+                .is_some_and(|request| !request.op.is_local() && request.op != Opcode::Receive)
+        };
         self.taken(self.executed).any(is_work)
     }
 }
@@ -97,7 +118,14 @@ impl<'a> Scripts<'a> {
         })
     }
 
-    fn execute(&mut self, setup: PairSetup, backing: Backing, writer: &Writer<'_>, chosen: u64, timeout: Duration) -> Outcome<Execution> {
+    fn execute(
+        &mut self,
+        setup: PairSetup,
+        backing: Backing,
+        writer: &Writer<'_>,
+        chosen: u64,
+        timeout: Duration,
+    ) -> Outcome<Execution> {
         send(&Event::Progress);
         let arena = match (backing, &mut self.on_demand) {
             (Backing::OnDemand, Some(arena)) => &*arena,
@@ -112,25 +140,43 @@ impl<'a> Scripts<'a> {
             Err(Stop::Violation(violation)) => Some(violation),
             Err(Stop::Other(failure)) => return Err(failure),
         };
-        Ok(Execution { executed: executor.executed, has_timed_out: executor.has_timed_out, steps, violation })
+        Ok(Execution {
+            executed: executor.executed,
+            has_timed_out: executor.has_timed_out,
+            steps,
+            violation,
+        })
     }
 
     /// Executes a script, and judges it.
     pub fn run(&mut self, setup: PairSetup, backing: Backing, writer: &Writer<'_>) -> Outcome {
         let chosen = self.port.target.steps;
-        let timeout = if self.timeouts < MAX_TIMEOUTS { TIMEOUT } else { SHORT_TIMEOUT };
-        let execution = self.execute(setup, backing, writer, chosen.unwrap_or(u64::MAX), timeout)?;
+        let timeout = if self.timeouts < MAX_TIMEOUTS {
+            TIMEOUT
+        } else {
+            SHORT_TIMEOUT
+        };
+        let execution =
+            self.execute(setup, backing, writer, chosen.unwrap_or(u64::MAX), timeout)?;
         let Some(violation) = execution.violation else {
             return need(chosen.is_some() || execution.has_tried());
         };
         self.timeouts += usize::from(execution.has_timed_out);
         let shows = |symptom, steps| {
-            shows(&violation, symptom, backing) || violation.shows(symptom, setup, execution.taken(steps))
+            shows(&violation, symptom, backing)
+                || violation.shows(symptom, setup, execution.taken(steps))
         };
-        let mut symptoms = self.port.driver().known_faults.iter().map(|fault| fault.symptom);
+        let mut symptoms = self
+            .port
+            .driver()
+            .known_faults
+            .iter()
+            .map(|fault| fault.symptom);
         let known = symptoms.find(|&symptom| shows(symptom, execution.executed));
         // A known fault must not hide another that looks like it.
-        let is_alike = |(other, symptom): &(Violation, _)| *symptom == known && (known.is_some() || other.resembles(&violation));
+        let is_alike = |(other, symptom): &(Violation, _)| {
+            *symptom == known && (known.is_some() || other.resembles(&violation))
+        };
         if self.reported.iter().any(is_alike) {
             return Err(Failure::Duplicate);
         }
@@ -156,8 +202,12 @@ impl<'a> Scripts<'a> {
             fault.steps = Some(steps);
         }
         let listed: Vec<_> = execution.taken(steps).map(describe).collect();
-        let failure = failure.with("setup", format!("{setup}, with {backing}")).with("steps", listed);
-        Err(self.port.name_known_fault(failure, |symptom| shows(symptom, steps)))
+        let failure = failure
+            .with("setup", format!("{setup}, with {backing}"))
+            .with("steps", listed);
+        Err(self
+            .port
+            .name_known_fault(failure, |symptom| shows(symptom, steps)))
     }
 
     /// Fails if the packets of one plain message are lost too, which need not be the driver's fault.
@@ -165,8 +215,17 @@ impl<'a> Scripts<'a> {
         if !violation.suggests_packet_loss() {
             return Ok(());
         }
-        let plain = self.execute(PairSetup::default(), Backing::Pinned, &|_| vec![message()], u64::MAX, TIMEOUT)?;
-        if !plain.violation.is_some_and(|violation| violation.suggests_packet_loss()) {
+        let plain = self.execute(
+            PairSetup::default(),
+            Backing::Pinned,
+            &|_| vec![message()],
+            u64::MAX,
+            TIMEOUT,
+        )?;
+        if !plain
+            .violation
+            .is_some_and(|violation| violation.suggests_packet_loss())
+        {
             return Ok(());
         }
         self.timeouts = MAX_TIMEOUTS;
@@ -176,12 +235,23 @@ impl<'a> Scripts<'a> {
     }
 
     /// Returns as few of `steps` as still show `violation`.
-    fn shrink(&mut self, setup: PairSetup, backing: Backing, writer: &Writer<'_>, steps: u64, violation: &Violation) -> u64 {
+    fn shrink(
+        &mut self,
+        setup: PairSetup,
+        backing: Backing,
+        writer: &Writer<'_>,
+        steps: u64,
+        violation: &Violation,
+    ) -> u64 {
         let mut fails = |steps, timeout| {
-            let found = self.execute(setup, backing, writer, steps, timeout).ok().and_then(|execution| execution.violation);
+            let found = self
+                .execute(setup, backing, writer, steps, timeout)
+                .ok()
+                .and_then(|execution| execution.violation);
             found.is_some_and(|found| found.resembles(violation))
         };
-        let fewer = shrink(steps, SHRINK_TRIES, |steps| Ok(fails(steps, SHORT_TIMEOUT))).unwrap_or(steps);
+        let fewer =
+            shrink(steps, SHRINK_TRIES, |steps| Ok(fails(steps, SHORT_TIMEOUT))).unwrap_or(steps);
         // On a slow machine, the short timeout can make steps that work look as if they failed.
         if fewer != steps && violation.needs_timeout() && !fails(fewer, TIMEOUT) {
             return steps;
@@ -193,8 +263,17 @@ impl<'a> Scripts<'a> {
 /// Describes a step in the terms of a process, which registers with a verb.
 fn describe(step: Step) -> String {
     match step.request() {
-        Some(WrSpec { op: Opcode::Register, region, access, .. }) => format!("make the {region} region valid for {access}"),
-        Some(WrSpec { op: Opcode::Invalidate, region, .. }) => format!("make the {region} region invalid"),
+        Some(WrSpec {
+            op: Opcode::Register,
+            region,
+            access,
+            ..
+        }) => format!("make the {region} region valid for {access}"),
+        Some(WrSpec {
+            op: Opcode::Invalidate,
+            region,
+            ..
+        }) => format!("make the {region} region invalid"),
         _ => step.to_string(),
     }
 }
@@ -203,13 +282,21 @@ fn describe(step: Step) -> String {
 fn shows(violation: &Violation, symptom: Symptom, backing: Backing) -> bool {
     let bad_key = violation.request.map(|request| request.bad_key);
     match symptom {
-        Symptom::OnDemandDataMisplaced => backing == Backing::OnDemand && matches!(violation.rule, Rule::WrongMemory(..)),
+        Symptom::OnDemandDataMisplaced => {
+            backing == Backing::OnDemand && matches!(violation.rule, Rule::WrongMemory(..))
+        }
         Symptom::WindowBoundsIgnored => {
             backing.window_type().is_some()
                 && violation.rule == Rule::Succeeded
                 && matches!(bad_key, Some(BadKey::Before | BadKey::Past | BadKey::Wrap))
         }
-        Symptom::IovaIgnored => backing == Backing::AtIova && matches!(violation.rule, Rule::Failed(_) | Rule::Refused(_) | Rule::NoBadWr),
+        Symptom::IovaIgnored => {
+            backing == Backing::AtIova
+                && matches!(
+                    violation.rule,
+                    Rule::Failed(_) | Rule::Refused(_) | Rule::NoBadWr
+                )
+        }
         _ => false,
     }
 }

@@ -28,7 +28,10 @@ pub enum Failure {
 pub type Outcome<T = ()> = Result<T, Failure>;
 
 pub fn is_unsupported(errno: Errno) -> bool {
-    matches!(errno, Errno::EOPNOTSUPP | Errno::ENOSYS | Errno::EPROTONOSUPPORT)
+    matches!(
+        errno,
+        Errno::EOPNOTSUPP | Errno::ENOSYS | Errno::EPROTONOSUPPORT
+    )
 }
 
 /// For a verb that only prepares a trial.
@@ -67,7 +70,9 @@ impl Failure {
     fn of_call(verb: &str, errno: Errno) -> Self {
         let what = format!("{verb} failed with {errno:?}, and must succeed");
         let failure = Self::breach(Kind::Conformance, "valid-call-failed", what);
-        failure.with("verb", verb).with("errno", format!("{errno:?}"))
+        failure
+            .with("verb", verb)
+            .with("errno", format!("{errno:?}"))
     }
 }
 
@@ -83,7 +88,11 @@ pub fn grant<T>(verb: &str, result: Result<T, impl Into<Errno>>) -> Outcome<T> {
 
 /// Judges a verb that must fail.
 pub fn refuse<T>(result: Result<T, Errno>) -> Outcome {
-    require(result.is_err(), "bad-call-succeeded", "it succeeded, and must fail")
+    require(
+        result.is_err(),
+        "bad-call-succeeded",
+        "it succeeded, and must fail",
+    )
 }
 
 /// Judges a verb that may succeed or fail, but must neither leak nor warn.
@@ -92,7 +101,9 @@ pub fn either<T>(_result: Result<T, Errno>) -> Outcome {
 }
 
 pub fn require(holds: bool, rule: &str, what: impl Display) -> Outcome {
-    holds.then_some(()).ok_or_else(|| Failure::breach(Kind::Conformance, rule, what))
+    holds
+        .then_some(())
+        .ok_or_else(|| Failure::breach(Kind::Conformance, rule, what))
 }
 
 /// Skips a trial unless the device `has` what it needs.
@@ -119,7 +130,12 @@ pub struct Trials<'a> {
 
 impl<'a> Trials<'a> {
     pub fn new(assignment: &'a Assignment) -> Self {
-        Self { assignment, counts: Counts::default(), warnings: warning_count(), known_faults: Vec::new() }
+        Self {
+            assignment,
+            counts: Counts::default(),
+            warnings: warning_count(),
+            known_faults: Vec::new(),
+        }
     }
 
     /// Runs the next trial, if it is wanted.
@@ -133,10 +149,20 @@ impl<'a> Trials<'a> {
         self.run_if(false, title, work);
     }
 
-    pub fn run_if(&mut self, is_repeated: bool, title: impl Display, work: impl FnOnce() -> Outcome) {
+    pub fn run_if(
+        &mut self,
+        is_repeated: bool,
+        title: impl Display,
+        work: impl FnOnce() -> Outcome,
+    ) {
         self.counts.last += 1;
         let trial = self.counts.last;
-        let Assignment { target, is_repeat, retired, .. } = self.assignment;
+        let Assignment {
+            target,
+            is_repeat,
+            retired,
+            ..
+        } = self.assignment;
         let is_wanted = match target.trial {
             Some(wanted) => wanted == trial,
             None => is_repeated || !is_repeat || target.force,
@@ -145,7 +171,10 @@ impl<'a> Trials<'a> {
             return;
         }
         let title = title.to_string();
-        send(&Event::Begin { trial, title: title.clone() });
+        send(&Event::Begin {
+            trial,
+            title: title.clone(),
+        });
         let outcome = work();
         let outcome = self.after_work(outcome);
         self.counts.run += 1;
@@ -157,15 +186,23 @@ impl<'a> Trials<'a> {
             }
             Err(Failure::Inconclusive(reason)) => {
                 let reason = format!("{title}: {reason}");
-                send(&Event::Inconclusive { trial: Some(trial), reason });
+                send(&Event::Inconclusive {
+                    trial: Some(trial),
+                    reason,
+                });
             }
             Err(Failure::Duplicate) => send(&Event::Failed { trial, fault: None }),
             Err(Failure::Fault(mut fault)) => {
                 fault.summary = format!("{title}: {}", fault.summary);
                 let known = fault.facts.get("known_fault").cloned();
-                let is_new = known.as_ref().is_none_or(|known| !self.known_faults.contains(known));
+                let is_new = known
+                    .as_ref()
+                    .is_none_or(|known| !self.known_faults.contains(known));
                 self.known_faults.extend(known);
-                send(&Event::Failed { trial, fault: is_new.then_some(*fault) });
+                send(&Event::Failed {
+                    trial,
+                    fault: is_new.then_some(*fault),
+                });
             }
         }
     }
@@ -190,9 +227,15 @@ impl<'a> Trials<'a> {
         match self.after_work(outcome) {
             Ok(()) | Err(Failure::Duplicate) => (),
             Err(Failure::Unsupported(reason)) => send(&Event::Skipped(reason)),
-            Err(Failure::Inconclusive(reason)) => send(&Event::Inconclusive { trial: None, reason }),
+            Err(Failure::Inconclusive(reason)) => send(&Event::Inconclusive {
+                trial: None,
+                reason,
+            }),
             Err(Failure::Fault(_)) if self.assignment.retired.contains(&trial) => (),
-            Err(Failure::Fault(fault)) => send(&Event::Failed { trial, fault: Some(*fault) }),
+            Err(Failure::Fault(fault)) => send(&Event::Failed {
+                trial,
+                fault: Some(*fault),
+            }),
         }
         send(&Event::Done(self.counts));
     }

@@ -8,7 +8,10 @@ use crate::{
     handle::{is_readable, set_nonblocking, status, Handle},
     Errno, Memory, Result,
 };
-use nix::{libc, sys::socket::{SockaddrLike, SockaddrStorage}};
+use nix::{
+    libc,
+    sys::socket::{SockaddrLike, SockaddrStorage},
+};
 use std::{
     ffi::c_int,
     net::SocketAddr,
@@ -61,7 +64,8 @@ impl EventChannel {
         let library = LIBRARY.get_or_init(load).as_ref().map_err(String::clone)?;
         let destroy = ("rdma_destroy_event_channel", destroy_channel as _);
         // SAFETY: A channel points to nothing.
-        let handle = unsafe { Handle::new(|| library.rdma_create_event_channel(), destroy, vec![]) };
+        let handle =
+            unsafe { Handle::new(|| library.rdma_create_event_channel(), destroy, vec![]) };
         Ok(handle.and_then(|handle| {
             // SAFETY: A channel's descriptor is open.
             unsafe { set_nonblocking(handle.read(|channel| channel.fd)) }?;
@@ -76,7 +80,14 @@ impl EventChannel {
     }
 
     /// Sends a command of `rdma_user_cm.h`, whose reply goes to the rest of `memory` from `offset`.
-    fn send(&self, command: u32, before: &[u8], after: &[u8], memory: &Memory, offset: usize) -> Result {
+    fn send(
+        &self,
+        command: u32,
+        before: &[u8],
+        after: &[u8],
+        memory: &Memory,
+        offset: usize,
+    ) -> Result {
         const REPLY_BYTES: u16 = 512;
         let reply = (memory.pointer(offset, REPLY_BYTES.into())? as u64).to_ne_bytes();
         let request = [before, &reply, after].concat();
@@ -91,7 +102,13 @@ impl EventChannel {
     pub fn create_id_replying_to(&self, memory: &Memory, offset: usize) -> Result {
         const RDMA_USER_CM_CMD_CREATE_ID: u32 = 0;
         let port_space = [c::RDMA_PS_TCP as u16, 0, 0, 0].map(u16::to_ne_bytes);
-        self.send(RDMA_USER_CM_CMD_CREATE_ID, &[0; 8], port_space.as_flattened(), memory, offset)
+        self.send(
+            RDMA_USER_CM_CMD_CREATE_ID,
+            &[0; 8],
+            port_space.as_flattened(),
+            memory,
+            offset,
+        )
     }
 
     /// The same for the next event.
@@ -105,7 +122,9 @@ impl EventChannel {
         let start = Instant::now();
         let mut raw = ptr::null_mut();
         // SAFETY: The channel is live, and `raw` may be written.
-        while let Err(errno) = status(unsafe { self.library.rdma_get_cm_event(self.handle.raw(), &mut raw) }) {
+        while let Err(errno) =
+            status(unsafe { self.library.rdma_get_cm_event(self.handle.raw(), &mut raw) })
+        {
             if errno != Errno::EAGAIN {
                 return Err(errno);
             }
@@ -118,7 +137,8 @@ impl EventChannel {
         let (event, private_data) = unsafe {
             let conn = (*raw).param.conn;
             let start = conn.private_data.cast::<u8>();
-            let data = (!start.is_null()).then(|| slice::from_raw_parts(start, conn.private_data_len.into()));
+            let data = (!start.is_null())
+                .then(|| slice::from_raw_parts(start, conn.private_data_len.into()));
             (raw.read(), data.unwrap_or_default().to_vec())
         };
         // SAFETY: It has not been acknowledged, and is not used again.
@@ -130,7 +150,11 @@ impl EventChannel {
         Ok(Some(CmEvent {
             event_type: event.event,
             status: event.status,
-            id: if is_request { event.listen_id } else { event.id } as usize,
+            id: if is_request {
+                event.listen_id
+            } else {
+                event.id
+            } as usize,
             request: request.transpose()?,
             private_data,
         }))
@@ -150,7 +174,11 @@ impl ConnParam<'_> {
     fn to_raw(self) -> Result<c::rdma_conn_param> {
         Ok(c::rdma_conn_param {
             private_data: self.private_data.as_ptr().cast(),
-            private_data_len: self.private_data.len().try_into().map_err(|_| Errno::E2BIG)?,
+            private_data_len: self
+                .private_data
+                .len()
+                .try_into()
+                .map_err(|_| Errno::E2BIG)?,
             responder_resources: self.reads,
             initiator_depth: self.reads,
             flow_control: 0,
@@ -175,7 +203,10 @@ impl CmId {
     /// # Safety
     ///
     /// `create` returns null, or a new ID on `channel`.
-    unsafe fn adopt(channel: &EventChannel, create: impl FnOnce() -> *mut c::rdma_cm_id) -> Result<Self> {
+    unsafe fn adopt(
+        channel: &EventChannel,
+        create: impl FnOnce() -> *mut c::rdma_cm_id,
+    ) -> Result<Self> {
         let library = channel.library;
         let destroy = ("rdma_destroy_id", library.rdma_destroy_id);
         // SAFETY: By the contract. Its context is the library's own, which counts the IDs on it.
@@ -188,7 +219,12 @@ impl CmId {
         // SAFETY: The channel is live, and `id` is set only on success.
         unsafe {
             Self::adopt(channel, || {
-                channel.library.rdma_create_id(channel.handle.raw(), &mut id, ptr::null_mut(), port_space);
+                channel.library.rdma_create_id(
+                    channel.handle.raw(),
+                    &mut id,
+                    ptr::null_mut(),
+                    port_space,
+                );
                 id
             })
         }
@@ -209,7 +245,10 @@ impl CmId {
     pub fn device_name(&self) -> Option<String> {
         // SAFETY: The context of a live ID is null or live, and so is the device of that.
         let device = unsafe { self.handle.read(|id| id.verbs).as_ref()?.device.as_ref() }?;
-        let name = device.name.iter().map(|character| character.to_ne_bytes()[0]);
+        let name = device
+            .name
+            .iter()
+            .map(|character| character.to_ne_bytes()[0]);
         String::from_utf8(name.take_while(|&byte| byte != 0).collect()).ok()
     }
 
@@ -218,12 +257,23 @@ impl CmId {
         let level = c::RDMA_OPTION_ID as c_int;
         let start = value.as_ptr().cast_mut().cast();
         // SAFETY: The ID is live, and the value has that length and is only read.
-        status(unsafe { self.library.rdma_set_option(self.handle.raw(), level, name as c_int, start, value.len()) })
+        status(unsafe {
+            self.library.rdma_set_option(
+                self.handle.raw(),
+                level,
+                name as c_int,
+                start,
+                value.len(),
+            )
+        })
     }
 
     pub fn bind(&self, address: SocketAddr) -> Result {
         // SAFETY: The ID is live, and the address is as long as its family says.
-        status(unsafe { self.library.rdma_bind_addr(self.handle.raw(), sockaddr(&address.into())) })
+        status(unsafe {
+            self.library
+                .rdma_bind_addr(self.handle.raw(), sockaddr(&address.into()))
+        })
     }
 
     pub fn listen(&self, backlog: i32) -> Result {
@@ -235,14 +285,22 @@ impl CmId {
         let [source, destination] = [source, destination].map(SockaddrStorage::from);
         // SAFETY: The ID is live, and each address is as long as its family says.
         status(unsafe {
-            self.library.rdma_resolve_addr(self.handle.raw(), sockaddr(&source), sockaddr(&destination), Self::RESOLVE_MILLIS)
+            self.library.rdma_resolve_addr(
+                self.handle.raw(),
+                sockaddr(&source),
+                sockaddr(&destination),
+                Self::RESOLVE_MILLIS,
+            )
         })
     }
 
     pub fn resolve_route(&self) -> Result {
         self.require_device()?;
         // SAFETY: The ID is live, and has a device.
-        status(unsafe { self.library.rdma_resolve_route(self.handle.raw(), Self::RESOLVE_MILLIS) })
+        status(unsafe {
+            self.library
+                .rdma_resolve_route(self.handle.raw(), Self::RESOLVE_MILLIS)
+        })
     }
 
     /// Fails for an ID that has no device, which the library would follow a null pointer to.
@@ -267,7 +325,10 @@ impl CmId {
     pub fn reject(&self, private_data: &[u8]) -> Result {
         let length = private_data.len().try_into().map_err(|_| Errno::E2BIG)?;
         // SAFETY: The ID is live, and the private data has that length.
-        status(unsafe { self.library.rdma_reject(self.handle.raw(), private_data.as_ptr().cast(), length) })
+        status(unsafe {
+            self.library
+                .rdma_reject(self.handle.raw(), private_data.as_ptr().cast(), length)
+        })
     }
 
     /// Answers `RDMA_CM_EVENT_CONNECT_RESPONSE`.
@@ -279,7 +340,10 @@ impl CmId {
     /// Says that the QP has received a message before the connection was established.
     pub fn notify(&self) -> Result {
         // SAFETY: The ID is live.
-        status(unsafe { self.library.rdma_notify(self.handle.raw(), c::IBV_EVENT_COMM_EST) })
+        status(unsafe {
+            self.library
+                .rdma_notify(self.handle.raw(), c::IBV_EVENT_COMM_EST)
+        })
     }
 
     pub fn disconnect(&self) -> Result {
@@ -290,10 +354,16 @@ impl CmId {
 
     /// Returns the attributes and the mask that take its QP to `state`.
     pub fn qp_attr(&self, state: c::ibv_qp_state) -> Result<(c::ibv_qp_attr, c::ibv_qp_attr_mask)> {
-        let mut attr = c::ibv_qp_attr { qp_state: state, ..Default::default() };
+        let mut attr = c::ibv_qp_attr {
+            qp_state: state,
+            ..Default::default()
+        };
         let mut mask = 0;
         // SAFETY: The ID is live, and both results may be written.
-        status(unsafe { self.library.rdma_init_qp_attr(self.handle.raw(), &mut attr, &mut mask) })?;
+        status(unsafe {
+            self.library
+                .rdma_init_qp_attr(self.handle.raw(), &mut attr, &mut mask)
+        })?;
         attr.qp_state = state;
         Ok((attr, mask as u32))
     }
@@ -302,17 +372,29 @@ impl CmId {
     pub fn migrate(&self, channel: &EventChannel) -> Result {
         self.handle.keep(channel.handle.clone());
         // SAFETY: The ID is live and keeps the channel, and all its events are acknowledged.
-        status(unsafe { self.library.rdma_migrate_id(self.handle.raw(), channel.handle.raw()) })
+        status(unsafe {
+            self.library
+                .rdma_migrate_id(self.handle.raw(), channel.handle.raw())
+        })
     }
 
     pub fn join(&self, group: SocketAddr) -> Result {
         // SAFETY: The ID is live, and the address is as long as its family says.
-        status(unsafe { self.library.rdma_join_multicast(self.handle.raw(), sockaddr(&group.into()), ptr::null_mut()) })
+        status(unsafe {
+            self.library.rdma_join_multicast(
+                self.handle.raw(),
+                sockaddr(&group.into()),
+                ptr::null_mut(),
+            )
+        })
     }
 
     pub fn leave(&self, group: SocketAddr) -> Result {
         // SAFETY: The ID is live, the address is as long as its family says, and all events are
         // acknowledged.
-        status(unsafe { self.library.rdma_leave_multicast(self.handle.raw(), sockaddr(&group.into())) })
+        status(unsafe {
+            self.library
+                .rdma_leave_multicast(self.handle.raw(), sockaddr(&group.into()))
+        })
     }
 }

@@ -117,7 +117,9 @@ impl Context {
         if self.handle.read(|context| context.abi_compat) as usize != usize::MAX {
             return None;
         }
-        let start = self.raw().wrapping_byte_sub(offset_of!(c::verbs_context, context));
+        let start = self
+            .raw()
+            .wrapping_byte_sub(offset_of!(c::verbs_context, context));
         let extension = start.cast::<c::verbs_context>().cast_const();
         // SAFETY: That value of `abi_compat` says that `sz` precedes the context.
         let size = unsafe { (*extension).sz };
@@ -148,7 +150,10 @@ impl Context {
     pub fn query_gid(&self, port: u8, index: i32) -> Result<[u8; 16]> {
         let mut gid = c::ibv_gid::default();
         // SAFETY: The context is live, and `gid` may be written.
-        status(unsafe { self.library.ibv_query_gid(self.raw(), port, index, &mut gid) })?;
+        status(unsafe {
+            self.library
+                .ibv_query_gid(self.raw(), port, index, &mut gid)
+        })?;
         // SAFETY: Any bytes are valid, and all are initialized.
         Ok(unsafe { gid.raw })
     }
@@ -158,18 +163,26 @@ impl Context {
         let mut table = vec![c::ibv_gid_entry::default(); room];
         let (start, size) = (table.as_mut_ptr(), size_of::<c::ibv_gid_entry>());
         // SAFETY: The context is live, and the table has `room` entries of that size.
-        let count = unsafe { self.library._ibv_query_gid_table(self.raw(), start, room, 0, size) };
+        let count = unsafe {
+            self.library
+                ._ibv_query_gid_table(self.raw(), start, room, 0, size)
+        };
         let count = usize::try_from(count).map_err(|_| Errno::from_raw(-count as c_int))?;
         // SAFETY: Any bytes are valid, and all are initialized.
         let value = |entry: &c::ibv_gid_entry| unsafe { entry.gid.raw };
         let entries = table.iter().take(count);
-        Ok(entries.map(|entry| (entry.port_num, entry.gid_index, value(entry))).collect())
+        Ok(entries
+            .map(|entry| (entry.port_num, entry.gid_index, value(entry)))
+            .collect())
     }
 
     pub fn query_pkey(&self, port: u8, index: i32) -> Result<u16> {
         let mut pkey = 0;
         // SAFETY: The context is live, and `pkey` may be written.
-        status(unsafe { self.library.ibv_query_pkey(self.raw(), port, index, &mut pkey) })?;
+        status(unsafe {
+            self.library
+                .ibv_query_pkey(self.raw(), port, index, &mut pkey)
+        })?;
         Ok(u16::from_be(pkey))
     }
 
@@ -214,7 +227,8 @@ impl Context {
         let lengths = [words, reply_words].map(u16::to_ne_bytes);
         let bytes = [&command.to_ne_bytes(), lengths.as_flattened(), &request].concat();
         // SAFETY: `bytes` is that long. These commands write at most two words, to `reply`.
-        Errno::result(unsafe { libc::write(self.fd(), bytes.as_ptr().cast(), bytes.len()) }).map(drop)
+        Errno::result(unsafe { libc::write(self.fd(), bytes.as_ptr().cast(), bytes.len()) })
+            .map(drop)
     }
 
     /// Returns how many objects of one type the kernel holds for this context.
@@ -236,7 +250,8 @@ impl Pd {
         let destroy = ("ibv_dealloc_pd", library.ibv_dealloc_pd);
         let parents = vec![context.handle.clone() as _];
         // SAFETY: The context is live, and is all that a PD points to.
-        let handle = unsafe { Handle::new(|| library.ibv_alloc_pd(context.raw()), destroy, parents) }?;
+        let handle =
+            unsafe { Handle::new(|| library.ibv_alloc_pd(context.raw()), destroy, parents) }?;
         let context = context.clone();
         Ok(Self { context, handle })
     }
@@ -247,12 +262,25 @@ impl Pd {
     }
 
     /// Gives advice about on-demand pages. With `waits`, it has been followed on return.
-    pub fn advise(&self, advice: c::ib_uverbs_advise_mr_advice, waits: bool, sges: &[c::ibv_sge]) -> Result {
+    pub fn advise(
+        &self,
+        advice: c::ib_uverbs_advise_mr_advice,
+        waits: bool,
+        sges: &[c::ibv_sge],
+    ) -> Result {
         let advise = extended_verb!(self.context, advise_mr)?;
         let flags = c::IB_UVERBS_ADVISE_MR_FLAG_FLUSH * u32::from(waits);
         let mut sges = sges.to_vec();
         // SAFETY: The PD is live, and the list has that length.
-        status(unsafe { advise(self.handle.raw(), advice, flags, sges.as_mut_ptr(), sges.len() as u32) })
+        status(unsafe {
+            advise(
+                self.handle.raw(),
+                advice,
+                flags,
+                sges.as_mut_ptr(),
+                sges.len() as u32,
+            )
+        })
     }
 }
 
@@ -266,6 +294,13 @@ impl Ah {
         let destroy = ("ibv_destroy_ah", library.ibv_destroy_ah);
         let parents = vec![pd.handle.clone() as _];
         // SAFETY: The PD is live, and the attributes point to nothing.
-        unsafe { Handle::new(|| library.ibv_create_ah(pd.handle.raw(), &mut attr), destroy, parents) }.map(Self)
+        unsafe {
+            Handle::new(
+                || library.ibv_create_ah(pd.handle.raw(), &mut attr),
+                destroy,
+                parents,
+            )
+        }
+        .map(Self)
     }
 }

@@ -23,7 +23,13 @@ impl CompChannel {
         let destroy = ("ibv_destroy_comp_channel", library.ibv_destroy_comp_channel);
         let parents = vec![context.handle.clone() as _];
         // SAFETY: The context is live, and is all that a channel points to.
-        let handle = unsafe { Handle::new(|| library.ibv_create_comp_channel(context.raw()), destroy, parents) }?;
+        let handle = unsafe {
+            Handle::new(
+                || library.ibv_create_comp_channel(context.raw()),
+                destroy,
+                parents,
+            )
+        }?;
         // SAFETY: A channel's descriptor is open.
         unsafe { set_nonblocking(handle.read(|channel| channel.fd)) }?;
         Ok(Self { library, handle })
@@ -39,7 +45,11 @@ impl CompChannel {
         let mut cq = ptr::null_mut();
         let mut cq_context = ptr::null_mut();
         // SAFETY: The channel is live, and both pointers may be written.
-        status(unsafe { self.library.ibv_get_cq_event(self.handle.raw(), &mut cq, &mut cq_context) }).ok()?;
+        status(unsafe {
+            self.library
+                .ibv_get_cq_event(self.handle.raw(), &mut cq, &mut cq_context)
+        })
+        .ok()?;
         // SAFETY: The CQ is live, since the kernel drops the events of a CQ with the CQ.
         unsafe { self.library.ibv_ack_cq_events(cq, 1) };
         Some(cq as usize)
@@ -69,7 +79,12 @@ pub struct Cq {
 }
 
 impl Cq {
-    pub fn new(context: &Context, entries: i32, channel: Option<&CompChannel>, vector: i32) -> Result<Self> {
+    pub fn new(
+        context: &Context,
+        entries: i32,
+        channel: Option<&CompChannel>,
+        vector: i32,
+    ) -> Result<Self> {
         let library = context.library;
         let destroy = ("ibv_destroy_cq", library.ibv_destroy_cq);
         let mut parents: Vec<Rc<dyn Any>> = vec![context.handle.clone()];
@@ -77,7 +92,8 @@ impl Cq {
         let channel = channel.map_or(ptr::null_mut(), |channel| channel.handle.raw());
         // SAFETY: The context and the channel are live, and are all that a CQ points to.
         let handle = unsafe {
-            let create = || library.ibv_create_cq(context.raw(), entries, ptr::null_mut(), channel, vector);
+            let create =
+                || library.ibv_create_cq(context.raw(), entries, ptr::null_mut(), channel, vector);
             Handle::new(create, destroy, parents)
         }?;
         let context = context.clone();
@@ -101,7 +117,11 @@ impl Cq {
 
     pub fn resize(&self, entries: i32) -> Result {
         // SAFETY: The CQ is live.
-        status(unsafe { self.context.library.ibv_resize_cq(self.handle.raw(), entries) })
+        status(unsafe {
+            self.context
+                .library
+                .ibv_resize_cq(self.handle.raw(), entries)
+        })
     }
 
     /// Has an event wait for `count` completions, or `micros`.
@@ -109,7 +129,10 @@ impl Cq {
         let modify = extended_verb!(self.context, modify_cq)?;
         let mut attr = c::ibv_modify_cq_attr {
             attr_mask: c::IBV_CQ_ATTR_MODERATE,
-            moderate: c::ibv_moderate_cq { cq_count: count, cq_period: micros },
+            moderate: c::ibv_moderate_cq {
+                cq_count: count,
+                cq_period: micros,
+            },
         };
         // SAFETY: The CQ is live, and the attributes point to nothing.
         status(unsafe { modify(self.handle.raw(), &mut attr) })

@@ -3,7 +3,10 @@
 //! The ownership of a library's objects, and its ways of returning errors.
 
 use crate::{Errno, Result};
-use nix::{fcntl::{fcntl, FcntlArg, OFlag}, libc};
+use nix::{
+    fcntl::{fcntl, FcntlArg, OFlag},
+    libc,
+};
 use std::{
     any::Any,
     cell::{Cell, RefCell},
@@ -53,7 +56,11 @@ pub(crate) unsafe fn set_nonblocking(fd: c_int) -> Result {
 
 /// Waits up to `millis` for `fd` to have something to read, and tells whether it has.
 pub(crate) fn is_readable(fd: c_int, millis: c_int) -> Result<bool> {
-    let mut entry = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+    let mut entry = libc::pollfd {
+        fd,
+        events: libc::POLLIN,
+        revents: 0,
+    };
     // SAFETY: There is one entry, which may be written.
     Errno::result(unsafe { libc::poll(&mut entry, 1, millis) })?;
     Ok(entry.revents & libc::POLLIN != 0)

@@ -14,7 +14,8 @@ use std::{
     fmt, ptr, slice,
 };
 
-const VERBS_IOCTL: c_ulong = request_code_readwrite!(c::RDMA_IOCTL_MAGIC, 1, size_of::<c::ib_uverbs_ioctl_hdr>());
+const VERBS_IOCTL: c_ulong =
+    request_code_readwrite!(c::RDMA_IOCTL_MAGIC, 1, size_of::<c::ib_uverbs_ioctl_hdr>());
 /// No attribute is as long as this. It is also a multiple of any page size.
 const MAX_BYTES: usize = 1 << 16;
 
@@ -70,14 +71,21 @@ struct Command {
 
 impl Command {
     fn of(header: &c::ib_uverbs_ioctl_hdr, attrs: &[c::ib_uverbs_attr]) -> Self {
-        let mut command = Self { object: header.object_id, method: header.method_id, write_command: None };
-        let number = attrs.iter().find(|attr| u32::from(attr.attr_id) == c::UVERBS_ATTR_WRITE_CMD);
+        let mut command = Self {
+            object: header.object_id,
+            method: header.method_id,
+            write_command: None,
+        };
+        let number = attrs
+            .iter()
+            .find(|attr| u32::from(attr.attr_id) == c::UVERBS_ATTR_WRITE_CMD);
         command.write_command = number.filter(|_| command.invokes_write()).map(data);
         command
     }
 
     fn invokes_write(self) -> bool {
-        u32::from(self.object) == c::UVERBS_OBJECT_DEVICE && u32::from(self.method) == c::UVERBS_METHOD_INVOKE_WRITE
+        u32::from(self.object) == c::UVERBS_OBJECT_DEVICE
+            && u32::from(self.method) == c::UVERBS_METHOD_INVOKE_WRITE
     }
 }
 
@@ -114,7 +122,10 @@ impl fmt::Display for Reply {
             write!(f, "reply attribute {}", self.attr_id)?;
         }
         match self.command {
-            Command { write_command: Some(number), .. } => write!(f, " of write command {number}"),
+            Command {
+                write_command: Some(number),
+                ..
+            } => write!(f, " of write command {number}"),
             Command { object, method, .. } => write!(f, " of method {method} of object {object}"),
         }
     }
@@ -155,14 +166,28 @@ pub fn record_replies<T>(work: impl FnOnce() -> T) -> (T, Vec<Reply>) {
 /// Calls `work`, which gave `reply` before. Now only the first `writable` bytes of it can be written.
 ///
 /// Also returns the result of that system call, unless the work did not come to it.
-pub fn with_unwritable<T>(reply: Reply, writable: usize, work: impl FnOnce() -> T) -> Result<(T, Option<Result>)> {
+pub fn with_unwritable<T>(
+    reply: Reply,
+    writable: usize,
+    work: impl FnOnce() -> T,
+) -> Result<(T, Option<Result>)> {
     let memory = Memory::new(2 * MAX_BYTES)?;
     memory.protect(MAX_BYTES..2 * MAX_BYTES, Protection::Read)?;
     let writable = writable.min(reply.bytes);
-    Ok(match with_plan(Plan::Redirect { reply, writable, memory, result: None }, work) {
-        (outcome, Some(Plan::Redirect { result, .. })) => (outcome, result),
-        (outcome, _) => (outcome, None),
-    })
+    Ok(
+        match with_plan(
+            Plan::Redirect {
+                reply,
+                writable,
+                memory,
+                result: None,
+            },
+            work,
+        ) {
+            (outcome, Some(Plan::Redirect { result, .. })) => (outcome, result),
+            (outcome, _) => (outcome, None),
+        },
+    )
 }
 
 fn data(attr: &c::ib_uverbs_attr) -> u64 {
@@ -175,7 +200,8 @@ fn data(attr: &c::ib_uverbs_attr) -> u64 {
 /// As for ioctl(2).
 unsafe fn system_call(fd: c_int, request: c_ulong, argument: *mut c_void) -> Result<c_int> {
     // SAFETY: By the contract.
-    Errno::result(unsafe { libc::syscall(libc::SYS_ioctl, fd, request, argument) }).map(|value| value as c_int)
+    Errno::result(unsafe { libc::syscall(libc::SYS_ioctl, fd, request, argument) })
+        .map(|value| value as c_int)
 }
 
 /// A request of the verbs.
@@ -192,7 +218,9 @@ struct Request {
 impl Request {
     fn attrs(&mut self) -> &mut [c::ib_uverbs_attr] {
         // SAFETY: By the invariant.
-        unsafe { slice::from_raw_parts_mut(self.header.add(1).cast(), (*self.header).num_attrs.into()) }
+        unsafe {
+            slice::from_raw_parts_mut(self.header.add(1).cast(), (*self.header).num_attrs.into())
+        }
     }
 
     fn command(&mut self) -> Command {
@@ -209,11 +237,16 @@ impl Request {
     /// Returns what the buffer for the driver's reply holds.
     fn driver_reply(&mut self) -> Vec<u8> {
         let mut attrs = self.attrs().iter();
-        let attr = attrs.find(|attr| u32::from(attr.attr_id) == c::UVERBS_ATTR_UHW_OUT && attr.len > 0);
+        let attr =
+            attrs.find(|attr| u32::from(attr.attr_id) == c::UVERBS_ATTR_UHW_OUT && attr.len > 0);
         // SAFETY: This attribute points to a buffer of its length. The library may have left that
         // uninitialized, so it is read as a device's memory would be.
         let byte = |attr, offset| unsafe { (data(attr) as *const u8).add(offset).read_volatile() };
-        attr.map_or(Vec::new(), |attr| (0..attr.len.into()).map(|offset| byte(attr, offset)).collect())
+        attr.map_or(Vec::new(), |attr| {
+            (0..attr.len.into())
+                .map(|offset| byte(attr, offset))
+                .collect()
+        })
     }
 
     fn record(&mut self, call: usize, replies: &mut Vec<Reply>) -> Result {
@@ -221,9 +254,18 @@ impl Request {
         let before = self.driver_reply();
         self.send()?;
         let after = self.driver_reply();
-        let last_changed = before.iter().zip(&after).rposition(|(before, after)| before != after);
+        let last_changed = before
+            .iter()
+            .zip(&after)
+            .rposition(|(before, after)| before != after);
         for attr in self.attrs() {
-            let mut reply = Reply { call, command, attr_id: attr.attr_id, bytes: attr.len.into(), written: 1 };
+            let mut reply = Reply {
+                call,
+                command,
+                attr_id: attr.attr_id,
+                bytes: attr.len.into(),
+                written: 1,
+            };
             // The kernel marks this one as written whether or not the driver has touched it.
             if reply.is_of_driver() {
                 reply.written = last_changed.map_or(0, |offset| offset + 1);
@@ -241,8 +283,15 @@ impl Request {
     ///
     /// `substitute` is mapped for the size of the reply, and its first `writable` bytes, which are
     /// no more than that, may be written.
-    unsafe fn redirect(&mut self, reply: &Reply, substitute: *mut u8, writable: usize) -> Option<Result> {
-        let is_reply = |attr: &c::ib_uverbs_attr| attr.attr_id == reply.attr_id && usize::from(attr.len) == reply.bytes;
+    unsafe fn redirect(
+        &mut self,
+        reply: &Reply,
+        substitute: *mut u8,
+        writable: usize,
+    ) -> Option<Result> {
+        let is_reply = |attr: &c::ib_uverbs_attr| {
+            attr.attr_id == reply.attr_id && usize::from(attr.len) == reply.bytes
+        };
         let index = self.attrs().iter().position(is_reply);
         let index = index.filter(|_| self.command() == reply.command)?;
         let attr = self.attrs().get_mut(index)?;
@@ -268,7 +317,12 @@ impl Request {
         *calls += 1;
         match plan {
             Plan::Record(replies) => self.record(*calls, replies),
-            Plan::Redirect { reply, writable, memory, result } if reply.call == *calls => {
+            Plan::Redirect {
+                reply,
+                writable,
+                memory,
+                result,
+            } if reply.call == *calls => {
                 let substitute = memory.pointer(MAX_BYTES - *writable, reply.bytes)?;
                 // SAFETY: The range has just been checked, and the first half may be written.
                 *result = unsafe { self.redirect(reply, substitute, *writable) };
@@ -290,8 +344,12 @@ impl Request {
 unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
     let result = if request == VERBS_IOCTL {
         // INVARIANT: This is what the argument of such a request is, by the contract.
-        let mut request = Request { fd, header: argument.cast() };
-        PLAN.with_borrow_mut(|plan| request.send_by_plan(plan)).map(|()| 0)
+        let mut request = Request {
+            fd,
+            header: argument.cast(),
+        };
+        PLAN.with_borrow_mut(|plan| request.send_by_plan(plan))
+            .map(|()| 0)
     } else {
         // SAFETY: By the contract.
         unsafe { system_call(fd, request, argument) }
@@ -308,7 +366,11 @@ pub(crate) fn count_handles(fd: c_int, driver_id: u32, object: u32) -> Result<u3
     struct InfoHandles(c::ib_uverbs_ioctl_hdr, [c::ib_uverbs_attr; 3]);
 
     let attr = |id: u32, bytes: usize, data: u64| {
-        let mut attr = c::ib_uverbs_attr { attr_id: id as u16, len: bytes as u16, ..Default::default() };
+        let mut attr = c::ib_uverbs_attr {
+            attr_id: id as u16,
+            len: bytes as u16,
+            ..Default::default()
+        };
         attr.__bindgen_anon_1.data = data;
         attr
     };
@@ -323,9 +385,21 @@ pub(crate) fn count_handles(fd: c_int, driver_id: u32, object: u32) -> Result<u3
         ..Default::default()
     };
     let attrs = [
-        attr(c::UVERBS_ATTR_INFO_OBJECT_ID, size_of::<u64>(), object.into()),
-        attr(c::UVERBS_ATTR_INFO_TOTAL_HANDLES, size_of_val(&total), &raw mut total as u64),
-        attr(c::UVERBS_ATTR_INFO_HANDLES_LIST, size_of_val(&handles), &raw mut handles as u64),
+        attr(
+            c::UVERBS_ATTR_INFO_OBJECT_ID,
+            size_of::<u64>(),
+            object.into(),
+        ),
+        attr(
+            c::UVERBS_ATTR_INFO_TOTAL_HANDLES,
+            size_of_val(&total),
+            &raw mut total as u64,
+        ),
+        attr(
+            c::UVERBS_ATTR_INFO_HANDLES_LIST,
+            size_of_val(&handles),
+            &raw mut handles as u64,
+        ),
     ];
     let mut request = InfoHandles(header, attrs);
     // SAFETY: The request is complete, and each of its outputs points to a buffer of its length.

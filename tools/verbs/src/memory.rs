@@ -104,7 +104,8 @@ impl Memory {
     /// Gives the pages back to the kernel. The next access gets new pages of zeros.
     pub fn discard(&self) -> Result {
         // SAFETY: The range is within the mapping, which nothing points into.
-        let returned = unsafe { libc::madvise(self.0.start.cast(), self.0.bytes, libc::MADV_DONTNEED) };
+        let returned =
+            unsafe { libc::madvise(self.0.start.cast(), self.0.bytes, libc::MADV_DONTNEED) };
         Errno::result(returned).map(drop)
     }
 }

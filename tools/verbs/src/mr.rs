@@ -21,7 +21,11 @@ pub struct Span<'a> {
 
 impl<'a> Span<'a> {
     pub fn all(memory: &'a Memory) -> Self {
-        Self { memory, offset: 0, bytes: memory.bytes() }
+        Self {
+            memory,
+            offset: 0,
+            bytes: memory.bytes(),
+        }
     }
 
     pub fn address(&self) -> u64 {
@@ -58,14 +62,20 @@ impl Mr {
         let parents = vec![pd.handle.clone() as _, span.memory.parent()];
         // SAFETY: The PD is live. The range is in memory that a device may write, or is no range.
         let handle = unsafe {
-            let register = || library.ibv_reg_mr_iova2(pd.handle.raw(), start, span.bytes, iova, access);
+            let register =
+                || library.ibv_reg_mr_iova2(pd.handle.raw(), start, span.bytes, iova, access);
             Handle::new(register, destroy, parents)
         }?;
         Ok(Self { library, handle })
     }
 
     /// Changes what is given. After an error, the MR is fit only to be dropped.
-    pub fn reregister(&self, pd: Option<&Pd>, span: Option<Span<'_>>, access: Option<c::ibv_access_flags>) -> Result {
+    pub fn reregister(
+        &self,
+        pd: Option<&Pd>,
+        span: Option<Span<'_>>,
+        access: Option<c::ibv_access_flags>,
+    ) -> Result {
         let flags = (c::IBV_REREG_MR_CHANGE_PD * u32::from(pd.is_some()))
             | (c::IBV_REREG_MR_CHANGE_TRANSLATION * u32::from(span.is_some()))
             | (c::IBV_REREG_MR_CHANGE_ACCESS * u32::from(access.is_some()));
@@ -76,7 +86,10 @@ impl Mr {
         let pd = pd.map_or(ptr::null_mut(), |pd| pd.handle.raw());
         let access = access.unwrap_or(0) as i32;
         // SAFETY: The MR is live and keeps the PD, and the range is as for a registration.
-        let returned = unsafe { self.library.ibv_rereg_mr(self.handle.raw(), flags as i32, pd, start, bytes, access) };
+        let returned = unsafe {
+            self.library
+                .ibv_rereg_mr(self.handle.raw(), flags as i32, pd, start, bytes, access)
+        };
         // What it returns says which step has failed.
         (returned == 0).then_some(()).ok_or_else(Errno::last)
     }
@@ -146,7 +159,11 @@ impl Mw {
         let mw = self.handle.raw();
         if self.handle.read(|mw| mw.type_) == c::IBV_MW_TYPE_1 {
             let bind = verb!(self.context, bind_mw)?;
-            let mut request = c::ibv_mw_bind { wr_id: id, send_flags: c::IBV_SEND_SIGNALED, bind_info };
+            let mut request = c::ibv_mw_bind {
+                wr_id: id,
+                send_flags: c::IBV_SEND_SIGNALED,
+                bind_info,
+            };
             // SAFETY: The QP, the window and the MR are live, and the first two are of one provider.
             return status(unsafe { bind(qp.handle.raw(), mw, &mut request) });
         }
@@ -159,7 +176,11 @@ impl Mw {
             send_flags: c::IBV_SEND_SIGNALED,
             ..Default::default()
         };
-        request.__bindgen_anon_2.bind_mw = c::ibv_send_wr__bindgen_ty_4__bindgen_ty_1 { mw, rkey, bind_info };
+        request.__bindgen_anon_2.bind_mw = c::ibv_send_wr__bindgen_ty_4__bindgen_ty_1 {
+            mw,
+            rkey,
+            bind_info,
+        };
         // SAFETY: As above, and the request has the fields that its opcode uses.
         status(unsafe { post(qp.handle.raw(), &mut request, &mut ptr::null_mut()) })?;
         // SAFETY: The window is live, and for this type its key is the consumer's to update.

@@ -67,7 +67,10 @@ pub struct Refused {
 
 impl From<Errno> for Refused {
     fn from(errno: Errno) -> Self {
-        Self { errno, index: Some(0) }
+        Self {
+            errno,
+            index: Some(0),
+        }
     }
 }
 
@@ -110,7 +113,11 @@ pub(crate) fn post_receives(
         sg_list: request.sges.as_ptr().cast_mut(),
         num_sge: request.sges.len() as c_int,
     };
-    post_list(requests.iter().map(convert).collect(), |wr| &mut wr.next, post)
+    post_list(
+        requests.iter().map(convert).collect(),
+        |wr| &mut wr.next,
+        post,
+    )
 }
 
 impl SendWr<'_> {
@@ -136,7 +143,13 @@ impl SendWr<'_> {
             c::IBV_WR_BIND_MW | c::IBV_WR_TSO.. => return Err(Errno::ENOSYS),
             _ => self.immediate.to_be(),
         };
-        let Self { remote_addr, rkey, compare_add, swap, .. } = *self;
+        let Self {
+            remote_addr,
+            rkey,
+            compare_add,
+            swap,
+            ..
+        } = *self;
         if qp_type == c::IBV_QPT_UD {
             let to = self.ud.ok_or(Errno::EDESTADDRREQ)?;
             raw.wr.ud = c::ibv_send_wr__bindgen_ty_2__bindgen_ty_3 {
@@ -145,7 +158,12 @@ impl SendWr<'_> {
                 remote_qkey: to.qkey,
             };
         } else if let c::IBV_WR_ATOMIC_CMP_AND_SWP | c::IBV_WR_ATOMIC_FETCH_AND_ADD = self.opcode {
-            raw.wr.atomic = c::ibv_send_wr__bindgen_ty_2__bindgen_ty_2 { remote_addr, compare_add, swap, rkey };
+            raw.wr.atomic = c::ibv_send_wr__bindgen_ty_2__bindgen_ty_2 {
+                remote_addr,
+                compare_add,
+                swap,
+                rkey,
+            };
         } else {
             raw.wr.rdma = c::ibv_send_wr__bindgen_ty_2__bindgen_ty_1 { remote_addr, rkey };
         }
@@ -193,7 +211,12 @@ impl Qp {
             };
             Handle::new(create, destroy, parents)
         }?;
-        Ok(Self { context, handle, send_ops: spec.send_ops, granted: init.cap })
+        Ok(Self {
+            context,
+            handle,
+            send_ops: spec.send_ops,
+            granted: init.cap,
+        })
     }
 
     pub fn number(&self) -> u32 {
@@ -216,20 +239,33 @@ impl Qp {
 
     pub fn modify(&self, mut attr: c::ibv_qp_attr, mask: c::ibv_qp_attr_mask) -> Result {
         // SAFETY: The QP is live, and the attributes point to nothing.
-        status(unsafe { self.context.library.ibv_modify_qp(self.handle.raw(), &mut attr, mask as c_int) })
+        status(unsafe {
+            self.context
+                .library
+                .ibv_modify_qp(self.handle.raw(), &mut attr, mask as c_int)
+        })
     }
 
     pub fn query(&self, mask: c::ibv_qp_attr_mask) -> Result<c::ibv_qp_attr> {
         let mut attr = c::ibv_qp_attr::default();
         let mut init = c::ibv_qp_init_attr::default();
         // SAFETY: The QP is live, and both structures may be written.
-        status(unsafe { self.context.library.ibv_query_qp(self.handle.raw(), &mut attr, mask as c_int, &mut init) })?;
+        status(unsafe {
+            self.context.library.ibv_query_qp(
+                self.handle.raw(),
+                &mut attr,
+                mask as c_int,
+                &mut init,
+            )
+        })?;
         Ok(attr)
     }
 
     pub fn post_send(&self, requests: &[SendWr<'_>]) -> Result<(), Refused> {
         let post = verb!(self.context, post_send)?;
-        let list = requests.iter().map(|request| request.to_raw(self.qp_type()));
+        let list = requests
+            .iter()
+            .map(|request| request.to_raw(self.qp_type()));
         // SAFETY: The QP is live, and `to_raw` has checked each pointer that a provider follows.
         let post = |list, bad: &mut _| unsafe { post(self.handle.raw(), list, bad) };
         post_list(list.collect::<Result<_>>()?, |wr| &mut wr.next, post)
@@ -242,11 +278,18 @@ impl Qp {
             return Err(Errno::EINVAL.into());
         }
         // SAFETY: The QP is live, and the list is valid during the call.
-        post_receives(requests, |list, bad| unsafe { post(self.handle.raw(), list, bad) })
+        post_receives(requests, |list, bad| unsafe {
+            post(self.handle.raw(), list, bad)
+        })
     }
 
     /// Posts the one signalled request that `build` makes, if the QP was created with `op`.
-    fn post_extended(&self, op: c::ibv_qp_create_send_ops_flags, id: u64, build: impl FnOnce(*mut c::ibv_qp_ex) -> Option<()>) -> Result {
+    fn post_extended(
+        &self,
+        op: c::ibv_qp_create_send_ops_flags,
+        id: u64,
+        build: impl FnOnce(*mut c::ibv_qp_ex) -> Option<()>,
+    ) -> Result {
         // SAFETY: The QP is live.
         let qp = unsafe { self.context.library.ibv_qp_to_qp_ex(self.handle.raw()) };
         if qp.is_null() || self.send_ops & op == 0 {
@@ -270,15 +313,40 @@ impl Qp {
     pub fn post_atomic_write(&self, id: u64, rkey: u32, address: u64, value: [u8; 8]) -> Result {
         self.post_extended(c::IBV_QP_EX_WITH_ATOMIC_WRITE, id, |qp| {
             // SAFETY: The QP has this opcode and a request is being built. The value is copied.
-            unsafe { (*qp).wr_atomic_write.map(|write| write(qp, rkey, address, value.as_ptr().cast())) }
+            unsafe {
+                (*qp)
+                    .wr_atomic_write
+                    .map(|write| write(qp, rkey, address, value.as_ptr().cast()))
+            }
         })
     }
 
-    pub fn post_flush(&self, id: u64, range: c::ibv_sge, placement: c::ibv_placement_type, level: c::ibv_selectivity_level) -> Result {
-        let c::ibv_sge { addr, length, lkey: rkey } = range;
+    pub fn post_flush(
+        &self,
+        id: u64,
+        range: c::ibv_sge,
+        placement: c::ibv_placement_type,
+        level: c::ibv_selectivity_level,
+    ) -> Result {
+        let c::ibv_sge {
+            addr,
+            length,
+            lkey: rkey,
+        } = range;
         self.post_extended(c::IBV_QP_EX_WITH_FLUSH, id, |qp| {
             // SAFETY: The QP has this opcode, and a request is being built.
-            unsafe { (*qp).wr_flush.map(|flush| flush(qp, rkey, addr, length as usize, placement as u8, level as u8)) }
+            unsafe {
+                (*qp).wr_flush.map(|flush| {
+                    flush(
+                        qp,
+                        rkey,
+                        addr,
+                        length as usize,
+                        placement as u8,
+                        level as u8,
+                    )
+                })
+            }
         })
     }
 
@@ -286,8 +354,16 @@ impl Qp {
     pub fn attach(&self, gid: [u8; 16], lid: u16) -> Result<Attachment> {
         let gid = c::ibv_gid { raw: gid };
         // SAFETY: The QP is live, and the GID is only read.
-        status(unsafe { self.context.library.ibv_attach_mcast(self.handle.raw(), &gid, lid) })?;
-        Ok(Attachment { qp: self.clone(), gid, lid })
+        status(unsafe {
+            self.context
+                .library
+                .ibv_attach_mcast(self.handle.raw(), &gid, lid)
+        })?;
+        Ok(Attachment {
+            qp: self.clone(),
+            gid,
+            lid,
+        })
     }
 }
 
@@ -300,9 +376,15 @@ pub struct Attachment {
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        let Qp { context, handle, .. } = &self.qp;
+        let Qp {
+            context, handle, ..
+        } = &self.qp;
         // SAFETY: The QP is live, and the GID is only read.
-        let returned = unsafe { context.library.ibv_detach_mcast(handle.raw(), &self.gid, self.lid) };
+        let returned = unsafe {
+            context
+                .library
+                .ibv_detach_mcast(handle.raw(), &self.gid, self.lid)
+        };
         note_destroy("ibv_detach_mcast", status(returned));
     }
 }

@@ -30,8 +30,18 @@ impl Srq {
         let destroy = ("ibv_destroy_srq", library.ibv_destroy_srq);
         let parents = vec![pd.handle.clone() as _];
         // SAFETY: The PD is live, and is all that the SRQ points to.
-        let handle = unsafe { Handle::new(|| library.ibv_create_srq(pd.handle.raw(), &mut init), destroy, parents) }?;
-        Ok(Self { context, handle, granted: init.attr })
+        let handle = unsafe {
+            Handle::new(
+                || library.ibv_create_srq(pd.handle.raw(), &mut init),
+                destroy,
+                parents,
+            )
+        }?;
+        Ok(Self {
+            context,
+            handle,
+            granted: init.attr,
+        })
     }
 
     /// Returns the number by which events name it.
@@ -46,26 +56,37 @@ impl Srq {
 
     /// Changes what is given.
     pub fn modify(&self, requests: Option<u32>, limit: Option<u32>) -> Result {
-        let mask = requests.map_or(0, |_| c::IBV_SRQ_MAX_WR) | limit.map_or(0, |_| c::IBV_SRQ_LIMIT);
+        let mask =
+            requests.map_or(0, |_| c::IBV_SRQ_MAX_WR) | limit.map_or(0, |_| c::IBV_SRQ_LIMIT);
         let mut attr = c::ibv_srq_attr {
             max_wr: requests.unwrap_or(0),
             max_sge: 0,
             srq_limit: limit.unwrap_or(0),
         };
         // SAFETY: The SRQ is live, and the attributes point to nothing.
-        status(unsafe { self.context.library.ibv_modify_srq(self.handle.raw(), &mut attr, mask as i32) })
+        status(unsafe {
+            self.context
+                .library
+                .ibv_modify_srq(self.handle.raw(), &mut attr, mask as i32)
+        })
     }
 
     pub fn query(&self) -> Result<c::ibv_srq_attr> {
         let mut attr = c::ibv_srq_attr::default();
         // SAFETY: The SRQ is live, and `attr` may be written.
-        status(unsafe { self.context.library.ibv_query_srq(self.handle.raw(), &mut attr) })?;
+        status(unsafe {
+            self.context
+                .library
+                .ibv_query_srq(self.handle.raw(), &mut attr)
+        })?;
         Ok(attr)
     }
 
     pub fn post(&self, requests: &[RecvWr]) -> Result<(), Refused> {
         let post = verb!(self.context, post_srq_recv)?;
         // SAFETY: The SRQ is live, and the list is valid during the call.
-        post_receives(requests, |list, bad| unsafe { post(self.handle.raw(), list, bad) })
+        post_receives(requests, |list, bad| unsafe {
+            post(self.handle.raw(), list, bad)
+        })
     }
 }

@@ -4,12 +4,7 @@
 
 use crate::{c, context::extended_verb, handle::Handle, Context, Cq, Pd, Result};
 use nix::libc;
-use std::{
-    any::Any,
-    fs::File,
-    os::fd::AsRawFd,
-    rc::Rc,
-};
+use std::{any::Any, fs::File, os::fd::AsRawFd, rc::Rc};
 
 /// An XRC domain.
 pub struct Xrcd {
@@ -42,8 +37,15 @@ impl Xrcd {
         let Self { context, handle } = self;
         let create = extended_verb!(context, create_srq_ex)?;
         let mut init = c::ibv_srq_init_attr_ex {
-            attr: c::ibv_srq_attr { max_wr: 4, max_sge: 1, srq_limit: 0 },
-            comp_mask: c::IBV_SRQ_INIT_ATTR_TYPE | c::IBV_SRQ_INIT_ATTR_PD | c::IBV_SRQ_INIT_ATTR_XRCD | c::IBV_SRQ_INIT_ATTR_CQ,
+            attr: c::ibv_srq_attr {
+                max_wr: 4,
+                max_sge: 1,
+                srq_limit: 0,
+            },
+            comp_mask: c::IBV_SRQ_INIT_ATTR_TYPE
+                | c::IBV_SRQ_INIT_ATTR_PD
+                | c::IBV_SRQ_INIT_ATTR_XRCD
+                | c::IBV_SRQ_INIT_ATTR_CQ,
             srq_type: c::IBV_SRQT_XRC,
             pd: pd.handle.raw(),
             xrcd: handle.raw(),
@@ -51,7 +53,11 @@ impl Xrcd {
             ..Default::default()
         };
         let destroy = ("ibv_destroy_srq", context.library.ibv_destroy_srq);
-        let parents = vec![handle.clone() as _, pd.handle.clone() as _, cq.handle.clone() as _];
+        let parents = vec![
+            handle.clone() as _,
+            pd.handle.clone() as _,
+            cq.handle.clone() as _,
+        ];
         // SAFETY: The attributes point only to the parents.
         Ok(unsafe { Handle::new(|| create(context.raw(), &mut init), destroy, parents) }?)
     }
@@ -67,7 +73,14 @@ impl Xrcd {
         };
         let destroy = ("ibv_destroy_qp", context.library.ibv_destroy_qp);
         // SAFETY: The domain is live, and is all that the QP points to.
-        unsafe { Handle::new(|| create(context.raw(), &mut init), destroy, vec![handle.clone()]) }.map(XrcQp)
+        unsafe {
+            Handle::new(
+                || create(context.raw(), &mut init),
+                destroy,
+                vec![handle.clone()],
+            )
+        }
+        .map(XrcQp)
     }
 
     /// Returns another reference to `qp`.
@@ -75,7 +88,9 @@ impl Xrcd {
         let Self { context, handle } = self;
         let open = extended_verb!(context, open_qp)?;
         let mut attr = c::ibv_qp_open_attr {
-            comp_mask: c::IBV_QP_OPEN_ATTR_NUM | c::IBV_QP_OPEN_ATTR_XRCD | c::IBV_QP_OPEN_ATTR_TYPE,
+            comp_mask: c::IBV_QP_OPEN_ATTR_NUM
+                | c::IBV_QP_OPEN_ATTR_XRCD
+                | c::IBV_QP_OPEN_ATTR_TYPE,
             qp_num: qp.0.read(|qp| qp.qp_num),
             xrcd: handle.raw(),
             qp_type: c::IBV_QPT_XRC_RECV,
@@ -83,6 +98,13 @@ impl Xrcd {
         };
         let destroy = ("ibv_destroy_qp", context.library.ibv_destroy_qp);
         // SAFETY: The domain is live, and is all that the QP points to.
-        unsafe { Handle::new(|| open(context.raw(), &mut attr), destroy, vec![handle.clone()]) }.map(XrcQp)
+        unsafe {
+            Handle::new(
+                || open(context.raw(), &mut attr),
+                destroy,
+                vec![handle.clone()],
+            )
+        }
+        .map(XrcQp)
     }
 }

@@ -39,7 +39,10 @@ fn cases_are_chosen_by_name_and_by_group() {
         names("check only=srq,zero skip=zero-cq"),
         ["srq", "zero-sizes", "zero-sge"]
     );
-    assert!(check("check only=user").cases().eq(Case::ALL.iter().copied().filter(|case| case.needs_process())));
+    assert!(check("check only=user").cases().eq(Case::ALL
+        .iter()
+        .copied()
+        .filter(|case| case.needs_process())));
     assert!(refused("check only=bad-").contains("bad-keys"));
     assert!(refused("check only=flush skip=flush").contains("no case"));
 }

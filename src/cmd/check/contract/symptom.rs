@@ -50,7 +50,10 @@ impl Violation {
             | Symptom::SgOffsetIgnored
             | Symptom::AttachRacesDetach => false,
             // The program recognises these, since they depend on how a process made its MRs.
-            Symptom::OnDemandDataMisplaced | Symptom::WindowBoundsIgnored | Symptom::BindWrapsAround | Symptom::IovaIgnored => false,
+            Symptom::OnDemandDataMisplaced
+            | Symptom::WindowBoundsIgnored
+            | Symptom::BindWrapsAround
+            | Symptom::IovaIgnored => false,
             Symptom::ResetReturnsError => {
                 matches!(rule, Rule::ModifyFailed(_, QpState::Reset, EINVAL))
             }
