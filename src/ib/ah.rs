@@ -92,7 +92,7 @@ unsafe impl Sync for AhAttr {}
 impl AhAttr {
     /// Returns the index of the P_Key.
     pub(crate) fn pkey_index(&self) -> u16 {
-        self.pkey.map_or(0, |entry| entry.index)
+        self.summary.pkey.map_or(0, |entry| entry.index)
     }
 
     /// Returns the path MTU.

@@ -115,15 +115,16 @@ impl RdmaCode {
         let mix = |hash: u64, address: usize| {
             (hash.rotate_left(23) ^ address as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
         };
-        self.walker.with_module_frames(|frames| {
-            let mut key = mix(salt, self.map.stable(site));
-            let mut is_followed = false;
-            for place in frames.iter().filter_map(|&frame| self.map.place(frame)) {
-                key = mix(key, place.address);
-                is_followed |= place.role != Role::Helper;
-            }
-            is_followed.then_some(key | 1)
-        })
+        self.walker
+            .with_module_frames(StackWalker::MAX_FRAMES, |frames| {
+                let mut key = mix(salt, self.map.stable(site));
+                let mut is_followed = false;
+                for place in frames.iter().filter_map(|&frame| self.map.place(frame)) {
+                    key = mix(key, place.address);
+                    is_followed |= place.role != Role::Helper;
+                }
+                is_followed.then_some(key | 1)
+            })
     }
 
     fn apply(&self, event: ModuleEvent, module: ModuleAddress) -> Result {

@@ -2,10 +2,7 @@
 
 //! The cases of `check`, and when each may run.
 
-use crate::{
-    ib::types::Object,
-    util::text::{named, Named},
-};
+use crate::{ib::types::Object, util::text::named};
 
 named! {
     /// A case. They run in this order, which leaves for last what is likeliest to kill a worker.

@@ -7,7 +7,8 @@
 
 use super::{cases::Case, keys::Check, traffic::find_path};
 use crate::{
-    ib::{AhAttr, Transport},
+    cmd::local_path,
+    ib::Transport,
     report::record,
     run::Job,
     util::text::{display, Named, Text},
@@ -38,14 +39,18 @@ fn describe(job: &Job, check: &Check, case: Case, may_misuse: bool) -> Result {
             .endpoint(port, check.conn_params.addr, None)?
             .map(|endpoint| endpoint.address()),
     };
-    let path = AhAttr::through(port, address.map(|address| address.ip)).ok();
-    let pkey = path.as_ref().and_then(|path| path.pkey);
-    let gid = path.as_ref().and_then(|path| path.gid);
     // The cases that send only a little leave that out where it might not arrive.
-    let needs_address = is_iwarp || port.device().properties().uses_ip_stack;
-    let is_active = port.is_active()
-        && (is_iwarp || pkey.is_some_and(|entry| entry.is_full_member()))
-        && (address.is_some() || !needs_address);
+    let end = local_path::choose(job, port, &check.conn_params, true).ok();
+    let gid = end
+        .as_ref()
+        .and_then(|end| end.address.gid.filter(|_| end.address.needs_grh));
+    let pkey = end.as_ref().and_then(|end| end.address.pkey);
+    let has_path = if is_iwarp {
+        address.is_some()
+    } else {
+        end.is_some()
+    };
+    let is_active = port.is_active() && has_path;
     let track = display(|f| {
         write!(
             f,
