@@ -116,7 +116,7 @@ impl<'a> MappedMr<'a> {
         let is_valid = mr.pd.device.is(cq.device)
             && mr.pd.device.is(buffer.device)
             && page_bytes.is_power_of_two()
-            && (first.dma_address ^ iova) % u64::from(page_bytes) == 0;
+            && (first.dma_address ^ iova) & u64::from(page_bytes - 1) == 0;
         if !is_valid {
             return Err(EINVAL);
         }

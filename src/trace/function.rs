@@ -10,6 +10,8 @@ use kernel::prelude::*;
 
 /// How many arguments a hook at the return delivers.
 pub(super) const MAX_ARGUMENTS: usize = 8;
+/// How many a hook at the entry does.
+const MAX_ENTRY_ARGUMENTS: usize = 5;
 
 const MAX_ERRNO: c_int = 4095;
 
@@ -40,6 +42,15 @@ impl Function {
         names: [&str; N],
     ) -> Result<[Argument; N], DetailedError> {
         types.arguments(self.name(), names, MAX_ARGUMENTS)
+    }
+
+    /// Like [`Self::arguments`], for a hook at the entry. The function may return anything.
+    pub(crate) fn entry_arguments<const N: usize>(
+        self,
+        types: &Types<'_>,
+        names: [&str; N],
+    ) -> Result<[Argument; N], DetailedError> {
+        types.parameters(self.name(), names, MAX_ENTRY_ARGUMENTS)
     }
 }
 

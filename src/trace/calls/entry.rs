@@ -9,7 +9,6 @@ use super::{Call, Function};
 use crate::{
     sys::c,
     util::{
-        btf::{Argument, Types},
         error::{error, DetailedError},
         text::{errno, lossy},
     },
@@ -20,21 +19,10 @@ use kernel::{
     sync::Arc,
 };
 
-/// How many arguments are delivered.
-const MAX_ARGUMENTS: usize = 5;
 /// The bytes of the ENDBR instruction, which may come between a function's start and its hook.
 const ENDBR: usize = 4;
 
 impl Function {
-    /// Like [`Self::arguments`], for a hook at the entry. The function may return anything.
-    pub(crate) fn entry_arguments<const N: usize>(
-        self,
-        types: &Types<'_>,
-        names: [&str; N],
-    ) -> Result<[Argument; N], DetailedError> {
-        types.parameters(self.name(), names, MAX_ARGUMENTS)
-    }
-
     pub(in crate::trace) fn address(self) -> Result<usize, DetailedError> {
         let Self(symbol) = self;
         let mut address = 0;
