@@ -44,7 +44,7 @@ under_track()
 	begin_track timeout=600
 	time_each track
 	send pass stop
-	wait "$tracker" || true
+	wait "$observer" || true
 	cat <&4 >"$report"
 	holds '.findings == [] and .runs[0].ledgers.memory == "on"'
 }

@@ -119,6 +119,29 @@ ends()
 	[[ $result == "$1" ]] || fail "the run gave $result, expected $1"
 }
 
+# launch_observer COMMAND: begin a watch or a track through a file of its own, written by
+# process $observer.
+launch_observer()
+{
+	needs_test_machine
+	mark_log
+	exec 4<>"$node"
+	bash -c 'echo "$1" >&4' - "$1 dev=$dev format=json" 2>"$tmp/observed" &
+	observer=$!
+}
+
+# observer_ends EXPECTED: wait for it, require its result, and fetch its report.
+observer_ends()
+{
+	local result
+
+	wait "$observer" || true
+	result=$(errno_of <"$tmp/observed")
+	cat <&4 >"$report"
+	exec 4>&-
+	[[ $result == "$1" ]] || fail "it gave $result, expected $1"
+}
+
 # mark_log, then new_log: print what the kernel has logged in between.
 mark_log()
 {

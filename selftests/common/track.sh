@@ -15,38 +15,22 @@ is_tracking()
 
 has_begun_or_ended()
 {
-	is_tracking || [[ ! -e /proc/$tracker ]]
+	is_tracking || [[ ! -e /proc/$observer ]]
 }
 
-# begin_track KEYS: start a track through a file of its own, and wait for its probes.
+# begin_track KEYS: start a track, and wait for its probes.
 begin_track()
 {
-	needs_test_machine
-	mark_log
-	exec 4<>"$node"
-	bash -c 'echo "$1" >&4' - "track dev=$dev format=json $1" 2>"$tmp/tracked" &
-	tracker=$!
+	launch_observer "track $1"
 	await 60 has_begun_or_ended
-	is_tracking || fail "the track did not begin: $(<"$tmp/tracked")"
-}
-
-# track_ends EXPECTED: wait for it, require its result, and fetch its report.
-track_ends()
-{
-	local result
-
-	wait "$tracker" || true
-	result=$(errno_of <"$tmp/tracked")
-	cat <&4 >"$report"
-	exec 4>&-
-	[[ $result == "$1" ]] || fail "the track gave $result, expected $1"
+	is_tracking || fail "the track did not begin: $(<"$tmp/observed")"
 }
 
 # stop_track EXPECTED
 stop_track()
 {
 	send pass stop
-	track_ends "$1"
+	observer_ends "$1"
 }
 
 # repeat WORKLOAD...: run it and mark, until the verdict is settled.
@@ -64,7 +48,7 @@ tracked()
 {
 	begin_track "until=verdict timeout=$track_timeout $2"
 	repeat "${@:3}"
-	track_ends "$1"
+	observer_ends "$1"
 }
 
 # passed MODULE...: require a pass, in which these modules' memory was followed.

@@ -3,34 +3,18 @@
 #
 # For programs that use lib.sh to watch other consumers.
 
-# begin_watch [KEY=VALUE]: start a watch through a file of its own, and wait for its hooks.
+# begin_watch [KEY=VALUE]: start a watch, and wait for its hooks.
 begin_watch()
 {
-	needs_test_machine
-	mark_log
-	exec 4<>$node
-	bash -c 'echo "$1" >&4' - "watch dev=$dev format=json ${1-timeout=300}" 2>"$tmp/watched" &
-	watcher=$!
+	launch_observer "watch ${1-timeout=300}"
 	await 60 logged 'watch on .*: watching'
-}
-
-# watch_ends EXPECTED: wait for it, require its result, and fetch its report.
-watch_ends()
-{
-	local result
-
-	wait "$watcher" || true
-	result=$(errno_of <"$tmp/watched")
-	cat <&4 >"$report"
-	exec 4>&-
-	[[ $result == "$1" ]] || fail "the watch gave $result, expected $1"
 }
 
 stop_watch()
 {
 	send pass stop
 	says 'the watch has ended'
-	watch_ends EINTR
+	observer_ends EINTR
 }
 
 # start_consumer: start consumer.py as process $consumer, which ends with the test.

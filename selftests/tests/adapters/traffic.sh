@@ -38,7 +38,7 @@ ran()
 
 a_few_messages_pass()
 {
-	stress pass 'check only=opcodes,regions account=none rounds=1'
+	stress pass 'check only=opcodes,regions account=none'
 	holds 'all(.runs[]; .verdict == "pass" and .trials.run > .trials.unsupported)'
 }
 

@@ -113,7 +113,7 @@ injected()
 {
 	begin_track "until=verdict timeout=$track_timeout settle=1 inject=1 force=1"
 	"$selftests/common/mark-cqs.py" "$dev"
-	track_ends "$1"
+	observer_ends "$1"
 }
 
 healthy_track_passes()

@@ -40,7 +40,7 @@ mark_sizes()
 pins_pass()
 {
 	send pass stop
-	wait "$tracker" || true
+	wait "$observer" || true
 	cat <&4 >"$report"
 	holds '.runs[0].ledgers.memory == "on" and (.findings | map(select(.allocator? == "pinned"))) == []'
 	holds '[.runs[0] | (.reason // ""), .notes[] | select(test("pin(s|ned|ning)"))] == []'

@@ -43,7 +43,7 @@ pins_are_seen_under_another_probe()
 	repeat verbs_loop mr 256
 	echo 0 >$tracing/events/kprobes/other/enable
 	: >$tracing/kprobe_events
-	track_ends EUCLEAN
+	observer_ends EUCLEAN
 	holds 'any(.findings[]; .allocator == "pinned")'
 }
 

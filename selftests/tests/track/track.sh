@@ -91,7 +91,7 @@ short_lives_pass_without_marks()
 {
 	begin_track 'interval=1 timeout=60'
 	start_verbs busy pd,cq,qp,srq,mr,ah 200 120
-	track_ends pass
+	observer_ends pass
 	end_verbs
 	passed rdma_rxe
 }
@@ -102,7 +102,7 @@ long_lives_are_not_accused()
 {
 	begin_track 'interval=1 timeout=60'
 	start_verbs busy pd,cq,qp,srq,mr,ah 60 600
-	wait "$tracker" || true
+	wait "$observer" || true
 	cat <&4 >"$report"
 	end_verbs
 	holds '.findings == [] and .runs[0].ledgers.memory == "on"'
@@ -119,7 +119,7 @@ marks_are_counted()
 		holds --argjson count $count '[.runs[] | [.marks, .settled]] == [[$count, false]]'
 	done
 	send pass stop
-	wait "$tracker" || true
+	wait "$observer" || true
 	cat <&4 >"$report"
 	holds '.runs[0].marks == 3 and .findings == []'
 	send ENOENT mark

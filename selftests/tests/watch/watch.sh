@@ -47,8 +47,8 @@ full_cq_is_listed_and_passes()
 	create_user_cq 2 fill
 	begin_watch timeout=6
 	fill_user_cq
-	kill -0 "$watcher" || fail "the watch ended before the CQ was full"
-	watch_ends pass
+	kill -0 "$observer" || fail "the watch ended before the CQ was full"
+	observer_ends pass
 	holds '.findings == [] and .runs[0].watched_ms > 0'
 	describes_user_cq '.runs[0] | (.cqs[] | select(.pid == $made.pid)) as $cq |
 		$cq.owner == "python3" and $cq.size == $made.size and $cq.qp_count == 2 and
@@ -76,8 +76,8 @@ signal_keeps_a_finding_for_each_cq()
 	begin_watch
 	fill_user_cq
 	"$fill_cq" "$dev" 1 overrun </dev/null >/dev/null
-	kill "$watcher"
-	wait "$watcher" || true
+	kill "$observer"
+	wait "$observer" || true
 	cat $node >"$report"
 	describes_user_cq '.verdict == "fail" and .errors[0].errno == "EINTR" and
 		.findings[0].pid == $made.pid and .findings[1].pid != $made.pid and
@@ -133,7 +133,7 @@ switched_off_probes_do_not_pass()
 	echo 0 >$switch
 	sleep 0.5
 	echo 1 >$switch
-	watch_ends ENODATA
+	observer_ends ENODATA
 	says 'could have gone unseen: kprobes'
 }
 
@@ -214,7 +214,7 @@ removal_ends_a_watch()
 		echo "$address" >"$driver/bind"
 		await 30 test -e "/sys/class/infiniband/$dev" ;;
 	esac
-	watch_ends ENODEV
+	observer_ends ENODEV
 	holds '.errors[0].errno == "ENODEV" and [.findings[].kind] == ["overrun"]'
 	holds '.verdict == "fail"'
 	logged '^rdmastress: verdict: fail: the device was removed'
