@@ -8,6 +8,10 @@
 #
 # row: full clients-mlx5 mlx5 timeout=1800 minutes=3 -- \
 #	$(selftests/common/workloads/fetch rdma-core-tests)
+# row: full clients-mlx4 mlx4 timeout=1800 minutes=3 -- \
+#	$(selftests/common/workloads/fetch rdma-core-tests)
+# row: full clients-mthca mthca timeout=1800 minutes=3 -- \
+#	$(selftests/common/workloads/fetch rdma-core-tests)
 # row: full clients-mlx5-roce mlx5 link=roce timeout=1800 minutes=3 -- \
 #	$(selftests/common/workloads/fetch rdma-core-tests)
 

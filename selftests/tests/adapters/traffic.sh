@@ -7,6 +7,8 @@
 #
 # row: quick limits-mlx5 mlx5 step=4 -- a_few_messages_pass
 # row: full traffic-mlx5 mlx5 timeout=3600 minutes=6
+# row: full traffic-mlx4 mlx4 timeout=3600 minutes=6
+# row: full traffic-mthca mthca timeout=3600 minutes=6
 # row: full zero-sizes-mlx5 mlx5 -- mlx5_shifts_too_far
 # row: full traffic-mlx5-roce mlx5 link=roce timeout=3600 minutes=6
 # row: full traffic-mlx5-iommu mlx5 iommu=1 timeout=3600 minutes=10
@@ -29,11 +31,11 @@ passes()
 	dma_is_clean
 }
 
-# ran PATTERN: require that some cases of a check match PATTERN, and that each has passed.
+# ran NAME...: require that each of these cases of a check has passed.
 ran()
 {
-	holds --arg name "^check ($1) " \
-		'[.runs[] | select(.name + " " | test($name)) | .verdict == "pass"] | length > 0 and all'
+	holds --arg names "$*" \
+		'($names | split(" ")) - [.runs[] | select(.verdict == "pass").name | split(" ")[1]] == []'
 }
 
 a_few_messages_pass()
@@ -50,11 +52,14 @@ many_qps_pass()
 
 every_size_passes()
 {
-	local op
+	local op largest
 
 	for op in send write read; do
+		# Without fast registration, RDMA reaches only one contiguous block.
+		largest=23
+		[[ $RDMASTRESS_HCA != mthca || $op == send ]] || largest=21
 		passes "bw op=$op size=all iters=10 force=1"
-		holds '[.runs[0].bandwidth[].bytes] == [range(1; 24) | pow(2; .)]'
+		holds --argjson largest $largest '[.runs[0].bandwidth[].bytes] == [range(1; $largest + 1) | pow(2; .)]'
 	done
 }
 
@@ -68,8 +73,8 @@ check_passes()
 {
 	ipoib_up
 	passes 'check force=1'
-	ran 'cycle-conn|opcodes|flags|flush|arming|srq|regions'
-	ran 'bad-(connects|requests|states|keys)|oversize|not-ready|random'
+	ran cycle-conn opcodes flags flush arming srq polling drain boundaries cq-pool oversize not-ready \
+		bad-{connects,requests,states,keys} timers random race-{destroy,timers,disconnect} inject
 }
 
 # UBSAN reports each place once in a boot, and the first report ends a run.

@@ -8,6 +8,7 @@
 # row: full cq-state-rxe rxe
 # row: full cq-state-siw siw
 # row: full cq-state-mlx5 mlx5
+# row: full cq-state-mlx4 mlx4
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
