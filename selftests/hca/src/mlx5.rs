@@ -18,6 +18,8 @@ mod qpc;
 mod queue;
 mod resources;
 mod rings;
+#[cfg(test)]
+mod tests;
 
 use std::time::Instant;
 

@@ -108,10 +108,14 @@ impl SendQueue {
         }
     }
 
-    /// Whether the doorbell record is ahead of `index`.
-    pub fn is_posted(&self, memory: &dyn Memory) -> Result<bool, BadAddress> {
+    /// How many slots the doorbell record is ahead of `index`. No driver posts more than the ring
+    /// holds, so such a record is wrong, or is behind.
+    pub fn posted(&self, memory: &dyn Memory) -> Result<u64, BadAddress> {
         let record = self.record.ok_or(BadAddress)?;
-        Ok(record.ahead_of(memory, self.index)? != 0)
+        match record.ahead_of(memory, self.index)? {
+            posted if posted > self.ring.slots() => Err(BadAddress),
+            posted => Ok(posted),
+        }
     }
 }
 

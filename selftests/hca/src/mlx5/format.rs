@@ -99,15 +99,20 @@ impl Format for ConnectX5 {
 
     /// A WQE takes as many 64-byte slots as it needs, and may wrap at the end of the ring.
     fn next_send(&self, memory: &dyn Memory, queue: &SendQueue) -> Result<Option<Wqe>, BadAddress> {
-        if !queue.is_posted(memory)? {
+        let posted = queue.posted(memory)?;
+        if posted == 0 {
             return Ok(None);
         }
         let control = queue.ring.read(memory, queue.index, CONTROL_SIZE)?;
         let length = WQE_SEGMENTS.get(&control).saturating_mul(SEGMENT_SIZE);
+        let slots = length.div_ceil(queue.ring.stride());
+        if slots > posted {
+            return Err(BadAddress);
+        }
         Ok(Some(Wqe {
             opcode: WQE_OPCODE.get(&control),
             bytes: queue.ring.read(memory, queue.index, length)?,
-            slots: length.div_ceil(queue.ring.stride()),
+            slots,
         }))
     }
 

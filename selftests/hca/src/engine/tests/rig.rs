@@ -124,7 +124,7 @@ impl Format for Plain {
     }
 
     fn next_send(&self, memory: &dyn Memory, queue: &SendQueue) -> Result<Option<Wqe>, BadAddress> {
-        if !queue.is_posted(memory)? {
+        if queue.posted(memory)? == 0 {
             return Ok(None);
         }
         let head = queue.ring.read(memory, queue.index, 16)?;

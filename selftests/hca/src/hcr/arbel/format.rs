@@ -104,7 +104,7 @@ impl Format for Arbel {
 
     /// A WQE does not hold its own opcode and size. The doorbell or the WQE before it does.
     fn next_send(&self, memory: &dyn Memory, queue: &SendQueue) -> Result<Option<Wqe>, BadAddress> {
-        if !queue.is_posted(memory)? {
+        if queue.posted(memory)? == 0 {
             return Ok(None);
         }
         let (opcode, size) = match queue.announced {
