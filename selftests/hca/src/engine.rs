@@ -44,6 +44,12 @@ use memory::COUNTER_MASK;
 use queue_pair::QueuePair;
 use timers::Timers;
 
+/// The most WQEs that one call takes from a queue, since the guest can post as fast as they finish.
+/// It is more than the ring holds, so all that was posted before the call finishes within it.
+fn turn(ring: &Ring) -> u64 {
+    ring.slots().min(COUNTER_MASK).saturating_add(1)
+}
+
 pub struct Engine {
     format: &'static dyn Format,
     pub fabric: Fabric,
@@ -158,7 +164,7 @@ impl Engine {
         !self.timers.is_empty()
     }
 
-    /// Retries the sends whose wait is over, and flushes the receives of QPs in error.
+    /// Resumes the sends whose wait or turn is over, and flushes the receives of QPs in error.
     pub fn tick(&mut self, memory: &dyn Memory, now: Instant) {
         for number in self.timers.take_due(now) {
             if let Some(qp) = self.qps.get_mut(&number) {

@@ -9,7 +9,7 @@ use super::format::{Completion, Event, Format, QpEvent, Syndrome};
 use super::memory::{Memory, Record, Ring};
 use super::queue_pair::Receives;
 use super::wqe::{scatter_list, Segment};
-use super::Engine;
+use super::{turn, Engine};
 use crate::field::tail;
 use crate::host::BadAddress;
 use crate::qp::State;
@@ -153,14 +153,15 @@ impl Engine {
 
     /// Flushes a QP's own receives if it is in error. An SRQ keeps its entries for other QPs.
     pub(super) fn flush_receives(&mut self, memory: &dyn Memory, number: u64) {
-        let must_flush = self.qps.get(&number).is_some_and(|qp| {
-            qp.state() == State::Error && matches!(qp.config.receives, Receives::Own { .. })
-        });
-        if !must_flush {
+        let qp = self
+            .qps
+            .get(&number)
+            .filter(|qp| qp.state() == State::Error);
+        let Some(Receives::Own { ring, .. }) = qp.map(|qp| &qp.config.receives) else {
             return;
-        }
+        };
         let mut was_idle = true;
-        loop {
+        for _ in 0..turn(ring) {
             let receive = match self.read_receive(memory, number) {
                 Ok(Some(receive)) => receive,
                 Ok(None) => break,

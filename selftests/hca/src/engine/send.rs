@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::format::{opcode, Completion, QpEvent, Service, Syndrome, Wqe};
 use super::memory::Memory;
 use super::queue_pair::Attempts;
-use super::Engine;
+use super::{turn, Engine};
 use crate::qp::State;
 
 const RNR_RETRY_FOR_EVER: u64 = 7;
@@ -33,8 +33,15 @@ impl From<Syndrome> for Failure {
 }
 
 impl Engine {
+    /// Runs at most a turn's WQEs, and leaves the rest to the timer.
     pub(super) fn run_sends(&mut self, memory: &dyn Memory, number: u64) {
-        while self.run_send(memory, number).is_some() {}
+        let qp = self.qps.get(&number);
+        let Some(queue) = qp.and_then(|qp| qp.config.sends.as_ref()) else {
+            return;
+        };
+        if (0..turn(&queue.ring)).all(|_| self.run_send(memory, number).is_some()) {
+            self.timers.start(number, Duration::ZERO);
+        }
     }
 
     /// Finishes the WQE at the head of the queue, if there is one and it need not wait.
@@ -107,6 +114,8 @@ impl Engine {
             }
         };
         qp.is_waiting = true;
+        // A wait for ever must not end with the timer of an earlier turn.
+        self.timers.cancel(number);
         self.timers.start(number, delay?);
         None
     }

@@ -2,7 +2,11 @@
 
 //! CQs, SRQs, flushes and doorbells.
 
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
 use super::rig::{opcode::*, Syndrome::*, *};
+use crate::host::BadAddress;
 
 fn arm(rig: &mut Rig, cq: u64, sequence: u64, solicited_only: bool, consumed: u64) {
     let arm = Arm {
@@ -183,4 +187,66 @@ fn no_wqe_stops_the_engine() {
             assert_eq!(rig.poll(A).len(), 1);
         }
     }
+}
+
+/// A guest that posts one more WQE whenever the record at `DATA` is read, up to 1,000.
+struct Feeder<'a> {
+    ram: &'a Ram,
+    posted: Cell<u64>,
+}
+
+impl Memory for Feeder<'_> {
+    fn read(&self, address: u64, length: usize) -> Result<Vec<u8>, BadAddress> {
+        if address != DATA {
+            return self.ram.read(address, length);
+        }
+        self.posted.set((self.posted.get() + 1).min(1000));
+        Ok((self.posted.get() as u32).to_be_bytes().to_vec())
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<(), BadAddress> {
+        self.ram.write(address, bytes)
+    }
+
+    fn publish(&self, address: u64, entry: &[u8]) -> Result<(), BadAddress> {
+        self.ram.publish(address, entry)
+    }
+}
+
+#[test]
+fn a_queue_that_is_fed_for_ever_takes_turns() {
+    for feeds_sends in [true, false] {
+        let mut rig = Rig::new(Link::InfiniBand);
+        rig.create(A, Service::Rc, |config| {
+            match (&mut config.sends, &mut config.receives) {
+                (Some(queue), _) if feeds_sends => queue.record = Some(Record::Bus(DATA)),
+                (_, Receives::Own { record, .. }) => *record = Record::Bus(DATA),
+                _ => unreachable!(),
+            }
+        });
+        rig.connect(A, A, &[]);
+        // Nothing polls the CQ, so it would overrun.
+        rig.engine.cqs.clear();
+        let Rig { engine, ram } = &mut rig;
+        let posted = Cell::new(0);
+        let feeder = Feeder { ram, posted };
+        if feeds_sends {
+            engine.ring(&feeder, A, None);
+        } else {
+            engine.fail(A, None);
+            engine.run(&feeder);
+        }
+        assert_eq!(feeder.posted.get(), SLOTS + 1);
+        engine.tick(&feeder, Instant::now() + Duration::from_secs(1));
+        assert_eq!(feeder.posted.get(), 2 * (SLOTS + 1));
+    }
+}
+
+#[test]
+fn a_full_ring_of_sends_needs_no_timer() {
+    let mut rig = Rig::pair(Service::Rc, &[]);
+    (0..SLOTS).for_each(|_| rig.write_wqe(A, NOP, SIGNALLED, 0, &[]));
+    rig.engine.ring(&rig.ram, A, None);
+    assert_eq!(rig.errors(A), [None; SLOTS as usize]);
+    assert!(!rig.engine.has_timers());
 }
