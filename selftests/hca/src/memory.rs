@@ -165,6 +165,16 @@ impl Memory {
         Some((ram.ok()?, mapping.access))
     }
 
+    /// Counts a use of an ICM address that has no page behind it.
+    pub fn forbid_icm(&self, address: u64) -> BadAddress {
+        forbid(
+            &self.unmapped,
+            Direction::Read,
+            address,
+            "is ICM that is not mapped",
+        )
+    }
+
     pub fn counters(&self) -> Counters {
         vec![
             ("dma_unmapped", self.unmapped.get()),

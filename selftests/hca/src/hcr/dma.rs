@@ -25,6 +25,7 @@ impl Memory for Dma<'_> {
     }
 
     fn locate_icm(&self, address: u64) -> Result<u64, BadAddress> {
-        self.icm.translate(address)
+        let located = self.icm.translate(address);
+        located.map_err(|_| self.host.memory.forbid_icm(address))
     }
 }

@@ -271,3 +271,23 @@ fn random_contexts_and_wqes_stop_nothing() {
         assert!(!driver.model.has_timers());
     }
 }
+
+#[test]
+fn only_a_live_qp_is_counted_for_using_unmapped_icm() {
+    for (is_reset, count) in [(true, 0), (false, 1)] {
+        let mut driver = Driver::new(&Arbel);
+        driver.send(true);
+        if is_reset {
+            // A QP in error is polled until then.
+            assert_eq!(driver.command(0x1e, QP, 0), 0);
+            assert_eq!(driver.command(0x21, QP, 0), 0);
+        }
+        driver.model.icm.unmap_all();
+        let later = Instant::now() + Duration::from_secs(1);
+        driver.model.tick(&driver.host, later);
+        assert_eq!(driver.host.memory.counters()[0], ("dma_unmapped", 0));
+        let doorbell = bytes(8, &[(4, 3, QP)]);
+        driver.model.doorbell(&driver.host, 0x10, &doorbell);
+        assert_eq!(driver.host.memory.counters()[0].1.min(1), count);
+    }
+}
