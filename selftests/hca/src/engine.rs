@@ -211,7 +211,7 @@ impl Engine {
         let Some(cq) = self.cqs.get_mut(&number) else {
             return;
         };
-        let had_failed = cq.has_failed();
+        let had_failed = cq.error().is_some();
         match cq.push(memory, self.format, number, completion) {
             Ok(event) => self.events.extend(event),
             Err(_) if had_failed => self.fail(completion.qp, Some(QpEvent::Fatal)),

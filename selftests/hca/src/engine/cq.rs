@@ -46,8 +46,8 @@ impl Cq {
         }
     }
 
-    pub fn has_failed(&self) -> bool {
-        self.error.is_some()
+    pub fn error(&self) -> Option<CqError> {
+        self.error
     }
 
     /// The producer index.

@@ -5,7 +5,9 @@
 use super::caps;
 use super::queue::addresses;
 use crate::command::Status;
-use crate::engine::{Buffer, Cq, Pages, QpConfig, Receives, Record, Ring, SendQueue, Service, Srq};
+use crate::engine::{
+    Buffer, Cq, CqError, Pages, QpConfig, Receives, Record, Ring, SendQueue, Service, Srq,
+};
 use crate::field::Field;
 use crate::host::PAGE_SHIFT;
 
@@ -28,7 +30,8 @@ const CQ_LOG_PAGE_MULTIPLE: Field = Field::bits(0xc3, 5).within(CQ_CONTEXT);
 const CQ_RECORD: Field = Field::bits(0x1c0, 64).within(CQ_CONTEXT);
 const CQ_STATUS: Field = Field::bits(0x00, 4).within(CQ_CONTEXT);
 const CQ_PRODUCED: Field = Field::bits(0x168, 24).within(CQ_CONTEXT);
-const CQ_STATUS_OVERFLOW: u64 = 9;
+const CQ_STATUS_OVERFLOW: u64 = 0x9;
+const CQ_STATUS_WRITE_FAILURE: u64 = 0xa;
 
 // `rmpc` and `sqc`, each of which ends in a `wq`.
 pub const QUEUE_CONTEXT: usize = 0x20;
@@ -91,8 +94,10 @@ pub fn cq(input: &[u8]) -> Cq {
 /// Adds what traffic has changed to the output of QUERY_CQ.
 pub fn describe_cq(output: &mut [u8], cq: &Cq) {
     CQ_PRODUCED.set(output, cq.produced());
-    if cq.has_failed() {
-        CQ_STATUS.set(output, CQ_STATUS_OVERFLOW);
+    match cq.error() {
+        Some(CqError::Overrun) => CQ_STATUS.set(output, CQ_STATUS_OVERFLOW),
+        Some(CqError::AccessViolation) => CQ_STATUS.set(output, CQ_STATUS_WRITE_FAILURE),
+        None => {}
     }
 }
 

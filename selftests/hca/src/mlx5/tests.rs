@@ -132,3 +132,21 @@ fn random_contexts_and_wqes_stop_nothing() {
         assert!(!engine.has_timers());
     }
 }
+
+#[test]
+fn a_query_tells_an_overflow_from_a_write_failure() {
+    let outside = MEMORY_SIZE as u64;
+    for (page, log_slots, status) in [(CQES, 1, 0), (CQES, 0, 0x9), (outside, 1, 0xa)] {
+        let host = Host::with_memory(MEMORY_SIZE);
+        let mut engine = engine(&host, Service::Rc, ring(page, log_slots), &[]);
+        for slot in [SENDS, SENDS + 64] {
+            // A signalled NOP.
+            host.write(slot + 7, &[1, 0, 0, 0, 8]).unwrap();
+        }
+        post(&host, 2);
+        engine.ring(&host, QP, None);
+        let mut output = [0; rings::CQ_CONTEXT + rings::CQ_CONTEXT_SIZE];
+        rings::describe_cq(&mut output, &engine.cqs[&CQ]);
+        assert_eq!(output[rings::CQ_CONTEXT] >> 4, status);
+    }
+}
