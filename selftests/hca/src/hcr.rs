@@ -254,6 +254,8 @@ impl Firmware for Model {
                 return Err("only mthca's doorbells describe a work request".into());
             }
             Fault::Doorbells(count) => self.doorbells_left = Some(count),
+            // Nothing is answered after a fatal error, which only a reset ends.
+            Fault::Vanish(_) if self.failed => {}
             Fault::Vanish(messages) => self.engine.answers_left = Some(messages),
             // Commands and flushes still complete: mthca would wait for each one of its teardown.
             Fault::Fatal => {
@@ -262,7 +264,7 @@ impl Firmware for Model {
             }
             Fault::None => {
                 self.doorbells_left = None;
-                self.engine.answers_left = None;
+                self.engine.answers_left = self.failed.then_some(0);
                 self.icm.limit = None;
                 self.filter.refuse_none();
             }

@@ -291,3 +291,14 @@ fn only_a_live_qp_is_counted_for_using_unmapped_icm() {
         assert_eq!(driver.host.memory.counters()[0].1.min(1), count);
     }
 }
+
+#[test]
+fn no_other_fault_ends_a_fatal_error() {
+    for fault in [Fault::None, Fault::Vanish(5)] {
+        let mut driver = Driver::new(&ConnectX3);
+        driver.inject(Fault::Fatal);
+        driver.inject(fault);
+        driver.send(true);
+        assert_eq!(driver.load(DATA, 4), 0);
+    }
+}
