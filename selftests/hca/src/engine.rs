@@ -9,6 +9,7 @@
 mod connected;
 mod cq;
 mod datagram;
+mod eq;
 mod fabric;
 mod format;
 mod keys;
@@ -23,6 +24,7 @@ mod timers;
 mod wqe;
 
 pub use cq::{Arm, Cq};
+pub use eq::EventRing;
 pub use fabric::{lid, Fabric, Gid, Global, Header, RoceGid, Route, SM_LID};
 pub use format::{
     opcode, Announced, Attributes, Completion, CqError, Destination, Event, Format, Limits,

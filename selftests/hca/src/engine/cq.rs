@@ -3,10 +3,7 @@
 //! A completion queue: its ring, its arming and its overrun.
 
 use super::format::{Completion, CqError, Event, Format};
-use super::memory::{Memory, Record, Ring};
-
-/// The consumer index wraps at 24 bits.
-const INDEX_MASK: u64 = 0xff_ffff;
+use super::memory::{unread, Memory, Record, Ring, INDEX_MASK};
 
 /// A request for one completion event.
 #[derive(Clone, Copy)]
@@ -63,7 +60,7 @@ impl Cq {
         }
         arm.solicited_only &= self.armed.is_none_or(|armed| armed.solicited_only);
         self.armed = Some(arm);
-        let unread = self.produced.wrapping_sub(arm.consumed) & INDEX_MASK;
+        let unread = unread(self.produced, arm.consumed);
         let unwanted = match arm.solicited_only {
             true => self.produced.wrapping_sub(self.solicited),
             false => 0,
@@ -102,7 +99,7 @@ impl Cq {
 
     fn write(&self, memory: &dyn Memory, entry: &[u8]) -> Result<(), CqError> {
         let consumed = self.record.read(memory).or(Err(CqError::AccessViolation))?;
-        if self.produced.wrapping_sub(consumed) & INDEX_MASK >= self.ring.slots() {
+        if !self.ring.has_room(self.produced, consumed) {
             return Err(CqError::Overrun);
         }
         let written = self.ring.publish(memory, self.produced, entry);

@@ -8,6 +8,8 @@ use crate::host::{BadAddress, Host};
 const RECORD: Field = Field::bytes(0, 4);
 /// The counters of work queues wrap at 16 bits.
 pub const COUNTER_MASK: u64 = 0xffff;
+/// The indexes of CQs and EQs wrap at 24 bits.
+pub const INDEX_MASK: u64 = 0xff_ffff;
 const PAGE_ENTRY: Field = Field::bytes(0, 8);
 pub const PAGE_ENTRY_SIZE: u64 = 8;
 /// The most that is read at once, so that a wild length fails before much is allocated.
@@ -159,6 +161,11 @@ impl Buffer {
     }
 }
 
+/// How many entries of a CQ or an EQ the driver has yet to read.
+pub fn unread(produced: u64, consumed: u64) -> u64 {
+    produced.wrapping_sub(consumed) & INDEX_MASK
+}
+
 /// A queue of equal slots within a buffer.
 #[derive(Clone)]
 pub struct Ring {
@@ -180,6 +187,11 @@ impl Ring {
 
     pub fn size(&self) -> u64 {
         self.slots().saturating_mul(self.stride())
+    }
+
+    /// Whether the ring of a CQ or an EQ can take another entry.
+    pub fn has_room(&self, produced: u64, consumed: u64) -> bool {
+        unread(produced, consumed) < self.slots()
     }
 
     /// 0 while `index` is on its first pass through the ring, and inverted at each wrap.

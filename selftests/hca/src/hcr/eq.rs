@@ -1,14 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Event queues. Each event raises its queue's MSI-X vector, whether or not the queue is armed.
-//!
-//! One CQ's overrun can fail thousands of QPs at once, far more than the ring for their events
-//! holds. What does not fit waits until the driver has made room.
-
-use std::collections::VecDeque;
 
 use crate::command::Status;
-use crate::engine::{self, scatter, Buffer, CqError, Memory, Pages, Ring};
+use crate::engine::{self, scatter, Buffer, CqError, EventRing, Memory, Pages, Ring};
 use crate::field::{build, Field};
 use crate::host::{BadAddress, Host, PAGE_SHIFT, PAGE_SIZE};
 use crate::objects::Table;
@@ -17,10 +12,6 @@ pub const CONTEXT_LOG_ENTRIES: Field = Field::word(0x0c, 28, 24);
 pub const CONTEXT_INTERRUPT: Field = Field::bytes(0x17, 1);
 
 const MAX_LOG_ENTRIES: u64 = 22;
-/// The most events that wait for one ring. Any more are lost.
-const MAX_WAITING: usize = 1 << 20;
-/// The consumer index wraps at 24 bits.
-const INDEX_MASK: u64 = 0xff_ffff;
 /// In the modifier of MAP_EQ.
 const UNMAP_EVENTS: u64 = 1 << 31;
 
@@ -102,39 +93,20 @@ pub struct EqConfig {
 }
 
 struct Queue {
-    ring: Ring,
+    ring: EventRing,
     vector: u64,
-    ownership: Ownership,
-    produced: u64,
-    consumed: u64,
-    waiting: VecDeque<Event>,
     /// A bit for each event type that MAP_EQ has routed to this queue.
     types: u64,
 }
 
 impl Queue {
     fn push(&mut self, host: &Host, event: Event) {
-        if self.waiting.len() < MAX_WAITING {
-            self.waiting.push_back(event);
-        }
-        self.write_waiting(host);
+        let written = self.ring.push(host, event.0);
+        self.interrupt(host, written);
     }
 
-    fn write_waiting(&mut self, host: &Host) {
-        while self.produced.wrapping_sub(self.consumed) & INDEX_MASK < self.ring.slots() {
-            let Some(Event(mut entry)) = self.waiting.pop_front() else {
-                return;
-            };
-            if self.ownership == Ownership::Alternating {
-                OWNER.set(&mut entry, self.ring.lap(self.produced));
-            }
-            if self.ring.publish(host, self.produced, &entry).is_err() {
-                eprintln!("rdmastress-hca: an event queue lies outside guest memory");
-                return;
-            }
-            self.produced = self.produced.wrapping_add(1);
-            host.interrupt(self.vector);
-        }
+    fn interrupt(&self, host: &Host, events: u64) {
+        (0..events).for_each(|_| host.interrupt(self.vector));
     }
 }
 
@@ -157,18 +129,15 @@ impl EventQueues {
             log_slots: config.log_entries,
             log_stride: LOG_ENTRY_SIZE,
         };
-        if config.ownership == Ownership::Alternating {
+        let alternates = config.ownership == Ownership::Alternating;
+        if alternates {
             mark_empty(memory, &ring)?;
         }
         // The pages are looked up now, so that events do not depend on what ICM is mapped later.
         ring.buffer = resolve(memory, &ring)?;
         let queue = Queue {
-            ring,
+            ring: EventRing::new(ring, alternates.then_some(OWNER)),
             vector: config.vector,
-            ownership: config.ownership,
-            produced: 0,
-            consumed: 0,
-            waiting: VecDeque::new(),
             types: 0,
         };
         self.0.insert(number, queue);
@@ -207,8 +176,8 @@ impl EventQueues {
 
     pub fn consumed(&mut self, host: &Host, number: u64, count: u64) {
         if let Ok(queue) = self.0.get(number) {
-            queue.consumed = count;
-            queue.write_waiting(host);
+            let written = queue.ring.consume(host, count);
+            queue.interrupt(host, written);
         }
     }
 

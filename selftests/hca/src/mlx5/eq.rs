@@ -2,12 +2,9 @@
 
 //! An event queue. It interrupts once each time that it is armed and has unread entries.
 
-use std::collections::VecDeque;
-
-use super::queue::addresses;
 use crate::command::Status;
-use crate::engine;
-use crate::field::{build, Field};
+use crate::engine::{self, page_entries, Buffer, EventRing, Pages, Ring};
+use crate::field::{build, tail, Field};
 use crate::host::{Host, PAGE_SHIFT};
 
 // `create_eq_in`.
@@ -20,11 +17,10 @@ const PAGES: usize = 0x110;
 
 pub const DOORBELL_NUMBER: Field = Field::bytes(0, 1);
 const DOORBELL_CONSUMED: Field = Field::bytes(1, 3);
-/// The consumer index wraps at 24 bits.
-const INDEX_MASK: u64 = 0xff_ffff;
 
 // `struct mlx5_eqe`.
-const ENTRY_SIZE: usize = 64;
+const LOG_ENTRY_SIZE: u64 = 6;
+const ENTRY_SIZE: usize = 1 << LOG_ENTRY_SIZE;
 const TYPE: Field = Field::bytes(0x01, 1);
 const COMMAND_SLOTS: Field = Field::bytes(0x20, 4);
 const REQUESTED_PAGES: Field = Field::bytes(0x24, 4);
@@ -36,8 +32,6 @@ const OWNER: Field = Field::word(0x3c, 0, 0);
 
 const TYPE_COMMAND: u64 = 0x0a;
 pub const TYPE_PAGE_REQUEST: u64 = 0x0b;
-/// The most events that wait for room in a ring. Later ones are lost.
-const MAX_BACKLOG: usize = 1 << 20;
 
 pub struct Event(Vec<u8>);
 
@@ -77,78 +71,58 @@ pub fn takes_commands(input: &[u8]) -> bool {
 }
 
 pub struct Eq {
-    pages: Vec<u64>,
-    log_page_size: u64,
-    log_entries: u64,
+    ring: EventRing,
     vector: u64,
     types: u64,
-    produced: u64,
-    consumed: u64,
     armed: bool,
-    /// The events for which the ring has had no room yet.
-    backlog: VecDeque<Event>,
 }
 
 impl Eq {
     /// A queue as the input of CREATE_EQ describes it.
     pub fn new(input: &[u8]) -> Result<Self, Status> {
-        let eq = Self {
-            pages: addresses(input, PAGES).collect(),
-            log_page_size: LOG_PAGE_MULTIPLE
-                .get(input)
-                .saturating_add(PAGE_SHIFT.into()),
-            log_entries: LOG_ENTRIES.get(input),
+        let pages = page_entries(tail(input, PAGES));
+        let page_count = pages.len() as u64;
+        let log_page_size = LOG_PAGE_MULTIPLE
+            .get(input)
+            .saturating_add(PAGE_SHIFT.into());
+        let ring = Ring {
+            buffer: Buffer {
+                pages: Pages::List(pages),
+                log_page_size,
+            },
+            offset: 0,
+            log_slots: LOG_ENTRIES.get(input),
+            log_stride: LOG_ENTRY_SIZE,
+        };
+        if page_count < ring.size().div_ceil(1 << log_page_size) {
+            return Err(Status::BadParameter);
+        }
+        Ok(Self {
+            ring: EventRing::new(ring, Some(OWNER)),
             vector: VECTOR.get(input),
             types: TYPES.get(input),
-            produced: 0,
-            consumed: 0,
             armed: false,
-            backlog: VecDeque::new(),
-        };
-        // This index is masked to the ring's last entry, so it checks that there are enough pages.
-        eq.address(u64::MAX).ok_or(Status::BadParameter)?;
-        Ok(eq)
+        })
     }
 
     pub fn takes(&self, kind: u64) -> bool {
         self.types & (1 << kind) != 0
     }
 
-    fn address(&self, index: u64) -> Option<u64> {
-        let index = index & !(u64::MAX << self.log_entries);
-        let offset = index.checked_mul(ENTRY_SIZE as u64)?;
-        let page = self.pages.get((offset >> self.log_page_size) as usize)?;
-        page.checked_add(offset & !(u64::MAX << self.log_page_size))
-    }
-
     pub fn push(&mut self, host: &Host, event: Event) {
-        if self.backlog.len() < MAX_BACKLOG {
-            self.backlog.push_back(event);
-        }
-        self.deliver(host);
+        self.ring.push(host, event.0);
+        self.interrupt(host);
     }
 
     /// The driver reads a bounded number of entries at a time, so arming may interrupt at once.
     pub fn ring(&mut self, host: &Host, doorbell: &[u8], arms: bool) {
-        self.consumed = DOORBELL_CONSUMED.get(doorbell);
+        self.ring.consume(host, DOORBELL_CONSUMED.get(doorbell));
         self.armed |= arms;
-        self.deliver(host);
+        self.interrupt(host);
     }
 
-    fn deliver(&mut self, host: &Host) {
-        while (self.produced.wrapping_sub(self.consumed) & INDEX_MASK) >> self.log_entries == 0 {
-            let Some(Event(mut entry)) = self.backlog.pop_front() else {
-                break;
-            };
-            // The owner bit is inverted at each wrap of the ring.
-            OWNER.set(&mut entry, self.produced >> self.log_entries);
-            let slot = self.address(self.produced);
-            match slot.map(|address| host.publish(address, &entry)) {
-                Some(Ok(())) => self.produced = self.produced.wrapping_add(1),
-                _ => eprintln!("rdmastress-hca: an event queue lies outside guest memory"),
-            }
-        }
-        if self.armed && self.produced & INDEX_MASK != self.consumed {
+    fn interrupt(&mut self, host: &Host) {
+        if self.armed && self.ring.unread() != 0 {
             self.armed = false;
             host.interrupt(self.vector);
         }

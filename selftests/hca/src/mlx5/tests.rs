@@ -150,3 +150,19 @@ fn a_query_tells_an_overflow_from_a_write_failure() {
         assert_eq!(output[rings::CQ_CONTEXT] >> 4, status);
     }
 }
+
+#[test]
+fn events_wait_for_room_and_invert_their_owner_bit() {
+    let host = Host::with_memory(MEMORY_SIZE);
+    let mut input = [0; 0x118];
+    Field::bytes(0x110, 8).set(&mut input, CQES);
+    input[0x1c] = 7;
+    assert!(eq::Eq::new(&input).is_err(), "128 entries need two pages");
+    input[0x1c] = 6;
+    let mut eq = eq::Eq::new(&input).unwrap();
+    (1..=65).for_each(|pages| eq.push(&host, Event::page_request(pages)));
+    let first = || [0x27, 0x3f].map(|byte| host.read(CQES + byte, 1).unwrap()[0]);
+    assert_eq!(first(), [1, 0]);
+    eq.ring(&host, &[0, 0, 0, 1], false);
+    assert_eq!(first(), [65, 1]);
+}
