@@ -34,7 +34,7 @@ pub use keys::{access, KeyChange, Keys, PageList, Region};
 pub use memory::{low_bits, page_entries, scatter, Buffer, Memory, Pages, Record, Ring};
 pub use queue_pair::{QpConfig, Receives, Special};
 pub use receive::Srq;
-pub use wqe::Segment;
+pub use wqe::{Segment, WQE_UNIT};
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;

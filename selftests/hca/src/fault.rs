@@ -5,6 +5,9 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
+/// Why the other models refuse [`Fault::Doorbells`].
+pub const DOORBELLS_NEED_MTHCA: &str = "only mthca's doorbells describe a work request";
+
 #[derive(Debug, PartialEq)]
 pub enum Fault {
     /// Lose this many bytes of ICM with each destroyed object.

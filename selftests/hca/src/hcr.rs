@@ -24,7 +24,7 @@ use std::time::Instant;
 
 use crate::command::{status_code, CommandFilter, Status};
 use crate::engine::{self, Cq, Engine, Format, Keys, Memory, QpConfig, Region, Srq};
-use crate::fault::Fault;
+use crate::fault::{Fault, DOORBELLS_NEED_MTHCA};
 use crate::field::{overlay, Field};
 use crate::firmware::{Counters, Firmware};
 use crate::host::Host;
@@ -251,7 +251,7 @@ impl Firmware for Model {
                 return Ok(format!("{cqn:#x}\n"));
             }
             Fault::Doorbells(_) if !self.chip.announces_sends() => {
-                return Err("only mthca's doorbells describe a work request".into());
+                return Err(DOORBELLS_NEED_MTHCA.into());
             }
             Fault::Doorbells(count) => self.doorbells_left = Some(count),
             // Nothing is answered after a fatal error, which only a reset ends.

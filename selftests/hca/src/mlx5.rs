@@ -25,7 +25,7 @@ use std::time::Instant;
 
 use crate::command::{CommandFilter, Status};
 use crate::engine::{self, CqError, Engine};
-use crate::fault::Fault;
+use crate::fault::{Fault, DOORBELLS_NEED_MTHCA};
 use crate::field::{fill, overlay, Field};
 use crate::firmware::{Counters, Firmware};
 use crate::host::{Host, PAGE_SIZE};
@@ -282,7 +282,7 @@ impl Firmware for Model {
             }
             Fault::Vanish(messages) => self.engine.answers_left = Some(messages),
             Fault::Doorbells(_) => {
-                return Err("only mthca's doorbells describe a work request".into());
+                return Err(DOORBELLS_NEED_MTHCA.into());
             }
             Fault::Overrun(wanted) => {
                 let cq = self.resources.cq_to_overrun(wanted)?;

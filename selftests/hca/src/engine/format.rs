@@ -5,8 +5,11 @@
 use super::fabric::{Header, Route};
 use super::keys::KeyChange;
 use super::memory::{Memory, Record, Ring};
+use crate::field::Field;
 use crate::host::BadAddress;
 use crate::qp::Layout;
+
+const SRQ_NEXT_INDEX: Field = Field::bytes(0x02, 2);
 
 /// An adapter's layouts. It has no state: all that it needs is in the arguments.
 pub trait Format: Sync {
@@ -26,8 +29,11 @@ pub trait Format: Sync {
     /// Reads a WQE that registers or invalidates a key. `None` if its opcode is any other.
     fn key_change(&self, wqe: &Wqe) -> Option<KeyChange>;
 
-    /// The index of the entry that follows `entry` in an SRQ's list.
-    fn srq_link(&self, entry: &[u8], log_stride: u64) -> u64;
+    /// The index of the entry that follows `entry` in an SRQ's list. Both ConnectX adapters
+    /// keep the index itself, in the same place.
+    fn srq_link(&self, entry: &[u8], _log_stride: u64) -> u64 {
+        SRQ_NEXT_INDEX.get(entry)
+    }
 
     /// The CQE for a completion, whose last byte hands it to the driver. It goes at the end of its
     /// slot. `lap` is 0 on the first pass through the ring, and inverted at each wrap.
@@ -188,6 +194,13 @@ pub struct Completion {
     pub service_level: u64,
     /// What the first 40 bytes of a datagram hold, if anything.
     pub header: Option<Header>,
+}
+
+impl Completion {
+    /// The syndrome as a CQE holds it, which is 0 for success.
+    pub fn syndrome(&self) -> u64 {
+        self.error.map_or(0, |error| error as u64)
+    }
 }
 
 /// An event's type, in the encoding that all three adapters use.

@@ -7,7 +7,9 @@ use super::keys::{access, Keys};
 use super::memory::{gather, scatter, Memory};
 use crate::field::{tail, Field};
 
-pub const SEGMENT_SIZE: usize = 16;
+/// The size of a control or data segment, and the unit in which the size of a WQE is given.
+pub const WQE_UNIT: u64 = 16;
+pub const SEGMENT_SIZE: usize = WQE_UNIT as usize;
 
 // The control segment.
 const SIGNALLED: Field = Field::word(0x08, 3, 3);

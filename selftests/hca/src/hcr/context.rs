@@ -7,13 +7,12 @@ use crate::engine::{
     SendQueue, Service, Special,
 };
 use crate::field::Field;
+use crate::qp::Layout;
 
 /// Strides are given as their logarithm less this.
 pub const MIN_LOG_STRIDE: u64 = 4;
 pub const LOG_CQE_SIZE: u64 = 5;
 pub const CQE_SIZE: usize = 1 << LOG_CQE_SIZE;
-/// The unit in which the size of a WQE is given.
-pub const WQE_UNIT: u64 = 16;
 
 pub const CQ_LOG_ENTRIES: Field = Field::word(0x0c, 28, 24);
 pub const SRQ_LOG_ENTRIES: Field = Field::word(0x00, 27, 24);
@@ -60,6 +59,26 @@ const FLOW_LABEL: Field = Field::word(0x0c, 19, 0);
 const DGID: usize = 0x10;
 const DESTINATION_QP: Field = Field::word(0x20, 23, 0);
 const DESTINATION_QKEY: Field = Field::bytes(0x24, 4);
+
+/// The layout of a QP's context, given the parts of it in which the chips differ.
+pub const fn layout(
+    size: usize,
+    pkey_index: Field,
+    responder: &'static [Field],
+    requester: &'static [Field],
+) -> Layout {
+    Layout {
+        size,
+        pkey_index,
+        remote_read: Field::word(0x90, 15, 15),
+        remote_write: Field::word(0x90, 14, 14),
+        remote_atomic: Field::word(0x90, 13, 13),
+        rnr_timer: Field::word(0x94, 28, 24),
+        qkey: Field::bytes(0xa8, 4),
+        responder,
+        requester,
+    }
+}
 
 /// The region of an MPT entry, whose pages are `buffer` unless it is physical.
 pub fn region(entry: &[u8], buffer: Buffer) -> Region {

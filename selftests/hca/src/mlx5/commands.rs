@@ -5,13 +5,13 @@
 use super::eq::Eq;
 use super::opcode::Opcode;
 use super::pages::{BOOT_PAGES, INIT_PAGES};
-use super::queue::addresses;
 use super::resources::Resources;
 use super::rings::{
     self, CQ_CONTEXT, CQ_CONTEXT_SIZE, QUEUE_CONTEXT, QUEUE_CONTEXT_SIZE, WQ_LIMIT,
 };
 use super::{caps, mkey, port, qpc, Model, IDENTITY};
 use crate::command::Status;
+use crate::engine::page_entries;
 use crate::field::{build, tail, Field};
 use crate::host::Host;
 use crate::mad;
@@ -259,7 +259,8 @@ impl Model {
         match MODE.get(input) {
             PAGES_CANNOT_GIVE => self.pool.cannot_give(),
             PAGES_GIVE => {
-                let pages = addresses(input, HEADER_SIZE).take(count as usize);
+                let listed = page_entries(tail(input, HEADER_SIZE));
+                let pages = listed.into_iter().take(count as usize);
                 self.pool.give(pages.collect())?;
             }
             PAGES_TAKE => {

@@ -5,7 +5,7 @@
 use super::{caps, mkey, port, qpc};
 use crate::engine::{
     opcode, Arm, Attributes, Completion, Destination, Format, Gid, Global, Header, KeyChange,
-    Limits, Memory, Route, SendQueue, Wqe,
+    Limits, Memory, Route, SendQueue, Wqe, WQE_UNIT,
 };
 use crate::field::{build, fill, Field};
 use crate::host::BadAddress;
@@ -13,11 +13,9 @@ use crate::mad::DEFAULT_PKEY;
 use crate::qp::Layout;
 
 // `struct mlx5_wqe_ctrl_seg`, whose first 8 bytes are also the send doorbell.
-const CONTROL_SIZE: u64 = 16;
 const WQE_OPCODE: Field = Field::bytes(0x03, 1);
 pub const DOORBELL_QP: Field = Field::bytes(0x04, 3);
 const WQE_SEGMENTS: Field = Field::word(0x04, 5, 0);
-const SEGMENT_SIZE: u64 = 16;
 const OPCODE_UMR: u64 = 0x25;
 
 // `struct mlx5_av`.
@@ -31,8 +29,6 @@ const AV_IS_GLOBAL: Field = Field::word(0x1c, 30, 30);
 const AV_SOURCE_INDEX: Field = Field::word(0x1c, 27, 20);
 const AV_FLOW_LABEL: Field = Field::word(0x1c, 19, 0);
 const AV_GID: usize = 0x20;
-
-const SRQ_LINK: Field = Field::bytes(0x02, 2);
 
 // `struct mlx5_cqe64` and `struct mlx5_err_cqe`.
 const CQE_SIZE: usize = 64;
@@ -103,8 +99,8 @@ impl Format for ConnectX5 {
         if posted == 0 {
             return Ok(None);
         }
-        let control = queue.ring.read(memory, queue.index, CONTROL_SIZE)?;
-        let length = WQE_SEGMENTS.get(&control).saturating_mul(SEGMENT_SIZE);
+        let control = queue.ring.read(memory, queue.index, WQE_UNIT)?;
+        let length = WQE_SEGMENTS.get(&control).saturating_mul(WQE_UNIT);
         let slots = length.div_ceil(queue.ring.stride());
         if slots > posted {
             return Err(BadAddress);
@@ -139,10 +135,6 @@ impl Format for ConnectX5 {
         (wqe.opcode == OPCODE_UMR).then(|| mkey::change(wqe))
     }
 
-    fn srq_link(&self, entry: &[u8], _log_stride: u64) -> u64 {
-        SRQ_LINK.get(entry)
-    }
-
     fn cqe(&self, completion: &Completion, lap: u64) -> Vec<u8> {
         let kind = match (completion.is_send, completion.error, completion.opcode) {
             (true, Some(_), _) => KIND_REQUEST_ERROR,
@@ -155,10 +147,7 @@ impl Format for ConnectX5 {
         };
         let fields = [
             (CQE_LENGTH, completion.length),
-            (
-                CQE_SYNDROME,
-                completion.error.map_or(0, |error| error as u64),
-            ),
+            (CQE_SYNDROME, completion.syndrome()),
             (CQE_QP, completion.qp),
             (CQE_WQE_INDEX, completion.index),
             (CQE_KIND, kind),

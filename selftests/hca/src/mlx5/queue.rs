@@ -101,10 +101,3 @@ impl Command {
         host.publish(self.address, &layout)
     }
 }
-
-/// The 64-bit addresses that `input` lists from byte `offset` on.
-pub fn addresses(input: &[u8], offset: usize) -> impl Iterator<Item = u64> + '_ {
-    const ADDRESS: Field = Field::bytes(0, 8);
-    let entries = tail(input, offset).chunks_exact(size_of::<u64>());
-    entries.map(|entry| ADDRESS.get(entry))
-}

@@ -3,12 +3,12 @@
 //! Where the create commands put the rings of CQs, SRQs and Ethernet send queues.
 
 use super::caps;
-use super::queue::addresses;
 use crate::command::Status;
 use crate::engine::{
-    Buffer, Cq, CqError, Pages, QpConfig, Receives, Record, Ring, SendQueue, Service, Srq,
+    page_entries, Buffer, Cq, CqError, Pages, QpConfig, Receives, Record, Ring, SendQueue, Service,
+    Srq,
 };
-use crate::field::Field;
+use crate::field::{tail, Field};
 use crate::host::PAGE_SHIFT;
 
 /// Every create lists its pages from this byte on.
@@ -59,7 +59,7 @@ pub fn ring(
         .saturating_add(PAGE_SHIFT.into());
     Ring {
         buffer: Buffer {
-            pages: Pages::List(addresses(input, PAGES).collect()),
+            pages: Pages::List(page_entries(tail(input, PAGES))),
             log_page_size,
         },
         offset: (page_offset.get(input) << log_page_size) >> LOG_PAGE_PARTS,

@@ -5,10 +5,11 @@
 use super::Arbel;
 use crate::engine::{
     opcode, Attributes, Completion, Destination, Format, KeyChange, Limits, Memory, SendQueue, Wqe,
+    WQE_UNIT,
 };
 use crate::field::{build, fill, tail, Field};
 use crate::hcr::context::{self, CQE_SIZE, LOG_REQUESTER_READS, LOG_RESPONDER_READS, MTU};
-use crate::hcr::context::{RECEIVE_PSN, REMOTE_QPN, RETRY_COUNT, SEND_PSN, WQE_UNIT};
+use crate::hcr::context::{RECEIVE_PSN, REMOTE_QPN, RETRY_COUNT, SEND_PSN};
 use crate::host::BadAddress;
 use crate::qp::Layout;
 
@@ -28,33 +29,26 @@ const PATH_ROUTING: Field = Field::bytes(0x29, 7);
 const PATH_GID_PREFIX: Field = Field::bytes(0x30, 8);
 const PATH_GID_GUID: Field = Field::bytes(0x38, 8);
 const PD: Field = Field::word(0x64, 23, 0);
+const PKEY_INDEX: Field = Field::word(0x20, 6, 0);
 
-const QP: Layout = Layout {
-    size: 0x100,
-    pkey_index: Field::word(0x20, 6, 0),
-    remote_read: Field::word(0x90, 15, 15),
-    remote_write: Field::word(0x90, 14, 14),
-    remote_atomic: Field::word(0x90, 13, 13),
-    rnr_timer: Field::word(0x94, 28, 24),
-    qkey: Field::bytes(0xa8, 4),
-    responder: &[
-        MTU,
-        REMOTE_QPN,
-        PATH_LIDS,
-        PATH_ROUTING,
-        PATH_GID_PREFIX,
-        PATH_GID_GUID,
-        LOG_RESPONDER_READS,
-        RECEIVE_PSN,
-    ],
-    requester: &[
-        RNR_RETRY,
-        ACK_TIMEOUT,
-        LOG_REQUESTER_READS,
-        RETRY_COUNT,
-        SEND_PSN,
-    ],
-};
+const RESPONDER: &[Field] = &[
+    MTU,
+    REMOTE_QPN,
+    PATH_LIDS,
+    PATH_ROUTING,
+    PATH_GID_PREFIX,
+    PATH_GID_GUID,
+    LOG_RESPONDER_READS,
+    RECEIVE_PSN,
+];
+const REQUESTER: &[Field] = &[
+    RNR_RETRY,
+    ACK_TIMEOUT,
+    LOG_REQUESTER_READS,
+    RETRY_COUNT,
+    SEND_PSN,
+];
+const QP: Layout = context::layout(0x100, PKEY_INDEX, RESPONDER, REQUESTER);
 
 // The first 8 bytes of a WQE describe the next one.
 const LINK_SIZE: u64 = 8;

@@ -5,11 +5,11 @@
 use super::{ConnectX3, LOG_MESSAGE_SIZE};
 use crate::engine::{
     low_bits, opcode, Attributes, Completion, Destination, Format, KeyChange, Limits, Memory,
-    PageList, Route, SendQueue, Wqe,
+    PageList, Route, SendQueue, Wqe, WQE_UNIT,
 };
 use crate::field::{build, tail, Field};
 use crate::hcr::context::{self, CQE_SIZE, LOG_REQUESTER_READS, LOG_RESPONDER_READS, MTU};
-use crate::hcr::context::{RECEIVE_PSN, REMOTE_QPN, RETRY_COUNT, SEND_PSN, WQE_UNIT};
+use crate::hcr::context::{RECEIVE_PSN, REMOTE_QPN, RETRY_COUNT, SEND_PSN};
 use crate::host::BadAddress;
 use crate::qp::Layout;
 
@@ -31,34 +31,27 @@ const PATH_PORT_AND_LEVEL: Field = Field::bytes(0x38, 1);
 const IS_ON_PORT_2: Field = Field::word(0x38, 30, 30);
 const SERVICE_LEVEL: Field = Field::word(0x38, 29, 26);
 const RNR_RETRY: Field = Field::word(0x70, 15, 13);
+const PKEY_INDEX: Field = Field::bytes(0x1b, 1);
 
-const QP: Layout = Layout {
-    size: 0xf8,
-    pkey_index: Field::bytes(0x1b, 1),
-    remote_read: Field::word(0x90, 15, 15),
-    remote_write: Field::word(0x90, 14, 14),
-    remote_atomic: Field::word(0x90, 13, 13),
-    rnr_timer: Field::word(0x94, 28, 24),
-    qkey: Field::bytes(0xa8, 4),
-    responder: &[
-        MTU,
-        REMOTE_QPN,
-        PATH_LIDS,
-        PATH_ROUTING,
-        PATH_GID_PREFIX,
-        PATH_GID_GUID,
-        PATH_PORT_AND_LEVEL,
-        LOG_RESPONDER_READS,
-        RECEIVE_PSN,
-    ],
-    requester: &[
-        ACK_TIMEOUT,
-        LOG_REQUESTER_READS,
-        RETRY_COUNT,
-        RNR_RETRY,
-        SEND_PSN,
-    ],
-};
+const RESPONDER: &[Field] = &[
+    MTU,
+    REMOTE_QPN,
+    PATH_LIDS,
+    PATH_ROUTING,
+    PATH_GID_PREFIX,
+    PATH_GID_GUID,
+    PATH_PORT_AND_LEVEL,
+    LOG_RESPONDER_READS,
+    RECEIVE_PSN,
+];
+const REQUESTER: &[Field] = &[
+    ACK_TIMEOUT,
+    LOG_REQUESTER_READS,
+    RETRY_COUNT,
+    RNR_RETRY,
+    SEND_PSN,
+];
+const QP: Layout = context::layout(0xf8, PKEY_INDEX, RESPONDER, REQUESTER);
 
 // The control segment.
 const WQE_OWNER: Field = Field::word(0, 31, 31);
@@ -75,8 +68,6 @@ const REGISTER_LENGTH: Field = Field::bytes(0x28, 8);
 const REGISTER_LOG_PAGE_SIZE: Field = Field::word(0x34, 4, 0);
 const LOCAL_INVALIDATE: u64 = 0x1b;
 const INVALIDATE_KEY: Field = Field::bytes(0x18, 4);
-
-const SRQ_NEXT_INDEX: Field = Field::bytes(2, 2);
 
 const CQE_QP: Field = Field::word(0x00, 23, 0);
 const CQE_IMMEDIATE: Field = Field::bytes(0x04, 4);
@@ -175,10 +166,6 @@ impl Format for ConnectX3 {
         }
     }
 
-    fn srq_link(&self, entry: &[u8], _log_stride: u64) -> u64 {
-        SRQ_NEXT_INDEX.get(entry)
-    }
-
     fn cqe(&self, completion: &Completion, lap: u64) -> Vec<u8> {
         let opcode = match (completion.error, completion.is_send, completion.opcode) {
             (Some(_), ..) => ERROR,
@@ -197,10 +184,7 @@ impl Format for ConnectX3 {
             (CQE_SOURCE_LID, completion.source_lid),
             (CQE_LENGTH, completion.length),
             (CQE_WQE_INDEX, completion.index),
-            (
-                CQE_SYNDROME,
-                completion.error.map_or(0, |error| error as u64),
-            ),
+            (CQE_SYNDROME, completion.syndrome()),
             (CQE_OWNER, lap),
             (CQE_IS_SEND, completion.is_send.into()),
             (CQE_OPCODE, opcode),
