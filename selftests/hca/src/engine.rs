@@ -28,13 +28,15 @@ pub use eq::EventRing;
 pub use fabric::{lid, Fabric, Gid, Global, Header, RoceGid, Route, SM_LID};
 pub use format::{
     opcode, Announced, Attributes, Completion, CqError, Destination, Event, Format, Limits,
-    QpEvent, SendQueue, Service, Syndrome, Wqe,
+    QpEvent, SendQueue, Service, Wqe,
 };
-pub use keys::{access, KeyChange, Keys, PageList, Region};
+pub use keys::{KeyChange, Keys, PageList, Region};
 pub use memory::{low_bits, page_entries, scatter, Buffer, Memory, Pages, Record, Ring};
 pub use queue_pair::{QpConfig, Receives, Special};
 pub use receive::Srq;
 pub use wqe::{Segment, WQE_UNIT};
+#[cfg(test)]
+pub use {format::Syndrome, keys::access};
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
