@@ -13,7 +13,7 @@ use crate::{
 };
 use core::{
     net::IpAddr,
-    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
 };
 use kernel::{
     new_mutex,
@@ -78,6 +78,8 @@ struct Dependencies {
 pub(super) struct NetworkMonitor {
     /// A bit for each [`NetworkChange`].
     changes: AtomicU32,
+    /// The driver can have caused this, so it excuses no finding.
+    had_fatal_error: AtomicBool,
     #[pin]
     dependencies: Mutex<Dependencies>,
 }
@@ -86,6 +88,7 @@ impl NetworkMonitor {
     pub(super) fn new() -> Result<Arc<Self>> {
         let monitor = pin_init!(Self {
             changes: AtomicU32::new(0),
+            had_fatal_error: AtomicBool::new(false),
             dependencies <- new_mutex!(Dependencies::default()),
         });
         Arc::pin_init(monitor, GFP_KERNEL)
@@ -125,6 +128,9 @@ pub(crate) struct PortEvents {
 
 impl Subscriber for PortEvents {
     fn event(&self, event: AsyncEvent) {
+        if event.is_fatal() {
+            self.network.had_fatal_error.store(true, Relaxed);
+        }
         if event.port != Some(self.port) {
             return;
         }
@@ -223,6 +229,9 @@ pub(super) fn poll(job: &Job) -> Result {
 pub(super) fn withdraw_symptoms(job: &Job, run: &mut Run) -> Result {
     // Changes that were recorded earlier count even if this last poll fails.
     let polled = poll(job);
+    if job.network.had_fatal_error.load(Relaxed) {
+        run.note("the device reported a fatal error during the run")?;
+    }
     for change in job.network.changes() {
         let cause = text!("{change} during the run")?;
         run.withdraw(&SYMPTOMS, &cause)?;

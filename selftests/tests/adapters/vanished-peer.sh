@@ -61,9 +61,12 @@ internal_error_is_survived()
 	await 60 is_connected
 	sleep 2
 	"$hcactl" fault fatal
-	ends ENODEV
+	# The driver flushes the QPs and then removes the device, and either can end the run.
+	wait "$writer" || true
+	cat "$node" >"$report"
 	jq -r '.runs[0] | .verdict + ": " + .reason' "$report"
 	holds '.verdict == "inconclusive" and .findings == []'
+	holds 'any(.runs[0].notes[]; test("reported a fatal error"))'
 	await 60 has_restarted
 	stress pass 'bw size=2 iters=100 account=none'
 	no_probe_is_attached
