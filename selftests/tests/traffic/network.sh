@@ -233,18 +233,28 @@ ports_agree_on_the_smaller_mtu()
 
 blocked_roce_is_a_filter()
 {
+	local command
+
 	add_two_devices
 	accept_local
 	tc qdisc add dev far ingress
 	tc filter add dev far ingress protocol ip u32 match ip dport 4791 0xffff action drop
-	exceeds_its_retries 'pingpong qps=1 ack_timeout=16'
-	holds '.runs[0].diagnosis | .cause == "filter" and .gids[0].result == "lost"'
+	for command in 'pingpong qps=1' 'bw iters=4'; do
+		stress ENODATA "$command ack_timeout=16 peer=second account=none"
+		is_inconclusive 'do not reach each other.*RETRY_EXC_ERR.*narrowed down: a filter fits'
+		holds '.runs[0].diagnosis | .cause == "filter" and .gids[0].result == "lost"'
+	done
 }
 
 local_peer_names_the_sysctl()
 {
+	local entry
+
 	add_two_devices
 	stress ENODATA 'pingpong qps=1 peer=second account=none'
+	is_inconclusive 'sysctl net.ipv4.conf.all.accept_local=1'
+	entry=$(grep -ls c633:6401 /sys/class/infiniband/first/ports/1/gids/[0-7] || true)
+	stress ENODATA "pingpong qps=1 peer=second gid=${entry##*/} account=none"
 	is_inconclusive 'sysctl net.ipv4.conf.all.accept_local=1'
 	trap 'sysctl -q net.ipv4.conf.all.accept_local=0; remove_devices' EXIT
 	sysctl -q net.ipv4.conf.all.accept_local=1

@@ -286,8 +286,20 @@ impl Client {
         let diagnosis = sides
             .first_mut()
             .and_then(|side| side.stats.diagnosis.take());
+        // Between hosts, the control connection has shown that the peer can be reached.
+        let has_no_path = diagnosis
+            .as_ref()
+            .is_some_and(|found| found.is_unreachable())
+            && sides.first().is_some_and(|client| {
+                client.config.is_local
+                    && !client.config.is_loopback
+                    && client.stats.completions == 0
+            });
         let errors = sides.iter_mut().filter_map(|side| side.error.take());
-        for error in errors.filter(|error| error.priority() == highest) {
+        for mut error in errors.filter(|error| error.priority() == highest) {
+            if has_no_path {
+                error = error.into_unreachable()?;
+            }
             error.report_with(Role::Server, diagnosis.as_deref(), &mut run)?;
         }
         run.note("a pass did not finish, so the ledgers may have missed a leak")
@@ -310,6 +322,7 @@ fn prepare_server_port<'a>(
 ) -> Result<bool> {
     let config = &mut client.config;
     let Some(ip) = client.ip else {
+        config.needs_accept_local = gid_needs_accept_local(job, config, port) == Ok(true);
         return support::is_active(job, port);
     };
     if config.is_loopback && !config.test.uses_cm {
@@ -329,6 +342,21 @@ fn prepare_server_port<'a>(
         *server = filter.listener.address();
     }
     Ok(filter.is_some())
+}
+
+/// Tells whether a sysctl keeps packets from the GID that `client` was given from reaching `port`.
+#[inline(never)]
+fn gid_needs_accept_local(job: &Job, client: &SideConfig<'_>, port: Port<'_>) -> Result<bool> {
+    let gids = client.port.gids()?;
+    let entry = gids
+        .iter()
+        .find(|entry| Some(entry.index) == client.conn_params.gid);
+    let ip = entry.map(|entry| entry.gid.to_canonical());
+    let Some(ip) = ip.filter(|ip| ip.is_ipv4() && !client.is_loopback) else {
+        return Ok(false);
+    };
+    let endpoint = job.endpoint(port, None, Some(ip))?;
+    endpoint.map_or(Ok(false), |endpoint| endpoint.needs_accept_local(ip))
 }
 
 /// Starts the listener of a local run, which admits only `client`, or records why it cannot.

@@ -74,6 +74,21 @@ impl PassError {
         }
     }
 
+    /// Makes exceeded retries no fault, for a path that has never worked.
+    #[inline(never)]
+    pub(super) fn into_unreachable(self) -> Result<Self> {
+        match (&self, self.path_failure()) {
+            (Self::Fault(findings) | Self::Unproven(findings), Some(failure))
+                if findings.overrun.is_none() =>
+            {
+                let summary = &findings.fault.summary;
+                let reason = text!("the two ports do not reach each other: {summary}")?;
+                Ok(Self::Unreachable(reason, failure))
+            }
+            _ => Ok(self),
+        }
+    }
+
     /// Makes a [`Self::Fault`] unproven, if the peer could have caused it.
     pub(super) fn unproven_if(self, peer_could_cause: bool) -> Self {
         match self {

@@ -24,7 +24,7 @@ named! {
     PathFailure {
         /// What was sent on it got no answer.
         Lost = "lost",
-        /// The MAC address of its next hop could not be found.
+        /// The MAC address of its next hop could not be found, or the peer has no GID to answer from.
         Unresolved = "unresolved",
     }
 }
@@ -58,7 +58,7 @@ pub(crate) enum ProbeResult {
     Arrived(u16),
     /// The path failed.
     Failed(PathFailure),
-    /// It could not be sent, as when the peer has no GID of the same kind.
+    /// It could not be sent, as when a QP could not be created.
     Untried,
 }
 
@@ -180,6 +180,12 @@ impl Diagnosis {
             Conclusion::NothingArrives
         };
         Ok(Self { conclusion, gids })
+    }
+
+    /// Tells whether the peer takes part in the probes, and none arrives on the run's own path.
+    pub(crate) fn is_unreachable(&self) -> bool {
+        use Conclusion::{NothingArrives, OtherGid, RoceDropped};
+        matches!(self.conclusion, NothingArrives | RoceDropped | OtherGid)
     }
 
     /// Returns the cause that fits, as a word for reports.
