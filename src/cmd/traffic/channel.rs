@@ -128,6 +128,8 @@ pub(super) struct ControlChannel<'a> {
     pub(super) peer_timings: [Cell<Option<Timing>>; SWEEP_SIZES],
     /// How the pass ended for the peer.
     pub(super) peer_result: Cell<Option<TestResult>>,
+    /// How a probe ended for the client, if that was before this side began it.
+    early_result: Cell<Option<TestResult>>,
 }
 
 impl<'a> ControlChannel<'a> {
@@ -159,6 +161,7 @@ impl<'a> ControlChannel<'a> {
             peer_receives: Cell::new(0),
             peer_timings: Default::default(),
             peer_result: Cell::new(None),
+            early_result: Cell::new(None),
         };
         Ok(KBox::new(channel, GFP_KERNEL)?)
     }
@@ -178,7 +181,7 @@ impl<'a> ControlChannel<'a> {
         }
         self.peer_buffer.set(None);
         self.peer_timings.iter().for_each(|timing| timing.set(None));
-        self.peer_result.set(None);
+        self.peer_result.set(self.early_result.take());
     }
 
     fn fail(&self, error: ChannelError) {
@@ -304,6 +307,9 @@ impl<'a> ControlChannel<'a> {
                 if let Some(stored) = self.peer_timings.get(usize::from(index)) {
                     stored.set(Some(timing));
                 }
+            }
+            Message::Result(result) if self.peer_probe.get().is_some() => {
+                self.early_result.set(Some(result))
             }
             Message::Result(result) => self.peer_result.set(Some(result)),
             Message::Probe(bytes) => {
