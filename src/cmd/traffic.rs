@@ -98,30 +98,32 @@ pub(super) fn plan(
 fn suit_ports(exchange: &mut Exchange, port: Port<'_>, server_port: Option<Port<'_>>) {
     let uses_cpu = |port: Port<'_>| port.device().properties().moves_data_on_cpu;
     let is_cpu_bound = uses_cpu(port) || server_port.is_some_and(uses_cpu);
-    let soft_burst = |size: u32| (SOFT_BURST_BYTES / size.max(1)).clamp(1, SOFT_BURST_MESSAGES);
-
-    let (burst, is_light) = match &mut exchange.params {
-        TestParams::Bw(params) => {
-            params.capped &= is_cpu_bound;
-            shorten_sweep(params, [Some(port), server_port]);
-            if params.qps == 1 {
-                return;
-            }
-            (soft_burst(params.size).max(params.tx_depth), false)
-        }
-        TestParams::Pingpong(params) => {
-            let burst = soft_burst(params.size);
-            (burst, server_port.is_some() && params.qps <= burst / 4)
-        }
+    if let TestParams::Bw(params) = &mut exchange.params {
+        params.capped &= is_cpu_bound;
+        shorten_sweep(params, [Some(port), server_port]);
+    }
+    let Some(burst) = default_burst(&exchange.params, is_cpu_bound) else {
+        return;
     };
-    if is_cpu_bound {
-        exchange.burst.get_or_insert(burst);
-        let ack_timeout = if is_light {
-            SOFT_LIGHT_ACK_TIMEOUT
-        } else {
-            SOFT_ACK_TIMEOUT
-        };
-        exchange.conn_params.ack_timeout.get_or_insert(ack_timeout);
+    exchange.burst.get_or_insert(burst);
+    let is_light = server_port.is_some()
+        && matches!(exchange.params, TestParams::Pingpong(params) if params.qps <= burst / 4);
+    let ack_timeout = if is_light {
+        SOFT_LIGHT_ACK_TIMEOUT
+    } else {
+        SOFT_ACK_TIMEOUT
+    };
+    exchange.conn_params.ack_timeout.get_or_insert(ack_timeout);
+}
+
+/// Returns the `burst` of a side that was given none, if it needs a limit.
+fn default_burst(params: &TestParams, is_cpu_bound: bool) -> Option<u32> {
+    let soft_burst = |size: u32| (SOFT_BURST_BYTES / size.max(1)).clamp(1, SOFT_BURST_MESSAGES);
+    match params {
+        _ if !is_cpu_bound => None,
+        TestParams::Bw(params) if params.qps == 1 => None,
+        TestParams::Bw(params) => Some(soft_burst(params.size).max(params.tx_depth)),
+        TestParams::Pingpong(params) => Some(soft_burst(params.size)),
     }
 }
 

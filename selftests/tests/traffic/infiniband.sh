@@ -32,6 +32,15 @@ gid_adds_a_grh()
 	holds '.runs[0] | .gid.type == "ib" and .gid.index == 0 and .mtu == 512'
 }
 
+two_ports_reach_each_other()
+{
+	[[ $RDMASTRESS_HCA != mlx5 ]] || return 0
+	stress pass 'pingpong qps=8 port=1 peer_port=2'
+	holds '.runs[0] | .gid.type == "ib" and has("peer_device") and (has("address") | not) and
+		.traffic.completions == .traffic.passes * 64'
+	stress pass 'bw size=5000 iters=20 bidir=1 verify=1 port=2 peer_port=1 account=none'
+}
+
 rdma_is_verified()
 {
 	local op force=''
@@ -60,4 +69,5 @@ inline_data_is_used_or_refused()
 	fi
 }
 
-run_tests traffic_needs_no_address gid_adds_a_grh rdma_is_verified inline_data_is_used_or_refused
+run_tests traffic_needs_no_address gid_adds_a_grh two_ports_reach_each_other rdma_is_verified \
+	inline_data_is_used_or_refused

@@ -122,10 +122,10 @@ drop_large_frames()
 	tc filter add dev eth0 ingress protocol ip prio 2 matchall action drop
 }
 
-# serve_remote COMMAND: serve that command of the second guest, and examine the client's report.
+# serve_remote COMMAND [KEYS]: serve that command of the second guest, and examine its report.
 serve_remote()
 {
-	launch 'serve addr=192.0.2.1 clients=1 account=none'
+	launch "serve addr=192.0.2.1 clients=1 account=none ${2-}"
 	await 60 is_listening
 	remote "$1 peer=192.0.2.1 account=none"
 	remote_ends
@@ -178,6 +178,33 @@ each_way_of_connecting_works()
 	stress pass "bw peer=192.0.2.2 op=read size=2k iters=20 gid=$(gid_index ^2001) account=none"
 	remote_ends
 	holds '.verdict == "pass" and (.runs[0].clients | .[2].mtu == 512 and .[3].gid.value == "2001:db8::2")'
+}
+
+server_limits_its_burst()
+{
+	serve 'addr=192.0.2.2 clients=1 account=none'
+	stress pass 'bw peer=192.0.2.2 bidir=1 qps=200 size=4k iters=16 account=none'
+	remote_ends
+	holds '.verdict == "pass" and .runs[0].clients[0].verdict == "pass"'
+}
+
+server_uses_its_indices()
+{
+	local index
+
+	index=$(gid_index c000:0201)
+	serve_remote 'bw iters=4' "gid=$index pkey=0"
+	ends pass
+	holds --argjson index "$index" '.runs[0].clients[0] |
+		.verdict == "pass" and .gid.index == $index and .pkey.index == 0'
+	# Left to itself, the server would answer from its IPv4 address.
+	serve_remote 'bw iters=4' "gid=$(gid_index ^2001)"
+	holds '.verdict == "inconclusive" and (.runs[0].reason | test("GID .* cannot reach"))'
+	wait "$writer" || true
+	# rxe has one P_Key.
+	serve_remote 'bw iters=4' pkey=5
+	holds '.verdict == "inconclusive" and (.runs[0].reason | test("the server reports: .*(P_Key|pkey)"))'
+	wait "$writer" || true
 }
 
 allow_applies_to_the_gid()
@@ -303,6 +330,7 @@ unconfirmed_stall_is_described()
 case $qps,$RDMASTRESS_HCA in
 late,*)	run_tests unconfirmed_stall_is_described ;;
 paths,*) run_tests each_way_of_connecting_works allow_applies_to_the_gid \
+		server_limits_its_burst server_uses_its_indices \
 		small_mtu_on_the_way_is_named working_gid_is_named absent_host_is_a_dead_peer \
 		blocked_udp_port_is_named working_address_is_named ;;
 more,*)	run_tests bandwidth_over_ipv6 refusals_carry_their_reason client_cannot_fail_the_server \

@@ -5,6 +5,7 @@
 use super::{ClientReports, MAX_LISTED, MAX_ROWS, REQUEST_POLL_MS};
 use crate::{
     cmd::traffic::{
+        default_burst,
         error::{failed_result, PassError},
         interval,
         model::{
@@ -64,16 +65,18 @@ impl<'a> ClientSession<'a> {
         test: &TestRequest,
         request: BoxedRequest<'a>,
     ) -> Result<KBox<Self>> {
+        let port = filter.listener.endpoint().port();
+        let is_cpu_bound = port.device().properties().moves_data_on_cpu;
         let session = Self {
             worker,
             filter,
             side: SideConfig {
-                port: filter.listener.endpoint().port(),
+                port,
                 role: Role::Server,
                 mode: ConnectMode::Passive(filter),
                 conn_params: *filter.listener.conn_params(),
                 test: *test,
-                burst: u32::MAX,
+                burst: default_burst(&test.params, is_cpu_bound).unwrap_or(u32::MAX),
                 is_local: false,
                 is_loopback: false,
                 needs_accept_local: false,
