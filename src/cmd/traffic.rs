@@ -41,13 +41,14 @@ use crate::{
         text::{text, Text},
     },
 };
+use bw::layout::Layout;
 use client::Client;
 use core::fmt;
 use demand::LocalDevices;
 use kernel::prelude::*;
 use keys::{Exchange, Peer};
 use model::{
-    params::{Bw, TestParams, CONTIGUOUS_BYTES},
+    params::{Bw, TestParams},
     Role,
 };
 
@@ -127,14 +128,11 @@ fn default_burst(params: &TestParams, is_cpu_bound: bool) -> Option<u32> {
     }
 }
 
-/// Ends a sweep at the largest size that a global rkey can reach, if a local port needs one.
+/// Ends a sweep at the largest size that each local port can reach.
 fn shorten_sweep(params: &mut Bw, [client, server]: [Option<Port<'_>>; 2]) {
-    let needs_global_rkey = |role, port: Option<Port<'_>>| {
-        params.exposes_memory(role)
-            && port.is_some_and(|port| !port.device().has_fast_registration())
-    };
-    if needs_global_rkey(Role::Client, client) || needs_global_rkey(Role::Server, server) {
-        while params.sweep && params.size > 2 && params.buffer_bytes() > CONTIGUOUS_BYTES {
+    for (role, port) in [(Role::Client, client), (Role::Server, server)] {
+        let Some(port) = port else { continue };
+        while params.sweep && params.size > 2 && !(Layout { port, role, params }).fits() {
             params.size /= 2;
         }
     }

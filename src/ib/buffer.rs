@@ -60,10 +60,14 @@ unsafe impl Send for Buffer<'_> {}
 unsafe impl Sync for Buffer<'_> {}
 
 impl<'a> Buffer<'a> {
-    /// Returns how many SGEs a message of `bytes` takes, if its offset is a multiple of the next
-    /// power of two.
-    pub(crate) fn sges(bytes: u32) -> u32 {
-        bytes.div_ceil(MAX_CHUNK_BYTES as u32).max(1)
+    /// Returns the size of the largest chunk that can be mapped for `device`.
+    pub(crate) fn max_chunk_bytes(device: &Device) -> u32 {
+        let limit = device.max_mapping_bytes().unwrap_or(usize::MAX);
+        let mut bytes = MAX_CHUNK_BYTES;
+        while bytes > limit.max(PAGE_SIZE) {
+            bytes /= 2;
+        }
+        bytes as u32
     }
 
     /// Allocates at least `bytes`, in chunks that suit messages of up to `message_bytes`.

@@ -163,6 +163,14 @@ impl Device {
         (!device.is_null()).then_some(device as u64)
     }
 
+    /// Returns the size of the largest streaming mapping, if bounce buffers limit that.
+    pub(crate) fn max_mapping_bytes(&self) -> Option<usize> {
+        let device = self.dma_device()? as *mut kernel::bindings::device;
+        // SAFETY: The DMA device outlives the RDMA device, which is valid by the type invariant.
+        let bytes = unsafe { kernel::bindings::dma_max_mapping_size(device) };
+        (1..usize::MAX).contains(&bytes).then_some(bytes)
+    }
+
     /// Returns the version of the firmware, if there is any.
     pub(crate) fn firmware(&self) -> Result<Option<Text>> {
         // `IB_FW_VERSION_NAME_MAX` is 32.

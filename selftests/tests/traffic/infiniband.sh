@@ -5,6 +5,7 @@
 # adapter's driver makes of the keys of "bw".
 #
 # row: full infiniband-mlx5 mlx5
+# row: full infiniband-swiotlb mlx5 append=swiotlb=131072,force
 # row: full infiniband-mlx4 mlx4
 # row: full infiniband-mthca mthca
 
@@ -57,6 +58,12 @@ rdma_is_verified()
 	holds --arg force "$force" '.runs[0].bandwidth[-1].bytes == (if $force == "" then 8 else 2 end) * 1048576'
 }
 
+# With bounce buffers, this takes an MR on both sides.
+long_sends_are_verified()
+{
+	stress pass 'bw size=2M iters=2 verify=1 account=none'
+}
+
 inline_data_is_used_or_refused()
 {
 	local command='bw size=60 inline=60 iters=20 verify=1 account=none'
@@ -70,4 +77,4 @@ inline_data_is_used_or_refused()
 }
 
 run_tests traffic_needs_no_address gid_adds_a_grh two_ports_reach_each_other rdma_is_verified \
-	inline_data_is_used_or_refused
+	long_sends_are_verified inline_data_is_used_or_refused

@@ -3,6 +3,7 @@
 //! One side of a pass of `bw`.
 
 mod explain;
+pub(super) mod layout;
 mod verify;
 
 use super::{
@@ -11,7 +12,7 @@ use super::{
     error::PassError,
     model::{
         bw::{split_id, BwState, Timing},
-        params::{Bw, Op, TestParams, CONTIGUOUS_BYTES},
+        params::{Bw, Op, TestParams},
         wire::{Message, RemoteBuffer},
         IdleTimer, MIN_STALL_TICKS, TICKS_PER_SECOND,
     },
@@ -31,6 +32,7 @@ use crate::{
 use core::ops::Range;
 use explain::{keep_cause, registration_error};
 use kernel::prelude::*;
+use layout::Layout;
 use verify::Verifier;
 
 /// The QPs on which sends are posted between two polls of the CQ.
@@ -71,28 +73,30 @@ struct BwRunner<'a> {
     stats: &'a mut Stats,
 }
 
-/// Returns what the MR of a side is registered for, if it needs one.
-fn access(pass: &Pass<'_>, params: &Bw) -> Option<Access> {
-    let is_target = params.is_target(pass.role);
-    // On iWARP the response to a READ is a WRITE to the requester.
-    let is_read_sink = pass.port.transport() == Transport::Iwarp && params.sends(pass.role);
-    let access = Access {
-        local_write: true,
-        remote_read: params.op == Op::Read && is_target,
-        remote_write: params.op == Op::Write && is_target || params.op == Op::Read && is_read_sink,
-        remote_atomic: false,
-    };
-    (access.remote_read || access.remote_write).then_some(access)
+fn layout<'a>(pass: &Pass<'a>, params: &'a Bw) -> Layout<'a> {
+    Layout {
+        port: pass.port,
+        role: pass.role,
+        params,
+    }
 }
 
 /// Posts a receive for each of `ids`, which are of `qp`.
-fn post_receives(qp: &Qp<'_>, chain: &mut WrChain, params: &Bw, mut ids: Range<u64>) -> Result {
+fn post_receives(
+    qp: &Qp<'_>,
+    chain: &mut WrChain,
+    params: &Bw,
+    local_mr: &Option<MrKeys<'_>>,
+    mut ids: Range<u64>,
+) -> Result {
     let mut post = |offset: u64, ids| {
         let span = Span {
             offset: offset as usize,
             bytes: params.size,
         };
-        qp.post_copies(chain, &WorkRequest::new(Opcode::Receive, 0, &span), ids)
+        let mut request = WorkRequest::new(Opcode::Receive, 0, &span);
+        request.local_mr = *local_mr;
+        qp.post_copies(chain, &request, ids)
     };
     if !params.verify {
         return post(0, ids);
@@ -142,12 +146,26 @@ fn cq_and_buffer<'a>(
     params: &Bw,
 ) -> Result<KBox<(Cq<'a>, Buffer<'a>)>, PassError> {
     let device = pass.port.device();
-    let bytes = params.buffer_bytes();
-    let buffer = Buffer::new(device, bytes as usize, bytes.min(CONTIGUOUS_BYTES) as u32);
-    let buffer = buffer.map_err(PassError::failed_to("map the buffer"))?;
+    let buffer = new_buffer(pass, params)?;
     let cq =
         Cq::counted(device, params.cqe, None).map_err(PassError::failed_to("create the CQ"))?;
     Ok(KBox::new((cq, buffer), GFP_KERNEL)?)
+}
+
+#[inline(never)]
+fn new_buffer<'a>(pass: &Pass<'a>, params: &Bw) -> Result<Buffer<'a>, PassError> {
+    let device = pass.port.device();
+    let layout = layout(pass, params);
+    let bytes = params.buffer_bytes();
+    if !layout.fits() {
+        return Err(PassError::failed_to(format_args!(
+            "reach a buffer of {} that is contiguous for only {} at a time",
+            size(bytes),
+            size(Buffer::max_chunk_bytes(device).into())
+        ))(EMSGSIZE));
+    }
+    let buffer = Buffer::new(device, bytes as usize, layout.chunk_bytes());
+    buffer.map_err(PassError::failed_to("map the buffer"))
 }
 
 /// Connects the QPs, and waits until the peer is ready too.
@@ -170,13 +188,14 @@ fn set_up<'a, 'b>(
         spec: &|_| Ok(qp_spec(pass, params, shared)),
         prepare: &mut |index, qp| {
             let ids = state.fill_receives(index).ok_or(ERANGE)?;
-            post_receives(qp, &mut chain, params, ids)
+            // The peer sends only once the MR has been registered.
+            post_receives(qp, &mut chain, params, &shared.mr.map(MappedMr::keys), ids)
         },
     };
     connector.connect_all(qps, stats)?;
 
     let qp = qps.first().ok_or(ERANGE)?.qp()?;
-    if let Some(registration) = shared.mr.zip(access(pass, params)) {
+    if let Some(registration) = shared.mr.zip(layout(pass, params).mr_access()) {
         register(pass, qp, shared.cq, registration)?;
     }
     let mut runner = BwRunner::new(pass, params, shared, qps, (state, chain), stats)?;
@@ -209,7 +228,7 @@ fn new_state(pass: &Pass<'_>, params: &Bw) -> Result<KBox<BwState>> {
 }
 
 fn qp_spec<'a>(pass: &Pass<'a>, params: &Bw, shared: &SharedObjects<'a>) -> QpSpec<'a> {
-    let attrs = TestParams::Bw(*params).attrs(Buffer::sges(params.size));
+    let attrs = TestParams::Bw(*params).attrs(layout(pass, params).sges());
     QpSpec {
         buffer: Some(shared.buffer),
         ..QpSpec::new(pass.port, pass.pd, shared.cq, attrs.queues)
@@ -224,7 +243,7 @@ fn map_mr<'a>(
     cq: &'a Cq<'a>,
     buffer: &'a Buffer<'a>,
 ) -> Result<Option<KBox<MappedMr<'a>>>, PassError> {
-    if access(pass, params).is_none() || !pass.port.device().has_fast_registration() {
+    if layout(pass, params).mr_access().is_none() {
         return Ok(None);
     }
     let bytes = size(params.buffer_bytes());
@@ -238,10 +257,7 @@ fn map_mr<'a>(
 #[inline(never)]
 fn exposed_buffer(pass: &Pass<'_>, shared: &SharedObjects<'_>) -> Result<RemoteBuffer, PassError> {
     let by_mr = shared.mr.map(|mr| (MappedMr::IOVA, mr.keys().rkey));
-    let by_global_rkey = pass.pd.global_address(shared.buffer);
-    let by_global_rkey = by_global_rkey.map_err(PassError::failed_to(
-        "expose a buffer of over 2 MiB through its global rkey",
-    ))?;
+    let by_global_rkey = pass.pd.global_address(shared.buffer)?;
     let (address, rkey) = by_mr.or(by_global_rkey).unwrap_or_default();
     Ok(RemoteBuffer { address, rkey })
 }
@@ -396,8 +412,14 @@ impl<'a> BwRunner<'a> {
         self.last_busy = channel.now();
         self.idle_ticks = 0;
         while let Some(ids) = self.state.next_receives() {
-            post_receives(self.qp_of(ids.start)?, &mut self.chain, self.params, ids)
-                .map_err(|error| self.explain_post_error(error))?;
+            post_receives(
+                self.qp_of(ids.start)?,
+                &mut self.chain,
+                self.params,
+                &self.local_mr,
+                ids,
+            )
+            .map_err(|error| self.explain_post_error(error))?;
         }
         if self.uses_credits {
             self.send_credit();

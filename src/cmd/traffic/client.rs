@@ -172,7 +172,7 @@ impl Client {
         match exchange.params {
             TestParams::Bw(params) if params.sweep && params.size < MAX_BW_SIZE => {
                 job.run.lock().note(format_args!(
-                    "the sweep ends at {}, since a global rkey needs a contiguous buffer",
+                    "the sweep ends at {}, since more needs a larger contiguous buffer than can be mapped",
                     size(params.size.into())
                 ))?
             }

@@ -9,7 +9,7 @@ use crate::{
         types::{Opcode, QpState},
         Device, MrKeys, Span,
     },
-    sys::{self, c},
+    sys::{self, c, compat::EOPNOTSUPP},
 };
 use core::ptr::{copy_nonoverlapping, null_mut, NonNull};
 use kernel::{error::to_result, page::PAGE_SIZE, prelude::*};
@@ -73,6 +73,23 @@ impl<'a> Pages<'a> {
         }
         Ok(list)
     }
+
+    /// Tells whether bounce buffers gave `list` addresses that no MR can hold, from `offset` on.
+    ///
+    /// They need not keep the offset within a page. The addresses stay in a list that is unmapped.
+    #[inline(never)]
+    fn bounced_with_gap(&self, list: &[c::scatterlist], offset: u32) -> bool {
+        let mut listed = 0;
+        let mut pairs = list.iter().zip(list.iter().skip(1));
+        self.device.max_mapping_bytes().is_some()
+            && pairs.any(|(entry, next)| {
+                listed += u64::from(entry.length);
+                let end = entry.dma_address.wrapping_add(entry.length.into());
+                let start = next.dma_address;
+                let is_used = listed > offset.into() && start != 0;
+                is_used && end != start && (end | start) as usize % PAGE_SIZE != 0
+            })
+    }
 }
 
 impl Drop for Pages<'_> {
@@ -129,6 +146,8 @@ impl<'t, 'a> Transfer<'t, 'a> {
     ///
     /// `qp` must be an RC QP on a CQ that the core polls, and must signal only what asks for that:
     /// the core warns if one of the earlier requests completes with success.
+    ///
+    /// Fails with `EOPNOTSUPP` if the core needs an MR, and bounce buffers leave a gap in the list.
     pub(crate) fn new(
         qp: &'t Qp<'t>,
         pages: &'t mut Pages<'a>,
@@ -168,6 +187,9 @@ impl<'t, 'a> Transfer<'t, 'a> {
             )
         };
         if let Err(error) = to_result(requests) {
+            if error == EINVAL && pages.bounced_with_gap(&sg_list, spec.sg_offset) {
+                return Err(EOPNOTSUPP);
+            }
             return Ok(Err(error));
         }
         pages.is_mapped = true;

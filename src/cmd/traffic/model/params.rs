@@ -29,6 +29,8 @@ pub(crate) const MAX_INLINE: u32 = 4096;
 pub(crate) const MAX_DURATION: u32 = 3600;
 /// The largest buffer that is contiguous, as one must be that a global rkey exposes.
 pub(crate) const CONTIGUOUS_BYTES: u64 = 2 << 20;
+/// The SGEs of the largest message, in chunks of that size.
+pub(crate) const USUAL_SGES: u32 = MAX_BW_SIZE / CONTIGUOUS_BYTES as u32;
 /// The largest `cqe`.
 pub(crate) const MAX_CQE: u32 = 1 << 22;
 /// The entries that a CQ of a `pingpong` has to spare, so that a stray completion is reported as one
@@ -361,7 +363,7 @@ impl TestParams {
     pub(crate) fn largest_attrs(&self) -> ObjectAttrs {
         match self {
             Self::Pingpong(_) => self.attrs(1),
-            Self::Bw(_) => self.attrs(4),
+            Self::Bw(_) => self.attrs(USUAL_SGES),
         }
     }
 
