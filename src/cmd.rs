@@ -25,6 +25,7 @@ mod watch;
 mod admission;
 mod conn_keys;
 mod local_path;
+mod qp_pair;
 mod select;
 mod size_keys;
 mod support;

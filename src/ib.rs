@@ -42,6 +42,7 @@ pub(crate) use pd::Pd;
 pub(crate) use port::{Link, Port, Transport};
 pub(crate) use qp::{
     modify::{BadQpAttr, ConnectAttrs, QKEY},
+    owned::OwnedQp,
     post::{wrong_key, Access, WorkRequest, WrChain},
     rw::{Pages, Transfer, TransferSpec},
     shared::SharedQp,

@@ -2,7 +2,6 @@
 
 //! `overrun`: overfills a CQ on purpose, and checks that this is reported and contained.
 
-mod connection;
 pub(crate) mod keys;
 mod model;
 mod trial;
@@ -10,6 +9,7 @@ mod trial;
 use super::{
     admission::{self, Admission, Cost, Count, Demand, Policy},
     local_path,
+    qp_pair::Route,
     support::NO_RC,
     Target,
 };
@@ -27,7 +27,6 @@ use crate::{
         text::{text, Named, Text},
     },
 };
-use connection::Connector;
 use core::fmt;
 use kernel::prelude::*;
 use keys::{Overrun, Side};
@@ -106,7 +105,7 @@ impl Overrun {
     fn trials(&self, worker: &Worker<'_>, bytes: u64) -> Result {
         let job = worker.job();
         let port = job.port()?;
-        let Some(connector) = Connector::new(job, port, &self.conn_params)? else {
+        let Some(route) = Route::find(job, port, &self.conn_params)? else {
             return Ok(());
         };
         let plan = Plan {
@@ -124,7 +123,8 @@ impl Overrun {
             port,
             pd,
             buffer: &Buffer::new(port.device(), trial::BUFFER_BYTES, trial::MESSAGE_BYTES)?,
-            connector: &connector,
+            route: &route,
+            conn_params: &self.conn_params,
         };
 
         // Growing the list during a trial would be charged to the driver.

@@ -26,6 +26,11 @@ fn mtu_bytes(mtu: c::ib_mtu) -> u16 {
     128 << mtu.clamp(c::IB_MTU_256, c::IB_MTU_4096)
 }
 
+/// Returns the code of an MTU of `bytes`, which is a power of two.
+pub(super) fn ib_mtu(bytes: u16) -> c::ib_mtu {
+    (bytes.max(256) >> 7).trailing_zeros()
+}
+
 impl Port<'_> {
     /// Returns the port's address, with the GID and the P_Key of these indices or else its defaults.
     ///
@@ -101,7 +106,7 @@ impl AhAttr {
     }
 
     pub(super) fn mtu(&self) -> c::ib_mtu {
-        (self.summary.mtu >> 7).trailing_zeros()
+        ib_mtu(self.summary.mtu)
     }
 
     /// Returns the destination GID, if packets have a GRH.

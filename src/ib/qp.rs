@@ -3,6 +3,7 @@
 //! Queue pairs.
 
 pub(super) mod modify;
+pub(super) mod owned;
 pub(super) mod post;
 mod readback;
 pub(super) mod rw;

@@ -17,7 +17,7 @@ use super::{
     trials::{self, Trials},
 };
 use crate::{
-    cmd::local_path,
+    cmd::{local_path, qp_pair::path_to_itself},
     drivers::Driver,
     ib::{
         cm::Listener,
@@ -64,9 +64,7 @@ pub(super) fn find_path(job: &Job, check: &Check) -> Result<Option<KBox<AhAttr>>
         }
         Err(error) => return Err(error.errno),
     };
-    let path = AhAttr::between(port, &address, &address, 0)?;
-    path.summary.report(&mut job.run.lock().facts)?;
-    Ok(Some(KBox::new(path, GFP_KERNEL)?))
+    path_to_itself(job, port, &address, 0).map(Some)
 }
 
 /// Runs the trials of `case`.

@@ -2,15 +2,12 @@
 
 //! One deliberate overrun, and the traffic that shows whether other connections survived it.
 
-use super::{
-    connection::{Connection, Connector},
-    keys::Side,
-    model::OverrunCounts,
-};
+use super::{keys::Side, model::OverrunCounts};
 use crate::{
+    cmd::qp_pair::{Qps, Route},
     ib::{
-        types::{Opcode, QpCap, Status},
-        Buffer, Cq, Pd, Port, QpSpec, Span, WcBatch, WorkRequest, WrChain,
+        types::{ConnParams, Opcode, QpCap, Status},
+        Buffer, ConnectAttrs, Cq, Pd, Port, QpSpec, Span, WcBatch, WorkRequest, WrChain,
     },
     run::Worker,
     sys::{self, PollMode, SECOND},
@@ -63,7 +60,8 @@ pub(super) struct OverrunFixture<'a> {
     pub(super) port: Port<'a>,
     pub(super) pd: &'a Pd<'a>,
     pub(super) buffer: &'a Buffer<'a>,
-    pub(super) connector: &'a Connector<'a>,
+    pub(super) route: &'a Route<'a>,
+    pub(super) conn_params: &'a ConnParams,
 }
 
 /// Something that a trial showed. It is recorded at once, as a broken device may hang the next step.
@@ -88,8 +86,12 @@ impl OverrunFixture<'_> {
     }
 
     /// Returns how long a send on `connection` may take, with all its retries.
-    fn send_timeout(&self, connection: &Connection<'_>) -> u64 {
-        TIMEOUT.saturating_add(connection.retry_policy().max_nanos())
+    fn send_timeout(&self, connection: &Qps<'_>) -> u64 {
+        TIMEOUT.saturating_add(
+            connection
+                .retry_policy(self.port, self.conn_params)
+                .max_nanos(),
+        )
     }
 
     /// Connects two QPs for `messages` each way.
@@ -99,22 +101,29 @@ impl OverrunFixture<'_> {
         client_cq: &'b Cq<'b>,
         server_cq: &'b Cq<'b>,
         messages: u32,
-    ) -> Result<KBox<Connection<'b>>> {
+    ) -> Result<KBox<Qps<'b>>> {
         let spec = |cq| QpSpec {
             buffer: Some(self.buffer),
             ..QpSpec::new(self.port, self.pd, cq, queues(messages))
         };
-        let connector: &Connector<'b> = self.connector;
+        // Packets of an earlier connection between the same QP numbers must not fit this one.
+        let psn = sys::random() as u32;
+        let alter = |attrs: &mut ConnectAttrs<'_>| {
+            attrs.psn = psn;
+            attrs.params = *self.conn_params;
+            attrs.remote_access = false;
+        };
+        let route: &Route<'b> = self.route;
         let check_stop = || self.worker.check_stop();
-        connector.connect(&[spec(client_cq), spec(server_cq)], &check_stop)
+        route.connect(&[spec(client_cq), spec(server_cq)], &alter, &check_stop)
     }
 
     /// Sends one message, and returns what went wrong if it does not arrive intact.
     #[inline(never)]
-    fn try_message(&self, connection: &Connection<'_>, cq: &Cq<'_>) -> Result<Option<Text>> {
+    fn try_message(&self, connection: &Qps<'_>, cq: &Cq<'_>) -> Result<Option<Text>> {
         let sent = sys::random().to_ne_bytes();
         self.buffer.write(SOURCE.offset, &sent)?;
-        let [client, server] = connection.qps()?;
+        let [client, server] = connection.ends()?;
         let posted = server
             .post(&WorkRequest::new(Opcode::Receive, 0, &SINK))
             .and_then(|()| client.post(&WorkRequest::new(Opcode::Send, 1, &SOURCE)));
@@ -147,7 +156,7 @@ impl OverrunFixture<'_> {
     }
 
     /// Makes a connection with a CQ of its own, and calls `work` with both.
-    fn with_connection(&self, work: impl FnOnce(&Connection<'_>, &Cq<'_>) -> Result) -> Result {
+    fn with_connection(&self, work: impl FnOnce(&Qps<'_>, &Cq<'_>) -> Result) -> Result {
         let cq = Cq::counted(self.port.device(), 16, None)?;
         let connection = self.connect(&cq, &cq, 2)?;
         let result = work(&connection, &cq);
@@ -229,9 +238,9 @@ impl OverrunFixture<'_> {
 
 /// Posts `count` receives and sends, and returns the identifiers of those that complete on `side`.
 #[inline(never)]
-fn post_messages(connection: &Connection<'_>, side: Side, count: u64) -> Result<Range<u64>> {
+fn post_messages(connection: &Qps<'_>, side: Side, count: u64) -> Result<Range<u64>> {
     let receive = WorkRequest::new(Opcode::Receive, 0, &SINK);
-    let [client, server] = connection.qps()?;
+    let [client, server] = connection.ends()?;
     server.post_copies(&mut *WrChain::new()?, &receive, 0..count)?;
 
     // The overrun may make the QP refuse the rest. Each send that it took is due a completion.

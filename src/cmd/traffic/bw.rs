@@ -8,7 +8,7 @@ mod verify;
 
 use super::{
     channel::{GRACE_TICKS, PEER_TIMEOUT_TICKS},
-    connect::{self, Connector, DataQp},
+    connect::{self, Connector},
     error::PassError,
     model::{
         bw::{split_id, BwState, Timing},
@@ -23,8 +23,8 @@ use super::{
 use crate::{
     ib::{
         types::{Opcode, Status},
-        Access, Buffer, Cq, MappedMr, MrKeys, Qp, QpSpec, Span, Transport, WcBatch, WorkRequest,
-        WrChain,
+        Access, Buffer, Cq, MappedMr, MrKeys, OwnedQp, Qp, QpSpec, Span, Transport, WcBatch,
+        WorkRequest, WrChain,
     },
     sys::{self, compat::EOPNOTSUPP},
     util::text::{size, text, Text},
@@ -51,7 +51,7 @@ struct BwRunner<'a> {
     params: &'a Bw,
     state: KBox<BwState>,
     cq: &'a Cq<'a>,
-    qps: &'a [DataQp<'a>],
+    qps: &'a [OwnedQp<'a>],
     chain: KBox<WrChain>,
     verifier: Option<KBox<Verifier<'a>>>,
     /// The keys of this side's MR, if it has one.
@@ -174,7 +174,7 @@ fn set_up<'a, 'b>(
     pass: &'b Pass<'a>,
     params: &'b Bw,
     shared: &SharedObjects<'a>,
-    qps: &'b mut ObjectList<'_, DataQp<'a>>,
+    qps: &'b mut ObjectList<'_, OwnedQp<'a>>,
     stats: &'b mut Stats,
 ) -> Result<KBox<BwRunner<'b>>, PassError> {
     if params.inline > 0 {
@@ -297,7 +297,7 @@ impl<'a> BwRunner<'a> {
         pass: &'a Pass<'a>,
         params: &'a Bw,
         shared: &SharedObjects<'a>,
-        qps: &'a [DataQp<'a>],
+        qps: &'a [OwnedQp<'a>],
         (state, chain): (KBox<BwState>, KBox<WrChain>),
         stats: &'a mut Stats,
     ) -> Result<KBox<Self>> {

@@ -14,7 +14,7 @@ use super::{
     stats::Stats,
 };
 use crate::{
-    ib::{cm::CmId, types::QpState, ConnectAttrs, Qp, QpSpec},
+    ib::{cm::CmId, types::QpState, ConnectAttrs, OwnedQp, Qp, QpSpec},
     sys,
     util::random::Random,
 };
@@ -30,29 +30,8 @@ const LISTS_AHEAD: u32 = 8;
 // A peer can be that far ahead of the lists that it has had, and this side as far behind them.
 static_assert!(2 * (LISTS_AHEAD as usize + 1) <= MAX_QP_LISTS);
 
-/// A QP for the data.
-pub(super) enum DataQp<'a> {
-    /// It is connected by `ib_modify_qp`.
-    Plain(KBox<Qp<'a>>),
-    /// It is connected by rdma_cm.
-    Cm(CmId<'a>),
-}
-
-impl<'a> DataQp<'a> {
-    pub(super) fn qp(&self) -> Result<&Qp<'a>> {
-        match self {
-            Self::Plain(qp) => Ok(qp),
-            Self::Cm(id) => id.qp(),
-        }
-    }
-
-    pub(super) fn number(&self) -> u32 {
-        self.qp().map_or(0, Qp::number)
-    }
-}
-
 /// Returns an empty list with room for all the QPs of a side.
-pub(super) fn new_list<'a, 'b>(pass: &Pass<'a>) -> Result<ObjectList<'a, DataQp<'b>>> {
+pub(super) fn new_list<'a, 'b>(pass: &Pass<'a>) -> Result<ObjectList<'a, OwnedQp<'b>>> {
     let test = &pass.side.test;
     let throttled = test.uses_cm.then_some(pass.port);
     ObjectList::new(pass.worker, test.params.qps(), throttled)
@@ -71,7 +50,7 @@ impl<'a> Connector<'a, '_> {
     /// Fills `qps`. Unless rdma_cm has connected them, the peer's may not yet be able to receive.
     pub(super) fn connect_all(
         &mut self,
-        qps: &mut ObjectList<'_, DataQp<'a>>,
+        qps: &mut ObjectList<'_, OwnedQp<'a>>,
         stats: &mut Stats,
     ) -> Result<(), PassError> {
         if self.pass.side.test.uses_cm {
@@ -109,7 +88,7 @@ impl<'a> Connector<'a, '_> {
     #[inline(never)]
     fn connect_by_modify(
         &mut self,
-        qps: &mut ObjectList<'_, DataQp<'a>>,
+        qps: &mut ObjectList<'_, OwnedQp<'a>>,
         path: &DataPath,
     ) -> Result<(), PassError> {
         let pass = self.pass;
@@ -169,20 +148,20 @@ impl<'a> Connector<'a, '_> {
 
     /// Creates a QP, and takes it to INIT with its first receives posted.
     #[inline(never)]
-    fn create(&mut self, index: u32, path: &DataPath) -> Result<DataQp<'a>, PassError> {
+    fn create(&mut self, index: u32, path: &DataPath) -> Result<OwnedQp<'a>, PassError> {
         let qp = Qp::new(&(self.spec)(index)?);
         let qp = qp.map_err(|error| step_error("create QP", index, error))?;
         let qp = KBox::new(qp, GFP_KERNEL)?;
         qp.advance(QpState::Init, &self.attrs(&qp, path))
             .and_then(|()| (self.prepare)(index, &qp))
             .map_err(|error| step_error("initialise QP", index, error))?;
-        Ok(DataQp::Plain(qp))
+        Ok(OwnedQp::Plain(qp))
     }
 
     #[inline(never)]
     fn connect_through_cm(
         &mut self,
-        qps: &mut ObjectList<'_, DataQp<'a>>,
+        qps: &mut ObjectList<'_, OwnedQp<'a>>,
     ) -> Result<(), PassError> {
         let pass = self.pass;
         let mut announced = sys::now();
@@ -202,7 +181,7 @@ impl<'a> Connector<'a, '_> {
                 pass.retry_policy
                     .set(id.retry_policy(&pass.side.conn_params));
             }
-            qps.push(DataQp::Cm(id))?;
+            qps.push(OwnedQp::Cm(id))?;
         }
         self.close_listener();
         Ok(())
@@ -250,8 +229,8 @@ fn encode_connect(token: u64, index: u32) -> Frame {
 }
 
 #[inline(never)]
-fn send_numbers(pass: &Pass<'_>, qps: &[DataQp<'_>], indices: Range<u32>) {
+fn send_numbers(pass: &Pass<'_>, qps: &[OwnedQp<'_>], indices: Range<u32>) {
     let listed = indices.filter_map(|index| qps.get(index as usize));
-    let numbers = QpNumbers::of(listed.map(DataQp::number));
+    let numbers = QpNumbers::of(listed.map(OwnedQp::number));
     pass.channel.send(&Message::Qps(numbers));
 }

@@ -7,7 +7,7 @@ mod stall;
 
 use super::{
     channel::GRACE_TICKS,
-    connect::{self, Connector, DataQp},
+    connect::{self, Connector},
     error::PassError,
     model::{
         params::{Mode, Pingpong, TestParams},
@@ -21,7 +21,10 @@ use super::{
     stats::Stats,
 };
 use crate::{
-    ib::{types::Opcode, Buffer, Completions, Cq, Qp, QpSpec, Span, Srq, WcBatch, WorkRequest},
+    ib::{
+        types::Opcode, Buffer, Completions, Cq, OwnedQp, Qp, QpSpec, Span, Srq, WcBatch,
+        WorkRequest,
+    },
     sys,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -59,7 +62,7 @@ struct PingpongRunner<'a> {
     state: KBox<PingpongState>,
     buffer: &'a Buffer<'a>,
     cqs: &'a [Cq<'a>],
-    qps: &'a [DataQp<'a>],
+    qps: &'a [OwnedQp<'a>],
     cq_actions: KVVec<CqAction>,
     /// How often CQs have been armed.
     arms: u64,
@@ -112,7 +115,7 @@ fn exchange(
     pass: &Pass<'_>,
     params: &Pingpong,
     shared: &SharedObjects<'_>,
-    qps: &[DataQp<'_>],
+    qps: &[OwnedQp<'_>],
     state: KBox<PingpongState>,
     wakeup: &sys::Completion,
     stats: &mut Stats,
@@ -185,7 +188,7 @@ fn connect_all<'a>(
     pass: &Pass<'a>,
     params: &Pingpong,
     shared: &SharedObjects<'a>,
-    qps: &mut ObjectList<'_, DataQp<'a>>,
+    qps: &mut ObjectList<'_, OwnedQp<'a>>,
     stats: &mut Stats,
 ) -> Result<KBox<PingpongState>, PassError> {
     let channel = pass.channel;

@@ -5,6 +5,7 @@
 use super::{qp_cap, Qp};
 use crate::{
     ib::{
+        ah::ib_mtu,
         types::{ConnParams, QpCap, QpState},
         AhAttr,
     },
@@ -233,7 +234,7 @@ impl Qp<'_> {
             ..Default::default()
         };
         if let Some(mtu) = attrs.mtu {
-            attr.path_mtu = attr.path_mtu.min((mtu.max(256) >> 7).trailing_zeros());
+            attr.path_mtu = attr.path_mtu.min(ib_mtu(mtu));
         }
         match attrs.bad_attr {
             BadQpAttr::None => (),

@@ -61,6 +61,11 @@ named! {
     }
 }
 
+/// Returns the distance in memory between two messages of `size`. They share no cache line.
+fn stride(size: u32) -> u64 {
+    size.max(128).next_power_of_two().into()
+}
+
 /// The parameters of a `pingpong`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Pingpong {
@@ -116,9 +121,9 @@ impl Pingpong {
         }
     }
 
-    /// Returns the distance between two messages in memory. They share no cache line.
+    /// Returns the distance between two messages in memory.
     pub(crate) fn stride(&self) -> usize {
-        self.size.max(128).next_power_of_two() as usize
+        stride(self.size) as usize
     }
 }
 
@@ -241,18 +246,13 @@ impl Bw {
             return [0; 2];
         }
         let slot = u64::from(qp) * self.slots() + self.slot(number);
-        [2 * slot, 2 * slot + 1].map(|place| place * self.stride())
-    }
-
-    /// Returns the distance between two messages in memory. They share no cache line.
-    fn stride(&self) -> u64 {
-        self.size.max(128).next_power_of_two().into()
+        [2 * slot, 2 * slot + 1].map(|place| place * stride(self.size))
     }
 
     /// Returns the size of the buffer of each side.
     pub(crate) fn buffer_bytes(&self) -> u64 {
         if self.verify {
-            2 * u64::from(self.qps) * self.slots() * self.stride()
+            2 * u64::from(self.qps) * self.slots() * stride(self.size)
         } else {
             self.size.into()
         }

@@ -5,11 +5,10 @@
 use super::{PingpongRunner, LATE_EVENT_MS};
 use crate::{
     cmd::traffic::{
-        connect::DataQp,
         error::PassError,
         model::{BadCompletion, CompletionFault},
     },
-    ib::{types::Completion, Completions, WcBatch},
+    ib::{types::Completion, Completions, OwnedQp, WcBatch},
     report::{record, Finding, Kind},
     sys,
     util::text::{text, Named},
@@ -90,7 +89,7 @@ impl PingpongRunner<'_> {
         let qp = self.state.qp_of(failure.completion.qp);
         let qp = qp.and_then(|index| self.qps.get(index as usize));
         let when = text!("at {progress}")?;
-        let finding = failure.finding(self.pass.role, qp.map(DataQp::number), when)?;
+        let finding = failure.finding(self.pass.role, qp.map(OwnedQp::number), when)?;
         Ok(match self.overrun()? {
             None if failure.is_flush() => PassError::secondary(finding),
             None => PassError::fault(finding, None)

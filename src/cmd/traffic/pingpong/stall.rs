@@ -5,7 +5,6 @@
 use super::{events, receive_span, CqAction, PingpongRunner, LATE_EVENT_MS};
 use crate::{
     cmd::traffic::{
-        connect::DataQp,
         error::PassError,
         model::{
             pingpong::{StuckQp, StuckStep},
@@ -13,7 +12,7 @@ use crate::{
             TICKS_PER_SECOND,
         },
     },
-    ib::{Transport, WcBatch},
+    ib::{OwnedQp, Transport, WcBatch},
     report::{record, Finding, Fraction, Kind, Record, Value},
     sys,
     util::text::{display, joined, text, Named, Text},
@@ -221,7 +220,7 @@ impl PingpongRunner<'_> {
             _ => ("both", text!("{stuck} of {all} QPs of the {side} are stuck, {completions} on a lost completion and {events} on a lost event")),
         };
         let named = select(stuck > 0).filter_map(|suspect| self.qps.get(suspect.stuck.qp as usize));
-        let numbers = joined(named.clone().take(MAX_NAMED).map(DataQp::number), ", ");
+        let numbers = joined(named.clone().take(MAX_NAMED).map(OwnedQp::number), ", ");
         let more = display(|f| match named.clone().count().saturating_sub(MAX_NAMED) {
             0 => Ok(()),
             more => write!(f, " and {more} more"),
