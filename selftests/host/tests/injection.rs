@@ -28,7 +28,7 @@ fn site_of(stack: &str, is_ours: bool) -> Site {
 }
 
 fn settings(keys: &str) -> Inject {
-    match accepted(&format!("check inject=1 {keys}")) {
+    match accepted(format!("check inject=1 {keys}")) {
         Command::Run(_, Work::Check(check)) => check.inject.unwrap(),
         other => panic!("not a check: {other:?}"),
     }

@@ -6,10 +6,10 @@ use super::{ADAPTER, IWARP, ROCE};
 use crate::{
     cmd::check::contract::{
         Arming, DeviceProfile, End::*, EventCounts, Model, Opcode, PairSetup, Posted, Region,
-        Retries, Rule, Step, Violation, WrSpec,
+        Rule, Step, Violation, WrSpec,
     },
     drivers::{Driver, Symptom, DRIVERS},
-    ib::types::{Properties, QpState, QpType, Quirk, Quirks, Status},
+    ib::types::{Properties, QpState, Quirk, Quirks, Status},
     report::{Finding, Run, Value},
     util::text::Named,
 };
@@ -28,22 +28,16 @@ const SIW: u32 = 18;
 const ERDMA: u32 = 19;
 const MANA: u32 = 20;
 
-const STRICT: PairSetup = PairSetup {
-    strict: true,
-    ..PLAIN
-};
-const PLAIN: PairSetup = PairSetup {
-    qp_type: QpType::Rc,
-    unconnected: false,
-    srq: false,
-    signal_all: false,
-    other_pd: false,
-    no_remote_access: false,
-    retries: Retries::Many,
-    misuse: false,
-    any_opcode: false,
-    strict: false,
-};
+fn plain() -> PairSetup {
+    PairSetup::default()
+}
+
+fn strict() -> PairSetup {
+    PairSetup {
+        strict: true,
+        ..plain()
+    }
+}
 
 fn model(id: u32, profile: DeviceProfile, setup: PairSetup) -> Model {
     let mut model = Model::new().unwrap();
@@ -67,10 +61,10 @@ fn known_fault(id: u32, violation: Violation, setup: PairSetup, steps: &[Step]) 
 /// Requires that driver `id` is known for `symptom`, and that rxe and mthca are not.
 #[track_caller]
 fn is_known(id: u32, symptom: Symptom, violation: Violation, steps: &[Step]) {
-    let name = known_fault(id, violation, PLAIN, steps);
+    let name = known_fault(id, violation, plain(), steps);
     assert_eq!(name.as_deref(), Some(symptom.name()));
-    assert_eq!(known_fault(RXE, violation, PLAIN, steps), None);
-    assert_eq!(known_fault(MTHCA, violation, PLAIN, steps), None);
+    assert_eq!(known_fault(RXE, violation, plain(), steps), None);
+    assert_eq!(known_fault(MTHCA, violation, plain(), steps), None);
 }
 
 fn refusal(mut model: Model, request: WrSpec) -> Option<Violation> {
@@ -134,9 +128,9 @@ fn the_manual_has_every_quirk_and_known_fault() {
 #[test]
 fn only_rxe_is_excused_for_a_reset_with_sends_outstanding() {
     for (id, setup, is_excused) in [
-        (RXE, PLAIN, true),
-        (RXE, STRICT, false),
-        (MLX5, PLAIN, false),
+        (RXE, plain(), true),
+        (RXE, strict(), false),
+        (MLX5, plain(), false),
     ] {
         let mut model = model(id, ROCE, setup);
         let reset = Step::Modify(A, QpState::Reset);
@@ -160,15 +154,15 @@ fn erdma_may_refuse_a_read_of_no_sge_except_in_strict() {
     let empty = WrSpec::new(Opcode::Read, 0);
     let full = WrSpec::new(Opcode::Read, 64);
     let step = Step::Post(A, empty);
-    let quirk = model(ERDMA, ROCE, PLAIN).quirk_for(step);
+    let quirk = model(ERDMA, ROCE, plain()).quirk_for(step);
     assert_eq!(quirk, Some(Quirk::ReadNeedsSge));
-    assert_eq!(refusal(model(ERDMA, ROCE, PLAIN), empty), None);
-    assert!(refusal(model(ERDMA, ROCE, PLAIN), full).is_some());
-    assert!(refusal(model(MLX5, ROCE, PLAIN), empty).is_some());
+    assert_eq!(refusal(model(ERDMA, ROCE, plain()), empty), None);
+    assert!(refusal(model(ERDMA, ROCE, plain()), full).is_some());
+    assert!(refusal(model(MLX5, ROCE, plain()), empty).is_some());
 
-    let violation = refusal(model(ERDMA, ROCE, STRICT), empty).unwrap();
+    let violation = refusal(model(ERDMA, ROCE, strict()), empty).unwrap();
     is_known(ERDMA, Symptom::EmptyReadRefused, violation, &[step]);
-    assert_eq!(model(ERDMA, IWARP, PLAIN).quirk_for(step), None);
+    assert_eq!(model(ERDMA, IWARP, plain()).quirk_for(step), None);
 }
 
 #[test]
@@ -179,9 +173,9 @@ fn leaving_out_empty_sges_on_siw_is_reported() {
     };
     let step = Step::Deliver(request);
     for (id, profile, setup, is_left_out) in [
-        (SIW, IWARP, PLAIN, true),
-        (SIW, IWARP, STRICT, false),
-        (RXE, ROCE, PLAIN, false),
+        (SIW, IWARP, plain(), true),
+        (SIW, IWARP, strict(), false),
+        (RXE, ROCE, plain(), false),
     ] {
         let model = model(id, profile, setup);
         assert_eq!(
@@ -196,7 +190,7 @@ fn leaving_out_empty_sges_on_siw_is_reported() {
 fn the_flush_of_a_refused_request_is_known_on_siw() {
     let misuse = PairSetup {
         misuse: true,
-        ..PLAIN
+        ..plain()
     };
     let completes = |request, status| {
         let violation = Violation::of(request, Rule::CompletedAfterRefusal(status));
@@ -217,8 +211,8 @@ fn the_flush_of_a_refused_request_is_known_on_siw() {
 #[test]
 fn leaving_out_the_atomics_of_mlx5_is_reported() {
     let atomic = Step::Deliver(WrSpec::new(Opcode::FetchAdd, 8));
-    assert_eq!(model(MTHCA, ADAPTER, PLAIN).quirk_for(atomic), None);
-    let quirk = model(MLX5, ADAPTER, PLAIN).quirk_for(atomic).unwrap();
+    assert_eq!(model(MTHCA, ADAPTER, plain()).quirk_for(atomic), None);
+    let quirk = model(MLX5, ADAPTER, plain()).quirk_for(atomic).unwrap();
 
     let mut run = Run::default();
     Quirks::NONE.with(quirk).report(&mut run).unwrap();
@@ -243,10 +237,10 @@ fn a_write_that_passes_its_fence_is_known_on_cxgb4() {
         &[read, write(true)],
     );
     assert_eq!(
-        known_fault(CXGB4, violation, PLAIN, &[read, write(false)]),
+        known_fault(CXGB4, violation, plain(), &[read, write(false)]),
         None
     );
-    assert_eq!(known_fault(CXGB4, violation, PLAIN, &[write(true)]), None);
+    assert_eq!(known_fault(CXGB4, violation, plain(), &[write(true)]), None);
 }
 
 #[test]
@@ -254,16 +248,16 @@ fn the_faults_around_a_reset_are_known() {
     let reset = [Step::Modify(A, QpState::Reset)];
     let refused = |model: &mut Model, to| model.on_modify(A, to, Err(EINVAL)).unwrap_err();
 
-    let mut model = model(QEDR, ADAPTER, PLAIN);
+    let mut model = model(QEDR, ADAPTER, plain());
     let violation = refused(&mut model, QpState::Reset);
     is_known(QEDR, Symptom::ResetReturnsError, violation, &reset);
     let violation = refused(&mut model, QpState::Error);
-    assert_eq!(known_fault(QEDR, violation, PLAIN, &reset), None);
+    assert_eq!(known_fault(QEDR, violation, plain(), &reset), None);
 
     model.on_modify(A, QpState::Reset, Ok(())).unwrap();
     let violation = refused(&mut model, QpState::Init);
     is_known(IRDMA, Symptom::InitRefusedAfterReset, violation, &reset);
-    assert_eq!(known_fault(IRDMA, violation, PLAIN, &[]), None);
+    assert_eq!(known_fault(IRDMA, violation, plain(), &[]), None);
 
     let send = WrSpec::new(Opcode::Send, 64);
     for rule in [Rule::Lost, Rule::CompletedTwice(Status::SUCCESS)] {
@@ -274,13 +268,20 @@ fn the_faults_around_a_reset_are_known() {
             violation,
             &reset,
         );
-        assert_eq!(known_fault(BNXT_RE, violation, PLAIN, &[]), None);
+        assert_eq!(known_fault(BNXT_RE, violation, plain(), &[]), None);
     }
 }
 
 #[test]
 fn a_missing_last_wqe_event_is_known_on_irdma_and_qedr() {
-    let mut model = model(IRDMA, ADAPTER, PairSetup { srq: true, ..PLAIN });
+    let mut model = model(
+        IRDMA,
+        ADAPTER,
+        PairSetup {
+            srq: true,
+            ..plain()
+        },
+    );
     model.on_modify(B, QpState::Error, Ok(())).unwrap();
     let violation = model.missing_event(&EventCounts::default()).unwrap();
     is_known(IRDMA, Symptom::NoLastWqeEvent, violation, &[]);
@@ -293,7 +294,7 @@ fn arming_for_all_in_place_of_solicited_is_known_on_irdma_and_mana() {
         completions: [0, 1],
         ..EventCounts::default()
     };
-    let violation = model(IRDMA, ADAPTER, PLAIN)
+    let violation = model(IRDMA, ADAPTER, plain())
         .check_events(&counts)
         .unwrap_err();
     let arm = |solicited, report_missed| {
@@ -310,7 +311,7 @@ fn arming_for_all_in_place_of_solicited_is_known_on_irdma_and_mana() {
         &arm(true, true),
     );
     assert_eq!(
-        known_fault(IRDMA, violation, PLAIN, &arm(true, false)),
+        known_fault(IRDMA, violation, plain(), &arm(true, false)),
         None
     );
     is_known(
@@ -320,7 +321,7 @@ fn arming_for_all_in_place_of_solicited_is_known_on_irdma_and_mana() {
         &arm(true, false),
     );
     assert_eq!(
-        known_fault(MANA, violation, PLAIN, &arm(false, false)),
+        known_fault(MANA, violation, plain(), &arm(false, false)),
         None
     );
 }
@@ -332,7 +333,7 @@ fn the_requests_that_hns_and_mana_refuse_are_known() {
         ..WrSpec::new(Opcode::Send, 64)
     };
     let violation = |id, request| {
-        let mut model = model(id, ROCE, PLAIN);
+        let mut model = model(id, ROCE, plain());
         register(&mut model);
         refusal(model, request).unwrap()
     };
@@ -350,6 +351,6 @@ fn the_requests_that_hns_and_mana_refuse_are_known() {
         (MANA, Symptom::WideSendRefused, send(3)),
     ] {
         is_known(id, symptom, violation(id, request), &[]);
-        assert_eq!(known_fault(id, violation(id, send(2)), PLAIN, &[]), None);
+        assert_eq!(known_fault(id, violation(id, send(2)), plain(), &[]), None);
     }
 }

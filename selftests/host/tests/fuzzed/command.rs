@@ -57,6 +57,7 @@ fn repeats(command: Command) {
         Work::Track(keys) => format!("{keys}{common}"),
         Work::Exchange(keys) => format!("{keys}{common}"),
         Work::Serve(keys) => format!("{keys}{common}"),
+        Work::Status => format!("status{common}"),
     };
     assert_eq!(accepted(&line), Command::Run(common, work), "{line}");
 }

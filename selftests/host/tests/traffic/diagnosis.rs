@@ -16,7 +16,7 @@ const LOST: ProbeResult = ProbeResult::Failed(PathFailure::Lost);
 fn diagnose(bytes: u32, gids: u8, mut network: impl FnMut(Probe) -> ProbeResult) -> Diagnosis {
     let entry = |index| GidEntry {
         index,
-        gid: (0xfd00 << 112 | u128::from(index)).into(),
+        gid: ((0xfd00 << 112) | u128::from(index)).into(),
         gid_type: GidType::RoceV2,
     };
     let table: Vec<_> = (0..gids).map(entry).collect();

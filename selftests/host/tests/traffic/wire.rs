@@ -60,7 +60,7 @@ fn any_params(random: &mut Random) -> TestParams {
 fn any_path(random: &mut Random) -> PathEnd {
     let gid = GidEntry {
         index: random.bits() as u8,
-        gid: (0xfe80 << 112 | u128::from(random.bits())).into(),
+        gid: ((0xfe80 << 112) | u128::from(random.bits())).into(),
         gid_type: random.pick(GidType::ALL),
     };
     let pkey = PkeyEntry {
