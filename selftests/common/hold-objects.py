@@ -3,13 +3,14 @@
 """Usage: hold-objects.py DEVICE NAME SORT=COUNT...
 
 As a process called NAME, create so many objects of each sort, or fewer if one
-is refused. The sorts are ctx, pd, cq, qp and mr, of which each pins one
-page. Print how many of each were granted, and keep them until killed.
+is refused. The sorts are ctx, pd, cq, qp, srq and mr, of which each pins
+one page. Print how many of each were granted, and keep them until killed.
 """
 
 import ctypes
 import mmap
 import signal
+import struct
 import sys
 from collections.abc import Callable
 
@@ -25,6 +26,7 @@ def main() -> None:
     pd = call("ibv_alloc_pd", context)
     cq = call("ibv_create_cq", context, 16, None, None, 0)
     page = ctypes.c_char.from_buffer(mmap.mmap(-1, mmap.PAGESIZE))
+    srq_attr = ctypes.create_string_buffer(struct.pack("PIII", 0, 1, 1, 0))
 
     def create_qp() -> object:
         attr = QpInitAttr(None, cq, cq, None, (1, 1, 1, 1, 0), IBV_QPT_RC, 0)
@@ -35,6 +37,7 @@ def main() -> None:
         "pd": lambda: call("ibv_alloc_pd", context),
         "cq": lambda: call("ibv_create_cq", context, 1, None, None, 0),
         "qp": create_qp,
+        "srq": lambda: call("ibv_create_srq", pd, srq_attr),
         "mr": lambda: call("ibv_reg_mr", pd, ctypes.byref(page), ctypes.c_size_t(1), 0),
     }
     granted = []

@@ -5,6 +5,7 @@
 #
 # row: full refusals mlx5
 # row: full refusals-mthca mthca tests=a_healthy_driver_runs_out_of_doorbells
+# row: full refusals-srq siw memory=2G timeout=1800 -- srq
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -76,4 +77,26 @@ a_healthy_driver_runs_out_of_doorbells()
 	holds '.runs[0].count | .ran_out == "doorbell-pages" and .first == .again and .first > 16000'
 }
 
-run_tests a_full_device_is_explained a_short_round_is_explained a_size_limit_blames_no_holder
+# The holder of more objects in all is not to blame.
+a_refused_srq_is_not_put_down_to_its_qp()
+{
+	hold bystander pd=70000
+	hold hoarder srq=60000
+	hold latecomer srq=60000
+	((held < 60000))
+	stress EUCLEAN 'limits srq=1'
+	holds '.findings[0] | .cause == "count-limit" and (.summary | test("ENOMEM for its SRQ"))'
+	holds '.runs[0].holders | map(.owner) == ["hoarder", "latecomer"]'
+}
+
+a_refused_mr_is_not_put_down_to_its_qp()
+{
+	fault refuse CREATE_MKEY 1
+	stress EUCLEAN 'limits mrs=8'
+	holds '.findings[0] | .cause == "firmware" and (.summary | test("for its MR"))'
+}
+
+tests=(a_full_device_is_explained a_short_round_is_explained a_size_limit_blames_no_holder
+	a_refused_mr_is_not_put_down_to_its_qp)
+[[ ${1-} != srq ]] || tests=(a_refused_srq_is_not_put_down_to_its_qp)
+run_tests "${tests[@]}"

@@ -16,7 +16,7 @@ use crate::{
     cmd::admission::{self, caps::SAFE_BYTES, Admission, Policy},
     ib::{
         factory::{CheckStop, CreateError, Created, Parents, Visitor},
-        types::{CreateRequest, Field, ObjectAttrs, Receives},
+        types::{CreateRequest, Field, Object, ObjectAttrs, Receives},
         Port,
     },
     ledger::{analysis::shortage::FailureCounts, Interval, Plan, Workload},
@@ -124,15 +124,32 @@ impl AccountedDevice<'_> {
             request.object,
             raised_keys(*request)
         ));
+        // An earlier refusal must not be taken for this one's.
+        self.port.device().take_refusal();
         Ok(self.accounting.evidence()?.counts())
     }
 
     /// Returns the refusal `error`, with what the ledgers have seen since they gave `before`.
     #[inline(never)]
-    fn refusal(&self, error: CreateError, before: &FailureCounts) -> Result<Refusal> {
+    fn refusal(
+        &self,
+        request: &CreateRequest,
+        error: CreateError,
+        before: &FailureCounts,
+    ) -> Result<Refusal> {
+        let device = self.port.device();
+        // The device's record tells a QP from its SRQ and its MRs.
+        let refused = device.take_refusal().unwrap_or(error);
         let after = self.accounting.evidence()?;
-        let evidence = refusal::evidence_of(self.port.device(), error, before, &after);
-        Ok(Refusal::failed(error.errno, evidence))
+        let mut evidence = refusal::evidence_of(device, refused, before, &after);
+        if refused.object == request.object {
+            return Ok(Refusal::failed(error.errno, evidence));
+        }
+        if refused.object == Object::Mr {
+            // Those that were granted are gone by now.
+            evidence.held = request.attrs.mrs.into();
+        }
+        Ok(Refusal::failed(error.errno, evidence).of_part(refused.object))
     }
 }
 
@@ -184,7 +201,7 @@ impl SearchDevice for AccountedDevice<'_> {
             Err(error) => {
                 // A device that is being removed refuses everything.
                 self.worker.check_stop()?;
-                self.refusal(error, &before).map(Err)
+                self.refusal(request, error, &before).map(Err)
             }
         }
     }

@@ -137,7 +137,8 @@ impl RequestRun {
         worker: &Worker<'_>,
     ) -> Result<Option<CreateRequest>> {
         let asked = self.limits.request;
-        report_holders(worker, asked.object, diagnosis.cause())?;
+        let refused = diagnosis.lacking_part().unwrap_or(asked.object);
+        report_holders(worker, refused, diagnosis.cause())?;
         if let Diagnosis::TooLarge(_, workaround) = diagnosis {
             if let Some(cut) = workaround.cuts.first() {
                 record_arithmetic(worker.job(), cut, asked.get(cut.field))?;
@@ -226,7 +227,10 @@ impl RequestRun {
             Diagnosis::TooLarge(refusal, workaround) => (refusal, advice(workaround)?),
         };
         let outcome = display(|f| match *refusal {
-            Refusal::Failed { .. } => write!(f, "is refused with {refusal}"),
+            Refusal::Failed { .. } => match diagnosis.lacking_part() {
+                Some(part) => write!(f, "is refused with {refusal} for its {}", part.noun()),
+                None => write!(f, "is refused with {refusal}"),
+            },
             Refusal::Short {
                 field,
                 needed,

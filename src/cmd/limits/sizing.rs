@@ -10,7 +10,7 @@ pub(crate) mod search;
 pub(crate) mod survey;
 
 use crate::{
-    ib::types::{CreateRequest, Field, ObjectAttrs},
+    ib::types::{CreateRequest, Field, Object, ObjectAttrs},
     ledger::analysis::shortage::{is_shortage_errno, Evidence, Shortage},
     util::text::errno,
 };
@@ -33,6 +33,8 @@ pub(crate) enum Refusal {
         shortage: Shortage,
         /// See [`Self::is_unexplained`].
         is_unexplained: bool,
+        /// See [`Self::part`].
+        part: Option<Object>,
     },
     /// The create worked, and granted less than was asked.
     Short {
@@ -67,6 +69,34 @@ impl Refusal {
             cause,
             shortage: evidence.shortage(),
             is_unexplained,
+            part: None,
+        }
+    }
+
+    /// Puts it down to `object`, which the one that was asked for needs, as a QP may an SRQ.
+    pub(crate) fn of_part(mut self, object: Object) -> Self {
+        if let Self::Failed {
+            error,
+            cause,
+            shortage,
+            part,
+            ..
+        } = &mut self
+        {
+            *part = Some(object);
+            // A smaller request can be granted because it needs fewer of these.
+            if *shortage == Shortage::Count && is_shortage_errno(*error) {
+                *cause = Shortage::Count;
+            }
+        }
+        self
+    }
+
+    /// Returns the object that was refused, unless it is the one that was asked for.
+    pub(crate) fn part(&self) -> Option<Object> {
+        match *self {
+            Self::Failed { part, .. } => part,
+            Self::Short { .. } => None,
         }
     }
 

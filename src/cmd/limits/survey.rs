@@ -101,7 +101,7 @@ impl SurveyRun {
         let noun = object.noun();
         let run = &worker.job().run;
         if refusal.error() != Some(EOPNOTSUPP) {
-            report_holders(worker, object, refusal.shortage())?;
+            report_holders(worker, refusal.part().unwrap_or(object), refusal.shortage())?;
             return run.lock().mark_inconclusive(format_args!(
                 "even the smallest {noun} is refused with {refusal}: {}",
                 refusal.shortage().explanation()

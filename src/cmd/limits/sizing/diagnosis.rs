@@ -50,6 +50,16 @@ impl Diagnosis {
             Self::TooLarge(refusal, _) => refusal.cause(),
         }
     }
+
+    /// Returns the [`Refusal::part`] for which something ran out, if there is one.
+    pub(crate) fn lacking_part(&self) -> Option<Object> {
+        match self {
+            Self::Granted(_) | Self::Unsupported(..) => None,
+            Self::Exhausted(refusal) | Self::Unsteady(refusal) | Self::TooLarge(refusal, _) => {
+                refusal.part().filter(|_| self.cause() != Shortage::Size)
+            }
+        }
+    }
 }
 
 /// The lower sizes with which a refused request is granted.
