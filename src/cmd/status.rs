@@ -103,7 +103,11 @@ fn report_consumers(worker: &Worker<'_>, device: &Device, layouts: &Layouts) -> 
         Err(why) => return report_counts_alone(worker, device, &why),
     };
     worker.outside_verbs(|| find_allocators(device, layouts));
-    objects::report(worker, device, Some(&census))?;
+    let uars = worker.outside_verbs(|| objects::uar_pages(device, layouts));
+    if let Err(why) = &uars {
+        (worker.job().run.lock()).note(format_args!("UAR pages cannot be seen: {why}"))?;
+    }
+    objects::report(worker, device, Some(&census), uars.ok().flatten())?;
     worker.check_stop()?;
     worker.job().set_progress("reading CQs");
     report_cqs(worker, device, layouts)?;
@@ -122,7 +126,7 @@ fn report_cqs(worker: &Worker<'_>, device: &Device, layouts: &Layouts) -> Result
             return run.mark_inconclusive(format_args!("CQs cannot be seen: {why}"));
         }
     };
-    let full = FullCqs::find(&reader, worker)?;
+    let full = FullCqs::find(&reader, worker, None)?;
     let run = &mut *run.lock();
     if let Some(why) = reader.why_no_layout() {
         run.note(format_args!("how full CQs are cannot be seen: {why}"))?;
@@ -132,7 +136,7 @@ fn report_cqs(worker: &Worker<'_>, device: &Device, layouts: &Layouts) -> Result
 
 #[inline(never)]
 fn report_counts_alone(worker: &Worker<'_>, device: &Device, why: &DetailedError) -> Result {
-    objects::report(worker, device, None)?;
+    objects::report(worker, device, None, None)?;
     let mut run = worker.job().run.lock();
     run.mark_inconclusive(format_args!("holders and their CQs cannot be seen: {why}"))
 }

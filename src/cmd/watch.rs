@@ -165,7 +165,7 @@ impl Watcher {
         let Some(reader) = &self.reader else {
             return Ok(());
         };
-        let full = self.full.insert(FullCqs::find(reader, worker)?);
+        let full = self.full.insert(FullCqs::find(reader, worker, None)?);
         for (_, finding) in full.findings(reader) {
             log!(pr_err, "{title}: {}: {}", Kind::Overrun, finding?.summary);
         }
@@ -177,6 +177,12 @@ impl Watcher {
         let overruns = self.overruns.as_ref()?;
         let slot = overruns.slots.iter().nth(index)?;
         Some(findings::finding(overruns, slot, start))
+    }
+
+    /// Finishes the searches that the hook has cut short. Returns how many CQs have overrun.
+    fn finish_searches(&self, worker: &Worker<'_>) -> usize {
+        let overruns = self.overruns.as_ref();
+        overruns.map_or(0, |overruns| overruns.finish_searches(worker))
     }
 
     /// Logs overruns and events as they come, until the run is to end.
@@ -192,8 +198,12 @@ impl Watcher {
         let mut logged = 0;
         let mut logged_queue_events = [0; 2];
         loop {
+            let finished = self.finish_searches(worker);
             // A finding that there is no memory for is logged by a later poll.
-            while let Some(Ok(finding)) = self.finding(logged, start) {
+            while let Some(Ok(finding)) = (logged < finished)
+                .then(|| self.finding(logged, start))
+                .flatten()
+            {
                 log!(pr_err, "{title}: {}: {}", Kind::Overrun, finding.summary);
                 logged += 1;
             }
@@ -306,8 +316,7 @@ fn look_up(number: u32, device: &Device, worker: &Worker<'_>) -> Result {
         return cannot(why);
     }
     let found = Snapshot::take(&reader, worker, &|cq| cq.number == Some(number))?;
-    let mut full = FullCqs::find(&reader, worker)?;
-    full.keep_only(number);
+    let full = FullCqs::find(&reader, worker, Some(number))?;
 
     let run = &mut *run.lock();
     let name = findings::name(Some(number), reader.layout());
@@ -365,6 +374,7 @@ fn watch(device: &Device, worker: &Worker<'_>) -> Result {
     watcher.poll(device, worker, &events, &title, start);
     let end = sys::now();
     worker.outside_verbs(|| watcher.unhook());
+    watcher.finish_searches(worker);
     watcher.poll_refusals(device, worker, &title);
     drop(subscription);
     events.log(&title);

@@ -98,6 +98,7 @@ const QUEUES: Queues = Queues {
     reports_access_errors_alike: true,
     untracked_cqs: None,
     doorbell: Some(Function(c"mlx4_core:mlx4_uar_alloc")),
+    doorbell_allocator: Some((&[PRIV], id_table("mlx4_priv.uar_table.bitmap"))),
     completions: None,
 };
 
@@ -138,6 +139,7 @@ const ICM: IcmHooks = IcmHooks {
         functions: &[COMMAND],
         decoder: |device| Ok(boxed(HcrCommands::new(device, COMMAND)?)?),
     },
+    refusals: None,
     releases: RELEASES,
     has_addresses: true,
     counters: &[

@@ -75,5 +75,6 @@ const QUEUES: Queues = Queues {
          the first two, look for mlx5e_cq_error_event in dmesg, which names the interface",
     ),
     doorbell: Some(Function(c"mlx5_ib:mlx5_cmd_uar_alloc")),
+    doorbell_allocator: None,
     completions: None,
 };

@@ -72,6 +72,7 @@ const QUEUES: Queues = Queues {
     reports_access_errors_alike: true,
     untracked_cqs: None,
     doorbell: Some(Function(c"ib_mthca:mthca_uar_alloc")),
+    doorbell_allocator: Some((&[], id_table("mthca_dev.uar_table.alloc"))),
     completions: None,
 };
 
@@ -106,11 +107,40 @@ const ICM: IcmHooks = IcmHooks {
         functions: &[COMMAND],
         decoder: |device| Ok(boxed(HcrCommands::new(device, COMMAND)?)?),
     },
+    refusals: Some(CallHooks {
+        functions: &[COMMAND, ALLOC_DOORBELL],
+        decoder: |device| Ok(boxed(MthcaRefusals::new(device)?)?),
+    }),
     releases: RELEASES,
     has_addresses: true,
     counters: &[ENTRIES],
     past_refusals: None,
 };
+
+/// Decodes refused commands, and refused doorbell records where their table can be read.
+struct MthcaRefusals {
+    commands: HcrCommands,
+    doorbells: Option<Doorbells>,
+}
+
+impl MthcaRefusals {
+    fn new(device: &DriverDevice<'_>) -> Result<Self, DetailedError> {
+        Ok(Self {
+            commands: HcrCommands::new(device, COMMAND)?,
+            doorbells: Doorbells::new(device).ok(),
+        })
+    }
+}
+
+impl IcmDecoder for MthcaRefusals {
+    fn decode(&self, call: &Call<'_>) -> Option<IcmEvent> {
+        match &self.doorbells {
+            _ if call.function == COMMAND => self.commands.decode(call),
+            Some(doorbells) => doorbells.decode(call),
+            None => Some(IcmEvent::Unrelated),
+        }
+    }
+}
 
 struct MthcaIcm {
     device: Address,
@@ -190,6 +220,11 @@ impl IcmDecoder for MthcaIcm {
     fn lent_pages(&self) -> Option<u64> {
         let pages = |icm| self.chunks.pages(icm, |_| Some(self.segments));
         self.tables.sum(pages).ok()
+    }
+
+    fn doubtful_doorbell_pages(&self) -> Option<u16> {
+        let [low, high] = [true, false].map(|is_low| self.doorbells.unmapped(is_low).flatten());
+        Some(low?.saturating_add(high?))
     }
 
     fn read(&self, _: CounterUnit, _: &Device) -> Result<Option<i64>> {

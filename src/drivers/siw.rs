@@ -123,5 +123,6 @@ const QUEUES: Queues = Queues {
     reports_access_errors_alike: false,
     untracked_cqs: None,
     doorbell: None,
+    doorbell_allocator: None,
     completions: Some(completions::HOOKS),
 };

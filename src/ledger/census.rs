@@ -6,7 +6,7 @@
 
 use crate::{
     ib::{types::Object, Device, ObjectInfo, Owner, Resource, Restrack, RestrackLayout},
-    report::{record, Record},
+    report::{record, Record, Value},
     util::{
         error::DetailedError,
         hash_table::Table,
@@ -22,6 +22,8 @@ const MAX_HOLDERS: usize = 8192;
 const MAX_VISITS: usize = 1 << 22;
 /// A sentence names this many holders.
 const NAMED_HOLDERS: usize = 3;
+/// The table that goes with a refusal has this many.
+const LISTED_HOLDERS: usize = 5;
 
 /// A type of object that an owner can hold.
 #[derive(Clone, Copy, PartialEq)]
@@ -247,11 +249,20 @@ impl Census {
         })
     }
 
+    /// Adds to `facts` the table of the first few of [`Self::largest`].
+    pub(crate) fn list_largest(&self, held_type: Option<HeldType>, facts: &mut Record) -> Result {
+        let holders = self.largest(held_type).take(LISTED_HOLDERS);
+        facts.set("holders", Value::list(holders.map(Holder::describe)))
+    }
+
     /// Displays a sentence about the first few of [`Self::largest`].
     pub(crate) fn name_largest(&self, held_type: Option<HeldType>) -> impl fmt::Display + '_ {
         display(move |f| {
             let holders = self.largest(held_type).take(NAMED_HOLDERS);
             let names = joined(holders.clone().map(|h| h.display(held_type)), ", ");
+            if self.is_partial {
+                f.write_str("there are too many objects or holders to count them all; so far, ")?;
+            }
             match holders.count() {
                 0 => {
                     let objects = held_type.map_or("objects", HeldType::plural);

@@ -14,13 +14,9 @@ use crate::{
         census::{Census, HeldType},
         Plan, Workload,
     },
-    report::Value,
     util::text::{errno, text},
 };
 use kernel::prelude::*;
-
-/// The rows of the table of holders.
-const LISTED_HOLDERS: usize = 5;
 
 /// Adds to the report who holds what ran out when an `object` was refused for `cause`.
 #[inline(never)]
@@ -38,12 +34,7 @@ pub(crate) fn report_holders(worker: &Worker<'_>, object: Object, cause: Shortag
         Ok(census) => census,
         Err(why) => return run.note(format_args!("the holders of objects are unknown: {why}")),
     };
-    let holders = census.largest(held_type).take(LISTED_HOLDERS);
-    let rows = Value::list(holders.map(|holder| holder.describe()));
-    run.facts.set("holders", rows)?;
-    if census.is_partial {
-        run.note("there are too many objects or holders to count them all")?;
-    }
+    census.list_largest(held_type, &mut run.facts)?;
     run.note(census.name_largest(held_type))
 }
 

@@ -40,7 +40,7 @@ pub(super) fn report(
         Err(why) => return run.lock().note(format_args!("ICM cannot be seen: {why}")),
     };
     match read_icm(hooks, &driver, device) {
-        Ok(icm) => run.lock().facts.set("icm", icm),
+        Ok((icm, doubtful_pages)) => report_icm(icm, doubtful_pages, &mut run.lock()),
         Err(why) => run.lock().note(format_args!("ICM cannot be seen: {why}")),
     }?;
     match hooks.past_refusals.map(|read| read(&driver)) {
@@ -55,12 +55,24 @@ pub(super) fn report(
     }
 }
 
+fn report_icm(icm: Record, doubtful_pages: u16, run: &mut Run) -> Result {
+    if doubtful_pages > 1 {
+        run.note(format_args!(
+            "the window of doorbell records has been full, and {doubtful_pages} of its pages are \
+             unmapped; a driver that does not map them again has far fewer CQs and QPs for \
+             kernel consumers than are shown as free, which cycle would show"
+        ))?;
+    }
+    run.facts.set("icm", icm)
+}
+
+/// Returns the facts, and the doorbell pages that the driver may have lost.
 #[inline(never)]
 fn read_icm(
     hooks: &IcmHooks,
     driver: &DriverDevice<'_>,
     device: &Device,
-) -> Result<Record, DetailedError> {
+) -> Result<(Record, u16), DetailedError> {
     if let Some(why) = (hooks.absent)(device) {
         return Err(DetailedError::new(ENODEV, why));
     }
@@ -74,7 +86,7 @@ fn read_icm(
             facts.set(counter.key, decoder.read(counter.unit, device)?)?;
         }
     }
-    Ok(facts)
+    Ok((facts, decoder.doubtful_doorbell_pages().unwrap_or(0)))
 }
 
 /// The driver does not record when a command was refused, so none of these is a finding.

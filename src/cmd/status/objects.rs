@@ -3,6 +3,7 @@
 //! How many objects of each sort are in use, who holds them, and what those processes have pinned.
 
 use crate::{
+    drivers::Internals,
     ib::{types::Object, Device, Resource},
     ledger::{
         analysis::shortage::{is_nearly_used_up, Shortage},
@@ -11,17 +12,46 @@ use crate::{
     },
     report::{record, Finding, Kind, Record, Run, Value},
     run::Worker,
-    sys::LockedMemory,
-    util::text::{display, size, text, Named, Text},
+    sys::{layout::Layouts, LockedMemory},
+    util::{
+        error::DetailedError,
+        text::{display, size, text, Named, Text},
+    },
 };
 use kernel::prelude::*;
 
 /// The rows of the table of holders, and of that of pinned memory.
 const LISTED: usize = 32;
 
+/// The doorbell pages of an adapter, of which each context takes one.
+#[derive(Clone, Copy)]
+pub(super) struct UarPages {
+    total: u64,
+    free: u64,
+}
+
+/// Counts those of `device`, if it is the driver that hands them out.
+#[inline(never)]
+pub(super) fn uar_pages(
+    device: &Device,
+    layouts: &Layouts,
+) -> Result<Option<UarPages>, DetailedError> {
+    let internals = Internals::of(device);
+    let queues = internals.queues.as_ref();
+    let Some((hops, layout)) = queues.and_then(|queues| queues.doorbell_allocator) else {
+        return Ok(None);
+    };
+    let allocator = layout.locate(hops, &internals.locate(device, layouts)?)?;
+    let (total, taken) = allocator.capacity().zip(allocator.taken()).ok_or(EFAULT)?;
+    let free = total.saturating_sub(taken.unsigned_abs());
+    Ok(Some(UarPages { total, free }))
+}
+
 /// The objects of one sort.
 struct Usage {
-    object: Object,
+    name: &'static str,
+    /// Names what runs out, in a sentence.
+    noun: &'static str,
     held_type: HeldType,
     advertised: Option<u64>,
     /// Those that consumers hold, if they can be counted.
@@ -47,12 +77,24 @@ impl Usage {
         // The AHs of a census are a difference of two counts, which a busy consumer can upset.
         let estimate = || Some(census?.total(held_type));
         Some(Self {
-            object,
+            name: object.name(),
+            noun: object.noun(),
             held_type,
             advertised,
             in_use: counted.or_else(estimate),
             free: unheld.map(|free| free.min(numbers.unwrap_or(free))),
         })
+    }
+
+    fn of_contexts(pages: UarPages, census: Option<&Census>) -> Self {
+        Self {
+            name: HeldType::Context.name(),
+            noun: "UAR page",
+            held_type: HeldType::Context,
+            advertised: Some(pages.total),
+            in_use: census.map(|census| census.total(HeldType::Context)),
+            free: Some(pages.free),
+        }
     }
 
     fn largest_holder<'a>(&self, census: Option<&'a Census>) -> Option<&'a Holder> {
@@ -62,7 +104,7 @@ impl Usage {
     fn describe(&self, census: Option<&Census>) -> Result<Record> {
         let holder = self.largest_holder(census);
         record! {
-            "object": self.object.name(),
+            "object": self.name,
             "advertised": self.advertised,
             "in_use": self.in_use,
             "free": self.free,
@@ -79,7 +121,14 @@ impl Usage {
             return Ok(());
         };
         let in_use = self.in_use.unwrap_or(0);
-        let lost = total.saturating_sub(free).saturating_sub(in_use);
+        let (cause, lost) = match self.held_type {
+            // The driver and its Ethernet half rightly take pages without a context.
+            HeldType::Context => (Shortage::DoorbellPages, 0),
+            _ => (
+                Shortage::Count,
+                total.saturating_sub(free).saturating_sub(in_use),
+            ),
+        };
         let holder = self.largest_holder(census).filter(|_| lost <= in_use);
         let blame = display(|f| match census {
             _ if lost > in_use => write!(
@@ -89,11 +138,11 @@ impl Usage {
             Some(census) => write!(f, "; {}", census.name_largest(Some(self.held_type))),
             None => Ok(()),
         });
-        let noun = self.object.noun();
+        let noun = self.noun;
         let summary = text!("only {free} of the device's {total} {noun}s are free{blame}")?;
         let mut facts = holder.map_or(Ok(Record::default()), Holder::identify)?;
-        facts.set("cause", Shortage::Count.name())?;
-        facts.set("object", self.object.name())?;
+        facts.set("cause", cause.name())?;
+        facts.set("object", self.name)?;
         facts.set("advertised", total)?;
         facts.set("in_use", in_use)?;
         facts.set("free", free)?;
@@ -103,8 +152,16 @@ impl Usage {
 
 /// Reports the counts of `device`, and their holders if there is a `census`.
 #[inline(never)]
-pub(super) fn report(worker: &Worker<'_>, device: &Device, census: Option<&Census>) -> Result {
+pub(super) fn report(
+    worker: &Worker<'_>,
+    device: &Device,
+    census: Option<&Census>,
+    uars: Option<UarPages>,
+) -> Result {
     let mut usages = KVec::new();
+    if let Some(pages) = uars {
+        usages.push(Usage::of_contexts(pages, census), GFP_KERNEL)?;
+    }
     for object in Object::All
         .expand()
         .filter(|&object| object != Object::Conn)

@@ -4,6 +4,7 @@
 //!
 //! Libraries probe for features and limits, and caches make room when they are refused. So a refusal
 //! is a finding only if something ran out, and its owner has not been granted that verb since.
+//! If only the errno says that something ran out, the watch cannot tell.
 
 use super::refusals::{Refusal, RefusalSlot, Refusals, MAX_SORTS, PINS};
 use crate::{
@@ -24,8 +25,6 @@ use crate::{
 use core::{fmt::Display, sync::atomic::Ordering::Relaxed};
 use kernel::{prelude::*, sync::Arc};
 
-/// The rows of a finding's table of holders.
-const LISTED_HOLDERS: usize = 5;
 /// How long an owner that has recovered before gets to do so again.
 const RETRY_TIME: u64 = SECOND;
 
@@ -117,9 +116,19 @@ impl RefusedVerbs {
         for index in [0, 1] {
             for refused in self.list(index) {
                 rows.push(Value::Record(refused.describe(start)?), GFP_KERNEL)?;
-                if refused.is_fault(end) {
+                let Explanation {
+                    is_shortage,
+                    cause,
+                    summary,
+                    ..
+                } = refused.explanation;
+                let stands = refused.stands(end);
+                if stands && *is_shortage {
                     faults.push(refused, GFP_KERNEL)?;
-                } else if refused.explanation.is_shortage {
+                } else if stands && *cause == Shortage::Unknown && refused.refusal.may_be_shortage()
+                {
+                    run.mark_inconclusive(summary)?;
+                } else if *is_shortage {
                     run.note(
                         "a refusal is no finding if its owner was later granted the same verb, \
                          even if something had run out; see refusals",
@@ -181,11 +190,12 @@ struct Explained<'a> {
 }
 
 impl Explained<'_> {
-    fn is_fault(&self, end: u64) -> bool {
+    /// Tells whether the owner was still being refused at `end`.
+    fn stands(&self, end: u64) -> bool {
         let since = self.slot.extra.refused_since.load(Relaxed);
         let may_be_retrying =
             self.slot.extra.has_recovered.load(Relaxed) && end.saturating_sub(since) < RETRY_TIME;
-        self.explanation.is_shortage && since != 0 && !may_be_retrying
+        since != 0 && !may_be_retrying
     }
 
     fn is_like(&self, other: &Self) -> bool {
@@ -225,6 +235,9 @@ impl Explained<'_> {
             facts.set("pinned_bytes", over.pinned)?;
             facts.set("needed_bytes", over.needed)?;
         }
+        if let Some(pages) = self.refusal.unused_doorbell_pages {
+            facts.set("unused_doorbell_pages", u32::from(pages))?;
+        }
         facts.set("owners", owners)?;
         for (key, value) in self.explanation.holders.fields() {
             facts.set(key, value.try_clone())?;
@@ -261,7 +274,6 @@ fn cause_of(refusal: &Refusal, device: &Device) -> Shortage {
     let object = refusal.verb.object.filter(|_| may_be_count);
     let counted =
         object.and_then(|object| Some((Resource::of(object)?, device.max_count(object)?)));
-    let counted = counted.filter(|&(_, advertised)| advertised > 0);
     let evidence = Evidence {
         foreign: counted.map_or(0, |(resource, _)| device.count(resource).into()),
         advertised: counted.map(|(_, advertised)| advertised),
@@ -269,10 +281,14 @@ fn cause_of(refusal: &Refusal, device: &Device) -> Shortage {
         over_locked_limit: refusal.over_limit.is_some(),
         over_cgroup_limit: refusal.over_cgroup_limit,
         no_doorbell: refusal.no_doorbell,
+        unused_doorbell_pages: refusal.unused_doorbell_pages.unwrap_or(0),
         ..Evidence::default()
     };
     match evidence.shortage() {
-        seen @ (Shortage::LockedMemory | Shortage::Cgroup | Shortage::DoorbellPages) => seen,
+        seen @ (Shortage::LockedMemory
+        | Shortage::Cgroup
+        | Shortage::DoorbellPages
+        | Shortage::Addresses) => seen,
         _ if refusal.errno == EOPNOTSUPP => Shortage::Unsupported,
         _ if refusal.oversize.is_some() => Shortage::Size,
         inferred => inferred,
@@ -292,6 +308,11 @@ fn why(refusal: &Refusal, cause: Shortage) -> impl Display + '_ {
                 )?;
             }
             (Shortage::Unknown, _) => f.write_str("nothing was seen to run out")?,
+            (Shortage::Addresses, _) => write!(
+                f,
+                "{}; the driver has lost pages for doorbell records, which a reload brings back",
+                cause.explanation()
+            )?,
             (Shortage::Firmware, _) if !refusal.is_shortage() => {
                 f.write_str("the firmware refused")?
             }
@@ -347,14 +368,15 @@ fn explain(
 #[inline(never)]
 fn add_holders(refusal: &Refusal, census: &Census, explanation: &mut Explanation) -> Result {
     let held_type = match explanation.cause {
-        Shortage::DoorbellPages => Some(HeldType::Context),
+        // A context takes a page, and a queue of any type a record.
+        Shortage::DoorbellPages if refusal.unused_doorbell_pages.is_none() => {
+            Some(HeldType::Context)
+        }
         Shortage::Count => refusal.verb.object.and_then(HeldType::of),
         // Objects of any type take the firmware's memory.
         _ => None,
     };
-    let holders = census.largest(held_type).take(LISTED_HOLDERS);
-    let rows = Value::list(holders.map(|holder| holder.describe()));
-    explanation.holders.set("holders", rows)?;
+    census.list_largest(held_type, &mut explanation.holders)?;
     // A process's own limits have nothing to do with what the others hold.
     if matches!(explanation.cause, Shortage::LockedMemory | Shortage::Cgroup) {
         return Ok(());

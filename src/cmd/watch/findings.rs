@@ -30,13 +30,14 @@ pub(super) fn finding(
 ) -> Result<Finding> {
     let layout = overruns.reader.layout();
     let count = slot.count();
-    let qps = slot.extra.iter().map_while(|qp| qp.as_ref());
+    let cq = slot.extra.cq(first);
+    let qps = slot.extra.qps(first);
     let summary = display(|f| {
         write!(f, "{} overran", name(first.number, layout))?;
         if count > 1 {
             write!(f, " {count} times")?;
         }
-        match &first.cq {
+        match &cq {
             Some(cq) => write!(f, ": it {}", owner_and_qps(cq, qps.clone())),
             None if first.is_truncated => write!(
                 f,
@@ -49,13 +50,13 @@ pub(super) fn finding(
         }
     });
 
-    let mut facts = match &first.cq {
+    let mut facts = match &cq {
         Some(cq) => cq.describe(layout)?,
         None => view::number_facts(first.number, layout)?,
     };
     facts.set("count", count)?;
     facts.set("first_ms", first.time.saturating_sub(start) / MILLISECOND)?;
-    if first.cq.is_some() {
+    if cq.is_some() {
         let rows = qps.clone().map(|qp| qp.describe(Record::default()));
         facts.set("qps", Value::list(rows))?;
     }
@@ -127,7 +128,7 @@ pub(super) fn owner_and_qps<'a>(
         {
             _ if cq.is_partial => write!(
                 f,
-                "; the search stopped after {MAX_VISITS} QPs, with {} of its queues not found",
+                "; the search for QPs stopped early, with {} of its queues not found",
                 cq.other_queues()
             )?,
             Some(requests) => write!(f, ", which can have {requests} requests outstanding")?,

@@ -19,11 +19,19 @@ const READING_MS: u32 = 50;
 pub(in crate::cmd) struct FullCqs(Snapshot);
 
 impl FullCqs {
-    /// Looks at every CQ. This takes a second longer if one is full.
+    /// Looks at every CQ, or at the one that the driver knows by `number`. This takes a second
+    /// longer if one is full.
     #[inline(never)]
-    pub(in crate::cmd) fn find(reader: &CqReader, worker: &Worker<'_>) -> Result<Self> {
+    pub(in crate::cmd) fn find(
+        reader: &CqReader,
+        worker: &Worker<'_>,
+        number: Option<u32>,
+    ) -> Result<Self> {
         let has_overrun = |cq: &WatchedCq| cq.has_overrun == Some(true);
-        let mut found = Snapshot::take(reader, worker, &|cq| has_overrun(cq) || cq.is_full())?;
+        let wanted = |cq: &WatchedCq| {
+            (number.is_none() || cq.number == number) && (has_overrun(cq) || cq.is_full())
+        };
+        let mut found = Snapshot::take(reader, worker, &wanted)?;
         // A CQ that has room for all that its QPs can hold is meant to get full.
         found.cqs.retain(|cq| has_overrun(cq) || cq.can_overrun());
         let indices = |cq: &WatchedCq| cq.state.map(|state| (state.producer, state.consumer));
@@ -64,11 +72,9 @@ impl FullCqs {
             run.find(finding?)?;
         }
         run.count_unlisted(self.0.cqs.len().saturating_sub(MAX_CQS) as u64);
+        if self.0.lacks_cqs {
+            run.mark_inconclusive("there are too many CQs, or full ones, to look at them all")?;
+        }
         reader.note_unreadable(self.0.has_user_cqs, run)
-    }
-
-    /// Forgets all but the CQs that the driver knows by `number`.
-    pub(super) fn keep_only(&mut self, number: u32) {
-        self.0.cqs.retain(|cq| cq.number == Some(number));
     }
 }

@@ -69,7 +69,10 @@ pub(super) struct Refusal {
     pub(super) oversize: Option<(&'static str, u64)>,
     pub(super) over_limit: Option<OverLimit>,
     pub(super) over_cgroup_limit: bool,
+    /// Whether a doorbell page or a doorbell record was refused.
     pub(super) no_doorbell: bool,
+    /// If it was a record, the pages for such records that were unmapped.
+    pub(super) unused_doorbell_pages: Option<u16>,
     /// The last command that the firmware refused.
     pub(super) command: Option<(u16, CommandError)>,
 }
@@ -84,6 +87,12 @@ impl Refusal {
             || self.over_cgroup_limit
             || self.no_doorbell
             || is_of_firmware && is_verb && is_shortage_errno(self.errno)
+    }
+
+    /// Tells whether it is of a create within the advertised sizes, with the errno of a shortage.
+    pub(super) fn may_be_shortage(&self) -> bool {
+        let is_create = self.verb.object.is_some() || self.verb.name == Verb::open_device().name;
+        is_create && self.oversize.is_none() && is_shortage_errno(self.errno)
     }
 
     fn key(&self) -> u64 {
@@ -111,12 +120,15 @@ pub(super) type RefusalSlot = Slot<Refusal, Recovery>;
 
 // The words that are kept for a thread while it is inside a hooked call.
 const DEPTH: usize = 0;
+/// 1 for a refused doorbell page. For a refused record, [`NO_RECORD`] plus the unmapped pages.
 const NO_DOORBELL: usize = 1;
 const PACKED_COMMAND: usize = 2;
 /// This and the next two are an [`OverLimit`].
 const NEEDED: usize = 3;
 const SIZES: usize = 6;
 const WORDS: usize = SIZES + MAX_SIZES;
+
+const NO_RECORD: u64 = 2;
 
 /// The calls that are particular to a driver.
 struct DriverCalls {
@@ -134,11 +146,12 @@ impl DriverCalls {
             return Ok(None);
         };
         let located = internals.locate(device, layouts)?;
+        let hooks = icm.refusals.as_ref().unwrap_or(&icm.commands);
         Ok(Some(Self {
             device: located.address,
             doorbell: internals.queues.as_ref().and_then(|queues| queues.doorbell),
-            commands: icm.commands.functions,
-            decoder: (icm.commands.decoder)(&located)?,
+            commands: hooks.functions,
+            decoder: (hooks.decoder)(&located)?,
         }))
     }
 }
@@ -156,7 +169,7 @@ pub(super) struct Refusals {
     charge: Option<ChargeLayout>,
     driver: Result<Option<DriverCalls>, DetailedError>,
     threads: Table<WORDS>,
-    /// Those that [`Refusal::is_shortage`], and then the rest, which must not crowd them out.
+    /// Those that are or may be shortages, and then the rest, which must not crowd them out.
     pub(super) lists: [Slots<Refusal, Recovery>; 2],
 }
 
@@ -282,10 +295,15 @@ impl Refusals {
             words[NO_DOORBELL].store(is_shortage_errno(error).into(), Relaxed);
             return Some(error);
         }
-        let IcmEvent::Refused(opcode, answer) = self.driver()?.decoder.decode(call)? else {
-            return None;
-        };
-        words[PACKED_COMMAND].store(answer.pack(opcode), Relaxed);
+        match self.driver()?.decoder.decode(call)? {
+            IcmEvent::Refused(opcode, answer) => {
+                words[PACKED_COMMAND].store(answer.pack(opcode), Relaxed);
+            }
+            IcmEvent::NoDoorbell(pages) => {
+                words[NO_DOORBELL].store(NO_RECORD + u64::from(pages), Relaxed);
+            }
+            _ => return None,
+        }
         // That is what DEVX returns for any status.
         Some(call.error().unwrap_or(Error::from_errno(EREMOTEIO)))
     }
@@ -318,10 +336,11 @@ impl Refusals {
             }),
             over_cgroup_limit: call.function == CHARGE && errno == EAGAIN,
             no_doorbell: no_doorbell != 0,
+            unused_doorbell_pages: no_doorbell.checked_sub(NO_RECORD).map(|pages| pages as u16),
             command: CommandError::unpack(command),
         };
         let [shortages, others] = &self.lists;
-        let list = if refusal.is_shortage() {
+        let list = if refusal.is_shortage() || refusal.may_be_shortage() {
             shortages
         } else {
             others

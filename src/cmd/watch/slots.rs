@@ -44,6 +44,11 @@ impl<T, X> Slot<T, X> {
     pub(super) fn count(&self) -> u64 {
         self.count.load(Relaxed)
     }
+
+    /// Counts one more occurrence.
+    pub(super) fn add(&self) {
+        self.count.fetch_add(1, Relaxed);
+    }
 }
 
 pub(super) struct Slots<T, X = ()> {
@@ -80,7 +85,7 @@ impl<T, X> Slots<T, X> {
             if claim.is_err_and(|claim| claim != key) {
                 continue;
             }
-            slot.count.fetch_add(1, Relaxed);
+            slot.add();
             if claim.is_ok() {
                 slot.first.populate(describe(&slot.extra));
             }

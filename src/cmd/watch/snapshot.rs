@@ -27,7 +27,9 @@ pub(super) struct Snapshot {
     pub(super) cqs: KVVec<WatchedCq>,
     /// Each with the core's number for its CQ.
     qps: KVVec<(u32, WatchedQp)>,
-    is_truncated: bool,
+    /// Whether a CQ that is wanted may be missing.
+    pub(super) lacks_cqs: bool,
+    lacks_qps: bool,
     /// Whether a process had a CQ, listed or not.
     pub(super) has_user_cqs: bool,
 }
@@ -56,7 +58,7 @@ impl Snapshot {
                 continue;
             }
             if snapshot.cqs.len() == MAX_CQS {
-                snapshot.is_truncated = true;
+                snapshot.lacks_cqs = true;
                 break;
             }
             // A CQ that was destroyed during the walk can have left its address to this one.
@@ -64,7 +66,7 @@ impl Snapshot {
             indices.insert(info.address.0, [snapshot.cqs.len() as u64]);
             snapshot.cqs.push(cq, GFP_KERNEL)?;
         }
-        snapshot.is_truncated |= cqs.next().is_some();
+        snapshot.lacks_cqs |= cqs.next().is_some();
         if snapshot.cqs.is_empty() {
             return Ok(snapshot);
         }
@@ -91,7 +93,7 @@ impl Snapshot {
                 if snapshot.qps.len() < MAX_QPS {
                     snapshot.qps.push((cq.info.id, qp), GFP_KERNEL)?;
                 } else {
-                    snapshot.is_truncated = true;
+                    snapshot.lacks_qps = true;
                 }
             }
         }
@@ -135,7 +137,10 @@ impl Snapshot {
         }
         run.facts.set("cqs", Value::List(cqs))?;
         run.facts.set("qps", Value::List(qps))?;
-        if self.is_truncated || earlier.is_truncated {
+        if [self, earlier]
+            .iter()
+            .any(|list| list.lacks_cqs || list.lacks_qps)
+        {
             run.note(format_args!(
                 "at most the oldest {MAX_CQS} CQs and {MAX_QPS} of their QPs are listed; all \
                  were watched"

@@ -27,6 +27,8 @@ pub(crate) struct IcmHooks {
     pub(crate) pages: CallHooks<dyn IcmDecoder>,
     /// The hooks for refused commands alone. They also work on a device without ICM.
     pub(crate) commands: CallHooks<dyn IcmDecoder>,
+    /// The hooks for those and for refused doorbell records, if the driver can refuse one.
+    pub(crate) refusals: Option<CallHooks<dyn IcmDecoder>>,
     /// The opcodes and names of the commands that release an object or its ICM.
     pub(crate) releases: &'static [(u16, &'static str)],
     /// Whether the driver chooses ICM addresses, and not the firmware.
@@ -70,6 +72,12 @@ pub(crate) trait IcmDecoder: Send + Sync {
     ///
     /// The figure may be as old as the decoder.
     fn lent_pages(&self) -> Option<u64> {
+        None
+    }
+
+    /// Returns the unmapped pages in a window of doorbell records that can grow no more. A healthy
+    /// driver maps them again, and only a create shows whether this one does.
+    fn doubtful_doorbell_pages(&self) -> Option<u16> {
         None
     }
 

@@ -67,8 +67,7 @@ impl HostAllocators {
     pub(crate) fn find(&self, device: &DriverDevice<'_>) -> Result<Allocators, DetailedError> {
         let mut all = Allocators::default();
         for &(object, hops, layout) in self.allocators {
-            let parent = Hop::follow(hops, device.address, &device.types);
-            match parent.and_then(|parent| layout.find(parent, &device.types)) {
+            match layout.locate(hops, device) {
                 Ok(allocator) => all.found.push((object, allocator), GFP_KERNEL)?,
                 // The result is cached, so it must not record a passing lack of memory.
                 Err(error) if error.errno == ENOMEM => return Err(error),
@@ -127,6 +126,16 @@ pub(crate) const fn id_table(parent: &'static str) -> AllocatorLayout {
 }
 
 impl AllocatorLayout {
+    /// Finds the allocator in the structure to which `hops` lead from `device`.
+    pub(crate) fn locate(
+        self,
+        hops: &[Hop],
+        device: &DriverDevice<'_>,
+    ) -> Result<Allocator, DetailedError> {
+        let parent = Hop::follow(hops, device.address, &device.types)?;
+        self.find(parent, &device.types)
+    }
+
     /// Finds the allocator in the structure at `address`. Fails with `ENODATA` if the driver has
     /// not set it up.
     fn find(self, address: Address, types: &Types<'_>) -> Result<Allocator, DetailedError> {

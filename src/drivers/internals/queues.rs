@@ -49,6 +49,8 @@ pub(crate) struct Queues {
     pub(crate) untracked_cqs: Option<&'static str>,
     /// Allocates a doorbell page, for the driver's own device in its first argument.
     pub(crate) doorbell: Option<Function>,
+    /// The allocator of those pages, and the way to it from the driver's own device.
+    pub(crate) doorbell_allocator: Option<(&'static [super::Hop], super::numbers::AllocatorLayout)>,
     /// How to see the requests that fail, if the driver itself writes the completions.
     pub(crate) completions: Option<CompletionHooks>,
 }

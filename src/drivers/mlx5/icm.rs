@@ -64,6 +64,7 @@ pub(super) const ICM: IcmHooks = IcmHooks {
         functions: &[COMMAND],
         decoder: |device| Ok(boxed(Mlx5Commands::new(device)?)?),
     },
+    refusals: None,
     releases: &[
         (0x202, "DESTROY_MKEY"),
         (0x302, "DESTROY_EQ"),

@@ -59,15 +59,22 @@ impl Doorbells {
         if call.result != ENOMEM.to_errno() || Address(dev) != self.device {
             return Some(IcmEvent::Unrelated);
         }
+        let unmapped = self.unmapped(LOW_TYPES.contains(&record_type))?;
+        // With room between the groups, it was the host or the firmware that refused a page.
+        Some(unmapped.map_or(IcmEvent::Unrelated, IcmEvent::NoDoorbell))
+    }
+
+    /// Counts the unmapped pages of one group, if the groups have met. The outer `None` says that
+    /// this cannot be read.
+    pub(super) fn unmapped(&self, is_low: bool) -> Option<Option<u16>> {
         let table = self.device.follow(self.table)?;
         let [count, low_end, below_high] = self.bounds.map(|member| table.number(member));
         let count = count.filter(|&count| count <= MAX_PAGES)?;
         let (low_end, below_high) = (low_end?.min(count), below_high?.min(count));
-        // With room between the groups, it was the host or the firmware that refused a page.
         if low_end + 1 < below_high {
-            return Some(IcmEvent::Unrelated);
+            return Some(None);
         }
-        let group = if LOW_TYPES.contains(&record_type) {
+        let group = if is_low {
             0..low_end
         } else {
             below_high + 1..count
@@ -78,6 +85,6 @@ impl Doorbells {
             let records = pages.plus(index * self.page_size).follow(self.records)?;
             unmapped += u16::from(records == Address::NULL);
         }
-        Some(IcmEvent::NoDoorbell(unmapped))
+        Some(Some(unmapped))
     }
 }
