@@ -80,7 +80,7 @@ class Consumer:
             attr = QpInitAttr(None, cq, cq, None, (send_wr, recv_wr, 1, 1, 0), IBV_QPT_RC, 0)
             self.unused_qps.append(call("ibv_create_qp", self.pd, byref(attr)))
 
-    def flush(self, qps: int, receives: int) -> None:
+    def flush(self, qps: int, receives: int, wait: bool = True) -> None:
         """Complete that many receives on each of that many QPs, which uses them up."""
         for _ in range(qps):
             qp = self.unused_qps.pop()
@@ -88,7 +88,14 @@ class Consumer:
             post_receives(self.context, qp, receives)
             modify(qp, IBV_QPS_ERR, IBV_QP_STATE)
         # rxe flushes from a work queue.
-        time.sleep(0.3)
+        time.sleep(0.3 if wait else 0)
+
+    def full_cqs(self, count: int) -> None:
+        """Fill that many CQs, each from a QP that cannot overrun it."""
+        for left in reversed(range(count)):
+            size = self.cq(7)
+            self.qps(1, 0, size)
+            self.flush(1, size, wait=left == 0)
 
     def poll(self, most: int) -> int:
         poll = inline(self.context, CONTEXT_POLL_CQ, c_void_p, c_int, c_void_p)
@@ -114,6 +121,13 @@ class Consumer:
         self.buffers.append(mmap.mmap(-1, kib << 10, flags=mmap.MAP_PRIVATE))
         start = byref(ctypes.c_char.from_buffer(self.buffers[-1]))
         call("ibv_reg_mr", self.pd, start, ctypes.c_size_t(kib << 10), IBV_ACCESS_LOCAL_WRITE)
+
+    def all_mrs(self, kib: int) -> None:
+        """Register one buffer again and again."""
+        self.mr(kib)
+        start = byref(ctypes.c_char.from_buffer(self.buffers[-1]))
+        while True:
+            call("ibv_reg_mr", self.pd, start, ctypes.c_size_t(kib << 10), IBV_ACCESS_LOCAL_WRITE)
 
     def open_all(self) -> None:
         device = c_void_p.from_address(self.context.value or 0)

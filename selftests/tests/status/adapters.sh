@@ -7,7 +7,9 @@
 #
 # row: full status-mlx5 mlx5 -- icm_is_that_of_the_model a_pile_of_qps_has_its_owner \
 #	refused_commands_are_listed
-# row: full status-mthca mthca -- icm_rises_with_objects a_refused_query_fails a_fatal_error_fails
+# row: full status-mthca mthca -- icm_rises_with_objects contexts_that_use_up_the_uars_fail \
+#	a_refused_query_fails a_fatal_error_fails
+# row: full status-mlx4 mlx4 -- icm_rises_with_objects contexts_that_use_up_the_uars_fail
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -75,6 +77,22 @@ refused_commands_are_listed()
 	is_healthy
 	holds '.runs[0].refused_commands | map([.command, .count, .cause]) == [["CREATE_QP", 1, "firmware"]]'
 	says "refused CREATE_QP for lack of resources.*process hoarder \(pid $holder\) with $held QPs"
+}
+
+contexts_that_use_up_the_uars_fail()
+{
+	local free
+
+	is_healthy
+	free=$(jq '.runs[0].objects[] | select(.object == "ctx") | .free' "$report")
+	ulimit -n 16384
+	hold ranks ctx=5000
+	((held + 1 == free))
+	stress EUCLEAN status
+	holds --argjson pid "$holder" --argjson all "$free" '.findings | map(select(.kind == "capacity") |
+		[.cause, .object, .pid, .in_use, .free]) == [["doorbell-pages", "ctx", $pid, $all, 0]]'
+	release
+	is_healthy
 }
 
 a_refused_query_fails()

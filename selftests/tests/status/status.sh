@@ -5,6 +5,7 @@
 #
 # row: quick limits-rxe rxe step=4 -- quick
 # row: full status rxe
+# row: full status-scale rxe memory=4G timeout=3600 -- scale
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -31,6 +32,22 @@ remove_devices()
 		rdma link delete "${path##*/}"
 		ip link delete "${path##*/}"
 	done
+}
+
+# add_siw: add siw0. "hold" replaces the trap that removes it.
+add_siw()
+{
+	needs_test_machine
+	ip link add dummy1 up type dummy
+	rdma link add siw0 type siw netdev dummy1
+	trap remove_siw EXIT
+}
+
+remove_siw()
+{
+	release
+	rdma link delete siw0
+	ip link delete dummy1
 }
 
 the_port_is_described_as_sysfs_has_it()
@@ -175,20 +192,16 @@ it_changes_nothing()
 
 objects_that_are_nearly_gone_fail()
 {
-	local dev=siw0 total started
+	local dev=siw0 total
 
-	needs_test_machine
-	ip link add dummy1 up type dummy
-	rdma link add $dev type siw netdev dummy1
+	add_siw
 	total=$(ibv_devinfo -v -d $dev | awk '$1 == "max_pd:" { print $2 }')
 	hold first pd=$((total * 7 / 8))
-	trap 'release; rdma link delete siw0; ip link delete dummy1' EXIT
+	trap remove_siw EXIT
 	stress pass status
 	hold second pd=$((total / 10))
-	trap 'release; rdma link delete siw0; ip link delete dummy1' EXIT
-	started=$SECONDS
-	stress EUCLEAN status
-	echo "about $total objects in $((SECONDS - started)) s"
+	trap remove_siw EXIT
+	timed "about $total objects" stress EUCLEAN status
 	holds --argjson pid "${holders[0]}" '.findings | length == 1 and (.[0] |
 		[.kind, .cause, .object, .owner, .pid] == ["capacity", "count-limit", "pd", "first", $pid] and
 		.free == .advertised - .in_use and (.summary | test("process first.*process second")))'
@@ -214,17 +227,47 @@ it_passes_beside_a_busy_workload()
 	[[ -s $tmp/bursts ]]
 }
 
+# timed WHAT COMMAND...: run the command, and say how long it took.
+timed()
+{
+	local started=${EPOCHREALTIME/./}
+
+	"${@:2}"
+	echo "$1 in $(((${EPOCHREALTIME/./} - started) / 1000)) ms"
+}
+
 many_devices_are_looked_at()
 {
-	local number started
+	local count=1 wanted
 
-	for ((number = 0; number < 30; number++)); do
-		add_device extra$number
+	for wanted in 10 100; do
+		for (( ; count < wanted; count++)); do
+			add_device extra$count
+		done
+		timed "$count devices" send pass 'status format=json'
+		holds --argjson count $count '.totals.pass == $count and
+			(.runs | map(.device.name) | unique | length == $count)'
 	done
-	started=$SECONDS
-	send pass 'status format=json'
-	echo "31 devices in $((SECONDS - started)) s"
-	holds '.totals.pass == 31'
+}
+
+# A QP of siw has no socket, unlike one of rxe. One process may not map the queues of them all.
+many_qps_are_counted()
+{
+	local dev=siw0 number
+
+	add_siw
+	for ((number = 1; number <= 10; number++)); do
+		hold rank$number qp=10000
+		trap remove_siw EXIT
+		((held == 10000))
+		((number == 1)) || continue
+		timed '10,000 QPs' stress pass status
+		holds '.runs[0].objects[] | select(.object == "qp") | .in_use == 10000'
+	done
+	# siw has 102,400.
+	timed '100,000 QPs' stress EUCLEAN status
+	holds '.findings | map([.cause, .object, .in_use]) == [["count-limit", "qp", 100000]]'
+	holds '.runs[0].holders | map(.qp) == [range(10) | 10000]'
 }
 
 the_text_fits_a_terminal()
@@ -245,5 +288,6 @@ tests=(the_port_is_described_as_sysfs_has_it holders_are_named every_device_is_l
 [[ ${1-} == quick ]] || tests+=(a_process_at_its_locked_limit_fails a_cq_that_has_overrun_fails qp1_in_error_fails
 	a_device_that_comes_back_is_noted error_counters_are_those_of_the_driver
 	it_answers_beside_a_run_and_a_watch it_changes_nothing objects_that_are_nearly_gone_fail
-	it_passes_beside_a_busy_workload many_devices_are_looked_at the_text_fits_a_terminal)
+	it_passes_beside_a_busy_workload the_text_fits_a_terminal)
+[[ ${1-} != scale ]] || tests=(many_devices_are_looked_at many_qps_are_counted)
 run_tests "${tests[@]}"

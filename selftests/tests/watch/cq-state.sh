@@ -122,7 +122,7 @@ earlier_overrun_is_found_after_the_cq_is_emptied()
 	holds --argjson pid "$consumer" '.findings | length == 1 and (.[0] | .kind == "overrun" and
 		.pid == $pid and .overran and .qp_count == 2048 and .requests >= 4096 and
 		(.summary | test("has overrun: .* and 2045 more, which can have [0-9]+ requests")))'
-	[[ $hca == mthca ]] || holds '.findings[0].pending == 0'
+	holds '.findings[0].pending == 0'
 	[[ $hca != rxe ]] || holds '.findings[0].requests == 4096'
 }
 
@@ -141,12 +141,37 @@ full_cq_that_then_overruns_has_one_finding()
 	start_consumer
 	consume open 'cq 4'
 	consume 'qps 2 16 64' "flush 1 $answer"
-	begin_watch
+	begin_watch timeout=300
 	logged 'overrun: .* is full'
 	consume 'flush 1 2'
 	await 10 logged 'overrun: .* overran'
 	stop_watch
 	holds '.findings | length == 1 and (.[0] | .overran and .count > 0 and .pending >= .size)'
+}
+
+# The hook gives up before it has seen them all.
+many_qps_are_counted_after_an_overrun()
+{
+	start_consumer
+	consume open 'cq 4' 'qps 5000 1 1'
+	begin_watch timeout=300
+	consume 'flush 20 1'
+	await 30 logged 'overrun: .* overran.* and 4997 more'
+	stop_watch
+	holds '.findings | length == 1 and (.[0] | .overran and .qp_count == 5000 and
+		.other_queues == 0 and (.qps | length == 16))'
+}
+
+too_many_full_cqs_do_not_pass()
+{
+	ulimit -n 4096
+	start_consumer
+	consume open 'full_cqs 1024'
+	stress pass status
+	consume 'full_cqs 1'
+	stress ENODATA status
+	says 'too many CQs, or full ones'
+	look ENODATA
 }
 
 unknown_number_does_not_pass()
@@ -160,5 +185,6 @@ tests=(sleeper_has_indices_and_is_not_armed arming_is_shown indices_are_right_in
 	full_cq_fails_until_it_is_polled busy_cq_passes full_cq_that_then_overruns_has_one_finding
 	overrun_is_found_after_its_event_was_read earlier_overrun_is_found_after_the_cq_is_emptied
 	unknown_number_does_not_pass)
-[[ $hca != rxe ]] || tests+=(cq_that_fits_its_qp_may_be_full)
+[[ $hca != rxe ]] || tests+=(cq_that_fits_its_qp_may_be_full too_many_full_cqs_do_not_pass
+	many_qps_are_counted_after_an_overrun)
 run_tests "${tests[@]}"

@@ -8,6 +8,7 @@
 # row: full refused-verbs-rxe rxe
 # row: full refused-verbs-siw siw
 # row: full refused-verbs-mthca mthca
+# row: full refused-verbs-decayed mthca patch=mthca-doorbell-slots -- decayed
 # row: full refused-verbs-mlx4 mlx4
 # row: full refused-verbs-mlx5 mlx5
 
@@ -174,6 +175,40 @@ module_is_refused_by_the_firmware()
 		.cause == "firmware" and .firmware == "0x16: ENOMEM" and .sizes.cqe > 0)'
 }
 
+# The driver runs out of MTT entries, which no hook sees.
+unexplained_shortage_does_not_pass()
+{
+	start_consumer
+	consume open
+	begin_watch timeout=90
+	answers ENOMEM 'all_mrs 32772'
+	observer_ends ENODATA
+	holds '.findings == [] and
+		(.runs[0].reason | test("got ENOMEM from reg_mr .* nothing was seen to run out"))'
+}
+
+# With bugs/mthca-doorbell-slots.patch. Each child interface takes a few doorbell records.
+lost_doorbell_pages_are_named()
+{
+	local parent number
+
+	needs_test_machine
+	stress EUCLEAN 'cycle rounds=10'
+	stress pass status
+	holds 'any(.runs[0].notes[]; test("window of doorbell records has been full"))'
+	modprobe ib_ipoib
+	trap 'modprobe --remove ib_ipoib' EXIT
+	parent=("/sys/class/infiniband/$dev/device/net/"*)
+	begin_watch timeout=900
+	for ((number = 0; number < 300; number++)); do
+		ip link add link "${parent[0]##*/}" name child$number type ipoib || break
+	done
+	await 10 logged 'refused: module ib_ipoib got ENOMEM .*address space ran out'
+	stop_watch
+	holds '.findings | length > 0 and all(.owner == "ib_ipoib" and .cause == "icm-address-space" and
+		.unused_doorbell_pages > 40)'
+}
+
 events_and_errors_of_a_process_are_listed()
 {
 	local qp
@@ -216,11 +251,12 @@ siw)
 	tests+=(probing_for_a_size_passes errors_of_a_module_are_listed) ;;
 mthca)
 	tests+=(contexts_use_up_the_doorbell_pages count_names_its_holder
-		module_is_refused_by_the_firmware) ;;
+		unexplained_shortage_does_not_pass module_is_refused_by_the_firmware) ;;
 mlx4)
 	tests+=(cq_is_refused_for_locked_memory module_is_refused_by_the_firmware) ;;
 mlx5)
 	tests+=(cq_is_refused_for_locked_memory ranks_use_up_the_doorbell_pages
 		events_and_errors_of_a_process_are_listed) ;;
 esac
+[[ ${1-} != decayed ]] || tests=(lost_doorbell_pages_are_named)
 run_tests "${tests[@]}"

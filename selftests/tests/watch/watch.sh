@@ -179,6 +179,9 @@ mad_cq_is_named_beside_a_cycle()
 {
 	local cqn
 
+	stress pass 'watch timeout=4'
+	holds '.runs[0].cqs | map(select(.role == "MAD layer")) | length > 0 and
+		all(.producer != null and .producer == .consumer and .pending == 0 and .armed == "yes")'
 	begin_watch
 	start 'cycle rounds=1000000 count=64'
 	cqn=$("$hcactl" fault overrun)
