@@ -12,6 +12,7 @@ mod context;
 mod dma;
 mod doorbell;
 mod eq;
+mod mpt;
 mod opcode;
 mod query;
 #[cfg(test)]

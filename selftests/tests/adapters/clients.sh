@@ -93,8 +93,8 @@ rdma_core_tests_pass()
 
 	exits 0 rdma_core_subset "$suite" addr,atomic,cq,cq_events,cqex,mr,pd,qp,qpex,srq \
 		'xrc|resize_cq' --gid "$gid"
-	passed=$(grep -cE '(^| )ok$' "$report")
-	echo "$passed of rdma-core's tests passed; $(tail -n 1 "$report")"
+	passed=$(sed -n 's/^passed: //p' "$report")
+	echo "$passed of rdma-core's tests passed; $(grep ^OK "$report")"
 	((passed >= 50))
 }
 

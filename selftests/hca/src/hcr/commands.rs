@@ -4,6 +4,7 @@
 
 use super::dma::Dma;
 use super::eq::{Event, EventQueues};
+use super::mpt::MptTable;
 use super::opcode::Opcode;
 use super::{query, Model, Tables};
 use crate::command::Status;
@@ -27,6 +28,7 @@ const RESIZE_CQ: u64 = 0;
 /// What SET_ICM_SIZE asks for, whatever the size.
 const AUXILIARY_PAGES: u64 = 64;
 
+const INIT_HCA_MPT_BASE: Field = Field::bytes(0xf0, 8);
 const INIT_HCA_LOG_MPTS: Field = Field::bytes(0xfb, 1);
 const INIT_HCA_MTT_BASE: Field = Field::bytes(0x100, 8);
 const INIT_HCA_LOG_UAR_CONTEXT_PAGES: Field = Field::word(0x128, 20, 16);
@@ -97,7 +99,7 @@ pub struct Profile {
 #[derive(Default)]
 pub struct Resources {
     profile: Profile,
-    mpts: Table<()>,
+    mpts: MptTable,
     pub eqs: EventQueues,
     pub cqs: Table<()>,
 }
@@ -149,6 +151,7 @@ impl Model {
             InitHca => {
                 let profile = command.mailbox()?;
                 engine.keys.set_log_size(INIT_HCA_LOG_MPTS.get(&profile));
+                resources.mpts = MptTable::at(INIT_HCA_MPT_BASE.get(&profile));
                 resources.profile = Profile {
                     mtt_base: INIT_HCA_MTT_BASE.get(&profile),
                     uar_context_base: INIT_HCA_UAR_CONTEXT_BASE.get(&profile),
@@ -158,22 +161,30 @@ impl Model {
             CloseHca => self.forget_objects(),
             // The model needs no memory of its own and has no ports to set up.
             MapFa | UnmapFa | MapIcmAux | UnmapIcmAux | RunFw | ModStatCfg | InitPort
-            | ClosePort | SetPort | ConfSpecialQp | SyncTpt | Nop => {}
+            | ClosePort | SetPort | ConfSpecialQp | Nop => {}
 
             MapIcm => self.icm.map(&command.segments()?)?,
             UnmapIcm => {
                 let first = command.input >> PAGE_SHIFT;
                 self.icm.unmap(first, command.modifier);
+                resources.mpts.forget_unmapped(&self.icm);
             }
 
             Sw2HwMpt => {
-                let region = self.chip.region(tables, &command.mailbox()?)?;
-                engine.keys.insert(region);
-                resources.mpts.insert(number, ());
+                let entry = command.mailbox()?;
+                engine.keys.insert(self.chip.region(tables, &entry)?);
+                resources.mpts.take(number, &entry);
             }
             Hw2SwMpt => {
-                resources.mpts.remove(number)?;
+                resources.mpts.release(&dma, number)?;
                 engine.keys.remove(number);
+            }
+            SyncTpt => {
+                let entries = resources.mpts.take_returned(&dma)?;
+                let regions = entries.iter().map(|entry| self.chip.region(tables, entry));
+                for region in regions.collect::<Result<Vec<_>, _>>()? {
+                    engine.keys.insert(region);
+                }
             }
 
             Sw2HwEq => {

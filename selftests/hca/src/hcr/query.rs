@@ -127,7 +127,7 @@ pub fn limits(chip: &dyn Chip) -> Vec<u8> {
         (cap::SEND_WQE_SIZE, 1008),
         (cap::RESERVED_PDS, 4),
         (cap::QP_ENTRY_SIZE, 256),
-        (cap::MPT_ENTRY_SIZE, 64),
+        (cap::MPT_ENTRY_SIZE, super::mpt::ENTRY_SIZE),
     ];
     build(REPLY_SIZE, &[&common, chip.limits()].concat())
 }
