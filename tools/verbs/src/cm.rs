@@ -121,8 +121,8 @@ impl EventChannel {
     pub fn next_event(&self, limit: Duration) -> Result<Option<CmEvent>> {
         let start = Instant::now();
         let mut raw = ptr::null_mut();
-        // SAFETY: The channel is live, and `raw` may be written.
         while let Err(errno) =
+            // SAFETY: The channel is live, and `raw` may be written.
             status(unsafe { self.library.rdma_get_cm_event(self.handle.raw(), &mut raw) })
         {
             if errno != Errno::EAGAIN {

@@ -249,8 +249,8 @@ impl Pd {
         let library = context.library;
         let destroy = ("ibv_dealloc_pd", library.ibv_dealloc_pd);
         let parents = vec![context.handle.clone() as _];
-        // SAFETY: The context is live, and is all that a PD points to.
         let handle =
+            // SAFETY: The context is live, and is all that a PD points to.
             unsafe { Handle::new(|| library.ibv_alloc_pd(context.raw()), destroy, parents) }?;
         let context = context.clone();
         Ok(Self { context, handle })
