@@ -55,7 +55,10 @@ use crate::{
 use core::{
     fmt,
     net::IpAddr,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    sync::atomic::{
+        AtomicBool, AtomicU64,
+        Ordering::{self, Relaxed},
+    },
 };
 use kernel::{
     new_mutex,
@@ -181,6 +184,8 @@ pub(crate) struct Job {
     stopping: AtomicBool,
     /// Whether they have been asked to finish; see [`Scenario::time_to_finish`].
     finishing: AtomicBool,
+    /// Whether that is for `stop` or a signal, and not for the timeout.
+    was_stopped: AtomicBool,
     /// The time at which they are to give up the present trial, or 0. An injected failure sets it.
     deadline: Arc<AtomicU64>,
     network: Arc<network::NetworkMonitor>,
@@ -217,6 +222,7 @@ impl Job {
             stopping: AtomicBool::new(false),
             deadline,
             finishing: AtomicBool::new(false),
+            was_stopped: AtomicBool::new(false),
             network,
             title,
             scenario: spec.scenario,
@@ -330,7 +336,12 @@ impl Job {
 
     /// Tells whether they have been asked to finish; see [`Scenario::time_to_finish`].
     pub(crate) fn is_finishing(&self) -> bool {
-        self.finishing.load(Relaxed)
+        self.finishing.load(Ordering::Acquire)
+    }
+
+    /// Tells whether it is finishing for `stop` or a signal.
+    pub(crate) fn was_stopped(&self) -> bool {
+        self.was_stopped.load(Relaxed)
     }
 }
 

@@ -252,15 +252,15 @@ impl<'a> Tracker<'a> {
         }
         self.publish()?;
         log!(pr_info, "{}: tracking", worker.job().title());
-        while !worker.job().is_finishing() && !self.session.is_full() {
+        let mut is_settled = false;
+        while !is_settled && !worker.job().is_finishing() && !self.session.is_full() {
             worker.check_stop()?;
             if marks.wait(POLL_MS) {
                 let answer = self.answer_mark()?;
-                let is_last = answer.is_settled && settings.until == Until::Verdict;
-                marks.answer(answer, is_last);
-                if is_last {
-                    break;
-                }
+                is_settled = answer.is_settled && settings.until == Until::Verdict;
+                // Whoever has marked may end the track as soon as it has the answer.
+                self.report_stop()?;
+                marks.answer(answer, is_settled);
             } else if settings.until == Until::Stop && sys::now() >= next_tick {
                 // After a pause of the machine, the ticks that were missed are not made up for.
                 next_tick = (next_tick + period).max(sys::now() + period / 2);
@@ -268,6 +268,9 @@ impl<'a> Tracker<'a> {
                     self.publish()?;
                 }
             }
+        }
+        if !is_settled {
+            self.report_stop()?;
         }
         if self.session.is_full() {
             worker.job().run.lock().mark_inconclusive(
@@ -279,6 +282,16 @@ impl<'a> Tracker<'a> {
         }
         self.session.end(client, worker)?;
         self.session.settle(client, worker)
+    }
+
+    /// Records it if a track that should go on to its verdict has been stopped.
+    #[inline(never)]
+    fn report_stop(&self) -> Result {
+        let job = self.worker.job();
+        if self.scenario.settings.until == Until::Verdict && job.was_stopped() {
+            job.run.lock().facts.set("stopped", true)?;
+        }
+        Ok(())
     }
 
     /// Prepares the injection, if there is to be one. Records why, if the track cannot go on.

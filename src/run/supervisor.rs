@@ -17,7 +17,7 @@ use crate::{
         text::{errno, size, text, Named, Text},
     },
 };
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{self, Relaxed};
 use kernel::{prelude::*, sync::Arc};
 
 /// Ticks between two progress lines in the kernel log.
@@ -195,8 +195,10 @@ fn run_worker(job: &Arc<Job>, is_stopped: &dyn Fn() -> bool, job_result: &mut Jo
 
         let time_to_finish = job.scenario.time_to_finish(&job.common);
         if let Some(time) = time_to_finish.filter(|_| !job.is_finishing()) {
-            if is_stopped() || now > deadline {
-                job.finishing.store(true, Relaxed);
+            let was_stopped = is_stopped();
+            if was_stopped || now > deadline {
+                job.was_stopped.store(was_stopped, Relaxed);
+                job.finishing.store(true, Ordering::Release);
                 deadline = now.saturating_add(time).saturating_add(FINISH_MARGIN);
             }
         }
