@@ -280,6 +280,11 @@ impl Run {
         self.facts.get("running") == Some(&Value::Bool(true))
     }
 
+    /// Tells whether it is a track that was stopped before its verdict was settled.
+    pub fn was_stopped(&self) -> bool {
+        self.facts.get("stopped") == Some(&Value::Bool(true))
+    }
+
     /// Says why a failed run may have faults beside the findings that it lists.
     pub fn why_incomplete(&self) -> Option<String> {
         let doubt = self.facts.get("inconclusive").and_then(Value::as_str);

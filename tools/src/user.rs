@@ -3,7 +3,8 @@
 //! The group `user` of `check`, whose cases a child process runs under a track.
 //!
 //! The module parses the command and admits each case as it does any other. It then reports the
-//! case as skipped, with a fact that says how to run it, and this replaces those runs.
+//! case as skipped, with a fact that says how to run it, and this replaces those runs. That
+//! can be minutes earlier, so the module is asked again before each track.
 //!
 //! The cases share one track, since most have nothing to find. Only if that finds something does
 //! each get a track of its own.
@@ -19,7 +20,7 @@ pub use child::ARGUMENT;
 use crate::{
     device::{Device, Interrupts},
     progress,
-    report::{Finding, Refusal, Report, Verdict},
+    report::{Finding, Refusal, Report, Run, Verdict},
     track::ActiveTrack,
 };
 use anyhow::{Context, Result};
@@ -44,19 +45,15 @@ pub fn complete(report: &mut Report) -> Result<()> {
         return Ok(());
     }
     let interrupts = Interrupts::catch()?;
-    let was_cut_short = report.was_cut_short();
-    complete_with(report, |cases| {
-        if was_cut_short || interrupts.has_come() {
-            anyhow::bail!("not run, since the check was cut short");
-        }
-        track(cases, &interrupts)
-    });
-    if interrupts.has_come() && !was_cut_short {
-        let message = "a signal ended the cases of the group user".into();
-        report.errors.push(Refusal::new("EINTR".into(), message));
-        report.recount();
-    }
+    let has_signal = || interrupts.has_come();
+    complete_with(report, &has_signal, &ask, |cases| track(cases, &interrupts));
     Ok(())
+}
+
+/// Returns the module's answer to `line`.
+fn ask(line: &str) -> Result<Report> {
+    let device = Device::open()?;
+    device.result_of(device.write(line))
 }
 
 /// Repeats `cases` under one track.
@@ -85,7 +82,13 @@ fn track(cases: &mut [&mut Case], interrupts: &Interrupts) -> Result<Tracked> {
     })
 }
 
-fn complete_with(report: &mut Report, track: impl FnMut(&mut [&mut Case]) -> Result<Tracked>) {
+fn complete_with(
+    report: &mut Report,
+    has_signal: &dyn Fn() -> bool,
+    ask: &dyn Fn(&str) -> Result<Report>,
+    track: impl FnMut(&mut [&mut Case]) -> Result<Tracked>,
+) {
+    let was_cut_short = report.was_cut_short();
     let runs = report.runs.iter_mut().enumerate();
     let mut cases: Vec<_> = runs
         .filter_map(|(index, run)| Case::take(index, run))
@@ -93,12 +96,19 @@ fn complete_with(report: &mut Report, track: impl FnMut(&mut [&mut Case]) -> Res
     let mut group = Group {
         reported: report.findings.clone(),
         report,
+        has_signal,
+        ask,
         track,
+        is_stopped: was_cut_short,
         hung_cases: 0,
     };
     // Those of one command on one device can share a track.
     for batch in cases.chunk_by_mut(|one, next| one.track == next.track) {
         group.judge(batch.iter_mut().collect());
+    }
+    if group.is_cut_short() && !was_cut_short {
+        let message = "the cases of the group user were stopped or interrupted".into();
+        report.errors.push(Refusal::new("EINTR".into(), message));
     }
     cases.into_iter().for_each(|case| case.finish(report));
     report.recount();
@@ -106,20 +116,47 @@ fn complete_with(report: &mut Report, track: impl FnMut(&mut [&mut Case]) -> Res
 
 struct Group<'a, T> {
     report: &'a mut Report,
+    has_signal: &'a dyn Fn() -> bool,
+    ask: &'a dyn Fn(&str) -> Result<Report>,
     track: T,
+    /// Whether one of the module's runs was cut short, as by `stop`.
+    is_stopped: bool,
     /// The findings of the module's cases, and of the tracks so far.
     reported: Vec<Finding>,
     hung_cases: u32,
 }
 
 impl<T: FnMut(&mut [&mut Case]) -> Result<Tracked>> Group<'_, T> {
+    fn is_cut_short(&self) -> bool {
+        self.is_stopped || (self.has_signal)()
+    }
+
+    /// Tells whether `case` may run now. If not, it records why.
+    fn admits(&mut self, case: &mut Case) -> bool {
+        let reason = if self.is_cut_short() {
+            "not run, since the check was cut short"
+        } else if self.hung_cases >= MAX_HUNG_CASES {
+            "not run, since two cases have stalled"
+        } else {
+            let answer = (self.ask)(&case.question());
+            self.is_stopped |= answer.as_ref().is_ok_and(Report::was_cut_short);
+            return case.readmit(answer);
+        };
+        case.doubt(reason.into());
+        false
+    }
+
     fn judge(&mut self, mut cases: Vec<&mut Case>) {
-        while !cases.is_empty() {
-            let tracked = match self.hung_cases {
-                MAX_HUNG_CASES.. => Err(anyhow::anyhow!("not run, since two cases have stalled")),
-                _ => (self.track)(&mut cases),
-            };
-            let Tracked { mut report, abort } = match tracked {
+        loop {
+            cases.retain_mut(|case| self.admits(case));
+            if cases.is_empty() {
+                return;
+            }
+            if self.is_cut_short() {
+                // That came while the module was asked. The next turn ends the other cases too.
+                continue;
+            }
+            let Tracked { mut report, abort } = match (self.track)(&mut cases) {
                 Ok(tracked) => tracked,
                 Err(error) => {
                     return cases
@@ -128,6 +165,9 @@ impl<T: FnMut(&mut [&mut Case]) -> Result<Tracked>> Group<'_, T> {
                 }
             };
             self.report.add_coverage(&report);
+            // In these two ways, it is the program that stops a track.
+            let was_abandoned = abort.is_some() || cases.iter().all(|case| case.is_skipped());
+            self.is_stopped |= !was_abandoned && report.runs.iter().any(Run::was_stopped);
             let Some((index, abort)) = abort.filter(|(index, _)| *index < cases.len()) else {
                 return self.attribute(cases, report);
             };

@@ -4,9 +4,11 @@
 
 use super::repeat::Abort;
 use crate::report::{Facts, Finding, Report, Run, Verdict};
+use anyhow::{bail, Context, Result};
 use rdmastress_user::protocol::{Assignment, Counts, Event, Fault, Target};
 use serde::Deserialize;
 use serde_json::json;
+use std::collections::BTreeSet;
 
 /// The fact by which the module leaves a case to a process.
 const DELEGATION: &str = "for_process";
@@ -36,6 +38,8 @@ pub struct Case {
     trial: Option<(u32, String)>,
     /// Those of the first repetition.
     counts: Option<Counts>,
+    /// The trials that were unsupported in it.
+    unsupported: BTreeSet<u32>,
     /// How many trials the latest repetition has run.
     repeated: u32,
     pub findings: Vec<Finding>,
@@ -77,6 +81,43 @@ impl Case {
         })
     }
 
+    /// Returns the command that asks the module whether it may still run, and how.
+    pub fn question(&self) -> String {
+        let keys = [("coverage", "0"), ("format", "json")];
+        let keys = keys.map(|(key, value)| (key, Some(value.to_owned())));
+        self.command_with(&self.assignment.case, &keys)
+    }
+
+    /// Takes the answer to [`Self::question`], and tells whether it may run.
+    pub fn readmit(&mut self, answer: Result<Report>) -> bool {
+        let run = answer.and_then(|mut report| match report.errors.first() {
+            Some(error) => bail!("{}", error.text()),
+            None => report.runs.pop().context("the module has reported no run"),
+        });
+        let mut run = match run {
+            Ok(run) => run,
+            Err(error) => {
+                self.doubt(format!("it could not be admitted again: {error:#}"));
+                return false;
+            }
+        };
+        if let Some(fresh) = Self::take(0, &mut run) {
+            // A consumer that the module saw earlier may come back.
+            let was_allowed = self.assignment.target.may_misuse;
+            self.assignment.target = fresh.assignment.target;
+            self.assignment.target.may_misuse &= was_allowed;
+            return true;
+        }
+        let reason = run
+            .reason
+            .unwrap_or("the module no longer admits it".into());
+        match run.verdict {
+            Verdict::Skip => self.record(Event::Skipped(reason)),
+            _ => self.doubt(reason),
+        }
+        false
+    }
+
     /// Tells whether repeating it would run nothing.
     pub fn is_skipped(&self) -> bool {
         self.skip_reason.is_some() || self.counts.is_some_and(|counts| counts.run == 0)
@@ -105,6 +146,7 @@ impl Case {
             Event::Done(counts) => self
                 .counts
                 .is_none_or(|first| counts.run as usize + retired >= first.run as usize),
+            Event::Unsupported { trial, .. } => self.unsupported.contains(trial),
             _ => matches!(event, Event::Begin { .. } | Event::Progress),
         }
     }
@@ -132,10 +174,25 @@ impl Case {
                 trial: None,
                 reason,
             } => self.doubt(reason),
+            Event::Unsupported { trial, .. } if self.counts.is_none() => {
+                self.unsupported.insert(trial);
+            }
+            Event::Unsupported { trial, title } if !self.unsupported.contains(&trial) => {
+                self.assignment.retired.insert(trial);
+                self.doubt(format!(
+                    "trial {trial}: {title}: it worked at first, and was later refused"
+                ));
+            }
             Event::Skipped(reason) if self.counts.is_none() => self.skip_reason = Some(reason),
             Event::Skipped(reason) => self.doubt(format!("it could not be repeated: {reason}")),
             Event::Done(counts) => {
-                self.counts.get_or_insert(counts);
+                let first = self.counts.get_or_insert(counts).last;
+                if counts.last != first {
+                    self.doubt(format!(
+                        "it had {first} trials at first, and later {}",
+                        counts.last
+                    ));
+                }
                 self.repeated = counts.run;
                 self.assignment.is_repeat = true;
             }

@@ -63,18 +63,35 @@ fn delegating(findings: &[Value]) -> Report {
 
 /// Completes `report`, and also returns the cases of each track. The child runs `script` for the
 /// case b, and a track has what `finds` returns for its cases.
-fn run(mut report: Report, script: &str, finds: fn(&str) -> Option<Value>) -> (Value, Vec<String>) {
+fn run(report: Report, script: &str, finds: fn(&str) -> Option<Value>) -> (Value, Vec<String>) {
+    run_with(report, script, finds, &|_| Ok(admitting()), false)
+}
+
+/// Returns an answer of the module that admits a case.
+fn admitting() -> Report {
+    delegating(&[])
+}
+
+/// The same, where the module answers as `ask` does, and each track `is_stopped` or not.
+fn run_with(
+    mut report: Report,
+    script: &str,
+    finds: fn(&str) -> Option<Value>,
+    ask: &dyn Fn(&str) -> Result<Report>,
+    is_stopped: bool,
+) -> (Value, Vec<String>) {
     let script = format!(
         r#"while read -r line; do case $line in *'"case":"b"'*) {script};; esac; {DONE}; done"#
     );
     let mut tracks = Vec::new();
-    complete_with(&mut report, |cases| {
+    complete_with(&mut report, &|| false, ask, |cases| {
         let names: String = cases.iter().map(|case| &*case.assignment.case).collect();
         let spawn = || Child::spawn(Command::new("sh").args(["-c", &script]));
         let abort = repeat::repeat(cases, &Mock::default(), &spawn)?;
         let findings = Vec::from_iter(finds(&names));
         let verdict = if findings.is_empty() { "pass" } else { "fail" };
-        let track = json!({"name": "track", "verdict": verdict, "ledgers": {"memory": "on"}});
+        let track = json!({"name": "track", "verdict": verdict, "ledgers": {"memory": "on"},
+            "stopped": is_stopped});
         tracks.push(names);
         let report =
             json!({"version": 1, "verdict": verdict, "findings": findings, "runs": [track]});
@@ -213,6 +230,92 @@ fn a_process_that_kills_itself_is_replaced() {
     );
     assert_eq!(tracks, ["abc"]);
     assert_eq!(verdicts(&report), ["pass"; 3]);
+}
+
+#[test]
+fn a_trial_that_stops_working_is_no_pass() {
+    let refused = r#"echo '{"Unsupported": {"trial": 2, "title": "a UC QP"}}'"#;
+    let (report, _) = run(delegating(&[]), refused, |_| None);
+    assert_eq!(verdicts(&report), ["pass"; 3]);
+
+    let fewer = DONE.replace(r#""last": 2"#, r#""last": 1"#) + "; continue";
+    for (later, reason) in [
+        (refused, "a UC QP: it worked"),
+        (&fewer, "2 trials at first"),
+    ] {
+        let script = format!(r#"case $line in *'"is_repeat":true'*) {later};; esac"#);
+        let (report, _) = run(delegating(&[]), &script, |_| None);
+        assert_eq!(verdicts(&report), ["pass", "inconclusive", "pass"]);
+        assert!(report["runs"][2]["reason"]
+            .as_str()
+            .unwrap()
+            .contains(reason));
+    }
+}
+
+#[test]
+fn stop_ends_the_command() {
+    let mut report = delegating(&[]);
+    report.runs.last_mut().unwrap().facts["for_process"]["track"] = "track inject=1".into();
+    let (report, tracks) = run_with(report, ":", |_| None, &|_| Ok(admitting()), true);
+    assert_eq!(tracks, ["ab"]);
+    assert_eq!(
+        report["runs"][3]["reason"],
+        "not run, since the check was cut short"
+    );
+    assert_eq!(report["errors"][0]["errno"], "EINTR");
+}
+
+#[test]
+fn a_track_that_the_program_stops_does_not_end_the_command() {
+    let (report, tracks) = run_with(
+        delegating(&[]),
+        "exit",
+        |_| None,
+        &|_| Ok(admitting()),
+        true,
+    );
+    assert_eq!(tracks, ["abc", "ac"]);
+    assert_eq!(verdicts(&report), ["pass", "inconclusive", "pass"]);
+}
+
+#[test]
+fn a_case_that_is_no_longer_admitted_is_not_run() {
+    let ask = |line: &str| match line {
+        "check only=a coverage=0 format=json dev=d" => Ok(admitting()),
+        "check only=b coverage=0 format=json dev=d" => {
+            let run = json!({"name": "check b on d", "verdict": "skip", "reason": "needs force=1"});
+            Report::from_value(
+                json!({"version": 1, "verdict": "skip", "findings": [], "runs": [run]}),
+            )
+        }
+        _ => anyhow::bail!("busy"),
+    };
+    let (report, tracks) = run_with(delegating(&[]), ":", |_| None, &ask, false);
+    assert_eq!(tracks, ["a"]);
+    assert_eq!(verdicts(&report), ["pass", "skip", "inconclusive"]);
+}
+
+#[test]
+fn misuse_needs_both_admissions() {
+    let allowing = |may_misuse: bool| {
+        let mut report = delegating(&[]);
+        for run in report.runs.iter_mut().skip(1) {
+            run.facts["for_process"]["may_misuse"] = may_misuse.into();
+        }
+        report
+    };
+    let script = r#"case $line in *'"may_misuse":true'*) exit;; esac"#;
+    for (first, fresh) in [(true, true), (true, false), (false, true)] {
+        let (report, _) = run_with(
+            allowing(first),
+            script,
+            |_| None,
+            &|_| Ok(allowing(fresh)),
+            false,
+        );
+        assert_eq!(report["runs"][2]["verdict"] != "pass", first && fresh);
+    }
 }
 
 #[test]

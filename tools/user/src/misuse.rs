@@ -24,11 +24,9 @@ pub fn run(trials: &mut Trials<'_>, port: &Port) -> Outcome {
     registrations(trials, port)?;
     advice(trials, port);
     creates(trials, port, Interface::Ioctl);
-    Interface::Write.apply(|| {
-        port.reopen()
-            .map(|port| creates(trials, &port, Interface::Write))
-            .ok()
-    });
+    port.through(Interface::Write, trials, |trials, port| {
+        creates(trials, port, Interface::Write)
+    })?;
     resizes(trials, port);
     destroys(trials, port);
     rdma_cm(trials, port);
@@ -331,6 +329,8 @@ fn destroys(trials: &mut Trials<'_>, port: &Port) {
             || {
                 need(port.target.is_active)?;
                 let bound = BoundWindow::new(port, mw_type)?;
+                // A later MR would get the freed handle, and be destroyed in place of the first.
+                let source = Buffer::new(port, 1, 0)?;
                 if destroy(
                     c::IB_USER_VERBS_CMD_DEREG_MR,
                     bound.buffer.mr.kernel_handle(),
@@ -340,9 +340,10 @@ fn destroys(trials: &mut Trials<'_>, port: &Port) {
                     return Ok(());
                 }
                 // A driver may allow it, if the window then gives no access.
-                let source = Buffer::new(port, 1, 0)?;
                 let a = &bound.pair.a;
-                let outcome = a.fails(a.qp.post_send(&[bound.write_from(&source)]));
+                // On iWARP a WRITE completes before the peer has judged it.
+                let outcome = need(!port.target.is_iwarp)
+                    .and_then(|()| a.fails(a.qp.post_send(&[bound.write_from(&source)])));
                 drop(bound);
                 take_failed_destroy();
                 outcome

@@ -25,12 +25,9 @@ pub fn run(trials: &mut Trials<'_>, port: &Port) -> Outcome {
     }
     trials.run_once("the attributes in sysfs", || attributes(port));
     for interface in [Interface::InvokeWrite, Interface::Write] {
-        // A provider may need more than an older interface has.
-        interface.apply(|| {
-            port.reopen()
-                .map(|port| each_object(trials, &port, interface))
-                .ok()
-        });
+        port.through(interface, trials, |trials, port| {
+            each_object(trials, port, interface)
+        })?;
     }
     Ok(())
 }

@@ -5,10 +5,10 @@
 use crate::{
     drivers::{Driver, Symptom},
     protocol::Target,
-    trials::{grant, Failure, Outcome},
+    trials::{grant, Failure, Outcome, Trials},
     util::text::Named,
 };
-use rdmastress_verbs::{c, CompChannel, Context, Cq, Device, Errno, Pd, QpSpec};
+use rdmastress_verbs::{c, CompChannel, Context, Cq, Device, Errno, Interface, Pd, QpSpec};
 use std::{
     net::{IpAddr, SocketAddr, SocketAddrV6},
     path::Path,
@@ -55,6 +55,10 @@ impl Port {
         let context = device.open().map_err(|errno| {
             Failure::Inconclusive(format!("{} cannot be opened: {errno:?}", target.device))
         })?;
+        Self::of_context(context, device, target)
+    }
+
+    fn of_context(context: Context, device: Device, target: &Target) -> Outcome<Self> {
         let port_attrs = grant("ibv_query_port", context.query_port(target.port))?;
         let mut path = c::ibv_ah_attr {
             dlid: port_attrs.lid,
@@ -84,9 +88,35 @@ impl Port {
         })
     }
 
-    /// Opens another context on the same port.
-    pub fn reopen(&self) -> Outcome<Self> {
-        Self::open(self.device, &self.target)
+    /// Runs the trials of `work` in another context, which uses `interface`.
+    ///
+    /// They are left out if the provider needs more than that interface has. Any other failure to
+    /// open the context has to end the case, since the later trials would get other numbers.
+    pub fn through(
+        &self,
+        interface: Interface,
+        trials: &mut Trials<'_>,
+        work: impl FnOnce(&mut Trials<'_>, &Self),
+    ) -> Outcome {
+        if !trials.wants_more() {
+            return Ok(());
+        }
+        let outcome = interface.apply(|| {
+            let context = grant("ibv_open_device", self.device.open())?;
+            work(
+                trials,
+                &Self::of_context(context, self.device, &self.target)?,
+            );
+            Ok(())
+        });
+        match outcome {
+            Err(Failure::Unsupported(_)) => {
+                trials.leave_out();
+                Ok(())
+            }
+            _ => outcome
+                .map_err(|failure| failure.during(format_args!("opening a context {interface}"))),
+        }
     }
 
     pub fn driver(&self) -> &'static Driver {

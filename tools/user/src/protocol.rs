@@ -84,6 +84,11 @@ pub enum Event {
         trial: Option<u32>,
         reason: String,
     },
+    /// The device has refused what a trial needs, and need not have it.
+    Unsupported {
+        trial: u32,
+        title: String,
+    },
     /// The case cannot run at all.
     Skipped(String),
     /// The kernel has warned since the latest trial began. The process ends at once.

@@ -12,7 +12,7 @@ use crate::{
     trials::{grant, need, refuse, require, Failure, Outcome, Trials},
 };
 use rdmastress_verbs::{
-    c, page_size, record_replies, with_unwritable, Interface, Memory, Protection, Qp, Reply,
+    c, page_size, record_replies, with_unwritable, Errno, Interface, Memory, Protection, Qp, Reply,
 };
 
 /// The most places at which one reply is cut.
@@ -26,11 +26,9 @@ pub fn run(trials: &mut Trials<'_>, port: &Port) -> Outcome {
             "no system call of libibverbs could be intercepted".into(),
         ));
     }
-    Interface::InvokeWrite.apply(|| {
-        port.reopen()
-            .map(|port| each_create(trials, &port, &mut seen))
-            .ok()
-    });
+    port.through(Interface::InvokeWrite, trials, |trials, port| {
+        each_create(trials, port, &mut seen)
+    })?;
     rdma_cm(trials, port);
     Ok(())
 }
@@ -79,21 +77,31 @@ fn each_create(trials: &mut Trials<'_>, port: &Port, seen: &mut Vec<Reply>) {
     }
 }
 
-fn count_objects(port: &Port) -> u32 {
+/// Returns how many objects of each type the kernel holds for the context.
+fn count_objects(port: &Port) -> Outcome<Vec<u32>> {
     let types = [
         c::UVERBS_OBJECT_PD,
         c::UVERBS_OBJECT_CQ,
         c::UVERBS_OBJECT_QP,
         c::UVERBS_OBJECT_SRQ,
         c::UVERBS_OBJECT_MR,
+        c::UVERBS_OBJECT_MW,
+        c::UVERBS_OBJECT_AH,
+        c::UVERBS_OBJECT_XRCD,
     ];
-    let counts = types.map(|object| port.context.count_objects(port.target.driver_id, object));
-    // The kernel does not know the types that the device lacks.
-    counts.into_iter().flatten().sum()
+    let count = |object| match port.context.count_objects(port.target.driver_id, object) {
+        Ok(count) => Ok(count),
+        // The kernel does not know the types that the device lacks. The port has a PD.
+        Err(Errno::ENOENT) if object != c::UVERBS_OBJECT_PD => Ok(0),
+        Err(errno) => Err(Failure::Inconclusive(format!(
+            "the objects of the context cannot be counted: {errno:?}"
+        ))),
+    };
+    types.into_iter().map(count).collect()
 }
 
 fn attempt(port: &Port, create: &Create, reply: Reply, writable: usize) -> Outcome {
-    let before = count_objects(port);
+    let before = count_objects(port)?;
     let (created, call) = with_unwritable(reply, writable, || (create.run)(port))?;
     drop(created);
     // A provider that caches something makes other calls the second time.
@@ -102,7 +110,7 @@ fn attempt(port: &Port, create: &Create, reply: Reply, writable: usize) -> Outco
         refuse(call)?;
     }
     require(
-        count_objects(port) == before,
+        count_objects(port)? == before,
         "object-left",
         "the context has kept an object that the process was not told of",
     )

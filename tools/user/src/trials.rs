@@ -67,6 +67,16 @@ impl Failure {
         self
     }
 
+    /// Says what was being done.
+    pub fn during(mut self, work: impl Display) -> Self {
+        match &mut self {
+            Self::Inconclusive(text) => *text = format!("{work}: {text}"),
+            Self::Fault(fault) => fault.summary = format!("{work}: {}", fault.summary),
+            Self::Unsupported(_) | Self::Duplicate => (),
+        }
+        self
+    }
+
     fn of_call(verb: &str, errno: Errno) -> Self {
         let what = format!("{verb} failed with {errno:?}, and must succeed");
         let failure = Self::breach(Kind::Conformance, "valid-call-failed", what);
@@ -138,6 +148,17 @@ impl<'a> Trials<'a> {
         }
     }
 
+    /// Tells whether a trial that is yet to come can be wanted.
+    pub fn wants_more(&self) -> bool {
+        let wanted = self.assignment.target.trial;
+        wanted.is_none_or(|wanted| wanted > self.counts.last)
+    }
+
+    /// Counts as one some trials that the device cannot run, and that have no numbers.
+    pub fn leave_out(&mut self) {
+        self.counts.unsupported += u32::from(self.assignment.target.trial.is_none());
+    }
+
     /// Runs the next trial, if it is wanted.
     pub fn run(&mut self, title: impl Display, work: impl FnOnce() -> Outcome) {
         self.run_if(true, title, work);
@@ -178,22 +199,21 @@ impl<'a> Trials<'a> {
         let outcome = work();
         let outcome = self.after_work(outcome);
         self.counts.run += 1;
-        match outcome {
+        match outcome.map_err(|failure| failure.during(&title)) {
             Ok(()) => (),
             Err(Failure::Unsupported(_)) => {
                 self.counts.run -= 1;
                 self.counts.unsupported += 1;
+                send(&Event::Unsupported { trial, title });
             }
             Err(Failure::Inconclusive(reason)) => {
-                let reason = format!("{title}: {reason}");
                 send(&Event::Inconclusive {
                     trial: Some(trial),
                     reason,
                 });
             }
             Err(Failure::Duplicate) => send(&Event::Failed { trial, fault: None }),
-            Err(Failure::Fault(mut fault)) => {
-                fault.summary = format!("{title}: {}", fault.summary);
+            Err(Failure::Fault(fault)) => {
                 let known = fault.facts.get("known_fault").cloned();
                 let is_new = known
                     .as_ref()
