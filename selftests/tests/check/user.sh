@@ -8,6 +8,8 @@
 # row: quick program rxe step=2
 # row: full user-rxe rxe minutes=4 -- rxe_has_known_faults misuse_needs_force can_be_interrupted \
 #	killed_process_is_inconclusive another_track_is_inconclusive
+# row: full user-control rxe timeout=1800 minutes=3 -- stop_ends_the_command timeout_is_no_stop \
+#	trial_of_another_interface_is_repeated
 # row: full user-rxe-mended rxe timeout=1800 minutes=5 patch=healthy-rxe-odp-copy \
 #	patch=healthy-rxe-window-bounds patch=healthy-rxe-bind-wrap -- passes adds_to_coverage \
 #	creates_survive_injection
@@ -15,6 +17,9 @@
 # row: full user-siw-mended siw patch=healthy-siw-iova minutes=2 -- passes
 # row: full user-mlx5 mlx5 timeout=1800 minutes=3 -- passes
 # row: full user-umem-leak rxe patch=made-up-user-umem-leak timeout=1800 minutes=3 -- leak_names_its_case
+# row: full real-rxe-user-srq-double-free rxe patch=rxe-user-srq-double-free timeout=1800 minutes=3 -- \
+#	srq_double_free_is_found
+# row: full real-rxe-mw-bind-pd rxe patch=rxe-mw-bind-pd timeout=1800 minutes=3 -- bind_to_another_pd_is_found
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -116,6 +121,31 @@ can_be_interrupted()
 	no_match child
 }
 
+stop_ends_the_command()
+{
+	{ await 60 child && echo stop >"$node"; } &
+	checks 3 only=user-traffic
+	holds '[.errors[].errno] == ["EINTR"]'
+	no_match child
+}
+
+timeout_is_no_stop()
+{
+	checks 3 only=user-traffic timeout=2
+	holds '(.errors // []) == [] and .runs[0].verdict == "inconclusive"'
+}
+
+# The last trials are those by write.
+trial_of_another_interface_is_repeated()
+{
+	local last
+
+	checks 3 only=user-objects trial=9999
+	last=$(jq -r '.runs[0].reason | capture("the last is (?<last>[0-9]+)").last' "$report")
+	checks 0 only=user-objects trial="$last"
+	holds '.runs[0].trials | .run == 1 and .unsupported == 0'
+}
+
 killed_process_is_inconclusive()
 {
 	{ await 60 child && kill -KILL "$(child)"; } &
@@ -151,6 +181,25 @@ leak_names_its_case()
 	checks 1 only=user-objects,user-kill
 	holds '.findings[0] | .kind == "memory" and (.command | startswith("check only=user-objects "))'
 	holds '.runs[1].leak_reported_in == .runs[0].name'
+}
+
+# described KIND PATTERN: require a finding of KIND that is no known fault, and whose summary matches.
+described()
+{
+	needs_test_machine
+	checks 1 only=user force=1
+	holds --arg kind "$1" --arg pattern "$2" \
+		'any(.findings[]; .kind == $kind and (has("known_fault") | not) and (.summary | test($pattern)))'
+}
+
+srq_double_free_is_found()
+{
+	described kernel-warning 'an SRQ, with 16 of [0-9]+ bytes writable in the driver'
+}
+
+bind_to_another_pd_is_found()
+{
+	described conformance 'window of type 2 to an MR of another PD: it should have failed'
 }
 
 (($# > 0)) || set -- device_needs_the_program cases_join_the_report absent_library_is_the_reason

@@ -19,7 +19,7 @@
 keys=("${@:2}")
 released=$selftests/data/0.2.2/check-siw.json
 # That release lacks these cases, in which siw has findings too.
-later=skip=drain,rdma-rw,race
+later=skip=drain,rdma-rw,race,user
 
 own_baseline_passes()
 {

@@ -33,9 +33,10 @@ rare_cq_leak()
 	names_line "$(planted_line made-up-rare-cq-leak rxe_verbs.c 'stamp = kmalloc')" cycle
 }
 
+# The group user would add the known faults of rxe.
 leak_in_a_whole_check()
 {
-	names_line "$(planted_line made-up-work-item-leak rxe_verbs.c 'counters = kzalloc')" check
+	names_line "$(planted_line made-up-work-item-leak rxe_verbs.c 'counters = kzalloc')" check skip=user
 }
 
 run_tests "${1:?name a test}"
