@@ -219,7 +219,7 @@ it_passes_beside_a_busy_workload()
 	await 30 eval 'ss -ltn | grep :18515 >/dev/null'
 	ib_send_bw -d "$dev" -x 1 -s 64 -D 600 192.0.2.1 >/dev/null &
 	holders+=($!)
-	await 60 eval '(($(rdma resource show qp | grep -c "RTS.*ib_send_bw") == 2))'
+	await 60 eval '(($(rdma resource show qp | grep -c "RT[RS].*ib_send_bw") == 2))'
 	for ((round = 0; round < 20; round++)); do
 		stress pass status
 	done
