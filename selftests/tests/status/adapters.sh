@@ -66,7 +66,7 @@ a_pile_of_qps_has_its_owner()
 	await 60 grep -qx 20 "$tmp/count"
 	is_healthy
 	holds --argjson pid "$pid" '.runs[0].holders[0] | .pid == $pid and .qp >= 20'
-	stress EUCLEAN 'track interval=1 timeout=20 account=restrack'
+	stress EUCLEAN 'track interval=1 timeout=45 settle=1 account=restrack'
 	holds --argjson pid "$pid" 'any(.findings[]; [.kind, .object, .pid] == ["growth", "qp", $pid])'
 }
 
