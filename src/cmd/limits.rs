@@ -8,6 +8,7 @@
 mod accounted;
 mod count;
 pub(crate) mod keys;
+mod process;
 mod request;
 pub(crate) mod sizing;
 mod survey;

@@ -61,6 +61,14 @@ fn main() -> ExitCode {
     {
         return rdmastress_user::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
+    let mut words = env::args_os().skip(1);
+    if words
+        .next()
+        .is_some_and(|first| first == user::limits::ARGUMENT)
+    {
+        rdmastress_user::limits::answer(&words.next().unwrap_or_default().to_string_lossy());
+        return ExitCode::SUCCESS;
+    }
     let (options, action) = cli::parse();
     let status = run(&options, &action).unwrap_or_else(|error| {
         complain(&format!("{error:#}"));
@@ -81,6 +89,7 @@ fn run(options: &Options, action: &Action) -> Result<Status> {
             let seeded = (baseline.as_ref()).map(|baseline| baseline::with_seed(line, baseline));
             let mut report = Device::open()?.run(seeded.as_ref().unwrap_or(line))?;
             user::complete(&mut report)?;
+            user::limits::complete(&mut report)?;
             report
         }
         Action::Track(line, workload) => track::run(Device::open()?, line, workload)?,

@@ -11,6 +11,7 @@
 
 mod case;
 mod child;
+pub mod limits;
 mod repeat;
 #[cfg(test)]
 mod tests;

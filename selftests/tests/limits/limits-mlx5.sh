@@ -34,7 +34,7 @@ a_deep_send_queue_is_a_size_limit()
 {
 	stress EUCLEAN 'limits send_wr=16384 send_sge=2'
 	blames size-limit '"send_wr"' 5461
-	holds '.runs[0] | .notes == [] and .cqe_that_cannot_overrun.send_only == 5461'
+	holds '.runs[0] | (.notes | length == 1) and .cqe_that_cannot_overrun.send_only == 5461'
 	holds '.runs[0].arithmetic | [.request_bytes, .blocks_needed, .blocks_allowed] == [192, 65536, 16384]'
 	holds '.runs[0].object_cost | .bytes > 1048576 and .icm_bytes > 900 and .icm_bytes < 1200'
 }

@@ -5,6 +5,7 @@
 use super::{
     accounted::{self, raised_keys, AccountedSearch},
     keys::{variant_keys, Limits, LimitsMode},
+    process::delegate,
     sizing::{
         diagnosis::{diagnose, Diagnosis, Variant, Workaround},
         search::Limit,
@@ -60,6 +61,12 @@ impl Scenario for RequestRun {
             if !self.fits(worker.job(), search)? {
                 return Ok(None);
             }
+            delegate(
+                worker.job(),
+                &self.limits,
+                search,
+                SurveyRange::PastAdvertised,
+            )?;
             let largest = self.with_largest(worker.job(), search)?;
             largest.as_deref().unwrap_or(self).answer(worker, search)
         })

@@ -5,6 +5,7 @@
 use super::{
     accounted::{self, raised_keys, AccountedSearch},
     keys::Limits,
+    process::delegate,
     request::check_resize,
     sizing::{
         search::Bound,
@@ -53,6 +54,7 @@ impl Scenario for SurveyRun {
         check_resize(&self.limits, job)?;
         let range = self.range(job.port()?);
         accounted::run(worker, &self.limits, self.policy, &|search| {
+            delegate(job, &self.limits, search, range)?;
             self.survey_each(worker, search, range).map(|()| None)
         })
     }

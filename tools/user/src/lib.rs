@@ -33,7 +33,23 @@ mod pure {
 
         pub(crate) use function::{Call, Function};
     }
+    pub(crate) mod ledger {
+        pub(crate) mod analysis {
+            pub(crate) mod shortage;
+
+            /// A process sees no ICM addresses.
+            mod drift {
+                pub(crate) type DriftSpan = ();
+            }
+        }
+    }
     pub(crate) mod cmd {
+        pub(crate) mod admission {
+            pub(crate) mod caps;
+        }
+        pub(crate) mod limits {
+            pub(crate) mod sizing;
+        }
         pub(crate) mod check {
             pub(crate) mod cases;
             pub(crate) mod contract;
@@ -47,6 +63,7 @@ use pure::*;
 #[path = "../../../selftests/host/tests/stand_ins.rs"]
 mod stand_ins;
 
+pub mod limits;
 pub mod protocol;
 
 // What the cases share.

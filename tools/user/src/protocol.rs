@@ -4,7 +4,11 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use std::{collections::BTreeSet, fs, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    net::IpAddr,
+};
 
 /// Where a case is to run, and what it may do. The module has chosen all of this.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -66,6 +70,19 @@ pub struct Counts {
     pub must_end: bool,
 }
 
+/// What `limits` has found for a process.
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub struct Answer {
+    /// The rows of its maxima.
+    pub limits: Vec<Value>,
+    /// The sizes of the request that works.
+    pub works: Option<BTreeMap<String, u32>>,
+    /// The facts of each refused request, with a `summary`.
+    pub refusals: Vec<Value>,
+    /// Its limit of locked memory and what it has pinned, in bytes, if a limit applies.
+    pub locked_memory: Option<(u64, u64)>,
+}
+
 /// One line from the child. It is about the case that was last assigned.
 #[derive(Debug, Deserialize, Serialize)]
 pub enum Event {
@@ -96,6 +113,8 @@ pub enum Event {
     /// The process is about to kill itself, as its case requires.
     Killing,
     Done(Counts),
+    /// The search of `limits` has ended.
+    Answered(Answer),
 }
 
 /// Returns how often the kernel has warned, if it says.
