@@ -5,8 +5,8 @@
 use super::{ADAPTER, IWARP, ROCE};
 use crate::{
     cmd::check::contract::{
-        Arming, DeviceProfile, End::*, EventCounts, Model, Opcode, PairSetup, Posted, Region,
-        Rule, Step, Violation, WrSpec,
+        Arming, DeviceProfile, End::*, EventCounts, Model, Opcode, PairSetup, Posted, Region, Rule,
+        Step, Violation, WrSpec,
     },
     drivers::{Driver, Symptom, DRIVERS},
     ib::types::{Properties, QpState, Quirk, Quirks, Status},
