@@ -209,7 +209,8 @@ pub(super) fn run(worker: &Worker<'_>, check: &Check) -> Result {
         actual: KVVec::from_elem(0, 3 * PAGE_SIZE, GFP_KERNEL)?,
         random: Random::new(0),
     });
-    let stride = Cell::new(1);
+    // A failure is planned by the calls of the survey, so that has to do the same work.
+    let stride = Cell::new(if check.inject.is_some() { THINNING } else { 1 });
     loopback::run(worker, check, &|loopback, trials| {
         let stride = stride.replace(THINNING);
         table(trials, &mut |trials, setup| {

@@ -17,7 +17,7 @@ use crate::{
         Access, Buffer, Cq, MappedMr, Pd, Port, Qp, QpSpec, Span, WcBatch, WorkRequest,
     },
     report::Finding,
-    run::Worker,
+    run::{InjectedStep, Worker},
     sys::{compat::EOPNOTSUPP, PollMode},
     util::text::errno,
 };
@@ -265,11 +265,7 @@ impl<'a> Loopback<'a> {
         what: &dyn fmt::Display,
         work: &dyn Fn() -> TrialResult,
     ) -> Result {
-        let timeouts = {
-            let seen = self.seen.try_borrow().map_err(|_| EBUSY)?;
-            seen.iter().filter(|seen| seen.needs_timeout()).count()
-        };
-        if !trials.next()? || timeouts >= MAX_TIMEOUTS {
+        if !trials.next()? || self.has_waited_enough(trials)? {
             return Ok(());
         }
         let result = trials.accounting.charge(work);
@@ -279,11 +275,33 @@ impl<'a> Loopback<'a> {
         match result {
             Ok(()) | Err(TrialError::Failed(EOPNOTSUPP)) => Ok(()),
             Err(TrialError::Failed(error)) => mark_untried(trials, what, error),
+            Err(TrialError::Fault(fault)) if trials.injected_step().is_some() => {
+                self.note_fault(trials, &fault.violation)
+            }
             Err(TrialError::Fault(fault)) => {
                 self.rule_out_network(&fault.violation)?;
                 self.report(trials, what, &fault)
             }
         }
+    }
+
+    /// Tells whether the remaining trials are left out. A recovery never is: it would pass.
+    #[inline(never)]
+    fn has_waited_enough(&self, trials: &Trials<'_>) -> Result<bool> {
+        let seen = self.seen.try_borrow().map_err(|_| EBUSY)?;
+        let timeouts = seen.iter().filter(|seen| seen.needs_timeout()).count();
+        Ok(timeouts >= MAX_TIMEOUTS
+            && matches!(trials.injected_step(), None | Some(InjectedStep::Survey)))
+    }
+
+    /// With injection, records a violation without judging it.
+    #[inline(never)]
+    fn note_fault(&self, trials: &mut Trials<'_>, violation: &Violation) -> Result {
+        if trials.injected_step() == Some(InjectedStep::Survey) {
+            let mut seen = self.seen.try_borrow_mut().map_err(|_| EBUSY)?;
+            seen.push(*violation, GFP_KERNEL)?;
+        }
+        trials.set_fault(violation)
     }
 
     /// Fails with `ENETUNREACH`, and marks the run inconclusive, if the network can explain
