@@ -217,13 +217,7 @@ fn deliver(loopback: &Loopback<'_>, multicast: &Multicast<'_>, receivers: usize)
         qps.push(multicast.qp(cq, None)?, GFP_KERNEL)?;
     }
     for qp in &qps {
-        let attached = group.attach(qp);
-        let attached = attached.map_err(|error| match error {
-            // An adapter has room for only so many groups.
-            ENOMEM | EOPNOTSUPP => TrialError::from(error),
-            _ => Rule::VerbFailed("ib_attach_mcast", error).into(),
-        });
-        attachments.push(attached?, GFP_KERNEL)?;
+        attachments.push(group.attach(qp).map_err(attach_error)?, GFP_KERNEL)?;
     }
 
     let receive = |id| WorkRequest::new(Opcode::Receive, id, &ROOM);
@@ -252,4 +246,13 @@ fn deliver(loopback: &Loopback<'_>, multicast: &Multicast<'_>, receivers: usize)
     }
     loopback.worker.begin_teardown();
     Ok(())
+}
+
+/// Says what it means that `ib_attach_mcast` has failed with `error`.
+pub(super) fn attach_error(error: Error) -> TrialError {
+    match error {
+        // An adapter has room for only so many groups.
+        ENOMEM | EOPNOTSUPP => error.into(),
+        _ => Rule::VerbFailed("ib_attach_mcast", error).into(),
+    }
 }

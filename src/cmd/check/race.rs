@@ -3,7 +3,9 @@
 //! The group `race`: teardown against traffic, timers and events, on several threads.
 //!
 //! Only orders that the verbs allow are used. What a race leads to cannot be predicted, so all that
-//! is required is that each request completes at most once, and exactly once if its QP is flushed.
+//! is required is that each request completes at most once. Some QPs are flushed and then polled
+//! until they are drained, and each request of those must complete.
+//!
 //! The ledgers and the watchdog see to leaks, warnings and stalls. The seed decides what each thread
 //! does, but not how they interleave.
 
@@ -29,7 +31,7 @@ use crate::{
 };
 use core::{
     fmt,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 use kernel::prelude::*;
 
@@ -43,6 +45,8 @@ const PACE_MS: u32 = 10;
 struct Totals {
     /// The QPs and rdma_cm identifiers that were torn down during a race.
     teardowns: AtomicU64,
+    /// Whether QPs have been torn down under what should be traffic.
+    expects_traffic: AtomicBool,
     succeeded: AtomicU64,
     failed: AtomicU64,
 }
@@ -213,7 +217,11 @@ impl RaceCase<'_> {
             "requests_succeeded": totals.succeeded.load(Relaxed),
             "requests_failed": totals.failed.load(Relaxed),
         };
-        worker.job().run.lock().facts.set("race", facts)
+        let mut run = worker.job().run.lock();
+        if totals.expects_traffic.load(Relaxed) && totals.succeeded.load(Relaxed) == 0 {
+            run.mark_inconclusive("no request succeeded, so no teardown raced with traffic")?;
+        }
+        run.facts.set("race", facts)
     }
 }
 

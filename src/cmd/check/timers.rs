@@ -205,7 +205,7 @@ fn attempt(loopback: &Loopback<'_>, timers: &Timers) -> TrialResult {
             status if status != error => broke(Rule::WrongError(status)),
             // A kernel timer rounds down to a jiffy.
             _ if sys::now().saturating_sub(start) < nanos / 2 => broke(Rule::CompletedEarly(error)),
-            _ => Ok(()),
+            _ => check_states(loopback, &qps, timers.responder),
         };
     }
 
@@ -241,4 +241,40 @@ fn attempt(loopback: &Loopback<'_>, timers: &Timers) -> TrialResult {
         }
         (None, _) => Ok(()),
     }
+}
+
+/// Requires the states that follow once A has used up its retries.
+#[inline(never)]
+fn check_states(loopback: &Loopback<'_>, qps: &Qps<'_>, responder: Responder) -> TrialResult {
+    require_state(loopback, qps, End::A, QpState::Error)?;
+    if responder == Responder::NotReady {
+        require_state(loopback, qps, End::B, QpState::Rts)?;
+    }
+    Ok(())
+}
+
+/// A driver may change the state a while after the completion.
+fn require_state(
+    loopback: &Loopback<'_>,
+    qps: &Qps<'_>,
+    end: End,
+    expected: QpState,
+) -> TrialResult {
+    let qp = qps.get(end)?;
+    let mut state = expected;
+    let timeout = loopback.connector.timeout;
+    loopback
+        .worker
+        .wait_until(timeout, PollMode::Backoff, |_| {
+            state = match qp.query() {
+                Ok(queried) => queried.state,
+                Err(EOPNOTSUPP) => expected,
+                Err(error) => return Err(Rule::VerbFailed("ib_query_qp", error).into()),
+            };
+            Ok::<_, TrialError>(state == expected)
+        })?;
+    if state != expected {
+        return Err(Rule::WrongState(end, state, expected).into());
+    }
+    Ok(())
 }

@@ -7,7 +7,7 @@ use crate::{
     cmd::check::{
         contract::{Opcode, Rule},
         loopback::{Loopback, TrialError, TrialResult},
-        multicast::{datagram, Multicast, ROOM},
+        multicast::{attach_error, datagram, Multicast, ROOM},
     },
     drivers::Symptom,
     ib::{
@@ -108,11 +108,7 @@ fn attach_once(
 ) -> TrialResult {
     let qp = multicast.qp(cq, ah)?;
     let post = |request: &WorkRequest<'_>| qp.post(request);
-    let attachment = match group.attach(&qp) {
-        Ok(attachment) => attachment,
-        Err(error @ (ENOMEM | EOPNOTSUPP)) => return Err(error.into()),
-        Err(error) => return Err(Rule::VerbFailed("ib_attach_mcast", error).into()),
-    };
+    let attachment = group.attach(&qp).map_err(attach_error)?;
     for _ in 0..random.below(4) {
         requests.post(0, WorkRequest::new(Opcode::Receive, 0, &ROOM), &post)?;
         if ah.is_some() {

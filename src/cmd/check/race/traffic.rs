@@ -139,6 +139,7 @@ pub(super) fn run(
             pair.play(worker, role)
         })?;
         race.count_teardowns(2);
+        race.totals.expects_traffic.store(true, SeqCst);
         // A driver that leaves the completions of a destroyed QP may have left one too many.
         for cq in &*cqs {
             pair.requests.poll(cq, &mut batch)?;
@@ -288,14 +289,8 @@ impl<'a> PairRace<'a> {
             ..WorkRequest::new(opcode, 0, &span)
         };
         let queue = Self::queues(end)[usize::from(opcode == Opcode::Receive)];
-        match self
-            .requests
+        self.requests
             .post(queue, request, &|request| qp.post(request))
-        {
-            // An iWARP QP has states between RTS and the error state, in which it takes nothing.
-            Err(TrialError::Fault(_)) if self.is_iwarp => Ok(()),
-            result => result,
-        }
     }
 
     /// The body of each thread.
@@ -376,7 +371,11 @@ impl<'a> PairRace<'a> {
                 self.requests.poll(cq, &mut batch)?;
                 continue;
             };
-            self.post(qp, end, opcode, bytes)?;
+            match self.post(qp, end, opcode, bytes) {
+                // An iWARP QP has states between RTS and the error state, in which it takes nothing.
+                Err(TrialError::Fault(_)) if self.is_iwarp => (),
+                result => result?,
+            }
             posts += 1;
             last_post = sys::now();
             self.ask_for_events(cq, &mut random)?;
