@@ -89,7 +89,7 @@ fn plan_on(
     let seed = common.seed.unwrap_or(sys::random() >> 32);
     let mut add = |scenario: KBox<dyn Scenario>| add_job(target, common, seed, scenario, specs);
     match *work {
-        Work::Check(check) => check::plan(check, target, &mut add)?,
+        Work::Check(check) => check::plan(check, target, visible.client, &mut add)?,
         Work::Cycle(cycle) => cycle::plan(cycle, target, &mut add)?,
         Work::Overrun(overrun) => overrun::plan(overrun, target, &mut add)?,
         Work::Limits(limits) => limits::plan(limits, target, &mut add)?,

@@ -123,8 +123,8 @@ pub(crate) trait Scenario: fmt::Display + Send + Sync {
         FailedSites::default()
     }
 
-    /// Tells whether the device is known to have no other consumer.
-    fn has_device_alone(&self) -> bool {
+    /// Tells whether it is known that no device has another consumer.
+    fn is_alone(&self) -> bool {
         false
     }
 

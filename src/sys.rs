@@ -18,7 +18,7 @@ pub(crate) use completion::Completion;
 pub(crate) use driver::read_sysfs;
 pub(crate) use net::{LocalAddress, Net, Route};
 pub(crate) use netdev::{NetdevEvent, NetdevSubscriber, NetdevSubscription};
-pub(crate) use process::LockedMemory;
+pub(crate) use process::{LockedMemory, Processes};
 pub(crate) use wait::{wait_until, PollMode};
 
 use crate::util::text::lossy;

@@ -23,7 +23,7 @@ _rdmastress_keys()
 	overrun)	echo "side cqe rounds force $connection $path" ;;
 	status)		;;
 	watch)		echo cq ;;
-	track)		echo module interval rounds until coverage inject site call force ;;
+	track)		echo module interval rounds until coverage inject site call pid force ;;
 	mark)		echo failed; return ;;
 	*)		return ;;
 	esac

@@ -17,10 +17,11 @@ verbs_loop()
 }
 
 # start_verbs ARGUMENT...: leave that program running as process $application, until end_verbs.
+# $launcher may name a command that executes it, such as setsid.
 start_verbs()
 {
 	rm -f "$tmp/ready"
-	"$verbs" "$dev" "$@" >"$tmp/ready" &
+	${launcher:+"$launcher"} "$verbs" "$dev" "$@" >"$tmp/ready" &
 	application=$!
 	echo "$application" >>"$tmp/applications"
 	await 60 test -s "$tmp/ready"

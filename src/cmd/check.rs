@@ -43,7 +43,7 @@ use super::{
 use crate::{
     ib::{
         types::{CreateRequest, Object, ObjectAttrs},
-        Port,
+        Client, Device, Port,
     },
     ledger::{
         injection::{keys::Inject, FailedSites},
@@ -78,12 +78,30 @@ struct SharedState {
     /// Whether the device has had another consumer since the command was written. One that
     /// connects again and again is there only part of the time.
     saw_consumers: AtomicBool,
+    /// The same for any device of `client`, since the first case began.
+    saw_consumers_anywhere: AtomicBool,
+    client: Arc<Client>,
     /// How many cases have been cut short.
     aborted_cases: AtomicU32,
     known_leaks: KnownLeaks,
     failed_sites: FailedSites,
     /// Attached by the first case, since that takes a while.
     coverage: Arc<Mutex<Option<CoverageRecorder>>>,
+}
+
+impl SharedState {
+    /// Brings [`Self::saw_consumers_anywhere`] up to date. The caller must hold no object.
+    #[inline(never)]
+    fn look_for_consumers(&self) {
+        let is_used = |device: Device| admission::has_consumers(&device, None);
+        let is_idle = self
+            .client
+            .adapters()
+            .is_ok_and(|all| !all.iter().flat_map(Device::open).any(is_used));
+        if !is_idle || self.saw_consumers.load(Relaxed) {
+            self.saw_consumers_anywhere.store(true, Relaxed);
+        }
+    }
 }
 
 /// One case on one device.
@@ -121,6 +139,7 @@ enum CaseWork {
 pub(super) fn plan(
     check: Check,
     target: &Target<'_>,
+    client: &Arc<Client>,
     add: &mut dyn FnMut(KBox<dyn Scenario>) -> Result,
 ) -> Result<(), DetailedError> {
     Inject::allow(check.inject, check.force)?;
@@ -132,6 +151,8 @@ pub(super) fn plan(
     let shared = SharedState {
         cases: check.runs().count(),
         saw_consumers: AtomicBool::new(admission::has_consumers(target.port.device(), None)),
+        saw_consumers_anywhere: AtomicBool::new(false),
+        client: client.clone(),
         aborted_cases: AtomicU32::new(0),
         known_leaks: KnownLeaks::new()?,
         failed_sites: FailedSites::new()?,
@@ -220,8 +241,8 @@ impl Scenario for CaseRun {
         self.shared.failed_sites.clone()
     }
 
-    fn has_device_alone(&self) -> bool {
-        !self.shared.saw_consumers.load(Relaxed)
+    fn is_alone(&self) -> bool {
+        !self.shared.saw_consumers_anywhere.load(Relaxed)
     }
 
     fn repeats_earlier_run(&self) -> bool {
@@ -287,6 +308,7 @@ impl CaseRun {
         if self.shared.saw_consumers.fetch_or(has_consumers, Relaxed) {
             policy.require_force(ForceReason::EarlierConsumers);
         }
+        self.shared.look_for_consumers();
         let admission = Admission::new(port, policy);
         if let Permission::Force(harm) | Permission::OnRequest(harm) = self.case.permission() {
             if let Err(error) = admission.allow(harm) {

@@ -16,7 +16,7 @@ use crate::{
     run::{
         device_identity, keys::Common, log_finding, JobSpec, MarkAnswer, Marks, Scenario, Worker,
     },
-    sys::{self, log, SECOND},
+    sys::{self, log, Processes, SECOND},
     trace::{CoverageRecorder, Covered},
     util::{
         error::{error, DetailedError},
@@ -42,6 +42,8 @@ struct TrackScenario {
     settings: Track,
     client: Arc<Client>,
     marks: Marks,
+    /// The processes that injection is limited to.
+    processes: Option<Arc<Processes>>,
 }
 
 /// Returns the port whose counters a track reads, unless there is no device yet.
@@ -86,6 +88,7 @@ pub(super) fn plan(
         settings: *settings,
         client: client.clone(),
         marks: Marks::new()?,
+        processes: find_processes(settings)?,
     };
     let spec = JobSpec {
         adapter: None,
@@ -98,6 +101,22 @@ pub(super) fn plan(
         scenario: KBox::new(scenario, GFP_KERNEL)?,
     };
     Ok(specs.push(spec, GFP_KERNEL)?)
+}
+
+/// Returns the processes that injection is limited to, if it is. The writer must call this.
+fn find_processes(settings: &Track) -> Result<Option<Arc<Processes>>, DetailedError> {
+    match (settings.inject, settings.pid) {
+        (None, Some(_)) => Err(error!(
+            EINVAL,
+            "pid= limits only injection, so it needs inject=1"
+        )),
+        (None, None) | (_, Some(Track::EVERY_CONSUMER)) => Ok(None),
+        (Some(_), pid) => {
+            let processes =
+                Processes::of(pid).ok_or_else(|| error!(EINVAL, "pid= names no process"))?;
+            Ok(Some(Arc::new(processes, GFP_KERNEL)?))
+        }
+    }
 }
 
 impl TrackScenario {
@@ -243,6 +262,7 @@ impl<'a> Tracker<'a> {
             settings,
             client,
             marks,
+            ..
         } = self.scenario;
         let worker = self.worker;
         let period = settings.interval * SECOND;
@@ -298,7 +318,8 @@ impl<'a> Tracker<'a> {
     #[inline(never)]
     fn attach_injector(&mut self) -> Result<bool> {
         let inject = self.scenario.settings.inject;
-        match inject.map(|settings| Sweeps::new(settings, &self.modules)) {
+        let processes = self.scenario.processes.clone();
+        match inject.map(|settings| Sweeps::new(settings, processes, &self.modules)) {
             None => (),
             Some(Ok(sweeps)) => self.sweeps = Some(KBox::new(sweeps, GFP_KERNEL)?),
             Some(Err(error)) => {

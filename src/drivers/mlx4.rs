@@ -139,6 +139,7 @@ const ICM: IcmHooks = IcmHooks {
         functions: &[COMMAND],
         decoder: |device| Ok(boxed(HcrCommands::new(device, COMMAND)?)?),
     },
+    polled_commands: &[],
     refusals: None,
     releases: RELEASES,
     has_addresses: true,

@@ -107,6 +107,7 @@ const ICM: IcmHooks = IcmHooks {
         functions: &[COMMAND],
         decoder: |device| Ok(boxed(HcrCommands::new(device, COMMAND)?)?),
     },
+    polled_commands: &[Function(c"ib_mthca:mthca_cmd_poll")],
     refusals: Some(CallHooks {
         functions: &[COMMAND, ALLOC_DOORBELL],
         decoder: |device| Ok(boxed(MthcaRefusals::new(device)?)?),

@@ -108,10 +108,11 @@ impl RdmaCode {
     }
 
     /// Returns a number other than 0 for the caller's stack, if a followed module is on that.
+    /// A stack with a consumer on it has one only with `allows_consumers`.
     ///
     /// It goes by `salt`, by `site` and by the frames in the map. This is safe in any context.
     #[inline(never)]
-    pub(super) fn stack_key(&self, site: usize, salt: u64) -> Option<u64> {
+    pub(super) fn stack_key(&self, site: usize, salt: u64, allows_consumers: bool) -> Option<u64> {
         let mix = |hash: u64, address: usize| {
             (hash.rotate_left(23) ^ address as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
         };
@@ -120,6 +121,9 @@ impl RdmaCode {
                 let mut key = mix(salt, self.map.stable(site));
                 let mut is_followed = false;
                 for place in frames.iter().filter_map(|&frame| self.map.place(frame)) {
+                    if place.role == Role::Consumer && !allows_consumers {
+                        return None;
+                    }
                     key = mix(key, place.address);
                     is_followed |= place.role != Role::Helper;
                 }

@@ -319,6 +319,13 @@ impl Injection {
         self.settings.site != 0
     }
 
+    /// Tells whether the command has failed sites already, and names no call. The sites that are
+    /// left for a later run may all be those that fill a cache.
+    pub(crate) fn has_only_leftovers(&self) -> bool {
+        let earlier = self.earlier.list.as_ref();
+        self.settings.call == 0 && earlier.is_some_and(|list| !list.lock().is_empty())
+    }
+
     /// Returns how many failures have been injected, with their repetitions.
     pub(crate) fn injected(&self) -> u64 {
         self.failures.iter().map(|failure| failure.injected).sum()

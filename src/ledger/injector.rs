@@ -6,13 +6,14 @@ mod probe;
 
 use super::{
     injection::{keys::Inject, FailedSites, Injection, Site},
+    scope::QueuedWork,
     Scope,
 };
 use crate::{
     drivers::Internals,
     report::Run,
-    sys::log,
-    trace::FailureHooks,
+    sys::{log, Processes},
+    trace::{Attached, FailureHooks},
     util::{error::DetailedError, text::errno},
 };
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -25,8 +26,10 @@ pub(crate) struct InjectorSetup {
     pub(crate) settings: Inject,
     /// The sites that earlier runs of the same command have failed.
     pub(crate) earlier: FailedSites,
-    /// Whether nobody else uses the device, so that a softirq on top of the work is part of it.
+    /// Whether nobody else uses any device, so that a softirq on top of the work is part of it.
     pub(crate) is_alone: bool,
+    /// In a track, the processes to fail with what they queue, unless that is every consumer.
+    pub(crate) processes: Option<Arc<Processes>>,
     /// Is set by a failure to the time at which the work should give up, and otherwise is 0.
     pub(crate) deadline: Arc<AtomicU64>,
 }
@@ -34,6 +37,8 @@ pub(crate) struct InjectorSetup {
 /// The hooks and the state of the injection of one run.
 pub(crate) struct Injector {
     hooks: FailureHooks<Probe>,
+    /// Follows what [`InjectorSetup::processes`] queue.
+    queued_work: Option<Attached<QueuedWork>>,
     /// The sites and the failures.
     pub(crate) injection: Injection,
     /// The index of the failure that is armed.
@@ -48,9 +53,23 @@ impl Injector {
         setup: InjectorSetup,
     ) -> Result<KBox<Self>, DetailedError> {
         let hooks = Internals::all().filter_map(|internals| internals.icm.as_ref());
-        let commands = hooks.flat_map(|hooks| hooks.commands.functions).copied();
+        let commands = hooks
+            .flat_map(|hooks| [hooks.commands.functions, hooks.polled_commands])
+            .flatten()
+            .copied();
+        let (work, queued_work) = match setup.processes {
+            Some(processes) => {
+                let work = scope.narrowed_to(processes)?;
+                (work.clone(), Some(QueuedWork::attach(work)?))
+            }
+            None => (scope.clone(), None),
+        };
         let injector = Self {
-            hooks: FailureHooks::new(Probe::new(scope, setup.is_alone, setup.deadline)?, commands)?,
+            hooks: FailureHooks::new(
+                Probe::new(scope, work, setup.is_alone, setup.deadline)?,
+                commands,
+            )?,
+            queued_work,
             injection: Injection::new(setup.settings, setup.earlier),
             armed: None,
         };
@@ -119,6 +138,9 @@ impl Injector {
     pub(crate) fn report(&self, run: &mut Run) -> Result {
         self.injection.blame_all(run)?;
         self.injection.report(run)?;
+        if let Some(queued_work) = &self.queued_work {
+            queued_work.report_losses(run)?;
+        }
         if self.hooks.has_overflowed.load(Relaxed) {
             run.mark_inconclusive("the work has too many sites, so some were not failed")?;
         }

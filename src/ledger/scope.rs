@@ -7,7 +7,8 @@
 //!
 //! What the driver or the RDMA core does in an interrupt or a kernel thread may be for the run too.
 //! That is *shared*: it counts by the code on the stack. A track has no threads that call verbs,
-//! and goes by the code alone, in every context.
+//! and goes by the code alone, in every context. Its injection has a second scope, of the workload's
+//! processes and what those queue.
 
 use super::{
     analysis::{Assessment, RunState},
@@ -18,7 +19,7 @@ use super::{
 use crate::{
     ib::Device,
     report::Run,
-    sys::{thread, SECOND},
+    sys::{thread, Processes, SECOND},
     trace::{
         self,
         code_map::{Place, Role},
@@ -33,6 +34,8 @@ use kernel::{prelude::*, sync::Arc};
 const MAX_CONTEXTS: usize = 3 * 1024;
 /// Room for the work items and timers of one object.
 const QUEUED_PER_OBJECT: usize = 8;
+/// How many objects of a workload there is such room for.
+const WORKLOAD_OBJECTS: usize = 4096;
 
 /// A value of [`Scope::contexts`].
 struct ContextWords<W> {
@@ -84,6 +87,8 @@ pub(crate) struct Scope {
     /// The code of the RDMA stack.
     pub(super) code: Arc<RdmaCode>,
     reach: Reach,
+    /// The processes that are in scope without having entered it.
+    processes: Option<Arc<Processes>>,
     /// Whether something has been found to have an owner, since this was last cleared.
     pub(super) is_active: AtomicBool,
 }
@@ -92,26 +97,47 @@ impl Scope {
     /// Creates an empty scope for a run of `plan` on `device`.
     pub(crate) fn for_plan(plan: &Plan, device: &Device) -> Result<Arc<Self>> {
         let code = RdmaCode::of_driver(device.driver()?)?;
-        Self::new(plan.table_objects(), code, Reach::KernelContexts)
+        Self::new(plan.table_objects(), code, Reach::KernelContexts, None)
     }
 
     /// Creates an empty scope on `device`, which only the callers of [`Self::within`] enter.
     pub(super) fn for_callers(device: &Device) -> Result<Arc<Self>> {
-        Self::new(0, RdmaCode::of_driver(device.driver()?)?, Reach::Nowhere)
+        Self::new(
+            0,
+            RdmaCode::of_driver(device.driver()?)?,
+            Reach::Nowhere,
+            None,
+        )
     }
 
     /// Creates the scope of a track of `code`.
     pub(super) fn for_track(code: Arc<RdmaCode>) -> Result<Arc<Self>> {
-        Self::new(0, code, Reach::Everywhere)
+        Self::new(0, code, Reach::Everywhere, None)
     }
 
-    fn new(objects: usize, code: Arc<RdmaCode>, reach: Reach) -> Result<Arc<Self>> {
+    /// Creates a scope over the same code, which has only `processes`.
+    pub(super) fn narrowed_to(&self, processes: Arc<Processes>) -> Result<Arc<Self>> {
+        Self::new(
+            WORKLOAD_OBJECTS,
+            self.code.clone(),
+            Reach::Nowhere,
+            Some(processes),
+        )
+    }
+
+    fn new(
+        objects: usize,
+        code: Arc<RdmaCode>,
+        reach: Reach,
+        processes: Option<Arc<Processes>>,
+    ) -> Result<Arc<Self>> {
         let is_track = reach == Reach::Everywhere;
         let scope = Self {
             contexts: Table::new(if is_track { 0 } else { MAX_CONTEXTS })?,
             queued: Table::new(objects.saturating_mul(QUEUED_PER_OBJECT))?,
             code,
             reach,
+            processes,
             is_active: AtomicBool::new(false),
         };
         Ok(Arc::new(scope, GFP_KERNEL)?)
@@ -180,6 +206,12 @@ impl Scope {
         self.contexts.get(context.id()).is_some()
     }
 
+    /// Tells whether the caller, whose context is `context`, is in scope or one of its processes.
+    #[inline(always)]
+    pub(super) fn has_caller(&self, context: Context) -> bool {
+        self.contains(context) || self.processes.as_deref().is_some_and(Processes::has_caller)
+    }
+
     /// If `context` is in scope, returns how much of its latest vmalloc area has no pages yet.
     ///
     /// The memory ledger keeps that here, so that an allocation costs it one look-up.
@@ -206,7 +238,7 @@ impl Scope {
 }
 
 /// Extends a scope to the work that is queued from it.
-struct QueuedWork {
+pub(super) struct QueuedWork {
     scope: Arc<Scope>,
 }
 
@@ -214,8 +246,7 @@ struct QueuedWork {
 ///
 /// This is a ledger in all but name: it reports the work that it lost or that did not finish.
 pub(super) fn follow_queued_work(scope: &Arc<Scope>) -> Result<BoxedLedger, DetailedError> {
-    let scope = scope.clone();
-    Ok(KBox::new(Attached::new(QueuedWork { scope })?, GFP_KERNEL)?)
+    Ok(KBox::new(QueuedWork::attach(scope.clone())?, GFP_KERNEL)?)
 }
 
 impl EventHandler for QueuedWork {
@@ -232,7 +263,7 @@ impl EventHandler for QueuedWork {
                 expiry,
             }) => {
                 scope.queued.remove(item);
-                if scope.contains(context) {
+                if scope.has_caller(context) {
                     scope.queued.insert(item, [function as u64, expiry as u64]);
                 }
             }
@@ -293,11 +324,7 @@ impl Ledger<Device> for Attached<QueuedWork> {
     }
 
     fn report_findings(&self, summary: &RunSummary<'_>, run: &mut Run) -> Result {
-        if let lost @ 1.. = self.lost() {
-            run.mark_inconclusive(format_args!(
-                "events were lost: {lost} work items were not followed"
-            ))?;
-        }
+        self.report_losses(run)?;
         let Some(work) = summary.unfinished_work else {
             return Ok(());
         };
@@ -316,6 +343,21 @@ impl Ledger<Device> for Attached<QueuedWork> {
 }
 
 impl QueuedWork {
+    /// Follows the work that is queued from `scope`, until the result is dropped.
+    pub(super) fn attach(scope: Arc<Scope>) -> Result<Attached<Self>, DetailedError> {
+        Attached::new(Self { scope })
+    }
+
+    /// Marks `run` inconclusive if some work was not followed.
+    pub(super) fn report_losses(&self, run: &mut Run) -> Result {
+        match self.lost() {
+            0 => Ok(()),
+            lost => run.mark_inconclusive(format_args!(
+                "events were lost: {lost} work items were not followed"
+            )),
+        }
+    }
+
     /// Returns how many times a table had no room, so that work was not followed.
     fn lost(&self) -> u64 {
         self.scope.contexts.lost() + self.scope.queued.lost()

@@ -95,7 +95,8 @@ impl<'a> InjectedRounds<'a> {
             settings,
             earlier: job.scenario.failed_sites(),
             deadline: job.deadline.clone(),
-            is_alone: job.scenario.has_device_alone(),
+            is_alone: job.scenario.is_alone(),
+            processes: None,
         };
         let injector = match worker.outside_verbs(|| Injector::new(accounting.scope(), setup)) {
             Ok(injector) => injector,
@@ -341,7 +342,13 @@ pub(super) fn close(job: &Job, run: &mut Run) -> Result {
         0 if injection.is_for_one_site() => {
             run.mark_inconclusive("the work did not get to that site, or not for that call")
         }
-        0 => run.skip("the work makes no request that is left to fail"),
+        0 if injection.failures().is_empty() => {
+            run.skip("the work makes no request that is left to fail")
+        }
+        0 if injection.has_only_leftovers() => {
+            run.skip("the requests that earlier cases had not failed did not come again")
+        }
+        0 => run.mark_inconclusive("nothing was failed, since none of the planned calls came"),
         _ => Ok(()),
     }
 }

@@ -46,6 +46,47 @@ bool rdmastress_in_own_thread(void)
 	return in_task() && kthread_func(current) == thread_main;
 }
 
+/* @pid is in the caller's namespace. 0 stands for the caller, with its process group. */
+bool rdmastress_get_processes(struct rdmastress_processes *processes, pid_t pid)
+{
+	struct task_struct *task;
+
+	guard(rcu)();
+	task = pid ? pid_task(find_vpid(pid), PIDTYPE_TGID) : current;
+	if (!task || (task->flags & PF_KTHREAD))
+		return false;
+	processes->root = get_task_pid(task, PIDTYPE_TGID);
+	if (!processes->root)
+		return false;
+	processes->group = pid ? NULL : get_task_pid(task, PIDTYPE_PGID);
+	return true;
+}
+
+void rdmastress_put_processes(const struct rdmastress_processes *processes)
+{
+	put_pid(processes->root);
+	put_pid(processes->group);
+}
+
+/* Tells whether the caller is one of @processes, and not an interrupt of one. */
+bool rdmastress_in_processes(const struct rdmastress_processes *processes)
+{
+	struct task_struct *task = current;
+
+	/* Kernel threads are in the process group that init starts in. */
+	if (!in_task() || (task->flags & PF_KTHREAD))
+		return false;
+	guard(rcu)();
+	if (processes->group && task_pgrp(task) == processes->group)
+		return true;
+	/* The parent of a task that has been released may be gone. */
+	for (; task->pid && pid_alive(task); task = rcu_dereference(task->real_parent)) {
+		if (task_tgid(task) == processes->root)
+			return true;
+	}
+	return false;
+}
+
 bool rdmastress_task_is_exiting(const struct task_struct *task)
 {
 	return READ_ONCE(task->flags) & PF_EXITING;

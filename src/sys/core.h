@@ -14,6 +14,18 @@ struct tracepoint;
 /* Implemented in Rust: the body of every thread. */
 void rdmastress_thread_main(void *data);
 
+struct pid;
+
+/* A process and its descendants, and the members of @group unless that is NULL. */
+struct rdmastress_processes {
+	struct pid *root;
+	struct pid *group;
+};
+
+bool rdmastress_get_processes(struct rdmastress_processes *processes, pid_t pid);
+void rdmastress_put_processes(const struct rdmastress_processes *processes);
+bool rdmastress_in_processes(const struct rdmastress_processes *processes);
+
 struct task_struct *rdmastress_thread_start(void *data, const char *name);
 bool rdmastress_in_own_thread(void);
 bool rdmastress_task_is_exiting(const struct task_struct *task);

@@ -1,9 +1,56 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The memory that a process has pinned, against its limit.
+//! Processes: which of them a caller is among, and the memory that one has pinned.
 
 use super::c;
+use core::ptr::null_mut;
 use kernel::page::PAGE_SIZE;
+
+/// A process and its descendants, now and later.
+///
+/// # Invariants
+///
+/// `raw` was filled by `rdmastress_get_processes`, and holds its references.
+pub(crate) struct Processes {
+    raw: c::rdmastress_processes,
+}
+
+// SAFETY: Any thread may put a reference to a `struct pid`.
+unsafe impl Send for Processes {}
+// SAFETY: The pointers never change, and are only compared.
+unsafe impl Sync for Processes {}
+
+impl Processes {
+    /// Starts from the process that the caller knows as `pid`, if there is one.
+    ///
+    /// With no `pid` it starts from the caller, and includes the caller's process group.
+    pub(crate) fn of(pid: Option<u32>) -> Option<Self> {
+        let pid = pid.unwrap_or(0).try_into().ok()?;
+        let mut raw = c::rdmastress_processes {
+            root: null_mut(),
+            group: null_mut(),
+        };
+        // SAFETY: `raw` may be written, and the shim takes any number for a PID.
+        if !unsafe { c::rdmastress_get_processes(&mut raw, pid) } {
+            return None;
+        }
+        // INVARIANT: Just filled.
+        Some(Self { raw })
+    }
+
+    /// Tells whether the caller is one of them, and not an interrupt. This is safe in any context.
+    pub(crate) fn has_caller(&self) -> bool {
+        // SAFETY: By the invariant.
+        unsafe { c::rdmastress_in_processes(&self.raw) }
+    }
+}
+
+impl Drop for Processes {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant, and the references are not used again.
+        unsafe { c::rdmastress_put_processes(&self.raw) }
+    }
+}
 
 /// What a process has pinned, for any device, and what it may pin.
 #[derive(Clone, Copy)]

@@ -67,6 +67,12 @@ unknown_site_is_inconclusive()
 	says 'did not get to that site'
 }
 
+call_that_never_comes_is_inconclusive()
+{
+	stress ENODATA "$cqs call=500"
+	says 'none of the planned calls came'
+}
+
 # The neighbour exits if one of its verbs fails.
 neighbour_is_not_failed()
 {
@@ -108,10 +114,10 @@ lost_slot_is_found()
 	is_blamed numbers
 }
 
-# injected EXPECTED: repeat a small application under a track, and require that result.
+# injected EXPECTED [KEYS]: repeat a small application under a track, and require that result.
 injected()
 {
-	begin_track "until=verdict timeout=$track_timeout settle=1 inject=1 force=1"
+	begin_track "until=verdict timeout=$track_timeout settle=1 inject=1 force=1 ${2-}"
 	"$selftests/common/mark-cqs.py" "$dev"
 	observer_ends "$1"
 }
@@ -122,6 +128,30 @@ healthy_track_passes()
 	holds '.runs[0] | .injection.failed_sites >= 4 and .marks > 2 * .injection.failed_sites'
 	holds 'any(.runs[0].injection_sites[]; .function == "rxe_queue_init" and .failures > 0)'
 	no_probe_is_attached
+}
+
+# The neighbour creates CQs from the same sites as the workload, and far more often.
+neighbour_survives_a_track()
+{
+	launcher=setsid start_verbs busy cq 1000 16
+	injected pass account=warnings
+	holds '.runs[0].injection.failed_sites >= 4'
+	end_verbs
+}
+
+pid_chooses_the_work()
+{
+	local other
+
+	stress EINVAL 'track pid=1'
+	stress EINVAL 'track inject=1 force=1 pid=4194304'
+	injected pass "account=warnings pid=$$"
+	injected pass 'account=warnings pid=all'
+	sleep "$track_timeout" &
+	other=$!
+	injected ENODATA "account=warnings pid=$other"
+	kill "$other"
+	says 'nothing was failed'
 }
 
 track_finds_the_later_failure()
@@ -148,4 +178,5 @@ unfinished_track_is_inconclusive()
 run_tests force_is_needed healthy_driver_passes teardown_is_not_failed unknown_site_is_inconclusive \
 	neighbour_is_not_failed warning_is_found_and_repeated later_failure_is_found leak_is_found \
 	lost_slot_is_found unfinished_track_is_inconclusive healthy_track_passes \
+	call_that_never_comes_is_inconclusive neighbour_survives_a_track pid_chooses_the_work \
 	track_finds_the_later_failure track_finds_the_leak

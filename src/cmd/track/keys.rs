@@ -42,6 +42,11 @@ const ROUNDS: Key = Key::number(
     1 << 32,
     "the fewest marks after which a pass is settled; more find a rarer leak",
 );
+const PID: Key = Key::new(
+    "pid",
+    ValueType::NumberOrAll { max: 1 << 22 },
+    "fail only this process and its descendants, or all consumers; by default the writer's job",
+);
 
 /// The key of `mark`.
 pub(crate) const FAILED: Key = Key::flag(
@@ -50,7 +55,7 @@ pub(crate) const FAILED: Key = Key::flag(
 );
 
 pub(crate) const KEYS: &[&Key] = &[
-    &MODULE, &INTERVAL, &UNTIL, &ROUNDS, &COVERAGE, &INJECT, &SITE, &CALL, &FORCE,
+    &MODULE, &INTERVAL, &UNTIL, &ROUNDS, &COVERAGE, &INJECT, &SITE, &CALL, &PID, &FORCE,
 ];
 
 /// The settings of a `track`.
@@ -68,11 +73,16 @@ pub(crate) struct Track {
     pub(crate) coverage: bool,
     /// What to fail, if anything.
     pub(crate) inject: Option<Inject>,
+    /// The process whose work is failed, or [`Self::EVERY_CONSUMER`].
+    pub(crate) pid: Option<u32>,
     /// Whether harm is allowed.
     pub(crate) force: bool,
 }
 
 impl Track {
+    /// What `pid=all` is held as.
+    pub(crate) const EVERY_CONSUMER: u32 = 0;
+
     pub(crate) fn new(args: &Args) -> Self {
         Self {
             modules: args.name(&MODULE),
@@ -81,6 +91,7 @@ impl Track {
             rounds: args.given(&ROUNDS),
             coverage: args.flag(&COVERAGE),
             inject: Inject::new(args),
+            pid: args.given(&PID),
             force: args.flag(&FORCE),
         }
     }
@@ -108,6 +119,10 @@ impl fmt::Display for Track {
         optional(f, &ROUNDS, self.rounds)?;
         optional(f, &COVERAGE, self.coverage.then_some(1))?;
         self.inject.map_or(Ok(()), |inject| inject.fmt(f))?;
+        match self.pid {
+            Some(Self::EVERY_CONSUMER) => optional(f, &PID, Some("all")),
+            pid => optional(f, &PID, pid),
+        }?;
         optional(f, &FORCE, self.force.then_some(1))
     }
 }

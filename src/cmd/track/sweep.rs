@@ -17,6 +17,7 @@ use crate::{
     },
     report::Run,
     run::MarkAnswer,
+    sys::Processes,
     util::{error::DetailedError, text::text},
 };
 use core::{fmt, ops::Range, sync::atomic::AtomicU64};
@@ -49,11 +50,16 @@ pub(super) struct Sweeps {
 
 impl Sweeps {
     /// Attaches the hooks.
-    pub(super) fn new(settings: Inject, modules: &FollowedModules) -> Result<Self, DetailedError> {
+    pub(super) fn new(
+        settings: Inject,
+        processes: Option<Arc<Processes>>,
+        modules: &FollowedModules,
+    ) -> Result<Self, DetailedError> {
         let setup = InjectorSetup {
             settings,
             earlier: FailedSites::default(),
             is_alone: false,
+            processes,
             // The workload is not ours to end.
             deadline: Arc::new(AtomicU64::new(0), GFP_KERNEL)?,
         };
@@ -211,7 +217,7 @@ impl Sweeps {
                 run.mark_inconclusive(format_args!("the track ended while {self}"))
             }
             Phase::Done(_) if injection.injected() == 0 => {
-                run.mark_inconclusive("nothing was failed")
+                run.mark_inconclusive("nothing was failed; pid= says whose work may be")
             }
             Phase::Done(_) => Ok(()),
         }

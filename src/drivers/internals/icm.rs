@@ -5,7 +5,7 @@
 use super::{CallHooks, DriverDevice};
 use crate::{
     ib::Device,
-    trace::Call,
+    trace::{Call, Function},
     util::{error::DetailedError, text::errno},
 };
 use core::fmt;
@@ -27,7 +27,9 @@ pub(crate) struct IcmHooks {
     pub(crate) pages: CallHooks<dyn IcmDecoder>,
     /// The hooks for refused commands alone. They also work on a device without ICM.
     pub(crate) commands: CallHooks<dyn IcmDecoder>,
-    /// The hooks for those and for refused doorbell records, if the driver can refuse one.
+    /// The functions that send the other commands, as the driver starts. Only injection hooks them.
+    pub(crate) polled_commands: &'static [Function],
+    /// The hooks for refused commands and doorbell records, if the driver can refuse one.
     pub(crate) refusals: Option<CallHooks<dyn IcmDecoder>>,
     /// The opcodes and names of the commands that release an object or its ICM.
     pub(crate) releases: &'static [(u16, &'static str)],

@@ -64,6 +64,7 @@ pub(super) const ICM: IcmHooks = IcmHooks {
         functions: &[COMMAND],
         decoder: |device| Ok(boxed(Mlx5Commands::new(device)?)?),
     },
+    polled_commands: &[],
     refusals: None,
     releases: &[
         (0x202, "DESTROY_MKEY"),

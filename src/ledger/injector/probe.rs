@@ -38,6 +38,8 @@ pub(super) struct RawSite {
 
 pub(super) struct Probe {
     pub(super) scope: Arc<Scope>,
+    /// The contexts that may be failed: `scope`, or a part of a track's.
+    work: Arc<Scope>,
     /// Whether a softirq counts as the run's if the task under it does.
     has_softirqs: bool,
     slots: KVVec<Slot>,
@@ -67,11 +69,13 @@ fn filled<T: Default>() -> Result<KVVec<T>> {
 impl Probe {
     pub(super) fn new(
         scope: &Arc<Scope>,
+        work: Arc<Scope>,
         has_softirqs: bool,
         deadline: Arc<AtomicU64>,
     ) -> Result<Self> {
         Ok(Self {
             scope: scope.clone(),
+            work,
             has_softirqs,
             slots: filled()?,
             order: filled()?,
@@ -88,13 +92,13 @@ impl Probe {
 
     /// Tells whether the context of `pending` works for the run.
     fn is_in_scope(&self, pending: &PendingRequest) -> bool {
-        let scope = &self.scope;
+        let scope = &self.work;
         if scope.is_track() {
             // The track's own threads call the RDMA core for their readings.
             return pending.context.id() != 0 && !thread::is_own();
         }
         let task = pending.interrupted.filter(|_| self.has_softirqs);
-        scope.contains(pending.context) || task.is_some_and(|task| scope.contains(task))
+        scope.has_caller(pending.context) || task.is_some_and(|task| scope.contains(task))
     }
 
     /// Counts a call from the site with this `key`.
@@ -177,7 +181,10 @@ impl FailureHandler for Probe {
             return false;
         }
         let code = &self.scope.code;
-        let Some(key) = code.stack_key(pending.caller, pending.request as u64) else {
+        // A softirq or a work item of the run may serve other consumers too.
+        let allows_consumers = self.scope.is_track();
+        let Some(key) = code.stack_key(pending.caller, pending.request as u64, allows_consumers)
+        else {
             return false;
         };
         if is_surveying {
