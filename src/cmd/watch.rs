@@ -321,7 +321,7 @@ fn look_up(number: u32, device: &Device, worker: &Worker<'_>) -> Result {
     let run = &mut *run.lock();
     let name = findings::name(Some(number), reader.layout());
     if let Some(cq) = found.cqs.first() {
-        let owner = findings::owner_and_qps(cq, found.qps_of(cq));
+        let owner = findings::owner_and_qps(cq, &mut found.qps_of(cq));
         run.note(format_args!("{name} {owner}"))?;
     } else {
         run.mark_inconclusive(format_args!(

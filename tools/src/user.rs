@@ -60,7 +60,11 @@ fn ask(line: &str) -> Result<Report> {
 /// Repeats `cases` under one track.
 fn track(cases: &mut [&mut Case], interrupts: &Interrupts) -> Result<Tracked> {
     let first = cases.first().context("there is no case to run")?;
-    let line = format!("{} format=json", first.track);
+    let mut line = format!("{} format=json", first.track);
+    if first.assignment.target.injects {
+        // By default, a track would also fail the other commands of the caller's script.
+        line += &format!(" pid={}", std::process::id());
+    }
     let title = match cases.len() {
         1 => first.name.clone(),
         _ => format!("check user on {}", first.assignment.target.device),

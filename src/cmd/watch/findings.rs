@@ -38,7 +38,7 @@ pub(super) fn finding(
             write!(f, " {count} times")?;
         }
         match &cq {
-            Some(cq) => write!(f, ": it {}", owner_and_qps(cq, qps.clone())),
+            Some(cq) => write!(f, ": it {}", owner_and_qps(cq, &mut qps.clone())),
             None if first.is_truncated => write!(
                 f,
                 "; its owner is unknown, as the search stopped after {MAX_VISITS} CQs"
@@ -76,7 +76,7 @@ pub(super) fn earlier(
     snapshot: &Snapshot,
     layout: Option<&QueueLayout>,
 ) -> Result<Finding> {
-    let qps = snapshot.qps_of(cq).take(MAX_QPS);
+    let mut qps = snapshot.qps_of(cq).take(MAX_QPS);
     let what = match cq.has_overrun {
         Some(true) => "has overrun",
         _ => "is full and is not being polled",
@@ -86,7 +86,7 @@ pub(super) fn earlier(
     facts.set("qps", Value::list(rows))?;
     facts.set("creation_seen", false)?;
     let name = name(cq.number, layout);
-    let owner = owner_and_qps(cq, qps);
+    let owner = owner_and_qps(cq, &mut qps);
     let finding = Finding::new(Kind::Overrun, format_args!("{name} {what}: it {owner}"))?;
     Ok(finding.with_facts(facts))
 }
@@ -102,8 +102,9 @@ pub(super) fn name(number: Option<u32>, layout: Option<&QueueLayout>) -> impl Di
 /// Displays whose `cq` is, what could fill it, and how far it is filled.
 pub(super) fn owner_and_qps<'a>(
     cq: &'a WatchedCq,
-    qps: impl Iterator<Item = &'a WatchedQp> + Clone + 'a,
+    qps: &mut dyn Iterator<Item = &'a WatchedQp>,
 ) -> impl Display + 'a {
+    let first: [_; NAMED_QPS] = core::array::from_fn(|_| qps.next());
     display(move |f| {
         write!(f, "belongs to {}", cq.info.owner)?;
         if let Some(role) = cq.role() {
@@ -113,7 +114,7 @@ pub(super) fn owner_and_qps<'a>(
             write!(f, " (interface {})", lossy(interface))?;
         }
         write!(f, ", has {} entries and serves ", cq.info.size)?;
-        let named = qps.clone().take(NAMED_QPS).map(|qp| qp.display_for(cq));
+        let named = first.iter().flatten().map(|qp| qp.display_for(cq));
         write!(f, "{}", joined(named.clone(), ", "))?;
         match (named.count() as u32, cq.qps) {
             (_, 0) if cq.is_partial => write!(f, "QPs that were not reached")?,
