@@ -77,7 +77,9 @@ class Consumer:
     def qps(self, count: int, send_wr: int, recv_wr: int) -> None:
         cq = self.latest_cq
         for _ in range(count):
-            attr = QpInitAttr(None, cq, cq, None, (send_wr, recv_wr, 1, 1, 0), IBV_QPT_RC, 0)
+            attr = QpInitAttr(
+                None, cq, cq, None, (send_wr, recv_wr, 1, 1, 0), IBV_QPT_RC, 0
+            )
             self.unused_qps.append(call("ibv_create_qp", self.pd, byref(attr)))
 
     def flush(self, qps: int, receives: int, wait: bool = True) -> None:
@@ -99,7 +101,9 @@ class Consumer:
 
     def poll(self, most: int) -> int:
         poll = inline(self.context, CONTEXT_POLL_CQ, c_void_p, c_int, c_void_p)
-        return int(poll(self.latest_cq, most, ctypes.create_string_buffer(most * WC_SIZE)))
+        return int(
+            poll(self.latest_cq, most, ctypes.create_string_buffer(most * WC_SIZE))
+        )
 
     def arm(self, solicited_only: int) -> None:
         arm = inline(self.context, CONTEXT_REQ_NOTIFY_CQ, c_void_p, c_int)
@@ -120,14 +124,26 @@ class Consumer:
     def mr(self, kib: int) -> None:
         self.buffers.append(mmap.mmap(-1, kib << 10, flags=mmap.MAP_PRIVATE))
         start = byref(ctypes.c_char.from_buffer(self.buffers[-1]))
-        call("ibv_reg_mr", self.pd, start, ctypes.c_size_t(kib << 10), IBV_ACCESS_LOCAL_WRITE)
+        call(
+            "ibv_reg_mr",
+            self.pd,
+            start,
+            ctypes.c_size_t(kib << 10),
+            IBV_ACCESS_LOCAL_WRITE,
+        )
 
     def all_mrs(self, kib: int) -> None:
         """Register one buffer again and again."""
         self.mr(kib)
         start = byref(ctypes.c_char.from_buffer(self.buffers[-1]))
         while True:
-            call("ibv_reg_mr", self.pd, start, ctypes.c_size_t(kib << 10), IBV_ACCESS_LOCAL_WRITE)
+            call(
+                "ibv_reg_mr",
+                self.pd,
+                start,
+                ctypes.c_size_t(kib << 10),
+                IBV_ACCESS_LOCAL_WRITE,
+            )
 
     def open_all(self) -> None:
         device = c_void_p.from_address(self.context.value or 0)
@@ -171,8 +187,12 @@ class Consumer:
 
     def post(self, opcode: int, sges: int) -> None:
         data = ctypes.create_string_buffer(8)
-        sge = ctypes.create_string_buffer(struct.pack("PII", ctypes.addressof(data), 8, 0))
-        request = struct.pack("QPPiiI92x", 0, 0, ctypes.addressof(sge), sges, opcode, IBV_SEND_INLINE)
+        sge = ctypes.create_string_buffer(
+            struct.pack("PII", ctypes.addressof(data), 8, 0)
+        )
+        request = struct.pack(
+            "QPPiiI92x", 0, 0, ctypes.addressof(sge), sges, opcode, IBV_SEND_INLINE
+        )
         post = inline(self.context, CONTEXT_POST_SEND, c_void_p, c_void_p, c_void_p)
         check(post(self.unused_qps[-1], request, byref(c_void_p())))
 

@@ -24,7 +24,10 @@ def main() -> None:
     context = open_device(sys.argv[1])
     while True:
         try:
-            has_failed = verbs.ibv_destroy_cq(call("ibv_create_cq", context, 4, None, None, 0)) != 0
+            has_failed = (
+                verbs.ibv_destroy_cq(call("ibv_create_cq", context, 4, None, None, 0))
+                != 0
+            )
         except OSError:
             has_failed = True
         if mark(has_failed):

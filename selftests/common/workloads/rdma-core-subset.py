@@ -18,10 +18,14 @@ gc.disable()
 names, pattern = sys.argv.pop(1).split(","), sys.argv.pop(1)
 parser.parse_args()
 
-files = unittest.defaultTestLoader.loadTestsFromNames(f"tests.test_{name}" for name in names)
+files = unittest.defaultTestLoader.loadTestsFromNames(
+    f"tests.test_{name}" for name in names
+)
 tests = [test for file in files for case in file for test in case]
 chosen = unittest.TestSuite(test for test in tests if not re.search(pattern, test.id()))
 result = unittest.TextTestRunner().run(chosen)
-print("passed:", result.testsRun - len(result.skipped + result.failures + result.errors))
+print(
+    "passed:", result.testsRun - len(result.skipped + result.failures + result.errors)
+)
 sys.stdout.flush()
 os._exit(not result.wasSuccessful())
