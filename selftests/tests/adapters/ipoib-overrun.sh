@@ -46,7 +46,7 @@ overrun_names_the_interface()
 	local cq number
 
 	cq=$(cq_of ib1)
-	begin_watch
+	begin_watch timeout=60
 	"$hcactl" fault overrun "$cq"
 	await 10 logged 'overrun: .*interface ib1'
 	stop_watch
