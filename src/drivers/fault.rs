@@ -22,9 +22,9 @@ pub(crate) struct FragilePath {
     pub(crate) functions: &'static [&'static str],
     /// A function that the work must also call, for the failure to matter.
     pub(crate) only_with: Option<&'static str>,
-    /// Whether the kernel or the device cannot be used afterwards. The failure is then injected
-    /// only on request.
-    pub(crate) is_fatal: bool,
+    /// The function that then warns, if that is all that follows. Otherwise the kernel or the
+    /// device cannot be used afterwards, and the failure is injected only on request.
+    pub(crate) warns_in: Option<&'static str>,
     /// The function at fault, and what it does wrong.
     pub(crate) cause: &'static str,
 }
@@ -40,6 +40,8 @@ named! {
         WindowBoundsIgnored = "window-bounds-ignored",
         /// A window can be bound to a range that wraps around the address space.
         BindWrapsAround = "bind-wraps-around",
+        /// A process's completion of a SEND with invalidate lacks `IBV_WC_WITH_INV`.
+        InvalidateFlagMissing = "invalidate-flag-missing",
         /// A user MR is at its address in the process, whatever `iova` it was given.
         IovaIgnored = "iova-ignored",
         /// A move to RESET returns `EINVAL`, and is made all the same.

@@ -63,6 +63,10 @@ pub(crate) const DRIVER: Driver = Driver {
             cause: "rxe_check_bind_mw lets the end of the range overflow",
         },
         KnownFault {
+            symptom: Symptom::InvalidateFlagMissing,
+            cause: "do_complete gives a process the kernel's flag, which is IBV_WC_IP_CSUM_OK there",
+        },
+        KnownFault {
             symptom: Symptom::FlushIsUnsolicited,
             cause: "flush_recv_wqe and flush_send_wqe post an error as unsolicited",
         },
@@ -110,9 +114,15 @@ const FRAGILE_PATHS: &[FragilePath] = &[FragilePath {
     name: "qp1-stays-in-error",
     functions: &["rxe_requester"],
     only_with: Some("ib_create_send_mad"),
-    is_fatal: true,
+    warns_in: None,
     cause: "rxe_requester puts QP 1 in error when it has no packet, and the core recovers it only \
             from SQE",
+}, FragilePath {
+    name: "read-reply-resumes-late",
+    functions: &["prepare_ack_packet"],
+    only_with: None,
+    warns_in: Some("rxe_completer"),
+    cause: "read_reply takes a response for begun before it has the first packet",
 }];
 
 const ALLOCATORS: HostAllocators = HostAllocators {

@@ -161,7 +161,7 @@ impl Injection {
             if !is_chosen || surveyed.uses.len() < 1 + usize::from(is_uniform) {
                 continue;
             }
-            let spared_by = self.fragile_path(&surveyed.site, |path| path.is_fatal);
+            let spared_by = self.fragile_path(&surveyed.site, |path| path.warns_in.is_none());
             let spared_by = spared_by.filter(|_| !self.settings.ignores_quirks);
             let before = self.failures.len();
             if spared_by.is_none() {
@@ -217,7 +217,7 @@ impl Injection {
     fn fragile_path(
         &self,
         site: &Site,
-        selects: fn(&FragilePath) -> bool,
+        selects: impl Fn(&FragilePath) -> bool,
     ) -> Option<&'static FragilePath> {
         let is_used = |function| self.sites.iter().any(|one| one.site.is_under(function));
         drivers::fragile_paths().find(|path| {
@@ -284,7 +284,10 @@ impl Injection {
         finding.facts.set("injected", facts)?;
         // While a leak is measured, each failure stands in for a trial.
         finding.facts.remove("trial");
-        if let Some(path) = self.fragile_path(site, |_| true) {
+        let innermost = finding.stack.first().filter(|_| finding.kind == Kind::KernelWarning);
+        let warned_in = innermost.and_then(|frame| frame.split(['+', '.']).next());
+        let fits = |path: &FragilePath| path.warns_in.is_none() || path.warns_in == warned_in;
+        if let Some(path) = self.fragile_path(site, fits) {
             finding.facts.set("known_fault", path.name)?;
             finding.facts.set("known_cause", path.cause)?;
         }

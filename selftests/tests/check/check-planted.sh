@@ -41,6 +41,10 @@
 # row: full real-cma-iwarp-vlan siw timeout=1800 patch=cma-iwarp-vlan -- cma-iwarp-vlan
 # row: full real-rxe-timer-destroy-race rxe timeout=1800 patch=rxe-timer-destroy-race -- \
 #	rxe-timer-destroy-race force=1
+# row: full real-rxe-drain-missing-queue rxe timeout=1800 patch=rxe-drain-missing-queue expect=crash -- \
+#	rxe-drain-missing-queue force=1
+# row: full real-rxe-read-reply-mr-ref rxe timeout=1800 patch=rxe-read-reply-mr-ref -- \
+#	rxe-read-reply-mr-ref force=1
 # row: full made-up-rare-cq-leak rxe timeout=1800 patch=made-up-rare-cq-leak -- \
 #	made-up-rare-cq-leak
 # row: full made-up-work-item-leak rxe timeout=1800 patch=made-up-work-item-leak -- \
@@ -88,6 +92,8 @@ is_found()
 	rxe-srq-short-copy)		described data 'should have succeeded' ;;
 	rxe-srq-resize-oops)		described kernel-warning 'oopsed at rxe_srq' ;;
 	rxe-failed-qp-double-put)	described kernel-warning refcount_warn_saturate ;;
+	rxe-drain-missing-queue)	described kernel-warning 'oopsed at .*after a failed allocation' ;;
+	rxe-read-reply-mr-ref)		described stall rxe_dereg_mr ;;
 	siw-small-send-page-split)	described data 'in pages of .* bytes at its destination' ;;
 	rxe-ud-short-recv)		described conformance 'B is in ERR and should be in RTS' ;;
 	rxe-timer-destroy-race)		described kernel-warning 'rxe_sched_task|__reserve_if_idle' ;;

@@ -11,8 +11,8 @@
 # row: full user-control rxe timeout=1800 minutes=3 -- stop_ends_the_command timeout_is_no_stop \
 #	trial_of_another_interface_is_repeated
 # row: full user-rxe-mended rxe timeout=1800 minutes=5 patch=healthy-rxe-odp-copy \
-#	patch=healthy-rxe-window-bounds patch=healthy-rxe-bind-wrap -- passes adds_to_coverage \
-#	creates_survive_injection
+#	patch=healthy-rxe-window-bounds patch=healthy-rxe-bind-wrap patch=healthy-rxe-user-inv-flag -- \
+#	passes adds_to_coverage creates_survive_injection
 # row: full user-siw siw minutes=2 -- siw_has_known_faults
 # row: full user-siw-mended siw patch=healthy-siw-iova minutes=2 -- passes
 # row: full user-mlx5 mlx5 timeout=1800 minutes=3 -- passes
@@ -90,7 +90,7 @@ known_faults()
 # Documentation/user.rst traces each of these.
 rxe_has_known_faults()
 {
-	known_faults bind-wraps-around on-demand-data-misplaced window-bounds-ignored
+	known_faults bind-wraps-around invalidate-flag-missing on-demand-data-misplaced window-bounds-ignored
 }
 
 siw_has_known_faults()

@@ -9,6 +9,8 @@
 # row: quick check-rxe rxe step=3 tests=force_is_needed,healthy_driver_passes
 # row: full inject rxe patch=made-up-error-paths timeout=1800 minutes=6 -- \
 #	$(selftests/common/workloads/build)
+# row: full inject-rxe-faults rxe tests=read_reply_warns,qp1_stays_in_error
+# row: full inject-rxe-mended rxe patch=healthy-rxe-read-reply patch=healthy-rxe-qp1 tests=rxe_is_mended
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -112,6 +114,25 @@ lost_slot_is_found()
 	plant slot
 	stress EUCLEAN "$cqs"
 	is_blamed numbers
+}
+
+# Documentation/injection.rst traces these two.
+read_reply_warns()
+{
+	stress EUCLEAN 'check only=opcodes inject=1 force=1'
+	holds '[.findings[].known_fault] == ["read-reply-resumes-late"]'
+}
+
+qp1_stays_in_error()
+{
+	stress EUCLEAN 'cycle obj=conn site=all force=1'
+	holds '[.findings[].known_fault] == ["qp1-stays-in-error"]'
+}
+
+rxe_is_mended()
+{
+	stress pass 'check only=opcodes inject=1 force=1'
+	stress pass 'cycle obj=conn site=all force=1'
 }
 
 # injected EXPECTED [KEYS]: repeat a small application under a track, and require that result.

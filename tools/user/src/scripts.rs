@@ -290,6 +290,7 @@ fn shows(violation: &Violation, symptom: Symptom, backing: Backing) -> bool {
                 && violation.rule == Rule::Succeeded
                 && matches!(bad_key, Some(BadKey::Before | BadKey::Past | BadKey::Wrap))
         }
+        Symptom::InvalidateFlagMissing => violation.rule == Rule::WrongField("invalidated key"),
         Symptom::IovaIgnored => {
             backing == Backing::AtIova
                 && matches!(

@@ -53,7 +53,7 @@ impl Violation {
             Symptom::OnDemandDataMisplaced
             | Symptom::WindowBoundsIgnored
             | Symptom::BindWrapsAround
-            | Symptom::IovaIgnored => false,
+            | Symptom::InvalidateFlagMissing | Symptom::IovaIgnored => false,
             Symptom::ResetReturnsError => {
                 matches!(rule, Rule::ModifyFailed(_, QpState::Reset, EINVAL))
             }
