@@ -95,7 +95,8 @@ rdma_core_tests_pass()
 		'xrc|resize_cq' --gid "$gid"
 	passed=$(sed -n 's/^passed: //p' "$report")
 	echo "$passed of rdma-core's tests passed; $(grep ^OK "$report")"
-	((passed >= 50))
+	# The others need features that the adapter lacks, and mthca lacks most.
+	((passed >= 40))
 }
 
 (($# > 0)) || set -- pingpongs_pass perftest_passes rdma_cm_connects rdma_core_tests_pass
