@@ -23,7 +23,7 @@ pub(crate) struct FragilePath {
     /// A function that the work must also call, for the failure to matter.
     pub(crate) only_with: Option<&'static str>,
     /// The function that then warns, if that is all that follows. Otherwise the kernel or the
-    /// device cannot be used afterwards, and the failure is injected only on request.
+    /// device is damaged for good, and the failure is injected only on request.
     pub(crate) warns_in: Option<&'static str>,
     /// The function at fault, and what it does wrong.
     pub(crate) cause: &'static str,

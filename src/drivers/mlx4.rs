@@ -19,7 +19,7 @@ use super::{
         queues::{CqArgument, OverrunTest, Queues},
         CallHooks, DriverDevice, Hop,
     },
-    Driver, Internals, Properties,
+    Driver, FragilePath, Internals, Properties,
 };
 use crate::{
     ib::{
@@ -56,9 +56,17 @@ pub(super) const DRIVER: Driver = Driver {
         numbers: Some(NumberSource::Host(ALLOCATORS)),
         icm: Some(ICM),
         queues: Some(QUEUES),
-        fragile_paths: &[],
+        fragile_paths: FRAGILE_PATHS,
     },
 };
+
+const FRAGILE_PATHS: &[FragilePath] = &[FragilePath {
+    name: "failed-cq-loses-mtt",
+    functions: &["mlx4_cq_alloc", "mlx4_ib_create_cq"],
+    only_with: None,
+    warns_in: None,
+    cause: "mlx4_ib_create_cq frees the buffer of a CQ that has failed, and not its MTT entries",
+}];
 
 const PRIV: Hop = Hop::Container("mlx4_priv.dev", "mlx4_dev");
 /// The allocator of ordinary QP numbers.

@@ -7,7 +7,8 @@
 # VERBS is what common/workloads/build prints.
 #
 # row: full inject-mthca mthca tests=each_request_is_failed
-# row: full inject-mlx4 mlx4 tests=each_request_is_failed
+# row: full inject-mlx4 mlx4 tests=each_request_is_failed,failed_cq_loses_mtt
+# row: full inject-mlx4-mended mlx4 patch=healthy-mlx4-cq-mtt tests=failed_cqs_lose_nothing
 # row: full inject-mlx5 mlx5 tests=each_request_is_failed
 # row: full real-mlx5-srq-init-fallthrough mlx5 patch=mlx5-srq-init-fallthrough expect=crash \
 #	tests=start_up_fault_is_found timeout=3600 minutes=30 -- $(selftests/common/workloads/build)
@@ -27,11 +28,24 @@ each_request_is_failed()
 	local request
 
 	needs_test_machine
-	stress pass 'cycle obj=cq cqe=4095 inject=1 force=1 settle=1 account=warnings'
+	stress pass 'cycle obj=cq cqe=4095 site=all force=1 settle=1 account=warnings'
 	for request in allocation 'DMA mapping' 'firmware command'; do
 		holds --arg request "$request" \
 			'any(.runs[0].injection_sites[]; .request == $request and .failures > 0)'
 	done
+}
+
+failed_cq_loses_mtt()
+{
+	stress pass 'cycle obj=cq inject=1 force=1 settle=1'
+	holds '.runs[0].injection.spared | length > 0 and all(.known_fault == "failed-cq-loses-mtt")'
+	stress EUCLEAN 'cycle obj=cq site=all force=1 settle=1'
+	holds '.findings | map([.kind, .known_fault]) == [["icm", "failed-cq-loses-mtt"]]'
+}
+
+failed_cqs_lose_nothing()
+{
+	stress pass 'cycle obj=cq site=all force=1 settle=1'
 }
 
 reload_and_create_qp()

@@ -30,7 +30,7 @@ named! {
         LastDetachLosesQp = "last-detach-loses-qp",
         /// An MR takes pages of any size, although the device advertises only one.
         UnadvertisedPageSizes = "unadvertised-page-sizes",
-        /// A failure at some site makes the kernel oops, or breaks the device.
+        /// A failure at some site makes the kernel oops, or damages the device.
         FragileErrorPaths = "fragile-error-paths",
     }
 }
