@@ -76,6 +76,12 @@ impl Admission {
         Self::with_own(port, policy, None)
     }
 
+    /// Like [`Self::new`], for a caller that has little stack to spare.
+    #[inline(never)]
+    pub(super) fn boxed(port: Port<'_>, policy: Policy) -> Result<KBox<Self>> {
+        Ok(KBox::new(Self::new(port, policy), GFP_KERNEL)?)
+    }
+
     /// Like [`Self::new`], for a caller that may hold objects of the sort `own`.
     #[inline(never)]
     pub(super) fn with_own(port: Port<'_>, mut policy: Policy, own: Option<Object>) -> Self {

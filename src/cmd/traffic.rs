@@ -86,9 +86,18 @@ pub(super) fn plan(
 
     let policy = Policy::new(exchange.force, target.budget);
     LocalDevices::new(port, server_port, policy)?.admit(&mut exchange, Cost::Pending)?;
+    Ok(scenario(&exchange, server_port, policy)?)
+}
+
+#[inline(never)]
+fn scenario(
+    exchange: &Exchange,
+    server_port: Option<Port<'_>>,
+    policy: Policy,
+) -> Result<KBox<dyn Scenario>> {
     let local_server = server_port.map(|port| (port.device().adapter().clone(), port.number()));
     let client = Client {
-        exchange,
+        exchange: *exchange,
         local_server,
     };
     Ok(KBox::new(ExchangeRun { client, policy }, GFP_KERNEL)?)

@@ -62,6 +62,8 @@ named! {
         UcLengthFailsQp = "uc-length-fails-qp",
         /// A QP that was attached to a group cannot be detached.
         AttachRacesDetach = "attach-races-detach",
+        /// A poll gives `EINVAL` while another QP of its CQ is being destroyed.
+        PollFindsDestroyedQp = "poll-finds-destroyed-qp",
         /// A fenced WRITE overtakes the READs before it.
         WriteIgnoresFence = "write-ignores-fence",
         /// A fenced READ fails, and `bad_wr` is not set.

@@ -18,7 +18,7 @@ use super::{
         queues::{CqArgument, OverrunTest, Queues, IB_EVENT_CQ_ERR},
         CallHooks, DriverDevice, Hop,
     },
-    Driver, Internals,
+    Driver, Internals, KnownFault, Properties, Quirk, Quirks, Symptom,
 };
 use crate::{
     ib::{types::Object, Device},
@@ -31,6 +31,17 @@ use kernel::prelude::*;
 
 pub(super) const DRIVER: Driver = Driver {
     id: 5,
+    properties: Properties {
+        quirks: Quirks::NONE
+            .with(Quirk::DestroyBreaksPoll)
+            // `mthca_buf_alloc` passes 0 to `get_order`.
+            .with(Quirk::ZeroSizeIsUndefined),
+        ..Properties::UNKNOWN
+    },
+    known_faults: &[KnownFault {
+        symptom: Symptom::PollFindsDestroyedQp,
+        cause: "mthca_free_qp takes a QP out of its table before it removes its completions",
+    }],
     internals: Internals {
         module: "ib_mthca",
         device: &[Hop::Container("mthca_dev.ib_dev", "ib_device")],

@@ -64,7 +64,8 @@ pub(crate) const DRIVER: Driver = Driver {
         },
         KnownFault {
             symptom: Symptom::InvalidateFlagMissing,
-            cause: "do_complete gives a process the kernel's flag, which is IBV_WC_IP_CSUM_OK there",
+            cause:
+                "do_complete gives a process the kernel's flag, which is IBV_WC_IP_CSUM_OK there",
         },
         KnownFault {
             symptom: Symptom::FlushIsUnsolicited,
@@ -110,20 +111,24 @@ pub(crate) const DRIVER: Driver = Driver {
     },
 };
 
-const FRAGILE_PATHS: &[FragilePath] = &[FragilePath {
-    name: "qp1-stays-in-error",
-    functions: &["rxe_requester"],
-    only_with: Some("ib_create_send_mad"),
-    warns_in: None,
-    cause: "rxe_requester puts QP 1 in error when it has no packet, and the core recovers it only \
+const FRAGILE_PATHS: &[FragilePath] = &[
+    FragilePath {
+        name: "qp1-stays-in-error",
+        functions: &["rxe_requester"],
+        only_with: Some("ib_create_send_mad"),
+        warns_in: None,
+        cause:
+            "rxe_requester puts QP 1 in error when it has no packet, and the core recovers it only \
             from SQE",
-}, FragilePath {
-    name: "read-reply-resumes-late",
-    functions: &["prepare_ack_packet"],
-    only_with: None,
-    warns_in: Some("rxe_completer"),
-    cause: "read_reply takes a response for begun before it has the first packet",
-}];
+    },
+    FragilePath {
+        name: "read-reply-resumes-late",
+        functions: &["prepare_ack_packet"],
+        only_with: None,
+        warns_in: Some("rxe_completer"),
+        cause: "read_reply takes a response for begun before it has the first packet",
+    },
+];
 
 const ALLOCATORS: HostAllocators = HostAllocators {
     // A create needs both an index and room under the pool's limit.

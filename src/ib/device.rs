@@ -206,6 +206,15 @@ impl Device {
         self.applied_quirks.add(Quirks::NONE.with(quirk));
     }
 
+    /// Tells whether the driver has `quirk`, which the caller must then apply.
+    pub(crate) fn avoids(&self, quirk: Quirk) -> bool {
+        let has_quirk = self.properties().quirks.has(quirk);
+        if has_quirk {
+            self.apply_quirk(quirk);
+        }
+        has_quirk
+    }
+
     /// Returns the quirks that have been applied through this handle.
     pub(crate) fn applied_quirks(&self) -> &AtomicQuirks {
         &self.applied_quirks

@@ -284,7 +284,10 @@ impl Injection {
         finding.facts.set("injected", facts)?;
         // While a leak is measured, each failure stands in for a trial.
         finding.facts.remove("trial");
-        let innermost = finding.stack.first().filter(|_| finding.kind == Kind::KernelWarning);
+        let innermost = finding
+            .stack
+            .first()
+            .filter(|_| finding.kind == Kind::KernelWarning);
         let warned_in = innermost.and_then(|frame| frame.split(['+', '.']).next());
         let fits = |path: &FragilePath| path.warns_in.is_none() || path.warns_in == warned_in;
         if let Some(path) = self.fragile_path(site, fits) {

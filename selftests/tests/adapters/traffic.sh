@@ -10,6 +10,8 @@
 # row: full traffic-mlx4 mlx4 timeout=3600 minutes=6
 # row: full traffic-mthca mthca timeout=3600 minutes=6
 # row: full zero-sizes-mlx5 mlx5 -- mlx5_shifts_too_far
+# row: full faults-mthca mthca -- mthca_has_known_faults
+# row: full faults-mthca-mended mthca patch=healthy-mthca-destroy-poll -- destroys_do_not_break_polls
 # row: full traffic-mlx5-roce mlx5 link=roce timeout=3600 minutes=6
 # row: full traffic-mlx5-iommu mlx5 iommu=1 timeout=3600 minutes=10
 # row: full traffic-mlx5-swiotlb mlx5 append=swiotlb=131072,force timeout=3600 minutes=6
@@ -85,6 +87,19 @@ mlx5_shifts_too_far()
 	finds kernel-warning set_rq_size
 	stress EUCLEAN 'check only=zero-sizes trial=2 force=1'
 	finds kernel-warning __mlx5_ib_alloc_mr
+}
+
+mthca_has_known_faults()
+{
+	stress EUCLEAN 'check only=zero-sizes trial=3 force=1'
+	finds kernel-warning mthca_buf_alloc
+	stress EUCLEAN 'check only=race-destroy trial=1 force=1'
+	holds '[.findings[].known_fault] == ["poll-finds-destroyed-qp"]'
+}
+
+destroys_do_not_break_polls()
+{
+	stress pass 'check only=race-destroy trial=1 force=1'
 }
 
 (($# > 0)) || set -- many_qps_pass every_size_passes overruns_are_reported check_passes

@@ -133,7 +133,7 @@ named! {
         UserKill = "user-kill",
         /// A CQ of no entries, at which the core warns.
         ZeroCq = "zero-cq",
-        /// A receive queue of no SGEs and an MR of no pages, at which UBSAN reports mlx5.
+        /// Queues and MRs of no size, at which mlx5 and mthca warn.
         ZeroSizes = "zero-sizes",
         /// Rules of the specification on which Linux's consumers do not rely.
         Strict = "strict",
@@ -292,7 +292,7 @@ impl Case {
                 Permission::Force("it joins multicast groups, which the fabric sees")
             }
             Self::ZeroCq => Permission::OnRequest("a healthy kernel warns"),
-            Self::ZeroSizes => Permission::OnRequest("UBSAN reports an unmodified mlx5"),
+            Self::ZeroSizes => Permission::OnRequest("an unmodified mlx5 or mthca warns"),
             Self::ZeroSge => Permission::OnRequest("an unmodified siw oopses"),
             Self::Strict => {
                 Permission::OnRequest("it checks rules on which Linux's consumers do not rely")

@@ -35,15 +35,6 @@ fn bad_sizes(device: &Device, max: u32) -> impl Iterator<Item = u32> {
     Iterator::chain(sizes_above(device, max), [0])
 }
 
-/// Tells whether to leave the sizes of [`zero_sizes`] to that case.
-fn avoids_zero_sizes(device: &Device) -> bool {
-    let avoids = device.properties().quirks.has(Quirk::ZeroSizeIsUndefined);
-    if avoids {
-        device.apply_quirk(Quirk::ZeroSizeIsUndefined);
-    }
-    avoids
-}
-
 /// Judges the `result` of a create, which may fail but must not grant less than was asked.
 fn judge_grant<T>(result: Result<T>, is_enough: impl FnOnce(&T) -> bool) -> VerbResult {
     match result {
@@ -107,6 +98,14 @@ pub(super) fn zero_sizes(trials: &mut Trials<'_>) -> Result {
     trials.attempt(Either, "allocating an MR for 0 pages", || {
         Mr::new(plain.pd, 1)?;
         Ok(misuse::mr(plain.pd, MrType::Pages, 0))
+    })?;
+    let queues = QpCap {
+        send_wr: 0,
+        recv_wr: 0,
+        ..SMALL
+    };
+    trials.attempt(Either, "creating a QP of no requests", || {
+        misuse::qp(&QpSpec { queues, ..plain }, BadQpInit::None, 0)
     })
 }
 
@@ -163,7 +162,9 @@ fn qp_variants(trials: &mut Trials<'_>, spec: &QpSpec<'_>) -> Result {
         let may_be_less =
             field == Inline || spec.srq.is_some() && matches!(field, RecvWr | RecvSge);
         for size in bad_sizes(device, max) {
-            if (field, size) == (RecvSge, 0) && avoids_zero_sizes(device) {
+            // These are left to `zero_sizes`.
+            let is_empty = field == RecvSge || field == SendWr && spec.srq.is_some();
+            if size == 0 && is_empty && device.avoids(Quirk::ZeroSizeIsUndefined) {
                 continue;
             }
             trials.attempt(Either, format_args!("{what} {field}={size}"), || {
@@ -226,7 +227,7 @@ pub(super) fn mrs(trials: &mut Trials<'_>) -> Result {
     let pd = trials.spec.pd;
     let too_many = trials.port.device().largest().pages.checked_add(1);
     let too_many = too_many.filter(|&pages| pages <= MAX_PAGES);
-    let none = (!avoids_zero_sizes(trials.port.device())).then_some(0);
+    let none = (!trials.port.device().avoids(Quirk::ZeroSizeIsUndefined)).then_some(0);
     for &mr_type in MrType::ALL {
         for pages in [none, Some(4), too_many].into_iter().flatten() {
             trials.attempt(

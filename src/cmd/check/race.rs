@@ -24,6 +24,7 @@ use super::{
 use crate::{
     cmd::support,
     ib::cm::Listener,
+    ib::{types::Quirk, Device},
     report::record,
     run::{Accounting, Worker},
     sys::{self, SECOND},
@@ -57,6 +58,8 @@ struct Race<'a> {
     totals: &'a Totals,
     seed: u64,
     deadline: u64,
+    /// Whether `trial=` has named it.
+    is_requested: bool,
 }
 
 /// What one thread does.
@@ -103,6 +106,11 @@ impl Race<'_> {
         worst
     }
 
+    /// Tells whether to avoid the fault that `quirk` stands for, and records it if so.
+    fn avoids(&self, device: &Device, quirk: Quirk) -> bool {
+        !self.is_requested && device.avoids(quirk)
+    }
+
     fn count_teardowns(&self, count: u64) {
         self.totals.teardowns.fetch_add(count, Relaxed);
     }
@@ -146,6 +154,7 @@ impl RaceCase<'_> {
             totals: &self.totals,
             seed: seed.wrapping_add(self.count.fetch_add(1, Relaxed) << 32),
             deadline: sys::now().saturating_add(nanos),
+            is_requested: self.check.trial.is_some(),
         };
         loopback.trial(trials, what, &|| work(&race))
     }
@@ -201,7 +210,7 @@ impl RaceCase<'_> {
             })?;
             let what = "attaching and detaching QPs under datagrams";
             self.trial(loopback, trials, (&what, 2), &|race| {
-                multicast::attachments(race, loopback, multicast, self.check.trial.is_some())
+                multicast::attachments(race, loopback, multicast)
             })
         })
     }

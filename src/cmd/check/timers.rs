@@ -143,8 +143,7 @@ fn confirm(loopback: &Loopback<'_>, timers: &Timers, is_requested: bool) -> Tria
     }
     let device = loopback.port.device();
     // The driver that has this quirk takes a count of 7 for no limit.
-    if device.properties().quirks.has(Quirk::RnrWaitTimesOut) && timers.retry < 7 && !is_requested {
-        device.apply_quirk(Quirk::RnrWaitTimesOut);
+    if timers.retry < 7 && !is_requested && device.avoids(Quirk::RnrWaitTimesOut) {
         return Err(EOPNOTSUPP.into());
     }
     let mut result = Ok(());

@@ -20,7 +20,9 @@ named! {
         ResetBreaksSendQueue = "reset-breaks-send-queue",
         /// A request with an SGE of length 0 makes the driver oops.
         EmptySgeOopses = "empty-sge-oopses",
-        /// A receive queue of no SGEs, or an MR of no pages, makes the driver shift by 64 bits.
+        /// A poll fails while another thread destroys a QP that has completions in that CQ.
+        DestroyBreaksPoll = "destroy-breaks-poll",
+        /// The driver takes the logarithm of a size of 0, and the kernel warns.
         ZeroSizeIsUndefined = "zero-size-is-undefined",
         /// The ACK timeout runs during the wait that an RNR NAK asks for.
         RnrWaitTimesOut = "rnr-wait-times-out",
@@ -47,8 +49,9 @@ impl Quirk {
                 "a QP that was reset with sends outstanding is not reused, except in only=strict"
             }
             Self::EmptySgeOopses => "SGEs of length 0 are not posted, except in only=zero-sge",
+            Self::DestroyBreaksPoll => "QPs that race do not share a CQ, except with trial=",
             Self::ZeroSizeIsUndefined => {
-                "recv_sge=0 and an MR of no pages are not tried, except in only=zero-sizes"
+                "recv_sge=0, a QP of no requests and an MR of no pages are not tried, except in only=zero-sizes"
             }
             Self::RnrWaitTimesOut => {
                 "an RNR timer above the ACK timeout has unlimited retries, except with trial="

@@ -47,13 +47,15 @@ impl Violation {
             // No script finds these.
             Symptom::SrqDepthOffByOne
             | Symptom::RnrWaitTimesOut
+            | Symptom::PollFindsDestroyedQp
             | Symptom::SgOffsetIgnored
             | Symptom::AttachRacesDetach => false,
             // The program recognises these, since they depend on how a process made its MRs.
             Symptom::OnDemandDataMisplaced
             | Symptom::WindowBoundsIgnored
             | Symptom::BindWrapsAround
-            | Symptom::InvalidateFlagMissing | Symptom::IovaIgnored => false,
+            | Symptom::InvalidateFlagMissing
+            | Symptom::IovaIgnored => false,
             Symptom::ResetReturnsError => {
                 matches!(rule, Rule::ModifyFailed(_, QpState::Reset, EINVAL))
             }

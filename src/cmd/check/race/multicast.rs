@@ -62,7 +62,6 @@ pub(super) fn attachments(
     race: &Race<'_>,
     loopback: &Loopback<'_>,
     multicast: &Multicast<'_>,
-    is_requested: bool,
 ) -> TrialResult {
     let mut member = Member::new(multicast.endpoint)?;
     let group = multicast.join(loopback.worker, &mut member, false)?;
@@ -71,13 +70,10 @@ pub(super) fn attachments(
         ah => Some(ah?),
     };
     let device = loopback.port.device();
-    let keeps_member = device.properties().quirks.has(Quirk::LastDetachLosesQp) && !is_requested;
+    let keeps_member = race.avoids(device, Quirk::LastDetachLosesQp);
     let cq = Cq::new(device, 1)?;
     let qp = multicast.qp(&cq, None)?;
     let _attachment = keeps_member.then(|| group.attach(&qp)).transpose()?;
-    if keeps_member {
-        device.apply_quirk(Quirk::LastDetachLosesQp);
-    }
     race.in_parallel(loopback.worker, THREADS, &|worker, thread| {
         let cq = Cq::new(device, 16)?;
         let mut batch = WcBatch::new()?;

@@ -150,7 +150,13 @@ impl<'a> Requests<'a> {
             completions.try_for_each(|completion| self.complete(&completion))
         });
         drained
-            .map_err(|error| Rule::VerbFailed("ib_poll_cq", error))?
+            .map_err(|error| {
+                let failed = TrialError::from(Rule::VerbFailed("ib_poll_cq", error));
+                match error {
+                    EINVAL => failed.showing(Symptom::PollFindsDestroyedQp),
+                    _ => failed,
+                }
+            })?
             .map(drop)
     }
 

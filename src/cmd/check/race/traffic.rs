@@ -19,7 +19,7 @@ use crate::{
     },
     ib::{
         cm::Listener,
-        types::{CqKind, QpCap},
+        types::{CqKind, QpCap, Quirk},
         Buffer, Cq, MappedMr, MrKeys, QpSpec, SharedQp, Span, Srq, Transport, WcBatch, WorkRequest,
     },
     run::Worker,
@@ -200,10 +200,11 @@ impl<'a> PairRace<'a> {
             &[Opcode::Send, Opcode::Write, Opcode::Read],
         ];
         let has_rdma = device.has_fast_registration() && device.max_read_sges() > 0;
+        let shares_cq = random.below(3) == 0 && !race.avoids(device, Quirk::DestroyBreaksPoll);
         let pair = Self {
             owned: KBox::pin_init(new_mutex!(owned), GFP_KERNEL)?,
             ends: [EndState::new(random), EndState::new(random)],
-            cqs: [first, if random.below(3) == 0 { first } else { second }],
+            cqs: [first, if shares_cq { first } else { second }],
             srq,
             keys: None,
             opcodes: mixes[random.below(mixes.len()) * usize::from(has_rdma)],
