@@ -121,29 +121,20 @@ class Consumer:
             self.qps(1, 1, 1)
             self.flush(1, 1)
 
+    def register(self, buffer: mmap.mmap) -> None:
+        start = byref(ctypes.c_char.from_buffer(buffer))
+        size = ctypes.c_size_t(len(buffer))
+        call("ibv_reg_mr", self.pd, start, size, IBV_ACCESS_LOCAL_WRITE)
+
     def mr(self, kib: int) -> None:
         self.buffers.append(mmap.mmap(-1, kib << 10, flags=mmap.MAP_PRIVATE))
-        start = byref(ctypes.c_char.from_buffer(self.buffers[-1]))
-        call(
-            "ibv_reg_mr",
-            self.pd,
-            start,
-            ctypes.c_size_t(kib << 10),
-            IBV_ACCESS_LOCAL_WRITE,
-        )
+        self.register(self.buffers[-1])
 
     def all_mrs(self, kib: int) -> None:
         """Register one buffer again and again."""
         self.mr(kib)
-        start = byref(ctypes.c_char.from_buffer(self.buffers[-1]))
         while True:
-            call(
-                "ibv_reg_mr",
-                self.pd,
-                start,
-                ctypes.c_size_t(kib << 10),
-                IBV_ACCESS_LOCAL_WRITE,
-            )
+            self.register(self.buffers[-1])
 
     def open_all(self) -> None:
         device = c_void_p.from_address(self.context.value or 0)

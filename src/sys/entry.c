@@ -57,18 +57,17 @@ static void on_entry(unsigned long ip, unsigned long parent, struct ftrace_ops *
 	sink->deliver(sink, &call);
 }
 
-/* A call is delivered with five arguments, and the address of the hook as its function. */
-struct rdmastress_entry_hook *rdmastress_hook_entries(unsigned long *addresses,
-						      unsigned int count,
-						      const struct rdmastress_call_sink *sink)
+struct rdmastress_entry_hook *hook_functions(unsigned long *addresses, unsigned int count,
+					     ftrace_func_t handler, unsigned long flags,
+					     const void *sink)
 {
 	struct rdmastress_entry_hook *hook = kzalloc(sizeof(*hook), GFP_KERNEL);
 	int err;
 
 	if (!hook)
 		return ERR_PTR(-ENOMEM);
-	hook->ops.func = on_entry;
-	hook->ops.flags = FTRACE_OPS_FL_PERMANENT;
+	hook->ops.func = handler;
+	hook->ops.flags = FTRACE_OPS_FL_DYNAMIC | FTRACE_OPS_FL_PERMANENT | flags;
 	hook->ops.private = (void *)sink;
 
 	err = ftrace_set_filter_ips(&hook->ops, addresses, count, 0, 0) ?:
@@ -81,7 +80,19 @@ struct rdmastress_entry_hook *rdmastress_hook_entries(unsigned long *addresses,
 	return hook;
 }
 
-/* Returns when no handler can still be using the sink. */
+/* A call is delivered with five arguments, and the address of the hook as its function. */
+struct rdmastress_entry_hook *rdmastress_hook_entries(unsigned long *addresses,
+						      unsigned int count,
+						      const struct rdmastress_call_sink *sink)
+{
+	return hook_functions(addresses, count, on_entry, 0, sink);
+}
+
+/*
+ * Returns when no task is in a handler or in a stub of inject.c, nor on its way
+ * to one. For a dynamic ftrace_ops the kernel waits for Tasks RCU, and nothing
+ * sleeps between the hook and the stub's return.
+ */
 void rdmastress_unhook_entries(struct rdmastress_entry_hook *hook)
 {
 	unregister_ftrace_function(&hook->ops);

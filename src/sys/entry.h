@@ -15,4 +15,12 @@ struct rdmastress_entry_hook *rdmastress_hook_entries(unsigned long *addresses,
 						      const struct rdmastress_call_sink *sink);
 void rdmastress_unhook_entries(struct rdmastress_entry_hook *hook);
 
+#ifndef __BINDGEN__
+#include <linux/ftrace.h>
+
+struct rdmastress_entry_hook *hook_functions(unsigned long *addresses, unsigned int count,
+					     ftrace_func_t handler, unsigned long flags,
+					     const void *sink);
+#endif
+
 #endif

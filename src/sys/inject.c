@@ -12,10 +12,6 @@
 #include "inject.h"
 #include "trace.h"
 
-struct rdmastress_failure_hook {
-	struct ftrace_ops ops;
-};
-
 static notrace long return_null(void)
 {
 	return 0;
@@ -144,32 +140,18 @@ static void on_command(unsigned long ip, unsigned long parent, struct ftrace_ops
 }
 
 /* Fails with EBUSY if one of @functions is already redirected, by a live patch or by this module. */
-static struct rdmastress_failure_hook *attach(unsigned long *functions, unsigned int count,
-					      ftrace_func_t handler,
-					      const struct rdmastress_failure_sink *sink)
+static struct rdmastress_entry_hook *attach(unsigned long *functions, unsigned int count,
+					    ftrace_func_t handler,
+					    const struct rdmastress_failure_sink *sink)
 {
-	struct rdmastress_failure_hook *hook = kzalloc(sizeof(*hook), GFP_KERNEL);
-	int err;
+	unsigned long flags = FTRACE_OPS_FL_IPMODIFY;
 
-	if (!hook)
-		return ERR_PTR(-ENOMEM);
-	hook->ops.func = handler;
-	hook->ops.flags = FTRACE_OPS_FL_DYNAMIC | FTRACE_OPS_FL_PERMANENT | FTRACE_OPS_FL_IPMODIFY;
 	if (!IS_ENABLED(CONFIG_HAVE_DYNAMIC_FTRACE_WITH_ARGS))
-		hook->ops.flags |= FTRACE_OPS_FL_SAVE_REGS;
-	hook->ops.private = (void *)sink;
-
-	err = ftrace_set_filter_ips(&hook->ops, functions, count, 0, 0) ?:
-	      register_ftrace_function(&hook->ops);
-	if (err) {
-		ftrace_free_filter(&hook->ops);
-		kfree(hook);
-		return ERR_PTR(err);
-	}
-	return hook;
+		flags |= FTRACE_OPS_FL_SAVE_REGS;
+	return hook_functions(functions, count, handler, flags, sink);
 }
 
-struct rdmastress_failure_hook *
+struct rdmastress_entry_hook *
 rdmastress_hook_allocators(const struct rdmastress_failure_sink *sink)
 {
 	unsigned long functions[ARRAY_SIZE(allocators)];
@@ -180,20 +162,8 @@ rdmastress_hook_allocators(const struct rdmastress_failure_sink *sink)
 }
 
 /* @function must return an errno as an int, and have done nothing if that is EIO. */
-struct rdmastress_failure_hook *
+struct rdmastress_entry_hook *
 rdmastress_hook_command(unsigned long function, const struct rdmastress_failure_sink *sink)
 {
 	return attach(&function, 1, on_command, sink);
-}
-
-/*
- * Returns when no task is in a handler or a stub, nor on its way to one. For a
- * dynamic ftrace_ops the kernel waits for Tasks RCU, and nothing sleeps between
- * the hook and the stub's return.
- */
-void rdmastress_unhook_failures(struct rdmastress_failure_hook *hook)
-{
-	unregister_ftrace_function(&hook->ops);
-	ftrace_free_filter(&hook->ops);
-	kfree(hook);
 }

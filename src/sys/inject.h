@@ -4,7 +4,7 @@
 #ifndef RDMASTRESS_INJECT_H
 #define RDMASTRESS_INJECT_H
 
-#include <linux/types.h>
+#include "entry.h"
 
 enum rdmastress_request {
 	RDMASTRESS_REQUEST_MEMORY,
@@ -24,12 +24,10 @@ struct rdmastress_failure_sink {
 		      unsigned long context, unsigned long interrupted, unsigned long caller);
 };
 
-struct rdmastress_failure_hook;
-
-struct rdmastress_failure_hook *
+/* rdmastress_unhook_entries() removes either. */
+struct rdmastress_entry_hook *
 rdmastress_hook_allocators(const struct rdmastress_failure_sink *sink);
-struct rdmastress_failure_hook *
+struct rdmastress_entry_hook *
 rdmastress_hook_command(unsigned long function, const struct rdmastress_failure_sink *sink);
-void rdmastress_unhook_failures(struct rdmastress_failure_hook *hook);
 
 #endif

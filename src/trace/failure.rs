@@ -80,7 +80,7 @@ impl<H: FailureHandler> Sink<H> {
 ///
 /// `raw` was attached with `sink`, and has not been removed.
 struct Hook<H> {
-    raw: *mut c::rdmastress_failure_hook,
+    raw: *mut c::rdmastress_entry_hook,
     sink: Arc<Sink<H>>,
 }
 
@@ -110,7 +110,7 @@ impl<H: FailureHandler> Hook<H> {
 impl<H> Drop for Hook<H> {
     fn drop(&mut self) {
         // SAFETY: By the invariant. This waits for the handlers and the stubs that are running.
-        unsafe { c::rdmastress_unhook_failures(self.raw) }
+        unsafe { c::rdmastress_unhook_entries(self.raw) }
     }
 }
 

@@ -196,7 +196,8 @@ lost_doorbell_pages_are_named()
 	stress EUCLEAN 'cycle rounds=10'
 	stress pass status
 	holds 'any(.runs[0].notes[]; test("window of doorbell records has been full"))'
-	modprobe ib_ipoib
+	# With the default queues, the interfaces would use up the memory first.
+	modprobe ib_ipoib send_queue_size=2 recv_queue_size=2
 	trap 'modprobe --remove ib_ipoib' EXIT
 	parent=("/sys/class/infiniband/$dev/device/net/"*)
 	begin_watch timeout=900

@@ -7,7 +7,7 @@ use crate::{
         cases::Case,
         contract::{
             layout,
-            scripts::{self, ScriptParams, TrialScript},
+            scripts::{self, ScriptParams, TrialScript, DATA_OPCODES},
             AccessFlags, Arming, BadKey, End, Opcode, PairSetup, Region, Step, WrSpec,
         },
     },
@@ -106,16 +106,6 @@ pub fn run(trials: &mut Trials<'_>, port: &Port) -> Outcome {
     }
     Ok(())
 }
-
-const DATA_OPCODES: [Opcode; 7] = [
-    Opcode::Send,
-    Opcode::SendImm,
-    Opcode::Write,
-    Opcode::WriteImm,
-    Opcode::Read,
-    Opcode::CompareSwap,
-    Opcode::FetchAdd,
-];
 
 /// Arms a CQ twice. Each time, three messages must raise one event.
 fn arming(end: End, solicited: bool) -> Vec<Step> {

@@ -209,7 +209,7 @@ fn opcodes() -> impl Iterator<Item = Opcode> {
 }
 
 /// The opcodes that carry data, and leave the MRs as they are.
-const DATA_OPCODES: [Opcode; 7] = [
+pub(crate) const DATA_OPCODES: [Opcode; 7] = [
     Opcode::Send,
     Opcode::SendImm,
     Opcode::Write,
