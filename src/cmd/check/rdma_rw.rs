@@ -62,7 +62,6 @@ struct Memory<'a> {
     /// What one side holds before a transfer, and should hold after it.
     expected: KVVec<u8>,
     actual: KVVec<u8>,
-    random: Random,
 }
 
 #[inline(never)]
@@ -78,7 +77,6 @@ pub(super) fn run(worker: &Worker<'_>, check: &Check) -> Result {
         local: Pages::new(device, pages)?,
         expected: KVVec::from_elem(0, pages * PAGE_SIZE, GFP_KERNEL)?,
         actual: KVVec::from_elem(0, pages * PAGE_SIZE, GFP_KERNEL)?,
-        random: Random::new(0),
     };
     let memory = KBox::new(RefCell::new(memory), GFP_KERNEL)?;
     let used_mrs = Cell::new(false);
@@ -176,8 +174,10 @@ impl RwTrial<'_> {
         let used = pages * PAGE_SIZE + 2 * MARGIN;
         let source = memory.actual.get_mut(..used).ok_or(ERANGE)?;
         let expected = memory.expected.get_mut(..used).ok_or(ERANGE)?;
-        memory.random.fill(source);
-        memory.random.fill(expected);
+        // A trial that is repeated alone has the same data, and so the same finding.
+        let mut random = Random::new((bytes as u64) << 8 | u64::from(is_read) << 4 | id);
+        random.fill(source);
+        random.fill(expected);
         memory.local.write(if is_read { expected } else { source });
         self.remote
             .write(0, if is_read { source } else { expected })?;
