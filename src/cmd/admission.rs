@@ -79,7 +79,8 @@ impl Admission {
     /// Like [`Self::new`], for a caller that has little stack to spare.
     #[inline(never)]
     pub(super) fn boxed(port: Port<'_>, policy: Policy) -> Result<KBox<Self>> {
-        Ok(KBox::new(Self::new(port, policy), GFP_KERNEL)?)
+        let place = KBox::new_uninit(GFP_KERNEL)?;
+        Ok(KBox::write(place, Self::new(port, policy)))
     }
 
     /// Like [`Self::new`], for a caller that may hold objects of the sort `own`.

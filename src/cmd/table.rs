@@ -100,7 +100,7 @@ pub(crate) static COMMANDS: &[CommandSpec<Command>] = &[
     CommandSpec {
         name: "check",
         aliases: &[],
-        help: "run every case that is safe on the device, each under the ledgers",
+        help: "run every case that is safe on the device",
         keys: check::keys::KEYS,
         shared_keys: RUN_KEYS,
         shared_default: Some((&TIMEOUT, 600)),
@@ -128,7 +128,7 @@ pub(crate) static COMMANDS: &[CommandSpec<Command>] = &[
     CommandSpec {
         name: "status",
         aliases: &[],
-        help: "show the health of each port and who holds what, by default on every device",
+        help: "show the health of each port, and who holds what",
         keys: &[],
         shared_keys: RUN_KEYS,
         shared_default: Some((&TIMEOUT, 60)),
@@ -137,7 +137,7 @@ pub(crate) static COMMANDS: &[CommandSpec<Command>] = &[
     CommandSpec {
         name: "watch",
         aliases: &[],
-        help: "name the owner of a CQ that overruns, and explain others' refused verbs",
+        help: "explain other consumers' CQ overruns and refused verbs",
         keys: watch::keys::KEYS,
         shared_keys: RUN_KEYS,
         shared_default: Some((&TIMEOUT, 60)),
@@ -151,7 +151,7 @@ pub(crate) static COMMANDS: &[CommandSpec<Command>] = &[
     CommandSpec {
         name: "track",
         aliases: &[],
-        help: "keep the ledgers over other consumers' work, and report what it leaks",
+        help: "report what other consumers' work leaks",
         keys: track::keys::KEYS,
         shared_keys: RUN_KEYS,
         shared_default: Some((&TIMEOUT, 1_000_000)),

@@ -98,6 +98,9 @@ fn value(takes: &str, random: &mut Random) -> String {
     if let Some((min, max)) = range(takes) {
         let between = random.between(min, max);
         random.pick(&[min, between, max]).to_string()
+    } else if let Some(number) = takes.strip_prefix("all, or ") {
+        let number = value(number, random);
+        random.pick(&["all", &number]).into()
     } else if takes.starts_with("yes or no") {
         random.pick(&["1", "0", "yes", "off"]).into()
     } else if takes.starts_with("one or more of ") {

@@ -8,7 +8,7 @@ use crate::{
         Arming, DeviceProfile, End::*, EventCounts, Model, Opcode, PairSetup, Posted, Region, Rule,
         Step, Violation, WrSpec,
     },
-    drivers::{Driver, Symptom, DRIVERS},
+    drivers::{fragile_paths, Driver, Symptom, DRIVERS},
     ib::types::{Properties, QpState, Quirk, Quirks, Status},
     report::{Finding, Run, Value},
     util::text::Named,
@@ -104,12 +104,13 @@ fn an_unknown_driver_gets_no_allowance() {
 #[test]
 fn every_quirk_and_symptom_belongs_to_a_driver() {
     for &quirk in Quirk::ALL {
-        assert!(
-            DRIVERS
+        let is_used = match quirk {
+            Quirk::FragileErrorPaths => fragile_paths().any(|path| path.warns_in.is_none()),
+            _ => DRIVERS
                 .iter()
                 .any(|driver| driver.properties.quirks.has(quirk)),
-            "{quirk}"
-        );
+        };
+        assert!(is_used, "{quirk}");
     }
     let faults = || DRIVERS.iter().flat_map(|driver| driver.known_faults);
     for &symptom in Symptom::ALL {
@@ -119,8 +120,13 @@ fn every_quirk_and_symptom_belongs_to_a_driver() {
 
 #[test]
 fn the_manual_has_every_quirk_and_known_fault() {
-    let manual = include_str!("../../../../Documentation/check-results.rst");
-    for name in Quirk::NAMES.iter().chain(Symptom::NAMES) {
+    let manual = concat!(
+        include_str!("../../../../Documentation/check-results.rst"),
+        include_str!("../../../../Documentation/injection.rst"),
+        include_str!("../../../../Documentation/user.rst"),
+    );
+    let paths = fragile_paths().map(|path| &path.name);
+    for name in Quirk::NAMES.iter().chain(Symptom::NAMES).chain(paths) {
         assert!(manual.contains(&format!("``{name}``")), "{name}");
     }
 }

@@ -44,9 +44,9 @@ fn repeats(command: Command) {
     };
     // The line gives the sizes that were left open.
     if let Work::Exchange(keys) = &mut work {
-        let open = matches!(keys.params, TestParams::Bw(_));
-        keys.open_qps = open;
-        keys.open_cqs = open;
+        keys.open_qps = false;
+        keys.open_depths = false;
+        keys.open_cqs = matches!(keys.params, TestParams::Bw(_));
     }
     let line = match work {
         Work::Cycle(keys) => format!("{keys}{common}"),

@@ -73,7 +73,7 @@ fn the_figures_are_those_of_the_clock() {
     run.facts = row.record().unwrap();
     report.add(run).unwrap();
     report.format = Format::Json;
-    assert!(report.to_string().contains(r#""average_gbit_s":8.39,"#));
+    assert!(report.to_string().contains(r#""average_gbit_s": 8.39,"#));
 }
 
 /// Requires that the peak of these posts and completions is the best that any pair of them gives.

@@ -44,9 +44,9 @@ const VERDICTS: [Verdict; 4] = [
 ];
 /// The names of the kinds of finding, by their numbers on the wire.
 #[rustfmt::skip]
-const KINDS: [&str; 14] = [
+const KINDS: [&str; 15] = [
     "conformance", "memory", "dma", "icm", "capacity", "reference", "limit", "lost-completion",
-    "overrun", "data", "stall", "kernel-warning", "numbers", "growth",
+    "overrun", "data", "stall", "kernel-warning", "numbers", "growth", "port",
 ];
 
 /// A short text in printable ASCII.
