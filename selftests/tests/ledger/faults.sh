@@ -6,6 +6,7 @@
 # row: quick faults rxe patch=made-up-faults timeout=900 minutes=10
 # row: quick oops rxe patch=made-up-faults tests=dead_worker expect=crash
 # row: full delayed-twice rxe patch=made-up-faults tests=leak_in_a_chain_of_delayed_work
+# row: full faults-slow rxe patch=made-up-faults minutes=2 tests=leak_among_late_frees,spinning_destroy
 # row: full hung-detach rxe patch=made-up-faults tests=hung_detach_is_inconclusive
 
 # The tests are called by name, and jq expands what is in single quotes.
@@ -322,10 +323,10 @@ dead_worker()
 }
 
 run_tests no_fault_is_quiet untraced_frees_are_seen late_frees_are_no_leak \
-	ring_of_buffers_is_no_leak drained_pool_is_no_ring leak_among_late_frees vmalloc_leak page_leak percpu_leak \
+	ring_of_buffers_is_no_leak drained_pool_is_no_ring vmalloc_leak page_leak percpu_leak \
 	delayed_work_leak lost_events_are_inconclusive reference_leaks namespace_reference_leak \
 	ledger_that_is_off_finds_nothing falling_capacity steady_shortage_is_inconclusive \
 	warning_elsewhere_is_inconclusive warning_in_the_driver warning_in_a_sample \
 	bug_that_is_only_logged taint_without_a_message slow_destroy \
-	slow_create_is_no_slow_destroy torture_notices_a_finding spinning_destroy \
+	slow_create_is_no_slow_destroy torture_notices_a_finding \
 	slow_detach_is_no_stall hung_verb_releases_the_writer failed_destroy restrack_leak

@@ -10,7 +10,7 @@
 #
 # The random offset that a system call adds to the stack is not the module's, and is turned off.
 #
-# row: quick pair-rxe rxe step=3 timeout=1200 peer=common/pair-peer.sh append=randomize_kstack_offset=off
+# row: full stack rxe timeout=1200 minutes=3 peer=common/pair-peer.sh append=randomize_kstack_offset=off
 # row: full stack-probes rxe peer=common/pair-peer.sh append=randomize_kstack_offset=off -- probes
 # row: full stack-siw siw append=randomize_kstack_offset=off tests=failing_check_is_shallow
 

@@ -10,8 +10,8 @@
 # row: quick fields-rxe rxe patch=made-up-faults minutes=2 -- rxe
 # row: quick limits-faults siw step=2 -- siw
 # row: quick data-faults rxe step=2 patch=made-up-data-faults -- traffic
-# row: quick pair-rxe rxe step=2 peer=common/pair-peer.sh -- pair
-# row: quick mthca-leaks mthca step=3 patch=made-up-mthca-leaks -- mthca
+# row: full fields-pair rxe peer=common/pair-peer.sh -- pair
+# row: full fields-mthca mthca patch=made-up-mthca-leaks -- mthca
 # row: quick limits-mlx5 mlx5 step=3 -- mlx5
 # row: full fields-check siw -- check
 

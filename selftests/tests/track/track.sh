@@ -6,7 +6,7 @@
 # "track" tells a leak in the kernel from an application that piles up objects, and both from one
 # that is busy; with marks and without. VERBS is what common/workloads/build prints.
 #
-# row: quick track rxe patch=made-up-blind-spots -- $(selftests/common/workloads/build)
+# row: quick track rxe patch=made-up-blind-spots minutes=2 -- $(selftests/common/workloads/build)
 # row: full track-more rxe patch=made-up-blind-spots timeout=1800 minutes=5 -- \
 #	$(selftests/common/workloads/build) more
 

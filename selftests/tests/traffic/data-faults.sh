@@ -6,7 +6,7 @@
 # The detectors of the data path, on rxe with bugs/made-up-data-faults.patch, or for
 # missed_event with bugs/rxe-missed-event.patch.
 #
-# row: quick data-faults rxe patch=made-up-data-faults
+# row: quick data-faults rxe patch=made-up-data-faults minutes=1
 # row: full data-faults-more rxe step=2 patch=made-up-data-faults -- more
 # row: full missed-event rxe patch=rxe-missed-event -- missed_event
 

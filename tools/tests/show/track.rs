@@ -14,7 +14,7 @@ fn tracked(argv: &[&str], findings: &[Value]) -> Value {
     let verdict = if findings.is_empty() { "pass" } else { "fail" };
     let facts = json!({"marks": 8, "modules": ["ib_core", "my_hca"],
         "timeline": [{"seconds": 0, "marks": 0, "bytes": 987654}],
-        "program": {"argv": argv, "repetitions": 8, "cut_short": true,
+        "program": {"argv": argv, "repetitions": 8, "injected": 0, "cut_short": true,
             "failures": {"SIGSEGV": 1, "exit status 1": 2}}});
     let findings = findings.iter().cloned();
     let findings: Vec<_> = findings

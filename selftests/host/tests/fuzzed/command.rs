@@ -44,9 +44,10 @@ fn repeats(command: Command) {
     };
     // The line gives the sizes that were left open.
     if let Work::Exchange(keys) = &mut work {
+        let is_bw = matches!(keys.params, TestParams::Bw(_));
         keys.open_qps = false;
-        keys.open_depths = false;
-        keys.open_cqs = matches!(keys.params, TestParams::Bw(_));
+        keys.open_depths = !is_bw;
+        keys.open_cqs = is_bw;
     }
     let line = match work {
         Work::Cycle(keys) => format!("{keys}{common}"),
