@@ -102,13 +102,7 @@ impl Port {
             return Ok(());
         }
         let outcome = interface.apply(|| {
-            // No library opens a context by a write command within ioctl. The kernel would take
-            // that command's number for a list of descriptors.
-            let opener = match interface {
-                Interface::InvokeWrite => Interface::Ioctl,
-                other => other,
-            };
-            let context = grant("ibv_open_device", opener.apply(|| self.device.open()))?;
+            let context = grant("ibv_open_device", self.device.open())?;
             work(
                 trials,
                 &Self::of_context(context, self.device, &self.target)?,

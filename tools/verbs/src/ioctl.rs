@@ -55,7 +55,7 @@ impl Interface {
         let is_of_core = (command.object | command.method) >> c::UVERBS_ID_NS_SHIFT == 0;
         match self {
             Self::Ioctl => false,
-            Self::InvokeWrite => is_of_core && !command.invokes_write(),
+            Self::InvokeWrite => is_of_core && !command.invokes_write() && !command.opens_context(),
             Self::Write => is_of_core,
         }
     }
@@ -81,6 +81,15 @@ impl Command {
             .find(|attr| u32::from(attr.attr_id) == c::UVERBS_ATTR_WRITE_CMD);
         command.write_command = number.filter(|_| command.invokes_write()).map(data);
         command
+    }
+
+    /// No library does this by a write command within `ioctl`. The kernel would take that command's
+    /// number for a list of descriptors.
+    fn opens_context(self) -> bool {
+        match u32::from(self.object) {
+            c::UVERBS_OBJECT_DEVICE => u32::from(self.method) == c::UVERBS_METHOD_GET_CONTEXT,
+            object => object == c::UVERBS_OBJECT_ASYNC_EVENT,
+        }
     }
 
     fn invokes_write(self) -> bool {
