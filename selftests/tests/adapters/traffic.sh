@@ -93,13 +93,13 @@ mthca_has_known_faults()
 {
 	stress EUCLEAN 'check only=zero-sizes trial=3 force=1'
 	finds kernel-warning mthca_buf_alloc
-	stress EUCLEAN 'check only=race-destroy trial=1 force=1'
+	stress EUCLEAN 'check only=race-destroy trial=1 duration=90 force=1'
 	holds '[.findings[].known_fault] == ["poll-finds-destroyed-qp"]'
 }
 
 destroys_do_not_break_polls()
 {
-	stress pass 'check only=race-destroy trial=1 force=1'
+	stress pass 'check only=race-destroy trial=1 duration=90 force=1'
 }
 
 (($# > 0)) || set -- many_qps_pass every_size_passes overruns_are_reported check_passes
