@@ -45,7 +45,6 @@ IBV_QPS_RTR, IBV_QPS_RTS = 2, 3
 RTR_MASK, RTS_MASK = 0x129181, 0x12E01
 IBV_SRQ_LIMIT = 2
 IBV_WR_RDMA_WRITE, IBV_WR_SEND = 0, 2
-IBV_SEND_INLINE = 8
 PR_SET_NAME = 15
 IBV_ACCESS_LOCAL_WRITE = 1
 NOBODY = 65534
@@ -181,9 +180,7 @@ class Consumer:
         sge = ctypes.create_string_buffer(
             struct.pack("PII", ctypes.addressof(data), 8, 0)
         )
-        request = struct.pack(
-            "QPPiiI92x", 0, 0, ctypes.addressof(sge), sges, opcode, IBV_SEND_INLINE
-        )
+        request = struct.pack("QPPii96x", 0, 0, ctypes.addressof(sge), sges, opcode)
         post = inline(self.context, CONTEXT_POST_SEND, c_void_p, c_void_p, c_void_p)
         check(post(self.unused_qps[-1], request, byref(c_void_p())))
 

@@ -76,13 +76,6 @@ impl Admission {
         Self::with_own(port, policy, None)
     }
 
-    /// Like [`Self::new`], for a caller that has little stack to spare.
-    #[inline(never)]
-    pub(super) fn boxed(port: Port<'_>, policy: Policy) -> Result<KBox<Self>> {
-        let place = KBox::new_uninit(GFP_KERNEL)?;
-        Ok(KBox::write(place, Self::new(port, policy)))
-    }
-
     /// Like [`Self::new`], for a caller that may hold objects of the sort `own`.
     #[inline(never)]
     pub(super) fn with_own(port: Port<'_>, mut policy: Policy, own: Option<Object>) -> Self {

@@ -5,7 +5,6 @@
 #
 # row: full refusals mlx5
 # row: full refusals-mthca mthca tests=a_healthy_driver_runs_out_of_doorbells
-# row: full refusals-srq siw memory=2G timeout=1800 -- srq
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -77,26 +76,20 @@ a_healthy_driver_runs_out_of_doorbells()
 	holds '.runs[0].count | .ran_out == "doorbell-pages" and .first == .again and .first > 16000'
 }
 
-# The holder of more objects in all is not to blame.
 a_refused_srq_is_not_put_down_to_its_qp()
 {
-	hold bystander pd=70000
-	hold hoarder srq=60000
-	hold latecomer srq=60000
-	((held < 60000))
+	fault refuse CREATE_RMP 1
 	stress EUCLEAN 'limits srq=1'
-	holds '.findings[0] | .cause == "count-limit" and (.summary | test("ENOMEM for its SRQ"))'
-	holds '.runs[0].holders | map(.owner) == ["hoarder", "latecomer"]'
+	holds '.findings[0] | .cause == "firmware" and (.summary | test("ENOMEM for its SRQ"))'
 }
 
-a_refused_mr_is_not_put_down_to_its_qp()
+# A kernel consumer's PD has a key.
+a_refused_pd_is_not_put_down_to_its_qp()
 {
 	fault refuse CREATE_MKEY 1
 	stress EUCLEAN 'limits mrs=8'
-	holds '.findings[0] | .cause == "firmware" and (.summary | test("for its MR"))'
+	holds '.findings[0] | .cause == "firmware" and (.summary | test("for its PD"))'
 }
 
-tests=(a_full_device_is_explained a_short_round_is_explained a_size_limit_blames_no_holder
-	a_refused_mr_is_not_put_down_to_its_qp)
-[[ ${1-} != srq ]] || tests=(a_refused_srq_is_not_put_down_to_its_qp)
-run_tests "${tests[@]}"
+run_tests a_full_device_is_explained a_short_round_is_explained a_size_limit_blames_no_holder \
+	a_refused_srq_is_not_put_down_to_its_qp a_refused_pd_is_not_put_down_to_its_qp

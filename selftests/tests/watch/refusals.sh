@@ -144,7 +144,7 @@ probing_for_a_size_passes()
 run_beside_is_not_listed()
 {
 	begin_watch
-	stress EUCLEAN 'limits cqe=40000000 account=memory'
+	stress EUCLEAN 'limits send_sge=64 account=memory'
 	stop_watch
 	holds '.findings == [] and .runs[0].refusals == []'
 }
@@ -228,7 +228,7 @@ events_and_errors_of_a_process_are_listed()
 		[.runs[0].queue_events[] | select(.pid == $pid) | [.event, .qp]] == []'
 	case $hca in
 	rxe)	holds --argjson pid "$consumer" --argjson qp "$qp" \
-			'[.runs[0].error_completions[] | [.pid, .qp, .status[0:4], .count]] == [[$pid, $qp, "REM_", 1]]' ;;
+			'[.runs[0].error_completions[] | [.pid, .qp, .status[0:4], .count]] == [[$pid, $qp, "LOC_", 1]]' ;;
 	*)	holds '.runs[0].error_completions == null' ;;
 	esac
 }

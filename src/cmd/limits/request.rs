@@ -101,7 +101,7 @@ impl RequestRun {
 
     #[inline(never)]
     fn record_largest(&self, job: &Job, rows: &[SurveyRow]) -> Result<KBox<Self>> {
-        record_rows(job, rows, 0)?;
+        record_rows(job, self.policy, rows, 0)?;
         let limit = &rows.first().ok_or(EINVAL)?.limit;
         record_arithmetic(job, limit, limit.largest().saturating_add(1))?;
         let limits = Limits {

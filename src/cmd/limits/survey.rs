@@ -89,7 +89,7 @@ impl SurveyRun {
             let old_rows = rows.len();
             let refusal = survey(search, CreateRequest { object, ..asked }, range, &mut rows)?;
             // Each object is reported at once, so that a run that is cut short keeps its results.
-            record_rows(worker.job(), &rows, old_rows)?;
+            record_rows(worker.job(), self.policy, &rows, old_rows)?;
             if let Some(refusal) = &refusal {
                 self.record_refusal(object, refusal, worker)?;
             }
@@ -120,13 +120,21 @@ impl SurveyRun {
 
 /// Records the table of `rows`, and judges all but the first `old_rows`.
 #[inline(never)]
-pub(super) fn record_rows(job: &Job, rows: &[SurveyRow], old_rows: usize) -> Result {
-    let driver = Driver::of(job.port()?.device());
+pub(super) fn record_rows(
+    job: &Job,
+    policy: Policy,
+    rows: &[SurveyRow],
+    old_rows: usize,
+) -> Result {
+    let device = job.port()?.device();
+    let driver = Driver::of(device);
+    // `check` asks only whether the driver is at fault, and it is not for the size of a bounce buffer.
+    let allows_bounce_limit = policy.is_case && device.max_mapping_bytes().is_some();
     let mut run = job.run.lock();
     run.facts
         .set("limits", Value::list(rows.iter().map(cells)))?;
     let mut new_rows = rows.iter().skip(old_rows);
-    new_rows.try_for_each(|row| judge(row, driver, &mut run))
+    new_rows.try_for_each(|row| judge(row, driver, allows_bounce_limit, &mut run))
 }
 
 fn cells(row: &SurveyRow) -> Result<Record> {
@@ -148,7 +156,7 @@ fn cells(row: &SurveyRow) -> Result<Record> {
 }
 
 /// Records what `row` means for the verdict.
-fn judge(row: &SurveyRow, driver: &Driver, run: &mut Run) -> Result {
+fn judge(row: &SurveyRow, driver: &Driver, allows_bounce_limit: bool, run: &mut Run) -> Result {
     let limit = &row.limit;
     let field = limit.field;
     let largest = limit.largest();
@@ -174,6 +182,9 @@ fn judge(row: &SurveyRow, driver: &Driver, run: &mut Run) -> Result {
             Shortage::Size => Ok(()),
             // What was advertised has been granted, so only the cause is missing.
             Shortage::Unknown if row.unmet_advertised().is_none() => Ok(()),
+            Shortage::DmaMapping if allows_bounce_limit => run.note(format_args!(
+                "{field} of {noun}s was checked up to {largest}, since bounce buffers hold no more"
+            )),
             cause => run.mark_inconclusive(format_args!(
                 "{field} of {noun}s ends at {largest} with {refusal}, maybe short of its limit: {}",
                 cause.explanation()

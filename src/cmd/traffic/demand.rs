@@ -30,14 +30,15 @@ pub(super) struct LocalDevices<'a> {
 impl<'a> LocalDevices<'a> {
     #[inline(never)]
     pub(super) fn new(port: Port<'a>, other: Option<Port<'a>>, policy: Policy) -> Result<Self> {
+        let admission = |port| KBox::new(Admission::new(port, policy), GFP_KERNEL);
         let is_own = |other: &Port<'_>| other.device().as_ptr() == port.device().as_ptr();
         let peer = match other.filter(|other| !is_own(other)) {
-            Some(other) => Some((other, Admission::boxed(other, policy)?)),
+            Some(other) => Some((other, admission(other)?)),
             None => None,
         };
         Ok(Self {
             port,
-            own: Admission::boxed(port, policy)?,
+            own: admission(port)?,
             own_sides: 1 + u64::from(other.as_ref().is_some_and(is_own)),
             peer,
         })
