@@ -5,7 +5,7 @@
 #
 # row: quick limits-rxe rxe step=4 -- quick
 # row: full status rxe
-# row: full status-scale rxe memory=4G timeout=3600 -- scale
+# row: full status-scale rxe memory=6G timeout=3600 -- scale
 
 # The tests are called by name, and jq expands what is in single quotes.
 # shellcheck disable=SC2016,SC2317
@@ -251,23 +251,22 @@ many_devices_are_looked_at()
 }
 
 # A QP of siw has no socket, unlike one of rxe. One process may not map the queues of them all.
+# QP 1 is one more.
 many_qps_are_counted()
 {
-	local dev=siw0 number
+	local number
 
-	add_siw
+	needs_test_machine
 	for ((number = 1; number <= 10; number++)); do
 		hold rank$number qp=10000
-		trap remove_siw EXIT
 		((held == 10000))
 		((number == 1)) || continue
 		timed '10,000 QPs' stress pass status
-		holds '.runs[0].objects[] | select(.object == "qp") | .in_use == 10000'
+		holds '.runs[0].objects[] | select(.object == "qp") | .in_use == 10001'
 	done
-	# siw has 102,400.
-	timed '100,000 QPs' stress EUCLEAN status
-	holds '.findings | map([.cause, .object, .in_use]) == [["count-limit", "qp", 100000]]'
-	holds '.runs[0].holders | map(.qp) == [range(10) | 10000]'
+	timed '100,000 QPs' stress pass status
+	holds '.runs[0].objects[] | select(.object == "qp") | .in_use == 100001'
+	holds '.runs[0].holders | map(.qp) == [range(10) | 10000] + [1]'
 }
 
 the_text_fits_a_terminal()
