@@ -44,7 +44,7 @@ IBV_QPS_RTR, IBV_QPS_RTS = 2, 3
 # What an RC QP needs for those two.
 RTR_MASK, RTS_MASK = 0x129181, 0x12E01
 IBV_SRQ_LIMIT = 2
-IBV_WR_RDMA_WRITE, IBV_WR_SEND = 0, 2
+IBV_WR_SEND = 2
 PR_SET_NAME = 15
 IBV_ACCESS_LOCAL_WRITE = 1
 NOBODY = 65534
@@ -175,20 +175,11 @@ class Consumer:
         self.connect_to_itself(self.unused_qps[-1], gid_index)
         return read_u32(self.unused_qps[-1], QP_NUM)
 
-    def post(self, opcode: int, sges: int) -> None:
-        data = ctypes.create_string_buffer(8)
-        sge = ctypes.create_string_buffer(
-            struct.pack("PII", ctypes.addressof(data), 8, 0)
-        )
-        request = struct.pack("QPPii96x", 0, 0, ctypes.addressof(sge), sges, opcode)
+    def send(self) -> None:
+        """Send an empty message."""
+        request = struct.pack("QPPii96x", 0, 0, 0, 0, IBV_WR_SEND)
         post = inline(self.context, CONTEXT_POST_SEND, c_void_p, c_void_p, c_void_p)
         check(post(self.unused_qps[-1], request, byref(c_void_p())))
-
-    def send(self) -> None:
-        self.post(IBV_WR_SEND, 0)
-
-    def write_without_key(self) -> None:
-        self.post(IBV_WR_RDMA_WRITE, 1)
 
     def memlock(self, kib: int) -> None:
         """Set the limit of "ulimit -l", and become a user to whom it applies."""

@@ -65,7 +65,7 @@ internal_error_is_survived()
 	wait "$writer" || true
 	cat "$node" >"$report"
 	jq -r '.runs[0] | .verdict + ": " + .reason' "$report"
-	holds '.verdict == "inconclusive" and .findings == []'
+	holds '.runs[0].verdict == "inconclusive" and .findings == []'
 	holds 'any(.runs[0].notes[]; test("reported a fatal error"))'
 	await 60 has_restarted
 	stress pass 'bw size=2 iters=100 account=none'

@@ -220,7 +220,8 @@ events_and_errors_of_a_process_are_listed()
 	qp=$answer
 	consume send
 	await 10 logged 'event: SRQ limit reached on an SRQ of process python3'
-	consume write_without_key
+	# The last finds no receive, and is not retried.
+	consume send send
 	await 10 logged "event: last WQE reached on QP $qp of process python3"
 	stop_watch
 	holds --argjson pid "$consumer" --argjson qp "$qp" '.findings == [] and
@@ -228,7 +229,7 @@ events_and_errors_of_a_process_are_listed()
 		[.runs[0].queue_events[] | select(.pid == $pid) | [.event, .qp]] == []'
 	case $hca in
 	rxe)	holds --argjson pid "$consumer" --argjson qp "$qp" \
-			'[.runs[0].error_completions[] | [.pid, .qp, .status[0:4], .count]] == [[$pid, $qp, "LOC_", 1]]' ;;
+			'[.runs[0].error_completions[] | [.pid, .qp, .status[0:4], .count]] == [[$pid, $qp, "RNR_", 1]]' ;;
 	*)	holds '.runs[0].error_completions == null' ;;
 	esac
 }
