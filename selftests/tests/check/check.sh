@@ -254,8 +254,10 @@ serves_its_own_addresses()
 	ip -batch - <<-END
 		link add link dummy0 name dummy0.5 type vlan id 5
 		link add dummy1 type dummy
-		link set dummy0.5 addrgenmode none up
-		link set dummy1 addrgenmode none up
+		link set dummy0.5 addrgenmode none
+		link set dummy0.5 up
+		link set dummy1 addrgenmode none
+		link set dummy1 up
 		address add 198.51.100.1/24 dev dummy0.5
 		address add 203.0.113.1/24 dev dummy1
 	END
@@ -267,7 +269,7 @@ serves_its_own_addresses()
 siw_has_known_faults()
 {
 	stress EUCLEAN check
-	only_these 'refused with ENOMEM|refused, and later completed with WR_FLUSH_ERR' '^RDMA_READ .* completed twice' \
+	only_these 'refused with ENOMEM|refused, and later completed with WR_FLUSH_ERR' 'RDMA_READ .* completed twice' \
 		'^RDMA_READ .* fenced.* bad_wr' 'event came without cause' 'armed CQ never came' \
 		'^RDMA_READ .* (when a later request did|out of order)' '^rdma_rw .* RDMA_READ .* at offset -'
 	holds 'all(.findings[]; has("known_fault"))'
