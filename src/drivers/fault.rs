@@ -44,6 +44,10 @@ named! {
         InvalidateFlagMissing = "invalidate-flag-missing",
         /// A user MR is at its address in the process, whatever `iova` it was given.
         IovaIgnored = "iova-ignored",
+        /// The kernel warns at a user MR whose range wraps around.
+        HugeMrWarns = "huge-mr-warns",
+        /// A process's receive of no SGE is refused.
+        EmptyReceiveRefused = "empty-receive-refused",
         /// A move to RESET returns `EINVAL`, and is made all the same.
         ResetReturnsError = "reset-returns-error",
         /// A QP that was reset cannot go to INIT again.

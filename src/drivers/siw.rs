@@ -52,6 +52,14 @@ pub(crate) const DRIVER: Driver = Driver {
             cause: "siw_reg_user_mr uses the address in the process",
         },
         KnownFault {
+            symptom: Symptom::HugeMrWarns,
+            cause: "siw_umem_get allocates its page list before the core has checked the range",
+        },
+        KnownFault {
+            symptom: Symptom::EmptyReceiveRefused,
+            cause: "siw's provider in rdma-core takes a receive only with at least one SGE",
+        },
+        KnownFault {
             symptom: Symptom::RefusalBlocksQueue,
             cause: "siw_post_send marks the slot before it checks the request",
         },

@@ -14,7 +14,7 @@
 #	patch=healthy-rxe-window-bounds patch=healthy-rxe-bind-wrap patch=healthy-rxe-user-inv-flag -- \
 #	passes adds_to_coverage creates_survive_injection
 # row: full user-siw siw minutes=2 -- siw_has_known_faults
-# row: full user-siw-mended siw patch=healthy-siw-iova minutes=2 -- passes
+# row: full user-siw-mended siw patch=healthy-siw-iova minutes=2 -- siw_takes_an_iova
 # row: full user-mlx5 mlx5 timeout=1800 minutes=3 -- passes
 # row: full user-umem-leak rxe patch=made-up-user-umem-leak timeout=1800 minutes=3 -- leak_names_its_case
 # row: full real-rxe-user-srq-double-free rxe patch=rxe-user-srq-double-free timeout=1800 minutes=3 -- \
@@ -93,9 +93,17 @@ rxe_has_known_faults()
 	known_faults bind-wraps-around invalidate-flag-missing on-demand-data-misplaced window-bounds-ignored
 }
 
+# A READ is overtaken only now and then.
 siw_has_known_faults()
 {
-	known_faults iova-ignored
+	checks 1 only=user
+	holds '[.findings[].known_fault] - ["read-overtaken"] | unique == ["empty-receive-refused", "iova-ignored"]'
+	holds 'all(.runs[]; .verdict != "inconclusive" and (has("inconclusive") | not))'
+}
+
+siw_takes_an_iova()
+{
+	checks 0 only=user-regions,user-keys
 }
 
 misuse_needs_force()

@@ -5,6 +5,7 @@
 use crate::{
     catalog::{group, multicast_qp},
     connection::Endpoint,
+    drivers::Symptom,
     keys::BoundWindow,
     pair::{sge, Buffer, Pair},
     port::{Port, SMALL},
@@ -72,8 +73,11 @@ fn registrations(trials: &mut Trials<'_>, port: &Port) -> Outcome {
             WRITE | c::IBV_ACCESS_ON_DEMAND,
         ),
     ];
+    // What makes an unmodified driver warn runs only on request.
+    let avoids_wrapping = port.has_known_fault(Symptom::HugeMrWarns) && port.target.trial.is_none();
     for (what, span, access) in table {
         trials.run(format_args!("ibv_reg_mr of {what}"), || {
+            need(!avoids_wrapping || span.bytes != wrapping.bytes)?;
             refuse(Mr::new(&port.pd, span, access))
         });
         trials.run(format_args!("ibv_rereg_mr to {what}"), || {

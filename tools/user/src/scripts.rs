@@ -291,6 +291,10 @@ fn shows(violation: &Violation, symptom: Symptom, backing: Backing) -> bool {
                 && matches!(bad_key, Some(BadKey::Before | BadKey::Past | BadKey::Wrap))
         }
         Symptom::InvalidateFlagMissing => violation.rule == Rule::WrongField("invalidated key"),
+        Symptom::EmptyReceiveRefused => {
+            let is_empty = |request: WrSpec| request.op == Opcode::Receive && request.sges == 0;
+            matches!(violation.rule, Rule::Refused(_)) && violation.request.is_some_and(is_empty)
+        }
         Symptom::IovaIgnored => {
             backing == Backing::AtIova
                 && matches!(

@@ -55,6 +55,8 @@ impl Violation {
             | Symptom::WindowBoundsIgnored
             | Symptom::BindWrapsAround
             | Symptom::InvalidateFlagMissing
+            | Symptom::HugeMrWarns
+            | Symptom::EmptyReceiveRefused
             | Symptom::IovaIgnored => false,
             Symptom::ResetReturnsError => {
                 matches!(rule, Rule::ModifyFailed(_, QpState::Reset, EINVAL))
