@@ -35,7 +35,7 @@ mod supervisor;
 mod watchdog;
 mod worker;
 
-pub(crate) use accounting::Accounting;
+pub(crate) use accounting::{Accounting, USUAL_INTERVALS};
 pub(crate) use extent::Position;
 pub(crate) use injection::{InjectedRounds, InjectedStep};
 pub(crate) use marks::{MarkAnswer, Marks};

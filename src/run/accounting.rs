@@ -17,7 +17,7 @@ use core::fmt;
 use kernel::{prelude::*, sync::Arc};
 
 /// The intervals of a run that finds nothing, with its warm-up. This only serves to show progress.
-const USUAL_INTERVALS: usize = 1 + WINDOW;
+pub(crate) const USUAL_INTERVALS: usize = 1 + WINDOW;
 
 /// A worker's handle on the session of its job.
 ///

@@ -215,7 +215,7 @@ allow_applies_to_the_gid()
 	remote_ends
 }
 
-# perftest's issue 295: status 12, although ping works.
+# As reported of perftest: status 12, although ping works.
 small_mtu_on_the_way_is_named()
 {
 	drop_large_frames
@@ -236,7 +236,7 @@ blocked_udp_port_is_named()
 	says 'UDP port 4791 is blocked'
 }
 
-# NCCL's issue 426: status 12 from the default GID, and none from another.
+# As reported of NCCL: status 12 from the default GID, and none from another.
 working_gid_is_named()
 {
 	serve 'addr=192.0.2.2 clients=1 account=none'

@@ -23,10 +23,9 @@ use super::{
 };
 use crate::{
     cmd::support,
-    ib::cm::Listener,
-    ib::{types::Quirk, Device},
+    ib::{cm::Listener, types::Quirk, Device},
     report::record,
-    run::{Accounting, Worker},
+    run::{Accounting, Worker, USUAL_INTERVALS},
     sys::{self, SECOND},
     util::random::Random,
 };
@@ -36,8 +35,6 @@ use core::{
 };
 use kernel::prelude::*;
 
-/// The rounds of a case in which the ledgers find nothing. They share its duration.
-const USUAL_ROUNDS: u64 = 4;
 /// The pause between two requests to a subnet manager, in milliseconds.
 const PACE_MS: u32 = 10;
 
@@ -148,7 +145,9 @@ impl RaceCase<'_> {
         work: &dyn Fn(&Race<'_>) -> TrialResult,
     ) -> Result {
         let seed = trials.worker.job().common.seed.unwrap_or(0);
-        let nanos = self.check.race_seconds().saturating_mul(SECOND) / USUAL_ROUNDS / share.max(1);
+        // Each interval of the ledgers has one round, and they share the case's duration.
+        let round_nanos = self.check.race_seconds().saturating_mul(SECOND) / USUAL_INTERVALS as u64;
+        let nanos = round_nanos / share.max(1);
         let race = Race {
             accounting: trials.accounting,
             totals: &self.totals,

@@ -128,7 +128,7 @@ pub(super) fn record_rows(
 ) -> Result {
     let device = job.port()?.device();
     let driver = Driver::of(device);
-    // `check` asks only whether the driver is at fault, and it is not for the size of a bounce buffer.
+    // `check` judges only the driver, which does not choose the size of a bounce buffer.
     let allows_bounce_limit = policy.is_case && device.max_mapping_bytes().is_some();
     let mut run = job.run.lock();
     run.facts
